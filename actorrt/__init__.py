@@ -1,0 +1,76 @@
+"""An asyncio actor runtime for people who train models.
+
+The root only re-exports, and does so lazily, so that importing it costs next to nothing.
+"""
+
+from importlib import import_module
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
+if TYPE_CHECKING:
+    from actorrt import tune as tune
+    from actorrt.actors.context import context as context
+    from actorrt.actors.handle import ActorHandle as ActorHandle
+    from actorrt.actors.lifecycle import init as init
+    from actorrt.actors.lifecycle import shutdown as shutdown
+    from actorrt.actors.loops import block as block
+    from actorrt.actors.nodes import NodeInfo as NodeInfo
+    from actorrt.actors.nodes import nodes as nodes
+    from actorrt.actors.objects import ObjectRef as ObjectRef
+    from actorrt.actors.objects import free as free
+    from actorrt.actors.objects import get as get
+    from actorrt.actors.objects import put as put
+    from actorrt.actors.spawning import get_actor as get_actor
+    from actorrt.actors.spawning import kill as kill
+    from actorrt.actors.spawning import options as options
+    from actorrt.actors.spawning import spawn as spawn
+    from actorrt.errors import ActorDied as ActorDied
+    from actorrt.errors import ActorrtError as ActorrtError
+    from actorrt.errors import AuthenticationError as AuthenticationError
+    from actorrt.errors import Backlogged as Backlogged
+    from actorrt.errors import ObjectLost as ObjectLost
+    from actorrt.errors import RemoteError as RemoteError
+    from actorrt.errors import Unschedulable as Unschedulable
+    from actorrt.gang.reporting import get_checkpoint as get_checkpoint
+    from actorrt.gang.reporting import new_checkpoint as new_checkpoint
+    from actorrt.gang.reporting import report as report
+    from actorrt.storage.checkpoint import Checkpoint as Checkpoint
+    from actorrt.storage.checkpoint import CheckpointConfig as CheckpointConfig
+
+_EXPORTS = {
+    "actors.context": ["context"],
+    "actors.handle": ["ActorHandle"],
+    "actors.lifecycle": ["init", "shutdown"],
+    "actors.loops": ["block"],
+    "actors.nodes": ["NodeInfo", "nodes"],
+    "actors.objects": ["ObjectRef", "free", "get", "put"],
+    "actors.spawning": ["get_actor", "kill", "options", "spawn"],
+    "errors": [
+        "ActorDied",
+        "ActorrtError",
+        "AuthenticationError",
+        "Backlogged",
+        "ObjectLost",
+        "RemoteError",
+        "Unschedulable",
+    ],
+    "gang.reporting": ["get_checkpoint", "new_checkpoint", "report"],
+    "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+_PACKAGES = ["tune"]
+
+if not TYPE_CHECKING:
+    __all__ = sorted([*_MODULE_OF, *_PACKAGES])
+
+    def __getattr__(name: str) -> object:
+        if name in _PACKAGES:
+            return import_module(f"actorrt.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'actorrt' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"actorrt.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Sessions, handles, calls, shared values, the worker, and all pickling."""

@@ -1,0 +1,1 @@
+"""The node daemon, its templates, and the process trees that it owns."""

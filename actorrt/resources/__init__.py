@@ -1,0 +1,1 @@
+"""Quantities, labels, devices, and the test of whether a request fits."""

@@ -1,0 +1,1 @@
+"""Authenticated msgpack RPC over Unix and TCP sockets."""
