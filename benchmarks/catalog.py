@@ -1,0 +1,125 @@
+"""Every workload, the systems that run it, and actorrt's targets."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+from benchmarks.harness.model import Case, Target, Workload
+
+ACTORRT = Case("actorrt", "benchmarks.systems.actorrt_actors:ActorrtActors")
+RAY = Case("ray", "benchmarks.systems.ray_actors:RayActors", repeats_max=3)
+XOSCAR = Case("xoscar", "benchmarks.systems.xoscar_actors:XoscarActors", repeats_max=3)
+DASK = Case("dask", "benchmarks.systems.dask_actors:DaskActors", repeats_max=3)
+
+ACTORRT_TUNE = Case("actorrt", "benchmarks.systems.actorrt_sweeps:ActorrtSweeps")
+RAY_TUNE = Case("ray", "benchmarks.systems.ray_sweeps:RaySweeps", repeats_max=3)
+RAY_TUNE_REUSING = Case("ray-reuse", "benchmarks.systems.ray_sweeps:ReusingRaySweeps", repeats_max=3)
+OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats_max=3)
+
+ECHO_FLOOR = Case("floor", "benchmarks.floors.echo:EchoFloor")
+FORK_FLOOR = Case("floor", function="benchmarks.floors.fork:forks_per_s")
+MEMCPY_FLOOR = Case("floor", function="benchmarks.floors.memcpy:gib_per_s")
+
+WORKLOADS = (
+    Workload(
+        name="startup",
+        title="Interpreter start to first actor reply",
+        unit="s",
+        higher_is_better=False,
+        function="benchmarks.workloads.startup:first_reply_s",
+        cases=(ACTORRT, RAY, XOSCAR, DASK),
+        targets=(Target("ray", Fraction(1, 8)),),
+    ),
+    Workload(
+        name="memory",
+        title="Memory of all processes (PSS), one idle actor",
+        unit="MB",
+        higher_is_better=False,
+        function="benchmarks.workloads.memory:idle_pss_mb",
+        cases=(ACTORRT, RAY, XOSCAR, DASK),
+        targets=(Target("ray", Fraction(1, 7)),),
+    ),
+    Workload(
+        name="calls-serial",
+        title="Calls, one at a time",
+        unit="calls/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.calls:serial_per_s",
+        cases=(ACTORRT, ECHO_FLOOR, RAY, XOSCAR, DASK),
+        targets=(Target("floor", Fraction("0.6")),),
+    ),
+    Workload(
+        name="calls-pipelined",
+        title="Calls, 1,000 in flight",
+        unit="calls/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.calls:pipelined_per_s",
+        arguments={"in_flight": 1000},
+        cases=(ACTORRT, ECHO_FLOOR, RAY, XOSCAR, DASK),
+        targets=(Target("floor", Fraction("0.25")),),
+    ),
+    Workload(
+        name="array",
+        title="A 100 MB array as an argument",
+        unit="GiB/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.arrays:argument_gib_per_s",
+        arguments={"size_bytes": 100_000_000},
+        cases=(ACTORRT, MEMCPY_FLOOR, RAY, XOSCAR, DASK),
+        targets=(Target("ray", Fraction(2)),),
+    ),
+    Workload(
+        name="spawn",
+        title="Actors started, a process each",
+        unit="actors/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.lifecycle:spawns_per_s",
+        cases=(ACTORRT, FORK_FLOOR, RAY, XOSCAR),
+        targets=(Target("floor", Fraction("0.3")),),
+    ),
+    Workload(
+        name="restart",
+        title="SIGKILL to a reply from the restarted actor",
+        unit="s",
+        higher_is_better=False,
+        function="benchmarks.workloads.lifecycle:restart_s",
+        arguments={"kills": 3},
+        cases=(ACTORRT, RAY, XOSCAR),
+        targets=(Target("ray", Fraction(1, 30)),),
+    ),
+    Workload(
+        name="trials",
+        title="Empty trials, a fresh process each",
+        unit="trials/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.trials:empty_trials_per_s",
+        arguments={"trials": 200},
+        cases=(
+            ACTORRT_TUNE,
+            replace(RAY_TUNE, arguments={"trials": 10}, repeats_max=1),
+            RAY_TUNE_REUSING,
+            OPTUNA,
+        ),
+        targets=(Target("ray-reuse", Fraction(9)),),
+    ),
+    Workload(
+        name="reports",
+        title="Reports, two trials",
+        unit="reports/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.trials:reports_per_s",
+        arguments={"reports_each": 2000},
+        cases=(ACTORRT_TUNE, RAY_TUNE, OPTUNA),
+        targets=(Target("ray", Fraction(30)),),
+    ),
+    Workload(
+        name="asha",
+        title="48 ASHA trials of a small torch network, whole program",
+        unit="s",
+        higher_is_better=False,
+        function="benchmarks.workloads.asha:tune_digits",
+        arguments={"trials": 48},
+        whole_program=True,
+        cases=(ACTORRT_TUNE, replace(RAY_TUNE, repeats_max=1, time_limit_s=600), RAY_TUNE_REUSING, OPTUNA),
+        targets=(Target("ray", Fraction(1, 20)), Target("ray-reuse", Fraction(1))),
+    ),
+)

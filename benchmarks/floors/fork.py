@@ -1,0 +1,21 @@
+"""The floor for starting an actor: this lean process forks, and the child answers once and is reaped."""
+
+import gc
+import os
+
+from benchmarks.floors.framing import frame, split
+from benchmarks.floors.server import fork_server
+from benchmarks.workloads.checks import require_equal
+from benchmarks.workloads.timing import RateTimer
+
+
+def forks_per_s() -> float:
+    gc.freeze()  # Or a collection in the child would copy the pages that it shares with this process.
+    for step in (timer := RateTimer()):
+        pid, connection = fork_server()
+        with connection:
+            connection.sendall(frame((step, None)))
+            replies, _ = split(connection.recv(64))
+        os.waitpid(pid, 0)
+        require_equal("replies", replies, [[step, pid]])
+    return timer.per_s

@@ -1,0 +1,1 @@
+"""Runs measurements in isolation, and turns their figures into a report."""

@@ -1,0 +1,11 @@
+"""What the harness, the sandbox's first process and the measured program agree on."""
+
+CORES = 2
+STARTED_AT_VARIABLE = "BENCHMARK_STARTED_AT"
+"""Holds `time.monotonic()` from just before the measured interpreter was started."""
+
+# Both are written to the measurement's scratch folder.
+FIGURE_FILE = "figure"
+RUN_TIME_FILE = "run_time"
+
+TIMED_OUT_EXIT_CODE = 124

@@ -1,0 +1,52 @@
+"""The terms in which the catalog describes benchmarks."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+SUBJECT = "actorrt"
+"""The system that every target is about."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """How one system takes part in one workload. Code is named as `module:attribute`."""
+
+    system: str
+    adapter: str | None = None
+    """The class that the workload's function drives. Without one, the function is plain and stands alone."""
+    function: str | None = None
+    """Replaces the workload's function, for a floor that has no API to drive."""
+    arguments: dict[str, int] = field(default_factory=dict)
+    """Override the workload's, where a slow system does less of a work whose figure is a rate."""
+    repeats_max: int | None = None
+    time_limit_s: int = 120
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on the subject's median divided by that of `reference`."""
+
+    reference: str
+    ratio: Fraction
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    unit: str
+    higher_is_better: bool
+    function: str
+    cases: tuple[Case, ...]
+    targets: tuple[Target, ...]
+    arguments: dict[str, int] = field(default_factory=dict)
+    whole_program: bool = False
+    """The figure is the time from the interpreter's start to its exit, not what the function returns."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A measurement that gave no figure."""
+
+    reason: str
+    output: str = ""

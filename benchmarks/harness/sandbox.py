@@ -1,0 +1,106 @@
+"""Takes one measurement: a fresh program, in namespaces and folders of its own."""
+
+import math
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import contract
+from benchmarks.harness.model import Case, Failure, Workload
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+_OUTPUT_KEPT_CHARS = 8000
+_EXCEPTION_LINE = re.compile(r"^[\w.]+(?:Error|Exception|Result|Died)\b.*", re.MULTILINE)
+
+# These would point a system at a cluster outside, or make Python behave unlike a user's.
+_DROPPED_VARIABLES = {
+    "ACTORRT_ADDRESS",
+    "ACTORRT_TOKEN",
+    "DASK_SCHEDULER_ADDRESS",
+    "PYTHONDONTWRITEBYTECODE",
+    "PYTHONUNBUFFERED",
+    "RAY_ADDRESS",
+}
+
+
+class SandboxUnavailable(Exception):
+    pass
+
+
+class Sandbox:
+    def __init__(self) -> None:
+        self._unshare = _working_unshare_command()
+
+    def measure(self, workload: Workload, case: Case) -> float | Failure:
+        # A short prefix: Unix socket paths below it must fit in 107 bytes.
+        with tempfile.TemporaryDirectory(prefix="b") as folder, tempfile.TemporaryFile() as output:
+            scratch = Path(folder)
+            first_process = [sys.executable, "-m", "benchmarks.harness.pid_one", str(case.time_limit_s)]
+            exit_code = subprocess.run(
+                [*self._unshare, *first_process, *_program(workload, case)],
+                cwd=scratch,
+                env=_environment(scratch),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            ).returncode
+            output.seek(0)
+            printed = output.read().decode(errors="replace")[-_OUTPUT_KEPT_CHARS:]
+            if exit_code != 0:
+                return Failure(_reason(exit_code, printed, case), printed)
+            return _read_figure(scratch, workload, printed)
+
+
+def _working_unshare_command() -> list[str]:
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    command = ["unshare", *as_root, "--net", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    try:
+        probe = subprocess.run([*command, "true"], capture_output=True, text=True)
+    except FileNotFoundError:
+        problem = "`unshare`, from util-linux, is not installed"
+    else:
+        if probe.returncode == 0:
+            return command
+        problem = probe.stderr.strip()
+    raise SandboxUnavailable(
+        "Benchmarks run only in a network namespace that has nothing but loopback, because some peers "
+        f"contact outside addresses as they start. None can be made here: {problem}. Run as root (in a "
+        "container, with CAP_SYS_ADMIN and CAP_NET_ADMIN), or allow unprivileged user namespaces."
+    )
+
+
+def _program(workload: Workload, case: Case) -> list[str]:
+    assignments = [f"{name}={value}" for name, value in (workload.arguments | case.arguments).items()]
+    code = [case.function or workload.function, case.adapter or ""]
+    return [sys.executable, "-m", "benchmarks.harness.program", *code, *assignments]
+
+
+def _environment(scratch: Path) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES} | {
+        "ACTORRT_HOME": str(scratch / "actorrt-home"),
+        "HOME": str(scratch),
+        "PYTHONPATH": str(REPOSITORY),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "TMPDIR": str(scratch),
+    }
+
+
+def _reason(exit_code: int, printed: str, case: Case) -> str:
+    if exit_code == contract.TIMED_OUT_EXIT_CODE:
+        return f"not finished after {case.time_limit_s} s"
+    return ": ".join([f"exit code {exit_code}", *_EXCEPTION_LINE.findall(printed)[-1:]])
+
+
+def _read_figure(scratch: Path, workload: Workload, printed: str) -> float | Failure:
+    # The figure file is empty unless the function returned, which even a whole program must do.
+    text = (scratch / contract.FIGURE_FILE).read_text()
+    if text and workload.whole_program:
+        text = (scratch / contract.RUN_TIME_FILE).read_text()
+    try:
+        figure = float(text)
+    except ValueError:
+        figure = math.nan
+    return figure if 0 < figure < math.inf else Failure(f"no usable figure: {text!r}", printed)

@@ -1,0 +1,43 @@
+"""Chooses the measurements of a run, and the order in which they are taken."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+
+from benchmarks.harness.model import Case, Failure, Workload
+from benchmarks.harness.summary import Result, Series
+
+Measure = Callable[[Workload, Case], float | Failure]
+
+
+def select(workloads: Iterable[Workload], names: Collection[str], systems: Collection[str]) -> list[Workload]:
+    """The named workloads, cut down to the named systems. Those that none of them runs are left out."""
+    narrowed = (
+        replace(workload, cases=tuple(case for case in workload.cases if case.system in systems))
+        for workload in workloads
+        if workload.name in names
+    )
+    return [workload for workload in narrowed if workload.cases]
+
+
+def interleave(cases: tuple[Case, ...], repeats: int) -> Iterator[Case]:
+    """Rounds of one repeat each, so that the machine's drift falls on all. The first place rotates."""
+    for round_index in range(repeats):
+        first = round_index % len(cases)
+        for case in cases[first:] + cases[:first]:
+            if case.repeats_max is None or round_index < case.repeats_max:
+                yield case
+
+
+def run_workload(workload: Workload, repeats: int, measure: Measure) -> Result:
+    """A system's first failure ends its series: the repeats that did work would be a biased sample."""
+    samples: dict[str, list[float]] = {case.system: [] for case in workload.cases}
+    failures: dict[str, Failure] = {}
+    for case in interleave(workload.cases, repeats):
+        if case.system in failures:
+            continue
+        outcome = measure(workload, case)
+        if isinstance(outcome, Failure):
+            failures[case.system] = outcome
+        else:
+            samples[case.system].append(outcome)
+    return Result(workload, {system: failures.get(system) or Series(samples[system]) for system in samples})

@@ -1,0 +1,54 @@
+"""Medians, spread, ratios and verdicts."""
+
+import statistics
+from dataclasses import dataclass
+from enum import StrEnum
+
+from benchmarks.harness.model import SUBJECT, Failure, Target, Workload
+
+
+class Verdict(StrEnum):
+    MET = "met"
+    MISSED = "missed"
+    UNKNOWN = "not measured"
+
+
+@dataclass(frozen=True)
+class Series:
+    """The figures of one system's repeats."""
+
+    samples: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def spread(self) -> float | None:
+        """The range as a share of the median. One sample says nothing about it."""
+        if len(self.samples) < 2:
+            return None
+        return (max(self.samples) - min(self.samples)) / self.median
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    by_system: dict[str, Series | Failure]
+
+    @property
+    def failures(self) -> dict[str, Failure]:
+        return {system: outcome for system, outcome in self.by_system.items() if isinstance(outcome, Failure)}
+
+    def ratio_to(self, reference: str) -> float | None:
+        ours, theirs = self.by_system.get(SUBJECT), self.by_system.get(reference)
+        if isinstance(ours, Series) and isinstance(theirs, Series):
+            return ours.median / theirs.median
+        return None
+
+    def verdict(self, target: Target) -> Verdict:
+        ratio, bound = self.ratio_to(target.reference), float(target.ratio)
+        if ratio is None:
+            return Verdict.UNKNOWN
+        met = ratio >= bound if self.workload.higher_is_better else ratio <= bound
+        return Verdict.MET if met else Verdict.MISSED

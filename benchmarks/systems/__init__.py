@@ -1,0 +1,1 @@
+"""One adapter for each way a system is driven. Each is imported only in its own measurement."""

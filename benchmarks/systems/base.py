@@ -1,0 +1,85 @@
+"""What a workload needs from a system."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple
+
+
+class System(ABC):
+    def new_event_loop(self) -> asyncio.AbstractEventLoop:
+        """The caller's loop."""
+        return asyncio.new_event_loop()
+
+    @abstractmethod
+    def running(self) -> AbstractAsyncContextManager[object]:
+        """Starts the system on this machine, and stops it."""
+
+
+class ActorSystem(System):
+    """Runs `Probe` actors. The defaults suit a system whose calls are sent when made, and are awaitable."""
+
+    @abstractmethod
+    async def spawn(self, *, restarts: int = 0) -> Any:
+        """A handle to a `Probe` outside the caller's process, which survives `restarts` crashes."""
+
+    async def kill(self, actor: Any) -> None:
+        """Ends the actor's process. Only systems that give each actor its own have this."""
+        raise NotImplementedError
+
+    def method(self, actor: Any, name: str) -> Callable[..., Any]:
+        """A function that makes a call, and returns what `reply` and `replies` take."""
+        return getattr(actor, name)
+
+    def reply(self, call: Any) -> Awaitable[Any]:
+        return call
+
+    async def replies(self, calls: list[Any]) -> list[Any]:
+        return [await call for call in calls]
+
+    async def pid_of(self, actor: Any) -> int:
+        return await self.reply(self.method(actor, "pid")())
+
+    async def pid_once_restarted(self, actor: Any) -> int:
+        """For a system that does not retry calls itself, this is the place to."""
+        return await self.pid_of(actor)
+
+
+class Halving(NamedTuple):
+    """The settings of asynchronous successive halving, in reports."""
+
+    max_t: int
+    grace_period: int
+    reduction_factor: int
+
+
+class Sweep(NamedTuple):
+    """Runs `trial(number, **data)` for each number below `trials`, and maximizes the `score` it yields."""
+
+    trial: Callable[..., Iterator[dict[str, float]]]
+    trials: int
+    data: Mapping[str, Any] = {}
+    halving: Halving | None = None
+    overlapping: bool = False
+    """The trials wait for each other, so they cannot be run in turn."""
+
+
+class TrialOutcome(NamedTuple):
+    scores: list[float]
+    """Every score that the system recorded, in order."""
+    last: Mapping[str, Any]
+    """The metrics of the last report."""
+
+
+class SweepSystem(System):
+    fresh_processes: bool
+    """Whether each trial must have a process of its own."""
+
+    @abstractmethod
+    async def run(self, sweep: Sweep) -> Any:
+        """The system's own results, once every trial has ended."""
+
+    @abstractmethod
+    def outcomes(self, finished: Any) -> list[TrialOutcome]:
+        """Reads what `run` returned, for the checks. Fails if any trial did."""

@@ -1,0 +1,1 @@
+"""What runs inside actors and trials. Workers import these modules, so they import no system."""

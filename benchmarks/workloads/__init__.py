@@ -1,0 +1,1 @@
+"""What is timed and checked, written once for every system."""
