@@ -23,6 +23,7 @@ from zlib import crc32
 import msgpack
 
 from actorrt.errors import ActorrtError
+from actorrt.storage.files import sync_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Journal:
         try:
             records, last, last_bytes = _read_folder(folder, kind, version)
             if last:
-                _sync_path(_segment_path(folder, last))  # The new header vouches for these bytes.
+                sync_path(_segment_path(folder, last))  # The new header vouches for these bytes.
             journal._start_segment(last + 1, last_bytes if last else None, [])
         except BaseException:
             journal.close()
@@ -101,8 +102,8 @@ class Journal:
                 return
             os.fsync(self._fd)
             if not self._folder_synced:
-                _sync_path(self.folder)
-                _sync_path(os.path.dirname(os.path.abspath(self.folder)))
+                sync_path(self.folder)
+                sync_path(os.path.dirname(os.path.abspath(self.folder)))
                 self._folder_synced = True
 
     def compact(self, records: Iterable[Any]) -> None:
@@ -146,7 +147,7 @@ class Journal:
                 os.close(self._fd)
             self._fd, self.segment, self.size_bytes = fd, number, size
         if durable:
-            _sync_path(self.folder)
+            sync_path(self.folder)
 
 
 def read_journal(folder: str | os.PathLike[str], *, kind: str, version: int) -> list[Any]:
@@ -180,14 +181,6 @@ def _write_at(fd: int, data: bytes, offset: int) -> None:
     written = os.pwrite(fd, data, offset)
     while written < len(data):
         written += os.pwrite(fd, memoryview(data)[written:], offset + written)
-
-
-def _sync_path(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def _segment_path(folder: str, number: int) -> str:

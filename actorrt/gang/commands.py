@@ -1,0 +1,72 @@
+"""What the synchronous cores ask their shell to do. `gang` is the key that the owner gave a gang."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from actorrt.gang.retention import Committed
+
+
+class StartRanks(NamedTuple):
+    gang: int
+    generation: int
+    world_size: int
+    restore: Committed | None
+    next_ruling: int
+
+
+class KillRanks(NamedTuple):
+    gang: int
+
+
+class SetAlarm(NamedTuple):
+    """Send `on_alarm` after a delay, unless another alarm is set or the ranks have all ended."""
+
+    gang: int
+    after_s: float
+
+
+class Release(NamedTuple):
+    """Answer a rank that waits in `report()`; if `durable`, only once the journal is synced."""
+
+    gang: int
+    generation: int
+    rank: int
+    next_ruling: int
+    durable: bool = False
+
+
+class CommitCheckpoint(NamedTuple):
+    gang: int
+    name: str
+    shards: list[str]
+
+
+class DeleteCheckpoints(NamedTuple):
+    """Delete once the journal is synced."""
+
+    gang: int
+    names: list[str]
+
+
+class DeleteLeftovers(NamedTuple):
+    """Delete what attempts up to `generation` left uncommitted, once the journal is synced."""
+
+    gang: int
+    generation: int
+    keep: frozenset[str]
+
+
+Command = StartRanks | KillRanks | SetAlarm | Release | CommitCheckpoint | DeleteCheckpoints | DeleteLeftovers
+
+
+@dataclass
+class Outbox:
+    """A core's output. The shell journals the records as one batch, and only then runs the commands."""
+
+    records: list[list[Any]] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+
+    def take(self) -> tuple[list[list[Any]], list[Command]]:
+        taken = self.records, self.commands
+        self.records, self.commands = [], []
+        return taken

@@ -1,0 +1,185 @@
+"""A gang as a synchronous state machine: its ranks, generation, restart budget and commits.
+
+Its owner (a sweep's core) feeds it events, journals the rounds and commits that it returns, rules on
+each round, and asks for the `outcome` after a rank or a commit has ended.
+"""
+
+from collections import deque
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from actorrt.gang.commands import CommitCheckpoint, KillRanks, Outbox, Release, SetAlarm, StartRanks
+from actorrt.gang.messages import NEVER, NO_WAIT, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
+from actorrt.gang.retention import Committed
+from actorrt.gang.rounds import RanksDisagree, ReportCallbackHandler, Round
+from actorrt.storage.checkpoint_store import checkpoint_name
+
+UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.
+
+
+class Outcome(Enum):
+    """How a generation ended."""
+
+    FINISHED = auto()
+    RETRY = auto()
+    FAILED = auto()
+
+
+class _Waiter(NamedTuple):
+    rank: int
+    committed_through: int  # Released once no commit up to this iteration is pending.
+    durable: bool
+
+
+class Gang:
+    def __init__(
+        self, key: int, outbox: Outbox, *, world_size: int, retries_left: int, generation: int = -1
+    ) -> None:
+        """`generation` is the last one that was started. A negative `retries_left` is unlimited."""
+        self.key = key
+        self.generation = generation
+        self.world_size = world_size
+        self.restored: Committed | None = None
+        self.failure: Failure | None = None  # The first cause, not its echoes.
+        self.killed = False
+        self._retries_left = retries_left
+        self._outbox = outbox
+        self._reports = ReportCallbackHandler()
+        self._alive: set[int] = set()
+        self._next_ruling = NEVER
+        self._waiters: list[_Waiter] = []
+        self._commits: deque[tuple[Committed, list[str]]] = deque()  # The first is under way.
+
+    @property
+    def stopping(self) -> bool:
+        return self._next_ruling == STOP
+
+    @property
+    def has_ranks(self) -> bool:
+        return bool(self._alive)
+
+    def start(self, restore: Committed | None, next_ruling: int) -> None:
+        """Begin the next generation, from `restore`."""
+        assert not self._alive and not self._commits
+        if self.failure is not None and self._retries_left > 0:
+            self._retries_left -= 1
+        self.generation += 1
+        self.restored, self.failure, self.killed = restore, None, False
+        self._alive = set(range(self.world_size))
+        self._next_ruling = next_ruling
+        self._waiters = []
+        self._reports.on_group_start(self.world_size, restore.iteration if restore else 0)
+        self._outbox.commands.append(
+            StartRanks(self.key, self.generation, self.world_size, restore, next_ruling)
+        )
+
+    def on_report(self, generation: int, rank: int, report: Report) -> Round | None:
+        """Return the round that this report closes, if any. The owner must then `rule` on it."""
+        if generation != self.generation or self.stopping or rank not in self._alive:
+            if report.wait != NO_WAIT:
+                self._outbox.commands.append(Release(self.key, generation, rank, STOP))
+            return None
+        try:
+            closed = self._reports.on_report(rank, report)
+            if len(self._alive) < self.world_size:
+                self._check_exits()
+        except RanksDisagree as error:
+            self.fail(Failure(type(error).__name__, str(error)))
+            return None
+        return closed
+
+    def result_of(self, closed: Round, now_s: float) -> dict[str, Any]:
+        """A round's metrics with the fields that every result has."""
+        report = closed.reports[0]
+        result = report.metrics
+        if report.step is not None:
+            result.setdefault("step", report.step)
+        result["training_iteration"] = closed.iteration
+        earlier_s = self.restored.result["time_total_s"] if self.restored else 0.0
+        result["time_total_s"] = earlier_s + report.elapsed_s
+        result["timestamp"] = now_s
+        return result
+
+    def rule(self, closed: Round, result: dict[str, Any], next_ruling: int) -> None:
+        """Commit a round's files, and tell the ranks that wait on it to `STOP` or when to wait next."""
+        self._next_ruling = next_ruling
+        if next_ruling == STOP:
+            self._outbox.commands.append(SetAlarm(self.key, UNWIND_GRACE_S))
+        if shards := closed.shards:
+            name = checkpoint_name(closed.iteration, self.generation)
+            self._commits.append((Committed(name, closed.iteration, result), shards))
+            if len(self._commits) == 1:
+                self._begin_commit()
+        for rank, report in enumerate(closed.reports):
+            if report.wait == WAIT_FOR_DISK:
+                self._waiters.append(_Waiter(rank, closed.iteration, True))
+            elif report.wait != NO_WAIT:
+                through = closed.iteration - 1 if report.wait == WAIT_FOR_WINDOW else 0
+                self._waiters.append(_Waiter(rank, through, False))
+        if self._waiters:
+            self._release_waiters()
+
+    def on_commit_ended(self, failure: Failure | None) -> Committed | None:
+        """Return the checkpoint that now only lacks its journal record."""
+        checkpoint, _ = self._commits.popleft()
+        if failure is not None:
+            self._commits.clear()
+            self._waiters.clear()
+            self.failure = self.failure or failure  # Even after a stop: a lost checkpoint is no success.
+            self.kill()
+            return None
+        if self._commits:
+            self._begin_commit()
+        self._release_waiters()
+        return checkpoint
+
+    def on_rank_ended(self, rank: int, failure: Failure | None) -> None:
+        self._alive.remove(rank)
+        if failure is not None:
+            self.fail(failure)
+        elif not self.stopping:
+            try:
+                self._check_exits()
+            except RanksDisagree as error:
+                self.fail(Failure(type(error).__name__, str(error)))
+
+    def fail(self, failure: Failure, *, retry: bool = True) -> None:
+        """End this generation as failed, unless it was already ending."""
+        if not self.stopping:
+            self.failure = failure
+            if not retry:
+                self._retries_left = 0
+        self.kill()
+
+    def kill(self) -> None:
+        """End this generation now. That alone is no failure."""
+        self._next_ruling = STOP
+        if self._alive and not self.killed:
+            self._outbox.commands.append(KillRanks(self.key))
+        self.killed = True
+
+    def outcome(self) -> Outcome | None:
+        """None while a rank is alive or a checkpoint is being committed."""
+        if self._alive or self._commits:
+            return None
+        if self.failure is None:
+            return Outcome.FINISHED
+        return Outcome.RETRY if self._retries_left else Outcome.FAILED
+
+    def _check_exits(self) -> None:
+        self._reports.check_exits([rank for rank in range(self.world_size) if rank not in self._alive])
+
+    def _begin_commit(self) -> None:
+        checkpoint, shards = self._commits[0]
+        self._outbox.commands.append(CommitCheckpoint(self.key, checkpoint.name, shards))
+
+    def _release_waiters(self) -> None:
+        first_pending = self._commits[0][0].iteration if self._commits else NEVER
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if waiter.committed_through >= first_pending:
+                self._waiters.append(waiter)
+            else:
+                self._outbox.commands.append(
+                    Release(self.key, self.generation, waiter.rank, self._next_ruling, waiter.durable)
+                )

@@ -1,0 +1,102 @@
+"""`report`, `get_checkpoint` and `new_checkpoint`: what training code calls, in a run or on its own."""
+
+import atexit
+import operator
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from actorrt.gang.messages import as_metrics
+from actorrt.storage.checkpoint import Checkpoint
+
+
+class Destination(Protocol):
+    """Where this process's reports go."""
+
+    restored: Checkpoint | None
+
+    def stage(self) -> str:
+        """Make an empty folder for a checkpoint."""
+
+    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None: ...
+
+
+class _Standalone:
+    """Outside a run nothing is kept: reports are checked and dropped, and so are staged folders."""
+
+    restored: Checkpoint | None = None
+
+    def __init__(self) -> None:
+        self._staged: dict[str, int] = {}  # With the process that made each.
+
+    def stage(self) -> str:
+        if not self._staged:
+            atexit.unregister(self._clean_up)
+            atexit.register(self._clean_up)
+        folder = tempfile.mkdtemp(prefix="actorrt-checkpoint-")
+        self._staged[folder] = os.getpid()
+        return folder
+
+    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
+        if folder is not None and self._staged.pop(folder, None):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _clean_up(self) -> None:
+        for folder, pid in self._staged.items():
+            if pid == os.getpid():
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+_destination: Destination = _Standalone()
+
+
+def send_reports_to(destination: Destination) -> None:
+    global _destination
+    _destination = destination
+
+
+def report(
+    metrics: Mapping[str, Any] | float,
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    step: int | None = None,
+    wait: bool = False,
+) -> None:
+    """Record one iteration's metrics and, optionally, a folder of files as its checkpoint.
+
+    A folder from `new_checkpoint` is taken as it is; any other is copied first. With `wait`, this
+    returns only once both are on the disk. If the trial is to stop here, this unwinds the function.
+    """
+    if step is not None:
+        if not hasattr(step, "__index__"):
+            raise TypeError(f"step must be an integer, not {step!r}.")
+        step = operator.index(step)
+    _destination.report(as_metrics(metrics), None if checkpoint is None else _folder(checkpoint), step, wait)
+
+
+def get_checkpoint() -> Checkpoint | None:
+    """The checkpoint that this attempt should start from, or None if it starts from nothing."""
+    return _destination.restored
+
+
+def new_checkpoint() -> Path:
+    """An empty folder to fill and pass to `report`, which takes it without copying."""
+    return Path(_destination.stage())
+
+
+def _folder(checkpoint: object) -> str:
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise TypeError(
+            f"checkpoint must be the path of a folder, not a {type(checkpoint).__name__}. "
+            "Save your files into actorrt.new_checkpoint() and pass that."
+        )
+    folder: str = os.path.abspath(checkpoint)
+    if not os.path.isdir(folder):
+        raise NotADirectoryError(
+            f"The checkpoint {folder} is not a folder. Save your files into actorrt.new_checkpoint() and "
+            "pass that; each such folder can be reported once."
+        )
+    return folder

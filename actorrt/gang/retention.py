@@ -1,0 +1,56 @@
+"""Which committed checkpoints a gang has, which is best, and which may go."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.storage.metrics import cost_of
+
+
+class Committed(NamedTuple):
+    name: str
+    iteration: int
+    result: dict[str, Any]
+
+
+class CheckpointManager:
+    """The committed checkpoints of one gang, oldest first. It only advises: it touches no file."""
+
+    def __init__(self, config: CheckpointConfig) -> None:
+        if config.metric is not None and config.mode is None:
+            raise ValueError(f"Keeping checkpoints by {config.metric!r} needs mode='min' or mode='max'.")
+        self._config = config
+        self.kept: dict[str, Committed] = {}
+
+    def register(self, checkpoint: Committed) -> None:
+        self.kept[checkpoint.name] = checkpoint
+
+    def forget(self, name: str) -> None:
+        del self.kept[name]
+
+    @property
+    def latest(self) -> Committed | None:
+        return next(reversed(self.kept.values()), None)
+
+    @property
+    def best(self) -> Committed | None:
+        """The best by the metric, never a NaN; with no metric, the latest."""
+        best = min(self.kept.values(), key=self._rank, default=None)
+        return None if best is None or self._cost(best) is None else best
+
+    def surplus(self, in_use: Collection[str | None] = ()) -> list[str]:
+        """Those that are neither among the best, nor the latest, nor `in_use` by a restore."""
+        keep, latest = self._config.num_to_keep, self.latest
+        if keep is None or len(self.kept) <= keep:
+            return []
+        losers = sorted(self.kept.values(), key=self._rank)[keep:]
+        return [loser.name for loser in losers if loser is not latest and loser.name not in in_use]
+
+    def _cost(self, checkpoint: Committed) -> float | None:
+        metric, mode = self._config.metric, self._config.mode
+        return 0.0 if metric is None or mode is None else cost_of(checkpoint.result, metric, mode)
+
+    def _rank(self, checkpoint: Committed) -> tuple[bool, float, int]:
+        """Best first: a missing or NaN score ranks last, and the newer wins a tie."""
+        cost = self._cost(checkpoint)
+        return cost is None, cost or 0.0, -checkpoint.iteration

@@ -1,0 +1,61 @@
+"""A committed checkpoint, and the rule for which ones to keep."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from actorrt.storage.metrics import Mode, check_mode
+
+
+class Checkpoint:
+    """A folder of files that was reported together with `metrics`. Treat it as read-only."""
+
+    __slots__ = ("_path", "metrics")
+
+    def __init__(self, path: str | os.PathLike[str], *, metrics: dict[str, Any] | None = None) -> None:
+        self._path = os.path.abspath(path)
+        self.metrics: dict[str, Any] = {} if metrics is None else metrics
+
+    @property
+    def uri(self) -> str:
+        return self.local().as_uri()
+
+    def local(self) -> Path:
+        """The whole checkpoint as a folder on this machine."""
+        return Path(self._path)
+
+    def __truediv__(self, name: str | os.PathLike[str]) -> Path:
+        return Path(self._path, name)
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other._path == self._path
+
+    def __hash__(self) -> int:
+        return hash(self._path)
+
+    def __str__(self) -> str:
+        return self._path
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self._path!r})"
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    """Keep the `num_to_keep` best checkpoints by `metric` (the newest, with no metric), and the latest."""
+
+    num_to_keep: int | None = None
+    metric: str | None = None
+    mode: Mode | None = None
+
+    def __post_init__(self) -> None:
+        keep = self.num_to_keep
+        if keep is not None and (type(keep) is not int or keep < 1):
+            raise ValueError(f"num_to_keep must be a whole number from 1, or None to keep all, not {keep!r}.")
+        if self.metric is not None and not isinstance(self.metric, str):
+            raise TypeError(f"metric must be the name of a reported metric, not {self.metric!r}.")
+        check_mode(self.mode)

@@ -1,0 +1,40 @@
+"""Looking up and ordering reported metrics, the same way everywhere."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+Mode = Literal["min", "max"]
+
+
+def check_mode(mode: object) -> None:
+    if mode not in ("min", "max", None):
+        raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
+
+
+def find_metric(result: Mapping[str, Any], metric: str) -> Any:
+    """The value of `metric`, or None. `"val/loss"` also finds `{"val": {"loss": ...}}`."""
+    if metric in result:
+        return result[metric]
+    for key, value in result.items():
+        if isinstance(value, dict) and metric.startswith(f"{key}/"):
+            found = find_metric(value, metric[len(f"{key}/") :])
+            if found is not None:
+                return found
+    return None
+
+
+def cost_of(result: Mapping[str, Any], metric: str, mode: Mode) -> float | None:
+    """The metric with its sign set so that lower is better, or None if it is NaN or no number."""
+    value = find_metric(result, metric)
+    if not isinstance(value, int | float) or value != value:
+        return None
+    return value if mode == "min" else -value
+
+
+def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts, under keys joined with `/`."""
+    for key, value in nested.items():
+        if isinstance(value, dict) and value:
+            yield from flatten(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
