@@ -7,13 +7,16 @@ from benchmarks.harness.model import Case, Target, Workload
 
 ACTORRT = Case("actorrt", "benchmarks.systems.actorrt_actors:ActorrtActors")
 RAY = Case("ray", "benchmarks.systems.ray_actors:RayActors", repeats_max=3)
-XOSCAR = Case("xoscar", "benchmarks.systems.xoscar_actors:XoscarActors", repeats_max=3)
-DASK = Case("dask", "benchmarks.systems.dask_actors:DaskActors", repeats_max=3)
+# xoscar imports torch in every process if it is installed, which it is only for the ASHA workload.
+XOSCAR = Case(
+    "xoscar", "benchmarks.systems.xoscar_actors:XoscarActors", hidden_packages=("torch",), repeats_max=2
+)
+DASK = Case("dask", "benchmarks.systems.dask_actors:DaskActors", repeats_max=2)
 
 ACTORRT_TUNE = Case("actorrt", "benchmarks.systems.actorrt_sweeps:ActorrtSweeps")
-RAY_TUNE = Case("ray", "benchmarks.systems.ray_sweeps:RaySweeps", repeats_max=3)
-RAY_TUNE_REUSING = Case("ray-reuse", "benchmarks.systems.ray_sweeps:ReusingRaySweeps", repeats_max=3)
-OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats_max=3)
+RAY_TUNE = Case("ray", "benchmarks.systems.ray_sweeps:RaySweeps", repeats_max=2)
+RAY_TUNE_REUSING = Case("ray-reuse", "benchmarks.systems.ray_sweeps:ReusingRaySweeps", repeats_max=2)
+OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats_max=2)
 
 ECHO_FLOOR = Case("floor", "benchmarks.floors.echo:EchoFloor")
 FORK_FLOOR = Case("floor", function="benchmarks.floors.fork:forks_per_s")
@@ -63,8 +66,15 @@ WORKLOADS = (
         unit="GiB/s",
         higher_is_better=True,
         function="benchmarks.workloads.arrays:argument_gib_per_s",
-        arguments={"size_bytes": 100_000_000},
-        cases=(ACTORRT, MEMCPY_FLOOR, RAY, XOSCAR, DASK),
+        # Calls that touch new shared memory are many times slower. A short series would hold little else.
+        arguments={"size_bytes": 100_000_000, "calls_min": 100},
+        cases=(
+            ACTORRT,
+            MEMCPY_FLOOR,
+            RAY,
+            replace(XOSCAR, arguments={"calls_min": 10}),
+            replace(DASK, arguments={"calls_min": 10}),
+        ),
         targets=(Target("ray", Fraction(2)),),
     ),
     Workload(
@@ -95,7 +105,7 @@ WORKLOADS = (
         arguments={"trials": 200},
         cases=(
             ACTORRT_TUNE,
-            replace(RAY_TUNE, arguments={"trials": 10}, repeats_max=1),
+            replace(RAY_TUNE, arguments={"trials": 8}, repeats_max=1),
             RAY_TUNE_REUSING,
             OPTUNA,
         ),
@@ -108,7 +118,7 @@ WORKLOADS = (
         higher_is_better=True,
         function="benchmarks.workloads.trials:reports_per_s",
         arguments={"reports_each": 2000},
-        cases=(ACTORRT_TUNE, RAY_TUNE, OPTUNA),
+        cases=(ACTORRT_TUNE, replace(RAY_TUNE, arguments={"reports_each": 1000}), OPTUNA),
         targets=(Target("ray", Fraction(30)),),
     ),
     Workload(
@@ -119,7 +129,12 @@ WORKLOADS = (
         function="benchmarks.workloads.asha:tune_digits",
         arguments={"trials": 48},
         whole_program=True,
-        cases=(ACTORRT_TUNE, replace(RAY_TUNE, repeats_max=1, time_limit_s=600), RAY_TUNE_REUSING, OPTUNA),
+        cases=(
+            replace(ACTORRT_TUNE, repeats_max=3),
+            replace(RAY_TUNE, repeats_max=1, time_limit_s=600),
+            RAY_TUNE_REUSING,
+            OPTUNA,
+        ),
         targets=(Target("ray", Fraction(1, 20)), Target("ray-reuse", Fraction(1))),
     ),
 )

@@ -18,13 +18,20 @@ class _Client(asyncio.Protocol):
         self._transport, self._loop = transport, asyncio.get_running_loop()
         self._rest, self._last_id = b"", 0
         self._pending: dict[int, asyncio.Future[int]] = {}
+        self._outbox: list[bytes] = []
 
     def echo(self, value: int | None) -> asyncio.Future[int]:
         call_id = self._last_id = self._last_id + 1
         future = self._pending[call_id] = self._loop.create_future()
-        # uvloop itself gathers the writes of one loop turn into one system call.
-        self._transport.write(frame((call_id, value)))
+        # The frames of one loop turn share a write.
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(frame((call_id, value)))
         return future
+
+    def _flush(self) -> None:
+        self._transport.write(b"".join(self._outbox))
+        self._outbox.clear()
 
     def pid(self) -> asyncio.Future[int]:
         return self.echo(None)

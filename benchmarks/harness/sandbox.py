@@ -12,6 +12,7 @@ from benchmarks.harness import contract
 from benchmarks.harness.model import Case, Failure, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+_SITE_FOLDER = "site"
 _OUTPUT_KEPT_CHARS = 8000
 _EXCEPTION_LINE = re.compile(r"^[\w.]+(?:Error|Exception|Result|Died)\b.*", re.MULTILINE)
 
@@ -38,6 +39,7 @@ class Sandbox:
         # A short prefix: Unix socket paths below it must fit in 107 bytes.
         with tempfile.TemporaryDirectory(prefix="b") as folder, tempfile.TemporaryFile() as output:
             scratch = Path(folder)
+            _hide_packages(case.hidden_packages, scratch)
             first_process = [sys.executable, "-m", "benchmarks.harness.pid_one", str(case.time_limit_s)]
             exit_code = subprocess.run(
                 [*self._unshare, *first_process, *_program(workload, case)],
@@ -72,6 +74,14 @@ def _working_unshare_command() -> list[str]:
     )
 
 
+def _hide_packages(names: tuple[str, ...], scratch: Path) -> None:
+    """Through `sitecustomize`, which also reaches the interpreters that the system starts."""
+    (scratch / _SITE_FOLDER).mkdir()
+    if names:
+        source = f"import sys; sys.modules.update(dict.fromkeys({names!r}))"
+        (scratch / _SITE_FOLDER / "sitecustomize.py").write_text(source)
+
+
 def _program(workload: Workload, case: Case) -> list[str]:
     assignments = [f"{name}={value}" for name, value in (workload.arguments | case.arguments).items()]
     code = [case.function or workload.function, case.adapter or ""]
@@ -82,7 +92,7 @@ def _environment(scratch: Path) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES} | {
         "ACTORRT_HOME": str(scratch / "actorrt-home"),
         "HOME": str(scratch),
-        "PYTHONPATH": str(REPOSITORY),
+        "PYTHONPATH": f"{REPOSITORY}:{scratch / _SITE_FOLDER}",
         "RAY_USAGE_STATS_ENABLED": "0",
         "TMPDIR": str(scratch),
     }

@@ -24,10 +24,10 @@ class Payload:
         require_equal("sum of the array received", received_sum, self._first_sum + step)
 
 
-async def argument_gib_per_s(system: ActorSystem, size_bytes: int) -> float:
+async def argument_gib_per_s(system: ActorSystem, size_bytes: int, calls_min: int) -> float:
     actor = await system.spawn()
     read, payload = system.method(actor, "read"), Payload(size_bytes)
-    for step in (timer := RateTimer()):
+    for step in (timer := RateTimer(calls_min)):
         payload.check(step, await system.reply(read(payload.at(step))))
     require_fresh_processes([await system.pid_of(actor)])
     return timer.per_s * payload.size_gib

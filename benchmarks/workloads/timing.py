@@ -3,9 +3,8 @@
 import time
 from collections.abc import Iterator
 
-# Seconds, and least number of steps.
-_WARM_UP = (0.25, 2)
-_TIMED = (1.0, 3)
+_WARM_UP_S = 0.25
+_TIMED_S = 1.0
 
 
 class RateTimer:
@@ -17,9 +16,12 @@ class RateTimer:
 
     per_s: float
 
+    def __init__(self, timed_steps_min: int = 3) -> None:
+        self._stretches = ((_WARM_UP_S, 1 + timed_steps_min // 10), (_TIMED_S, timed_steps_min))
+
     def __iter__(self) -> Iterator[int]:
         step = 0
-        for duration_s, steps_min in (_WARM_UP, _TIMED):
+        for duration_s, steps_min in self._stretches:
             steps, started_at = 0, time.perf_counter()
             while (elapsed_s := time.perf_counter() - started_at) < duration_s or steps < steps_min:
                 yield step

@@ -1,0 +1,48 @@
+"""Stand-ins for workloads, which the sandbox's tests run."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import time
+
+from benchmarks.workloads.checks import require_fresh_processes
+
+
+def connects_over_loopback() -> float:
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        return os.stat("/proc/self/ns/net").st_ino
+
+
+def counts_its_runs() -> float:
+    home = os.environ["ACTORRT_HOME"]
+    os.makedirs(os.path.join(home, str(time.monotonic_ns())))
+    return len(os.listdir(home))
+
+
+def hangs_and_litters(mark: int) -> None:
+    subprocess.Popen(["sleep", str(mark)], start_new_session=True)
+    os.mkdir(f"/dev/shm/{mark}")
+    print("littered", flush=True)
+    time.sleep(60)
+
+
+def reuses_a_process() -> float:
+    require_fresh_processes([70, 70])
+    return 1
+
+
+def exits_early() -> None:
+    os._exit(0)
+
+
+def gives_nan() -> float:
+    return float("nan")
+
+
+def sleeps() -> None:
+    time.sleep(0.3)
+
+
+def finds_msgpack() -> float:
+    return 2 if importlib.util.find_spec("msgpack") else 1

@@ -1,0 +1,39 @@
+from dataclasses import replace
+
+from benchmarks.catalog import WORKLOADS
+from benchmarks.harness.model import SUBJECT, Case, Failure, Workload
+from benchmarks.harness.schedule import interleave, run_workload, select
+from benchmarks.harness.summary import Series
+
+
+def test_systems_take_turns_and_the_first_place_rotates() -> None:
+    order = interleave((Case("a"), Case("b"), Case("c")), repeats=3)
+    assert "".join(case.system for case in order) == "abc" + "bca" + "cab"
+
+
+def test_a_slow_case_leaves_after_its_own_repeats() -> None:
+    order = interleave((Case("a"), Case("b", repeats_max=1), Case("c", repeats_max=9)), repeats=3)
+    assert "".join(case.system for case in order) == "abc" + "ca" + "ca"
+
+
+def test_a_failure_replaces_the_samples_of_its_system_alone() -> None:
+    outcomes = {"steady": [1.0, 2.0, 3.0], "flaky": [5.0, Failure("crashed"), 6.0]}
+
+    def measure(workload: Workload, case: Case) -> float | Failure:
+        return outcomes[case.system].pop(0)
+
+    result = run_workload(replace(WORKLOADS[0], cases=(Case("steady"), Case("flaky"))), 3, measure)
+    assert result.by_system == {"steady": Series([1.0, 2.0, 3.0]), "flaky": Failure("crashed")}
+    assert outcomes["flaky"] == [6.0], "a system that has failed is not run again"
+
+
+def test_selection_leaves_out_workloads_that_no_chosen_system_runs() -> None:
+    (workload,) = select(WORKLOADS, ["spawn", "asha"], ["floor", "dask"])
+    assert (workload.name, [case.system for case in workload.cases]) == ("spawn", ["floor"])
+
+
+def test_every_target_in_the_catalog_can_be_judged() -> None:
+    for workload in WORKLOADS:
+        systems = [case.system for case in workload.cases]
+        assert len(set(systems)) == len(systems), workload.name
+        assert {SUBJECT, *(target.reference for target in workload.targets)} <= set(systems), workload.name
