@@ -1,0 +1,225 @@
+"""The parent of a head, a daemon or both, which outlasts them so that nothing else does.
+
+It forks them, so that they share one interpreter's start-up and memory. It starts a head again that
+has died, and a daemon that was declared dead. However they end, it kills what they leave behind.
+"""
+
+import contextlib
+import fcntl
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import TypedDict
+
+import uvloop
+
+from actorrt import linux
+from actorrt.errors import ActorrtError
+from actorrt.head.server import HeadServer
+from actorrt.node.daemon import Daemon, DaemonConfig
+from actorrt.node.reaper import Reaper, kill_descendants, send_signal
+from actorrt.wire import sockets
+from actorrt.wire.frames import unpack
+
+STOP_S_MAX = 5.0
+HEAD_CRASHES_MAX, HEAD_CRASH_WINDOW_S = 5, 2.0
+_REJOIN = 75  # The exit code of a daemon that wants a new id.
+_SCRATCH_PREFIX = "actorrt-head-"
+
+
+class HeadConfig(TypedDict):
+    fds: list[int]
+    journal_dir: str | None  # None: a scratch folder, which goes with the cluster.
+    node_timeout_s: float
+    restarts: bool
+
+
+class KeeperConfig(TypedDict):
+    token: bytes
+    tied_to: int | None  # The pid of its parent, if it ends with that one.
+    head: HeadConfig | None
+    daemon: DaemonConfig | None
+    daemon_fds: list[int]
+
+
+class Keeper:
+    def __init__(self, config: KeeperConfig) -> None:
+        self._config = config
+        self._reaper = Reaper()
+        self._head_pid = self._daemon_pid = 0
+        self._head_crashes_s: list[float] = []
+        self._stop_asked = False
+        self._exit_code = 0
+        self._scratch: str | None = None
+        self._wake_fds = os.pipe()
+        self._poller = select.poll()
+
+    def run(self) -> int:
+        config = self._config
+        os.set_blocking(self._wake_fds[1], False)
+        signal.set_wakeup_fd(self._wake_fds[1], warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._ask_to_stop)
+        self._poller.register(self._wake_fds[0], select.POLLIN)
+        parent_fd = linux.open_process(config["tied_to"]) if config["tied_to"] else None
+        try:
+            if config["daemon"]:
+                self._start_daemon(config["daemon"])
+            if config["head"]:
+                self._start_head(config["head"])
+            if parent_fd is not None:
+                self._poller.register(parent_fd, select.POLLIN)
+            while not self._stop_asked and config["tied_to"] in (None, os.getppid()):
+                self._wait(0.2 if parent_fd is None and config["tied_to"] else None)
+            if parent_fd is not None:
+                self._poller.unregister(parent_fd)
+            self._stop()
+        finally:
+            kill_descendants()
+            if self._scratch:
+                _remove_scratch(self._scratch)
+        return self._exit_code
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._stop_asked = True
+
+    def _wait(self, timeout_s: float | None) -> None:
+        if any(fd == self._wake_fds[0] for fd, _ in self._poller.poll(timeout_s and timeout_s * 1000)):
+            os.read(self._wake_fds[0], 4096)
+        for pid, wait_status in self._reaper.reap():
+            code = os.waitstatus_to_exitcode(wait_status)
+            if not self._stop_asked and not self._replace(pid, code):
+                self._stop_asked, self._exit_code = True, int(code != 0)
+
+    def _replace(self, pid: int, code: int) -> bool:
+        head, daemon = self._config["head"], self._config["daemon"]
+        if pid == self._daemon_pid and daemon and code == _REJOIN:
+            daemon["node_id"] = os.urandom(8).hex()
+            self._start_daemon(daemon)
+            return True
+        if pid == self._head_pid and head and head["restarts"] and code != 0:
+            now_s = time.monotonic()
+            self._head_crashes_s = [
+                at_s for at_s in self._head_crashes_s if now_s - at_s < HEAD_CRASH_WINDOW_S
+            ]
+            self._head_crashes_s += [now_s] * (code > 0)  # Being killed is no sign of a loop.
+            if len(self._head_crashes_s) < HEAD_CRASHES_MAX:
+                self._start_head(head)
+                return True
+        return False
+
+    def _stop(self) -> None:
+        """The daemon goes first, so that the head hears how its workers ended."""
+        self._stop_asked = True
+        deadline_s = time.monotonic() + STOP_S_MAX
+        for pid in (self._daemon_pid, self._head_pid):
+            if pid in self._reaper.living:
+                send_signal(pid, signal.SIGTERM)
+                send_signal(pid, signal.SIGCONT)
+            while pid in self._reaper.living and (left_s := deadline_s - time.monotonic()) > 0:
+                self._wait(left_s)
+
+    def _start_daemon(self, config: DaemonConfig) -> None:
+        async def serve(socks: list[socket.socket]) -> int:
+            return _REJOIN if await Daemon(config, self._config["token"]).serve(socks) else 0
+
+        self._daemon_pid = self._fork(
+            "node", self._config["daemon_fds"], lambda socks: uvloop.run(serve(socks))
+        )
+
+    def _start_head(self, config: HeadConfig) -> None:
+        if config["journal_dir"] is None and self._scratch is None:
+            self._scratch = _make_scratch()
+
+        async def serve(socks: list[socket.socket]) -> int:
+            sockets.raise_descriptor_limit()
+            server = HeadServer(config["journal_dir"] or self._scratch or "", config["node_timeout_s"])
+            await server.serve(socks, self._config["token"])
+            return 0
+
+        self._head_pid = self._fork("head", config["fds"], lambda socks: uvloop.run(serve(socks)))
+
+    def _fork(self, role: str, own_fds: list[int], serve: Callable[[list[socket.socket]], int]) -> int:
+        keeper_pid = os.getpid()
+        if pid := os.fork():
+            self._reaper.living.add(pid)
+            return pid
+        code = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGTERM, signal.SIGCHLD):
+                signal.signal(number, signal.SIG_DFL)
+            linux.signal_on_parent_death(signal.SIGTERM, keeper_pid)
+            linux.set_process_name(f"actorrt-{role}")
+            head = self._config["head"]
+            for fd in {*self._wake_fds, *self._config["daemon_fds"], *(head["fds"] if head else ())} - {
+                *own_fds
+            }:
+                os.close(fd)
+            for fd in own_fds:
+                os.set_inheritable(fd, False)
+                os.set_blocking(fd, False)
+            code = serve([socket.socket(fileno=fd) for fd in own_fds])
+        except (ActorrtError, OSError) as error:
+            print(f"actorrt: the {role} has stopped. {error}", file=sys.stderr)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            try:
+                kill_descendants()
+                sys.stderr.flush()
+            finally:
+                os._exit(code)
+
+
+def _make_scratch() -> str:
+    """A folder that stays locked while its cluster lives. Unlocked ones are leftovers, and go."""
+    parent = os.environ.get("TMPDIR", "")
+    parent = parent if os.access(parent, os.W_OK) else "/tmp"
+    prefix = f"{_SCRATCH_PREFIX}{os.getuid()}-"
+    with contextlib.suppress(OSError):
+        for name in os.listdir(parent):
+            if name.startswith(prefix):
+                _remove_if_abandoned(os.path.join(parent, name))
+    path = os.path.join(parent, prefix + os.urandom(8).hex())
+    os.mkdir(path, 0o700)
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
+    return path
+
+
+def _remove_if_abandoned(path: str) -> None:
+    with contextlib.suppress(OSError):
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            # An empty one may be so new that it is not locked yet.
+            if os.fstat(fd).st_uid == os.getuid() and os.listdir(fd):
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _remove_scratch(path)
+        finally:
+            os.close(fd)
+
+
+def _remove_scratch(path: str) -> None:
+    with contextlib.suppress(OSError):
+        for name in os.listdir(path):
+            os.unlink(os.path.join(path, name))
+        os.rmdir(path)
+
+
+def main() -> None:
+    linux.set_process_name("actorrt-keeper")
+    data = sys.stdin.buffer.read()
+    if not data:  # The parent died before it could say what to start.
+        return
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    gc.freeze()
+    os._exit(Keeper(unpack(data)).run())

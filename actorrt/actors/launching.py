@@ -1,0 +1,72 @@
+"""Starts a keeper, and through it a head, a daemon or both."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import IO, TYPE_CHECKING
+
+from actorrt import linux
+from actorrt.node import interpreter
+from actorrt.wire.client import settle
+from actorrt.wire.frames import pack
+
+if TYPE_CHECKING:
+    from actorrt.actors.keeper import KeeperConfig
+
+WORKER_ENTRY = "actorrt.actors.worker:main"
+_EXIT_POLL_S = 0.02
+
+
+class KeeperProcess:
+    """It starts to import at once, and waits for `configure`. It takes over the listening sockets."""
+
+    def __init__(self, socks: Sequence[socket.socket], log: IO[bytes] | None = None) -> None:
+        self._process = subprocess.Popen(
+            interpreter.command(sys.executable, "actorrt.actors.keeper"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            pass_fds=[sock.fileno() for sock in socks],
+            start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
+        )
+        self.pid = self._process.pid
+        self.fds = [sock.fileno() for sock in socks]
+        for sock in socks:
+            sock.close()
+
+    def configure(self, config: KeeperConfig) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
+            stdin.write(pack(config))
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    async def stop(self) -> None:
+        """Returns once everything beneath it is gone."""
+        if self._process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._process.stdin.close()
+        self._process.terminate()
+        await self.wait()
+
+    async def wait(self) -> None:
+        fd = linux.open_process(self.pid) if self.exit_code is None else None
+        if fd is not None:
+            loop = asyncio.get_running_loop()
+            ended: asyncio.Future[None] = loop.create_future()
+            loop.add_reader(fd, settle, ended, None, None)
+            try:
+                await ended
+            finally:
+                loop.remove_reader(fd)
+                os.close(fd)
+        while self.exit_code is None:
+            await asyncio.sleep(_EXIT_POLL_S)

@@ -1,0 +1,235 @@
+"""`init` and `shutdown`: opening, sharing and ending this process's one session."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterator, Generator, Mapping
+from typing import Any, NamedTuple
+
+from actorrt.actors import profile, session, worker_state
+from actorrt.actors.launching import WORKER_ENTRY, KeeperProcess
+from actorrt.actors.session import Session, new_id
+from actorrt.errors import ActorrtError, AuthenticationError
+from actorrt.resources.offer import make_offer
+from actorrt.wire import messages as m
+from actorrt.wire import sockets, tokens
+from actorrt.wire.connection import finish_writing
+from actorrt.wire.specs import NODE_TIMEOUT_S
+
+ADDRESS_VARIABLE = "ACTORRT_ADDRESS"
+END_JOB_S_MAX = 10.0
+
+
+class _Arguments(NamedTuple):
+    address: str | None = None
+    num_cpus: float | None = None
+    num_gpus: float | None = None
+    resources: Mapping[str, float] | None = None
+    labels: Mapping[str, str] | None = None
+
+    def __str__(self) -> str:
+        return f"init({', '.join(f'{k}={v!r}' for k, v in self._asdict().items() if v is not None)})"
+
+
+class _Opening:
+    """A session that this process opened, and how many `init`s share it."""
+
+    def __init__(self, arguments: _Arguments) -> None:
+        self.arguments = arguments
+        self.users = 0
+        self._pid = os.getpid()
+        self._keeper: KeeperProcess | None = None
+        self._closed: concurrent.futures.Future[None] | None = None
+        address = arguments.address or os.environ.get(ADDRESS_VARIABLE)
+        self.session = self._join(address) if address else self._start_private()
+        self.opened = asyncio.run_coroutine_threadsafe(self.session.locate(), self.session.loop)
+
+    def _join(self, address: str) -> Session:
+        for name, value in self.arguments._asdict().items():
+            if name != "address" and value is not None:
+                what = "labels" if name == "labels" else "resources"
+                raise ValueError(
+                    f"When joining an existing cluster ({address}), {what} must not be provided: drop {name} "
+                    "from init(), and give it to `actorrt start` for each node."
+                )
+        if not sockets.is_local(address):
+            sockets.split_address(address)
+        job = new_id()
+        return Session(address, tokens.load_token(create=False), session.HEAD_PATIENCE_S, job, job)
+
+    def _start_private(self) -> Session:
+        _, num_cpus, num_gpus, resources, labels = self.arguments
+        offer = make_offer(num_cpus, num_gpus, resources, labels)
+        first_profile = profile.capture({})[0]
+        try:
+            token = tokens.load_token(create=True)
+        except (OSError, AuthenticationError):  # With no usable home, nobody else can join; no matter.
+            token = tokens.new_token()
+        address, job = sockets.new_local_address("head"), new_id()
+        self._keeper = keeper = KeeperProcess([sockets.listen(address)])
+        keeper.configure(
+            {
+                "token": token,
+                "tied_to": os.getpid(),
+                "head": {
+                    "fds": keeper.fds,
+                    "journal_dir": None,
+                    "node_timeout_s": NODE_TIMEOUT_S,
+                    "restarts": True,
+                },
+                "daemon": {
+                    "node_id": new_id(),
+                    "is_head": True,
+                    "offer": offer,
+                    "address": None,
+                    "head_address": address,
+                    "head_patience_s": 0,
+                    "entry": WORKER_ENTRY,
+                    "first_job": (job, first_profile),
+                },
+                "daemon_fds": [],
+            }
+        )
+        return Session(address, token, 0, job, job)
+
+    def close(self) -> concurrent.futures.Future[None]:
+        global _opening
+        with _lock:
+            if _opening is self:
+                _opening = session.active = None
+            if self._closed is None:
+                self._closed = closed = concurrent.futures.Future()
+                closed.set_running_or_notify_cancel()  # It goes on if whoever awaits it is cancelled.
+                self._closing = asyncio.run_coroutine_threadsafe(self._close(closed), self.session.loop)
+                _closings.add(closed)
+                closed.add_done_callback(_closings.discard)
+            return self._closed
+
+    async def _close(self, closed: concurrent.futures.Future[None]) -> None:
+        try:
+            self.opened.cancel()
+            if self._pid == os.getpid():
+                if self.session.head.connection:
+                    with contextlib.suppress(ActorrtError, TimeoutError):
+                        await asyncio.wait_for(self.session.head.request(m.EndJob()), END_JOB_S_MAX)
+                self.session.head.close(ActorrtError("The session was shut down."))
+                if self._keeper:
+                    await self._keeper.stop()
+        finally:
+            self.session.close(ActorrtError("The session was shut down."))
+            closed.set_result(None)
+
+
+_lock = threading.RLock()
+_opening: _Opening | None = None
+_closings: set[concurrent.futures.Future[None]] = set()
+
+
+async def _enter(arguments: _Arguments | None) -> _Opening | None:
+    """Open a session or share the open one, whose arguments must match unless None is given."""
+    global _opening
+    if worker_state.begin is not None:
+        if arguments not in (None, _Arguments(), _Arguments("auto")):
+            raise ValueError(f"A worker already belongs to its cluster, so it cannot call {arguments}.")
+        return None
+    with _lock:
+        if _opening and _opening.session.failure:
+            _opening.close()
+        if _opening is None:
+            _opening = _Opening(arguments or _Arguments())
+        elif arguments is not None and arguments != _opening.arguments:
+            raise ValueError(
+                f"This process has already called {_opening.arguments}, so it cannot call {arguments}. "
+                "Give the same arguments, or `await actorrt.shutdown()` first."
+            )
+        opening = _opening
+        opening.users += 1
+    try:
+        await asyncio.shield(asyncio.wrap_future(opening.opened))
+    except BaseException:
+        await _leave(opening)
+        raise
+    with _lock:
+        if _opening is opening:
+            session.active = opening.session
+    return opening
+
+
+async def _leave(opening: _Opening | None) -> None:
+    if opening is not None:
+        with _lock:
+            opening.users -= 1
+            closed = None if opening.users else opening.close()
+        if closed:
+            await asyncio.wrap_future(closed)
+
+
+class _Init:
+    def __init__(self, arguments: _Arguments) -> None:
+        self._arguments = arguments
+        self._entered: list[_Opening | None] = []
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> None:
+        self._entered.append(await _enter(self._arguments))
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await _leave(self._entered.pop())
+
+
+def init(
+    address: str | None = None,
+    *,
+    num_cpus: float | None = None,
+    num_gpus: float | None = None,
+    resources: Mapping[str, float] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> _Init:
+    """Join a cluster, or start a private one that ends with this process.
+
+    Await it and later `shutdown()`, or use it with `async with`. With no address it joins
+    `ACTORRT_ADDRESS` if that is set. The other arguments describe a private cluster's node.
+    """
+    if not isinstance(address, str | None):
+        raise TypeError(f"address must be a string such as 'host:port' or 'auto', not {address!r}.")
+    return _Init(_Arguments(address, num_cpus, num_gpus, resources, labels))
+
+
+async def shutdown() -> None:
+    """End this process's session and what it owns. Does nothing if there is none."""
+    if opening := _opening:
+        await asyncio.wrap_future(opening.close())
+
+
+@contextlib.asynccontextmanager
+async def ensure_session() -> AsyncIterator[Session]:
+    """The open session, or a default one for the length of the block."""
+    opening = await _enter(None)
+    try:
+        if not session.current().head_node_id:
+            await session.current().locate()
+        yield session.current()
+    finally:
+        await _leave(opening)
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    if _opening is not None and _opening._pid == os.getpid():
+        finish_writing(2.0)
+        _opening.close()
+    concurrent.futures.wait(list(_closings), 2 * END_JOB_S_MAX)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _closings.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

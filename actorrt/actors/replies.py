@@ -1,0 +1,82 @@
+"""An actor's side of one connection."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from actorrt.actors import calls, failures, serialization, warmth
+from actorrt.actors.calls import BATCH_MESSAGES_MAX, encode
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
+
+
+class Caller:
+    def __init__(self, connection: Connection, label: str) -> None:
+        self.connection = connection
+        self.last_started = 0
+        self.cancelled: set[int] = set()  # Calls that have not started.
+        self.running: dict[int, Callable[[], object]] = {}  # How to cancel each.
+        self.windows: dict[int, Callable[[int], None]] = {}  # How to tell each stream what was consumed.
+        self.read_in_slice = -1
+        self._label = label
+
+    def send_value(self, tag: int, call_id: int, method: str, value: Any, hold: bool = False) -> int:
+        """Returns its size. Raises TypeError if it cannot be pickled."""
+        try:
+            payload, buffers = encode((value,))
+        except Exception as error:
+            raise serialization.unpicklable([(f"{self._label}.{method}'s result", value)], error) from None
+        if buffers is not None:
+            self.connection.write_buffers((tag, call_id, None), buffers)
+            return sum(map(len, buffers))
+        packed = pack((tag, call_id, payload))
+        if not hold:
+            self.connection.write(packed)
+        elif self.connection.hold(packed) >= BATCH_MESSAGES_MAX:
+            self.connection.flush()
+        return len(packed)
+
+    def send_error(self, call_id: int, error: BaseException) -> None:
+        warmth.note_failure(failures.message_of(error))
+        self.connection.write(pack((calls.ERROR, call_id, failures.pack_exception(error))))
+
+    def send_dropped(self, call_id: int) -> None:
+        self.connection.write(pack((calls.DROPPED, call_id)))
+
+    def run_task(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        call_id: int,
+        method: str,
+        work: Any,
+        on_done: Callable[[], None],
+    ) -> None:
+        """Run a coroutine, and answer the call with its outcome."""
+        asked_to_cancel = False
+
+        async def run() -> None:
+            try:
+                self.send_value(calls.RESULT, call_id, method, await work)
+            except SystemExit:
+                raise
+            except BaseException as error:
+                if asked_to_cancel and isinstance(error, asyncio.CancelledError):
+                    raise
+                self.send_error(call_id, error)
+
+        def cancel() -> None:
+            nonlocal asked_to_cancel
+            if not asked_to_cancel:
+                asked_to_cancel = True
+                task.cancel()
+
+        def finish(task: asyncio.Task[None]) -> None:
+            del self.running[call_id]
+            if task.cancelled():
+                work.close()  # It may never have begun.
+                self.send_dropped(call_id)
+            on_done()
+
+        task = loop.create_task(run())
+        task.add_done_callback(finish)
+        self.running[call_id] = cancel

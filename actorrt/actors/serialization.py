@@ -1,0 +1,159 @@
+"""All pickling: cloudpickle at protocol 5, mended where it would surprise."""
+
+import importlib
+import io
+import pickle
+import random
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import cloudpickle
+
+from actorrt.actors import blame
+from actorrt.node import imports
+from actorrt.wire.frames import Buffer
+
+OUT_OF_BAND_BYTES_MIN = 1 << 15
+
+_known_classes: "weakref.WeakSet[type]" = weakref.WeakSet()
+
+loads: Callable[..., Any] = pickle.loads
+
+
+def _fill_class_once(cls: type, state_and_filler: tuple[Any, Callable[[type, Any], object]]) -> None:
+    """A class that travels by value and comes back is left as it is, its methods and globals too."""
+    if cls not in _known_classes:
+        state, fill = state_and_filler
+        fill(cls, state)
+        _known_classes.add(cls)
+
+
+def _module_attribute(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _global_generator(obj: Any) -> tuple[str, str] | None:
+    """Where a process-wide random generator lives. A copy of one would repeat in every worker."""
+    if obj is vars(random)["_inst"]:
+        return "random", "_inst"
+    for module_name, name in (("numpy.random.mtrand", "_rand"), ("torch", "default_generator")):
+        if obj is getattr(sys.modules.get(module_name), name, None):
+            return module_name, name
+    return None
+
+
+_GENERATOR_TYPES = frozenset({"Random", "RandomState", "Generator"})
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    modules: dict[str, None] | None = None
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind.__name__ in _GENERATOR_TYPES and (home := _global_generator(obj)):
+            return _module_attribute, home
+        if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and not obj.flags.writeable:
+            return obj.copy(order="K").__reduce_ex__(5)  # An argument is the callee's to change.
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented:
+            if self.modules is not None:
+                self._note_module(self.modules, obj)
+        elif isinstance(obj, type) and len(reduced) == 6:
+            _known_classes.add(obj)
+            return (*reduced[:2], (reduced[2], reduced[5]), None, None, _fill_class_once)
+        return reduced
+
+    @staticmethod
+    def _note_module(modules: dict[str, None], obj: Any) -> None:
+        if isinstance(name := _module_name(obj), str):
+            modules[name] = None
+
+
+def _module_name(obj: Any) -> object:
+    if issubclass(type(obj), types.ModuleType):
+        return obj.__name__
+    return obj.__module__ if issubclass(type(obj), type | types.FunctionType) else None
+
+
+def _dump(value: Any, modules: dict[str, None] | None = None, on_buffer: Any = None) -> io.BytesIO:
+    file = io.BytesIO()
+    pickler = _Pickler(file, 5, on_buffer)
+    pickler.modules = modules
+    pickler.dump(value)
+    return file
+
+
+def can_pickle(value: Any) -> bool:
+    try:
+        _dump(value, on_buffer=lambda buffer: None)
+    except Exception:
+        return False
+    return True
+
+
+def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError:
+    """The error for a failed pickle of the named `parts`, which names the piece at fault."""
+    parts = list(parts)
+    path, culprit = blame.find(parts, can_pickle) or (parts[0][0], parts[0][1])
+    kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
+    return TypeError(
+        f"Cannot pickle {path}, of type {kind} ({error}). Create it in the process that uses it, or leave it out."
+    )
+
+
+def dumps(value: Any, what: str = "the value") -> bytes:
+    try:
+        return _dump(value).getvalue()
+    except Exception as error:
+        raise unpicklable([(what, value)], error) from error
+
+
+def dumps_with_imports(
+    value: Any, what: str = "the value", parts: Iterable[tuple[str, Any]] | None = None
+) -> tuple[bytes, list[str]]:
+    """Also give the installed modules that loading the pickle will import."""
+    modules: dict[str, None] = {}
+    try:
+        data = _dump(value, modules).getvalue()
+    except Exception as error:
+        raise unpicklable(parts or [(what, value)], error) from error
+    return data, _installed_behind(modules)
+
+
+def _installed_behind(names: Iterable[str]) -> list[str]:
+    """A template imports none of the user's own modules, but it can import what those use."""
+    queue, installed = list(names), []
+    seen = {"__main__", "builtins", *queue}
+    for name in queue:
+        if name in ("__main__", "builtins") or (spec := imports.spec_of(name)) is None:
+            continue
+        if imports.is_installed(spec):
+            installed.append(name)
+            continue
+        for used in map(_module_name, list(vars(sys.modules[name]).values())):
+            if isinstance(used, str) and used not in seen:
+                seen.add(used)
+                queue.append(used)
+    return installed
+
+
+def dump_buffers(value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN) -> Sequence[Buffer]:
+    """The pickle, then its large buffers uncopied. On failure see `unpicklable`."""
+    buffers: list[Buffer] = [b""]
+
+    def on_buffer(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if len(view) < out_of_band_bytes_min:
+            return True
+        buffers.append(view)
+        return False
+
+    buffers[0] = _dump(value, on_buffer=on_buffer).getvalue()
+    return buffers
+
+
+def load_buffers(buffers: Sequence[Buffer]) -> Any:
+    return pickle.loads(buffers[0], buffers=buffers[1:])

@@ -1,0 +1,244 @@
+"""This process's membership of a cluster.
+
+Calls run on the caller's own loop. Everything else, which is the line to the head and the node, the
+news of deaths and the workers' output, runs on one background thread, so that it goes on between
+loops and while the caller computes. A worker starts that thread only if it needs it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from actorrt import linux
+from actorrt.actors import worker_state
+from actorrt.actors.view import ActorView
+from actorrt.errors import ActorrtError
+from actorrt.wire import messages as m
+from actorrt.wire.client import Client
+from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, node_service, worker_id
+from actorrt.wire.vocabulary import Message
+
+logger = logging.getLogger("actorrt")
+
+HEAD_PATIENCE_S = 300.0
+_OUTAGE_NOTICE_S = 3.0
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+class HomeNode(NamedTuple):
+    """The node that a process is on or, if it is on none, the head node."""
+
+    id: str
+    address: str
+    labels: dict[str, str]
+    is_here: bool
+
+
+class Session:
+    def __init__(self, address: str, token: bytes, patience_s: float, job: str, owner: str | None) -> None:
+        self.address = address
+        self.token = token
+        self.private = not patience_s
+        self.job = job
+        self.owner = owner
+        self.client_id = owner or new_id()
+        self.node = HomeNode("", "", {}, False)
+        self.head_node_id = ""
+        self.watched: dict[str, ActorView] = {}
+        self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
+        self._patience_s = patience_s
+        self._reset_thread()
+
+    def _reset_thread(self) -> None:
+        self._lock = threading.RLock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._head: _HeadClient | None = None
+        self._node_client: Client | None = None
+
+    def is_on(self, node_id: str | None) -> bool:
+        return self.node.is_here and self.node.id == node_id
+
+    @property
+    def failure(self) -> Exception | None:
+        return self._head.failure if self._head else None
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                self._loop = asyncio.SelectorEventLoop()
+                threading.Thread(
+                    target=_run_then_close, args=[self._loop], name="actorrt", daemon=True
+                ).start()
+            return self._loop
+
+    @property
+    def head(self) -> Client:
+        with self._lock:
+            if self._head is None:
+                self._head = _HeadClient(self, self._patience_s)
+                self.loop.call_soon_threadsafe(self._head.connect)
+            return self._head
+
+    @property
+    def node_client(self) -> Client:
+        with self._lock:
+            if self.failure:
+                raise self.failure
+            if self._node_client is None or self._node_client.failure:
+                self._node_client = Client(self.node.address, self.token, node_service(self.node.id), 0)
+                self.loop.call_soon_threadsafe(self._node_client.connect)
+            return self._node_client
+
+    async def locate(self) -> None:
+        """Wait until the cluster has a node. Learn which is the head's and, in a caller, which to use."""
+        scope = linux.local_socket_scope()
+        while (found := await self.head.request(m.Locate(scope))) is None:
+            pass
+        self.head_node_id, spec = found
+        if worker_state.begin is not None:
+            return
+        here = spec["scope"] == scope
+        self.node = HomeNode(spec["id"], spec["local_address" if here else "address"], spec["labels"], here)
+
+    def call_later(self, delay_s: float, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # Closed, and every view has been told.
+            self.loop.call_soon_threadsafe(self.loop.call_later, delay_s, callback)
+
+    def view_for(self, interface: Interface, status: ActorStatus) -> ActorView:
+        with self._lock:
+            if (view := self.views.get(status["id"])) is None:
+                view = self.views[status["id"]] = ActorView(self, interface, status)
+        view.update(status)
+        return view
+
+    def close(self, error: Exception) -> None:
+        """On the background loop, which then stops."""
+        for client in (self._head, self._node_client):
+            if client:
+                client.close(error)
+        self.loop.call_soon(self.loop.stop)
+
+    def on_head_failure(self, error: Exception) -> None:
+        with self._lock:
+            views = list(self.views.values())
+        for view in views:
+            view.on_answer(None, error)
+
+    def after_fork(self) -> None:
+        """A child keeps its handles and acts for the same owner, over connections of its own."""
+        _inherited.append(
+            (self._loop, self._head, self._node_client, [dict(v.links) for v in self.views.values()])
+        )
+        self._reset_thread()
+        self.client_id = new_id()
+        self.watched.clear()
+        for view in self.views.values():
+            view.forget_threads()
+
+
+def _run_then_close(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+class _HeadClient(Client):
+    def __init__(self, session: Session, patience_s: float) -> None:
+        super().__init__(session.address, session.token, HEAD_SERVICE, patience_s)
+        self.waits_for_first = worker_state.begin is not None
+        self._session = session
+        self._warned = False
+
+    def greeting(self) -> list[Message]:
+        session, self._warned = self._session, False
+        if self.was_connected:  # The new connection watches nothing yet.
+            session.loop.call_soon(self._watch_again)
+        return [m.Hello(m.VERSIONS, session.client_id, session.owner, self.was_connected)]
+
+    def _watch_again(self) -> None:
+        for view in list(self._session.watched.values()):
+            self.ask(m.Watch(view.id), view.on_answer)
+
+    def on_message(self, message: Message) -> None:
+        match message:
+            case m.ActorUpdate(status):
+                if view := self._session.views.get(status["id"]):
+                    view.update(status)
+            case m.Output(_, source, stream, text):
+                _show_output(source, sys.stdout if stream == 1 else sys.stderr, text)
+            case m.StillWaiting(explanation):
+                logger.warning("Still waiting: %s", explanation)
+            case _:
+                super().on_message(message)
+
+    def on_outage(self, duration_s: float) -> None:
+        if duration_s > _OUTAGE_NOTICE_S and not self._warned and worker_state.begin is None:
+            self._warned = True
+            logger.warning(
+                "The head at %s does not answer. Calls go on; all else waits up to %g s for it.",
+                self.address,
+                self.patience_s,
+            )
+
+    def explain(self, cause: Exception | None) -> Exception:
+        if self._session.private:
+            return ActorrtError("The local cluster has ended: its daemon died. Call init() to start another.")
+        hint = "" if self.was_connected else " Check the address, or start one with `actorrt start --head`."
+        return ActorrtError(f"{super().explain(cause)}{hint}")
+
+    def on_failure(self, error: Exception) -> None:
+        self._session.on_head_failure(error)
+
+
+def _show_output(source: str, file: Any, text: bytes) -> None:
+    # Of a line that redraws itself with carriage returns, only the last state is shown.
+    lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.decode(errors="replace").split("\n")[:-1])
+    shown = "".join(f"({source}) {line}\n" for line in lines)
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # The stream is closed or absent.
+        try:
+            file.write(shown)
+        except UnicodeEncodeError:
+            file.write(shown.encode("ascii", "backslashreplace").decode())
+        file.flush()
+
+
+active: Session | None = None
+_inherited: list[object] = []  # Never freed, as freeing a loop would touch the parent's poller.
+_creation_lock = threading.Lock()
+
+
+def current() -> Session:
+    global active
+    if active is not None:
+        return active
+    begin = worker_state.begin
+    if begin is None:
+        raise ActorrtError("There is no cluster to use. Call `await actorrt.init()` first.")
+    with _creation_lock:
+        if active is None:
+            owner = worker_id(begin.actor_id, begin.incarnation)
+            created = Session(
+                begin.head_address, begin.token, begin.head_patience_s, begin.spec["job"], owner
+            )
+            created.node = HomeNode(begin.node_id, begin.node_local_address, begin.node_labels, True)
+            if os.getpid() != worker_state.pid:
+                created.client_id = new_id()
+            active = created
+        return active
+
+
+def _after_fork() -> None:
+    if active:
+        active.after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

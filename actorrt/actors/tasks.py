@@ -1,0 +1,80 @@
+"""Tasks: workers that run one function and exit. The gang's ranks are built on them."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actorrt.actors import calls, failures, serialization
+from actorrt.actors.spawning import KILL_GRACE_S, Options, request_kill, submit
+from actorrt.actors.view import ActorView
+from actorrt.actors.warmth import past_startup as past_startup
+from actorrt.wire.client import settle
+from actorrt.wire.specs import ActorStatus, Interface
+
+
+class Task:
+    """`started` gives its node's id, or is cancelled if it is never placed.
+
+    `ended` gives the function's result, or raises, once the process tree is gone.
+    """
+
+    def __init__(self, view: ActorView) -> None:
+        self._view = view
+        self._loop = asyncio.get_running_loop()
+        self.started: asyncio.Future[str] = self._loop.create_future()
+        self.ended: asyncio.Future[Any] = self._loop.create_future()
+        view.listen(self._on_status)
+
+    def _on_status(self, status: ActorStatus) -> bool:
+        if status["state"] != "waiting":
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon_threadsafe(self._settle, status)
+        return status["state"] == "dead"
+
+    def _settle(self, status: ActorStatus) -> None:
+        if status["node_id"]:
+            settle(self.started, status["node_id"], None)
+        if status["state"] != "dead":
+            return
+        self.started.cancel()
+        death = status["death"] or {}
+        try:
+            if "value" not in death:
+                raise failures.cause_of(death, self._view.label)
+            settle(self.ended, serialization.loads(death["value"]), None)
+        except Exception as error:
+            settle(self.ended, None, error)
+
+    def kill(self, grace: float = KILL_GRACE_S) -> asyncio.Future[Any]:
+        """SIGTERM, and SIGKILL after `grace` seconds. The future is done when it has ended."""
+        request_kill(self._view, grace)
+        return self._view.reaching("dead")
+
+
+def start_task(
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    *,
+    options: Options,
+    label: str,
+    kind: str,
+    preload: Sequence[str] = (),
+    context: dict[str, Any] | None = None,
+    log_path: str | None = None,
+) -> Task:
+    """Queue `fn(*args)` for a process of its own. `context` holds plain values for `context()`."""
+    parts = [(label, fn), *calls.named_arguments(label, args, {})]
+    payload, modules = serialization.dumps_with_imports((fn, args, {}), parts=parts)
+    interface: Interface = {"label": label, "methods": [], "streams": [], "coroutines": [], "max_retries": 0}
+    view, _ = submit(
+        options,
+        interface,
+        payload,
+        is_task=True,
+        kind=kind,
+        preload=[*modules, *preload],
+        context=context or {},
+        log_path=log_path,
+    )
+    return Task(view)

@@ -1,0 +1,54 @@
+"""A worker's part in warm starts: it teaches its template, and says when a fork was wrong."""
+
+import os
+import sys
+
+from actorrt.node import imports, protocol
+from actorrt.node.control import Control
+from actorrt.node.environment import WriteGuard
+
+_BAD_CUDA_FORK = "Cannot re-initialize CUDA in forked subprocess"
+
+_control: Control | None = None
+_may_start_again = True
+
+
+def watch(control: Control) -> None:
+    global _control
+    _control = control
+    imports.recorder.started.clear()
+    WriteGuard(_on_late_variable).install()
+
+
+def report_imports() -> None:
+    if imports.recorder.started and _control is not None:
+        names = [spec.name for spec in imports.recorder.take() if imports.is_installed(spec)]
+        if names:
+            _control.send(protocol.Imported(names))
+
+
+def past_startup() -> None:
+    """Others may now have seen this worker's work, so it must not be run again from the top."""
+    global _may_start_again
+    _may_start_again = False
+    report_imports()
+
+
+def note_failure(message: str) -> None:
+    if _BAD_CUDA_FORK in message and _control is not None:
+        _control.send(
+            protocol.NeedsCold("a forked worker could not use CUDA", whole_job=True, start_again=False)
+        )
+
+
+def _on_late_variable(reason: str) -> None:
+    if _control is None or _control.connection.closed:  # Closed in a child of the worker.
+        return
+    _control.send(protocol.NeedsCold(reason, whole_job=False, start_again=_may_start_again))
+    if _may_start_again:
+        os._exit(0)
+    print(
+        f"actorrt: in this worker a setting comes too late: {reason}, which its template had already imported. "
+        "Later workers of its kind start cold. To avoid both, pass the variable with options(env=...).",
+        file=sys.stderr,
+    )

@@ -1,0 +1,136 @@
+"""A worker's main function, whether it was forked or started cold."""
+
+import contextlib
+import faulthandler
+import os
+import signal
+from typing import Any, NoReturn
+
+import uvloop
+
+from actorrt import linux
+from actorrt.actors import exiting, failures, loops, profile, serialization, warmth, worker_state
+from actorrt.actors import handle as handle  # Imported here so that forks have it already.
+from actorrt.actors.executor import Executor
+from actorrt.node import protocol
+from actorrt.node.control import Control
+from actorrt.wire import sockets
+from actorrt.wire.handshake import ServerHandshake
+from actorrt.wire.listener import Listener
+from actorrt.wire.specs import worker_id
+
+RESULT_BYTES_MAX = 1 << 20
+_ACTOR_THREAD_PATIENCE_S = 2.0
+_KILLED_THREAD_PATIENCE_S = 0.25
+
+
+def rehearse() -> None:
+    """Pay once, before any fork, for what libraries set up on first use."""
+    ServerHandshake(b"", "")
+    uvloop.new_event_loop().close()
+    faulthandler.enable()
+
+
+def main(control: Control) -> NoReturn:
+    begin = control.receive()
+    assert isinstance(begin, protocol.Begin)
+    _Worker(control, begin).run()
+
+
+class _Worker:
+    def __init__(self, control: Control, begin: protocol.Begin) -> None:
+        self._control = control
+        self._begin = begin
+        self._executor: Executor | None = None
+        self._listeners: list[Listener] = []
+
+    def run(self) -> NoReturn:
+        begin, spec = self._begin, self._begin.spec
+        worker_state.begin, worker_state.pid = begin, os.getpid()
+        linux.set_process_name(spec["interface"]["label"])
+        profile.inherit(begin.profile, spec["worker_env"])
+        warmth.watch(self._control)
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        os.register_at_fork(after_in_child=self._restore_sigterm)
+        code = 0
+        try:
+            self._run_task() if spec["is_task"] else self._run_actor()
+        except SystemExit as exit_request:
+            code = exiting.code_of(exit_request)
+        except BaseException as error:
+            code = 1
+            message = failures.message_of(error)
+            where = (
+                "raised" if spec["is_task"] or self._executor else "failed to start: its constructor raised"
+            )
+            warmth.note_failure(message)
+            self._control.send(
+                protocol.Outcome(
+                    failures.pack_exception(error), None, f"{where} {type(error).__name__}: {message[:1000]}"
+                )
+            )
+        warmth.past_startup()
+        exiting.leave(
+            code, None if spec["is_task"] and not code else _ACTOR_THREAD_PATIENCE_S, self._drop_actor
+        )
+
+    def _on_sigterm(self, *_: object) -> None:
+        exiting.leave(-signal.SIGTERM, _KILLED_THREAD_PATIENCE_S, self._drop_actor)
+
+    def _restore_sigterm(self) -> None:
+        if signal.getsignal(signal.SIGTERM) == self._on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _drop_actor(self) -> None:
+        if self._executor:
+            self._executor.instance = None
+
+    def _call_payload(self) -> Any:
+        function, args, kwargs = serialization.loads(self._begin.payload)
+        return function(*args, **kwargs)
+
+    def _run_task(self) -> None:
+        value = serialization.dumps(self._call_payload(), "the task's result")
+        if len(value) > RESULT_BYTES_MAX:
+            raise ValueError(
+                f"A task's result may pickle to {RESULT_BYTES_MAX} bytes, and this one takes {len(value)}."
+            )
+        self._control.send(protocol.Outcome(None, value, "returned"))
+
+    def _run_actor(self) -> None:
+        loop = loops.hosting_loop = uvloop.new_event_loop()
+        failure: list[BaseException] = []
+
+        def construct() -> None:
+            try:
+                self._construct()
+            except BaseException as error:
+                failure.append(error)
+                loop.stop()
+
+        loop.call_soon(construct)
+        while not failure:  # A method may stop the loop, but that does not end an actor.
+            loop.run_forever()
+        raise failure[0]
+
+    def _construct(self) -> None:
+        begin = self._begin
+        socks = [sockets.listen(local_address := sockets.new_local_address("worker"))]
+        address = None
+        if begin.node_address:
+            host = sockets.split_address(begin.node_address)[0]
+            socks.append(sockets.listen(sockets.join_address(host, 0)))
+            address = sockets.join_address(host, socks[-1].getsockname()[1])
+        worker_state.ready = ready = protocol.Ready(local_address, address)
+        # The listeners exist first so that a child forked by the constructor closes them.
+        service = worker_id(begin.actor_id, begin.incarnation)
+        self._listeners = [Listener(sock, begin.token, service, self._serve) for sock in socks]
+        with contextlib.nullcontext() if begin.spec["interface"]["coroutines"] else loops.outside_loop():
+            instance = self._call_payload()
+        self._executor = Executor(instance, begin.spec)
+        warmth.past_startup()
+        self._control.send(ready)
+
+    def _serve(self, connection: Any) -> None:
+        assert self._executor is not None
+        self._executor.serve(connection)

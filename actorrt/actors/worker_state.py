@@ -1,0 +1,33 @@
+"""What a worker's process knows of itself. In a caller, `begin` is None."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import TYPE_CHECKING, Any
+
+from actorrt.wire.specs import bare_status
+
+if TYPE_CHECKING:
+    from actorrt.actors.handle import ActorHandle
+    from actorrt.node.protocol import Begin, Ready
+
+begin: Begin | None = None
+ready: Ready | None = None
+pid: int | None = None
+
+
+def current_actor() -> ActorHandle[Any]:
+    """The handle of the actor that this process hosts."""
+    from actorrt.actors.handle import handle_for
+
+    if begin is None or ready is None:
+        raise RuntimeError("This process hosts no actor.")
+    status = bare_status(begin.actor_id, "alive", begin.incarnation, begin.node_id)
+    status.update(local_address=ready.local_address, address=ready.address)
+    return handle_for(begin.spec["interface"], status)
+
+
+def would_wait_on_itself(actor_id: str) -> bool:
+    is_own = begin is not None and begin.actor_id == actor_id
+    return is_own and os.getpid() == pid and threading.current_thread() is threading.main_thread()

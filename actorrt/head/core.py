@@ -1,0 +1,237 @@
+"""The head as a synchronous state machine: messages and ticks in, records and messages out.
+
+This part keeps membership, of nodes and of clients, and routes everything else.
+"""
+
+from collections.abc import Iterable
+
+from actorrt.errors import ActorrtError
+from actorrt.head import records as r
+from actorrt.head.effects import Asker, Effects
+from actorrt.head.holdings import Holdings
+from actorrt.head.overview import list_nodes, overview
+from actorrt.head.state import Actor, ClusterState, Node
+from actorrt.head.supervisor import Supervisor
+from actorrt.wire import messages as m
+from actorrt.wire.frames import ProtocolError
+from actorrt.wire.specs import NODE_TIMEOUT_S
+from actorrt.wire.vocabulary import Message
+
+TICK_S = 0.1
+RECONNECT_GRACE_S = 0.4  # A peer whose connection broke, but which lives, dials again well within it.
+JOB_RECONNECT_GRACE_S = 2.0
+WAITING_NOTICE_S = 5.0
+_STALL_S = 1.0
+
+
+class HeadCore:
+    def __init__(
+        self, history: Iterable[Message], now_s: float, node_timeout_s: float = NODE_TIMEOUT_S
+    ) -> None:
+        self.state = ClusterState()
+        for record in history:
+            self.state.apply(record)
+        # The core's own clock stands still while the head does, so a pause condemns nobody.
+        self._clock_s = 0.0
+        self._last_seen_s = now_s
+        self._node_timeout_s = node_timeout_s
+        self._effects = Effects(self.state)
+        self._holdings = Holdings(self.state, self._effects)
+        self._supervisor = Supervisor(self.state, self._effects, self._holdings, self._clock_s)
+        self._placer = self._supervisor.placer
+        self._owners: dict[str, str | None] = {}  # By connected client.
+        self._deadlines = dict.fromkeys(
+            [*self.state.nodes, *self.state.jobs],
+            (node_timeout_s, "did not come back after the head restarted"),
+        )
+        self._awaited_nodes = set(self.state.nodes)  # Nothing is placed until they report or expire.
+        self._placer.unreachable.update(self.state.nodes)
+        self._ending_jobs: set[str] = set()
+        self._noticed_until_s = -1.0
+
+    def take_effects(self) -> tuple[list[Message], list[tuple[str, Message]]]:
+        """Finish deciding, and hand over the records to write and then the messages to send."""
+        if not self._awaited_nodes:
+            self._supervisor.place()
+        for job in sorted(self._ending_jobs):
+            if not any(actor.doom and actor.spec["job"] == job for actor in self.state.actors.values()):
+                self._ending_jobs.remove(job)
+                self._effects.happened("ended", job)
+                self._tell_nodes(m.Departed(job))
+        return self._effects.take()
+
+    def tick(self, now_s: float) -> None:
+        self._advance(now_s)
+        for peer, (deadline_s, reason) in list(self._deadlines.items()):
+            if deadline_s <= self._clock_s:
+                del self._deadlines[peer]
+                if peer in self.state.nodes:
+                    self._lose_node(self.state.nodes[peer], reason)
+                else:
+                    self._close_job(peer)
+        self._notice_long_waits()
+
+    def on_disconnect(self, peer: str, now_s: float) -> None:
+        self._advance(now_s)
+        if peer in self.state.nodes:
+            self._placer.unreachable.add(peer)
+            self._deadlines[peer] = (self._clock_s + RECONNECT_GRACE_S, "lost its daemon")
+        elif peer in self._owners:
+            del self._owners[peer]
+            self._supervisor.forget_watcher(peer)
+            if peer in self.state.jobs:
+                self._deadlines[peer] = (self._clock_s + JOB_RECONNECT_GRACE_S, "")
+
+    def on_message(self, peer: str, message: Message, now_s: float) -> None:
+        self._advance(now_s)
+        if isinstance(message, m.Ask):
+            if peer in self._owners:
+                self._on_question((peer, message.request_id), m.decode(message.question))
+        elif isinstance(message, m.Hello | m.Join) and message.versions != m.VERSIONS:
+            mismatch = (
+                f"The cluster runs {m.VERSIONS}, but this is {message.versions}. Install the same on both."
+            )
+            self._effects.send(peer, m.Refused(mismatch))
+        elif isinstance(message, m.Hello):
+            self._on_hello(message)
+        elif isinstance(message, m.Join):
+            self._on_join(message)
+        elif peer in self.state.nodes:
+            self._expect_heartbeat(peer)
+            self._on_report(peer, message)
+
+    def _advance(self, now_s: float) -> None:
+        self._clock_s += min(now_s - self._last_seen_s, _STALL_S)
+        self._last_seen_s = now_s
+        self._supervisor.now_s = self._clock_s
+
+    # Nodes
+
+    def _expect_heartbeat(self, node_id: str) -> None:
+        self._deadlines[node_id] = (self._clock_s + self._node_timeout_s, "went silent")
+
+    def _on_join(self, join: m.Join) -> None:
+        node_id = join.spec["id"]
+        if node_id not in self.state.nodes:
+            if join.returning:
+                reason = self.state.lost_nodes.get(node_id, (None, "is unknown to this head"))[1]
+                self._effects.send(node_id, m.Refused(f"Node {node_id} was declared dead: it {reason}."))
+                return
+            self._effects.commit(r.NodeAdded(join.spec))
+        self._expect_heartbeat(node_id)
+        self._placer.unreachable.discard(node_id)
+        self._awaited_nodes.discard(node_id)
+        self._effects.send(node_id, m.Joined())
+        self._effects.happened("joined", "")
+        for report in join.unconfirmed:
+            self._on_report(node_id, m.decode(report))
+        workers = {(actor_id, incarnation) for actor_id, incarnation in join.workers}
+        self._supervisor.reconcile(self.state.nodes[node_id], workers)
+        self._holdings.on_join(node_id, join.object_holders)
+
+    def _on_report(self, node_id: str, report: Message) -> None:
+        match report:
+            case m.WorkerReady():
+                self._supervisor.on_ready(node_id, report)
+            case m.WorkerGone():
+                self._supervisor.on_gone(node_id, report)
+            case m.Output(job):
+                self._effects.send(job, report)
+            case m.Heartbeat():
+                self._effects.send(node_id, report)
+            case m.HoldsObjects(owner):
+                self._holdings.on_holds(node_id, owner)
+            case m.Dropped(object_id):
+                self._holdings.on_dropped(node_id, object_id)
+            case _:
+                raise ProtocolError(f"a node sent {type(report).__name__}")
+
+    def _lose_node(self, node: Node, reason: str) -> None:
+        self._placer.unreachable.discard(node.id)
+        self._awaited_nodes.discard(node.id)
+        self._supervisor.lose_node(node, reason)
+        self._holdings.node_gone(node.id)
+        self._effects.send(node.id, m.Refused(f"Node {node.id} was declared dead: it {reason}."))
+        self._tell_nodes(m.Departed(node.id))
+
+    def _tell_nodes(self, message: Message) -> None:
+        for node_id in self.state.nodes:
+            self._effects.send(node_id, message)
+
+    # Clients
+
+    def _on_hello(self, hello: m.Hello) -> None:
+        if hello.owner == hello.client_id and "." not in hello.client_id:
+            if hello.client_id not in self.state.jobs and not hello.returning:
+                self._effects.commit(r.JobOpened(hello.client_id))
+            self._deadlines.pop(hello.client_id, None)
+        if hello.owner is None or self.state.is_live_owner(hello.owner):
+            self._owners[hello.client_id] = hello.owner
+        else:
+            given_up = "The head has given this process up for dead, and has ended what it created."
+            self._effects.send(hello.client_id, m.Refused(given_up))
+
+    def _close_job(self, job: str) -> None:
+        if job in self.state.jobs:
+            self._effects.commit(r.JobClosed(job))
+            self._supervisor.owner_gone(job)
+        self._ending_jobs.add(job)
+
+    def _on_question(self, asker: Asker, question: Message) -> None:
+        effects, supervisor, owner = self._effects, self._supervisor, self._owners[asker[0]] or ""
+        match question:
+            case m.Spawn() | m.Reserve() if not self.state.is_live_owner(owner):
+                effects.answer(
+                    asker, error=ActorrtError("This process's session has ended; it can create nothing.")
+                )
+            case m.Spawn():
+                supervisor.spawn(asker, owner, question)
+            case m.Kill(actor_id, grace_s):
+                effects.answer(asker, supervisor.watch(asker[0], actor_id))
+                if actor := self.state.actors.get(actor_id):
+                    supervisor.kill(actor, "was killed on request", grace_s)
+            case m.Watch(actor_id):
+                effects.answer(asker, supervisor.watch(asker[0], actor_id))
+            case m.LookUp(name):
+                supervisor.look_up(asker, name)
+            case m.Reserve():
+                supervisor.reserve(asker, owner, question)
+            case m.Release(group_id) if group_id in self.state.groups:
+                effects.answer_later("released", group_id, asker)
+                supervisor.release(self.state.groups[group_id], "was stopped with its placement group")
+            case m.Release():
+                effects.answer(asker)
+            case m.Free(object_id):
+                self._holdings.free(asker, object_id)
+            case m.Locate(scope) if self.state.nodes:
+                effects.answer(asker, self._locate(scope))
+            case m.Locate():
+                effects.answer_later("joined", "", asker)
+            case m.Inspect(nodes_only=True):
+                effects.answer(asker, list_nodes(self.state, self._placer))
+            case m.Inspect():
+                effects.answer(asker, overview(self.state, self._placer, self._clock_s))
+            case m.EndJob():
+                effects.answer_later("ended", owner, asker)
+                self._close_job(owner)
+            case _:
+                raise ProtocolError(f"a client asked {type(question).__name__}")
+
+    def _locate(self, scope: str) -> list[object]:
+        specs = [node.spec for node in sorted(self.state.nodes.values(), key=lambda node: node.draining)]
+        head = max(specs, key=lambda spec: spec["is_head"])
+        return [head["id"], max(specs, key=lambda spec: (spec["scope"] == scope, spec["is_head"]))]
+
+    def _notice_long_waits(self) -> None:
+        """Tell each job, once a tick at most, of a request that has just waited for long."""
+        after_s, self._noticed_until_s = self._noticed_until_s, self._clock_s - WAITING_NOTICE_S
+        told: set[str] = set()
+        for request in reversed(self._placer.requests.values()):
+            requester = request.requester
+            if request.since_s <= after_s:
+                break
+            # A task waits by its controller's design, and that one shows it.
+            is_task = isinstance(requester, Actor) and requester.spec["is_task"]
+            if request.since_s <= self._noticed_until_s and not is_task and requester.creator not in told:
+                told.add(requester.creator)
+                self._effects.send(requester.creator, m.StillWaiting(self._placer.why_waiting(request)))

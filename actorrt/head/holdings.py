@@ -1,0 +1,56 @@
+"""Which nodes hold shared values of which owners.
+
+The values themselves stay with the daemons, which list their owners on joining, so nothing here is
+journaled.
+"""
+
+from collections.abc import Iterable
+
+from actorrt.head.effects import Asker, Effects
+from actorrt.head.state import ClusterState
+from actorrt.wire import messages as m
+
+
+class Holdings:
+    def __init__(self, state: ClusterState, effects: Effects) -> None:
+        self._state = state
+        self._effects = effects
+        self._nodes_by_owner: dict[str, set[str]] = {}
+        self._freeing: dict[str, set[str]] = {}  # By object: the nodes that have yet to drop it.
+
+    def on_holds(self, node_id: str, owner: str) -> None:
+        if self._state.is_live_owner(owner):
+            self._nodes_by_owner.setdefault(owner, set()).add(node_id)
+        else:
+            self._effects.send(node_id, m.Departed(owner))
+
+    def on_join(self, node_id: str, holders: Iterable[tuple[str, str]]) -> None:
+        for owner, origin_id in holders:
+            self.on_holds(node_id, owner)
+            if origin_id not in self._state.nodes:
+                self._effects.send(node_id, m.Departed(origin_id))
+        for object_id, node_ids in self._freeing.items():
+            if node_id in node_ids:
+                self._effects.send(node_id, m.Free(object_id))
+
+    def owner_gone(self, owner: str) -> None:
+        for node_id in sorted(self._nodes_by_owner.pop(owner, ())):
+            self._effects.send(node_id, m.Departed(owner))
+
+    def node_gone(self, node_id: str) -> None:
+        for object_id in list(self._freeing):
+            self.on_dropped(node_id, object_id)
+
+    def free(self, asker: Asker, object_id: str) -> None:
+        self._effects.answer_later("freed", object_id, asker)
+        self._freeing[object_id] = set(self._state.nodes)
+        for node_id in self._state.nodes:
+            self._effects.send(node_id, m.Free(object_id))
+        self.on_dropped("", object_id)
+
+    def on_dropped(self, node_id: str, object_id: str) -> None:
+        if (node_ids := self._freeing.get(object_id)) is not None:
+            node_ids.discard(node_id)
+            if not node_ids:
+                del self._freeing[object_id]
+                self._effects.happened("freed", object_id)

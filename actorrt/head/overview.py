@@ -1,0 +1,79 @@
+"""The cluster as plain data, for `nodes()` and `status`."""
+
+from typing import Any
+
+from actorrt.head.placer import Placer
+from actorrt.head.state import ClusterState
+from actorrt.resources.quantities import Bundle, to_floats
+from actorrt.wire.specs import NodeSpec
+
+
+def _node(spec: NodeSpec, state: str, available: Bundle, reason: str | None) -> dict[str, Any]:
+    return {
+        "id": spec["id"],
+        "address": spec["address"] or spec["local_address"],
+        "hostname": spec["hostname"],
+        "pid": spec["pid"],
+        "is_head": spec["is_head"],
+        "alive": state != "dead",
+        "state": state,
+        "reason": reason,
+        "resources": to_floats(spec["resources"]),
+        "available": to_floats(available),
+        "devices": spec["devices"],
+        "sources": spec["sources"],
+        "labels": spec["labels"],
+    }
+
+
+def list_nodes(state: ClusterState, placer: Placer) -> list[dict[str, Any]]:
+    nodes = []
+    for node in state.nodes.values():
+        phase = "draining" if node.draining else "unreachable" if node.id in placer.unreachable else "alive"
+        nodes.append(_node(node.spec, phase, node.pool.free, None))
+    return nodes + [_node(spec, "dead", {}, reason) for spec, reason in state.lost_nodes.values()]
+
+
+def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any]:
+    actors = [
+        {
+            "id": actor.id,
+            "label": actor.spec["interface"]["label"],
+            "name": actor.spec["name"],
+            "job": actor.spec["job"],
+            "detached": actor.spec["detached"],
+            "state": "stopping" if actor.doom else actor.status()["state"],
+            "node_id": actor.place.node.id if actor.place else None,
+            "resources": to_floats(actor.need["bundles"][0]),
+            "placement_group": actor.need["group"],
+            "restarts": actor.incarnation,
+            "cold_reason": actor.ready.cold_reason if actor.ready else None,
+        }
+        for actor in state.actors.values()
+    ]
+    groups = [
+        {
+            "id": group.id,
+            "strategy": group.need["strategy"],
+            "bundles": [to_floats(bundle) for bundle in group.need["bundles"]],
+            "node_ids": [
+                group.places[index].node.id if index in group.places else None
+                for index in range(len(group.need["bundles"]))
+            ],
+        }
+        for group in state.groups.values()
+    ]
+    waiting = [
+        {
+            "id": requester_id,
+            "seconds": round(now_s - request.since_s, 1),
+            "reason": placer.why_waiting(request),
+        }
+        for requester_id, request in placer.requests.items()
+    ]
+    return {
+        "nodes": list_nodes(state, placer),
+        "actors": actors,
+        "placement_groups": groups,
+        "waiting": waiting,
+    }

@@ -1,0 +1,200 @@
+"""The queue of placement requests: who goes next, where, and why the others wait."""
+
+import heapq
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from actorrt.head import explain
+from actorrt.head.state import Actor, ClusterState, Group, Node, Place
+from actorrt.resources.fit import fit
+from actorrt.resources.pool import Grant, Pool
+from actorrt.resources.quantities import Bundle, total_of
+from actorrt.resources.selectors import Selector, matches
+
+Site = tuple[Node, int | None]  # A node, and a bundle of the requester's group on it.
+Plan = list[tuple[Site, Grant]]
+
+
+class Placed(NamedTuple):
+    requester: Actor | Group
+    plan: Plan
+
+
+class Refused(NamedTuple):
+    requester: Actor | Group
+    reason: str
+
+
+class Request:
+    __slots__ = ("bundles", "held", "number", "requester", "shape", "since_s")
+
+    def __init__(self, requester: Actor | Group, held: list[Place], number: int, since_s: float) -> None:
+        self.requester = requester
+        self.held = held  # By its creator, and by that one's creators.
+        self.number = number
+        self.since_s = since_s
+        bundles = requester.need["bundles"]
+        self.bundles = (
+            [bundles[i] for i in requester.missing_bundles()] if isinstance(requester, Group) else bundles
+        )
+        # Requests of one shape fit alike, so only the oldest of each is tried.
+        unique = requester.id if isinstance(requester, Group) and requester.places else None
+        self.shape = repr((requester.need, unique, requester.creator if held else None))
+
+
+class Placer:
+    def __init__(self, state: ClusterState) -> None:
+        self.requests: dict[str, Request] = {}
+        self.unreachable: set[str] = set()  # Nodes that get nothing until they reconnect.
+        self._state = state
+        self._shapes: dict[str, dict[str, Request]] = {}
+        self._feasible: dict[str, tuple[Selector, Plan]] = {}  # By shape: how it would fit if alone.
+        self._earmarks: dict[str, Bundle] = {}
+        self._earmarked_for: Request | None = None
+        self._numbers = itertools.count()
+
+    def submit(self, requester: Actor | Group, now_s: float) -> None:
+        self.withdraw(requester.id)
+        request = Request(requester, self._held_by_creators(requester), next(self._numbers), now_s)
+        self.requests[requester.id] = request
+        self._shapes.setdefault(request.shape, {})[requester.id] = request
+
+    def withdraw(self, requester_id: str) -> None:
+        if request := self.requests.pop(requester_id, None):
+            del self._shapes[request.shape][requester_id]
+            if not self._shapes[request.shape]:
+                del self._shapes[request.shape]
+                self._feasible.pop(request.shape, None)
+
+    def on_sites_changed(self) -> None:
+        """Nodes or bundles came or went, so what could ever fit must be judged again."""
+        self._feasible.clear()
+
+    def decide(self) -> Iterator[Placed | Refused]:
+        """Go through the queue, oldest first. Apply each decision before taking the next."""
+        self._earmarks, self._earmarked_for = {}, None
+        fronts = [(next(iter(queue.values())).number, shape) for shape, queue in self._shapes.items()]
+        heapq.heapify(fronts)
+        while fronts:
+            shape = heapq.heappop(fronts)[1]
+            if shape not in self._shapes:
+                continue
+            request = next(iter(self._shapes[shape].values()))
+            if decision := self._try(request):
+                self.withdraw(request.requester.id)
+                yield decision
+                if shape in self._shapes:
+                    heapq.heappush(fronts, (next(iter(self._shapes[shape].values())).number, shape))
+
+    def _try(self, request: Request) -> Placed | Refused | None:
+        requester, need = request.requester, request.requester.need
+        if len(need["selectors"]) == 1 and (plan := self._fit_now(request, need["selectors"][0])):
+            return Placed(requester, plan)
+        if request.shape not in self._feasible:
+            if not (feasible := self._fit_alone(request, request.held)):
+                return None if self._awaits_bundles(request) else Refused(requester, self._why_never(request))
+            self._feasible[request.shape] = feasible
+        selector, ideal = self._feasible[request.shape]
+        if len(need["selectors"]) > 1 and (plan := self._fit_now(request, selector)):
+            return Placed(requester, plan)
+        if self._earmarked_for is None and need["group"] is None:
+            self._earmarked_for = request
+            for (node, _), grant in ideal:
+                self._earmarks[node.id] = total_of([self._earmarks.get(node.id, {}), grant["amounts"]])
+        return None
+
+    def _fit_now(self, request: Request, selector: Selector, *, yielding: bool = True) -> Plan | None:
+        pools: Iterable[tuple[Site, Pool]] = (
+            (site, self._beside_earmark(request, site, pool) if yielding else pool)
+            for site, pool in self._sites(request, selector)
+            if site[0].id not in self.unreachable
+        )
+        if not any(request.bundles):
+            pools = sorted(pools, key=lambda entry: len(entry[0][0].actors))
+        return fit(request.bundles, request.requester.need["strategy"], pools)
+
+    def _beside_earmark(self, request: Request, site: Site, pool: Pool) -> Pool:
+        # A creator that holds resources may need this request before it can give them up.
+        if request.held or site[1] is not None or site[0].id not in self._earmarks:
+            return pool
+        pool = pool.copy()
+        for name, units in self._earmarks[site[0].id].items():
+            pool.free[name] = max(0, pool.free[name] - units)
+        return pool
+
+    def _fit_alone(self, request: Request, held: list[Place]) -> tuple[Selector, Plan] | None:
+        """The first selector under which the request would fit if only `held` were taken."""
+        for selector in request.requester.need["selectors"]:
+            pools = ((site, _emptied(pool, held)) for site, pool in self._sites(request, selector))
+            if plan := fit(request.bundles, request.requester.need["strategy"], pools):
+                return selector, plan
+        return None
+
+    def _sites(self, request: Request, selector: Selector) -> Iterator[tuple[Site, Pool]]:
+        requester, need = request.requester, request.requester.need
+        sites: Iterable[tuple[Site, Pool]]
+        if need["group"] is None:
+            taken = []
+            if isinstance(requester, Group) and need["strategy"] == "STRICT_SPREAD":
+                taken = [place.node for place in requester.places.values()]
+            sites = (((node, None), node.pool) for node in self._state.nodes.values() if node not in taken)
+        else:
+            group = self._state.groups[need["group"]]
+            indexes = (
+                sorted(group.places) if need["bundle"] is None else {need["bundle"]} & group.places.keys()
+            )
+            sites = (((group.places[index].node, index), group.pools[index]) for index in indexes)
+        for site, pool in sites:
+            if not site[0].draining and matches(selector, site[0].spec["labels"]):
+                yield site, pool
+
+    def _held_by_creators(self, requester: Actor | Group) -> list[Place]:
+        """What cannot be freed while the requester lives, since it dies with its creators."""
+        held: list[Place] = []
+        child: Actor | Group = requester
+        while isinstance(child, Group) or not child.spec["detached"]:
+            if (creator := self._state.creator_actor(child.creator)) is None:
+                break
+            if creator.place and creator.place.grant["amounts"]:
+                held.append(creator.place)
+            if group := self._state.groups.get(creator.need["group"] or ""):
+                held += [place for place in group.places.values() if place not in held]
+            child = creator
+        return held
+
+    def _awaits_bundles(self, request: Request) -> bool:
+        """Whether its group is about to have bundles that were lost, or are on a draining node, again."""
+        group = self._state.groups.get(request.requester.need["group"] or "")
+        if group is None or group.abandoned:
+            return False
+        return group.id in self.requests or any(place.node.draining for place in group.places.values())
+
+    def _why_never(self, request: Request) -> str:
+        need = request.requester.need
+        asked = explain.asked(request.requester.title, request.bundles, need)
+        if request.held and self._fit_alone(request, []):
+            return explain.held_by_creator(asked, [place.grant["amounts"] for place in request.held])
+        if need["group"] is not None:
+            return explain.beyond_group(asked, self._state.groups[need["group"]], need["bundle"])
+        nodes = [node for node in self._state.nodes.values() if not node.draining]
+        return explain.beyond_cluster(asked, request.bundles, need, nodes)
+
+    def why_waiting(self, request: Request) -> str:
+        need = request.requester.need
+        asked = explain.asked(request.requester.title, request.bundles, need)
+        if request.shape not in self._feasible:
+            return f"{asked}, and waits for nodes or bundles to come back."
+        selector = self._feasible[request.shape][0]
+        if self._earmarked_for not in (None, request) and self._fit_now(request, selector, yielding=False):
+            assert self._earmarked_for is not None
+            return f"{asked}, and waits behind {self._earmarked_for.requester.title}, which asked earlier."
+        return explain.busy(asked, request.bundles, [pool for _, pool in self._sites(request, selector)])
+
+
+def _emptied(pool: Pool, held: list[Place]) -> Pool:
+    empty = Pool(pool.total)
+    for place in held:
+        if place.source is pool:
+            empty.take(place.grant)
+    return empty

@@ -1,0 +1,119 @@
+"""The records of the head's journal. Every change of cluster state is one of these."""
+
+from typing import NamedTuple
+
+from actorrt.resources.pool import Grant
+from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec
+from actorrt.wire.vocabulary import Vocabulary
+
+JOURNAL_KIND = "head"
+JOURNAL_VERSION = 1
+
+record = Vocabulary()
+
+
+@record
+class NodeAdded(NamedTuple):
+    spec: NodeSpec
+
+
+@record
+class NodeDraining(NamedTuple):
+    node_id: str
+
+
+@record
+class NodeLost(NamedTuple):
+    """Its actors have already been moved or ended."""
+
+    node_id: str
+    reason: str
+
+
+@record
+class JobOpened(NamedTuple):
+    job: str
+
+
+@record
+class JobClosed(NamedTuple):
+    job: str
+
+
+@record
+class ActorAdded(NamedTuple):
+    actor_id: str
+    creator: str
+    spec: ActorSpec
+    profile: bytes
+    payload: bytes
+    incarnation: int = 0
+    restarts: int = 0
+    death: Death | None = None
+
+
+@record
+class ActorPlaced(NamedTuple):
+    actor_id: str
+    node_id: str
+    bundle: int | None
+    grant: Grant
+
+
+@record
+class ActorReady(NamedTuple):
+    actor_id: str
+    local_address: str
+    address: str | None
+    cold_reason: str | None
+
+
+@record
+class ActorDoomed(NamedTuple):
+    actor_id: str
+    reason: str
+    grace_s: float
+
+
+@record
+class ActorRestarted(NamedTuple):
+    actor_id: str
+    death: Death
+    spends_restart: bool
+    keeps_place: bool
+
+
+@record
+class ActorEnded(NamedTuple):
+    status: ActorStatus
+
+
+@record
+class GroupAdded(NamedTuple):
+    group_id: str
+    creator: str
+    need: Need
+
+
+@record
+class BundlesPlaced(NamedTuple):
+    group_id: str
+    places: list[tuple[int, str, Grant]]
+
+
+@record
+class BundlesAbandoned(NamedTuple):
+    """The bundles that were lost with their node fit nowhere else."""
+
+    group_id: str
+    reason: str
+
+
+@record
+class GroupDoomed(NamedTuple):
+    group_id: str
+
+
+@record
+class GroupRemoved(NamedTuple):
+    group_id: str

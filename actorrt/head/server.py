@@ -1,0 +1,131 @@
+"""The head's shell: sockets, the clock and the journal around the core."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from actorrt.head import records
+from actorrt.head.core import TICK_S, HeadCore
+from actorrt.storage.journal import Journal
+from actorrt.wire import messages as m
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import ProtocolError, pack
+from actorrt.wire.listener import Listener
+from actorrt.wire.specs import HEAD_SERVICE
+from actorrt.wire.vocabulary import Message, encode
+
+SYNC_S = 0.5
+COMPACT_BYTES_MIN = 32 << 20
+OUTPUT_BACKLOG_BYTES_MAX = 16 << 20
+
+
+class HeadServer:
+    def __init__(self, journal_dir: str, node_timeout_s: float) -> None:
+        self._journal, history = Journal.open(
+            journal_dir, kind=records.JOURNAL_KIND, version=records.JOURNAL_VERSION, private=True
+        )
+        self._core = HeadCore(map(records.record.decode, history), time.monotonic(), node_timeout_s)
+        self._compact_at_bytes = COMPACT_BYTES_MIN if not history else 0
+        self._peers: dict[str, Connection] = {}
+        self._dropped_bytes: dict[str, int] = {}
+        self._unsynced = False
+        self._loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+
+    async def serve(self, socks: Sequence[socket.socket], token: bytes) -> None:
+        """Until SIGTERM. A head that cannot write its journal raises rather than act unrecorded."""
+        self._loop.add_signal_handler(signal.SIGTERM, self._end, None)
+        listeners = [Listener(sock, token, HEAD_SERVICE, self._on_connection) for sock in socks]
+        threading.Thread(target=self._sync_forever, name="journal", daemon=True).start()
+        while not self._ended.done():
+            await asyncio.wait([self._ended], timeout=TICK_S)
+            self._core.tick(time.monotonic())
+            self._commit()
+        del listeners
+        await self._ended
+
+    def _end(self, error: Exception | None) -> None:
+        if not self._ended.done():
+            self._ended.set_exception(error) if error else self._ended.set_result(None)
+
+    def _sync_forever(self) -> None:
+        while True:
+            time.sleep(SYNC_S)
+            if self._unsynced:
+                self._unsynced = False
+                try:
+                    self._journal.sync()
+                except OSError as error:
+                    self._loop.call_soon_threadsafe(self._end, error)
+
+    def _on_connection(self, connection: Connection) -> None:
+        peer: str | None = None
+
+        def on_messages(batch: list[Any]) -> None:
+            nonlocal peer
+            try:
+                for fields in batch:
+                    message = m.decode(fields)
+                    peer = peer or self._introduce(connection, message)
+                    self._core.on_message(peer, message, time.monotonic())
+            finally:
+                self._commit()
+
+        def on_close(error: Exception | None) -> None:
+            if peer is not None and self._peers.get(peer) is connection:
+                del self._peers[peer]
+                self._dropped_bytes.pop(peer, None)
+                self._core.on_disconnect(peer, time.monotonic())
+
+        connection.on_messages, connection.on_close = on_messages, on_close
+
+    def _introduce(self, connection: Connection, message: Message) -> str:
+        if not isinstance(message, m.Hello | m.Join):
+            raise ProtocolError(f"the first message was {type(message).__name__}")
+        peer = message.client_id if isinstance(message, m.Hello) else message.spec["id"]
+        stale, self._peers[peer] = self._peers.get(peer), connection
+        if stale:
+            stale.close()
+        return peer
+
+    def _commit(self) -> None:
+        """The one place where effects happen, so that nothing is announced before it is recorded."""
+        if self._ended.done():
+            return
+        try:
+            new_records, outgoing = self._core.take_effects()
+            if new_records:
+                self._record(new_records)
+        except Exception as error:  # The state is now ahead of the journal; a new head replays it.
+            self._end(error)
+            return
+        written: dict[Connection, None] = {}
+        for peer, message in outgoing:
+            connection = self._peers.get(peer)
+            if connection and not (isinstance(message, m.Output) and self._drops(peer, connection, message)):
+                connection.queue(pack(encode(message)))
+                written[connection] = None
+        for connection in written:
+            connection.flush()
+
+    def _record(self, new_records: list[Message]) -> None:
+        self._journal.append([encode(record) for record in new_records])
+        self._unsynced = True
+        if self._journal.size_bytes > self._compact_at_bytes:
+            with contextlib.suppress(OSError):  # The journal is whole without it; try again later.
+                self._journal.compact(map(encode, self._core.state.snapshot()))
+            self._compact_at_bytes = max(COMPACT_BYTES_MIN, 3 * self._journal.size_bytes)
+
+    def _drops(self, peer: str, connection: Connection, output: m.Output) -> bool:
+        """Output is the one thing that a slow caller loses, rather than fill the head's memory."""
+        if connection.backlog_bytes > OUTPUT_BACKLOG_BYTES_MAX:
+            self._dropped_bytes[peer] = self._dropped_bytes.get(peer, 0) + len(output.text)
+            return True
+        if dropped := self._dropped_bytes.pop(peer, 0):
+            connection.queue(pack(encode(m.dropped_output(peer, dropped))))
+        return False

@@ -1,0 +1,256 @@
+"""The lives of actors and placement groups: creation, placement, restarts and ownership."""
+
+from actorrt.errors import ActorrtError, Unschedulable
+from actorrt.head import records as r
+from actorrt.head.effects import Asker, Effects
+from actorrt.head.explain import sentence
+from actorrt.head.holdings import Holdings
+from actorrt.head.placer import Placed, Placer, Plan
+from actorrt.head.state import Actor, ClusterState, Group, Node
+from actorrt.wire import messages as m
+from actorrt.wire.specs import ActorStatus, Death, bare_status, worker_id
+
+ORPHAN_GRACE_S = 1.0
+
+
+class Supervisor:
+    def __init__(self, state: ClusterState, effects: Effects, holdings: Holdings, now_s: float) -> None:
+        self.placer = Placer(state)
+        self.now_s = now_s
+        self.has_work = True  # Whether the queue should be gone through again.
+        self._state = state
+        self._effects = effects
+        self._holdings = holdings
+        self._watchers: dict[str, set[str]] = {}
+        for group in state.groups.values():
+            self._request_bundles(group)
+        for actor in state.actors.values():
+            if actor.place is None:
+                self._request(actor)
+
+    # Questions from clients
+
+    def spawn(self, asker: Asker, creator: str, spawn: m.Spawn) -> None:
+        state, spec = self._state, spawn.spec
+        group_id = spec["need"]["group"]
+        if spawn.actor_id in state.actors or spawn.actor_id in state.tombstones:
+            self._effects.answer(asker, [self.watch(asker[0], spawn.actor_id), None])
+        elif spec["name"] in state.names:
+            if spawn.get_if_exists:
+                self.look_up(asker, spec["name"] or "")
+            else:
+                taken = f"The name {spec['name']!r} is taken. Pass get_if_exists=True to share that actor."
+                self._effects.answer(asker, error=ValueError(taken))
+        elif group_id is not None and (group_id not in state.groups or state.groups[group_id].doomed):
+            released = f"The placement group {group_id} was released. Spawn inside its `async with` block."
+            self._effects.answer(asker, error=Unschedulable(released))
+        else:
+            self._effects.commit(r.ActorAdded(spawn.actor_id, creator, spec, spawn.profile, spawn.payload))
+            self._request(state.actors[spawn.actor_id])
+            self._effects.answer(asker, [self.watch(asker[0], spawn.actor_id), None])
+
+    def look_up(self, asker: Asker, name: str) -> None:
+        if actor := self._state.names.get(name):
+            self._effects.answer(asker, [self.watch(asker[0], actor.id), actor.spec["interface"]])
+            return
+        names = ", ".join(map(repr, sorted(self._state.names)[:30])) or "none"
+        self._effects.answer(
+            asker, error=ValueError(f"No live actor is named {name!r}. Names in use: {names}.")
+        )
+
+    def watch(self, client: str, actor_id: str) -> ActorStatus:
+        if actor := self._state.actors.get(actor_id):
+            self._watchers.setdefault(actor_id, set()).add(client)
+            return actor.status()
+        unknown = f"Actor {actor_id} is unknown to this cluster: it ended long ago, or belongs to another."
+        return self._state.tombstones.get(actor_id) or bare_status(
+            actor_id, "dead", death={"message": unknown}
+        )
+
+    def forget_watcher(self, client: str) -> None:
+        for clients in self._watchers.values():
+            clients.discard(client)
+
+    def kill(self, actor: Actor, reason: str, grace_s: float) -> None:
+        if actor.place is None:
+            self._end(actor, {"message": f"{sentence(actor.title)} {reason}."})
+        elif actor.doom is None or grace_s < actor.doom.grace_s:
+            self._effects.commit(
+                r.ActorDoomed(actor.id, actor.doom.reason if actor.doom else reason, grace_s)
+            )
+            self._effects.send(actor.place.node.id, m.StopWorker(actor.id, actor.incarnation, grace_s))
+
+    def reserve(self, asker: Asker, creator: str, reserve: m.Reserve) -> None:
+        if reserve.group_id not in self._state.groups:
+            self._effects.commit(r.GroupAdded(reserve.group_id, creator, reserve.need))
+            self._request_bundles(self._state.groups[reserve.group_id])
+        self._effects.answer_later("reserved", reserve.group_id, asker)
+        self._announce_if_whole(self._state.groups[reserve.group_id])
+
+    def release(self, group: Group, reason: str) -> None:
+        if not group.doomed:
+            self._effects.commit(r.GroupDoomed(group.id))
+            self.placer.withdraw(group.id)
+            for actor in list(group.actors.values()):
+                self.kill(actor, reason, ORPHAN_GRACE_S)
+        self._remove_if_empty(group.id)
+
+    def owner_gone(self, owner: str) -> None:
+        self._holdings.owner_gone(owner)
+        for thing in list(self._state.owned.get(owner, {}).values()):
+            if isinstance(thing, Group):
+                self.release(thing, "was stopped because the creator of its placement group ended")
+            elif thing.id in self._state.actors:
+                self.kill(thing, "was stopped because its creator ended", ORPHAN_GRACE_S)
+
+    # Reports from daemons
+
+    def _current(self, node_id: str, actor_id: str, incarnation: int) -> Actor | None:
+        actor = self._state.actors.get(actor_id)
+        is_current = (
+            actor and actor.incarnation == incarnation and actor.place and actor.place.node.id == node_id
+        )
+        return actor if is_current else None
+
+    def on_ready(self, node_id: str, ready: m.WorkerReady) -> None:
+        if (actor := self._current(node_id, ready.actor_id, ready.incarnation)) and not actor.ready:
+            self._effects.commit(
+                r.ActorReady(actor.id, ready.local_address, ready.address, ready.cold_reason)
+            )
+            if not actor.spec["is_task"]:
+                self._announce(actor)
+
+    def on_gone(self, node_id: str, gone: m.WorkerGone) -> None:
+        if actor := self._current(node_id, gone.actor_id, gone.incarnation):
+            self._on_death(actor, gone.death, node_lost=False)
+
+    def reconcile(self, node: Node, workers: set[tuple[str, int]]) -> None:
+        """Repeat the orders that a daemon may have missed while it was out of touch."""
+        for actor in list(node.actors.values()):
+            if (actor.id, actor.incarnation) in workers:
+                if actor.doom:
+                    self._effects.send(node.id, m.StopWorker(actor.id, actor.incarnation, actor.doom.grace_s))
+            elif actor.doom or actor.ready:
+                self._on_death(actor, {"message": "is no longer known to its daemon"}, node_lost=False)
+            else:
+                self._start(actor)
+        for actor_id, incarnation in sorted(workers):
+            if not self._current(node.id, actor_id, incarnation):
+                self._effects.send(node.id, m.StopWorker(actor_id, incarnation, 0))
+        self.on_sites_changed()
+
+    def lose_node(self, node: Node, reason: str) -> None:
+        for actor in list(node.actors.values()):
+            self._on_death(actor, {"message": f"was lost with its node, which {reason}"}, node_lost=True)
+        bereft = [g for g in self._state.groups.values() if any(p.node is node for p in g.places.values())]
+        self._effects.commit(r.NodeLost(node.id, reason))
+        for group in bereft:
+            self._request_bundles(group)
+        self.on_sites_changed()
+
+    def on_sites_changed(self) -> None:
+        self.placer.on_sites_changed()
+        self.has_work = True
+
+    def _on_death(self, actor: Actor, death: Death, *, node_lost: bool) -> None:
+        assert actor.place is not None
+        node = actor.place.node
+        how = actor.doom.reason if actor.doom else death["message"]
+        where = f"{sentence(actor.title)} ({actor.id}) on node {node.id} ({node.spec['hostname']})"
+        death = {**death, "message": f"{where} {how}" + ("" if "\n" in how else ".")}
+        never_built = "error" in death and actor.incarnation == 0
+        limit = actor.spec["max_restarts"]
+        # A drain is nobody's crash, so an actor that may restart at all moves for free.
+        may_restart = limit < 0 or actor.restarts < limit or (node.draining and limit > 0)
+        if actor.doom or never_built or not may_restart:
+            self._end(actor, death)
+            return
+        former = worker_id(actor.id, actor.incarnation)
+        stays = not (node_lost or node.draining)
+        self._effects.commit(r.ActorRestarted(actor.id, death, not node.draining, stays))
+        self.owner_gone(former)
+        if stays:
+            self._start(actor)
+        else:
+            self._request(actor)
+        self._announce(actor)
+
+    def _end(self, actor: Actor, death: Death) -> None:
+        status = bare_status(
+            actor.id, "dead", actor.incarnation, actor.place.node.id if actor.place else None, death
+        )
+        self.placer.withdraw(actor.id)
+        self._effects.commit(r.ActorEnded(status))
+        self.has_work = True
+        self.owner_gone(worker_id(actor.id, actor.incarnation))
+        for client in sorted(self._watchers.pop(actor.id, ())):
+            self._effects.send(client, m.ActorUpdate(status))
+        self._remove_if_empty(actor.need["group"] or "")
+
+    # Placement
+
+    def _request(self, requester: Actor | Group) -> None:
+        self.placer.submit(requester, self.now_s)
+        self.has_work = True
+
+    def _request_bundles(self, group: Group) -> None:
+        if group.missing_bundles() and not (group.doomed or group.abandoned):
+            self._request(group)
+
+    def place(self) -> None:
+        while self.has_work:
+            self.has_work = False
+            for decision in self.placer.decide():
+                if isinstance(decision, Placed):
+                    self._on_placed(*decision)
+                else:
+                    self._on_refused(*decision)
+
+    def _on_placed(self, requester: Actor | Group, plan: Plan) -> None:
+        if isinstance(requester, Group):
+            pairs = zip(requester.missing_bundles(), plan, strict=True)
+            places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
+            self._effects.commit(r.BundlesPlaced(requester.id, places))
+            self._announce_if_whole(requester)
+            self.on_sites_changed()
+            return
+        [((node, bundle), grant)] = plan
+        self._effects.commit(r.ActorPlaced(requester.id, node.id, bundle, grant))
+        self._start(requester)
+        if requester.spec["is_task"]:
+            self._announce(requester)
+
+    def _on_refused(self, requester: Actor | Group, reason: str) -> None:
+        if isinstance(requester, Actor):
+            before = f"{requester.death['message']}\nIt cannot restart. " if requester.death else ""
+            self._end(requester, {"message": before + reason, "unschedulable": True})
+            return
+        self._effects.commit(r.BundlesAbandoned(requester.id, reason))
+        self._announce_if_whole(requester)
+        self.on_sites_changed()
+
+    def _start(self, actor: Actor) -> None:
+        assert actor.place is not None
+        devices = {name: list(shares) for name, shares in actor.place.grant["devices"].items()}
+        start = m.StartWorker(actor.id, actor.incarnation, actor.spec, actor.profile, actor.payload, devices)
+        self._effects.send(actor.place.node.id, start)
+
+    def _announce(self, actor: Actor) -> None:
+        for client in sorted(self._watchers.get(actor.id, ())):
+            self._effects.send(client, m.ActorUpdate(actor.status()))
+
+    def _announce_if_whole(self, group: Group) -> None:
+        if group.abandoned:
+            self._effects.happened("reserved", group.id, error=Unschedulable(group.abandoned))
+        elif not group.missing_bundles():
+            node_ids = [group.places[index].node.id for index in sorted(group.places)]
+            self._effects.happened("reserved", group.id, node_ids)
+
+    def _remove_if_empty(self, group_id: str) -> None:
+        if (group := self._state.groups.get(group_id)) and group.doomed and not group.actors:
+            self._effects.commit(r.GroupRemoved(group_id))
+            self._effects.happened(
+                "reserved", group_id, error=ActorrtError(f"{sentence(group.title)} was released.")
+            )
+            self._effects.happened("released", group_id)
+            self.has_work = True

@@ -1,0 +1,110 @@
+"""The daemon's own child processes, and the pipes and control socket that each process gets."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from actorrt.node import interpreter, protocol
+from actorrt.node.output import STDERR, STDOUT, Capture
+from actorrt.node.reaper import Reaper
+from actorrt.wire import sockets
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
+from actorrt.wire.specs import Profile
+from actorrt.wire.vocabulary import Message, encode
+
+
+class Channels:
+    """`child_fds` are stdout, stderr and the control socket; whoever takes them closes them."""
+
+    def __init__(self, capture: Capture, on_message: Callable[[Message], None]) -> None:
+        self._capture = capture
+        self._on_message = on_message
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        self.control = Connection(ours, self._on_messages, lambda error: None)
+        self.control.watch(asyncio.get_running_loop())
+        self.child_fds = [capture.open_pipe(STDOUT), capture.open_pipe(STDERR), theirs.detach()]
+
+    def _on_messages(self, batch: list[Any]) -> None:
+        for fields in batch:
+            self._on_message(protocol.decode(fields))
+
+    def send(self, message: Message) -> None:
+        self.control.write(pack(encode(message)))
+
+    def close(self) -> str:
+        """Take in the process's last words, and return the tail of its stderr."""
+        while self.control.read():
+            pass
+        self.control.close()
+        return self._capture.close()
+
+
+class Children:
+    def __init__(self, entry: str) -> None:
+        self._entry = entry
+        self._descriptor_limit = sockets.raise_descriptor_limit()
+        self._reaper = Reaper()
+        self._on_exit: dict[int, Callable[[int], None]] = {}
+        self._none_left = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(self._reap))
+
+    def start(
+        self,
+        profile: Profile,
+        channels: Channels,
+        on_exit: Callable[[int], None],
+        *,
+        worker_env: dict[str, str] | None,
+    ) -> int:
+        """Start a cold worker or, with no `worker_env`, a template. Returns its pid."""
+        is_template = worker_env is None
+        channels.send(
+            protocol.Configure(
+                is_template,
+                self._entry,
+                profile["program"],
+                profile["cwd"],
+                profile["path"],
+                self._descriptor_limit,
+            )
+        )
+        executable = profile["executable"] if os.path.exists(profile["executable"]) else sys.executable
+        targets = (STDOUT, STDERR, protocol.CONTROL_FD)
+        try:
+            pid = os.posix_spawn(
+                executable,
+                interpreter.command(executable, "actorrt.node.bootstrap"),
+                {**profile["env"], **(worker_env or {})},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(channels.child_fds, targets, strict=True)
+                ],
+                setsid=True,
+                setsigmask=(),
+                setsigdef=signal.valid_signals(),
+            )
+        finally:
+            for fd in channels.child_fds:
+                os.close(fd)
+        self._reaper.living.add(pid)
+        self._on_exit[pid] = on_exit
+        return pid
+
+    def _reap(self) -> None:
+        for pid, wait_status in self._reaper.reap():
+            self._on_exit.pop(pid)(wait_status)
+        if not self._on_exit:
+            self._none_left.set()
+
+    async def wait_for_all(self, timeout_s: float) -> None:
+        self._none_left.clear()
+        if self._on_exit:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._none_left.wait(), timeout_s)

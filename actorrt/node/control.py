@@ -1,0 +1,29 @@
+"""A template's or a worker's blocking line to its daemon."""
+
+import socket
+from collections import deque
+from typing import Any
+
+from actorrt.node import protocol
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
+from actorrt.wire.vocabulary import Message, encode
+
+
+class Control:
+    def __init__(self, sock: socket.socket) -> None:
+        self.inbox: deque[Message] = deque()
+        self.connection = Connection(sock, self._on_messages, lambda error: None)
+
+    def _on_messages(self, batch: list[Any]) -> None:
+        self.inbox.extend(map(protocol.decode, batch))
+
+    def receive(self) -> Message:
+        while not self.inbox:
+            if self.connection.closed:
+                raise SystemExit("actorrt: the node's daemon is gone")
+            self.connection.read()
+        return self.inbox.popleft()
+
+    def send(self, message: Message) -> None:
+        self.connection.write(pack(encode(message)))

@@ -1,0 +1,175 @@
+"""The node daemon: it owns every process tree on its node, and tells the head how each one ended."""
+
+import asyncio
+import functools
+import logging
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from typing import TypedDict
+
+from actorrt import linux
+from actorrt.node import protocol
+from actorrt.node.children import Children
+from actorrt.node.store import ObjectStore
+from actorrt.node.templates import JobTemplates
+from actorrt.node.uplink import Uplink
+from actorrt.node.workers import Hooks, Worker
+from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.resources.offer import Offer
+from actorrt.wire import messages as m
+from actorrt.wire import sockets
+from actorrt.wire.client import settle
+from actorrt.wire.listener import Listener
+from actorrt.wire.specs import NodeSpec, node_service, worker_id
+from actorrt.wire.vocabulary import Message
+
+logger = logging.getLogger("actorrt")
+
+HEARTBEAT_S = 0.25
+HEAD_SILENCE_S_MAX = 15.0
+STOP_GRACE_S = 1.0
+
+
+class DaemonConfig(TypedDict):
+    node_id: str
+    is_head: bool
+    offer: Offer
+    address: str | None
+    head_address: str
+    head_patience_s: float
+    entry: str
+    first_job: tuple[str, bytes] | None  # A job and a profile whose template should start at once.
+
+
+class Daemon:
+    def __init__(self, config: DaemonConfig, token: bytes) -> None:
+        self._config = config
+        self._token = token
+        offer, node_id = config["offer"], config["node_id"]
+        self._spec: NodeSpec = {
+            **offer,
+            "id": node_id,
+            "is_head": config["is_head"],
+            "hostname": socket.gethostname(),
+            "pid": os.getpid(),
+            "scope": linux.local_socket_scope(),
+            "local_address": sockets.new_local_address("node"),
+            "address": config["address"],
+            "labels": {**offer["labels"], NODE_ID_LABEL: node_id},
+        }
+        self._ended: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+        self._uplink = Uplink(
+            config["head_address"],
+            token,
+            config["head_patience_s"],
+            self._make_join,
+            self._on_order,
+            self._end,
+        )
+        self._children = Children(config["entry"])
+        self._store = ObjectStore(
+            node_id, config["address"], token, lambda owner: self._uplink.report(m.HoldsObjects(owner))
+        )
+        self._hooks = Hooks(self._uplink.report, self._on_gone, self._uplink.forward)
+        self._workers: dict[str, Worker] = {}
+        self._no_workers = asyncio.Event()
+        self._jobs: dict[str, JobTemplates] = {}
+
+    async def serve(self, socks: Sequence[socket.socket]) -> bool:
+        """Run until SIGTERM or the loss of the head. Returns whether to come back under a new id."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._end, None)
+        if first_job := self._config["first_job"]:
+            self._job(first_job[0]).choose(first_job[1], "")
+        service = node_service(self._spec["id"])
+        socks = [sockets.listen(self._spec["local_address"]), *socks]
+        listeners = [Listener(sock, self._token, service, self._store.serve) for sock in socks]
+        self._uplink.connect()
+        while not self._ended.done():
+            await asyncio.wait([self._ended], timeout=HEARTBEAT_S)
+            self._uplink.beat(round(HEAD_SILENCE_S_MAX / HEARTBEAT_S))
+            self._tidy()
+        error = self._ended.result()
+        declared_dead = self._uplink.was_refused and self._uplink.joined
+        await self._stop_workers(0 if declared_dead else STOP_GRACE_S)
+        del listeners
+        if error and not declared_dead:
+            raise error
+        if error:
+            logger.warning("%s It has killed its workers, and joins again under a new id.", error)
+        return declared_dead
+
+    def _end(self, error: Exception | None) -> None:
+        settle(self._ended, error, None)
+
+    async def _stop_workers(self, grace_s: float) -> None:
+        self._no_workers.clear()
+        for worker in list(self._workers.values()):
+            worker.stop(grace_s)
+        if self._workers:
+            await self._no_workers.wait()
+        for job in self._jobs.values():
+            job.tidy(job_ended=True)
+        await self._children.wait_for_all(grace_s)
+
+    def _tidy(self) -> None:
+        for job_id, job in list(self._jobs.items()):
+            job.tidy()
+            if not job.running and not any(w.begin.spec["job"] == job_id for w in self._workers.values()):
+                del self._jobs[job_id]
+
+    def _make_join(self, returning: bool, unconfirmed: list[list[object]]) -> m.Join:
+        workers = [(worker.begin.actor_id, worker.begin.incarnation) for worker in self._workers.values()]
+        return m.Join(m.VERSIONS, self._spec, returning, unconfirmed, workers, self._store.holders())
+
+    def _job(self, job: str) -> JobTemplates:
+        if job not in self._jobs:
+            self._jobs[job] = JobTemplates(self._children, functools.partial(self._on_template_output, job))
+        return self._jobs[job]
+
+    def _on_template_output(self, job: str, stream: int, text: bytes) -> None:
+        self._uplink.forward(m.Output(job, "template", stream, text))
+
+    def _on_order(self, order: Message) -> None:
+        match order:
+            case m.StartWorker() if not self._ended.done():
+                self._start(order)
+            case m.StopWorker(actor_id, incarnation, grace_s):
+                if worker := self._workers.get(worker_id(actor_id, incarnation)):
+                    worker.stop(grace_s)
+            case m.Free(object_id):
+                self._store.drop(object_id)
+                self._uplink.report(m.Dropped(object_id))
+            case m.Departed(departed_id):
+                self._store.on_departed(departed_id)
+                if job := self._jobs.get(departed_id):
+                    job.tidy(job_ended=True)
+
+    def _start(self, order: m.StartWorker) -> None:
+        spec, config = self._spec, self._config
+        begin = protocol.Begin(
+            *order,
+            self._token,
+            config["head_address"],
+            config["head_patience_s"],
+            spec["id"],
+            spec["local_address"],
+            spec["address"],
+            spec["labels"],
+        )
+        worker_env = {
+            **order.spec["worker_env"],
+            "CUDA_VISIBLE_DEVICES": ",".join(order.devices.get("GPU", ())),
+        }
+        worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks)
+        if self._workers.setdefault(worker.id, worker) is worker:
+            worker.start_over(None)
+
+    def _on_gone(self, gone: m.WorkerGone) -> None:
+        gone_id = worker_id(gone.actor_id, gone.incarnation)
+        del self._workers[gone_id]
+        self._store.on_departed(gone_id)
+        self._uplink.report(gone)
+        if not self._workers:
+            self._no_workers.set()

@@ -1,0 +1,64 @@
+"""Notices when a fresh interpreter would no longer import what a template has."""
+
+import contextlib
+import importlib
+import os
+import sys
+import time
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec, PathFinder
+
+_REST_PER_SCAN = 20  # Scanning every file takes at most a twentieth of the template's time.
+
+Stamp = tuple[int, int, int] | None
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+class Freshness:
+    """The folders on the import path are checked before every fork: installers always touch them."""
+
+    def __init__(self) -> None:
+        self._folders = {folder: _stamp(folder) for folder in sys.path}
+        self._files: dict[str, Stamp] = {}
+        self._top_level: dict[str, str | None] = {}
+        self._next_scan_s = 0.0
+
+    def add(self, specs: Iterable[ModuleSpec]) -> None:
+        for spec in specs:
+            if spec.has_location and spec.origin:
+                self._files[spec.origin] = _stamp(spec.origin)
+                if "." not in spec.name:
+                    self._top_level[spec.name] = spec.origin
+
+    def find_change(self) -> str | None:
+        if not self._files:
+            return None
+        for folder, stamp in self._folders.items():
+            if (current := _stamp(folder)) != stamp:
+                self._folders[folder] = current
+                if name := self._find_shadowed(folder):
+                    return f"{name} now comes from {folder}"
+                if any(origin and origin.startswith(folder + os.sep) for origin in self._top_level.values()):
+                    self._next_scan_s = 0
+        started_s = time.monotonic()
+        if started_s < self._next_scan_s:
+            return None
+        changed = next((path for path, stamp in self._files.items() if _stamp(path) != stamp), None)
+        self._next_scan_s = started_s + _REST_PER_SCAN * (time.monotonic() - started_s)
+        return changed and f"{changed} has changed"
+
+    def _find_shadowed(self, folder: str) -> str | None:
+        importlib.invalidate_caches()
+        with contextlib.suppress(OSError):
+            for name in {entry.partition(".")[0] for entry in os.listdir(folder)} & self._top_level.keys():
+                spec = PathFinder.find_spec(name)
+                if spec and spec.origin and spec.origin != self._top_level[name]:
+                    return name
+        return None

@@ -1,0 +1,67 @@
+"""Records which modules a process imports, and tells which of them a template may preload."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+_PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+@functools.cache
+def _is_installed_folder(folder: str) -> bool:
+    folder = os.path.realpath(folder) + os.sep  # An editable install may be a link.
+    return folder.startswith(os.path.realpath(_STDLIB) + os.sep) or any(
+        part in folder for part in _PACKAGE_FOLDERS
+    )
+
+
+def is_installed_file(path: str) -> bool:
+    return os.path.isabs(path) and _is_installed_folder(os.path.dirname(path))
+
+
+def is_installed(spec: ModuleSpec) -> bool:
+    """Whether the module is ours, the standard library's, or a non-editable package's."""
+    if spec.name.partition(".")[0] == "actorrt":
+        return True
+    if spec.has_location and spec.origin:
+        return is_installed_file(spec.origin)
+    return all(_is_installed_folder(folder) for folder in spec.submodule_search_locations or ())
+
+
+def spec_of(name: str) -> ModuleSpec | None:
+    """The spec of a loaded module; None for an alias, a stand-in, or an import that failed."""
+    try:
+        # Not by plain attribute, which would set a lazy module loading.
+        spec = object.__getattribute__(sys.modules[name], "__dict__").get("__spec__")
+    except (KeyError, AttributeError):
+        return None
+    return spec if isinstance(spec, ModuleSpec) and spec.name == name else None
+
+
+class Recorder:
+    """A finder that finds nothing. It sees imports as they start, the order in which to replay them."""
+
+    def __init__(self) -> None:
+        self.started: list[str] = []
+        self.recording = True
+        self.on_import: Callable[[], None] | None = None
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if self.recording:
+            self.started.append(name)
+        if self.on_import:
+            self.on_import()
+
+    def take(self) -> list[ModuleSpec]:
+        """What has been imported since the last call."""
+        names, self.started = self.started, []
+        return [spec for name in dict.fromkeys(names) if (spec := spec_of(name))]
+
+
+recorder = Recorder()

@@ -1,0 +1,12 @@
+"""Starts a fresh interpreter that runs one function of actorrt."""
+
+import os
+
+import actorrt
+
+
+def command(executable: str, module: str) -> list[str]:
+    """Runs `module.main()`. The working directory stays off the path, where it could shadow our imports."""
+    root = os.path.dirname(actorrt.__path__[0])
+    code = f"import sys; sys.path.append(sys.argv[1]); from {module} import main; main()"
+    return [executable, "-P", "-c", code, root]

@@ -1,0 +1,122 @@
+"""What a daemon says to its templates and workers, over socket pairs that only they hold."""
+
+from typing import NamedTuple
+
+from actorrt.wire.specs import ActorSpec
+from actorrt.wire.vocabulary import Vocabulary
+
+CONTROL_FD = 3
+
+message = Vocabulary()
+decode = message.decode
+
+
+@message
+class Configure(NamedTuple):
+    """The first message to a fresh interpreter."""
+
+    is_template: bool
+    entry: str
+    program: str
+    cwd: str
+    path: list[str]
+    descriptor_limit: int
+
+
+# Daemon to template
+
+
+@message
+class Learn(NamedTuple):
+    kind: str
+    modules: list[str]
+
+
+@message
+class Fork(NamedTuple):
+    """Comes with the worker's stdout, stderr and control socket."""
+
+    worker: str
+    kind: str
+    preload: list[str]
+    worker_env: dict[str, str]
+    fds: list[int]
+
+
+# Template to daemon
+
+
+@message
+class Forked(NamedTuple):
+    worker: str
+    pid: int
+
+
+@message
+class Declined(NamedTuple):
+    worker: str
+    reason: str
+
+
+@message
+class Exited(NamedTuple):
+    worker: str
+    wait_status: int
+
+
+@message
+class Spoiled(NamedTuple):
+    """The template will fork no more. If the imports of one kind are at fault, this names it."""
+
+    kind: str | None
+    reason: str
+
+
+# Daemon to worker
+
+
+@message
+class Begin(NamedTuple):
+    actor_id: str
+    incarnation: int
+    spec: ActorSpec
+    profile: bytes
+    payload: bytes
+    devices: dict[str, list[str]]
+    token: bytes
+    head_address: str
+    head_patience_s: float
+    node_id: str
+    node_local_address: str
+    node_address: str | None
+    node_labels: dict[str, str]
+
+
+# Worker to daemon
+
+
+@message
+class Ready(NamedTuple):
+    local_address: str
+    address: str | None
+
+
+@message
+class Imported(NamedTuple):
+    modules: list[str]
+
+
+@message
+class NeedsCold(NamedTuple):
+    """Forks are wrong for this kind of worker, or for the whole job."""
+
+    reason: str
+    whole_job: bool
+    start_again: bool
+
+
+@message
+class Outcome(NamedTuple):
+    error: bytes | None
+    value: bytes | None
+    summary: str

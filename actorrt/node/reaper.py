@@ -1,0 +1,58 @@
+"""Reaps the children of a subreaper, and kills whatever they leave behind.
+
+Every process that we start is a subreaper itself, so its descendants stay beneath it while it lives.
+Any child here that we did not start is therefore the orphan of one that has ended.
+"""
+
+import contextlib
+import os
+import signal
+
+from actorrt import linux
+
+
+class Reaper:
+    def __init__(self) -> None:
+        linux.become_subreaper()
+        self.living: set[int] = set()
+        self._ended: list[tuple[int, int]] = []
+
+    def reap(self) -> list[tuple[int, int]]:
+        """The pids and wait statuses of those whose whole tree is gone. Call on every SIGCHLD."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self.living:
+                    self.living.remove(ended[0])
+                    self._ended.append(ended)
+        if not self._ended:
+            return []
+        if orphans := linux.child_pids() - self.living:
+            for pid in orphans:
+                send_signal(pid, signal.SIGKILL)
+            return []
+        finished, self._ended = self._ended, []
+        return finished
+
+
+def send_signal(pid: int, signal_number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, signal_number)
+
+
+def kill_descendants() -> None:
+    """Return once nothing is left beneath this process."""
+    while children := linux.child_pids():
+        for pid in children:
+            send_signal(pid, signal.SIGKILL)
+        for pid in children:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+
+def describe_exit(wait_status: int) -> tuple[str, int | None, int | None]:
+    """How a process ended: in words, its signal, and its exit code."""
+    code = os.waitstatus_to_exitcode(wait_status)
+    if code >= 0:
+        return f"exited with code {code}", None, code
+    name = signal.Signals(-code).name if -code in set(signal.Signals) else "a signal"
+    return f"was killed by {name} (signal {-code})", -code, None

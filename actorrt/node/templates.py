@@ -1,0 +1,163 @@
+"""The daemon's side of warm starts: which template forks a worker, and when none may."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from actorrt.node import protocol
+from actorrt.node.children import Channels, Children
+from actorrt.node.lessons import Lessons
+from actorrt.node.output import Capture
+from actorrt.node.reaper import describe_exit, send_signal
+from actorrt.wire.frames import unpack
+from actorrt.wire.specs import Profile
+from actorrt.wire.vocabulary import Message
+
+IDLE_S_MAX = 300.0
+IDLE_TEMPLATES_MAX = 4  # For each job.
+
+
+class Forkable(Protocol):
+    """A worker, as its template sees it."""
+
+    id: str
+    kind: str
+
+    def on_started(self, pid: int) -> None: ...
+    def on_exit(self, wait_status: int, cause: str | None = None) -> None: ...
+    def start_over(self, cold_reason: str | None) -> None: ...
+
+
+class TemplateProcess:
+    def __init__(self, job: "JobTemplates", profile: Profile) -> None:
+        self.retired = False
+        self.idle_since_s = time.monotonic()
+        self._job = job
+        self._lessons = job.lessons_for(profile)
+        self._taught: dict[str, int] = {}
+        self._unforked: dict[str, Forkable] = {}
+        self._forked: dict[str, Forkable] = {}
+        self._channels = Channels(Capture(job.on_output), self._on_message)
+        try:
+            self.pid = job.children.start(profile, self._channels, self._on_exit, worker_env=None)
+        except OSError:
+            self._channels.close()
+            raise
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._unforked or self._forked)
+
+    def fork(self, worker: Forkable, preload: list[str], worker_env: dict[str, str], fds: list[int]) -> None:
+        self.teach(worker.kind)
+        self._unforked[worker.id] = worker
+        self._channels.control.write_fds(["Fork", worker.id, worker.kind, preload, worker_env], fds)
+
+    def teach(self, kind: str) -> None:
+        modules, taught = self._lessons.of(kind), self._taught.get(kind, 0)
+        if len(modules) > taught:
+            self._taught[kind] = len(modules)
+            self._channels.send(protocol.Learn(kind, modules[taught:]))
+
+    def withdraw(self, worker: Forkable) -> None:
+        """Its channels are closed, so a fork that still happens ends at once."""
+        self._unforked.pop(worker.id, None)
+        self._end_if_done()
+
+    def retire(self) -> None:
+        self.retired = True
+        self._end_if_done()
+
+    def _end_if_done(self) -> None:
+        if self.is_idle:
+            self.idle_since_s = time.monotonic()
+            if self.retired and not self._channels.control.closed:
+                send_signal(self.pid, signal.SIGTERM)
+
+    def _on_message(self, message: Message) -> None:
+        match message:
+            case protocol.Forked(worker_id, pid) if worker_id in self._unforked:
+                self._forked[worker_id] = self._unforked.pop(worker_id)
+                self._forked[worker_id].on_started(pid)
+            case protocol.Forked(_, pid):
+                send_signal(pid, signal.SIGKILL)
+            case protocol.Exited(worker_id, wait_status) if worker_id in self._forked:
+                self._forked.pop(worker_id).on_exit(wait_status)
+            case protocol.Declined(worker_id, reason) if worker_id in self._unforked:
+                self._unforked.pop(worker_id).start_over(reason)
+            case protocol.Spoiled(kind, reason):
+                if kind is not None:
+                    self._job.cold_kinds[kind] = reason
+                self._give_back_unforked(None)
+        self._end_if_done()
+
+    def _give_back_unforked(self, cold_reason: str | None) -> None:
+        self.retired = True
+        workers, self._unforked = self._unforked, {}
+        for worker in workers.values():
+            worker.start_over(cold_reason)
+
+    def _on_exit(self, wait_status: int) -> None:
+        self.retired = True
+        self._job.running.discard(self)
+        self._channels.close()
+        how = describe_exit(wait_status)[0]
+        self._give_back_unforked(f"its template {how}")
+        workers, self._forked = self._forked, {}
+        for worker in workers.values():
+            worker.on_exit(signal.SIGKILL, f"was killed because its template {how}")
+
+
+class JobTemplates:
+    """The templates of one job, one for each profile."""
+
+    def __init__(self, children: Children, on_output: Callable[[int, bytes], None]) -> None:
+        self.children = children
+        self.on_output = on_output
+        self.cold_kinds: dict[str, str] = {}
+        self.all_cold: str | None = None
+        self.running: set[TemplateProcess] = set()
+        self._current: dict[bytes, TemplateProcess] = {}
+        self._lessons: dict[tuple[str, str], Lessons] = {}
+
+    def lessons_for(self, profile: Profile) -> Lessons:
+        key = profile["executable"], profile["program"]
+        if key not in self._lessons:
+            self._lessons[key] = Lessons(profile)
+        return self._lessons[key]
+
+    def choose(self, packed_profile: bytes, kind: str) -> TemplateProcess | str:
+        """The template to fork from, started if need be, or the reason to start cold."""
+        if reason := self.all_cold or self.cold_kinds.get(kind):
+            return reason
+        template = self._current.get(packed_profile)
+        if template is None or template.retired:
+            profile: Profile = unpack(packed_profile)
+            if "cold" in (profile["env"].get("ACTORRT_START"), os.environ.get("ACTORRT_START")):
+                return "ACTORRT_START is cold"
+            self.tidy()
+            template = self._current[packed_profile] = TemplateProcess(self, profile)
+            self.running.add(template)
+        return template
+
+    def learn(self, packed_profile: bytes, kind: str, modules: list[str]) -> None:
+        if kind not in self.cold_kinds:
+            self.lessons_for(unpack(packed_profile)).add(kind, modules)
+            if (template := self._current.get(packed_profile)) and not template.retired:
+                template.teach(kind)
+
+    def tidy(self, *, job_ended: bool = False) -> None:
+        """Save what was learned, and end the templates that are no longer worth their memory."""
+        for lessons in self._lessons.values():
+            lessons.save()
+        idle = sorted((t for t in self._current.values() if t.is_idle), key=lambda t: -t.idle_since_s)
+        for rank, template in enumerate(idle):
+            if (
+                job_ended
+                or rank >= IDLE_TEMPLATES_MAX
+                or time.monotonic() - template.idle_since_s > IDLE_S_MAX
+            ):
+                template.retire()
+        self._current = {key: template for key, template in self._current.items() if not template.retired}

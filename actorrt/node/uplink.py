@@ -1,0 +1,92 @@
+"""A daemon's line to the head, which loses no report however often it breaks."""
+
+from collections import deque
+from collections.abc import Callable
+
+from actorrt.wire import messages as m
+from actorrt.wire.client import Client
+from actorrt.wire.frames import pack
+from actorrt.wire.specs import HEAD_SERVICE
+from actorrt.wire.vocabulary import Message, encode
+
+OUTPUT_BACKLOG_BYTES_MAX = 8 << 20
+
+
+class Uplink(Client):
+    waits_for_first = True
+
+    def __init__(
+        self,
+        address: str,
+        token: bytes,
+        patience_s: float,
+        make_join: Callable[[bool, list[list[object]]], m.Join],
+        on_order: Callable[[Message], None],
+        on_end: Callable[[Exception], None],
+    ) -> None:
+        super().__init__(address, token, HEAD_SERVICE, patience_s)
+        self.joined = False
+        self.was_refused = False
+        self._make_join = make_join
+        self._on_order = on_order
+        self._on_end = on_end
+        self._unconfirmed: deque[Message] = deque()
+        self._reports = 0
+        self._unanswered_beats = 0
+        self._unsent_output: list[m.Output] = []
+        self._unsent_bytes = 0
+        self._dropped_bytes: dict[str, int] = {}
+
+    def greeting(self) -> list[Message]:
+        self._unanswered_beats = 0
+        output, self._unsent_output, self._unsent_bytes = self._unsent_output, [], 0
+        return [self._make_join(self.joined, [encode(report) for report in self._unconfirmed]), *output]
+
+    def on_message(self, message: Message) -> None:
+        self._unanswered_beats = 0
+        if isinstance(message, m.Heartbeat):
+            while len(self._unconfirmed) > self._reports - message.reports:
+                self._unconfirmed.popleft()
+        elif isinstance(message, m.Joined):
+            self.joined = True
+        else:
+            self._on_order(message)
+
+    def on_refused(self) -> None:
+        self.was_refused = True
+
+    def on_failure(self, error: Exception) -> None:
+        self._on_end(error)
+
+    def _send(self, message: Message) -> None:
+        if self.connection:
+            self.connection.write(pack(encode(message)))
+
+    def report(self, message: Message) -> None:
+        self._unconfirmed.append(message)
+        self._reports += 1
+        self._send(message)
+
+    def beat(self, unanswered_max: int) -> None:
+        """Also gives up a connection on which the head has been silent for that many beats."""
+        for job in list(self._dropped_bytes):
+            if self._has_room():
+                self.forward(m.dropped_output(job, self._dropped_bytes.pop(job)))
+        if self.connection:
+            self._unanswered_beats += 1
+            self._send(m.Heartbeat(self._reports))
+            if self._unanswered_beats > unanswered_max and not self.connection.is_local:
+                self.connection.close(TimeoutError("it does not answer heartbeats"))
+
+    def _has_room(self) -> bool:
+        backlog = self.connection.backlog_bytes if self.connection else self._unsent_bytes
+        return backlog < OUTPUT_BACKLOG_BYTES_MAX
+
+    def forward(self, output: m.Output) -> None:
+        if not self._has_room():
+            self._dropped_bytes[output.job] = self._dropped_bytes.get(output.job, 0) + len(output.text)
+        elif self.connection:
+            self._send(output)
+        else:
+            self._unsent_output.append(output)
+            self._unsent_bytes += len(output.text) + 200  # With the tuple around it.

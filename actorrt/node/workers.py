@@ -1,0 +1,142 @@
+"""One worker, as its daemon sees it: from the order to start it until its process tree is gone."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from typing import NamedTuple
+
+from actorrt.node import protocol
+from actorrt.node.children import Channels
+from actorrt.node.output import Capture
+from actorrt.node.reaper import describe_exit, send_signal
+from actorrt.node.templates import JobTemplates, TemplateProcess
+from actorrt.wire import messages as m
+from actorrt.wire.frames import unpack
+from actorrt.wire.specs import Death, worker_id
+from actorrt.wire.vocabulary import Message
+
+
+class Hooks(NamedTuple):
+    on_ready: Callable[[m.WorkerReady], None]
+    on_gone: Callable[[m.WorkerGone], None]
+    on_output: Callable[[m.Output], None]
+
+
+class Worker:
+    def __init__(
+        self, begin: protocol.Begin, worker_env: dict[str, str], job: JobTemplates, hooks: Hooks
+    ) -> None:
+        self.id = worker_id(begin.actor_id, begin.incarnation)
+        self.kind = begin.spec["kind"]
+        self.begin = begin
+        self._worker_env = worker_env
+        self._job = job
+        self._hooks = hooks
+        self._channels: Channels | None = None
+        self._template: TemplateProcess | None = None
+        self._pid: int | None = None
+        self._cold_reason: str | None = None
+        self._redo_reason: str | None = None
+        self._outcome: protocol.Outcome | None = None
+        self._kill_timer: asyncio.TimerHandle | None = None
+
+    def start_over(self, cold_reason: str | None) -> None:
+        self._close_channels()
+        if self._kill_timer:
+            self._report_gone({"message": "was stopped before it started"})
+            return
+        spec, profile = self.begin.spec, self.begin.profile
+        try:
+            choice = cold_reason or self._job.choose(profile, self.kind)
+            self._channels = channels = Channels(Capture(self._on_lines, spec["log_path"]), self._on_message)
+            if isinstance(choice, str):
+                self._template, self._cold_reason = None, choice
+                pid = self._job.children.start(
+                    unpack(profile), channels, self.on_exit, worker_env=self._worker_env
+                )
+                self.on_started(pid)
+            else:
+                self._template = choice
+                choice.fork(self, spec["preload"], self._worker_env, channels.child_fds)
+        except OSError as error:
+            self._close_channels()
+            self._report_gone({"message": f"could not be started: {error}"})
+
+    def on_started(self, pid: int) -> None:
+        assert self._channels is not None
+        self._pid = pid
+        # Only now, so that a fork which the daemon never heard of cannot have run anything.
+        self._channels.send(self.begin)
+        if self.begin.spec["is_task"]:
+            self._report_ready("", None)
+
+    def stop(self, grace_s: float) -> None:
+        """SIGTERM, and SIGKILL after the grace."""
+        if self._pid is None:
+            assert self._template is not None
+            self._template.withdraw(self)
+            self._close_channels()
+            self._report_gone({"message": "was stopped before it started"})
+            return
+        if self._kill_timer:
+            self._kill_timer.cancel()
+        elif grace_s:
+            send_signal(self._pid, signal.SIGTERM)
+        self._kill_timer = asyncio.get_running_loop().call_later(
+            grace_s, send_signal, self._pid, signal.SIGKILL
+        )
+
+    def on_exit(self, wait_status: int, cause: str | None = None) -> None:
+        if self._kill_timer:
+            self._kill_timer.cancel()
+        tail = self._close_channels()
+        self._pid = None
+        if reason := self._redo_reason:
+            self._redo_reason = None
+            self.start_over(reason)
+            return
+        how, signal_number, exit_code = describe_exit(wait_status)
+        if signal_number == signal.SIGKILL:
+            how += ", perhaps by the kernel for lack of memory"
+        death: Death = {"message": (cause or how) + tail, "signal": signal_number, "exit_code": exit_code}
+        if outcome := self._outcome:
+            death["message"] = outcome.summary
+            if outcome.error is not None:
+                death["error"] = outcome.error
+            if outcome.value is not None:
+                death["value"] = outcome.value
+        self._report_gone(death)
+
+    def _close_channels(self) -> str:
+        channels, self._channels = self._channels, None
+        return channels.close() if channels else ""
+
+    def _on_message(self, message: Message) -> None:
+        match message:
+            case protocol.Ready(local_address, address):
+                self._report_ready(local_address, address)
+            case protocol.Outcome():
+                self._outcome = message
+            case protocol.Imported(modules):
+                self._job.learn(self.begin.profile, self.kind, modules)
+            case protocol.NeedsCold(reason, whole_job, start_again):
+                self._job.cold_kinds[self.kind] = reason
+                if whole_job:
+                    self._job.all_cold = reason
+                if start_again:
+                    self._redo_reason = reason
+
+    def _on_lines(self, stream: int, text: bytes) -> None:
+        spec = self.begin.spec
+        self._hooks.on_output(
+            m.Output(spec["job"], f"{spec['interface']['label']} pid={self._pid}", stream, text)
+        )
+
+    def _report_ready(self, local_address: str, address: str | None) -> None:
+        begin = self.begin
+        self._hooks.on_ready(
+            m.WorkerReady(begin.actor_id, begin.incarnation, local_address, address, self._cold_reason)
+        )
+
+    def _report_gone(self, death: Death) -> None:
+        self._hooks.on_gone(m.WorkerGone(self.begin.actor_id, self.begin.incarnation, death))

@@ -1,0 +1,77 @@
+"""The one test of whether bundles fit on pools, all or nothing."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from actorrt.resources.pool import Grant, Pool
+from actorrt.resources.quantities import DEVICE_RESOURCES, Bundle, total_of
+
+STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
+_BACKTRACKS_MAX = 2_000
+
+Site = TypeVar("Site")
+
+
+def fit(
+    bundles: Sequence[Bundle], strategy: str, pools: Iterable[tuple[Site, Pool]]
+) -> list[tuple[Site, Grant]] | None:
+    """A site and a grant for each bundle, earlier pools preferred. No pool is changed."""
+    if len(bundles) == 1:
+        for site, pool in pools:
+            if (grant := pool.find(bundles[0])) is not None:
+                return [(site, grant)]
+        return None
+    candidates = list(pools)
+    if strategy in ("PACK", "STRICT_PACK"):
+        for candidate in candidates:
+            if plan := _search(bundles, "PACK", [candidate]):
+                return plan
+    return None if strategy == "STRICT_PACK" else _search(bundles, strategy, candidates)
+
+
+def _search(
+    bundles: Sequence[Bundle], strategy: str, candidates: Sequence[tuple[Site, Pool]]
+) -> list[tuple[Site, Grant]] | None:
+    """Depth first, hardest bundle first. The first descent is the greedy answer."""
+    on_offer = total_of(pool.free for _, pool in candidates)
+    if any(on_offer.get(name, 0) < units for name, units in total_of(bundles).items()):
+        return None
+    pools = [pool.copy() for _, pool in candidates]
+    loads = [0] * len(pools)
+    order = sorted(range(len(bundles)), key=lambda index: _hardness(bundles[index], on_offer), reverse=True)
+    # For equal bundles the greedy answer is exact.
+    backtracks_left = 0 if all(bundle == bundles[0] for bundle in bundles) else _BACKTRACKS_MAX
+    chosen: list[tuple[int, Grant]] = []
+    untried: list[Iterator[tuple[int, Grant]]] = []
+    while len(chosen) < len(bundles):
+        if len(untried) == len(chosen):
+            untried.append(_choices(bundles[order[len(chosen)]], strategy, pools, loads))
+        if choice := next(untried[-1], None):
+            pools[choice[0]].take(choice[1])
+            loads[choice[0]] += 1
+            chosen.append(choice)
+        elif chosen and backtracks_left:
+            backtracks_left -= 1
+            untried.pop()
+            position, grant = chosen.pop()
+            pools[position].give_back(grant)
+            loads[position] -= 1
+        else:
+            return None
+    by_bundle = sorted(zip(order, chosen, strict=True), key=lambda pair: pair[0])
+    return [(candidates[position][0], grant) for _, (position, grant) in by_bundle]
+
+
+def _hardness(bundle: Bundle, on_offer: Bundle) -> tuple[int, float]:
+    devices = sum(bundle.get(name, 0) for name in DEVICE_RESOURCES)
+    return devices, max((units / on_offer[name] for name, units in bundle.items()), default=0)
+
+
+def _choices(
+    bundle: Bundle, strategy: str, pools: list[Pool], loads: list[int]
+) -> Iterator[tuple[int, Grant]]:
+    for position in sorted(range(len(pools)), key=loads.__getitem__, reverse=strategy == "PACK"):
+        if strategy == "STRICT_SPREAD" and loads[position]:
+            return
+        if (grant := pools[position].find(bundle)) is not None:
+            yield position, grant

@@ -1,0 +1,204 @@
+"""A connection that asks questions, and that dials again and asks again when it is lost."""
+
+import asyncio
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actorrt import errors
+from actorrt.wire import messages
+from actorrt.wire.connection import Connection, dial
+from actorrt.wire.frames import Buffer, ProtocolError, pack
+from actorrt.wire.messages import Answer, Ask, Refused
+from actorrt.wire.vocabulary import Message, encode
+
+OnAnswer = Callable[[Any, Exception | None], None]
+
+_REDIAL_S_MIN = 0.02
+_REDIAL_S_MAX = 0.5
+_DIAL_S_MAX = 10.0
+
+
+def _rebuild(name: str, text: str) -> Exception:
+    kind: type[Exception] = ValueError if name == "ValueError" else getattr(errors, name)
+    return kind(text)
+
+
+class Client:
+    """Runs on one loop, which calls every hook and `on_answer`. `ask` is safe on any thread.
+
+    An answer that came with buffers or descriptors has that list as its value.
+    """
+
+    waits_for_first = False  # Whether patience also covers the very first connection.
+
+    def __init__(self, address: str, token: bytes, service: str, patience_s: float) -> None:
+        self.address = address
+        self.patience_s = patience_s
+        self.failure: Exception | None = None
+        self.connection: Connection | None = None  # Set while it is proven.
+        self.was_connected = False
+        self._token = token
+        self._service = service
+        self._dialling: Connection | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._lost_at_s: float | None = None
+        self._lock = threading.RLock()
+        self._request_ids = itertools.count()
+        self._asked: dict[int, tuple[list[Any], Sequence[Buffer], OnAnswer]] = {}
+
+    def greeting(self) -> list[Message]:
+        """What to say first on each new connection."""
+        return []
+
+    def on_message(self, message: Message) -> None:
+        raise ProtocolError(f"{self._service} sent an unexpected {type(message).__name__}")
+
+    def on_outage(self, duration_s: float) -> None:
+        """Called before each new attempt to connect."""
+
+    def on_refused(self) -> None:
+        """Called before `on_failure`, if the peer itself has ended the relation."""
+
+    def on_failure(self, error: Exception) -> None:
+        """Called once, when this client has given up or was closed."""
+
+    def explain(self, cause: Exception | None) -> Exception:
+        why = cause or "it closed the connection"
+        return errors.ActorrtError(f"Cannot reach the {self._service} at {self.address}: {why}.")
+
+    def connect(self) -> None:
+        if self.failure:
+            return
+        loop = asyncio.get_running_loop()
+        try:
+            self._dialling = dial(self.address, self._token, self._service, self._receive, self._lost)
+        except OSError as error:
+            self._lost(error)
+            return
+        self._dialling.on_proven = self._proven
+        self._dialling.watch(loop)
+        self._timer = loop.call_later(_DIAL_S_MAX, self._expire_dial, self._dialling)
+
+    def ask(self, question: Message, on_answer: OnAnswer, buffers: Sequence[Buffer] = ()) -> None:
+        with self._lock:
+            if self.failure is None:
+                request_id = next(self._request_ids)
+                fields = encode(Ask(request_id, encode(question)))
+                if self.connection:
+                    self._write(self.connection, fields, buffers)
+                self._asked[request_id] = (fields, buffers, on_answer)
+                return
+        on_answer(None, self.failure)
+
+    def request(
+        self, question: Message, buffers: Sequence[Buffer] = (), convert: Callable[[Any], Any] | None = None
+    ) -> asyncio.Future[Any]:
+        """Ask, and get the answer on the calling thread's running loop. `convert` sees it even if cancelled."""
+        future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+
+        def on_answer(value: Any, error: Exception | None) -> None:
+            if convert and not error:
+                try:
+                    value = convert(value)
+                except Exception as failure:
+                    error = failure
+            settle_threadsafe(future, value, error)
+
+        self.ask(question, on_answer, buffers)
+        return future
+
+    def close(self, error: Exception) -> None:
+        with self._lock:
+            if self.failure:
+                return
+            self.failure = error
+            asked, self._asked = self._asked, {}
+        self._cancel_timer()
+        if connection := self.connection or self._dialling:
+            connection.close()
+        self.on_failure(error)
+        for _, _, on_answer in asked.values():
+            on_answer(None, error)
+
+    @staticmethod
+    def _write(connection: Connection, fields: list[Any], buffers: Sequence[Buffer]) -> None:
+        if buffers:
+            connection.write_buffers(fields, buffers)
+        else:
+            connection.write(pack(fields))
+
+    def _cancel_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _expire_dial(self, connection: Connection) -> None:
+        if self.patience_s or not connection.is_local:  # A local peer that accepted is merely paused.
+            connection.close(TimeoutError(f"no answer in {_DIAL_S_MAX:g} s"))
+
+    def _proven(self) -> None:
+        self._cancel_timer()
+        with self._lock:
+            connection, self._dialling, self._lost_at_s = self._dialling, None, None
+            assert connection is not None
+            for message in self.greeting():
+                connection.write(pack(encode(message)))
+            for fields, buffers, _ in self._asked.values():
+                self._write(connection, fields, buffers)
+            self.connection, self.was_connected = connection, True
+
+    def _lost(self, cause: Exception | None) -> None:
+        self._cancel_timer()
+        with self._lock:
+            self.connection = self._dialling = None
+        if self.failure:
+            return
+        loop = asyncio.get_running_loop()
+        self._lost_at_s = self._lost_at_s or loop.time()
+        outage_s = loop.time() - self._lost_at_s
+        if isinstance(cause, errors.AuthenticationError):
+            self.close(cause)
+        elif self._gives_up(cause, outage_s):
+            self.close(self.explain(cause))
+        else:
+            self.on_outage(outage_s)
+            self._timer = loop.call_later(min(max(outage_s / 4, _REDIAL_S_MIN), _REDIAL_S_MAX), self.connect)
+
+    def _gives_up(self, cause: Exception | None, outage_s: float) -> bool:
+        if not self.was_connected and (isinstance(cause, ProtocolError) or not self.waits_for_first):
+            return True
+        # With no patience, a peer is still tried for as long as something listens in its name.
+        return outage_s >= self.patience_s if self.patience_s else isinstance(cause, ConnectionRefusedError)
+
+    def _receive(self, batch: list[Any]) -> None:
+        for fields in batch:
+            attached = fields.pop() if fields[0] == "Answer" and len(fields) > 4 else None
+            message = messages.decode(fields)
+            if isinstance(message, Answer):
+                with self._lock:
+                    asked = self._asked.pop(message.request_id, None)
+                if asked:
+                    asked[2](attached or message.value, _rebuild(*message.error) if message.error else None)
+            elif isinstance(message, Refused):
+                self.on_refused()
+                self.close(errors.ActorrtError(message.reason))
+                return
+            else:
+                self.on_message(message)
+
+
+def settle(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
+    if future.done():
+        return
+    if error is None:
+        future.set_result(value)
+    else:
+        future.set_exception(error)
+
+
+def settle_threadsafe(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
+    try:
+        future.get_loop().call_soon_threadsafe(settle, future, value, error)
+    except RuntimeError:  # Its loop is closed, so nobody is waiting.
+        return

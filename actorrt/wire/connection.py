@@ -1,0 +1,405 @@
+"""One socket that carries messages.
+
+A connection owns its socket rather than sit on an asyncio transport, because it must write with no
+loop running, be read by whichever of its thread's loops runs, and pass descriptors.
+Any thread may write; one thread reads and closes.
+"""
+
+import _thread
+import array
+import asyncio
+import contextlib
+import logging
+import os
+import select
+import socket
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actorrt.errors import AuthenticationError
+from actorrt.wire import frames, segments, sockets
+from actorrt.wire.courier import courier
+from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, pack, unpack
+from actorrt.wire.handshake import ClientHandshake, Handshake
+from actorrt.wire.outbox import Outbox
+
+logger = logging.getLogger("actorrt")
+
+_READ_BYTES = 1 << 16  # Under malloc's threshold for a fresh mapping.
+_BATCH_BYTES_MAX = 1 << 24
+_ANCILLARY_BYTES = socket.CMSG_SPACE(16 * 4)
+_RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
+_SEND_FLAGS = int(socket.MSG_NOSIGNAL)
+
+_open_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+
+
+class Connection:
+    """A message sent with buffers or descriptors arrives with a list of them appended."""
+
+    def __init__(
+        self,
+        sock: socket.socket,
+        on_messages: Callable[[list[Any]], None],
+        on_close: Callable[[Exception | None], None],
+        handshake: Handshake | None = None,
+    ) -> None:
+        self.on_messages = on_messages
+        self.on_close = on_close
+        self.on_proven: Callable[[], None] | None = None
+        self.after_read: Callable[[], None] | None = None  # Unlike on_messages, it may read again.
+        self.closed = False
+        self.proven = handshake is None
+        self.is_local = sock.family == socket.AF_UNIX
+        self._sock = sock
+        self._fd = sock.fileno()
+        self._loops: list[asyncio.AbstractEventLoop] = []
+        self._lock = _thread.RLock()
+        self._handshake = handshake
+        self._handshake_bytes = b""
+        self._failure: Exception | None = None
+        self._unwritable = False
+        self._with_courier = False
+        self._held: list[bytes] = []
+        self._outbox = Outbox(sock)
+        self._parser = frames.FrameParser()
+        self._blobs: list[memoryview] = []
+        self._fds: deque[int] = deque()
+        self._lender: segments.Lender | None = None
+        self._borrower: segments.Borrower | None = None
+        self._released: list[tuple[int, bool]] = []
+        self._trim_due = False
+        _open_connections.add(self)
+        if handshake and handshake.opening:
+            self._send_handshake(handshake.opening)
+
+    def fileno(self) -> int:
+        return self._fd
+
+    @property
+    def backlog_bytes(self) -> int:
+        return self._outbox.size_bytes
+
+    def watch(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Read whenever this loop runs."""
+        if loop not in self._loops and not self.closed:
+            self._loops = [known for known in self._loops if not known.is_closed()] + [loop]
+            loop.add_reader(self._fd, self.read)
+
+    # Writing
+
+    def queue(self, packed: bytes) -> None:
+        """Keep a message for a flush that the caller is about to make."""
+        self._held.append(packed)
+
+    def hold(self, packed: bytes) -> int:
+        """Keep a message for the next flush, or else the courier. Returns how many are held."""
+        self._held.append(packed)
+        if not self._with_courier:
+            self._call_courier()
+        return len(self._held)
+
+    def write(self, packed: bytes) -> bool:
+        """Send now. Returns False only if the peer is gone and certainly did not get the message."""
+        with self._lock:
+            if self._held or self._released or self._outbox.size_bytes or not self.proven or self._unwritable:
+                if self._unwritable:
+                    return False
+                self._held.append(packed)
+                self.flush()
+                return True
+            frame = batch_frame(packed, 1)
+            try:
+                sent = self._sock.send(frame, _SEND_FLAGS)
+            except BlockingIOError:
+                sent = 0
+            except OSError:
+                self._unwritable = True
+                return False
+            if sent < len(frame):
+                self._outbox.add(memoryview(frame)[sent:])
+                self._call_courier()
+            return True
+
+    def write_buffers(self, message: Any, buffers: Sequence[Buffer]) -> bool:
+        """As `write`, with flat byte buffers, which the sender is free to change afterwards."""
+        sizes = [len(buffer) for buffer in buffers]
+        with self._lock:
+            if self._unwritable:
+                return False
+            if self.is_local and sum(sizes) >= segments.SHARED_BYTES_MIN:
+                self._lender = self._lender or segments.Lender()
+                segment_id, fd = self._lender.fill(buffers)
+                fds = [] if fd is None else [fd]
+                self._queue_carrier([message, len(fds), segment_id, sizes], fds)
+                self.flush()
+                return not self._unwritable
+            self._frame_held()
+            for buffer in buffers:
+                self._outbox.add(frames.header(frames.BLOB, len(buffer)))
+                self._outbox.add(memoryview(buffer))
+            self._queue_carrier([message, 0, None, None], [])
+            self.flush()
+            self._outbox.copy_borrowed(2 * len(buffers) + 1)
+            return not self._unwritable
+
+    def write_fds(self, message: Any, fds: Sequence[int]) -> None:
+        """Send now, with descriptors, which this connection takes over and closes."""
+        with self._lock:
+            self._queue_carrier([message, len(fds), None, None], fds)
+            self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._frame_held()
+            if self.proven and not self._unwritable:
+                try:
+                    self._outbox.push()
+                except OSError:
+                    self._unwritable = True  # What the peer sent before it left is still read.
+            if self._unwritable:
+                self._outbox.discard()
+            elif self._outbox.size_bytes and not self._with_courier:
+                self._call_courier()
+
+    def _frame_held(self) -> None:
+        # Other threads and finalizers append without the lock, so only a counted prefix is taken.
+        if count := len(self._released):
+            self._queue_notices(self._released[:count], [])
+            del self._released[:count]
+        if count := len(self._held):
+            batch = self._held[:count]
+            del self._held[:count]
+            if sum(map(len, batch)) <= _BATCH_BYTES_MAX:
+                self._outbox.add(batch_frame(b"".join(batch), count))
+            else:
+                for packed in batch:
+                    self._outbox.add(batch_frame(packed, 1))
+
+    def _queue_carrier(self, fields: list[Any], fds: Sequence[int]) -> None:
+        self._frame_held()
+        body = pack(fields)
+        self._outbox.add(frames.header(frames.CARRIER, len(body)) + body, fds)
+
+    def _queue_notices(self, released: list[tuple[int, bool]], dropped: list[int]) -> None:
+        body = pack([released, dropped])
+        self._outbox.add(frames.header(frames.NOTICES, len(body)) + body)
+
+    def _call_courier(self) -> None:
+        self._with_courier = True
+        courier.take(self)
+
+    def run_errand(self) -> tuple[int, int] | None:
+        with self._lock:
+            self._with_courier = False
+            if self.closed:
+                return None
+            if not self.proven:
+                self._shake_hands()
+            self._with_courier = True  # So that flush does not call the courier to itself.
+            self.flush()
+            self._with_courier = False
+            if self._unwritable or not (self._outbox.size_bytes or self._held or self._released):
+                return None
+            return self._fd, select.POLLOUT if self.proven else select.POLLIN
+
+    # The handshake, which the reader or the courier advances
+
+    def _shake_hands(self) -> None:
+        handshake = self._handshake
+        assert handshake is not None
+        try:
+            while handshake.expected_bytes and self._failure is None:
+                chunk = self._sock.recv(handshake.expected_bytes - len(self._handshake_bytes))
+                if not chunk:
+                    raise ConnectionResetError("the peer hung up during the handshake")
+                self._handshake_bytes += chunk
+                if len(self._handshake_bytes) == handshake.expected_bytes:
+                    data, self._handshake_bytes = self._handshake_bytes, b""
+                    self._send_handshake(handshake.receive(data))
+        except BlockingIOError:
+            return
+        except (OSError, AuthenticationError) as error:
+            self._send_handshake(handshake.refusal)
+            self._failure, self._unwritable = error, True
+            with contextlib.suppress(OSError):
+                self._sock.shutdown(socket.SHUT_RDWR)  # Wakes the reader, which closes.
+        self.proven = self._failure is None
+
+    def _send_handshake(self, data: bytes) -> None:
+        if data:
+            with contextlib.suppress(OSError):  # A fresh socket has room; a dead one shows on reading.
+                self._sock.send(data, _SEND_FLAGS)
+
+    def _read_handshake(self) -> None:
+        with self._lock:
+            if not self.proven:
+                self._shake_hands()
+            self.flush()
+        if self._failure:
+            self.close(self._failure)
+        elif self.proven:
+            self._handshake = None
+            if self.on_proven:
+                self.on_proven()
+
+    # Reading
+
+    def read(self) -> bool:
+        """Read once and deliver what is complete. Returns whether there may be more."""
+        if self.closed:
+            return False
+        if self._handshake is not None:
+            self._read_handshake()
+            return self.proven
+        try:
+            parsed = self._receive()
+            if parsed is None:
+                self.close(None)
+                return False
+            for kind, body in parsed:
+                if kind == frames.MESSAGES:
+                    self.on_messages(unpack(body))
+                else:
+                    self._read_special(kind, body)
+                if self.closed:
+                    return False
+        except BlockingIOError:
+            return False
+        except Exception as error:
+            if not isinstance(error, OSError) or isinstance(error, ProtocolError):
+                logger.warning("Closed a connection after a bad message: %r", error, exc_info=True)
+            self.close(error)
+            return False
+        if self.after_read:
+            self.after_read()
+        return True
+
+    def _receive(self) -> list[tuple[int, Buffer]] | None:
+        parser = self._parser
+        if parser.gap is not None:
+            count = self._sock.recv_into(parser.gap)
+            return parser.filled(count) if count else None
+        if self.is_local:
+            data, ancillary, _, _ = self._sock.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
+            for _, _, rights in ancillary:
+                self._fds.extend(array.array("i", rights))
+        else:
+            data = self._sock.recv(_READ_BYTES)
+        return parser.feed(data) if data else None
+
+    def _read_special(self, kind: int, body: Buffer) -> None:
+        if kind == frames.BLOB:
+            self._blobs.append(memoryview(bytearray(body) if isinstance(body, bytes) else body))
+        elif kind == frames.NOTICES:
+            self._read_notices(*unpack(body))
+        else:
+            message, fd_count, segment_id, sizes = unpack(body)
+            if fd_count > len(self._fds):
+                raise ProtocolError("descriptors were lost in transit; raise the limit on open files")
+            fds = [self._fds.popleft() for _ in range(fd_count)]
+            if segment_id is None:
+                message.append(fds or self._blobs)
+                self._blobs = []
+            else:
+                self._borrower = self._borrower or segments.Borrower(self._release)
+                if fds:
+                    self._borrower.add(segment_id, fds[0])
+                message.append(self._borrower.borrow(segment_id, sizes))
+            self.on_messages([message])
+
+    # Shared segments
+
+    def _release(self, segment_id: int, reusable: bool) -> None:
+        if not self.closed:
+            self._released.append((segment_id, reusable))
+            if not self._with_courier:
+                self._call_courier()
+
+    def _read_notices(self, released: list[tuple[int, bool]], dropped: list[int]) -> None:
+        if self._borrower:
+            for segment_id in dropped:
+                self._borrower.drop(segment_id)
+        if self._lender:
+            with self._lock:
+                for segment_id, reusable in released:
+                    self._lender.take_back(segment_id, reusable)
+            if not self._trim_due:
+                self._trim_segments()
+
+    def _trim_segments(self) -> None:
+        with self._lock:
+            if self._lender is None:
+                return
+            if dropped := self._lender.drop_idle():
+                self._queue_notices([], dropped)
+                self.flush()
+            self._trim_due = False
+            if self._lender.has_idle and (loop := asyncio._get_running_loop()):
+                self._trim_due = True
+                loop.call_later(segments.IDLE_S_MAX, self._trim_segments)
+
+    # Closing
+
+    def close(self, error: Exception | None = None) -> None:
+        if self.closed:
+            return
+        for loop in self._loops:
+            if not loop.is_closed():
+                loop.remove_reader(self._fd)
+        with self._lock:
+            self.flush()
+            self._abandon()
+        self.on_close(error)
+
+    def _abandon(self) -> None:
+        """Let go of the socket without touching any loop, whose poller a forked child shares."""
+        self.closed = self._unwritable = True
+        self._loops = []
+        self._sock.close()
+        self._outbox.discard()
+        while self._fds:
+            os.close(self._fds.pop())
+        if self._borrower:
+            self._borrower.drop_all()
+        self._lender = None
+
+    def __del__(self) -> None:
+        if not self.closed:
+            self._abandon()
+
+
+def dial(
+    address: str,
+    token: bytes,
+    service: str,
+    on_messages: Callable[[list[Any]], None],
+    on_close: Callable[[Exception | None], None],
+) -> Connection:
+    """Start to connect. What is written meanwhile leaves once both ends are proven."""
+    sock = sockets.start_connecting(address)
+    return Connection(sock, on_messages, on_close, ClientHandshake(token, service))
+
+
+def finish_writing(timeout_s: float) -> None:
+    """Before the process exits, give every connection time to send what it has queued."""
+    deadline_s = time.monotonic() + timeout_s
+    for connection in list(_open_connections):
+        while (wait := connection.run_errand()) and (left_s := deadline_s - time.monotonic()) > 0:
+            poller = select.poll()
+            poller.register(*wait)
+            poller.poll(min(left_s * 1000, 10))  # The courier may take the event first.
+
+
+def _abandon_all() -> None:
+    """A forked child must neither take its parent's messages nor keep its sockets open."""
+    for connection in list(_open_connections):
+        connection._lock = _thread.RLock()
+        connection._abandon()
+    _open_connections.clear()
+
+
+os.register_at_fork(after_in_child=_abandon_all)

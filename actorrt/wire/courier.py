@@ -1,0 +1,71 @@
+"""A thread that sends what an event loop has left unsent.
+
+Connections are written by the thread that uses them. But that thread may run user code for hours,
+with a reply held for batching, a socket full, or a handshake half done. The courier finishes those
+within milliseconds. It starts when first needed and sleeps when there is nothing to do.
+"""
+
+import _thread
+import contextlib
+import os
+import select
+import time
+from collections import deque
+from typing import Protocol
+
+_LINGER_S = 0.002
+
+
+class Errand(Protocol):
+    def run_errand(self) -> tuple[int, int] | None:
+        """Do what can be done now. Returns the descriptor and poll events to wait for, if any."""
+
+
+class Courier:
+    def __init__(self) -> None:
+        self._fresh: deque[Errand] = deque()
+        self._wake_fds: tuple[int, int] | None = None
+        self._start_lock = _thread.RLock()
+
+    def take(self, errand: Errand) -> None:
+        """Safe on any thread, and in a finalizer."""
+        self._fresh.append(errand)
+        with contextlib.suppress(BlockingIOError):
+            os.write((self._wake_fds or self._start())[1], b"\0")
+
+    def forget_after_fork(self) -> None:
+        for fd in self._wake_fds or ():
+            os.close(fd)
+        self._fresh, self._wake_fds, self._start_lock = deque(), None, _thread.RLock()
+
+    def _start(self) -> tuple[int, int]:
+        with self._start_lock:
+            if self._wake_fds is None:
+                self._wake_fds = os.pipe()
+                os.set_blocking(self._wake_fds[1], False)
+                with contextlib.suppress(RuntimeError):  # No thread starts during shutdown.
+                    _thread.start_new_thread(self._run, (self._wake_fds[0],))
+            return self._wake_fds
+
+    def _run(self, wake_fd: int) -> None:
+        waiting: set[Errand] = set()
+        while True:
+            self._round(wake_fd, waiting)
+
+    def _round(self, wake_fd: int, waiting: set[Errand]) -> None:
+        poller = select.poll()
+        poller.register(wake_fd, select.POLLIN)
+        for errand in list(waiting):
+            if wait := errand.run_errand():
+                poller.register(*wait)
+            else:
+                waiting.discard(errand)
+        if any(fd == wake_fd for fd, _ in poller.poll(1000 if waiting else None)):
+            time.sleep(_LINGER_S)  # The owner nearly always gets there first, and more cheaply.
+            os.read(wake_fd, 65536)
+            while self._fresh:
+                waiting.add(self._fresh.popleft())
+
+
+courier = Courier()
+os.register_at_fork(after_in_child=courier.forget_after_fork)

@@ -1,0 +1,88 @@
+"""Accepts connections, and hands on those that prove that they hold the token."""
+
+import asyncio
+import errno
+import logging
+import os
+import socket
+import weakref
+from collections.abc import Callable
+
+from actorrt.wire import sockets
+from actorrt.wire.connection import Connection
+from actorrt.wire.handshake import ServerHandshake
+
+logger = logging.getLogger("actorrt")
+
+HANDSHAKE_S_MAX = 30.0
+STRANGERS_MAX = 4096
+_ACCEPT_RETRY_S = 0.5
+
+_listeners: "weakref.WeakSet[Listener]" = weakref.WeakSet()
+
+
+class Listener:
+    """`on_connection` gets each proven connection, and sets its `on_messages` and `on_close`."""
+
+    def __init__(
+        self, sock: socket.socket, token: bytes, service: str, on_connection: Callable[[Connection], None]
+    ) -> None:
+        self._sock = sock
+        self._token = token
+        self._service = service
+        self._on_connection = on_connection
+        self._loop = asyncio.get_running_loop()
+        self._strangers: dict[Connection, asyncio.TimerHandle] = {}
+        self._listen()
+        _listeners.add(self)
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._sock.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            sock, _ = self._sock.accept()
+        except (BlockingIOError, ConnectionError):
+            return
+        except OSError as error:
+            self._back_off(error)
+            return
+        sock.setblocking(False)
+        if sock.family != socket.AF_UNIX:
+            sockets.tune_tcp(sock)
+        if len(self._strangers) >= STRANGERS_MAX:
+            next(iter(self._strangers)).close()
+
+        def forget(error: Exception | None = None) -> None:
+            self._strangers.pop(connection).cancel()
+            connection.on_proven = None
+
+        def admit() -> None:
+            forget()
+            self._on_connection(connection)
+
+        handshake = ServerHandshake(self._token, self._service)
+        connection = Connection(sock, lambda messages: None, forget, handshake)
+        connection.on_proven = admit
+        connection.watch(self._loop)
+        self._strangers[connection] = self._loop.call_later(HANDSHAKE_S_MAX, self._expire, connection)
+
+    def _expire(self, connection: Connection) -> None:
+        connection.read()  # The proof may have come while this loop was blocked.
+        if not connection.proven:
+            connection.close()
+
+    def _back_off(self, error: OSError) -> None:
+        logger.warning("Cannot accept a connection, and will try again: %s", error)
+        if error.errno == errno.EMFILE:
+            sockets.raise_descriptor_limit()
+        self._loop.remove_reader(self._sock.fileno())
+        self._loop.call_later(_ACCEPT_RETRY_S, self._listen)
+
+
+def _close_all() -> None:
+    for listener in list(_listeners):
+        listener._sock.close()
+
+
+os.register_at_fork(after_in_child=_close_all)

@@ -1,0 +1,254 @@
+"""The control messages between clients, the head, daemons, templates and workers.
+
+A client is any process with a session: a caller, or a worker that uses the cluster itself.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+from actorrt import __version__
+from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec
+from actorrt.wire.vocabulary import Vocabulary
+
+message = Vocabulary()
+decode = message.decode
+
+# Pickled code runs only on the Python that made it.
+VERSIONS = f"actorrt {__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
+
+
+# Questions. Each is safe to ask again, as the asker chooses the id of whatever it creates.
+
+
+@message
+class Ask(NamedTuple):
+    request_id: int
+    question: list[Any]
+
+
+@message
+class Answer(NamedTuple):
+    request_id: int
+    value: Any = None
+    error: tuple[str, str] | None = None  # The name of an exception class, and its message.
+
+
+@message
+class Refused(NamedTuple):
+    """The head will have nothing more to do with this client or node."""
+
+    reason: str
+
+
+# Client to head
+
+
+@message
+class Hello(NamedTuple):
+    versions: str
+    client_id: str
+    owner: str | None  # The job or worker on whose behalf it acts; None only looks on.
+    returning: bool
+
+
+@message
+class Locate(NamedTuple):
+    """Answered with the head node's id and the spec of the node that the asker should use.
+
+    While there is no node the answer waits, and is then None: ask again.
+    """
+
+    scope: str
+
+
+@message
+class Spawn(NamedTuple):
+    actor_id: str
+    spec: ActorSpec
+    profile: bytes
+    payload: bytes
+    get_if_exists: bool
+
+
+@message
+class Watch(NamedTuple):
+    actor_id: str
+
+
+@message
+class LookUp(NamedTuple):
+    name: str
+
+
+@message
+class Kill(NamedTuple):
+    actor_id: str
+    grace_s: float
+
+
+@message
+class Reserve(NamedTuple):
+    """Answered once every bundle of the placement group is reserved."""
+
+    group_id: str
+    need: Need
+
+
+@message
+class Release(NamedTuple):
+    """Answered once the group's actors are gone and its bundles are free."""
+
+    group_id: str
+
+
+@message
+class Free(NamedTuple):
+    """Also head to daemon."""
+
+    object_id: str
+
+
+@message
+class Inspect(NamedTuple):
+    nodes_only: bool
+
+
+@message
+class EndJob(NamedTuple):
+    pass
+
+
+# Head to client
+
+
+@message
+class ActorUpdate(NamedTuple):
+    status: ActorStatus
+
+
+@message
+class StillWaiting(NamedTuple):
+    explanation: str
+
+
+@message
+class Output(NamedTuple):
+    """Whole lines that a worker printed. Also daemon to head."""
+
+    job: str
+    source: str
+    stream: int
+    text: bytes
+
+
+def dropped_output(job: str, size_bytes: int) -> Output:
+    return Output(
+        job, "actorrt", 2, b"Dropped %d bytes of output that could not be delivered in time.\n" % size_bytes
+    )
+
+
+# Daemon to head
+
+
+@message
+class Join(NamedTuple):
+    versions: str
+    spec: NodeSpec
+    returning: bool
+    unconfirmed: list[list[Any]]  # Reports that the head may have missed.
+    workers: list[tuple[str, int]]
+    object_holders: list[tuple[str, str]]  # The owner and the origin of the values that it holds.
+
+
+@message
+class Heartbeat(NamedTuple):
+    """The head sends it back, which confirms that many reports."""
+
+    reports: int
+
+
+@message
+class WorkerReady(NamedTuple):
+    actor_id: str
+    incarnation: int
+    local_address: str
+    address: str | None
+    cold_reason: str | None
+
+
+@message
+class WorkerGone(NamedTuple):
+    """Its whole process tree has ended."""
+
+    actor_id: str
+    incarnation: int
+    death: Death
+
+
+@message
+class HoldsObjects(NamedTuple):
+    owner: str
+
+
+@message
+class Dropped(NamedTuple):
+    object_id: str
+
+
+# Head to daemon
+
+
+@message
+class Joined(NamedTuple):
+    pass
+
+
+@message
+class StartWorker(NamedTuple):
+    actor_id: str
+    incarnation: int
+    spec: ActorSpec
+    profile: bytes
+    payload: bytes
+    devices: dict[str, list[str]]
+
+
+@message
+class StopWorker(NamedTuple):
+    actor_id: str
+    incarnation: int
+    grace_s: float
+
+
+@message
+class Departed(NamedTuple):
+    """A job, a worker or a node is gone: let go of what was kept for it."""
+
+    id: str
+
+
+# Client to daemon
+
+
+@message
+class StoreObject(NamedTuple):
+    object_id: str
+    owner: str
+
+
+@message
+class FetchObject(NamedTuple):
+    """Have the node hold the value, copying it from its origin if need be."""
+
+    object_id: str
+    owner: str
+    size: int
+    origin_id: str
+    origin_address: str | None
+
+
+@message
+class ReadObject(NamedTuple):
+    object_id: str
+    offset: int
+    size: int

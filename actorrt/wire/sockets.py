@@ -1,0 +1,89 @@
+"""Addresses and bare sockets. An address is `@name` on one host, or `host:port`."""
+
+import errno
+import os
+import resource
+import socket
+
+from actorrt import linux
+
+_BACKLOG = 4096
+
+
+def new_local_address(role: str) -> str:
+    return f"@actorrt-{role}-{os.urandom(8).hex()}"
+
+
+def is_local(address: str) -> bool:
+    return address.startswith("@")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit()) or int(port) > 65535:
+        raise ValueError(f"{address!r} is not an address. Write it as host:port, such as 127.0.0.1:7411.")
+    return host.strip("[]"), int(port)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def raise_descriptor_limit() -> int:
+    """Lift the soft limit on open files to the hard one, and return the old soft limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return soft
+
+
+def _open(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
+    target: str | tuple[str, int]
+    if is_local(address):
+        family, target = socket.AF_UNIX, linux.local_socket_path(address[1:])
+    else:
+        host, port = split_address(address)
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, resolved = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        target = (str(resolved[0]), port)
+    try:
+        sock = socket.socket(family)
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        raise_descriptor_limit()  # The usual 1,024 is less than one socket for each actor.
+        sock = socket.socket(family)
+    sock.setblocking(False)
+    return sock, target
+
+
+def tune_tcp(sock: socket.socket) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    linux.probe_when_idle(sock, idle_s=10, interval_s=5, probes=10)
+
+
+def listen(address: str) -> socket.socket:
+    sock, target = _open(address)
+    try:
+        if not is_local(address):
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        sock.bind(target)
+        sock.listen(_BACKLOG)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def start_connecting(address: str) -> socket.socket:
+    """A non-blocking socket whose connection is made or under way."""
+    sock, target = _open(address)
+    try:
+        code = sock.connect_ex(target)
+        if code not in (0, errno.EINPROGRESS):
+            raise OSError(code, os.strerror(code))
+        if not is_local(address):
+            tune_tcp(sock)
+    except OSError:
+        sock.close()
+        raise
+    return sock

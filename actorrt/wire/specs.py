@@ -1,0 +1,115 @@
+"""The maps that messages and journal records carry."""
+
+from typing import Any, Literal, TypedDict
+
+HEAD_SERVICE = "head"
+NODE_TIMEOUT_S = 10.0
+
+
+def node_service(node_id: str) -> str:
+    return f"node {node_id}"
+
+
+def worker_id(actor_id: str, incarnation: int) -> str:
+    """Names one life of an actor: as a service, and as the owner of what it creates."""
+    return f"{actor_id}.{incarnation}"
+
+
+class Need(TypedDict):
+    """A placement request, met whole or not at all."""
+
+    bundles: list[dict[str, int]]
+    strategy: str
+    selectors: list[dict[str, str]]  # The first that some node could ever satisfy applies.
+    group: str | None  # Take from this placement group instead of from a node,
+    bundle: int | None  # and from this bundle of it, or from any.
+
+
+class Interface(TypedDict):
+    """What a handle must know of its actor."""
+
+    label: str
+    methods: list[str] | None  # None: the class has `__getattr__`, so any name may be one.
+    streams: list[str]
+    coroutines: list[str]
+    max_retries: int
+
+
+class ActorSpec(TypedDict):
+    interface: Interface
+    job: str
+    name: str | None
+    detached: bool
+    max_restarts: int
+    max_concurrency: int | None
+    need: Need
+    is_task: bool  # Runs one function and exits, instead of serving calls.
+    kind: str  # Templates learn imports under this name.
+    preload: list[str]
+    worker_env: dict[str, str]  # Only variables that may differ between forks of one template.
+    context: dict[str, Any]
+    log_path: str | None
+
+
+class Profile(TypedDict):
+    """The caller's surroundings. Workers of one job with equal profiles share a template."""
+
+    executable: str
+    program: str
+    cwd: str
+    path: list[str]
+    env: dict[str, str]
+
+
+class Death(TypedDict, total=False):
+    message: str
+    signal: int | None
+    exit_code: int | None
+    error: bytes  # What the constructor or task raised.
+    value: bytes  # What the task returned.
+    unschedulable: bool
+
+
+ActorState = Literal["waiting", "starting", "alive", "dead"]
+
+
+class ActorStatus(TypedDict):
+    id: str
+    incarnation: int
+    state: ActorState
+    node_id: str | None
+    local_address: str | None
+    address: str | None
+    death: Death | None  # How the last incarnation ended.
+
+
+def bare_status(
+    actor_id: str,
+    state: ActorState,
+    incarnation: int = 0,
+    node_id: str | None = None,
+    death: Death | None = None,
+) -> ActorStatus:
+    return {
+        "id": actor_id,
+        "incarnation": incarnation,
+        "state": state,
+        "node_id": node_id,
+        "local_address": None,
+        "address": None,
+        "death": death,
+    }
+
+
+class NodeSpec(TypedDict):
+    id: str
+    is_head: bool
+    hostname: str
+    pid: int
+    scope: str  # Where `local_address` can be reached.
+    local_address: str
+    address: str | None
+    resources: dict[str, int]
+    devices: dict[str, list[str]]
+    sources: dict[str, str]  # Where each detected amount came from.
+    labels: dict[str, str]

@@ -1,0 +1,26 @@
+"""Named tuples that travel as msgpack arrays, led by the name of their class."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+Message = tuple[Any, ...]
+_Kind = TypeVar("_Kind", bound=type[Message])
+
+
+def encode(message: Message) -> list[Any]:
+    return [type(message).__name__, *message]
+
+
+class Vocabulary:
+    """Use an instance as a class decorator. A field added later needs a default."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, Any] = {}
+
+    def __call__(self, kind: _Kind) -> _Kind:
+        self._kinds[kind.__name__] = kind
+        return kind
+
+    def decode(self, fields: Sequence[Any]) -> Message:
+        message: Message = self._kinds[fields[0]](*fields[1:])
+        return message
