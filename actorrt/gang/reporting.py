@@ -41,7 +41,8 @@ class _Standalone:
         return folder
 
     def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
-        if folder is not None and self._staged.pop(folder, None):
+        if folder is not None and folder in self._staged:
+            del self._staged[folder]
             shutil.rmtree(folder, ignore_errors=True)
 
     def _clean_up(self) -> None:

@@ -1,0 +1,282 @@
+"""The shell around a core that owns gangs: it holds the journal, the ranks' processes and the clocks."""
+
+import asyncio
+import errno
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from actorrt.actors.failures import pack_exception
+from actorrt.actors.serialization import dumps
+from actorrt.actors.spawning import Options
+from actorrt.actors.tasks import Task, start_task
+from actorrt.actors.worker_state import current_actor
+from actorrt.errors import Unschedulable
+from actorrt.gang import commands
+from actorrt.gang.messages import Failure, Report, unpack_report
+from actorrt.gang.program import Program
+from actorrt.gang.rank import Ending, run_rank
+from actorrt.storage import checkpoint_store
+from actorrt.storage.journal import Journal
+
+_WRITE_DELAY_S = 0.02  # Records that nothing waits for gather this long, to share one write.
+_SYNC_DELAY_S = 0.5
+_DISK_THREADS = 4
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)  # No fault of one gang: stop the run.
+
+
+class Core(Protocol):
+    """The events that the driver sends. `key` names a gang."""
+
+    outbox: commands.Outbox
+
+    def on_placed(self, key: int, generation: int) -> None: ...
+    def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None: ...
+    def on_commit_ended(self, key: int, failure: Failure | None) -> None: ...
+    def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None: ...
+    def on_alarm(self, key: int) -> None: ...
+
+
+class Launch(NamedTuple):
+    """What sets one gang's ranks apart from another's."""
+
+    label: str
+    config: dict[str, Any]
+    context: dict[str, Any]
+
+
+class Host(Protocol):
+    """The controller actor. It must pass its `report` and `report_and_wait` calls to the driver."""
+
+    def folder_of(self, key: int) -> str: ...
+
+    def prepare_launch(self, key: int) -> Launch: ...
+
+    def on_flushed(self, records: list[list[Any]]) -> None:
+        """These records, which may be none, are in the journal and their commands have begun."""
+
+    def on_halted(self, error: Exception) -> None:
+        """The run cannot go on. Nothing more will be journaled."""
+
+
+class GangDriver:
+    def __init__(self, core: Core, host: Host, journal: Journal, program: Program, options: Options) -> None:
+        self._core = core
+        self._host = host
+        self._journal = journal
+        self._program = program
+        self._options = options
+        self._loop = asyncio.get_running_loop()
+        self._packed_handle = dumps(current_actor(), what="the controller's handle")
+        self._tasks: dict[int, dict[int, Task]] = {}
+        self._alarms: dict[int, asyncio.TimerHandle] = {}
+        self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
+        self._disk = ThreadPoolExecutor(_DISK_THREADS, thread_name_prefix="disk")
+        self._disk_jobs: set[asyncio.Future[Any]] = set()
+        self._flush_is_due = False
+        self._write_timer: asyncio.TimerHandle | None = None
+        self._sync_timer: asyncio.TimerHandle | None = None
+        self._syncing = False
+        self._after_next_sync: list[Callable[[], None]] = []
+        self._halted = False
+
+    def send(self, event: Callable[..., None], *args: Any) -> None:
+        """Give the core an event. All events of one loop turn share a journal write."""
+        if self._halted:
+            return
+        try:
+            event(*args)
+        except Exception as error:
+            self._halt(error)
+        self._flush_soon()
+
+    def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
+        if self._halted:
+            return
+        try:
+            self._core.on_report(key, generation, rank, unpack_report(payload), time.time())
+        except Exception as error:
+            self._halt(error)
+        if self._core.outbox.commands:
+            self._flush_soon()
+        elif self._write_timer is None:
+            self._write_timer = self._loop.call_later(_WRITE_DELAY_S, self.flush)
+
+    def report_and_wait(self, key: int, generation: int, rank: int, payload: bytes) -> asyncio.Future[int]:
+        answer = self._waiting[key, generation, rank] = self._loop.create_future()
+        self.report(key, generation, rank, payload)
+        return answer
+
+    def flush(self) -> None:
+        """Journal the core's records, and only then act on its commands."""
+        self._flush_is_due = False
+        if self._write_timer is not None:
+            self._write_timer.cancel()
+            self._write_timer = None
+        if self._halted:
+            return
+        records, todo = self._core.outbox.take()
+        try:
+            self._journal.append(records)
+            if records and self._sync_timer is None:
+                self._sync_timer = self._loop.call_later(_SYNC_DELAY_S, self._sync_on_timer)
+            for command in todo:
+                self._run(command)
+        except Exception as error:
+            self._halt(error)
+        else:
+            self._host.on_flushed(records)
+
+    async def finish(self) -> None:
+        """Take no more events, and return once the journal is durable and no file is being changed."""
+        self.flush()
+        self._halted = True
+        self._after_sync(lambda: None)
+        while self._disk_jobs:
+            await asyncio.wait(self._disk_jobs)
+
+    def _flush_soon(self) -> None:
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self.flush)
+
+    def _halt(self, error: Exception) -> None:
+        self._halted = True
+        self._host.on_halted(error)
+
+    def _run(self, command: commands.Command) -> None:
+        match command:
+            case commands.Release(durable=True):
+                self._after_sync(partial(self._release, command))
+            case commands.Release():
+                self._release(command)
+            case commands.StartRanks():
+                self._start_ranks(command)
+            case commands.KillRanks(key):
+                for task in self._tasks.get(key, {}).values():
+                    task.kill()  # Its `ended` tells when it is gone.
+            case commands.SetAlarm(key, after_s):
+                self._cancel_alarm(key)
+                if key in self._tasks:
+                    self._alarms[key] = self._loop.call_later(after_s, self.send, self._core.on_alarm, key)
+            case commands.CommitCheckpoint(key, name, shards):
+                commit = partial(checkpoint_store.commit, self._host.folder_of(key), name, shards)
+                self._on_disk(commit, partial(self._on_commit_ended, command))
+            case commands.DeleteCheckpoints(key, names):
+                self._delete(partial(checkpoint_store.delete, self._host.folder_of(key), names))
+            case commands.DeleteLeftovers(key, generation, keep):
+                folder = self._host.folder_of(key)
+                self._delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
+
+    def _release(self, command: commands.Release) -> None:
+        answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
+        if answer is not None and not answer.done():
+            answer.set_result(command.next_ruling)
+
+    def _start_ranks(self, command: commands.StartRanks) -> None:
+        key, generation, world_size, restore, next_ruling = command
+        program, folder, launch = self._program, self._host.folder_of(key), self._host.prepare_launch(key)
+        shared = (program.function, program.data, launch.config, self._packed_handle)
+        start = (folder, None if restore is None else (restore.name, restore.result), next_ruling)
+        tasks = self._tasks[key] = {}
+        for rank in range(world_size):
+            task = tasks[rank] = start_task(
+                run_rank,
+                (*shared, (key, generation, rank), *start),
+                options=self._options,
+                label=launch.label if world_size == 1 else f"{launch.label} rank {rank}",
+                kind=program.kind,
+                preload=program.preload,
+                context={**launch.context, "rank": rank, "world_size": world_size, "generation": generation},
+                log_path=os.path.join(folder, f"rank-{rank}.log"),
+            )
+            task.started.add_done_callback(partial(self._on_started, key, generation))
+            task.ended.add_done_callback(partial(self._on_ended, key, generation, rank))
+
+    def _on_started(self, key: int, generation: int, started: asyncio.Future[Any]) -> None:
+        if not started.cancelled():
+            self.send(self._core.on_placed, key, generation)
+
+    def _on_ended(self, key: int, generation: int, rank: int, ended: asyncio.Future[Ending]) -> None:
+        del self._tasks[key][rank]
+        if not self._tasks[key]:
+            del self._tasks[key]
+            self._cancel_alarm(key)
+        if answer := self._waiting.pop((key, generation, rank), None):
+            answer.cancel()
+        error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
+        if isinstance(error, Unschedulable):  # Every other gang would fail alike.
+            self._halt(error)
+        elif error is not None:
+            self.send(self._core.on_rank_ended, key, rank, _as_failure(error))
+        else:
+            last_report, failure = ended.result()
+            if last_report is not None:
+                self.send(
+                    self._core.on_report, key, generation, rank, unpack_report(last_report), time.time()
+                )
+            self.send(self._core.on_rank_ended, key, rank, None if failure is None else Failure(*failure))
+
+    def _cancel_alarm(self, key: int) -> None:
+        if alarm := self._alarms.pop(key, None):
+            alarm.cancel()
+
+    def _on_commit_ended(self, command: commands.CommitCheckpoint, job: asyncio.Future[list[str]]) -> None:
+        error = job.exception()
+        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            self._halt(error)
+            return
+        if error is None and (clashes := job.result()):
+            message = (
+                f"Ranks saved different {', '.join(clashes)} in {command.name}; the lowest rank's is kept."
+            )
+            print(message, file=sys.stderr)
+        self.send(self._core.on_commit_ended, command.gang, None if error is None else _as_failure(error))
+
+    def _delete(self, delete: Callable[[], None]) -> None:
+        # Until the journal is durable, a power cut could bring back a record that names these files.
+        self._after_sync(partial(self._on_disk, delete, self._halt_if_failed))
+
+    def _on_disk(self, work: Callable[[], Any], done: Callable[[asyncio.Future[Any]], object]) -> None:
+        job = self._loop.run_in_executor(self._disk, work)
+        self._disk_jobs.add(job)
+        job.add_done_callback(self._disk_jobs.discard)
+        job.add_done_callback(done)
+
+    def _halt_if_failed(self, job: asyncio.Future[Any]) -> bool:
+        error = job.exception()
+        if isinstance(error, Exception):
+            self._halt(error)
+        return error is not None
+
+    def _sync_on_timer(self) -> None:
+        self._sync_timer = None
+        self._after_sync(lambda: None)
+
+    def _after_sync(self, action: Callable[[], None]) -> None:
+        """Run `action` once all that is in the journal now is durable. Waiting actions share one sync."""
+        self._after_next_sync.append(action)
+        if not self._syncing:
+            self._begin_sync()
+
+    def _begin_sync(self) -> None:
+        actions, self._after_next_sync, self._syncing = self._after_next_sync, [], True
+        self._on_disk(self._journal.sync, partial(self._on_synced, actions))
+
+    def _on_synced(self, actions: list[Callable[[], None]], job: asyncio.Future[None]) -> None:
+        self._syncing = False
+        if self._halt_if_failed(job):
+            return
+        for action in actions:
+            action()
+        if self._after_next_sync:
+            self._begin_sync()
+
+
+def _as_failure(error: BaseException) -> Failure:
+    notes = "\n".join(getattr(error, "__notes__", ()))
+    return Failure(type(error).__name__, str(error), notes, pack_exception(error))

@@ -1,0 +1,64 @@
+"""The user's function and data, packed once by the caller and opened only by ranks."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from actorrt.actors.objects import ObjectRef, free, put
+from actorrt.actors.serialization import dumps_with_imports
+from actorrt.errors import ActorrtError
+
+_INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+class Program(NamedTuple):
+    name: str
+    kind: str  # Templates remember their imports under this.
+    preload: list[str]
+    function: bytes | ObjectRef[bytes]
+    data: ObjectRef[dict[str, Any]] | None
+
+
+def unwrap(function: Callable[..., Any]) -> Any:
+    """The function, or class of a callable object, that holds the user's code."""
+    while isinstance(function, partial):
+        function = function.func
+    return function if hasattr(function, "__qualname__") else type(function)
+
+
+def pack_program(function: Callable[..., Any], what: str) -> Program:
+    pickled, imports = dumps_with_imports(function, what)
+    named = unwrap(function)
+    return Program(named.__name__, f"{named.__module__}.{named.__qualname__}", imports, pickled, None)
+
+
+@contextlib.asynccontextmanager
+async def shared(program: Program, data: Mapping[str, Any] | None) -> AsyncIterator[Program]:
+    """The program with its large parts stored once for each node, for as long as the block lasts."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def share(value: Any) -> ObjectRef[Any]:
+            ref = await put(value)
+            stack.push_async_callback(_free, ref)
+            return ref
+
+        if isinstance(program.function, bytes) and len(program.function) > _INLINE_BYTES_MAX:
+            program = program._replace(function=await share(program.function))
+        if data:
+            program = program._replace(data=await share(dict(data)))
+        yield program
+
+
+async def _free(ref: ObjectRef[Any]) -> None:
+    with contextlib.suppress(ActorrtError):  # A cluster that is gone has freed it; keep the first error.
+        await free(ref)
+
+
+def thread_limits(num_cpus: float) -> dict[str, str]:
+    """Variables that size numeric libraries' thread pools to the CPUs granted, unless the user has chosen."""
+    if "OMP_NUM_THREADS" in os.environ:  # The other libraries follow it.
+        return {}
+    return {name: str(max(1, int(num_cpus))) for name in _THREAD_VARIABLES if name not in os.environ}

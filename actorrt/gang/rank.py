@@ -1,0 +1,229 @@
+"""The process of one rank: it runs the user's function and sends its reports to the controller.
+
+This runs once in every trial's fresh process, so it does as little as it can.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import threading
+import time
+import traceback
+from collections.abc import Awaitable, Callable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
+
+from actorrt.actors.failures import message_of, pack_exception
+from actorrt.actors.loops import block, outside_loop
+from actorrt.actors.objects import ObjectRef, get
+from actorrt.actors.serialization import loads
+from actorrt.actors.warmth import note_failure, past_startup
+from actorrt.errors import ActorrtError
+from actorrt.gang.messages import (
+    NO_WAIT,
+    STOP,
+    WAIT_FOR_DISK,
+    WAIT_FOR_RULING,
+    WAIT_FOR_WINDOW,
+    as_metrics,
+    pack_report,
+)
+from actorrt.gang.reporting import send_reports_to
+from actorrt.storage import checkpoint_store
+from actorrt.storage.checkpoint import Checkpoint
+
+# How far a rank may run ahead of its controller, its peers and the disk.
+WINDOW_REPORTS = 256
+WINDOW_BYTES = 4 << 20
+WINDOW_CHECKPOINTS = 8
+
+_RETURNED_BYTES_MAX = 32 * 1024  # A task's return value has to be small.
+_TEXT_CHARS_MAX = 8000
+
+# A rank's last report if it returned one, and the fields of its `Failure` if it raised.
+Ending = tuple[bytes | None, tuple[str, str, str, bytes | None] | None]
+
+
+class TrialStopped(BaseException):
+    """Unwinds the user's function. Not an `Exception`, so that `except Exception` lets it through."""
+
+
+def run_rank(
+    function: bytes | ObjectRef[bytes],
+    data: ObjectRef[dict[str, Any]] | None,
+    config: dict[str, Any],
+    controller: bytes,
+    identity: tuple[int, int, int],
+    folder: str,
+    restore: tuple[str, dict[str, Any]] | None,
+    next_ruling: int,
+) -> Ending:
+    """`identity` is gang, generation and rank; `restore` is a checkpoint's name and result."""
+    reporter = _Reporter(controller, identity, folder, restore, next_ruling)
+    send_reports_to(reporter)
+    try:
+        trainable = loads(function if isinstance(function, bytes) else block(get(function)))
+        returned = _call(trainable, config, {} if data is None else block(get(data)), reporter)
+        return None if returned is None else reporter.pack_last(as_metrics(returned)), None
+    except BaseException as error:
+        if reporter.in_forked_child():
+            raise
+        if reporter.stopped or (isinstance(error, SystemExit) and not error.code):
+            return None, None
+        note_failure(message_of(error))
+        return None, _describe(error)
+    finally:
+        reporter.close()
+
+
+def _call(trainable: Callable[..., Any], config: Any, data: dict[str, Any], reporter: "_Reporter") -> Any:
+    outcome = trainable(config, **data)
+    kind = type(outcome)
+    if kind is CoroutineType:
+        return asyncio.run(outcome)
+    if kind is AsyncGeneratorType:
+        return asyncio.run(_report_each(outcome, reporter))
+    if kind is not GeneratorType:
+        return outcome
+    with contextlib.closing(outcome):
+        while True:
+            try:
+                metrics = next(outcome)
+            except StopIteration as end:
+                return end.value
+            reporter.report(as_metrics(metrics), None, None, False)
+
+
+async def _report_each(generator: Any, reporter: "_Reporter") -> None:
+    async with contextlib.aclosing(generator):
+        async for metrics in generator:
+            reporter.report(as_metrics(metrics), None, None, False)
+
+
+def _describe(error: BaseException) -> tuple[str, str, str, bytes | None]:
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next  # Begin at the user's code.
+    error.__traceback__ = frames
+    packed = pack_exception(error)
+    return (
+        type(error).__name__,
+        message_of(error)[:_TEXT_CHARS_MAX],
+        "".join(traceback.format_exception(error))[-_TEXT_CHARS_MAX:],
+        packed if len(packed) <= _RETURNED_BYTES_MAX else None,
+    )
+
+
+class _Reporter:
+    """Sends each report at once, and waits only for a ruling, a full window or `wait=True`."""
+
+    def __init__(
+        self,
+        controller: bytes,
+        identity: tuple[int, int, int],
+        folder: str,
+        restore: tuple[str, dict[str, Any]] | None,
+        next_ruling: int,
+    ) -> None:
+        self.restored = Checkpoint(f"{folder}/{restore[0]}", metrics=restore[1]) if restore else None
+        self._packed_controller = controller
+        self._controller: Any = None  # A function that only returns its metrics never connects.
+        self._identity = identity
+        self._folder = folder
+        self._iteration: int = restore[1]["training_iteration"] if restore else 0
+        self._next_ruling = next_ruling
+        self._started_s = time.monotonic()
+        self._pid = os.getpid()
+        self._main_thread = threading.get_ident()
+        self._main_thread_connected = False
+        self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
+        self._staged: set[str] = set()
+        self._unanswered: Awaitable[None] | None = None  # Replies come in order: the last stands for all.
+        self._window_reports = self._window_bytes = self._window_checkpoints = 0
+
+    @property
+    def stopped(self) -> bool:
+        return self._next_ruling == STOP
+
+    def in_forked_child(self) -> bool:
+        return os.getpid() != self._pid
+
+    def stage(self) -> str:
+        path = checkpoint_store.stage(self._folder, self._identity[1])
+        self._staged.add(path)
+        return path
+
+    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
+        if self.in_forked_child():
+            raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
+        with self._guard:
+            if not self.stopped:
+                shard = None if folder is None else self._take(folder)
+                level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
+                self._send(
+                    pack_report(metrics, step, time.monotonic() - self._started_s, shard, level), level
+                )
+            if self.stopped:
+                raise TrialStopped
+
+    def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
+        """The report of a returned value. If it is small it travels as the task's result."""
+        payload = pack_report(metrics, None, time.monotonic() - self._started_s, None, NO_WAIT)
+        if len(payload) <= _RETURNED_BYTES_MAX:
+            return payload
+        self.report(metrics, None, None, False)
+        return None
+
+    def close(self) -> None:
+        """Make sure that the controller has every report before it hears that this rank has ended."""
+        if self.in_forked_child():
+            return
+        if self._unanswered is not None:
+            block(self._unanswered)
+        for folder in self._staged:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _take(self, folder: str) -> str:
+        """Give a checkpoint's files up to the controller, and return the name of their folder."""
+        if folder not in self._staged:
+            if os.path.dirname(folder) == self._folder and os.path.basename(folder).startswith(".staged-"):
+                raise ValueError("This folder was already reported. Call new_checkpoint() for each report.")
+            if os.path.commonpath([folder, self._folder]) == folder:
+                raise ValueError(
+                    f"The checkpoint {folder} contains the trial's own folder, so it cannot be copied there. "
+                    "Save your files into actorrt.new_checkpoint() instead."
+                )
+            folder = shutil.copytree(folder, self.stage(), dirs_exist_ok=True)
+        self._staged.remove(folder)
+        return os.path.basename(folder)
+
+    def _what_to_wait_for(self, has_checkpoint: bool) -> int:
+        self._window_reports += 1
+        self._window_checkpoints += has_checkpoint
+        if (
+            self._window_reports >= WINDOW_REPORTS
+            or self._window_bytes >= WINDOW_BYTES
+            or self._window_checkpoints >= WINDOW_CHECKPOINTS
+        ):
+            self._window_reports = self._window_bytes = self._window_checkpoints = 0
+            return WAIT_FOR_WINDOW
+        # Only the thread that made a call can wait for it, and another may be gone by `close`.
+        if self._iteration + 1 >= self._next_ruling or threading.get_ident() != self._main_thread:
+            return WAIT_FOR_RULING
+        return NO_WAIT
+
+    def _send(self, payload: bytes, level: int) -> None:
+        self._iteration += 1
+        self._window_bytes += len(payload)
+        with outside_loop():
+            if self._controller is None:
+                past_startup()
+                self._controller = loads(self._packed_controller)
+            if level != NO_WAIT:
+                self._next_ruling = block(self._controller.report_and_wait(*self._identity, payload))
+            elif self._main_thread_connected:
+                self._unanswered = self._controller.report(*self._identity, payload)
+            else:  # A connection is only made while blocking, and until then nothing would be sent.
+                block(self._controller.report(*self._identity, payload))
+            self._main_thread_connected |= threading.get_ident() == self._main_thread

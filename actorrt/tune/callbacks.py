@@ -1,0 +1,24 @@
+"""Calling the user's callbacks, in the caller's process."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+_HOOKS = ("on_trial_start", "on_trial_result", "on_trial_end", "on_step_end")
+
+
+class Callbacks:
+    def __init__(self, callbacks: Iterable[object] | None) -> None:
+        if callbacks is not None and not isinstance(callbacks, Iterable):
+            raise TypeError(f"callbacks must be a list of objects, not {callbacks!r}.")
+        listed = list(callbacks or ())
+        for callback in listed:
+            if isinstance(callback, type) or not any(hasattr(callback, hook) for hook in _HOOKS):
+                raise TypeError(f"A callback is an object with any of {', '.join(_HOOKS)}, not {callback!r}.")
+        self._methods = {hook: [getattr(c, hook) for c in listed if hasattr(c, hook)] for hook in _HOOKS}
+
+    async def call(self, hook: str, *args: Any) -> None:
+        for method in self._methods[hook]:
+            returned = method(*args)
+            if inspect.isawaitable(returned):
+                await returned

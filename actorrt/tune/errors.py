@@ -1,0 +1,7 @@
+"""The error of a sweep."""
+
+from actorrt.errors import ActorrtError
+
+
+class TuneError(ActorrtError):
+    """A sweep cannot start, go on, be read, or name a best trial."""

@@ -1,0 +1,94 @@
+"""Showing a sweep's progress on stderr: a live table on a terminal, plain lines anywhere else."""
+
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Self
+
+from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.summary import Summary, printable
+from actorrt.tune.trial import Trial
+
+if TYPE_CHECKING:
+    from actorrt.tune.table import LiveTable
+
+_TABLE_INTERVAL_S = 0.2
+_LINE_INTERVAL_S = 5.0
+_FAILURES_SHOWN_MAX = 10
+
+
+class Progress:
+    def __init__(self, ledger: Ledger, parameters: list[str], trial_count: int, *, visible: bool) -> None:
+        self._summary = Summary(ledger, parameters, trial_count)
+        self._visible = visible and sys.stderr is not None
+        self._on_terminal = self._visible and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._table: LiveTable | None = None
+        self._shown_s = time.monotonic()
+        self._shown_news_count = -1
+        self._news_count = 0
+        self._failures_shown = 0
+
+    def __enter__(self) -> Self:
+        self._say(f"Sweep in {self._summary.ledger.run}")
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if self._table is not None:
+            self._table.close()
+            self._table = None
+        else:
+            self._say(self._summary.status_line())
+        if error_type is not None:
+            storage, name = os.path.split(self._summary.ledger.run)
+            self._say(f"The sweep stopped early. Resume it with name={name!r}, storage={storage!r}.")
+        elif best := self._summary.best_line():
+            self._say(best)
+
+    def note(self, record: Record, trial: Trial, is_new: bool) -> None:
+        if not self._visible:
+            return
+        self._news_count += 1
+        self._summary.note(record, trial)
+        if is_new and record[0] in ("error", "retry"):
+            self._show_failure(trial, record[0] == "retry", *record[2:])
+
+    def refresh(self) -> None:
+        now_s = time.monotonic()
+        interval_s = _TABLE_INTERVAL_S if self._on_terminal else _LINE_INTERVAL_S
+        if not self._visible or now_s - self._shown_s < interval_s:
+            return
+        self._shown_s = now_s
+        note = "" if self._summary.running else "; waiting for a trial's resources to be free"
+        if self._on_terminal:
+            self._draw_table(note)
+        elif self._shown_news_count != self._news_count:
+            self._say(self._summary.status_line() + note)
+        self._shown_news_count = self._news_count
+
+    def _draw_table(self, note: str) -> None:
+        if self._table is None:
+            from actorrt.tune.table import LiveTable  # rich is slow to import.
+
+            self._table = LiveTable(self._summary)
+        self._table.draw(note)
+
+    def _show_failure(
+        self, trial: Trial, retried: bool, type_name: str, message: str, traceback: str
+    ) -> None:
+        self._failures_shown += 1
+        headline = f"Trial {trial.id} failed{' and will be retried' if retried else ''}"
+        if self._failures_shown == 1:
+            self._say(f"{headline}:\n{traceback.rstrip() or f'{type_name}: {message}'}")
+        elif self._failures_shown <= _FAILURES_SHOWN_MAX:
+            self._say(f"{headline}: {type_name}: {message}".splitlines()[0])
+        elif self._failures_shown == _FAILURES_SHOWN_MAX + 1:
+            self._say("Further failures are not shown. See `errors` in the results.")
+
+    def _say(self, text: str) -> None:
+        if not self._visible:
+            return
+        text = "\n".join(printable(line) for line in text.split("\n"))
+        if self._table is not None:
+            self._table.say(text)
+        else:
+            print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,98 @@
+"""What a sweep returns, and reading it back from its folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, overload
+
+from actorrt.storage.journal import JournalError, read_journal
+from actorrt.storage.metrics import cost_of, flatten
+from actorrt.storage.run_folder import RunFolderError, journal_path, local_path, read_settings
+from actorrt.tune.errors import TuneError
+from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger
+from actorrt.tune.trial import Trial, TrialStatus
+
+
+class Results(Sequence[Trial]):
+    """The trials of a sweep, in the order they were created."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    @property
+    def path(self) -> Path:
+        """The run's folder, which `tune.load` reads."""
+        return Path(self._ledger.run)
+
+    @property
+    def errors(self) -> list[BaseException]:
+        """The `error` of each trial that failed."""
+        return [trial.error for trial in self._ledger.trials if trial.error is not None]
+
+    @property
+    def best(self) -> Trial:
+        """The trial whose last report is best, never a NaN or a failed one. The earliest wins a tie."""
+        metric, mode = self._ledger.metric, self._ledger.mode
+        if metric is None or mode is None:
+            raise TuneError("There is no best trial: the sweep was run without `metric` and `mode`.")
+        candidates = [trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR]
+        costs = ((cost_of(trial.last_result, metric, mode), trial._number) for trial in candidates)
+        best = min(((cost, number) for cost, number in costs if cost is not None), default=None)
+        if best is not None:
+            return self[best[1]]
+        errors = self.errors
+        if errors and not candidates:
+            raise TuneError(
+                f"There is no best trial: all {len(errors)} failed, the first with {errors[0]!r}."
+            ) from errors[0]
+        names = sorted({name for trial in candidates for name, _ in flatten(trial.last_result)})
+        raise TuneError(
+            f"There is no best trial: no last report has a number for {metric!r}. "
+            + (f"The reports hold: {', '.join(names)}." if names else "No trial reported anything.")
+        )
+
+    def dataframe(self) -> Any:
+        """A pandas table with a row for each trial: id, status, last result, `config/...` and error."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise ImportError("dataframe() needs pandas: pip install 'actorrt[pandas]'.") from error
+        rows = []
+        for trial in self._ledger.trials:
+            row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
+            ours = {**row, "error": None if trial.error is None else str(trial.error)}
+            for name, value in flatten(trial.last_result):
+                row[f"result/{name}" if name in ours else name] = value
+            rows.append({**row, **dict(flatten(trial.config, "config/")), **ours})
+        return pandas.DataFrame(rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Trial: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Trial]: ...
+
+    def __getitem__(self, index: int | slice) -> Trial | list[Trial]:
+        return self._ledger.trials[index]
+
+    def __len__(self) -> int:
+        return len(self._ledger.trials)
+
+    def __repr__(self) -> str:
+        return f"Results({len(self)} trials, {len(self.errors)} failed, path={self._ledger.run!r})"
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """Read a sweep, finished or not, from its folder. This needs no cluster, user code or pickle."""
+    run = local_path(path)
+    try:
+        settings = read_settings(run, RUN_KIND)
+        if settings is None:
+            raise TuneError(f"There is no sweep in {run}. Give the run's own folder: <storage>/<name>.")
+        records = read_journal(journal_path(run), kind=RUN_KIND, version=RECORDS_VERSION)
+    except (RunFolderError, JournalError, OSError) as error:
+        raise TuneError(str(error)) from None
+    ledger = Ledger(run, settings)
+    for record in records:
+        ledger.apply(record)
+    return Results(ledger)

@@ -1,0 +1,74 @@
+"""Creating a sweep's folder, or taking over one whose settings match."""
+
+import os
+from typing import Any, Literal
+
+from actorrt.storage.journal import Journal, JournalBusy, JournalError
+from actorrt.storage.run_folder import RunFolderError, journal_path, read_settings, write_settings
+from actorrt.tune.errors import TuneError
+from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Record
+
+Resume = Literal["auto", "never", "must"]
+Settings = dict[str, Any]
+
+
+def open_run(run: str, wanted: Settings, resume: Resume) -> tuple[Settings, Journal, list[Record]]:
+    """Hold the run, and return the settings in force, its journal and the records so far.
+
+    `wanted["created_by"]` names the call to `tune.run`, so a restarted controller knows the run as its own.
+    """
+    try:
+        _settle(run, wanted, resume)  # Refuse before touching anything.
+        journal, records = Journal.open(journal_path(run), kind=RUN_KIND, version=RECORDS_VERSION)
+        try:
+            settings, is_new = _settle(run, wanted, resume)
+            if is_new:
+                if records:
+                    raise TuneError(f"{run} has a journal but has lost its run.json. Restore it from a copy.")
+                write_settings(run, RUN_KIND, settings)
+        except BaseException:
+            journal.close()
+            raise
+    except JournalBusy:
+        raise TuneError(f"The sweep in {run} is still running. Stop it, or choose another name.") from None
+    except (RunFolderError, JournalError) as error:
+        raise TuneError(str(error)) from None
+    except OSError as error:
+        raise TuneError(f"Cannot keep the sweep in {run}: {error}. Choose another `storage`.") from None
+    return settings, journal, records
+
+
+def _settle(run: str, wanted: Settings, resume: Resume) -> tuple[Settings, bool]:
+    found = read_settings(run, RUN_KIND)
+    if found is None:
+        if resume == "must":
+            raise TuneError(f"resume='must', but there is no sweep in {run}. Check `name` and `storage`.")
+        seed = int.from_bytes(os.urandom(4)) if wanted["seed"] is None else wanted["seed"]
+        return {**wanted, "seed": seed}, True
+    if resume == "never" and found["created_by"] != wanted["created_by"]:
+        raise TuneError(
+            f"resume='never', but {run} already holds a sweep. Choose another name, or delete it."
+        )
+    if changes := _changes(found, wanted):
+        raise TuneError(
+            f"Cannot resume the sweep in {run}: {'; '.join(changes)}. Undo that, or choose another name."
+        )
+    return found, False
+
+
+def _changes(found: Settings, wanted: Settings) -> list[str]:
+    names = ["metric", "mode", "checkpoints"] + ["seed"] * (wanted["seed"] is not None)
+    changes = [
+        f"{name} was {found[name]!r} and is now {wanted[name]!r}"
+        for name in names
+        if found[name] != wanted[name]
+    ]
+    old, new = found["space"], wanted["space"]
+    for path in {**old, **new}:
+        if old.get(path) != new.get(path):
+            changes.append(
+                f"the space's {path!r} was {old.get(path, 'absent')} and is now {new.get(path, 'absent')}"
+            )
+    if not changes and found["parameters"] != wanted["parameters"]:  # Their order decides the draws.
+        changes.append(f"the space's parameters were in the order {', '.join(found['parameters'])}")
+    return changes

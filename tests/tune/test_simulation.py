@@ -1,0 +1,222 @@
+"""The real core against fake ranks and a fake disk, with faults drawn from a seed."""
+
+import sys
+from dataclasses import dataclass
+from random import Random
+
+import msgpack
+import pytest
+
+from actorrt import tune
+from actorrt.gang import commands
+from actorrt.gang.messages import NO_WAIT, STOP, WAIT_FOR_RULING, Failure, Report
+from actorrt.tune.core import Plan, SweepCore
+from actorrt.tune.ledger import Ledger
+from actorrt.tune.space import Space
+
+SETTINGS = {
+    "seed": 3,
+    "metric": "loss",
+    "mode": "min",
+    "checkpoints": {"num_to_keep": 1, "metric": "loss", "mode": "min"},
+}
+SLOTS = 3
+
+
+@dataclass
+class FakeRank:
+    generation: int
+    iteration: int
+    next_ruling: int
+    restored: str | None
+    placed: bool = False
+    waiting: bool = False
+    killed: bool = False
+
+
+class Simulation:
+    def __init__(self, seed, epochs=9, scheduler=lambda: tune.ASHA(max_t=9, reduction_factor=3), **plan):
+        self.rng = Random(seed)
+        self.epochs = epochs
+        self.make_plan = lambda: Plan(Space({"x": tune.uniform(0, 1)}), scheduler=scheduler(), **plan)
+        self.journal = []
+        self.disk = set()
+        self.restart_controller()
+
+    def restart_controller(self):
+        self.ranks, self.commits = {}, {}
+        self.core = SweepCore(self.make_plan(), Ledger("/run", SETTINGS))
+        self.core.replay(self.records())
+        self.core.start()
+        self.flush()
+
+    def records(self):
+        return [msgpack.unpackb(record) for record in self.journal]
+
+    def trials(self):
+        ledger = Ledger("/run", SETTINGS)
+        for record in self.records():
+            ledger.apply(record)
+        return ledger.trials
+
+    def flush(self):
+        records, todo = self.core.outbox.take()
+        self.journal += map(msgpack.packb, records)
+        for command in todo:
+            match command:
+                case commands.StartRanks(key, generation, world_size, restore, next_ruling):
+                    assert restore is None or (key, restore.name) in self.disk
+                    iteration, name = (restore.iteration, restore.name) if restore else (0, None)
+                    for rank in range(world_size):
+                        assert (key, rank) not in self.ranks
+                        self.ranks[key, rank] = FakeRank(generation, iteration, next_ruling, name)
+                case commands.Release(key, _, rank, next_ruling) if (key, rank) in self.ranks:
+                    self.ranks[key, rank].waiting, self.ranks[key, rank].next_ruling = False, next_ruling
+                case commands.KillRanks(key):
+                    for (gang, _), process in self.ranks.items():
+                        process.killed |= gang == key
+                case commands.CommitCheckpoint(key, name, _):
+                    assert key not in self.commits and (key, name) not in self.disk
+                    self.commits[key] = name
+                    self.disk.add((key, name))
+                case commands.DeleteCheckpoints(key, names):
+                    self.disk -= {(key, name) for name in names}
+                case commands.DeleteLeftovers(key, _, keep):
+                    self.disk -= {entry for entry in self.disk if entry[0] == key and entry[1] not in keep}
+        assert all((key, p.restored) in self.disk for (key, _), p in self.ranks.items() if p.restored)
+
+    def step(self, fault_rate=0.0):
+        running = {key for (key, _), process in self.ranks.items() if process.placed}
+        ready = [
+            (key, rank)
+            for (key, rank), process in self.ranks.items()
+            if process.killed or (not process.waiting and (key in running or len(running) < SLOTS))
+        ]
+        key, rank = self.rng.choice(ready + [(key, None) for key in self.commits])  # Empty is a deadlock.
+        if rank is None:
+            del self.commits[key]
+            self.core.on_commit_ended(key, None)
+        else:
+            self.advance(key, rank, crash=self.rng.random() < fault_rate)
+        if self.rng.random() < fault_rate / 3:
+            self.restart_controller()  # What was not flushed is lost.
+        self.flush()
+
+    def advance(self, key, rank, crash):
+        process = self.ranks[key, rank]
+        if crash or process.killed:
+            del self.ranks[key, rank]
+            self.core.on_rank_ended(key, rank, Failure("ActorDied", "SIGKILL"))
+        elif not process.placed:
+            process.placed = True
+            self.core.on_placed(key, process.generation)
+        elif process.next_ruling == STOP or process.iteration >= self.epochs:
+            del self.ranks[key, rank]
+            self.core.on_rank_ended(key, rank, None)
+        else:
+            process.iteration += 1
+            process.waiting = process.iteration >= process.next_ruling
+            x = self.core.ledger.trials[key].config["x"]
+            report = Report(
+                {"loss": x + abs(process.iteration - 4), "epoch": process.iteration},
+                shard="shard" if process.iteration % 2 == 0 else None,
+                wait=WAIT_FOR_RULING if process.waiting else NO_WAIT,
+            )
+            self.core.on_report(key, process.generation, rank, report, 0.0)
+
+    def finish(self):
+        while not self.core.is_finished():
+            self.step()
+        assert not self.ranks and not self.commits
+        return self.trials()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_sweep_survives_dying_ranks_and_controllers(seed):
+    plan = {"num_samples": 20, "max_failures": -1, "world_size": 1 + seed % 3}
+    simulation = Simulation(seed, **plan)
+    for _ in range(400):
+        if not simulation.core.is_finished():
+            simulation.step(fault_rate=0.06)
+    trials = simulation.finish()
+
+    assert [trial.config for trial in trials] == [trial.config for trial in Simulation(0, **plan).finish()]
+    for trial in trials:
+        assert trial.status == "TERMINATED"
+        counted = list(range(1, len(trial.history) + 1))
+        assert [result["epoch"] for result in trial.history] == counted
+        assert [result["training_iteration"] for result in trial.history] == counted
+        assert len(trial.history) in (1, 3, 9)
+        assert len(trial._checkpoints.kept) <= 2
+    assert len(min(trials, key=lambda trial: trial.config["x"]).history) == 9
+    assert simulation.disk == {(t._number, name) for t in trials for name in t._checkpoints.kept}
+    stopped = set()
+    for kind, number, *_ in simulation.records():
+        assert not (kind in ("attempt", "result") and number in stopped)
+        if kind in ("stop", "terminated"):
+            stopped.add(number)
+
+
+def test_replay_gives_the_scheduler_its_rungs_back():
+    simulation = Simulation(0, num_samples=20)
+    for _ in range(80):
+        simulation.step()
+    rungs = simulation.core._plan.scheduler._costs
+    simulation.restart_controller()
+    assert simulation.core._plan.scheduler._costs == rungs and len(rungs[0]) > 5
+
+
+def test_crashes_spend_max_failures_and_the_loss_of_a_controller_does_not():
+    simulation = Simulation(0, max_failures=2)
+    for _ in range(3):
+        simulation.step()
+        simulation.restart_controller()
+        simulation.advance(0, 0, crash=True)
+        simulation.flush()
+    kinds = [record[0] for record in simulation.records() if record[0] in ("retry", "error")]
+    assert kinds == ["retry", "retry", "error"] and simulation.core.is_finished()
+
+
+def test_trials_are_made_lazily_and_within_max_concurrent():
+    assert len(Simulation(0, num_samples=10**9).trials()) == Plan.max_pending
+    simulation = Simulation(0, num_samples=10, max_concurrent=2)
+    while not simulation.core.is_finished():
+        assert len(simulation.ranks) <= 2
+        simulation.step()
+    assert len(simulation.trials()) == 10
+
+
+def test_a_spent_time_budget_ends_running_trials_and_leaves_the_rest_to_a_resume():
+    simulation = Simulation(0, num_samples=6)
+    simulation.step()
+    simulation.core.on_time_budget_spent()
+    simulation.flush()
+    assert sorted(trial.status for trial in simulation.finish()) == ["PENDING"] * 4 + ["TERMINATED"]
+    simulation.restart_controller()
+    assert [trial.status for trial in simulation.finish()] == ["TERMINATED"] * 6
+
+
+def test_late_trials_cost_no_more_calls_or_bytes_than_early_ones():
+    simulation = Simulation(0, epochs=1, num_samples=10_100)
+
+    def run_until(count):
+        while len(simulation.core.ledger.trials) < count:
+            simulation.step()
+
+    def cost_of_a_thousand():
+        calls, first = 0, len(simulation.journal)
+
+        def count(frame, event, argument):
+            nonlocal calls
+            calls += 1
+
+        sys.setprofile(count)
+        try:
+            run_until(len(simulation.core.ledger.trials) + 1000)
+        finally:
+            sys.setprofile(None)
+        return calls, sum(map(len, simulation.journal[first:]))
+
+    early = cost_of_a_thousand()
+    run_until(9000)
+    assert cost_of_a_thousand() == pytest.approx(early, rel=0.05)
