@@ -53,7 +53,7 @@ results = actorrt.block(
         num_samples=64,
         metric="loss",
         mode="min",
-        scheduler=tune.ASHA(max_t=EPOCHS, reduction_factor=3),
+        scheduler=tune.ASHA(max_t=EPOCHS, grace_period=3, reduction_factor=3),
         checkpoints=actorrt.CheckpointConfig(num_to_keep=1),
         seed=0,
     )

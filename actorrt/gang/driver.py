@@ -11,12 +11,11 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from actorrt.actors.failures import pack_exception
-from actorrt.actors.serialization import dumps
 from actorrt.actors.spawning import Options
 from actorrt.actors.tasks import Task, start_task
-from actorrt.actors.worker_state import current_actor
 from actorrt.errors import Unschedulable
 from actorrt.gang import commands
+from actorrt.gang.line import own_endpoint
 from actorrt.gang.messages import Failure, Report, unpack_report
 from actorrt.gang.program import Program
 from actorrt.gang.rank import Ending, run_rank
@@ -71,7 +70,7 @@ class GangDriver:
         self._program = program
         self._options = options
         self._loop = asyncio.get_running_loop()
-        self._packed_handle = dumps(current_actor(), what="the controller's handle")
+        self._endpoint = own_endpoint()
         self._tasks: dict[int, dict[int, Task]] = {}
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
@@ -180,7 +179,7 @@ class GangDriver:
     def _start_ranks(self, command: commands.StartRanks) -> None:
         key, generation, world_size, restore, next_ruling = command
         program, folder, launch = self._program, self._host.folder_of(key), self._host.prepare_launch(key)
-        shared = (program.function, program.data, launch.config, self._packed_handle)
+        shared = (program.function, program.data, launch.config, self._endpoint)
         start = (folder, None if restore is None else (restore.name, restore.result), next_ruling)
         tasks = self._tasks[key] = {}
         for rank in range(world_size):

@@ -10,16 +10,17 @@ import shutil
 import threading
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from actorrt.actors.failures import message_of, pack_exception
-from actorrt.actors.loops import block, outside_loop
+from actorrt.actors.loops import block
 from actorrt.actors.objects import ObjectRef, get
 from actorrt.actors.serialization import loads
 from actorrt.actors.warmth import note_failure, past_startup
 from actorrt.errors import ActorrtError
+from actorrt.gang.line import Endpoint, Line
 from actorrt.gang.messages import (
     NO_WAIT,
     STOP,
@@ -53,7 +54,7 @@ def run_rank(
     function: bytes | ObjectRef[bytes],
     data: ObjectRef[dict[str, Any]] | None,
     config: dict[str, Any],
-    controller: bytes,
+    controller: Endpoint,
     identity: tuple[int, int, int],
     folder: str,
     restore: tuple[str, dict[str, Any]] | None,
@@ -120,26 +121,23 @@ class _Reporter:
 
     def __init__(
         self,
-        controller: bytes,
+        controller: Endpoint,
         identity: tuple[int, int, int],
         folder: str,
         restore: tuple[str, dict[str, Any]] | None,
         next_ruling: int,
     ) -> None:
         self.restored = Checkpoint(f"{folder}/{restore[0]}", metrics=restore[1]) if restore else None
-        self._packed_controller = controller
-        self._controller: Any = None  # A function that only returns its metrics never connects.
+        self._controller = controller
+        self._line: Line | None = None  # A function that only returns its metrics never connects.
         self._identity = identity
         self._folder = folder
         self._iteration: int = restore[1]["training_iteration"] if restore else 0
         self._next_ruling = next_ruling
         self._started_s = time.monotonic()
         self._pid = os.getpid()
-        self._main_thread = threading.get_ident()
-        self._main_thread_connected = False
         self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
         self._staged: set[str] = set()
-        self._unanswered: Awaitable[None] | None = None  # Replies come in order: the last stands for all.
         self._window_reports = self._window_bytes = self._window_checkpoints = 0
 
     @property
@@ -179,8 +177,10 @@ class _Reporter:
         """Make sure that the controller has every report before it hears that this rank has ended."""
         if self.in_forked_child():
             return
-        if self._unanswered is not None:
-            block(self._unanswered)
+        with self._guard:
+            self._next_ruling = STOP  # For a thread that is still reporting.
+            if self._line is not None:
+                self._line.drain()
         for folder in self._staged:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -208,22 +208,15 @@ class _Reporter:
         ):
             self._window_reports = self._window_bytes = self._window_checkpoints = 0
             return WAIT_FOR_WINDOW
-        # Only the thread that made a call can wait for it, and another may be gone by `close`.
-        if self._iteration + 1 >= self._next_ruling or threading.get_ident() != self._main_thread:
-            return WAIT_FOR_RULING
-        return NO_WAIT
+        return WAIT_FOR_RULING if self._iteration + 1 >= self._next_ruling else NO_WAIT
 
     def _send(self, payload: bytes, level: int) -> None:
         self._iteration += 1
         self._window_bytes += len(payload)
-        with outside_loop():
-            if self._controller is None:
-                past_startup()
-                self._controller = loads(self._packed_controller)
-            if level != NO_WAIT:
-                self._next_ruling = block(self._controller.report_and_wait(*self._identity, payload))
-            elif self._main_thread_connected:
-                self._unanswered = self._controller.report(*self._identity, payload)
-            else:  # A connection is only made while blocking, and until then nothing would be sent.
-                block(self._controller.report(*self._identity, payload))
-            self._main_thread_connected |= threading.get_ident() == self._main_thread
+        if self._line is None:
+            past_startup()
+            self._line = Line(self._controller)
+        if level == NO_WAIT:
+            self._line.send("report", *self._identity, payload)
+        else:
+            self._next_ruling = self._line.call("report_and_wait", *self._identity, payload)

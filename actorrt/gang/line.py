@@ -1,0 +1,95 @@
+"""A rank's line to its controller: ordinary actor calls on an ordinary connection, but with no event loop.
+
+A handle would do, but a rank is a fresh process that may live for milliseconds, and a handle's first call
+sets up a session, a loop and a thread. A rank needs none of what those are for: it dies with its
+controller, so there is no restart to follow. Any thread may use a line, one at a time.
+"""
+
+import select
+from typing import Any
+
+from actorrt.actors import calls, failures, worker_state
+from actorrt.actors.handle import view_of
+from actorrt.errors import ActorrtError
+from actorrt.wire.connection import dial
+from actorrt.wire.frames import pack
+from actorrt.wire.specs import worker_id
+
+# A signal handler that reports may take the very answer that its thread is polling for.
+_POLL_MS = 1000
+
+# The controller's service name, its node, and its addresses from that node and from others.
+Endpoint = tuple[str, str | None, str, str]
+
+
+def own_endpoint() -> Endpoint:
+    """Where ranks reach the actor that this process hosts."""
+    status = view_of(worker_state.current_actor()).status
+    nearby = status["local_address"] or ""
+    return (
+        worker_id(status["id"], status["incarnation"]),
+        status["node_id"],
+        nearby,
+        status["address"] or nearby,
+    )
+
+
+class Line:
+    def __init__(self, endpoint: Endpoint) -> None:
+        service, node_id, nearby, remote = endpoint
+        begin = worker_state.begin
+        assert begin is not None
+        self._last_id = 0
+        self._unanswered: set[int] = set()
+        self._answers: dict[int, Any] = {}
+        self._error: BaseException | None = None
+        address = nearby if node_id == begin.node_id else remote
+        self._connection = dial(address, begin.token, service, self._on_messages, self._on_close)
+        self._poller = select.poll()
+        while not self._connection.proven:
+            self._pump()
+
+    def send(self, method: str, *args: int | bytes) -> int:
+        """Return a call's id once the kernel has all of it, so that it outlives this process."""
+        call_id = self._last_id = self._last_id + 1
+        self._unanswered.add(call_id)
+        written = self._connection.write(pack((calls.CALL, call_id, method, (), args)))
+        while self._connection.backlog_bytes or not written:  # Unwritten, reading finds out why.
+            self._pump()
+        return call_id
+
+    def call(self, method: str, *args: int | bytes) -> Any:
+        call_id = self.send(method, *args)
+        while call_id in self._unanswered:
+            self._pump()
+        return self._answers.pop(call_id, None)
+
+    def drain(self) -> None:
+        """Wait until the controller has dealt with every call."""
+        while self._unanswered:
+            self._pump()
+
+    def _pump(self) -> None:
+        connection = self._connection
+        if self._error is None:
+            events = select.POLLIN | select.POLLOUT if connection.backlog_bytes else select.POLLIN
+            self._poller.register(connection.fileno(), events)
+            self._poller.poll(_POLL_MS)
+            if connection.backlog_bytes:
+                connection.flush()
+            connection.read()
+        if self._error is not None:
+            raise self._error
+
+    def _on_messages(self, batch: list[Any]) -> None:
+        for message in batch:
+            self._unanswered.discard(message[1])
+            if message[0] == calls.ERROR:
+                self._error = failures.unpack_exception(message[2])
+            elif message[0] != calls.RESULT:
+                self._error = ActorrtError("The run's controller dropped a report.")
+            elif (value := calls.decode(message[2], message)[0]) is not None:
+                self._answers[message[1]] = value
+
+    def _on_close(self, error: Exception | None) -> None:
+        self._error = ActorrtError(f"The connection to the run's controller was lost ({error or 'closed'}).")
