@@ -5,12 +5,11 @@ Plain methods run inline, with no hand-over to another thread, which is most of 
 
 import asyncio
 import functools
-import inspect
 import os
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter
-from types import CoroutineType
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from actorrt.actors import calls, producers, warmth
@@ -18,6 +17,7 @@ from actorrt.actors.calls import CALL, RESULT
 from actorrt.actors.replies import Caller
 from actorrt.node.imports import recorder
 from actorrt.wire.connection import Connection
+from actorrt.wire.frames import ProtocolError
 from actorrt.wire.specs import ActorSpec
 
 _SLICE_S = 0.001  # After this long the loop, other callers and cancellations get their turn.
@@ -52,6 +52,8 @@ class Executor:
             caller.read_in_slice = self._slice
             for message in batch:
                 if message[0] == CALL:
+                    if len(message) < 5 or type(message[1]) is not int or type(message[2]) is not str:
+                        raise ProtocolError("a call is malformed")
                     queue.append((caller, message))
                 else:
                     self._on_control(caller, *message)
@@ -104,7 +106,8 @@ class Executor:
             caller, message = queue[0]
             if caller.read_in_slice != self._slice:
                 self._catch_up(caller)
-            name = message[2] if type(message) is list else ""
+            is_call = type(message) is list  # Or else one step of a generator.
+            name = message[2] if is_call else ""
             if name in self._async:
                 if self._tasks == self._tasks_max and message[1] not in caller.cancelled:
                     return False
@@ -113,7 +116,7 @@ class Executor:
             if name not in quick or caller is not self._holding:
                 self._flush()
             queue.popleft()
-            if name:
+            if is_call:
                 self._start(caller, message)
             else:
                 message()
@@ -177,7 +180,7 @@ class Executor:
     def _start_stream(self, caller: Caller, call_id: int, name: str, items: Any) -> None:
         if caller.connection.closed:
             return
-        if inspect.isasyncgen(items):
+        if isinstance(items, AsyncGeneratorType):
             self._start_task(caller, call_id, name, producers.produce(caller, call_id, name, items))
         else:
             producers.PlainProducer(caller, call_id, name, items, self._enqueue).step()

@@ -47,6 +47,13 @@ class _Opening:
         self.session = self._join(address) if address else self._start_private()
         self.opened = asyncio.run_coroutine_threadsafe(self.session.locate(), self.session.loop)
 
+    @property
+    def has_failed(self) -> bool:
+        started_here = self._keeper is not None and self._pid == os.getpid()
+        return bool(
+            self.session.failure or (started_here and self._keeper and self._keeper.exit_code is not None)
+        )
+
     def _join(self, address: str) -> Session:
         for name, value in self.arguments._asdict().items():
             if name != "address" and value is not None:
@@ -101,7 +108,8 @@ class _Opening:
             if _opening is self:
                 _opening = session.active = None
             if self._closed is None:
-                self._closed = closed = concurrent.futures.Future()
+                closed: concurrent.futures.Future[None] = concurrent.futures.Future()
+                self._closed = closed
                 closed.set_running_or_notify_cancel()  # It goes on if whoever awaits it is cancelled.
                 self._closing = asyncio.run_coroutine_threadsafe(self._close(closed), self.session.loop)
                 _closings.add(closed)
@@ -136,7 +144,7 @@ async def _enter(arguments: _Arguments | None) -> _Opening | None:
             raise ValueError(f"A worker already belongs to its cluster, so it cannot call {arguments}.")
         return None
     with _lock:
-        if _opening and _opening.session.failure:
+        if _opening and _opening.has_failed:
             _opening.close()
         if _opening is None:
             _opening = _Opening(arguments or _Arguments())

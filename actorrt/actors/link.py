@@ -103,8 +103,9 @@ class Link:
     def _backlogged(self, method: str) -> Backlogged:
         count = len(self._sent) + len(self._unsent) + len(self._in_doubt)
         return Backlogged(
-            f"{self.view.label}.{method} was not sent: {count} calls of {self._backlog_bytes} bytes to this actor are "
-            f"unanswered, and the limit is {self._backlog_bytes_max}. Await some first, or raise {BACKLOG_VARIABLE}."
+            f"{self.view.label}.{method} was not sent: {count} calls of {self._backlog_bytes} bytes "
+            f"to this actor are unanswered, and the limit is {self._backlog_bytes_max}. "
+            f"Await some first, or raise {BACKLOG_VARIABLE}."
         )
 
     def _on_messages(self, batch: list[Any]) -> None:
@@ -268,8 +269,8 @@ class Link:
             return
         self._lost_at_s = None
         message = (
-            f"Actor {self.view.label} could not be reached for {UNREACHABLE_S_MAX:g} s ({error}), and the head "
-            "has not declared it dead. Check the head, and the network between this process and its node."
+            f"Actor {self.view.label} could not be reached for {UNREACHABLE_S_MAX:g} s ({error}), and the "
+            "head has not declared it dead. Check the head, and the network from this process to its node."
         )
         self._settle_doubt({"message": message})
         self._fail_unsent(lambda: ActorDied(message, actor=self.view.label))

@@ -43,7 +43,8 @@ class Call(asyncio.Future[Any]):
         if worker_state.would_wait_on_itself(self.link.view.id):
             self.cancel()
             raise RuntimeError(
-                f"An actor cannot block on its own method {self.method}: it would wait for ever. Call it on self."
+                f"An actor cannot block on its own method {self.method}: it would wait for ever. "
+                "Call it on self."
             )
         loop = self.get_loop()
         if not (loop.is_running() or loop.is_closed()):

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import marshal
 import pickle
 import random
 import sys
@@ -53,6 +54,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
+        if kind is types.CodeType:  # cloudpickle drops the file's name, and with it every source line.
+            return marshal.loads, (marshal.dumps(obj),)
         if kind.__name__ in _GENERATOR_TYPES and (home := _global_generator(obj)):
             return _module_attribute, home
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and not obj.flags.writeable:
@@ -100,7 +103,8 @@ def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError
     path, culprit = blame.find(parts, can_pickle) or (parts[0][0], parts[0][1])
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     return TypeError(
-        f"Cannot pickle {path}, of type {kind} ({error}). Create it in the process that uses it, or leave it out."
+        f"Cannot pickle {path}, of type {kind} ({error}). "
+        "Create it in the process that uses it, or leave it out."
     )
 
 

@@ -91,14 +91,14 @@ def submit(
         )
     if len(payload) > PAYLOAD_BYTES_MAX:
         raise ValueError(
-            f"{interface['label']} and its arguments pickle to {len(payload)} bytes, and the head keeps at most "
-            f"{PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
+            f"{interface['label']} and its arguments pickle to {len(payload)} bytes, and the head keeps "
+            f"at most {PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
         )
     packed_profile, worker_env = profile.capture(options._env)
     defaults = {"is_task": False, "context": {}, "log_path": None}
     whole: Any = {**defaults, **options._spec, **fields}
     spec: ActorSpec = whole
-    spec.update(interface=interface, job=current.job, need=options._need, worker_env=worker_env)
+    spec.update({"interface": interface, "job": current.job, "need": options._need, "worker_env": worker_env})
     view = current.view_for(interface, bare_status(session.new_id(), "waiting"))
     view.start_watching()
     answered = None if spec["name"] is None else asyncio.get_running_loop().create_future()

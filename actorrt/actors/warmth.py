@@ -48,7 +48,7 @@ def _on_late_variable(reason: str) -> None:
     if _may_start_again:
         os._exit(0)
     print(
-        f"actorrt: in this worker a setting comes too late: {reason}, which its template had already imported. "
-        "Later workers of its kind start cold. To avoid both, pass the variable with options(env=...).",
+        f"actorrt: in this worker a setting comes too late: {reason}, which its template had already "
+        "imported. Later workers of its kind start cold. To avoid both, set it with options(env=...).",
         file=sys.stderr,
     )

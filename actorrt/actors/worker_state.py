@@ -24,7 +24,7 @@ def current_actor() -> ActorHandle[Any]:
     if begin is None or ready is None:
         raise RuntimeError("This process hosts no actor.")
     status = bare_status(begin.actor_id, "alive", begin.incarnation, begin.node_id)
-    status.update(local_address=ready.local_address, address=ready.address)
+    status["local_address"], status["address"] = ready
     return handle_for(begin.spec["interface"], status)
 
 

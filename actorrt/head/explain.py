@@ -62,7 +62,7 @@ def beyond_cluster(asked: str, bundles: Sequence[Bundle], need: Need, nodes: Seq
         pairs = {pair for node in nodes for pair in node.spec["labels"].items()}
         existing = _listed(sorted(f"{k}={v}" for k, v in pairs if by_id or k != NODE_ID_LABEL))
         return (
-            f"{asked}, but no node matches. The labels that exist are: {existing or f'only {NODE_ID_LABEL}'}. "
+            f"{asked}, but no node matches. The labels that exist: {existing or f'only {NODE_ID_LABEL}'}. "
             "Change the selector, or add a node with such labels."
         )
     offers = [node.spec["resources"] for node in matching]

@@ -76,7 +76,8 @@ class Actor:
             return bare_status(self.id, "waiting", self.incarnation, None, self.death)
         status = bare_status(self.id, "starting", self.incarnation, self.place.node.id, self.death)
         if self.ready:
-            status.update(state="alive", local_address=self.ready.local_address, address=self.ready.address)
+            status["state"] = "alive"
+            status["local_address"], status["address"] = self.ready.local_address, self.ready.address
         return status
 
 

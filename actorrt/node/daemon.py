@@ -81,7 +81,7 @@ class Daemon:
         """Run until SIGTERM or the loss of the head. Returns whether to come back under a new id."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._end, None)
         if first_job := self._config["first_job"]:
-            self._job(first_job[0]).choose(first_job[1], "")
+            self._job(first_job[0]).choose(first_job[1], "", {})
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), *socks]
         listeners = [Listener(sock, self._token, service, self._store.serve) for sock in socks]

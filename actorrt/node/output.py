@@ -6,7 +6,6 @@ import fcntl
 import os
 from collections.abc import Callable
 
-
 STDOUT, STDERR = 1, 2
 TAIL_BYTES = 4096
 TAIL_LINES = 20

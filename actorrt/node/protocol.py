@@ -59,6 +59,14 @@ class Declined(NamedTuple):
 
 
 @message
+class Mismatched(NamedTuple):
+    """The template's imports have read these variables, for which the worker has other values."""
+
+    worker: str
+    variables: list[str]
+
+
+@message
 class Exited(NamedTuple):
     worker: str
     wait_status: int

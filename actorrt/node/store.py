@@ -13,7 +13,7 @@ from actorrt.wire.client import Client
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
 from actorrt.wire.specs import node_service
-from actorrt.wire.vocabulary import encode
+from actorrt.wire.vocabulary import Message, encode
 
 CHUNK_BYTES = 4 << 20
 _CHUNKS_IN_FLIGHT = 4
@@ -89,18 +89,20 @@ class ObjectStore:
     def serve(self, connection: Connection) -> None:
         def on_messages(batch: list[Any]) -> None:
             for _, request_id, question, *attached in batch:
-                task = asyncio.create_task(self._answer(connection, request_id, question, *attached))
+                task = asyncio.create_task(
+                    self._answer(connection, request_id, m.decode(question), *attached)
+                )
                 self._requests.add(task)
                 task.add_done_callback(self._requests.discard)
 
         connection.on_messages, connection.on_close = on_messages, lambda error: None
 
     async def _answer(
-        self, connection: Connection, request_id: int, question: Any, attached: Any = ()
+        self, connection: Connection, request_id: int, asked: Message, attached: Any = ()
     ) -> None:
         answer = encode(m.Answer(request_id))
         try:
-            match asked := m.decode(question):
+            match asked:
                 case m.StoreObject():
                     self._store(asked, attached)
                     answer = encode(m.Answer(request_id, [self._node_id, self._address]))

@@ -59,7 +59,7 @@ class Template:
                     os.read(fd, 4096) if fd == self._wake_fds[0] else self._control.connection.read()
             else:
                 self._preload(*self._lessons.popitem())
-        self._leave()
+        return self._leave()
 
     def _leave(self, *_: object) -> NoReturn:
         if os.getpid() == self._pid:
@@ -130,10 +130,9 @@ class Template:
             self._spoil(None, change)
         self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *request.preload])
         if not self._spoiled:
-            if read := environment.read_by_imports.intersection(request.worker_env):
-                self._control.send(
-                    protocol.Declined(request.worker, f"a library reads {min(read)} on import")
-                )
+            read = environment.read_by_imports.intersection(request.worker_env)
+            if differing := [name for name in read if os.environ.get(name) != request.worker_env[name]]:
+                self._control.send(protocol.Mismatched(request.worker, differing))
             elif self._fork(request.worker) == 0:
                 return self._become_worker(request)
         for fd in request.fds:

@@ -87,6 +87,9 @@ class TemplateProcess:
                 self._forked.pop(worker_id).on_exit(wait_status)
             case protocol.Declined(worker_id, reason) if worker_id in self._unforked:
                 self._unforked.pop(worker_id).start_over(reason)
+            case protocol.Mismatched(worker_id, variables) if worker_id in self._unforked:
+                self._job.pinned_variables.update(variables)
+                self._unforked.pop(worker_id).start_over(None)
             case protocol.Spoiled(kind, reason):
                 if kind is not None:
                     self._job.cold_kinds[kind] = reason
@@ -119,7 +122,8 @@ class JobTemplates:
         self.cold_kinds: dict[str, str] = {}
         self.all_cold: str | None = None
         self.running: set[TemplateProcess] = set()
-        self._current: dict[bytes, TemplateProcess] = {}
+        self.pinned_variables: set[str] = set()  # Per-worker ones that some import reads after all.
+        self._current: dict[tuple[bytes, tuple[tuple[str, str], ...]], TemplateProcess] = {}
         self._lessons: dict[tuple[str, str], Lessons] = {}
 
     def lessons_for(self, profile: Profile) -> Lessons:
@@ -128,24 +132,28 @@ class JobTemplates:
             self._lessons[key] = Lessons(profile)
         return self._lessons[key]
 
-    def choose(self, packed_profile: bytes, kind: str) -> TemplateProcess | str:
+    def choose(self, packed_profile: bytes, kind: str, worker_env: dict[str, str]) -> TemplateProcess | str:
         """The template to fork from, started if need be, or the reason to start cold."""
         if reason := self.all_cold or self.cold_kinds.get(kind):
             return reason
-        template = self._current.get(packed_profile)
+        pinned = tuple((name, worker_env[name]) for name in sorted(self.pinned_variables & worker_env.keys()))
+        template = self._current.get((packed_profile, pinned))
         if template is None or template.retired:
             profile: Profile = unpack(packed_profile)
             if "cold" in (profile["env"].get("ACTORRT_START"), os.environ.get("ACTORRT_START")):
                 return "ACTORRT_START is cold"
             self.tidy()
-            template = self._current[packed_profile] = TemplateProcess(self, profile)
+            profile["env"].update(pinned)
+            template = self._current[packed_profile, pinned] = TemplateProcess(self, profile)
             self.running.add(template)
         return template
 
-    def learn(self, packed_profile: bytes, kind: str, modules: list[str]) -> None:
+    def learn(
+        self, packed_profile: bytes, kind: str, modules: list[str], template: TemplateProcess | None
+    ) -> None:
         if kind not in self.cold_kinds:
             self.lessons_for(unpack(packed_profile)).add(kind, modules)
-            if (template := self._current.get(packed_profile)) and not template.retired:
+            if template and not template.retired:
                 template.teach(kind)
 
     def tidy(self, *, job_ended: bool = False) -> None:

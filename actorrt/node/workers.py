@@ -47,7 +47,7 @@ class Worker:
             return
         spec, profile = self.begin.spec, self.begin.profile
         try:
-            choice = cold_reason or self._job.choose(profile, self.kind)
+            choice = cold_reason or self._job.choose(profile, self.kind, self._worker_env)
             self._channels = channels = Channels(Capture(self._on_lines, spec["log_path"]), self._on_message)
             if isinstance(choice, str):
                 self._template, self._cold_reason = None, choice
@@ -118,7 +118,7 @@ class Worker:
             case protocol.Outcome():
                 self._outcome = message
             case protocol.Imported(modules):
-                self._job.learn(self.begin.profile, self.kind, modules)
+                self._job.learn(self.begin.profile, self.kind, modules, self._template)
             case protocol.NeedsCold(reason, whole_job, start_again):
                 self._job.cold_kinds[self.kind] = reason
                 if whole_job:

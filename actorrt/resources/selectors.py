@@ -15,11 +15,12 @@ def parse_selectors(argument: SelectorArgument) -> list[Selector]:
     if argument is None:
         return [{}]
     selectors = argument if isinstance(argument, list | tuple) else [argument]
-    parsed = []
+    parsed: list[Selector] = []
     for selector in selectors:
         if not isinstance(selector, Mapping):
             raise TypeError(
-                f"label_selector must be a dict such as {{'region': 'us'}}, or a list of them, not {argument!r}."
+                f"label_selector must be a dict such as {{'region': 'us'}}, or a list of them, "
+                f"not {argument!r}."
             )
         for key, expression in selector.items():
             check_key(key)

@@ -95,7 +95,7 @@ class Client:
     def request(
         self, question: Message, buffers: Sequence[Buffer] = (), convert: Callable[[Any], Any] | None = None
     ) -> asyncio.Future[Any]:
-        """Ask, and get the answer on the calling thread's running loop. `convert` sees it even if cancelled."""
+        """Ask, and get the answer on this thread's running loop. `convert` sees it even if cancelled."""
         future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
 
         def on_answer(value: Any, error: Exception | None) -> None:

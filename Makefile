@@ -1,0 +1,36 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint wheel bench clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/digits_sweep.py
+
+test: .venv/ready
+	.venv/bin/python -m pytest $(ARGS)
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+wheel: .venv/ready
+	rm -rf dist
+	.venv/bin/python -m build --wheel
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv .venv-demo .venv-bench dist
+
+# Each environment holds one dependency group, so that the demo does not wait for torch or Ray.
+.venv/ready: GROUP = dev
+.venv-demo/ready: GROUP = demo
+.venv-bench/ready: GROUP = bench
+.venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(@D)/bin/python -m pip install --quiet --editable . --group $(GROUP)
+	$(@D)/bin/python -m compileall -q actorrt
+	touch $@

@@ -1,0 +1,61 @@
+import os
+import sys
+
+import cloudpickle
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+import actorrt
+from actorrt import linux
+from tests.support import is_gone, wait_until
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+# Whatever a test orphans lands here, where the check below finds it.
+linux.become_subreaper()
+# Hundreds of interpreters start in a run, and each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish(session):
+    for name in {item.module.__name__ for item in session.items}:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """Gives each test its own home, and fails one that leaves a process behind."""
+    for name in [name for name in os.environ if name.startswith("ACTORRT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    actorrt.block(actorrt.shutdown())
+
+    def leftovers():
+        return [
+            p for p in psutil.Process().children(recursive=True) if p not in before and not is_gone(p.pid)
+        ]
+
+    try:
+        wait_until(lambda: not leftovers(), timeout=10)
+    except AssertionError:
+        left = leftovers()
+        for process in left:
+            process.kill()
+        pytest.fail(f"The test left processes behind: {left}")
+
+
+@pytest.fixture
+async def cluster():
+    async with actorrt.init(num_cpus=4, resources={"a": 2}):
+        yield

@@ -1,0 +1,376 @@
+"""A forked worker cannot be told from a cold one. Where both can run, each test runs on both."""
+
+import asyncio
+import atexit
+import gzip
+import os
+import sys
+import threading
+
+import pytest
+
+import actorrt
+from actorrt.actors import session
+from actorrt.actors.handle import view_of
+from actorrt.actors.tasks import start_task
+from actorrt.wire.messages import Inspect
+from tests.support import descendants, run_script, until
+from tests.workers import Plain
+
+
+@pytest.fixture(params=["warm", "cold"])
+def start(request, monkeypatch):
+    monkeypatch.setenv("ACTORRT_START", request.param)
+    return request.param
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """Installs a module, which notes the pid that imported it."""
+    (folder := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(folder)
+
+    def install(name, source=""):
+        (folder / f"{name}.py").write_text(f"import os\nIMPORTED_BY = os.getpid()\n{source}")
+
+    return install
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch, library):
+    (folder := tmp_path / "project").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    return folder
+
+
+class Importer(Plain):
+    def __init__(self, name, **variables):
+        os.environ.update(variables)
+        self.module = __import__(name)
+
+    def read(self, attribute):
+        return getattr(self.module, attribute)
+
+    def was_preloaded(self):
+        return os.getpid() != self.module.IMPORTED_BY
+
+
+async def cold_reason(actor):
+    overview = await session.current().head.request(Inspect(False))
+    return next(entry["cold_reason"] for entry in overview["actors"] if entry["id"] == view_of(actor).id)
+
+
+async def second(*args, options=None, **kwargs):
+    """An actor that starts after a first one has taught the template."""
+    for _ in range(2):
+        actor = await (options or actorrt).spawn(Importer, *args, **kwargs)
+    return actor
+
+
+def test_random_streams_differ_in_every_worker_with_numpy_sklearn_and_torch(tmp_path, start):
+    source = """
+        import os, random, sys, tempfile, uuid
+        from random import random as bare_random
+        import numpy as np, psutil, torch
+        from numpy.random import rand
+        from sklearn.model_selection import train_test_split
+        import actorrt
+        from actorrt import block
+
+        class Drawer:
+            def draw(self):
+                return [
+                    bare_random(), rand(), random.random(), np.random.rand(),
+                    np.random.default_rng().random(),
+                    torch.rand(2).tolist(), torch.nn.Linear(3, 1).weight.tolist(),
+                    train_test_split(list(range(100)))[0], uuid.uuid4(), tempfile.mktemp(),
+                ]
+            def seeded(self):
+                random.seed(1), np.random.seed(1), torch.manual_seed(1)
+                return [bare_random(), rand(), torch.rand(2).tolist(), train_test_split(list(range(9)))]
+            def compute(self):
+                square = torch.ones(300, 300)
+                return float((square @ square).sum()) + (square.numpy() @ square.numpy())[0, 0]
+            def parent(self):
+                parent = psutil.Process().parent()
+                return parent.name(), any("libtorch" in m.path for m in parent.memory_maps())
+
+        block(actorrt.init())
+        warm = sys.argv[1] == "warm"
+        actors = [block(actorrt.spawn(Drawer)) for _ in range(4 if warm else 2)]
+        for draws in zip(*[block(actor.draw()) for actor in actors]):
+            assert len(set(map(repr, draws))) == len(actors), draws
+        for actor in actors:
+            assert block(actor.seeded()) == Drawer().seeded()
+            assert block(actor.compute()) == 27_000_300
+            assert block(actor.parent()) == (("actorrt-templ", True) if warm else ("actorrt-node", False))
+    """
+    run_script(tmp_path, source, start)
+
+
+def test_thread_pools_and_imports_see_the_environment_as_in_a_cold_worker(tmp_path):
+    source = """
+        import os, actorrt
+        from actorrt import block
+
+        class Sizes:
+            def __init__(self, threads=None):
+                if threads:
+                    os.environ["OMP_NUM_THREADS"] = threads
+                import numpy, sklearn.linear_model, threadpoolctl, torch
+                pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+                variables = {k: v for k, v in os.environ.items() if k != "ACTORRT_START"}
+                self.seen = torch.get_num_threads(), pools, variables
+            def get(self):
+                return self.seen
+
+        def seen(*args, **env):
+            return block(block(actorrt.options(env=env).spawn(Sizes, *args)).get())
+
+        block(actorrt.init())
+        cold = seen(OMP_NUM_THREADS="1", ACTORRT_START="cold")
+        assert cold[:2] == (1, {1})
+        assert seen(OMP_NUM_THREADS="1") == cold, "a variable given in options"
+        assert seen(OMP_NUM_THREADS="2")[0] == min(2, os.cpu_count())
+        assert seen("1", OMP_NUM_THREADS="2") == cold, "a variable set just before the import"
+    """
+    run_script(tmp_path, source)
+
+
+async def test_a_worker_has_the_callers_environment_and_a_clean_process(cluster, monkeypatch):
+    def observe():
+        import signal
+
+        return {
+            "env": {key: value for key, value in os.environ.items() if key != "ACTORRT_START"},
+            "cwd": os.getcwd(),
+            "path": sys.path,
+            "argv": sys.argv,
+            "threads": len(os.listdir("/proc/self/task")),
+            "descriptors": len(os.listdir("/proc/self/fd")),
+            "leads its session": os.getsid(0) == os.getpid(),
+            "signals": [str(signal.getsignal(n)) for n in (signal.SIGCHLD, signal.SIGINT, signal.SIGHUP)],
+            "stdin": sys.stdin.read(),
+        }
+
+    monkeypatch.setenv("SET_AFTER_INIT", "é\udcff")
+    warm, cold = [
+        await actorrt.options(env={"ACTORRT_START": start, "RANK": "3"}).spawn(Plain)
+        for start in ("warm", "cold")
+    ]
+    seen = await warm.run(observe)
+    assert seen == await cold.run(observe)
+    assert seen["env"] == {**os.environ, "RANK": "3", "CUDA_VISIBLE_DEVICES": ""}
+    assert [await cold_reason(warm), await cold_reason(cold)] == [None, "ACTORRT_START is cold"]
+
+
+@pytest.mark.parametrize("ending", ["task returns", "exit", "kill", "shutdown"])
+async def test_files_threads_and_exit_handlers_are_finished(cluster, tmp_path, start, ending):
+    def leave_things_open():
+        import logging.handlers
+
+        import numpy as np
+
+        kept = sys.kept = [open(tmp_path / "text", "w"), gzip.open(tmp_path / "zipped", "wt")]  # noqa: SIM115
+        kept.append(open(tmp_path / "array", "wb"))  # noqa: SIM115
+        np.save(kept.pop(), np.arange(3))
+        for file in kept:
+            file.write("kept")
+        handler = logging.handlers.MemoryHandler(100, target=logging.FileHandler(tmp_path / "log"))
+        logging.getLogger("buffered").addHandler(handler)
+        logging.getLogger("buffered").warning("kept")
+        atexit.register((tmp_path / "atexit").write_text, "kept")
+
+        def finish_last():
+            threading.main_thread().join()
+            (tmp_path / "thread").write_text("kept")
+
+        threading.Thread(target=finish_last).start()
+
+    if ending == "task returns":
+        await start_task(leave_things_open, (), options=actorrt.options(), label="t", kind="t").ended
+    else:
+        actor = await actorrt.spawn(Plain)
+        await actor.run(leave_things_open)
+        endings = {"exit": lambda: actor.run(sys.exit), "kill": lambda: actorrt.kill(actor)}
+        await asyncio.gather(endings.get(ending, actorrt.shutdown)(), return_exceptions=True)
+    assert [(tmp_path / name).read_text().strip() for name in ("text", "log", "atexit", "thread")] == [
+        "kept"
+    ] * 4
+    assert gzip.decompress((tmp_path / "zipped").read_bytes()) == b"kept"
+    assert (tmp_path / "array").stat().st_size == 128 + 3 * 8
+
+
+async def test_a_template_learns_lazy_imports_and_remembers_them(library):
+    library("lazy")
+
+    def imported_elsewhere():
+        return os.getpid() != __import__("lazy").IMPORTED_BY
+
+    async def fresh_actor_has_it():
+        return await (await actorrt.spawn(Plain)).run(imported_elsewhere)
+
+    async with actorrt.init():
+        assert not await fresh_actor_has_it()
+        await until(fresh_actor_has_it)
+    async with actorrt.init():
+        assert await fresh_actor_has_it()
+
+
+async def test_imports_are_replayed_in_the_order_in_which_they_started(cluster, library):
+    library("outer", "os.environ['SET_BY_OUTER'] = 'yes'\nfrom inner import SAW")
+    library("inner", "SAW = os.environ.get('SET_BY_OUTER')")
+    actor = await second("outer")
+    assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, "yes")
+
+
+async def test_edited_code_is_never_stale(cluster, own_code, start):
+    for version in ("1", "22", "333"):
+        (own_code / "mine.py").write_text(f"VERSION = {version!r}")
+        assert await (await actorrt.spawn(Importer, "mine")).read("VERSION") == version
+
+
+async def test_an_upgraded_library_retires_its_template_but_not_its_workers(cluster, library, tmp_path):
+    library("upgraded", "VERSION = 1")
+    old = await second("upgraded")
+    (tmp_path / "site-packages/upgraded.py").unlink()
+    library("upgraded", "VERSION = 200")
+    new = await actorrt.spawn(Importer, "upgraded")
+    assert [await actor.read("VERSION") for actor in (old, new)] == [1, 200]
+    assert await old.was_preloaded()
+    assert await new.was_preloaded()
+
+
+async def test_a_new_file_that_shadows_a_preloaded_library_wins(cluster, library, own_code):
+    library("shadowed", "WHOSE = 'library'")
+    assert await (await second("shadowed")).was_preloaded()
+    (own_code / "shadowed.py").write_text("WHOSE = 'mine'")
+    assert await (await actorrt.spawn(Importer, "shadowed")).read("WHOSE") == "mine"
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        (
+            "import threading, time; threading.Thread(target=time.sleep, args=[600], daemon=True).start()",
+            "threads",
+        ),
+        ("import _thread, time; _thread.start_new_thread(time.sleep, (600,))", "threads"),
+        ("import subprocess; HELPER = subprocess.Popen(['sleep', '600'])", "start a process"),
+        ("import mine", "mine.py, which is not installed"),
+    ],
+)
+async def test_where_a_fork_is_not_safe_the_worker_starts_cold_and_says_why(
+    cluster, library, own_code, source, reason
+):
+    library("hazard", source)
+    (own_code / "mine.py").touch()
+    actor = await second("hazard")
+    assert not await actor.was_preloaded()
+    assert reason in await cold_reason(actor)
+    assert await cold_reason(await actorrt.spawn(Plain)) is None
+
+
+async def test_a_library_that_computes_with_torch_on_import_does_not_hang_its_workers(cluster, library):
+    library(
+        "eager",
+        "import torch\ntorch.set_num_threads(2)\ndef total(): return int(torch.ones(400_000).sum())\ntotal()",
+    )
+    actor = await second("eager")
+    assert await actor.apply(lambda self: self.module.total()) == 400_000
+    assert "threads" in await cold_reason(actor)
+
+
+async def test_a_variable_set_before_an_import_reaches_it(cluster, library):
+    library("reader", "SAW = os.environ.get('READER_MODE')")
+    assert await (await second("reader")).was_preloaded()
+    actor = await actorrt.spawn(Importer, "reader", READER_MODE="late")
+    assert await actor.read("SAW") == "late"
+    assert await cold_reason(actor) == "it sets READER_MODE and then imports reader"
+
+
+async def test_a_per_worker_variable_that_an_import_reads_gets_a_template_for_each_value(cluster, library):
+    library("ranked", "SAW = os.environ.get('RANK')")
+    await actorrt.spawn(Importer, "ranked")
+    for rank in ("0", "1", "0"):
+        actor = await actorrt.options(env={"RANK": rank}).spawn(Importer, "ranked")
+        assert (await actor.read("SAW"), await actor.was_preloaded()) == (rank, True)
+
+
+async def test_a_variable_that_no_import_reads_leaves_a_worker_warm(cluster, library):
+    library("reader", "SAW = os.environ.get('READER_MODE')")
+    await second("reader")
+    assert await (await actorrt.spawn(Importer, "reader", UNRELATED="1")).was_preloaded()
+
+
+async def test_a_late_variable_in_a_method_is_a_warning_and_successors_are_right(cluster, library, capsys):
+    def set_then_import():
+        os.environ["READER_MODE"] = "late"
+        import reader
+
+        return reader.SAW
+
+    library("reader", "SAW = os.environ.get('READER_MODE')")
+    await second("reader")
+    first = await actorrt.spawn(Plain)
+    await first.run(set_then_import)
+    await actorrt.kill(first)
+    assert "comes too late: it sets READER_MODE and then imports reader" in capsys.readouterr().err
+    assert await (await actorrt.spawn(Plain)).run(set_then_import) == "late"
+
+
+async def test_a_workers_exit_leaves_what_its_template_made(library):
+    library("scratch", "import tempfile\nKEPT = tempfile.TemporaryDirectory()\nPATH = KEPT.name")
+    async with actorrt.init():
+        actor = await second("scratch")
+        path = await actor.read("PATH")
+        assert await actor.was_preloaded()
+        await actorrt.kill(actor)
+        assert os.path.isdir(path)
+    assert not os.path.exists(path)
+
+
+async def test_a_failed_cuda_fork_turns_the_whole_job_cold(cluster):
+    def fail_as_torch_does():
+        raise RuntimeError(
+            "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing..."
+        )
+
+    actor = await actorrt.spawn(Plain)
+    with pytest.raises(RuntimeError):
+        await actor.run(fail_as_torch_does)
+    await actorrt.kill(actor)
+    assert "CUDA" in await cold_reason(await actorrt.spawn(Importer, "os"))
+
+
+async def test_a_death_is_reported_while_the_template_is_importing(cluster, library, tmp_path):
+    gate, reached = tmp_path / "gate", tmp_path / "reached"
+    library(
+        "slow",
+        "import time, importlib.util\nin_template = open('/proc/self/comm').read().startswith('actorrt-t')\n"
+        f"while in_template and not os.path.exists({str(gate)!r}):\n"
+        f"    open({str(reached)!r}, 'w'); importlib.util.find_spec('absent'); time.sleep(0.005)",
+    )
+    actor = await actorrt.spawn(Importer, "slow")
+    await until(reached.exists)
+    await actorrt.kill(actor)
+    gate.touch()
+
+
+async def test_workers_may_use_multiprocessing(cluster, start):
+    def use_pools():
+        import multiprocessing
+
+        results = []
+        for method in ("fork", "spawn"):
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                results += pool.map(abs, [-1])
+        return results
+
+    assert await (await actorrt.spawn(Plain)).run(use_pools) == [1, 1]
+
+
+async def test_idle_templates_are_bounded(cluster):
+    for n in range(8):
+        await actorrt.kill(await actorrt.options(env={"DISTINCT": str(n)}).spawn(Plain))
+    await until(lambda: len(descendants(name="actorrt-templ")) <= 4)

@@ -1,0 +1,70 @@
+"""Waiting on conditions, and running scripts as a user would."""
+
+import asyncio
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import psutil
+
+_POLL_S = 0.005
+
+
+async def until(predicate, timeout=30):
+    """Return the first true value of a plain or async predicate."""
+    deadline = time.monotonic() + timeout
+    while True:
+        value = predicate()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {predicate}"
+        await asyncio.sleep(_POLL_S)
+
+
+def wait_until(predicate, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (value := predicate()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {predicate}"
+        time.sleep(_POLL_S)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def descendants(pid=None, name=None):
+    """The live processes beneath one, optionally only those of one name such as "actorrt-head"."""
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        try:
+            if not is_gone(process.pid) and name in (None, process.name()):
+                found.append(process.pid)
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def start_script(folder, source, *args, env=None, name="script.py", **popen):
+    path = folder / name
+    text = textwrap.dedent(source)
+    if not path.exists() or path.read_text() != text:
+        path.write_text(text)
+    options = {"cwd": folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **popen}
+    return subprocess.Popen([sys.executable, path, *args], env={**os.environ, **(env or {})}, **options)
+
+
+def run_script(folder, source, *args, check=True, timeout=90, **options):
+    with start_script(folder, source, *args, **options) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    assert not check or process.returncode == 0, f"exit code {process.returncode}\n{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
