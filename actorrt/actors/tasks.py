@@ -5,12 +5,17 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from actorrt.actors import calls, failures, serialization
+from actorrt.actors import calls, failures, profile, serialization, session
 from actorrt.actors.spawning import KILL_GRACE_S, Options, request_kill, submit
 from actorrt.actors.view import ActorView
 from actorrt.actors.warmth import past_startup as past_startup
+from actorrt.wire import messages as m
 from actorrt.wire.client import settle
 from actorrt.wire.specs import ActorStatus, Interface
+
+# What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
+# would learn it, but only after a program's first ranks had each imported it themselves.
+_TRAINING_IMPORTS = {"torch": "torch._dynamo"}
 
 
 class Task:
@@ -52,6 +57,20 @@ class Task:
         return self._view.reaching("dead")
 
 
+def _with_companions(modules: list[str]) -> list[str]:
+    packages = {name.partition(".")[0] for name in modules}
+    return modules + [companion for package, companion in _TRAINING_IMPORTS.items() if package in packages]
+
+
+def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
+    """Have this node's template start importing for tasks that are about to be started."""
+    current = session.current()
+    if current.private:  # On a larger cluster they may all run elsewhere.
+        packed_profile, _ = profile.capture(options._env)
+        question = m.Prewarm(current.job, packed_profile, kind, _with_companions(list(preload)))
+        current.node_client.ask(question, lambda value, error: None)
+
+
 def start_task(
     fn: Callable[..., Any],
     args: tuple[Any, ...],
@@ -73,7 +92,7 @@ def start_task(
         payload,
         is_task=True,
         kind=kind,
-        preload=[*modules, *preload],
+        preload=_with_companions([*modules, *preload]),
         context=context or {},
         log_path=log_path,
     )

@@ -2,8 +2,10 @@
 
 import contextlib
 import faulthandler
+import importlib.util
 import os
 import signal
+import socket
 from typing import Any, NoReturn
 
 import uvloop
@@ -29,6 +31,25 @@ def rehearse() -> None:
     ServerHandshake(b"", "")
     uvloop.new_event_loop().close()
     faulthandler.enable()
+
+
+def prepare(for_task: bool) -> None:
+    """In a spare: copy now the pages that an actor is going to touch, which is most of its start-up."""
+    if for_task:
+        return
+    loop = loops.hosting_loop = uvloop.new_event_loop()
+    near, far = socket.socketpair()
+    sender, receiver = Control(near), Control(far)
+    sender.send(protocol.Imported([]))
+    receiver.receive()
+    receiver.connection.watch(loop)
+    loop.call_later(0, loop.stop)
+    loop.run_forever()
+    for control in (sender, receiver):
+        control.connection.close()
+    with sockets.listen(sockets.new_local_address("spare")):
+        ServerHandshake(b"", "")
+    importlib.util.find_spec("actorrt_has_no_such_module")
 
 
 def main(control: Control) -> NoReturn:
@@ -98,7 +119,7 @@ class _Worker:
         self._control.send(protocol.Outcome(None, value, "returned"))
 
     def _run_actor(self) -> None:
-        loop = loops.hosting_loop = uvloop.new_event_loop()
+        loop = loops.hosting_loop = loops.hosting_loop or uvloop.new_event_loop()
         failure: list[BaseException] = []
 
         def construct() -> None:

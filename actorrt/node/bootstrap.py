@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import importlib.util
 import io
 import os
 import resource
@@ -36,9 +37,10 @@ def main() -> None:
     os.chdir(config.cwd)
     sys.path[:] = config.path
     sys.argv[:] = [config.program]
+    importlib.util.find_spec("actorrt_has_no_such_module")  # Lists the path's folders once for all forks.
     imports.recorder.install()
     gc.freeze()
     gc.enable()
     if config.is_template:
-        control = Template(control).serve()  # Returns only in a forked worker.
+        control = Template(control, entry.prepare).serve()  # Returns only in a forked worker.
     getattr(entry, function_name)(control)

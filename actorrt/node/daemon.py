@@ -1,13 +1,14 @@
 """The node daemon: it owns every process tree on its node, and tells the head how each one ended."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import os
 import signal
 import socket
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from actorrt import linux
 from actorrt.node import protocol
@@ -21,9 +22,11 @@ from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
 from actorrt.wire.client import settle
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
 from actorrt.wire.specs import NodeSpec, node_service, worker_id
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.vocabulary import Message, encode
 
 logger = logging.getLogger("actorrt")
 
@@ -81,10 +84,10 @@ class Daemon:
         """Run until SIGTERM or the loss of the head. Returns whether to come back under a new id."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._end, None)
         if first_job := self._config["first_job"]:
-            self._job(first_job[0]).choose(first_job[1], "", {})
+            self._prewarm(m.Prewarm(*first_job, "", []))
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), *socks]
-        listeners = [Listener(sock, self._token, service, self._store.serve) for sock in socks]
+        listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks]
         self._uplink.connect()
         while not self._ended.done():
             await asyncio.wait([self._ended], timeout=HEARTBEAT_S)
@@ -130,6 +133,23 @@ class Daemon:
 
     def _on_template_output(self, job: str, stream: int, text: bytes) -> None:
         self._uplink.forward(m.Output(job, "template", stream, text))
+
+    def _serve_client(self, connection: Connection) -> None:
+        def on_messages(batch: list[Any]) -> None:
+            for _, request_id, fields, *attached in batch:
+                if isinstance(question := m.decode(fields), m.Prewarm):
+                    self._prewarm(question)
+                    connection.write(pack(encode(m.Answer(request_id))))
+                else:
+                    self._store.on_question(connection, request_id, question, *attached)
+
+        connection.on_messages, connection.on_close = on_messages, lambda error: None
+
+    def _prewarm(self, asked: m.Prewarm) -> None:
+        with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
+            template = self._job(asked.job).choose(asked.profile, asked.kind, {})
+            if not isinstance(template, str):
+                template.preload(asked.kind, asked.preload)
 
     def _on_order(self, order: Message) -> None:
         match order:

@@ -38,6 +38,7 @@ class Fork(NamedTuple):
 
     worker: str
     kind: str
+    is_task: bool
     preload: list[str]
     worker_env: dict[str, str]
     fds: list[int]

@@ -86,16 +86,12 @@ class ObjectStore:
             if departed_id in (held.owner, held.origin_id):
                 self.drop(object_id)
 
-    def serve(self, connection: Connection) -> None:
-        def on_messages(batch: list[Any]) -> None:
-            for _, request_id, question, *attached in batch:
-                task = asyncio.create_task(
-                    self._answer(connection, request_id, m.decode(question), *attached)
-                )
-                self._requests.add(task)
-                task.add_done_callback(self._requests.discard)
-
-        connection.on_messages, connection.on_close = on_messages, lambda error: None
+    def on_question(
+        self, connection: Connection, request_id: int, asked: Message, attached: Any = ()
+    ) -> None:
+        task = asyncio.create_task(self._answer(connection, request_id, asked, attached))
+        self._requests.add(task)
+        task.add_done_callback(self._requests.discard)
 
     async def _answer(
         self, connection: Connection, request_id: int, asked: Message, attached: Any = ()

@@ -1,4 +1,7 @@
-"""A template: a process that imports, and otherwise only forks."""
+"""A template: a process that imports, and otherwise only forks.
+
+Once it has been used it keeps one spare child ready, so that a request does not wait for the fork.
+"""
 
 import atexit
 import contextlib
@@ -10,7 +13,7 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 from actorrt import linux
@@ -18,19 +21,34 @@ from actorrt.node import after_fork, environment, fork_safety, imports, protocol
 from actorrt.node.control import Control
 from actorrt.node.freshness import Freshness
 from actorrt.node.reaper import Reaper, kill_descendants
+from actorrt.wire.frames import pack, unpack
 
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_WORKER_ENV_BYTES_MAX = 1 << 16
+
+
+class _Assigned(BaseException):
+    """Unwinds the template's stack in a child."""
+
+    def __init__(self, control: Control) -> None:
+        self.control = control
 
 
 class Template:
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Control, prepare: Callable[[bool], None]) -> None:
+        """A spare calls `prepare`, saying whether its next work is likely to be a task."""
         self._control = control
+        self._prepare = prepare
+        self._last_was_task = True
         self._pid = os.getpid()
+        self._cwd = os.getcwd()
         self._reaper = Reaper()
         self._workers: dict[int, str] = {}
         self._lessons: dict[str, list[str]] = {}
         self._tried: set[str] = set()
         self._freshness = Freshness()
+        self._spare: tuple[int, socket.socket] | None = None
+        self._wants_spare = False
         self._spoiled = False
         self._child_ended = False
         self._wake_fds = os.pipe()
@@ -43,6 +61,13 @@ class Template:
         signal.set_wakeup_fd(self._wake_fds[1], warn_on_full_buffer=False)
         for number, handler in self._signal_handlers.items():
             signal.signal(number, handler)
+        try:
+            self._work()
+        except _Assigned as assigned:
+            return assigned.control
+        return self._leave()
+
+    def _work(self) -> None:
         poller = select.poll()
         for fd in (self._wake_fds[0], self._control.connection.fileno()):
             poller.register(fd, select.POLLIN)
@@ -52,14 +77,17 @@ class Template:
                 message = self._control.inbox.popleft()
                 if isinstance(message, protocol.Learn):
                     self._lessons.setdefault(message.kind, []).extend(message.modules)
-                elif isinstance(message, protocol.Fork) and (control := self._on_fork(message)):
-                    return control
-            elif events := poller.poll(0 if self._lessons else None):
+                elif isinstance(message, protocol.Fork):
+                    self._on_fork(message)
+            elif events := poller.poll(0 if self._lessons or self._wants_spare else None):
                 for fd, _ in events:
                     os.read(fd, 4096) if fd == self._wake_fds[0] else self._control.connection.read()
-            else:
+            elif self._lessons:
                 self._preload(*self._lessons.popitem())
-        return self._leave()
+            else:
+                self._wants_spare = False
+                with contextlib.suppress(OSError):
+                    self._spare = self._spare or (None if self._spoiled else self._fork())
 
     def _leave(self, *_: object) -> NoReturn:
         if os.getpid() == self._pid:
@@ -74,10 +102,14 @@ class Template:
         if self._child_ended:
             self._child_ended = False
             for pid, wait_status in self._reaper.reap():
-                self._control.send(protocol.Exited(self._workers.pop(pid), wait_status))
+                if pid in self._workers:
+                    self._control.send(protocol.Exited(self._workers.pop(pid), wait_status))
+                elif self._spare and self._spare[0] == pid:
+                    self._drop_spare()
 
     def _spoil(self, kind: str | None, reason: str) -> None:
         self._spoiled = True
+        self._drop_spare()
         self._control.send(protocol.Spoiled(kind, reason))
 
     # Importing
@@ -91,6 +123,8 @@ class Template:
         specs = imports.recorder.take()
         if not specs:
             return
+        self._drop_spare()
+        self._wants_spare = True
         self._freshness.add(specs)
         packages = {spec.name.partition(".")[0] for spec in specs}
         environment.preloaded_packages.update(packages - sys.stdlib_module_names - {"actorrt"})
@@ -125,47 +159,70 @@ class Template:
 
     # Forking
 
-    def _on_fork(self, request: protocol.Fork) -> Control | None:
+    def _on_fork(self, request: protocol.Fork) -> None:
         if not self._spoiled and (change := self._freshness.find_change()):
             self._spoil(None, change)
         self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *request.preload])
-        if not self._spoiled:
-            read = environment.read_by_imports.intersection(request.worker_env)
-            if differing := [name for name in read if os.environ.get(name) != request.worker_env[name]]:
-                self._control.send(protocol.Mismatched(request.worker, differing))
-            elif self._fork(request.worker) == 0:
-                return self._become_worker(request)
+        read = environment.read_by_imports.intersection(request.worker_env)
+        if self._spoiled:
+            pass
+        elif differing := [name for name in read if os.environ.get(name) != request.worker_env[name]]:
+            self._control.send(protocol.Mismatched(request.worker, differing))
+        else:
+            try:
+                self._assign(request)
+            except OSError as error:
+                self._control.send(protocol.Declined(request.worker, f"the fork failed: {error}"))
         for fd in request.fds:
             os.close(fd)
-        return None
 
-    def _fork(self, worker: str) -> int | None:
-        try:
-            pid = fork_safety.fork()
-        except OSError as error:
-            self._control.send(protocol.Declined(worker, f"the fork failed: {error}"))
-            return None
-        if pid:
-            self._reaper.living.add(pid)
-            self._workers[pid] = worker
-            self._control.send(protocol.Forked(worker, pid))
-        return pid
+    def _assign(self, request: protocol.Fork) -> None:
+        pid, line = self._spare or self._fork(request.fds)
+        self._spare, self._wants_spare = None, True
+        self._last_was_task = request.is_task
+        with line:
+            socket.send_fds(line, [pack(request.worker_env)], request.fds, socket.MSG_NOSIGNAL)
+        self._workers[pid] = request.worker
+        self._control.send(protocol.Forked(request.worker, pid))
 
-    def _become_worker(self, request: protocol.Fork) -> Control:
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare[1].close()  # At which it exits.
+            self._spare = None
+
+    def _fork(self, unrelated_fds: Sequence[int] = ()) -> tuple[int, socket.socket]:
+        """Returns the child's pid and a line to it. The child raises `_Assigned` once it has work."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            if pid := fork_safety.fork():
+                self._reaper.living.add(pid)
+                return pid, ours
+            try:
+                for fd in (ours.detach(), *self._wake_fds, *unrelated_fds):
+                    os.close(fd)
+                control = self._become_worker(theirs)
+            except BaseException:
+                os._exit(1)
+        raise _Assigned(control)
+
+    def _become_worker(self, line: socket.socket) -> Control:
+        linux.set_process_name("actorrt-spare")
         signal.set_wakeup_fd(-1)
         for number in self._signal_handlers:
             signal.signal(number, signal.SIG_DFL)
         linux.signal_on_parent_death(signal.SIGKILL, self._pid)
         linux.become_subreaper()
         os.setsid()
-        stdout, stderr, control = request.fds
-        os.dup2(stdout, 1)
-        os.dup2(stderr, 2)
-        for fd in (stdout, stderr, *self._wake_fds):
-            os.close(fd)
-        os.environ.update(request.worker_env)
         after_fork.reseed()
         after_fork.disarm_exit_handlers()
+        self._prepare(self._last_was_task)
+        worker_env, (stdout, stderr, control), _, _ = socket.recv_fds(line, _WORKER_ENV_BYTES_MAX, 3)
+        for fd, target in ((stdout, 1), (stderr, 2)):
+            os.dup2(fd, target)
+            os.close(fd)
+        os.set_inheritable(control, False)
+        os.chdir(self._cwd)  # Again, as it may have been deleted and made anew.
+        os.environ.update(unpack(worker_env))
         return Control(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, control))
 
 

@@ -12,8 +12,8 @@ from actorrt.node.lessons import Lessons
 from actorrt.node.output import Capture
 from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.wire.frames import unpack
-from actorrt.wire.specs import Profile
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.specs import ActorSpec, Profile
+from actorrt.wire.vocabulary import Message, encode
 
 IDLE_S_MAX = 300.0
 IDLE_TEMPLATES_MAX = 4  # For each job.
@@ -50,10 +50,15 @@ class TemplateProcess:
     def is_idle(self) -> bool:
         return not (self._unforked or self._forked)
 
-    def fork(self, worker: Forkable, preload: list[str], worker_env: dict[str, str], fds: list[int]) -> None:
+    def fork(self, worker: Forkable, spec: ActorSpec, worker_env: dict[str, str], fds: list[int]) -> None:
         self.teach(worker.kind)
         self._unforked[worker.id] = worker
-        self._channels.control.write_fds(["Fork", worker.id, worker.kind, preload, worker_env], fds)
+        request = protocol.Fork(worker.id, worker.kind, spec["is_task"], spec["preload"], worker_env, fds)
+        self._channels.control.write_fds(encode(request)[:-1], fds)
+
+    def preload(self, kind: str, modules: list[str]) -> None:
+        self.teach(kind)
+        self._channels.send(protocol.Learn(kind, modules))
 
     def teach(self, kind: str) -> None:
         modules, taught = self._lessons.of(kind), self._taught.get(kind, 0)

@@ -57,7 +57,7 @@ class Worker:
                 self.on_started(pid)
             else:
                 self._template = choice
-                choice.fork(self, spec["preload"], self._worker_env, channels.child_fds)
+                choice.fork(self, spec, self._worker_env, channels.child_fds)
         except OSError as error:
             self._close_channels()
             self._report_gone({"message": f"could not be started: {error}"})

@@ -231,6 +231,16 @@ class Departed(NamedTuple):
 
 
 @message
+class Prewarm(NamedTuple):
+    """Workers of this kind are coming: start their template's imports now."""
+
+    job: str
+    profile: bytes
+    kind: str
+    preload: list[str]
+
+
+@message
 class StoreObject(NamedTuple):
     object_id: str
     owner: str

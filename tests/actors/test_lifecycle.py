@@ -62,7 +62,7 @@ def test_a_script_needs_no_guard_and_leaves_nothing_however_it_ends(tmp_path, en
         assert script.stdout.readline() == "ready\n"
         pids = descendants(script.pid)
         listening = sockets_of(pids)
-        assert len(pids) == 8
+        assert len(descendants(script.pid, "sleep")) == 2
         assert listening
         assert os.listdir(scratch)
         assert script.communicate(ending + "\n")[0] == ""

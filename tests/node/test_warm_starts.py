@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 
+import psutil
 import pytest
 
 import actorrt
@@ -373,4 +374,4 @@ async def test_workers_may_use_multiprocessing(cluster, start):
 async def test_idle_templates_are_bounded(cluster):
     for n in range(8):
         await actorrt.kill(await actorrt.options(env={"DISTINCT": str(n)}).spawn(Plain))
-    await until(lambda: len(descendants(name="actorrt-templ")) <= 4)
+    await until(lambda: len(psutil.Process(*descendants(name="actorrt-node")).children()) <= 4)
