@@ -42,6 +42,7 @@ class Gang:
         self.restored: Committed | None = None
         self.failure: Failure | None = None  # The first cause, not its echoes.
         self.killed = False
+        self.saved_iteration = 0  # The last round with files, committed or not.
         self._retries_left = retries_left
         self._outbox = outbox
         self._reports = ReportCallbackHandler()
@@ -58,6 +59,10 @@ class Gang:
     def has_ranks(self) -> bool:
         return bool(self._alive)
 
+    @property
+    def iteration(self) -> int:
+        return self._reports.iteration
+
     def start(self, restore: Committed | None, next_ruling: int) -> None:
         """Begin the next generation, from `restore`."""
         assert not self._alive and not self._commits
@@ -68,7 +73,8 @@ class Gang:
         self._alive = set(range(self.world_size))
         self._next_ruling = next_ruling
         self._waiters = []
-        self._reports.on_group_start(self.world_size, restore.iteration if restore else 0)
+        self.saved_iteration = restore.iteration if restore else 0
+        self._reports.on_group_start(self.world_size, self.saved_iteration)
         self._outbox.commands.append(
             StartRanks(self.key, self.generation, self.world_size, restore, next_ruling)
         )
@@ -106,6 +112,7 @@ class Gang:
         if next_ruling == STOP:
             self._outbox.commands.append(SetAlarm(self.key, UNWIND_GRACE_S))
         if shards := closed.shards:
+            self.saved_iteration = closed.iteration
             name = checkpoint_name(closed.iteration, self.generation)
             self._commits.append((Committed(name, closed.iteration, result), shards))
             if len(self._commits) == 1:

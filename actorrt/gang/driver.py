@@ -1,6 +1,7 @@
 """The shell around a core that owns gangs: it holds the journal, the ranks' processes and the clocks."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import sys
@@ -13,7 +14,8 @@ from typing import Any, NamedTuple, Protocol
 from actorrt.actors.failures import pack_exception
 from actorrt.actors.spawning import Options
 from actorrt.actors.tasks import Task, start_task
-from actorrt.errors import Unschedulable
+from actorrt.actors.worker_state import current_actor
+from actorrt.errors import ActorrtError, Unschedulable
 from actorrt.gang import commands
 from actorrt.gang.line import own_endpoint
 from actorrt.gang.messages import Failure, Report, unpack_report
@@ -51,6 +53,9 @@ class Launch(NamedTuple):
 class Host(Protocol):
     """The controller actor. It must pass its `report` and `report_and_wait` calls to the driver."""
 
+    def barrier(self) -> None:
+        """Do nothing. A call to this returns once the calls that were queued before it have run."""
+
     def folder_of(self, key: int) -> str: ...
 
     def prepare_launch(self, key: int) -> Launch: ...
@@ -74,6 +79,8 @@ class GangDriver:
         self._tasks: dict[int, dict[int, Task]] = {}
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
+        self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
+        self._hearings: set[asyncio.Task[None]] = set()
         self._disk = ThreadPoolExecutor(_DISK_THREADS, thread_name_prefix="disk")
         self._disk_jobs: set[asyncio.Future[Any]] = set()
         self._flush_is_due = False
@@ -96,6 +103,8 @@ class GangDriver:
     def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
         if self._halted:
             return
+        if self._unheard:
+            self._unheard.discard((key, generation, rank))
         try:
             self._core.on_report(key, generation, rank, unpack_report(payload), time.time())
         except Exception as error:
@@ -211,7 +220,9 @@ class GangDriver:
         if isinstance(error, Unschedulable):  # Every other gang would fail alike.
             self._halt(error)
         elif error is not None:
-            self.send(self._core.on_rank_ended, key, rank, _as_failure(error))
+            hearing = self._loop.create_task(self._hear_out(key, generation, rank, _as_failure(error)))
+            self._hearings.add(hearing)
+            hearing.add_done_callback(self._hearings.discard)
         else:
             last_report, failure = ended.result()
             if last_report is not None:
@@ -219,6 +230,17 @@ class GangDriver:
                     self._core.on_report, key, generation, rank, unpack_report(last_report), time.time()
                 )
             self.send(self._core.on_rank_ended, key, rank, None if failure is None else Failure(*failure))
+
+    async def _hear_out(self, key: int, generation: int, rank: int, failure: Failure) -> None:
+        """The news of a crash can overtake the rank's last reports, so pass it on only after them."""
+        identity, quiet_rounds = (key, generation, rank), 0
+        with contextlib.suppress(ActorrtError):
+            while quiet_rounds < 2:  # One to read what is still in its socket, and one to run that.
+                self._unheard.add(identity)
+                await current_actor().barrier()
+                quiet_rounds = quiet_rounds + 1 if identity in self._unheard else 0
+        self._unheard.discard(identity)
+        self.send(self._core.on_rank_ended, key, rank, failure)
 
     def _cancel_alarm(self, key: int) -> None:
         if alarm := self._alarms.pop(key, None):

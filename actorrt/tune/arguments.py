@@ -10,6 +10,7 @@ from typing import Any
 
 from actorrt.actors.spawning import Options, options
 from actorrt.gang.program import thread_limits, unwrap
+from actorrt.resources.quantities import describe
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
 from actorrt.tune.schedulers import ASHA, FIFOScheduler
@@ -100,6 +101,10 @@ def trial_options(
     options(**request)  # It checks the quantities, before one is used here.
     env = thread_limits((resources or {}).get("CPU") or request.get("num_cpus", 0))
     return options(**request, env=env), env
+
+
+def describe_request(request: Options) -> str:
+    return describe(request._need["bundles"][0])
 
 
 def whole_number(name: str, value: Any, least: float = -math.inf) -> int:

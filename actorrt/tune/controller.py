@@ -93,6 +93,9 @@ class SweepController:
             self._driver.send(self._core.interrupt)
             await self._driver.finish()
 
+    def barrier(self) -> None:
+        pass
+
     def folder_of(self, key: int) -> str:
         return trial_folder(self._spec.run, key)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, Outbox, Release, SetAlarm
 from actorrt.gang.core import Gang, Outcome
-from actorrt.gang.messages import NO_WAIT, STOP, Failure, Report
+from actorrt.gang.messages import NEVER, NO_WAIT, STOP, Failure, Report
 from actorrt.tune.configs import is_plain, pack_config, to_plain
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger, Record
@@ -68,6 +68,8 @@ class SweepCore:
         """Take up what an earlier controller left unfinished, whose ranks died with it, and go on."""
         for trial in self.ledger.trials:
             if trial.status in _ENDED:
+                if trial._checkpoints.kept:  # A deletion may have been journaled and not done.
+                    self._delete_leftovers(trial)
                 continue
             self._delete_leftovers(trial)
             self._set_aside(trial)
@@ -102,9 +104,10 @@ class SweepCore:
         result = gang.result_of(closed, now_s)
         trial = self._record(["result", key, result])
         decision = self._ask_scheduler(trial, result)
-        if decision == Decision.STOP or self._plan.stop.is_met(trial, result):
-            self._record(["stop", key])
+        was_stopped_here = trial._stop is not None and closed.iteration >= trial._stop[0]
+        if was_stopped_here or decision == Decision.STOP or self._plan.stop.is_met(trial, result):
             gang.rule(closed, result, STOP)
+            self._record_stop(gang)
         else:
             gang.rule(closed, result, self._next_ruling(trial, closed.iteration))
 
@@ -135,7 +138,7 @@ class SweepCore:
         self._admitting = False
         for key, gang in self._gangs.items():
             if gang.has_ranks and key not in self._unplaced and not gang.stopping:
-                self._record(["stop", key])
+                self._record_stop(gang)
             if gang.has_ranks:
                 gang.kill()
         self._unplaced.clear()
@@ -196,7 +199,7 @@ class SweepCore:
         if gang.failure is None:
             if trial.status is TrialStatus.RUNNING:
                 self._record(["terminated", key])
-        elif outcome is Outcome.FAILED or trial._stopped:
+        elif outcome is Outcome.FAILED:
             self._record(["error", key, *gang.failure[:3]])
             if gang.failure.exception is not None:
                 self.exceptions[key] = gang.failure.exception
@@ -208,8 +211,13 @@ class SweepCore:
         del self._gangs[key]
         self._admit()
 
+    def _record_stop(self, gang: Gang) -> None:
+        self._record(["stop", gang.key, gang.iteration, gang.saved_iteration])
+
     def _set_aside(self, trial: Trial) -> None:
-        if trial._stopped:
+        """A stopped trial whose last checkpoint was not yet committed must run up to its stop again."""
+        latest, stop = trial._checkpoints.latest, trial._stop
+        if stop and len(trial.history) >= stop[0] and (latest.iteration if latest else 0) >= stop[1]:
             self._discard_surplus(trial)
             self._record(["terminated", trial._number])
         elif trial.status is TrialStatus.RUNNING:
@@ -241,7 +249,9 @@ class SweepCore:
 
     def _next_ruling(self, trial: Trial, iteration: int) -> int:
         return min(
-            self._plan.scheduler._next_ruling(trial, iteration), self._plan.stop.next_ruling(iteration)
+            self._plan.scheduler._next_ruling(trial, iteration),
+            self._plan.stop.next_ruling(iteration),
+            NEVER if trial._stop is None else max(iteration + 1, trial._stop[0]),
         )
 
     def _record(self, record: Record) -> Trial:

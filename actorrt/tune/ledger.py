@@ -72,8 +72,8 @@ class Ledger:
             case ["discard", _, names]:
                 for name in names:
                     trial._checkpoints.forget(name)
-            case ["stop", _]:
-                trial._stopped = True
+            case ["stop", _, iteration, saved_iteration]:
+                trial._stop = (iteration, saved_iteration)
             case ["retry", *_]:
                 trial.status = TrialStatus.PENDING
                 trial._failures += 1

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
-from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.ledger import Record
 from actorrt.tune.summary import Summary, printable
 from actorrt.tune.trial import Trial
 
@@ -14,18 +14,20 @@ if TYPE_CHECKING:
 
 _TABLE_INTERVAL_S = 0.2
 _LINE_INTERVAL_S = 5.0
+_WAITING_NOTICE_S = 2.0
 _FAILURES_SHOWN_MAX = 10
 
 
 class Progress:
-    def __init__(self, ledger: Ledger, parameters: list[str], trial_count: int, *, visible: bool) -> None:
-        self._summary = Summary(ledger, parameters, trial_count)
+    def __init__(self, summary: Summary, request: str, *, visible: bool) -> None:
+        """`request` is what one trial reserves, in words."""
+        self._summary = summary
         self._visible = visible and sys.stderr is not None
         self._on_terminal = self._visible and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._table: LiveTable | None = None
-        self._shown_s = time.monotonic()
-        self._shown_news_count = -1
-        self._news_count = 0
+        self._request = request
+        self._shown_s = self._news_s = time.monotonic()
+        self._last_line_state: tuple[float, str] | None = None
         self._failures_shown = 0
 
     def __enter__(self) -> Self:
@@ -47,7 +49,7 @@ class Progress:
     def note(self, record: Record, trial: Trial, is_new: bool) -> None:
         if not self._visible:
             return
-        self._news_count += 1
+        self._news_s = time.monotonic()
         self._summary.note(record, trial)
         if is_new and record[0] in ("error", "retry"):
             self._show_failure(trial, record[0] == "retry", *record[2:])
@@ -58,12 +60,13 @@ class Progress:
         if not self._visible or now_s - self._shown_s < interval_s:
             return
         self._shown_s = now_s
-        note = "" if self._summary.running else "; waiting for a trial's resources to be free"
+        is_waiting = not self._summary.running and now_s - self._news_s >= _WAITING_NOTICE_S
+        note = f"; waiting for {self._request} to be free" if is_waiting else ""
         if self._on_terminal:
             self._draw_table(note)
-        elif self._shown_news_count != self._news_count:
+        elif self._last_line_state != (self._news_s, note):
+            self._last_line_state = (self._news_s, note)
             self._say(self._summary.status_line() + note)
-        self._shown_news_count = self._news_count
 
     def _draw_table(self, note: str) -> None:
         if self._table is None:

@@ -31,6 +31,7 @@ from actorrt.tune.search import BasicVariantGenerator
 from actorrt.tune.settings import Resume
 from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
+from actorrt.tune.summary import Summary
 
 _CONTROLLER_RESTARTS_MAX = 50  # Bounded, since a scheduler that crashes its process would do so for ever.
 _INTERRUPT_TIMEOUT_S = 5.0
@@ -147,7 +148,8 @@ async def _follow(controller: Any, spec: Spec, plan: Plan, hooks: Callbacks, sho
     ledger = Ledger(spec.run, settings, plan.space)
     results = Results(ledger)
     read_count = 0
-    with Progress(ledger, plan.space.parameters, plan.trial_count, visible=show) as progress:
+    summary = Summary(ledger, plan.space.parameters, plan.trial_count)
+    with Progress(summary, arguments.describe_request(spec.options), visible=show) as progress:
         while True:
             news: News = await controller.follow(read_count)
             for record in news.records:

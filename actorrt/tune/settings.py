@@ -66,9 +66,12 @@ def _changes(found: Settings, wanted: Settings) -> list[str]:
     old, new = found["space"], wanted["space"]
     for path in {**old, **new}:
         if old.get(path) != new.get(path):
-            changes.append(
-                f"the space's {path!r} was {old.get(path, 'absent')} and is now {new.get(path, 'absent')}"
-            )
+            was, now = (_shorten(space.get(path, "absent")) for space in (old, new))
+            changes.append(f"the space's {path!r} was {was} and is now {now}")
     if not changes and found["parameters"] != wanted["parameters"]:  # Their order decides the draws.
         changes.append(f"the space's parameters were in the order {', '.join(found['parameters'])}")
     return changes
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}"

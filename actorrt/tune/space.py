@@ -1,7 +1,7 @@
 """A search space: a tree of constants and distributions, and the configurations built from it.
 
 A trial is defined by its *draws*: for each parameter's path, a number, an option's index, or the packed
-value of a `sample_from`. Draws are plain data, so the journal can hold them whatever the options are.
+value (failing that, a description) of a `sample_from`. Draws are plain data, so the journal can hold them.
 """
 
 import contextlib
@@ -104,6 +104,12 @@ def _map_children(node: Any, function: Callable[[Any, Any], Any]) -> Any:
     return kind(*children) if hasattr(node, "_fields") else kind(children)
 
 
+def _without_array_scalars(node: Any) -> Any:
+    if getattr(node, "shape", None) == () and hasattr(node, "item"):
+        return node.item()
+    return _map_children(node, lambda _, child: _without_array_scalars(child))
+
+
 class _Deferred:
     """A `sample_from` that has yet to be computed."""
 
@@ -172,8 +178,17 @@ class _Builder:
             value = self.finish(value.partial)
         if _varies(value):  # Such as `lambda config: tune.randint(1, config["width"])`.
             return self.finish(self._draw(value, f"{path}()"))
+        value = _without_array_scalars(value)
         if is_plain(value):
             self.draws[path] = pack_config(value)
+            return value
+        # It cannot be stored, so it is computed again whenever it is needed, and must come out the same.
+        description = repr(to_plain(value))
+        if self.draws.setdefault(path, description) != description:
+            raise TuneError(
+                f"sample_from for {path!r} gave {self.draws[path]} and then {description} for one trial. "
+                "Return plain data, or draw only from the `random` and `numpy.random` modules."
+            )
         return value
 
 

@@ -39,7 +39,7 @@ class Trial:
         self._checkpoints = CheckpointManager(retention)
         self._generation = -1
         self._failures = 0
-        self._stopped = False
+        self._stop: tuple[int, int] | None = None  # Where it was stopped, and its last round with files.
 
     @property
     def last_result(self) -> dict[str, Any]:

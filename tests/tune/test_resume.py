@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import resource
 import signal
 import time
 
@@ -127,6 +128,18 @@ async def test_a_killed_controller_comes_back_and_callbacks_see_each_result_once
     results = await running
     assert_resumed_at_the_gate(results)
     assert sorted(seen) == [(trial.id, epoch) for trial in results for epoch in range(6)]
+
+
+async def test_a_journal_that_cannot_grow_stops_the_sweep_resumably(tmp_path):
+    def limit_file_size(trial, result):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        return False
+
+    where = {"num_samples": 30, "name": "run", "storage": tmp_path}
+    with pytest.raises(tune.TuneError, match=r"Cannot write to .*File too large.*resume"):
+        await tune.run(note_pid, SPACE, stop=limit_file_size, **where)
+    results = await tune.run(note_pid, SPACE, **where)
+    assert [(trial.status, len(trial.history)) for trial in results] == [("TERMINATED", 1)] * 30
 
 
 async def test_an_unreadable_run_says_why(tmp_path):

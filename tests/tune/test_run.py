@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 
 import actorrt
 from actorrt import tune
+from tests.support import until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -255,6 +257,28 @@ async def test_a_crashed_trial_goes_on_from_its_last_checkpoint(max_failures, st
     assert trial.status == status and column(trial, "epoch") == list(range(epochs))
     assert column(trial, "attempt")[:5] == [0, 0, 0, 1, 1]
     assert checkpoints_on_disk(trial) == [str(epoch) for epoch in range(0, epochs, 2)]
+
+
+async def test_a_report_made_just_before_a_crash_is_kept():
+    def fit(config):
+        count_up({"epochs": config["reports"]})
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    results = await tune.run(fit, {"reports": tune.grid_search([1, 5, 200])}, num_samples=10)
+    assert [len(trial.history) for trial in results] == [1, 5, 200] * 10
+
+
+async def test_a_sweep_that_waits_for_resources_says_so(capfd, monkeypatch):
+    class Hog:
+        pass
+
+    monkeypatch.setattr("actorrt.tune.progress._LINE_INTERVAL_S", 0)
+    monkeypatch.setattr("actorrt.tune.progress._WAITING_NOTICE_S", 0)
+    hog = await actorrt.options(resources={"a": 2}).spawn(Hog)
+    sweep = asyncio.create_task(tune.run(count_up, {"epochs": 1}, resources={"a": 1}))
+    await until(lambda: re.search(r"waiting for .*\ba\b.* to be free", capfd.readouterr().err))
+    await actorrt.kill(hog)
+    assert [trial.status for trial in await sweep] == ["TERMINATED"]
 
 
 async def test_a_trial_that_ignores_sigterm_times_out_and_others_go_on():

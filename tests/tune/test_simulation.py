@@ -148,13 +148,17 @@ def test_a_sweep_survives_dying_ranks_and_controllers(seed):
         assert [result["training_iteration"] for result in trial.history] == counted
         assert len(trial.history) in (1, 3, 9)
         assert len(trial._checkpoints.kept) <= 2
+        latest = trial._checkpoints.latest
+        assert (latest.iteration if latest else 0) == len(trial.history) // 2 * 2
     assert len(min(trials, key=lambda trial: trial.config["x"]).history) == 9
     assert simulation.disk == {(t._number, name) for t in trials for name in t._checkpoints.kept}
-    stopped = set()
-    for kind, number, *_ in simulation.records():
-        assert not (kind in ("attempt", "result") and number in stopped)
-        if kind in ("stop", "terminated"):
-            stopped.add(number)
+    ended = set()
+    for kind, number, *fields in simulation.records():
+        assert number not in ended
+        if kind == "terminated":
+            ended.add(number)
+        elif kind == "stop":
+            assert len(trials[number].history) == fields[0]
 
 
 def test_replay_gives_the_scheduler_its_rungs_back():

@@ -104,7 +104,7 @@ def test_draws_rebuild_values_that_are_not_plain_data():
     space = Space(
         {
             "kind": tune.choice([int, float]),
-            "unrepeatable": tune.sample_from(lambda _: next(counter)),
+            "unrepeatable": tune.sample_from(lambda _: [np.int64(next(counter))]),
             "bag": tune.sample_from(lambda _: {random.random()}),
         }
     )
@@ -112,6 +112,13 @@ def test_draws_rebuild_values_that_are_not_plain_data():
         config, draws = draw(space, number)
         assert space.rebuild(draws, trial_seed(0, number)) == config
         assert to_plain(config)["kind"] == config["kind"].__name__
+
+
+def test_a_value_that_can_be_neither_stored_nor_repeated_is_an_error():
+    counter = itertools.count()
+    space = Space({"bag": tune.sample_from(lambda _: {next(counter)})})
+    with pytest.raises(tune.TuneError, match=r"'bag' gave .*0.* and then .*1"):
+        space.rebuild(draw(space, 0)[1], trial_seed(0, 0))
 
 
 def test_a_description_is_the_same_for_equal_spaces():
