@@ -57,6 +57,7 @@ class Connection:
         self._sock = sock
         self._fd = sock.fileno()
         self._loops: list[asyncio.AbstractEventLoop] = []
+        self._readers: list[weakref.ref[Callable[[], bool]]] = []
         self._lock = _thread.RLock()
         self._handshake = handshake
         self._handshake_bytes = b""
@@ -87,7 +88,20 @@ class Connection:
         """Read whenever this loop runs."""
         if loop not in self._loops and not self.closed:
             self._loops = [known for known in self._loops if not known.is_closed()] + [loop]
-            loop.add_reader(self._fd, self.read)
+            reader = self.read
+            self._readers = [known for known in self._readers if known()]
+            self._readers.append(weakref.ref(reader, lambda _: self._on_reader_dropped(loop)))
+            loop.add_reader(self._fd, reader)
+
+    def _on_reader_dropped(self, loop: asyncio.AbstractEventLoop) -> None:
+        """When a peer resets the socket, uvloop calls the reader once and then silently drops it."""
+        if not self.closed and asyncio._get_running_loop() is loop:
+            loop.call_soon(self._read_to_end)
+
+    def _read_to_end(self) -> None:
+        while self.read():
+            pass
+        self.close(ConnectionResetError("the peer reset the connection"))
 
     # Writing
 
@@ -358,7 +372,7 @@ class Connection:
     def _abandon(self) -> None:
         """Let go of the socket without touching any loop, whose poller a forked child shares."""
         self.closed = self._unwritable = True
-        self._loops = []
+        self._loops, self._readers = [], []
         self._sock.close()
         self._outbox.discard()
         while self._fds:
