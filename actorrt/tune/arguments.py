@@ -91,8 +91,8 @@ def trial_options(
     num_gpus: float,
     resources: Mapping[str, float] | None,
     label_selector: Mapping[str, str] | None,
-) -> tuple[Options, dict[str, str]]:
-    """One trial's request, and its environment."""
+) -> Options:
+    """One trial's request and environment."""
     if resources is not None and not isinstance(resources, Mapping):
         raise TypeError(f"resources must be one bundle, like {{'CPU': 2, 'licence': 1}}, not {resources!r}.")
     request: dict[str, Any] = {"num_gpus": num_gpus, "resources": resources, "label_selector": label_selector}
@@ -100,7 +100,7 @@ def trial_options(
         request["num_cpus"] = 1 if num_cpus is None else num_cpus
     options(**request)  # It checks the quantities, before one is used here.
     env = thread_limits((resources or {}).get("CPU") or request.get("num_cpus", 0))
-    return options(**request, env=env), env
+    return options(**request, env=env)
 
 
 def describe_request(request: Options) -> str:

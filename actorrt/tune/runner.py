@@ -14,8 +14,10 @@ from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.actors.serialization import dumps
 from actorrt.actors.spawning import kill, options
+from actorrt.actors.tasks import prewarm
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import pack_program, shared
+from actorrt.gang.rank import run_rank
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.storage.run_folder import run_path
@@ -93,7 +95,7 @@ async def run(
         "seed": None if seed is None else arguments.whole_number("seed", seed),
         "checkpoints": dataclasses.asdict(arguments.retention(checkpoints, metric, mode)),
     }
-    request, env = arguments.trial_options(num_cpus, num_gpus, resources, label_selector)
+    request = arguments.trial_options(num_cpus, num_gpus, resources, label_selector)
     time_budget = arguments.seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)
     program = pack_program(trainable, "the trainable")
@@ -101,8 +103,9 @@ async def run(
     path = _choose_path(storage, name, resume, program.name)
 
     async with ensure_session() as session, shared(program, data) as program:
+        prewarm(request, program.kind, [*program.preload, run_rank.__module__])
         spec = Spec(path, settings, resume, packed_plan, program, request, time_budget)
-        async with _controller(spec, session.head_node_id, env) as controller:
+        async with _controller(spec, session.head_node_id) as controller:
             return await _follow(controller, spec, plan, hooks, progress)
 
 
@@ -118,10 +121,9 @@ def _choose_path(storage: str | os.PathLike[str] | None, name: str | None, resum
 
 
 @contextlib.asynccontextmanager
-async def _controller(spec: Spec, head_node_id: str, env: dict[str, str]) -> AsyncIterator[Any]:
+async def _controller(spec: Spec, head_node_id: str) -> AsyncIterator[Any]:
     controller = await options(
         label_selector={"actorrt.io/node-id": head_node_id},
-        env=env,  # The trials' environment, so that one template serves both.
         max_restarts=_CONTROLLER_RESTARTS_MAX,
         max_retries=_CONTROLLER_RESTARTS_MAX,
     ).spawn(SweepController, spec)

@@ -81,8 +81,10 @@ class Meeting:
         self.inside = self.most = 0
         self.open = asyncio.Event()
 
-    async def wait(self):
+    async def wait(self, opens_at=None):
         self.inside += 1
+        if self.inside == opens_at:
+            self.open.set()
         self.most = max(self.most, self.inside)
         await self.open.wait()
         await asyncio.sleep(0)
@@ -104,8 +106,7 @@ async def test_async_methods_interleave():
 
 async def test_max_concurrency_bounds_async_methods():
     meeting = await actorrt.options(max_concurrency=3).spawn(Meeting)
-    await meeting.release()
-    await asyncio.gather(*[meeting.wait() for _ in range(50)])
+    await asyncio.gather(*[meeting.wait(opens_at=3) for _ in range(50)])
     assert await meeting.peak() == 3
 
 
