@@ -306,8 +306,8 @@ async def test_a_time_budget_ends_an_endless_sweep():
 )
 async def test_as_many_trials_run_together_as_their_resources_allow(tmp_path, request_, together):
     def fit(config):
-        (tmp_path / f"began-{os.getpid()}").touch()
         (mark := tmp_path / f"running-{os.getpid()}").touch()
+        (tmp_path / f"began-{os.getpid()}").touch()
         while len(list(tmp_path.glob("began-*"))) < together:
             time.sleep(0.005)
         running = len(list(tmp_path.glob("running-*")))
