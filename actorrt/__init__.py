@@ -5,7 +5,7 @@ The root only re-exports, and does so lazily, so that importing it costs next to
 
 from importlib import import_module
 
-__version__ = "0.1.0"
+from actorrt.version import __version__ as __version__
 
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:

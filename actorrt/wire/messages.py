@@ -6,7 +6,7 @@ A client is any process with a session: a caller, or a worker that uses the clus
 import sys
 from typing import Any, NamedTuple
 
-from actorrt import __version__
+from actorrt.version import __version__
 from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec
 from actorrt.wire.vocabulary import Vocabulary
 

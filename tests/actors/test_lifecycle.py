@@ -224,7 +224,10 @@ def test_classes_and_closures_from_a_notebook_work():
 def test_importing_the_package_imports_nothing_else():
     code = "import sys; before = set(sys.modules); import actorrt; print(sorted(set(sys.modules) - before))"
     loaded = eval(subprocess.check_output([sys.executable, "-c", code]))
-    assert [name for name in loaded if not name.startswith(("importlib", "warnings"))] == ["actorrt"]
+    assert [name for name in loaded if not name.startswith(("importlib", "warnings"))] == [
+        "actorrt",
+        "actorrt.version",
+    ]
 
 
 def test_every_public_name_resolves():
