@@ -1,12 +1,16 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint wheel bench clean
+.PHONY: demo test test-network lint wheel bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
 
 test: .venv/ready
 	.venv/bin/python -m pytest $(ARGS)
+
+# Hosts are network namespaces inside a namespace of their own, which reaches nothing outside.
+test-network: .venv/ready
+	unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user) .venv/bin/python -m pytest -m network $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check

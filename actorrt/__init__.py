@@ -9,8 +9,10 @@ from actorrt.version import __version__ as __version__
 
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:
+    from actorrt import testing as testing
     from actorrt import tune as tune
     from actorrt.actors.context import context as context
+    from actorrt.actors.groups import placement_group as placement_group
     from actorrt.actors.handle import ActorHandle as ActorHandle
     from actorrt.actors.lifecycle import init as init
     from actorrt.actors.lifecycle import shutdown as shutdown
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "actors.context": ["context"],
+    "actors.groups": ["placement_group"],
     "actors.handle": ["ActorHandle"],
     "actors.lifecycle": ["init", "shutdown"],
     "actors.loops": ["block"],
@@ -59,7 +62,7 @@ _EXPORTS = {
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ["tune"]
+_PACKAGES = ["testing", "tune"]
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_MODULE_OF, *_PACKAGES])

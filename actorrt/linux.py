@@ -56,6 +56,14 @@ def child_pids() -> set[int]:
         return {child.pid for child in psutil.Process().children()}
 
 
+def start_ticks(pid: int) -> int | None:
+    """When a process started, counted from boot, so that setting the clock does not change it."""
+    try:
+        return int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[19])
+    except OSError:
+        return None
+
+
 def other_thread_names() -> list[str]:
     """The names of all threads but the main one, those that Python does not know included."""
     names = []

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 
 import cloudpickle
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import actorrt
 from actorrt import linux
+from actorrt.testing.fixtures import actorrt_cluster, actorrt_session  # noqa: F401
 from tests.support import is_gone, wait_until
 
 settings.register_profile(
@@ -34,7 +36,7 @@ def pytest_collection_finish(session):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """Gives each test its own home, and fails one that leaves a process behind."""
-    for name in [name for name in os.environ if name.startswith("ACTORRT_")]:
+    for name in [name for name in os.environ if name.startswith(("ACTORRT_", "CUDA_", "TPU_", "SLURM_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
     before = set(psutil.Process().children(recursive=True))
@@ -53,6 +55,15 @@ def isolated(tmp_path_factory, monkeypatch):
         for process in left:
             process.kill()
         pytest.fail(f"The test left processes behind: {left}")
+
+
+@pytest.fixture(scope="session")
+def fake_nvml(tmp_path_factory):
+    """The environment in which the real pynvml loads a stand-in for NVIDIA's library."""
+    folder = tmp_path_factory.mktemp("nvml")
+    source = os.path.join(os.path.dirname(__file__), "resources", "fake_nvml.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return {"LD_LIBRARY_PATH": str(folder)}
 
 
 @pytest.fixture

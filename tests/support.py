@@ -10,6 +10,9 @@ import time
 
 import psutil
 
+from actorrt.actors import session
+from actorrt.wire.messages import Inspect
+
 _POLL_S = 0.005
 
 
@@ -51,6 +54,16 @@ def descendants(pid=None, name=None):
     return found
 
 
+def cli(*args, check=True, env=None, prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", "actorrt", *map(str, args)]
+    result = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options
+    )
+    assert not check or result.returncode == 0, f"{command}\n{result.stdout}\n{result.stderr}"
+    assert "Traceback" not in result.stderr
+    return result
+
+
 def start_script(folder, source, *args, env=None, name="script.py", **popen):
     path = folder / name
     text = textwrap.dedent(source)
@@ -68,3 +81,8 @@ def run_script(folder, source, *args, check=True, timeout=90, **options):
             process.kill()
     assert not check or process.returncode == 0, f"exit code {process.returncode}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+async def overview():
+    """What `actorrt status --json` shows, of the cluster that this process has joined."""
+    return await session.current().head.request(Inspect(nodes_only=False))

@@ -2,6 +2,7 @@
 
     [CALL, id, method, keywords, payload]    the last len(keywords) values are keyword arguments
     [CANCEL, id]
+    [FROM_NODE, node id]                     first, from a worker on another node
     [CONSUMED, id, count]                    items of a stream that the caller has taken
     [RESULT, id, payload]   [ITEM, id, payload]   [ERROR, id, exception]   [DROPPED, id]
 
@@ -16,7 +17,7 @@ from actorrt.actors import serialization
 from actorrt.wire.frames import Buffer
 from actorrt.wire.segments import SHARED_BYTES_MIN
 
-CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED = range(7)
+CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE = range(8)
 
 BATCH_MESSAGES_MAX = 100  # Longer batches would leave the other end idle.
 STREAM_ITEMS_MAX = 16

@@ -34,5 +34,5 @@ def context() -> Context:
             **begin.spec["context"],
         )
     if current := session.active:
-        return Context(node_id=current.node.id, node_labels=dict(current.node.labels))
+        return Context(node_id=current.node.id or None, node_labels=dict(current.node.labels))
     return Context()

@@ -26,7 +26,9 @@ _READS_MAX = 64
 
 
 class Executor:
-    def __init__(self, instance: object, spec: ActorSpec) -> None:
+    def __init__(self, instance: object, spec: ActorSpec, lost_nodes: list[str]) -> None:
+        self._lost_nodes = set(lost_nodes)
+        self._nodes_of: dict[Caller, str] = {}
         self.instance = instance
         self._label = spec["interface"]["label"]
         self._streams = spec["interface"]["streams"]
@@ -55,16 +57,27 @@ class Executor:
                     if len(message) < 5 or type(message[1]) is not int or type(message[2]) is not str:
                         raise ProtocolError("a call is malformed")
                     queue.append((caller, message))
-                else:
+                elif message[0] != calls.FROM_NODE:
                     self._on_control(caller, *message)
+                elif message[1] in self._lost_nodes:
+                    raise ConnectionRefusedError("the caller's node was declared dead")
+                else:
+                    self._nodes_of[caller] = message[1]
 
         def on_close(error: Exception | None) -> None:
+            self._nodes_of.pop(caller, None)
             # Calls that were sent still run, but nobody is left to read a stream.
             for call_id in list(caller.windows):
                 caller.running[call_id]()
             self._loop.call_soon(self._run)
 
         connection.on_messages, connection.on_close, connection.after_read = on_messages, on_close, self._run
+
+    def fence(self, node_id: str) -> None:
+        """Workers of a node that was declared dead may live on behind a partition, and may come back."""
+        self._lost_nodes.add(node_id)
+        for caller in [caller for caller, node in self._nodes_of.items() if node == node_id]:
+            caller.connection.close()
 
     def _on_control(self, caller: Caller, tag: int, call_id: int, count: int = 0) -> None:
         if tag == calls.CONSUMED:

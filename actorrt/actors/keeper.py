@@ -24,7 +24,7 @@ from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
 from actorrt.node.daemon import Daemon, DaemonConfig
 from actorrt.node.reaper import Reaper, kill_descendants, send_signal
-from actorrt.wire import sockets
+from actorrt.wire import sockets, tls
 from actorrt.wire.frames import unpack
 
 STOP_S_MAX = 5.0
@@ -35,13 +35,14 @@ _SCRATCH_PREFIX = "actorrt-head-"
 
 class HeadConfig(TypedDict):
     fds: list[int]
-    journal_dir: str | None  # None: a scratch folder, which goes with the cluster.
+    folder: str | None  # None: a scratch folder, which goes with the cluster.
     node_timeout_s: float
     restarts: bool
 
 
 class KeeperConfig(TypedDict):
     token: bytes
+    tls_files: list[str] | None
     tied_to: int | None  # The pid of its parent, if it ends with that one.
     head: HeadConfig | None
     daemon: DaemonConfig | None
@@ -104,6 +105,8 @@ class Keeper:
             daemon["node_id"] = os.urandom(8).hex()
             self._start_daemon(daemon)
             return True
+        if pid == self._daemon_pid and head and head["folder"]:  # Other nodes still need the head.
+            return True
         if pid == self._head_pid and head and head["restarts"] and code != 0:
             now_s = time.monotonic()
             self._head_crashes_s = [
@@ -135,12 +138,12 @@ class Keeper:
         )
 
     def _start_head(self, config: HeadConfig) -> None:
-        if config["journal_dir"] is None and self._scratch is None:
+        if config["folder"] is None and self._scratch is None:
             self._scratch = _make_scratch()
 
         async def serve(socks: list[socket.socket]) -> int:
             sockets.raise_descriptor_limit()
-            server = HeadServer(config["journal_dir"] or self._scratch or "", config["node_timeout_s"])
+            server = HeadServer(config["folder"] or self._scratch or "", config["node_timeout_s"])
             await server.serve(socks, self._config["token"])
             return 0
 
@@ -208,10 +211,9 @@ def _remove_if_abandoned(path: str) -> None:
 
 
 def _remove_scratch(path: str) -> None:
-    with contextlib.suppress(OSError):
-        for name in os.listdir(path):
-            os.unlink(os.path.join(path, name))
-        os.rmdir(path)
+    import shutil  # Not on the way up, where it costs milliseconds.
+
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def main() -> None:
@@ -222,4 +224,6 @@ def main() -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     gc.freeze()
-    os._exit(Keeper(unpack(data)).run())
+    config: KeeperConfig = unpack(data)
+    tls.files = config["tls_files"]
+    os._exit(Keeper(config).run())

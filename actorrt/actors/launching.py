@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,11 +14,13 @@ from typing import IO, TYPE_CHECKING
 
 from actorrt import linux
 from actorrt.node import interpreter
+from actorrt.wire import tls
 from actorrt.wire.client import settle
 from actorrt.wire.frames import pack
 
 if TYPE_CHECKING:
-    from actorrt.actors.keeper import KeeperConfig
+    from actorrt.actors.keeper import HeadConfig, KeeperConfig
+    from actorrt.node.daemon import DaemonConfig
 
 WORKER_ENTRY = "actorrt.actors.worker:main"
 _EXIT_POLL_S = 0.02
@@ -40,10 +43,31 @@ class KeeperProcess:
         for sock in socks:
             sock.close()
 
-    def configure(self, config: KeeperConfig) -> None:
+    def configure(
+        self,
+        token: bytes,
+        head: HeadConfig | None,
+        daemon: DaemonConfig | None,
+        daemon_fds: list[int],
+        *,
+        tied: bool,
+    ) -> None:
+        """A keeper that is `tied` ends when this process does."""
+        config: KeeperConfig = {
+            "token": token,
+            "tls_files": tls.files,
+            "tied_to": os.getpid() if tied else None,
+            "head": head,
+            "daemon": daemon,
+            "daemon_fds": daemon_fds,
+        }
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
             stdin.write(pack(config))
+
+    def let_go(self) -> None:
+        """Leave it running, without a warning when this object is freed."""
+        self._process.returncode = 0
 
     @property
     def exit_code(self) -> int | None:
@@ -55,6 +79,7 @@ class KeeperProcess:
             with contextlib.suppress(BrokenPipeError):
                 self._process.stdin.close()
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)
         await self.wait()
 
     async def wait(self) -> None:

@@ -15,7 +15,7 @@ from actorrt.actors.session import Session, new_id
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
-from actorrt.wire import sockets, tokens
+from actorrt.wire import sockets, tls, tokens
 from actorrt.wire.connection import finish_writing
 from actorrt.wire.specs import NODE_TIMEOUT_S
 
@@ -29,9 +29,22 @@ class _Arguments(NamedTuple):
     num_gpus: float | None = None
     resources: Mapping[str, float] | None = None
     labels: Mapping[str, str] | None = None
+    working_dir: str | None = None
 
     def __str__(self) -> str:
         return f"init({', '.join(f'{k}={v!r}' for k, v in self._asdict().items() if v is not None)})"
+
+
+def resolve_address(address: str) -> str:
+    if address == "auto":
+        address = os.environ.get(ADDRESS_VARIABLE) or "auto"
+    if address == "auto":
+        from actorrt.actors import registry
+
+        return registry.the_only_address()
+    if not sockets.is_local(address):
+        sockets.split_address(address)
+    return address
 
 
 class _Opening:
@@ -44,8 +57,17 @@ class _Opening:
         self._keeper: KeeperProcess | None = None
         self._closed: concurrent.futures.Future[None] | None = None
         address = arguments.address or os.environ.get(ADDRESS_VARIABLE)
+        root = arguments.working_dir
+        profile.use_package({"hash": "", "root": root, "marks": {}} if root else None)
         self.session = self._join(address) if address else self._start_private()
-        self.opened = asyncio.run_coroutine_threadsafe(self.session.locate(), self.session.loop)
+        self.opened = asyncio.run_coroutine_threadsafe(self._open(), self.session.loop)
+
+    async def _open(self) -> None:
+        await self.session.locate(wait=self.session.private)
+        if self.arguments.working_dir and not self.session.private:
+            from actorrt.actors.working_dir import ship
+
+            profile.use_package(await ship(self.arguments.working_dir, self.session.head))
 
     @property
     def has_failed(self) -> bool:
@@ -55,20 +77,20 @@ class _Opening:
         )
 
     def _join(self, address: str) -> Session:
-        for name, value in self.arguments._asdict().items():
-            if name != "address" and value is not None:
-                what = "labels" if name == "labels" else "resources"
+        for name in ("labels", "resources", "num_cpus", "num_gpus"):
+            if getattr(self.arguments, name) is not None:
+                what = name if name in ("labels", "resources") else f"{name} and other resources"
                 raise ValueError(
-                    f"When joining an existing cluster ({address}), {what} must not be provided: drop {name} "
+                    f"When joining an existing cluster ({address}), {what} must not be provided. Drop {name} "
                     "from init(), and give it to `actorrt start` for each node."
                 )
-        if not sockets.is_local(address):
-            sockets.split_address(address)
+        address = resolve_address(address)
+        tls.configure_from_environment()
         job = new_id()
         return Session(address, tokens.load_token(create=False), session.HEAD_PATIENCE_S, job, job)
 
     def _start_private(self) -> Session:
-        _, num_cpus, num_gpus, resources, labels = self.arguments
+        _, num_cpus, num_gpus, resources, labels, _ = self.arguments
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         first_profile = profile.capture({})[0]
         try:
@@ -78,27 +100,20 @@ class _Opening:
         address, job = sockets.new_local_address("head"), new_id()
         self._keeper = keeper = KeeperProcess([sockets.listen(address)])
         keeper.configure(
+            token,
+            {"fds": keeper.fds, "folder": None, "node_timeout_s": NODE_TIMEOUT_S, "restarts": True},
             {
-                "token": token,
-                "tied_to": os.getpid(),
-                "head": {
-                    "fds": keeper.fds,
-                    "journal_dir": None,
-                    "node_timeout_s": NODE_TIMEOUT_S,
-                    "restarts": True,
-                },
-                "daemon": {
-                    "node_id": new_id(),
-                    "is_head": True,
-                    "offer": offer,
-                    "address": None,
-                    "head_address": address,
-                    "head_patience_s": 0,
-                    "entry": WORKER_ENTRY,
-                    "first_job": (job, first_profile),
-                },
-                "daemon_fds": [],
-            }
+                "node_id": new_id(),
+                "is_head": True,
+                "offer": offer,
+                "address": None,
+                "head_address": address,
+                "head_patience_s": 0,
+                "entry": WORKER_ENTRY,
+                "first_job": (job, first_profile),
+            },
+            [],
+            tied=True,
         )
         return Session(address, token, 0, job, job)
 
@@ -197,15 +212,20 @@ def init(
     num_gpus: float | None = None,
     resources: Mapping[str, float] | None = None,
     labels: Mapping[str, str] | None = None,
+    working_dir: str | os.PathLike[str] | None = None,
 ) -> _Init:
     """Join a cluster, or start a private one that ends with this process.
 
     Await it and later `shutdown()`, or use it with `async with`. With no address it joins
-    `ACTORRT_ADDRESS` if that is set. The other arguments describe a private cluster's node.
+    `ACTORRT_ADDRESS` if that is set; "auto" also finds the cluster started on this host. `working_dir`
+    is shipped to the nodes that lack it. The other arguments describe a private cluster's node.
     """
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a string such as 'host:port' or 'auto', not {address!r}.")
-    return _Init(_Arguments(address, num_cpus, num_gpus, resources, labels))
+    root = None if working_dir is None else os.path.realpath(os.path.expanduser(working_dir))
+    if root is not None and not os.path.isdir(root):
+        raise NotADirectoryError(f"working_dir must be a folder, and {root} is none.")
+    return _Init(_Arguments(address, num_cpus, num_gpus, resources, labels, root))
 
 
 async def shutdown() -> None:
@@ -219,8 +239,8 @@ async def ensure_session() -> AsyncIterator[Session]:
     """The open session, or a default one for the length of the block."""
     opening = await _enter(None)
     try:
-        if not session.current().head_node_id:
-            await session.current().locate()
+        if not session.current().private or not session.current().head_node_id:
+            await session.current().locate(wait=False)
         yield session.current()
     finally:
         await _leave(opening)

@@ -9,7 +9,7 @@ import time
 from asyncio import _get_running_loop
 from typing import TYPE_CHECKING, Any
 
-from actorrt.actors import calls, failures, serialization
+from actorrt.actors import calls, failures, serialization, worker_state
 from actorrt.actors.calls import BATCH_MESSAGES_MAX, CALL, RESULT, encode
 from actorrt.actors.loops import hidden_loop
 from actorrt.actors.pending import Call, Request, StreamCall
@@ -224,6 +224,8 @@ class Link:
             self._on_unreachable(error)
             return
         self._connection.on_proven = self._on_proven
+        if not nearby and worker_state.begin:
+            self._connection.queue(pack((calls.FROM_NODE, worker_state.begin.node_id)))
         for loop in self._loops:
             if not loop.is_closed():
                 self._connection.watch(loop)

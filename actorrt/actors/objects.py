@@ -43,7 +43,7 @@ async def put(value: T) -> ObjectRef[T]:
     except Exception as error:
         raise serialization.unpicklable([("the value", value)], error) from error
     object_id, owner, sizes = new_id(), current.owner or "", [len(buffer) for buffer in buffers]
-    node_id, node_address = await current.node_client.request(m.StoreObject(object_id, owner), buffers)
+    node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), buffers)
     return ObjectRef(
         m.FetchObject(object_id, owner, segments.offsets_of(sizes)[-1], node_id, node_address), sizes
     )
@@ -52,7 +52,7 @@ async def put(value: T) -> ObjectRef[T]:
 async def get(ref: ObjectRef[T]) -> T:
     """The value, whose arrays are read-only views of the node's one copy. Raises ObjectLost if it is gone."""
     _check(ref)
-    [whole] = await session.current().node_client.request(ref._fetch, convert=_map)
+    [whole] = await session.current().ask_node(ref._fetch, convert=_map)
     value: T = serialization.load_buffers(segments.split(whole.toreadonly(), ref._sizes))
     return value
 

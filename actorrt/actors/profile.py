@@ -5,13 +5,17 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from actorrt import linux
+from actorrt.actors import worker_state
 from actorrt.node.environment import PER_WORKER_VARIABLES
+from actorrt.node.surroundings import relocate
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.specs import Profile
+from actorrt.wire.specs import Package, Profile
 from actorrt.wire.tokens import TOKEN_VARIABLE
 
 # The last surroundings seen, their packed profile, and their per-worker variables.
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
+_package: Package | None = None
 
 
 def _surroundings() -> tuple[Any, ...]:
@@ -22,10 +26,35 @@ def _surroundings() -> tuple[Any, ...]:
     return cwd, list(sys.path), dict(vars(os.environ)["_data"])
 
 
+def use_package(package: Package | None) -> None:
+    """In a caller: the working directory that workers start in and import from."""
+    global _last, _package
+    _last, _package = None, package
+
+
+def package_hash() -> str | None:
+    return (
+        worker_state.begin.spec["package"] if worker_state.begin else _package["hash"] if _package else None
+    )
+
+
 def inherit(packed: bytes, worker_env: dict[str, str]) -> None:
     """In a worker: until it changes something, what it spawns shares its own template."""
     global _last
     _last = _surroundings(), packed, worker_env
+
+
+def _add_package(profile: Profile) -> None:
+    if begin := worker_state.begin:
+        package = profile["package"] = unpack(begin.profile)["package"]
+        if begin.package_folder:  # Back to the caller's paths, which each node maps for itself.
+            relocate(profile, begin.package_folder, package["root"])
+    elif _package:
+        profile["package"], root = _package, _package["root"]
+        if not f"{profile['cwd']}/".startswith(f"{root}/"):
+            profile["cwd"] = root
+        if root not in profile["path"]:
+            profile["path"].insert(0, root)
 
 
 def capture(overrides: Mapping[str, str]) -> tuple[bytes, dict[str, str]]:
@@ -42,7 +71,10 @@ def capture(overrides: Mapping[str, str]) -> tuple[bytes, dict[str, str]]:
             "cwd": surroundings[0],
             "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
             "env": env,
+            "scope": linux.local_socket_scope(),
+            "package": None,
         }
+        _add_package(profile)
         last = _last = surroundings, pack(profile), worker_env
     _, packed, worker_env = last
     env, own = _split(overrides)

@@ -11,8 +11,9 @@ import logging
 import os
 import sys
 import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from actorrt import linux
@@ -21,6 +22,7 @@ from actorrt.actors.view import ActorView
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
+from actorrt.wire.frames import Buffer
 from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, node_service, worker_id
 from actorrt.wire.vocabulary import Message
 
@@ -28,6 +30,8 @@ logger = logging.getLogger("actorrt")
 
 HEAD_PATIENCE_S = 300.0
 _OUTAGE_NOTICE_S = 3.0
+_REMOTE_NODE_PATIENCE_S = 15.0
+_RELOCATE_S = 0.1
 
 
 def new_id() -> str:
@@ -43,6 +47,9 @@ class HomeNode(NamedTuple):
     is_here: bool
 
 
+_NO_NODE = HomeNode("", "", {}, False)
+
+
 class Session:
     def __init__(self, address: str, token: bytes, patience_s: float, job: str, owner: str | None) -> None:
         self.address = address
@@ -51,7 +58,7 @@ class Session:
         self.job = job
         self.owner = owner
         self.client_id = owner or new_id()
-        self.node = HomeNode("", "", {}, False)
+        self.node = _NO_NODE
         self.head_node_id = ""
         self.watched: dict[str, ActorView] = {}
         self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
@@ -95,20 +102,62 @@ class Session:
             if self.failure:
                 raise self.failure
             if self._node_client is None or self._node_client.failure:
-                self._node_client = Client(self.node.address, self.token, node_service(self.node.id), 0)
+                patience_s = 0 if self.node.is_here else _REMOTE_NODE_PATIENCE_S
+                self._node_client = Client(
+                    self.node.address, self.token, node_service(self.node.id), patience_s
+                )
                 self.loop.call_soon_threadsafe(self._node_client.connect)
             return self._node_client
 
-    async def locate(self) -> None:
-        """Wait until the cluster has a node. Learn which is the head's and, in a caller, which to use."""
+    async def ask_node(
+        self, question: Message, buffers: Sequence[Buffer] = (), convert: Callable[[Any], Any] | None = None
+    ) -> Any:
+        """Ask this process's node or, if a caller's node has died, the one that takes its place."""
+        deadline_s = time.monotonic() + _REMOTE_NODE_PATIENCE_S
+        while True:
+            if not self.node.id:
+                await self.locate(wait=False)
+            if not self.node.id:
+                raise ActorrtError(
+                    "The cluster has no node to hold shared values. Start one with `actorrt start`."
+                )
+            client = self.node_client
+            try:
+                return await client.request(question, buffers, convert)
+            except ActorrtError:
+                may_move = client.failure and not self.private and worker_state.begin is None
+                if not may_move or self.failure or time.monotonic() > deadline_s:
+                    raise
+            await asyncio.sleep(_RELOCATE_S)
+
+    async def locate(self, *, wait: bool) -> None:
+        """Learn which node is the head's and, in a caller, which to use. `wait` is for the first node."""
         scope = linux.local_socket_scope()
-        while (found := await self.head.request(m.Locate(scope))) is None:
+        while (found := await self.head.request(m.Locate(scope, wait))) is None and wait:
             pass
-        self.head_node_id, spec = found
-        if worker_state.begin is not None:
-            return
-        here = spec["scope"] == scope
-        self.node = HomeNode(spec["id"], spec["local_address" if here else "address"], spec["labels"], here)
+        self._on_located(found, None) if found else self._locate_later()
+
+    def _locate_later(self) -> None:
+        self.head.ask(m.Locate(linux.local_socket_scope(), True), self._on_located)
+
+    def _on_located(self, found: Any, error: Exception | None) -> None:
+        if found:
+            self.head_node_id, spec = found
+            here = spec["scope"] == linux.local_socket_scope()
+            if not self.node.id:
+                self.node = HomeNode(
+                    spec["id"], spec["local_address" if here else "address"], spec["labels"], here
+                )
+        elif not error:
+            self._locate_later()
+
+    def on_node_gone(self, node_id: str) -> None:
+        if node_id == self.node.id and not self.private:
+            with self._lock:
+                client, self._node_client, self.node = self._node_client, None, _NO_NODE
+            if client:
+                client.close(ActorrtError(f"Node {node_id} has died."))
+            self._locate_later()
 
     def call_later(self, delay_s: float, callback: Callable[[], None]) -> None:
         with contextlib.suppress(RuntimeError):  # Closed, and every view has been told.
@@ -175,6 +224,8 @@ class _HeadClient(Client):
                     view.update(status)
             case m.Output(_, source, stream, text):
                 _show_output(source, sys.stdout if stream == 1 else sys.stderr, text)
+            case m.NodeGone(node_id):
+                self._session.on_node_gone(node_id)
             case m.StillWaiting(explanation):
                 logger.warning("Still waiting: %s", explanation)
             case _:

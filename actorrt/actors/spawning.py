@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
 from actorrt.actors import calls, failures, profile, serialization, session
+from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.handle import ActorHandle, handle_for, interface_of, view_of
 from actorrt.actors.view import ActorView
 from actorrt.resources.quantities import request_bundle
@@ -40,6 +41,23 @@ def _check_env(env: Mapping[str, str]) -> None:
         raise ValueError(
             "CUDA_VISIBLE_DEVICES is set from the GPUs that were granted. Ask with num_gpus instead."
         )
+
+
+def _check_bundle(group: PlacementGroup | None, bundle: int | None, detached: bool) -> None:
+    if group is None:
+        if bundle is not None:
+            raise ValueError("bundle needs the placement_group that it belongs to.")
+        return
+    if not isinstance(group, PlacementGroup):
+        raise TypeError(
+            f"placement_group must come from `async with placement_group(...) as group`, not {group!r}."
+        )
+    if bundle is not None and (type(bundle) is not int or not -1 <= bundle < len(group.bundles)):
+        raise ValueError(
+            f"bundle must be from 0 to {len(group.bundles) - 1}, or None for any, not {bundle!r}."
+        )
+    if detached:
+        raise ValueError("A detached actor cannot be in a placement group, which ends with its creator.")
 
 
 class Options:
@@ -95,7 +113,7 @@ def submit(
             f"at most {PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
         )
     packed_profile, worker_env = profile.capture(options._env)
-    defaults = {"is_task": False, "context": {}, "log_path": None}
+    defaults = {"is_task": False, "context": {}, "log_path": None, "package": profile.package_hash()}
     whole: Any = {**defaults, **options._spec, **fields}
     spec: ActorSpec = whole
     spec.update({"interface": interface, "job": current.job, "need": options._need, "worker_env": worker_env})
@@ -132,6 +150,8 @@ def options(
     num_gpus: float | None = None,
     resources: Mapping[str, float] | None = None,
     label_selector: SelectorArgument = None,
+    placement_group: PlacementGroup | None = None,
+    bundle: int | None = None,
     env: Mapping[str, str] | None = None,
     name: str | None = None,
     get_if_exists: bool = False,
@@ -150,12 +170,13 @@ def options(
     if get_if_exists and name is None:
         raise ValueError("get_if_exists=True needs a name to look for.")
     _check_env({} if env is None else env)
+    _check_bundle(placement_group, bundle, detached)
     need: Need = {
         "bundles": [request_bundle(num_cpus, num_gpus, resources)],
         "strategy": "PACK",
         "selectors": parse_selectors(label_selector),
-        "group": None,
-        "bundle": None,
+        "group": placement_group.id if placement_group else None,
+        "bundle": None if bundle == -1 else bundle,
     }
     return Options(
         need,

@@ -1,5 +1,6 @@
 """A worker's main function, whether it was forked or started cold."""
 
+import asyncio
 import contextlib
 import faulthandler
 import importlib.util
@@ -16,7 +17,8 @@ from actorrt.actors import handle as handle  # Imported here so that forks have 
 from actorrt.actors.executor import Executor
 from actorrt.node import protocol
 from actorrt.node.control import Control
-from actorrt.wire import sockets
+from actorrt.wire import sockets, tls
+from actorrt.wire.connection import Connection
 from actorrt.wire.handshake import ServerHandshake
 from actorrt.wire.listener import Listener
 from actorrt.wire.specs import worker_id
@@ -68,6 +70,7 @@ class _Worker:
     def run(self) -> NoReturn:
         begin, spec = self._begin, self._begin.spec
         worker_state.begin, worker_state.pid = begin, os.getpid()
+        tls.files = begin.tls_files
         linux.set_process_name(spec["interface"]["label"])
         profile.inherit(begin.profile, spec["worker_env"])
         warmth.watch(self._control)
@@ -107,7 +110,15 @@ class _Worker:
             self._executor.instance = None
 
     def _call_payload(self) -> Any:
-        function, args, kwargs = serialization.loads(self._begin.payload)
+        try:
+            function, args, kwargs = serialization.loads(self._begin.payload)
+        except ModuleNotFoundError as error:
+            if self._begin.node_address:
+                node = self._begin.node_id
+                error.add_note(
+                    f"Node {node} lacks it. Install it there, or ship it with init(working_dir=...)."
+                )
+            raise
         return function(*args, **kwargs)
 
     def _run_task(self) -> None:
@@ -148,10 +159,18 @@ class _Worker:
         self._listeners = [Listener(sock, begin.token, service, self._serve) for sock in socks]
         with contextlib.nullcontext() if begin.spec["interface"]["coroutines"] else loops.outside_loop():
             instance = self._call_payload()
-        self._executor = Executor(instance, begin.spec)
+        self._executor = Executor(instance, begin.spec, begin.lost_nodes)
+        if begin.node_address:
+            self._control.connection.after_read = self._read_fences
+            self._control.connection.watch(asyncio.get_running_loop())
+            self._read_fences()
         warmth.past_startup()
         self._control.send(ready)
 
-    def _serve(self, connection: Any) -> None:
+    def _read_fences(self) -> None:
+        while self._executor and self._control.inbox:
+            self._executor.fence(*self._control.inbox.popleft())
+
+    def _serve(self, connection: Connection) -> None:
         assert self._executor is not None
         self._executor.serve(connection)

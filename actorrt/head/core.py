@@ -21,7 +21,10 @@ TICK_S = 0.1
 RECONNECT_GRACE_S = 0.4  # A peer whose connection broke, but which lives, dials again well within it.
 JOB_RECONNECT_GRACE_S = 2.0
 WAITING_NOTICE_S = 5.0
-_STALL_S = 1.0
+HEARTBEAT_S_MAX = 1.0
+_HEARTBEATS_PER_TIMEOUT = 5
+_STALL_S = 0.25
+_LOST_NODES_TOLD = 32
 
 
 class HeadCore:
@@ -118,16 +121,33 @@ class HeadCore:
                 self._effects.send(node_id, m.Refused(f"Node {node_id} was declared dead: it {reason}."))
                 return
             self._effects.commit(r.NodeAdded(join.spec))
+            self._forget_former_head_node(self.state.nodes[node_id])
+        node = self.state.nodes[node_id]
+        node.pool.shunned = join.shunned_devices
         self._expect_heartbeat(node_id)
         self._placer.unreachable.discard(node_id)
         self._awaited_nodes.discard(node_id)
-        self._effects.send(node_id, m.Joined())
+        heartbeat_s = min(HEARTBEAT_S_MAX, self._node_timeout_s / _HEARTBEATS_PER_TIMEOUT)
+        self._effects.send(node_id, m.Joined(heartbeat_s, list(self.state.lost_nodes)[-_LOST_NODES_TOLD:]))
+        if node.drain:
+            self._effects.send(node_id, m.Leave(node.drain.grace_s, False))
         self._effects.happened("joined", "")
         for report in join.unconfirmed:
             self._on_report(node_id, m.decode(report))
         workers = {(actor_id, incarnation) for actor_id, incarnation in join.workers}
-        self._supervisor.reconcile(self.state.nodes[node_id], workers)
+        self._supervisor.reconcile(node, workers)
         self._holdings.on_join(node_id, join.object_holders)
+
+    def _forget_former_head_node(self, new: Node) -> None:
+        """A head that starts with a new daemon has outlived its old one, and need not wait for it."""
+        for node_id in sorted(self._awaited_nodes if new.spec["is_head"] else ()):
+            if self.state.nodes[node_id].spec["is_head"]:
+                self._lose_node(self.state.nodes[node_id], "ended with the former head")
+
+    def _drain(self, node: Node, grace_s: float) -> None:
+        if node.drain is None or grace_s < node.drain.grace_s:
+            self._effects.commit(r.NodeDraining(node.id, grace_s))
+            self._supervisor.on_sites_changed()
 
     def _on_report(self, node_id: str, report: Message) -> None:
         match report:
@@ -137,8 +157,13 @@ class HeadCore:
                 self._supervisor.on_gone(node_id, report)
             case m.Output(job):
                 self._effects.send(job, report)
-            case m.Heartbeat():
+            case m.Heartbeat(_, shunned_devices):
+                self.state.nodes[node_id].pool.shunned = shunned_devices
                 self._effects.send(node_id, report)
+            case m.Leaving(done=False):
+                self._drain(self.state.nodes[node_id], 0)
+            case m.Leaving():
+                self._lose_node(self.state.nodes[node_id], "has left the cluster")
             case m.HoldsObjects(owner):
                 self._holdings.on_holds(node_id, owner)
             case m.Dropped(object_id):
@@ -147,12 +172,14 @@ class HeadCore:
                 raise ProtocolError(f"a node sent {type(report).__name__}")
 
     def _lose_node(self, node: Node, reason: str) -> None:
+        self._deadlines.pop(node.id, None)
         self._placer.unreachable.discard(node.id)
         self._awaited_nodes.discard(node.id)
         self._supervisor.lose_node(node, reason)
         self._holdings.node_gone(node.id)
         self._effects.send(node.id, m.Refused(f"Node {node.id} was declared dead: it {reason}."))
-        self._tell_nodes(m.Departed(node.id))
+        for peer in (*self.state.nodes, *self.state.jobs):
+            self._effects.send(peer, m.NodeGone(node.id))
 
     def _tell_nodes(self, message: Message) -> None:
         for node_id in self.state.nodes:
@@ -205,8 +232,19 @@ class HeadCore:
                 self._holdings.free(asker, object_id)
             case m.Locate(scope) if self.state.nodes:
                 effects.answer(asker, self._locate(scope))
-            case m.Locate():
-                effects.answer_later("joined", "", asker)
+            case m.Locate(_, wait):
+                effects.answer_later("joined", "", asker) if wait else effects.answer(asker)
+            case m.Drain(node_id, grace_s) if node_id in self.state.nodes:
+                self._drain(self.state.nodes[node_id], grace_s)
+                effects.send(node_id, m.Leave(grace_s, False))
+                effects.answer(asker, len(self.state.nodes[node_id].actors))
+            case m.Drain():
+                effects.answer(asker, 0)
+            case m.Dismiss(force):
+                self._tell_nodes(m.Leave(0, force))
+                for job in self.state.jobs:
+                    effects.send(job, m.Refused("The cluster was stopped."))
+                effects.answer(asker)
             case m.Inspect(nodes_only=True):
                 effects.answer(asker, list_nodes(self.state, self._placer))
             case m.Inspect():

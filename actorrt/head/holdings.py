@@ -28,7 +28,7 @@ class Holdings:
         for owner, origin_id in holders:
             self.on_holds(node_id, owner)
             if origin_id not in self._state.nodes:
-                self._effects.send(node_id, m.Departed(origin_id))
+                self._effects.send(node_id, m.NodeGone(origin_id))
         for object_id, node_ids in self._freeing.items():
             if node_id in node_ids:
                 self._effects.send(node_id, m.Free(object_id))

@@ -4,7 +4,7 @@ from typing import Any
 
 from actorrt.head.placer import Placer
 from actorrt.head.state import ClusterState
-from actorrt.resources.quantities import Bundle, to_floats
+from actorrt.resources.quantities import Bundle, to_floats, total_of
 from actorrt.wire.specs import NodeSpec
 
 
@@ -72,6 +72,8 @@ def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any
         for requester_id, request in placer.requests.items()
     ]
     return {
+        "resources": to_floats(total_of(node.spec["resources"] for node in state.nodes.values())),
+        "available": to_floats(total_of(node.pool.free for node in state.nodes.values())),
         "nodes": list_nodes(state, placer),
         "actors": actors,
         "placement_groups": groups,

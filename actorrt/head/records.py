@@ -20,6 +20,7 @@ class NodeAdded(NamedTuple):
 @record
 class NodeDraining(NamedTuple):
     node_id: str
+    grace_s: float
 
 
 @record

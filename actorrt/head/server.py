@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
 import threading
@@ -11,6 +12,7 @@ from typing import Any
 
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
+from actorrt.head.shelf import Shelf
 from actorrt.storage.journal import Journal
 from actorrt.wire import messages as m
 from actorrt.wire.connection import Connection
@@ -25,9 +27,15 @@ OUTPUT_BACKLOG_BYTES_MAX = 16 << 20
 
 
 class HeadServer:
-    def __init__(self, journal_dir: str, node_timeout_s: float) -> None:
+    def __init__(self, folder: str, node_timeout_s: float) -> None:
+        self._shelf = Shelf(os.path.join(folder, "packages"))
+        self._packages_in_use: dict[str, str] = {}  # By client.
+        self._shelf_work: set[asyncio.Task[None]] = set()
         self._journal, history = Journal.open(
-            journal_dir, kind=records.JOURNAL_KIND, version=records.JOURNAL_VERSION, private=True
+            os.path.join(folder, "journal"),
+            kind=records.JOURNAL_KIND,
+            version=records.JOURNAL_VERSION,
+            private=True,
         )
         self._core = HeadCore(map(records.record.decode, history), time.monotonic(), node_timeout_s)
         self._compact_at_bytes = COMPACT_BYTES_MIN if not history else 0
@@ -70,9 +78,15 @@ class HeadServer:
             nonlocal peer
             try:
                 for fields in batch:
+                    attached = fields.pop() if fields[0] == "Ask" and len(fields) > 3 else []
                     message = m.decode(fields)
                     peer = peer or self._introduce(connection, message)
-                    self._core.on_message(peer, message, time.monotonic())
+                    if isinstance(message, m.Ask) and message.question[0].endswith("Package"):
+                        work = self._loop.create_task(self._use_shelf(peer, connection, message, attached))
+                        self._shelf_work.add(work)
+                        work.add_done_callback(self._shelf_work.discard)
+                    else:
+                        self._core.on_message(peer, message, time.monotonic())
             finally:
                 self._commit()
 
@@ -80,6 +94,7 @@ class HeadServer:
             if peer is not None and self._peers.get(peer) is connection:
                 del self._peers[peer]
                 self._dropped_bytes.pop(peer, None)
+                self._packages_in_use.pop(peer, None)
                 self._core.on_disconnect(peer, time.monotonic())
 
         connection.on_messages, connection.on_close = on_messages, on_close
@@ -92,6 +107,29 @@ class HeadServer:
         if stale:
             stale.close()
         return peer
+
+    async def _use_shelf(
+        self, peer: str, connection: Connection, ask: m.Ask, attached: list[memoryview]
+    ) -> None:
+        answer = m.Answer(ask.request_id)
+        try:
+            match m.decode(ask.question):
+                case m.HasPackage(digest):
+                    self._packages_in_use[peer] = digest
+                    answer = answer._replace(value=self._shelf.has(digest))
+                case m.StorePackage(digest):
+                    in_use = {actor.spec["package"] or "" for actor in self._core.state.actors.values()}
+                    in_use.update(self._packages_in_use.values())
+                    await asyncio.to_thread(self._shelf.store, digest, attached[0], in_use)
+                case m.ReadPackage(digest, offset, size):
+                    answer = answer._replace(
+                        value=await asyncio.to_thread(self._shelf.read, digest, offset, size)
+                    )
+        except Exception as error:
+            answer = answer._replace(
+                error=("ActorrtError", f"The head cannot keep the working directory: {error}")
+            )
+        connection.write(pack(encode(answer)))
 
     def _commit(self) -> None:
         """The one place where effects happen, so that nothing is announced before it is recorded."""

@@ -17,8 +17,12 @@ class Node:
         self.id = spec["id"]
         self.spec = spec
         self.pool = Pool(whole_node(spec["resources"], spec["devices"]))
-        self.draining = False
+        self.drain: r.NodeDraining | None = None
         self.actors: dict[str, Actor] = {}
+
+    @property
+    def draining(self) -> bool:
+        return self.drain is not None
 
 
 class Place:
@@ -146,8 +150,8 @@ class ClusterState:
                 del self.jobs[job]
             case r.NodeAdded(spec):
                 self.nodes[spec["id"]] = Node(spec)
-            case r.NodeDraining(node_id):
-                self.nodes[node_id].draining = True
+            case r.NodeDraining():
+                self.nodes[record.node_id].drain = record
             case r.NodeLost(node_id, reason):
                 self._lose_node(self.nodes.pop(node_id), reason)
             case _:
@@ -226,8 +230,8 @@ class ClusterState:
             yield from (r.NodeAdded(spec), r.NodeLost(spec["id"], reason))
         for node in self.nodes.values():
             yield r.NodeAdded(node.spec)
-            if node.draining:
-                yield r.NodeDraining(node.id)
+            if node.drain:
+                yield node.drain
         yield from map(r.JobOpened, self.jobs)
         yield from map(r.ActorEnded, self.tombstones.values())
         for group in self.groups.values():

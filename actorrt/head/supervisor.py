@@ -161,13 +161,14 @@ class Supervisor:
         never_built = "error" in death and actor.incarnation == 0
         limit = actor.spec["max_restarts"]
         # A drain is nobody's crash, so an actor that may restart at all moves for free.
-        may_restart = limit < 0 or actor.restarts < limit or (node.draining and limit > 0)
+        is_free = death.get("preempted", False)
+        may_restart = limit < 0 or actor.restarts < limit or (is_free and limit > 0)
         if actor.doom or never_built or not may_restart:
             self._end(actor, death)
             return
         former = worker_id(actor.id, actor.incarnation)
         stays = not (node_lost or node.draining)
-        self._effects.commit(r.ActorRestarted(actor.id, death, not node.draining, stays))
+        self._effects.commit(r.ActorRestarted(actor.id, death, not is_free, stays))
         self.owner_gone(former)
         if stays:
             self._start(actor)

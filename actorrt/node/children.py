@@ -5,7 +5,6 @@ import contextlib
 import os
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -76,7 +75,7 @@ class Children:
                 self._descriptor_limit,
             )
         )
-        executable = profile["executable"] if os.path.exists(profile["executable"]) else sys.executable
+        executable = profile["executable"]
         targets = (STDOUT, STDERR, protocol.CONTROL_FD)
         try:
             pid = os.posix_spawn(

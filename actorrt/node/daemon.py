@@ -7,32 +7,35 @@ import logging
 import os
 import signal
 import socket
+from collections import deque
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from actorrt import linux
-from actorrt.node import protocol
+from actorrt.node import devices, protocol
 from actorrt.node.children import Children
 from actorrt.node.store import ObjectStore
+from actorrt.node.surroundings import Surroundings
 from actorrt.node.templates import JobTemplates
 from actorrt.node.uplink import Uplink
 from actorrt.node.workers import Hooks, Worker
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
-from actorrt.wire import sockets
+from actorrt.wire import sockets, tls
 from actorrt.wire.client import settle
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import NodeSpec, node_service, worker_id
+from actorrt.wire.specs import Death, NodeSpec, node_service, worker_id
 from actorrt.wire.vocabulary import Message, encode
 
 logger = logging.getLogger("actorrt")
 
-HEARTBEAT_S = 0.25
+TIDY_S = 0.25
 HEAD_SILENCE_S_MAX = 15.0
 STOP_GRACE_S = 1.0
+LOST_NODES_MAX = 32
 
 
 class DaemonConfig(TypedDict):
@@ -52,7 +55,9 @@ class Daemon:
         self._token = token
         offer, node_id = config["offer"], config["node_id"]
         self._spec: NodeSpec = {
-            **offer,
+            "resources": offer["resources"],
+            "devices": offer["devices"],
+            "sources": offer["sources"],
             "id": node_id,
             "is_head": config["is_head"],
             "hostname": socket.gethostname(),
@@ -79,23 +84,33 @@ class Daemon:
         self._workers: dict[str, Worker] = {}
         self._no_workers = asyncio.Event()
         self._jobs: dict[str, JobTemplates] = {}
+        self._surroundings = Surroundings(self._uplink, self._spec["scope"])
+        self._strangers = devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
+        self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
+        self._heartbeat_s = TIDY_S
+        self._stop_grace_s = STOP_GRACE_S
+        self._draining = False
 
     async def serve(self, socks: Sequence[socket.socket]) -> bool:
-        """Run until SIGTERM or the loss of the head. Returns whether to come back under a new id."""
+        """Run until SIGTERM, a drain or the loss of the head. Returns whether to come back under a new id."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._end, None)
         if first_job := self._config["first_job"]:
             self._prewarm(m.Prewarm(*first_job, "", []))
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), *socks]
         listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks]
+        await self._strangers.start()
         self._uplink.connect()
+        beating = asyncio.create_task(self._beat_forever())
         while not self._ended.done():
-            await asyncio.wait([self._ended], timeout=HEARTBEAT_S)
-            self._uplink.beat(round(HEAD_SILENCE_S_MAX / HEARTBEAT_S))
+            await asyncio.wait([self._ended], timeout=TIDY_S)
             self._tidy()
         error = self._ended.result()
         declared_dead = self._uplink.was_refused and self._uplink.joined
-        await self._stop_workers(0 if declared_dead else STOP_GRACE_S)
+        self._uplink.report(m.Leaving(done=False))
+        await self._stop_workers(0 if declared_dead else self._stop_grace_s)
+        beating.cancel()
+        self._uplink.say_goodbye()
         del listeners
         if error and not declared_dead:
             raise error
@@ -103,13 +118,21 @@ class Daemon:
             logger.warning("%s It has killed its workers, and joins again under a new id.", error)
         return declared_dead
 
+    async def _beat_forever(self) -> None:
+        while True:
+            await asyncio.sleep(self._heartbeat_s)
+            self._uplink.beat(round(HEAD_SILENCE_S_MAX / self._heartbeat_s), self._strangers.shunned)
+
+    def _held_gpus(self) -> list[str]:
+        return [gpu for worker in self._workers.values() for gpu in worker.begin.devices.get("GPU", ())]
+
     def _end(self, error: Exception | None) -> None:
         settle(self._ended, error, None)
 
     async def _stop_workers(self, grace_s: float) -> None:
         self._no_workers.clear()
         for worker in list(self._workers.values()):
-            worker.stop(grace_s)
+            worker.stop(grace_s, preempted=True)
         if self._workers:
             await self._no_workers.wait()
         for job in self._jobs.values():
@@ -124,7 +147,8 @@ class Daemon:
 
     def _make_join(self, returning: bool, unconfirmed: list[list[object]]) -> m.Join:
         workers = [(worker.begin.actor_id, worker.begin.incarnation) for worker in self._workers.values()]
-        return m.Join(m.VERSIONS, self._spec, returning, unconfirmed, workers, self._store.holders())
+        holders, shunned = self._store.holders(), self._strangers.shunned
+        return m.Join(m.VERSIONS, self._spec, returning, unconfirmed, workers, holders, shunned)
 
     def _job(self, job: str) -> JobTemplates:
         if job not in self._jobs:
@@ -153,8 +177,20 @@ class Daemon:
 
     def _on_order(self, order: Message) -> None:
         match order:
-            case m.StartWorker() if not self._ended.done():
+            case m.StartWorker() if self._ended.done():
+                death: Death = {"message": "was not started, as its node is leaving", "preempted": True}
+                self._uplink.report(m.WorkerGone(order.actor_id, order.incarnation, death))
+            case m.StartWorker():
                 self._start(order)
+            case m.Joined(heartbeat_s, lost_nodes):
+                self._heartbeat_s = heartbeat_s
+                for node_id in lost_nodes:
+                    self._on_node_gone(node_id)
+            case m.NodeGone(node_id):
+                self._on_node_gone(node_id)
+            case m.Leave(wait_s, force):
+                self._draining, self._stop_grace_s = True, 0 if force else STOP_GRACE_S
+                asyncio.get_running_loop().call_later(wait_s if self._workers else 0, self._end, None)
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
@@ -163,8 +199,16 @@ class Daemon:
                 self._uplink.report(m.Dropped(object_id))
             case m.Departed(departed_id):
                 self._store.on_departed(departed_id)
+                self._surroundings.forget(departed_id)
                 if job := self._jobs.get(departed_id):
                     job.tidy(job_ended=True)
+
+    def _on_node_gone(self, node_id: str) -> None:
+        self._store.on_departed(node_id)
+        if node_id not in self._lost_nodes:
+            self._lost_nodes.append(node_id)
+            for worker in self._workers.values():
+                worker.fence(node_id)
 
     def _start(self, order: m.StartWorker) -> None:
         spec, config = self._spec, self._config
@@ -177,14 +221,13 @@ class Daemon:
             spec["local_address"],
             spec["address"],
             spec["labels"],
+            tls.files,
+            list(self._lost_nodes),
         )
-        worker_env = {
-            **order.spec["worker_env"],
-            "CUDA_VISIBLE_DEVICES": ",".join(order.devices.get("GPU", ())),
-        }
+        worker_env = devices.worker_variables(order.spec["worker_env"], order.devices, config["offer"])
         worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks)
         if self._workers.setdefault(worker.id, worker) is worker:
-            worker.start_over(None)
+            worker.start(self._surroundings)
 
     def _on_gone(self, gone: m.WorkerGone) -> None:
         gone_id = worker_id(gone.actor_id, gone.incarnation)
@@ -193,3 +236,5 @@ class Daemon:
         self._uplink.report(gone)
         if not self._workers:
             self._no_workers.set()
+            if self._draining:
+                self._end(None)

@@ -13,12 +13,13 @@ from types import FrameType
 from typing import Any
 
 from actorrt.node import imports
+from actorrt.resources import tpus
 
 PER_WORKER_VARIABLES = frozenset(
     {
         *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
         *("GROUP_RANK", "GROUP_WORLD_SIZE", "ROLE_RANK", "ROLE_WORLD_SIZE", "CUDA_VISIBLE_DEVICES"),
-        *("TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_CHIPS_PER_HOST_BOUNDS", "TPU_HOST_BOUNDS"),
+        *tpus.WORKER_VARIABLES,
     }
 )
 # Read by C code, or by a scan of the whole environment, where no recording sees it.

@@ -99,6 +99,16 @@ class Begin(NamedTuple):
     node_local_address: str
     node_address: str | None
     node_labels: dict[str, str]
+    tls_files: list[str] | None
+    lost_nodes: list[str]
+    package_folder: str | None = None  # Where this node has unpacked the caller's working directory.
+
+
+@message
+class Fence(NamedTuple):
+    """Take no more calls from workers of this node, which was declared dead."""
+
+    node_id: str
 
 
 # Worker to daemon

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
+from actorrt.wire.connection import finish_writing
 from actorrt.wire.frames import pack
 from actorrt.wire.specs import HEAD_SERVICE
 from actorrt.wire.vocabulary import Message, encode
@@ -47,9 +48,8 @@ class Uplink(Client):
         if isinstance(message, m.Heartbeat):
             while len(self._unconfirmed) > self._reports - message.reports:
                 self._unconfirmed.popleft()
-        elif isinstance(message, m.Joined):
-            self.joined = True
         else:
+            self.joined |= isinstance(message, m.Joined)
             self._on_order(message)
 
     def on_refused(self) -> None:
@@ -67,14 +67,18 @@ class Uplink(Client):
         self._reports += 1
         self._send(message)
 
-    def beat(self, unanswered_max: int) -> None:
+    def say_goodbye(self) -> None:
+        self._send(m.Leaving(done=True))
+        finish_writing(1.0)
+
+    def beat(self, unanswered_max: int, shunned_devices: list[str]) -> None:
         """Also gives up a connection on which the head has been silent for that many beats."""
         for job in list(self._dropped_bytes):
             if self._has_room():
                 self.forward(m.dropped_output(job, self._dropped_bytes.pop(job)))
         if self.connection:
             self._unanswered_beats += 1
-            self._send(m.Heartbeat(self._reports))
+            self._send(m.Heartbeat(self._reports, shunned_devices))
             if self._unanswered_beats > unanswered_max and not self.connection.is_local:
                 self.connection.close(TimeoutError("it does not answer heartbeats"))
 

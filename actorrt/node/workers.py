@@ -1,14 +1,16 @@
 """One worker, as its daemon sees it: from the order to start it until its process tree is gone."""
 
 import asyncio
+import os
 import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
 from actorrt.node import protocol
 from actorrt.node.children import Channels
-from actorrt.node.output import Capture
+from actorrt.node.output import STDERR, Capture
 from actorrt.node.reaper import describe_exit, send_signal
+from actorrt.node.surroundings import Surroundings
 from actorrt.node.templates import JobTemplates, TemplateProcess
 from actorrt.wire import messages as m
 from actorrt.wire.frames import unpack
@@ -35,17 +37,56 @@ class Worker:
         self._channels: Channels | None = None
         self._template: TemplateProcess | None = None
         self._pid: int | None = None
+        self._profile = begin.profile
+        self._fetch: asyncio.Task[None] | None = None
+        self._preempted = False
         self._cold_reason: str | None = None
         self._redo_reason: str | None = None
         self._outcome: protocol.Outcome | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
+
+    def start(self, surroundings: Surroundings) -> None:
+        job = self.begin.spec["job"]
+
+        def notify(text: str) -> None:
+            self._hooks.on_output(
+                m.Output(job, "actorrt", STDERR, os.fsencode(f"Node {self.begin.node_id} {text}\n"))
+            )
+
+        def on_fetched(fetch: asyncio.Task[None]) -> None:
+            error = None if fetch.cancelled() else fetch.exception()
+            if self._fetch is fetch and not fetch.cancelled():
+                self._fetch = None
+                self._fail_to_start(error) if error else self.start(surroundings)
+
+        try:
+            fitted = surroundings.fit(job, self.begin.profile, notify)
+        except OSError as error:
+            self._fail_to_start(error)
+            return
+        if isinstance(fitted, asyncio.Task):
+            self._fetch = fitted
+            fitted.add_done_callback(on_fetched)
+        else:
+            self._profile, self.begin = fitted[0], self.begin._replace(package_folder=fitted[1])
+            self.start_over(None)
+
+    def _fail_to_start(self, error: BaseException) -> None:
+        self._close_channels()
+        self._report_gone({"message": f"could not be started: {error}"})
+
+    def fence(self, node_id: str) -> None:
+        if self._pid is None:
+            self.begin.lost_nodes.append(node_id)
+        elif self._channels and not self.begin.spec["is_task"]:
+            self._channels.send(protocol.Fence(node_id))
 
     def start_over(self, cold_reason: str | None) -> None:
         self._close_channels()
         if self._kill_timer:
             self._report_gone({"message": "was stopped before it started"})
             return
-        spec, profile = self.begin.spec, self.begin.profile
+        spec, profile = self.begin.spec, self._profile
         try:
             choice = cold_reason or self._job.choose(profile, self.kind, self._worker_env)
             self._channels = channels = Channels(Capture(self._on_lines, spec["log_path"]), self._on_message)
@@ -59,8 +100,7 @@ class Worker:
                 self._template = choice
                 choice.fork(self, spec, self._worker_env, channels.child_fds)
         except OSError as error:
-            self._close_channels()
-            self._report_gone({"message": f"could not be started: {error}"})
+            self._fail_to_start(error)
 
     def on_started(self, pid: int) -> None:
         assert self._channels is not None
@@ -70,11 +110,13 @@ class Worker:
         if self.begin.spec["is_task"]:
             self._report_ready("", None)
 
-    def stop(self, grace_s: float) -> None:
+    def stop(self, grace_s: float, *, preempted: bool = False) -> None:
         """SIGTERM, and SIGKILL after the grace."""
+        self._preempted |= preempted
         if self._pid is None:
-            assert self._template is not None
-            self._template.withdraw(self)
+            self._fetch = None
+            if self._template:
+                self._template.withdraw(self)
             self._close_channels()
             self._report_gone({"message": "was stopped before it started"})
             return
@@ -118,7 +160,7 @@ class Worker:
             case protocol.Outcome():
                 self._outcome = message
             case protocol.Imported(modules):
-                self._job.learn(self.begin.profile, self.kind, modules, self._template)
+                self._job.learn(self._profile, self.kind, modules, self._template)
             case protocol.NeedsCold(reason, whole_job, start_again):
                 self._job.cold_kinds[self.kind] = reason
                 if whole_job:
@@ -139,4 +181,10 @@ class Worker:
         )
 
     def _report_gone(self, death: Death) -> None:
+        if self._preempted and "value" not in death:
+            death = {
+                **death,
+                "message": "was stopped because its node is leaving the cluster",
+                "preempted": True,
+            }
         self._hooks.on_gone(m.WorkerGone(self.begin.actor_id, self.begin.incarnation, death))

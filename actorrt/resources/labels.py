@@ -1,13 +1,34 @@
-"""The syntax of node labels."""
+"""Node labels. Flags, files and arguments all end in `check_labels`, so they accept and refuse alike."""
 
+import logging
+import os
 import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+logger = logging.getLogger("actorrt")
 
 RESERVED_PREFIX = "actorrt.io/"
 NODE_ID_LABEL = f"{RESERVED_PREFIX}node-id"
+FILE_BYTES_MAX = 1 << 16
 
 _NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _PREFIX = r"[A-Za-z0-9]([A-Za-z0-9.-]{0,251}[A-Za-z0-9])?"
 _NAME_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+_NOT_A_PAIR = "Label string is not a key-value pair"
+
+_NODE_VARIABLES = {
+    "market-type": "ACTORRT_NODE_MARKET_TYPE",
+    "node-group": "ACTORRT_NODE_TYPE_NAME",
+    "availability-region": "ACTORRT_NODE_REGION",
+    "availability-zone": "ACTORRT_NODE_ZONE",
+}
+TPU_VARIABLES = {
+    "tpu-slice-name": "TPU_NAME",
+    "tpu-worker-id": "TPU_WORKER_ID",
+    "tpu-topology": "TPU_TOPOLOGY",
+    "tpu-pod-type": "TPU_ACCELERATOR_TYPE",
+}
 
 
 def check_key(key: object) -> None:
@@ -22,3 +43,103 @@ def check_value(key: str, value: str, hint: str = "") -> None:
         raise ValueError(
             f"The value {value!r} of label {key!r} is not valid. {hint}A value is empty, or {_NAME_RULE}."
         )
+
+
+def _refusal(cause: object, where: str = "") -> ValueError:
+    return ValueError(f"{_NOT_A_PAIR}. {where}{cause}")
+
+
+def check_labels(entries: Iterable[tuple[Any, Any, str]]) -> dict[str, str]:
+    """Each entry is a key, a value, and words for where they stand."""
+    labels: dict[str, str] = {}
+    for key, value, where in entries:
+        if isinstance(key, str) and key.lower().startswith(RESERVED_PREFIX):
+            raise ValueError(
+                f"{_NOT_A_PAIR} that you may set. {where}The prefix {RESERVED_PREFIX} of {key!r} is reserved "
+                "for the labels that actorrt sets itself. Choose another."
+            )
+        try:
+            check_key(key)
+            if not isinstance(value, str):
+                raise ValueError(
+                    f"The value of {key!r} is {value!r}, which is not a string. Put it in quotes."
+                )
+            check_value(key, value)
+            if key in labels:
+                raise ValueError(f"The key {key!r} is given twice. Give it once.")
+        except ValueError as error:
+            raise _refusal(error, where) from None
+        labels[key] = value
+    return labels
+
+
+def parse_labels(labels: Mapping[str, str] | str | None) -> dict[str, str]:
+    """From a dict, from `a=b,c=d`, or from a JSON object."""
+    if labels is None or isinstance(labels, Mapping):
+        return check_labels((key, value, "") for key, value in (labels or {}).items())
+    if not isinstance(labels, str):
+        raise TypeError(f"labels must be a dict such as {{'region': 'us'}}, not {labels!r}.")
+    if labels.lstrip().startswith("{"):
+        return check_labels((key, value, "") for key, value in _json_pairs(labels))
+    entries = []
+    for item in filter(str.strip, labels.split(",")):
+        if item.count("=") != 1:
+            raise _refusal(f"{item.strip()!r} needs exactly one '='. Write a=b,c=d or a JSON object.")
+        key, value = item.split("=")
+        entries.append((key.strip(), value.strip(), ""))
+    return check_labels(entries)
+
+
+def _json_pairs(text: str) -> list[tuple[str, Any]]:
+    import json
+
+    try:
+        pairs: list[tuple[str, Any]] = json.loads(text, object_pairs_hook=list)  # A dict would hide repeats.
+    except (ValueError, RecursionError) as error:
+        raise _refusal(
+            f'{text[:200]!r} is not valid JSON: {error}. In a shell, put it in single quotes: \'{{"a": "b"}}\'.'
+        ) from None
+    return pairs
+
+
+def read_labels_file(path: str | os.PathLike[str]) -> dict[str, str]:
+    """From a YAML map, whose scalars are taken as written: `1.10`, `no` and `007` stay those strings."""
+    import yaml
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read(FILE_BYTES_MAX + 1)
+    except OSError as error:
+        raise ValueError(f"Cannot read the labels file {path}: {error.strerror}.") from None
+    if len(data) > FILE_BYTES_MAX:
+        raise ValueError(f"The labels file {path} is larger than {FILE_BYTES_MAX} bytes, which is the limit.")
+    try:
+        root = yaml.compose(data, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('"<byte string>"', "the file").split())
+        raise _refusal(f"{path} is not YAML in UTF-8 or UTF-16: {cause}") from None
+    if root is None or root.value == "":
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise _refusal(f"{path} must hold one `key: value` on each line, with a space after the colon.")
+    entries = []
+    for key, value in root.value:
+        where = f"{path}, line {key.start_mark.line + 1}: "
+        if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.ScalarNode)):
+            raise _refusal("A label is one string, not a list or a map. Check the indentation.", where)
+        entries.append((key.value, value.value, where))
+    return check_labels(entries)
+
+
+def default_labels(env: Mapping[str, str], accelerator_type: str | None, has_tpu: bool) -> dict[str, str]:
+    """Only from what the node was told: no metadata service is asked."""
+    labels = {f"{RESERVED_PREFIX}accelerator-type": accelerator_type} if accelerator_type else {}
+    for name, variable in {**_NODE_VARIABLES, **(TPU_VARIABLES if has_tpu else {})}.items():
+        if value := env.get(variable, "").strip():
+            try:
+                check_value(RESERVED_PREFIX + name, value)
+            except ValueError as error:
+                logger.warning("%s is ignored. %s", variable, error)
+            else:
+                labels[RESERVED_PREFIX + name] = value
+    return labels

@@ -4,8 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import TypedDict
 
-from actorrt.resources import host
-from actorrt.resources.quantities import DEVICE_RESOURCES, UNIT, Bundle, gather_amounts, show, to_units
+from actorrt.resources import gpus, host, nvml, tpus
+from actorrt.resources.labels import default_labels, parse_labels
+from actorrt.resources.quantities import UNIT, Bundle, gather_amounts, show, to_units
+
+DEVICES_MAX = 1024
 
 
 class Offer(TypedDict):
@@ -13,6 +16,8 @@ class Offer(TypedDict):
     devices: dict[str, list[str]]
     sources: dict[str, str]
     labels: dict[str, str]
+    nvml_indexes: dict[str, int]
+    tpu_chips_on_host: int
 
 
 def make_offer(
@@ -21,17 +26,39 @@ def make_offer(
     resources: Mapping[str, float] | None,
     labels: Mapping[str, str] | None,
 ) -> Offer:
+    env, own_labels = os.environ, parse_labels(labels)
     amounts = gather_amounts(num_cpus, num_gpus, resources)
     sources = dict.fromkeys(amounts, "declared")
     for name, detect in (("CPU", host.detect_cpus), ("memory", host.detect_memory)):
         if name not in amounts:
-            amount, sources[name] = detect(os.environ)
+            amount, sources[name] = detect(env)
             amounts[name] = to_units(name, amount)
-    devices = {}
-    for name in DEVICE_RESOURCES:
-        if amounts.get(name, 0) % UNIT:
-            raise ValueError(f"A node has a whole number of {name} devices, not {show(amounts[name])}.")
-        if amounts.get(name):
-            devices[name] = [str(index) for index in range(amounts[name] // UNIT)]
-    amounts = {name: units for name, units in amounts.items() if units}
-    return {"resources": amounts, "devices": devices, "sources": sources, "labels": dict(labels or {})}
+
+    declared_gpus = _declared_count(amounts, "GPU")
+    found = gpus.choose_gpus(None if declared_gpus == 0 else nvml.list_gpus(), env, declared_gpus)
+    physical_chips = tpus.count_chips()
+    chips = tpus.choose_chips(physical_chips, env, _declared_count(amounts, "TPU"))
+    devices = {name: ids for name, ids in (("GPU", found.ids), ("TPU", chips)) if ids}
+    amounts.update({name: len(ids) * UNIT for name, ids in devices.items()})
+    sources = {"GPU": found.source, "TPU": "device files", **sources}
+
+    offered = {name: units for name, units in sorted(amounts.items()) if units}
+    accelerator_type = (tpus.accelerator_type(env) if chips else None) or found.model
+    return {
+        "resources": offered,
+        "devices": devices,
+        "sources": {name: sources[name] for name in offered},
+        "labels": {**own_labels, **default_labels(env, accelerator_type, bool(chips))},
+        "nvml_indexes": found.nvml_indexes,
+        "tpu_chips_on_host": physical_chips or (0 if tpus.MASK in env else len(chips)),
+    }
+
+
+def _declared_count(amounts: Bundle, name: str) -> int | None:
+    if name not in amounts:
+        return None
+    if amounts[name] % UNIT or amounts[name] > DEVICES_MAX * UNIT:
+        raise ValueError(
+            f"A node has a whole number of {name} devices up to {DEVICES_MAX}, not {show(amounts[name])}."
+        )
+    return amounts[name] // UNIT

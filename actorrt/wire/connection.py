@@ -20,7 +20,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt.errors import AuthenticationError
-from actorrt.wire import frames, segments, sockets
+from actorrt.wire import frames, segments, sockets, tls
 from actorrt.wire.courier import courier
 from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, pack, unpack
 from actorrt.wire.handshake import ClientHandshake, Handshake
@@ -56,6 +56,7 @@ class Connection:
         self.is_local = sock.family == socket.AF_UNIX
         self._sock = sock
         self._fd = sock.fileno()
+        self._encrypted = not isinstance(sock, socket.socket)
         self._loops: list[asyncio.AbstractEventLoop] = []
         self._readers: list[weakref.ref[Callable[[], bool]]] = []
         self._lock = _thread.RLock()
@@ -79,6 +80,10 @@ class Connection:
 
     def fileno(self) -> int:
         return self._fd
+
+    def own_host(self) -> str:
+        """The address of this host on the route to the peer."""
+        return str(self._sock.getsockname()[0])
 
     @property
     def backlog_bytes(self) -> int:
@@ -294,7 +299,7 @@ class Connection:
 
     def _receive(self) -> list[tuple[int, Buffer]] | None:
         parser = self._parser
-        if parser.gap is not None:
+        if parser.gap is not None and not self._encrypted:
             count = self._sock.recv_into(parser.gap)
             return parser.filled(count) if count else None
         if self.is_local:
@@ -302,7 +307,7 @@ class Connection:
             for _, _, rights in ancillary:
                 self._fds.extend(array.array("i", rights))
         else:
-            data = self._sock.recv(_READ_BYTES)
+            data = self._sock.recv(tls.READ_BYTES if self._encrypted else _READ_BYTES)
         return parser.feed(data) if data else None
 
     def _read_special(self, kind: int, body: Buffer) -> None:
@@ -394,7 +399,7 @@ def dial(
     on_close: Callable[[Exception | None], None],
 ) -> Connection:
     """Start to connect. What is written meanwhile leaves once both ends are proven."""
-    sock = sockets.start_connecting(address)
+    sock = tls.secure(sockets.start_connecting(address), server_side=False)
     return Connection(sock, on_messages, on_close, ClientHandshake(token, service))
 
 

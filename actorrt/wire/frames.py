@@ -55,7 +55,7 @@ def batch_frame(packed_messages: bytes, count: int) -> bytes:
 class FrameParser:
     """Turns chunks of a stream into frames.
 
-    While a body is incomplete, `gap` is its unfilled part: read straight into it and call `filled`.
+    While a body is incomplete, `gap` is its unfilled part: to save a copy, read into it and call `filled`.
     """
 
     def __init__(self) -> None:
@@ -64,9 +64,13 @@ class FrameParser:
         self._partial: tuple[int, Buffer] = (0, b"")
 
     def feed(self, data: bytes) -> list[tuple[int, Buffer]]:
-        if self._header_part:
-            data, self._header_part = self._header_part + data, b""
         frames: list[tuple[int, Buffer]] = []
+        if self.gap is not None:
+            count = min(len(self.gap), len(data))
+            self.gap[:count] = memoryview(data)[:count]
+            frames, data = self.filled(count), data[count:]
+        elif self._header_part:
+            data, self._header_part = self._header_part + data, b""
         start, end = 0, len(data)
         while end - start >= 8:
             (word,) = _HEADER.unpack_from(data, start)

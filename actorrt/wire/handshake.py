@@ -17,6 +17,7 @@ from actorrt.wire.frames import ProtocolError
 
 WIRE_VERSION = 1
 MAGIC = b"actorrt" + bytes([WIRE_VERSION])
+TLS_PREAMBLE = b"actorrt" + bytes([WIRE_VERSION | 0x80])
 _NONCE_BYTES = _PROOF_BYTES = _NAME_BYTES = 32
 
 
@@ -86,6 +87,10 @@ class ClientHandshake:
     def _check_magic(data: bytes) -> None:
         if data[:-1] != MAGIC[:-1]:
             raise ProtocolError("what listens there is not actorrt")
+        if data == TLS_PREAMBLE:
+            raise ProtocolError(
+                "it uses TLS, and this process does not; set ACTORRT_TLS_CERT and ACTORRT_TLS_KEY"
+            )
         if data != MAGIC:
             raise ProtocolError(
                 f"the peer speaks version {data[-1]} of actorrt's protocol and this process version "

@@ -8,7 +8,7 @@ import socket
 import weakref
 from collections.abc import Callable
 
-from actorrt.wire import sockets
+from actorrt.wire import sockets, tls
 from actorrt.wire.connection import Connection
 from actorrt.wire.handshake import ServerHandshake
 
@@ -62,7 +62,7 @@ class Listener:
             self._on_connection(connection)
 
         handshake = ServerHandshake(self._token, self._service)
-        connection = Connection(sock, lambda messages: None, forget, handshake)
+        connection = Connection(tls.secure(sock, server_side=True), lambda messages: None, forget, handshake)
         connection.on_proven = admit
         connection.watch(self._loop)
         self._strangers[connection] = self._loop.call_later(HANDSHAKE_S_MAX, self._expire, connection)

@@ -55,10 +55,11 @@ class Hello(NamedTuple):
 class Locate(NamedTuple):
     """Answered with the head node's id and the spec of the node that the asker should use.
 
-    While there is no node the answer waits, and is then None: ask again.
+    While there is no node it is None, at once or, with `wait`, when the first one joins.
     """
 
     scope: str
+    wait: bool
 
 
 @message
@@ -118,6 +119,33 @@ class EndJob(NamedTuple):
     pass
 
 
+@message
+class Drain(NamedTuple):
+    """Answered with the number of actors on the node."""
+
+    node_id: str
+    grace_s: float
+
+
+@message
+class Dismiss(NamedTuple):
+    """The cluster is ending: tell its nodes and its clients."""
+
+    force: bool
+
+
+@message
+class HasPackage(NamedTuple):
+    digest: str
+
+
+@message
+class StorePackage(NamedTuple):
+    """Comes with the package as its buffer."""
+
+    digest: str
+
+
 # Head to client
 
 
@@ -158,6 +186,7 @@ class Join(NamedTuple):
     unconfirmed: list[list[Any]]  # Reports that the head may have missed.
     workers: list[tuple[str, int]]
     object_holders: list[tuple[str, str]]  # The owner and the origin of the values that it holds.
+    shunned_devices: list[str]
 
 
 @message
@@ -165,6 +194,21 @@ class Heartbeat(NamedTuple):
     """The head sends it back, which confirms that many reports."""
 
     reports: int
+    shunned_devices: list[str]
+
+
+@message
+class Leaving(NamedTuple):
+    """The node is stopping its workers or, once `done`, has."""
+
+    done: bool
+
+
+@message
+class ReadPackage(NamedTuple):
+    digest: str
+    offset: int
+    size: int
 
 
 @message
@@ -200,7 +244,23 @@ class Dropped(NamedTuple):
 
 @message
 class Joined(NamedTuple):
-    pass
+    heartbeat_s: float
+    lost_nodes: list[str]  # The latest few.
+
+
+@message
+class Leave(NamedTuple):
+    """Leave once the workers have ended, and stop those that have not after `wait_s`."""
+
+    wait_s: float
+    force: bool
+
+
+@message
+class NodeGone(NamedTuple):
+    """Also head to client."""
+
+    node_id: str
 
 
 @message
@@ -222,7 +282,7 @@ class StopWorker(NamedTuple):
 
 @message
 class Departed(NamedTuple):
-    """A job, a worker or a node is gone: let go of what was kept for it."""
+    """A job or a worker is gone: let go of what was kept for it."""
 
     id: str
 

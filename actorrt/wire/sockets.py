@@ -29,6 +29,18 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def same_address(first: str, second: str) -> bool:
+    """Whether two TCP addresses, however their hosts are spelt, name one listener."""
+
+    def resolved(address: str) -> set[object]:
+        try:
+            return {entry[4][:2] for entry in socket.getaddrinfo(*split_address(address))}
+        except socket.gaierror:
+            return set()
+
+    return first == second or bool(resolved(first) & resolved(second))
+
+
 def raise_descriptor_limit() -> int:
     """Lift the soft limit on open files to the hard one, and return the old soft limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -4,6 +4,7 @@ from typing import Any, Literal, TypedDict
 
 HEAD_SERVICE = "head"
 NODE_TIMEOUT_S = 10.0
+NODE_TIMEOUT_S_MIN = 1.0
 
 
 def node_service(node_id: str) -> str:
@@ -49,6 +50,15 @@ class ActorSpec(TypedDict):
     worker_env: dict[str, str]  # Only variables that may differ between forks of one template.
     context: dict[str, Any]
     log_path: str | None
+    package: str | None  # The hash of the one in its profile, which the head does not open.
+
+
+class Package(TypedDict):
+    """A working directory. With an empty hash it was not packed, as the cluster has no other node."""
+
+    hash: str
+    root: str
+    marks: dict[str, list[int]]  # By which a node can tell that it sees the very same files.
 
 
 class Profile(TypedDict):
@@ -59,6 +69,8 @@ class Profile(TypedDict):
     cwd: str
     path: list[str]
     env: dict[str, str]
+    scope: str  # Of the host that it describes.
+    package: Package | None
 
 
 class Death(TypedDict, total=False):
@@ -68,6 +80,7 @@ class Death(TypedDict, total=False):
     error: bytes  # What the constructor or task raised.
     value: bytes  # What the task returned.
     unschedulable: bool
+    preempted: bool  # Its node was drained or stopped: no fault of its own.
 
 
 ActorState = Literal["waiting", "starting", "alive", "dead"]

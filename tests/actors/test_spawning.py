@@ -5,17 +5,15 @@ import sys
 import pytest
 
 import actorrt
-from actorrt.actors import session
 from actorrt.actors.tasks import start_task
-from actorrt.wire.messages import Inspect
-from tests.support import is_gone, until
+from tests.support import is_gone, overview, until
 from tests.workers import Mixed, Plain, wait_for_file
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
 async def waiting():
-    return (await session.current().head.request(Inspect(False)))["waiting"]
+    return (await overview())["waiting"]
 
 
 async def available():

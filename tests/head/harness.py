@@ -76,7 +76,7 @@ class Head:
             self.core.tick(self.now)
             self._settle()
             for node_id in beating:
-                self.tell(node_id, m.Heartbeat(0))
+                self.tell(node_id, m.Heartbeat(0, []))
 
     def restart(self):
         self.core = HeadCore(map(record.decode, self.journal), self.now)
@@ -96,11 +96,11 @@ class Head:
             "sources": {},
             "labels": labels or {},
         }
-        self.tell(node_id, m.Join(m.VERSIONS, self.specs[node_id], False, [], [], []))
+        self.tell(node_id, m.Join(m.VERSIONS, self.specs[node_id], False, [], [], [], []))
 
     def rejoin(self, node_id, workers=(), unconfirmed=()):
         reports = [encode(report) for report in unconfirmed]
-        self.tell(node_id, m.Join(m.VERSIONS, self.specs[node_id], True, reports, list(workers), []))
+        self.tell(node_id, m.Join(m.VERSIONS, self.specs[node_id], True, reports, list(workers), [], []))
 
     def spawn(self, actor_id, wants=None, client="job", **fields):
         spec = {

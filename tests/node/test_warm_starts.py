@@ -11,11 +11,9 @@ import psutil
 import pytest
 
 import actorrt
-from actorrt.actors import session
 from actorrt.actors.handle import view_of
 from actorrt.actors.tasks import start_task
-from actorrt.wire.messages import Inspect
-from tests.support import descendants, run_script, until
+from tests.support import descendants, overview, run_script, until
 from tests.workers import Plain
 
 
@@ -57,8 +55,8 @@ class Importer(Plain):
 
 
 async def cold_reason(actor):
-    overview = await session.current().head.request(Inspect(False))
-    return next(entry["cold_reason"] for entry in overview["actors"] if entry["id"] == view_of(actor).id)
+    actors = (await overview())["actors"]
+    return next(entry["cold_reason"] for entry in actors if entry["id"] == view_of(actor).id)
 
 
 async def second(*args, options=None, **kwargs):

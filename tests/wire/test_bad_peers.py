@@ -137,7 +137,7 @@ def test_the_token_is_private_and_stays_out_of_arguments_environments_and_journa
         block(actorrt.init())
         assert block(block(actorrt.spawn(Peek)).variable()) is None
         assert not any(token in str(p.cmdline()) for p in psutil.Process().children(recursive=True))
-        journal = b"".join(path.read_bytes() for path in pathlib.Path().glob("*/*.seg"))
+        journal = b"".join(path.read_bytes() for path in pathlib.Path().glob("*/journal/*.seg"))
         assert b"Peek" in journal and token.encode() not in journal
     """
     run_script(tmp_path, source, env={"ACTORRT_TOKEN": "a-token-to-look-for", "TMPDIR": str(tmp_path)})

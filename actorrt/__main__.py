@@ -1,0 +1,3 @@
+from actorrt.cli.main import main
+
+main(prog_name="actorrt")

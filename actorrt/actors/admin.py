@@ -1,0 +1,98 @@
+"""Looking at a cluster and starting its parts, for the command line and for test clusters."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any
+
+from actorrt.actors.launching import WORKER_ENTRY, KeeperProcess
+from actorrt.actors.session import HEAD_PATIENCE_S, new_id
+from actorrt.errors import ActorrtError
+from actorrt.resources.offer import Offer
+from actorrt.wire import messages as m
+from actorrt.wire import sockets
+from actorrt.wire.client import Client
+from actorrt.wire.specs import HEAD_SERVICE
+from actorrt.wire.vocabulary import Message
+
+if TYPE_CHECKING:
+    from actorrt.node.daemon import DaemonConfig
+
+START_S_MAX = 60.0
+_ANSWER_S_MAX = 30.0
+_POLL_S = 0.01
+
+
+class Observer(Client):
+    """A line to the head that owns nothing."""
+
+    def __init__(self, address: str, token: bytes) -> None:
+        super().__init__(address, token, HEAD_SERVICE, _ANSWER_S_MAX)
+        self._id = new_id()
+
+    def greeting(self) -> list[Message]:
+        return [m.Hello(m.VERSIONS, self._id, None, self.was_connected)]
+
+    def on_message(self, message: Message) -> None:
+        """News is for sessions."""
+
+    async def inspect(self, *, nodes_only: bool) -> Any:
+        try:
+            return await asyncio.wait_for(self.request(m.Inspect(nodes_only)), _ANSWER_S_MAX)
+        except TimeoutError:
+            raise self.explain(TimeoutError(f"no answer in {_ANSWER_S_MAX:g} s")) from None
+
+    async def wait_for_node(self, node_id: str, reached: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+        delay_s = _POLL_S
+        while True:
+            nodes: list[dict[str, Any]] = await self.inspect(nodes_only=True)
+            if found := [node for node in nodes if node["id"] == node_id and reached(node)]:
+                return found[0]
+            await asyncio.sleep(delay_s := min(delay_s * 1.05, 0.5))
+
+
+@contextlib.asynccontextmanager
+async def observing(address: str, token: bytes) -> AsyncIterator[Observer]:
+    observer = Observer(address, token)
+    observer.connect()
+    try:
+        yield observer
+    finally:
+        observer.close(ActorrtError("The connection to the head was closed."))
+
+
+def daemon_config(
+    offer: Offer, sock: socket.socket, host: str, head_address: str, is_head: bool
+) -> "DaemonConfig":
+    return {
+        "node_id": new_id(),
+        "is_head": is_head,
+        "offer": offer,
+        "address": sockets.join_address(host, sock.getsockname()[1]),
+        "head_address": head_address,
+        "head_patience_s": HEAD_PATIENCE_S,
+        "entry": WORKER_ENTRY,
+        "first_job": None,
+    }
+
+
+async def wait_until_joined(
+    observer: Observer, node_id: str, keeper: KeeperProcess, log: str
+) -> dict[str, Any]:
+    """The node as the head lists it. If it does not join, its keeper is stopped."""
+    joined = asyncio.ensure_future(observer.wait_for_node(node_id, lambda node: node["alive"]))
+    ended = asyncio.ensure_future(keeper.wait())
+    try:
+        await asyncio.wait([joined, ended], timeout=START_S_MAX, return_when=asyncio.FIRST_COMPLETED)
+        if ended.done() or not joined.done():
+            how = "stopped as it started" if ended.done() else f"did not join in {START_S_MAX:g} s"
+            raise ActorrtError(f"The node {how}. Its errors are in {log}.")
+        return joined.result()
+    except BaseException:
+        await keeper.stop()
+        raise
+    finally:
+        joined.cancel()
+        ended.cancel()
+        await asyncio.gather(joined, ended, return_exceptions=True)

@@ -1,0 +1,94 @@
+"""The record of what `actorrt start` has started on this host."""
+
+import contextlib
+import json
+import os
+import socket
+from typing import NamedTuple
+
+import psutil
+
+from actorrt import linux
+from actorrt.errors import ActorrtError
+from actorrt.home import home_dir
+
+FORMAT_VERSION = 1
+
+
+class Started(NamedTuple):
+    """One keeper."""
+
+    address: str  # Of its cluster.
+    is_head: bool
+    pid: int
+    start_ticks: int  # With the pid and the scope, this tells it from any later process.
+    scope: str
+    log_path: str | None
+
+    def process(self) -> psutil.Process | None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self.pid)
+            if linux.start_ticks(self.pid) == self.start_ticks and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+
+def host_dir() -> str:
+    """Hosts may share a home, so each has a folder of its own in it."""
+    return os.path.join(home_dir(), "clusters", socket.gethostname())
+
+
+def head_dir(address: str) -> str:
+    """Where the head of that address keeps its state, for the next head of that address."""
+    return os.path.join(host_dir(), "head-" + address.replace(":", "-").replace(os.sep, "-"))
+
+
+def _path(pid: int) -> str:
+    return os.path.join(host_dir(), f"keeper-{pid}.json")
+
+
+def add(address: str, is_head: bool, pid: int, log_path: str | None) -> Started:
+    entry = Started(address, is_head, pid, linux.start_ticks(pid) or 0, linux.local_socket_scope(), log_path)
+    os.makedirs(host_dir(), mode=0o700, exist_ok=True)
+    with open(draft := _path(pid) + ".draft", "w") as file:
+        json.dump({"format_version": FORMAT_VERSION, **entry._asdict()}, file)
+    os.replace(draft, _path(pid))
+    return entry
+
+
+def remove(entry: Started) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_path(entry.pid))
+
+
+def running() -> list[Started]:
+    """Those that still run, and that this process can reach."""
+    entries, scope = [], linux.local_socket_scope()
+    for name in sorted(os.listdir(host_dir()) if os.path.isdir(host_dir()) else []):
+        if name.startswith("keeper-") and name.endswith(".json"):
+            with (
+                contextlib.suppress(OSError, ValueError, KeyError),
+                open(os.path.join(host_dir(), name)) as file,
+            ):
+                fields = json.load(file)
+                entries.append(Started(*(fields[field] for field in Started._fields)))
+    here = [entry for entry in entries if entry.scope == scope]
+    for entry in here:
+        if entry.process() is None:
+            remove(entry)
+    return [entry for entry in here if entry.process()]
+
+
+def the_only_address() -> str:
+    addresses = sorted({entry.address for entry in running()})
+    if len(addresses) == 1:
+        return addresses[0]
+    if addresses:
+        raise ActorrtError(
+            f"Several clusters run on this host: {', '.join(addresses)}. "
+            "Give the address of one, or set ACTORRT_ADDRESS."
+        )
+    raise ActorrtError(
+        f"No cluster was started on this host with ACTORRT_HOME={home_dir()}. "
+        "Start one with `actorrt start --head`, or give an address."
+    )

@@ -1,0 +1,54 @@
+"""`actorrt drain`."""
+
+import asyncio
+from typing import Any
+
+import click
+
+from actorrt.cli.connecting import address_option, connect
+from actorrt.errors import ActorrtError
+from actorrt.wire import messages as m
+
+
+@click.command()
+@click.argument("node")
+@address_option
+@click.option(
+    "--grace",
+    type=click.FloatRange(0, 30 * 86400),
+    default=30,
+    metavar="SECONDS",
+    help="How long its actors may go on before they are stopped. Default: 30.",
+)
+@click.option("--no-wait", is_flag=True, help="Return at once, and not when the node has left.")
+def drain(node: str, address: str, grace: float, no_wait: bool) -> None:
+    """Take a node out of its cluster. NODE is its id, the start of it, its address or its host's name.
+
+    It gets no new work, and leaves when its actors have ended or the grace is over. Actors that may
+    restart then do so elsewhere, and that spends none of their restarts.
+
+    \b
+    Example:
+      actorrt drain 3f9c --grace 600
+    """
+    asyncio.run(_drain(node, address, grace, not no_wait))
+
+
+async def _drain(name: str, address: str, grace_s: float, wait: bool) -> None:
+    async with connect(address) as head:
+        node_id = _find(name, [node for node in await head.inspect(nodes_only=True) if node["alive"]])
+        actors = await head.request(m.Drain(node_id, grace_s))
+        click.echo(f"Node {node_id} takes no new work. Its {actors} actor(s) have up to {grace_s:g} s.")
+        if wait:
+            await head.wait_for_node(node_id, lambda node: not node["alive"])
+            click.echo(f"Node {node_id} has left.")
+
+
+def _find(name: str, nodes: list[dict[str, Any]]) -> str:
+    found = [node for node in nodes if name in (node["address"], node["hostname"])]
+    found = found or [node for node in nodes if name and node["id"].startswith(name)]
+    if len(found) == 1:
+        return str(found[0]["id"])
+    listed = ", ".join(f"{node['id']} ({node['hostname']})" for node in found or nodes) or "none"
+    problem = f"{name!r} fits several nodes" if found else f"No live node is {name!r}. Live nodes"
+    raise ActorrtError(f"{problem}: {listed}. Give one's id.")

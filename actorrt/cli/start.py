@@ -1,0 +1,213 @@
+"""`actorrt start`."""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import json
+import os
+import signal
+import socket
+import sys
+from typing import IO, Any
+
+import click
+
+from actorrt.actors import admin, registry
+from actorrt.actors.launching import KeeperProcess
+from actorrt.actors.lifecycle import resolve_address
+from actorrt.cli.status import describe_resources
+from actorrt.errors import ActorrtError
+from actorrt.home import home_dir
+from actorrt.resources.labels import parse_labels, read_labels_file
+from actorrt.resources.offer import Offer, make_offer
+from actorrt.wire import sockets, tls, tokens
+from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN
+
+DEFAULT_PORT = 7411
+LOOPBACK = "127.0.0.1"
+
+
+@click.command()
+@click.option("--head", is_flag=True, help="Start a new cluster, with this as its first node.")
+@click.option("--address", metavar="HOST:PORT", help="Join the cluster whose head is there.")
+@click.option("--num-cpus", type=float, help="Default: what affinity, cgroups and Slurm allow.")
+@click.option("--num-gpus", type=float, help="Default: what NVML and CUDA_VISIBLE_DEVICES show.")
+@click.option("--resources", metavar="JSON", help="More resources, such as '{\"licence\": 2}'.")
+@click.option("--labels", multiple=True, metavar="K=V,...", help="Labels, as pairs or as a JSON object.")
+@click.option("--labels-file", metavar="FILE", help="A YAML map of labels. --labels wins over it.")
+@click.option("--host", help="Where others reach this node. Default: loopback, or the route to --address.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"The head's port (default {DEFAULT_PORT}, or any if that is taken), or a joining node's.",
+)
+@click.option(
+    "--node-timeout",
+    type=click.FloatRange(NODE_TIMEOUT_S_MIN, 86400),
+    metavar="SECONDS",
+    help=f"With --head: how long a node may be silent before it is dead. Default: {NODE_TIMEOUT_S:g}.",
+)
+@click.option("--block", is_flag=True, help="Stay in the foreground, and stop the node on SIGINT or SIGTERM.")
+def start(
+    head: bool,
+    address: str | None,
+    num_cpus: float | None,
+    num_gpus: float | None,
+    resources: str | None,
+    labels: tuple[str, ...],
+    labels_file: str | None,
+    host: str | None,
+    port: int | None,
+    node_timeout: float | None,
+    block: bool,
+) -> None:
+    """Start a node, and return once it is ready.
+
+    \b
+    Examples:
+      actorrt start --head --host 10.0.0.1
+      actorrt start --address 10.0.0.1:7411 --labels gpu_type=A100,region=us
+    """
+    own_labels = read_labels_file(labels_file) if labels_file else {}
+    for text in labels:
+        own_labels |= parse_labels(text)
+    if head == bool(address):
+        raise click.UsageError("Give either --head, to start a cluster, or --address, to join one.")
+    if node_timeout is not None and not head:
+        raise click.UsageError("--node-timeout is the head's to set. Give it with --head.")
+    offer = make_offer(num_cpus, num_gpus, _parse_resources(resources), own_labels)
+    tls.configure_from_environment()
+    joining = resolve_address(address) if address else None
+    sys.exit(asyncio.run(_run(offer, joining, host, port, node_timeout or NODE_TIMEOUT_S, block)))
+
+
+def _parse_resources(text: str | None) -> dict[str, float]:
+    try:
+        parsed = json.loads(text or "{}")
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict) or not all(
+        name and type(n) in (int, float) for name, n in parsed.items()
+    ):
+        raise ValueError(
+            f"--resources takes a JSON object of numbers, such as '{{\"licence\": 2}}', not {text!r}."
+        )
+    return parsed
+
+
+def _listen(host: str, port: int | None, preferred_port: int = 0) -> socket.socket:
+    try:
+        return sockets.listen(sockets.join_address(host, preferred_port if port is None else port))
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE and port is None:
+            return _listen(host, 0)
+        if error.errno == errno.EADDRINUSE:
+            raise ActorrtError(
+                f"Port {port} on {host} is taken. Give another --port, or leave it out."
+            ) from None
+        where = host if not port else f"port {port} of {host}"
+        raise ActorrtError(
+            f"Cannot listen on {where}: {error.strerror}. --host must be an address of this host."
+        ) from None
+
+
+def _is_wildcard(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_unspecified
+    return False
+
+
+def _own_address() -> str:
+    """What to tell others, for a head that listens everywhere."""
+    name = socket.gethostname()
+    with contextlib.suppress(OSError):
+        if not ipaddress.ip_address(found := socket.gethostbyname(name)).is_loopback:
+            return found
+    raise ActorrtError(
+        f"This host's name, {name}, gives no address that others could use. Give one with --host."
+    )
+
+
+async def _run(
+    offer: Offer, address: str | None, host: str | None, port: int | None, timeout_s: float, block: bool
+) -> int:
+    is_head = address is None
+    token = tokens.load_token(create=is_head)
+    head_config: Any = None
+    if address is None:
+        socks = [_listen(host or LOOPBACK, port, DEFAULT_PORT)]
+        advertised = _own_address() if host and _is_wildcard(host) else host or LOOPBACK
+        address = sockets.join_address(advertised, socks[0].getsockname()[1])
+        folder = registry.head_dir(address)
+        head_config = {
+            "fds": [socks[0].fileno()],
+            "folder": folder,
+            "node_timeout_s": timeout_s,
+            "restarts": True,
+        }
+    else:
+        async with admin.observing(address, token) as observer:
+            await observer.inspect(nodes_only=True)  # A wrong token or version is refused here, in full view.
+            assert observer.connection is not None
+            advertised = host if host and not _is_wildcard(host) else observer.connection.own_host()
+        socks = []
+    socks.append(_listen(host or advertised, None if is_head else port))
+    daemon = admin.daemon_config(offer, socks[-1], advertised, address, is_head)
+
+    log_path = None if block else os.path.join(registry.host_dir(), f"node-{daemon['node_id']}.log")
+    with _opened(log_path) as log:
+        keeper = KeeperProcess(socks, log)
+    keeper.configure(token, head_config, daemon, keeper.fds[-1:], tied=block)
+    entry = registry.add(address, is_head, keeper.pid, log_path)
+    stop_asked = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM) if block else ():
+        asyncio.get_running_loop().add_signal_handler(number, stop_asked.set)
+    async with admin.observing(address, token) as observer:
+        node = await admin.wait_until_joined(
+            observer, daemon["node_id"], keeper, log_path or "the lines above"
+        )
+    _print_welcome(node, address, is_head)
+    if not block:
+        keeper.let_go()
+        return 0
+    waits = [asyncio.create_task(stop_asked.wait()), asyncio.create_task(keeper.wait())]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
+    await keeper.stop()
+    registry.remove(entry)
+    return int(keeper.exit_code != 0)
+
+
+def _opened(path: str | None) -> contextlib.AbstractContextManager[IO[bytes] | None]:
+    if path is None:
+        return contextlib.nullcontext()
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    return open(path, "ab")
+
+
+def _print_welcome(node: dict[str, Any], address: str, is_head: bool) -> None:
+    what = f"Started a cluster at {address}" if is_head else f"Joined the cluster at {address}"
+    lines = [
+        f"{what}, as node {node['id']}.",
+        f"It offers {describe_resources(node, in_use=False)}.",
+        "",
+        f"  Add a node:  actorrt start --address {address}",
+        f'  Connect:     await actorrt.init("{address}"), or on this host actorrt.init("auto")',
+        "  Look:        actorrt status",
+        "  Stop:        actorrt stop",
+        "",
+    ]
+    if sockets.split_address(address)[0] in (LOOPBACK, "localhost", "::1"):
+        lines.append("Only this host can reach it. For other hosts, start the head with --host ADDRESS.")
+    else:
+        source = (
+            tokens.TOKEN_VARIABLE
+            if os.environ.get(tokens.TOKEN_VARIABLE)
+            else os.path.join(home_dir(), "token")
+        )
+        lines.append(
+            f"Other hosts need the token in {source}: share ACTORRT_HOME, or set {tokens.TOKEN_VARIABLE}."
+        )
+    click.echo("\n".join(lines))

@@ -1,0 +1,102 @@
+"""`actorrt stop`."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import time
+
+import click
+import psutil
+
+from actorrt.actors import registry
+from actorrt.actors.lifecycle import ADDRESS_VARIABLE, resolve_address
+from actorrt.cli.connecting import address_option, connect
+from actorrt.errors import ActorrtError
+from actorrt.wire import messages as m
+from actorrt.wire import sockets
+
+_DISMISS_S_MAX = 3.0
+_STOP_S_MAX = 15.0
+
+
+@click.command()
+@address_option
+@click.option("--force", is_flag=True, help="SIGKILL everything at once, with no time to flush files.")
+def stop(address: str, force: bool) -> None:
+    """Stop one cluster's processes on this host, and no others.
+
+    On the head's host this ends the cluster: its other nodes are told to leave, and its state is deleted.
+
+    \b
+    Example:
+      actorrt stop --address 127.0.0.1:7411
+    """
+    if address == "auto" and not os.environ.get(ADDRESS_VARIABLE) and not registry.running():
+        click.echo("No cluster is running on this host.")
+        return
+    address = resolve_address(address)
+    entries = [entry for entry in registry.running() if sockets.same_address(entry.address, address)]
+    if not entries:
+        others = ", ".join(sorted({entry.address for entry in registry.running()})) or "none"
+        raise ActorrtError(f"No node of {address} was started on this host. Clusters here: {others}.")
+    if any(entry.is_head for entry in entries):
+        with contextlib.suppress(ActorrtError, ValueError, TimeoutError):  # A head that is stuck still stops.
+            asyncio.run(asyncio.wait_for(_dismiss_nodes(address, force), _DISMISS_S_MAX))
+    keepers = [process for entry in entries if (process := entry.process())]
+    family = _with_descendants(keepers)
+    for keeper in keepers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            keeper.terminate()
+            keeper.resume()
+    if force or not _wait_until_gone(family):
+        _kill(keepers, family)
+    for entry in entries:
+        registry.remove(entry)
+        if entry.is_head:
+            shutil.rmtree(registry.head_dir(entry.address), ignore_errors=True)
+        with contextlib.suppress(OSError):
+            if entry.log_path and not os.path.getsize(entry.log_path):
+                os.unlink(entry.log_path)
+    click.echo(f"Stopped {len(entries)} node(s) of {address} on this host.")
+
+
+async def _dismiss_nodes(address: str, force: bool) -> None:
+    async with connect(address) as head:
+        await head.request(m.Dismiss(force))
+
+
+def _with_descendants(keepers: list[psutil.Process]) -> list[psutil.Process]:
+    family = list(keepers)
+    for keeper in keepers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family += keeper.children(recursive=True)
+    return family
+
+
+def _is_gone(process: psutil.Process) -> bool:
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _wait_until_gone(processes: list[psutil.Process]) -> bool:
+    deadline_s = time.monotonic() + _STOP_S_MAX
+    while (processes := [p for p in processes if not _is_gone(p)]) and time.monotonic() < deadline_s:
+        time.sleep(0.01)
+    return not processes
+
+
+def _kill(keepers: list[psutil.Process], family: list[psutil.Process]) -> None:
+    """The keepers go last, as each inherits and kills whatever was born meanwhile."""
+    for doomed in ({*family, *_with_descendants(keepers)} - {*keepers}, keepers):
+        for process in doomed:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        if _wait_until_gone([*keepers, *family]):
+            return
+    stuck = ", ".join(str(process.pid) for process in family if not _is_gone(process))
+    raise ActorrtError(
+        f"Processes {stuck} outlive SIGKILL. They are probably stuck in a driver or on a disk."
+    )

@@ -1,0 +1,44 @@
+"""A node's devices: what a worker is told of its own, and which ones strangers are using."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+
+from actorrt.resources import gpus, nvml, tpus
+from actorrt.resources.offer import Offer
+
+POLL_S = 2.0
+_FIRST_POLL_S_MAX = 5.0
+
+
+def worker_variables(
+    inherited: Mapping[str, str], granted: Mapping[str, list[str]], offer: Offer
+) -> dict[str, str]:
+    variables = {name: value for name, value in inherited.items() if name not in tpus.WORKER_VARIABLES}
+    variables[gpus.MASK] = ",".join(granted.get("GPU", ()))
+    return variables | tpus.worker_variables(granted.get("TPU", ()), offer["tpu_chips_on_host"])
+
+
+class StrangerWatch:
+    """A stranger is a process on a GPU that no worker here holds. Pids would mislead in a container."""
+
+    def __init__(self, indexes: Mapping[str, int], held: Callable[[], Iterable[str]]) -> None:
+        self.shunned: list[str] = []
+        self._indexes = indexes
+        self._held = held
+        self._polled = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        if self._indexes:
+            self._task = asyncio.create_task(self._poll_forever())
+            first = asyncio.create_task(self._polled.wait())
+            await asyncio.wait([first], timeout=_FIRST_POLL_S_MAX)
+            first.cancel()
+
+    async def _poll_forever(self) -> None:
+        while True:
+            held_before = set(self._held())
+            busy = await asyncio.to_thread(nvml.devices_in_use, self._indexes)  # A sick driver can hang.
+            self.shunned = sorted(busy - held_before - set(self._held()))
+            self._polled.set()
+            await asyncio.sleep(POLL_S)

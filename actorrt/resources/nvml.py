@@ -1,0 +1,87 @@
+"""What NVIDIA's driver says of this host's GPUs. NVML, unlike CUDA, leaves a process free to fork."""
+
+import contextlib
+import ctypes
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+logger = logging.getLogger("actorrt")
+
+_LIBRARY = "libnvidia-ml.so.1"
+
+
+class Gpu(NamedTuple):
+    index_: int
+    uuid: str
+    name: str
+    instances: list[str]  # The UUIDs of its MIG instances, if it is split.
+
+
+@contextlib.contextmanager
+def _session() -> Iterator[Any]:
+    import pynvml
+
+    pynvml.nvmlInit()
+    try:
+        yield pynvml
+    finally:
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
+def list_gpus() -> list[Gpu | None] | None:
+    """Every physical GPU by index, None standing for a broken one. With no working driver, None."""
+    try:
+        ctypes.CDLL(_LIBRARY)  # Most hosts have none, and are spared the import of pynvml.
+    except OSError as error:
+        if not str(error).startswith(f"{_LIBRARY}: cannot open"):
+            logger.warning("This node offers no GPUs, because NVIDIA's library does not load: %s", error)
+        return None
+    import pynvml
+
+    try:
+        with _session() as nvml:
+            return [_describe(nvml, index) for index in range(nvml.nvmlDeviceGetCount())]
+    except pynvml.NVMLError as error:
+        if error.value not in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
+            logger.warning(
+                "This node offers no GPUs, because NVIDIA's driver is broken: %s. Try nvidia-smi.", error
+            )
+        return None
+
+
+def _describe(nvml: Any, index: int) -> Gpu | None:
+    try:
+        handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        return Gpu(
+            index, nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle), _instances(nvml, handle)
+        )
+    except nvml.NVMLError as error:
+        logger.warning("GPU %d is left out, because NVIDIA's driver says: %s. Try nvidia-smi.", index, error)
+        return None
+
+
+def _instances(nvml: Any, handle: object) -> list[str]:
+    uuids = []
+    with contextlib.suppress(nvml.NVMLError):  # Most GPUs, and older drivers, know nothing of MIG.
+        if nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE:
+            for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+                with contextlib.suppress(nvml.NVMLError):  # An empty slot.
+                    uuids.append(
+                        nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, slot))
+                    )
+    return uuids
+
+
+def devices_in_use(indexes: Mapping[str, int]) -> set[str]:
+    """Of these device ids, with their NVML indexes, those on which some process computes."""
+    import pynvml
+
+    busy = set()
+    with contextlib.suppress(pynvml.NVMLError), _session() as nvml:
+        for device, index in indexes.items():
+            with contextlib.suppress(nvml.NVMLError):
+                if nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(index)):
+                    busy.add(device)
+    return busy

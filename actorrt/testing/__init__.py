@@ -1,0 +1,5 @@
+"""Clusters of real processes on one host, for tests. `actorrt.testing.fixtures` has them for pytest."""
+
+from actorrt.testing.cluster import Cluster
+
+__all__ = ["Cluster"]

@@ -1,0 +1,167 @@
+"""A head and any number of daemons on loopback, which a test can kill one by one."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import psutil
+
+from actorrt.actors import admin, session
+from actorrt.actors.launching import KeeperProcess
+from actorrt.actors.lifecycle import ADDRESS_VARIABLE, shutdown
+from actorrt.errors import ActorrtError
+from actorrt.node.reaper import send_signal
+from actorrt.resources.offer import make_offer
+from actorrt.wire import sockets, tls, tokens
+from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN
+
+_HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    pid: int  # Of its daemon.
+
+
+class Cluster:
+    """Use it with `async with`. While open it sets ACTORRT_ADDRESS, and an ACTORRT_HOME of its own."""
+
+    def __init__(self, *, node_timeout: float = NODE_TIMEOUT_S) -> None:
+        """`node_timeout` is how many seconds a node may be silent before it is declared dead."""
+        if not node_timeout >= NODE_TIMEOUT_S_MIN:
+            raise ValueError(
+                f"node_timeout must be at least {NODE_TIMEOUT_S_MIN:g} second, not {node_timeout!r}."
+            )
+        self.address = ""
+        self._node_timeout_s = node_timeout
+        self._home = ""
+        self._token = b""
+        self._head: KeeperProcess | None = None
+        self._keepers: dict[str, KeeperProcess] = {}
+        self._removed: set[str] = set()
+        self._exit_stack = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as stack:
+            self._home = stack.enter_context(tempfile.TemporaryDirectory(prefix="actorrt-cluster-"))
+            # Bound but not listening, it keeps the port from others while the head is down.
+            placeholder = stack.enter_context(socket.socket())
+            placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            placeholder.bind((_HOST, 0))
+            self.address = sockets.join_address(_HOST, placeholder.getsockname()[1])
+            for name, value in ((ADDRESS_VARIABLE, self.address), ("ACTORRT_HOME", self._home)):
+                stack.callback(_set_variable, name, os.environ.get(name))
+                _set_variable(name, value)
+            tls.configure_from_environment()
+            self._token = tokens.load_token(create=True)
+            stack.push_async_callback(self._stop)
+            self._start_head()
+            self._exit_stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._exit_stack.aclose()
+
+    async def add_node(
+        self,
+        *,
+        num_cpus: float | None = None,
+        num_gpus: float | None = None,
+        resources: Mapping[str, float] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Node:
+        """Start a daemon, and return once it has joined. The first is the head node."""
+        offer = make_offer(num_cpus, num_gpus, resources, labels)
+        async with self._observing() as observer:
+            sock = sockets.listen(sockets.join_address(_HOST, 0))
+            daemon = admin.daemon_config(offer, sock, _HOST, self.address, is_head=not self._keepers)
+            keeper = self._keepers[daemon["node_id"]] = KeeperProcess([sock])
+            keeper.configure(self._token, None, daemon, keeper.fds, tied=True)
+            listed = await admin.wait_until_joined(observer, daemon["node_id"], keeper, "stderr")
+        return Node(listed["id"], listed["pid"])
+
+    async def remove_node(self, node: Node) -> None:
+        """SIGKILL its daemon. Returns once its processes are gone and the head, if it is up, knows."""
+        if node.id not in self._keepers:
+            raise ValueError(f"{node!r} is not a node that add_node of this cluster returned.")
+        self._removed.add(node.id)
+        await _kill_child(self._keepers[node.id])
+        if self._head:
+            async with self._observing() as observer:
+                await observer.wait_for_node(node.id, lambda listed: not listed["alive"])
+
+    async def wait_for_nodes(self) -> None:
+        """Return once the head is in touch with every daemon that runs, and has given up the others."""
+        async with self._observing() as observer, asyncio.timeout(admin.START_S_MAX + self._node_timeout_s):
+            while True:
+                nodes = [node for node in await observer.inspect(nodes_only=True) if node["alive"]]
+                running = sum(keeper.exit_code is None for keeper in self._keepers.values())
+                if len(nodes) >= running and not any(
+                    node["state"] == "unreachable" or node["id"] in self._removed for node in nodes
+                ):
+                    return
+                await asyncio.sleep(0.01)
+
+    async def kill_head(self) -> None:
+        """SIGKILL the head. The head node's daemon and its actors live on."""
+        head, self._head = self._head, None
+        if head:
+            await _kill_child(head)
+
+    async def restart_head(self) -> None:
+        """Start the head again from its journal, killing it first if it is up, and wait for the nodes."""
+        await self.kill_head()
+        self._start_head()
+        await self.wait_for_nodes()
+
+    def _start_head(self) -> None:
+        self._head = keeper = KeeperProcess([sockets.listen(self.address)])
+        folder, timeout_s = os.path.join(self._home, "head"), self._node_timeout_s
+        keeper.configure(
+            self._token,
+            {"fds": keeper.fds, "folder": folder, "node_timeout_s": timeout_s, "restarts": False},
+            None,
+            [],
+            tied=True,
+        )
+
+    @contextlib.asynccontextmanager
+    async def _observing(self) -> AsyncIterator[admin.Observer]:
+        if self._head is None:
+            raise ActorrtError(
+                "The cluster's head is down. Enter it with `async with`, or call restart_head()."
+            )
+        async with admin.observing(self.address, self._token) as observer:
+            yield observer
+
+    async def _stop(self) -> None:
+        if session.active and session.active.address == self.address:
+            await shutdown()
+        await asyncio.gather(*(keeper.stop() for keeper in self._keepers.values()))
+        if self._head:
+            await self._head.stop()
+        self._head, self._keepers = None, {}
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+async def _kill_child(keeper: KeeperProcess) -> None:
+    """A keeper of one process kills what that leaves, and ends."""
+    ended = asyncio.ensure_future(keeper.wait())
+    while not ended.done():  # Again, in case it had not forked yet.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(keeper.pid).children():
+                send_signal(child.pid, signal.SIGKILL)
+        await asyncio.wait([ended], timeout=0.05)
