@@ -5,6 +5,7 @@ import ctypes
 import mmap
 import os
 import socket
+import sys
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
@@ -16,6 +17,7 @@ _libc.fflush.argtypes = [ctypes.c_void_p]
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -109,6 +111,14 @@ def probe_when_idle(sock: socket.socket, idle_s: int, interval_s: int, probes: i
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, probes)
 
 
+def unacknowledged_s(fd: int) -> float:
+    """How long a TCP peer's kernel has been silent while we retransmit; 0 if we do not."""
+    with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as sock:
+        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
+    retransmits, last_ack_ms = info[2], int.from_bytes(info[56:60], sys.byteorder)
+    return last_ack_ms / 1000 if retransmits else 0
+
+
 def create_shared_memory(size: int) -> int:
     """A descriptor of nameless memory, which is freed with its last descriptor or mapping."""
     fd = os.memfd_create("actorrt", os.MFD_CLOEXEC)
@@ -128,6 +138,12 @@ class Mapping:
             code = ctypes.get_errno()
             raise OSError(code, f"Cannot map {size} bytes of shared memory: {os.strerror(code)}")
         self.size = size
+
+    def make_private(self, fd: int) -> None:
+        """In place, and without a copy: from now on writes stay in this process."""
+        _libc.mmap(
+            self._address, self.size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED, fd, 0
+        )
 
     def view(self, tenant: object = None) -> memoryview:
         """A view that keeps the mapping, and `tenant`, alive while any slice of it is."""

@@ -1,5 +1,6 @@
 """Finds the innermost part of a value that fails a test."""
 
+import asyncio
 import contextlib
 import functools
 import itertools
@@ -30,6 +31,8 @@ def find(parts: Iterable[Part], passes: Callable[[Any], bool]) -> Part | None:
 
 
 def _parts_of(path: str, value: Any) -> Iterator[Part]:
+    if asyncio.isfuture(value):
+        return
     if isinstance(value, dict):
         for key, item in value.items():
             yield from ((f"a key of {path}", key), (f"{path}[{key!r}]", item))

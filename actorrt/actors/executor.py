@@ -9,7 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter
-from types import AsyncGeneratorType, CoroutineType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from actorrt.actors import calls, producers, warmth
@@ -195,8 +195,9 @@ class Executor:
             return
         if isinstance(items, AsyncGeneratorType):
             self._start_task(caller, call_id, name, producers.produce(caller, call_id, name, items))
-        else:
-            producers.PlainProducer(caller, call_id, name, items, self._enqueue).step()
+        else:  # A decorator may have turned the generator into another iterable.
+            steps = items if isinstance(items, GeneratorType) else (item for item in items)
+            producers.PlainProducer(caller, call_id, name, steps, self._enqueue).step()
 
     def _enqueue(self, caller: Caller, step: Callable[[], None]) -> None:
         self._queue.append((caller, step))

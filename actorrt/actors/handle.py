@@ -14,7 +14,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 def _is_stream(method: object) -> bool:
-    return inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method)
+    forms = (method, inspect.unwrap(method) if inspect.isfunction(method) else None)
+    return any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms)
 
 
 def _is_async(method: object) -> bool:

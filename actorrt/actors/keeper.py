@@ -218,6 +218,7 @@ def _remove_scratch(path: str) -> None:
 
 def main() -> None:
     linux.set_process_name("actorrt-keeper")
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     data = sys.stdin.buffer.read()
     if not data:  # The parent died before it could say what to start.
         return

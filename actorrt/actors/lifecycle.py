@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
+import math
 import os
 import threading
 from collections.abc import AsyncIterator, Generator, Mapping
@@ -17,7 +18,6 @@ from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tls, tokens
 from actorrt.wire.connection import finish_writing
-from actorrt.wire.specs import NODE_TIMEOUT_S
 
 ADDRESS_VARIABLE = "ACTORRT_ADDRESS"
 END_JOB_S_MAX = 10.0
@@ -99,9 +99,10 @@ class _Opening:
             token = tokens.new_token()
         address, job = sockets.new_local_address("head"), new_id()
         self._keeper = keeper = KeeperProcess([sockets.listen(address)])
+        # Its one node is never timed out: the keeper sees that daemon's process.
         keeper.configure(
             token,
-            {"fds": keeper.fds, "folder": None, "node_timeout_s": NODE_TIMEOUT_S, "restarts": True},
+            {"fds": keeper.fds, "folder": None, "node_timeout_s": math.inf, "restarts": True},
             {
                 "node_id": new_id(),
                 "is_head": True,

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import contextlib
+import functools
 import os
+import select
 import time
+import weakref
 from asyncio import _get_running_loop
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
+from actorrt import linux
 from actorrt.actors import calls, failures, serialization, worker_state
 from actorrt.actors.calls import BATCH_MESSAGES_MAX, CALL, RESULT, encode
-from actorrt.actors.loops import hidden_loop
+from actorrt.actors.loops import DeferredInterrupt, hidden_loop
 from actorrt.actors.pending import Call, Request, StreamCall
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
 from actorrt.wire.connection import Connection, dial
+from actorrt.wire.courier import LATER, courier
 from actorrt.wire.frames import pack
 from actorrt.wire.specs import ActorStatus, Death, worker_id
 
@@ -26,6 +33,8 @@ BACKLOG_BYTES_MAX = 1 << 30
 UNREACHABLE_S_MAX = 30.0
 _CALL_OVERHEAD_BYTES = 512
 _REDIAL_S = 0.25
+_PATH_CHECK_S = 2.0
+_STALL_S_MAX = 10.0
 
 
 def _backlog_limit() -> int:
@@ -40,6 +49,11 @@ class Link:
 
     def __init__(self, view: ActorView) -> None:
         self.view = view
+        self.lock = _thread.RLock()
+        self._thread = get_ident()
+        self._with_courier = False
+        self._stood_in = False  # Whether a call was ever waited for on another loop than its own.
+        self._stalled_since_s: float | None = None
         self._unsent: dict[int, Call] = {}
         self._sent: dict[int, Call] = {}
         self._in_doubt: dict[int, Call] = {}
@@ -56,32 +70,50 @@ class Link:
         self._redial_at_s = 0.0
 
     def call(self, kind: type[Call], method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        running = _get_running_loop()
-        loop = running or hidden_loop()
-        if loop is not self._loop:
-            self.attach(loop)
-        call = kind(loop=loop)
-        call.link, call.method, call.retries_left = self, method, self._max_retries
-        call.id = call_id = self._last_id = self._last_id + 1
+        if running := _get_running_loop():
+            return self._call(kind(loop=running), running, method, args, kwargs)
+        with DeferredInterrupt():
+            call = self._call(kind(loop=hidden_loop()), None, method, args, kwargs)
+            self._call_courier()
+            return call
+
+    def _call(
+        self,
+        call: Call,
+        running: asyncio.AbstractEventLoop | None,
+        method: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Call:
+        if running is not self._loop or running is None:
+            self.attach(call.get_loop())
+        call.link, call.method, call.retries_left, call.request = self, method, self._max_retries, None
         try:
             payload, buffers = encode((*args, *kwargs.values()) if kwargs else args)
         except Exception as error:
             parts = calls.named_arguments(f"{self.view.label}.{method}", args, kwargs)
+            call.id = 0
             call.set_exception(serialization.unpicklable(parts, error))
             return call
+        call.id = call_id = self._last_id = self._last_id + 1
         message = (CALL, call_id, method, tuple(kwargs), payload)
         request: Request = pack(message) if buffers is None else (message, buffers)
         call.size = size = _CALL_OVERHEAD_BYTES + (
             len(request) if buffers is None else sum(map(len, buffers))
         )
-        if self._backlog_bytes + size > self._backlog_bytes_max and self._backlog_bytes:
-            raise self._backlogged(method)
-        self._backlog_bytes += size
-        if self._flowing_at is self.view.status and self._send(request, running):
-            call.request = _snapshot(request) if self._max_retries else None
-            self._sent[call_id] = call
-        else:
-            call.request = _snapshot(request)
+        with self.lock:
+            if self._backlog_bytes + size > self._backlog_bytes_max and self._backlog_bytes:
+                raise self._backlogged(method)
+            self._backlog_bytes += size
+            if self._flowing_at is self.view.status:
+                batching_on = running if self._sent else None
+                if self._max_retries:
+                    call.request = _snapshot(request)
+                self._sent[call_id] = call
+                if self._send(request, batching_on):
+                    return call
+                del self._sent[call_id]
+            call.request = call.request or _snapshot(request)
             self._unsent[call_id] = call
             self.sync()
         return call
@@ -91,7 +123,7 @@ class Link:
         assert connection is not None
         if not isinstance(request, bytes):
             return connection.write_buffers(*request)
-        if batching_on is None or not self._sent:
+        if batching_on is None:
             return connection.write(request)
         held = connection.hold(request)
         if held >= BATCH_MESSAGES_MAX:
@@ -109,7 +141,7 @@ class Link:
         )
 
     def _on_messages(self, batch: list[Any]) -> None:
-        sent = self._sent
+        sent, running = self._sent, _get_running_loop()
         for message in batch:
             tag = message[0]
             if tag == calls.ITEM:
@@ -122,31 +154,42 @@ class Link:
             call.request = None
             if call.done():
                 continue
-            try:
-                if tag == RESULT:
-                    payload = message[2]
-                    call.set_result(
-                        payload[0] if type(payload) is list else calls.decode(payload, message)[0]
-                    )
-                elif tag == calls.ERROR:
-                    call.fail(failures.unpack_exception(message[2]))
-                else:
-                    call.cancel()
-            except Exception as error:
-                error.add_note(f"This was raised in loading the result of {self.view.label}.{call.method}.")
-                call.fail(error)
+            if (
+                tag == RESULT
+                and type(message[2]) is list
+                and call.get_loop() is running
+                and not self._stood_in
+            ):
+                call.set_result(message[2][0])
+            elif tag != calls.DROPPED:
+                self._finish(call, message)
+
+    def _finish(self, call: Call, message: list[Any]) -> None:
+        try:
+            if message[0] == RESULT:
+                call.finish(calls.decode(message[2], message)[0], None)
+            else:
+                call.finish(None, failures.unpack_exception(message[2]))
+        except Exception as error:
+            error.add_note(f"This was raised in loading the result of {self.view.label}.{call.method}.")
+            call.finish(None, error)
 
     # What a pending call may ask
 
+    def is_this_threads(self) -> bool:
+        return get_ident() == self._thread
+
     def cancel(self, call: Call) -> None:
-        if self._unsent.pop(call.id, None) is not None:
-            self._backlog_bytes -= call.size
-        else:
-            self.tell(call, (calls.CANCEL, call.id))
+        with self.lock:
+            if self._unsent.pop(call.id, None) is not None:
+                self._backlog_bytes -= call.size
+            else:
+                call.retries_left = 0
+                self.tell(call, (calls.CANCEL, call.id))
 
     def tell(self, call: Call, message: tuple[Any, ...]) -> None:
-        if self._connection and call.id in self._sent:
-            self._connection.write(pack(message))
+        if (connection := self._connection) and call.id in self._sent:
+            connection.write(pack(message))
 
     def abandon(self, call: Call) -> None:
         """Cancel from a finalizer, which may run on any thread and in the middle of anything."""
@@ -155,30 +198,57 @@ class Link:
         with contextlib.suppress(RuntimeError):
             call.get_loop().call_soon_threadsafe(call.cancel)
 
-    def replace(self, stand_in: Call) -> None:
-        for waiting in (self._unsent, self._sent, self._in_doubt):
-            if stand_in.id in waiting:
-                waiting[stand_in.id] = stand_in
-        self.attach(stand_in.get_loop())
-
-    def attach(self, loop: asyncio.AbstractEventLoop) -> None:
+    def attach(self, loop: asyncio.AbstractEventLoop, *, stand_in: bool = False) -> None:
+        """Someone is about to wait on this loop. Another thread's is served by this one's, or the courier."""
+        self._stood_in |= stand_in
+        if not self.is_this_threads():
+            self._call_courier()
+            return
         self._loop = loop
         if loop not in self._loops:
-            self._loops = [known for known in self._loops if not known.is_closed()] + [loop]
-            if self._connection:
-                self._connection.watch(loop)
-            self.sync()
+            with self.lock:
+                self._loops = [known for known in self._loops if not known.is_closed()] + [loop]
+                if self._connection:
+                    self._connection.watch(loop)
+                self.sync()
 
     def poke(self) -> None:
-        """From any thread: have `sync` run on whichever of this link's loops runs next."""
+        """From any thread: have `sync` run on a loop of this link that is running, or else by the courier."""
         for loop in self._loops:
-            with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(self.sync)
+            if loop.is_running():
+                with contextlib.suppress(RuntimeError):
+                    loop.call_soon_threadsafe(self.sync)
+        if self._unsent or self._sent or self._in_doubt:
+            self._call_courier()
+
+    def _call_courier(self) -> None:
+        if not self._with_courier:
+            self._with_courier = True
+            courier.take(self)
+
+    def run_errand(self) -> tuple[int, int] | None:
+        """Serve the calls that no loop is there for, such as those that a script never waits on."""
+        with self.lock:
+            if not any(loop.is_running() for loop in self._loops):
+                self.sync()
+                while self._connection and self._connection.read():
+                    pass
+                if self._connection and (self._unsent or self._sent or self._in_doubt):
+                    return self._connection.fileno(), select.POLLIN
+            elif self._flowing_at is not self.view.status:
+                self.poke()  # The loop may have been between two runs at the last one.
+            self._with_courier = bool(self._unsent or self._sent or self._in_doubt)
+            return LATER if self._with_courier else None
 
     # The connection
 
     def sync(self) -> None:
         """Bring the connection and the calls in line with what is known of the actor."""
+        with self.lock:
+            self._sync()
+
+    def _sync(self) -> None:
+        self._check_path()
         status, self._flowing_at = self.view.status, None
         superseded = status["state"] == "dead" or status["incarnation"] > self._incarnation
         if superseded and (connection := self._connection):
@@ -219,16 +289,40 @@ class Link:
         if not nearby:
             self.view.watch()  # A node can vanish without closing its sockets.
         try:
-            self._connection = dial(address or "", session.token, service, self._on_messages, self._on_close)
+            self._connection = dial(
+                address or "", session.token, service, self._on_messages, self._on_close, self.lock
+            )
         except OSError as error:
             self._on_unreachable(error)
             return
         self._connection.on_proven = self._on_proven
+        self._stalled_since_s = None
+        if not nearby:
+            session.call_later(
+                _PATH_CHECK_S, functools.partial(self._keep_checking, weakref.ref(self._connection))
+            )
         if not nearby and worker_state.begin:
             self._connection.queue(pack((calls.FROM_NODE, worker_state.begin.node_id)))
         for loop in self._loops:
             if not loop.is_closed():
                 self._connection.watch(loop)
+
+    def _keep_checking(self, connection: weakref.ref[Connection]) -> None:
+        if self._connection is not None and self._connection is connection():
+            if self._sent or self._in_doubt:
+                self.poke()
+            self.view.session.call_later(_PATH_CHECK_S, functools.partial(self._keep_checking, connection))
+
+    def _check_path(self) -> None:
+        """The head sees nothing wrong when only two nodes lose each other, and TCP tries for minutes."""
+        connection, now_s = self._connection, time.monotonic()
+        if connection is None or connection.is_local:
+            return
+        silent_s = linux.unacknowledged_s(connection.fileno())
+        self._stalled_since_s = (self._stalled_since_s or now_s) if silent_s else None
+        if self._stalled_since_s and min(silent_s, now_s - self._stalled_since_s) > _STALL_S_MAX:
+            self._lost_at_s = self._lost_at_s or self._stalled_since_s
+            connection.abort(TimeoutError("nothing that is sent there is acknowledged"))
 
     def _on_proven(self) -> None:
         assert self._connection is not None
@@ -289,8 +383,9 @@ class Link:
             consequence = f"The call of {call.method} may have run."
             if restarting:
                 consequence += " The actor is restarting; max_retries would send such calls again."
-            call.fail(
-                failures.error_of(death, self.view.label, restarting=restarting, consequence=consequence)
+            call.finish(
+                None,
+                failures.error_of(death, self.view.label, restarting=restarting, consequence=consequence),
             )
         self._unsent = {**again, **self._unsent}
 
@@ -302,7 +397,7 @@ class Link:
         unsent, self._unsent = self._unsent, {}
         for call in unsent.values():
             self._backlog_bytes -= call.size
-            call.fail(make_error())
+            call.finish(None, make_error())
 
 
 def _snapshot(request: Request) -> Request:

@@ -1,13 +1,16 @@
 """Event loops for code that has none: `block`, and the hidden loops behind it."""
 
+import _signal  # type: ignore[import-not-found]
 import asyncio
 import contextlib
 import contextvars
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
+
+from actorrt.wire.client import settle, settle_threadsafe
 
 T = TypeVar("T")
 
@@ -63,6 +66,50 @@ def outside_loop() -> Iterator[None]:
         asyncio._set_running_loop(loop)
 
 
+class DeferredInterrupt:
+    """Holds Ctrl-C back until the block ends, so that it cannot land in the middle of a message.
+
+    A second Ctrl-C is raised at once.
+    """
+
+    __slots__ = ("_installed", "_on_interrupt", "_pressed")
+
+    def __init__(self, on_interrupt: Callable[[], object] | None = None) -> None:
+        self._on_interrupt = on_interrupt
+        self._installed = self._pressed = False
+
+    def __enter__(self) -> None:
+        is_main = threading.get_ident() == threading.main_thread().ident
+        if is_main and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+            _signal.signal(_signal.SIGINT, self._handle)  # `signal`'s wrappers cost more than a call.
+            self._installed = True
+
+    def _handle(self, *_: object) -> None:
+        if self._pressed:
+            raise KeyboardInterrupt
+        self._pressed = True
+        if self._on_interrupt:
+            self._on_interrupt()
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._installed:
+            _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+            if self._pressed:
+                raise KeyboardInterrupt from None
+
+
+def settle_anywhere(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
+    """From any thread. A loop that is stopped may never run again, so its future is set directly."""
+    loop = future.get_loop()
+    if loop.is_running() and loop is not asyncio._get_running_loop():
+        settle_threadsafe(future, value, error)
+        return
+    with contextlib.suppress(RuntimeError, asyncio.InvalidStateError):  # Closed, or cancelled meanwhile.
+        settle(future, value, error)
+        if loop.is_running() and loop is not asyncio._get_running_loop():
+            loop.call_soon_threadsafe(int)  # It has started meanwhile, and may be asleep.
+
+
 def block(awaitable: Awaitable[T], timeout: float | None = None) -> T:
     """Wait for an awaitable from code without `await`: a script, a plain method, a trainable.
 
@@ -98,11 +145,9 @@ def _run(awaitable: Awaitable[T], timeout: float | None) -> T:
             "block() was given a future of an event loop that it cannot run. Await it on that loop, "
             "or block on each call by itself."
         )
-    try:
-        return loop.run_until_complete(future if timeout is None else _within(future, timeout))
-    except KeyboardInterrupt:
-        future.cancel()
-        raise
+    waited = future if timeout is None else loop.create_task(_within(future, timeout))
+    with DeferredInterrupt(lambda: loop.call_soon_threadsafe(waited.cancel)):
+        return loop.run_until_complete(waited)
 
 
 async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:

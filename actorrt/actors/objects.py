@@ -1,5 +1,6 @@
 """Shared values: written once, and read in place by any number of workers."""
 
+import io
 import os
 from typing import Any, Generic, TypeVar
 
@@ -43,7 +44,12 @@ async def put(value: T) -> ObjectRef[T]:
     except Exception as error:
         raise serialization.unpicklable([("the value", value)], error) from error
     object_id, owner, sizes = new_id(), current.owner or "", [len(buffer) for buffer in buffers]
-    node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), buffers)
+    # Large values are copied here, and not by the daemon, which has heartbeats to send.
+    in_place = current.node.is_here and sum(sizes) >= segments.SHARED_BYTES_MIN
+    attached = segments.to_shared_memory(buffers) if in_place else buffers
+    node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), attached)
+    if isinstance(attached, io.FileIO):
+        attached.close()
     return ObjectRef(
         m.FetchObject(object_id, owner, segments.offsets_of(sizes)[-1], node_id, node_address), sizes
     )

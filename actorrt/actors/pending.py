@@ -19,7 +19,7 @@ Request = bytes | tuple[tuple[Any, ...], Sequence[Buffer]]  # Packed, or a messa
 
 
 class Call(asyncio.Future[Any]):
-    __slots__ = ("id", "link", "method", "request", "retries_left", "size")
+    __slots__ = ("id", "link", "method", "outcome", "request", "retries_left", "size", "stand_ins")
 
     id: int
     link: Link
@@ -27,18 +27,25 @@ class Call(asyncio.Future[Any]):
     request: Request | None  # Kept only while it may have to be sent again.
     retries_left: int
     size: int
+    # Set only when a loop other than its own is involved.
+    outcome: tuple[Any, BaseException | None]
+    stand_ins: list[asyncio.Future[Any]]
 
     def cancel(self, msg: Any = None) -> bool:
         if not super().cancel(msg):
             return False
         self.link.cancel(self)
+        for stand_in in getattr(self, "stand_ins", ()):
+            stand_in.get_loop().call_soon_threadsafe(stand_in.cancel)
         return True
 
-    def fail(self, error: BaseException) -> None:
-        with contextlib.suppress(RuntimeError):  # Its loop is closed.
-            settle(self, None, error)
+    def finish(self, value: Any, error: BaseException | None) -> None:
+        """From any thread."""
+        self.outcome = value, error
+        for future in (self, *getattr(self, "stand_ins", ())):
+            loops.settle_anywhere(future, value, error)
 
-    def for_blocking(self) -> Call:
+    def for_blocking(self) -> asyncio.Future[Any]:
         """This call as a future that `block` can run."""
         if worker_state.would_wait_on_itself(self.link.view.id):
             self.cancel()
@@ -47,25 +54,31 @@ class Call(asyncio.Future[Any]):
                 "Call it on self."
             )
         loop = self.get_loop()
-        if not (loop.is_running() or loop.is_closed()):
+        if self.link.is_this_threads() and not (loop.is_running() or loop.is_closed()):
             self.link.attach(loop)
             return self
-        stand_in = Call(loop=loops.hidden_loop())
-        for name in Call.__slots__:
-            setattr(stand_in, name, getattr(self, name))
-        stand_in.add_done_callback(self._copy_outcome)
-        self.link.replace(stand_in)
+        stand_in: asyncio.Future[Any] = loops.hidden_loop().create_future()
+        stand_in.add_done_callback(self._on_stand_in_done)
+        with self.link.lock:
+            self.stand_ins = [*getattr(self, "stand_ins", ()), stand_in]
+            if hasattr(self, "outcome"):
+                settle(stand_in, *self.outcome)
+            elif self.cancelled():
+                stand_in.cancel()
+            elif self.done():  # Every failure has an `outcome`.
+                stand_in.set_result(self.result())
+            self.link.attach(stand_in.get_loop(), stand_in=True)
         return stand_in
 
-    def _copy_outcome(self, stand_in: asyncio.Future[Any]) -> None:
-        with contextlib.suppress(RuntimeError):
+    def _on_stand_in_done(self, stand_in: asyncio.Future[Any]) -> None:
+        with contextlib.suppress(RuntimeError):  # Its own loop is closed.
             if stand_in.cancelled():
-                super().cancel()
-            elif error := stand_in.exception():
-                self.fail(error)
-                self.exception()  # Whoever blocked has seen it.
+                self.link.cancel(self)
+                self.get_loop().call_soon_threadsafe(super().cancel)
+            elif self.done():
+                self.exception()  # Whoever blocked has seen it, so it is not logged.
             else:
-                settle(self, stand_in.result(), None)
+                self.get_loop().call_soon_threadsafe(self.exception)
 
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else "done" if self.done() else "pending"
@@ -102,8 +115,8 @@ class StreamCall(Call):
         return super().cancel(msg)
 
     def _wake(self) -> None:
-        if self.reader:
-            settle(self.reader, None, None)
+        if reader := self.reader:
+            loops.settle_anywhere(reader, None, None)
 
 
 class Stream:

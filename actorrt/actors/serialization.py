@@ -1,78 +1,36 @@
 """All pickling: cloudpickle at protocol 5, mended where it would surprise."""
 
-import importlib
+import inspect
 import io
-import marshal
 import pickle
-import random
 import sys
 import types
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cloudpickle
 
-from actorrt.actors import blame
+from actorrt.actors import blame, reducers
 from actorrt.node import imports
 from actorrt.wire.frames import Buffer
 
 OUT_OF_BAND_BYTES_MIN = 1 << 15
 
-_known_classes: "weakref.WeakSet[type]" = weakref.WeakSet()
-
 loads: Callable[..., Any] = pickle.loads
-
-
-def _fill_class_once(cls: type, state_and_filler: tuple[Any, Callable[[type, Any], object]]) -> None:
-    """A class that travels by value and comes back is left as it is, its methods and globals too."""
-    if cls not in _known_classes:
-        state, fill = state_and_filler
-        fill(cls, state)
-        _known_classes.add(cls)
-
-
-def _module_attribute(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
-
-
-def _global_generator(obj: Any) -> tuple[str, str] | None:
-    """Where a process-wide random generator lives. A copy of one would repeat in every worker."""
-    if obj is vars(random)["_inst"]:
-        return "random", "_inst"
-    for module_name, name in (("numpy.random.mtrand", "_rand"), ("torch", "default_generator")):
-        if obj is getattr(sys.modules.get(module_name), name, None):
-            return module_name, name
-    return None
-
-
-_GENERATOR_TYPES = frozenset({"Random", "RandomState", "Generator"})
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     modules: dict[str, None] | None = None
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind is types.CodeType:  # cloudpickle drops the file's name, and with it every source line.
-            return marshal.loads, (marshal.dumps(obj),)
-        if kind.__name__ in _GENERATOR_TYPES and (home := _global_generator(obj)):
-            return _module_attribute, home
-        if kind.__name__ == "ndarray" and kind.__module__ == "numpy" and not obj.flags.writeable:
-            return obj.copy(order="K").__reduce_ex__(5)  # An argument is the callee's to change.
+        if reduced := reducers.reduce(obj):
+            return reduced
         reduced = super().reducer_override(obj)
-        if reduced is NotImplemented:
-            if self.modules is not None:
-                self._note_module(self.modules, obj)
-        elif isinstance(obj, type) and len(reduced) == 6:
-            _known_classes.add(obj)
-            return (*reduced[:2], (reduced[2], reduced[5]), None, None, _fill_class_once)
-        return reduced
-
-    @staticmethod
-    def _note_module(modules: dict[str, None], obj: Any) -> None:
-        if isinstance(name := _module_name(obj), str):
-            modules[name] = None
+        if reduced is not NotImplemented:
+            return reducers.mend_definition(obj, reduced)
+        if self.modules is not None and isinstance(name := _module_name(obj), str):
+            self.modules[name] = None
+        return NotImplemented
 
 
 def _module_name(obj: Any) -> object:
@@ -102,6 +60,8 @@ def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError
     parts = list(parts)
     path, culprit = blame.find(parts, can_pickle) or (parts[0][0], parts[0][1])
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
+    if inspect.isawaitable(culprit):
+        return TypeError(f"Cannot pickle {path}, which is {culprit!r}. Await it, or block() on it, first.")
     return TypeError(
         f"Cannot pickle {path}, of type {kind} ({error}). "
         "Create it in the process that uses it, or leave it out."

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from actorrt import linux
@@ -21,8 +21,7 @@ from actorrt.actors import worker_state
 from actorrt.actors.view import ActorView
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
-from actorrt.wire.client import Client
-from actorrt.wire.frames import Buffer
+from actorrt.wire.client import Attachment, Client
 from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, node_service, worker_id
 from actorrt.wire.vocabulary import Message
 
@@ -110,7 +109,7 @@ class Session:
             return self._node_client
 
     async def ask_node(
-        self, question: Message, buffers: Sequence[Buffer] = (), convert: Callable[[Any], Any] | None = None
+        self, question: Message, attached: Attachment = (), convert: Callable[[Any], Any] | None = None
     ) -> Any:
         """Ask this process's node or, if a caller's node has died, the one that takes its place."""
         deadline_s = time.monotonic() + _REMOTE_NODE_PATIENCE_S
@@ -123,7 +122,7 @@ class Session:
                 )
             client = self.node_client
             try:
-                return await client.request(question, buffers, convert)
+                return await client.request(question, attached, convert)
             except ActorrtError:
                 may_move = client.failure and not self.private and worker_state.begin is None
                 if not may_move or self.failure or time.monotonic() > deadline_s:
@@ -243,8 +242,7 @@ class _HeadClient(Client):
     def explain(self, cause: Exception | None) -> Exception:
         if self._session.private:
             return ActorrtError("The local cluster has ended: its daemon died. Call init() to start another.")
-        hint = "" if self.was_connected else " Check the address, or start one with `actorrt start --head`."
-        return ActorrtError(f"{super().explain(cause)}{hint}")
+        return super().explain(cause)
 
     def on_failure(self, error: Exception) -> None:
         self._session.on_head_failure(error)

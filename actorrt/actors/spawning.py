@@ -8,6 +8,7 @@ from actorrt.actors import calls, failures, profile, serialization, session
 from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.handle import ActorHandle, handle_for, interface_of, view_of
 from actorrt.actors.view import ActorView
+from actorrt.errors import Unschedulable
 from actorrt.resources.quantities import request_bundle
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.wire import messages as m
@@ -124,7 +125,7 @@ def submit(
     def on_answer(answer: Any, error: Exception | None) -> None:
         holder = view
         if error:
-            view.give_up(str(error))
+            view.give_up(str(error), unschedulable=isinstance(error, Unschedulable))
         elif answer[1] is None:
             view.update(answer[0])
         else:

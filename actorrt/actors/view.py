@@ -49,8 +49,8 @@ class ActorView:
         for link in list(self.links.values()):
             link.poke()
 
-    def give_up(self, message: str) -> None:
-        self.update(bare_status(self.id, "dead", death={"message": message}))
+    def give_up(self, message: str, *, unschedulable: bool = False) -> None:
+        self.update(bare_status(self.id, "dead", death={"message": message, "unschedulable": unschedulable}))
 
     def on_answer(self, status: Any, error: Exception | None) -> None:
         """For questions that the head answers with this actor's status."""

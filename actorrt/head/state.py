@@ -43,6 +43,7 @@ class Actor:
         "creator",
         "death",
         "doom",
+        "failed_starts",
         "id",
         "incarnation",
         "payload",
@@ -62,6 +63,7 @@ class Actor:
         self.incarnation = added.incarnation
         self.restarts = added.restarts
         self.death = added.death
+        self.failed_starts = 0  # In a row. A new head counts afresh.
         self.place: Place | None = None
         self.ready: r.ActorReady | None = None
         self.doom: r.ActorDoomed | None = None

@@ -1,5 +1,7 @@
 """The lives of actors and placement groups: creation, placement, restarts and ownership."""
 
+import signal
+
 from actorrt.errors import ActorrtError, Unschedulable
 from actorrt.head import records as r
 from actorrt.head.effects import Asker, Effects
@@ -11,6 +13,8 @@ from actorrt.wire import messages as m
 from actorrt.wire.specs import ActorStatus, Death, bare_status, worker_id
 
 ORPHAN_GRACE_S = 1.0
+FAILED_STARTS_MAX = 5
+_KILLS = (signal.SIGKILL, signal.SIGTERM)
 
 
 class Supervisor:
@@ -158,7 +162,10 @@ class Supervisor:
         how = actor.doom.reason if actor.doom else death["message"]
         where = f"{sentence(actor.title)} ({actor.id}) on node {node.id} ({node.spec['hostname']})"
         death = {**death, "message": f"{where} {how}" + ("" if "\n" in how else ".")}
-        never_built = "error" in death and actor.incarnation == 0
+        # A constructor that fails by itself will do so again; a kill or a lost node says nothing of it.
+        by_itself = not (actor.ready or node_lost or death.get("preempted") or death.get("signal") in _KILLS)
+        actor.failed_starts = actor.failed_starts + 1 if by_itself else 0
+        never_built = by_itself and (actor.incarnation == 0 or actor.failed_starts >= FAILED_STARTS_MAX)
         limit = actor.spec["max_restarts"]
         # A drain is nobody's crash, so an actor that may restart at all moves for free.
         is_free = death.get("preempted", False)

@@ -47,9 +47,12 @@ class Capture:
         lines, newline, self._partial[stream] = (self._partial[stream] + data).rpartition(b"\n")
         if newline:
             self._on_lines(stream, lines + newline)
+            if self._timer:  # What is partial now has only just begun.
+                self._timer.cancel()
+                self._timer = None
         if len(self._partial[stream]) >= _READ_BYTES:
             self._flush_partial_lines()
-        elif self._partial[stream] and self._timer is None:
+        elif any(self._partial.values()) and self._timer is None:
             self._timer = self._loop.call_later(_PARTIAL_LINE_S, self._flush_partial_lines)
 
     def _flush_partial_lines(self) -> None:

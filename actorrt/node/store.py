@@ -23,10 +23,10 @@ _PEER_PATIENCE_S = 15.0  # Longer than the head takes to declare a node dead.
 class _Held:
     """Small values are bytes, so that they cost no descriptor; the others are shared memory."""
 
-    def __init__(self, owner: str, origin_id: str, size: int) -> None:
+    def __init__(self, owner: str, origin_id: str, size: int, fd: int | None = None) -> None:
         self.owner, self.origin_id, self.size = owner, origin_id, size
-        self.small = bytearray(size) if size < segments.SHARED_BYTES_MIN else None
-        self.fd = linux.create_shared_memory(size) if self.small is None else -1
+        self.small = bytearray(size) if fd is None and size < segments.SHARED_BYTES_MIN else None
+        self.fd = fd if fd is not None else linux.create_shared_memory(size) if self.small is None else -1
         self.filling: asyncio.Task[None] | None = None
 
     def write(self, offset: int, data: memoryview) -> None:
@@ -35,12 +35,9 @@ class _Held:
         else:
             self.small[offset : offset + len(data)] = data
 
-    def read(self, offset: int, size: int) -> bytes:
-        return (
-            os.pread(self.fd, size, offset)
-            if self.small is None
-            else bytes(self.small[offset : offset + size])
-        )
+    def read(self, offset: int, size: int) -> memoryview:
+        whole = memoryview(self.small) if self.small is not None else linux.Mapping(self.fd, self.size).view()
+        return whole[offset : offset + size]
 
     def close(self) -> None:
         if self.filling:
@@ -100,7 +97,7 @@ class ObjectStore:
         try:
             match asked:
                 case m.StoreObject():
-                    self._store(asked, attached)
+                    await self._store(asked, attached)
                     answer = encode(m.Answer(request_id, [self._node_id, self._address]))
                 case m.ReadObject(object_id, offset, size):
                     connection.write_buffers(answer, [self._whole(object_id).read(offset, size)])
@@ -127,17 +124,17 @@ class ObjectStore:
             self._owners.add(held.owner)
             self._on_new_owner(held.owner)
 
-    def _store(self, asked: m.StoreObject, buffers: list[memoryview]) -> None:
-        if asked.object_id in self._held:
-            return
-        offsets = segments.offsets_of(map(len, buffers))
-        held = _Held(asked.owner, self._node_id, offsets[-1])
-        try:
-            for offset, buffer in zip(offsets, buffers, strict=False):
+    async def _store(self, asked: m.StoreObject, attached: list[Any]) -> None:
+        if isinstance(fd := attached[0], int):
+            held = _Held(asked.owner, self._node_id, os.fstat(fd).st_size, fd)
+        elif (size := segments.offsets_of(map(len, attached))[-1]) >= segments.SHARED_BYTES_MIN:
+            with await asyncio.to_thread(segments.to_shared_memory, attached) as memory:
+                held = _Held(asked.owner, self._node_id, size, os.dup(memory.fileno()))
+        else:
+            held = _Held(asked.owner, self._node_id, size)
+            for offset, buffer in zip(segments.offsets_of(map(len, attached)), attached, strict=False):
                 held.write(offset, buffer)
-        except OSError:
-            held.close()
-            raise
+        self.drop(asked.object_id)  # The question may have been asked before.
         self._hold(asked.object_id, held)
 
     def _whole(self, object_id: str) -> _Held:

@@ -96,9 +96,8 @@ def _json_pairs(text: str) -> list[tuple[str, Any]]:
     try:
         pairs: list[tuple[str, Any]] = json.loads(text, object_pairs_hook=list)  # A dict would hide repeats.
     except (ValueError, RecursionError) as error:
-        raise _refusal(
-            f'{text[:200]!r} is not valid JSON: {error}. In a shell, put it in single quotes: \'{{"a": "b"}}\'.'
-        ) from None
+        hint = """In a shell, put it in single quotes: '{"a": "b"}'."""
+        raise _refusal(f"{text[:200]!r} is not valid JSON: {error}. {hint}") from None
     return pairs
 
 

@@ -1,8 +1,10 @@
 """A connection that asks questions, and that dials again and asks again when it is lost."""
 
+import _thread
 import asyncio
+import io
 import itertools
-import threading
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,8 +13,10 @@ from actorrt.wire import messages
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import Buffer, ProtocolError, pack
 from actorrt.wire.messages import Answer, Ask, Refused
+from actorrt.wire.specs import HEAD_SERVICE
 from actorrt.wire.vocabulary import Message, encode
 
+Attachment = Sequence[Buffer] | io.FileIO
 OnAnswer = Callable[[Any, Exception | None], None]
 
 _REDIAL_S_MIN = 0.02
@@ -44,9 +48,9 @@ class Client:
         self._dialling: Connection | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._lost_at_s: float | None = None
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
         self._request_ids = itertools.count()
-        self._asked: dict[int, tuple[list[Any], Sequence[Buffer], OnAnswer]] = {}
+        self._asked: dict[int, tuple[list[Any], Attachment, OnAnswer]] = {}
 
     def greeting(self) -> list[Message]:
         """What to say first on each new connection."""
@@ -66,7 +70,14 @@ class Client:
 
     def explain(self, cause: Exception | None) -> Exception:
         why = cause or "it closed the connection"
-        return errors.ActorrtError(f"Cannot reach the {self._service} at {self.address}: {why}.")
+        text = f"Cannot reach the {self._service} at {self.address}: {why}."
+        if (
+            isinstance(cause, ConnectionRefusedError)
+            and self._service == HEAD_SERVICE
+            and not self.was_connected
+        ):
+            text += " Is it running there, and was it started with a --host that this host can reach?"
+        return errors.ActorrtError(text)
 
     def connect(self) -> None:
         if self.failure:
@@ -81,19 +92,19 @@ class Client:
         self._dialling.watch(loop)
         self._timer = loop.call_later(_DIAL_S_MAX, self._expire_dial, self._dialling)
 
-    def ask(self, question: Message, on_answer: OnAnswer, buffers: Sequence[Buffer] = ()) -> None:
+    def ask(self, question: Message, on_answer: OnAnswer, attached: Attachment = ()) -> None:
         with self._lock:
             if self.failure is None:
                 request_id = next(self._request_ids)
                 fields = encode(Ask(request_id, encode(question)))
                 if self.connection:
-                    self._write(self.connection, fields, buffers)
-                self._asked[request_id] = (fields, buffers, on_answer)
+                    self._write(self.connection, fields, attached)
+                self._asked[request_id] = (fields, attached, on_answer)
                 return
         on_answer(None, self.failure)
 
     def request(
-        self, question: Message, buffers: Sequence[Buffer] = (), convert: Callable[[Any], Any] | None = None
+        self, question: Message, attached: Attachment = (), convert: Callable[[Any], Any] | None = None
     ) -> asyncio.Future[Any]:
         """Ask, and get the answer on this thread's running loop. `convert` sees it even if cancelled."""
         future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
@@ -106,7 +117,7 @@ class Client:
                     error = failure
             settle_threadsafe(future, value, error)
 
-        self.ask(question, on_answer, buffers)
+        self.ask(question, on_answer, attached)
         return future
 
     def close(self, error: Exception) -> None:
@@ -123,9 +134,11 @@ class Client:
             on_answer(None, error)
 
     @staticmethod
-    def _write(connection: Connection, fields: list[Any], buffers: Sequence[Buffer]) -> None:
-        if buffers:
-            connection.write_buffers(fields, buffers)
+    def _write(connection: Connection, fields: list[Any], attached: Attachment) -> None:
+        if isinstance(attached, io.FileIO):
+            connection.write_fds(fields, [os.dup(attached.fileno())])
+        elif attached:
+            connection.write_buffers(fields, attached)
         else:
             connection.write(pack(fields))
 
@@ -144,8 +157,8 @@ class Client:
             assert connection is not None
             for message in self.greeting():
                 connection.write(pack(encode(message)))
-            for fields, buffers, _ in self._asked.values():
-                self._write(connection, fields, buffers)
+            for fields, attached, _ in self._asked.values():
+                self._write(connection, fields, attached)
             self.connection, self.was_connected = connection, True
 
     def _lost(self, cause: Exception | None) -> None:

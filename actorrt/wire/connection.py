@@ -2,7 +2,7 @@
 
 A connection owns its socket rather than sit on an asyncio transport, because it must write with no
 loop running, be read by whichever of its thread's loops runs, and pass descriptors.
-Any thread may write; one thread reads and closes.
+Any thread may use it, but one that does not run its loops closes it only while they are stopped.
 """
 
 import _thread
@@ -13,6 +13,7 @@ import logging
 import os
 import select
 import socket
+import struct
 import time
 import weakref
 from collections import deque
@@ -21,7 +22,7 @@ from typing import Any
 
 from actorrt.errors import AuthenticationError
 from actorrt.wire import frames, segments, sockets, tls
-from actorrt.wire.courier import courier
+from actorrt.wire.courier import LATER, courier
 from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, pack, unpack
 from actorrt.wire.handshake import ClientHandshake, Handshake
 from actorrt.wire.outbox import Outbox
@@ -46,7 +47,9 @@ class Connection:
         on_messages: Callable[[list[Any]], None],
         on_close: Callable[[Exception | None], None],
         handshake: Handshake | None = None,
+        lock: _thread.RLock | None = None,
     ) -> None:
+        """`lock` is held while it writes, reads and calls `on_messages`. Its owner may share its own."""
         self.on_messages = on_messages
         self.on_close = on_close
         self.on_proven: Callable[[], None] | None = None
@@ -59,7 +62,7 @@ class Connection:
         self._encrypted = not isinstance(sock, socket.socket)
         self._loops: list[asyncio.AbstractEventLoop] = []
         self._readers: list[weakref.ref[Callable[[], bool]]] = []
-        self._lock = _thread.RLock()
+        self._lock = lock or _thread.RLock()
         self._handshake = handshake
         self._handshake_bytes = b""
         self._failure: Exception | None = None
@@ -72,8 +75,7 @@ class Connection:
         self._fds: deque[int] = deque()
         self._lender: segments.Lender | None = None
         self._borrower: segments.Borrower | None = None
-        self._released: list[tuple[int, bool]] = []
-        self._trim_due = False
+        self._notices: list[tuple[int, int]] = []
         _open_connections.add(self)
         if handshake and handshake.opening:
             self._send_handshake(handshake.opening)
@@ -124,7 +126,7 @@ class Connection:
     def write(self, packed: bytes) -> bool:
         """Send now. Returns False only if the peer is gone and certainly did not get the message."""
         with self._lock:
-            if self._held or self._released or self._outbox.size_bytes or not self.proven or self._unwritable:
+            if self._held or self._notices or self._outbox.size_bytes or not self.proven or self._unwritable:
                 if self._unwritable:
                     return False
                 self._held.append(packed)
@@ -132,15 +134,16 @@ class Connection:
                 return True
             frame = batch_frame(packed, 1)
             try:
-                sent = self._sock.send(frame, _SEND_FLAGS)
-            except BlockingIOError:
-                sent = 0
+                if (sent := self._sock.send(frame, _SEND_FLAGS)) < len(frame):
+                    self._outbox.add(memoryview(frame)[sent:])
+                    self._call_courier()
             except OSError:
-                self._unwritable = True
-                return False
-            if sent < len(frame):
-                self._outbox.add(memoryview(frame)[sent:])
-                self._call_courier()
+                self._outbox.add(frame)
+                self.flush()
+                return not self._unwritable
+            except BaseException:
+                self._break()
+                raise
             return True
 
     def write_buffers(self, message: Any, buffers: Sequence[Buffer]) -> bool:
@@ -151,11 +154,11 @@ class Connection:
                 return False
             if self.is_local and sum(sizes) >= segments.SHARED_BYTES_MIN:
                 self._lender = self._lender or segments.Lender()
-                segment_id, fd = self._lender.fill(buffers)
-                fds = [] if fd is None else [fd]
-                self._queue_carrier([message, len(fds), segment_id, sizes], fds)
-                self.flush()
-                return not self._unwritable
+                if filled := self._lender.fill(buffers):
+                    fds = [] if filled[1] is None else [filled[1]]
+                    self._queue_carrier([message, len(fds), filled[0], sizes], fds)
+                    self.flush()
+                    return not self._unwritable
             self._frame_held()
             for buffer in buffers:
                 self._outbox.add(frames.header(frames.BLOB, len(buffer)))
@@ -173,22 +176,34 @@ class Connection:
 
     def flush(self) -> None:
         with self._lock:
-            self._frame_held()
-            if self.proven and not self._unwritable:
-                try:
+            try:
+                self._frame_held()
+                if self.proven and not self._unwritable:
                     self._outbox.push()
-                except OSError:
-                    self._unwritable = True  # What the peer sent before it left is still read.
+            except OSError:
+                self._break()
+            except BaseException:
+                self._break()
+                raise
             if self._unwritable:
                 self._outbox.discard()
             elif self._outbox.size_bytes and not self._with_courier:
                 self._call_courier()
 
+    def _break(self) -> None:
+        """The stream cannot go on: the peer is gone, or an interrupt has cut a frame in two.
+
+        What has arrived is still read, and then the reader closes the connection.
+        """
+        self._unwritable = True
+        with contextlib.suppress(OSError):
+            self._sock.shutdown(socket.SHUT_RDWR)
+
     def _frame_held(self) -> None:
         # Other threads and finalizers append without the lock, so only a counted prefix is taken.
-        if count := len(self._released):
-            self._queue_notices(self._released[:count], [])
-            del self._released[:count]
+        if count := len(self._notices):
+            self._queue_notices(self._notices[:count], [])
+            del self._notices[:count]
         if count := len(self._held):
             batch = self._held[:count]
             del self._held[:count]
@@ -203,8 +218,8 @@ class Connection:
         body = pack(fields)
         self._outbox.add(frames.header(frames.CARRIER, len(body)) + body, fds)
 
-    def _queue_notices(self, released: list[tuple[int, bool]], dropped: list[int]) -> None:
-        body = pack([released, dropped])
+    def _queue_notices(self, notices: list[tuple[int, int]], dropped: list[int]) -> None:
+        body = pack([notices, dropped])
         self._outbox.add(frames.header(frames.NOTICES, len(body)) + body)
 
     def _call_courier(self) -> None:
@@ -218,12 +233,16 @@ class Connection:
                 return None
             if not self.proven:
                 self._shake_hands()
+            if self._lender and (dropped := self._lender.drop_idle()):
+                self._queue_notices([], dropped)
             self._with_courier = True  # So that flush does not call the courier to itself.
             self.flush()
             self._with_courier = False
-            if self._unwritable or not (self._outbox.size_bytes or self._held or self._released):
+            if self._unwritable:
                 return None
-            return self._fd, select.POLLOUT if self.proven else select.POLLIN
+            if self._outbox.size_bytes or self._held or self._notices:
+                return self._fd, select.POLLOUT if self.proven else select.POLLIN
+            return LATER if self._lender and self._lender.has_idle else None
 
     # The handshake, which the reader or the courier advances
 
@@ -243,9 +262,8 @@ class Connection:
             return
         except (OSError, AuthenticationError) as error:
             self._send_handshake(handshake.refusal)
-            self._failure, self._unwritable = error, True
-            with contextlib.suppress(OSError):
-                self._sock.shutdown(socket.SHUT_RDWR)  # Wakes the reader, which closes.
+            self._failure = error
+            self._break()
         self.proven = self._failure is None
 
     def _send_handshake(self, data: bytes) -> None:
@@ -253,46 +271,49 @@ class Connection:
             with contextlib.suppress(OSError):  # A fresh socket has room; a dead one shows on reading.
                 self._sock.send(data, _SEND_FLAGS)
 
-    def _read_handshake(self) -> None:
-        with self._lock:
-            if not self.proven:
-                self._shake_hands()
-            self.flush()
+    def _read_handshake(self) -> bool:
+        if not self.proven:
+            self._shake_hands()
+        self.flush()
         if self._failure:
             self.close(self._failure)
         elif self.proven:
             self._handshake = None
             if self.on_proven:
                 self.on_proven()
+        return self.proven
 
     # Reading
 
     def read(self) -> bool:
         """Read once and deliver what is complete. Returns whether there may be more."""
-        if self.closed:
-            return False
-        if self._handshake is not None:
-            self._read_handshake()
-            return self.proven
-        try:
-            parsed = self._receive()
-            if parsed is None:
-                self.close(None)
+        with self._lock:
+            if self.closed:
                 return False
-            for kind, body in parsed:
-                if kind == frames.MESSAGES:
-                    self.on_messages(unpack(body))
-                else:
-                    self._read_special(kind, body)
-                if self.closed:
+            if self._handshake is not None:
+                return self._read_handshake()
+            try:
+                parsed = self._receive()
+                if parsed is None:
+                    self.close(None)
                     return False
-        except BlockingIOError:
-            return False
-        except Exception as error:
-            if not isinstance(error, OSError) or isinstance(error, ProtocolError):
-                logger.warning("Closed a connection after a bad message: %r", error, exc_info=True)
-            self.close(error)
-            return False
+                for kind, body in parsed:
+                    if kind == frames.MESSAGES:
+                        self.on_messages(unpack(body))
+                    else:
+                        self._read_special(kind, body)
+                    if self.closed:
+                        return False
+            except BlockingIOError:
+                return False
+            except Exception as error:
+                if not isinstance(error, OSError) or isinstance(error, ProtocolError):
+                    logger.warning("Closed a connection after a bad message: %r", error, exc_info=True)
+                self.close(error)
+                return False
+            except BaseException:
+                self.close(ConnectionAbortedError("reading was interrupted"))
+                raise
         if self.after_read:
             self.after_read()
         return True
@@ -324,7 +345,7 @@ class Connection:
                 message.append(fds or self._blobs)
                 self._blobs = []
             else:
-                self._borrower = self._borrower or segments.Borrower(self._release)
+                self._borrower = self._borrower or segments.Borrower(self._notify_lender)
                 if fds:
                     self._borrower.add(segment_id, fds[0])
                 message.append(self._borrower.borrow(segment_id, sizes))
@@ -332,47 +353,39 @@ class Connection:
 
     # Shared segments
 
-    def _release(self, segment_id: int, reusable: bool) -> None:
+    def _notify_lender(self, segment_id: int, notice: int) -> None:
         if not self.closed:
-            self._released.append((segment_id, reusable))
+            self._notices.append((segment_id, notice))
             if not self._with_courier:
                 self._call_courier()
 
-    def _read_notices(self, released: list[tuple[int, bool]], dropped: list[int]) -> None:
+    def _read_notices(self, notices: list[tuple[int, int]], dropped: list[int]) -> None:
         if self._borrower:
             for segment_id in dropped:
                 self._borrower.drop(segment_id)
         if self._lender:
-            with self._lock:
-                for segment_id, reusable in released:
-                    self._lender.take_back(segment_id, reusable)
-            if not self._trim_due:
-                self._trim_segments()
-
-    def _trim_segments(self) -> None:
-        with self._lock:
-            if self._lender is None:
-                return
-            if dropped := self._lender.drop_idle():
-                self._queue_notices([], dropped)
-                self.flush()
-            self._trim_due = False
-            if self._lender.has_idle and (loop := asyncio._get_running_loop()):
-                self._trim_due = True
-                loop.call_later(segments.IDLE_S_MAX, self._trim_segments)
+            for segment_id, notice in notices:
+                self._lender.on_notice(segment_id, notice)
+            if not self._with_courier:
+                self._call_courier()  # Which unmaps them if they stay idle.
 
     # Closing
 
     def close(self, error: Exception | None = None) -> None:
-        if self.closed:
-            return
-        for loop in self._loops:
-            if not loop.is_closed():
-                loop.remove_reader(self._fd)
         with self._lock:
+            if self.closed:
+                return
+            for loop in self._loops:
+                if not loop.is_closed():
+                    loop.remove_reader(self._fd)
             self.flush()
             self._abandon()
-        self.on_close(error)
+            self.on_close(error)
+
+    def abort(self, error: Exception) -> None:
+        """Close, and keep the kernel from delivering later what it still holds."""
+        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close(error)
 
     def _abandon(self) -> None:
         """Let go of the socket without touching any loop, whose poller a forked child shares."""
@@ -397,17 +410,22 @@ def dial(
     service: str,
     on_messages: Callable[[list[Any]], None],
     on_close: Callable[[Exception | None], None],
+    lock: _thread.RLock | None = None,
 ) -> Connection:
     """Start to connect. What is written meanwhile leaves once both ends are proven."""
     sock = tls.secure(sockets.start_connecting(address), server_side=False)
-    return Connection(sock, on_messages, on_close, ClientHandshake(token, service))
+    return Connection(sock, on_messages, on_close, ClientHandshake(token, service), lock)
 
 
 def finish_writing(timeout_s: float) -> None:
     """Before the process exits, give every connection time to send what it has queued."""
     deadline_s = time.monotonic() + timeout_s
     for connection in list(_open_connections):
-        while (wait := connection.run_errand()) and (left_s := deadline_s - time.monotonic()) > 0:
+        while (
+            (wait := connection.run_errand())
+            and wait is not LATER
+            and (left_s := deadline_s - time.monotonic()) > 0
+        ):
             poller = select.poll()
             poller.register(*wait)
             poller.poll(min(left_s * 1000, 10))  # The courier may take the event first.

@@ -1,8 +1,8 @@
-"""A thread that sends what an event loop has left unsent.
+"""A thread that does for a connection what its own thread has left undone.
 
-Connections are written by the thread that uses them. But that thread may run user code for hours,
-with a reply held for batching, a socket full, or a handshake half done. The courier finishes those
-within milliseconds. It starts when first needed and sleeps when there is nothing to do.
+Connections are served by the thread that uses them. But that thread may run user code for hours, with
+a reply held for batching, a socket full, a handshake half done or answers unread. The courier sees to
+those within milliseconds. It starts when first needed and sleeps when there is nothing to do.
 """
 
 import _thread
@@ -14,11 +14,15 @@ from collections import deque
 from typing import Protocol
 
 _LINGER_S = 0.002
+_LATER_MS = 50
+
+
+LATER = (-1, 0)  # From an errand that has nothing to wait on, but should be run again soon.
 
 
 class Errand(Protocol):
     def run_errand(self) -> tuple[int, int] | None:
-        """Do what can be done now. Returns the descriptor and poll events to wait for, if any."""
+        """Do what can be done now. Returns the descriptor and poll events to wait for, or `LATER`."""
 
 
 class Courier:
@@ -54,13 +58,15 @@ class Courier:
 
     def _round(self, wake_fd: int, waiting: set[Errand]) -> None:
         poller = select.poll()
-        poller.register(wake_fd, select.POLLIN)
+        events = {wake_fd: select.POLLIN}
         for errand in list(waiting):
-            if wait := errand.run_errand():
-                poller.register(*wait)
-            else:
+            if (wait := errand.run_errand()) is None:
                 waiting.discard(errand)
-        if any(fd == wake_fd for fd, _ in poller.poll(1000 if waiting else None)):
+            elif wait is not LATER:
+                events[wait[0]] = events.get(wait[0], 0) | wait[1]
+        for fd, mask in events.items():
+            poller.register(fd, mask)
+        if any(fd == wake_fd for fd, _ in poller.poll(_LATER_MS if waiting else None)):
             time.sleep(_LINGER_S)  # The owner nearly always gets there first, and more cheaply.
             os.read(wake_fd, 65536)
             while self._fresh:

@@ -1,12 +1,16 @@
 """The bytes and descriptors that a socket has not yet taken."""
 
 import array
+import errno
 import os
 import socket
 from collections import deque
 from collections.abc import Sequence
 
 from actorrt.wire.frames import Buffer
+from actorrt.wire.sockets import raise_descriptor_limit
+
+_PASSING_ERRORS = (errno.EAGAIN, errno.ENOBUFS, errno.ENOMEM, errno.ETOOMANYREFS)
 
 
 class Outbox:
@@ -32,7 +36,11 @@ class Outbox:
                     sent = self._sock.sendmsg([data], rights, socket.MSG_NOSIGNAL)
                 else:
                     sent = self._sock.send(data, socket.MSG_NOSIGNAL)
-            except BlockingIOError:
+            except OSError as error:
+                if error.errno not in _PASSING_ERRORS:
+                    raise
+                if error.errno == errno.ETOOMANYREFS:  # The limit on open files also bounds those in flight.
+                    raise_descriptor_limit()
                 return
             self.size_bytes -= sent
             if sent == len(data):

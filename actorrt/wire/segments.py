@@ -5,8 +5,10 @@ when its last view dies; only then does the sender fill it again. Fresh pages co
 more than the copy, which is why segments are pooled and stay mapped at both ends.
 """
 
+import io
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 
 from actorrt import linux
@@ -15,16 +17,11 @@ from actorrt.wire.frames import Buffer
 SHARED_BYTES_MIN = 1 << 18  # Below this a socket is as quick.
 IDLE_S_MAX = 3.0
 _ALIGNMENT = 64
+UNMAPPED_MAX = 8  # New segments on their way over one connection. Each holds a descriptor.
+REUSABLE_MAX = 64  # Mapped in one process. Each holds a descriptor too.
 
-_forks = 0
-
-
-def _count_fork() -> None:
-    global _forks
-    _forks += 1
-
-
-os.register_at_fork(before=_count_fork)
+# What a borrower tells a lender of a segment.
+MAPPED, RELEASED, RELEASED_FOR_GOOD = range(3)
 
 
 def offsets_of(sizes: Iterable[int]) -> list[int]:
@@ -46,16 +43,29 @@ def write_at(fd: int, data: Buffer, offset: int) -> None:
         rest, offset = rest[written:], offset + written
 
 
+def to_shared_memory(buffers: Sequence[Buffer], spare_bytes: int = 0) -> io.FileIO:
+    offsets = offsets_of(map(len, buffers))
+    memory = io.FileIO(linux.create_shared_memory(offsets[-1] + spare_bytes))
+    try:
+        for start, buffer in zip(offsets, buffers, strict=False):
+            write_at(memory.fileno(), buffer, start)  # Half the cost of faulting fresh pages in.
+    except BaseException:
+        memory.close()
+        raise
+    return memory
+
+
 class Lender:
     """The sender's segments on one connection."""
 
     def __init__(self) -> None:
         self._views: dict[int, memoryview] = {}
         self._idle_since_s: dict[int, float] = {}
+        self._unmapped: set[int] = set()
         self._last_id = 0
 
-    def fill(self, buffers: Sequence[Buffer]) -> tuple[int, int | None]:
-        """Copy the buffers into a segment. Returns its id and, if it is new, a descriptor to send."""
+    def fill(self, buffers: Sequence[Buffer]) -> tuple[int, int | None] | None:
+        """Copy the buffers into a segment, if one can be had. Gives its id and, if new, its descriptor."""
         offsets = offsets_of(map(len, buffers))
         size = offsets[-1]
         # A callee that keeps a small value must not pin a much larger segment.
@@ -66,20 +76,22 @@ class Lender:
             for start, buffer in zip(offsets, buffers, strict=False):
                 view[start : start + len(buffer)] = buffer
             return segment_id, None
-        fd = linux.create_shared_memory(size + size // 8)
+        if len(self._unmapped) >= UNMAPPED_MAX:
+            return None
         try:
-            for start, buffer in zip(offsets, buffers, strict=False):
-                write_at(fd, buffer, start)  # Half the cost of faulting fresh pages in.
-            view = linux.Mapping(fd, size + size // 8).view()
+            with to_shared_memory(buffers, spare_bytes=size // 8) as memory:
+                self._last_id += 1
+                self._views[self._last_id] = linux.Mapping(memory.fileno(), size + size // 8).view()
+                fd = os.dup(memory.fileno())
         except OSError:
-            os.close(fd)
-            raise
-        self._last_id += 1
-        self._views[self._last_id] = view
+            return None
+        self._unmapped.add(self._last_id)
         return self._last_id, fd
 
-    def take_back(self, segment_id: int, reusable: bool) -> None:
-        if not reusable:
+    def on_notice(self, segment_id: int, notice: int) -> None:
+        if notice == MAPPED:
+            self._unmapped.discard(segment_id)
+        elif notice == RELEASED_FOR_GOOD:
             del self._views[segment_id]
         elif segment_id in self._views:
             self._idle_since_s[segment_id] = time.monotonic()
@@ -97,40 +109,76 @@ class Lender:
         return bool(self._idle_since_s)
 
 
-class Borrower:
-    """The receiver's segments on one connection. `on_release` may be called on any thread."""
+class _Borrowed:
+    """Mapped shared while it has its descriptor. Without one it is private, and cannot be reused."""
 
-    def __init__(self, on_release: Callable[[int, bool], None]) -> None:
-        self._mappings: dict[int, linux.Mapping] = {}
-        self._on_release = on_release
+    def __init__(self, fd: int) -> None:
+        self.fd: int | None = fd
+        self.on_loan = False
+        self.mapping = linux.Mapping(fd, os.fstat(fd).st_size)
+        _reusable.add(self)
+        if len(_reusable) > REUSABLE_MAX:
+            self.make_private()
 
-    def add(self, segment_id: int, fd: int) -> None:
-        try:
-            self._mappings[segment_id] = linux.Mapping(fd, os.fstat(fd).st_size)
-        finally:
+    def make_private(self) -> None:
+        if (fd := self.fd) is not None:
+            self.fd = None
+            _reusable.discard(self)
+            self.mapping.make_private(fd)
             os.close(fd)
 
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self.fd is not None:
+            close(self.fd)
+
+
+_reusable: "weakref.WeakSet[_Borrowed]" = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    """As with any other value, parent and child must not see each other's writes, nor the lender's."""
+    for segment in list(_reusable):
+        if segment.on_loan:
+            segment.make_private()
+
+
+os.register_at_fork(before=_before_fork)
+
+
+class Borrower:
+    """The receiver's segments on one connection. `notify` may be called on any thread."""
+
+    def __init__(self, notify: Callable[[int, int], None]) -> None:
+        self._segments: dict[int, _Borrowed] = {}
+        self._notify = notify
+
+    def add(self, segment_id: int, fd: int) -> None:
+        self._segments[segment_id] = _Borrowed(fd)
+        self._notify(segment_id, MAPPED)
+
     def borrow(self, segment_id: int, sizes: Sequence[int]) -> list[memoryview]:
-        return split(self._mappings[segment_id].view(_Loan(self, segment_id)), sizes)
+        segment = self._segments[segment_id]
+        segment.on_loan = True
+        return split(segment.mapping.view(_Loan(self, segment_id, segment)), sizes)
 
     def drop(self, segment_id: int) -> None:
-        self._mappings.pop(segment_id, None)
+        self._segments.pop(segment_id, None)
 
     def drop_all(self) -> None:
-        self._mappings.clear()
+        self._segments.clear()
 
-    def release(self, segment_id: int, forks_before: int) -> None:
-        reusable = forks_before == _forks  # A child forked since may still be reading it.
-        if not reusable:
+    def release(self, segment_id: int, segment: _Borrowed) -> None:
+        segment.on_loan = False
+        if segment.fd is None:
             self.drop(segment_id)
-        self._on_release(segment_id, reusable)
+        self._notify(segment_id, RELEASED_FOR_GOOD if segment.fd is None else RELEASED)
 
 
 class _Loan:
-    __slots__ = ("_borrower", "_forks", "_segment_id")
+    __slots__ = ("_borrower", "_segment", "_segment_id")
 
-    def __init__(self, borrower: Borrower, segment_id: int) -> None:
-        self._borrower, self._segment_id, self._forks = borrower, segment_id, _forks
+    def __init__(self, borrower: Borrower, segment_id: int, segment: _Borrowed) -> None:
+        self._borrower, self._segment_id, self._segment = borrower, segment_id, segment
 
     def __del__(self) -> None:
-        self._borrower.release(self._segment_id, self._forks)
+        self._borrower.release(self._segment_id, self._segment)

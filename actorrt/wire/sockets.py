@@ -70,7 +70,7 @@ def _open(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
 
 def tune_tcp(sock: socket.socket) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    linux.probe_when_idle(sock, idle_s=10, interval_s=5, probes=10)
+    linux.probe_when_idle(sock, idle_s=10, interval_s=5, probes=4)
 
 
 def listen(address: str) -> socket.socket:

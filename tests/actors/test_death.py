@@ -243,3 +243,20 @@ async def test_a_killed_head_comes_back_and_calls_never_notice():
         await actor.run(os._exit, 1)
     assert await actor.add() == 1
     assert await actorrt.get(ref) == "kept"
+
+
+async def test_a_constructor_that_always_crashes_is_not_restarted_for_ever(tmp_path):
+    class Fragile(Plain):
+        def __init__(self):
+            if (tmp_path / "broken").exists():
+                os._exit(3)
+
+    options = actorrt.options(max_restarts=-1)
+    actor = await options.spawn(Fragile)
+    (tmp_path / "broken").touch()
+    for attempt in (options.spawn(Fragile), actor.run(os._exit, 3)):
+        with pytest.raises(actorrt.ActorDied, match="code 3"):
+            await attempt
+    with pytest.raises(actorrt.ActorDied) as caught:
+        await actor.add()
+    assert not caught.value.restarting

@@ -2,9 +2,11 @@ import asyncio
 import contextlib
 import multiprocessing
 import os
+import queue
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from jupyter_client.manager import start_new_kernel
@@ -232,3 +234,155 @@ def test_importing_the_package_imports_nothing_else():
 
 def test_every_public_name_resolves():
     assert all(getattr(actorrt, name) for name in actorrt.__all__)
+
+
+def test_calls_that_a_script_never_waits_for_are_served_all_the_same(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("ACTORRT_MAX_BACKLOG_BYTES", str(3 << 20))
+    actorrt.block(actorrt.init())
+    sink = actorrt.block(actorrt.options(max_restarts=1).spawn(Plain))
+    pid = actorrt.block(sink.pid())
+    for _ in range(10):
+        wait_until(sink.run(len, bytes(1 << 20)).done)
+    sink.add("text")
+    wait_until(lambda: "unsupported operand" in caplog.text)
+
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+    sink.run((tmp_path / "arrived").touch)
+    wait_until((tmp_path / "arrived").exists)
+
+
+def test_one_thread_may_block_on_the_calls_of_another():
+    actorrt.block(actorrt.init())
+    counter, calls = actorrt.block(actorrt.spawn(Plain)), queue.Queue()
+    with ThreadPoolExecutor(2) as pool:
+        consumers = [pool.submit(lambda: [actorrt.block(calls.get()) for _ in range(500)]) for _ in range(2)]
+        for _ in range(1000):
+            calls.put(counter.add())
+        assert sorted(n for consumer in consumers for n in consumer.result()) == list(range(1, 1001))
+
+
+def test_ctrl_c_under_block_neither_repeats_nor_loses_a_call(tmp_path):
+    source = """
+        import os, random, signal, threading, actorrt
+        from actorrt import block
+
+        class Log:
+            def __init__(self):
+                self.seen = []
+            def note(self, n, data):
+                self.seen.append(n)
+            def read(self):
+                return self.seen
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        block(actorrt.init())
+        log, n, rng = block(actorrt.spawn(Log)), 0, random.Random(0)
+        for round in range(150):
+            data, others = bytes(rng.choice([1, 260_000, 300_000])), []
+            try:
+                threading.Timer(rng.uniform(0, 0.005), os.kill, [os.getpid(), signal.SIGINT]).start()
+                while True:
+                    others.append(log.note(n := n + 1, data))
+                    block(log.note(n := n + 1, data))
+            except KeyboardInterrupt:
+                pass
+            for call in others:
+                block(call, timeout=20)
+        seen = block(log.read())
+        assert len(seen) > 150 and seen == sorted(set(seen))
+    """
+    run_script(tmp_path, source)
+
+
+def test_a_scripts_definitions_work_with_caches_and_plain_pickle(tmp_path):
+    source = """
+        import collections, functools, io, multiprocessing, torch, actorrt
+        from actorrt import block
+
+        Row = collections.namedtuple("Row", "x")
+
+        class Net(torch.nn.Linear):
+            pass
+
+        def square(x):
+            return x * x
+
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+        def logged(method):
+            return functools.wraps(method)(lambda self: method(self))
+
+        class User:
+            @functools.cached_property
+            def big(self):
+                return fib(80)
+            @logged
+            def items(self):
+                yield self.big
+            def use(self):
+                torch.save(Net(1, 1), io.BytesIO())
+                [batch] = torch.utils.data.DataLoader([Row(3)], num_workers=1, timeout=30)
+                with multiprocessing.get_context("fork").Pool(1) as pool:
+                    return pool.map(square, batch.x.tolist())
+            def echo(self, value):
+                return value
+
+        block(actorrt.init())
+        user = block(actorrt.spawn(User))
+        assert block(user.use()) == [9]
+        assert block(anext(user.items())) == fib(80)
+
+        big = torch.arange(1 << 20, dtype=torch.float32).reshape(4, 16, 128, 128)
+        last = big.contiguous(memory_format=torch.channels_last)
+        kinds = [big, last, big[1, ::2], big[0, 0, 0, 5], big.bfloat16(), big > 9]
+        kinds += [torch.nn.Parameter(big), big[:0]]
+        for tensor in [*kinds, big.cfloat().conj(), big.to_sparse(), big.clone().requires_grad_()]:
+            for copy in (block(user.echo(tensor)), block(actorrt.get(block(actorrt.put(tensor))))):
+                assert (type(copy), copy.requires_grad) == (type(tensor), tensor.requires_grad)
+                torch.testing.assert_close(copy, tensor, rtol=0, atol=0)
+        assert block(user.echo(last)).stride() == last.stride()
+        assert block(user.echo(big[0, 0, 0, :10])).untyped_storage().nbytes() == 40
+    """
+    run_script(tmp_path, source)
+
+
+def test_many_large_values_in_flight_need_few_descriptors(tmp_path):
+    source = """
+        import asyncio, os, resource, time, actorrt
+
+        class Keeper:
+            kept = []
+            def wait(self):
+                while not os.path.exists("go"):
+                    time.sleep(0.005)
+            def keep(self, data):
+                self.kept.append(data)
+                return data
+
+        async def main():
+            import numpy as np
+            async with actorrt.init():
+                actor = await actorrt.spawn(Keeper)
+                await actor.keep(0)
+                calls = [actor.wait(), *[actor.keep(np.full(40_000, n)) for n in range(400)]]
+                open("go", "w").close()
+                assert [array[-1] for array in (await asyncio.gather(*calls))[1:]] == list(range(400))
+                assert [(await actor.keep(np.full(40_000, n)))[0] for n in range(300)] == list(range(300))
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        asyncio.run(main())
+    """
+    run_script(tmp_path, source)
+
+
+def test_a_caller_that_blocks_signals_can_still_shut_down(tmp_path):
+    source = """
+        import signal, actorrt
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGCHLD])
+        actorrt.block(actorrt.init())
+        actorrt.block(actorrt.shutdown(), timeout=30)
+    """
+    run_script(tmp_path, source)

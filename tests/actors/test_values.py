@@ -214,3 +214,23 @@ async def test_a_value_dies_with_its_creator():
 async def test_get_of_something_else_says_what_it_takes():
     with pytest.raises(TypeError, match="put"):
         await actorrt.get(3)
+
+
+async def test_a_forked_childs_writes_to_an_argument_stay_its_own():
+    def change_in_child(array):
+        array += 1
+        if (pid := os.fork()) == 0:
+            array += 10
+            os._exit(0)
+        os.waitpid(pid, 0)
+        return set(array.tolist())
+
+    actor = await actorrt.spawn(Plain)
+    for _ in range(3):
+        assert await actor.run(change_in_child, np.zeros(MEGA)) == {1}
+
+
+async def test_returning_a_call_says_to_wait_for_it():
+    first, second = await actorrt.spawn(Plain), await actorrt.spawn(Plain)
+    with pytest.raises(TypeError, match=r"result, which is <call of Plain.add.*Await it"):
+        await first.run(lambda: second.add())

@@ -125,7 +125,9 @@ class Head:
 
     def exit(self, actor_id):
         incarnation = self.state.actors[actor_id].incarnation
-        self.tell(self.node_of(actor_id), m.WorkerGone(actor_id, incarnation, {"message": "exited"}))
+        self.tell(
+            self.node_of(actor_id), m.WorkerGone(actor_id, incarnation, {"message": "exited", "signal": 9})
+        )
 
     def cause(self, actor_id):
         return self.state.tombstones[actor_id]["death"]["message"]

@@ -47,15 +47,17 @@ def test_the_working_directory_is_shipped_to_the_hosts_that_lack_it(hosts, proje
         from model.reader import Reader
 
         block(actorrt.init(working_dir="."))
-        here, there = [block(actorrt.options(label_selector={"host": h}).spawn(Reader)) for h in ("here", "host2")]
+        hosts = [{"host": name} for name in ("here", "host2", "host3", "host4")]
+        here, there = [block(actorrt.options(label_selector=host).spawn(Reader)) for host in hosts[:2]]
         assert block(here.look()) == (sys.argv[1], "data.csv", True, os.getcwd())
         *seen, folder = block(there.look())
         assert seen == [sys.argv[1], "data.csv", False], seen
         assert block(there.ask_another("host3"))[:3] == (sys.argv[1], "data.csv", False)
         assert block(there.ask_another("here"))[3] == os.getcwd()
-        results = block(tune.run(lambda config: {"v": Reader().look()[0]}, {}, label_selector={"host": "host3"}))
+        results = block(tune.run(lambda config: {"v": Reader().look()[0]}, {}, label_selector=hosts[2]))
         assert results[0].last_result["v"] == sys.argv[1]
-        block(actorrt.options(name=sys.argv[2], detached=True, max_restarts=1, label_selector=[{"host": "host2"}, {"host": "host4"}]).spawn(Reader))
+        kept = actorrt.options(name=sys.argv[2], detached=True, max_restarts=1, label_selector=hosts[1::2])
+        block(kept.spawn(Reader))
         print(folder)
     """
     module = """
@@ -103,7 +105,8 @@ def test_without_working_dir_a_missing_module_says_how_to_ship_it(hosts, project
 def test_a_caller_needs_no_node_on_its_host(hosts, tmp_path):
     hosts[0].cli("stop")
     source = (
-        "import numpy, actorrt; from actorrt import block; from tests.workers import Plain; block(actorrt.init());"
+        "import numpy, actorrt; from actorrt import block; from tests.workers import Plain;"
+        "block(actorrt.init());"
         "ref = block(actorrt.put(numpy.ones(1_000_000))); assert block(actorrt.get(ref)).sum() == 1e6;"
         "assert block(block(actorrt.spawn(Plain)).run(lambda: block(actorrt.get(ref)).sum())) == 1e6"
     )

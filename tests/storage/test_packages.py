@@ -33,7 +33,8 @@ def test_the_same_files_are_shipped_as_git_would_track(tmp_path):
     names += ["deep/er/cache/y", "out", "sub/out/z", "#hash", "sub/keep.log"]
     ignores = {
         ".gitignore": "*.log\n",
-        "project/.gitignore": "\ufeff# comment\r\n!keep.log\r\ndata/\r\n!data/x\r\n/top\r\n**/cache\r\nout/\r\n\\#hash\r\n!\r\n",
+        "project/.gitignore": "\ufeff# comment\r\n!keep.log\r\ndata/\r\n!data/x\r\n"
+        "/top\r\n**/cache\r\nout/\r\n\\#hash\r\n!\r\n",
         "project/sub/.gitignore": "*.tmp\n!b.log\n",
     }
     project = make(tmp_path, {**{f"project/{name}": "" for name in names}, **ignores}) / "project"

@@ -60,9 +60,9 @@ async def test_nothing_readable_crosses_the_wire(secured):
         head_reader, head_writer = await asyncio.open_connection(*sockets.split_address(secured.address))
         await asyncio.gather(pump(reader, head_writer), pump(head_reader, writer))
 
-    async with await asyncio.start_server(relay, "127.0.0.1") as server:
-        async with actorrt.init(f"127.0.0.1:{server.sockets[0].getsockname()[1]}"):
-            await actorrt.options(name="a-name-to-look-for").spawn(Plain)
+    server = await asyncio.start_server(relay, "127.0.0.1")
+    async with server, actorrt.init(f"127.0.0.1:{server.sockets[0].getsockname()[1]}"):
+        await actorrt.options(name="a-name-to-look-for").spawn(Plain)
     assert len(seen) > 1000
     assert b"a-name-to-look-for" not in seen
 
