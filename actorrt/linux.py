@@ -112,11 +112,11 @@ def probe_when_idle(sock: socket.socket, idle_s: int, interval_s: int, probes: i
 
 
 def unacknowledged_s(fd: int) -> float:
-    """How long a TCP peer's kernel has been silent while we retransmit; 0 if we do not."""
+    """How long a TCP peer's kernel has been silent while we retransmit or probe; otherwise 0."""
     with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as sock:
         info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
-    retransmits, last_ack_ms = info[2], int.from_bytes(info[56:60], sys.byteorder)
-    return last_ack_ms / 1000 if retransmits else 0
+    retransmits, probes, last_ack_ms = info[2], info[3], int.from_bytes(info[56:60], sys.byteorder)
+    return last_ack_ms / 1000 if retransmits or probes else 0
 
 
 def create_shared_memory(size: int) -> int:

@@ -13,12 +13,16 @@ XOSCAR = Case(
 )
 DASK = Case("dask", "benchmarks.systems.dask_actors:DaskActors", repeats_max=2)
 
+ACTORRT_NODES = Case("actorrt", "benchmarks.systems.actorrt_nodes:ActorrtNodes")
+RAY_NODES = Case("ray", "benchmarks.systems.ray_nodes:RayNodes", repeats_max=2)
+
 ACTORRT_TUNE = Case("actorrt", "benchmarks.systems.actorrt_sweeps:ActorrtSweeps")
 RAY_TUNE = Case("ray", "benchmarks.systems.ray_sweeps:RaySweeps", repeats_max=2)
 RAY_TUNE_REUSING = Case("ray-reuse", "benchmarks.systems.ray_sweeps:ReusingRaySweeps", repeats_max=2)
 OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats_max=2)
 
 ECHO_FLOOR = Case("floor", "benchmarks.floors.echo:EchoFloor")
+TCP_FLOOR = Case("floor", "benchmarks.floors.echo:TcpEchoFloor")
 FORK_FLOOR = Case("floor", function="benchmarks.floors.fork:forks_per_s")
 MEMCPY_FLOOR = Case("floor", function="benchmarks.floors.memcpy:gib_per_s")
 
@@ -95,6 +99,44 @@ WORKLOADS = (
         arguments={"kills": 3},
         cases=(ACTORRT, RAY, XOSCAR),
         targets=(Target("ray", Fraction(1, 30)),),
+    ),
+    Workload(
+        name="cluster",
+        title="A four-node test cluster, until it is ready",
+        unit="s",
+        higher_is_better=False,
+        function="benchmarks.workloads.cluster:ready_s",
+        arguments={"nodes": 4},
+        cases=(ACTORRT_NODES, RAY_NODES),
+        targets=(Target("ray", Fraction(1, 10)),),
+    ),
+    Workload(
+        name="tcp-serial",
+        title="Calls between nodes, one at a time",
+        unit="calls/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.calls:serial_per_s",
+        cases=(ACTORRT_NODES, TCP_FLOOR, RAY_NODES),
+        targets=(Target("floor", Fraction("0.5")),),
+    ),
+    Workload(
+        name="tcp-pipelined",
+        title="Calls between nodes, 1,000 in flight",
+        unit="calls/s",
+        higher_is_better=True,
+        function="benchmarks.workloads.calls:pipelined_per_s",
+        arguments={"in_flight": 1000},
+        cases=(ACTORRT_NODES, TCP_FLOOR, RAY_NODES),
+        targets=(Target("floor", Fraction("0.5")),),
+    ),
+    Workload(
+        name="node-loss",
+        title="SIGKILL of a daemon to a reply from its actor on another node",
+        unit="s",
+        higher_is_better=False,
+        function="benchmarks.workloads.cluster:node_loss_s",
+        cases=(ACTORRT_NODES,),
+        targets=(),
     ),
     Workload(
         name="trials",

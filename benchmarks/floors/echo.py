@@ -45,8 +45,10 @@ class _Client(asyncio.Protocol):
 class EchoFloor(ActorSystem):
     """Has one "actor", whose server is forked before the caller has a loop for it to inherit."""
 
+    over_tcp = False
+
     def __init__(self) -> None:
-        self._server_pid, self._socket = fork_server()
+        self._server_pid, self._socket = fork_server(over_tcp=self.over_tcp)
 
     def new_event_loop(self) -> asyncio.AbstractEventLoop:
         return uvloop.new_event_loop()
@@ -54,10 +56,15 @@ class EchoFloor(ActorSystem):
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        transport, self._client = await loop.create_unix_connection(_Client, sock=self._socket)
+        connect = loop.create_connection if self.over_tcp else loop.create_unix_connection
+        transport, self._client = await connect(_Client, sock=self._socket)
         yield
         transport.close()
         await asyncio.to_thread(os.waitpid, self._server_pid, 0)
 
     async def spawn(self, *, restarts: int = 0) -> Any:
         return self._client
+
+
+class TcpEchoFloor(EchoFloor):
+    over_tcp = True

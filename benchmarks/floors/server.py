@@ -9,9 +9,9 @@ import uvloop
 from benchmarks.floors.framing import frame, split
 
 
-def fork_server(*, answer_once: bool = False) -> tuple[int, socket.socket]:
-    """The id of a new server, and a Unix socket to it. It exits when that is closed, at the latest."""
-    near, far = socket.socketpair()
+def fork_server(*, answer_once: bool = False, over_tcp: bool = False) -> tuple[int, socket.socket]:
+    """The id of a new server, and a socket to it. It exits when that is closed, at the latest."""
+    near, far = _tcp_pair() if over_tcp else socket.socketpair()
     if pid := os.fork():
         far.close()
         return pid, near
@@ -21,6 +21,14 @@ def fork_server(*, answer_once: bool = False) -> tuple[int, socket.socket]:
     except BaseException:
         traceback.print_exc()
     os._exit(1)  # The child must never return into its parent's code.
+
+
+def _tcp_pair() -> tuple[socket.socket, socket.socket]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        pair = socket.create_connection(listener.getsockname()), listener.accept()[0]
+    for end in pair:
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return pair
 
 
 def _serve(connection: socket.socket, answer_once: bool) -> None:

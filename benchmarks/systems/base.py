@@ -46,6 +46,18 @@ class ActorSystem(System):
         return await self.pid_of(actor)
 
 
+class NodeSystem(ActorSystem):
+    """A test cluster on this machine. `running` starts nothing; the first `spawn` grows it to two nodes."""
+
+    @abstractmethod
+    async def grow(self, nodes: int) -> int:
+        """Starts a cluster of that many nodes and joins it. Returns how many it lists as alive."""
+
+    async def kill_node_of_actors(self) -> None:
+        """SIGKILLs the daemon of the last node, where actors go first, and does not wait."""
+        raise NotImplementedError
+
+
 class Halving(NamedTuple):
     """The settings of asynchronous successive halving, in reports."""
 
