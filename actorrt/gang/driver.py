@@ -189,7 +189,7 @@ class GangDriver:
         key, generation, world_size, restore, next_ruling = command
         program, folder, launch = self._program, self._host.folder_of(key), self._host.prepare_launch(key)
         shared = (program.function, program.data, launch.config, self._endpoint)
-        start = (folder, None if restore is None else (restore.name, restore.result), next_ruling)
+        start = (folder, None if restore is None else (f"{folder}/{restore.name}", restore.result), next_ruling)
         tasks = self._tasks[key] = {}
         for rank in range(world_size):
             task = tasks[rank] = start_task(

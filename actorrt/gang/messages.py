@@ -7,6 +7,7 @@ import msgpack
 
 # A controller answers a waiting rank with the next iteration at which to wait for a ruling, or these.
 STOP = -1
+SAVE = -2  # Save the round that was just reported, in a report with no metrics, and wait again.
 NEVER = 1 << 62
 
 # What a report waits for. Each level includes those before it.

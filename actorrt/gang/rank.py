@@ -19,10 +19,11 @@ from actorrt.actors.loops import block
 from actorrt.actors.objects import ObjectRef, get
 from actorrt.actors.serialization import loads
 from actorrt.actors.warmth import note_failure, past_startup
-from actorrt.errors import ActorrtError
+from actorrt.errors import ActorrtError, ObjectLost
 from actorrt.gang.line import Endpoint, Line
 from actorrt.gang.messages import (
     NO_WAIT,
+    SAVE,
     STOP,
     WAIT_FOR_DISK,
     WAIT_FOR_RULING,
@@ -60,15 +61,23 @@ def run_rank(
     restore: tuple[str, dict[str, Any]] | None,
     next_ruling: int,
 ) -> Ending:
-    """`identity` is gang, generation and rank; `restore` is a checkpoint's name and result."""
+    """`identity` is gang, generation and rank; `restore` is a checkpoint's location and result."""
+    # The loss of these is the run's failure, not this rank's.
+    pickled = function if isinstance(function, bytes) else block(get(function))
     reporter = _Reporter(controller, identity, folder, restore, next_ruling)
     send_reports_to(reporter)
+    lost = None
     try:
-        trainable = loads(function if isinstance(function, bytes) else block(get(function)))
-        returned = _call(trainable, config, {} if data is None else block(get(data)), reporter)
+        trainable = loads(pickled)
+        try:
+            keywords = {} if data is None else block(get(data))
+        except ObjectLost as error:
+            lost = error
+            raise
+        returned = _call(trainable, config, keywords, reporter)
         return None if returned is None else reporter.pack_last(as_metrics(returned)), None
     except BaseException as error:
-        if reporter.in_forked_child():
+        if reporter.in_forked_child() or error is lost:
             raise
         if reporter.stopped or (isinstance(error, SystemExit) and not error.code):
             return None, None
@@ -127,7 +136,8 @@ class _Reporter:
         restore: tuple[str, dict[str, Any]] | None,
         next_ruling: int,
     ) -> None:
-        self.restored = Checkpoint(f"{folder}/{restore[0]}", metrics=restore[1]) if restore else None
+        self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
+        self.saver: Callable[[str], None] | None = None
         self._controller = controller
         self._line: Line | None = None  # A function that only returns its metrics never connects.
         self._identity = identity
@@ -220,3 +230,8 @@ class _Reporter:
             self._line.send("report", *self._identity, payload)
         else:
             self._next_ruling = self._line.call("report_and_wait", *self._identity, payload)
+        if self._next_ruling == SAVE:
+            assert self.saver is not None
+            self.saver(folder := self.stage())
+            saved = pack_report({}, None, 0.0, self._take(folder), WAIT_FOR_RULING)
+            self._next_ruling = self._line.call("report_and_wait", *self._identity, saved)

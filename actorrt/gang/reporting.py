@@ -5,7 +5,7 @@ import operator
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ class Destination(Protocol):
     """Where this process's reports go."""
 
     restored: Checkpoint | None
+    saver: Callable[[str], None] | None
 
     def stage(self) -> str:
         """Make an empty folder for a checkpoint."""
@@ -28,6 +29,7 @@ class _Standalone:
     """Outside a run nothing is kept: reports are checked and dropped, and so are staged folders."""
 
     restored: Checkpoint | None = None
+    saver: Callable[[str], None] | None = None
 
     def __init__(self) -> None:
         self._staged: dict[str, int] = {}  # With the process that made each.
@@ -57,6 +59,11 @@ _destination: Destination = _Standalone()
 def send_reports_to(destination: Destination) -> None:
     global _destination
     _destination = destination
+
+
+def save_on_request(saver: Callable[[str], None]) -> None:
+    """Let the controller have `saver` fill a folder, from within a `report` that waits for a ruling."""
+    _destination.saver = saver
 
 
 def report(

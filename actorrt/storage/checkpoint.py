@@ -1,7 +1,7 @@
 """A committed checkpoint, and the rule for which ones to keep."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +46,20 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class CheckpointConfig:
-    """Keep the `num_to_keep` best checkpoints by `metric` (the newest, with no metric), and the latest."""
+    """Keep the `num_to_keep` best checkpoints by `metric` (the newest, with no metric), and the latest.
+
+    In a sweep that is for each trial, and `num_to_keep_in_all` bounds those of all finished trials together.
+    """
 
     num_to_keep: int | None = None
     metric: str | None = None
     mode: Mode | None = None
+    num_to_keep_in_all: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        keep = self.num_to_keep
-        if keep is not None and (type(keep) is not int or keep < 1):
-            raise ValueError(f"num_to_keep must be a whole number from 1, or None to keep all, not {keep!r}.")
+        for name in ("num_to_keep", "num_to_keep_in_all"):
+            if (keep := getattr(self, name)) is not None and (type(keep) is not int or keep < 1):
+                raise ValueError(f"{name} must be a whole number from 1, or None to keep all, not {keep!r}.")
         if self.metric is not None and not isinstance(self.metric, str):
             raise TypeError(f"metric must be the name of a reported metric, not {self.metric!r}.")
         check_mode(self.mode)
