@@ -1,42 +1,12 @@
-"""Schedulers: they rule on each result, and so stop unpromising trials early."""
+"""Asynchronous successive halving."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
-from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any
 
-from actorrt.gang.messages import NEVER
-from actorrt.storage.metrics import Mode, cost_of, find_metric
+from actorrt.storage.metrics import cost_of, find_metric
+from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler
 from actorrt.tune.trial import Trial
-
-
-class Decision(StrEnum):
-    CONTINUE = "CONTINUE"
-    STOP = "STOP"
-
-
-class ControllerView(Protocol):
-    """What a scheduler may ask of the sweep."""
-
-    @property
-    def metric(self) -> str | None: ...
-
-    @property
-    def mode(self) -> Mode | None: ...
-
-    def get_trials(self) -> Sequence[Trial]: ...
-
-
-class FIFOScheduler:
-    """Runs every trial to its end, in order. Subclass it and override `on_trial_result` to stop some."""
-
-    def on_trial_result(self, controller: ControllerView, trial: Trial, result: dict[str, Any]) -> Decision:
-        return Decision.CONTINUE
-
-    def _next_ruling(self, trial: Trial, iteration: int) -> int:
-        """The first iteration after `iteration` that may not simply continue. The trial waits only there."""
-        return NEVER if type(self).on_trial_result is FIFOScheduler.on_trial_result else iteration + 1
 
 
 class ASHA(FIFOScheduler):
@@ -45,6 +15,8 @@ class ASHA(FIFOScheduler):
     Rungs lie at `grace_period * reduction_factor ** k` below `max_t`. A trial passes a rung if it is
     among the best `1 / reduction_factor` of those that have reached it so far (at least the best one).
     """
+
+    _compares_trials = True
 
     def __init__(
         self,
