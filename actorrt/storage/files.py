@@ -1,6 +1,10 @@
-"""Writing files so that they survive a power cut."""
+"""Small files at a path or a URL, and writing files so that they survive a power cut."""
 
 import os
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and not location.startswith("/")
 
 
 def sync_path(path: str) -> None:
@@ -21,3 +25,25 @@ def write_durably(path: str, text: str) -> None:
         os.fsync(file.fileno())
     os.rename(draft, path)
     sync_path(os.path.dirname(path))
+
+
+def write_file(location: str, data: bytes) -> None:
+    """Write a small file to a path, making its folder, or to a URL. It is not synced."""
+    if is_url(location):
+        from actorrt.storage import remote
+
+        remote.write(location, data)
+        return
+    if not os.path.isdir(folder := os.path.dirname(location) or "."):
+        os.makedirs(folder, exist_ok=True)
+    with open(location, "wb") as file:
+        file.write(data)
+
+
+def read_file(location: str) -> bytes:
+    if is_url(location):
+        from actorrt.storage import remote
+
+        return remote.read(location)
+    with open(location, "rb") as file:
+        return file.read()
