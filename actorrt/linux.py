@@ -103,6 +103,12 @@ def local_socket_scope() -> str:
     return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
 
 
+def pid_scope() -> str:
+    """Equal in two processes exactly when a process id means the same to both."""
+    boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
+    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+
+
 def probe_when_idle(sock: socket.socket, idle_s: int, interval_s: int, probes: int) -> None:
     """Have the kernel notice a vanished TCP peer; a peer that is merely busy still answers."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -11,8 +11,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actorrt.actors.failures import message_of, pack_exception
 from actorrt.actors.loops import block
@@ -34,6 +35,10 @@ from actorrt.gang.messages import (
 from actorrt.gang.reporting import send_reports_to
 from actorrt.storage import checkpoint_store
 from actorrt.storage.checkpoint import Checkpoint
+from actorrt.storage.files import is_url
+
+if TYPE_CHECKING:
+    from actorrt.gang.uplink import Uplink
 
 # How far a rank may run ahead of its controller, its peers and the disk.
 WINDOW_REPORTS = 256
@@ -81,6 +86,8 @@ def run_rank(
             raise
         if reporter.stopped or (isinstance(error, SystemExit) and not error.code):
             return None, None
+        if fault := reporter.storage_fault(error):  # Also the run's failure: a resume tries again.
+            raise fault from None
         note_failure(message_of(error))
         return None, _describe(error)
     finally:
@@ -141,13 +148,20 @@ class _Reporter:
         self._controller = controller
         self._line: Line | None = None  # A function that only returns its metrics never connects.
         self._identity = identity
-        self._folder = folder
+        self._folder = folder  # On this machine.
+        self._uplink: Uplink | None = None
+        if is_url(folder):
+            from actorrt.gang import uplink
+
+            self._uplink = uplink.Uplink(folder, *identity[1:])
+            self._folder = self._uplink.workspace
         self._iteration: int = restore[1]["training_iteration"] if restore else 0
         self._next_ruling = next_ruling
         self._started_s = time.monotonic()
         self._pid = os.getpid()
         self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
         self._staged: set[str] = set()
+        self._is_staging = False
         self._window_reports = self._window_bytes = self._window_checkpoints = 0
 
     @property
@@ -158,9 +172,16 @@ class _Reporter:
         return os.getpid() != self._pid
 
     def stage(self) -> str:
+        self._is_staging = True
         path = checkpoint_store.stage(self._folder, self._identity[1])
         self._staged.add(path)
+        self._is_staging = False
         return path
+
+    def storage_fault(self, error: BaseException) -> OSError | None:
+        from actorrt.storage.faults import storage_fault
+
+        return storage_fault(error, self._folder, was_saving=self._is_staging or bool(self._staged))
 
     def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
         if self.in_forked_child():
@@ -169,9 +190,8 @@ class _Reporter:
             if not self.stopped:
                 shard = None if folder is None else self._take(folder)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
-                self._send(
-                    pack_report(metrics, step, time.monotonic() - self._started_s, shard, level), level
-                )
+                payload = pack_report(metrics, step, time.monotonic() - self._started_s, shard, level)
+                self._send(payload, shard, level)
             if self.stopped:
                 raise TrialStopped
 
@@ -189,6 +209,8 @@ class _Reporter:
             return
         with self._guard:
             self._next_ruling = STOP  # For a thread that is still reporting.
+            if self._uplink is not None:
+                self._uplink.close()
             if self._line is not None:
                 self._line.drain()
         for folder in self._staged:
@@ -220,18 +242,26 @@ class _Reporter:
             return WAIT_FOR_WINDOW
         return WAIT_FOR_RULING if self._iteration + 1 >= self._next_ruling else NO_WAIT
 
-    def _send(self, payload: bytes, level: int) -> None:
+    def _send(self, payload: bytes, shard: str | None, level: int) -> None:
         self._iteration += 1
         self._window_bytes += len(payload)
         if self._line is None:
             past_startup()
             self._line = Line(self._controller)
-        if level == NO_WAIT:
+        if level != NO_WAIT:
+            self._next_ruling = self._ask(payload, shard)
+        elif self._uplink is None:
             self._line.send("report", *self._identity, payload)
         else:
-            self._next_ruling = self._line.call("report_and_wait", *self._identity, payload)
+            self._uplink.submit(shard, partial(self._line.send, "report", *self._identity, payload))
         if self._next_ruling == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
-            saved = pack_report({}, None, 0.0, self._take(folder), WAIT_FOR_RULING)
-            self._next_ruling = self._line.call("report_and_wait", *self._identity, saved)
+            shard = self._take(folder)
+            self._next_ruling = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_RULING), shard)
+
+    def _ask(self, payload: bytes, shard: str | None) -> int:
+        assert self._line is not None
+        ask = partial(self._line.call, "report_and_wait", *self._identity, payload)
+        ruling: int = ask() if self._uplink is None else self._uplink.submit(shard, ask).result()
+        return ruling

@@ -5,31 +5,37 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from actorrt.storage.files import is_url
 from actorrt.storage.metrics import Mode, check_mode
 
 
 class Checkpoint:
-    """A folder of files that was reported together with `metrics`. Treat it as read-only."""
+    """A folder of files that was reported together with `metrics`. Treat it as read-only.
+
+    From remote storage, `checkpoint / name` downloads only that file or folder; any other use as a path
+    downloads everything. Downloads last until this process ends.
+    """
 
     __slots__ = ("_path", "metrics")
 
     def __init__(self, path: str | os.PathLike[str], *, metrics: dict[str, Any] | None = None) -> None:
-        self._path = os.path.abspath(path)
+        path = os.fspath(path)
+        self._path = path.rstrip("/") if is_url(path) else os.path.abspath(path)
         self.metrics: dict[str, Any] = {} if metrics is None else metrics
 
     @property
     def uri(self) -> str:
-        return self.local().as_uri()
+        return self._path if is_url(self._path) else Path(self._path).as_uri()
 
     def local(self) -> Path:
         """The whole checkpoint as a folder on this machine."""
-        return Path(self._path)
+        return Path(self._fetch("."))
 
     def __truediv__(self, name: str | os.PathLike[str]) -> Path:
-        return Path(self._path, name)
+        return Path(self._fetch(os.fspath(name)), name)
 
     def __fspath__(self) -> str:
-        return self._path
+        return self._fetch(".")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Checkpoint) and other._path == self._path
@@ -42,6 +48,13 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return f"Checkpoint({self._path!r})"
+
+    def _fetch(self, part: str) -> str:
+        if not is_url(self._path):
+            return self._path
+        from actorrt.storage.remote_checkpoints import fetch
+
+        return fetch(self._path, part)
 
 
 @dataclass(frozen=True)

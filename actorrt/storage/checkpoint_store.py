@@ -1,32 +1,25 @@
 """The files of checkpoints: staging, committing and deleting them inside one gang's folder.
 
 A commit is files, then manifest; the caller then writes the journal record, without which the
-checkpoint does not exist. Every name holds the gang's generation, so attempts never share a folder.
+checkpoint does not exist. The folder is a path or, except for `stage`, a URL.
 """
 
 import contextlib
 import filecmp
 import json
 import os
-import re
 import shutil
 import stat
 from collections.abc import Collection, Iterable, Sequence
 
-from actorrt.storage.files import sync_path, write_durably
-
-MANIFEST_VERSION = 1
-
-_OWNED_NAME = re.compile(r"(?P<checkpoint>checkpoint_\d+-(\d+))(\.json(\.tmp)?)?|\.staged-(\d+)-\w+")
-
-
-def checkpoint_name(iteration: int, generation: int) -> str:
-    return f"checkpoint_{iteration:06d}-{generation}"
+from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover, staged_name
+from actorrt.storage.checkpoint_names import checkpoint_name as checkpoint_name
+from actorrt.storage.files import is_url, sync_path, write_durably
 
 
 def stage(folder: str, generation: int) -> str:
     """Make an empty folder for one rank's shard of a checkpoint, and return its path."""
-    path = os.path.join(folder, f".staged-{generation}-{os.urandom(6).hex()}")
+    path = os.path.join(folder, staged_name(generation))
     os.makedirs(path)
     return path
 
@@ -36,6 +29,10 @@ def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
 
     Returns the paths that several shards held with different contents.
     """
+    if is_url(folder):
+        from actorrt.storage import remote_checkpoints
+
+        return remote_checkpoints.commit(folder, name, shards)
     target = os.path.join(folder, name)
     os.rename(os.path.join(folder, shards[0]), target)
     clashes: list[str] = []
@@ -49,6 +46,11 @@ def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
 
 
 def delete(folder: str, names: Iterable[str]) -> None:
+    if is_url(folder):
+        from actorrt.storage import remote_checkpoints
+
+        remote_checkpoints.delete(folder, names)
+        return
     for name in names:
         _remove(os.path.join(folder, f"{name}.json"))
         _remove(os.path.join(folder, name))
@@ -56,10 +58,15 @@ def delete(folder: str, names: Iterable[str]) -> None:
 
 def delete_leftovers(folder: str, generation: int, keep: Collection[str]) -> None:
     """Delete what attempts up to `generation` staged or half committed, sparing the checkpoints `keep`."""
+    if is_url(folder):
+        from actorrt.storage import remote_checkpoints, workspace
+
+        remote_checkpoints.delete_leftovers(folder, generation, keep)
+        workspace.close_abandoned(folder, generation)
+        return
     with contextlib.suppress(FileNotFoundError):
         for entry in os.listdir(folder):
-            match = _OWNED_NAME.fullmatch(entry)
-            if match and int(match[2] or match[5]) <= generation and match["checkpoint"] not in keep:
+            if is_leftover(entry, generation, keep):
                 _remove(os.path.join(folder, entry))
 
 

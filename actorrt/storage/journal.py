@@ -23,11 +23,11 @@ from zlib import crc32
 import msgpack
 
 from actorrt.errors import ActorrtError
-from actorrt.storage.files import sync_path
+from actorrt.storage.files import is_url, read_file, sync_path
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
 FORMAT_VERSION = 1
@@ -73,24 +73,33 @@ class Journal:
         `kind` and `version` name the caller's record schema. `private` hides the files from other users.
         """
         folder = os.fspath(folder)
+        if is_url(folder):
+            from actorrt.storage.remote_journal import RemoteJournal
+
+            return RemoteJournal.take(folder, kind, version)
         mode = 0o600 if private else 0o666
         os.makedirs(folder, 0o700 if private else 0o777, exist_ok=True)
         journal = cls(folder, kind, version, mode, _lock(folder, mode))
         try:
             records, last, last_bytes = _read_folder(folder, kind, version)
             if last:
-                sync_path(_segment_path(folder, last))  # The new header vouches for these bytes.
+                sync_path(segment_path(folder, last))  # The new header vouches for these bytes.
             journal._start_segment(last + 1, last_bytes if last else None, [])
         except BaseException:
             journal.close()
             raise
         return journal, records
 
+    @property
+    def records_at_risk(self) -> int:
+        """How many of the last records would be lost if this process were killed now."""
+        return 0
+
     def append(self, records: Sequence[Any]) -> None:
         """Write a batch with one system call. It then survives SIGKILL; after `sync`, a power cut too."""
         if not records:
             return
-        frame = _frame(records, self.size_bytes)
+        frame = _frame(pack_batch(records), self.size_bytes)
         # Writing at an offset lets the next batch cover whatever a failed one (a full disk) left.
         _write_at(self._fd, frame, self.size_bytes)
         self.size_bytes += len(frame)
@@ -109,9 +118,9 @@ class Journal:
     def compact(self, records: Iterable[Any]) -> None:
         """Atomically and durably replace everything in the journal with `records`."""
         self._start_segment(self.segment + 1, None, records, durable=True)
-        for number in _segment_numbers(self.folder):
+        for number in segment_numbers(os.listdir(self.folder)):
             if number < self.segment:
-                os.unlink(_segment_path(self.folder, number))
+                os.unlink(segment_path(self.folder, number))
 
     def close(self) -> None:
         """Let go of the journal, without syncing it."""
@@ -127,17 +136,16 @@ class Journal:
         draft = os.path.join(self.folder, "next.tmp")
         fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, self._mode)
         try:
-            header = {**self._header, "previous_bytes": previous_bytes}
-            start = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION) + _frame([header], _PREAMBLE.size)
+            start = pack_segment({**self._header, "previous_bytes": previous_bytes}, [])
             _write_at(fd, start, 0)
             size = len(start)
             for record in records:  # A frame each, so that a snapshot is never in memory twice.
-                frame = _frame([record], size)
+                frame = _frame(pack_batch([record]), size)
                 _write_at(fd, frame, size)
                 size += len(frame)
             if durable:
                 os.fsync(fd)
-            os.rename(draft, _segment_path(self.folder, number))
+            os.rename(draft, segment_path(self.folder, number))
         except BaseException:
             os.close(fd)
             os.unlink(draft)
@@ -152,7 +160,11 @@ class Journal:
 
 def read_journal(folder: str | os.PathLike[str], *, kind: str, version: int) -> list[Any]:
     """Return a journal's records without changing it. Its writer may be alive."""
-    return _read_folder(os.fspath(folder), kind, version)[0]
+    if is_url(folder := os.fspath(folder)):
+        from actorrt.storage.remote_journal import read_remote
+
+        return read_remote(folder, kind, version)[0]
+    return _read_folder(folder, kind, version)[0]
 
 
 def _lock(folder: str, mode: int) -> int:
@@ -167,8 +179,19 @@ def _lock(folder: str, mode: int) -> int:
     return fd
 
 
-def _frame(records: Sequence[Any], offset: int) -> bytes:
+def pack_batch(records: Sequence[Any]) -> bytes:
     payload: bytes = msgpack.packb(records, unicode_errors="surrogatepass")
+    return payload
+
+
+def pack_segment(header: dict[str, Any], batches: Iterable[bytes]) -> bytes:
+    data = bytearray(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION))
+    for payload in (pack_batch([header]), *batches):
+        data += _frame(payload, len(data))
+    return bytes(data)
+
+
+def _frame(payload: bytes, offset: int) -> bytes:
     return _FRAME.pack(_MARK, len(payload), _checksum(payload, offset)) + payload
 
 
@@ -183,22 +206,28 @@ def _write_at(fd: int, data: bytes, offset: int) -> None:
         written += os.pwrite(fd, memoryview(data)[written:], offset + written)
 
 
-def _segment_path(folder: str, number: int) -> str:
+def segment_path(folder: str, number: int) -> str:
     return os.path.join(folder, f"{number:08d}{_SUFFIX}")
 
 
-def _segment_numbers(folder: str) -> list[int]:
-    stems = (name.removesuffix(_SUFFIX) for name in os.listdir(folder) if name.endswith(_SUFFIX))
+def segment_numbers(names: Iterable[str]) -> list[int]:
+    stems = (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX))
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
 def _read_folder(folder: str, kind: str, version: int) -> tuple[list[Any], int, int]:
+    return read_segments(folder, segment_numbers(os.listdir(folder)), read_file, kind, version)
+
+
+def read_segments(
+    folder: str, numbers: list[int], read: Callable[[str], bytes], kind: str, version: int
+) -> tuple[list[Any], int, int]:
     """Return the records, the last segment's number (0 if there is none) and its valid length."""
-    numbers = _segment_numbers(folder)
-    last = _Segment(folder, numbers[-1]) if numbers else None
+    present = set(numbers)
+    last = _Segment(folder, numbers[-1], read) if numbers else None
     if last is not None and last.is_stillborn():
         numbers.pop()
-        last = _Segment(folder, numbers[-1]) if numbers else None
+        last = _Segment(folder, numbers[-1], read) if numbers else None
     if last is None:
         return [], 0, 0
     previous_bytes = last.read_header(kind, version)
@@ -206,9 +235,9 @@ def _read_folder(folder: str, kind: str, version: int) -> tuple[list[Any], int, 
     number = numbers[-1]
     while previous_bytes is not None:
         number -= 1
-        if number not in numbers:
-            raise JournalError(f"The journal segment {_segment_path(folder, number)} is missing.")
-        segment, length = _Segment(folder, number), previous_bytes
+        if number not in present:
+            raise JournalError(f"The journal segment {segment_path(folder, number)} is missing.")
+        segment, length = _Segment(folder, number, read), previous_bytes
         previous_bytes = segment.read_header(kind, version)
         parts.append(segment.read_records(length))
     return [record for part in reversed(parts) for record in part], numbers[-1], last.offset
@@ -217,10 +246,9 @@ def _read_folder(folder: str, kind: str, version: int) -> tuple[list[Any], int, 
 class _Segment:
     """A cursor over the bytes of one segment."""
 
-    def __init__(self, folder: str, number: int) -> None:
-        self.path = _segment_path(folder, number)
-        with open(self.path, "rb") as file:
-            self.data = file.read()
+    def __init__(self, folder: str, number: int, read: Callable[[str], bytes]) -> None:
+        self.path = segment_path(folder, number)
+        self.data = read(self.path)
         self.offset = _PREAMBLE.size
 
     def is_stillborn(self) -> bool:

@@ -121,6 +121,11 @@ def for_each(transfer: Callable[[_Item], _Result], items: Iterable[_Item]) -> li
         return list(pool.map(transfer, items))
 
 
+def stays_inside(path: str) -> bool:
+    """Whether a name from the store is safe to download to, relative to a folder."""
+    return not os.path.isabs(path) and ".." not in path.split("/")
+
+
 def _relative(paths: Iterable[str], root: str) -> list[str]:
     return [path[len(root) :].strip("/") for path in paths]
 

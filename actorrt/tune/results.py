@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from actorrt.storage.journal import JournalError, read_journal
 from actorrt.storage.metrics import cost_of, flatten
-from actorrt.storage.run_folder import RunFolderError, journal_path, local_path, read_settings
+from actorrt.storage.run_folder import RunFolderError, journal_path, locate, read_settings
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger
 from actorrt.tune.trial import Trial, TrialStatus
@@ -84,7 +84,7 @@ class Results(Sequence[Trial]):
 
 def load(path: str | os.PathLike[str]) -> Results:
     """Read a sweep, finished or not, from its folder. This needs no cluster, user code or pickle."""
-    run = local_path(path)
+    run = locate(path)
     try:
         settings = read_settings(run, RUN_KIND)
         if settings is None:

@@ -3,6 +3,8 @@
 import os
 from typing import Any, Literal
 
+from actorrt.storage.faults import FULL_DISK
+from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal, JournalBusy, JournalError
 from actorrt.storage.run_folder import RunFolderError, journal_path, read_settings, write_settings
 from actorrt.tune.errors import TuneError
@@ -30,11 +32,17 @@ def open_run(run: str, wanted: Settings, resume: Resume) -> tuple[Settings, Jour
             journal.close()
             raise
     except JournalBusy:
-        raise TuneError(f"The sweep in {run} is still running. Stop it, or choose another name.") from None
+        lease = " If its machine is lost, try again in a minute." if is_url(run) else ""
+        raise TuneError(
+            f"The sweep in {run} is still running. Stop it, or choose another name.{lease}"
+        ) from None
     except (RunFolderError, JournalError) as error:
         raise TuneError(str(error)) from None
     except OSError as error:
-        raise TuneError(f"Cannot keep the sweep in {run}: {error}. Choose another `storage`.") from None
+        fix = "Check its bucket, endpoint and credentials" if is_url(run) else "Choose another `storage`"
+        if error.errno in FULL_DISK:
+            fix = "Free some space there, then run it again"
+        raise TuneError(f"Cannot keep the sweep in {run}: {error}. {fix}.") from None
     return settings, journal, records
 
 
@@ -45,6 +53,11 @@ def _settle(run: str, wanted: Settings, resume: Resume) -> tuple[Settings, bool]
             raise TuneError(f"resume='must', but there is no sweep in {run}. Check `name` and `storage`.")
         seed = int.from_bytes(os.urandom(4)) if wanted["seed"] is None else wanted["seed"]
         return {**wanted, "seed": seed}, True
+    check_resumable(run, found, wanted, resume)
+    return found, False
+
+
+def check_resumable(run: str, found: Settings, wanted: Settings, resume: Resume) -> None:
     if resume == "never" and found["created_by"] != wanted["created_by"]:
         raise TuneError(
             f"resume='never', but {run} already holds a sweep. Choose another name, or delete it."
@@ -53,7 +66,6 @@ def _settle(run: str, wanted: Settings, resume: Resume) -> tuple[Settings, bool]
         raise TuneError(
             f"Cannot resume the sweep in {run}: {'; '.join(changes)}. Undo that, or choose another name."
         )
-    return found, False
 
 
 def _changes(found: Settings, wanted: Settings) -> list[str]:

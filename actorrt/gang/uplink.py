@@ -1,0 +1,61 @@
+"""A rank's side of remote storage: it uploads in the background while the user's function goes on."""
+
+import contextlib
+import fcntl
+import os
+import sys
+import termios
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from actorrt.storage import remote_checkpoints, workspace
+
+_OUTPUT_WAIT_S = 2.0
+
+
+class Uplink:
+    """Keeps reports in order behind their checkpoints, so the controller hears only of whole shards."""
+
+    def __init__(self, folder: str, generation: int, rank: int) -> None:
+        self.workspace = workspace.workspace_of(folder, generation, rank)
+        self._folder = folder
+        self._sender = ThreadPoolExecutor(1, thread_name_prefix="uplink")
+        self._error: Exception | None = None
+        workspace.set_up(self.workspace, folder, generation)
+        remote_checkpoints.download_into(os.path.join(self.workspace, workspace.DOWNLOADS))
+
+    def submit(self, shard: str | None, send: Callable[[], Any]) -> Future[Any]:
+        """Upload a staged folder, if any, and then call `send`. Raises if an earlier one failed."""
+        if self._error is not None:
+            raise self._error
+        return self._sender.submit(self._upload_and_send, shard, send)
+
+    def close(self) -> None:
+        self._sender.shutdown()
+        if self._error is not None:
+            raise self._error
+        _wait_for_output_to_be_read()
+        workspace.hand_in(self.workspace, self._folder)
+
+    def _upload_and_send(self, shard: str | None, send: Callable[[], Any]) -> Any:
+        if self._error is not None:
+            raise self._error
+        try:
+            if shard is not None:
+                remote_checkpoints.upload_shard(os.path.join(self.workspace, shard), self._folder)
+            return send()
+        except Exception as error:
+            self._error = error
+            raise
+
+
+def _wait_for_output_to_be_read() -> None:
+    """The node writes the log, from this process's pipes."""
+    deadline = time.monotonic() + _OUTPUT_WAIT_S
+    for fd, stream in ((1, sys.stdout), (2, sys.stderr)):
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # The user may have closed it.
+            stream.flush()
+            while any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
+                time.sleep(0.005)

@@ -1,0 +1,131 @@
+"""Checkpoints on remote storage, in the layout that they have on a disk.
+
+A rank uploads its shard under its staged name, so the machines need share no disk. The controller
+copies the shards into place within the store: only the holder of the run ever writes a checkpoint.
+"""
+
+import atexit
+import contextlib
+import errno
+import filecmp
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from actorrt.storage import remote
+from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover
+from actorrt.storage.remote_journal import journal_over
+
+_downloads: str | None = None
+
+
+def upload_shard(staged: str, folder: str) -> None:
+    """Move a staged folder from this machine into `folder`, with a manifest of its own."""
+    shard = f"{folder}/{os.path.basename(staged)}"
+    files: dict[str, int] = {}
+    empty_folders = []
+    for parent, folders, names in os.walk(staged, followlinks=True):
+        paths = [path for name in names if os.path.isfile(path := os.path.join(parent, name))]
+        files |= {os.path.relpath(path, staged): os.path.getsize(path) for path in paths}
+        if not folders and not paths and parent != staged:
+            empty_folders.append(os.path.relpath(parent, staged))
+    remote.for_each(lambda name: remote.upload(os.path.join(staged, name), f"{shard}/{name}"), files)
+    _write_manifest(shard, files, empty_folders)
+    shutil.rmtree(staged, ignore_errors=True)
+
+
+def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
+    if journal := journal_over(folder):
+        # Fails if the run was taken over. Otherwise the attempt is on record, so no successor reuses `name`.
+        journal.sync()
+    sources: dict[str, str] = {}
+    sizes: dict[str, int] = {}
+    empty_folders, clashes = [], []
+    for shard in (f"{folder}/{shard}" for shard in shards):
+        manifest = json.loads(remote.read(f"{shard}.json"))
+        empty_folders += manifest["empty_folders"]
+        for path, size in manifest["files"].items():
+            if path not in sources:
+                sources[path], sizes[path] = f"{shard}/{path}", size
+            elif size != sizes[path] or not _are_equal(sources[path], f"{shard}/{path}"):
+                clashes.append(path)
+    remote.for_each(lambda path: remote.copy(sources[path], f"{folder}/{name}/{path}"), sources)
+    _write_manifest(f"{folder}/{name}", sizes, empty_folders)
+    delete(folder, shards)
+    return clashes
+
+
+def delete(folder: str, names: Iterable[str]) -> None:
+    for url in (f"{folder}/{name}" for name in names):
+        remote.delete(f"{url}.json")
+        remote.for_each(remote.delete, [f"{url}/{path}" for path in remote.files_under(url)])
+
+
+def delete_leftovers(folder: str, generation: int, keep: Collection[str]) -> None:
+    names = (name for name in remote.names_in(folder) if is_leftover(name, generation, keep))
+    delete(folder, {name.removesuffix(".json") for name in names})
+
+
+def fetch(url: str, part: str = ".") -> str:
+    """Download one file or folder of a checkpoint, or all of it, and return the checkpoint's local folder."""
+    try:
+        document = remote.read(f"{url}.json")
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, "There is no such checkpoint, or no longer", url) from None
+    manifest = _parse_manifest(url, document)
+    root = os.path.join(_downloads_folder(), hashlib.sha256(url.encode() + document).hexdigest()[:16])
+    os.makedirs(root, exist_ok=True)
+    prefix = "" if (part := os.path.normpath(part)) == "." else f"{part}/"
+    for path in manifest.get("empty_folders", ()):
+        if f"{path}/".startswith(prefix):
+            os.makedirs(f"{root}/{path}", exist_ok=True)
+    wanted = (path for path in manifest["files"] if f"{path}/".startswith(prefix))
+    missing = [path for path in wanted if not os.path.exists(f"{root}/{path}")]
+    remote.for_each(lambda path: remote.download(f"{url}/{path}", f"{root}/{path}"), missing)
+    return root
+
+
+def download_into(folder: str) -> None:
+    """Keep this process's downloads in a folder that someone else will delete."""
+    global _downloads
+    _downloads = folder
+
+
+def _downloads_folder() -> str:
+    global _downloads
+    if _downloads is None:
+        _downloads = tempfile.mkdtemp(prefix="actorrt-downloads-")
+        atexit.register(_delete_downloads, _downloads, os.getpid())
+    return _downloads
+
+
+def _delete_downloads(folder: str, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_manifest(url: str, files: dict[str, int], empty_folders: list[str]) -> None:
+    # The id tells a download of this checkpoint from one of a deleted run that had the same name.
+    manifest = {"format_version": MANIFEST_VERSION, "id": os.urandom(8).hex(), "files": files}
+    remote.write(f"{url}.json", json.dumps({**manifest, "empty_folders": empty_folders}).encode())
+
+
+def _parse_manifest(url: str, document: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        manifest: dict[str, Any] = json.loads(document)
+        if manifest["format_version"] > MANIFEST_VERSION:
+            raise OSError(f"{url}.json is in a newer format than this actorrt reads. Upgrade actorrt.")
+        if all(map(remote.stays_inside, [*manifest["files"], *manifest.get("empty_folders", ())])):
+            return manifest
+    raise OSError(f"{url}.json is damaged. Restore it from a copy.")
+
+
+def _are_equal(first: str, second: str) -> bool:
+    with tempfile.TemporaryDirectory(prefix="actorrt-") as scratch:
+        remote.download(first, f"{scratch}/first")
+        remote.download(second, f"{scratch}/second")
+        return filecmp.cmp(f"{scratch}/first", f"{scratch}/second", shallow=False)

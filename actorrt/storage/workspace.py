@@ -1,0 +1,77 @@
+"""The folder on its own machine in which a rank works while its gang's folder is on remote storage."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+
+from actorrt.home import home_dir
+from actorrt.storage import remote
+from actorrt.storage.checkpoint_names import OWNED_NAME
+
+DOWNLOADS = ".downloads"
+_LOG_NAME = re.compile(r"rank-\d+\.log")
+_WRITTEN_BY_CONTROLLER = ("params.json", "result.json", "progress.csv")
+
+
+def workspace_of(folder: str, generation: int, rank: int) -> str:
+    return f"{_prefix(folder)}{generation}-{rank}"
+
+
+def set_up(workspace: str, folder: str, generation: int) -> None:
+    """Make the workspace, holding the files that earlier attempts left in theirs."""
+    os.makedirs(workspace, exist_ok=True)
+    for name in os.listdir(workspace):  # Of an attempt that the journal never heard of.
+        if not _LOG_NAME.fullmatch(name):
+            path = os.path.join(workspace, name)
+            (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
+    if generation:
+        paths = [path for path in remote.files_under(folder) if _is_users(path) and remote.stays_inside(path)]
+        remote.for_each(lambda path: remote.download(f"{folder}/{path}", f"{workspace}/{path}"), paths)
+
+
+def hand_in(workspace: str, folder: str) -> None:
+    """Upload the user's files and the log, and delete the workspace."""
+    found = (os.path.join(parent, name) for parent, _, names in os.walk(workspace) for name in names)
+    paths = filter(_is_users, (os.path.relpath(file, workspace) for file in found if os.path.isfile(file)))
+    remote.for_each(lambda path: remote.upload(f"{workspace}/{path}", f"{folder}/{path}"), paths)
+    _close(workspace, folder)
+
+
+def close_abandoned(folder: str, generation: int) -> None:
+    """Save the logs that killed attempts up to `generation` left on this machine, and delete the rest."""
+    parent, prefix = os.path.split(_prefix(folder))
+    names = os.listdir(parent) if os.path.isdir(parent) else []
+    attempts = [(int(name.split("-")[1]), name) for name in names if name.startswith(prefix)]
+    for attempt, name in sorted(attempts):
+        if attempt <= generation:
+            _close(os.path.join(parent, name), folder)
+
+
+def _close(workspace: str, folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        for name in filter(_LOG_NAME.fullmatch, os.listdir(workspace)):
+            _append(os.path.join(workspace, name), f"{folder}/{name}")
+    shutil.rmtree(workspace, ignore_errors=True)
+
+
+def _append(file: str, url: str) -> None:
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(file), prefix=DOWNLOADS) as scratch:
+        whole = os.path.join(scratch, "whole")
+        with contextlib.suppress(FileNotFoundError):
+            remote.download(url, whole)
+        with open(file, "rb") as source, open(whole, "ab") as target:
+            shutil.copyfileobj(source, target)
+        remote.upload(whole, url)
+
+
+def _prefix(folder: str) -> str:
+    return os.path.join(home_dir(), "staging", f"{hashlib.sha256(folder.encode()).hexdigest()[:16]}-")
+
+
+def _is_users(path: str) -> bool:
+    top = path.partition("/")[0]
+    is_ours = top in _WRITTEN_BY_CONTROLLER or top.startswith(DOWNLOADS)
+    return not (is_ours or OWNED_NAME.fullmatch(top) or _LOG_NAME.fullmatch(top))
