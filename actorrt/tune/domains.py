@@ -5,6 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from random import Random
 from typing import Any
 
@@ -17,8 +18,21 @@ class Domain(ABC):
         """A random draw: the value itself, or the index of an option."""
 
 
+class Numeric(Domain):
+    """A parameter whose draw is its value."""
+
+    @property
+    def q(self) -> float | None:
+        """The distance between neighbouring values, unless they are continuous."""
+        return None
+
+    @abstractmethod
+    def nearest(self, value: float) -> float:
+        """The closest value that can be drawn."""
+
+
 @dataclass(frozen=True)
-class Uniform(Domain):
+class Uniform(Numeric):
     lower: float
     upper: float
     log: bool = False
@@ -28,14 +42,17 @@ class Uniform(Domain):
             value = math.exp(rng.uniform(math.log(self.lower), math.log(self.upper)))
         else:
             value = rng.uniform(self.lower, self.upper)
-        return min(max(value, self.lower), self.upper)  # Rounding can cross a bound.
+        return self.nearest(value)  # Rounding can cross a bound.
+
+    def nearest(self, value: float) -> float:
+        return float(min(max(value, self.lower), self.upper))
 
     def __repr__(self) -> str:
         return f"{'log' * self.log}uniform({self.lower!r}, {self.upper!r})"
 
 
 @dataclass(frozen=True)
-class RandInt(Domain):
+class RandInt(Numeric):
     lower: int
     upper: int
     log: bool = False
@@ -43,22 +60,71 @@ class RandInt(Domain):
     def sample(self, rng: Random) -> int:
         if not self.log:
             return rng.randrange(self.lower, self.upper)
-        value = int(math.exp(rng.uniform(math.log(self.lower), math.log(self.upper))))
-        return min(max(value, self.lower), self.upper - 1)
+        return self.nearest(int(math.exp(rng.uniform(math.log(self.lower), math.log(self.upper)))))
+
+    @property
+    def q(self) -> int:
+        return 1
+
+    def nearest(self, value: float) -> int:
+        return min(max(round(value), self.lower), self.upper - 1)
 
     def __repr__(self) -> str:
         return f"{'log' * self.log}randint({self.lower}, {self.upper})"
 
 
 @dataclass(frozen=True)
-class Normal(Domain):
-    mean: float
-    sd: float
+class Quantized(Numeric):
+    """The multiples of `step` from `first * step` to `last * step`. An integer step gives integers."""
+
+    first: int
+    last: int
+    step: float
+    log: bool = False
 
     def sample(self, rng: Random) -> float:
-        return rng.normalvariate(self.mean, self.sd)
+        if not self.log:
+            return _times(rng.randint(self.first, self.last), self.step)
+        multiple = math.exp(rng.uniform(math.log(self.first - 0.5), math.log(self.last + 0.5)))
+        return self.nearest(multiple * self.step)
+
+    @property
+    def q(self) -> float:
+        return self.step
+
+    def value_of(self, multiple: int) -> float:
+        return _times(multiple, self.step)
+
+    def multiple_of(self, value: float) -> int:
+        return min(max(round(_decimal(value) / _decimal(self.step)), self.first), self.last)
+
+    def nearest(self, value: float) -> float:
+        return self.value_of(self.multiple_of(value))
 
     def __repr__(self) -> str:
+        name = "q" + "log" * self.log + ("randint" if isinstance(self.step, int) else "uniform")
+        return f"{name}({self.value_of(self.first)!r}, {self.value_of(self.last)!r}, {self.step!r})"
+
+
+@dataclass(frozen=True)
+class Normal(Numeric):
+    mean: float
+    sd: float
+    step: float | None = None
+
+    def sample(self, rng: Random) -> float:
+        return self.nearest(rng.normalvariate(self.mean, self.sd))
+
+    @property
+    def q(self) -> float | None:
+        return self.step
+
+    def nearest(self, value: float) -> float:
+        return float(value) if self.step is None else _times(round(value / self.step), self.step)
+
+    def __repr__(self) -> str:
+        if self.step is not None:
+            return f"qnormal({self.mean!r}, {self.sd!r}, {self.step!r})"
         return f"normal({self.mean!r}, {self.sd!r})"
 
 
@@ -113,6 +179,33 @@ def normal(mean: float = 0.0, sd: float = 1.0) -> Domain:
     return Normal(_real("normal", mean), float(sd))
 
 
+def quniform(lower: float, upper: float, q: float) -> Domain:
+    """A float that is a multiple of `q`, from `lower` to `upper` inclusive."""
+    return _quantized("quniform", _real, lower, upper, q)
+
+
+def qloguniform(lower: float, upper: float, q: float) -> Domain:
+    """Like `quniform`, with each order of magnitude equally likely."""
+    return _quantized("qloguniform", _real, lower, upper, q, log=True)
+
+
+def qrandint(lower: int, upper: int, q: int = 1) -> Domain:
+    """An integer that is a multiple of `q`, from `lower` to `upper` inclusive."""
+    return _quantized("qrandint", _whole, lower, upper, q)
+
+
+def qlograndint(lower: int, upper: int, q: int = 1) -> Domain:
+    """Like `qrandint`, with each order of magnitude equally likely."""
+    return _quantized("qlograndint", _whole, lower, upper, q, log=True)
+
+
+def qnormal(mean: float, sd: float, q: float) -> Domain:
+    """A normally distributed float, rounded to a multiple of `q`."""
+    if _real("qnormal", sd) <= 0:
+        raise ValueError(f"qnormal() needs a standard deviation above 0, not {sd!r}.")
+    return Normal(_real("qnormal", mean), float(sd), _step("qnormal", _real("qnormal", q)))
+
+
 def choice(options: Iterable[Any]) -> Domain:
     """One of `options`, at random. An option may hold further distributions."""
     return Choice(_options("choice", options))
@@ -152,6 +245,34 @@ def _bounds(name: str, lower: Any, upper: Any, log: bool = False) -> tuple[Any, 
     if log and lower <= 0:
         raise ValueError(f"{name}({lower}, {upper}) needs a lower bound above 0.")
     return lower, upper
+
+
+def _step(name: str, q: float) -> float:
+    if q <= 0:
+        raise ValueError(f"{name}() needs a q above 0, not {q!r}.")
+    return q
+
+
+def _quantized(
+    name: str, number: Callable[[str, Any], float], lower: Any, upper: Any, q: Any, log: bool = False
+) -> Quantized:
+    lower, upper = _bounds(name, number(name, lower), number(name, upper), log)
+    q = _step(name, number(name, q))
+    first, last = math.ceil(_decimal(lower) / _decimal(q)), math.floor(_decimal(upper) / _decimal(q))
+    if first > last:
+        raise ValueError(
+            f"{name}({lower}, {upper}, {q}) is empty: no multiple of {q} lies between the bounds."
+        )
+    return Quantized(first, last, q, log)
+
+
+def _decimal(value: float) -> Fraction:
+    """The number as it was written, so that three times 0.1 is 0.3."""
+    return Fraction(str(value))
+
+
+def _times(multiple: int, step: float) -> float:
+    return multiple * step if isinstance(step, int) else float(multiple * _decimal(step))
 
 
 def _options(name: str, options: Iterable[Any]) -> list[Any]:

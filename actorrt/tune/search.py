@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
 from actorrt.storage.metrics import Mode
 from actorrt.tune.domains import Domain
-from actorrt.tune.space import Draws, Pick, Space
+from actorrt.tune.points import Points
+from actorrt.tune.space import Draws, Given, Pick, Space
 from actorrt.tune.trial import Trial
 
 
@@ -32,7 +34,7 @@ class Searcher(ABC):
 
     def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
         """Called once, in the controller, before any hook."""
-        return None
+        return
 
     def _on_trial_added(self, trial: Trial, draws: Draws) -> None:
         return None
@@ -45,22 +47,41 @@ class Searcher(ABC):
 
 
 class BasicVariantGenerator(Searcher):
-    """Random and grid search: every combination of the grids, `num_samples` times, with fresh draws."""
+    """Random and grid search: every combination of the grids, `num_samples` times, with fresh draws.
+
+    Each of `points_to_evaluate` is a whole or partial config, and replaces one of the first samples.
+    """
+
+    def __init__(self, *, points_to_evaluate: Sequence[Mapping[str, Any]] | None = None) -> None:
+        self._points = Points(points_to_evaluate)
 
     def __repr__(self) -> str:
-        return "BasicVariantGenerator()"
+        return f"BasicVariantGenerator({self._points.as_argument()})"
 
     def _count_trials(self, space: Space, num_samples: int) -> int:
-        return num_samples * math.prod(space.grids.values())
+        points = self._points.draws_in(space)
+        from_points = sum(math.prod(_open_grids(space, point).values()) for point in points)
+        return from_points + max(0, num_samples - len(points)) * math.prod(space.grids.values())
 
     def _suggest(self, space: Space, seed: int, number: int) -> Pick:
         """Choose the parameters of trial `number`, without listing the grid."""
         rng = Random(trial_seed(seed, number))
+        given: Draws = {}
+        for point in self._points.draws_in(space):
+            count = math.prod(_open_grids(space, point).values())
+            if number < count:
+                given = dict(point)
+                break
+            number -= count
         grid_point = {}
-        for path, size in reversed(space.grids.items()):  # The last grid varies fastest.
+        for path, size in reversed(_open_grids(space, given).items()):  # The last grid varies fastest.
             number, grid_point[path] = divmod(number, size)
 
         def pick(path: str, domain: Domain) -> float:
             return grid_point[path] if path in grid_point else domain.sample(rng)
 
-        return pick
+        return Given(given, pick)
+
+
+def _open_grids(space: Space, point: Draws) -> dict[str, int]:
+    return {path: size for path, size in space.grids.items() if path not in point}

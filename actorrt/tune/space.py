@@ -8,6 +8,7 @@ import contextlib
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from actorrt.tune.configs import is_plain, pack_config, to_plain, unpack_config
@@ -18,17 +19,28 @@ Draws = dict[str, Any]
 Pick = Callable[[str, Domain], float]
 
 
+@dataclass(frozen=True)
+class Given:
+    """A `Pick` for a trial of which some draws are settled, which may include those of a `sample_from`."""
+
+    draws: Draws
+    others: Pick
+
+    def __call__(self, path: str, domain: Domain) -> float:
+        return self.others(path, domain)
+
+
 class Space:
     def __init__(self, tree: Mapping[str, Any]) -> None:
         if not isinstance(tree, Mapping):
             raise TypeError(
                 f"The space must be a dict, like {{'x': tune.uniform(0, 1)}}, not {type(tree).__name__}."
             )
-        self._tree = dict(tree)
+        self.tree = dict(tree)
         self.grids: dict[str, int] = {}  # The size of each grid, by path.
         self.parameters: list[str] = []  # The paths of what varies between trials.
         self.description: dict[str, str] = {}
-        for path, leaf in _leaves(self._tree, ""):
+        for path, leaf in _leaves(self.tree, ""):
             if path in self.description:
                 raise ValueError(f"The space has two entries at {path!r}. Rename one.")
             self.description[path] = repr(_describe(leaf))
@@ -41,39 +53,39 @@ class Space:
 
     def draw(self, pick: Pick, trial_seed: str) -> tuple[dict[str, Any], Draws]:
         """Make a configuration with the values that `pick` chooses."""
-        builder = _Builder({}, pick, trial_seed)
-        return builder.build(self._tree), builder.draws
+        builder = _Builder(dict(pick.draws) if isinstance(pick, Given) else {}, pick, trial_seed)
+        return builder.build(self.tree), builder.draws
 
     def rebuild(self, draws: Draws, trial_seed: str) -> dict[str, Any]:
         """Make the configuration that gave `draws` again."""
-        return _Builder(dict(draws), _no_draw, trial_seed).build(self._tree)
+        return _Builder(dict(draws), _no_draw, trial_seed).build(self.tree)
 
 
 def _no_draw(path: str, domain: Domain) -> float:
     raise TuneError(f"A recorded trial has no value for {path!r}: the space has changed.")
 
 
-def _join(path: str, key: object) -> str:
+def join_path(path: str, key: object) -> str:
     return f"{path}/{key}" if path else str(key)
 
 
 def _leaves(node: Any, path: str) -> Iterator[tuple[str, Any]]:
     """Every distribution and constant. A list or tuple with no distribution in it is one constant."""
-    if isinstance(node, dict) and (not path or (node and (type(node) is dict or _varies(node)))):
+    if isinstance(node, dict) and (not path or (node and (type(node) is dict or varies(node)))):
         for key, child in node.items():
-            yield from _leaves(child, _join(path, key) or "''")
-    elif isinstance(node, list | tuple) and _varies(node):
+            yield from _leaves(child, join_path(path, key) or "''")
+    elif isinstance(node, list | tuple) and varies(node):
         for index, child in enumerate(node):
-            yield from _leaves(child, _join(path, index))
+            yield from _leaves(child, join_path(path, index))
     else:
         yield path, node
 
 
-def _varies(node: Any) -> bool:
+def varies(node: Any) -> bool:
     if isinstance(node, dict):
-        return any(map(_varies, node.values()))
+        return any(map(varies, node.values()))
     if isinstance(node, list | tuple):
-        return any(map(_varies, node))
+        return any(map(varies, node))
     return isinstance(node, Domain | Computed | _Deferred)
 
 
@@ -82,7 +94,7 @@ def _describe(node: Any) -> Any:
         return Choice([_describe(option) for option in node.options], node.grid)
     if isinstance(node, Domain | Computed):
         return node
-    return _map_children(node, lambda _, child: _describe(child)) if _varies(node) else to_plain(node)
+    return _map_children(node, lambda _, child: _describe(child)) if varies(node) else to_plain(node)
 
 
 def _refuse_inner_grids(outer: Choice, path: str) -> None:
@@ -96,7 +108,7 @@ def _refuse_inner_grids(outer: Choice, path: str) -> None:
 def _map_children(node: Any, function: Callable[[Any, Any], Any]) -> Any:
     """A copy of a container with `function(key, child)` for each child. Anything else is returned as is."""
     kind = type(node)
-    if kind not in (dict, list, tuple) and not _varies(node):
+    if kind not in (dict, list, tuple) and not varies(node):
         return node
     if isinstance(node, dict):
         return {key: function(key, child) for key, child in node.items()}
@@ -145,7 +157,7 @@ class _Builder:
             self._has_deferred = True
             return _Deferred(node, path)
         if not isinstance(node, Domain):
-            return _map_children(node, lambda key, child: self._draw(child, _join(path, key)))
+            return _map_children(node, lambda key, child: self._draw(child, join_path(path, key)))
         if path not in self.draws:
             self.draws[path] = self._pick(path, node)
         draw = self.draws[path]
@@ -166,7 +178,7 @@ class _Builder:
             raise TuneError(f"sample_from depends on itself: {' needs '.join([*self._computing, path])}.")
         self._computing.append(path)
         try:
-            with _global_generators_seeded(f"{self._trial_seed}/{path}"):
+            with global_generators_seeded(f"{self._trial_seed}/{path}"):
                 value = deferred.function(_ConfigView(self._partial, self))
         except TuneError:
             raise
@@ -176,7 +188,7 @@ class _Builder:
             self._computing.pop()
         if isinstance(value, _ConfigView):
             value = self.finish(value.partial)
-        if _varies(value):  # Such as `lambda config: tune.randint(1, config["width"])`.
+        if varies(value):  # Such as `lambda config: tune.randint(1, config["width"])`.
             return self.finish(self._draw(value, f"{path}()"))
         value = _without_array_scalars(value)
         if is_plain(value):
@@ -201,7 +213,7 @@ class _ConfigView(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         value = self.partial[key]
-        if type(value) is dict and _varies(value):
+        if type(value) is dict and varies(value):
             return _ConfigView(value, self._builder)
         return self._builder.finish(value)
 
@@ -213,7 +225,7 @@ class _ConfigView(Mapping[str, Any]):
 
 
 @contextlib.contextmanager
-def _global_generators_seeded(seed: str) -> Iterator[None]:
+def global_generators_seeded(seed: str) -> Iterator[None]:
     """`sample_from` functions draw from `random` or `numpy.random`; make that follow the sweep's seed."""
     numpy = sys.modules.get("numpy")
     state, numpy_state = random.getstate(), numpy and numpy.random.get_state()

@@ -2,14 +2,52 @@
 
 import math
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 from actorrt.gang.messages import NEVER
-from actorrt.storage.metrics import find_metric
+from actorrt.storage.metrics import Mode, cost_of, find_metric
 from actorrt.tune.errors import TuneError
 from actorrt.tune.trial import Trial
 
 Stop = Mapping[str, float] | Callable[[Trial, dict[str, Any]], bool]
+
+
+class Plateau:
+    """A `stop` rule: met once `patience` results in a row are no better than the one before them.
+
+    To be better is to beat it by more than `min_delta`. Results that lack the metric are not counted.
+    """
+
+    def __init__(self, metric: str, mode: Mode, *, patience: int = 5, min_delta: float = 0.0) -> None:
+        if not isinstance(metric, str):
+            raise TypeError(f"Plateau's metric must be the name of a reported metric, not {metric!r}.")
+        if mode not in ("min", "max"):
+            raise ValueError(f"Plateau's mode must be 'min' or 'max', not {mode!r}.")
+        if not hasattr(patience, "__index__") or patience < 1:
+            raise ValueError(f"Plateau's patience must be a whole number above 0, not {patience!r}.")
+        if not hasattr(min_delta, "__float__") or not 0 <= min_delta < math.inf:
+            raise ValueError(f"Plateau's min_delta must be a number, 0 or more, not {min_delta!r}.")
+        self.metric = metric
+        self.mode: Mode = mode
+        self.patience = patience
+        self.min_delta = min_delta
+
+    def __repr__(self) -> str:
+        return (
+            f"Plateau({self.metric!r}, {self.mode!r}, patience={self.patience}, min_delta={self.min_delta})"
+        )
+
+    def __call__(self, trial: Trial, result: dict[str, Any]) -> bool:
+        if find_metric(result, self.metric) is None:
+            return False
+        measured = (past for past in reversed(trial.history) if find_metric(past, self.metric) is not None)
+        *recent, before = [self._cost(past) for past in islice(measured, self.patience + 1)] or [math.inf]
+        return len(recent) == self.patience and not min(recent) < before - self.min_delta
+
+    def _cost(self, result: dict[str, Any]) -> float:
+        cost = cost_of(result, self.metric, self.mode)
+        return math.inf if cost is None else cost
 
 
 class StopRule:

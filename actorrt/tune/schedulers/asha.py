@@ -1,22 +1,30 @@
-"""Asynchronous successive halving."""
+"""Asynchronous successive halving (Li et al., 2020)."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from typing import Any
 
-from actorrt.storage.metrics import cost_of, find_metric
-from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler
+from actorrt.tune.schedulers.base import ControllerView, Decision
+from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost
 from actorrt.tune.trial import Trial
 
+_Entry = tuple[float, int]  # A cost, and the order of arrival at the rung.
 
-class ASHA(FIFOScheduler):
-    """Asynchronous successive halving, in the form that stops trials and never pauses them.
+
+class _Rung:
+    def __init__(self, time: float) -> None:
+        self.time = time
+        self.entries: list[_Entry] = []  # Sorted, best first.
+        self.paused: list[tuple[_Entry, Trial]] = []  # Likewise.
+
+
+class ASHA(TimedScheduler):
+    """Asynchronous successive halving.
 
     Rungs lie at `grace_period * reduction_factor ** k` below `max_t`. A trial passes a rung if it is
-    among the best `1 / reduction_factor` of those that have reached it so far (at least the best one).
+    among the best `1 / reduction_factor` of those that have reached it so far. One that is not is stopped
+    or, with `promote=True`, paused until later arrivals have put it among the best.
     """
-
-    _compares_trials = True
 
     def __init__(
         self,
@@ -24,59 +32,95 @@ class ASHA(FIFOScheduler):
         grace_period: float = 1,
         reduction_factor: float = 4,
         *,
+        promote: bool = False,
         time_attr: str = "training_iteration",
     ) -> None:
-        numbers = {"max_t": max_t, "grace_period": grace_period, "reduction_factor": reduction_factor}
-        for name, value in numbers.items():
-            if not hasattr(value, "__float__") or not 0 < value < math.inf:
-                raise ValueError(f"ASHA's {name} must be a number above 0, not {value!r}.")
-        if reduction_factor <= 1:
-            raise ValueError(f"ASHA's reduction_factor must be above 1, not {reduction_factor!r}.")
+        self.max_t = self._above(0, "max_t", max_t)
+        self.grace_period = self._above(0, "grace_period", grace_period)
+        self.reduction_factor = self._above(1, "reduction_factor", reduction_factor)
         if grace_period > max_t:
             raise ValueError(f"ASHA's grace_period ({grace_period}) cannot exceed its max_t ({max_t}).")
-        if not isinstance(time_attr, str):
-            raise TypeError(f"ASHA's time_attr must be the name of a metric, not {time_attr!r}.")
-        self.max_t = max_t
-        self.grace_period = grace_period
-        self.reduction_factor = reduction_factor
-        self.time_attr = time_attr
-        self._rungs = [grace_period]
-        while self._rungs[-1] < max_t:
-            self._rungs.append(min(self._rungs[-1] * reduction_factor, max_t))
-        self._costs: list[list[float]] = [[] for _ in self._rungs]  # Sorted, best first.
+        if not isinstance(promote, bool):
+            raise TypeError(f"ASHA's promote must be True or False, not {promote!r}.")
+        self.promote = promote
+        super().__init__(time_attr)
+        self._rungs = [_Rung(grace_period)]
+        while self._rungs[-1].time < max_t:
+            self._rungs.append(_Rung(min(self._rungs[-1].time * reduction_factor, max_t)))
         self._rungs_passed: dict[str, int] = {}  # A trial that is retried meets no rung twice.
+        self._held: dict[str, tuple[_Rung, _Entry]] = {}  # Told to pause, and not promoted since.
+        self._active: set[str] = set()  # Queued or running.
 
-    def __repr__(self) -> str:
-        return (
-            f"ASHA(max_t={self.max_t}, grace_period={self.grace_period}, "
-            f"reduction_factor={self.reduction_factor}, time_attr={self.time_attr!r})"
-        )
+    def on_trial_add(self, controller: ControllerView, trial: Trial) -> None:
+        self._active.add(trial.id)
 
-    def on_trial_result(self, controller: ControllerView, trial: Trial, result: dict[str, Any]) -> Decision:
-        time = find_metric(result, self.time_attr)
-        rung = self._rungs_passed.get(trial.id, 0)
-        if not isinstance(time, int | float) or not time >= self._rungs[rung]:
-            return Decision.CONTINUE
+    def on_trial_pause(self, controller: ControllerView, trial: Trial) -> None:
+        self._active.discard(trial.id)
+        if trial.id in self._held:
+            rung, entry = self._held[trial.id]
+            insort(rung.paused, (entry, trial))
+
+    def on_trial_resume(self, controller: ControllerView, trial: Trial) -> None:
+        self._active.add(trial.id)
+        self._release(trial)
+
+    def on_trial_end(self, controller: ControllerView, trial: Trial) -> None:
+        self._active.discard(trial.id)
+        self._release(trial)
+
+    def choose_trial_to_run(self, controller: ControllerView) -> Trial | None:
+        if not self.promote:
+            return super().choose_trial_to_run(controller)
+        # A rung with few entries promotes nobody. When no more can come, its best still deserves `max_t`.
+        at_least = 0 if controller.has_more_trials or self._active else 1
+        for rung in reversed(self._rungs):
+            if rung.paused and self._is_promotable(rung, rung.paused[0][0], at_least):
+                return rung.paused[0][1]
+        return None
+
+    def _due(self, trial: Trial) -> float:
+        return self._rungs[self._rungs_passed.get(trial.id, 0)].time
+
+    def _completes(self, result: dict[str, Any]) -> bool:
+        return (self._time_of(result) or 0) >= self.max_t
+
+    def _rule(
+        self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
+    ) -> Decision:
         if time >= self.max_t:
             return Decision.STOP
-        assert controller.metric is not None and controller.mode is not None
-        if find_metric(result, controller.metric) is None:
-            return Decision.CONTINUE  # Not measured this time: judge its next report instead.
-        while time >= self._rungs[rung + 1]:
-            rung += 1
-        self._rungs_passed[trial.id] = rung + 1
-        cost = cost_of(result, controller.metric, controller.mode)
-        return self._judge(self._costs[rung], math.inf if cost is None else cost)
+        cost = measured_cost(controller, result)
+        if cost is None:
+            return Decision.CONTINUE  # Judge its next report instead.
+        index = self._rungs_passed.get(trial.id, 0)
+        while time >= self._rungs[index + 1].time:
+            index += 1
+        self._rungs_passed[trial.id] = index + 1
+        rung = self._rungs[index]
+        entry = (cost, len(rung.entries))
+        insort(rung.entries, entry)
+        if not self.promote:
+            return Decision.CONTINUE if self._passes(rung, cost) else Decision.STOP
+        # One that is held already has reached this rung for want of a checkpoint, and will pause at its next.
+        if trial.id not in self._held and self._is_promotable(rung, entry, 0):
+            return Decision.CONTINUE
+        self._held[trial.id] = (rung, entry)
+        return Decision.PAUSE
 
-    def _judge(self, costs: list[float], cost: float) -> Decision:
-        better = bisect_left(costs, cost)
-        costs.insert(better, cost)
-        places = max(1, int(len(costs) / self.reduction_factor))
+    def _places(self, rung: _Rung, at_least: int) -> int:
+        return max(at_least, int(len(rung.entries) / self.reduction_factor))
+
+    def _passes(self, rung: _Rung, cost: float) -> bool:
+        better = bisect_left(rung.entries, (cost, 0))
         # A NaN passes only while the rung has seen no number.
-        passes = better == 0 if cost == math.inf else better < places
-        return Decision.CONTINUE if passes else Decision.STOP
+        return better == 0 if cost == math.inf else better < self._places(rung, 1)
 
-    def _next_ruling(self, trial: Trial, iteration: int) -> int:
-        if self.time_attr != "training_iteration" or type(self).on_trial_result is not ASHA.on_trial_result:
-            return iteration + 1
-        return max(iteration + 1, math.ceil(self._rungs[self._rungs_passed.get(trial.id, 0)]))
+    def _is_promotable(self, rung: _Rung, entry: _Entry, at_least: int) -> bool:
+        return entry[0] < math.inf and bisect_left(rung.entries, entry) < self._places(rung, at_least)
+
+    def _release(self, trial: Trial) -> None:
+        if trial.id in self._held:
+            rung, entry = self._held.pop(trial.id)
+            index = bisect_left(rung.paused, (entry,))
+            if rung.paused[index : index + 1] == [(entry, trial)]:
+                del rung.paused[index]

@@ -46,6 +46,10 @@ class ControllerView(Protocol):
     def total_resources(self) -> Mapping[str, float]: ...
 
     @property
+    def node_resources(self) -> Sequence[Mapping[str, float]]:
+        """The totals of each node."""
+
+    @property
     def running_count(self) -> int: ...
 
     def live_resources(self) -> Mapping[str, float]:
@@ -93,6 +97,10 @@ class FIFOScheduler:
     def choose_trial_to_run(self, controller: ControllerView) -> Trial | None:
         """A paused trial to resume, or None for a new one if any remain. It must change no state."""
         return None if controller.has_more_trials else next(iter(controller.paused_trials), None)
+
+    def _completes(self, result: dict[str, Any]) -> bool:
+        """Whether a STOP at this result means that the trial is done, rather than cut short."""
+        return False
 
     def _next_ruling(self, trial: Trial, iteration: int) -> int:
         """The first iteration after `iteration` that may not simply continue. The trial waits only there."""

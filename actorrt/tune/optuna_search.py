@@ -1,0 +1,89 @@
+"""Model-based search with Optuna's samplers. Optuna is imported only where the sweep runs."""
+
+import importlib.util
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from actorrt.storage.metrics import Mode, find_metric
+from actorrt.tune.points import Points
+from actorrt.tune.search import Searcher, trial_seed
+from actorrt.tune.space import Draws, Pick, Space
+from actorrt.tune.trial import Trial, TrialStatus
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+    from actorrt.tune.optuna_study import Study
+
+
+class OptunaSearch(Searcher):
+    """Asks an Optuna sampler for each trial's parameters, and tells it how the trial ended.
+
+    The default is TPE, seeded by the sweep. Each of `points_to_evaluate` is a whole or partial config that
+    takes the place of one of the first samples.
+    """
+
+    _max_pending = 1
+    _compares_trials = True
+    _study: "Study"
+
+    def __init__(
+        self,
+        sampler: "BaseSampler | None" = None,
+        *,
+        points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        if importlib.util.find_spec("optuna") is None:
+            raise ImportError("OptunaSearch needs Optuna. Install it with `pip install 'actorrt[optuna]'`.")
+        if sampler is not None and (isinstance(sampler, type) or not hasattr(sampler, "sample_independent")):
+            raise TypeError(
+                f"sampler must be an object such as optuna.samplers.TPESampler(), not {sampler!r}."
+            )
+        self._sampler = sampler
+        self._points = Points(points_to_evaluate)
+
+    def __repr__(self) -> str:
+        sampler = "" if self._sampler is None else f"{type(self._sampler).__name__}()"
+        return f"OptunaSearch({', '.join(filter(None, [sampler, self._points.as_argument()]))})"
+
+    def _count_trials(self, space: Space, num_samples: int) -> int:
+        if space.grids:
+            raise ValueError(
+                f"OptunaSearch cannot run the grid_search at {next(iter(space.grids))!r}. Use choice() there."
+            )
+        return max(num_samples, len(self._points.draws_in(space)))
+
+    def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
+        from actorrt.tune.optuna_study import Study
+
+        assert metric is not None and mode is not None
+        self._study = Study(self._sampler, seed, mode)
+        self._space, self._seed, self._metric = space, seed, metric
+        self._has_asked = False
+        self._measured: dict[str, tuple[int, Any]] = {}  # Each live trial's last iteration with the metric.
+
+    def _suggest(self, space: Space, seed: int, number: int) -> Pick:
+        points = self._points.draws_in(space)
+        self._has_asked = True
+        return self._study.ask(points[number] if number < len(points) else {})
+
+    def _on_trial_added(self, trial: Trial, draws: Draws) -> None:
+        if not self._has_asked:  # In a replay, asking again brings the sampler to the state that it had.
+            self._space.draw(self._study.ask(draws), trial_seed(self._seed, trial._number))
+        self._has_asked = False
+        self._study.assign(trial.id)
+
+    def _on_trial_result(self, trial: Trial, result: dict[str, Any]) -> None:
+        value = find_metric(result, self._metric)
+        if value is not None:
+            self._measured[trial.id] = (result["training_iteration"], value)
+
+    def _on_trial_end(self, trial: Trial) -> None:
+        if trial.status is TrialStatus.ERROR:  # A retry may end with no further result, so the last is kept.
+            self._study.tell_failed(trial.id)
+            return
+        iteration, value = self._measured.pop(trial.id, (0, None))
+        if isinstance(value, int | float):
+            self._study.tell(trial.id, value, iteration, cut_short=trial._cut_short)
+        else:
+            self._study.tell_failed(trial.id)

@@ -1,0 +1,163 @@
+"""An Optuna study in memory, spoken to in a sweep's terms. The journal, not Optuna, is what persists."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from random import Random
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from actorrt.storage.metrics import Mode
+from actorrt.tune.domains import Choice, Domain, Normal, Quantized, RandInt, Uniform
+from actorrt.tune.space import Draws, Given, Pick
+
+_TAIL = 1e-6  # A normal distribution is searched by its quantiles, short of the infinite ends.
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+class _Parameter(NamedTuple):
+    """A domain as Optuna sees it."""
+
+    kind: str
+    suggest: Callable[[optuna.Trial, str], Any]
+    to_draw: Callable[[Any], Any] = _same
+    from_draw: Callable[[Any], Any] = _same
+
+
+def _parameter(domain: Domain) -> _Parameter:
+    match domain:
+        case Uniform(lower, upper, log):
+            return _Parameter(
+                f"{'log' * log}float", lambda t, name: t.suggest_float(name, lower, upper, log=log)
+            )
+        case RandInt(low, end, log):
+            return _Parameter(f"{'log' * log}int", lambda t, name: t.suggest_int(name, low, end - 1, log=log))
+        case Quantized(first, last, step, log):
+            return _Parameter(
+                f"{'log' * log}multiple of {step}",
+                lambda t, name: t.suggest_int(name, first, last, log=log),
+                domain.value_of,
+                domain.multiple_of,
+            )
+        case Normal(mean, sd):
+            bell = NormalDist(mean, sd)
+            return _Parameter(
+                "quantile",
+                lambda t, name: t.suggest_float(name, _TAIL, 1 - _TAIL),
+                lambda quantile: domain.nearest(bell.inv_cdf(quantile)),
+                lambda draw: min(max(bell.cdf(draw), _TAIL), 1 - _TAIL),
+            )
+    assert isinstance(domain, Choice)
+    indices = range(len(domain.options))
+    return _Parameter(f"one of {len(indices)}", lambda t, name: t.suggest_categorical(name, indices))
+
+
+class _Steered(BaseSampler):
+    """Consults the real sampler for every parameter, so that its state moves on, but may overrule it."""
+
+    def __init__(self, sampler: BaseSampler) -> None:
+        self.overrule: Callable[[Any], Any] = _same
+        self._sampler = sampler
+        self._joint: dict[tuple[str, BaseDistribution], Any] = {}
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self._sampler.infer_relative_search_space(study, trial)
+
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        values = self._sampler.sample_relative(study, trial, search_space)
+        self._joint = {(name, search_space[name]): value for name, value in values.items()}
+        return {}  # So that each comes through `sample_independent`.
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
+        value = self._joint.get((param_name, param_distribution))
+        if value is None:
+            value = self._sampler.sample_independent(study, trial, param_name, param_distribution)
+        return self.overrule(value)
+
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        self._sampler.before_trial(study, trial)
+
+    def after_trial(
+        self, study: optuna.Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None
+    ) -> None:
+        self._sampler.after_trial(study, trial, state, values)
+
+
+class Study:
+    def __init__(self, sampler: BaseSampler | None, seed: int, mode: Mode) -> None:
+        if sampler is None:
+            sampler = optuna.samplers.TPESampler(seed=Random(f"{seed}/optuna").getrandbits(32))
+        self._sampler = _Steered(copy.deepcopy(sampler))
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each study.
+        self.study = optuna.create_study(
+            sampler=self._sampler, direction="minimize" if mode == "min" else "maximize"
+        )
+        optuna.logging.set_verbosity(verbosity)
+        # A sampler that runs out of points calls this, which raises outside `optimize`.
+        self.study.stop = lambda: None  # type: ignore[method-assign]
+        self._newest: optuna.Trial | None = None
+        self._running: dict[str, optuna.Trial] = {}
+        self._failed: dict[str, FrozenTrial] = {}
+
+    def ask(self, settled: Draws) -> Pick:
+        """Begin a trial. Its draws are those in `settled`, and otherwise the sampler's."""
+        trial = self._newest = self.study.ask()
+
+        def pick(path: str, domain: Domain) -> Any:
+            parameter = _parameter(domain)
+
+            def overrule(value: Any) -> Any:
+                agrees = path not in settled or parameter.to_draw(value) == settled[path]
+                return value if agrees else parameter.from_draw(settled[path])
+
+            self._sampler.overrule = overrule
+            # What a `sample_from` returns may differ in kind between trials, which one name may not.
+            name = f"{path}: {parameter.kind}" if "()" in path else path
+            return settled.get(path, parameter.to_draw(parameter.suggest(trial, name)))
+
+        return Given({path: draw for path, draw in settled.items() if type(draw) is bytes}, pick)
+
+    def assign(self, trial_id: str) -> None:
+        """Name the trial that was last asked for."""
+        assert self._newest is not None
+        self._running[trial_id] = self._newest
+
+    def tell_failed(self, trial_id: str) -> None:
+        if trial := self._running.pop(trial_id, None):
+            self._failed[trial_id] = self.study.tell(trial, state=TrialState.FAIL)
+
+    def tell(self, trial_id: str, value: float, iteration: int, *, cut_short: bool) -> None:
+        # Samplers ignore a failed trial, and would go on trying where it diverges. TPE ranks a pruned one
+        # by how far it came and then by its value, and last if it has none.
+        state = TrialState.PRUNED if cut_short or math.isnan(value) else TrialState.COMPLETE
+        final = value if state is TrialState.COMPLETE else None
+        reached = {} if math.isnan(value) else {iteration: float(value)}
+        if trial := self._running.pop(trial_id, None):
+            if reached:
+                trial.report(value, iteration)
+            self.study.tell(trial, final, state)
+        elif failed := self._failed.pop(trial_id, None):  # Retried: Optuna cannot reopen a trial.
+            self.study.add_trial(
+                optuna.trial.create_trial(
+                    state=state,
+                    value=final,
+                    params=failed.params,
+                    distributions=failed.distributions,
+                    intermediate_values=reached,
+                )
+            )

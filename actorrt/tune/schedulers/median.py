@@ -1,0 +1,77 @@
+"""The median stopping rule of Google Vizier (Golovin et al., 2017)."""
+
+import math
+from bisect import insort
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from actorrt.tune.schedulers.base import ControllerView, Decision
+from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost
+from actorrt.tune.trial import Trial
+
+_SKIPPED_STEPS_MAX = 100  # Bounds the work for one result when `interval` is far too fine for the clock.
+
+
+@dataclass
+class _Curve:
+    time: float = -math.inf
+    step: int = 0
+    best: float = math.inf
+    total: float = 0.0
+    count: int = 0
+
+    @property
+    def average(self) -> float:
+        return self.total / self.count if self.count else math.inf
+
+
+class MedianStopping(TimedScheduler):
+    """Stops a trial whose best result is worse than the median of the others' running averages by then.
+
+    It is checked every `interval` from `grace_period` on, once `min_trials` others have come as far.
+    """
+
+    def __init__(
+        self,
+        grace_period: float = 1,
+        min_trials: int = 3,
+        *,
+        interval: float = 1,
+        time_attr: str = "training_iteration",
+    ) -> None:
+        self.grace_period = 0 if grace_period == 0 else self._above(0, "grace_period", grace_period)
+        self.min_trials = self._above(0, "min_trials", min_trials)
+        self.interval = self._above(0, "interval", interval)
+        super().__init__(time_attr)
+        self._curves: defaultdict[str, _Curve] = defaultdict(_Curve)
+        self._averages: defaultdict[int, list[float]] = defaultdict(list)  # By step, sorted.
+
+    def _due(self, trial: Trial) -> float:
+        return 0  # Every result counts towards the average.
+
+    def _rule(
+        self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
+    ) -> Decision:
+        curve, cost = self._curves[trial.id], measured_cost(controller, result)
+        if cost is None or time <= curve.time:  # A retried trial repeats itself.
+            return Decision.CONTINUE
+        step = int(time // self.interval)
+        if curve.count:
+            for skipped in range(max(curve.step + 1, step - _SKIPPED_STEPS_MAX), step):
+                insort(self._averages[skipped], curve.average)
+        curve.time, curve.best = time, min(curve.best, cost)
+        if math.isfinite(cost):
+            curve.total += cost
+            curve.count += 1
+        if step <= curve.step:
+            return Decision.CONTINUE
+        curve.step = step
+        others = self._averages[step]
+        is_behind = len(others) >= self.min_trials and curve.best > _median(others)
+        insort(others, curve.average)
+        return Decision.STOP if is_behind and time >= self.grace_period else Decision.CONTINUE
+
+
+def _median(ordered: list[float]) -> float:
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2

@@ -1,0 +1,96 @@
+"""Population-based training (Jaderberg et al., 2017), with truncation selection."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Mapping
+from random import Random
+from typing import Any
+
+from actorrt.tune.schedulers.base import ControllerView, Decision
+from actorrt.tune.schedulers.mutations import Mutations
+from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost, next_multiple
+from actorrt.tune.trial import Trial
+
+_Standing = tuple[float, str]  # A cost and a trial's id.
+
+
+class PopulationBasedTraining(TimedScheduler):
+    """Every `interval`, a trial among the worst `quantile` takes the checkpoint and config of one among
+    the best, with the parameters in `mutations` changed. `trial.lineage` records each such step.
+    """
+
+    def __init__(
+        self,
+        interval: float,
+        mutations: Mapping[str, Any],
+        *,
+        quantile: float = 0.25,
+        resample_probability: float = 0.25,
+        time_attr: str = "training_iteration",
+    ) -> None:
+        self.interval = self._above(0, "interval", interval)
+        self.mutations = Mutations(mutations)
+        if self._above(0, "quantile", quantile) > 0.5:
+            raise ValueError(
+                f"quantile cannot exceed 0.5, where the best and worst meet; it is {quantile!r}."
+            )
+        if not hasattr(resample_probability, "__float__") or not 0 <= resample_probability <= 1:
+            raise ValueError(f"resample_probability must be from 0 to 1, not {resample_probability!r}.")
+        self.quantile = quantile
+        self.resample_probability = resample_probability
+        super().__init__(time_attr)
+        self._ranking: list[_Standing] = []  # Of the unfinished trials that have been measured, best first.
+        self._ranked: dict[str, tuple[float, Trial]] = {}
+        self._due_at: dict[str, float] = {}
+
+    def on_trial_add(self, controller: ControllerView, trial: Trial) -> None:
+        self.mutations.check(trial.config)
+
+    def on_trial_exploit(self, controller: ControllerView, trial: Trial, donor: Trial) -> None:
+        self._unrank(trial)  # Until its new parameters have been measured.
+        self._due_at[trial.id] = (self._time_of(trial.last_result) or 0) + self.interval
+
+    def on_trial_end(self, controller: ControllerView, trial: Trial) -> None:
+        self._unrank(trial)
+
+    def _due(self, trial: Trial) -> float:
+        return self._due_at.get(trial.id, self.interval)
+
+    def _rule(
+        self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
+    ) -> Decision:
+        cost = measured_cost(controller, result)
+        if cost is None:
+            return Decision.CONTINUE  # Judge its next report instead.
+        self._due_at[trial.id] = next_multiple(time, self.interval)
+        self._unrank(trial)
+        self._ranked[trial.id] = (cost, trial)
+        insort(self._ranking, (cost, trial.id))
+        rng = Random(f"{controller.seed}/pbt/{trial.id}/{result['training_iteration']}/{len(trial.lineage)}")
+        if donor := self._choose_donor(controller, (cost, trial.id), rng):
+            changes = self.mutations.explore(donor.config, rng, self.resample_probability)
+            controller.exploit(trial, donor, changes)
+            return Decision.CONTINUE
+        controller.request_checkpoint(trial)
+        # A population larger than the cluster takes turns.
+        return Decision.PAUSE if controller.has_waiting else Decision.CONTINUE
+
+    def _choose_donor(self, controller: ControllerView, standing: _Standing, rng: Random) -> Trial | None:
+        count = len(self._ranking)
+        share = min(math.ceil(count * self.quantile), count // 2)
+        if bisect_left(self._ranking, standing) < count - share:
+            return None
+        first = rng.randrange(share)
+        for offset in range(share):
+            donor = self._ranked[self._ranking[(first + offset) % share][1]][1]
+            # A donor that has been stopped has nothing left to run, and one's checkpoint may lag its rank.
+            if donor._stop is None and (checkpoint := donor.checkpoint):
+                cost = measured_cost(controller, dict(checkpoint.metrics or {}))
+                if (self._ranked[donor.id][0] if cost is None else cost) < standing[0]:
+                    return donor
+        return None
+
+    def _unrank(self, trial: Trial) -> None:
+        if trial.id in self._ranked:
+            cost, _ = self._ranked.pop(trial.id)
+            del self._ranking[bisect_left(self._ranking, (cost, trial.id))]

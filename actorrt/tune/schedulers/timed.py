@@ -1,0 +1,70 @@
+"""What the built-in schedulers share: a clock, which is any reported number that grows."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+from actorrt.storage.metrics import cost_of, find_metric
+from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler
+from actorrt.tune.trial import Trial
+
+
+class TimedScheduler(FIFOScheduler, ABC):
+    """Rules on a trial only when its `time_attr` is due. In between, the trial need not wait for answers."""
+
+    _compares_trials = True
+
+    def __init__(self, time_attr: str) -> None:
+        if not isinstance(time_attr, str):
+            raise TypeError(
+                f"{type(self).__name__}'s time_attr must be the name of a metric, not {time_attr!r}."
+            )
+        self.time_attr = time_attr
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    def on_trial_result(self, controller: ControllerView, trial: Trial, result: dict[str, Any]) -> Decision:
+        time = self._time_of(result)
+        if time is None or time < self._due(trial):
+            return Decision.CONTINUE
+        return self._rule(controller, trial, result, time)
+
+    @abstractmethod
+    def _due(self, trial: Trial) -> float:
+        """The time from which the trial's results are to be ruled on."""
+
+    @abstractmethod
+    def _rule(
+        self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
+    ) -> Decision:
+        """Decide on a result that is due."""
+
+    def _next_ruling(self, trial: Trial, iteration: int) -> int:
+        overridden = type(self).on_trial_result is not TimedScheduler.on_trial_result
+        if overridden or self.time_attr != "training_iteration":
+            return iteration + 1
+        return max(iteration + 1, math.ceil(self._due(trial)))
+
+    def _time_of(self, result: dict[str, Any]) -> float | None:
+        time = find_metric(result, self.time_attr)
+        return time if isinstance(time, int | float) and math.isfinite(time) else None
+
+    def _above(self, bound: float, name: str, value: float) -> float:
+        if not hasattr(value, "__float__") or not bound < value < math.inf:
+            raise ValueError(f"{type(self).__name__}'s {name} must be a number above {bound}, not {value!r}.")
+        return value
+
+
+def measured_cost(controller: ControllerView, result: dict[str, Any]) -> float | None:
+    """The sweep's metric, lower being better and NaN worst; None if this result did not measure it."""
+    assert controller.metric is not None and controller.mode is not None
+    if find_metric(result, controller.metric) is None:
+        return None
+    cost = cost_of(result, controller.metric, controller.mode)
+    return math.inf if cost is None else cost
+
+
+def next_multiple(time: float, interval: float) -> float:
+    return (time // interval + 1) * interval
