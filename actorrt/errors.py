@@ -24,6 +24,7 @@ class ActorDied(ActorrtError):
         self.signal = signal
         self.exit_code = exit_code
         self.restarting = restarting
+        self._blameless = False  # Its node was drained, stopped or lost.
 
 
 class Unschedulable(ActorrtError):

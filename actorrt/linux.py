@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import fcntl
 import mmap
 import os
 import socket
@@ -17,6 +18,7 @@ _libc.fflush.argtypes = [ctypes.c_void_p]
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
@@ -123,6 +125,11 @@ def unacknowledged_s(fd: int) -> float:
         info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
     retransmits, probes, last_ack_ms = info[2], info[3], int.from_bytes(info[56:60], sys.byteorder)
     return last_ack_ms / 1000 if retransmits or probes else 0
+
+
+def unsent_bytes(fd: int) -> int:
+    """What a TCP socket holds that its peer has not acknowledged."""
+    return int.from_bytes(fcntl.ioctl(fd, _SIOCOUTQ, bytes(4)), sys.byteorder)
 
 
 def create_shared_memory(size: int) -> int:

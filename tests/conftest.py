@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 linux.become_subreaper()
 # Hundreds of interpreters start in a run, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# No test may ask a cloud's metadata service for credentials, whatever the developer's shell says.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def pytest_collection_finish(session):

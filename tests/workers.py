@@ -34,8 +34,9 @@ class Plain:
 
     def hold(self, gate):
         """Say that it has begun, then block the whole process until the gate exists."""
-        with open(f"{gate}.reached", "a") as file:
+        with open(f"{gate}.count", "a") as file:
             file.write("x")
+        open(f"{gate}.reached", "w").close()
         wait_for_file(gate)
         return os.getpid()
 

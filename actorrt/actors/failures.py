@@ -107,6 +107,7 @@ def error_of(death: Death, actor: str, *, restarting: bool = False, consequence:
         exit_code=death.get("exit_code"),
         restarting=restarting,
     )
+    error._blameless = death.get("preempted", False) or death.get("node_lost", False)
     if "error" in death:
         error.__cause__ = unpack_exception(death["error"])
     return error

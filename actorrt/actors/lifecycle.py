@@ -21,6 +21,7 @@ from actorrt.wire.connection import finish_writing
 
 ADDRESS_VARIABLE = "ACTORRT_ADDRESS"
 END_JOB_S_MAX = 10.0
+_LAST_CALLS_S_MAX = 5.0
 
 
 class _Arguments(NamedTuple):
@@ -136,6 +137,8 @@ class _Opening:
         try:
             self.opened.cancel()
             if self._pid == os.getpid():
+                if not self.session.private:  # Calls to actors that outlive this session still count.
+                    finish_writing(_LAST_CALLS_S_MAX)
                 if self.session.head.connection:
                     with contextlib.suppress(ActorrtError, TimeoutError):
                         await asyncio.wait_for(self.session.head.request(m.EndJob()), END_JOB_S_MAX)
@@ -250,7 +253,6 @@ async def ensure_session() -> AsyncIterator[Session]:
 @atexit.register
 def _close_at_exit() -> None:
     if _opening is not None and _opening._pid == os.getpid():
-        finish_writing(2.0)
         _opening.close()
     concurrent.futures.wait(list(_closings), 2 * END_JOB_S_MAX)
 

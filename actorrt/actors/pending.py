@@ -19,7 +19,17 @@ Request = bytes | tuple[tuple[Any, ...], Sequence[Buffer]]  # Packed, or a messa
 
 
 class Call(asyncio.Future[Any]):
-    __slots__ = ("id", "link", "method", "outcome", "request", "retries_left", "size", "stand_ins")
+    __slots__ = (
+        "id",
+        "link",
+        "method",
+        "outcome",
+        "request",
+        "retries_left",
+        "size",
+        "stand_ins",
+        "withdrawn",
+    )
 
     id: int
     link: Link
@@ -30,14 +40,21 @@ class Call(asyncio.Future[Any]):
     # Set only when a loop other than its own is involved.
     outcome: tuple[Any, BaseException | None]
     stand_ins: list[asyncio.Future[Any]]
+    withdrawn: bool
 
     def cancel(self, msg: Any = None) -> bool:
         if not super().cancel(msg):
             return False
-        self.link.cancel(self)
-        for stand_in in getattr(self, "stand_ins", ()):
-            stand_in.get_loop().call_soon_threadsafe(stand_in.cancel)
+        self._withdraw()
         return True
+
+    def _withdraw(self) -> None:
+        with self.link.lock:
+            self.withdrawn = True
+            self.link.cancel(self)
+        for stand_in in getattr(self, "stand_ins", ()):
+            with contextlib.suppress(RuntimeError):  # Its loop is closed.
+                stand_in.get_loop().call_soon_threadsafe(stand_in.cancel)
 
     def finish(self, value: Any, error: BaseException | None) -> None:
         """From any thread."""
@@ -63,7 +80,7 @@ class Call(asyncio.Future[Any]):
             self.stand_ins = [*getattr(self, "stand_ins", ()), stand_in]
             if hasattr(self, "outcome"):
                 settle(stand_in, *self.outcome)
-            elif self.cancelled():
+            elif hasattr(self, "withdrawn"):
                 stand_in.cancel()
             elif self.done():  # Every failure has an `outcome`.
                 stand_in.set_result(self.result())
@@ -73,7 +90,8 @@ class Call(asyncio.Future[Any]):
     def _on_stand_in_done(self, stand_in: asyncio.Future[Any]) -> None:
         with contextlib.suppress(RuntimeError):  # Its own loop is closed.
             if stand_in.cancelled():
-                self.link.cancel(self)
+                if not hasattr(self, "withdrawn"):
+                    self._withdraw()
                 self.get_loop().call_soon_threadsafe(super().cancel)
             elif self.done():
                 self.exception()  # Whoever blocked has seen it, so it is not logged.

@@ -11,6 +11,7 @@ import psutil
 from actorrt import linux
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
+from actorrt.wire import sockets
 
 FORMAT_VERSION = 1
 
@@ -80,7 +81,10 @@ def running() -> list[Started]:
 
 
 def the_only_address() -> str:
-    addresses = sorted({entry.address for entry in running()})
+    addresses: list[str] = []
+    for entry in sorted(running(), key=lambda entry: (not entry.is_head, entry.address)):
+        if not any(sockets.same_address(entry.address, known) for known in addresses):
+            addresses.append(entry.address)
     if len(addresses) == 1:
         return addresses[0]
     if addresses:

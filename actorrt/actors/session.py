@@ -151,6 +151,11 @@ class Session:
             self._locate_later()
 
     def on_node_gone(self, node_id: str) -> None:
+        with self._lock:
+            views = list(self.views.values())
+        for view in views:  # One on this very host may still answer, and so give no other sign.
+            if view.status["node_id"] == node_id:
+                view.watch()
         if node_id == self.node.id and not self.private:
             with self._lock:
                 client, self._node_client, self.node = self._node_client, None, _NO_NODE

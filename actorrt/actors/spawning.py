@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from actorrt.actors import calls, failures, profile, serialization, session
+from actorrt.actors import calls, failures, profile, serialization, session, worker_state
 from actorrt.actors.groups import PlacementGroup
-from actorrt.actors.handle import ActorHandle, handle_for, interface_of, view_of
+from actorrt.actors.handle import ActorHandle, interface_of, view_of
 from actorrt.actors.view import ActorView
 from actorrt.errors import Unschedulable
 from actorrt.resources.quantities import request_bundle
@@ -114,10 +114,19 @@ def submit(
             f"at most {PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
         )
     packed_profile, worker_env = profile.capture(options._env)
-    defaults = {"is_task": False, "context": {}, "log_path": None, "package": profile.package_hash()}
+    defaults = {
+        "is_task": False,
+        "context": {},
+        "log_path": None,
+        "home_group": None,
+        "package": profile.package_hash(),
+    }
     whole: Any = {**defaults, **options._spec, **fields}
     spec: ActorSpec = whole
     spec.update({"interface": interface, "job": current.job, "need": options._need, "worker_env": worker_env})
+    home_group = worker_state.begin.spec["home_group"] if worker_state.begin else None
+    if home_group and spec["need"]["group"] is None and any(spec["need"]["bundles"]) and not spec["detached"]:
+        spec["need"] = {**spec["need"], "group": home_group}
     view = current.view_for(interface, bare_status(session.new_id(), "waiting"))
     view.start_watching()
     answered = None if spec["name"] is None else asyncio.get_running_loop().create_future()
@@ -203,8 +212,10 @@ async def get_actor(name: str) -> ActorHandle[Any]:
     """The live actor of that name, which may still be starting. Raises ValueError if there is none."""
     if not isinstance(name, str):
         raise TypeError(f"An actor's name is a string, not {name!r}.")
-    status, interface = await session.current().head.request(m.LookUp(name))
-    return handle_for(interface, status)
+    current = session.current()
+    return ActorHandle(
+        await current.head.request(m.LookUp(name), convert=lambda found: _adopt(current, *found))
+    )
 
 
 def request_kill(view: ActorView, grace_s: float) -> None:

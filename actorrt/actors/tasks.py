@@ -81,6 +81,7 @@ def start_task(
     preload: Sequence[str] = (),
     context: dict[str, Any] | None = None,
     log_path: str | None = None,
+    home_group: str | None = None,
 ) -> Task:
     """Queue `fn(*args)` for a process of its own. `context` holds plain values for `context()`."""
     parts = [(label, fn), *calls.named_arguments(label, args, {})]
@@ -95,5 +96,6 @@ def start_task(
         preload=_with_companions([*modules, *preload]),
         context=context or {},
         log_path=log_path,
+        home_group=home_group,
     )
     return Task(view)

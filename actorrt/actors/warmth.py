@@ -22,9 +22,17 @@ def watch(control: Control) -> None:
 
 def report_imports() -> None:
     if imports.recorder.started and _control is not None:
-        names = [spec.name for spec in imports.recorder.take() if imports.is_installed(spec)]
-        if names:
-            _control.send(protocol.Imported(names))
+        teach([spec.name for spec in imports.recorder.take() if imports.is_installed(spec)])
+
+
+def teach(modules: list[str]) -> None:
+    if modules and _control is not None:
+        _control.send(protocol.Imported(modules))
+
+
+def start_later_workers_cold(reason: str) -> None:
+    if _control is not None:
+        _control.send(protocol.NeedsCold(reason, whole_job=False, start_again=False))
 
 
 def past_startup() -> None:

@@ -140,6 +140,12 @@ async def _run(
         advertised = _own_address() if host and _is_wildcard(host) else host or LOOPBACK
         address = sockets.join_address(advertised, socks[0].getsockname()[1])
         folder = registry.head_dir(address)
+        if os.path.isdir(folder):
+            click.echo(
+                f"Resuming the cluster that was at {address}, whose nodes have {timeout_s:g} s to come back. "
+                f"To start afresh, run `actorrt stop --address {address}` first.",
+                err=True,
+            )
         head_config = {
             "fds": [socks[0].fileno()],
             "folder": folder,

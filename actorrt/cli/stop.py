@@ -37,12 +37,19 @@ def stop(address: str, force: bool) -> None:
         return
     address = resolve_address(address)
     entries = [entry for entry in registry.running() if sockets.same_address(entry.address, address)]
+    if not entries and os.path.isdir(registry.head_dir(address)):
+        shutil.rmtree(registry.head_dir(address))
+        click.echo(f"The head of {address} had already ended. Its state is deleted.")
+        return
     if not entries:
         others = ", ".join(sorted({entry.address for entry in registry.running()})) or "none"
         raise ActorrtError(f"No node of {address} was started on this host. Clusters here: {others}.")
     if any(entry.is_head for entry in entries):
-        with contextlib.suppress(ActorrtError, ValueError, TimeoutError):  # A head that is stuck still stops.
+        try:
             asyncio.run(asyncio.wait_for(_dismiss_nodes(address, force), _DISMISS_S_MAX))
+        except (ActorrtError, ValueError, TimeoutError) as error:
+            cause = str(error) or "The head does not answer."
+            click.echo(f"Other hosts were not told to leave; run `actorrt stop` on each. {cause}", err=True)
     keepers = [process for entry in entries if (process := entry.process())]
     family = _with_descendants(keepers)
     for keeper in keepers:

@@ -18,6 +18,12 @@ class KillRanks(NamedTuple):
     gang: int
 
 
+class Vacate(NamedTuple):
+    """Give up the bundles that were reserved for the generation that has just ended."""
+
+    gang: int
+
+
 class SetAlarm(NamedTuple):
     """Send `on_alarm` after a delay, unless another alarm is set or the ranks have all ended."""
 
@@ -56,7 +62,16 @@ class DeleteLeftovers(NamedTuple):
     keep: frozenset[str]
 
 
-Command = StartRanks | KillRanks | SetAlarm | Release | CommitCheckpoint | DeleteCheckpoints | DeleteLeftovers
+Command = (
+    StartRanks
+    | KillRanks
+    | Vacate
+    | SetAlarm
+    | Release
+    | CommitCheckpoint
+    | DeleteCheckpoints
+    | DeleteLeftovers
+)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from actorrt.gang.commands import CommitCheckpoint, KillRanks, Outbox, Release, SetAlarm, StartRanks
-from actorrt.gang.messages import NEVER, NO_WAIT, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
+from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import RanksDisagree, ReportCallbackHandler, Round
 from actorrt.storage.checkpoint_store import checkpoint_name
@@ -49,6 +49,7 @@ class Gang:
         self._alive: set[int] = set()
         self._next_ruling = NEVER
         self._waiters: list[_Waiter] = []
+        self._saving: tuple[Round, dict[str, Any], int] | None = None  # A ruling that awaits its files.
         self._commits: deque[tuple[Committed, list[str]]] = deque()  # The first is under way.
 
     @property
@@ -66,13 +67,13 @@ class Gang:
     def start(self, restore: Committed | None, next_ruling: int) -> None:
         """Begin the next generation, from `restore`."""
         assert not self._alive and not self._commits
-        if self.failure is not None and self._retries_left > 0:
+        if self.failure is not None and not self.failure.blameless and self._retries_left > 0:
             self._retries_left -= 1
         self.generation += 1
         self.restored, self.failure, self.killed = restore, None, False
         self._alive = set(range(self.world_size))
         self._next_ruling = next_ruling
-        self._waiters = []
+        self._waiters, self._saving = [], None
         self.saved_iteration = restore.iteration if restore else 0
         self._reports.on_group_start(self.world_size, self.saved_iteration)
         self._outbox.commands.append(
@@ -84,6 +85,12 @@ class Gang:
         if generation != self.generation or self.stopping or rank not in self._alive:
             if report.wait != NO_WAIT:
                 self._outbox.commands.append(Release(self.key, generation, rank, STOP))
+            return None
+        if self._saving is not None:
+            (saved, result, next_ruling), self._saving = self._saving, None
+            self.rule(
+                saved._replace(reports=[saved.reports[0]._replace(shard=report.shard)]), result, next_ruling
+            )
             return None
         try:
             closed = self._reports.on_report(rank, report)
@@ -105,6 +112,11 @@ class Gang:
         result["time_total_s"] = earlier_s + report.elapsed_s
         result["timestamp"] = now_s
         return result
+
+    def save_and_rule(self, closed: Round, result: dict[str, Any], next_ruling: int) -> None:
+        """Have a lone rank that waits on this round, and that saves on request, add files to it first."""
+        self._saving, self.saved_iteration = (closed, result, next_ruling), closed.iteration
+        self._outbox.commands.append(Release(self.key, self.generation, 0, SAVE))
 
     def rule(self, closed: Round, result: dict[str, Any], next_ruling: int) -> None:
         """Commit a round's files, and tell the ranks that wait on it to `STOP` or when to wait next."""
@@ -171,7 +183,7 @@ class Gang:
             return None
         if self.failure is None:
             return Outcome.FINISHED
-        return Outcome.RETRY if self._retries_left else Outcome.FAILED
+        return Outcome.RETRY if self._retries_left or self.failure.blameless else Outcome.FAILED
 
     def _check_exits(self) -> None:
         self._reports.check_exits([rank for rank in range(self.world_size) if rank not in self._alive])

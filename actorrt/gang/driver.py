@@ -11,16 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from actorrt.actors import session
 from actorrt.actors.failures import pack_exception
-from actorrt.actors.spawning import Options
 from actorrt.actors.tasks import Task, start_task
-from actorrt.actors.worker_state import current_actor
-from actorrt.errors import ActorrtError, Unschedulable
+from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang import commands
-from actorrt.gang.line import own_endpoint
+from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import Failure, Report, unpack_report
 from actorrt.gang.program import Program
 from actorrt.gang.rank import Ending, run_rank
+from actorrt.gang.request import Request
+from actorrt.gang.retention import Committed
 from actorrt.storage import checkpoint_store
 from actorrt.storage.journal import Journal
 
@@ -48,13 +49,15 @@ class Launch(NamedTuple):
     label: str
     config: dict[str, Any]
     context: dict[str, Any]
+    program: Program
+    request: Request
 
 
 class Host(Protocol):
-    """The controller actor. It must pass its `report` and `report_and_wait` calls to the driver."""
+    """The controller. It must pass the ranks' `report` and `report_and_wait` calls to the driver."""
 
-    def barrier(self) -> None:
-        """Do nothing. A call to this returns once the calls that were queued before it have run."""
+    async def catch_up(self) -> None:
+        """Return once the calls from ranks that had been read before have run."""
 
     def folder_of(self, key: int) -> str: ...
 
@@ -68,14 +71,13 @@ class Host(Protocol):
 
 
 class GangDriver:
-    def __init__(self, core: Core, host: Host, journal: Journal, program: Program, options: Options) -> None:
+    def __init__(self, core: Core, host: Host, journal: Journal, endpoint: Endpoint) -> None:
         self._core = core
         self._host = host
         self._journal = journal
-        self._program = program
-        self._options = options
+        self._groups: dict[int, str] = {}
         self._loop = asyncio.get_running_loop()
-        self._endpoint = own_endpoint()
+        self._endpoint = endpoint
         self._tasks: dict[int, dict[int, Task]] = {}
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
@@ -147,6 +149,17 @@ class GangDriver:
         while self._disk_jobs:
             await asyncio.wait(self._disk_jobs)
 
+    async def close(self) -> None:
+        """For a host whose process lives on: end the ranks that are left, and give back what they held."""
+        await self.finish()
+        await asyncio.gather(*(task.kill() for tasks in self._tasks.values() for task in tasks.values()))
+        while self._groups:
+            Request.release(self._groups.popitem()[1])
+        if self._sync_timer is not None:
+            self._sync_timer.cancel()
+        self._disk.shutdown()
+        self._journal.close()
+
     def _flush_soon(self) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
@@ -167,6 +180,8 @@ class GangDriver:
             case commands.KillRanks(key):
                 for task in self._tasks.get(key, {}).values():
                     task.kill()  # Its `ended` tells when it is gone.
+            case commands.Vacate(key):
+                Request.release(self._groups.pop(key))
             case commands.SetAlarm(key, after_s):
                 self._cancel_alarm(key)
                 if key in self._tasks:
@@ -187,15 +202,23 @@ class GangDriver:
 
     def _start_ranks(self, command: commands.StartRanks) -> None:
         key, generation, world_size, restore, next_ruling = command
-        program, folder, launch = self._program, self._host.folder_of(key), self._host.prepare_launch(key)
+        folder, launch = self._host.folder_of(key), self._host.prepare_launch(key)
+        program, (options, group) = launch.program, launch.request.reserve()
+        if group is not None:
+            self._groups[key] = group
         shared = (program.function, program.data, launch.config, self._endpoint)
-        start = (folder, None if restore is None else (f"{folder}/{restore.name}", restore.result), next_ruling)
+        start = (
+            folder,
+            None if restore is None else (self._location(key, restore), restore.result),
+            next_ruling,
+        )
         tasks = self._tasks[key] = {}
         for rank in range(world_size):
             task = tasks[rank] = start_task(
                 run_rank,
                 (*shared, (key, generation, rank), *start),
-                options=self._options,
+                options=options,
+                home_group=group,
                 label=launch.label if world_size == 1 else f"{launch.label} rank {rank}",
                 kind=program.kind,
                 preload=program.preload,
@@ -204,6 +227,10 @@ class GangDriver:
             )
             task.started.add_done_callback(partial(self._on_started, key, generation))
             task.ended.add_done_callback(partial(self._on_ended, key, generation, rank))
+
+    def _location(self, key: int, checkpoint: Committed) -> str:
+        folder = self._host.folder_of(key if checkpoint.lender is None else checkpoint.lender)
+        return f"{folder}/{checkpoint.name}"
 
     def _on_started(self, key: int, generation: int, started: asyncio.Future[Any]) -> None:
         if not started.cancelled():
@@ -217,8 +244,9 @@ class GangDriver:
         if answer := self._waiting.pop((key, generation, rank), None):
             answer.cancel()
         error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
-        if isinstance(error, Unschedulable):  # Every other gang would fail alike.
-            self._halt(error)
+        # A rank returns the user's errors. What it raises, every other gang would meet too.
+        if isinstance(error, Unschedulable | ObjectLost | OSError) or (error and session.current().failure):
+            self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
             hearing = self._loop.create_task(self._hear_out(key, generation, rank, _as_failure(error)))
             self._hearings.add(hearing)
@@ -237,7 +265,7 @@ class GangDriver:
         with contextlib.suppress(ActorrtError):
             while quiet_rounds < 2:  # One to read what is still in its socket, and one to run that.
                 self._unheard.add(identity)
-                await current_actor().barrier()
+                await self._host.catch_up()
                 quiet_rounds = quiet_rounds + 1 if identity in self._unheard else 0
         self._unheard.discard(identity)
         self.send(self._core.on_rank_ended, key, rank, failure)
@@ -300,4 +328,10 @@ class GangDriver:
 
 def _as_failure(error: BaseException) -> Failure:
     notes = "\n".join(getattr(error, "__notes__", ()))
-    return Failure(type(error).__name__, str(error), notes, pack_exception(error))
+    return Failure(
+        type(error).__name__,
+        str(error),
+        notes,
+        pack_exception(error),
+        isinstance(error, ActorDied) and error._blameless,
+    )

@@ -34,6 +34,7 @@ class Failure(NamedTuple):
     message: str
     traceback: str = ""
     exception: bytes | None = None
+    blameless: bool = False  # Its node went away, which spends no retry.
 
 
 def pack_report(metrics: object, step: int | None, elapsed_s: float, shard: str | None, wait: int) -> bytes:

@@ -20,6 +20,7 @@ class Program(NamedTuple):
     preload: list[str]
     function: bytes | ObjectRef[bytes]
     data: ObjectRef[dict[str, Any]] | None
+    saves_on_request: bool = False
 
 
 def unwrap(function: Callable[..., Any]) -> Any:
@@ -50,6 +51,16 @@ async def shared(program: Program, data: Mapping[str, Any] | None) -> AsyncItera
         if data:
             program = program._replace(data=await share(dict(data)))
         yield program
+
+
+class ProgramHolder:
+    """An actor that owns a program's shared parts, for a run that outlives its caller."""
+
+    def __init__(self) -> None:
+        self._stack = contextlib.AsyncExitStack()
+
+    async def hold(self, program: Program, data: Mapping[str, Any] | None) -> Program:
+        return await self._stack.enter_async_context(shared(program, data))
 
 
 async def _free(ref: ObjectRef[Any]) -> None:

@@ -11,6 +11,7 @@ class Committed(NamedTuple):
     name: str
     iteration: int
     result: dict[str, Any]
+    lender: int | None = None  # The key of the gang in whose folder it is, if that is another.
 
 
 class CheckpointManager:
@@ -35,7 +36,7 @@ class CheckpointManager:
     @property
     def best(self) -> Committed | None:
         """The best by the metric, never a NaN; with no metric, the latest."""
-        best = min(self.kept.values(), key=self._rank, default=None)
+        best = min(self.kept.values(), key=self.rank, default=None)
         return None if best is None or self._cost(best) is None else best
 
     def surplus(self, in_use: Collection[str | None] = ()) -> list[str]:
@@ -43,14 +44,14 @@ class CheckpointManager:
         keep, latest = self._config.num_to_keep, self.latest
         if keep is None or len(self.kept) <= keep:
             return []
-        losers = sorted(self.kept.values(), key=self._rank)[keep:]
+        losers = sorted(self.kept.values(), key=self.rank)[keep:]
         return [loser.name for loser in losers if loser is not latest and loser.name not in in_use]
 
     def _cost(self, checkpoint: Committed) -> float | None:
         metric, mode = self._config.metric, self._config.mode
         return 0.0 if metric is None or mode is None else cost_of(checkpoint.result, metric, mode)
 
-    def _rank(self, checkpoint: Committed) -> tuple[bool, float, int]:
+    def rank(self, checkpoint: Committed) -> tuple[bool, float, int]:
         """Best first: a missing or NaN score ranks last, and the newer wins a tie."""
         cost = self._cost(checkpoint)
         return cost is None, cost or 0.0, -checkpoint.iteration

@@ -21,6 +21,7 @@ TICK_S = 0.1
 RECONNECT_GRACE_S = 0.4  # A peer whose connection broke, but which lives, dials again well within it.
 JOB_RECONNECT_GRACE_S = 2.0
 WAITING_NOTICE_S = 5.0
+EARMARK_REVIEW_S = 1.0
 HEARTBEAT_S_MAX = 1.0
 _HEARTBEATS_PER_TIMEOUT = 5
 _STALL_S = 0.25
@@ -51,6 +52,7 @@ class HeadCore:
         self._placer.unreachable.update(self.state.nodes)
         self._ending_jobs: set[str] = set()
         self._noticed_until_s = -1.0
+        self._earmarks_due_s = 0.0
 
     def take_effects(self) -> tuple[list[Message], list[tuple[str, Message]]]:
         """Finish deciding, and hand over the records to write and then the messages to send."""
@@ -73,6 +75,9 @@ class HeadCore:
                 else:
                     self._close_job(peer)
         self._notice_long_waits()
+        if self._clock_s >= self._earmarks_due_s:
+            self._earmarks_due_s = self._clock_s + EARMARK_REVIEW_S
+            self._supervisor.has_work |= self._placer.move_earmarks(self._clock_s)
 
     def on_disconnect(self, peer: str, now_s: float) -> None:
         self._advance(now_s)
@@ -122,6 +127,7 @@ class HeadCore:
                 return
             self._effects.commit(r.NodeAdded(join.spec))
             self._forget_former_head_node(self.state.nodes[node_id])
+            self._supervisor.on_node_added()
         node = self.state.nodes[node_id]
         node.pool.shunned = join.shunned_devices
         self._expect_heartbeat(node_id)

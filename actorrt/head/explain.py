@@ -45,8 +45,10 @@ def held_by_creator(asked: str, held: Sequence[Bundle]) -> str:
 
 def beyond_group(asked: str, group: Group, index: int | None) -> str:
     bundles = group.need["bundles"]
+    if group.abandoned and not group.places:
+        return f"{asked}, in a placement group that does not fit. {group.abandoned}"
     if group.abandoned and (index is None or index not in group.places):
-        return f"{asked}, but its placement group has lost bundles for good. {group.abandoned}"
+        return f"{asked}, but its placement group has lost bundles. {group.abandoned}"
     offer = _listed([describe(bundle) for bundle in (bundles if index is None else [bundles[index]])])
     return f"{asked}, but its placement group offers it only {offer}. Ask for less, or reserve more."
 

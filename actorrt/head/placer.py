@@ -27,11 +27,12 @@ class Refused(NamedTuple):
 
 
 class Request:
-    __slots__ = ("bundles", "held", "number", "requester", "shape", "since_s")
+    __slots__ = ("bundles", "earmark", "held", "number", "requester", "shape", "since_s")
 
     def __init__(self, requester: Actor | Group, held: list[Place], number: int, since_s: float) -> None:
         self.requester = requester
         self.held = held  # By its creator, and by that one's creators.
+        self.earmark: Plan | None = None  # Once a better place to wait for is known.
         self.number = number
         self.since_s = since_s
         bundles = requester.need["bundles"]
@@ -51,7 +52,7 @@ class Placer:
         self._shapes: dict[str, dict[str, Request]] = {}
         self._feasible: dict[str, tuple[Selector, Plan]] = {}  # By shape: how it would fit if alone.
         self._earmarks: dict[str, Bundle] = {}
-        self._earmarked_for: Request | None = None
+        self._earmarkers: list[Request] = []
         self._numbers = itertools.count()
 
     def submit(self, requester: Actor | Group, now_s: float) -> None:
@@ -70,10 +71,36 @@ class Placer:
     def on_sites_changed(self) -> None:
         """Nodes or bundles came or went, so what could ever fit must be judged again."""
         self._feasible.clear()
+        for request in self.requests.values():
+            request.earmark = None
+
+    def on_bundles_placed(self) -> None:
+        """Only what waits for a group has new sites to consider."""
+        for shape in [shape for shape, (_, plan) in self._feasible.items() if plan[0][0][1] is not None]:
+            del self._feasible[shape]
+
+    def move_earmarks(self, now_s: float) -> bool:
+        """Stop waiting on nodes whose holders do not end. Returns whether any earmark has moved.
+
+        A holder counts as staying once it is half as old as the wait, so that in time any node whose
+        work does turn over comes to qualify.
+        """
+        moved, places = False, [*self._state.places()] if self._earmarkers else []
+        for request in self._earmarkers:
+            if request.requester.id not in self.requests or request.shape not in self._feasible:
+                continue
+            staying = [place for place in places if place.since_s <= (request.since_s + now_s) / 2]
+            selector, ideal = self._feasible[request.shape]
+            current = {site for site, _ in request.earmark or ideal}
+            sites = sorted(self._sites(request, selector), key=lambda entry: entry[0] not in current)
+            plan = fit(request.bundles, request.requester.need["strategy"], _emptied(sites, staying))
+            if plan and {site for site, _ in plan} != current:
+                request.earmark, moved = plan, True
+        return moved
 
     def decide(self) -> Iterator[Placed | Refused]:
         """Go through the queue, oldest first. Apply each decision before taking the next."""
-        self._earmarks, self._earmarked_for = {}, None
+        self._earmarks, self._earmarkers = {}, []
         fronts = [(next(iter(queue.values())).number, shape) for shape, queue in self._shapes.items()]
         heapq.heapify(fronts)
         while fronts:
@@ -98,9 +125,9 @@ class Placer:
         selector, ideal = self._feasible[request.shape]
         if len(need["selectors"]) > 1 and (plan := self._fit_now(request, selector)):
             return Placed(requester, plan)
-        if self._earmarked_for is None and need["group"] is None:
-            self._earmarked_for = request
-            for (node, _), grant in ideal:
+        if need["group"] is None:
+            self._earmarkers.append(request)
+            for (node, _), grant in request.earmark or ideal:
                 self._earmarks[node.id] = total_of([self._earmarks.get(node.id, {}), grant["amounts"]])
         return None
 
@@ -126,7 +153,7 @@ class Placer:
     def _fit_alone(self, request: Request, held: list[Place]) -> tuple[Selector, Plan] | None:
         """The first selector under which the request would fit if only `held` were taken."""
         for selector in request.requester.need["selectors"]:
-            pools = ((site, _emptied(pool, held)) for site, pool in self._sites(request, selector))
+            pools = _emptied(self._sites(request, selector), held)
             if plan := fit(request.bundles, request.requester.need["strategy"], pools):
                 return selector, plan
         return None
@@ -178,6 +205,9 @@ class Placer:
         if need["group"] is not None:
             return explain.beyond_group(asked, self._state.groups[need["group"]], need["bundle"])
         nodes = [node for node in self._state.nodes.values() if not node.draining]
+        requester = request.requester
+        if isinstance(requester, Group) and requester.places and need["strategy"] == "STRICT_SPREAD":
+            return f"{asked} again, but with STRICT_SPREAD no node is left for that. Add one."
         return explain.beyond_cluster(asked, request.bundles, need, nodes)
 
     def why_waiting(self, request: Request) -> str:
@@ -186,15 +216,21 @@ class Placer:
         if request.shape not in self._feasible:
             return f"{asked}, and waits for nodes or bundles to come back."
         selector = self._feasible[request.shape][0]
-        if self._earmarked_for not in (None, request) and self._fit_now(request, selector, yielding=False):
-            assert self._earmarked_for is not None
-            return f"{asked}, and waits behind {self._earmarked_for.requester.title}, which asked earlier."
+        if self._fit_now(request, selector, yielding=False):
+            wanted = total_of(request.bundles).keys()
+            for older in self._earmarkers:
+                if older.number < request.number and wanted & total_of(older.bundles).keys():
+                    return f"{asked}, and waits behind {older.requester.title}, which asked earlier."
         return explain.busy(asked, request.bundles, [pool for _, pool in self._sites(request, selector)])
 
 
-def _emptied(pool: Pool, held: list[Place]) -> Pool:
-    empty = Pool(pool.total)
+def _emptied(sites: Iterable[tuple[Site, Pool]], held: list[Place]) -> Iterator[tuple[Site, Pool]]:
+    """The pools as they would be if only `held` were taken."""
+    grants: dict[int, list[Grant]] = {}
     for place in held:
-        if place.source is pool:
-            empty.take(place.grant)
-    return empty
+        grants.setdefault(id(place.source), []).append(place.grant)
+    for site, pool in sites:
+        empty = Pool(pool.total)
+        for grant in grants.get(id(pool), ()):
+            empty.take(grant)
+        yield site, empty

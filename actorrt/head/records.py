@@ -104,10 +104,10 @@ class BundlesPlaced(NamedTuple):
 
 @record
 class BundlesAbandoned(NamedTuple):
-    """The bundles that were lost with their node fit nowhere else."""
+    """The bundles that were lost with their node fit nowhere else or, with no reason, may again."""
 
     group_id: str
-    reason: str
+    reason: str | None
 
 
 @record

@@ -28,10 +28,11 @@ class Node:
 class Place:
     """A grant, and the pool that it came from."""
 
-    __slots__ = ("bundle", "grant", "node", "source")
+    __slots__ = ("bundle", "grant", "node", "since_s", "source")
 
     def __init__(self, node: Node, source: Pool, grant: Grant, bundle: int | None = None) -> None:
         self.node, self.source, self.grant, self.bundle = node, source, grant, bundle
+        self.since_s = 0.0  # By the clock of this head, for which what it inherits is as old as can be.
         source.take(grant)
 
     def vacate(self) -> None:
@@ -122,6 +123,10 @@ class ClusterState:
 
     def is_live_owner(self, owner: str) -> bool:
         return owner in self.jobs or self.creator_actor(owner) is not None
+
+    def places(self) -> Iterator[Place]:
+        yield from (actor.place for actor in self.actors.values() if actor.place)
+        yield from (place for group in self.groups.values() for place in group.places.values())
 
     def apply(self, record: Message) -> None:
         match record:
@@ -255,8 +260,7 @@ class ClusterState:
 
     def check(self) -> None:
         """Cross-check the ledger and the indexes against the records that they derive from."""
-        places = [actor.place for actor in self.actors.values() if actor.place]
-        places += [place for group in self.groups.values() for place in group.places.values()]
+        places = list(self.places())
         assert all(self.nodes.get(place.node.id) is place.node for place in places)
         pools = [node.pool for node in self.nodes.values()]
         pools += [pool for group in self.groups.values() for pool in group.pools.values()]

@@ -145,12 +145,22 @@ class Supervisor:
 
     def lose_node(self, node: Node, reason: str) -> None:
         for actor in list(node.actors.values()):
-            self._on_death(actor, {"message": f"was lost with its node, which {reason}"}, node_lost=True)
+            self._on_death(
+                actor,
+                {"message": f"was lost with its node, which {reason}", "node_lost": True},
+                node_lost=True,
+            )
         bereft = [g for g in self._state.groups.values() if any(p.node is node for p in g.places.values())]
         self._effects.commit(r.NodeLost(node.id, reason))
         for group in bereft:
             self._request_bundles(group)
         self.on_sites_changed()
+
+    def on_node_added(self) -> None:
+        for group in self._state.groups.values():
+            if group.abandoned and group.places:
+                self._effects.commit(r.BundlesAbandoned(group.id, None))
+                self._request_bundles(group)
 
     def on_sites_changed(self) -> None:
         self.placer.on_sites_changed()
@@ -219,11 +229,16 @@ class Supervisor:
             pairs = zip(requester.missing_bundles(), plan, strict=True)
             places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
             self._effects.commit(r.BundlesPlaced(requester.id, places))
+            for index, _, _ in places:
+                requester.places[index].since_s = self.now_s
             self._announce_if_whole(requester)
-            self.on_sites_changed()
+            self.placer.on_bundles_placed()
+            self.has_work = True
             return
         [((node, bundle), grant)] = plan
         self._effects.commit(r.ActorPlaced(requester.id, node.id, bundle, grant))
+        assert requester.place is not None
+        requester.place.since_s = self.now_s
         self._start(requester)
         if requester.spec["is_task"]:
             self._announce(requester)

@@ -47,6 +47,10 @@ def recording_reads() -> Iterator[None]:
         os.environ.__class__ = plain
 
 
+def may_matter_to_imports(key: str) -> bool:
+    return key in read_by_imports or key.startswith(_UNSEEN_PREFIXES)
+
+
 def _is_users(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     file = frame.f_code.co_filename
@@ -85,7 +89,7 @@ class WriteGuard:
         by_user = writer is not None and _is_users(writer)
         if by_user and key not in PER_WORKER_VARIABLES:
             imports.recorder.recording = False  # What follows must not be imported ahead of the write.
-        matters = key in read_by_imports or key.startswith(_UNSEEN_PREFIXES)
+        matters = may_matter_to_imports(key)
         # Libraries set their own variables all the time; only thread counts are meant for others.
         if preloaded_packages and (key.endswith("_NUM_THREADS") or (by_user and matters)):
             if self._written is None:

@@ -14,8 +14,10 @@ def to_units(name: str, amount: float) -> int:
         raise TypeError(f"A resource's name must be a non-empty string, not {name!r}.")
     if isinstance(amount, bool | str) or not hasattr(amount, "__float__"):
         raise TypeError(f"The amount of {name} must be a number, not {amount!r}.")
-    if not 0 <= float(amount) < 2**63 / UNIT:
-        raise ValueError(f"The amount of {name} must be a finite number of at least 0, not {amount!r}.")
+    if not 0 <= float(amount) < 9e14:
+        raise ValueError(
+            f"The amount of {name} must be a finite number of at least 0, and below 9e14, not {amount!r}."
+        )
     # Rounding down lets six sixths fit in one; the margin undoes binary fractions such as 0.57.
     whole, fraction = divmod(float(amount), 1)
     units = int(whole) * UNIT + math.floor(fraction * UNIT + 1e-6)

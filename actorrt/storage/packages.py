@@ -54,7 +54,7 @@ def _is_ignored(path: str, is_folder: bool, rules: _Rules) -> bool:
 
 def _walk(folder: str, rules: _Rules, ancestors: frozenset[str]) -> Iterator[str]:
     real = os.path.realpath(folder)
-    if real in ancestors:  # A link that leads back up.
+    if real in ancestors:  # A link that leads back up, or the home folder.
         return
     rules = rules + _rules_in(folder)
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
@@ -63,7 +63,12 @@ def _walk(folder: str, rules: _Rules, ancestors: frozenset[str]) -> Iterator[str
         if entry.is_file():
             yield entry.path
         elif entry.is_dir() and not os.path.exists(os.path.join(entry.path, "pyvenv.cfg")):
-            yield from _walk(entry.path, rules, ancestors | {real})
+            inside = _walk(entry.path, rules, ancestors | {real})
+            if first := next(inside, None):
+                yield first
+                yield from inside
+            elif os.path.realpath(entry.path) not in ancestors | {real}:
+                yield entry.path  # An empty folder, which a program may expect to write into.
 
 
 def list_files(root: str, never: str) -> list[str]:
@@ -71,7 +76,8 @@ def list_files(root: str, never: str) -> list[str]:
     sizes: dict[str, int] = {}
     total = 0
     for path in _walk(root, _rules_above(root), frozenset([os.path.realpath(never)])):
-        sizes[os.path.relpath(path, root)] = size = os.path.getsize(path)
+        size = os.path.getsize(path) if os.path.isfile(path) else 0
+        sizes[os.path.relpath(path, root) + "/" * os.path.isdir(path)] = size
         total += size
         if total > PACKAGE_BYTES_MAX or len(sizes) > PACKAGE_FILES_MAX:
             largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
@@ -93,6 +99,9 @@ def pack_files(root: str, names: list[str]) -> bytes:
                 raise ValueError(
                     f"Cannot ship {name!r}: its name is not text. Rename it, or list it in .gitignore."
                 )
+            if name.endswith("/"):
+                zipped.mkdir(name, 0o755)
+                continue
             with open(os.path.join(root, name), "rb") as file:
                 info = zipfile.ZipInfo(name)
                 info.external_attr = (

@@ -1,20 +1,38 @@
 """Hyper-parameter sweeps."""
 
+from actorrt.tune.admission import FixedResourceManager, PlacementGroupResourceManager
 from actorrt.tune.domains import (
     choice,
     grid_search,
     lograndint,
     loguniform,
     normal,
+    qlograndint,
+    qloguniform,
+    qnormal,
+    qrandint,
+    quniform,
     randint,
     sample_from,
     uniform,
 )
 from actorrt.tune.errors import TuneError
+from actorrt.tune.optuna_search import OptunaSearch
 from actorrt.tune.results import Results, load
 from actorrt.tune.runner import run
-from actorrt.tune.schedulers import ASHA, Decision, FIFOScheduler
+from actorrt.tune.schedulers import (
+    ASHA,
+    Decision,
+    FIFOScheduler,
+    HyperBand,
+    MedianStopping,
+    PopulationBasedTraining,
+    ResourceChangingScheduler,
+)
 from actorrt.tune.search import BasicVariantGenerator
+from actorrt.tune.stepping import TuneController
+from actorrt.tune.stopping import Plateau
+from actorrt.tune.trainable import Trainable, register_trainable
 from actorrt.tune.trial import Trial, TrialStatus
 
 __all__ = [
@@ -22,9 +40,19 @@ __all__ = [
     "BasicVariantGenerator",
     "Decision",
     "FIFOScheduler",
+    "FixedResourceManager",
+    "HyperBand",
+    "MedianStopping",
+    "OptunaSearch",
+    "PlacementGroupResourceManager",
+    "Plateau",
+    "PopulationBasedTraining",
+    "ResourceChangingScheduler",
     "Results",
+    "Trainable",
     "Trial",
     "TrialStatus",
+    "TuneController",
     "TuneError",
     "choice",
     "grid_search",
@@ -32,7 +60,13 @@ __all__ = [
     "lograndint",
     "loguniform",
     "normal",
+    "qlograndint",
+    "qloguniform",
+    "qnormal",
+    "qrandint",
+    "quniform",
     "randint",
+    "register_trainable",
     "run",
     "sample_from",
     "uniform",

@@ -1,33 +1,44 @@
 """Checking the arguments of `tune.run` in the caller, before anything is started."""
 
+import dataclasses
 import inspect
 import math
 import operator
+import os
+import re
+import time
 import zlib
 from collections.abc import Callable, Mapping
 from types import CodeType
 from typing import Any
 
-from actorrt.actors.spawning import Options, options
-from actorrt.gang.program import thread_limits, unwrap
-from actorrt.resources.quantities import describe
+from actorrt.gang.program import Program, pack_program, unwrap
+from actorrt.gang.request import Bundles
+from actorrt.resources.quantities import describe, request_bundle
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
-from actorrt.tune.schedulers import ASHA, FIFOScheduler
-from actorrt.tune.search import BasicVariantGenerator
+from actorrt.storage.run_folder import run_path
+from actorrt.tune.plan import PENDING_TRIALS_MAX, Plan
+from actorrt.tune.schedulers import FIFOScheduler
+from actorrt.tune.search import BasicVariantGenerator, Searcher
+from actorrt.tune.trainable import Trainable, as_function, resolve
+
+PENDING_VARIABLE = "ACTORRT_MAX_PENDING_TRIALS"
 
 
-def check_trainable(trainable: Any, data: Mapping[str, Any] | None) -> None:
-    if not callable(trainable) or isinstance(trainable, type):
-        raise TypeError(f"The trainable must be a function of a config, not {trainable!r}.")
+def checked_trainable(trainable: Any, data: Mapping[str, Any] | None) -> Any:
+    """The function or class that is meant, once it is known to take `data`."""
+    trainable = resolve(trainable)
     if data is not None and not (isinstance(data, Mapping) and all(isinstance(key, str) for key in data)):
         raise TypeError(
             f"data must be a dict of keyword arguments, like {{'x': array}}, not {type(data).__name__}."
         )
+    if isinstance(trainable, type):
+        return trainable
     try:
         signature = inspect.signature(trainable, follow_wrapped=False)
     except ValueError:
-        return  # A compiled function need not have one.
+        return trainable  # A compiled function need not have one.
     try:
         signature.bind({}, **(data or {}))
     except TypeError as error:
@@ -36,12 +47,69 @@ def check_trainable(trainable: Any, data: Mapping[str, Any] | None) -> None:
             f"The trainable is called as {unwrap(trainable).__name__}({call}), which fails: {error}. "
             "It takes the config, then the entries of `data` as keywords."
         ) from None
+    return trainable
+
+
+def program_of(trainable: Any) -> Program:
+    if not isinstance(trainable, type):
+        return pack_program(trainable, "the trainable")
+    kind = f"{trainable.__module__}.{trainable.__qualname__}"
+    program = pack_program(as_function(trainable), "the trainable")
+    return program._replace(name=trainable.__name__, kind=kind, saves_on_request=True)
+
+
+def settings_of(
+    plan: Plan,
+    searcher: Searcher,
+    trainable: Any,
+    metric: str | None,
+    mode: Mode | None,
+    seed: int | None,
+    checkpoints: CheckpointConfig | None,
+) -> dict[str, Any]:
+    """What `run.json` holds."""
+    metric, mode = objective(metric, mode, plan.scheduler, searcher)
+    return {
+        "created_by": os.urandom(8).hex(),
+        "code": None if trainable is None else code_fingerprint(trainable),
+        "space": plan.space.description if plan.space else {},
+        "parameters": plan.space.parameters if plan.space else [],
+        "metric": metric,
+        "mode": mode,
+        "seed": None if seed is None else whole_number("seed", seed),
+        "checkpoints": dataclasses.asdict(retention(checkpoints, metric, mode)),
+        "resources": plan.resources,
+    }
+
+
+def choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume: str, function: str) -> str:
+    if resume not in ("auto", "never", "must"):
+        raise ValueError(f"resume must be 'auto', 'never' or 'must', not {resume!r}.")
+    if name is None:
+        if resume == "must":
+            raise ValueError("resume='must' needs the `name` of the sweep to resume.")
+        stem = re.sub(r"\W", "", function)[:40] or "sweep"
+        name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    return run_path(storage, name)
+
+
+def pending_limit(given: int | None, searcher: Searcher) -> int:
+    if given is not None:
+        return whole_number("max_pending_trials", given, 1)
+    text = os.environ.get(PENDING_VARIABLE, "").strip()
+    if text and not (text.isdecimal() and int(text)):
+        raise ValueError(f"{PENDING_VARIABLE} must be a whole number from 1, not {text!r}.")
+    return int(text) if text else searcher._max_pending or PENDING_TRIALS_MAX
 
 
 def code_fingerprint(trainable: Callable[..., Any]) -> str | None:
     """A checksum of the function's own code that comments and line numbers do not change."""
     named = inspect.unwrap(unwrap(trainable))
-    code = getattr(named.__call__ if isinstance(named, type) else named, "__code__", None)
+    if hasattr(named, "_fingerprint"):  # A sweep file's command.
+        return str(named._fingerprint)
+    if isinstance(named, type):
+        named = named.step if issubclass(named, Trainable) else named.__call__
+    code = getattr(named, "__code__", None)
     return None if code is None else f"{zlib.crc32(ascii(_essence(code)).encode()):08x}"
 
 
@@ -51,14 +119,17 @@ def _essence(constant: object) -> object:
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
-def objective(metric: str | None, mode: Mode | None, scheduler: object) -> tuple[str | None, Mode | None]:
+def objective(
+    metric: str | None, mode: Mode | None, *advisers: FIFOScheduler | Searcher
+) -> tuple[str | None, Mode | None]:
     check_mode(mode)
     if metric is not None and not isinstance(metric, str):
         raise TypeError(f"metric must be the name of one reported metric, not {metric!r}.")
     if metric is not None and mode is None:
         raise ValueError(f"metric={metric!r} needs a mode: 'min' if lower is better, else 'max'.")
-    if mode is None and isinstance(scheduler, ASHA):
-        raise ValueError("ASHA compares trials, so it needs `metric` and `mode`.")
+    for adviser in advisers:
+        if mode is None and adviser._compares_trials:
+            raise ValueError(f"{type(adviser).__name__} compares trials, so it needs `metric` and `mode`.")
     return "value" if metric is None and mode is not None else metric, mode
 
 
@@ -68,7 +139,7 @@ def retention(config: CheckpointConfig | None, metric: str | None, mode: Mode | 
         config = CheckpointConfig()
     if not isinstance(config, CheckpointConfig):
         raise TypeError(f"checkpoints must be like actorrt.CheckpointConfig(num_to_keep=2), not {config!r}.")
-    merged = CheckpointConfig(config.num_to_keep, config.metric or metric, config.mode or mode)
+    merged = dataclasses.replace(config, metric=config.metric or metric, mode=config.mode or mode)
     if (merged.metric is None) != (merged.mode is None):
         raise ValueError(f"{config!r} needs both a metric and a mode, its own or the sweep's.")
     return merged
@@ -80,31 +151,16 @@ def scheduler_or_default(scheduler: object) -> FIFOScheduler:
     return FIFOScheduler() if scheduler is None else scheduler
 
 
-def searcher_or_default(searcher: object) -> BasicVariantGenerator:
-    if searcher is not None and not isinstance(searcher, BasicVariantGenerator):
-        raise TypeError(f"searcher must be tune.BasicVariantGenerator(), not {searcher!r}.")
+def searcher_or_default(searcher: object) -> Searcher:
+    if searcher is not None and not isinstance(searcher, Searcher):
+        raise TypeError(
+            f"searcher must be tune.BasicVariantGenerator() or tune.OptunaSearch(), not {searcher!r}."
+        )
     return BasicVariantGenerator() if searcher is None else searcher
 
 
-def trial_options(
-    num_cpus: float | None,
-    num_gpus: float,
-    resources: Mapping[str, float] | None,
-    label_selector: Mapping[str, str] | None,
-) -> Options:
-    """One trial's request and environment."""
-    if resources is not None and not isinstance(resources, Mapping):
-        raise TypeError(f"resources must be one bundle, like {{'CPU': 2, 'licence': 1}}, not {resources!r}.")
-    request: dict[str, Any] = {"num_gpus": num_gpus, "resources": resources, "label_selector": label_selector}
-    if num_cpus is not None or "CPU" not in (resources or {}):
-        request["num_cpus"] = 1 if num_cpus is None else num_cpus
-    options(**request)  # It checks the quantities, before one is used here.
-    env = thread_limits((resources or {}).get("CPU") or request.get("num_cpus", 0))
-    return options(**request, env=env)
-
-
-def describe_request(request: Options) -> str:
-    return describe(request._need["bundles"][0])
+def describe_bundles(bundles: Bundles) -> str:
+    return " and ".join(describe(request_bundle(None, None, bundle)) for bundle in bundles)
 
 
 def whole_number(name: str, value: Any, least: float = -math.inf) -> int:

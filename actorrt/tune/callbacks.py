@@ -22,3 +22,11 @@ class Callbacks:
             returned = method(*args)
             if inspect.isawaitable(returned):
                 await returned
+
+    async def on_record(self, record: list[Any], trial: Any) -> None:
+        if record[0] == "result":
+            await self.call("on_trial_result", trial, record[2])
+        elif record[0] == "running":
+            await self.call("on_trial_start", trial)
+        elif record[0] in ("terminated", "error"):
+            await self.call("on_trial_end", trial)

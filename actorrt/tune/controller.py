@@ -1,24 +1,32 @@
 """The actor that runs a sweep on the head node. If it dies, it is restarted from the journal."""
 
 import asyncio
-import os
+import contextlib
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from actorrt.actors.serialization import loads
-from actorrt.actors.spawning import Options
+from actorrt.actors.spawning import kill
+from actorrt.actors.worker_state import current_actor
+from actorrt.errors import ActorrtError
 from actorrt.gang.driver import GangDriver, Launch
+from actorrt.gang.line import own_endpoint
 from actorrt.gang.program import Program
-from actorrt.tune.configs import config_json
-from actorrt.tune.core import Plan, SweepCore
-from actorrt.tune.errors import TuneError
-from actorrt.tune.ledger import Ledger, Record
-from actorrt.tune.settings import Resume, Settings, open_run
+from actorrt.resources.selectors import SelectorArgument
+from actorrt.storage.journal import read_journal
+from actorrt.storage.run_folder import journal_path
+from actorrt.tune.core import SweepCore
+from actorrt.tune.hosting import TrialLauncher, explain_halt
+from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger, Record
+from actorrt.tune.plan import Plan
+from actorrt.tune.settings import Resume, Settings, check_resumable, open_run
 from actorrt.tune.trial import trial_folder
 
 _NEWS_INTERVAL_S = 0.05  # The caller is woken this often at most, however fast results come.
 _SILENCE_MAX_S = 1.0
 _NEWS_RECORDS_MAX = 20_000
+_UNREAD_RECORDS_MAX = 100_000  # Past this, a caller that is away is later served from the journal.
+_LINGER_S = 10.0  # How long a detached controller that has finished waits for a caller that is following.
 
 
 class Spec(NamedTuple):
@@ -29,8 +37,11 @@ class Spec(NamedTuple):
     resume: Resume
     packed_plan: bytes
     program: Program
-    options: Options
+    label_selector: SelectorArgument
     time_budget_s: float | None
+    retry_errored: bool
+    node_resources: list[dict[str, float]]
+    holder: Any = None  # Of a detached sweep: the actor that owns what its trials read.
 
 
 class News(NamedTuple):
@@ -44,8 +55,10 @@ class SweepController:
         self._spec = spec
         plan: Plan = loads(spec.packed_plan)
         self._settings, self._journal, records = open_run(spec.run, spec.settings, spec.resume)
-        self._core = SweepCore(plan, Ledger(spec.run, self._settings, plan.space))
-        self._core.replay(records)
+        ledger = Ledger(spec.run, self._settings, plan.space, plan.resources)
+        self._core = core = SweepCore(plan, ledger)
+        core.advisers.node_resources = spec.node_resources
+        core.replay(records)
         call = ["open", spec.settings["created_by"]]
         self._earlier_count = next(
             (i for i, record in enumerate(records) if record[:2] == call), len(records)
@@ -53,84 +66,109 @@ class SweepController:
         if self._earlier_count == len(records):
             records.append([*call, time.time()])
             self._journal.append(records[-1:])
-        self._opened_s: float = records[self._earlier_count][2]
+        has_begun = len(records) > self._earlier_count + 1
+        opened_s: float = records[self._earlier_count][2]
         self._unread = records  # Kept until the caller asks for later ones.
         self._read_count = 0
-        self._driver: GangDriver | None = None
         self._error: Exception | None = None
         self._over = asyncio.Event()
+        self._followed_s = time.monotonic()
+        self._launcher = TrialLauncher(ledger, spec.label_selector, plan.always_group)
+        self._driver = driver = GangDriver(core, self, self._journal, own_endpoint())
+        loop = asyncio.get_running_loop()
+        driver.send(lambda: core.start(retry_errored=spec.retry_errored and not has_begun))
+        if spec.time_budget_s is not None:
+            left_s = max(0.0, opened_s + spec.time_budget_s - time.time())
+            loop.call_later(left_s, driver.send, core.on_time_budget_spent)
+        self._ending = loop.create_task(self._end_by_itself()) if spec.holder else None
 
-    def describe(self) -> tuple[Settings, int]:
-        """The settings in force, and how many records were written by earlier calls to `tune.run`."""
-        return self._settings, self._earlier_count
+    def describe(self, call_id: str) -> tuple[Settings, int]:
+        """The settings in force, and how many records were written before that call to `tune.run`."""
+        is_creator = call_id == self._spec.settings["created_by"]
+        return self._settings, self._earlier_count if is_creator else self._read_count + len(self._unread)
+
+    async def attach(self, wanted: Settings, resume: Resume) -> bool:
+        """Whether there is still something to follow. If not, the caller kills this actor, and resumes."""
+        if self._over.is_set():
+            await self._finish()
+            return False
+        check_resumable(self._spec.run, self._settings, wanted, resume)
+        return True
 
     async def follow(self, read_count: int) -> News:
-        """Keep the sweep going, and return the journal's records from number `read_count` on."""
-        driver = self._driver or self._start()
-        del self._unread[: read_count - self._read_count]
-        self._read_count = read_count
+        """Return the journal's records from number `read_count` on, once there are some."""
+        self._forget(read_count)
         await self._wait_for_news()
         if self._over.is_set():
-            await driver.finish()
-        records = self._unread[:_NEWS_RECORDS_MAX]
+            await self._driver.finish()
+        if read_count < self._read_count:
+            await asyncio.to_thread(self._journal.sync)
+            path = journal_path(self._spec.run)
+            everything = await asyncio.to_thread(read_journal, path, kind=RUN_KIND, version=RECORDS_VERSION)
+            records = everything[read_count:]
+        else:
+            start = read_count - self._read_count
+            records = self._unread[start : start + _NEWS_RECORDS_MAX]
+        self._followed_s = time.monotonic()
         if self._error is not None and not records:
             raise self._error
         exceptions = self._core.exceptions
         failed = [record[1] for record in records if record[0] == "error"] if exceptions else []
-        finished = self._over.is_set() and self._error is None and len(records) == len(self._unread)
+        has_all = read_count + len(records) >= self._read_count + len(self._unread)
+        finished = self._over.is_set() and self._error is None and has_all
         return News(records, {key: exceptions.pop(key) for key in failed if key in exceptions}, finished)
 
     def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
-        if self._driver is not None:  # Otherwise it comes from a rank of the controller before this one.
-            self._driver.report(key, generation, rank, payload)
+        self._driver.report(key, generation, rank, payload)
 
     async def report_and_wait(self, key: int, generation: int, rank: int, payload: bytes) -> int:
-        return await (self._driver or self._start()).report_and_wait(key, generation, rank, payload)
+        return await self._driver.report_and_wait(key, generation, rank, payload)
 
     async def interrupt(self) -> None:
         """Leave the run ready to be resumed. The caller kills this actor next."""
-        if self._driver is not None:
-            self._driver.send(self._core.interrupt)
-            await self._driver.finish()
+        self._driver.send(self._core.interrupt)
+        await self._driver.finish()
 
     def barrier(self) -> None:
-        pass
+        """A call to this returns once the calls that were queued before it have run."""
+
+    async def catch_up(self) -> None:
+        await current_actor().barrier()
 
     def folder_of(self, key: int) -> str:
         return trial_folder(self._spec.run, key)
 
     def prepare_launch(self, key: int) -> Launch:
-        trial, folder = self._core.ledger.trials[key], self.folder_of(key)
-        try:
-            os.mkdir(folder)
-        except OSError:
-            os.makedirs(folder, exist_ok=True)
-        with open(f"{folder}/params.json", "wb", buffering=0) as file:
-            file.write(config_json(trial.config).encode())
-        return Launch(f"trial {trial.id}", trial.config, {"trial_id": trial.id, "trial_dir": folder})
+        return self._launcher.prepare(key, self._spec.program)
 
     def on_flushed(self, records: list[Record]) -> None:
         self._unread += records
+        if len(self._unread) > _UNREAD_RECORDS_MAX and time.monotonic() - self._followed_s > _LINGER_S:
+            self._forget(self._read_count + len(self._unread))
         if self._core.is_finished():
+            self._error = self._error or self._core.verdict
             self._over.set()
 
     def on_halted(self, error: Exception) -> None:
-        if isinstance(error, OSError):
-            error = TuneError(
-                f"Cannot write to {self._spec.run}: {error}. Fix that, then run the sweep again with this "
-                "folder's name and storage to resume it."
-            )
-        self._error = self._error or error
+        self._error = self._error or explain_halt(self._spec.run, error)
         self._over.set()
 
-    def _start(self) -> GangDriver:
-        spec, core = self._spec, self._core
-        driver = self._driver = GangDriver(core, self, self._journal, spec.program, spec.options)
-        driver.send(core.start)
-        if spec.time_budget_s is not None:
-            left_s = max(0.0, self._opened_s + spec.time_budget_s - time.time())
-            asyncio.get_running_loop().call_later(left_s, driver.send, core.on_time_budget_spent)
-        return driver
+    def _forget(self, count: int) -> None:
+        if count > self._read_count:
+            del self._unread[: count - self._read_count]
+            self._read_count = count
+
+    async def _finish(self) -> None:
+        await self._driver.close()
+        with contextlib.suppress(ActorrtError):
+            await kill(self._spec.holder)
+
+    async def _end_by_itself(self) -> None:
+        await self._over.wait()
+        await self._finish()
+        while (left_s := self._followed_s + _LINGER_S - time.monotonic()) > 0:
+            await asyncio.sleep(left_s)
+        await kill(current_actor())
 
     async def _wait_for_news(self) -> None:
         if len(self._unread) >= _NEWS_RECORDS_MAX:

@@ -4,81 +4,87 @@ Each trial is a gang, keyed by the trial's number. Trials change only by records
 journal rebuilds exactly what a dead controller knew.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
-from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, Outbox, Release, SetAlarm
+from actorrt.gang.commands import Outbox, Release, SetAlarm, Vacate
 from actorrt.gang.core import Gang, Outcome
 from actorrt.gang.messages import NEVER, NO_WAIT, STOP, Failure, Report
-from actorrt.tune.configs import is_plain, pack_config, to_plain
+from actorrt.gang.request import Bundles, needs_group
+from actorrt.gang.retention import Committed
+from actorrt.gang.rounds import Round
+from actorrt.tune.admission import Budget
+from actorrt.tune.advisers import Advisers, Exploit, Ruling
 from actorrt.tune.errors import TuneError
+from actorrt.tune.keeping import Keeper
 from actorrt.tune.ledger import Ledger, Record
-from actorrt.tune.schedulers import Decision, FIFOScheduler
-from actorrt.tune.search import BasicVariantGenerator, trial_seed
-from actorrt.tune.space import Space
-from actorrt.tune.stopping import StopRule
+from actorrt.tune.plan import Experiment
+from actorrt.tune.plan import Plan as Plan
+from actorrt.tune.schedulers import Decision
 from actorrt.tune.trial import Trial, TrialStatus
 
+ALIKE_FAILURES_MAX = 5
 _ENDED = (TrialStatus.TERMINATED, TrialStatus.ERROR)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What to try, and when to stop."""
-
-    space: Space
-    num_samples: int = 1
-    searcher: BasicVariantGenerator = field(default_factory=BasicVariantGenerator)
-    scheduler: FIFOScheduler = field(default_factory=FIFOScheduler)
-    stop: StopRule = field(default_factory=lambda: StopRule(None))
-    max_concurrent: int | None = None
-    max_failures: int = 0
-    trial_timeout_s: float | None = None
-    world_size: int = 1
-    # Trials wait at the head, so that a free slot is filled without a round trip to the controller.
-    max_pending: int = 4
-
-    @property
-    def trial_count(self) -> int:
-        return self.searcher._count_trials(self.space, self.num_samples)
-
-
 class SweepCore:
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
+    def __init__(self, plan: Plan, ledger: Ledger, *, admits_itself: bool = True) -> None:
+        """Unless it `admits_itself`, trials are made and queued only by calls of `admit`."""
         self.outbox = Outbox()
         self.ledger = ledger
+        self.advisers = Advisers(plan.scheduler, ledger, lambda: bool(self._unplaced or self._backlog))
+        self.budget: Budget | None = None
         self.exceptions: dict[int, bytes] = {}  # Of failed trials: for the caller, never for the journal.
+        self.verdict: TuneError | None = None  # Why the sweep gave up, if it did.
         self._plan = plan
-        self._trial_count = plan.trial_count
+        self._admits_itself = admits_itself
+        self._keeper = Keeper(ledger, self.outbox, self._record)
         self._gangs: dict[int, Gang] = {}
         self._unplaced: set[int] = set()
-        self._backlog: deque[Trial] = deque()  # Unfinished trials that have no gang.
+        self._grouped: set[int] = set()
+        self._backlog: deque[Trial] = deque()  # Pending trials that have no gang.
+        self._exploits: dict[int, Exploit] = {}
         self._admitting = True
+        self._replaying = False
+        self._first_failures: list[str] | None = []  # None once any trial has shown that it can work.
+        self.advisers._add_source(plan)
 
     def replay(self, records: Iterable[Record]) -> None:
-        """Recover from a journal. The scheduler sees every result again; the recorded decisions stand."""
+        """Recover from a journal. The scheduler sees everything again; the recorded decisions stand."""
+        self._replaying = True
         for record in records:
             trial = self._apply(record)
             if trial is not None and record[0] == "result":
-                self._ask_scheduler(trial, record[2])
+                self.advisers._rule(trial, record[2])
+        self.advisers._to_stop.clear()
+        self._replaying = False
 
-    def start(self) -> None:
+    def start(self, *, retry_errored: bool = False) -> None:
         """Take up what an earlier controller left unfinished, whose ranks died with it, and go on."""
         for trial in self.ledger.trials:
-            if trial.status in _ENDED:
-                if trial._checkpoints.kept:  # A deletion may have been journaled and not done.
-                    self._delete_leftovers(trial)
-                continue
-            self._delete_leftovers(trial)
-            self._set_aside(trial)
+            if retry_errored and trial.status is TrialStatus.ERROR:
+                self._record(["revived", trial._number])
+            if trial.status not in _ENDED or trial._checkpoints.kept:  # A deletion may have been cut short.
+                self._keeper.delete_leftovers(trial)
             if trial.status not in _ENDED:
+                self._set_aside(trial)
+            self._keeper.tidy(trial)
+            if trial.status is TrialStatus.PENDING:
                 self._backlog.append(trial)
-        self._admit()
+        self._go_on()
+
+    def add_experiment(self, experiment: Experiment) -> None:
+        self.advisers._add_source(experiment)
+
+    def add_trial(self, trial: Trial, experiment: Experiment) -> None:
+        self._backlog.append(self._record(self.advisers._introduce(trial, experiment, {})))
 
     def is_finished(self) -> bool:
-        return not self._gangs and not (self._admitting and self._has_more_trials())
+        return not self._gangs and not (self._admitting and self.advisers.has_waiting)
+
+    # Events
 
     def on_placed(self, key: int, generation: int) -> None:
         gang = self._gangs.get(key)
@@ -88,7 +94,7 @@ class SweepCore:
         self._record(["running", key])
         if self._plan.trial_timeout_s is not None:
             self.outbox.commands.append(SetAlarm(key, self._plan.trial_timeout_s))
-        self._admit()
+        self._go_on()
 
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         gang = self._gangs.get(key)
@@ -101,47 +107,39 @@ class SweepCore:
         closed = gang.on_report(generation, rank, report)
         if closed is None:
             return
+        self._first_failures = None
         result = gang.result_of(closed, now_s)
         trial = self._record(["result", key, result])
-        decision = self._ask_scheduler(trial, result)
-        was_stopped_here = trial._stop is not None and closed.iteration >= trial._stop[0]
-        if was_stopped_here or decision == Decision.STOP or self._plan.stop.is_met(trial, result):
-            gang.rule(closed, result, STOP)
-            self._record_stop(gang)
-        else:
-            gang.rule(closed, result, self._next_ruling(trial, closed.iteration))
+        self._carry_out(self.advisers._rule(trial, result), gang, closed, result)
+        if self.advisers._to_stop or (self.advisers._paused and len(self._unplaced) < self._plan.max_pending):
+            self._go_on()
 
     def on_commit_ended(self, key: int, failure: Failure | None) -> None:
-        gang = self._gangs[key]
+        gang, trial = self._gangs[key], self.ledger.trials[key]
         if checkpoint := gang.on_commit_ended(failure):
-            trial = self._record(["checkpoint", key, checkpoint.name, checkpoint.iteration])
-            # The ranks may read the checkpoint that they were restored from at any time.
-            self._discard_surplus(trial, gang.restored.name if gang.restored else None)
+            self._record(["checkpoint", key, checkpoint.name, checkpoint.iteration])
+            self._keeper.tidy(trial)
         self._settle(gang)
 
     def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
         gang = self._gangs[key]
-        self.on_placed(key, gang.generation)
+        if not gang.killed:
+            self.on_placed(key, gang.generation)
         gang.on_rank_ended(rank, failure)
         self._settle(gang)
 
     def on_alarm(self, key: int) -> None:
         """A trial is past its timeout or, if it was told to stop, past its time to unwind."""
-        limit_s = self._plan.trial_timeout_s
-        message = (
-            f"Trial {self.ledger.trials[key].id} timed out: it ran past trial_timeout={limit_s} seconds."
-        )
+        limit_s, trial = self._plan.trial_timeout_s, self.ledger.trials[key]
+        message = f"Trial {trial.id} timed out: it ran past trial_timeout={limit_s} seconds."
         self._gangs[key].fail(Failure("TimeoutError", message), retry=False)
 
     def on_time_budget_spent(self) -> None:
-        """End the running trials with the results they have. Those that never began stay pending."""
-        self._admitting = False
+        """End the running trials with the results they have. Those that are not running stay as they are."""
         for key, gang in self._gangs.items():
             if gang.has_ranks and key not in self._unplaced and not gang.stopping:
                 self._record_stop(gang)
-            if gang.has_ranks:
-                gang.kill()
-        self._unplaced.clear()
+        self._wind_down()
 
     def interrupt(self) -> None:
         """Leave no trial marked as running. The shell is about to exit, and the ranks with it."""
@@ -149,110 +147,219 @@ class SweepCore:
         for key in self._gangs:
             self._set_aside(self.ledger.trials[key])
 
-    def _has_more_trials(self) -> bool:
-        return bool(self._backlog) or len(self.ledger.trials) < self._trial_count
+    # Rulings
 
-    def _admit(self) -> None:
-        plan = self._plan
-        while (
-            self._admitting
-            and len(self._unplaced) < plan.max_pending
-            and (plan.max_concurrent is None or len(self._gangs) < plan.max_concurrent)
-            and self._has_more_trials()
-        ):
-            trial = self._backlog.popleft() if self._backlog else self._create_trial()
-            gang = self._gangs[trial._number] = Gang(
-                trial._number,
-                self.outbox,
-                world_size=plan.world_size,
-                retries_left=-1 if plan.max_failures < 0 else max(0, plan.max_failures - trial._failures),
-                generation=trial._generation,
-            )
-            self._attempt(trial, gang)
-
-    def _create_trial(self) -> Trial:
-        space, seed, number = self._plan.space, self.ledger.seed, len(self.ledger.trials)
-        config, draws = space.draw(
-            self._plan.searcher._suggest(space, seed, number), trial_seed(seed, number)
-        )
-        exact = is_plain(config)
-        return self._record(
-            ["trial", number, pack_config(config if exact else to_plain(config)), exact, draws]
-        )
-
-    def _attempt(self, trial: Trial, gang: Gang) -> None:
-        restore = trial._checkpoints.latest
-        iteration = restore.iteration if restore else 0
-        gang.start(restore, self._next_ruling(trial, iteration))
-        self._record(["attempt", gang.key, gang.generation, iteration])
-        self._unplaced.add(gang.key)
-
-    def _settle(self, gang: Gang) -> None:
-        """Retry or end a trial once nothing of its attempt is under way."""
-        outcome = gang.outcome()
-        if outcome is None:
+    def _carry_out(self, ruling: Ruling, gang: Gang, closed: Round, result: dict[str, Any]) -> None:
+        trial, iteration = ruling.trial, closed.iteration
+        experiment = self.advisers._experiment_of(trial)
+        has_files = any(report.shard for report in closed.reports)
+        can_save = experiment.saves_on_request and not has_files and closed.reports[0].wait != NO_WAIT
+        was_stopped_here = trial._stop is not None and iteration >= trial._stop[0]
+        if was_stopped_here or ruling.decision == Decision.STOP or experiment.stop.is_met(trial, result):
+            (gang.save_and_rule if can_save else gang.rule)(closed, result, STOP)
+            self._record_stop(gang)
             return
-        key, trial = gang.key, self.ledger.trials[gang.key]
-        self._discard_surplus(trial)
-        if gang.killed:
-            self._delete_leftovers(trial)
-        if gang.failure is None:
-            if trial.status is TrialStatus.RUNNING:
-                self._record(["terminated", key])
-        elif outcome is Outcome.FAILED:
-            self._record(["error", key, *gang.failure[:3]])
-            if gang.failure.exception is not None:
-                self.exceptions[key] = gang.failure.exception
-        else:
-            self._record(["retry", key, *gang.failure[:3]])
-            if self._admitting:
-                self._attempt(trial, gang)
-                return
-        del self._gangs[key]
-        self._admit()
+        # A donor that has reached the end would leave nothing to train.
+        if (exploit := ruling.exploit) and not experiment.stop.is_met(trial, exploit.checkpoint.result):
+            self._exploits[gang.key] = exploit
+            self._keeper.promise(*_address(trial, exploit.checkpoint))
+            gang.rule(closed, result, STOP)
+            return
+        if ruling.decision == Decision.PAUSE and (trial._pause is None or ruling.resources):
+            self._record(["pause", gang.key, iteration, ruling.resources])
+        pausing = trial._pause is not None and iteration >= trial._pause[0]
+        next_ruling = STOP if pausing and (has_files or can_save) else self._next_ruling(trial, iteration)
+        saves = can_save and (pausing or ruling.wants_checkpoint)
+        (gang.save_and_rule if saves else gang.rule)(closed, result, next_ruling)
+
+    def _next_ruling(self, trial: Trial, iteration: int) -> int:
+        decided = trial._stop or trial._pause
+        return min(
+            self._plan.scheduler._next_ruling(trial, iteration),
+            self.advisers._experiment_of(trial).stop.next_ruling(iteration),
+            NEVER if decided is None else max(iteration + 1, decided[0]),
+        )
 
     def _record_stop(self, gang: Gang) -> None:
         self._record(["stop", gang.key, gang.iteration, gang.saved_iteration])
 
+    def _change_resources(self, trial: Trial, bundles: Bundles) -> None:
+        ruling = self.advisers._ruling
+        if ruling is not None and ruling.trial is trial:
+            ruling.resources = bundles
+        elif self._replaying:
+            return
+        elif trial._number in self._gangs:
+            state = "queued to run" if trial._number in self._unplaced else "running"
+            raise ValueError(
+                f"Trial {trial.id} is {state}, so its resources cannot change. "
+                "Do that while it is paused, or from a scheduler that returns PAUSE."
+            )
+        else:
+            self._record(["resources", trial._number, bundles])
+
+    def _stop_trial(self, trial: Trial) -> None:
+        if gang := self._gangs.get(trial._number):
+            self._drop_exploit(trial)
+            self._record_stop(gang)
+            gang.kill()
+        elif trial.status not in _ENDED:
+            if trial.status is TrialStatus.PENDING:
+                self._backlog.remove(trial)
+            self._terminate(trial)
+
+    # Admission
+
+    def _go_on(self) -> None:
+        while self.advisers._to_stop:
+            self._stop_trial(self.advisers._to_stop.popleft())
+        if self._admits_itself:
+            self.admit()
+
+    def admit(self) -> None:
+        """Queue, resume and make trials, as far as the limits allow."""
+        plan, advisers, backlog = self._plan, self.advisers, self._backlog
+        while self._admitting and len(self._gangs) < (plan.max_concurrent or NEVER):
+            if advisers._to_stop:
+                self._stop_trial(advisers._to_stop.popleft())
+            elif len(self._unplaced) >= plan.max_pending:
+                return
+            elif backlog and self._begin(backlog[0]):
+                backlog.popleft()
+            elif len(self._unplaced) + len(backlog) >= plan.max_pending:
+                return
+            elif not backlog and (chosen := advisers._choose()):
+                if not self._begin(chosen):
+                    return
+            elif advisers.has_more_trials:
+                backlog.append(self._record(advisers._suggest()))
+            elif (
+                advisers._paused and not self._gangs
+            ):  # Nothing is left that could change the scheduler's mind.
+                self._terminate(next(iter(advisers.paused_trials)))
+            else:
+                return
+
+    def _begin(self, trial: Trial) -> bool:
+        key, plan = trial._number, self._plan
+        if self.budget is not None and not self.budget.take(key, trial.resources):
+            return False
+        retries_left = -1 if plan.max_failures < 0 else max(0, plan.max_failures - trial._failures)
+        gang = self._gangs[key] = Gang(
+            key,
+            self.outbox,
+            world_size=plan.world_size,
+            retries_left=retries_left,
+            generation=trial._generation,
+        )
+        restore = trial._restore_point
+        iteration = restore.iteration if restore else 0
+        if restore:  # The ranks may read it at any time.
+            self._keeper.promise(*_address(trial, restore))
+        gang.start(restore, self._next_ruling(trial, iteration))
+        self._record(["attempt", key, gang.generation, iteration])
+        self._unplaced.add(key)
+        if needs_group(trial.resources, plan.always_group):
+            self._grouped.add(key)
+        return True
+
+    # Endings
+
+    def _settle(self, gang: Gang) -> None:
+        """Decide what becomes of a trial once nothing of its attempt is under way."""
+        outcome = gang.outcome()
+        if outcome is None:
+            return
+        key, trial, failure = gang.key, self.ledger.trials[gang.key], gang.failure
+        del self._gangs[key]
+        self._unplaced.discard(key)
+        if self.budget is not None:
+            self.budget.give_back(key)
+        if key in self._grouped:
+            self._grouped.remove(key)
+            self.outbox.commands.append(Vacate(key))
+        if gang.restored:
+            self._keeper.withdraw(*_address(trial, gang.restored))
+        if failure is not None:
+            self._drop_exploit(trial)
+            self._on_failed(trial, failure, outcome)
+        elif exploit := self._exploits.get(key):
+            donor, (name, iteration, result, lender), changes = exploit
+            self._record(["exploit", key, donor._number, lender, name, iteration, result, changes])
+            self._drop_exploit(trial)
+        elif self._has_reached_pause(trial) and gang.stopping:
+            self._record(["paused", key])
+        elif gang.killed and trial._stop is None and not self._admitting:
+            self._set_aside(trial)
+        else:
+            self._record(["terminated", key])
+        self._keeper.tidy(trial)
+        if gang.killed:
+            self._keeper.delete_leftovers(trial)
+        if trial.status is TrialStatus.PENDING:
+            self._backlog.appendleft(trial)
+        self._go_on()
+
+    def _on_failed(self, trial: Trial, failure: Failure, outcome: Outcome) -> None:
+        key = trial._number
+        if failure.blameless:
+            self._record(["interrupted", key])
+            return
+        self._record(["error" if outcome is Outcome.FAILED else "retry", key, *failure[:3]])
+        if outcome is not Outcome.FAILED:
+            return
+        if failure.exception is not None:
+            self.exceptions[key] = failure.exception
+        if self._plan.fail_fast:
+            self._give_up(f"Trial {trial.id} failed, and fail_fast is set.", failure)
+        elif self._first_failures is not None:
+            gist = re.sub(r"\w*\d\w*", "", failure.message.partition("\n")[0])  # Without ids and numbers.
+            self._first_failures.append(failure.type_name + gist)
+            if len(set(self._first_failures)) > 1:
+                self._first_failures = None
+            elif len(self._first_failures) == ALIKE_FAILURES_MAX and self.advisers.has_more_trials:
+                self._give_up(
+                    f"The first {ALIKE_FAILURES_MAX} trials all failed alike, before any result.", failure
+                )
+
+    def _give_up(self, why: str, failure: Failure) -> None:
+        if self.verdict is None:
+            shown = failure.traceback.rstrip() or f"{failure.type_name}: {failure.message}"
+            self.verdict = TuneError(
+                f"{why}\n\n{shown}\n\nThe sweep in {self.ledger.run} has stopped. To go on after a fix, "
+                "run it with that name and storage, and retry_errored=True."
+            )
+            self._wind_down()
+
+    def _wind_down(self) -> None:
+        self._admitting = False
+        for gang in self._gangs.values():
+            if gang.has_ranks:
+                gang.kill()
+        self._unplaced.clear()
+
+    def _drop_exploit(self, trial: Trial) -> None:
+        if exploit := self._exploits.pop(trial._number, None):
+            self._keeper.withdraw(*_address(trial, exploit.checkpoint))
+
+    def _has_reached_pause(self, trial: Trial) -> bool:
+        latest = trial._checkpoints.latest
+        return trial._pause is not None and latest is not None and latest.iteration >= trial._pause[0]
+
+    def _terminate(self, trial: Trial) -> None:
+        self._keeper.tidy(trial)
+        self._record(["terminated", trial._number])
+        self._keeper.tidy(trial)
+
     def _set_aside(self, trial: Trial) -> None:
-        """A stopped trial whose last checkpoint was not yet committed must run up to its stop again."""
-        latest, stop = trial._checkpoints.latest, trial._stop
+        """A trial whose last checkpoint was not yet committed must run up to its stop or pause again."""
+        latest, stop = trial._restore_point, trial._stop
         if stop and len(trial.history) >= stop[0] and (latest.iteration if latest else 0) >= stop[1]:
-            self._discard_surplus(trial)
-            self._record(["terminated", trial._number])
+            self._terminate(trial)
+        elif self._has_reached_pause(trial):
+            self._record(["paused", trial._number])
         elif trial.status is TrialStatus.RUNNING:
             self._record(["interrupted", trial._number])
-
-    def _discard_surplus(self, trial: Trial, in_use: str | None = None) -> None:
-        if names := trial._checkpoints.surplus([in_use]):
-            self._record(["discard", trial._number, names])
-            self.outbox.commands.append(DeleteCheckpoints(trial._number, names))
-
-    def _delete_leftovers(self, trial: Trial) -> None:
-        keep = frozenset(trial._checkpoints.kept)
-        self.outbox.commands.append(DeleteLeftovers(trial._number, trial._generation, keep))
-
-    def _ask_scheduler(self, trial: Trial, result: dict[str, Any]) -> Decision:
-        scheduler = self._plan.scheduler
-        try:
-            decision = scheduler.on_trial_result(self.ledger, trial, result)
-        except Exception as error:
-            raise TuneError(
-                f"{type(scheduler).__name__}.on_trial_result raised {error!r} on trial {trial.id}."
-            ) from error
-        if decision not in (Decision.CONTINUE, Decision.STOP):
-            raise TuneError(
-                f"{type(scheduler).__name__}.on_trial_result returned {decision!r}. "
-                "It must return tune.Decision.CONTINUE or tune.Decision.STOP."
-            )
-        return decision
-
-    def _next_ruling(self, trial: Trial, iteration: int) -> int:
-        return min(
-            self._plan.scheduler._next_ruling(trial, iteration),
-            self._plan.stop.next_ruling(iteration),
-            NEVER if trial._stop is None else max(iteration + 1, trial._stop[0]),
-        )
 
     def _record(self, record: Record) -> Trial:
         self.outbox.records.append(record)
@@ -261,7 +368,18 @@ class SweepCore:
         return trial
 
     def _apply(self, record: Record) -> Trial | None:
-        trial = self.ledger.apply(record)
-        if trial is not None and trial.status in _ENDED:
-            del trial.history[:-1]  # The journal has it; a long sweep must not fill the controller.
+        trial, kind = self.ledger.apply(record), record[0]
+        if trial is None or kind == "result":
+            return trial
+        if kind == "trial":
+            trial._change_resources = self._change_resources
+        self.advisers._observe(record, trial)
+        if kind == "terminated":
+            self._first_failures = None if not self._replaying else []
+            if self._admits_itself:  # The journal has it; a long sweep must not fill the controller.
+                del trial.history[:-1]
         return trial
+
+
+def _address(trial: Trial, checkpoint: Committed) -> tuple[int, str]:
+    return trial._number if checkpoint.lender is None else checkpoint.lender, checkpoint.name

@@ -23,14 +23,22 @@ Record = list[Any]
 
 
 class Ledger:
-    def __init__(self, run: str, settings: dict[str, Any], space: Space | None = None) -> None:
+    def __init__(
+        self,
+        run: str,
+        settings: dict[str, Any],
+        space: Space | None = None,
+        resources: list[dict[str, float]] | None = None,
+    ) -> None:
         """Without `space`, values in a configuration that are not plain data are only described."""
         self.run = run
         self.seed: int = settings["seed"]
         self.metric: str | None = settings["metric"]
         self.mode: Mode | None = settings["mode"]
         self.trials: list[Trial] = []
-        self._retention = CheckpointConfig(**settings["checkpoints"])
+        self.retention = CheckpointConfig(**settings["checkpoints"])
+        self.expected: Trial | None = None  # The object that the next "trial" record is about, if one exists.
+        self._resources = resources or settings.get("resources") or [{"CPU": 1.0}]
         self._space = space
 
     def get_trials(self) -> Sequence[Trial]:
@@ -53,12 +61,16 @@ class Ledger:
 
     def _add_trial(self, number: int, packed_config: bytes, exact: bool, draws: Draws) -> Trial:
         assert number == len(self.trials)
-        if exact or self._space is None:
-            config = unpack_config(packed_config)
-        else:
-            config = self._space.rebuild(draws, trial_seed(self.seed, number))
-        self.trials.append(Trial(run=self.run, number=number, config=config, retention=self._retention))
-        return self.trials[number]
+        trial, self.expected = self.expected, None
+        if trial is None:
+            if exact or self._space is None:
+                config = unpack_config(packed_config)
+            else:
+                config = self._space.rebuild(draws, trial_seed(self.seed, number))
+            trial = Trial._plain(config, self._resources)
+        trial._enrol(self.run, number, self.retention)
+        self.trials.append(trial)
+        return trial
 
     def _update(self, trial: Trial, record: Record) -> None:
         match record:
@@ -67,21 +79,72 @@ class Ledger:
                 del trial.history[iteration:]
             case ["running", _]:
                 trial.status = TrialStatus.RUNNING
+            case ["terminated", _]:
+                trial.status = TrialStatus.TERMINATED
             case ["checkpoint", _, name, iteration]:
                 trial._checkpoints.register(Committed(name, iteration, trial.history[iteration - 1]))
+                self._return_loan(trial)
             case ["discard", _, names]:
-                for name in names:
+                trial._abandoned = tuple(name for name in trial._abandoned if name not in names)
+                for name in trial._checkpoints.kept.keys() & names:
                     trial._checkpoints.forget(name)
             case ["stop", _, iteration, saved_iteration]:
-                trial._stop = (iteration, saved_iteration)
+                trial._stop, trial._pause = (iteration, saved_iteration), None
+            case ["pause", _, iteration, resources]:
+                trial._pause = (iteration, resources)
+            case ["paused", _]:
+                assert trial._pause is not None
+                trial.resources = trial._pause[1] or trial.resources
+                trial.status, trial._pause = TrialStatus.PAUSED, None
+            case ["resources", _, resources]:
+                trial.resources = resources
+            case ["exploit", _, donor, lender, name, iteration, result, changes]:
+                self._exploit(trial, self.trials[donor], Committed(name, iteration, result, lender), changes)
             case ["retry", *_]:
                 trial.status = TrialStatus.PENDING
                 trial._failures += 1
             case ["interrupted", _]:
                 trial.status = TrialStatus.PENDING
-            case ["terminated", _]:
-                trial.status = TrialStatus.TERMINATED
+            case ["revived", _]:
+                trial.status, trial.error, trial._failures = TrialStatus.PENDING, None, 0
             case ["error", _, type_name, message, traceback]:
                 trial.status, trial.error = TrialStatus.ERROR, RemoteError(type_name, message, traceback)
             case _:
                 raise TuneError(f"The journal of {self.run} has an unknown {record[0]!r} record.")
+
+    def _exploit(self, trial: Trial, donor: Trial, checkpoint: Committed, packed_changes: bytes) -> None:
+        """The trial becomes a branch of the donor. Its own checkpoints belong to a line that has ended."""
+        changes = {tuple(path): value for path, value in unpack_config(packed_changes)}
+        entry = {"iteration": len(trial.history), "donor": donor.id, "donor_iteration": checkpoint.iteration}
+        trial.lineage.append({**entry, "changes": {"/".join(map(str, k)): v for k, v in changes.items()}})
+        config = donor.config
+        for path, value in changes.items():
+            config = _with_value(config, path, value)
+        trial.config = dict(config)
+        earlier = donor.history[: checkpoint.iteration - 1]
+        # A controller keeps only the last result of a finished donor, and needs only the right length.
+        trial.history[:] = earlier + [checkpoint.result] * (checkpoint.iteration - len(earlier))
+        trial._abandoned += tuple(trial._checkpoints.kept)
+        trial._checkpoints.kept.clear()
+        self._return_loan(trial)
+        assert checkpoint.lender is not None
+        self.trials[checkpoint.lender]._lent += (checkpoint.name,)
+        trial._borrowed, trial.status = checkpoint, TrialStatus.PENDING
+        trial._stop = trial._pause = None
+
+    def _return_loan(self, trial: Trial) -> None:
+        if (borrowed := trial._borrowed) and borrowed.lender is not None:
+            lender, trial._borrowed = self.trials[borrowed.lender], None
+            position = lender._lent.index(borrowed.name)
+            lender._lent = lender._lent[:position] + lender._lent[position + 1 :]
+
+
+def _with_value(node: Any, path: tuple[Any, ...], value: Any) -> Any:
+    """A copy of a nested configuration with one entry set."""
+    if not path:
+        return value
+    if isinstance(node, dict):
+        return {**node, path[0]: _with_value(node.get(path[0], {}), path[1:], value)}
+    items = list(node)
+    items[path[0]] = _with_value(items[path[0]], path[1:], value)
+    return type(node)(*items) if hasattr(node, "_fields") else type(node)(items)

@@ -5,6 +5,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Record
 from actorrt.tune.summary import Summary, printable
 from actorrt.tune.trial import Trial
@@ -19,16 +20,17 @@ _FAILURES_SHOWN_MAX = 10
 
 
 class Progress:
-    def __init__(self, summary: Summary, request: str, *, visible: bool) -> None:
+    def __init__(self, summary: Summary, request: str, *, visible: bool, detached: bool = False) -> None:
         """`request` is what one trial reserves, in words."""
         self._summary = summary
         self._visible = visible and sys.stderr is not None
         self._on_terminal = self._visible and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._table: LiveTable | None = None
         self._request = request
+        self._detached = detached
         self._shown_s = self._news_s = time.monotonic()
         self._last_line_state: tuple[float, str] | None = None
-        self._failures_shown = 0
+        self._failures_shown: set[tuple[str, str]] = set()
 
     def __enter__(self) -> Self:
         self._say(f"Sweep in {self._summary.ledger.run}")
@@ -42,7 +44,9 @@ class Progress:
             self._say(self._summary.status_line())
         if error_type is not None:
             storage, name = os.path.split(self._summary.ledger.run)
-            self._say(f"The sweep stopped early. Resume it with name={name!r}, storage={storage!r}.")
+            goes_on = self._detached and not issubclass(error_type, TuneError)
+            what = "The sweep goes on. Attach to it" if goes_on else "The sweep stopped early. Resume it"
+            self._say(f"{what} with name={name!r}, storage={storage!r}.")
         elif best := self._summary.best_line():
             self._say(best)
 
@@ -78,13 +82,15 @@ class Progress:
     def _show_failure(
         self, trial: Trial, retried: bool, type_name: str, message: str, traceback: str
     ) -> None:
-        self._failures_shown += 1
+        if (type_name, message) in self._failures_shown or len(self._failures_shown) > _FAILURES_SHOWN_MAX:
+            return
+        self._failures_shown.add((type_name, message))
         headline = f"Trial {trial.id} failed{' and will be retried' if retried else ''}"
-        if self._failures_shown == 1:
+        if len(self._failures_shown) == 1:
             self._say(f"{headline}:\n{traceback.rstrip() or f'{type_name}: {message}'}")
-        elif self._failures_shown <= _FAILURES_SHOWN_MAX:
+        elif len(self._failures_shown) <= _FAILURES_SHOWN_MAX:
             self._say(f"{headline}: {type_name}: {message}".splitlines()[0])
-        elif self._failures_shown == _FAILURES_SHOWN_MAX + 1:
+        else:
             self._say("Further failures are not shown. See `errors` in the results.")
 
     def _say(self, text: str) -> None:

@@ -2,10 +2,7 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import os
-import re
-import time
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any
@@ -13,49 +10,57 @@ from typing import Any
 from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.actors.serialization import dumps
-from actorrt.actors.spawning import kill, options
+from actorrt.actors.spawning import Options, get_actor, kill, options
 from actorrt.actors.tasks import prewarm
-from actorrt.errors import ActorrtError
-from actorrt.gang.program import pack_program, shared
+from actorrt.errors import ActorDied, ActorrtError, ObjectLost
+from actorrt.gang.program import ProgramHolder, shared
 from actorrt.gang.rank import run_rank
+from actorrt.gang.request import BundlesArgument, Request, trial_bundles
+from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.resources.selectors import SelectorArgument
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
-from actorrt.storage.run_folder import run_path
 from actorrt.tune import arguments
 from actorrt.tune.callbacks import Callbacks
 from actorrt.tune.controller import News, Spec, SweepController
-from actorrt.tune.core import Plan
+from actorrt.tune.errors import TuneError
+from actorrt.tune.exports import exporting
+from actorrt.tune.hosting import node_totals
 from actorrt.tune.ledger import Ledger
+from actorrt.tune.plan import Plan
 from actorrt.tune.progress import Progress
 from actorrt.tune.results import Results
 from actorrt.tune.schedulers import FIFOScheduler
-from actorrt.tune.search import BasicVariantGenerator
+from actorrt.tune.search import Searcher
 from actorrt.tune.settings import Resume
 from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import Summary
+from actorrt.tune.trial import Trial
 
-_CONTROLLER_RESTARTS_MAX = 50  # Bounded, since a scheduler that crashes its process would do so for ever.
+# Bounded, since a scheduler that crashes its process would do so for ever.
+_RESTARTS = {"max_restarts": 50, "max_retries": 50}
 _INTERRUPT_TIMEOUT_S = 5.0
 
 
 async def run(
-    trainable: Callable[..., Any],
+    trainable: Any,
     space: Mapping[str, Any],
     *,
     num_samples: int = 1,
     metric: str | None = None,
     mode: Mode | None = None,
     scheduler: FIFOScheduler | None = None,
-    searcher: BasicVariantGenerator | None = None,
+    searcher: Searcher | None = None,
     data: Mapping[str, Any] | None = None,
     num_cpus: float | None = None,
     num_gpus: float = 0,
-    resources: Mapping[str, float] | None = None,
-    label_selector: Mapping[str, str] | None = None,
+    resources: BundlesArgument = None,
+    label_selector: SelectorArgument = None,
     stop: Stop | None = None,
     max_concurrent: int | None = None,
     max_failures: int = 0,
+    fail_fast: bool = False,
     trial_timeout: float | None = None,
     time_budget: float | None = None,
     checkpoints: CheckpointConfig | None = None,
@@ -63,7 +68,9 @@ async def run(
     name: str | None = None,
     storage: str | os.PathLike[str] | None = None,
     resume: Resume = "auto",
+    retry_errored: bool = False,
     callbacks: Iterable[object] | None = None,
+    detached: bool = False,
     progress: bool = True,
 ) -> Results:
     """Call `trainable(config, **data)` for configurations drawn from `space`, each in a fresh process.
@@ -71,89 +78,124 @@ async def run(
     A trial that fails does not fail the sweep: see `Results.errors`. Without `actorrt.init` this starts
     a local cluster and ends it afterwards. docs/sweeps.md describes every argument.
     """
-    arguments.check_trainable(trainable, data)
+    trainable = arguments.checked_trainable(trainable, data)
     if max_concurrent is not None:
         max_concurrent = arguments.whole_number("max_concurrent", max_concurrent, 1)
+    if detached and name is None:
+        raise ValueError("A detached sweep needs a `name`, by which to attach to it again.")
+    searcher = arguments.searcher_or_default(searcher)
     plan = Plan(
         space=Space(space),
         num_samples=arguments.whole_number("num_samples", num_samples, 1),
-        searcher=arguments.searcher_or_default(searcher),
+        searcher=searcher,
         scheduler=arguments.scheduler_or_default(scheduler),
         stop=StopRule(stop),
+        resources=trial_bundles(num_cpus, num_gpus, resources),
+        saves_on_request=isinstance(trainable, type) or getattr(trainable, "_saves_on_request", False),
         max_concurrent=max_concurrent,
         max_failures=arguments.whole_number("max_failures", max_failures, -1),
+        fail_fast=fail_fast,
         trial_timeout_s=arguments.seconds("trial_timeout", trial_timeout),
+        max_pending=arguments.pending_limit(None, searcher),
     )
-    metric, mode = arguments.objective(metric, mode, scheduler)
-    settings = {
-        "created_by": os.urandom(8).hex(),
-        "code": arguments.code_fingerprint(trainable),
-        "space": plan.space.description,
-        "parameters": plan.space.parameters,
-        "metric": metric,
-        "mode": mode,
-        "seed": None if seed is None else arguments.whole_number("seed", seed),
-        "checkpoints": dataclasses.asdict(arguments.retention(checkpoints, metric, mode)),
-    }
-    request = arguments.trial_options(num_cpus, num_gpus, resources, label_selector)
+    settings = arguments.settings_of(plan, searcher, trainable, metric, mode, seed, checkpoints)
+    request = Request(plan.resources, label_selector)
     time_budget = arguments.seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)
-    program = pack_program(trainable, "the trainable")
+    program = arguments.program_of(trainable)
     packed_plan = dumps(plan, what="the space, scheduler or stop rule")
-    path = _choose_path(storage, name, resume, program.name)
+    path = arguments.choose_path(storage, name, resume, program.name)
 
-    async with ensure_session() as session, shared(program, data) as program:
-        prewarm(request, program.kind, [*program.preload, run_rank.__module__])
-        spec = Spec(path, settings, resume, packed_plan, program, request, time_budget)
-        async with _controller(spec, session.head_node_id) as controller:
-            return await _follow(controller, spec, plan, hooks, progress)
+    async with ensure_session() as session:
+        prewarm(request.options, program.kind, [*program.preload, run_rank.__module__])
+        spec = Spec(
+            path,
+            settings,
+            resume,
+            packed_plan,
+            program,
+            label_selector,
+            time_budget,
+            retry_errored,
+            await node_totals(),
+        )
+        hosted = (_detached if detached else _owned)(spec, data, session.head_node_id)
+        async with exporting(path) as export, hosted as controller:
+            return await _follow(controller, spec, plan, hooks, export, progress, detached)
 
 
-def _choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume: str, function: str) -> str:
-    if resume not in ("auto", "never", "must"):
-        raise ValueError(f"resume must be 'auto', 'never' or 'must', not {resume!r}.")
-    if name is None:
-        if resume == "must":
-            raise ValueError("resume='must' needs the `name` of the sweep to resume.")
-        stem = re.sub(r"\W", "", function)[:40] or "sweep"
-        name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    return run_path(storage, name)
+def _on_head_node(head_node_id: str, **more: Any) -> Options:
+    return options(label_selector=[{NODE_ID_LABEL: head_node_id}, {}], **more)
 
 
 @contextlib.asynccontextmanager
-async def _controller(spec: Spec, head_node_id: str) -> AsyncIterator[Any]:
-    controller = await options(
-        label_selector={"actorrt.io/node-id": head_node_id},
-        max_restarts=_CONTROLLER_RESTARTS_MAX,
-        max_retries=_CONTROLLER_RESTARTS_MAX,
-    ).spawn(SweepController, spec)
-    try:
-        yield controller
-    except BaseException:
-        with contextlib.suppress(ActorrtError, TimeoutError):  # The next resume tidies up in any case.
-            await asyncio.wait_for(controller.interrupt(), _INTERRUPT_TIMEOUT_S)
-        raise
-    finally:
-        with contextlib.suppress(ActorrtError):
+async def _owned(spec: Spec, data: Mapping[str, Any] | None, head_node_id: str) -> AsyncIterator[Any]:
+    async with shared(spec.program, data) as program:
+        controller = await _on_head_node(head_node_id, **_RESTARTS).spawn(
+            SweepController, spec._replace(program=program)
+        )
+        try:
+            yield controller
+        except BaseException:
+            with contextlib.suppress(ActorrtError, TimeoutError):  # The next resume tidies up in any case.
+                await asyncio.wait_for(controller.interrupt(), _INTERRUPT_TIMEOUT_S)
+            raise
+        finally:
+            with contextlib.suppress(ActorrtError):
+                await kill(controller)
+
+
+@contextlib.asynccontextmanager
+async def _detached(spec: Spec, data: Mapping[str, Any] | None, head_node_id: str) -> AsyncIterator[Any]:
+    """Attach to the run's controller if it lives, or start it and a holder for what its trials read."""
+    name = f"sweep {spec.run}"
+    attached = False
+    with contextlib.suppress(ValueError, ActorDied):
+        controller = await get_actor(name)
+        if not (attached := await controller.attach(spec.settings, spec.resume)):
             await kill(controller)
+    if attached:
+        yield controller
+        return
+    holder = await _on_head_node(head_node_id, detached=True).spawn(ProgramHolder)
+    try:
+        spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
+        controller = await _on_head_node(head_node_id, name=name, detached=True, **_RESTARTS).spawn(
+            SweepController, spec
+        )
+    except BaseException:
+        await kill(holder)
+        raise
+    yield controller
 
 
-async def _follow(controller: Any, spec: Spec, plan: Plan, hooks: Callbacks, show: bool) -> Results:
+async def _follow(
+    controller: Any,
+    spec: Spec,
+    plan: Plan,
+    hooks: Callbacks,
+    export: Callable[[Trial], None],
+    show: bool,
+    detached: bool,
+) -> Results:
     """Fold the journal into `Results` as it grows. Counting records makes a controller's restart unseen."""
-    settings, earlier_count = await controller.describe()
+    assert plan.space is not None
+    settings, earlier_count = await controller.describe(spec.settings["created_by"])
     if settings["code"] != spec.settings["code"]:
         warnings.warn(
             f"The code of {spec.program.name} has changed since the sweep in {spec.run} began. "
             "Its finished trials are kept as they are.",
             stacklevel=3,
         )
-    ledger = Ledger(spec.run, settings, plan.space)
+    ledger = Ledger(spec.run, settings, plan.space, plan.resources)
     results = Results(ledger)
     read_count = 0
     summary = Summary(ledger, plan.space.parameters, plan.trial_count)
-    with Progress(summary, arguments.describe_request(spec.options), visible=show) as progress:
+    with Progress(
+        summary, arguments.describe_bundles(plan.resources), visible=show, detached=detached
+    ) as progress:
         while True:
-            news: News = await controller.follow(read_count)
+            news = await _next_news(controller, spec, read_count)
             for record in news.records:
                 read_count += 1
                 trial, kind = ledger.apply(record), record[0]
@@ -161,16 +203,24 @@ async def _follow(controller: Any, spec: Spec, plan: Plan, hooks: Callbacks, sho
                     continue
                 if kind == "error" and trial._number in news.exceptions:
                     trial.error = unpack_exception(news.exceptions[trial._number])
+                export(trial)
                 is_new = read_count > earlier_count
                 progress.note(record, trial, is_new)
-                if is_new and kind == "result":
-                    await hooks.call("on_trial_result", trial, record[2])
-                elif is_new and kind == "running":
-                    await hooks.call("on_trial_start", trial)
-                elif is_new and kind in ("terminated", "error"):
-                    await hooks.call("on_trial_end", trial)
+                if is_new:
+                    await hooks.on_record(record, trial)
             if news.records and read_count > earlier_count:
                 await hooks.call("on_step_end", results)
             if news.finished:
                 return results
             progress.refresh()
+
+
+async def _next_news(controller: Any, spec: Spec, read_count: int) -> News:
+    try:
+        news: News = await controller.follow(read_count)
+    except (ActorDied, ObjectLost) as error:
+        raise TuneError(
+            f"The sweep in {spec.run} was cut off. Run it again with that name and storage to resume it. "
+            f"{error}"
+        ) from error
+    return news

@@ -54,12 +54,14 @@ class Summary:
         kind = record[0]
         if kind == "running":
             self.running[trial.id] = trial
-        elif kind in ("terminated", "error", "retry", "interrupted"):
+        elif kind in ("terminated", "error", "retry", "interrupted", "paused", "exploit"):
             self.running.pop(trial.id, None)
             self.failed_count += kind == "error"
             if kind == "terminated":
                 self.finished_count += 1
                 self._rank(trial)
+        elif kind == "revived":
+            self.failed_count -= 1
 
     def status_line(self) -> str:
         total = max(self._trial_count, len(self.ledger.trials))

@@ -1,10 +1,11 @@
 """One trial of a sweep, as its journal describes it."""
 
-import os
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.storage.checkpoint import Checkpoint, CheckpointConfig
 
@@ -26,20 +27,75 @@ def trial_folder(run: str, number: int) -> str:
 
 
 class Trial:
-    """One configuration and what came of it. A sweep makes these; treat them as read-only."""
+    """One configuration and what came of it.
 
-    def __init__(self, *, run: str, number: int, config: dict[str, Any], retention: CheckpointConfig) -> None:
-        self.id = trial_id(number)
+    A sweep makes these. To run one of your own, give it to `TuneController.add_trial`.
+    """
+
+    # What most trials never change stays on the class, as a sweep may hold very many.
+    _trainable: Any = None
+    _stop_argument: Any = None
+    _run = ""
+    _number = -1
+    _generation = -1
+    _failures = 0
+    _cut_short = False  # Whether its scheduler gave up on it.
+    _stop: tuple[int, int] | None = None  # Where it was stopped, and its last round with files.
+    _pause: tuple[int, Bundles | None] | None = None  # From where it is to pause, and its resources after.
+    _borrowed: Committed | None = None  # Another trial's checkpoint, until it has one of its own.
+    _lent: tuple[str, ...] = ()  # Its checkpoints that others start from, once for each of them.
+    _abandoned: tuple[str, ...] = ()  # Its checkpoints from before it took another's.
+    _change_resources: Callable[["Trial", Bundles], None] | None = None
+    _checkpoints = CheckpointManager(CheckpointConfig())
+
+    def __init__(
+        self,
+        trainable: Any,
+        *,
+        config: Mapping[str, Any] | None = None,
+        resources: BundlesArgument = None,
+        stop: Mapping[str, float] | Callable[["Trial", dict[str, Any]], bool] | None = None,
+    ) -> None:
+        if not isinstance(config, Mapping | None):
+            raise TypeError(f"config must be a dict, not {config!r}.")
+        self._trainable, self._stop_argument = trainable, stop
+        self._fill(dict(config or {}), trial_bundles(None, None, resources))
+
+    @classmethod
+    def _plain(cls, config: dict[str, Any], resources: Bundles) -> "Trial":
+        trial = cls.__new__(cls)
+        trial._fill(config, resources)
+        return trial
+
+    def _fill(self, config: dict[str, Any], resources: Bundles) -> None:
+        self.id = ""
         self.config = config
+        self.resources = resources
         self.status = TrialStatus.PENDING
         self.history: list[dict[str, Any]] = []
+        self.lineage: list[dict[str, Any]] = []
         self.error: BaseException | None = None
-        self._run = run
-        self._number = number
+
+    def _enrol(self, run: str, number: int, retention: CheckpointConfig) -> None:
+        self.id, self._run, self._number = trial_id(number), run, number
         self._checkpoints = CheckpointManager(retention)
-        self._generation = -1
-        self._failures = 0
-        self._stop: tuple[int, int] | None = None  # Where it was stopped, and its last round with files.
+
+    def update_resources(self, bundles: BundlesArgument) -> None:
+        """Set what it reserves from its next start. A scheduler may do so together with a PAUSE."""
+        checked = trial_bundles(None, None, bundles)
+        if self._change_resources is not None:
+            self._change_resources(self, checked)
+        elif self._run:
+            raise ValueError(
+                f"Trial {self.id} is a copy that follows its sweep. Its resources can be changed by a "
+                "scheduler, or under a TuneController."
+            )
+        else:
+            self.resources = checked
+
+    @property
+    def _restore_point(self) -> Committed | None:
+        return self._checkpoints.latest or self._borrowed
 
     @property
     def last_result(self) -> dict[str, Any]:
@@ -49,7 +105,7 @@ class Trial:
     @property
     def checkpoint(self) -> Checkpoint | None:
         """The latest checkpoint."""
-        return self._public(self._checkpoints.latest)
+        return self._public(self._restore_point)
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
@@ -67,4 +123,5 @@ class Trial:
     def _public(self, checkpoint: Committed | None) -> Checkpoint | None:
         if checkpoint is None:
             return None
-        return Checkpoint(os.path.join(self.path, checkpoint.name), metrics=checkpoint.result)
+        folder = trial_folder(self._run, self._number if checkpoint.lender is None else checkpoint.lender)
+        return Checkpoint(f"{folder}/{checkpoint.name}", metrics=checkpoint.result)

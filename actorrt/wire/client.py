@@ -48,7 +48,7 @@ class Client:
         self._dialling: Connection | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._lost_at_s: float | None = None
-        self._lock = _thread.RLock()
+        self._lock = _thread.RLock()  # Its connections share it, so that there is no order to get wrong.
         self._request_ids = itertools.count()
         self._asked: dict[int, tuple[list[Any], Attachment, OnAnswer]] = {}
 
@@ -84,7 +84,9 @@ class Client:
             return
         loop = asyncio.get_running_loop()
         try:
-            self._dialling = dial(self.address, self._token, self._service, self._receive, self._lost)
+            self._dialling = dial(
+                self.address, self._token, self._service, self._receive, self._lost, self._lock
+            )
         except OSError as error:
             self._lost(error)
             return

@@ -20,6 +20,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from actorrt import linux
 from actorrt.errors import AuthenticationError
 from actorrt.wire import frames, segments, sockets, tls
 from actorrt.wire.courier import LATER, courier
@@ -82,6 +83,13 @@ class Connection:
 
     def fileno(self) -> int:
         return self._fd
+
+    def is_undelivered(self) -> bool:
+        """Whether something that was written has yet to reach the peer's host."""
+        with self._lock:
+            if self._unwritable:
+                return False
+            return bool(self._outbox.size_bytes or (not self.is_local and linux.unsent_bytes(self._fd)))
 
     def own_host(self) -> str:
         """The address of this host on the route to the peer."""
@@ -429,6 +437,13 @@ def finish_writing(timeout_s: float) -> None:
             poller = select.poll()
             poller.register(*wait)
             poller.poll(min(left_s * 1000, 10))  # The courier may take the event first.
+        # Closing with replies unread resets a TCP connection, which discards what the kernel still holds.
+        while connection.is_undelivered() and time.monotonic() < deadline_s:
+            time.sleep(0.001)
+        if connection.is_undelivered():
+            logger.warning(
+                "Some calls or replies of this process were never sent: their peer is busy or gone."
+            )
 
 
 def _abandon_all() -> None:

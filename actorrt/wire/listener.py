@@ -39,6 +39,13 @@ class Listener:
     def _listen(self) -> None:
         self._loop.add_reader(self._sock.fileno(), self._accept)
 
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._loop.remove_reader(self._sock.fileno())
+        self._sock.close()
+        for stranger in list(self._strangers):
+            stranger.close()
+
     def _accept(self) -> None:
         try:
             sock, _ = self._sock.accept()

@@ -50,6 +50,7 @@ class ActorSpec(TypedDict):
     worker_env: dict[str, str]  # Only variables that may differ between forks of one template.
     context: dict[str, Any]
     log_path: str | None
+    home_group: str | None  # Where the actors that it spawns take their resources from, unless told.
     package: str | None  # The hash of the one in its profile, which the head does not open.
 
 
@@ -81,6 +82,7 @@ class Death(TypedDict, total=False):
     value: bytes  # What the task returned.
     unschedulable: bool
     preempted: bool  # Its node was drained or stopped: no fault of its own.
+    node_lost: bool
 
 
 ActorState = Literal["waiting", "starting", "alive", "dead"]

@@ -164,7 +164,7 @@ async def test_a_call_runs_at_most_once_by_default(tmp_path):
     with pytest.raises(actorrt.ActorDied, match="may have run"):
         await call
     assert await actor.pid() != pid
-    assert (tmp_path / "gate.reached").read_text() == "x"
+    assert (tmp_path / "gate.count").read_text() == "x"
 
 
 async def test_retried_calls_keep_their_order_and_their_arguments(tmp_path):

@@ -262,6 +262,20 @@ def test_one_thread_may_block_on_the_calls_of_another():
         assert sorted(n for consumer in consumers for n in consumer.result()) == list(range(1, 1001))
 
 
+def test_one_threads_timeout_cancels_a_call_for_every_thread(tmp_path):
+    def wait(call, timeout):
+        try:
+            actorrt.block(call, timeout)
+        except (TimeoutError, asyncio.CancelledError) as error:
+            return type(error)
+
+    actorrt.block(actorrt.init())
+    call = actorrt.block(actorrt.spawn(Plain)).hold(tmp_path / "never")
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(wait, [call] * 2, [None, 0.1])) == [asyncio.CancelledError, TimeoutError]
+        assert pool.submit(wait, call, None).result() is asyncio.CancelledError
+
+
 def test_ctrl_c_under_block_neither_repeats_nor_loses_a_call(tmp_path):
     source = """
         import os, random, signal, threading, actorrt

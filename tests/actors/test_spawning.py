@@ -136,3 +136,12 @@ async def test_a_task_returns_raises_or_is_killed(tmp_path):
         await failing.ended
     assert await logged.ended == 3
     assert (tmp_path / "a/log").read_text() == "kept\n"
+
+
+async def test_many_questions_to_the_head_and_the_node_at_once():
+    async def ask():
+        for number in range(200):
+            assert len(await actorrt.nodes()) == 1
+            assert await actorrt.get(await actorrt.put(number)) == number
+
+    await asyncio.gather(*[ask() for _ in range(8)])

@@ -53,7 +53,7 @@ async def test_start_join_look_and_stop(tmp_path):
         "--labels",
         '{"region":"ap"}',
     ]
-    cli("start", "--address", address, "--num-cpus", 1, *flags)
+    cli("start", "--address", address.replace("127.0.0.1", "localhost"), "--num-cpus", 1, *flags)
     cli("start", "--address", "auto", "--num-cpus", 0, "--labels={}")
 
     await actorrt.init("auto")
@@ -273,6 +273,18 @@ async def test_a_head_that_is_started_again_on_its_port_knows_its_cluster(tmp_pa
     assert [node.available.get("CPU") for node in await actorrt.nodes() if node.alive] == [1, None]
     await actorrt.options(num_cpus=1).spawn(Plain)
     cli("stop")  # The other node was started with another home, and leaves because it is told to.
+
+
+def test_stop_warns_if_it_cannot_tell_the_other_hosts_and_clears_a_dead_heads_state():
+    address = start_head("--port", 0)
+    assert "Other hosts were not told" in cli("stop", env={"ACTORRT_TOKEN": "wrong"}).stderr
+    port = sockets.split_address(address)[1]
+    for resumes in (False, True):
+        assert ("Resuming" in cli("start", "--head", "--port", port).stderr) == resumes
+        os.kill(registry.running()[0].pid, signal.SIGKILL)
+        wait_until(lambda: not descendants())
+    assert "state is deleted" in cli("stop", "--address", address).stdout
+    assert not os.path.exists(registry.head_dir(address))
 
 
 def token():

@@ -34,6 +34,39 @@ def test_an_earmark_covers_only_what_the_oldest_request_needs():
     assert list(head.why_waiting()) == ["waiter", "one too many"]
 
 
+@pytest.mark.parametrize("job_s", [1, 8])
+def test_a_large_request_does_not_wait_for_a_node_that_never_empties(head, job_s):
+    head.add_node("n2", CPU=4)
+    head.spawn("for ever", {"CPU": 1})
+    born = {}
+    for second in range(60):
+        if second == 10:
+            head.spawn("large", {"CPU": 4})
+        for number in range(8 // job_s):
+            head.spawn(f"small{second}-{number}", {"CPU": 1})
+        for name in [name for name in head.state.actors if name.startswith("small") and head.node_of(name)]:
+            if second - born.setdefault(name, second) >= job_s:
+                head.exit(name)
+        if head.node_of("large"):
+            break
+        head.advance(1, beating=["n1", "n2"])
+    assert head.node_of("large") == "n2"
+
+
+def test_a_request_that_waits_for_something_else_shields_nobody_from_an_earmark():
+    head = Head()
+    head.add_node("n1", CPU=4, licence=1)
+    for name, wants in [
+        ("a", {"licence": 1}),
+        ("b", {"licence": 1}),
+        ("c", {"CPU": 1}),
+        ("large", {"CPU": 4}),
+    ]:
+        head.spawn(name, wants)
+    head.spawn("small", {"CPU": 1})
+    assert "waits behind actor large" in head.why_waiting()["small"]
+
+
 def test_a_holder_may_pass_the_request_that_waits_for_it(head):
     head.spawn("parent", {"CPU": 1})
     head.spawn("large", {"CPU": 4})

@@ -41,7 +41,7 @@ def test_the_same_files_are_shipped_as_git_would_track(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     git = ["git", "-c", "core.excludesFile=", "ls-files", "-z", "--others", "--exclude-standard"]
     tracked = subprocess.check_output(git, cwd=project, text=True).split("\0")[:-1]
-    assert sorted(listed(project)) == sorted(tracked)
+    assert sorted(listed(project)) == sorted([*tracked, "deep/er/"])
     assert {"keep.log", "sub/b.log", "sub/top", "out"} < set(tracked)
 
 
@@ -62,6 +62,8 @@ def test_the_hash_follows_content_and_unpacking_restores_it(tmp_path):
         return packages.pack_files(str(root), listed(root))
 
     first, second = (make(tmp_path / name, {"pkg/a.py": "1", "run.sh": "2"}) for name in "ab")
+    for root in (first, second):
+        (root / "empty").mkdir()
     os.utime(second / "run.sh", (1e9, 1e9))
     assert packed(first) == packed(second)
     (second / "run.sh").chmod(0o755)

@@ -9,7 +9,7 @@ import pytest
 import actorrt
 from actorrt import tune
 from actorrt.testing import Cluster
-from tests.support import descendants, is_gone, overview, until
+from tests.support import descendants, is_gone, overview, run_script, until
 from tests.workers import Mixed, Plain
 
 
@@ -224,3 +224,36 @@ async def test_a_sweep_uses_every_node(pair):
     )
     assert [trial.last_result["x"] for trial in results] == list(range(1, 9))
     assert {trial.last_result["node"] for trial in results} == {near.id, far.id}
+
+
+async def test_a_caller_stops_using_an_actor_of_its_own_node_once_that_is_declared_dead(pair):
+    _, near, far = pair
+    maker = await on(far).spawn(Mixed)
+    actor = await maker.create(label_selector=[{"name": "a"}, {}], max_restarts=1, max_retries=1)
+    assert (await actor.run(actorrt.context)).node_id == near.id
+    os.kill(near.pid, signal.SIGSTOP)
+
+    async def has_moved():
+        return (await actor.run(actorrt.context)).node_id == far.id
+
+    try:
+        await until(has_moved)
+    finally:
+        os.kill(near.pid, signal.SIGCONT)
+
+
+async def test_calls_that_a_script_leaves_behind_reach_another_node(pair, tmp_path):
+    actor = await on(pair[2], name="sink").spawn(Plain)
+    source = """
+        import time, actorrt
+        actorrt.block(actorrt.init())
+        sink = actorrt.block(actorrt.get_actor("sink"))
+        for _ in range(20):
+            sink.run(time.sleep, 0.02), sink.run(len, bytes(200_000)), sink.add()
+    """
+    run_script(tmp_path, source)
+
+    async def all_arrived():
+        return await actor.add(0) == 20
+
+    await until(all_arrived)

@@ -17,7 +17,8 @@ LOCK = threading.Lock()
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"trainable": "fit"}, "must be a function of a config"),
+        ({"trainable": 3}, "must be a function of a config"),
+        ({"trainable": "fit"}, "No trainable is named 'fit'"),
         ({"trainable": lambda: 0}, r"called as <lambda>\(config\)"),
         ({"trainable": lambda config: LOCK.locked()}, "the trainable"),
         ({"data": {"x": 1}}, r"called as fit\(config, x=...\)"),
@@ -41,10 +42,10 @@ LOCK = threading.Lock()
         ({"checkpoints": actorrt.CheckpointConfig(metric="loss")}, "both a metric and a mode"),
         ({"num_cpus": -1}, "CPU|num_cpus"),
         ({"num_cpus": 1, "resources": {"CPU": 2}}, "CPU"),
-        ({"resources": [{"CPU": 1}]}, "one bundle"),
+        ({"resources": [{"CPU": 1}], "num_cpus": 1}, "list of bundles"),
+        ({"detached": True}, "needs a `name`"),
         ({"seed": "x"}, "seed must be a whole number"),
         ({"name": "../elsewhere"}, "one folder's name"),
-        ({"storage": "s3://bucket/runs"}, "remote storage"),
         ({"resume": True}, "resume must be"),
         ({"resume": "must"}, "needs the `name`"),
         ({"callbacks": [print]}, "on_trial_result"),

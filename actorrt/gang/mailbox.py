@@ -1,0 +1,55 @@
+"""Takes the ranks' reports for a controller that runs in a caller, and so is no actor."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from actorrt.actors import calls, session
+from actorrt.gang.driver import GangDriver
+from actorrt.gang.line import Endpoint
+from actorrt.wire import sockets
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
+from actorrt.wire.listener import Listener
+
+
+class Mailbox:
+    driver: GangDriver
+
+    def __init__(self) -> None:
+        current, service = session.current(), f"controller {session.new_id()}"
+        nearby = remote = sockets.new_local_address("controller")
+        socks = [sockets.listen(nearby)]
+        if (head := current.head.connection) and not head.is_local:
+            socks.append(sockets.listen(sockets.join_address(head.own_host(), 0)))
+            remote = sockets.join_address(*socks[-1].getsockname()[:2])
+        self.endpoint: Endpoint = (service, current.node.id if current.node.is_here else None, nearby, remote)
+        self._connections: set[Connection] = set()
+        self._listeners = [Listener(sock, current.token, service, self._serve) for sock in socks]
+
+    def _serve(self, connection: Connection) -> None:
+        def reply(call_id: int, answer: asyncio.Future[int] | None) -> None:
+            if answer is None or not answer.cancelled():
+                connection.write(pack((calls.RESULT, call_id, (answer and answer.result(),))))
+
+        def on_messages(batch: list[Any]) -> None:
+            for _, call_id, method, _, args in batch:
+                if method == "report_and_wait":
+                    self.driver.report_and_wait(*args).add_done_callback(partial(reply, call_id))
+                else:
+                    self.driver.report(*args)
+                    reply(call_id, None)
+
+        self._connections.add(connection)
+        connection.on_messages = on_messages
+        connection.on_close = lambda error: self._connections.discard(connection)
+
+    def read_all(self) -> None:
+        for connection in list(self._connections):
+            connection.read()
+
+    def close(self) -> None:
+        for listener in self._listeners:
+            listener.close()
+        for connection in list(self._connections):
+            connection.close()

@@ -1,0 +1,59 @@
+"""Resource managers: how a `TuneController` decides that a trial may start."""
+
+from collections.abc import Mapping
+
+from actorrt.errors import Unschedulable
+from actorrt.gang.request import Bundles
+from actorrt.resources.fit import fit
+from actorrt.resources.pool import Grant, Pool, whole_node
+from actorrt.resources.quantities import (
+    DEVICE_RESOURCES,
+    UNIT,
+    describe,
+    gather_amounts,
+    request_bundle,
+    total_of,
+)
+
+
+class PlacementGroupResourceManager:
+    """Reserves each trial's bundles on the cluster, where it waits in the queue like any other request."""
+
+
+class FixedResourceManager:
+    """Admits trials while their bundles fit a fixed budget: `total`, or else the cluster's totals."""
+
+    def __init__(self, total: Mapping[str, float] | None = None) -> None:
+        gather_amounts(None, None, total)
+        self.total = None if total is None else dict(total)
+
+
+class Budget:
+    """One ledger for a whole sweep. As on a node, a fraction of a GPU never spans two devices."""
+
+    def __init__(self, total: Mapping[str, float]) -> None:
+        amounts = gather_amounts(None, None, total)
+        devices = {
+            name: [str(n) for n in range(-(-amounts.get(name, 0) // UNIT))] for name in DEVICE_RESOURCES
+        }
+        self._pool = Pool(whole_node(amounts, devices))
+        self._grants: dict[int, list[Grant]] = {}
+
+    def take(self, key: int, bundles: Bundles) -> bool:
+        wanted = [request_bundle(None, None, bundle) for bundle in bundles]
+        plan = fit(wanted, "PACK", [(None, self._pool)])
+        if plan is None and not self._grants:
+            offer = {name: self._pool.free.get(name, 0) for name in total_of(wanted)}
+            raise Unschedulable(
+                f"A trial needs {', '.join(map(describe, wanted))}, but the whole budget is "
+                f"{describe(offer)}. Ask for less, or raise the budget."
+            )
+        if plan is not None:
+            self._grants[key] = [grant for _, grant in plan]
+            for grant in self._grants[key]:
+                self._pool.take(grant)
+        return plan is not None
+
+    def give_back(self, key: int) -> None:
+        for grant in self._grants.pop(key):
+            self._pool.give_back(grant)

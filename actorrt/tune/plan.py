@@ -1,0 +1,44 @@
+"""What a sweep is to try, and when it is to stop."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from actorrt.gang.request import Bundles
+from actorrt.tune.schedulers import FIFOScheduler
+from actorrt.tune.search import BasicVariantGenerator, Searcher
+from actorrt.tune.space import Space
+from actorrt.tune.stopping import StopRule
+
+# Trials wait at the head, so that a free slot is filled without a round trip to the controller.
+PENDING_TRIALS_MAX = 4
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A source of trials that run one trainable. One that was made for a single trial has no space."""
+
+    space: Space | None = None
+    num_samples: int = 1
+    searcher: Searcher = field(default_factory=BasicVariantGenerator)
+    stop: StopRule = field(default_factory=lambda: StopRule(None))
+    resources: Bundles = field(default_factory=lambda: [{"CPU": 1.0}])
+    saves_on_request: bool = False
+    program: Any = None  # For the shell.
+
+    @property
+    def trial_count(self) -> int:
+        return 0 if self.space is None else self.searcher._count_trials(self.space, self.num_samples)
+
+
+@dataclass(frozen=True)
+class Plan(Experiment):
+    """A sweep's first experiment, and the rules for all of its trials."""
+
+    scheduler: FIFOScheduler = field(default_factory=FIFOScheduler)
+    max_concurrent: int | None = None
+    max_failures: int = 0
+    fail_fast: bool = False
+    trial_timeout_s: float | None = None
+    world_size: int = 1
+    max_pending: int = PENDING_TRIALS_MAX
+    always_group: bool = False  # Reserve a placement group even for a trial of one bundle.

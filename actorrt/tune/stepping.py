@@ -1,0 +1,248 @@
+"""`TuneController`: a sweep's core in the caller's process, advanced one event at a time."""
+
+import asyncio
+import contextlib
+import copy
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from actorrt.actors.failures import unpack_exception
+from actorrt.actors.lifecycle import ensure_session
+from actorrt.gang.driver import GangDriver, Launch
+from actorrt.gang.mailbox import Mailbox
+from actorrt.gang.program import Program
+from actorrt.gang.request import BundlesArgument, trial_bundles
+from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.storage.metrics import Mode
+from actorrt.tune import arguments
+from actorrt.tune.admission import Budget, FixedResourceManager, PlacementGroupResourceManager
+from actorrt.tune.callbacks import Callbacks
+from actorrt.tune.core import SweepCore
+from actorrt.tune.errors import TuneError
+from actorrt.tune.hosting import TrialLauncher, explain_halt, node_totals
+from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.plan import Experiment, Plan
+from actorrt.tune.schedulers import FIFOScheduler
+from actorrt.tune.search import Searcher
+from actorrt.tune.settings import open_run
+from actorrt.tune.space import Space
+from actorrt.tune.stopping import Stop, StopRule
+from actorrt.tune.trial import Trial, trial_folder
+
+IDLE_STEP_S = 1.0
+
+
+class _Inbox:
+    """Stands in for the core before the driver, and keeps each event for a later step."""
+
+    def __init__(self, core: SweepCore) -> None:
+        self.outbox = core.outbox
+        self.events: deque[Callable[[], None]] = deque()
+        self.arrived = asyncio.Event()
+        self._core = core
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        def keep(*args: Any) -> None:
+            self.events.append(partial(getattr(self._core, name), *args))
+            self.arrived.set()
+
+        return keep
+
+
+class _Host:
+    """The cluster, the journal and the ranks of a controller, from its first step to its last."""
+
+    def __init__(self, core: SweepCore, always_group: bool) -> None:
+        self.inbox = _Inbox(core)
+        self.records: list[Record] = []
+        self.error: Exception | None = None
+        self.loop = asyncio.get_running_loop()
+        self.exit_stack = contextlib.AsyncExitStack()
+        self._core = core
+        self._launcher = TrialLauncher(core.ledger, None, always_group)
+
+    async def open(self, settings: dict[str, Any]) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            await stack.enter_async_context(ensure_session())
+            self._core.advisers.node_resources = await node_totals()
+            self._mailbox = stack.enter_context(contextlib.closing(Mailbox()))
+            _, journal, _ = open_run(self._core.ledger.run, settings, "never")
+            self.driver = self._mailbox.driver = GangDriver(self.inbox, self, journal, self._mailbox.endpoint)
+            stack.push_async_callback(self.driver.close)
+            self.exit_stack = stack.pop_all()
+
+    async def catch_up(self) -> None:
+        await asyncio.sleep(0)
+        self._mailbox.read_all()
+
+    def folder_of(self, key: int) -> str:
+        return trial_folder(self._core.ledger.run, key)
+
+    def prepare_launch(self, key: int) -> Launch:
+        core = self._core
+        return self._launcher.prepare(key, core.advisers._experiment_of(core.ledger.trials[key]).program)
+
+    def on_flushed(self, records: list[Record]) -> None:
+        self.records += records
+
+    def on_halted(self, error: Exception) -> None:
+        self.error = self.error or explain_halt(self._core.ledger.run, error)
+        self.inbox.arrived.set()
+
+
+class TuneController:
+    """Add trials, then `await step()` until `is_finished()`. Nothing changes between steps.
+
+    To leave early, use it with `async with`, which ends the trials that still run.
+    """
+
+    def __init__(
+        self,
+        *,
+        resource_manager: FixedResourceManager | PlacementGroupResourceManager | None = None,
+        scheduler: FIFOScheduler | None = None,
+        searcher: Searcher | None = None,
+        callbacks: Iterable[object] | None = None,
+        storage: str | os.PathLike[str] | None = None,
+        max_pending_trials: int | None = None,
+        metric: str | None = None,
+        mode: Mode | None = None,
+        max_failures: int = 0,
+        checkpoints: CheckpointConfig | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if not isinstance(resource_manager, FixedResourceManager | PlacementGroupResourceManager | None):
+            raise TypeError(
+                f"resource_manager must be such as tune.FixedResourceManager(), not {resource_manager!r}."
+            )
+        self._manager = resource_manager
+        self._searcher = arguments.searcher_or_default(searcher)
+        self._hooks = Callbacks(callbacks)
+        self._plan = Plan(
+            scheduler=arguments.scheduler_or_default(scheduler),
+            max_failures=arguments.whole_number("max_failures", max_failures, -1),
+            max_pending=arguments.pending_limit(max_pending_trials, self._searcher),
+            always_group=not isinstance(resource_manager, FixedResourceManager),
+        )
+        seed = int.from_bytes(os.urandom(4)) if seed is None else seed
+        self._settings = arguments.settings_of(
+            self._plan, self._searcher, None, metric, mode, seed, checkpoints
+        )
+        ledger = Ledger(arguments.choose_path(storage, None, "never", "sweep"), self._settings)
+        self._core = SweepCore(self._plan, ledger, admits_itself=False)
+        self._programs: dict[int, tuple[Any, Program]] = {}
+        self._host: _Host | None = None
+        self._closed = False
+
+    def add_trial(self, trial: Trial) -> None:
+        self._refuse_if_closed()
+        if not isinstance(trial, Trial) or trial._run:
+            raise ValueError(f"add_trial takes a new tune.Trial(trainable, ...), not {trial!r}.")
+        program = self._program(trial._trainable)
+        stop = StopRule(trial._stop_argument)
+        self._core.add_trial(
+            trial, Experiment(stop=stop, saves_on_request=program.saves_on_request, program=program)
+        )
+
+    def add_experiment(
+        self,
+        trainable: Any,
+        space: Mapping[str, Any] | None = None,
+        *,
+        num_samples: int = 1,
+        resources: BundlesArgument = None,
+        stop: Stop | None = None,
+    ) -> None:
+        """Its trials are made one by one, as there is room for them."""
+        self._refuse_if_closed()
+        program = self._program(trainable)
+        self._core.add_experiment(
+            Experiment(
+                Space({} if space is None else space),
+                arguments.whole_number("num_samples", num_samples, 1),
+                copy.deepcopy(self._searcher),
+                StopRule(stop),
+                trial_bundles(None, None, resources),
+                program.saves_on_request,
+                program,
+            )
+        )
+
+    def get_trials(self) -> Sequence[Trial]:
+        return list(self._core.ledger.trials)
+
+    def is_finished(self) -> bool:
+        return self._closed or self._core.is_finished()
+
+    def live_resources(self) -> dict[str, float]:
+        """What the RUNNING trials hold, over all of their bundles."""
+        return self._core.advisers.live_resources()
+
+    async def step(self) -> None:
+        """Start what may start or else handle one event, for which it waits a second at most."""
+        if self.is_finished():
+            raise TuneError("This controller has finished, so there is no step to take. Check is_finished().")
+        host = self._host or await self._open()
+        if host.loop is not asyncio.get_running_loop():
+            raise RuntimeError("A TuneController must take all of its steps on one event loop.")
+        host.driver.send(self._core.admit)
+        host.driver.flush()
+        if not (host.records or host.inbox.events or host.error):
+            host.inbox.arrived.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(host.inbox.arrived.wait(), IDLE_STEP_S)
+        else:
+            await asyncio.sleep(0)
+        if host.inbox.events and not host.records:
+            host.driver.send(host.inbox.events.popleft())
+            host.driver.flush()
+        try:
+            await self._tell_callbacks(host)
+        finally:
+            if host.error or self._core.is_finished():
+                await self._close()
+        if error := host.error or (self._core.verdict if self._closed else None):
+            raise error
+
+    async def __aenter__(self) -> "TuneController":
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._close()
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise TuneError("This controller has finished. Make another for more trials.")
+
+    def _program(self, trainable: Any) -> Program:
+        trainable = arguments.checked_trainable(trainable, None)
+        if id(trainable) not in self._programs:
+            self._programs[id(trainable)] = trainable, arguments.program_of(trainable)
+        return self._programs[id(trainable)][1]
+
+    async def _open(self) -> _Host:
+        host = _Host(self._core, self._plan.always_group)
+        await host.open(self._settings)
+        if isinstance(self._manager, FixedResourceManager):
+            total = self._manager.total
+            self._core.budget = Budget(self._core.advisers.total_resources if total is None else total)
+        self._host = host
+        return host
+
+    async def _tell_callbacks(self, host: _Host) -> None:
+        records, host.records = host.records, []
+        for record in records:
+            trial = self._core.ledger.trials[record[1]]
+            if exception := self._core.exceptions.pop(record[1], None):
+                trial.error = unpack_exception(exception)
+            await self._hooks.on_record(record, trial)
+        await self._hooks.call("on_step_end", self._core.ledger.trials)
+
+    async def _close(self) -> None:
+        was_closed, self._closed = self._closed, True
+        if self._host and not was_closed:
+            self._host.driver.send(self._core.interrupt)
+            await self._host.exit_stack.aclose()

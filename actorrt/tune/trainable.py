@@ -1,0 +1,100 @@
+"""Trainables that are classes or names, and their conversion into what a rank runs."""
+
+import functools
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from actorrt.gang.messages import as_metrics
+from actorrt.gang.reporting import get_checkpoint, new_checkpoint, report, save_on_request
+
+_STATE_FILE = "returned-state.pkl"
+
+_registered: dict[str, Any] = {}
+
+
+class Trainable:
+    """Training one step at a time, which lets a sweep save and pause it after any of them."""
+
+    checkpoint_every = 0
+    """Save every so many steps. In any case it is saved when it is paused, stopped or done."""
+
+    config: dict[str, Any]
+    iteration: int
+    """How many steps it has taken, those before its checkpoint included."""
+
+    def setup(self, config: dict[str, Any], *args: Any, **data: Any) -> None:
+        """Called first in every process, and before `load_checkpoint`."""
+
+    def step(self) -> Any:
+        """Train for one iteration and return its metrics. `"done": True` among them ends the trial."""
+        raise NotImplementedError(f"{type(self).__name__} must define step().")
+
+    def save_checkpoint(self, folder: Path) -> Any:
+        """Write the state into `folder`, or return it as a value that can be pickled."""
+
+    def load_checkpoint(self, checkpoint: Any) -> None:
+        """Gets the folder, or the value if `save_checkpoint` returned one."""
+
+    def cleanup(self) -> None:
+        """Called last in every process that is not killed."""
+
+
+def register_trainable(name: str, trainable: Any) -> None:
+    """Let `name` stand for a function or a `Trainable` class, in this process."""
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"register_trainable takes a name and then the trainable, not {name!r} first.")
+    _registered[name] = resolve(trainable)
+
+
+def resolve(trainable: Any) -> Any:
+    """The function or `Trainable` class that is meant."""
+    if isinstance(trainable, str):
+        if trainable not in _registered:
+            names = ", ".join(map(repr, sorted(_registered))) or "none"
+            raise ValueError(f"No trainable is named {trainable!r}. Registered names: {names}.")
+        return _registered[trainable]
+    if not callable(trainable) or (isinstance(trainable, type) and not issubclass(trainable, Trainable)):
+        raise TypeError(
+            f"The trainable must be a function of a config, or a subclass of tune.Trainable, not {trainable!r}."
+        )
+    if isinstance(trainable, type) and trainable.step is Trainable.step:  # type: ignore[attr-defined]
+        raise TypeError(f"{trainable.__name__} must define step().")
+    return trainable
+
+
+def as_function(cls: type[Trainable]) -> Callable[..., None]:
+    return functools.partial(_run_steps, cls)
+
+
+def _run_steps(cls: type[Trainable], config: dict[str, Any], /, **data: Any) -> None:
+    trainable, restored = cls(), get_checkpoint()
+    trainable.config, trainable.iteration = config, restored.metrics["training_iteration"] if restored else 0
+    if restored and restored.metrics.get("done"):
+        return
+
+    def save(folder: str | Path) -> None:
+        state = trainable.save_checkpoint(Path(folder))
+        if state is not None and not isinstance(state, str | os.PathLike):  # Returning the path is a habit.
+            Path(folder, _STATE_FILE).write_bytes(pickle.dumps(state))
+
+    trainable.setup(config, **data)
+    try:
+        if restored:
+            returned = restored.local() / _STATE_FILE
+            trainable.load_checkpoint(
+                pickle.loads(returned.read_bytes()) if returned.exists() else restored.local()
+            )
+        save_on_request(save)
+        done = False
+        while not done:
+            metrics, folder = as_metrics(trainable.step()), None
+            trainable.iteration += 1
+            done = bool(metrics.get("done"))
+            if done or (trainable.checkpoint_every and trainable.iteration % trainable.checkpoint_every == 0):
+                save(folder := new_checkpoint())
+            report(metrics, checkpoint=folder)
+    finally:
+        trainable.cleanup()

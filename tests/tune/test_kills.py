@@ -1,0 +1,115 @@
+"""Whatever is killed, the same call finishes the sweep."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+import actorrt
+from actorrt import tune
+from tests.support import descendants, overview, run_script, start_script, until, wait_until
+from tests.workers import wait_for_file
+
+SWEEP = """
+    import os, sys, time, actorrt
+    from actorrt import tune
+
+    def fit(config, epochs):
+        saved = actorrt.get_checkpoint()
+        total = float((saved / "total").read_text()) if saved else 0
+        with open("starts", "a") as log:
+            log.write(actorrt.context().trial_id + "\\n")
+        for epoch in range(saved.metrics["training_iteration"] if saved else 0, epochs):
+            while int(actorrt.context().trial_id) >= 6 and epoch == 2 and not os.path.exists("go"):
+                open("reached", "w").close()
+                time.sleep(0.005)
+            total += config["x"]
+            folder = actorrt.new_checkpoint()
+            (folder / "total").write_text(repr(total))
+            actorrt.report({"total": total}, checkpoint=folder)
+
+    results = actorrt.block(tune.run(
+        fit, {"x": tune.uniform(0, 1)}, data={"epochs": 4}, num_samples=12, seed=1, max_concurrent=2,
+        name=sys.argv[1], storage="runs", detached="detached" in sys.argv, progress=False,
+    ))
+    print([(t.status.value, t.config, [r["total"] for r in t.history]) for t in results])
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    (folder / "go").touch()
+    return run_script(folder, SWEEP, "run", env={"ACTORRT_HOME": str(folder / "home")}).stdout
+
+
+@pytest.mark.parametrize(
+    "victim", ["caller", "SweepController", "actorrt-head", "actorrt-node", "actorrt-templ", "Ctrl-C"]
+)
+def test_the_same_call_ends_as_an_unbroken_run(tmp_path, unbroken, victim):
+    with start_script(tmp_path, SWEEP, "run") as script:
+        wait_until((tmp_path / "reached").exists)
+        finished = [trial.id for trial in tune.load(tmp_path / "runs/run") if trial.status == "TERMINATED"]
+        pids = descendants(script.pid)
+        for pid in [script.pid] if victim in ("caller", "Ctrl-C") else descendants(script.pid, victim):
+            os.kill(pid, signal.SIGINT if victim == "Ctrl-C" else signal.SIGKILL)
+        (tmp_path / "go").touch()
+        script.communicate()
+    wait_until(lambda: not set(pids) & set(descendants()))
+    assert run_script(tmp_path, SWEEP, "run").stdout == unbroken
+    starts = (tmp_path / "starts").read_text().split()
+    assert len(finished) >= 4
+    assert [starts.count(trial_id) for trial_id in finished] == [1] * len(finished)
+
+
+async def test_a_lost_node_spends_no_failures(actorrt_cluster, tmp_path):
+    def fit(config):
+        if not actorrt.get_checkpoint():
+            actorrt.report(
+                {"node": actorrt.context().node_id}, checkpoint=actorrt.new_checkpoint(), wait=True
+            )
+            (tmp_path / "reached").touch()
+            wait_for_file(tmp_path / "never")
+        return {"node": actorrt.context().node_id}
+
+    await actorrt_cluster.add_node(num_cpus=0)
+    doomed, spare = [await actorrt_cluster.add_node(num_cpus=1) for _ in range(2)]
+    sweep = asyncio.create_task(tune.run(fit, {}))
+    await until((tmp_path / "reached").exists)
+    await actorrt_cluster.remove_node(doomed)
+    [trial] = await sweep
+    assert [result["node"] for result in trial.history] == [doomed.id, spare.id]
+
+
+@pytest.mark.parametrize("attaches", [True, False])
+async def test_a_detached_sweep_outlives_its_caller_and_its_controller(
+    actorrt_session, tmp_path, unbroken, attaches
+):
+    async def labels():
+        return {actor["label"] for actor in (await overview())["actors"]}
+
+    with start_script(tmp_path, SWEEP, "run", "detached") as script:
+        await until((tmp_path / "reached").exists)
+        script.kill()
+    os.kill(*descendants(name="SweepController"), signal.SIGKILL)
+    (tmp_path / "reached").unlink()
+    await until(lambda: (tmp_path / "starts").read_text().count("00006") == 2)
+    assert "still running" in run_script(tmp_path, SWEEP, "run", check=False).stderr
+    if attaches:
+        # This one says when it has attached.
+        watching = SWEEP.replace("progress=False", "progress=True")
+        with start_script(tmp_path, watching, "run", "detached", name="again.py") as script:
+            assert script.stderr.readline().startswith("Sweep in")
+            (tmp_path / "go").touch()
+            assert script.communicate()[0] == unbroken
+    else:
+        (tmp_path / "go").touch()
+        await until(lambda: [t.status for t in tune.load(tmp_path / "runs/run")] == ["TERMINATED"] * 12)
+
+        async def all_gone():
+            return not await labels()
+
+        await until(all_gone)
+    assert run_script(tmp_path, SWEEP, "run", "detached").stdout == unbroken
+    assert (tmp_path / "starts").read_text().count("00011") == 1
