@@ -17,6 +17,15 @@ from actorrt.storage.checkpoint_names import checkpoint_name as checkpoint_name
 from actorrt.storage.files import is_url, sync_path, write_durably
 
 
+def working_folder(folder: str, generation: int, rank: int) -> str:
+    """Where on its own machine a rank stages and logs: the gang's folder itself, unless that is a URL."""
+    if not is_url(folder):
+        return folder
+    from actorrt.storage.workspace import workspace_of
+
+    return workspace_of(folder, generation, rank)
+
+
 def stage(folder: str, generation: int) -> str:
     """Make an empty folder for one rank's shard of a checkpoint, and return its path."""
     path = os.path.join(folder, staged_name(generation))

@@ -20,6 +20,13 @@ class StorageError(OSError):
     """Remote storage failed or refused. That is no fault of a trial, so it stops the run."""
 
 
+class Superseded(StorageError):
+    """Another controller has taken the run over."""
+
+    def __init__(self) -> None:
+        super().__init__(errno.EIO, "another controller has taken the run over; let that one finish")
+
+
 def check_url(url: str) -> None:
     """Raise unless a run could be kept under `url`. This contacts nothing."""
     import fsspec

@@ -4,7 +4,6 @@ Every segment is created exclusively. So once a new holder has written its first
 can add nothing, even if it has not yet noticed the new epoch.
 """
 
-import errno
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -22,17 +21,11 @@ from actorrt.storage.journal import (
     segment_path,
 )
 from actorrt.storage.lease import Lease
+from actorrt.storage.remote import Superseded
 
 _TAKEOVER_TRIES = 5
 
-_held: dict[str, "RemoteJournal"] = {}  # By the URL of the run.
-
-
-class Superseded(remote.StorageError):
-    """Another controller has taken the run over."""
-
-    def __init__(self) -> None:
-        super().__init__(errno.EIO, "another controller has taken the run over; let that one finish")
+_held: list["RemoteJournal"] = []
 
 
 class RemoteJournal(Journal):
@@ -61,7 +54,7 @@ class RemoteJournal(Journal):
                 if lease.is_lost():
                     raise JournalBusy(f"Another process has just taken the journal in {folder}.")
                 if journal._add_segment([]):
-                    _held[folder.rpartition("/")[0]] = journal
+                    _held.append(journal)
                     return journal, records
             blocked = segment_path(folder, journal.segment + 1)
             raise JournalError(f"The journal segment {blocked} is damaged. Restore it from a copy.")
@@ -103,8 +96,8 @@ class RemoteJournal(Journal):
     def close(self) -> None:
         with self._sync_guard:
             self._closed = True
-        if _held.get(run := self.folder.rpartition("/")[0]) is self:
-            del _held[run]
+        if self in _held:
+            _held.remove(self)
         self._lease.release()
 
     def _add_segment(self, batches: list[bytes]) -> bool:
@@ -125,4 +118,5 @@ def read_remote(folder: str, kind: str, version: int) -> tuple[list[Any], int, i
 
 def journal_over(url: str) -> RemoteJournal | None:
     """The journal by which this process holds the run that `url` lies in."""
-    return next((journal for run, journal in _held.copy().items() if url.startswith(f"{run}/")), None)
+    inside = (journal for journal in _held[::-1] if url.startswith(journal.folder.rpartition("/")[0] + "/"))
+    return next(inside, None)
