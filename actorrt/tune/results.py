@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from actorrt.storage.journal import JournalError, read_journal
 from actorrt.storage.metrics import cost_of, flatten
-from actorrt.storage.run_folder import RunFolderError, journal_path, locate, read_settings
+from actorrt.storage.run_folder import RunFolderError, as_public, journal_path, locate, read_settings
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger
 from actorrt.tune.trial import Trial, TrialStatus
@@ -20,9 +20,9 @@ class Results(Sequence[Trial]):
         self._ledger = ledger
 
     @property
-    def path(self) -> Path:
-        """The run's folder, which `tune.load` reads."""
-        return Path(self._ledger.run)
+    def path(self) -> Path | str:
+        """The run's folder, which `tune.load` reads. On remote storage, its URL."""
+        return as_public(self._ledger.run)
 
     @property
     def errors(self) -> list[BaseException]:

@@ -1,0 +1,173 @@
+"""Each trial's `result.json`, `progress.csv` and `params.json`: copies of the journal for other tools.
+
+The controller does not write them as it goes, and nothing here is read back, so a kill can only leave
+them behind the journal. Whoever next follows the run compares and mends them.
+"""
+
+import asyncio
+import contextlib
+import csv
+import io
+import json
+import os
+import threading
+import time
+import warnings
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from actorrt.errors import ActorrtError
+from actorrt.storage.files import is_url, read_file, write_file
+from actorrt.storage.metrics import flatten
+from actorrt.tune.configs import config_json, to_plain
+from actorrt.tune.results import load
+from actorrt.tune.trial import Trial, TrialStatus, trial_folder
+
+_ENDED = (TrialStatus.TERMINATED, TrialStatus.ERROR)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+_NUMBERS = (int, float, bool, type(None))
+_ENDED_PERIOD_S = 0.25
+_RUNNING_PERIOD_S = 5.0
+_RUNNING_TIME_SHARE = 0.02  # A running trial's files are written whole, so long ones are written less often.
+_INTERRUPTED_S_MAX = 1.0
+_UPLOAD_THREADS = 8
+
+_encode = json.JSONEncoder(default=str, check_circular=False).encode
+
+
+def write_all(run: str) -> None:
+    """Bring the files of every trial up to date with the run's journal. This blocks."""
+    exporter = _Exporter(run)
+    for trial in load(run):
+        exporter.note(trial)
+    exporter.write(running_too=True)
+    exporter.warn()
+
+
+@contextlib.asynccontextmanager
+async def exporting(run: str) -> AsyncIterator[Callable[[Trial], None]]:
+    """Gives a function to call with a trial after each of its records. A thread does the writing."""
+    exporter = _Exporter(run)
+    thread = threading.Thread(target=exporter.work, name="actorrt-exports", daemon=True)
+    thread.start()
+    patience_s: float | None = _INTERRUPTED_S_MAX
+    try:
+        yield exporter.note
+        patience_s = None
+    finally:
+        exporter.closing.set()
+        try:
+            await asyncio.to_thread(thread.join, patience_s)
+        finally:
+            exporter.abandoned = True
+        exporter.warn()
+
+
+class _Exporter:
+    def __init__(self, run: str) -> None:
+        self.closing = threading.Event()
+        self.abandoned = False
+        self._run = run
+        self._changed: set[Trial] = set()
+        self._error: Exception | None = None
+        self.note = self._changed.add
+
+    def work(self) -> None:
+        due_s = time.monotonic() + _RUNNING_PERIOD_S
+        while not self.closing.wait(_ENDED_PERIOD_S):
+            self.write(running_too=False)
+            if (began_s := time.monotonic()) >= due_s:
+                self.write(running_too=True)
+                due_s = began_s + max(_RUNNING_PERIOD_S, (time.monotonic() - began_s) / _RUNNING_TIME_SHARE)
+        self.write(running_too=True)
+
+    def write(self, running_too: bool) -> None:
+        trials = [trial for trial in self._changed.copy() if running_too or trial.status in _ENDED]
+        if is_url(self._run) and trials:
+            with ThreadPoolExecutor(_UPLOAD_THREADS) as pool:
+                list(pool.map(self._write_trial, trials))
+        else:
+            for trial in trials:
+                self._write_trial(trial)
+
+    def warn(self) -> None:
+        if self._error:
+            warnings.warn(
+                f"Some result.json and progress.csv files in {self._run} were not written: {self._error}. "
+                "The journal has the results, and running the sweep again writes them.",
+                stacklevel=2,
+            )
+
+    def _write_trial(self, trial: Trial) -> None:
+        if self.abandoned:
+            return
+        self._changed.discard(trial)  # Before it is read, so that a later record marks it again.
+        folder, ended, history = (
+            trial_folder(self._run, trial._number),
+            trial.status in _ENDED,
+            trial.history[:],
+        )
+        rows = [{**result, **_added(trial, result, done=False)} for result in history]
+        if rows and trial.status is TrialStatus.TERMINATED:
+            rows[-1].update(_added(trial, history[-1], done=True))
+        try:
+            for name, text in (("result.json", _json_lines(trial, rows)), ("progress.csv", _table(rows))):
+                _update(f"{folder}/{name}", text, create=ended or bool(rows))
+            if ended:
+                _update(f"{folder}/params.json", config_json(trial.config), create=True)
+        except (OSError, ActorrtError) as error:
+            self._error = error
+
+
+def _added(trial: Trial, result: dict[str, Any], done: bool) -> dict[str, Any]:
+    """Metrics of the same names are kept."""
+    return {"trial_id": result.get("trial_id", trial.id), "done": result.get("done", done)}
+
+
+def _json_lines(trial: Trial, rows: list[dict[str, Any]]) -> str:
+    ending = f', "config": {_encode(to_plain(trial.config))}}}\n'
+    # Results taken over from a donor were not made with this configuration.
+    inherited = trial.lineage[-1]["donor_iteration"] if trial.lineage else 0
+    return "".join(
+        _encode(row) + "\n" if index < inherited or "config" in row else _encode(row)[:-1] + ending
+        for index, row in enumerate(rows)
+    )
+
+
+def _table(rows: list[dict[str, Any]]) -> str:
+    flat = [dict(flatten(row)) if dict in map(type, row.values()) else row for row in rows]
+    columns: dict[str, Any] = {}
+    for row in flat:
+        columns.update(row)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    if flat:
+        writer.writerow(_cell(str(column)) for column in columns)
+    writer.writerows(
+        [it if type(it) in _NUMBERS else _cell(it) for it in map(row.get, columns)] for row in flat
+    )
+    return text.getvalue()
+
+
+def _cell(value: Any) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    text = value if isinstance(value, str) else _encode(value)
+    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _update(location: str, text: str, create: bool) -> None:
+    data = text.encode(errors="backslashreplace")
+    try:
+        if read_file(location) == data:
+            return
+    except FileNotFoundError:
+        if create:
+            write_file(location, data)
+        return
+    if is_url(location):
+        write_file(location, data)
+        return
+    write_file(draft := f"{location}.tmp", data)  # So that a reader never finds it cut short.
+    with contextlib.suppress(FileNotFoundError):  # Another follower of the run has moved it.
+        os.replace(draft, location)

@@ -1,0 +1,87 @@
+"""The files that each trial leaves for other tools."""
+
+import csv
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+import actorrt
+from actorrt import tune
+from actorrt.tune import exports
+
+FILES = ("params.json", "result.json", "progress.csv")
+
+
+def table(trial):
+    with open(trial.path / "progress.csv", newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def lines(trial):
+    return [json.loads(line) for line in (trial.path / "result.json").read_text().splitlines()]
+
+
+def varied(config):
+    yield {"loss": -1.5, "note": "=1+1", "@name": 'é, "b"\nc'}
+    yield {"loss": None, "note": " -2", "val": {"late": [1, 2]}}
+
+
+async def test_late_metrics_have_columns_and_text_stays_text(cluster):
+    [trial] = await tune.run(varied, {"x": {"y": 1}}, progress=False)
+    columns = ("loss", "note", "'@name", "val/late", "training_iteration", "trial_id", "done")
+    assert [[row[name] for name in columns] for row in table(trial)] == [
+        ["-1.5", "'=1+1", 'é, "b"\nc', "", "1", "00000", "False"],
+        ["", "' -2", "", "[1, 2]", "2", "00000", "True"],
+    ]
+    assert lines(trial) == [
+        {**result, "trial_id": "00000", "done": done, "config": {"x": {"y": 1}}}
+        for result, done in zip(trial.history, [False, True], strict=True)
+    ]
+
+
+async def test_a_running_trial_has_files_and_a_rewind_leaves_each_iteration_once(cluster, monkeypatch):
+    monkeypatch.setattr(exports, "_RUNNING_PERIOD_S", 0)
+
+    def fit(config):
+        context = actorrt.context()
+        if not actorrt.get_checkpoint():
+            actorrt.report({"a": 1}, checkpoint=actorrt.new_checkpoint(), wait=True)
+            actorrt.report({"a": 2, "lost": 1})
+            path = os.path.join(context.trial_dir, "progress.csv")
+            while not os.path.exists(path) or "lost" not in open(path).read():  # noqa: SIM115
+                time.sleep(0.01)
+            raise ValueError
+        actorrt.report({"a": 20})
+
+    [trial] = await tune.run(fit, {}, max_failures=1, progress=False)
+    assert [(row["training_iteration"], row["a"]) for row in table(trial)] == [("1", "1"), ("2", "20")]
+    assert "lost" not in table(trial)[0] and [line["a"] for line in lines(trial)] == [1, 20]
+
+
+@pytest.mark.parametrize("mender", ["resume", "write_all"])
+async def test_missing_and_stale_files_are_rebuilt(cluster, mender):
+    def run():
+        return tune.run(varied, {"x": tune.uniform(0, 1)}, num_samples=3, name="run", progress=False)
+
+    results = await run()
+    paths = [trial.path / name for trial in results for name in FILES]
+    before, untouched = [path.read_bytes() for path in paths], paths[-1].stat().st_mtime_ns
+    shutil.rmtree(results[0].path)
+    for name in FILES:
+        os.truncate(results[1].path / name, 5)
+    await run() if mender == "resume" else exports.write_all(str(results.path))
+    assert [path.read_bytes() for path in paths] == before
+    assert paths[-1].stat().st_mtime_ns == untouched
+
+
+async def test_files_that_cannot_be_written_do_not_fail_the_sweep(cluster):
+    def fit(config):
+        os.mkdir(os.path.join(actorrt.context().trial_dir, "result.json"))
+        return 1
+
+    with pytest.warns(UserWarning, match="were not written"):
+        [trial] = await tune.run(fit, {}, progress=False)
+    assert trial.last_result["value"] == 1
