@@ -9,6 +9,7 @@ from actorrt.cli.drain import drain
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop
+from actorrt.cli.tune import tune
 from actorrt.errors import ActorrtError
 from actorrt.version import __version__
 
@@ -27,10 +28,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain],
+    commands=[start, stop, status, drain, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Start, inspect and stop actorrt clusters."""
+    """Start, inspect and stop actorrt clusters, and run sweeps."""
     logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)

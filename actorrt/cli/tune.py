@@ -1,0 +1,108 @@
+"""`actorrt tune`. The sweep's code is imported only when it runs, so that other commands start quickly."""
+
+import asyncio
+import os
+import re
+import shlex
+import sys
+import time
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from actorrt.tune import Results
+    from actorrt.tune.sweep_file import SweepFile
+
+_INTERRUPTED = 130
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--name", help="The run's name. The same name resumes it. Default: the file's, else a new one.")
+@click.option("--storage", metavar="FOLDER", help="Where runs are kept, in place of the file's `storage`.")
+@click.option("--num-samples", type=click.IntRange(1), help="Trials in all, in place of the file's number.")
+@click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
+@click.option("--check", is_flag=True, help="Show how the file is read, and run nothing.")
+def tune(file: str, address: str | None, check: bool, **given: Any) -> None:
+    """Sweep the command in FILE, which needs no change to its code.
+
+    Each trial gets its parameters as flags, and its metrics are read from its output.
+
+    \b
+    Example of a FILE:
+      command: python train.py --epochs 27
+      space:
+        lr: {loguniform: [1e-4, 1]}
+        width: {choice: [16, 64]}
+      pattern: 'loss=(\\S+)'
+      metric: loss
+      mode: min
+      num_samples: 50
+      scheduler: {ASHA: {max_t: 27}}
+    """
+    from actorrt.tune.sweep_file import enter_sweep_file
+
+    if given["storage"] and "://" not in given["storage"]:
+        given["storage"] = os.path.abspath(os.path.expanduser(given["storage"]))
+    given = {key: value for key, value in given.items() if value is not None}
+    sweep = enter_sweep_file(file)
+    sweep.settings.update(given)
+    if check:
+        return _show(sweep)
+    if "name" not in sweep.settings and sweep.settings.get("resume") != "must":
+        stem = re.sub(r"\W", "", os.path.basename(file).partition(".")[0]) or "sweep"
+        given["name"] = sweep.settings["name"] = (
+            f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        )
+    vars(warnings)["formatwarning"] = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        results = asyncio.run(_run(sweep, address))
+    except KeyboardInterrupt:
+        again = ["actorrt", "tune", file]
+        for key, value in {**given, "address": address}.items():
+            again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
+        click.echo(f"Interrupted. To resume: {shlex.join(again)}", err=True)
+        sys.exit(_INTERRUPTED)
+    return _conclude(sweep, results)
+
+
+async def _run(sweep: "SweepFile", address: str | None) -> "Results":
+    from actorrt.actors.lifecycle import init
+    from actorrt.tune import run
+    from actorrt.tune.command_script import import_root
+
+    if script := sweep.command.script:
+        # Templates take this path, and so never preload a module that the script's own files shadow.
+        sys.path[: 0 if sys.flags.safe_path else 1] = [import_root(script)]
+    if address is None:
+        return await run(sweep.command, sweep.space, **sweep.settings)
+    async with init(address):
+        return await run(sweep.command, sweep.space, **sweep.settings)
+
+
+def _conclude(sweep: "SweepFile", results: "Results") -> None:
+    from actorrt.tune import TuneError
+
+    if results and len(results.errors) == len(results):
+        raise TuneError(f"Every trial failed. Their logs are in {results.path}.")
+    if "mode" in sweep.settings:
+        best = results.best
+        words, env = sweep.command.line.fill(best.config, best.id, str(best.path))
+        variables = [f"{name}={shlex.quote(value)}" for name, value in {**sweep.env, **env}.items()]
+        click.echo(f"Best command: {' '.join([*variables, shlex.join(words)])}")
+
+
+def _show(sweep: "SweepFile") -> None:
+    line = sweep.command.line
+    click.echo(f"command: {line.words} ({'warm' if sweep.command.script else 'cold'} starts)")
+    click.echo(f"pass_as: {line.pass_as}")
+    shown = {"env": {**sweep.env, **line.env}, "pattern": sweep.command.patterns}
+    shown |= {f"space.{name}": value for name, value in sweep.space.items()}
+    for name, value in {**shown, **dict(sorted(sweep.settings.items()))}.items():
+        if name in ("scheduler", "searcher"):
+            public = {key: it for key, it in vars(value).items() if not key.startswith("_")}
+            click.echo(f"{name}: {type(value).__name__} {public or ''}".rstrip())
+        else:
+            click.echo(f"{name}: {value!r}")

@@ -1,0 +1,184 @@
+"""A trainable that runs a command, and reports the results in its output."""
+
+import contextlib
+import fcntl
+import os
+import select
+import shlex
+import signal
+import sys
+import tempfile
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, NoReturn
+
+from actorrt import linux
+from actorrt.actors import warmth
+from actorrt.actors.context import context
+from actorrt.gang.reporting import get_checkpoint, report, save_on_request
+from actorrt.node.reaper import describe_exit
+from actorrt.tune import command_script
+from actorrt.tune.command_line import CommandLine
+from actorrt.tune.command_output import Lines, ResultFinder
+from actorrt.tune.errors import TuneError
+
+STOP_GRACE_S = 5.0
+_STDOUT, _STDERR = 1, 2
+_READ_BYTES = 1 << 16
+_POLL_S = 0.05  # Only where the kernel cannot signal a process's end on a descriptor.
+_TAIL_LINES = 10
+_TAIL_LINE_CHARS_MAX = 300
+
+
+class Command:
+    def __init__(self, line: CommandLine, metric: str | None, patterns: list[str], pausable: bool) -> None:
+        self.line = line
+        self._metric = metric
+        self.patterns = patterns
+        self._saves_on_request = pausable
+        self.script = command_script.script_arguments(line.words)
+        program = line.words[0] if self.script is None else self.script[self.script[0] == "-m"]
+        self.__name__ = os.path.basename(program)
+        self.__qualname__ = os.path.abspath(program)  # Templates keep each script's imports apart by this.
+        self._fingerprint = f"{zlib.crc32(ascii((line, patterns)).encode()):08x}"
+
+    def __call__(self, config: dict[str, Any]) -> None:
+        save_on_request(_mark_pause)
+        trial = context()
+        words, env = self.line.fill(config, trial.trial_id or "", trial.trial_dir or "")
+        script = command_script.script_arguments(words)
+        if script is not None and not command_script.comes_too_late(env):
+            with tempfile.TemporaryFile() as notes:
+                run = self._new_run(lambda: command_script.become_script(script, env, notes))
+                cold_reason = _follow_script(run, notes)
+            if cold_reason is None:
+                return self._check(run)
+            if run.result_count:
+                raise TuneError(f"{self.__name__} cannot go on from a warm start: {cold_reason}.")
+        run = self._new_run(lambda: _execute(words if script is None else [sys.executable, *script], env))
+        run.follow()
+        return self._check(run)
+
+    def _new_run(self, become: Callable[[], NoReturn]) -> "_Run":
+        return _Run(become, ResultFinder(self._metric, self.patterns))
+
+    def _check(self, run: "_Run") -> None:
+        if run.wait_status:
+            tail = "".join(f"\n    {line}" for line in run.tail)
+            warmth.note_failure(tail)
+            how = describe_exit(run.wait_status)[0]
+            raise TuneError(f"{self.__name__} {how}." + (f" Its last lines on stderr:{tail}" if tail else ""))
+        if self._metric is not None and not run.result_count:
+            raise TuneError(f"{self.__name__} {run.finder.describe_absence()}")
+
+
+def _mark_pause(folder: str) -> None:
+    """A command's state cannot be saved. After a pause it is run again, and its known results are skipped."""
+    Path(folder, "paused").touch()
+
+
+def _follow_script(run: "_Run", notes: IO[bytes]) -> str | None:
+    try:
+        run.follow()
+    finally:
+        if cold_reason := command_script.pass_on(notes):
+            warmth.start_later_workers_cold(cold_reason)
+    return cold_reason
+
+
+def _execute(words: list[str], env: dict[str, str]) -> NoReturn:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(words[0], words, {"PYTHONUNBUFFERED": "1", **os.environ, **env})
+    except (OSError, ValueError) as error:
+        print(f"Cannot run {shlex.quote(words[0])}: {error}", file=sys.stderr, flush=True)
+    os._exit(127)
+
+
+class _Run:
+    """One child process, in a process group of its own."""
+
+    def __init__(self, become: Callable[[], NoReturn], finder: ResultFinder) -> None:
+        self.finder = finder
+        self.result_count = 0
+        self.wait_status = 0
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        pipes = {stream: os.pipe() for stream in (_STDOUT, _STDERR)}
+        self._pid = os.fork()
+        if not self._pid:
+            try:
+                os.setpgid(0, 0)
+                for stream, (ours, theirs) in pipes.items():
+                    os.dup2(theirs, stream)
+                    os.close(ours)
+                    os.close(theirs)
+                os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                become()
+            finally:
+                os._exit(1)
+        for _, theirs in pipes.values():
+            os.close(theirs)
+        self._streams = {ours: stream for stream, (ours, _) in pipes.items()}
+        self._lines = {stream: Lines() for stream in pipes}
+
+    def follow(self) -> None:
+        """Report results until the command ends. If `report` stops the trial, end the command."""
+        paused = get_checkpoint()
+        known_count = paused.metrics["training_iteration"] if paused else 0
+        try:
+            for stream, data in self._output():
+                for line in self._lines[stream].feed(data):
+                    if stream == _STDERR:
+                        self.tail.append(line[:_TAIL_LINE_CHARS_MAX])
+                    if (result := self.finder.read(line)) is not None:
+                        self.result_count += 1
+                        if self.result_count > known_count:
+                            report(result)
+        except BaseException:
+            self._stop()
+            raise
+        finally:
+            self._signal(signal.SIGKILL)  # What it left running. Until it is reaped, its id is not reused.
+            self.wait_status = os.waitpid(self._pid, 0)[1]
+
+    def _stop(self) -> None:
+        self._signal(signal.SIGTERM)
+        signal.signal(signal.SIGALRM, lambda *_: self._signal(signal.SIGKILL))
+        signal.setitimer(signal.ITIMER_REAL, STOP_GRACE_S)
+        for _ in self._output():  # It may print as it cleans up, and must not block on that.
+            pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._pid, number)
+
+    def _output(self) -> Iterator[tuple[int, bytes]]:
+        """Pass on and yield what it prints until it ends, which a pipe that it handed down would hide."""
+        ended = linux.open_process(self._pid)
+        wakers = [] if ended is None else [ended]
+        try:
+            while not os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                for fd in select.select([*wakers, *self._streams], [], [], None if wakers else _POLL_S)[0]:
+                    if fd != ended:
+                        yield self._read(fd, _READ_BYTES)
+        finally:
+            for fd in wakers:
+                os.close(fd)
+        for fd in select.select(list(self._streams), [], [], 0)[0]:
+            yield self._read(fd, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
+        for stream in self._lines:
+            yield stream, b""
+
+    def _read(self, fd: int, size: int) -> tuple[int, bytes]:
+        stream, data = self._streams[fd], os.read(fd, size)
+        if not data:
+            del self._streams[fd]
+            os.close(fd)
+        echo = sys.stdout if stream == _STDOUT else sys.stderr
+        echo.buffer.write(data)
+        echo.buffer.flush()
+        return stream, data

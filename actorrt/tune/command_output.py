@@ -1,0 +1,78 @@
+"""Finding results in what a command prints."""
+
+import json
+import re
+from typing import Any
+
+from actorrt.storage.metrics import find_metric
+
+_LINE_BYTES_MAX = 1 << 20
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Lines:
+    """Cuts one stream into lines, each as a terminal would leave it."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, data: bytes) -> list[str]:
+        """Empty `data` ends the stream."""
+        *lines, partial = (self._partial + (data or b"\n")).split(b"\n")
+        self._partial = partial[-_LINE_BYTES_MAX:]
+        # Of a progress bar that redraws itself only the last state counts.
+        shown = (line.rstrip(b"\r").rpartition(b"\r")[2].decode("utf-8-sig", "replace") for line in lines)
+        return [_COLOUR.sub("", line) for line in shown if line]
+
+
+class ResultFinder:
+    """A line that holds the sweep's metric ends an iteration. With no metric, any line with values does."""
+
+    def __init__(self, metric: str | None, patterns: list[str]) -> None:
+        self._metric = metric
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+        self._held: dict[str, Any] = {}
+
+    def read(self, line: str) -> dict[str, Any] | None:
+        self._held.update(self._match(line) if self._patterns else _json_object(line))
+        if not self._held or not self._has_metric():
+            return None
+        result, self._held = self._held, {}
+        return result
+
+    def describe_absence(self) -> str:
+        wanted = "line that matches `pattern`" if self._patterns else "line that is a JSON object"
+        if self._metric is not None:
+            wanted += f" with {self._metric!r}"
+        found = f" It did print: {', '.join(map(repr, self._held))}." if self._held else ""
+        advice = "" if found or self._patterns else " To read other text, give a `pattern`."
+        return f"printed no {wanted}.{found}{advice}"
+
+    def _has_metric(self) -> bool:
+        metric = self._metric
+        return metric is None or metric in self._held or find_metric(self._held, metric) is not None
+
+    def _match(self, line: str) -> dict[str, Any]:
+        values = {}
+        for pattern in self._patterns:
+            if match := pattern.search(line):
+                groups = match.groupdict() or {self._metric or "value": match[1]}
+                values.update({name: _number(text) for name, text in groups.items() if text is not None})
+        return values
+
+
+def _json_object(line: str) -> dict[str, Any]:
+    if not line.lstrip().startswith("{"):
+        return {}
+    try:
+        return dict(json.loads(line, parse_int=_number))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _number(text: str) -> int | float | str:
+    try:
+        value = float(text)
+    except ValueError:
+        return text
+    return int(text) if text.lstrip("+-").isdecimal() and abs(value) < 2**63 else value

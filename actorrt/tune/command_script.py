@@ -1,0 +1,130 @@
+"""Running a Python script in a fork of its trial's process, which has the template's imports already.
+
+The trial's own process only reads the output. So the script may crash, exec or hold the GIL, and it is
+stopped by signals like any other command.
+"""
+
+import atexit
+import builtins
+import contextlib
+import ctypes
+import os
+import runpy
+import shutil
+import signal
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import IO, Any, NoReturn
+
+from actorrt.actors import exiting, warmth
+from actorrt.gang import reporting
+from actorrt.node import environment, imports
+from actorrt.wire.frames import pack, unpack
+
+
+def script_arguments(words: list[str]) -> list[str] | None:
+    """`script.py ...` or `-m module ...`, if that is all that the command asks of this very interpreter."""
+    if words[0].endswith(".py"):
+        return words
+    program = shutil.which(words[0])
+    if program is None or not os.path.samefile(program, sys.executable):
+        return None
+    if not os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable)):
+        return None  # The same binary, in another virtual environment.
+    rest = words[2:] if words[1:2] == ["-u"] else words[1:]
+    is_script = bool(rest) and rest[0].endswith(".py") and not rest[0].startswith("-")
+    return rest if is_script or (rest[:1] == ["-m"] and len(rest) > 1) else None
+
+
+def import_root(arguments: list[str]) -> str:
+    """What Python would put first on the import path."""
+    return os.getcwd() if arguments[0] == "-m" else os.path.dirname(os.path.realpath(arguments[0]))
+
+
+def comes_too_late(env: dict[str, str]) -> bool:
+    """Whether the template's imports may have needed one of these variables."""
+    changed = (name for name, value in env.items() if os.environ.get(name) != value)
+    return bool(environment.preloaded_packages) and any(map(environment.may_matter_to_imports, changed))
+
+
+def become_script(arguments: list[str], env: dict[str, str], notes: IO[bytes]) -> NoReturn:
+    """In the fork. What it learns about warm starts goes to `notes`, for `pass_on`."""
+    code = 1
+    try:
+        os.environ.update(env)
+        reporting.send_reports_to(reporting._Standalone())  # As in a script that was started by hand.
+        stdout: Any = sys.stdout
+        stdout.reconfigure(line_buffering=True)
+        _Learner(notes)
+        code = _run_main(arguments)
+    finally:
+        # The interpreter's whole shutdown, without unwinding into the trial's code.
+        ctypes.pythonapi.Py_Exit(code)
+        os._exit(code)
+
+
+def pass_on(notes: IO[bytes]) -> str | None:
+    """Teach the template what the ended script imported. Returns a reason if it has to be run cold."""
+    notes.seek(0)
+    try:
+        modules, cold_reason = unpack(notes.read())
+    except ValueError:  # It was killed first.
+        return None
+    warmth.teach(modules)
+    return None if cold_reason is None else str(cold_reason)
+
+
+class _Learner:
+    def __init__(self, notes: IO[bytes]) -> None:
+        self._fd = notes.fileno()
+        self._pid = os.getpid()
+        self._modules: list[str] = []
+        imports.recorder.started.clear()
+        environment.WriteGuard(self._on_late_variable).install()
+        atexit.register(self._write)
+        signal.signal(signal.SIGTERM, self._on_sigterm)  # Most trials of an ASHA sweep end this way.
+
+    def _write(self, cold_reason: str | None = None) -> None:
+        if os.getpid() == self._pid:
+            self._modules += [spec.name for spec in imports.recorder.take() if imports.is_installed(spec)]
+            with contextlib.suppress(OSError):
+                os.pwrite(self._fd, pack([[] if cold_reason else self._modules, cold_reason]), 0)
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._write()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    def _on_late_variable(self, reason: str) -> None:
+        if os.getpid() == self._pid:
+            self._write(reason)
+            os._exit(1)
+
+
+def _run_main(arguments: list[str]) -> int:
+    # A lasting module, unlike `runpy.run_path`'s, so that threads and exit handlers can pickle its classes.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    if "__mp_main__" in sys.modules:  # multiprocessing's alias, which spawned children pickle by.
+        sys.modules["__mp_main__"] = main
+    if sys.path[:1] != [root := import_root(arguments)]:
+        sys.path.insert(0, root)
+    sys.orig_argv = [sys.executable, *arguments]
+    try:
+        if arguments[0] == "-m":
+            sys.argv = ["-m", *arguments[2:]]
+            vars(runpy)["_run_module_as_main"](arguments[1])
+        else:
+            sys.argv, path = list(arguments), os.path.abspath(arguments[0])
+            loader = SourceFileLoader("__main__", path)
+            vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+    except SystemExit as exit_request:
+        return exiting.code_of(exit_request)
+    except BaseException as error:
+        frames = error.__traceback__
+        error.__traceback__ = frames.tb_next if frames else None  # Begin at the script.
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 1
+    return 0

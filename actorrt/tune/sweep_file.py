@@ -1,0 +1,212 @@
+"""Reading a sweep file into the arguments of `tune.run`. docs/sweep-files.md describes the format."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
+
+from actorrt.actors.spawning import options
+from actorrt.tune import arguments
+from actorrt.tune.command import Command
+from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, placeholders
+from actorrt.tune.schedulers import HyperBand
+from actorrt.tune.sweep_file_search import read_scheduler, read_searcher, read_space, read_stop
+from actorrt.tune.sweep_file_yaml import Entry, read_yaml, suggest
+
+_SHELL_WORDS = re.compile(r"\|\|?|&&?|;|<|[12&]?>.*")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+class SweepFile(NamedTuple):
+    command: Command
+    space: dict[str, Any]
+    settings: dict[str, Any]  # Keywords of `tune.run`.
+    env: dict[str, str]  # The variables that are the same for every trial.
+
+
+def _whole(least: float) -> Callable[[Entry], int]:
+    def read(entry: Entry) -> int:
+        value = entry.number()
+        is_whole = isinstance(value, float) and value.is_integer() and "e" in entry.text().lower()
+        return arguments.whole_number(entry.name, int(value) if is_whole else value, least)
+
+    return read
+
+
+def _one_of(*valid: str) -> Callable[[Entry], str]:
+    def read(entry: Entry) -> str:
+        if (text := entry.text().strip()) not in valid:
+            raise entry.error(f"{entry.name} cannot be {text!r}. {suggest(text, valid)}")
+        return text
+
+    return read
+
+
+def _boolean(entry: Entry) -> bool:
+    text = entry.text().lower()
+    if text not in ("true", "yes", "on", "false", "no", "off"):
+        raise entry.error(f"{entry.name} must be true or false, not {entry.text()!r}.")
+    return text in ("true", "yes", "on")
+
+
+def _seconds(entry: Entry) -> float | None:
+    return arguments.seconds(entry.name, entry.number())
+
+
+def _request(entry: Entry) -> Any:
+    value = entry.value()
+    if entry.name == "label_selector":
+        value = {name: field.text() for name, field in entry.fields().items()}
+    options(**{entry.name: value})
+    return value
+
+
+_SETTINGS: dict[str, Callable[[Entry], Any]] = {
+    "metric": Entry.text,
+    "mode": _one_of("min", "max"),
+    "num_samples": _whole(1),
+    "scheduler": read_scheduler,
+    "searcher": read_searcher,
+    "stop": read_stop,
+    "seed": _whole(float("-inf")),
+    "max_concurrent": _whole(1),
+    "max_failures": _whole(-1),
+    "trial_timeout": _seconds,
+    "time_budget": _seconds,
+    "retry_errored": _boolean,
+    "fail_fast": _boolean,
+    "name": Entry.text,
+    "storage": Entry.text,
+    "resume": _one_of("auto", "never", "must"),
+    **dict.fromkeys(("num_cpus", "num_gpus", "resources", "label_selector"), _request),
+}
+_KEYS = ("command", "space", "pass_as", "env", "pattern", *_SETTINGS)
+
+
+def enter_sweep_file(path: str) -> SweepFile:
+    """Read a sweep file, and move to its folder, where its paths are resolved and its commands run."""
+    root = read_yaml(path)
+    os.chdir(os.path.dirname(path) or ".")
+    try:
+        return _read(root)
+    except RecursionError:
+        raise root.error("an alias is used inside its own anchor. Write the value out.") from None
+
+
+def _read(root: Entry) -> SweepFile:
+    fields = {name: field for name, field in root.fields(_KEYS).items() if not _is_blank(field)}
+    for required in ("command", "space"):
+        if required not in fields:
+            raise root.error(f"a sweep file needs `{required}`. See `actorrt tune --help` for an example.")
+    settings = {}
+    for name, field in fields.items():
+        try:
+            if name in _SETTINGS:
+                settings[name] = _SETTINGS[name](field)
+        except (TypeError, ValueError) as error:
+            raise field.error(str(error)) from None
+    metric = settings.get("metric")
+    _check_objective(fields, settings)
+    space = read_space(fields["space"])
+    words = _words(fields["command"])
+    _check_placeholders(fields["command"], words, space)
+    fixed, varying = _variables(fields["env"], space) if "env" in fields else ({}, {})
+    pass_as: Any = _one_of(*get_args(PassAs))(fields["pass_as"]) if "pass_as" in fields else "flags"
+    patterns = _patterns(fields["pattern"], metric) if "pattern" in fields else []
+    os.environ.update(fixed)  # Before the program is looked for on PATH, and before any template starts.
+    scheduler = settings.get("scheduler")
+    pauses = isinstance(scheduler, HyperBand) or getattr(scheduler, "promote", False)
+    command = Command(CommandLine(words, varying, pass_as), metric, patterns, pauses)
+    _check_program(fields["command"], command)
+    return SweepFile(command, space, settings, fixed)
+
+
+def _check_objective(fields: dict[str, Entry], settings: dict[str, Any]) -> None:
+    if "mode" in fields and "metric" not in fields:
+        raise fields["mode"].error("`mode` needs a `metric`: the name of what is to be optimised.")
+    if "metric" in fields and "mode" not in fields:
+        raise fields["metric"].error("`metric` needs a `mode`: min if lower is better, else max.")
+    for name in ("scheduler", "searcher"):
+        if name in fields and settings[name]._compares_trials and "metric" not in fields:
+            raise fields[name].error(f"this {name} compares trials, so it needs `metric` and `mode`.")
+
+
+def _is_blank(entry: Entry) -> bool:
+    return not (entry.is_mapping or entry.is_list) and entry.text() in ("", "~", "null")
+
+
+def _words(entry: Entry) -> list[str]:
+    if entry.is_list:
+        words = [item.text() for item in entry.items()]
+    else:
+        try:
+            words = shlex.split(entry.text().replace("\\\n", " "))
+            unquoted = shlex.split(entry.text(), posix=False)
+        except ValueError as error:
+            raise entry.error(f"the command cannot be split: {error}. Write it as a list of words.") from None
+        if operator := next(filter(_SHELL_WORDS.fullmatch, unquoted), None):
+            raise entry.error(f"no shell runs the command, so {operator!r} cannot work. Put it in a script.")
+    if not words or not words[0]:
+        raise entry.error("the command is empty.")
+    if _ASSIGNMENT.match(words[0]):
+        raise entry.error(f"no shell runs the command, so {words[0]!r} sets nothing. Put it under `env`.")
+    if odd := next((word for word in words if word.startswith(("\u2013", "\u2014")) or "\xa0" in word), None):
+        raise entry.error(f"{odd!r} holds a typographic dash or a no-break space. Retype it.")
+    return words
+
+
+def _check_program(entry: Entry, command: Command) -> None:
+    program = (command.script or command.line.words)[0]
+    if program == "-m" or placeholders(program):
+        return
+    if command.script and not os.path.isfile(program):
+        raise entry.error(f"there is no script {program!r}. Paths are relative to {os.getcwd()}.")
+    if not command.script and shutil.which(program) is None:
+        advice = f"Make it executable, and write ./{program}." if os.path.isfile(program) else "Check PATH."
+        raise entry.error(f"there is no program {program!r} to run. {advice}")
+
+
+def _check_placeholders(entry: Entry, texts: list[str], space: dict[str, Any]) -> None:
+    valid = [*space, *TRIAL_PLACEHOLDERS]
+    for name in (name for text in texts for name in placeholders(text)):
+        if not any(name == known or name.startswith(f"{known}.") for known in valid):
+            raise entry.error(
+                f"${{{name}}} is not a parameter. {suggest(name, valid)} For the text, write $${{{name}}}."
+            )
+
+
+def _variables(entry: Entry, space: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """Those that are the same for every trial, and those with placeholders."""
+    fixed: dict[str, str] = {}
+    varying: dict[str, str] = {}
+    for name, field in entry.fields().items():
+        text = field.text()
+        try:
+            options(env={name: text})
+        except ValueError as error:
+            raise field.error(str(error)) from None
+        _check_placeholders(field, [text], space)
+        (varying if "${" in text else fixed)[name] = text
+    return fixed, varying
+
+
+def _patterns(entry: Entry, metric: str | None) -> list[str]:
+    patterns = []
+    captured: set[str | None] = set()
+    for item in entry.items() if entry.is_list else [entry]:
+        try:
+            pattern = re.compile(item.text().rstrip("\n"))
+        except re.error as error:
+            raise item.error(f"the pattern is not a regular expression: {error}.") from None
+        if not pattern.groupindex and pattern.groups != 1:
+            raise item.error(r"a pattern needs one group, or named ones, as in 'loss=(?P<loss>\S+)'.")
+        captured.update(pattern.groupindex or [metric])
+        patterns.append(pattern.pattern)
+    if metric is not None and metric not in captured:
+        names = sorted(filter(None, captured))
+        raise entry.error(
+            f"no group of the pattern is named {metric!r}, the `metric`. {suggest(metric, names)}"
+        )
+    return patterns

@@ -1,0 +1,134 @@
+"""The space, scheduler and searcher of a sweep file. Their names are those that `actorrt.tune` exports."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from actorrt import tune
+from actorrt.tune import domains
+from actorrt.tune.stopping import StopRule
+from actorrt.tune.sweep_file_yaml import Entry, suggest
+
+_OPTION_LISTS = ("choice", "grid_search")
+_NEED_CHECKPOINTS = ("PopulationBasedTraining", "ResourceChangingScheduler")
+_OTHER_TOOLS_KEYS = ({"values"}, {"value"}, {"min", "max"}, {"distribution", "min", "max"})
+_EXAMPLE = "{loguniform: [1e-4, 1]} or {choice: [16, 64]}"
+
+
+def _exported(wanted: Callable[[Any], bool]) -> dict[str, Any]:
+    return {name: getattr(tune, name) for name in tune.__all__ if wanted(getattr(tune, name))}
+
+
+def _distributions() -> dict[str, Any]:
+    return _exported(
+        lambda it: inspect.isfunction(it) and it.__module__ == domains.__name__ and it is not tune.sample_from
+    )
+
+
+def read_space(entry: Entry) -> dict[str, Any]:
+    return {name: _parameter(field, is_option=False) for name, field in entry.fields().items()}
+
+
+def _parameter(entry: Entry, is_option: bool) -> Any:
+    distributions = _distributions()
+    if entry.is_list:
+        if not is_option:
+            raise entry.error(
+                f"{entry.name} is a bare list. Write {{grid_search: [...]}} for each value, "
+                "{choice: [...]} for one at random, or {choice: [[...]]} to pass the list itself."
+            )
+        return [_parameter(item, is_option) for item in entry.items()]
+    if not entry.is_mapping:
+        call = re.match(r"(?:tune\.)?(\w+) *[(\[:]", entry.text())
+        if (call and call[1] in distributions) or not entry.text():
+            raise entry.error(f"{entry.name} needs a value, or a distribution such as {_EXAMPLE}.")
+        return entry.value()
+    fields = entry.fields()
+    if set(fields) in _OTHER_TOOLS_KEYS:
+        raise entry.error(f"{entry.name} needs a distribution by its name, such as {_EXAMPLE}.")
+    for name, field in fields.items():
+        if name in distributions:
+            if len(fields) > 1:
+                other = next(key for key in fields if key != name)
+                raise fields[other].error(f"{other!r} cannot stand beside {name}. Check the indentation.")
+            return _distribution(field, distributions[name])
+        is_near = difflib.get_close_matches(name.lower(), distributions, cutoff=0.85)
+        if len(fields) == 1 and (is_near or (field.is_list and not is_option)):
+            raise field.error(f"unknown distribution {name!r}. {suggest(name, distributions)}")
+    return {name: _parameter(field, is_option) for name, field in fields.items()}
+
+
+def _distribution(entry: Entry, function: Callable[..., Any]) -> Any:
+    if entry.name in _OPTION_LISTS:
+        return _build(entry, function, [_parameter(item, is_option=True) for item in entry.items()])
+    if entry.is_mapping:
+        return _build(entry, function, **_keywords(entry, function))
+    return _build(entry, function, *(item.number() for item in entry.items()))
+
+
+def read_scheduler(entry: Entry) -> Any:
+    classes = _exported(lambda it: isinstance(it, type) and issubclass(it, tune.FIFOScheduler))
+    name, settings = _named(entry, classes)
+    if name in _NEED_CHECKPOINTS:
+        raise entry.error(f"{name} needs checkpoints, which a command does not report. Use tune.run.")
+    return _build(entry, classes[name], **_keywords(settings, classes[name]))
+
+
+def read_searcher(entry: Entry) -> Any:
+    classes = _exported(lambda it: isinstance(it, type) and hasattr(it, "_suggest"))
+    name, settings = _named(entry, classes)
+    keywords = _keywords(settings, classes[name])
+    if settings and keywords.get("sampler") is not None:
+        keywords["sampler"] = _optuna_sampler(settings.fields()["sampler"])
+    return _build(entry, classes[name], **keywords)
+
+
+def read_stop(entry: Entry) -> Any:
+    fields = entry.fields()
+    if list(fields) == ["Plateau"]:
+        return _build(entry, tune.Plateau, **_keywords(fields["Plateau"], tune.Plateau))
+    thresholds = {name: field.number() for name, field in fields.items()}
+    _build(entry, StopRule, thresholds)
+    return thresholds
+
+
+def _optuna_sampler(entry: Entry) -> Any:
+    try:
+        from optuna import samplers
+    except ImportError:
+        raise entry.error("a sampler needs Optuna: pip install 'actorrt[optuna]'.") from None
+    names = [name for name in samplers.__all__ if name.endswith("Sampler") and name != "BaseSampler"]
+    name, settings = _named(entry, dict.fromkeys(names))
+    return _build(entry, getattr(samplers, name), **_keywords(settings, getattr(samplers, name)))
+
+
+def _named(entry: Entry, classes: dict[str, Any]) -> tuple[str, Entry | None]:
+    """Reads `Name` or `Name: {settings}`."""
+    if not entry.is_mapping:
+        if (name := entry.text()) not in classes:
+            raise entry.error(f"unknown {entry.name} {name!r}. {suggest(name, classes)}")
+        return name, None
+    fields = entry.fields(classes)
+    if len(fields) != 1:
+        raise entry.error(f"{entry.name} takes one name, with its settings indented beneath it.")
+    [(name, settings)] = fields.items()
+    return name, None if settings.value() is None else settings
+
+
+def _keywords(entry: Entry | None, function: Callable[..., Any]) -> dict[str, Any]:
+    fields = entry.fields(inspect.signature(function).parameters) if entry else {}
+    return {name: field.value() for name, field in fields.items()}
+
+
+def _build(entry: Entry, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*args, **keywords)
+    except TypeError as error:
+        raise entry.error(f"{function.__name__} takes {', '.join(signature.parameters)}: {error}.") from None
+    try:
+        return function(*args, **keywords)
+    except (TypeError, ValueError, ImportError) as error:
+        raise entry.error(str(error)) from None

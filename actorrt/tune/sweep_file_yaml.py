@@ -1,0 +1,155 @@
+"""YAML as a tree that remembers its lines, with the plain scalars of YAML 1.2.
+
+PyYAML's own rules would read `1e-4` as text, `no` as false and `12:30` as 750.
+"""
+
+import codecs
+import difflib
+import re
+from collections.abc import Collection
+from typing import Any
+
+import yaml
+
+from actorrt.tune.errors import TuneError
+
+_WHOLE = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
+_REAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)")
+_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_LOOKALIKES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u2013\u2014\u2212"  # Typographic quotes and dashes.
+
+
+def suggest(word: str, valid: Collection[str]) -> str:
+    """A sentence that names the nearest of `valid`, or all if none is near."""
+    by_lowercase = {name.lower(): name for name in valid}
+    if near := difflib.get_close_matches(word.lower(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[near[0]]!r}?"
+    return f"Valid here: {', '.join(valid) or 'none'}."
+
+
+class _Loader(yaml.BaseLoader):
+    """Tags plain scalars, so that `!!str 1` can be told from `1`."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        plain = kind is yaml.ScalarNode and implicit[0]
+        return "plain" if plain else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+
+
+class Entry:
+    """One value of a file. `line` is that of its key."""
+
+    def __init__(self, node: yaml.Node, path: str, name: str, line: int) -> None:
+        self.name = name
+        self.line = line
+        self.is_mapping = isinstance(node, yaml.MappingNode)
+        self.is_list = isinstance(node, yaml.SequenceNode)
+        self._node = node
+        self._path = path
+        if node.tag != "plain" and node.tag.removeprefix(_STANDARD_TAG) not in ("str", "seq", "map"):
+            raise self.error(f"the tag {node.tag} is not supported. Write a plain value.")
+
+    def error(self, problem: str) -> TuneError:
+        return TuneError(f"{self._path}, line {self.line}: {problem}")
+
+    def fields(self, valid: Collection[str] | None = None) -> dict[str, "Entry"]:
+        if not self.is_mapping:
+            raise self.error(f"{self.name} must hold `key: value` pairs, not {self._shown()}.")
+        merged: dict[str, Entry] = {}
+        own: dict[str, Entry] = {}
+        for key_node, node in self._node.value:
+            line = key_node.start_mark.line + 1
+            key = Entry(key_node, self._path, "A key", line).text()
+            entry = Entry(node, self._path, key, line)
+            if key == "<<":
+                for source in entry.items() if entry.is_list else [entry]:
+                    merged = {**source.fields(valid), **merged}
+            elif key in own:
+                raise entry.error(f"{key!r} is already given on line {own[key].line}. Remove one.")
+            elif valid is not None and key not in valid:
+                raise entry.error(f"unknown key {key!r}. {suggest(key, valid)}")
+            elif ":" in key or "\xa0" in key:
+                raise entry.error(f"{key!r} is not a name. Indent, and follow a colon, with ordinary spaces.")
+            else:
+                own[key] = entry
+        return {**merged, **own}
+
+    def items(self) -> list["Entry"]:
+        if not self.is_list:
+            raise self.error(f"{self.name} must be a list such as [1, 2], not {self._shown()}.")
+        return [Entry(node, self._path, self.name, node.start_mark.line + 1) for node in self._node.value]
+
+    def text(self) -> str:
+        """A scalar as it was written."""
+        if self.is_mapping or self.is_list:
+            raise self.error(f"{self.name} must be text, not {self._shown()}. If it is text, quote it.")
+        text: str = self._node.value
+        if self._node.tag == "plain" and text and text[0] in _LOOKALIKES:
+            raise self.error(f"{text!r} begins with a typographic quote or dash. Retype it, or quote it.")
+        if "\0" in text:
+            raise self.error(f"{self.name} holds a NUL character. Remove it.")
+        return text
+
+    def value(self) -> Any:
+        if self.is_mapping:
+            return {key: entry.value() for key, entry in self.fields().items()}
+        if self.is_list:
+            return [entry.value() for entry in self.items()]
+        return self._typed() if self._node.tag == "plain" else self.text()
+
+    def number(self) -> Any:
+        """The value, where only a number can be meant, so that quotes make no difference."""
+        return self.value() if self.is_mapping or self.is_list else self._typed()
+
+    def _typed(self) -> Any:
+        text = self.text().strip()  # Of no-break spaces too.
+        if _WHOLE.fullmatch(text):
+            if re.match(r"[-+]?0[0-9]", text):  # Octal, an id, or the tail of 0,01 in a list?
+                raise self.error(
+                    f"{text} has a leading zero. Write decimals with a point, as in 0.01, and quote text."
+                )
+            return int(text)
+        if _REAL.fullmatch(text):
+            return float(text.lower().replace(".inf", "inf"))
+        return _CONSTANTS.get(text.lower(), text)
+
+    def _shown(self) -> str:
+        return "a mapping" if self.is_mapping else "a list" if self.is_list else repr(self._node.value)
+
+
+def _syntax_advice(lines: list[str]) -> str:
+    text = "\n".join(lines)
+    if "\t" in text or "\xa0" in text:
+        return "Replace tabs and no-break spaces with ordinary spaces."
+    if "```" in text:
+        return "Remove the Markdown fence."
+    if "\\" in text and '"' in text:
+        return "Put text with backslashes in single quotes."
+    return "Check the indentation, and quote text."
+
+
+def read_yaml(path: str) -> Entry:
+    with open(path, "rb") as file:
+        data = file.read()
+    try:
+        text = data.decode(
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        )
+        node = yaml.compose(text, _Loader)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise TuneError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise TuneError(
+            f"{path}, line {line}: control character {error.character:#04x}. Remove it, and save as UTF-8."
+        ) from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        begun = f" on line {error.context_mark.line + 1}" if error.context_mark else ""
+        problem = f"{error.problem}" + (f" ({error.context}{begun})" if error.context else "")
+        advice = _syntax_advice(text.split("\n")[max(0, line - 2) : line])
+        raise TuneError(f"{path}, line {line}: this is not valid YAML: {problem}. {advice}") from None
+    if node is None:
+        raise TuneError(f"{path} is empty. A sweep file needs at least `command` and `space`.")
+    return Entry(node, path, "A sweep file", node.start_mark.line + 1)
