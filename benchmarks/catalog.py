@@ -3,7 +3,7 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from benchmarks.harness.model import Case, Target, Workload
+from benchmarks.harness.model import Case, Limit, Target, Workload
 
 ACTORRT = Case("actorrt", "benchmarks.systems.actorrt_actors:ActorrtActors")
 RAY = Case("ray", "benchmarks.systems.ray_actors:RayActors", repeats_max=3)
@@ -25,6 +25,19 @@ ECHO_FLOOR = Case("floor", "benchmarks.floors.echo:EchoFloor")
 TCP_FLOOR = Case("floor", "benchmarks.floors.echo:TcpEchoFloor")
 FORK_FLOOR = Case("floor", function="benchmarks.floors.fork:forks_per_s")
 MEMCPY_FLOOR = Case("floor", function="benchmarks.floors.memcpy:gib_per_s")
+
+# One long run gives three figures.
+LONG_SWEEP = Workload(
+    name="long-growth",
+    title="20,000 empty trials: the last thousand's time over the first's",
+    unit="times",
+    higher_is_better=False,
+    function="benchmarks.workloads.long_sweep:measure",
+    figure="growth",
+    arguments={"trials": 20_000, "window": 1000},
+    cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=600),),
+    targets=(Limit(1.2),),
+)
 
 WORKLOADS = (
     Workload(
@@ -178,5 +191,42 @@ WORKLOADS = (
             OPTUNA,
         ),
         targets=(Target("ray", Fraction(1, 20)), Target("ray-reuse", Fraction(1))),
+    ),
+    LONG_SWEEP,
+    replace(
+        LONG_SWEEP,
+        name="long-memory",
+        title="20,000 empty trials: the controller's peak memory (RSS)",
+        unit="MB",
+        figure="controller_mb",
+        targets=(Limit(300),),
+    ),
+    replace(
+        LONG_SWEEP,
+        name="long-open",
+        title="20,000 empty trials: opening the run",
+        unit="s",
+        figure="open_s",
+        targets=(Limit(2),),
+    ),
+    Workload(
+        name="slots",
+        title="Slot use by trials of one second",
+        unit="%",
+        higher_is_better=True,
+        function="benchmarks.workloads.trials:slot_use_percent",
+        arguments={"trials": 40},
+        cases=(replace(ACTORRT_TUNE, repeats_max=1),),
+        targets=(Limit(97),),
+    ),
+    Workload(
+        name="asha-epochs",
+        title="ASHA's epochs to random search's best accuracy on digits, as a share of that search's",
+        unit="%",
+        higher_is_better=False,
+        function="benchmarks.workloads.asha_epochs:percent_of_random_search",
+        arguments={"trials": 32, "seeds": 5},
+        cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=300),),
+        targets=(Limit(100 / 3),),
     ),
 )

@@ -33,6 +33,13 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A bound on the subject's median itself, in the workload's unit."""
+
+    bound: float
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     title: str
@@ -40,10 +47,12 @@ class Workload:
     higher_is_better: bool
     function: str
     cases: tuple[Case, ...]
-    targets: tuple[Target, ...]
+    targets: tuple[Target | Limit, ...]
     arguments: dict[str, int] = field(default_factory=dict)
     whole_program: bool = False
     """The figure is the time from the interpreter's start to its exit, not what the function returns."""
+    figure: str | None = None
+    """The function returns a dict, and this is the key. Workloads that differ only in it share their runs."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ def main(function_name: str, adapter_name: str, *assignments: str) -> None:
                 figure = runner.run(_drive(function, system, arguments))
         else:
             figure = function(**arguments)
+        if isinstance(figure, dict):
+            figure = "\n".join(f"{name}={value}" for name, value in figure.items())
         figure_file.write(str(figure))
 
 

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmarks.harness.model import SUBJECT, Failure, Target
+from benchmarks.harness.model import SUBJECT, Failure, Limit, Target
 from benchmarks.harness.summary import Result, Series
 
 
@@ -53,8 +53,19 @@ def _cell(outcome: Series | Failure | None) -> str:
 
 
 def _targets_table(results: Sequence[Result]) -> str:
-    rows = (_target_row(result, target) for result in results for target in result.workload.targets)
+    rows = (
+        _limit_row(result, target) if isinstance(target, Limit) else _target_row(result, target)
+        for result in results
+        for target in result.workload.targets
+    )
     return _table(["Work", "Ratio", "Target", "Measured", "Verdict"], rows)
+
+
+def _limit_row(result: Result, limit: Limit) -> list[str]:
+    workload, median = result.workload, result.subject_median
+    bound = f"{'≥' if workload.higher_is_better else '≤'} {limit.bound:.3g} {workload.unit}"
+    measured = "" if median is None else f"{format_figure(median)} {workload.unit}"
+    return [workload.title, "", bound, measured, result.verdict(limit)]
 
 
 def _target_row(result: Result, target: Target) -> list[str]:
@@ -85,15 +96,18 @@ def _result_record(result: Result) -> dict[str, object]:
             | _outcome_record(result, case.system)
             for case in workload.cases
         },
-        "targets": [
-            {
-                "reference": target.reference,
-                "bound": float(target.ratio),
-                "ratio": result.ratio_to(target.reference),
-                "verdict": result.verdict(target),
-            }
-            for target in workload.targets
-        ],
+        "targets": [_target_record(result, target) for target in workload.targets],
+    }
+
+
+def _target_record(result: Result, target: Target | Limit) -> dict[str, object]:
+    if isinstance(target, Limit):
+        return {"bound": target.bound, "median": result.subject_median, "verdict": result.verdict(target)}
+    return {
+        "reference": target.reference,
+        "bound": float(target.ratio),
+        "ratio": result.ratio_to(target.reference),
+        "verdict": result.verdict(target),
     }
 
 

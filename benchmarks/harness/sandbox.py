@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import contract
@@ -34,8 +35,24 @@ class SandboxUnavailable(Exception):
 class Sandbox:
     def __init__(self) -> None:
         self._unshare = _working_unshare_command()
+        self._runs: dict[tuple[str, ...], list[tuple[str, str] | Failure]] = {}
+        self._taken: Counter[tuple[str, str]] = Counter()
 
     def measure(self, workload: Workload, case: Case) -> float | Failure:
+        run = self._run(workload, case) if workload.figure is None else self._shared_run(workload, case)
+        return run if isinstance(run, Failure) else _parse_figure(*run, workload)
+
+    def _shared_run(self, workload: Workload, case: Case) -> tuple[str, str] | Failure:
+        """The nth repeat of each figure of a program comes from that program's nth run."""
+        runs = self._runs.setdefault(tuple(_program(workload, case)), [])
+        repeat = self._taken[workload.name, case.system]
+        self._taken[workload.name, case.system] += 1
+        if repeat == len(runs):
+            runs.append(self._run(workload, case))
+        return runs[repeat]
+
+    def _run(self, workload: Workload, case: Case) -> tuple[str, str] | Failure:
+        """What the program returned, as text, and what it printed."""
         # A short prefix: Unix socket paths below it must fit in 107 bytes.
         with tempfile.TemporaryDirectory(prefix="b") as folder, tempfile.TemporaryFile() as output:
             scratch = Path(folder)
@@ -53,7 +70,7 @@ class Sandbox:
             printed = output.read().decode(errors="replace")[-_OUTPUT_KEPT_CHARS:]
             if exit_code != 0:
                 return Failure(_reason(exit_code, printed, case), printed)
-            return _read_figure(scratch, workload, printed)
+            return _read_figure(scratch, workload), printed
 
 
 def _working_unshare_command() -> list[str]:
@@ -104,11 +121,17 @@ def _reason(exit_code: int, printed: str, case: Case) -> str:
     return ": ".join([f"exit code {exit_code}", *_EXCEPTION_LINE.findall(printed)[-1:]])
 
 
-def _read_figure(scratch: Path, workload: Workload, printed: str) -> float | Failure:
+def _read_figure(scratch: Path, workload: Workload) -> str:
     # The figure file is empty unless the function returned, which even a whole program must do.
     text = (scratch / contract.FIGURE_FILE).read_text()
     if text and workload.whole_program:
         text = (scratch / contract.RUN_TIME_FILE).read_text()
+    return text
+
+
+def _parse_figure(text: str, printed: str, workload: Workload) -> float | Failure:
+    if workload.figure is not None:
+        text = dict(line.partition("=")[::2] for line in text.splitlines()).get(workload.figure, "")
     try:
         figure = float(text)
     except ValueError:

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 from enum import StrEnum
 
-from benchmarks.harness.model import SUBJECT, Failure, Target, Workload
+from benchmarks.harness.model import SUBJECT, Failure, Limit, Target, Workload
 
 
 class Verdict(StrEnum):
@@ -46,9 +46,17 @@ class Result:
             return ours.median / theirs.median
         return None
 
-    def verdict(self, target: Target) -> Verdict:
-        ratio, bound = self.ratio_to(target.reference), float(target.ratio)
-        if ratio is None:
+    @property
+    def subject_median(self) -> float | None:
+        ours = self.by_system.get(SUBJECT)
+        return ours.median if isinstance(ours, Series) else None
+
+    def verdict(self, target: Target | Limit) -> Verdict:
+        if isinstance(target, Limit):
+            measured, bound = self.subject_median, target.bound
+        else:
+            measured, bound = self.ratio_to(target.reference), float(target.ratio)
+        if measured is None:
             return Verdict.UNKNOWN
-        met = ratio >= bound if self.workload.higher_is_better else ratio <= bound
+        met = measured >= bound if self.workload.higher_is_better else measured <= bound
         return Verdict.MET if met else Verdict.MISSED

@@ -9,6 +9,11 @@ def empty(number: int) -> Iterator[dict[str, float]]:
     yield {"score": number, "pid": os.getpid()}
 
 
+def sleepy(number: int, *, duration_s: float) -> Iterator[dict[str, float]]:
+    time.sleep(duration_s)
+    yield {"score": number, "pid": os.getpid()}
+
+
 def chatty(number: int, *, reports: int, trials: int, meeting_place: str) -> Iterator[dict[str, float]]:
     # The trials wait for each other, so that starting their processes is not timed.
     os.mkdir(os.path.join(meeting_place, str(number)))

@@ -40,6 +40,11 @@ def gives_nan() -> float:
     return float("nan")
 
 
+def gives_two_figures() -> dict[str, float]:
+    now = time.monotonic()
+    return {"once": now, "twice": 2 * now}
+
+
 def sleeps() -> None:
     time.sleep(0.3)
 

@@ -34,6 +34,16 @@ def test_program_has_a_working_network_of_its_own(sandbox: Sandbox) -> None:
     assert namespace != os.stat("/proc/self/ns/net").st_ino
 
 
+def test_figures_of_one_program_share_its_runs(sandbox: Sandbox) -> None:
+    once, twice, absent = (
+        replace(stand_in("gives_two_figures"), name=name, figure=name) for name in ("once", "twice", "absent")
+    )
+    first, second = (sandbox.measure(once, CASE) for _ in range(2))
+    assert first < second
+    assert [sandbox.measure(twice, CASE) for _ in range(2)] == [2 * first, 2 * second]
+    assert isinstance(sandbox.measure(absent, CASE), Failure)
+
+
 def test_every_measurement_is_a_first_run(sandbox: Sandbox) -> None:
     assert [sandbox.measure(stand_in("counts_its_runs"), CASE) for _ in range(2)] == [1, 1]
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from benchmarks.catalog import WORKLOADS
-from benchmarks.harness.model import SUBJECT, Case, Failure, Workload
+from benchmarks.harness.model import SUBJECT, Case, Failure, Target, Workload
 from benchmarks.harness.schedule import interleave, run_workload, select
 from benchmarks.harness.summary import Series
 
@@ -36,4 +36,5 @@ def test_every_target_in_the_catalog_can_be_judged() -> None:
     for workload in WORKLOADS:
         systems = [case.system for case in workload.cases]
         assert len(set(systems)) == len(systems), workload.name
-        assert {SUBJECT, *(target.reference for target in workload.targets)} <= set(systems), workload.name
+        references = {target.reference for target in workload.targets if isinstance(target, Target)}
+        assert {SUBJECT, *references} <= set(systems), workload.name

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from benchmarks.harness.model import Case, Failure, Target, Workload
+from benchmarks.harness.model import Case, Failure, Limit, Target, Workload
 from benchmarks.harness.report import as_json, as_markdown, format_figure
 from benchmarks.harness.summary import Result, Series, Verdict
 
@@ -61,6 +61,22 @@ def test_verdict_follows_the_direction_of_the_figure(
 )
 def test_no_verdict_without_both_figures(by_system: dict[str, Series | Failure]) -> None:
     assert Result(RATE, by_system).verdict(RATE.targets[0]) is Verdict.UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("workload", "ours", "cells"),
+    [
+        (RATE, Series([97]), "≥ 97 calls/s | 97.0 calls/s | met"),
+        (RATE, Series([96]), "≥ 97 calls/s | 96.0 calls/s | missed"),
+        (DELAY, Series([98]), "≤ 97 s | 98.0 s | missed"),
+        (DELAY, Failure("crashed"), "≤ 97 s |  | not measured"),
+    ],
+)
+def test_a_limit_bounds_the_median_itself(workload: Workload, ours: Series | Failure, cells: str) -> None:
+    results = [Result(replace(workload, cases=workload.cases[:1], targets=(Limit(97),)), {"actorrt": ours})]
+    assert f"| {cells} |" in as_markdown(results, {})
+    [target] = json.loads(as_json(results, {}))["workloads"]["rate"]["targets"]
+    assert (target["bound"], target["verdict"]) == (97, cells.rpartition("| ")[2])
 
 
 def test_report_gives_figures_ratios_and_verdicts() -> None:
