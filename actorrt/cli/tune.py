@@ -23,9 +23,10 @@ _INTERRUPTED = 130
 @click.option("--name", help="The run's name. The same name resumes it. Default: the file's, else a new one.")
 @click.option("--storage", metavar="FOLDER", help="Where runs are kept, in place of the file's `storage`.")
 @click.option("--num-samples", type=click.IntRange(1), help="Trials in all, in place of the file's number.")
+@click.option("--retry-errored", is_flag=True, help="On resuming, run the failed trials again.")
 @click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
 @click.option("--check", is_flag=True, help="Show how the file is read, and run nothing.")
-def tune(file: str, address: str | None, check: bool, **given: Any) -> None:
+def tune(file: str, address: str | None, check: bool, retry_errored: bool, **given: Any) -> None:
     """Sweep the command in FILE, which needs no change to its code.
 
     Each trial gets its parameters as flags, and its metrics are read from its output.
@@ -49,6 +50,8 @@ def tune(file: str, address: str | None, check: bool, **given: Any) -> None:
     given = {key: value for key, value in given.items() if value is not None}
     sweep = enter_sweep_file(file)
     sweep.settings.update(given)
+    if retry_errored:
+        sweep.settings["retry_errored"] = True
     if check:
         return _show(sweep)
     if "name" not in sweep.settings and sweep.settings.get("resume") != "must":

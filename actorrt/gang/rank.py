@@ -124,10 +124,11 @@ def _describe(error: BaseException) -> tuple[str, str, str, bytes | None]:
         frames = frames.tb_next  # Begin at the user's code.
     error.__traceback__ = frames
     packed = pack_exception(error)
+    lines = [] if hasattr(type(error), "_hides_traceback") else traceback.format_exception(error)
     return (
         type(error).__name__,
         message_of(error)[:_TEXT_CHARS_MAX],
-        "".join(traceback.format_exception(error))[-_TEXT_CHARS_MAX:],
+        "".join(lines)[-_TEXT_CHARS_MAX:],
         packed if len(packed) <= _RETURNED_BYTES_MAX else None,
     )
 

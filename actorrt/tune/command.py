@@ -32,6 +32,10 @@ _TAIL_LINES = 10
 _TAIL_LINE_CHARS_MAX = 300
 
 
+class CommandFailed(TuneError):
+    _hides_traceback = True  # Its frames would be ours, and not the command's.
+
+
 class Command:
     def __init__(self, line: CommandLine, metric: str | None, patterns: list[str], pausable: bool) -> None:
         self.line = line
@@ -56,7 +60,7 @@ class Command:
             if cold_reason is None:
                 return self._check(run)
             if run.result_count:
-                raise TuneError(f"{self.__name__} cannot go on from a warm start: {cold_reason}.")
+                raise CommandFailed(f"{self.__name__} cannot go on from a warm start: {cold_reason}.")
         run = self._new_run(lambda: _execute(words if script is None else [sys.executable, *script], env))
         run.follow()
         return self._check(run)
@@ -69,9 +73,11 @@ class Command:
             tail = "".join(f"\n    {line}" for line in run.tail)
             warmth.note_failure(tail)
             how = describe_exit(run.wait_status)[0]
-            raise TuneError(f"{self.__name__} {how}." + (f" Its last lines on stderr:{tail}" if tail else ""))
+            said = f": {run.tail[-1]}" if run.tail else "."
+            more = f"\nIts last lines on stderr:{tail}" if len(run.tail) > 1 else ""
+            raise CommandFailed(f"{self.__name__} {how}{said}{more}")
         if self._metric is not None and not run.result_count:
-            raise TuneError(f"{self.__name__} {run.finder.describe_absence()}")
+            raise CommandFailed(f"{self.__name__} {run.finder.describe_absence()}")
 
 
 def _mark_pause(folder: str) -> None:

@@ -7,12 +7,12 @@ stopped by signals like any other command.
 import atexit
 import builtins
 import contextlib
-import ctypes
 import os
 import runpy
 import shutil
 import signal
 import sys
+import threading
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import IO, Any, NoReturn
@@ -59,9 +59,18 @@ def become_script(arguments: list[str], env: dict[str, str], notes: IO[bytes]) -
         _Learner(notes)
         code = _run_main(arguments)
     finally:
-        # The interpreter's whole shutdown, without unwinding into the trial's code.
-        ctypes.pythonapi.Py_Exit(code)
-        os._exit(code)
+        exiting.leave(code, None, _drop_globals)
+
+
+def _drop_globals() -> None:
+    """Finalise the script's objects, newest first, so that each still finds what was defined before it.
+
+    Libraries are not torn down: that is slow, and unsound without the exit handlers that the template kept.
+    """
+    threading.excepthook = lambda _: None  # A daemon thread may now miss a name.
+    names = vars(sys.modules["__main__"])
+    while names:
+        names.popitem()
 
 
 def pass_on(notes: IO[bytes]) -> str | None:
