@@ -1,8 +1,13 @@
 """Model-based search with Optuna's samplers. Optuna is imported only where the sweep runs."""
 
+import _thread
 import importlib.util
+import io
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import cloudpickle
 
 from actorrt.storage.metrics import Mode, find_metric
 from actorrt.tune.points import Points
@@ -14,6 +19,24 @@ if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
     from actorrt.tune.optuna_study import Study
+
+
+class _SamplerPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Some samplers hold a lock, which pickle refuses. Their copy gets a new one."""
+
+    def reducer_override(self, part: object) -> Any:
+        return (
+            (_thread.allocate_lock, ()) if type(part) is _thread.LockType else super().reducer_override(part)
+        )
+
+
+def _pack(sampler: object) -> bytes:
+    packed = io.BytesIO()
+    try:
+        _SamplerPickler(packed).dump(sampler)
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(f"The sampler runs in the sweep's controller, so it must pickle: {error}.") from None
+    return packed.getvalue()
 
 
 class OptunaSearch(Searcher):
@@ -39,12 +62,12 @@ class OptunaSearch(Searcher):
             raise TypeError(
                 f"sampler must be an object such as optuna.samplers.TPESampler(), not {sampler!r}."
             )
-        self._sampler = sampler
+        self._packed_sampler = _pack(sampler)
+        self._sampler_name = "" if sampler is None else f"{type(sampler).__name__}()"
         self._points = Points(points_to_evaluate)
 
     def __repr__(self) -> str:
-        sampler = "" if self._sampler is None else f"{type(self._sampler).__name__}()"
-        return f"OptunaSearch({', '.join(filter(None, [sampler, self._points.as_argument()]))})"
+        return f"OptunaSearch({', '.join(filter(None, [self._sampler_name, self._points.as_argument()]))})"
 
     def _count_trials(self, space: Space, num_samples: int) -> int:
         if space.grids:
@@ -57,7 +80,7 @@ class OptunaSearch(Searcher):
         from actorrt.tune.optuna_study import Study
 
         assert metric is not None and mode is not None
-        self._study = Study(self._sampler, seed, mode)
+        self._study = Study(pickle.loads(self._packed_sampler), seed, mode)
         self._space, self._seed, self._metric = space, seed, metric
         self._has_asked = False
         self._measured: dict[str, tuple[int, Any]] = {}  # Each live trial's last iteration with the metric.

@@ -1,6 +1,5 @@
 """An Optuna study in memory, spoken to in a sweep's terms. The journal, not Optuna, is what persists."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from random import Random
@@ -101,7 +100,7 @@ class Study:
     def __init__(self, sampler: BaseSampler | None, seed: int, mode: Mode) -> None:
         if sampler is None:
             sampler = optuna.samplers.TPESampler(seed=Random(f"{seed}/optuna").getrandbits(32))
-        self._sampler = _Steered(copy.deepcopy(sampler))
+        self._sampler = _Steered(sampler)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each study.
         self.study = optuna.create_study(
