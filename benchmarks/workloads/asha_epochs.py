@@ -42,16 +42,21 @@ async def percent_of_random_search(system: SweepSystem, trials: int, seeds: int)
 
 
 async def _share(trials: int, seed: int, data: dict[str, Any]) -> float:
-    """With one seed both searches draw the same configurations, and ASHA goes on to further ones."""
-    common: dict[str, Any] = {"metric": "score", "mode": "max", "data": data, "seed": seed, "progress": False}
-    full = await tune.run(train, _SPACE, num_samples=trials, **common)
+    """The searches draw independently. With shared draws, a lucky first trial would count for ASHA."""
+    common: dict[str, Any] = {"metric": "score", "mode": "max", "data": data, "progress": False}
+    full = await tune.run(train, _SPACE, num_samples=trials, seed=2 * seed, **common)
     require_equal("epochs of random search", [len(trial.history) for trial in full], [_EPOCHS] * trials)
     wanted = max(result["score"] for trial in full for result in trial.history)
     require(wanted >= _ACCURACY_MIN, f"the best accuracy is {wanted:.3f}, under {_ACCURACY_MIN}")
 
     scheduler = tune.ASHA(max_t=_EPOCHS, reduction_factor=_REDUCTION_FACTOR)
     halved = await tune.run(
-        train, _SPACE, num_samples=trials * _ASHA_TRIALS_FACTOR, scheduler=scheduler, **common
+        train,
+        _SPACE,
+        num_samples=trials * _ASHA_TRIALS_FACTOR,
+        scheduler=scheduler,
+        seed=2 * seed + 1,
+        **common,
     )
     require_equal("errors", halved.errors, [])
     results = sorted((result for trial in halved for result in trial.history), key=lambda r: r["timestamp"])
