@@ -9,7 +9,7 @@ test: .venv/ready
 	.venv/bin/python -m pytest $(ARGS)
 
 # Hosts are network namespaces inside a namespace of their own, which reaches nothing outside.
-test-network: .venv/ready
+test-network: .venv/ready .venv-s3/bin/weed
 	unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user) .venv/bin/python -m pytest -m network $(ARGS)
 
 lint: .venv/ready
@@ -26,7 +26,11 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench dist
+	rm -rf .venv .venv-demo .venv-bench .venv-s3 dist
+
+# SeaweedFS is the S3 server of the tests.
+.venv-s3/bin/weed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-s3 --channel conda-forge seaweedfs
 
 # Each environment holds one dependency group, so that the demo does not wait for torch or Ray.
 .venv/ready: GROUP = dev

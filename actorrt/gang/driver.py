@@ -90,7 +90,7 @@ class GangDriver:
         self._sync_timer: asyncio.TimerHandle | None = None
         self._syncing = False
         self._after_next_sync: list[Callable[[], None]] = []
-        self._halted = False
+        self._halted = self._finished = False
 
     def send(self, event: Callable[..., None], *args: Any) -> None:
         """Give the core an event. All events of one loop turn share a journal write."""
@@ -143,9 +143,10 @@ class GangDriver:
 
     async def finish(self) -> None:
         """Take no more events, and return once the journal is durable and no file is being changed."""
-        self.flush()
-        self._halted = True
-        self._after_sync(lambda: None)
+        if not self._finished:
+            self.flush()
+            self._halted = self._finished = True
+            self._after_sync(lambda: None)
         while self._disk_jobs:
             await asyncio.wait(self._disk_jobs)
 
@@ -214,6 +215,8 @@ class GangDriver:
         )
         tasks = self._tasks[key] = {}
         for rank in range(world_size):
+            here = checkpoint_store.working_folder(folder, generation, rank)
+            place = {"trial_dir": here, "rank": rank, "world_size": world_size, "generation": generation}
             task = tasks[rank] = start_task(
                 run_rank,
                 (*shared, (key, generation, rank), *start),
@@ -222,8 +225,8 @@ class GangDriver:
                 label=launch.label if world_size == 1 else f"{launch.label} rank {rank}",
                 kind=program.kind,
                 preload=program.preload,
-                context={**launch.context, "rank": rank, "world_size": world_size, "generation": generation},
-                log_path=os.path.join(folder, f"rank-{rank}.log"),
+                context={**launch.context, **place},
+                log_path=os.path.join(here, f"rank-{rank}.log"),
             )
             task.started.add_done_callback(partial(self._on_started, key, generation))
             task.ended.add_done_callback(partial(self._on_ended, key, generation, rank))

@@ -16,6 +16,7 @@ from actorrt.resources.selectors import SelectorArgument
 from actorrt.storage.journal import read_journal
 from actorrt.storage.run_folder import journal_path
 from actorrt.tune.core import SweepCore
+from actorrt.tune.exports import write_all
 from actorrt.tune.hosting import TrialLauncher, explain_halt
 from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger, Record
 from actorrt.tune.plan import Plan
@@ -72,6 +73,7 @@ class SweepController:
         self._read_count = 0
         self._error: Exception | None = None
         self._over = asyncio.Event()
+        self._exported: asyncio.Future[None] | None = None
         self._followed_s = time.monotonic()
         self._launcher = TrialLauncher(ledger, spec.label_selector, plan.always_group)
         self._driver = driver = GangDriver(core, self, self._journal, own_endpoint())
@@ -101,6 +103,7 @@ class SweepController:
         await self._wait_for_news()
         if self._over.is_set():
             await self._driver.finish()
+            self._journal.close()  # On remote storage, another machine then need not wait for the lease.
         if read_count < self._read_count:
             await asyncio.to_thread(self._journal.sync)
             path = journal_path(self._spec.run)
@@ -108,7 +111,9 @@ class SweepController:
             records = everything[read_count:]
         else:
             start = read_count - self._read_count
-            records = self._unread[start : start + _NEWS_RECORDS_MAX]
+            # Only what a restarted controller would have too, or the caller's count would run ahead of it.
+            lasting = max(0, len(self._unread) - self._journal.records_at_risk)
+            records = self._unread[start : min(lasting, start + _NEWS_RECORDS_MAX)]
         self._followed_s = time.monotonic()
         if self._error is not None and not records:
             raise self._error
@@ -128,6 +133,7 @@ class SweepController:
         """Leave the run ready to be resumed. The caller kills this actor next."""
         self._driver.send(self._core.interrupt)
         await self._driver.finish()
+        self._journal.close()
 
     def barrier(self) -> None:
         """A call to this returns once the calls that were queued before it have run."""
@@ -159,6 +165,10 @@ class SweepController:
             self._read_count = count
 
     async def _finish(self) -> None:
+        await self._driver.finish()
+        if self._exported is None:  # It has no caller to write these.
+            self._exported = asyncio.ensure_future(asyncio.to_thread(write_all, self._spec.run))
+        await asyncio.gather(self._exported, return_exceptions=True)
         await self._driver.close()
         with contextlib.suppress(ActorrtError):
             await kill(self._spec.holder)

@@ -1,12 +1,12 @@
 """What both shells of a sweep's core do for its driver."""
 
-import os
-
 from actorrt.actors.nodes import nodes
 from actorrt.gang.driver import Launch
 from actorrt.gang.program import Program
 from actorrt.gang.request import Request
 from actorrt.resources.selectors import SelectorArgument
+from actorrt.storage.files import write_file_soon
+from actorrt.storage.remote import Superseded
 from actorrt.tune.configs import config_json
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger
@@ -22,23 +22,20 @@ class TrialLauncher:
 
     def prepare(self, key: int, program: Program) -> Launch:
         trial, folder = self._ledger.trials[key], trial_folder(self._ledger.run, key)
-        try:
-            os.mkdir(folder)
-        except OSError:
-            os.makedirs(folder, exist_ok=True)
-        with open(f"{folder}/params.json", "wb", buffering=0) as file:
-            file.write(config_json(trial.config).encode())
+        write_file_soon(f"{folder}/params.json", config_json(trial.config).encode())
         if (shape := repr(trial.resources)) not in self._requests:
             self._requests[shape] = Request(
                 trial.resources, self._label_selector, always_group=self._always_group
             )
-        context = {"trial_id": trial.id, "trial_dir": folder}
+        context = {"trial_id": trial.id}
         return Launch(f"trial {trial.id}", trial.config, context, program, self._requests[shape])
 
 
 def explain_halt(run: str, error: Exception) -> Exception:
     if not isinstance(error, OSError):
         return error
+    if isinstance(error, Superseded):
+        return TuneError(f"The sweep in {run} stops here: {error.strerror}.")
     return TuneError(
         f"Cannot write to {run}: {error}. Fix that, then run the sweep again with this "
         "folder's name and storage to resume it."

@@ -8,6 +8,7 @@ from typing import Any
 from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.storage.checkpoint import Checkpoint, CheckpointConfig
+from actorrt.storage.run_folder import as_public
 
 
 class TrialStatus(StrEnum):
@@ -113,9 +114,9 @@ class Trial:
         return self._public(self._checkpoints.best)
 
     @property
-    def path(self) -> Path:
-        """The trial's folder."""
-        return Path(trial_folder(self._run, self._number))
+    def path(self) -> Path | str:
+        """The trial's folder. On remote storage, its URL."""
+        return as_public(trial_folder(self._run, self._number))
 
     def __repr__(self) -> str:
         return f"Trial(id={self.id!r}, status={self.status.value}, config={self.config!r})"

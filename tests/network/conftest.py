@@ -65,7 +65,7 @@ class Host:
         self._holder.communicate()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def bridge():
     with open("/proc/net/route") as routes:
         isolated = len(routes.readlines()) <= 1
@@ -74,6 +74,8 @@ def bridge():
     run("ip", "link", "add", "bridge0", "type", "bridge")
     run("ip", "link", "set", "bridge0", "address", "02:00:00:00:00:01", "up")
     run("ip", "address", "add", f"{HEAD_HOST}/24", "dev", "bridge0")
+    yield
+    run("ip", "link", "delete", "bridge0")
 
 
 @pytest.fixture
