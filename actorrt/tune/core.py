@@ -201,8 +201,12 @@ class SweepCore:
     def _stop_trial(self, trial: Trial) -> None:
         if gang := self._gangs.get(trial._number):
             self._drop_exploit(trial)
-            self._record_stop(gang)
-            gang.kill()
+            decided = trial._stop or trial._pause
+            if decided and gang.iteration < decided[0]:  # It is repeating results that it was judged on.
+                self._record(["stop", gang.key, decided[0], 0])
+            else:
+                self._record_stop(gang)
+                gang.kill()
         elif trial.status not in _ENDED:
             if trial.status is TrialStatus.PENDING:
                 self._backlog.remove(trial)
@@ -287,6 +291,8 @@ class SweepCore:
             donor, (name, iteration, result, lender), changes = exploit
             self._record(["exploit", key, donor._number, lender, name, iteration, result, changes])
             self._drop_exploit(trial)
+            if gang.restored:  # It may have been borrowed until this moment.
+                self._keeper.tidy(self.ledger.trials[_address(trial, gang.restored)[0]])
         elif self._has_reached_pause(trial) and gang.stopping:
             self._record(["paused", key])
         elif gang.killed and trial._stop is None and not self._admitting:

@@ -39,7 +39,8 @@ class Keeper:
         if limit is None or trial.status is not TrialStatus.TERMINATED or trial._number in self._ranked:
             return
         self._ranked.add(trial._number)
-        surplus = trial._checkpoints.surplus()
+        if surplus := trial._checkpoints.surplus():  # Still in use, and to go even if they become its latest.
+            self._outranked[trial._number] = list(surplus)
         for checkpoint in trial._checkpoints.kept.values():
             if checkpoint.name not in surplus:
                 badness = tuple(-part for part in trial._checkpoints.rank(checkpoint))
@@ -54,6 +55,7 @@ class Keeper:
 
     def _discard(self, trial: Trial, names: list[str]) -> list[str]:
         """Returns those that must stay for now."""
+        names = [name for name in names if name in trial._checkpoints.kept or name in trial._abandoned]
         in_use = [name for name in names if name in trial._lent or (trial._number, name) in self.promised]
         if free := [name for name in names if name not in in_use]:
             self._record(["discard", trial._number, free])

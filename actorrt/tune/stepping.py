@@ -22,6 +22,7 @@ from actorrt.tune.admission import Budget, FixedResourceManager, PlacementGroupR
 from actorrt.tune.callbacks import Callbacks
 from actorrt.tune.core import SweepCore
 from actorrt.tune.errors import TuneError
+from actorrt.tune.exports import write_all
 from actorrt.tune.hosting import TrialLauncher, explain_halt, node_totals
 from actorrt.tune.ledger import Ledger, Record
 from actorrt.tune.plan import Experiment, Plan
@@ -246,3 +247,4 @@ class TuneController:
         if self._host and not was_closed:
             self._host.driver.send(self._core.interrupt)
             await self._host.exit_stack.aclose()
+            await asyncio.to_thread(write_all, self._core.ledger.run)

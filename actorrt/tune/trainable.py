@@ -58,7 +58,8 @@ def resolve(trainable: Any) -> Any:
         return _registered[trainable]
     if not callable(trainable) or (isinstance(trainable, type) and not issubclass(trainable, Trainable)):
         raise TypeError(
-            f"The trainable must be a function of a config, or a subclass of tune.Trainable, not {trainable!r}."
+            f"The trainable must be a function of a config, or a subclass of tune.Trainable, "
+            f"not {trainable!r}."
         )
     if isinstance(trainable, type) and trainable.step is Trainable.step:  # type: ignore[attr-defined]
         raise TypeError(f"{trainable.__name__} must define step().")

@@ -137,7 +137,7 @@ async def test_a_bundle_that_is_lost_with_its_node_is_placed_again(nodes, actorr
         await actorrt_cluster.remove_node(nodes[1])
         assert [await node_of(actor) for actor in actors] == [nodes[0].id, nodes[2].id]
         await actorrt_cluster.remove_node(nodes[2])
-        with pytest.raises(actorrt.ActorrtError, match="has lost bundles.*no node is left"):
+        with pytest.raises(actorrt.ActorrtError, match=r"has lost bundles.*no node is left"):
             await actors[1].add()
         assert await actors[0].add() == 1
         newcomer = await actorrt_cluster.add_node(num_cpus=1)

@@ -84,9 +84,7 @@ async def test_hyperband_with_a_full_and_a_partial_bracket(cluster, tmp_path, tr
     assert lengths(await sweep(trainable, rates, tune.HyperBand(9, 3))) == expected
     stop = dying_once(tmp_path / "died", 7, 2)
     resumed = lengths(await sweep(trainable, rates, tune.HyperBand(9, 3), stop=stop))
-    assert (tmp_path / "died").exists() and resumed[8] == resumed[11] == 9
-    # A loser may be stopped while it repeats what came after its last checkpoint.
-    assert all(length <= most for length, most in zip(resumed, expected, strict=True))
+    assert (tmp_path / "died").exists() and resumed == expected
 
 
 async def test_median_stopping(cluster, tmp_path):
