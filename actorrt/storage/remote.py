@@ -5,12 +5,14 @@ Every call names exactly one object, since fsspec's calls for many would read `[
 
 import contextlib
 import errno
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 _TRANSFERS_MAX = 16
+_METADATA_VARIABLE = "AWS_EC2_METADATA_DISABLED"
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -137,14 +139,28 @@ def _relative(paths: Iterable[str], root: str) -> list[str]:
     return [path[len(root) :].strip("/") for path in paths]
 
 
+@functools.cache
+def _session_without_metadata(pid: int) -> Any:
+    """With no other credentials AWS's client asks a fixed address, which the user never gave."""
+    from aiobotocore.session import AioSession
+
+    session = AioSession()
+    session.get_component("credential_provider").remove("iam-role")
+    return session
+
+
 @contextlib.contextmanager
 def _opened(url: str, *, to_write: bool = False) -> Iterator[tuple[Any, str]]:
     """The file system and path of a URL. Its clients' many kinds of error become `StorageError`."""
     try:
         import fsspec
 
-        kind = fsspec.get_filesystem_class(url.partition("://")[0])
-        fs = kind(**kind._get_kwargs_from_urls(url), use_listings_cache=False)
+        protocol = url.partition("://")[0]
+        kind = fsspec.get_filesystem_class(protocol)
+        options = kind._get_kwargs_from_urls(url)
+        if protocol in ("s3", "s3a") and os.environ.get(_METADATA_VARIABLE, "").lower() != "false":
+            options["session"] = _session_without_metadata(os.getpid())
+        fs = kind(**options, use_listings_cache=False)
         path = fs._strip_protocol(url)
         if (
             to_write and not fs.async_impl

@@ -165,9 +165,9 @@ def test_replay_gives_the_scheduler_its_rungs_back():
     simulation = Simulation(0, num_samples=20)
     for _ in range(80):
         simulation.step()
-    rungs = simulation.core._plan.scheduler._costs
+    rungs = [rung.entries for rung in simulation.core._plan.scheduler._rungs]
     simulation.restart_controller()
-    assert simulation.core._plan.scheduler._costs == rungs and len(rungs[0]) > 5
+    assert [rung.entries for rung in simulation.core._plan.scheduler._rungs] == rungs and len(rungs[0]) > 5
 
 
 def test_crashes_spend_max_failures_and_the_loss_of_a_controller_does_not():
