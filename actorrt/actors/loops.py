@@ -119,7 +119,10 @@ def block(awaitable: Awaitable[T], timeout: float | None = None) -> T:
         raise TypeError(f"block() takes an awaitable, such as handle.method(), not {awaitable!r}.")
     running = asyncio._get_running_loop()
     if running is None:
-        return _run(awaitable, timeout)
+        try:
+            return _run(awaitable, timeout)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt from None  # Without the loop's frames, and the cancellation's.
     if running is hosting_loop and asyncio.current_task() is None:
         with outside_loop():
             return _run(awaitable, timeout)

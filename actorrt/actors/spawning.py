@@ -127,6 +127,8 @@ def submit(
     home_group = worker_state.begin.spec["home_group"] if worker_state.begin else None
     if home_group and spec["need"]["group"] is None and any(spec["need"]["bundles"]) and not spec["detached"]:
         spec["need"] = {**spec["need"], "group": home_group}
+    if not spec["detached"]:
+        spec["home_group"] = spec["home_group"] or home_group
     view = current.view_for(interface, bare_status(session.new_id(), "waiting"))
     view.start_watching()
     answered = None if spec["name"] is None else asyncio.get_running_loop().create_future()

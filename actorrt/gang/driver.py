@@ -76,6 +76,7 @@ class GangDriver:
         self._host = host
         self._journal = journal
         self._groups: dict[int, str] = {}
+        self._session = session.current()
         self._loop = asyncio.get_running_loop()
         self._endpoint = endpoint
         self._tasks: dict[int, dict[int, Task]] = {}
@@ -248,7 +249,7 @@ class GangDriver:
             answer.cancel()
         error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
         # A rank returns the user's errors. What it raises, every other gang would meet too.
-        if isinstance(error, Unschedulable | ObjectLost | OSError) or (error and session.current().failure):
+        if isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
             self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
             hearing = self._loop.create_task(self._hear_out(key, generation, rank, _as_failure(error)))

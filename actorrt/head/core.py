@@ -274,8 +274,8 @@ class HeadCore:
             requester = request.requester
             if request.since_s <= after_s:
                 break
-            # A task waits by its controller's design, and that one shows it.
-            is_task = isinstance(requester, Actor) and requester.spec["is_task"]
+            # A task waits by its controller's design, unless holders may be waiting for each other.
+            is_task = isinstance(requester, Actor) and requester.spec["is_task"] and not request.held
             if request.since_s <= self._noticed_until_s and not is_task and requester.creator not in told:
                 told.add(requester.creator)
                 self._effects.send(requester.creator, m.StillWaiting(self._placer.why_waiting(request)))

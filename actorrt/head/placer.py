@@ -201,7 +201,9 @@ class Placer:
         need = request.requester.need
         asked = explain.asked(request.requester.title, request.bundles, need)
         if request.held and self._fit_alone(request, []):
-            return explain.held_by_creator(asked, [place.grant["amounts"] for place in request.held])
+            within_group = need["group"] is not None
+            held = [p.grant["amounts"] for p in request.held if (p.bundle is not None) == within_group]
+            return explain.held_by_creator(asked, held)
         if need["group"] is not None:
             return explain.beyond_group(asked, self._state.groups[need["group"]], need["bundle"])
         nodes = [node for node in self._state.nodes.values() if not node.draining]

@@ -22,6 +22,7 @@ class Exploit(NamedTuple):
     donor: Trial
     checkpoint: Committed  # With its lender.
     packed_changes: bytes
+    donor_line: int  # How often the donor had itself taken over another.
 
 
 class Ruling:
@@ -107,7 +108,9 @@ class Advisers:
         if not is_plain(listed):
             raise TypeError(f"The changes to a configuration must be plain data, not {changes!r}.")
         lender = donor._number if checkpoint.lender is None else checkpoint.lender
-        ruling.exploit = Exploit(donor, checkpoint._replace(lender=lender), pack_config(listed))
+        ruling.exploit = Exploit(
+            donor, checkpoint._replace(lender=lender), pack_config(listed), len(donor.lineage)
+        )
 
     def _ruling_on(self, trial: Trial, action: str) -> Ruling:
         if self._ruling is None or self._ruling.trial is not trial:

@@ -288,8 +288,11 @@ class SweepCore:
             self._drop_exploit(trial)
             self._on_failed(trial, failure, outcome)
         elif exploit := self._exploits.get(key):
-            donor, (name, iteration, result, lender), changes = exploit
-            self._record(["exploit", key, donor._number, lender, name, iteration, result, changes])
+            donor, (name, iteration, result, lender), changes, donor_line = exploit
+            if len(donor.lineage) == donor_line:
+                self._record(["exploit", key, donor._number, lender, name, iteration, result, changes])
+            else:  # The donor's configuration is no longer that of this checkpoint.
+                self._record(["interrupted", key])
             self._drop_exploit(trial)
             if gang.restored:  # It may have been borrowed until this moment.
                 self._keeper.tidy(self.ledger.trials[_address(trial, gang.restored)[0]])

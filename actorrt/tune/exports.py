@@ -9,6 +9,7 @@ import contextlib
 import csv
 import io
 import json
+import math
 import os
 import threading
 import time
@@ -51,14 +52,17 @@ async def exporting(run: str) -> AsyncIterator[Callable[[Trial], None]]:
     exporter = _Exporter(run)
     thread = threading.Thread(target=exporter.work, name="actorrt-exports", daemon=True)
     thread.start()
-    patience_s: float | None = _INTERRUPTED_S_MAX
+    patience_s = _INTERRUPTED_S_MAX
     try:
         yield exporter.note
-        patience_s = None
+        patience_s = math.inf
     finally:
         exporter.closing.set()
         try:
-            await asyncio.to_thread(thread.join, patience_s)
+            # Not in another thread: a second Ctrl-C as that one starts would leave the exit waiting for it.
+            deadline_s = time.monotonic() + patience_s
+            while thread.is_alive() and time.monotonic() < deadline_s:
+                await asyncio.sleep(0.002)
         finally:
             exporter.abandoned = True
         exporter.warn()

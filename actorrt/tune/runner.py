@@ -19,14 +19,16 @@ from actorrt.gang.request import BundlesArgument, Request, trial_bundles
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.storage.journal import JournalError, read_journal
 from actorrt.storage.metrics import Mode
+from actorrt.storage.run_folder import journal_path
 from actorrt.tune import arguments
 from actorrt.tune.callbacks import Callbacks
 from actorrt.tune.controller import News, Spec, SweepController
 from actorrt.tune.errors import TuneError
 from actorrt.tune.exports import exporting
 from actorrt.tune.hosting import node_totals
-from actorrt.tune.ledger import Ledger
+from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger
 from actorrt.tune.plan import Plan
 from actorrt.tune.progress import Progress
 from actorrt.tune.results import Results
@@ -36,7 +38,7 @@ from actorrt.tune.settings import Resume
 from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import Summary
-from actorrt.tune.trial import Trial
+from actorrt.tune.trial import Trial, TrialStatus
 
 # Bounded, since a scheduler that crashes its process would do so for ever.
 _RESTARTS = {"max_restarts": 50, "max_retries": 50}
@@ -195,7 +197,10 @@ async def _follow(
         summary, arguments.describe_bundles(plan.resources), visible=show, detached=detached
     ) as progress:
         while True:
-            news = await _next_news(controller, spec, read_count)
+            try:
+                news: News = await controller.follow(read_count)
+            except (ActorDied, ObjectLost) as error:
+                news = _last_news(spec, ledger, read_count, plan.trial_count, error)
             for record in news.records:
                 read_count += 1
                 trial, kind = ledger.apply(record), record[0]
@@ -215,12 +220,16 @@ async def _follow(
             progress.refresh()
 
 
-async def _next_news(controller: Any, spec: Spec, read_count: int) -> News:
-    try:
-        news: News = await controller.follow(read_count)
-    except (ActorDied, ObjectLost) as error:
-        raise TuneError(
-            f"The sweep in {spec.run} was cut off. Run it again with that name and storage to resume it. "
-            f"{error}"
-        ) from error
-    return news
+def _last_news(spec: Spec, ledger: Ledger, read_count: int, trial_count: int, error: Exception) -> News:
+    """The controller is gone. A detached one does not wait long for its caller, so it may have finished."""
+    with contextlib.suppress(JournalError, OSError):
+        if records := read_journal(journal_path(spec.run), kind=RUN_KIND, version=RECORDS_VERSION)[
+            read_count:
+        ]:
+            return News(records, {}, False)
+    ended = sum(trial.status in (TrialStatus.TERMINATED, TrialStatus.ERROR) for trial in ledger.trials)
+    if ended == len(ledger.trials) >= trial_count:
+        return News([], {}, True)
+    raise TuneError(
+        f"The sweep in {spec.run} was cut off. Run it again with that name and storage to resume it. {error}"
+    ) from error

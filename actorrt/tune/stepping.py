@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from actorrt.actors import session
 from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.gang.driver import GangDriver, Launch
@@ -67,7 +68,8 @@ class _Host:
 
     async def open(self, settings: dict[str, Any]) -> None:
         async with contextlib.AsyncExitStack() as stack:
-            await stack.enter_async_context(ensure_session())
+            if session.active is None:  # Left unfinished, it must not keep the caller's own session open.
+                await stack.enter_async_context(ensure_session())
             self._core.advisers.node_resources = await node_totals()
             self._mailbox = stack.enter_context(contextlib.closing(Mailbox()))
             _, journal, _ = open_run(self._core.ledger.run, settings, "never")

@@ -3,6 +3,7 @@
 import functools
 import os
 import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -61,8 +62,15 @@ def resolve(trainable: Any) -> Any:
             f"The trainable must be a function of a config, or a subclass of tune.Trainable, "
             f"not {trainable!r}."
         )
-    if isinstance(trainable, type) and trainable.step is Trainable.step:  # type: ignore[attr-defined]
-        raise TypeError(f"{trainable.__name__} must define step().")
+    if isinstance(trainable, type):
+        step, save, load = (
+            getattr(trainable, name) is not getattr(Trainable, name)
+            for name in ("step", "save_checkpoint", "load_checkpoint")
+        )
+        if not step:
+            raise TypeError(f"{trainable.__name__} must define step().")
+        if save != load:
+            raise TypeError(f"{trainable.__name__} must define both save_checkpoint and load_checkpoint.")
     return trainable
 
 
@@ -78,12 +86,19 @@ def _run_steps(cls: type[Trainable], config: dict[str, Any], /, **data: Any) -> 
 
     def save(folder: str | Path) -> None:
         state = trainable.save_checkpoint(Path(folder))
-        if state is not None and not isinstance(state, str | os.PathLike):  # Returning the path is a habit.
+        is_path = isinstance(state, str | os.PathLike) and os.fspath(state).startswith(os.fspath(folder))
+        if state is not None and not is_path:  # Returning the path is a habit.
             Path(folder, _STATE_FILE).write_bytes(pickle.dumps(state))
 
     trainable.setup(config, **data)
     try:
-        if restored:
+        if restored and cls.save_checkpoint is Trainable.save_checkpoint:
+            print(
+                f"{cls.__name__} has no save_checkpoint, so it goes on from iteration {trainable.iteration} "
+                "with the state that setup gives it. Define save_checkpoint and load_checkpoint.",
+                file=sys.stderr,
+            )
+        elif restored:
             returned = restored.local() / _STATE_FILE
             trainable.load_checkpoint(
                 pickle.loads(returned.read_bytes()) if returned.exists() else restored.local()

@@ -130,3 +130,32 @@ async def test_the_whole_sweep_keeps_only_its_best_checkpoints():
     results = await tune.run(fit, space, metric="loss", mode="min", checkpoints=keep)
     assert [trial.checkpoint.metrics["loss"] for trial in results if trial.checkpoint] == [1, 2]
     assert len([path for path in results.path.glob("trials/*/checkpoint_*") if path.is_dir()]) == 2
+
+
+async def test_a_sweep_inside_a_trial_uses_that_trials_later_bundles():
+    def outer(config):
+        inner = actorrt.block(tune.run(lambda config: 1, {}, num_samples=4, progress=False))
+        return sum(trial.last_result["value"] for trial in inner)
+
+    results = await tune.run(outer, {}, num_samples=2, resources=[{"CPU": 1}, {"CPU": 3}])
+    assert [trial.last_result.get("value") for trial in results] == [4, 4]
+
+
+async def test_a_class_that_cannot_keep_its_state_does_not_lose_it_silently(capsys):
+    class Forgetful(tune.Trainable):
+        def step(self):
+            return {"done": self.iteration == 1}
+
+    class Half(Forgetful):
+        def save_checkpoint(self, folder):
+            return "state"
+
+    class Whole(Half):
+        def load_checkpoint(self, checkpoint):
+            assert checkpoint == "state"
+
+    with pytest.raises(TypeError, match="both save_checkpoint and load_checkpoint"):
+        await tune.run(Half, {})
+    for cls in (Whole, Forgetful):
+        assert (await tune.run(cls, {}, scheduler=AlwaysPause())).errors == []
+        assert ("has no save_checkpoint" in capsys.readouterr().err) == (cls is Forgetful)

@@ -113,3 +113,48 @@ async def test_a_detached_sweep_outlives_its_caller_and_its_controller(
         await until(all_gone)
     assert run_script(tmp_path, SWEEP, "run", "detached").stdout == unbroken
     assert (tmp_path / "starts").read_text().count("00011") == 1
+
+
+async def test_a_slow_follower_of_a_detached_sweep_still_gets_all_of_it(actorrt_session, tmp_path):
+    class Slow:
+        ended = 0
+
+        async def on_trial_end(self, trial):
+            self.ended += 1
+            if self.ended == 1:
+                (tmp_path / "go").touch()
+                await until(lambda: not descendants(name="SweepController"))
+
+    def fit(config):
+        if config["x"]:
+            wait_for_file(tmp_path / "go")
+        return config["x"]
+
+    space, slow = {"x": tune.grid_search([0, 1, 2])}, Slow()
+    results = await tune.run(fit, space, name="run", detached=True, callbacks=[slow])
+    assert ([trial.last_result["value"] for trial in results], slow.ended) == ([0, 1, 2], 3)
+
+
+async def test_an_unfinished_controller_ends_with_the_callers_session():
+    async with actorrt.init(num_cpus=1):
+        controller = tune.TuneController()
+        controller.add_trial(trial := tune.Trial(lambda config: wait_for_file("/never")))
+        while trial.status != "RUNNING":
+            await controller.step()
+    assert descendants() == []
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_gives_a_short_message_and_leaves_the_run_resumable(tmp_path, unbroken, presses):
+    watching = SWEEP.replace("progress=False", "progress=True")
+    with start_script(tmp_path, watching, "run", start_new_session=True) as script:
+        wait_until((tmp_path / "reached").exists)
+        for _ in range(presses):
+            os.killpg(script.pid, signal.SIGINT)
+        stderr = script.communicate()[1]
+    assert script.returncode
+    if presses == 1:
+        assert "Resume it with name='run'" in "".join(stderr.splitlines()[-12:])
+    wait_until(lambda: not descendants())
+    (tmp_path / "go").touch()
+    assert run_script(tmp_path, SWEEP, "run").stdout == unbroken

@@ -32,8 +32,13 @@ class World:
 
     def ledger(self):
         ledger = Ledger("/run", self.settings)
-        for record in self.journal:
-            ledger.apply(msgpack.unpackb(record))
+        for record in map(msgpack.unpackb, self.journal):
+            if (
+                record[0] == "exploit"
+            ):  # The checkpoint is one that the donor's present line made or began from.
+                donor = ledger.trials[record[2]]
+                assert donor.history[record[5] - 1] == record[6]
+            ledger.apply(record)
         return ledger
 
     def restart(self):
