@@ -18,6 +18,7 @@ _libc.fflush.argtypes = [ctypes.c_void_p]
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_TCP_ESTABLISHED = 1
 _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
 _MAP_FAILED = ctypes.c_void_p(-1).value
@@ -119,16 +120,22 @@ def probe_when_idle(sock: socket.socket, idle_s: int, interval_s: int, probes: i
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, probes)
 
 
+def _tcp_info(fd: int) -> bytes:
+    with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as sock:
+        return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
+
+
 def unacknowledged_s(fd: int) -> float:
     """How long a TCP peer's kernel has been silent while we retransmit or probe; otherwise 0."""
-    with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as sock:
-        info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 60)
+    info = _tcp_info(fd)
     retransmits, probes, last_ack_ms = info[2], info[3], int.from_bytes(info[56:60], sys.byteorder)
     return last_ack_ms / 1000 if retransmits or probes else 0
 
 
 def unsent_bytes(fd: int) -> int:
-    """What a TCP socket holds that its peer has not acknowledged."""
+    """What a TCP socket holds that its peer has yet to acknowledge, unless that peer has hung up."""
+    if _tcp_info(fd)[0] != _TCP_ESTABLISHED:
+        return 0
     return int.from_bytes(fcntl.ioctl(fd, _SIOCOUTQ, bytes(4)), sys.byteorder)
 
 

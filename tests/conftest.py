@@ -26,6 +26,8 @@ settings.load_profile("seeded")
 linux.become_subreaper()
 # Hundreds of interpreters start in a run, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+for name in [name for name in os.environ if name.startswith(("ACTORRT_", "CUDA_", "TPU_", "SLURM_"))]:
+    del os.environ[name]
 # No test may ask a cloud's metadata service for credentials, whatever the developer's shell says.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -38,8 +40,6 @@ def pytest_collection_finish(session):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """Gives each test its own home, and fails one that leaves a process behind."""
-    for name in [name for name in os.environ if name.startswith(("ACTORRT_", "CUDA_", "TPU_", "SLURM_"))]:
-        monkeypatch.delenv(name)
     monkeypatch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
     before = set(psutil.Process().children(recursive=True))
     yield

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -91,7 +92,7 @@ async def test_start_join_look_and_stop(tmp_path):
     assert all(map(is_gone, pids))
     with pytest.raises(actorrt.ActorrtError, match="cluster was stopped"):
         await queued
-    assert os.listdir(registry.host_dir()) == []
+    assert {path.name: path.read_text() for path in Path(registry.host_dir()).iterdir()} == {}
     assert "No cluster" in cli("stop").stdout
     assert "actorrt start --head" in cli("status", check=False).stderr
     with pytest.raises(actorrt.ActorrtError, match="actorrt start --head"):

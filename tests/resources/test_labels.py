@@ -160,8 +160,8 @@ async def test_a_private_node_has_exactly_its_labels_and_the_defaults(monkeypatc
 async def test_init_and_add_node_refuse_the_reserved_prefix(actorrt_cluster, monkeypatch):
     with pytest.raises(ValueError, match=RESERVED):
         await actorrt_cluster.add_node(labels={"actorrt.io/node-id": "1"})
-    monkeypatch.delenv("ACTORRT_ADDRESS")
-    with pytest.raises(ValueError, match=RESERVED):
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match=RESERVED):
+        patch.delenv("ACTORRT_ADDRESS")
         await actorrt.init(labels={"actorrt.io/node-id": "1"})
 
 
