@@ -54,7 +54,7 @@ class Keeper:
             self._outranked.setdefault(trial._number, []).extend(in_use)
 
     def _discard(self, trial: Trial, names: list[str]) -> list[str]:
-        """Returns those that must stay for now."""
+        """Returns those that are still in use."""
         names = [name for name in names if name in trial._checkpoints.kept or name in trial._abandoned]
         in_use = [name for name in names if name in trial._lent or (trial._number, name) in self.promised]
         if free := [name for name in names if name not in in_use]:
