@@ -124,11 +124,10 @@ def submit(
     whole: Any = {**defaults, **options._spec, **fields}
     spec: ActorSpec = whole
     spec.update({"interface": interface, "job": current.job, "need": options._need, "worker_env": worker_env})
-    home_group = worker_state.begin.spec["home_group"] if worker_state.begin else None
-    if home_group and spec["need"]["group"] is None and any(spec["need"]["bundles"]) and not spec["detached"]:
-        spec["need"] = {**spec["need"], "group": home_group}
-    if not spec["detached"]:
+    if worker_state.begin and not spec["detached"] and (home_group := worker_state.begin.spec["home_group"]):
         spec["home_group"] = spec["home_group"] or home_group
+        if spec["need"]["group"] is None and any(spec["need"]["bundles"]):
+            spec["need"] = {**spec["need"], "group": home_group}
     view = current.view_for(interface, bare_status(session.new_id(), "waiting"))
     view.start_watching()
     answered = None if spec["name"] is None else asyncio.get_running_loop().create_future()

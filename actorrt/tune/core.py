@@ -23,10 +23,9 @@ from actorrt.tune.ledger import Ledger, Record
 from actorrt.tune.plan import Experiment
 from actorrt.tune.plan import Plan as Plan
 from actorrt.tune.schedulers import Decision
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial import ENDED, Trial, TrialStatus
 
 ALIKE_FAILURES_MAX = 5
-_ENDED = (TrialStatus.TERMINATED, TrialStatus.ERROR)
 
 
 class SweepCore:
@@ -66,9 +65,9 @@ class SweepCore:
         for trial in self.ledger.trials:
             if retry_errored and trial.status is TrialStatus.ERROR:
                 self._record(["revived", trial._number])
-            if trial.status not in _ENDED or trial._checkpoints.kept:  # A deletion may have been cut short.
+            if trial.status not in ENDED or trial._checkpoints.kept:  # A deletion may have been cut short.
                 self._keeper.delete_leftovers(trial)
-            if trial.status not in _ENDED:
+            if trial.status not in ENDED:
                 self._set_aside(trial)
             self._keeper.tidy(trial)
             if trial.status is TrialStatus.PENDING:
@@ -207,7 +206,7 @@ class SweepCore:
             else:
                 self._record_stop(gang)
                 gang.kill()
-        elif trial.status not in _ENDED:
+        elif trial.status not in ENDED:
             if trial.status is TrialStatus.PENDING:
                 self._backlog.remove(trial)
             self._terminate(trial)

@@ -23,9 +23,8 @@ from actorrt.storage.files import is_url, read_file, write_file
 from actorrt.storage.metrics import flatten
 from actorrt.tune.configs import config_json, to_plain
 from actorrt.tune.results import load
-from actorrt.tune.trial import Trial, TrialStatus, trial_folder
+from actorrt.tune.trial import ENDED, Trial, TrialStatus, trial_folder
 
-_ENDED = (TrialStatus.TERMINATED, TrialStatus.ERROR)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 _NUMBERS = (int, float, bool, type(None))
 _ENDED_PERIOD_S = 0.25
@@ -87,7 +86,7 @@ class _Exporter:
         self.write(running_too=True)
 
     def write(self, running_too: bool) -> None:
-        trials = [trial for trial in self._changed.copy() if running_too or trial.status in _ENDED]
+        trials = [trial for trial in self._changed.copy() if running_too or trial.status in ENDED]
         if is_url(self._run) and trials:
             with ThreadPoolExecutor(_UPLOAD_THREADS) as pool:
                 list(pool.map(self._write_trial, trials))
@@ -109,7 +108,7 @@ class _Exporter:
         self._changed.discard(trial)  # Before it is read, so that a later record marks it again.
         folder, ended, history = (
             trial_folder(self._run, trial._number),
-            trial.status in _ENDED,
+            trial.status in ENDED,
             trial.history[:],
         )
         rows = [{**result, **_added(trial, result, done=False)} for result in history]

@@ -38,7 +38,7 @@ from actorrt.tune.settings import Resume
 from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import Summary
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial import ENDED, Trial
 
 # Bounded, since a scheduler that crashes its process would do so for ever.
 _RESTARTS = {"max_restarts": 50, "max_retries": 50}
@@ -227,7 +227,7 @@ def _last_news(spec: Spec, ledger: Ledger, read_count: int, trial_count: int, er
             read_count:
         ]:
             return News(records, {}, False)
-    ended = sum(trial.status in (TrialStatus.TERMINATED, TrialStatus.ERROR) for trial in ledger.trials)
+    ended = sum(trial.status in ENDED for trial in ledger.trials)
     if ended == len(ledger.trials) >= trial_count:
         return News([], {}, True)
     raise TuneError(

@@ -19,6 +19,9 @@ class TrialStatus(StrEnum):
     ERROR = "ERROR"
 
 
+ENDED = (TrialStatus.TERMINATED, TrialStatus.ERROR)
+
+
 def trial_id(number: int) -> str:
     return f"{number:05d}"
 
