@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from actorrt import linux
-from actorrt.wire.connection import finish_writing
+from actorrt.wire.finishing import finish_writing
 
 _NOTICE_S = 5.0
 _WRITE_S_MAX = 5.0

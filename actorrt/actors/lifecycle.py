@@ -17,7 +17,7 @@ from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tls, tokens
-from actorrt.wire.connection import finish_writing
+from actorrt.wire.finishing import finish_writing
 
 ADDRESS_VARIABLE = "ACTORRT_ADDRESS"
 END_JOB_S_MAX = 10.0

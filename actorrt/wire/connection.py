@@ -14,19 +14,21 @@ import os
 import select
 import socket
 import struct
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt import linux
-from actorrt.errors import AuthenticationError
 from actorrt.wire import frames, segments, sockets, tls
 from actorrt.wire.courier import LATER, courier
+from actorrt.wire.finishing import finish_writing, open_connections
 from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, pack, unpack
 from actorrt.wire.handshake import ClientHandshake, Handshake
 from actorrt.wire.outbox import Outbox
+from actorrt.wire.proving import Prover
+
+__all__ = ["Connection", "dial", "finish_writing"]
 
 logger = logging.getLogger("actorrt")
 
@@ -35,8 +37,6 @@ _BATCH_BYTES_MAX = 1 << 24
 _ANCILLARY_BYTES = socket.CMSG_SPACE(16 * 4)
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
 _SEND_FLAGS = int(socket.MSG_NOSIGNAL)
-
-_open_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 class Connection:
@@ -64,9 +64,6 @@ class Connection:
         self._loops: list[asyncio.AbstractEventLoop] = []
         self._readers: list[weakref.ref[Callable[[], bool]]] = []
         self._lock = lock or _thread.RLock()
-        self._handshake = handshake
-        self._handshake_bytes = b""
-        self._failure: Exception | None = None
         self._unwritable = False
         self._with_courier = False
         self._held: list[bytes] = []
@@ -77,9 +74,8 @@ class Connection:
         self._lender: segments.Lender | None = None
         self._borrower: segments.Borrower | None = None
         self._notices: list[tuple[int, int]] = []
-        _open_connections.add(self)
-        if handshake and handshake.opening:
-            self._send_handshake(handshake.opening)
+        self._prover = Prover(sock, handshake) if handshake else None
+        open_connections.add(self)
 
     def fileno(self) -> int:
         return self._fd
@@ -255,38 +251,19 @@ class Connection:
     # The handshake, which the reader or the courier advances
 
     def _shake_hands(self) -> None:
-        handshake = self._handshake
-        assert handshake is not None
-        try:
-            while handshake.expected_bytes and self._failure is None:
-                chunk = self._sock.recv(handshake.expected_bytes - len(self._handshake_bytes))
-                if not chunk:
-                    raise ConnectionResetError("the peer hung up during the handshake")
-                self._handshake_bytes += chunk
-                if len(self._handshake_bytes) == handshake.expected_bytes:
-                    data, self._handshake_bytes = self._handshake_bytes, b""
-                    self._send_handshake(handshake.receive(data))
-        except BlockingIOError:
-            return
-        except (OSError, AuthenticationError) as error:
-            self._send_handshake(handshake.refusal)
-            self._failure = error
+        assert self._prover is not None
+        self.proven = self._prover.advance()
+        if self._prover.failure:
             self._break()
-        self.proven = self._failure is None
 
-    def _send_handshake(self, data: bytes) -> None:
-        if data:
-            with contextlib.suppress(OSError):  # A fresh socket has room; a dead one shows on reading.
-                self._sock.send(data, _SEND_FLAGS)
-
-    def _read_handshake(self) -> bool:
+    def _read_handshake(self, prover: Prover) -> bool:
         if not self.proven:
             self._shake_hands()
         self.flush()
-        if self._failure:
-            self.close(self._failure)
+        if prover.failure:
+            self.close(prover.failure)
         elif self.proven:
-            self._handshake = None
+            self._prover = None
             if self.on_proven:
                 self.on_proven()
         return self.proven
@@ -298,8 +275,8 @@ class Connection:
         with self._lock:
             if self.closed:
                 return False
-            if self._handshake is not None:
-                return self._read_handshake()
+            if self._prover is not None:
+                return self._read_handshake(self._prover)
             try:
                 parsed = self._receive()
                 if parsed is None:
@@ -425,33 +402,12 @@ def dial(
     return Connection(sock, on_messages, on_close, ClientHandshake(token, service), lock)
 
 
-def finish_writing(timeout_s: float) -> None:
-    """Before the process exits, give every connection time to send what it has queued."""
-    deadline_s = time.monotonic() + timeout_s
-    for connection in list(_open_connections):
-        while (
-            (wait := connection.run_errand())
-            and wait is not LATER
-            and (left_s := deadline_s - time.monotonic()) > 0
-        ):
-            poller = select.poll()
-            poller.register(*wait)
-            poller.poll(min(left_s * 1000, 10))  # The courier may take the event first.
-        # Closing with replies unread resets a TCP connection, which discards what the kernel still holds.
-        while connection.is_undelivered() and time.monotonic() < deadline_s:
-            time.sleep(0.001)
-        if connection.is_undelivered():
-            logger.warning(
-                "Some calls or replies of this process were never sent: their peer is busy or gone."
-            )
-
-
 def _abandon_all() -> None:
     """A forked child must neither take its parent's messages nor keep its sockets open."""
-    for connection in list(_open_connections):
+    for connection in list(open_connections):
         connection._lock = _thread.RLock()
         connection._abandon()
-    _open_connections.clear()
+    open_connections.clear()
 
 
 os.register_at_fork(after_in_child=_abandon_all)

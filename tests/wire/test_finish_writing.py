@@ -1,7 +1,8 @@
 import select
 import socket
 
-from actorrt.wire.connection import Connection, finish_writing
+from actorrt.wire.connection import Connection
+from actorrt.wire.finishing import finish_writing
 from actorrt.wire.frames import pack
 
 
