@@ -22,7 +22,9 @@ async def main() -> None:
 def test_constructor_arguments_are_type_checked(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     root = Path(actorrt.__file__).parents[1]
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", str(tmp_path / "program.py")]
+    # With site-packages, mypy would follow optuna into all of torch. The cache is not `make lint`'s.
+    flags = ["--follow-imports=silent", "--no-site-packages", f"--cache-dir={tmp_path / 'cache'}"]
+    command = [sys.executable, "-m", "mypy", *flags, str(tmp_path / "program.py")]
     lines = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.splitlines()
     assert {int(line.split(":")[1]) for line in lines if ": error:" in line} == {8, 9, 10}
     revealed = [line for line in lines if "Revealed type" in line]
