@@ -5,8 +5,9 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
 
+# Tests also wait, so three workers fill two cores. The slow ones are neighbours, hence the stealing.
 test: .venv/ready
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest -n3 --dist worksteal $(ARGS)
 
 # Hosts are network namespaces inside a namespace of their own, which reaches nothing outside.
 test-network: .venv/ready .venv-s3/bin/weed

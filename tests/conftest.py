@@ -22,7 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Whatever a test orphans lands here, where the check below finds it.
+# Whatever a test orphans lands here, where the check below finds it: in the xdist worker that ran it.
 linux.become_subreaper()
 # Hundreds of interpreters start in a run, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -71,7 +71,9 @@ def test_a_script_needs_no_guard_and_leaves_nothing_however_it_ends(tmp_path, en
     wait_until(lambda: all(map(is_gone, pids)))
     assert not listening & sockets()
     assert not os.listdir(scratch)
-    assert set(os.listdir("/dev/shm")) <= shared_memory
+    # The folder is the whole host's: what tests alongside have put there goes again, and a leak stays.
+    new = set(os.listdir("/dev/shm")) - shared_memory
+    wait_until(lambda: new.isdisjoint(os.listdir("/dev/shm")), timeout=90)
 
 
 @pytest.mark.parametrize("victims", [["keeper"], ["node"], ["node", "templ"], ["keeper", "node", "head"]])
