@@ -10,6 +10,7 @@ from actorrt.version import __version__ as __version__
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:
     from actorrt import testing as testing
+    from actorrt import train as train
     from actorrt import tune as tune
     from actorrt.actors.context import context as context
     from actorrt.actors.groups import placement_group as placement_group
@@ -62,7 +63,7 @@ _EXPORTS = {
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ["testing", "tune"]
+_PACKAGES = ["testing", "train", "tune"]
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_MODULE_OF, *_PACKAGES])

@@ -69,6 +69,16 @@ def start_ticks(pid: int) -> int | None:
         return None
 
 
+def is_stopped(pid: int) -> bool:
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[0] in (b"T", b"t")
+
+
+def automatic_ports() -> range:
+    """The ports that the kernel hands out by itself."""
+    first, last = map(int, _read("/proc/sys/net/ipv4/ip_local_port_range").split())
+    return range(first, last + 1)
+
+
 def other_thread_names() -> list[str]:
     """The names of all threads but the main one, those that Python does not know included."""
     names = []
@@ -139,11 +149,20 @@ def unsent_bytes(fd: int) -> int:
     return int.from_bytes(fcntl.ioctl(fd, _SIOCOUTQ, bytes(4)), sys.byteorder)
 
 
-def create_shared_memory(size: int) -> int:
+def create_shared_memory(size: int, name: str = "actorrt") -> int:
     """A descriptor of nameless memory, which is freed with its last descriptor or mapping."""
-    fd = os.memfd_create("actorrt", os.MFD_CLOEXEC)
+    fd = os.memfd_create(name, os.MFD_CLOEXEC)
     os.ftruncate(fd, size)
     return fd
+
+
+def find_shared_memory(pid: int, name: str) -> str | None:
+    """A path that opens the memory which another process has created under that name."""
+    for fd in os.listdir(folder := f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(f"{folder}/{fd}").startswith(f"/memfd:{name} "):
+                return f"{folder}/{fd}"
+    return None
 
 
 class Mapping:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from actorrt.actors import session, worker_state
+from actorrt.node import signals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,15 @@ class Context:
     node_rank: int = 0
     replica_group: int = 0
     generation: int = 0
+    job_name: str | None = None
+    task_index: int | None = None
+    cluster_spec: dict[str, list[str]] | None = None
+
+    @property
+    def preempting(self) -> bool:
+        """Whether this process is soon to be stopped. A rank that sees that and returns is run again."""
+        worker_state.knows_of_preemption |= signals.is_pending(signals.PREEMPTING)
+        return worker_state.knows_of_preemption
 
 
 def context() -> Context:

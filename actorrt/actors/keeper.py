@@ -4,6 +4,7 @@ It forks them, so that they share one interpreter's start-up and memory. It star
 has died, and a daemon that was declared dead. However they end, it kills what they leave behind.
 """
 
+import asyncio
 import contextlib
 import fcntl
 import gc
@@ -24,6 +25,7 @@ from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
 from actorrt.node.daemon import Daemon, DaemonConfig
 from actorrt.node.reaper import Reaper, kill_descendants, send_signal
+from actorrt.node.signals import STILL_DRAINING, STOP_NOW
 from actorrt.wire import sockets, tls
 from actorrt.wire.frames import unpack
 
@@ -55,7 +57,8 @@ class Keeper:
         self._reaper = Reaper()
         self._head_pid = self._daemon_pid = 0
         self._head_crashes_s: list[float] = []
-        self._stop_asked = False
+        self._stop_asked = self._may_drain = False
+        self._deadline_s = 0.0
         self._exit_code = 0
         self._scratch: str | None = None
         self._wake_fds = os.pipe()
@@ -66,8 +69,9 @@ class Keeper:
         os.set_blocking(self._wake_fds[1], False)
         signal.set_wakeup_fd(self._wake_fds[1], warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, STOP_NOW):
             signal.signal(number, self._ask_to_stop)
+        signal.signal(STILL_DRAINING, self._renew_deadline)
         self._poller.register(self._wake_fds[0], select.POLLIN)
         parent_fd = linux.open_process(config["tied_to"]) if config["tied_to"] else None
         try:
@@ -88,8 +92,11 @@ class Keeper:
                 _remove_scratch(self._scratch)
         return self._exit_code
 
-    def _ask_to_stop(self, *_: object) -> None:
-        self._stop_asked = True
+    def _ask_to_stop(self, number: int, _: object) -> None:
+        self._stop_asked, self._may_drain = True, number == signal.SIGTERM
+
+    def _renew_deadline(self, *_: object) -> None:
+        self._deadline_s = time.monotonic() + STOP_S_MAX
 
     def _wait(self, timeout_s: float | None) -> None:
         if any(fd == self._wake_fds[0] for fd, _ in self._poller.poll(timeout_s and timeout_s * 1000)):
@@ -121,12 +128,13 @@ class Keeper:
     def _stop(self) -> None:
         """The daemon goes first, so that the head hears how its workers ended."""
         self._stop_asked = True
-        deadline_s = time.monotonic() + STOP_S_MAX
+        self._renew_deadline()
         for pid in (self._daemon_pid, self._head_pid):
-            if pid in self._reaper.living:
-                send_signal(pid, signal.SIGTERM)
+            while pid in self._reaper.living and (left_s := self._deadline_s - time.monotonic()) > 0:
+                is_orphan = self._config["tied_to"] not in (None, os.getppid())
+                drains = pid == self._daemon_pid and self._may_drain and not is_orphan
+                send_signal(pid, signal.SIGTERM if drains else STOP_NOW)
                 send_signal(pid, signal.SIGCONT)
-            while pid in self._reaper.living and (left_s := deadline_s - time.monotonic()) > 0:
                 self._wait(left_s)
 
     def _start_daemon(self, config: DaemonConfig) -> None:
@@ -140,11 +148,16 @@ class Keeper:
     def _start_head(self, config: HeadConfig) -> None:
         if config["folder"] is None and self._scratch is None:
             self._scratch = _make_scratch()
+        keeper_pid = os.getpid()
 
         async def serve(socks: list[socket.socket]) -> int:
             sockets.raise_descriptor_limit()
             server = HeadServer(config["folder"] or self._scratch or "", config["node_timeout_s"])
-            await server.serve(socks, self._config["token"])
+            # An engine signals every process at once, and the head must outlast its node's drain.
+            asyncio.get_running_loop().add_signal_handler(
+                signal.SIGTERM, send_signal, keeper_pid, signal.SIGTERM
+            )
+            await server.serve(socks, self._config["token"], STOP_NOW)
             return 0
 
         self._head_pid = self._fork("head", config["fds"], lambda socks: uvloop.run(serve(socks)))
@@ -157,9 +170,9 @@ class Keeper:
         code = 1
         try:
             signal.set_wakeup_fd(-1)
-            for number in (signal.SIGTERM, signal.SIGCHLD):
+            for number in (signal.SIGTERM, signal.SIGCHLD, STOP_NOW):
                 signal.signal(number, signal.SIG_DFL)
-            linux.signal_on_parent_death(signal.SIGTERM, keeper_pid)
+            linux.signal_on_parent_death(STOP_NOW, keeper_pid)
             linux.set_process_name(f"actorrt-{role}")
             head = self._config["head"]
             for fd in {*self._wake_fds, *self._config["daemon_fds"], *(head["fds"] if head else ())} - {

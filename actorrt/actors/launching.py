@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 
 from actorrt import linux
 from actorrt.node import interpreter
+from actorrt.node.signals import STOP_NOW
 from actorrt.wire import tls
 from actorrt.wire.client import settle
 from actorrt.wire.frames import pack
@@ -73,12 +74,16 @@ class KeeperProcess:
     def exit_code(self) -> int | None:
         return self._process.poll()
 
+    def drain(self) -> None:
+        """Have it end once its node's ranks have had their grace period."""
+        self._process.terminate()
+
     async def stop(self) -> None:
         """Returns once everything beneath it is gone."""
         if self._process.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._process.stdin.close()
-        self._process.terminate()
+        self._process.send_signal(STOP_NOW)
         self._process.send_signal(signal.SIGCONT)
         await self.wait()
 

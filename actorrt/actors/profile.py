@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from actorrt import linux
 from actorrt.actors import worker_state
@@ -12,6 +12,8 @@ from actorrt.node.surroundings import relocate
 from actorrt.wire.frames import pack, unpack
 from actorrt.wire.specs import Package, Profile
 from actorrt.wire.tokens import TOKEN_VARIABLE
+
+_Value = TypeVar("_Value")
 
 # The last surroundings seen, their packed profile, and their per-worker variables.
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
@@ -57,8 +59,8 @@ def _add_package(profile: Profile) -> None:
             profile["path"].insert(0, root)
 
 
-def capture(overrides: Mapping[str, str]) -> tuple[bytes, dict[str, str]]:
-    """The packed profile, and the variables that are set for each worker instead."""
+def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]:
+    """The packed profile, and the variables that are set for each worker instead. None unsets one."""
     global _last
     surroundings = _surroundings()
     last = _last
@@ -77,19 +79,23 @@ def capture(overrides: Mapping[str, str]) -> tuple[bytes, dict[str, str]]:
         _add_package(profile)
         last = _last = surroundings, pack(profile), worker_env
     _, packed, worker_env = last
-    env, own = _split(overrides)
-    if env:
+    shared, own = _split(overrides)
+    if shared:
         profile = unpack(packed)
-        profile["env"].update(env)
+        profile["env"] = _overridden(profile["env"], shared)
         packed = pack(profile)
-    return packed, {**worker_env, **own}
+    return packed, _overridden(worker_env, own)
+
+
+def _overridden(variables: dict[str, str], overrides: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**variables, **overrides}.items() if value is not None}
 
 
 def _path() -> list[str]:
     return [entry for entry in sys.path if isinstance(entry, str)]
 
 
-def _split(variables: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+def _split(variables: Mapping[str, _Value]) -> tuple[dict[str, _Value], dict[str, _Value]]:
     shared, own = {}, {}
     for name, value in sorted(variables.items()):
         if name in PER_WORKER_VARIABLES:

@@ -65,7 +65,7 @@ class Options:
     """Settings for spawning; see `options`. One can spawn any number of actors."""
 
     def __init__(
-        self, need: Need, env: dict[str, str], get_if_exists: bool, max_retries: int, **spec: Any
+        self, need: Need, env: Mapping[str, str | None], get_if_exists: bool, max_retries: int, **spec: Any
     ) -> None:
         self._need = need
         self._env = env
@@ -119,6 +119,8 @@ def submit(
         "context": {},
         "log_path": None,
         "home_group": None,
+        "visible_gpus": None,
+        "grace_s": None,
         "package": profile.package_hash(),
     }
     whole: Any = {**defaults, **options._spec, **fields}

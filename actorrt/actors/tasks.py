@@ -56,6 +56,12 @@ class Task:
         request_kill(self._view, grace)
         return self._view.reaching("dead")
 
+    def send_signal(self, number: int) -> None:
+        self._view.session.head.ask(m.SignalWorker(self._view.id, number), lambda value, error: None)
+
+    def read_stacks(self) -> asyncio.Future[str]:
+        return self._view.session.head.request(m.ReadStacks(self._view.id))
+
 
 def _with_companions(modules: list[str]) -> list[str]:
     packages = {name.partition(".")[0] for name in modules}
@@ -79,11 +85,9 @@ def start_task(
     label: str,
     kind: str,
     preload: Sequence[str] = (),
-    context: dict[str, Any] | None = None,
-    log_path: str | None = None,
-    home_group: str | None = None,
+    **fields: Any,
 ) -> Task:
-    """Queue `fn(*args)` for a process of its own. `context` holds plain values for `context()`."""
+    """Queue `fn(*args)` for a process of its own. `fields` are those of an `ActorSpec`."""
     parts = [(label, fn), *calls.named_arguments(label, args, {})]
     payload, modules = serialization.dumps_with_imports((fn, args, {}), parts=parts)
     interface: Interface = {"label": label, "methods": [], "streams": [], "coroutines": [], "max_retries": 0}
@@ -94,8 +98,6 @@ def start_task(
         is_task=True,
         kind=kind,
         preload=_with_companions([*modules, *preload]),
-        context=context or {},
-        log_path=log_path,
-        home_group=home_group,
+        **fields,
     )
     return Task(view)

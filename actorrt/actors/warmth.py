@@ -3,36 +3,33 @@
 import os
 import sys
 
+from actorrt.actors import worker_state
 from actorrt.node import imports, protocol
-from actorrt.node.control import Control
 from actorrt.node.environment import WriteGuard
 
 _BAD_CUDA_FORK = "Cannot re-initialize CUDA in forked subprocess"
 
-_control: Control | None = None
 _may_start_again = True
 
 
-def watch(control: Control) -> None:
-    global _control
-    _control = control
+def watch() -> None:
     imports.recorder.started.clear()
     WriteGuard(_on_late_variable).install()
 
 
 def report_imports() -> None:
-    if imports.recorder.started and _control is not None:
+    if imports.recorder.started and worker_state.control is not None:
         teach([spec.name for spec in imports.recorder.take() if imports.is_installed(spec)])
 
 
 def teach(modules: list[str]) -> None:
-    if modules and _control is not None:
-        _control.send(protocol.Imported(modules))
+    if modules and worker_state.control is not None:
+        worker_state.control.send(protocol.Imported(modules))
 
 
 def start_later_workers_cold(reason: str) -> None:
-    if _control is not None:
-        _control.send(protocol.NeedsCold(reason, whole_job=False, start_again=False))
+    if worker_state.control is not None:
+        worker_state.control.send(protocol.NeedsCold(reason, whole_job=False, start_again=False))
 
 
 def past_startup() -> None:
@@ -43,16 +40,18 @@ def past_startup() -> None:
 
 
 def note_failure(message: str) -> None:
-    if _BAD_CUDA_FORK in message and _control is not None:
-        _control.send(
+    if _BAD_CUDA_FORK in message and worker_state.control is not None:
+        worker_state.control.send(
             protocol.NeedsCold("a forked worker could not use CUDA", whole_job=True, start_again=False)
         )
 
 
 def _on_late_variable(reason: str) -> None:
-    if _control is None or _control.connection.closed:  # Closed in a child of the worker.
+    if (
+        worker_state.control is None or worker_state.control.connection.closed
+    ):  # Closed in a child of the worker.
         return
-    _control.send(protocol.NeedsCold(reason, whole_job=False, start_again=_may_start_again))
+    worker_state.control.send(protocol.NeedsCold(reason, whole_job=False, start_again=_may_start_again))
     if _may_start_again:
         os._exit(0)
     print(

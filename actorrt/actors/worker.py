@@ -15,7 +15,7 @@ from actorrt import linux
 from actorrt.actors import exiting, failures, loops, profile, serialization, warmth, worker_state
 from actorrt.actors import handle as handle  # Imported here so that forks have it already.
 from actorrt.actors.executor import Executor
-from actorrt.node import protocol
+from actorrt.node import protocol, signals, stacks
 from actorrt.node.control import Control
 from actorrt.wire import sockets, tls
 from actorrt.wire.connection import Connection
@@ -69,11 +69,12 @@ class _Worker:
 
     def run(self) -> NoReturn:
         begin, spec = self._begin, self._begin.spec
-        worker_state.begin, worker_state.pid = begin, os.getpid()
+        worker_state.begin, worker_state.pid, worker_state.control = begin, os.getpid(), self._control
+        stacks.offer()
         tls.files = begin.tls_files
         linux.set_process_name(spec["interface"]["label"])
         profile.inherit(begin.profile, spec["worker_env"])
-        warmth.watch(self._control)
+        warmth.watch()
         signal.signal(signal.SIGTERM, self._on_sigterm)
         os.register_at_fork(after_in_child=self._restore_sigterm)
         code = 0
@@ -99,6 +100,9 @@ class _Worker:
         )
 
     def _on_sigterm(self, *_: object) -> None:
+        if worker_state.on_sigterm and not signals.is_pending(signals.DISMISSED):
+            worker_state.on_sigterm()
+            return
         exiting.leave(-signal.SIGTERM, _KILLED_THREAD_PATIENCE_S, self._drop_actor)
 
     def _restore_sigterm(self) -> None:

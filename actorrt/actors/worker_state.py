@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from actorrt.wire.specs import bare_status
 
 if TYPE_CHECKING:
     from actorrt.actors.handle import ActorHandle
+    from actorrt.node.control import Control
     from actorrt.node.protocol import Begin, Ready
 
 begin: Begin | None = None
 ready: Ready | None = None
 pid: int | None = None
+control: Control | None = None
+on_sigterm: Callable[[], None] | None = None  # In place of exiting, unless the SIGTERM is its daemon's.
+knows_of_preemption = False  # Whether the user's code has seen `context().preempting` true.
 
 
 def current_actor() -> ActorHandle[Any]:

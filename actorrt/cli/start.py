@@ -48,7 +48,9 @@ LOOPBACK = "127.0.0.1"
     metavar="SECONDS",
     help=f"With --head: how long a node may be silent before it is dead. Default: {NODE_TIMEOUT_S:g}.",
 )
-@click.option("--block", is_flag=True, help="Stay in the foreground, and stop the node on SIGINT or SIGTERM.")
+@click.option(
+    "--block", is_flag=True, help="Stay in the foreground, until SIGINT stops or SIGTERM drains it."
+)
 def start(
     head: bool,
     address: str | None,
@@ -167,8 +169,9 @@ async def _run(
     keeper.configure(token, head_config, daemon, keeper.fds[-1:], tied=block)
     entry = registry.add(address, is_head, keeper.pid, log_path)
     stop_asked = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM) if block else ():
-        asyncio.get_running_loop().add_signal_handler(number, stop_asked.set)
+    if block:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop_asked.set)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, keeper.drain)
     async with admin.observing(address, token) as observer:
         node = await admin.wait_until_joined(
             observer, daemon["node_id"], keeper, log_path or "the lines above"

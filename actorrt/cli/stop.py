@@ -13,6 +13,7 @@ from actorrt.actors import registry
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE, resolve_address
 from actorrt.cli.connecting import address_option, connect
 from actorrt.errors import ActorrtError
+from actorrt.node.signals import STOP_NOW
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
 
@@ -54,7 +55,7 @@ def stop(address: str, force: bool) -> None:
     family = _with_descendants(keepers)
     for keeper in keepers:
         with contextlib.suppress(psutil.NoSuchProcess):
-            keeper.terminate()
+            keeper.send_signal(STOP_NOW)
             keeper.resume()
     if force or not _wait_until_gone(family):
         _kill(keepers, family)

@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import re
 import shlex
 import sys
-import time
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -55,10 +53,9 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
     if check:
         return _show(sweep)
     if "name" not in sweep.settings and sweep.settings.get("resume") != "must":
-        stem = re.sub(r"\W", "", os.path.basename(file).partition(".")[0]) or "sweep"
-        given["name"] = sweep.settings["name"] = (
-            f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-        )
+        from actorrt.runs.arguments import new_name
+
+        given["name"] = sweep.settings["name"] = new_name(os.path.basename(file).partition(".")[0])
     vars(warnings)["formatwarning"] = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         results = asyncio.run(_run(sweep, address))

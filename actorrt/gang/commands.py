@@ -1,9 +1,11 @@
 """What the synchronous cores ask their shell to do. `gang` is the key that the owner gave a gang."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from actorrt.gang.retention import Committed
+from actorrt.gang.team import Seat
 
 
 class StartRanks(NamedTuple):
@@ -12,10 +14,45 @@ class StartRanks(NamedTuple):
     world_size: int
     restore: Committed | None
     next_ruling: int
+    seats: Sequence[Seat] = ()
 
 
 class KillRanks(NamedTuple):
     gang: int
+
+
+class WarnRanks(NamedTuple):
+    """Set `context().preempting` in each."""
+
+    gang: int
+
+
+class ReadStacks(NamedTuple):
+    """Send `on_stacks`, with these fields and every rank's stacks."""
+
+    gang: int
+    generation: int
+    message: str
+    rank: int
+
+
+class Tell(NamedTuple):
+    """Show a notice to the user."""
+
+    gang: int
+    text: str
+
+
+class Reply(NamedTuple):
+    """Answer a rank's question; if `durable`, only once the journal is synced."""
+
+    ticket: int
+    value: Any
+    durable: bool = False
+
+
+class RefreshSeats(NamedTuple):
+    """Have the host send the seats that it holds for all gangs, as they are now."""
 
 
 class Vacate(NamedTuple):
@@ -65,6 +102,11 @@ class DeleteLeftovers(NamedTuple):
 Command = (
     StartRanks
     | KillRanks
+    | WarnRanks
+    | ReadStacks
+    | Tell
+    | Reply
+    | RefreshSeats
     | Vacate
     | SetAlarm
     | Release
@@ -80,6 +122,9 @@ class Outbox:
 
     records: list[list[Any]] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
+
+    def reply(self, ticket: int, value: Any = None) -> None:
+        self.commands.append(Reply(ticket, value))
 
     def take(self) -> tuple[list[list[Any]], list[Command]]:
         taken = self.records, self.commands

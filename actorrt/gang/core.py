@@ -1,10 +1,11 @@
 """A gang as a synchronous state machine: its ranks, generation, restart budget and commits.
 
-Its owner (a sweep's core) feeds it events, journals the rounds and commits that it returns, rules on
+Its owner (see `owner.py`) feeds it events, journals the rounds and commits that it returns, rules on
 each round, and asks for the `outcome` after a rank or a commit has ended.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from actorrt.gang.commands import CommitCheckpoint, KillRanks, Outbox, Release, 
 from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import RanksDisagree, ReportCallbackHandler, Round
+from actorrt.gang.team import Seat
 from actorrt.storage.checkpoint_store import checkpoint_name
 
 UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.
@@ -47,6 +49,8 @@ class Gang:
         self._outbox = outbox
         self._reports = ReportCallbackHandler()
         self._alive: set[int] = set()
+        self._finished: set[int] = set()  # Their function has returned.
+        self._blocked: set[int] = set()  # They wait in `report()`.
         self._next_ruling = NEVER
         self._waiters: list[_Waiter] = []
         self._saving: tuple[Round, dict[str, Any], int] | None = None  # A ruling that awaits its files.
@@ -64,20 +68,25 @@ class Gang:
     def iteration(self) -> int:
         return self._reports.iteration
 
-    def start(self, restore: Committed | None, next_ruling: int) -> None:
-        """Begin the next generation, from `restore`."""
+    @property
+    def reporters(self) -> int:
+        """How many ranks, from 0 on, take part in rounds."""
+        return self.world_size
+
+    def start(self, restore: Committed | None, next_ruling: int, seats: Sequence[Seat] = ()) -> None:
+        """Begin the next generation, from `restore`. With no `seats`, the shell reserves its own."""
         assert not self._alive and not self._commits
         if self.failure is not None and not self.failure.blameless and self._retries_left > 0:
             self._retries_left -= 1
         self.generation += 1
         self.restored, self.failure, self.killed = restore, None, False
-        self._alive = set(range(self.world_size))
+        self._alive, self._finished, self._blocked = set(range(self.world_size)), set(), set()
         self._next_ruling = next_ruling
         self._waiters, self._saving = [], None
         self.saved_iteration = restore.iteration if restore else 0
-        self._reports.on_group_start(self.world_size, self.saved_iteration)
+        self._reports.on_group_start(self.reporters, self.saved_iteration)
         self._outbox.commands.append(
-            StartRanks(self.key, self.generation, self.world_size, restore, next_ruling)
+            StartRanks(self.key, self.generation, self.world_size, restore, next_ruling, seats)
         )
 
     def on_report(self, generation: int, rank: int, report: Report) -> Round | None:
@@ -92,13 +101,15 @@ class Gang:
                 saved._replace(reports=[saved.reports[0]._replace(shard=report.shard)]), result, next_ruling
             )
             return None
+        if report.wait != NO_WAIT:
+            self._blocked.add(rank)
         try:
             closed = self._reports.on_report(rank, report)
-            if len(self._alive) < self.world_size:
-                self._check_exits()
         except RanksDisagree as error:
             self.fail(Failure(type(error).__name__, str(error)))
             return None
+        if self._finished and closed is None:
+            self._check_exits()
         return closed
 
     def result_of(self, closed: Round, now_s: float) -> dict[str, Any]:
@@ -137,6 +148,8 @@ class Gang:
                 self._waiters.append(_Waiter(rank, through, False))
         if self._waiters:
             self._release_waiters()
+        if self._finished and not self.stopping:
+            self._check_exits()
 
     def on_commit_ended(self, failure: Failure | None) -> Committed | None:
         """Return the checkpoint that now only lacks its journal record."""
@@ -156,11 +169,8 @@ class Gang:
         self._alive.remove(rank)
         if failure is not None:
             self.fail(failure)
-        elif not self.stopping:
-            try:
-                self._check_exits()
-            except RanksDisagree as error:
-                self.fail(Failure(type(error).__name__, str(error)))
+        else:
+            self._on_returned(rank)
 
     def fail(self, failure: Failure, *, retry: bool = True) -> None:
         """End this generation as failed, unless it was already ending."""
@@ -185,8 +195,17 @@ class Gang:
             return Outcome.FINISHED
         return Outcome.RETRY if self._retries_left or self.failure.blameless else Outcome.FAILED
 
+    def _on_returned(self, rank: int) -> None:
+        if rank < self.reporters:
+            self._finished.add(rank)
+            if not self.stopping:
+                self._check_exits()
+
     def _check_exits(self) -> None:
-        self._reports.check_exits([rank for rank in range(self.world_size) if rank not in self._alive])
+        try:
+            self._reports.check_exits(self._finished)
+        except RanksDisagree as error:
+            self.fail(Failure(type(error).__name__, str(error)))
 
     def _begin_commit(self) -> None:
         checkpoint, shards = self._commits[0]
@@ -199,6 +218,7 @@ class Gang:
             if waiter.committed_through >= first_pending:
                 self._waiters.append(waiter)
             else:
+                self._blocked.discard(waiter.rank)
                 self._outbox.commands.append(
                     Release(self.key, self.generation, waiter.rank, self._next_ruling, waiter.durable)
                 )

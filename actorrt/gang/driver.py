@@ -3,26 +3,31 @@
 import asyncio
 import contextlib
 import errno
-import os
+import itertools
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from actorrt.actors import session
 from actorrt.actors.failures import pack_exception
-from actorrt.actors.tasks import Task, start_task
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang import commands
 from actorrt.gang.line import Endpoint
-from actorrt.gang.messages import Failure, Report, unpack_report
-from actorrt.gang.program import Program
-from actorrt.gang.rank import Ending, run_rank
-from actorrt.gang.request import Request
+from actorrt.gang.messages import Failure, pack_plain, unpack_plain, unpack_report
+from actorrt.gang.owner import GangOwner
+from actorrt.gang.rank import Ending
+from actorrt.gang.ranks import Ranks
+from actorrt.gang.reporter import Briefing
+from actorrt.gang.reservation import Reservation
 from actorrt.gang.retention import Committed
-from actorrt.storage import checkpoint_store
+from actorrt.gang.starting import Launch
+from actorrt.gang.watch import TICK_S
+from actorrt.node.signals import PREEMPTING
+from actorrt.storage import checkpoint_store, served_folder
+from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
 
 _WRITE_DELAY_S = 0.02  # Records that nothing waits for gather this long, to share one write.
@@ -31,30 +36,10 @@ _DISK_THREADS = 4
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)  # No fault of one gang: stop the run.
 
 
-class Core(Protocol):
-    """The events that the driver sends. `key` names a gang."""
-
-    outbox: commands.Outbox
-
-    def on_placed(self, key: int, generation: int) -> None: ...
-    def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None: ...
-    def on_commit_ended(self, key: int, failure: Failure | None) -> None: ...
-    def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None: ...
-    def on_alarm(self, key: int) -> None: ...
-
-
-class Launch(NamedTuple):
-    """What sets one gang's ranks apart from another's."""
-
-    label: str
-    config: dict[str, Any]
-    context: dict[str, Any]
-    program: Program
-    request: Request
-
-
 class Host(Protocol):
-    """The controller. It must pass the ranks' `report` and `report_and_wait` calls to the driver."""
+    """The controller. It must pass the ranks' `report`, `report_and_wait` and `ask` calls to the driver."""
+
+    run: str
 
     async def catch_up(self) -> None:
         """Return once the calls from ranks that had been read before have run."""
@@ -71,19 +56,26 @@ class Host(Protocol):
 
 
 class GangDriver:
-    def __init__(self, core: Core, host: Host, journal: Journal, endpoint: Endpoint) -> None:
+    def __init__(self, core: GangOwner, host: Host, journal: Journal, endpoint: Endpoint) -> None:
         self._core = core
         self._host = host
         self._journal = journal
-        self._groups: dict[int, str] = {}
+        self._reservations: dict[int, Reservation] = {}
+        self.on_refresh_seats: Callable[[], None] = lambda: None
         self._session = session.current()
         self._loop = asyncio.get_running_loop()
         self._endpoint = endpoint
-        self._tasks: dict[int, dict[int, Task]] = {}
+        self._ranks: dict[int, Ranks] = {}
+        is_alone = self._session.private or is_url(host.run)
+        self._nonce = None if is_alone else served_folder.write_nonce(host.run)
+        self._tickets = itertools.count()
+        self._questions: dict[int, asyncio.Future[bytes]] = {}  # By ticket.
+        self._tickets_by_gang: dict[int, set[int]] = {}
+        self._tick_timer: asyncio.TimerHandle | None = None
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
         self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
-        self._hearings: set[asyncio.Task[None]] = set()
+        self._errands: set[asyncio.Task[None]] = set()
         self._disk = ThreadPoolExecutor(_DISK_THREADS, thread_name_prefix="disk")
         self._disk_jobs: set[asyncio.Future[Any]] = set()
         self._flush_is_due = False
@@ -122,6 +114,30 @@ class GangDriver:
         self.report(key, generation, rank, payload)
         return answer
 
+    def ask(self, key: int, generation: int, rank: int, payload: bytes) -> asyncio.Future[bytes]:
+        question = unpack_plain(payload)
+        if question[0] == "file":
+            return self._loop.run_in_executor(
+                self._disk, lambda: pack_plain(served_folder.serve(self._host.run, *question[1:]))
+            )
+        ticket, tickets = next(self._tickets), self._tickets_by_gang.setdefault(key, set())
+        answer = self._questions[ticket] = self._loop.create_future()
+        tickets.add(ticket)
+        answer.add_done_callback(lambda _: tickets.discard(ticket))
+        answer.add_done_callback(lambda _: self._questions.pop(ticket))
+        self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
+        return answer
+
+    def keep_time(self) -> None:
+        """Send `on_tick` from now on."""
+        if self._tick_timer is None:
+            self._tick_timer = self._loop.call_later(TICK_S, self._tick)
+
+    def _tick(self) -> None:
+        if not self._halted:
+            self._tick_timer = self._loop.call_later(TICK_S, self._tick)
+            self.send(self._core.on_tick)
+
     def flush(self) -> None:
         """Journal the core's records, and only then act on its commands."""
         self._flush_is_due = False
@@ -154,9 +170,9 @@ class GangDriver:
     async def close(self) -> None:
         """For a host whose process lives on: end the ranks that are left, and give back what they held."""
         await self.finish()
-        await asyncio.gather(*(task.kill() for tasks in self._tasks.values() for task in tasks.values()))
-        while self._groups:
-            Request.release(self._groups.popitem()[1])
+        await asyncio.gather(*(end for ranks in list(self._ranks.values()) for end in ranks.kill()))
+        while self._reservations:
+            self._reservations.popitem()[1].release()
         if self._sync_timer is not None:
             self._sync_timer.cancel()
         self._disk.shutdown()
@@ -179,14 +195,26 @@ class GangDriver:
                 self._release(command)
             case commands.StartRanks():
                 self._start_ranks(command)
-            case commands.KillRanks(key):
-                for task in self._tasks.get(key, {}).values():
-                    task.kill()  # Its `ended` tells when it is gone.
+            case commands.Reply(durable=True):
+                self._after_sync(partial(self._reply, command))
+            case commands.Reply():
+                self._reply(command)
+            case commands.KillRanks(key) if key in self._ranks:
+                self._ranks[key].kill()  # Each one's end tells when it is gone.
+            case commands.WarnRanks(key) if key in self._ranks:
+                for task in self._ranks[key].tasks.values():
+                    task.send_signal(PREEMPTING)
+            case commands.ReadStacks(key) if key in self._ranks:
+                self._run_errand(self._read_stacks(self._ranks[key], command))
+            case commands.Tell(key, text) if key in self._ranks:
+                print(": ".join(filter(None, [self._ranks[key].launch.label, text])), file=sys.stderr)
+            case commands.RefreshSeats():
+                self.on_refresh_seats()
             case commands.Vacate(key):
-                Request.release(self._groups.pop(key))
+                self._reservations.pop(key).release()
             case commands.SetAlarm(key, after_s):
                 self._cancel_alarm(key)
-                if key in self._tasks:
+                if key in self._ranks:
                     self._alarms[key] = self._loop.call_later(after_s, self.send, self._core.on_alarm, key)
             case commands.CommitCheckpoint(key, name, shards):
                 commit = partial(checkpoint_store.commit, self._host.folder_of(key), name, shards)
@@ -202,59 +230,61 @@ class GangDriver:
         if answer is not None and not answer.done():
             answer.set_result(command.next_ruling)
 
+    def _reply(self, command: commands.Reply) -> None:
+        if (answer := self._questions.get(command.ticket)) and not answer.done():
+            answer.set_result(pack_plain(command.value))
+
+    def _run_errand(self, errand: Coroutine[Any, Any, None]) -> None:
+        self._errands.add(task := self._loop.create_task(errand))
+        task.add_done_callback(self._errands.discard)
+
+    async def _read_stacks(self, ranks: Ranks, command: commands.ReadStacks) -> None:
+        self.send(self._core.on_stacks, *command, await ranks.read_stacks())
+
     def _start_ranks(self, command: commands.StartRanks) -> None:
-        key, generation, world_size, restore, next_ruling = command
-        folder, launch = self._host.folder_of(key), self._host.prepare_launch(key)
-        program, (options, group) = launch.program, launch.request.reserve()
-        if group is not None:
-            self._groups[key] = group
-        shared = (program.function, program.data, launch.config, self._endpoint)
-        start = (
-            folder,
-            None if restore is None else (self._location(key, restore), restore.result),
-            next_ruling,
+        key, generation, _, restore, next_ruling, _ = command
+        launch, folder = self._host.prepare_launch(key), self._host.folder_of(key)
+        restored = None if restore is None else (self._location(key, restore), restore.result)
+        ranks = self._ranks[key] = Ranks(
+            command,
+            launch,
+            Briefing(self._endpoint, (key, generation, 0), folder, restored, next_ruling, self._nonce),
+            partial(self.send, self._core.on_placed, key, generation),
+            partial(self.send, self._core.on_seats, key, generation),
+            partial(self._on_ended, key, generation),
         )
-        tasks = self._tasks[key] = {}
-        for rank in range(world_size):
-            here = checkpoint_store.working_folder(folder, generation, rank)
-            place = {"trial_dir": here, "rank": rank, "world_size": world_size, "generation": generation}
-            task = tasks[rank] = start_task(
-                run_rank,
-                (*shared, (key, generation, rank), *start),
-                options=options,
-                home_group=group,
-                label=launch.label if world_size == 1 else f"{launch.label} rank {rank}",
-                kind=program.kind,
-                preload=program.preload,
-                context={**launch.context, **place},
-                log_path=os.path.join(here, f"rank-{rank}.log"),
-            )
-            task.started.add_done_callback(partial(self._on_started, key, generation))
-            task.ended.add_done_callback(partial(self._on_ended, key, generation, rank))
+        if ranks.reservation is not None:
+            self._reservations[key] = ranks.reservation
+        if launch.request.team is not None:
+            self.keep_time()
 
     def _location(self, key: int, checkpoint: Committed) -> str:
         folder = self._host.folder_of(key if checkpoint.lender is None else checkpoint.lender)
         return f"{folder}/{checkpoint.name}"
 
-    def _on_started(self, key: int, generation: int, started: asyncio.Future[Any]) -> None:
-        if not started.cancelled():
-            self.send(self._core.on_placed, key, generation)
-
     def _on_ended(self, key: int, generation: int, rank: int, ended: asyncio.Future[Ending]) -> None:
-        del self._tasks[key][rank]
-        if not self._tasks[key]:
-            del self._tasks[key]
+        ranks = self._ranks[key]
+        del ranks.alive[rank]
+        if not ranks.alive:
+            del self._ranks[key]
             self._cancel_alarm(key)
+            for ticket in self._tickets_by_gang.pop(key, ()):
+                self._questions[ticket].cancel()
         if answer := self._waiting.pop((key, generation, rank), None):
             answer.cancel()
         error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
+        if isinstance(error, Unschedulable) and ranks.is_seated:
+            self.send(
+                self._core.on_rank_ended,
+                key,
+                rank,
+                Failure("ActorDied", "Its node was lost.", blameless=True),
+            )
         # A rank returns the user's errors. What it raises, every other gang would meet too.
-        if isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
+        elif isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
             self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
-            hearing = self._loop.create_task(self._hear_out(key, generation, rank, _as_failure(error)))
-            self._hearings.add(hearing)
-            hearing.add_done_callback(self._hearings.discard)
+            self._run_errand(self._hear_out(key, generation, rank, _as_failure(error)))
         else:
             last_report, failure = ended.result()
             if last_report is not None:

@@ -5,12 +5,15 @@ sets up a session, a loop and a thread. A rank needs none of what those are for:
 controller, so there is no restart to follow. Any thread may use a line, one at a time.
 """
 
+import contextlib
 import select
+import threading
 from typing import Any
 
 from actorrt.actors import calls, failures, worker_state
 from actorrt.actors.handle import view_of
 from actorrt.errors import ActorrtError
+from actorrt.gang.messages import pack_plain, unpack_plain
 from actorrt.wire.connection import dial
 from actorrt.wire.frames import pack
 from actorrt.wire.specs import worker_id
@@ -64,6 +67,9 @@ class Line:
             self._pump()
         return self._answers.pop(call_id, None)
 
+    def close(self) -> None:
+        self._connection.close()
+
     def drain(self) -> None:
         """Wait until the controller has dealt with every call."""
         while self._unanswered:
@@ -93,3 +99,25 @@ class Line:
 
     def _on_close(self, error: Exception | None) -> None:
         self._error = ActorrtError(f"The connection to the run's controller was lost ({error or 'closed'}).")
+
+
+class Asker:
+    """Puts a rank's questions to its controller. Each thread has a line, so none waits behind another."""
+
+    def __init__(self, endpoint: Endpoint, identity: tuple[int, int, int]) -> None:
+        self._endpoint = endpoint
+        self._identity = identity
+        self._lines = threading.local()
+
+    def ask(self, *question: Any) -> Any:
+        if not hasattr(self._lines, "line"):
+            self._lines.line = Line(self._endpoint)
+        return self._ask_on(self._lines.line, question)
+
+    def ask_apart(self, *question: Any) -> Any:
+        """For a signal handler, whose thread may be in the middle of another question."""
+        with contextlib.closing(Line(self._endpoint)) as line:
+            return self._ask_on(line, question)
+
+    def _ask_on(self, line: Line, question: tuple[Any, ...]) -> Any:
+        return unpack_plain(line.call("ask", *self._identity, pack_plain(question)))

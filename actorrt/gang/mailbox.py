@@ -28,14 +28,14 @@ class Mailbox:
         self._listeners = [Listener(sock, current.token, service, self._serve) for sock in socks]
 
     def _serve(self, connection: Connection) -> None:
-        def reply(call_id: int, answer: asyncio.Future[int] | None) -> None:
+        def reply(call_id: int, answer: asyncio.Future[Any] | None) -> None:
             if answer is None or not answer.cancelled():
                 connection.write(pack((calls.RESULT, call_id, (answer and answer.result(),))))
 
         def on_messages(batch: list[Any]) -> None:
             for _, call_id, method, _, args in batch:
-                if method == "report_and_wait":
-                    self.driver.report_and_wait(*args).add_done_callback(partial(reply, call_id))
+                if method != "report":
+                    getattr(self.driver, method)(*args).add_done_callback(partial(reply, call_id))
                 else:
                     self.driver.report(*args)
                     reply(call_id, None)

@@ -16,6 +16,11 @@ WAIT_FOR_RULING = 1  # Its round has closed and been ruled on.
 WAIT_FOR_WINDOW = 2  # The checkpoints of earlier rounds are committed.
 WAIT_FOR_DISK = 3  # Its own round is durable.
 
+# How far a rank may run ahead of its controller, its peers and the disk.
+WINDOW_REPORTS = 256
+WINDOW_BYTES = 4 << 20
+WINDOW_CHECKPOINTS = 8
+
 _packer = msgpack.Packer(unicode_errors="surrogatepass")
 
 
@@ -25,6 +30,7 @@ class Report(NamedTuple):
     elapsed_s: float = 0.0  # Since this attempt began.
     shard: str | None = None  # The name of a staged folder.
     wait: int = NO_WAIT
+    iteration: int | None = None  # If its group has skipped ahead, to catch up with other groups.
 
 
 class Failure(NamedTuple):
@@ -35,15 +41,43 @@ class Failure(NamedTuple):
     traceback: str = ""
     exception: bytes | None = None
     blameless: bool = False  # Its node went away, which spends no retry.
+    rank: int | None = None
+    node_id: str | None = None
+
+    @property
+    def summary(self) -> str:
+        return self.message if self.type_name == "ActorDied" else f"{self.type_name}: {self.message}"
+
+    @property
+    def place(self) -> str:
+        return (
+            ""
+            if self.rank is None
+            else f"rank {self.rank}" + (f" on node {self.node_id}" if self.node_id else "")
+        )
 
 
-def pack_report(metrics: object, step: int | None, elapsed_s: float, shard: str | None, wait: int) -> bytes:
-    payload: bytes = _packer.pack((metrics, step, elapsed_s, shard, wait))
+PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)
+
+
+def pack_report(*fields: object) -> bytes:
+    """Those of a `Report`, which is not built, as this is on every report's path."""
+    payload: bytes = _packer.pack(fields)
     return payload
 
 
 def unpack_report(payload: bytes) -> Report:
-    return Report(*msgpack.unpackb(payload, strict_map_key=False, unicode_errors="surrogatepass"))
+    return Report(*unpack_plain(payload))
+
+
+def pack_plain(value: object) -> bytes:
+    """On any thread."""
+    payload: bytes = msgpack.packb(value, unicode_errors="surrogatepass")
+    return payload
+
+
+def unpack_plain(payload: bytes) -> Any:
+    return msgpack.unpackb(payload, strict_map_key=False, unicode_errors="surrogatepass")
 
 
 def as_metrics(value: object) -> dict[str, Any]:

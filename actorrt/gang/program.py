@@ -30,8 +30,20 @@ def unwrap(function: Callable[..., Any]) -> Any:
     return function if hasattr(function, "__qualname__") else type(function)
 
 
-def pack_program(function: Callable[..., Any], what: str) -> Program:
-    pickled, imports = dumps_with_imports(function, what)
+def _call_with(function: Callable[..., Any], config: Any, /, **data: Any) -> Any:
+    return function(config, **data)
+
+
+def _with_own_config(call: Callable[..., Any], _: object, /, **data: Any) -> Any:
+    return call(**data)
+
+
+def pack_program(
+    function: Callable[..., Any], what: str, *, config: Any = ..., caller: Callable[..., Any] = _call_with
+) -> Program:
+    """A `config` is packed with the function, so that no controller has to import what it refers to."""
+    whole = function if config is ... else partial(_with_own_config, partial(caller, function, config))
+    pickled, imports = dumps_with_imports(whole, what)
     named = unwrap(function)
     return Program(named.__name__, f"{named.__module__}.{named.__qualname__}", imports, pickled, None)
 

@@ -1,14 +1,15 @@
 """What a gang reserves: a list of bundles, of which a lone rank takes the first."""
 
+import os
 from collections.abc import Mapping, Sequence
 
-from actorrt.actors import session
 from actorrt.actors.groups import PlacementGroup, group_need
 from actorrt.actors.spawning import Options, options
 from actorrt.gang.program import thread_limits
+from actorrt.gang.team import Team, team_variables
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument
-from actorrt.wire import messages as m
+from actorrt.wire.specs import Need
 
 Bundles = list[dict[str, float]]
 BundlesArgument = Mapping[str, float] | Sequence[Mapping[str, float]] | None
@@ -37,28 +38,42 @@ def needs_group(bundles: Bundles, always: bool) -> bool:
 
 
 class Request:
+    """For a team, each bundle is one rank's."""
+
     def __init__(
-        self, bundles: Bundles, label_selector: SelectorArgument = None, *, always_group: bool = False
+        self,
+        bundles: Bundles,
+        label_selector: SelectorArgument = None,
+        *,
+        always_group: bool = False,
+        team: Team | None = None,
     ) -> None:
+        self.team = team
         self._bundles = bundles
-        self._env = thread_limits(bundles[0].get("CPU", 0))
-        self.options = options(resources=bundles[0], label_selector=label_selector, env=self._env)
-        self._need = None
-        if needs_group(bundles, always_group):
-            self._need = group_need([bundle for bundle in bundles if bundle], "PACK", label_selector)
+        self._team_env = team_variables(os.environ) if team else {}
+        self.options = self.options_in(None, 0, label_selector)
+        self.need: Need | None = None
+        if team is not None:  # Unlike in a user's group, a bundle may be empty.
+            self.need = {
+                **group_need([{"CPU": 1}], team.strategy, label_selector or team.selectors),
+                "bundles": [request_bundle(None, None, bundle) for bundle in bundles],
+            }
+        elif needs_group(bundles, always_group):
+            self.need = group_need([bundle for bundle in bundles if bundle], "PACK", label_selector)
 
-    def reserve(self) -> tuple[Options, str | None]:
-        """The rank's options, and the id of a group to release. The rank waits at the head for both."""
-        if self._need is None:
-            return self.options, None
-        group = PlacementGroup(session.new_id(), self._need)
-        session.current().head.ask(m.Reserve(group.id, self._need), _ignore)  # A refusal reaches the rank.
-        return options(resources=self._bundles[0], placement_group=group, bundle=0, env=self._env), group.id
-
-    @staticmethod
-    def release(group_id: str) -> None:
-        session.current().head.ask(m.Release(group_id), _ignore)
-
-
-def _ignore(value: object, error: Exception | None) -> None:
-    pass
+    def options_in(
+        self,
+        group: PlacementGroup | None,
+        bundle: int,
+        label_selector: SelectorArgument = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Options:
+        resources = self._bundles[bundle]
+        chosen = options(
+            resources=resources,
+            label_selector=label_selector,
+            placement_group=group,
+            bundle=bundle if group else None,
+        )
+        chosen._env = {**thread_limits(resources.get("CPU", 0)), **self._team_env, **(env or {})}
+        return chosen

@@ -29,27 +29,38 @@ class ReportCallbackHandler:
     def __init__(self) -> None:
         self.iteration = 0
         self.queues: list[deque[Report]] = []
+        self._empty_count = 0
 
     def on_group_start(self, world_size: int, iteration: int) -> None:
         """Empty the queues and count on from `iteration`, the restored checkpoint's."""
         self.iteration = iteration
         self.queues = [deque() for _ in range(world_size)]
+        self._empty_count = world_size
 
     def on_report(self, rank: int, report: Report) -> Round | None:
         """Queue a report, and return the round that it closes, if it closes one."""
         queue = self.queues[rank]
         queue.append(report)
-        if len(queue) > 1 or not all(self.queues):
+        self._empty_count -= len(queue) == 1
+        if self._empty_count:
             return None
         reports = [queue.popleft() for queue in self.queues]
+        self._empty_count = sum(not queue for queue in self.queues)
         if len(reports) > 1 and any(other.step != report.step for other in reports):
             steps = ", ".join(f"rank {rank}: {other.step}" for rank, other in enumerate(reports))
             raise RanksDisagree(f"Ranks reported different steps in one round ({steps}).")
-        self.iteration += 1
+        self.iteration = max(self.iteration + 1, reports[0].iteration or 0)
         return Round(self.iteration, reports)
+
+    def close_with(self, returned: Report) -> Round:
+        """The last round, of what rank 0's function returned. The others need return nothing."""
+        self.iteration = max(self.iteration + 1, returned.iteration or 0)
+        return Round(self.iteration, [returned])
 
     def check_exits(self, exited: Collection[int]) -> None:
         """Raise if a queued report waits for a rank that has exited."""
+        if self._empty_count == len(self.queues):
+            return
         ahead = [rank for rank, queue in enumerate(self.queues) if queue]
         missing = [rank for rank in sorted(exited) if not self.queues[rank]]
         if ahead and missing:

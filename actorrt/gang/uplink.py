@@ -7,18 +7,23 @@ import sys
 import termios
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from actorrt.storage import remote_checkpoints, workspace
 
 _OUTPUT_WAIT_S = 2.0
+_PROGRESS_INTERVAL_S = 0.1
 
 
 class Uplink:
     """Keeps reports in order behind their checkpoints, so the controller hears only of whole shards."""
 
-    def __init__(self, folder: str, generation: int, rank: int) -> None:
+    def __init__(
+        self, folder: str, generation: int, rank: int, show_progress: Callable[[], object] | None
+    ) -> None:
+        self._show_progress = show_progress
+        self._shown_s = 0.0
         self.workspace = workspace.workspace_of(folder, generation, rank)
         self._folder = folder
         self._sender = ThreadPoolExecutor(1, thread_name_prefix="uplink")
@@ -30,9 +35,21 @@ class Uplink:
         """Upload a staged folder, if any, and then call `send`. Raises if an earlier one failed."""
         if self._error is not None:
             raise self._error
+        self._note_progress()
         return self._sender.submit(self._upload_and_send, shard, send)
 
+    def wait(self, sent: Future[Any]) -> Any:
+        while not wait([sent], _PROGRESS_INTERVAL_S).done:
+            self._note_progress()
+        return sent.result()
+
+    def _note_progress(self) -> None:
+        if self._show_progress and time.monotonic() - self._shown_s >= _PROGRESS_INTERVAL_S:
+            self._shown_s = time.monotonic()
+            self._show_progress()
+
     def close(self) -> None:
+        self.wait(self._sender.submit(int))
         self._sender.shutdown()
         if self._error is not None:
             raise self._error

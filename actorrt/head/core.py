@@ -153,7 +153,7 @@ class HeadCore:
     def _drain(self, node: Node, grace_s: float) -> None:
         if node.drain is None or grace_s < node.drain.grace_s:
             self._effects.commit(r.NodeDraining(node.id, grace_s))
-            self._supervisor.on_sites_changed()
+            self._supervisor.on_draining(node)
 
     def _on_report(self, node_id: str, report: Message) -> None:
         match report:
@@ -170,6 +170,8 @@ class HeadCore:
                 self._drain(self.state.nodes[node_id], 0)
             case m.Leaving():
                 self._lose_node(self.state.nodes[node_id], "has left the cluster")
+            case m.Stacks(actor_id, text):
+                self._effects.happened("stacks", actor_id, text)
             case m.HoldsObjects(owner):
                 self._holdings.on_holds(node_id, owner)
             case m.Dropped(object_id):
@@ -190,6 +192,13 @@ class HeadCore:
     def _tell_nodes(self, message: Message) -> None:
         for node_id in self.state.nodes:
             self._effects.send(node_id, message)
+
+    def _tell_its_node(self, actor_id: str, message: Message) -> bool:
+        actor = self.state.actors.get(actor_id)
+        if actor is None or actor.place is None or actor.place.node.id in self._placer.unreachable:
+            return False
+        self._effects.send(actor.place.node.id, message)
+        return True
 
     # Clients
 
@@ -229,6 +238,15 @@ class HeadCore:
                 supervisor.look_up(asker, name)
             case m.Reserve():
                 supervisor.reserve(asker, owner, question)
+            case m.WatchGroup(group_id, known):
+                supervisor.watch_group(asker, group_id, known)
+            case m.SignalWorker(actor_id):
+                self._tell_its_node(actor_id, question)
+                effects.answer(asker)
+            case m.ReadStacks(actor_id):
+                effects.answer_later("stacks", actor_id, asker)
+                if not self._tell_its_node(actor_id, question):
+                    effects.happened("stacks", actor_id, "It is not running, or its node is out of reach.")
             case m.Release(group_id) if group_id in self.state.groups:
                 effects.answer_later("released", group_id, asker)
                 supervisor.release(self.state.groups[group_id], "was stopped with its placement group")
@@ -275,7 +293,10 @@ class HeadCore:
             if request.since_s <= after_s:
                 break
             # A task waits by its controller's design, unless holders may be waiting for each other.
-            is_task = isinstance(requester, Actor) and requester.spec["is_task"] and not request.held
-            if request.since_s <= self._noticed_until_s and not is_task and requester.creator not in told:
+            by_design = (
+                requester.spec["is_task"] if isinstance(requester, Actor) else requester.need.get("quiet")
+            )
+            is_quiet = request.is_growth or (by_design and not request.held)
+            if request.since_s <= self._noticed_until_s and not is_quiet and requester.creator not in told:
                 told.add(requester.creator)
                 self._effects.send(requester.creator, m.StillWaiting(self._placer.why_waiting(request)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from actorrt.head import explain
 from actorrt.head.state import Actor, ClusterState, Group, Node, Place
-from actorrt.resources.fit import fit
+from actorrt.resources.fit import fit, fit_most
 from actorrt.resources.pool import Grant, Pool
 from actorrt.resources.quantities import Bundle, total_of
 from actorrt.resources.selectors import Selector, matches
@@ -27,7 +27,7 @@ class Refused(NamedTuple):
 
 
 class Request:
-    __slots__ = ("bundles", "earmark", "held", "number", "requester", "shape", "since_s")
+    __slots__ = ("bundles", "earmark", "held", "is_growth", "most", "number", "requester", "shape", "since_s")
 
     def __init__(self, requester: Actor | Group, held: list[Place], number: int, since_s: float) -> None:
         self.requester = requester
@@ -39,6 +39,11 @@ class Request:
         self.bundles = (
             [bundles[i] for i in requester.missing_bundles()] if isinstance(requester, Group) else bundles
         )
+        self.most = len(self.bundles)
+        self.is_growth = False  # It takes what is free, and neither earmarks nor is refused.
+        if isinstance(requester, Group) and (least := requester.need.get("least")):
+            self.bundles = self.bundles[: 1 if requester.places else least]
+            self.is_growth = len(requester.places) >= least
         # Requests of one shape fit alike, so only the oldest of each is tried.
         unique = requester.id if isinstance(requester, Group) and requester.places else None
         self.shape = repr((requester.need, unique, requester.creator if held else None))
@@ -119,13 +124,16 @@ class Placer:
         if len(need["selectors"]) == 1 and (plan := self._fit_now(request, need["selectors"][0])):
             return Placed(requester, plan)
         if request.shape not in self._feasible:
-            if not (feasible := self._fit_alone(request, request.held)):
+            own = [*requester.places.values()] if isinstance(requester, Group) else []
+            if not (feasible := self._fit_alone(request, request.held + own)):
+                if request.is_growth:
+                    return None
                 return None if self._awaits_bundles(request) else Refused(requester, self._why_never(request))
             self._feasible[request.shape] = feasible
         selector, ideal = self._feasible[request.shape]
         if len(need["selectors"]) > 1 and (plan := self._fit_now(request, selector)):
             return Placed(requester, plan)
-        if need["group"] is None:
+        if need["group"] is None and not request.is_growth:
             self._earmarkers.append(request)
             for (node, _), grant in request.earmark or ideal:
                 self._earmarks[node.id] = total_of([self._earmarks.get(node.id, {}), grant["amounts"]])
@@ -139,7 +147,10 @@ class Placer:
         )
         if not any(request.bundles):
             pools = sorted(pools, key=lambda entry: len(entry[0][0].actors))
-        return fit(request.bundles, request.requester.need["strategy"], pools)
+        strategy = request.requester.need["strategy"]
+        if request.most == len(request.bundles):
+            return fit(request.bundles, strategy, pools)
+        return fit_most(request.bundles[0], len(request.bundles), request.most, strategy, list(pools))
 
     def _beside_earmark(self, request: Request, site: Site, pool: Pool) -> Pool:
         # A creator that holds resources may need this request before it can give them up.
@@ -210,11 +221,15 @@ class Placer:
         requester = request.requester
         if isinstance(requester, Group) and requester.places and need["strategy"] == "STRICT_SPREAD":
             return f"{asked} again, but with STRICT_SPREAD no node is left for that. Add one."
+        if isinstance(requester, Group) and requester.places and self._fit_alone(request, request.held):
+            return f"{asked} again, but its other bundles leave no room for that. Add a node."
         return explain.beyond_cluster(asked, request.bundles, need, nodes)
 
     def why_waiting(self, request: Request) -> str:
         need = request.requester.need
         asked = explain.asked(request.requester.title, request.bundles, need)
+        if request.is_growth:
+            return f"{asked} to grow by, up to {request.most} times, and takes that whenever it is free."
         if request.shape not in self._feasible:
             return f"{asked}, and waits for nodes or bundles to come back."
         selector = self._feasible[request.shape][0]

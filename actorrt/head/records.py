@@ -103,6 +103,14 @@ class BundlesPlaced(NamedTuple):
 
 
 @record
+class BundlesVacated(NamedTuple):
+    """They were empty and on a draining node, and are to be placed again."""
+
+    group_id: str
+    indexes: list[int]
+
+
+@record
 class BundlesAbandoned(NamedTuple):
     """The bundles that were lost with their node fit nowhere else or, with no reason, may again."""
 

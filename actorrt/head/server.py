@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import signal
 import socket
 import threading
 import time
@@ -45,9 +44,9 @@ class HeadServer:
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
-    async def serve(self, socks: Sequence[socket.socket], token: bytes) -> None:
-        """Until SIGTERM. A head that cannot write its journal raises rather than act unrecorded."""
-        self._loop.add_signal_handler(signal.SIGTERM, self._end, None)
+    async def serve(self, socks: Sequence[socket.socket], token: bytes, stop_signal: int) -> None:
+        """Until `stop_signal`. A head that cannot write its journal raises rather than act unrecorded."""
+        self._loop.add_signal_handler(stop_signal, self._end, None)
         listeners = [Listener(sock, token, HEAD_SERVICE, self._on_connection) for sock in socks]
         threading.Thread(target=self._sync_forever, name="journal", daemon=True).start()
         while not self._ended.done():

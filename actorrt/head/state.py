@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from actorrt.head import records as r
 from actorrt.resources.pool import Grant, Pool, whole_node
 from actorrt.resources.quantities import total_of
-from actorrt.wire.specs import ActorSpec, ActorStatus, Need, NodeSpec, bare_status, worker_id
+from actorrt.wire.sockets import split_address
+from actorrt.wire.specs import ActorSpec, ActorStatus, GroupView, Need, NodeSpec, bare_status, worker_id
 from actorrt.wire.vocabulary import Message
 
 TOMBSTONES_MAX = 2_000
@@ -16,6 +17,7 @@ class Node:
     def __init__(self, spec: NodeSpec) -> None:
         self.id = spec["id"]
         self.spec = spec
+        self.host = split_address(spec["address"])[0] if spec["address"] else "127.0.0.1"
         self.pool = Pool(whole_node(spec["resources"], spec["devices"]))
         self.drain: r.NodeDraining | None = None
         self.actors: dict[str, Actor] = {}
@@ -103,6 +105,19 @@ class Group:
     def missing_bundles(self) -> list[int]:
         return [index for index in range(len(self.need["bundles"])) if index not in self.places]
 
+    def view(self) -> GroupView:
+        seats = [
+            [
+                index,
+                place.node.id,
+                place.node.host,
+                [*place.grant["devices"].get("GPU", ())],
+                place.node.draining,
+            ]
+            for index, place in self.places.items()
+        ]
+        return {"seats": seats, "shortage": self.abandoned}
+
 
 class ClusterState:
     def __init__(self) -> None:
@@ -174,6 +189,10 @@ class ClusterState:
                 for index, node_id, grant in places:
                     group.places[index] = Place(self.nodes[node_id], self.nodes[node_id].pool, grant)
                     group.pools[index] = Pool(grant)
+            case r.BundlesVacated(group_id, indexes):
+                for index in indexes:
+                    self.groups[group_id].places.pop(index).vacate()
+                    del self.groups[group_id].pools[index]
             case r.BundlesAbandoned(group_id, reason):
                 self.groups[group_id].abandoned = reason
             case r.GroupDoomed(group_id):

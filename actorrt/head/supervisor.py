@@ -10,7 +10,7 @@ from actorrt.head.holdings import Holdings
 from actorrt.head.placer import Placed, Placer, Plan
 from actorrt.head.state import Actor, ClusterState, Group, Node
 from actorrt.wire import messages as m
-from actorrt.wire.specs import ActorStatus, Death, bare_status, worker_id
+from actorrt.wire.specs import ActorStatus, Death, GroupView, bare_status, worker_id
 
 ORPHAN_GRACE_S = 1.0
 FAILED_STARTS_MAX = 5
@@ -91,6 +91,14 @@ class Supervisor:
         self._effects.answer_later("reserved", reserve.group_id, asker)
         self._announce_if_whole(self._state.groups[reserve.group_id])
 
+    def watch_group(self, asker: Asker, group_id: str, known: GroupView | None) -> None:
+        if (group := self._state.groups.get(group_id)) is None:
+            self._effects.answer(asker)
+        elif (view := group.view()) != known:
+            self._effects.answer(asker, view)
+        else:
+            self._effects.answer_later("changed", group_id, asker)
+
     def release(self, group: Group, reason: str) -> None:
         if not group.doomed:
             self._effects.commit(r.GroupDoomed(group.id))
@@ -127,6 +135,10 @@ class Supervisor:
     def on_gone(self, node_id: str, gone: m.WorkerGone) -> None:
         if actor := self._current(node_id, gone.actor_id, gone.incarnation):
             self._on_death(actor, gone.death, node_lost=False)
+            if self._state.nodes[node_id].draining and (
+                group := self._state.groups.get(actor.need["group"] or "")
+            ):
+                self._move_empty_bundles(group)
 
     def reconcile(self, node: Node, workers: set[tuple[str, int]]) -> None:
         """Repeat the orders that a daemon may have missed while it was out of touch."""
@@ -150,16 +162,37 @@ class Supervisor:
                 {"message": f"was lost with its node, which {reason}", "node_lost": True},
                 node_lost=True,
             )
-        bereft = [g for g in self._state.groups.values() if any(p.node is node for p in g.places.values())]
+        bereft = self._groups_on(node)
         self._effects.commit(r.NodeLost(node.id, reason))
         for group in bereft:
+            self._announce_view(group)
             self._request_bundles(group)
         self.on_sites_changed()
 
+    def on_draining(self, node: Node) -> None:
+        for group in self._groups_on(node):
+            self._move_empty_bundles(group)
+            self._announce_view(group)
+        self.on_sites_changed()
+
+    def _groups_on(self, node: Node) -> list[Group]:
+        return [g for g in self._state.groups.values() if any(p.node is node for p in g.places.values())]
+
+    def _move_empty_bundles(self, group: Group) -> None:
+        """Off draining nodes, which may stay for long yet."""
+        used = {actor.place.bundle for actor in group.actors.values() if actor.place}
+        empty = [index for index, place in group.places.items() if place.node.draining and index not in used]
+        if empty and not group.doomed:
+            self._effects.commit(r.BundlesVacated(group.id, empty))
+            self._announce_view(group)
+            self._request_bundles(group)
+            self.on_sites_changed()
+
     def on_node_added(self) -> None:
         for group in self._state.groups.values():
-            if group.abandoned and group.places:
+            if group.abandoned:
                 self._effects.commit(r.BundlesAbandoned(group.id, None))
+                self._announce_view(group)
                 self._request_bundles(group)
 
     def on_sites_changed(self) -> None:
@@ -199,6 +232,7 @@ class Supervisor:
         )
         self.placer.withdraw(actor.id)
         self._effects.commit(r.ActorEnded(status))
+        self._effects.happened("stacks", actor.id, "It has ended.")
         self.has_work = True
         self.owner_gone(worker_id(actor.id, actor.incarnation))
         for client in sorted(self._watchers.pop(actor.id, ())):
@@ -226,12 +260,14 @@ class Supervisor:
 
     def _on_placed(self, requester: Actor | Group, plan: Plan) -> None:
         if isinstance(requester, Group):
-            pairs = zip(requester.missing_bundles(), plan, strict=True)
+            pairs = zip(requester.missing_bundles(), plan, strict=False)
             places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
             self._effects.commit(r.BundlesPlaced(requester.id, places))
             for index, _, _ in places:
                 requester.places[index].since_s = self.now_s
             self._announce_if_whole(requester)
+            self._announce_view(requester)
+            self._request_bundles(requester)
             self.placer.on_bundles_placed()
             self.has_work = True
             return
@@ -250,6 +286,7 @@ class Supervisor:
             return
         self._effects.commit(r.BundlesAbandoned(requester.id, reason))
         self._announce_if_whole(requester)
+        self._announce_view(requester)
         self.on_sites_changed()
 
     def _start(self, actor: Actor) -> None:
@@ -261,6 +298,9 @@ class Supervisor:
     def _announce(self, actor: Actor) -> None:
         for client in sorted(self._watchers.get(actor.id, ())):
             self._effects.send(client, m.ActorUpdate(actor.status()))
+
+    def _announce_view(self, group: Group) -> None:
+        self._effects.happened("changed", group.id, group.view())
 
     def _announce_if_whole(self, group: Group) -> None:
         if group.abandoned:
@@ -276,4 +316,5 @@ class Supervisor:
                 "reserved", group_id, error=ActorrtError(f"{sentence(group.title)} was released.")
             )
             self._effects.happened("released", group_id)
+            self._effects.happened("changed", group_id)
             self.has_work = True

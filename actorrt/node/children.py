@@ -11,6 +11,7 @@ from typing import Any
 from actorrt.node import interpreter, protocol
 from actorrt.node.output import STDERR, STDOUT, Capture
 from actorrt.node.reaper import Reaper
+from actorrt.node.signals import BLOCKED_AT_START
 from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
@@ -22,7 +23,7 @@ class Channels:
     """`child_fds` are stdout, stderr and the control socket; whoever takes them closes them."""
 
     def __init__(self, capture: Capture, on_message: Callable[[Message], None]) -> None:
-        self._capture = capture
+        self.capture = capture
         self._on_message = on_message
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
@@ -42,7 +43,7 @@ class Channels:
         while self.control.read():
             pass
         self.control.close()
-        return self._capture.close()
+        return self.capture.close()
 
 
 class Children:
@@ -86,7 +87,7 @@ class Children:
                     (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(channels.child_fds, targets, strict=True)
                 ],
                 setsid=True,
-                setsigmask=(),
+                setsigmask=BLOCKED_AT_START,
                 setsigdef=signal.valid_signals(),
             )
         finally:

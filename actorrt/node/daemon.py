@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from actorrt import linux
-from actorrt.node import devices, protocol
+from actorrt.node import devices, protocol, signals
 from actorrt.node.children import Children
+from actorrt.node.reaper import send_signal
 from actorrt.node.store import ObjectStore
 from actorrt.node.surroundings import Surroundings
 from actorrt.node.templates import JobTemplates
@@ -89,11 +90,14 @@ class Daemon:
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
-        self._draining = False
+        self._draining = self._terminating = False
+        self._readings: set[asyncio.Task[None]] = set()
 
     async def serve(self, socks: Sequence[socket.socket]) -> bool:
-        """Run until SIGTERM, a drain or the loss of the head. Returns whether to come back under a new id."""
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._end, None)
+        """Run until a stop, a drain or the loss of the head. Returns whether to come back under a new id."""
+        loop, keeper_pid = asyncio.get_running_loop(), os.getppid()
+        loop.add_signal_handler(signal.SIGTERM, self._on_sigterm)
+        loop.add_signal_handler(signals.STOP_NOW, self._end, None)
         if first_job := self._config["first_job"]:
             self._prewarm(m.Prewarm(*first_job, "", []))
         service = node_service(self._spec["id"])
@@ -105,6 +109,8 @@ class Daemon:
         while not self._ended.done():
             await asyncio.wait([self._ended], timeout=TIDY_S)
             self._tidy()
+            if self._terminating:
+                send_signal(keeper_pid, signals.STILL_DRAINING)
         error = self._ended.result()
         declared_dead = self._uplink.was_refused and self._uplink.joined
         self._uplink.report(m.Leaving(done=False))
@@ -128,6 +134,29 @@ class Daemon:
 
     def _end(self, error: Exception | None) -> None:
         settle(self._ended, error, None)
+
+    def _on_sigterm(self) -> None:
+        """Leave as soon as the workers that have a grace period have used it."""
+        if not self._terminating:
+            self._terminating = True
+            self._uplink.report(m.Leaving(done=False))
+            self._drain(max(self._graces_s(), default=0))
+
+    def _graces_s(self) -> list[float]:
+        return [grace_s for worker in self._workers.values() if (grace_s := worker.begin.spec["grace_s"])]
+
+    def _drain(self, wait_s: float) -> None:
+        self._draining = True
+        for worker in self._workers.values():
+            worker.send_signal(signals.PREEMPTING)
+        asyncio.get_running_loop().call_later(wait_s if self._workers else 0, self._end, None)
+
+    def _lives_of(self, actor_id: str) -> list[Worker]:
+        return [worker for worker in self._workers.values() if worker.begin.actor_id == actor_id]
+
+    async def _report_stacks(self, actor_id: str) -> None:
+        texts = [await worker.read_stacks() for worker in self._lives_of(actor_id)]
+        self._uplink.report(m.Stacks(actor_id, texts[-1] if texts else "It has ended."))
 
     async def _stop_workers(self, grace_s: float) -> None:
         self._no_workers.clear()
@@ -177,7 +206,7 @@ class Daemon:
 
     def _on_order(self, order: Message) -> None:
         match order:
-            case m.StartWorker() if self._ended.done():
+            case m.StartWorker() if self._ended.done() or self._terminating:
                 death: Death = {"message": "was not started, as its node is leaving", "preempted": True}
                 self._uplink.report(m.WorkerGone(order.actor_id, order.incarnation, death))
             case m.StartWorker():
@@ -189,8 +218,14 @@ class Daemon:
             case m.NodeGone(node_id):
                 self._on_node_gone(node_id)
             case m.Leave(wait_s, force):
-                self._draining, self._stop_grace_s = True, 0 if force else STOP_GRACE_S
-                asyncio.get_running_loop().call_later(wait_s if self._workers else 0, self._end, None)
+                self._stop_grace_s = 0 if force else STOP_GRACE_S
+                self._drain(wait_s)
+            case m.SignalWorker(actor_id, number):
+                for life in self._lives_of(actor_id):
+                    life.send_signal(number)
+            case m.ReadStacks(actor_id):
+                self._readings.add(reading := asyncio.create_task(self._report_stacks(actor_id)))
+                reading.add_done_callback(self._readings.discard)
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
@@ -224,7 +259,7 @@ class Daemon:
             tls.files,
             list(self._lost_nodes),
         )
-        worker_env = devices.worker_variables(order.spec["worker_env"], order.devices, config["offer"])
+        worker_env = devices.worker_variables(order.spec, order.devices, config["offer"])
         worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks)
         if self._workers.setdefault(worker.id, worker) is worker:
             worker.start(self._surroundings)
@@ -236,5 +271,5 @@ class Daemon:
         self._uplink.report(gone)
         if not self._workers:
             self._no_workers.set()
-            if self._draining:
-                self._end(None)
+        if (self._draining and not self._workers) or (self._terminating and not self._graces_s()):
+            self._end(None)

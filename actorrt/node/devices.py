@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Mapping
 
 from actorrt.resources import gpus, nvml, tpus
 from actorrt.resources.offer import Offer
+from actorrt.wire.specs import ActorSpec
 
 POLL_S = 2.0
 _FIRST_POLL_S_MAX = 5.0
 
 
-def worker_variables(
-    inherited: Mapping[str, str], granted: Mapping[str, list[str]], offer: Offer
-) -> dict[str, str]:
-    variables = {name: value for name, value in inherited.items() if name not in tpus.WORKER_VARIABLES}
-    variables[gpus.MASK] = ",".join(granted.get("GPU", ()))
+def worker_variables(spec: ActorSpec, granted: Mapping[str, list[str]], offer: Offer) -> dict[str, str]:
+    variables = {
+        name: value for name, value in spec["worker_env"].items() if name not in tpus.WORKER_VARIABLES
+    }
+    variables[gpus.MASK] = ",".join(spec["visible_gpus"] or granted.get("GPU", ()))
     return variables | tpus.worker_variables(granted.get("TPU", ()), offer["tpu_chips_on_host"])
 
 

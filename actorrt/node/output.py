@@ -18,7 +18,7 @@ class Capture:
 
     def __init__(self, on_lines: Callable[[int, bytes], None], log_path: str | None = None) -> None:
         self._on_lines = on_lines
-        self._log_path = log_path
+        self.log_path = log_path
         self._loop = asyncio.get_running_loop()
         self._fds: dict[int, int] = {}
         self._partial = {STDOUT: b"", STDERR: b""}
@@ -65,15 +65,15 @@ class Capture:
                 self._on_lines(stream, partial + b"\n")
 
     def _append_to_log(self, data: bytes) -> None:
-        if self._log_path is None:
+        if self.log_path is None:
             return
         try:
-            os.makedirs(os.path.dirname(self._log_path), exist_ok=True)
-            with open(self._log_path, "ab") as file:
+            os.makedirs(os.path.dirname(self.log_path), exist_ok=True)
+            with open(self.log_path, "ab") as file:
                 file.write(data)
         except OSError as error:
-            self._on_lines(STDERR, os.fsencode(f"actorrt stops writing {self._log_path}: {error}\n"))
-            self._log_path = None
+            self._on_lines(STDERR, os.fsencode(f"actorrt stops writing {self.log_path}: {error}\n"))
+            self.log_path = None
 
     def _close_pipe(self, stream: int) -> None:
         fd = self._fds.pop(stream)

@@ -126,6 +126,11 @@ class Imported(NamedTuple):
 
 
 @message
+class MoveLog(NamedTuple):
+    path: str
+
+
+@message
 class NeedsCold(NamedTuple):
     """Forks are wrong for this kind of worker, or for the whole job."""
 

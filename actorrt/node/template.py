@@ -41,6 +41,7 @@ class Template:
         self._prepare = prepare
         self._last_was_task = True
         self._pid = os.getpid()
+        self._daemon_pid = os.getppid()
         self._cwd = os.getcwd()
         self._reaper = Reaper()
         self._workers: dict[int, str] = {}
@@ -52,7 +53,7 @@ class Template:
         self._spoiled = False
         self._child_ended = False
         self._wake_fds = os.pipe()
-        self._signal_handlers = {signal.SIGCHLD: self._on_sigchld, signal.SIGTERM: self._leave}
+        self._signal_handlers = {signal.SIGCHLD: self._on_sigchld, signal.SIGTERM: self._on_sigterm}
 
     def serve(self) -> Control:
         """Fork on request until the daemon hangs up. In each child, return its own control line."""
@@ -89,7 +90,12 @@ class Template:
                 with contextlib.suppress(OSError):
                     self._spare = self._spare or (None if self._spoiled else self._fork())
 
-    def _leave(self, *_: object) -> NoReturn:
+    def _on_sigterm(self, *_: object) -> None:
+        # An engine signals every process at once, and the workers are to have their grace.
+        if not self._workers or os.getppid() != self._daemon_pid:
+            self._leave()
+
+    def _leave(self) -> NoReturn:
         if os.getpid() == self._pid:
             kill_descendants()
             atexit._run_exitfuncs()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
-from actorrt.wire.connection import finish_writing
+from actorrt.wire.finishing import finish_writing
 from actorrt.wire.frames import pack
 from actorrt.wire.specs import HEAD_SERVICE
 from actorrt.wire.vocabulary import Message, encode

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
-from actorrt.node import protocol
+from actorrt.node import protocol, signals, stacks
 from actorrt.node.children import Channels
 from actorrt.node.output import STDERR, Capture
 from actorrt.node.reaper import describe_exit, send_signal
@@ -39,7 +39,7 @@ class Worker:
         self._pid: int | None = None
         self._profile = begin.profile
         self._fetch: asyncio.Task[None] | None = None
-        self._preempted = False
+        self._preempted = self._is_warned = False
         self._cold_reason: str | None = None
         self._redo_reason: str | None = None
         self._outcome: protocol.Outcome | None = None
@@ -107,8 +107,18 @@ class Worker:
         self._pid = pid
         # Only now, so that a fork which the daemon never heard of cannot have run anything.
         self._channels.send(self.begin)
+        if self._is_warned:
+            send_signal(pid, signals.PREEMPTING)
         if self.begin.spec["is_task"]:
             self._report_ready("", None)
+
+    def send_signal(self, number: int) -> None:
+        self._is_warned |= number == signals.PREEMPTING
+        if self._pid is not None:
+            send_signal(self._pid, number)
+
+    async def read_stacks(self) -> str:
+        return "It waits for its template's imports." if self._pid is None else await stacks.read(self._pid)
 
     def stop(self, grace_s: float, *, preempted: bool = False) -> None:
         """SIGTERM, and SIGKILL after the grace."""
@@ -123,6 +133,7 @@ class Worker:
         if self._kill_timer:
             self._kill_timer.cancel()
         elif grace_s:
+            send_signal(self._pid, signals.DISMISSED)
             send_signal(self._pid, signal.SIGTERM)
         self._kill_timer = asyncio.get_running_loop().call_later(
             grace_s, send_signal, self._pid, signal.SIGKILL
@@ -159,6 +170,8 @@ class Worker:
                 self._report_ready(local_address, address)
             case protocol.Outcome():
                 self._outcome = message
+            case protocol.MoveLog(path) if self._channels:
+                self._channels.capture.log_path = path
             case protocol.Imported(modules):
                 self._job.learn(self._profile, self.kind, modules, self._template)
             case protocol.NeedsCold(reason, whole_job, start_again):

@@ -29,6 +29,20 @@ def fit(
     return None if strategy == "STRICT_PACK" else _search(bundles, strategy, candidates)
 
 
+def fit_most(
+    bundle: Bundle, least: int, most: int, strategy: str, pools: Sequence[tuple[Site, Pool]]
+) -> list[tuple[Site, Grant]] | None:
+    """As `fit`, for as many of one bundle as there is room for, within the bounds."""
+    best = fit([bundle] * least, strategy, pools)
+    while best and len(best) < most:
+        count = (len(best) + most + 1) // 2
+        if plan := fit([bundle] * count, strategy, pools):
+            best = plan
+        else:
+            most = count - 1
+    return best
+
+
 def _search(
     bundles: Sequence[Bundle], strategy: str, candidates: Sequence[tuple[Site, Pool]]
 ) -> list[tuple[Site, Grant]] | None:

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover, staged_name
 from actorrt.storage.checkpoint_names import checkpoint_name as checkpoint_name
-from actorrt.storage.files import is_url, sync_path, write_durably
+from actorrt.storage.files import is_url, read_file, sync_path, write_durably
 
 
 def working_folder(folder: str, generation: int, rank: int) -> str:
@@ -43,6 +43,8 @@ def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
 
         return remote_checkpoints.commit(folder, name, shards)
     target = os.path.join(folder, name)
+    for shard in shards:
+        _complete_if_relayed(os.path.join(folder, shard))
     os.rename(os.path.join(folder, shards[0]), target)
     clashes: list[str] = []
     for shard in shards[1:]:
@@ -77,6 +79,14 @@ def delete_leftovers(folder: str, generation: int, keep: Collection[str]) -> Non
         for entry in os.listdir(folder):
             if is_leftover(entry, generation, keep):
                 _remove(os.path.join(folder, entry))
+
+
+def _complete_if_relayed(shard: str) -> None:
+    """A shard from a node that does not share the folder comes as files and a manifest."""
+    with contextlib.suppress(FileNotFoundError):
+        for path in [".", *json.loads(read_file(f"{shard}.json"))["empty_folders"]]:
+            os.makedirs(os.path.normpath(os.path.join(shard, path)), exist_ok=True)
+        os.unlink(f"{shard}.json")
 
 
 def _remove(path: str) -> None:

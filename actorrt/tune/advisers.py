@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from actorrt.gang.request import Bundles
 from actorrt.gang.retention import Committed
-from actorrt.tune.configs import is_plain, pack_config, to_plain
+from actorrt.runs.configs import is_plain, pack_config, to_plain
+from actorrt.runs.opening import Record
 from actorrt.tune.errors import TuneError
-from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment
 from actorrt.tune.schedulers import Decision, FIFOScheduler
 from actorrt.tune.search import trial_seed

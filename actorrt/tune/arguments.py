@@ -1,27 +1,22 @@
 """Checking the arguments of `tune.run` in the caller, before anything is started."""
 
 import dataclasses
-import inspect
-import math
-import operator
 import os
-import re
-import time
-import zlib
-from collections.abc import Callable, Mapping
-from types import CodeType
+from collections.abc import Mapping
 from typing import Any
 
-from actorrt.gang.program import Program, pack_program, unwrap
-from actorrt.gang.request import Bundles
+from actorrt.gang.program import Program, pack_program
+from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
+from actorrt.gang.team import Team
 from actorrt.resources.quantities import describe, request_bundle
+from actorrt.runs.arguments import check_call, code_fingerprint, retention, whole_number
+from actorrt.runs.distributed import Distributed
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
-from actorrt.storage.run_folder import run_path
 from actorrt.tune.plan import PENDING_TRIALS_MAX, Plan
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search import BasicVariantGenerator, Searcher
-from actorrt.tune.trainable import Trainable, as_function, resolve
+from actorrt.tune.trainable import as_function, resolve
 
 PENDING_VARIABLE = "ACTORRT_MAX_PENDING_TRIALS"
 
@@ -29,25 +24,20 @@ PENDING_VARIABLE = "ACTORRT_MAX_PENDING_TRIALS"
 def checked_trainable(trainable: Any, data: Mapping[str, Any] | None) -> Any:
     """The function or class that is meant, once it is known to take `data`."""
     trainable = resolve(trainable)
-    if data is not None and not (isinstance(data, Mapping) and all(isinstance(key, str) for key in data)):
-        raise TypeError(
-            f"data must be a dict of keyword arguments, like {{'x': array}}, not {type(data).__name__}."
-        )
-    if isinstance(trainable, type):
-        return trainable
-    try:
-        signature = inspect.signature(trainable, follow_wrapped=False)
-    except ValueError:
-        return trainable  # A compiled function need not have one.
-    try:
-        signature.bind({}, **(data or {}))
-    except TypeError as error:
-        call = ", ".join(["config", *(f"{key}=..." for key in data or ())])
-        raise TypeError(
-            f"The trainable is called as {unwrap(trainable).__name__}({call}), which fails: {error}. "
-            "It takes the config, then the entries of `data` as keywords."
-        ) from None
+    function = trainable.function if isinstance(trainable, Distributed) else trainable
+    check_call(function, data, "trainable")
     return trainable
+
+
+def unpack_ranks(
+    trainable: Any, num_cpus: float | None, num_gpus: float | None, resources: BundlesArgument
+) -> tuple[Any, Bundles, Team | None]:
+    """The function or class, a trial's bundles, and its team if it is a gang."""
+    if not isinstance(trainable, Distributed):
+        return trainable, trial_bundles(num_cpus, num_gpus, resources), None
+    if num_cpus is not None or num_gpus or resources is not None:
+        raise ValueError("train.distributed carries the resources of each rank. Give them there, not here.")
+    return trainable.function, trainable.bundles, trainable.team
 
 
 def program_of(trainable: Any) -> Program:
@@ -82,17 +72,6 @@ def settings_of(
     }
 
 
-def choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume: str, function: str) -> str:
-    if resume not in ("auto", "never", "must"):
-        raise ValueError(f"resume must be 'auto', 'never' or 'must', not {resume!r}.")
-    if name is None:
-        if resume == "must":
-            raise ValueError("resume='must' needs the `name` of the sweep to resume.")
-        stem = re.sub(r"\W", "", function)[:40] or "sweep"
-        name = f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    return run_path(storage, name)
-
-
 def pending_limit(given: int | None, searcher: Searcher) -> int:
     if given is not None:
         return whole_number("max_pending_trials", given, 1)
@@ -100,23 +79,6 @@ def pending_limit(given: int | None, searcher: Searcher) -> int:
     if text and not (text.isdecimal() and int(text)):
         raise ValueError(f"{PENDING_VARIABLE} must be a whole number from 1, not {text!r}.")
     return int(text) if text else searcher._max_pending or PENDING_TRIALS_MAX
-
-
-def code_fingerprint(trainable: Callable[..., Any]) -> str | None:
-    """A checksum of the function's own code that comments and line numbers do not change."""
-    named = inspect.unwrap(unwrap(trainable))
-    if hasattr(named, "_fingerprint"):  # A sweep file's command.
-        return str(named._fingerprint)
-    if isinstance(named, type):
-        named = named.step if issubclass(named, Trainable) else named.__call__
-    code = getattr(named, "__code__", None)
-    return None if code is None else f"{zlib.crc32(ascii(_essence(code)).encode()):08x}"
-
-
-def _essence(constant: object) -> object:
-    if isinstance(constant, CodeType):
-        return constant.co_code, constant.co_names, [_essence(inner) for inner in constant.co_consts]
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 
 def objective(
@@ -131,18 +93,6 @@ def objective(
         if mode is None and adviser._compares_trials:
             raise ValueError(f"{type(adviser).__name__} compares trials, so it needs `metric` and `mode`.")
     return "value" if metric is None and mode is not None else metric, mode
-
-
-def retention(config: CheckpointConfig | None, metric: str | None, mode: Mode | None) -> CheckpointConfig:
-    """The checkpoint rule, with what it leaves open taken from the sweep."""
-    if config is None:
-        config = CheckpointConfig()
-    if not isinstance(config, CheckpointConfig):
-        raise TypeError(f"checkpoints must be like actorrt.CheckpointConfig(num_to_keep=2), not {config!r}.")
-    merged = dataclasses.replace(config, metric=config.metric or metric, mode=config.mode or mode)
-    if (merged.metric is None) != (merged.mode is None):
-        raise ValueError(f"{config!r} needs both a metric and a mode, its own or the sweep's.")
-    return merged
 
 
 def scheduler_or_default(scheduler: object) -> FIFOScheduler:
@@ -161,21 +111,3 @@ def searcher_or_default(searcher: object) -> Searcher:
 
 def describe_bundles(bundles: Bundles) -> str:
     return " and ".join(describe(request_bundle(None, None, bundle)) for bundle in bundles)
-
-
-def whole_number(name: str, value: Any, least: float = -math.inf) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value!r}.")
-    return operator.index(value)
-
-
-def seconds(name: str, value: Any) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not hasattr(value, "__float__"):
-        raise TypeError(f"{name} must be a number of seconds, not {value!r}.")
-    if not value > 0:
-        raise ValueError(f"{name} must be above 0 seconds, or None for no limit, not {value!r}.")
-    return None if value == math.inf else float(value)

@@ -1,193 +1,61 @@
-"""The actor that runs a sweep on the head node. If it dies, it is restarted from the journal."""
+"""The controller of a sweep."""
 
 import asyncio
-import contextlib
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from actorrt.actors.serialization import loads
-from actorrt.actors.spawning import kill
-from actorrt.actors.worker_state import current_actor
-from actorrt.errors import ActorrtError
-from actorrt.gang.driver import GangDriver, Launch
-from actorrt.gang.line import own_endpoint
-from actorrt.gang.program import Program
+from actorrt.gang.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
-from actorrt.storage.journal import read_journal
-from actorrt.storage.run_folder import journal_path
+from actorrt.runs.controller import RunController
+from actorrt.runs.opening import Record
 from actorrt.tune.core import SweepCore
 from actorrt.tune.exports import write_all
-from actorrt.tune.hosting import TrialLauncher, explain_halt
-from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger, Record
+from actorrt.tune.hosting import TrialLauncher
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Plan
-from actorrt.tune.settings import Resume, Settings, check_resumable, open_run
+from actorrt.tune.settings import SWEEP
 from actorrt.tune.trial import trial_folder
 
-_NEWS_INTERVAL_S = 0.05  # The caller is woken this often at most, however fast results come.
-_SILENCE_MAX_S = 1.0
-_NEWS_RECORDS_MAX = 20_000
-_UNREAD_RECORDS_MAX = 100_000  # Past this, a caller that is away is later served from the journal.
-_LINGER_S = 10.0  # How long a detached controller that has finished waits for a caller that is following.
 
-
-class Spec(NamedTuple):
-    """All that a controller needs. A restarted one is given the same."""
-
-    run: str
-    settings: Settings
-    resume: Resume
+class Details(NamedTuple):
     packed_plan: bytes
-    program: Program
     label_selector: SelectorArgument
     time_budget_s: float | None
     retry_errored: bool
     node_resources: list[dict[str, float]]
-    holder: Any = None  # Of a detached sweep: the actor that owns what its trials read.
 
 
-class News(NamedTuple):
-    records: list[Record]
-    exceptions: dict[int, bytes]
-    finished: bool
-
-
-class SweepController:
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        plan: Plan = loads(spec.packed_plan)
-        self._settings, self._journal, records = open_run(spec.run, spec.settings, spec.resume)
-        ledger = Ledger(spec.run, self._settings, plan.space, plan.resources)
-        self._core = core = SweepCore(plan, ledger)
-        core.advisers.node_resources = spec.node_resources
-        core.replay(records)
-        call = ["open", spec.settings["created_by"]]
-        self._earlier_count = next(
-            (i for i, record in enumerate(records) if record[:2] == call), len(records)
-        )
-        if self._earlier_count == len(records):
-            records.append([*call, time.time()])
-            self._journal.append(records[-1:])
-        has_begun = len(records) > self._earlier_count + 1
-        opened_s: float = records[self._earlier_count][2]
-        self._unread = records  # Kept until the caller asks for later ones.
-        self._read_count = 0
-        self._error: Exception | None = None
-        self._over = asyncio.Event()
-        self._exported: asyncio.Future[None] | None = None
-        self._followed_s = time.monotonic()
-        self._launcher = TrialLauncher(ledger, spec.label_selector, plan.always_group)
-        self._driver = driver = GangDriver(core, self, self._journal, own_endpoint())
-        loop = asyncio.get_running_loop()
-        driver.send(lambda: core.start(retry_errored=spec.retry_errored and not has_begun))
-        if spec.time_budget_s is not None:
-            left_s = max(0.0, opened_s + spec.time_budget_s - time.time())
-            loop.call_later(left_s, driver.send, core.on_time_budget_spent)
-        self._ending = loop.create_task(self._end_by_itself()) if spec.holder else None
-
-    def describe(self, call_id: str) -> tuple[Settings, int]:
-        """The settings in force, and how many records were written before that call to `tune.run`."""
-        is_creator = call_id == self._spec.settings["created_by"]
-        return self._settings, self._earlier_count if is_creator else self._read_count + len(self._unread)
-
-    async def attach(self, wanted: Settings, resume: Resume) -> bool:
-        """Whether there is still something to follow. If not, the caller kills this actor, and resumes."""
-        if self._over.is_set():
-            await self._finish()
-            return False
-        check_resumable(self._spec.run, self._settings, wanted, resume)
-        return True
-
-    async def follow(self, read_count: int) -> News:
-        """Return the journal's records from number `read_count` on, once there are some."""
-        self._forget(read_count)
-        await self._wait_for_news()
-        if self._over.is_set():
-            await self._driver.finish()
-            self._journal.close()  # On remote storage, another machine then need not wait for the lease.
-        if read_count < self._read_count:
-            await asyncio.to_thread(self._journal.sync)
-            path = journal_path(self._spec.run)
-            everything = await asyncio.to_thread(read_journal, path, kind=RUN_KIND, version=RECORDS_VERSION)
-            records = everything[read_count:]
-        else:
-            start = read_count - self._read_count
-            # Only what a restarted controller would have too, or the caller's count would run ahead of it.
-            lasting = max(0, len(self._unread) - self._journal.records_at_risk)
-            records = self._unread[start : min(lasting, start + _NEWS_RECORDS_MAX)]
-        self._followed_s = time.monotonic()
-        if self._error is not None and not records:
-            raise self._error
-        exceptions = self._core.exceptions
-        failed = [record[1] for record in records if record[0] == "error"] if exceptions else []
-        has_all = read_count + len(records) >= self._read_count + len(self._unread)
-        finished = self._over.is_set() and self._error is None and has_all
-        return News(records, {key: exceptions.pop(key) for key in failed if key in exceptions}, finished)
-
-    def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
-        self._driver.report(key, generation, rank, payload)
-
-    async def report_and_wait(self, key: int, generation: int, rank: int, payload: bytes) -> int:
-        return await self._driver.report_and_wait(key, generation, rank, payload)
-
-    async def interrupt(self) -> None:
-        """Leave the run ready to be resumed. The caller kills this actor next."""
-        self._driver.send(self._core.interrupt)
-        await self._driver.finish()
-        self._journal.close()
-
-    def barrier(self) -> None:
-        """A call to this returns once the calls that were queued before it have run."""
-
-    async def catch_up(self) -> None:
-        await current_actor().barrier()
+class SweepController(RunController):
+    kind = SWEEP
+    _core: SweepCore
 
     def folder_of(self, key: int) -> str:
-        return trial_folder(self._spec.run, key)
+        return trial_folder(self.run, key)
 
     def prepare_launch(self, key: int) -> Launch:
-        return self._launcher.prepare(key, self._spec.program)
+        return self._launcher.prepare(key, self._spec.program, self._team)
 
-    def on_flushed(self, records: list[Record]) -> None:
-        self._unread += records
-        if len(self._unread) > _UNREAD_RECORDS_MAX and time.monotonic() - self._followed_s > _LINGER_S:
-            self._forget(self._read_count + len(self._unread))
-        if self._core.is_finished():
-            self._error = self._error or self._core.verdict
-            self._over.set()
+    def _recover(self, records: list[Record]) -> SweepCore:
+        self._details: Details = self._spec.details
+        plan: Plan = loads(self._details.packed_plan)
+        core = SweepCore(plan, Ledger(self.run, self._settings, plan.space, plan.resources))
+        core.advisers.node_resources = self._details.node_resources
+        core.replay(records)
+        self._launcher, self._team = TrialLauncher(core.ledger, self._details.label_selector, plan), plan.team
+        return core
 
-    def on_halted(self, error: Exception) -> None:
-        self._error = self._error or explain_halt(self._spec.run, error)
-        self._over.set()
+    def _begin(self, own_records: list[Record]) -> None:
+        core, details, opened_s = self._core, self._details, own_records[0][2]
+        self._driver.send(lambda: core.start(retry_errored=details.retry_errored and len(own_records) == 1))
+        if details.time_budget_s is not None:
+            left_s = max(0.0, opened_s + details.time_budget_s - time.time())
+            asyncio.get_running_loop().call_later(left_s, self._driver.send, core.on_time_budget_spent)
 
-    def _forget(self, count: int) -> None:
-        if count > self._read_count:
-            del self._unread[: count - self._read_count]
-            self._read_count = count
+    def _attachments(self, records: list[Record]) -> dict[int, bytes]:
+        exceptions = self._core.exceptions
+        failed = [record[1] for record in records if record[0] == "error"] if exceptions else []
+        return {key: exceptions.pop(key) for key in failed if key in exceptions}
 
-    async def _finish(self) -> None:
-        await self._driver.finish()
-        if self._exported is None:  # It has no caller to write these.
-            self._exported = asyncio.ensure_future(asyncio.to_thread(write_all, self._spec.run))
-        await asyncio.gather(self._exported, return_exceptions=True)
-        await self._driver.close()
-        with contextlib.suppress(ActorrtError):
-            await kill(self._spec.holder)
-
-    async def _end_by_itself(self) -> None:
-        await self._over.wait()
-        await self._finish()
-        while (left_s := self._followed_s + _LINGER_S - time.monotonic()) > 0:
-            await asyncio.sleep(left_s)
-        await kill(current_actor())
-
-    async def _wait_for_news(self) -> None:
-        if len(self._unread) >= _NEWS_RECORDS_MAX:
-            return
-        for _ in range(int(_SILENCE_MAX_S / _NEWS_INTERVAL_S)):
-            try:
-                async with asyncio.timeout(_NEWS_INTERVAL_S):
-                    await self._over.wait()
-                return
-            except TimeoutError:
-                if self._unread:
-                    return
+    def _export(self) -> None:
+        write_all(self.run)

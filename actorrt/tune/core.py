@@ -9,17 +9,20 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from actorrt.gang.commands import Outbox, Release, SetAlarm, Vacate
+from actorrt.gang.commands import SetAlarm, Vacate
 from actorrt.gang.core import Gang, Outcome
 from actorrt.gang.messages import NEVER, NO_WAIT, STOP, Failure, Report
+from actorrt.gang.owner import GangOwner
 from actorrt.gang.request import Bundles, needs_group
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import Round
+from actorrt.gang.teamwork import TeamGang
+from actorrt.runs.opening import Record
 from actorrt.tune.admission import Budget
 from actorrt.tune.advisers import Advisers, Exploit, Ruling
 from actorrt.tune.errors import TuneError
 from actorrt.tune.keeping import Keeper
-from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment
 from actorrt.tune.plan import Plan as Plan
 from actorrt.tune.schedulers import Decision
@@ -28,19 +31,17 @@ from actorrt.tune.trial import ENDED, Trial, TrialStatus
 ALIKE_FAILURES_MAX = 5
 
 
-class SweepCore:
+class SweepCore(GangOwner):
     def __init__(self, plan: Plan, ledger: Ledger, *, admits_itself: bool = True) -> None:
         """Unless it `admits_itself`, trials are made and queued only by calls of `admit`."""
-        self.outbox = Outbox()
+        super().__init__()
         self.ledger = ledger
         self.advisers = Advisers(plan.scheduler, ledger, lambda: bool(self._unplaced or self._backlog))
         self.budget: Budget | None = None
         self.exceptions: dict[int, bytes] = {}  # Of failed trials: for the caller, never for the journal.
-        self.verdict: TuneError | None = None  # Why the sweep gave up, if it did.
         self._plan = plan
         self._admits_itself = admits_itself
         self._keeper = Keeper(ledger, self.outbox, self._record)
-        self._gangs: dict[int, Gang] = {}
         self._unplaced: set[int] = set()
         self._grouped: set[int] = set()
         self._backlog: deque[Trial] = deque()  # Pending trials that have no gang.
@@ -96,16 +97,14 @@ class SweepCore:
         self._go_on()
 
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
-        gang = self._gangs.get(key)
-        if gang is None:
-            if report.wait != NO_WAIT:
-                self.outbox.commands.append(Release(key, generation, rank, STOP))
-            return
         if key in self._unplaced:  # A report can overtake the news of its rank's start.
             self.on_placed(key, generation)
-        closed = gang.on_report(generation, rank, report)
-        if closed is None:
-            return
+        super().on_report(key, generation, rank, report, now_s)
+
+    def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
+        key = gang.key
+        if key in self._unplaced:
+            self.on_placed(key, gang.generation)
         self._first_failures = None
         result = gang.result_of(closed, now_s)
         trial = self._record(["result", key, result])
@@ -141,7 +140,7 @@ class SweepCore:
         self._wind_down()
 
     def interrupt(self) -> None:
-        """Leave no trial marked as running. The shell is about to exit, and the ranks with it."""
+        """Leave no trial marked as running."""
         self._admitting = False
         for key in self._gangs:
             self._set_aside(self.ledger.trials[key])
@@ -248,13 +247,13 @@ class SweepCore:
         if self.budget is not None and not self.budget.take(key, trial.resources):
             return False
         retries_left = -1 if plan.max_failures < 0 else max(0, plan.max_failures - trial._failures)
-        gang = self._gangs[key] = Gang(
-            key,
-            self.outbox,
-            world_size=plan.world_size,
-            retries_left=retries_left,
-            generation=trial._generation,
-        )
+        settings = {"retries_left": retries_left, "generation": trial._generation}
+        gang: Gang
+        if team := self.advisers._experiment_of(trial).team:
+            gang = TeamGang(key, self.outbox, team, world_size=len(trial.resources), **settings)
+        else:
+            gang = Gang(key, self.outbox, world_size=1, **settings)
+        self._gangs[key] = gang
         restore = trial._restore_point
         iteration = restore.iteration if restore else 0
         if restore:  # The ranks may read it at any time.
@@ -262,7 +261,7 @@ class SweepCore:
         gang.start(restore, self._next_ruling(trial, iteration))
         self._record(["attempt", key, gang.generation, iteration])
         self._unplaced.add(key)
-        if needs_group(trial.resources, plan.always_group):
+        if team or needs_group(trial.resources, plan.always_group):
             self._grouped.add(key)
         return True
 
@@ -313,6 +312,8 @@ class SweepCore:
         if failure.blameless:
             self._record(["interrupted", key])
             return
+        if failure.place:
+            failure = failure._replace(message=f"{failure.message} (first in {failure.place})")
         self._record(["error" if outcome is Outcome.FAILED else "retry", key, *failure[:3]])
         if outcome is not Outcome.FAILED:
             return

@@ -19,9 +19,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from actorrt.errors import ActorrtError
+from actorrt.runs.configs import config_json, to_plain
 from actorrt.storage.files import is_url, read_file, write_file
 from actorrt.storage.metrics import flatten
-from actorrt.tune.configs import config_json, to_plain
 from actorrt.tune.results import load
 from actorrt.tune.trial import ENDED, Trial, TrialStatus, trial_folder
 

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, Outbox
-from actorrt.tune.ledger import Ledger, Record
+from actorrt.runs.opening import Record
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.trial import Trial, TrialStatus
 
 

@@ -8,18 +8,16 @@ from typing import Any
 
 from actorrt.errors import RemoteError
 from actorrt.gang.retention import Committed
+from actorrt.runs.configs import unpack_config
+from actorrt.runs.opening import Record
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
-from actorrt.tune.configs import unpack_config
 from actorrt.tune.errors import TuneError
 from actorrt.tune.search import trial_seed
 from actorrt.tune.space import Draws, Space
 from actorrt.tune.trial import Trial, TrialStatus
 
-RUN_KIND = "sweep"
 RECORDS_VERSION = 1
-
-Record = list[Any]
 
 
 class Ledger:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from actorrt.gang.request import Bundles
+from actorrt.gang.team import Team
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search import BasicVariantGenerator, Searcher
 from actorrt.tune.space import Space
@@ -23,6 +24,7 @@ class Experiment:
     stop: StopRule = field(default_factory=lambda: StopRule(None))
     resources: Bundles = field(default_factory=lambda: [{"CPU": 1.0}])
     saves_on_request: bool = False
+    team: Team | None = None  # With one, each bundle is a rank.
     program: Any = None  # For the shell.
 
     @property
@@ -39,6 +41,5 @@ class Plan(Experiment):
     max_failures: int = 0
     fail_fast: bool = False
     trial_timeout_s: float | None = None
-    world_size: int = 1
     max_pending: int = PENDING_TRIALS_MAX
     always_group: bool = False  # Reserve a placement group even for a trial of one bundle.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from actorrt.tune.configs import is_plain, pack_config, to_plain
+from actorrt.runs.configs import is_plain, pack_config, to_plain
 from actorrt.tune.domains import Choice, Computed, Numeric
 from actorrt.tune.space import Draws, Space, join_path, varies
 

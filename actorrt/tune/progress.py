@@ -5,9 +5,10 @@ import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from actorrt.runs.opening import Record
+from actorrt.runs.text import printable
 from actorrt.tune.errors import TuneError
-from actorrt.tune.ledger import Record
-from actorrt.tune.summary import Summary, printable
+from actorrt.tune.summary import Summary
 from actorrt.tune.trial import Trial
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from actorrt.storage.journal import JournalError, read_journal
 from actorrt.storage.metrics import cost_of, flatten
-from actorrt.storage.run_folder import RunFolderError, as_public, journal_path, locate, read_settings
+from actorrt.storage.run_folder import as_public, locate
 from actorrt.tune.errors import TuneError
-from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger
+from actorrt.tune.ledger import Ledger
+from actorrt.tune.settings import SWEEP
 from actorrt.tune.trial import Trial, TrialStatus
 
 
@@ -84,14 +84,7 @@ class Results(Sequence[Trial]):
 
 def load(path: str | os.PathLike[str]) -> Results:
     """Read a sweep, finished or not, from its folder. This needs no cluster, user code or pickle."""
-    run = locate(path)
-    try:
-        settings = read_settings(run, RUN_KIND)
-        if settings is None:
-            raise TuneError(f"There is no sweep in {run}. Give the run's own folder: <storage>/<name>.")
-        records = read_journal(journal_path(run), kind=RUN_KIND, version=RECORDS_VERSION)
-    except (RunFolderError, JournalError, OSError) as error:
-        raise TuneError(str(error)) from None
+    settings, records = SWEEP.read(run := locate(path))
     ledger = Ledger(run, settings)
     for record in records:
         ledger.apply(record)

@@ -1,48 +1,40 @@
 """`tune.run`: the caller's side of a sweep. It starts the controller and follows its journal."""
 
-import asyncio
-import contextlib
 import os
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.actors.serialization import dumps
-from actorrt.actors.spawning import Options, get_actor, kill, options
 from actorrt.actors.tasks import prewarm
-from actorrt.errors import ActorDied, ActorrtError, ObjectLost
-from actorrt.gang.program import ProgramHolder, shared
-from actorrt.gang.rank import run_rank
-from actorrt.gang.request import BundlesArgument, Request, trial_bundles
-from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.gang.request import BundlesArgument, Request
+from actorrt.gang.starting import preload_for
 from actorrt.resources.selectors import SelectorArgument
+from actorrt.runs.arguments import choose_path, seconds, whole_number
+from actorrt.runs.callbacks import Callbacks
+from actorrt.runs.controller import Spec
+from actorrt.runs.hosting import follow, hosted
+from actorrt.runs.opening import Resume
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.storage.journal import JournalError, read_journal
 from actorrt.storage.metrics import Mode
-from actorrt.storage.run_folder import journal_path
 from actorrt.tune import arguments
-from actorrt.tune.callbacks import Callbacks
-from actorrt.tune.controller import News, Spec, SweepController
-from actorrt.tune.errors import TuneError
+from actorrt.tune.controller import Details, SweepController
 from actorrt.tune.exports import exporting
 from actorrt.tune.hosting import node_totals
-from actorrt.tune.ledger import RECORDS_VERSION, RUN_KIND, Ledger
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Plan
 from actorrt.tune.progress import Progress
 from actorrt.tune.results import Results
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search import Searcher
-from actorrt.tune.settings import Resume
+from actorrt.tune.settings import SWEEP
 from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import Summary
 from actorrt.tune.trial import ENDED, Trial
-
-# Bounded, since a scheduler that crashes its process would do so for ever.
-_RESTARTS = {"max_restarts": 50, "max_retries": 50}
-_INTERRUPT_TIMEOUT_S = 5.0
 
 
 async def run(
@@ -81,94 +73,41 @@ async def run(
     a local cluster and ends it afterwards. docs/sweeps.md describes every argument.
     """
     trainable = arguments.checked_trainable(trainable, data)
+    trainable, bundles, team = arguments.unpack_ranks(trainable, num_cpus, num_gpus, resources)
     if max_concurrent is not None:
-        max_concurrent = arguments.whole_number("max_concurrent", max_concurrent, 1)
+        max_concurrent = whole_number("max_concurrent", max_concurrent, 1)
     if detached and name is None:
         raise ValueError("A detached sweep needs a `name`, by which to attach to it again.")
     searcher = arguments.searcher_or_default(searcher)
     plan = Plan(
         space=Space(space),
-        num_samples=arguments.whole_number("num_samples", num_samples, 1),
+        num_samples=whole_number("num_samples", num_samples, 1),
         searcher=searcher,
         scheduler=arguments.scheduler_or_default(scheduler),
         stop=StopRule(stop),
-        resources=trial_bundles(num_cpus, num_gpus, resources),
+        resources=bundles,
+        team=team,
         saves_on_request=isinstance(trainable, type) or getattr(trainable, "_saves_on_request", False),
         max_concurrent=max_concurrent,
-        max_failures=arguments.whole_number("max_failures", max_failures, -1),
+        max_failures=whole_number("max_failures", max_failures, -1),
         fail_fast=fail_fast,
-        trial_timeout_s=arguments.seconds("trial_timeout", trial_timeout),
+        trial_timeout_s=seconds("trial_timeout", trial_timeout),
         max_pending=arguments.pending_limit(None, searcher),
     )
     settings = arguments.settings_of(plan, searcher, trainable, metric, mode, seed, checkpoints)
-    request = Request(plan.resources, label_selector)
-    time_budget = arguments.seconds("time_budget", time_budget)
+    request = Request(plan.resources, label_selector, team=team)
+    time_budget = seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)
     program = arguments.program_of(trainable)
     packed_plan = dumps(plan, what="the space, scheduler or stop rule")
-    path = arguments.choose_path(storage, name, resume, program.name)
+    path = choose_path(storage, name, resume, program.name)
 
-    async with ensure_session() as session:
-        prewarm(request.options, program.kind, [*program.preload, run_rank.__module__])
-        spec = Spec(
-            path,
-            settings,
-            resume,
-            packed_plan,
-            program,
-            label_selector,
-            time_budget,
-            retry_errored,
-            await node_totals(),
-        )
-        hosted = (_detached if detached else _owned)(spec, data, session.head_node_id)
-        async with exporting(path) as export, hosted as controller:
+    async with ensure_session():
+        prewarm(request.options, program.kind, preload_for(program, team))
+        details = Details(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
+        spec = Spec(path, settings, resume, program, details)
+        async with exporting(path) as export, hosted(SweepController, spec, data, detached) as controller:
             return await _follow(controller, spec, plan, hooks, export, progress, detached)
-
-
-def _on_head_node(head_node_id: str, **more: Any) -> Options:
-    return options(label_selector=[{NODE_ID_LABEL: head_node_id}, {}], **more)
-
-
-@contextlib.asynccontextmanager
-async def _owned(spec: Spec, data: Mapping[str, Any] | None, head_node_id: str) -> AsyncIterator[Any]:
-    async with shared(spec.program, data) as program:
-        controller = await _on_head_node(head_node_id, **_RESTARTS).spawn(
-            SweepController, spec._replace(program=program)
-        )
-        try:
-            yield controller
-        except BaseException:
-            with contextlib.suppress(ActorrtError, TimeoutError):  # The next resume tidies up in any case.
-                await asyncio.wait_for(controller.interrupt(), _INTERRUPT_TIMEOUT_S)
-            raise
-        finally:
-            with contextlib.suppress(ActorrtError):
-                await kill(controller)
-
-
-@contextlib.asynccontextmanager
-async def _detached(spec: Spec, data: Mapping[str, Any] | None, head_node_id: str) -> AsyncIterator[Any]:
-    """Attach to the run's controller if it lives, or start it and a holder for what its trials read."""
-    name = f"sweep {spec.run}"
-    attached = False
-    with contextlib.suppress(ValueError, ActorDied):
-        controller = await get_actor(name)
-        if not (attached := await controller.attach(spec.settings, spec.resume)):
-            await kill(controller)
-    if attached:
-        yield controller
-        return
-    holder = await _on_head_node(head_node_id, detached=True).spawn(ProgramHolder)
-    try:
-        spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
-        controller = await _on_head_node(head_node_id, name=name, detached=True, **_RESTARTS).spawn(
-            SweepController, spec
-        )
-    except BaseException:
-        await kill(holder)
-        raise
-    yield controller
 
 
 async def _follow(
@@ -180,7 +119,7 @@ async def _follow(
     show: bool,
     detached: bool,
 ) -> Results:
-    """Fold the journal into `Results` as it grows. Counting records makes a controller's restart unseen."""
+    """Fold the journal into `Results` as it grows."""
     assert plan.space is not None
     settings, earlier_count = await controller.describe(spec.settings["created_by"])
     if settings["code"] != spec.settings["code"]:
@@ -196,18 +135,14 @@ async def _follow(
     with Progress(
         summary, arguments.describe_bundles(plan.resources), visible=show, detached=detached
     ) as progress:
-        while True:
-            try:
-                news: News = await controller.follow(read_count)
-            except (ActorDied, ObjectLost) as error:
-                news = _last_news(spec, ledger, read_count, plan.trial_count, error)
+        async for news in follow(controller, SWEEP, spec.run, partial(_has_ended, ledger, plan.trial_count)):
             for record in news.records:
                 read_count += 1
                 trial, kind = ledger.apply(record), record[0]
                 if trial is None:
                     continue
-                if kind == "error" and trial._number in news.exceptions:
-                    trial.error = unpack_exception(news.exceptions[trial._number])
+                if kind == "error" and trial._number in news.attachments:
+                    trial.error = unpack_exception(news.attachments[trial._number])
                 export(trial)
                 is_new = read_count > earlier_count
                 progress.note(record, trial, is_new)
@@ -215,21 +150,10 @@ async def _follow(
                     await hooks.on_record(record, trial)
             if news.records and read_count > earlier_count:
                 await hooks.call("on_step_end", results)
-            if news.finished:
-                return results
-            progress.refresh()
+            if not news.finished:
+                progress.refresh()
+    return results
 
 
-def _last_news(spec: Spec, ledger: Ledger, read_count: int, trial_count: int, error: Exception) -> News:
-    """The controller is gone. A detached one does not wait long for its caller, so it may have finished."""
-    with contextlib.suppress(JournalError, OSError):
-        if records := read_journal(journal_path(spec.run), kind=RUN_KIND, version=RECORDS_VERSION)[
-            read_count:
-        ]:
-            return News(records, {}, False)
-    ended = sum(trial.status in ENDED for trial in ledger.trials)
-    if ended == len(ledger.trials) >= trial_count:
-        return News([], {}, True)
-    raise TuneError(
-        f"The sweep in {spec.run} was cut off. Run it again with that name and storage to resume it. {error}"
-    ) from error
+def _has_ended(ledger: Ledger, trial_count: int) -> bool:
+    return sum(trial.status in ENDED for trial in ledger.trials) == len(ledger.trials) >= trial_count

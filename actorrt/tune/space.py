@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from actorrt.tune.configs import is_plain, pack_config, to_plain, unpack_config
+from actorrt.runs.configs import is_plain, pack_config, to_plain, unpack_config
 from actorrt.tune.domains import Choice, Computed, Domain
 from actorrt.tune.errors import TuneError
 

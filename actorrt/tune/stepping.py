@@ -7,31 +7,35 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from actorrt.actors import session
 from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
-from actorrt.gang.driver import GangDriver, Launch
+from actorrt.gang.driver import GangDriver
 from actorrt.gang.mailbox import Mailbox
 from actorrt.gang.program import Program
-from actorrt.gang.request import BundlesArgument, trial_bundles
+from actorrt.gang.request import BundlesArgument
+from actorrt.gang.starting import Launch
+from actorrt.runs.arguments import choose_path, whole_number
+from actorrt.runs.callbacks import Callbacks
+from actorrt.runs.opening import Record
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune import arguments
 from actorrt.tune.admission import Budget, FixedResourceManager, PlacementGroupResourceManager
-from actorrt.tune.callbacks import Callbacks
 from actorrt.tune.core import SweepCore
 from actorrt.tune.errors import TuneError
 from actorrt.tune.exports import write_all
-from actorrt.tune.hosting import TrialLauncher, explain_halt, node_totals
-from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.hosting import TrialLauncher, node_totals
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment, Plan
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search import Searcher
-from actorrt.tune.settings import open_run
+from actorrt.tune.settings import SWEEP
 from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
+from actorrt.tune.trainable import resolve
 from actorrt.tune.trial import Trial, trial_folder
 
 IDLE_STEP_S = 1.0
@@ -46,6 +50,10 @@ class _Inbox:
         self.arrived = asyncio.Event()
         self._core = core
 
+    def on_tick(self) -> None:
+        """It changes no trial, so it is no step of its own."""
+        self._core.on_tick()
+
     def __getattr__(self, name: str) -> Callable[..., None]:
         def keep(*args: Any) -> None:
             self.events.append(partial(getattr(self._core, name), *args))
@@ -57,14 +65,15 @@ class _Inbox:
 class _Host:
     """The cluster, the journal and the ranks of a controller, from its first step to its last."""
 
-    def __init__(self, core: SweepCore, always_group: bool) -> None:
+    def __init__(self, core: SweepCore, plan: Plan) -> None:
+        self.run = core.ledger.run
         self.inbox = _Inbox(core)
         self.records: list[Record] = []
         self.error: Exception | None = None
         self.loop = asyncio.get_running_loop()
         self.exit_stack = contextlib.AsyncExitStack()
         self._core = core
-        self._launcher = TrialLauncher(core.ledger, None, always_group)
+        self._launcher = TrialLauncher(core.ledger, None, plan)
 
     async def open(self, settings: dict[str, Any]) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -72,8 +81,10 @@ class _Host:
                 await stack.enter_async_context(ensure_session())
             self._core.advisers.node_resources = await node_totals()
             self._mailbox = stack.enter_context(contextlib.closing(Mailbox()))
-            _, journal, _ = open_run(self._core.ledger.run, settings, "never")
-            self.driver = self._mailbox.driver = GangDriver(self.inbox, self, journal, self._mailbox.endpoint)
+            _, journal, _ = SWEEP.open(self.run, settings, "never")
+            self.driver = self._mailbox.driver = GangDriver(
+                cast(SweepCore, self.inbox), self, journal, self._mailbox.endpoint
+            )
             stack.push_async_callback(self.driver.close)
             self.exit_stack = stack.pop_all()
 
@@ -86,13 +97,14 @@ class _Host:
 
     def prepare_launch(self, key: int) -> Launch:
         core = self._core
-        return self._launcher.prepare(key, core.advisers._experiment_of(core.ledger.trials[key]).program)
+        experiment = core.advisers._experiment_of(core.ledger.trials[key])
+        return self._launcher.prepare(key, experiment.program, experiment.team)
 
     def on_flushed(self, records: list[Record]) -> None:
         self.records += records
 
     def on_halted(self, error: Exception) -> None:
-        self.error = self.error or explain_halt(self._core.ledger.run, error)
+        self.error = self.error or SWEEP.explain_halt(self.run, error)
         self.inbox.arrived.set()
 
 
@@ -126,7 +138,7 @@ class TuneController:
         self._hooks = Callbacks(callbacks)
         self._plan = Plan(
             scheduler=arguments.scheduler_or_default(scheduler),
-            max_failures=arguments.whole_number("max_failures", max_failures, -1),
+            max_failures=whole_number("max_failures", max_failures, -1),
             max_pending=arguments.pending_limit(max_pending_trials, self._searcher),
             always_group=not isinstance(resource_manager, FixedResourceManager),
         )
@@ -134,7 +146,7 @@ class TuneController:
         self._settings = arguments.settings_of(
             self._plan, self._searcher, None, metric, mode, seed, checkpoints
         )
-        ledger = Ledger(arguments.choose_path(storage, None, "never", "sweep"), self._settings)
+        ledger = Ledger(choose_path(storage, None, "never", "sweep"), self._settings)
         self._core = SweepCore(self._plan, ledger, admits_itself=False)
         self._programs: dict[int, tuple[Any, Program]] = {}
         self._host: _Host | None = None
@@ -144,10 +156,12 @@ class TuneController:
         self._refuse_if_closed()
         if not isinstance(trial, Trial) or trial._run:
             raise ValueError(f"add_trial takes a new tune.Trial(trainable, ...), not {trial!r}.")
-        program = self._program(trial._trainable)
+        trainable, bundles, team = arguments.unpack_ranks(resolve(trial._trainable), None, None, None)
+        program, trial.resources = self._program(trainable), bundles if team else trial.resources
         stop = StopRule(trial._stop_argument)
         self._core.add_trial(
-            trial, Experiment(stop=stop, saves_on_request=program.saves_on_request, program=program)
+            trial,
+            Experiment(stop=stop, saves_on_request=program.saves_on_request, team=team, program=program),
         )
 
     def add_experiment(
@@ -161,15 +175,17 @@ class TuneController:
     ) -> None:
         """Its trials are made one by one, as there is room for them."""
         self._refuse_if_closed()
+        trainable, bundles, team = arguments.unpack_ranks(resolve(trainable), None, None, resources)
         program = self._program(trainable)
         self._core.add_experiment(
             Experiment(
                 Space({} if space is None else space),
-                arguments.whole_number("num_samples", num_samples, 1),
+                whole_number("num_samples", num_samples, 1),
                 copy.deepcopy(self._searcher),
                 StopRule(stop),
-                trial_bundles(None, None, resources),
+                bundles,
                 program.saves_on_request,
+                team,
                 program,
             )
         )
@@ -227,7 +243,7 @@ class TuneController:
         return self._programs[id(trainable)][1]
 
     async def _open(self) -> _Host:
-        host = _Host(self._core, self._plan.always_group)
+        host = _Host(self._core, self._plan)
         await host.open(self._settings)
         if isinstance(self._manager, FixedResourceManager):
             total = self._manager.total

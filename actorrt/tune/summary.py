@@ -4,23 +4,13 @@ import time
 from bisect import insort
 from typing import Any
 
+from actorrt.runs.opening import Record
+from actorrt.runs.text import format_value, printable
 from actorrt.storage.metrics import cost_of, find_metric
-from actorrt.tune.configs import to_plain
-from actorrt.tune.ledger import Ledger, Record
+from actorrt.tune.ledger import Ledger
 from actorrt.tune.trial import Trial
 
 LEADERS_MAX = 8
-_VALUE_CHARS_MAX = 40
-
-
-def printable(text: str) -> str:
-    """`text` with its control characters spelt out, so that it cannot steer a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def format_value(value: Any) -> str:
-    text = f"{value:.5g}" if isinstance(value, float) else str(to_plain(value))
-    return printable(text if len(text) <= _VALUE_CHARS_MAX else text[: _VALUE_CHARS_MAX - 3] + "...")
 
 
 def parameter_value(config: dict[str, Any], path: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 from actorrt.actors.spawning import options
-from actorrt.tune import arguments
+from actorrt.runs.arguments import seconds, whole_number
 from actorrt.tune.command import Command
 from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, placeholders
 from actorrt.tune.schedulers import HyperBand
@@ -30,7 +30,7 @@ def _whole(least: float) -> Callable[[Entry], int]:
     def read(entry: Entry) -> int:
         value = entry.number()
         is_whole = isinstance(value, float) and value.is_integer() and "e" in entry.text().lower()
-        return arguments.whole_number(entry.name, int(value) if is_whole else value, least)
+        return whole_number(entry.name, int(value) if is_whole else value, least)
 
     return read
 
@@ -52,7 +52,7 @@ def _boolean(entry: Entry) -> bool:
 
 
 def _seconds(entry: Entry) -> float | None:
-    return arguments.seconds(entry.name, entry.number())
+    return seconds(entry.name, entry.number())
 
 
 def _request(entry: Entry) -> Any:

@@ -9,8 +9,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from actorrt.runs.text import format_value, printable
 from actorrt.storage.metrics import find_metric
-from actorrt.tune.summary import Summary, format_value, parameter_value, printable
+from actorrt.tune.summary import Summary, parameter_value
 from actorrt.tune.trial import Trial
 
 _RUNNING_ROWS_MAX = 8

@@ -10,6 +10,7 @@ from typing import Any
 
 from actorrt.gang.messages import as_metrics
 from actorrt.gang.reporting import get_checkpoint, new_checkpoint, report, save_on_request
+from actorrt.runs.distributed import Distributed
 
 _STATE_FILE = "returned-state.pkl"
 
@@ -57,6 +58,8 @@ def resolve(trainable: Any) -> Any:
             names = ", ".join(map(repr, sorted(_registered))) or "none"
             raise ValueError(f"No trainable is named {trainable!r}. Registered names: {names}.")
         return _registered[trainable]
+    if isinstance(trainable, Distributed):
+        return trainable
     if not callable(trainable) or (isinstance(trainable, type) and not issubclass(trainable, Trainable)):
         raise TypeError(
             f"The trainable must be a function of a config, or a subclass of tune.Trainable, "

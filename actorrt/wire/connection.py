@@ -22,13 +22,11 @@ from typing import Any
 from actorrt import linux
 from actorrt.wire import frames, segments, sockets, tls
 from actorrt.wire.courier import LATER, courier
-from actorrt.wire.finishing import finish_writing, open_connections
+from actorrt.wire.finishing import open_connections
 from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, pack, unpack
 from actorrt.wire.handshake import ClientHandshake, Handshake
 from actorrt.wire.outbox import Outbox
 from actorrt.wire.proving import Prover
-
-__all__ = ["Connection", "dial", "finish_writing"]
 
 logger = logging.getLogger("actorrt")
 

@@ -7,7 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.version import __version__
-from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec
+from actorrt.wire.specs import ActorSpec, ActorStatus, Death, GroupView, Need, NodeSpec
 from actorrt.wire.vocabulary import Vocabulary
 
 message = Vocabulary()
@@ -93,6 +93,29 @@ class Reserve(NamedTuple):
 
     group_id: str
     need: Need
+
+
+@message
+class WatchGroup(NamedTuple):
+    """Answered with the group's view, once that is not the `known` one."""
+
+    group_id: str
+    known: GroupView | None
+
+
+@message
+class SignalWorker(NamedTuple):
+    """Also head to daemon."""
+
+    actor_id: str
+    number: int
+
+
+@message
+class ReadStacks(NamedTuple):
+    """Answered with text. Also head to daemon."""
+
+    actor_id: str
 
 
 @message
@@ -227,6 +250,12 @@ class WorkerGone(NamedTuple):
     actor_id: str
     incarnation: int
     death: Death
+
+
+@message
+class Stacks(NamedTuple):
+    actor_id: str
+    text: str
 
 
 @message

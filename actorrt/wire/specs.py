@@ -1,6 +1,6 @@
 """The maps that messages and journal records carry."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 HEAD_SERVICE = "head"
 NODE_TIMEOUT_S = 10.0
@@ -24,6 +24,17 @@ class Need(TypedDict):
     selectors: list[dict[str, str]]  # The first that some node could ever satisfy applies.
     group: str | None  # Take from this placement group instead of from a node,
     bundle: int | None  # and from this bundle of it, or from any.
+    least: NotRequired[
+        int
+    ]  # A group of equal bundles may begin with this many, and gains the rest as they fit.
+    quiet: NotRequired[bool]  # It waits by design, so its creator needs no notice.
+
+
+class GroupView(TypedDict):
+    """`seats` are its bundles, oldest first: index, node id, host, GPUs, and whether the node drains."""
+
+    seats: list[list[Any]]
+    shortage: str | None  # Why the missing ones can never be placed.
 
 
 class Interface(TypedDict):
@@ -52,6 +63,8 @@ class ActorSpec(TypedDict):
     log_path: str | None
     home_group: str | None  # Where the actors that it spawns take their resources from, unless told.
     package: str | None  # The hash of the one in its profile, which the head does not open.
+    visible_gpus: list[str] | None  # If they are not just those that it was granted.
+    grace_s: float | None  # How long a daemon that got SIGTERM waits for it.
 
 
 class Package(TypedDict):

@@ -10,6 +10,7 @@ import pytest
 from actorrt import tune
 from actorrt.gang import commands
 from actorrt.gang.messages import NO_WAIT, STOP, WAIT_FOR_RULING, Failure, Report
+from actorrt.gang.team import Team
 from actorrt.tune.core import Plan, SweepCore
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.space import Space
@@ -64,7 +65,7 @@ class Simulation:
         self.journal += map(msgpack.packb, records)
         for command in todo:
             match command:
-                case commands.StartRanks(key, generation, world_size, restore, next_ruling):
+                case commands.StartRanks(key, generation, world_size, restore, next_ruling, _):
                     assert restore is None or (key, restore.name) in self.disk
                     iteration, name = (restore.iteration, restore.name) if restore else (0, None)
                     for rank in range(world_size):
@@ -133,7 +134,8 @@ class Simulation:
 
 @pytest.mark.parametrize("seed", range(60))
 def test_a_sweep_survives_dying_ranks_and_controllers(seed):
-    plan = {"num_samples": 20, "max_failures": -1, "world_size": 1 + seed % 3}
+    plan = {"num_samples": 20, "max_failures": -1, "resources": [{"CPU": 1}] * (1 + seed % 3)}
+    plan["team"] = Team() if seed % 3 else None
     simulation = Simulation(seed, **plan)
     for _ in range(400):
         if not simulation.core.is_finished():

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actorrt import tune
-from actorrt.tune.configs import is_plain, pack_config, to_plain, unpack_config
+from actorrt.runs.configs import is_plain, pack_config, to_plain, unpack_config
 from actorrt.tune.search import trial_seed
 from actorrt.tune.space import Space
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from random import Random
 from typing import Any
 
-from actorrt.tune.configs import is_plain, to_plain
+from actorrt.runs.configs import is_plain, to_plain
 from actorrt.tune.domains import Choice, Domain, Numeric
 from actorrt.tune.space import global_generators_seeded
 

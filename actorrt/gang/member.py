@@ -1,0 +1,86 @@
+"""A rank's part in its team: it meets the others, hears of preemption, and says how its function ended."""
+
+import contextlib
+import json
+import os
+import socket
+import sys
+from typing import Any, NamedTuple
+
+from actorrt.actors import worker_state
+from actorrt.actors.warmth import past_startup
+from actorrt.errors import ActorrtError
+from actorrt.gang import process_group
+from actorrt.gang.ports import claim_port
+from actorrt.gang.reporter import Reporter
+from actorrt.gang.team import SERVICE_ROLES, Team
+from actorrt.node import signals
+from actorrt.wire.sockets import join_address
+
+
+class Membership(NamedTuple):
+    team: Team
+    host: str
+    has_gpu_each: bool
+    replica_groups: int = 1
+
+
+class Member:
+    current: "Member | None" = None
+
+    def __init__(self, membership: Membership, reporter: Reporter) -> None:
+        self.membership = membership
+        self.reporter = reporter
+        self.asker = reporter.asker
+        assert worker_state.begin is not None
+        self._begin = worker_state.begin
+        self._context = self._begin.spec["context"]
+        self.takes_part_in_rounds = self._context.get("job_name") not in SERVICE_ROLES
+        self._store: Any = None
+        Member.current = self
+        worker_state.on_sigterm = self._on_sigterm
+
+    def meet(self) -> None:
+        """Wait for the others, and set up what needs their addresses."""
+        team, host, has_gpu_each, _ = self.membership
+        context = self._context
+        rank, offer = context["rank"], None
+        # A rank that dials the store before it listens sleeps for up to a second, so it is served first.
+        serves = rank == 0 and not team.roles and (team.backend or "torch.distributed" in sys.modules)
+        if rank == 0 or team.roles:
+            offer = [host, port := claim_port(), bool(serves)]
+            self._store = process_group.serve_store(host, port) if serves else None
+        process_group.choose_interface(host)
+        past_startup()
+        offers = self.asker.ask("meet", offer)
+        master_host, master_port, is_served = offers[0]
+        os.environ.update(MASTER_PORT=str(master_port), TORCHELASTIC_USE_AGENT_STORE=str(is_served))
+        if team.roles:
+            context["cluster_spec"] = spec = dict[str, list[str]]()
+            for other, (name, _) in enumerate(team.roles):
+                spec.setdefault(name, []).append(join_address(*offers[other][:2]))
+            task = {"type": context["job_name"], "index": context["task_index"]}
+            os.environ["TF_CONFIG"] = json.dumps({"cluster": spec, "task": task, "environment": "cloud"})
+        if team.backend:
+            store = self._store or process_group.reach_store(master_host, master_port)
+            own_gpus = self._begin.devices.get("GPU", [])
+            process_group.form(store, rank, context["world_size"], own_gpus, has_gpu_each)
+
+    def note_place(self, error: BaseException) -> None:
+        label, node_id = self._begin.spec["interface"]["label"], self._begin.node_id
+        with contextlib.suppress(Exception):  # The user's class may take no notes.
+            error.add_note(f"Raised in {label} on node {node_id} ({socket.gethostname()}).")
+
+    def leave(self, failure: tuple[Any, ...] | None, last_report: bytes | None) -> None:
+        """Tell the controller before any socket closes. A rank that serves the store then stays a little."""
+        worker_state.on_sigterm = lambda: None
+        for stream in (sys.stdout, sys.stderr):  # A failure kills the whole gang at once.
+            with contextlib.suppress(Exception):
+                stream.flush()
+        self.asker.ask("done", failure, last_report, self._store is not None)
+        worker_state.on_sigterm = None
+
+    def _on_sigterm(self) -> None:
+        os.kill(os.getpid(), signals.PREEMPTING)
+        with contextlib.suppress(ActorrtError, OSError):  # Then this rank is about to be killed in any case.
+            self.asker.ask_apart("warned")

@@ -1,0 +1,95 @@
+"""What every core that owns gangs does alike: it hands each event to its gang, and looks at the result."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from actorrt.gang.commands import Outbox, Release
+from actorrt.gang.core import Gang
+from actorrt.gang.messages import NO_WAIT, STOP, Failure, Report, unpack_report
+from actorrt.gang.rounds import Round
+from actorrt.gang.team import Seat
+from actorrt.gang.teamwork import TeamGang
+
+
+class GangOwner(ABC):
+    """Its `on_` methods are the events that the driver sends. `key` names a gang."""
+
+    def __init__(self) -> None:
+        self.outbox = Outbox()
+        self.verdict: Exception | None = None  # Why the run gave up, if its caller is to raise that.
+        self._gangs: dict[int, Gang] = {}
+
+    @abstractmethod
+    def is_finished(self) -> bool: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """The shell is about to exit, and the ranks with it."""
+
+    @abstractmethod
+    def on_placed(self, key: int, generation: int) -> None: ...
+
+    @abstractmethod
+    def on_commit_ended(self, key: int, failure: Failure | None) -> None: ...
+
+    @abstractmethod
+    def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None: ...
+
+    @abstractmethod
+    def on_alarm(self, key: int) -> None: ...
+
+    @abstractmethod
+    def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
+        """Journal a round, and `rule` on it."""
+
+    def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
+        if (gang := self._gangs.get(key)) is None:
+            if report.wait != NO_WAIT:
+                self.outbox.commands.append(Release(key, generation, rank, STOP))
+        elif closed := gang.on_report(generation, rank, report):
+            self._on_round(gang, closed, now_s)
+
+    def on_question(
+        self, key: int, generation: int, rank: int, ticket: int, question: list[Any], now_s: float
+    ) -> None:
+        """A rank of a team has asked something, and gets a `Reply`. One that is being killed may not."""
+        if gang := self._team(key, generation):
+            self._answer(gang, rank, ticket, question, now_s)
+
+    def on_seats(self, key: int, generation: int, seats: Sequence[Seat]) -> None:
+        """What the shell reserved for one generation: first in rank order, then at each change."""
+        if gang := self._team(key, generation):
+            gang.seats = gang.seats or seats
+            gang.on_seats(seats)
+
+    def on_stacks(self, key: int, generation: int, message: str, rank: int, stacks: str) -> None:
+        if gang := self._team(key, generation):
+            gang.on_stacks(message, rank, stacks)
+
+    def on_tick(self) -> None:
+        for gang in self._gangs.values():
+            if isinstance(gang, TeamGang):
+                gang.on_tick()
+
+    def _team(self, key: int, generation: int) -> TeamGang | None:
+        gang = self._gangs.get(key)
+        return gang if isinstance(gang, TeamGang) and gang.generation == generation else None
+
+    def _answer(self, gang: TeamGang, rank: int, ticket: int, question: list[Any], now_s: float) -> None:
+        match question:
+            case ["meet", offer]:
+                gang.on_arrival(rank, ticket, offer)
+            case ["done", failure, last_report, lingers]:
+                failure = None if failure is None else Failure(*failure)
+                last_report = None if last_report is None else unpack_report(last_report)
+                if closed := gang.on_rank_done(rank, ticket, failure, last_report, lingers):
+                    self._on_round(gang, closed, now_s)
+            case ["progress"]:
+                gang.note_progress(rank)
+                self.outbox.reply(ticket)
+            case ["warned"]:
+                gang.warn()
+                self.outbox.reply(ticket)
+            case _:
+                raise AssertionError(f"a rank asked {question[0]!r}")

@@ -1,0 +1,58 @@
+"""torch.distributed for a rank: its generation's store, and its process group."""
+
+import datetime
+import os
+import socket
+from typing import Any
+
+import psutil
+
+from actorrt.gang.ports import family_of
+
+STORE_TIMEOUT = datetime.timedelta(minutes=30)
+
+
+def serve_store(host: str, port: int) -> Any:
+    """A store that listens on one address only, as torch's own would on all."""
+    from torch import distributed
+
+    listener = socket.create_server((host, port), family=family_of(host), backlog=socket.SOMAXCONN)
+    port = listener.getsockname()[1]
+    return distributed.TCPStore(
+        host, port, None, True, STORE_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+
+
+def reach_store(host: str, port: int, timeout: datetime.timedelta = STORE_TIMEOUT) -> Any:
+    from torch import distributed
+
+    return distributed.TCPStore(host, port, None, False, timeout)
+
+
+def choose_interface(host: str) -> None:
+    """Have gloo use the node's own address. It would take whatever the host's name resolves to."""
+    if "GLOO_SOCKET_IFNAME" not in os.environ:
+        wanted = {entry[4][0] for entry in socket.getaddrinfo(host, None)}
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(
+                entry.address in wanted or (host[:4] == entry.address[:4] == "127.") for entry in addresses
+            ):
+                os.environ["GLOO_SOCKET_IFNAME"] = name.partition(":")[0]
+                return
+
+
+def form(store: Any, rank: int, world_size: int, own_gpus: list[str], has_gpu_each: bool) -> None:
+    """NCCL where every rank has a GPU to itself, which it insists on, and otherwise gloo."""
+    import torch
+    from torch import distributed
+
+    uses_cuda = bool(own_gpus) and torch.cuda.is_available()
+    if uses_cuda:
+        torch.cuda.set_device(os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(own_gpus[0]))
+    backend = (
+        "cpu:gloo,cuda:nccl" if uses_cuda and has_gpu_each and distributed.is_nccl_available() else "gloo"
+    )
+    prefixed = distributed.PrefixStore("default_pg", store)
+    distributed.init_process_group(backend, store=prefixed, rank=rank, world_size=world_size)
+    # Or a quick rank could exit while a slow one still connects to it.
+    distributed.all_reduce(torch.zeros(1))

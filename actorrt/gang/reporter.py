@@ -1,0 +1,218 @@
+"""A rank's end of the report path."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from actorrt.actors import worker_state
+from actorrt.actors.warmth import past_startup
+from actorrt.errors import ActorrtError
+from actorrt.gang.line import Asker, Endpoint, Line
+from actorrt.gang.messages import (
+    NO_WAIT,
+    SAVE,
+    STOP,
+    WAIT_FOR_DISK,
+    WAIT_FOR_RULING,
+    WAIT_FOR_WINDOW,
+    WINDOW_BYTES,
+    WINDOW_CHECKPOINTS,
+    WINDOW_REPORTS,
+    pack_report,
+)
+from actorrt.node.protocol import MoveLog
+from actorrt.storage import checkpoint_store
+from actorrt.storage.checkpoint import Checkpoint
+from actorrt.storage.files import is_url
+from actorrt.storage.served_folder import Nonce, is_shared
+
+if TYPE_CHECKING:
+    from actorrt.gang.uplink import Uplink
+
+RETURNED_BYTES_MAX = 32 * 1024  # A task's return value has to be small.
+
+
+class TrialStopped(BaseException):
+    """Unwinds the user's function. Not an `Exception`, so that `except Exception` lets it through."""
+
+
+class Briefing(NamedTuple):
+    """What a rank knows of its run."""
+
+    controller: Endpoint
+    identity: tuple[int, int, int]  # Gang, generation and rank.
+    folder: str
+    restore: tuple[str, dict[str, Any]] | None  # A checkpoint's location and result.
+    next_ruling: int
+    nonce: Nonce | None
+
+
+class Reporter:
+    """Sends each report at once, and waits only for a ruling, a full window or `wait=True`."""
+
+    def __init__(self, briefing: Briefing, *, is_watched: bool = False) -> None:
+        """If the controller watches for progress, it is told of any that is stuck behind an upload."""
+        controller, identity, folder, restore, next_ruling, nonce = briefing
+        self.asker = Asker(controller, identity)
+        if nonce is not None and not is_shared(nonce):
+            url = _relayed(folder, self.asker, *identity[1:])
+            folder, restore = url, restore and (url.removesuffix(folder) + restore[0], restore[1])
+        self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
+        self.saver: Callable[[str], None] | None = None
+        self._controller = controller
+        self._line: Line | None = None  # A function that only returns its metrics never connects.
+        self._identity = identity
+        self._folder = folder  # On this machine.
+        self._uplink: Uplink | None = None
+        if is_url(folder):
+            from actorrt.gang import uplink
+
+            self._uplink = uplink.Uplink(
+                folder, *identity[1:], partial(self.asker.ask, "progress") if is_watched else None
+            )
+            self._folder = self._uplink.workspace
+        self._iteration: int = restore[1]["training_iteration"] if restore else 0
+        self._has_skipped = False
+        self._next_ruling = next_ruling
+        self._started_s = time.monotonic()
+        self._pid = os.getpid()
+        self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
+        self._staged: set[str] = set()
+        self._is_staging = False
+        self._window_reports = self._window_bytes = self._window_checkpoints = 0
+
+    @property
+    def stopped(self) -> bool:
+        return self._next_ruling == STOP
+
+    @property
+    def iteration(self) -> int:
+        return self._iteration
+
+    def skip_to(self, iteration: int) -> None:
+        """Count on from where another replica group is."""
+        if iteration > self._iteration:
+            self._iteration, self._has_skipped = iteration, True
+
+    def stop(self) -> None:
+        self._next_ruling = STOP
+        raise TrialStopped
+
+    def in_forked_child(self) -> bool:
+        return os.getpid() != self._pid
+
+    def stage(self) -> str:
+        self._is_staging = True
+        path = checkpoint_store.stage(self._folder, self._identity[1])
+        self._staged.add(path)
+        self._is_staging = False
+        return path
+
+    def storage_fault(self, error: BaseException) -> OSError | None:
+        from actorrt.storage.faults import storage_fault
+
+        return storage_fault(error, self._folder, was_saving=self._is_staging or bool(self._staged))
+
+    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
+        if self.in_forked_child():
+            raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
+        with self._guard:
+            if not self.stopped:
+                shard = None if folder is None else self._take(folder)
+                level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
+                self._send(self.pack(metrics, step, shard, level), shard, level)
+            if self.stopped:
+                raise TrialStopped
+
+    def pack(
+        self, metrics: dict[str, Any], step: int | None = None, shard: str | None = None, level: int = NO_WAIT
+    ) -> bytes:
+        iteration = self._iteration + 1 if self._has_skipped else None
+        return pack_report(metrics, step, time.monotonic() - self._started_s, shard, level, iteration)
+
+    def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
+        """The report of a returned value. If it is small it travels as the task's result."""
+        payload = self.pack(metrics)
+        if len(payload) <= RETURNED_BYTES_MAX:
+            return payload
+        self.report(metrics, None, None, False)
+        return None
+
+    def close(self) -> None:
+        """Make sure that the controller has every report before it hears that this rank has ended."""
+        if self.in_forked_child():
+            return
+        with self._guard:
+            self._next_ruling = STOP  # For a thread that is still reporting.
+            if self._uplink is not None:
+                self._uplink.close()
+            if self._line is not None:
+                self._line.drain()
+        for folder in self._staged:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _take(self, folder: str) -> str:
+        """Give a checkpoint's files up to the controller, and return the name of their folder."""
+        if folder not in self._staged:
+            if os.path.dirname(folder) == self._folder and os.path.basename(folder).startswith(".staged-"):
+                raise ValueError("This folder was already reported. Call new_checkpoint() for each report.")
+            if os.path.commonpath([folder, self._folder]) == folder:
+                raise ValueError(
+                    f"The checkpoint {folder} contains the trial's own folder, so it cannot be copied there. "
+                    "Save your files into actorrt.new_checkpoint() instead."
+                )
+            folder = shutil.copytree(folder, self.stage(), dirs_exist_ok=True)
+        self._staged.remove(folder)
+        return os.path.basename(folder)
+
+    def _what_to_wait_for(self, has_checkpoint: bool) -> int:
+        self._window_reports += 1
+        self._window_checkpoints += has_checkpoint
+        if (
+            self._window_reports >= WINDOW_REPORTS
+            or self._window_bytes >= WINDOW_BYTES
+            or self._window_checkpoints >= WINDOW_CHECKPOINTS
+        ):
+            self._window_reports = self._window_bytes = self._window_checkpoints = 0
+            return WAIT_FOR_WINDOW
+        return WAIT_FOR_RULING if self._iteration + 1 >= self._next_ruling else NO_WAIT
+
+    def _send(self, payload: bytes, shard: str | None, level: int) -> None:
+        self._iteration += 1
+        self._window_bytes += len(payload)
+        if self._line is None:
+            past_startup()
+            self._line = Line(self._controller)
+        if level != NO_WAIT:
+            self._next_ruling = self._ask(payload, shard)
+        elif self._uplink is None:
+            self._line.send("report", *self._identity, payload)
+        else:
+            self._uplink.submit(shard, partial(self._line.send, "report", *self._identity, payload))
+        if self._next_ruling == SAVE:
+            assert self.saver is not None
+            self.saver(folder := self.stage())
+            shard = self._take(folder)
+            self._next_ruling = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_RULING), shard)
+
+    def _ask(self, payload: bytes, shard: str | None) -> int:
+        assert self._line is not None
+        ask = partial(self._line.call, "report_and_wait", *self._identity, payload)
+        ruling: int = ask() if self._uplink is None else self._uplink.wait(self._uplink.submit(shard, ask))
+        return ruling
+
+
+def _relayed(folder: str, asker: Asker, generation: int, rank: int) -> str:
+    """Work in a folder of this node's own, and return the URL by which the gang's is reached."""
+    from actorrt.gang.relay import url_through
+
+    url = url_through(asker, folder)
+    here = checkpoint_store.working_folder(url, generation, rank)
+    assert worker_state.begin is not None and worker_state.control is not None
+    worker_state.begin.spec["context"]["trial_dir"] = here
+    worker_state.control.send(MoveLog(os.path.join(here, f"rank-{rank}.log")))
+    return url

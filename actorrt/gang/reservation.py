@@ -1,0 +1,49 @@
+"""A gang's placement group, followed as its bundles are placed, lost and placed again."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+
+from actorrt.actors import session
+from actorrt.actors.groups import PlacementGroup
+from actorrt.wire import messages as m
+from actorrt.wire.specs import GroupView, Need
+
+
+class Reservation:
+    def __init__(self, need: Need, on_view: Callable[[GroupView], None] | None = None) -> None:
+        """A refusal reaches `on_view` as a shortage, and any worker that waits for the group."""
+        self.group = PlacementGroup(session.new_id(), need)
+        self._head = session.current().head
+        self._loop = asyncio.get_running_loop()
+        self._on_view = on_view
+        self._watch_number = 0
+        self._head.ask(m.Reserve(self.group.id, need), _ignore)
+        if on_view is not None:
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Have the next view be no older than this moment, and come even if nothing has changed."""
+        self._watch(None)
+
+    def release(self) -> None:
+        self._on_view = None
+        self._head.ask(m.Release(self.group.id), _ignore)
+
+    def _watch(self, known: GroupView | None) -> None:
+        self._watch_number += 1
+        self._head.ask(m.WatchGroup(self.group.id, known), partial(self._hand_over, self._watch_number))
+
+    def _hand_over(self, number: int, view: GroupView | None, error: Exception | None) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(self._on_answer, number, view)
+
+    def _on_answer(self, number: int, view: GroupView | None) -> None:
+        if view is not None and self._on_view is not None and number == self._watch_number:
+            self._watch(view)
+            self._on_view(view)
+
+
+def _ignore(value: object, error: Exception | None) -> None:
+    pass

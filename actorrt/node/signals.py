@@ -1,0 +1,16 @@
+"""The signals that actorrt's own processes send each other, so that SIGTERM can mean "save and leave"."""
+
+import signal
+
+STOP_NOW = signal.SIGUSR2  # To a keeper, head or daemon: end without a drain.
+STILL_DRAINING = signal.SIGUSR1  # From a daemon to its keeper.
+
+# A worker keeps these two blocked and only looks whether they are pending, so they interrupt nothing.
+PREEMPTING = signal.SIGRTMIN + 2
+DISMISSED = signal.SIGRTMIN + 3  # The SIGTERM that follows is its daemon's order, and no notice.
+DUMP_STACKS = signal.SIGRTMIN + 4
+BLOCKED_AT_START = (PREEMPTING, DISMISSED, DUMP_STACKS)
+
+
+def is_pending(number: int) -> bool:
+    return number in signal.sigpending()

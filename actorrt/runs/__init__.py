@@ -1,0 +1,1 @@
+"""What sweeps, training runs and launched jobs share: a journaled run, its controller, and elastic gangs."""

@@ -1,0 +1,101 @@
+"""Checking the arguments that every kind of run has, in the caller, before anything is started."""
+
+import dataclasses
+import inspect
+import math
+import operator
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from types import CodeType
+from typing import Any
+
+from actorrt.gang.program import unwrap
+from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.storage.metrics import Mode
+from actorrt.storage.run_folder import run_path
+
+
+def check_call(function: Callable[..., Any], data: Mapping[str, Any] | None, noun: str = "function") -> None:
+    if data is not None and not (isinstance(data, Mapping) and all(isinstance(key, str) for key in data)):
+        raise TypeError(
+            f"data must be a dict of keyword arguments, like {{'x': array}}, not {type(data).__name__}."
+        )
+    if isinstance(function, type):
+        return
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:
+        return  # A compiled function need not have one.
+    try:
+        signature.bind({}, **(data or {}))
+    except TypeError as error:
+        call = ", ".join(["config", *(f"{key}=..." for key in data or ())])
+        raise TypeError(
+            f"The {noun} is called as {unwrap(function).__name__}({call}), which fails: {error}. "
+            "It takes the config, then the entries of `data` as keywords."
+        ) from None
+
+
+def new_name(stem: str) -> str:
+    stem = re.sub(r"[^\w-]", "", stem)[:40] or "run"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+
+
+def choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume: str, function: str) -> str:
+    if resume not in ("auto", "never", "must"):
+        raise ValueError(f"resume must be 'auto', 'never' or 'must', not {resume!r}.")
+    if name is None:
+        if resume == "must":
+            raise ValueError("resume='must' needs the `name` of the run to resume.")
+        name = new_name(function)
+    return run_path(storage, name)
+
+
+def code_fingerprint(trainable: Callable[..., Any]) -> str | None:
+    """A checksum of the function's own code that comments and line numbers do not change."""
+    named = inspect.unwrap(unwrap(trainable))
+    if hasattr(named, "_fingerprint"):  # A sweep file's command.
+        return str(named._fingerprint)
+    if isinstance(named, type):
+        named = getattr(named, "step", named.__call__)
+    code = getattr(named, "__code__", None)
+    return None if code is None else f"{zlib.crc32(ascii(_essence(code)).encode()):08x}"
+
+
+def _essence(constant: object) -> object:
+    if isinstance(constant, CodeType):
+        return constant.co_code, constant.co_names, [_essence(inner) for inner in constant.co_consts]
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+
+
+def retention(config: CheckpointConfig | None, metric: str | None, mode: Mode | None) -> CheckpointConfig:
+    """The checkpoint rule, with what it leaves open taken from the sweep."""
+    if config is None:
+        config = CheckpointConfig()
+    if not isinstance(config, CheckpointConfig):
+        raise TypeError(f"checkpoints must be like actorrt.CheckpointConfig(num_to_keep=2), not {config!r}.")
+    merged = dataclasses.replace(config, metric=config.metric or metric, mode=config.mode or mode)
+    if (merged.metric is None) != (merged.mode is None):
+        raise ValueError(f"{config!r} needs both a metric and a mode, its own or, in a sweep, the sweep's.")
+    return merged
+
+
+def whole_number(name: str, value: Any, least: float = -math.inf) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}.")
+    return operator.index(value)
+
+
+def seconds(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__float__"):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}.")
+    if not value > 0:
+        raise ValueError(f"{name} must be above 0 seconds, or None for no limit, not {value!r}.")
+    return None if value == math.inf else float(value)

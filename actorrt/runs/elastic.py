@@ -1,0 +1,278 @@
+"""A run of replica groups as a synchronous state machine: seats and events in, records and commands out.
+
+Each group is a gang, keyed by its number. All sit in one placement group, whose seats this core deals out.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from actorrt.errors import Unschedulable
+from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSeats
+from actorrt.gang.core import Gang
+from actorrt.gang.messages import NEVER, WAIT_FOR_DISK, Failure
+from actorrt.gang.owner import GangOwner
+from actorrt.gang.rounds import Round
+from actorrt.gang.team import Seat, Team, in_rank_order
+from actorrt.gang.teamwork import TeamGang
+from actorrt.gang.watch import TICK_S
+from actorrt.runs.elastic_ledger import ElasticLedger, Ending, failure_fields
+from actorrt.runs.opening import Record
+from actorrt.runs.quorum import Call, Quorum
+
+NODE_WAIT_S = 30.0
+EXCEPTION = -1  # The key of the first cause among the attachments. The others are ranks.
+
+_RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ElasticPlan:
+    team: Team
+    least: int  # Seats for each group.
+    most: int
+    groups: int = 1
+    least_groups: int = 1
+    max_failures: int = 0
+    node_wait_s: float = NODE_WAIT_S
+
+
+class ElasticCore(GangOwner):
+    _gangs: dict[int, TeamGang]  # type: ignore[assignment]
+
+    def __init__(self, plan: ElasticPlan, ledger: ElasticLedger, clock: Callable[[], float]) -> None:
+        super().__init__()
+        self.ledger = ledger
+        self.attachments: dict[int, bytes] = {}  # Pickles: for the caller, never for the journal.
+        self._plan = plan
+        self._clock = clock
+        self._quorum = Quorum(self.outbox, plan.least_groups)
+        self._seats: Sequence[Seat] = ()
+        self._are_seats_current = self._has_been_seated = self._is_closing = False
+        self._shortage: str | None = None
+        self._short_for_s = 0.0
+        self._last_failure: Failure | None = None
+
+    def start(self, config: bytes | None) -> None:
+        """With a `config` this is a new call. The ranks of an earlier controller died with it."""
+        for group, attempt in self.ledger.latest.items():
+            if attempt.ending is None:
+                self._record(["ended", group, "interrupted", self._clock(), None])
+            self._delete_leftovers(group)
+        if config is not None:
+            self._record(["begun", config, self._clock()])
+        self._has_been_seated = config is None
+        self._tidy()
+        self._go_on()
+
+    def is_finished(self) -> bool:
+        return not self._gangs and (self._is_closing or self.ledger.outcome is not None)
+
+    # Events
+
+    def on_all_seats(self, seats: Sequence[Seat], shortage: str | None) -> None:
+        if shortage and not self._has_been_seated and not self.is_finished():
+            self.verdict, self._is_closing = Unschedulable(shortage), True
+        elif shortage and not self._shortage:
+            self._record(["waiting", shortage, self._clock()])
+        self._seats, self._shortage, self._are_seats_current = seats, shortage, True
+        for gang in self._gangs.values():
+            gang.on_seats(seats)
+        self._go_on()
+
+    def on_placed(self, key: int, generation: int) -> None:
+        """Its ranks had their seats already."""
+
+    def on_alarm(self, key: int) -> None:
+        self._gangs[key].kill()
+
+    def on_commit_ended(self, key: int, failure: Failure | None) -> None:
+        if checkpoint := self._gangs[key].on_commit_ended(failure):
+            latest = self.ledger.checkpoints.latest
+            if latest and latest.iteration >= checkpoint.iteration:  # Another group was quicker.
+                self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
+            else:
+                self._record(["checkpoint", key, *checkpoint[:3]])
+                self._tidy()
+                self._grow()
+        self._settle(key)
+
+    def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
+        self._gangs[key].on_rank_ended(rank, failure)
+        self._settle(key)
+
+    def on_tick(self) -> None:
+        for key, gang in self._gangs.items():
+            gang.on_tick(self._quorum.waiting_ranks(key), self._quorum.awaits(key))
+        is_stuck = self._shortage and self._waiting_groups() and (self._is_below_minimum() or not self._gangs)
+        self._short_for_s = self._short_for_s + TICK_S if is_stuck else 0.0
+        if self._short_for_s > self._plan.node_wait_s:
+            waited = f"It waited {self._plan.node_wait_s:g} s for a node. {self._shortage}"
+            self._give_up(waited, self._last_failure)
+
+    def on_shutdown(self) -> None:
+        """Let the ranks save, and start no more."""
+        self._is_closing = True
+        for gang in self._gangs.values():
+            gang.warn()
+
+    def interrupt(self) -> None:
+        self._is_closing = True
+        for key in self._gangs:
+            if self.ledger.latest[key].ending is None:
+                self._record(["ended", key, "interrupted", self._clock(), None])
+
+    def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
+        result = gang.result_of(closed, now_s)
+        if closed.iteration > self.ledger.iteration:
+            self._record(["result", gang.key, result])
+        if (shards := closed.shards) and not self._is_wanted(closed):
+            self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
+            closed = closed._replace(reports=[report._replace(shard=None) for report in closed.reports])
+        gang.rule(closed, result, NEVER)
+
+    def _answer(self, gang: TeamGang, rank: int, ticket: int, question: list[Any], now_s: float) -> None:
+        match question:
+            case ["average", *fields]:
+                gang.note_progress(rank)
+                self._quorum.on_call(gang.key, rank, Call(ticket, *fields))
+            case ["outcome", number]:
+                self._quorum.on_outcome_asked(number, ticket)
+            case ["vote", number, error]:
+                self._quorum.on_vote(number, error)
+                self.outbox.reply(ticket)
+            case ["value", value]:
+                self.attachments[rank] = value
+                self.outbox.reply(ticket)
+            case _:
+                super()._answer(gang, rank, ticket, question, now_s)
+                if question[0] == "done":
+                    self._update_quorum()
+
+    # Checkpoints
+
+    def _is_wanted(self, closed: Round) -> bool:
+        """The first group to save an iteration supplies its checkpoint."""
+        latest = self.ledger.checkpoints.latest
+        if latest and latest.iteration >= closed.iteration:
+            return False
+        is_first = all(other.saved_iteration < closed.iteration for other in self._gangs.values())
+        return is_first or any(report.wait == WAIT_FOR_DISK for report in closed.reports)
+
+    def _tidy(self) -> None:
+        checkpoints = self.ledger.checkpoints
+        in_use = [gang.restored.name for gang in self._gangs.values() if gang.restored]
+        if names := checkpoints.surplus(in_use):
+            self.outbox.commands += [DeleteCheckpoints(checkpoints.kept[n].lender or 0, [n]) for n in names]
+            self._record(["discard", names])
+
+    def _delete_leftovers(self, group: int) -> None:
+        keep = frozenset(name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == group)
+        self.outbox.commands.append(DeleteLeftovers(group, self.ledger.latest[group].generation, keep))
+
+    # Seats
+
+    def _waiting_groups(self) -> list[int]:
+        if self._is_closing or self.ledger.outcome or self._quorum.is_complete:
+            return []
+        unfinished = (group for group in range(self._plan.groups) if group not in self.ledger.finished_groups)
+        return [group for group in unfinished if group not in self._gangs]
+
+    def _is_below_minimum(self) -> bool:
+        return len(self._gangs) + len(self.ledger.finished_groups) < self._plan.least_groups
+
+    def _free_seats(self) -> list[Seat]:
+        held = {seat.bundle for gang in self._gangs.values() for seat in gang.seats}
+        usable = [seat for seat in self._seats if not (seat.draining or seat.bundle in held)]
+        return in_rank_order(usable, self._plan.team)
+
+    def _go_on(self) -> None:
+        self._update_quorum()
+        plan, waiting, free = self._plan, self._waiting_groups(), self._free_seats()
+        while waiting and self._are_seats_current and len(free) >= plan.least:
+            count = min(plan.most, max(plan.least, len(free) // len(waiting)))
+            self._begin(waiting.pop(0), free[:count])
+            del free[:count]
+        if waiting and self._are_seats_current and self._is_below_minimum():
+            self._make_room(plan.least - len(free))
+        self._update_quorum()
+        has_finished = len(self.ledger.finished_groups) >= plan.groups or self._quorum.is_complete
+        if has_finished and not self._gangs and self.ledger.outcome is None:
+            self._record(["finished", self._clock()])
+
+    def _begin(self, group: int, seats: Sequence[Seat]) -> None:
+        restore, earlier = self.ledger.checkpoints.latest, self.ledger.latest.get(group)
+        iteration = restore.iteration if restore else 0
+        if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
+            self._record(["rewind", iteration])
+        generation = earlier.generation if earlier else -1
+        gang = self._gangs[group] = TeamGang(
+            group, self.outbox, self._plan.team, world_size=len(seats), retries_left=-1, generation=generation
+        )
+        gang.start(restore, NEVER, seats)
+        self._has_been_seated = True
+        self._record(
+            ["attempt", group, gang.generation, [s.node_id for s in seats], iteration, self._clock()]
+        )
+
+    def _grow(self) -> None:
+        """Just after a commit, when a restart loses least. One at a time, so the rest keep the model."""
+        gangs = self._gangs.values()
+        if self._free_seats() and not self._waiting_groups() and all(gang.is_working for gang in gangs):
+            smallest = min(gangs, key=lambda gang: len(gang.seats))
+            if len(smallest.seats) < self._plan.most:
+                smallest.fail(_RESIZED)
+
+    def _make_room(self, missing: int) -> None:
+        for gang in self._gangs.values():
+            if gang.is_working and len(gang.seats) - self._plan.least >= missing:
+                gang.fail(_RESIZED)
+                return
+
+    def _update_quorum(self) -> None:
+        gangs = self._gangs.items()
+        finishing = {key for key, gang in gangs if gang.has_returned} | self.ledger.finished_groups
+        self._quorum.update({key: gang.world_size for key, gang in gangs if gang.is_whole}, finishing)
+
+    # Endings
+
+    def _settle(self, key: int) -> None:
+        gang = self._gangs[key]
+        if gang.outcome() is None:
+            self._update_quorum()
+            return
+        del self._gangs[key]
+        failure, ending = gang.failure, self._ending_of(gang)
+        self._record(["ended", key, ending, self._clock(), failure_fields(failure)])
+        if ending != "finished":
+            self._last_failure, self._are_seats_current = failure, False
+            self.outbox.commands.append(RefreshSeats())
+        if gang.killed or failure:
+            self._delete_leftovers(key)
+        self._tidy()
+        if ending == "failed" and self.ledger.failures > self._plan.max_failures >= 0:
+            self._give_up(
+                f"That was failure {self.ledger.failures}, with max_failures={self._plan.max_failures}.",
+                failure,
+            )
+        self._go_on()
+
+    def _ending_of(self, gang: TeamGang) -> Ending:
+        if self.ledger.outcome:
+            return "interrupted"
+        if gang.failure is None:
+            return "finished"
+        if gang.failure is _RESIZED:
+            return "resized"
+        return "preempted" if gang.is_warned else "lost" if gang.failure.blameless else "failed"
+
+    def _give_up(self, why: str, failure: Failure | None) -> None:
+        self._record(["failed", self._clock(), why, failure_fields(failure)])
+        if failure and failure.exception:
+            self.attachments[EXCEPTION] = failure.exception
+        for gang in self._gangs.values():
+            gang.kill()
+
+    def _record(self, record: Record) -> None:
+        self.outbox.records.append(record)
+        self.ledger.apply(record)

@@ -1,0 +1,93 @@
+"""The controller of a run of replica groups: it holds their placement group, and hosts their core."""
+
+import time
+from typing import NamedTuple
+
+from actorrt.actors import worker_state
+from actorrt.gang.request import Bundles, Request
+from actorrt.gang.reservation import Reservation
+from actorrt.gang.starting import Launch
+from actorrt.gang.team import seats_of
+from actorrt.runs.controller import RunController
+from actorrt.runs.elastic import ElasticCore, ElasticPlan
+from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
+from actorrt.runs.opening import Record
+from actorrt.wire.specs import GroupView
+
+
+class Details(NamedTuple):
+    plan: ElasticPlan
+    bundles: Bundles  # Of all groups at their largest.
+    config: bytes  # For the journal. The ranks' own is part of their program.
+
+
+class ElasticController(RunController):
+    _core: ElasticCore
+
+    def shut_down(self) -> None:
+        """Give the ranks their grace period, and then end the run so that it can be resumed."""
+        self._driver.send(self._core.on_shutdown)
+
+    def folder_of(self, key: int) -> str:
+        return group_folder(self.run, key)
+
+    def prepare_launch(self, key: int) -> Launch:
+        plan: ElasticPlan = self._details.plan
+        return Launch(
+            f"group {key}" if plan.groups > 1 else "",
+            {},
+            {"replica_group": key},
+            self._spec.program,
+            self._request,
+            run_id=self.run.rpartition("/")[2],
+            max_restarts=plan.max_failures,
+            replica_groups=plan.groups,
+            group=self._reservation.group,
+        )
+
+    def _recover(self, records: list[Record]) -> ElasticCore:
+        self._details: Details = self._spec.details
+        ledger = ElasticLedger(self.run, self._settings)
+        for record in records:
+            ledger.apply(record)
+        if (
+            ledger.outcome == "finished"
+            and ledger.config != self._details.config
+            and not ledger.checkpoints.kept
+        ):
+            raise self.kind.error(
+                f"The {self.kind.name} in {self.run} has finished with another config, and has no "
+                "checkpoint to go on from. Choose another name."
+            )
+        return ElasticCore(self._details.plan, ledger, time.time)
+
+    def _begin(self, own_records: list[Record]) -> None:
+        (plan, bundles, config), core, driver = self._details, self._core, self._driver
+        has_begun = any(record[0] == "begun" for record in own_records)
+        is_done = core.ledger.outcome == "finished" and core.ledger.config == config
+        driver.send(core.start, None if has_begun or is_done else config)
+        if core.is_finished():
+            return
+        self._request = Request(bundles, team=plan.team)
+        need = self._request.need
+        assert need is not None
+        if not plan.team.roles:
+            need["least"] = plan.groups * plan.least
+        self._reservation = Reservation(need, self._on_view)
+        driver.on_refresh_seats = self._reservation.refresh
+        driver.keep_time()
+        # An engine signals every process at once, and this one has yet to commit what the ranks then save.
+        worker_state.on_sigterm = lambda: None
+
+    def _on_view(self, view: GroupView) -> None:
+        self._driver.send(self._core.on_all_seats, seats_of(view), view["shortage"])
+
+    def _attachments(self, records: list[Record]) -> dict[int, bytes]:
+        return (
+            self._core.attachments if any(record[0] in ("finished", "failed") for record in records) else {}
+        )
+
+    async def _finish(self) -> None:
+        await super()._finish()
+        if hasattr(self, "_reservation"):
+            self._reservation.release()

@@ -1,0 +1,92 @@
+"""The caller's side of a run: it starts or finds the controller, and follows its journal."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+from actorrt.actors import session
+from actorrt.actors.spawning import Options, get_actor, kill, options
+from actorrt.errors import ActorDied, ActorrtError, ObjectLost
+from actorrt.gang.program import ProgramHolder, shared
+from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.runs.controller import News, RunController, Spec
+from actorrt.runs.opening import RunKind
+from actorrt.storage.journal import JournalError
+
+# Bounded, since a scheduler that crashes its process would do so for ever.
+_RESTARTS = {"max_restarts": 50, "max_retries": 50}
+_INTERRUPT_TIMEOUT_S = 5.0
+
+
+def hosted(
+    cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None, detached: bool
+) -> contextlib.AbstractAsyncContextManager[Any]:
+    """Gives the controller's handle."""
+    return (_detached if detached else _owned)(cls, spec, data)
+
+
+def _on_head_node(**more: Any) -> Options:
+    return options(label_selector=[{NODE_ID_LABEL: session.current().head_node_id}, {}], **more)
+
+
+@contextlib.asynccontextmanager
+async def _owned(cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None) -> AsyncIterator[Any]:
+    async with shared(spec.program, data) as program:
+        controller: Any = await _on_head_node(**_RESTARTS).spawn(cls, spec._replace(program=program))
+        try:
+            yield controller
+        except BaseException:
+            with contextlib.suppress(ActorrtError, TimeoutError):  # The next resume tidies up in any case.
+                await asyncio.wait_for(controller.interrupt(), _INTERRUPT_TIMEOUT_S)
+            raise
+        finally:
+            with contextlib.suppress(ActorrtError):
+                await kill(controller)
+
+
+@contextlib.asynccontextmanager
+async def _detached(
+    cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None
+) -> AsyncIterator[Any]:
+    """Attach to the run's controller if it lives, or start it and a holder for what its ranks read."""
+    name = f"{cls.kind.name} {spec.run}"
+    attached = False
+    with contextlib.suppress(ValueError, ActorDied):
+        controller = await get_actor(name)
+        if not (attached := await controller.attach(spec.settings, spec.resume)):
+            await kill(controller)
+    if attached:
+        yield controller
+        return
+    holder = await _on_head_node(detached=True).spawn(ProgramHolder)
+    try:
+        spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
+        controller = await _on_head_node(name=name, detached=True, **_RESTARTS).spawn(cls, spec)
+    except BaseException:
+        await kill(holder)
+        raise
+    yield controller
+
+
+async def follow(
+    controller: Any, kind: RunKind, run: str, has_ended: Callable[[], bool]
+) -> AsyncIterator[News]:
+    """The journal as it grows. Counting records makes a controller's restart unseen."""
+    read_count, finished = 0, False
+    while not finished:
+        try:
+            news: News = await controller.follow(read_count)
+        except (ActorDied, ObjectLost) as error:
+            # A detached controller does not wait long for its caller, so it may have finished.
+            news = News([], {}, has_ended())
+            with contextlib.suppress(JournalError, OSError):
+                if records := kind.read_records(run)[read_count:]:
+                    news = News(records, {}, False)
+            if not (news.records or news.finished):
+                raise kind.error(
+                    f"The {kind.name} in {run} was cut off. Run it again with that name and storage to "
+                    f"resume it. {error}"
+                ) from error
+        read_count, finished = read_count + len(news.records), news.finished
+        yield news

@@ -1,0 +1,17 @@
+"""Users' text and values, made fit for a terminal."""
+
+from typing import Any
+
+from actorrt.runs.configs import to_plain
+
+_VALUE_CHARS_MAX = 40
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelt out, so that it cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def format_value(value: Any) -> str:
+    text = f"{value:.5g}" if isinstance(value, float) else str(to_plain(value))
+    return printable(text if len(text) <= _VALUE_CHARS_MAX else text[: _VALUE_CHARS_MAX - 3] + "...")

@@ -1,0 +1,93 @@
+"""Checking what describes a team of ranks, in the caller, before anything is started."""
+
+import importlib.util
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from actorrt.gang.request import trial_bundles
+from actorrt.gang.team import PREEMPTION_GRACE_S, Team
+from actorrt.resources.fit import STRATEGIES
+from actorrt.resources.selectors import SelectorArgument, parse_selectors
+from actorrt.runs.arguments import seconds, whole_number
+from actorrt.runs.distributed import Distributed
+
+
+def checked_function(fn: object, call: str = "fn(config)") -> Callable[..., Any]:
+    if isinstance(fn, Distributed):
+        raise TypeError("train.distributed(...) is for tune.run. Here, give the function and num_workers.")
+    if not callable(fn) or isinstance(fn, type):
+        raise TypeError(f"The first argument must be a function, which is called as {call}, not {fn!r}.")
+    return fn
+
+
+def worker_range(num_workers: object) -> tuple[int, int]:
+    bounds = num_workers if isinstance(num_workers, tuple | list) else (num_workers, num_workers)
+    if len(bounds) != 2:
+        raise ValueError(f"num_workers must be a count or a pair (min, max), not {num_workers!r}.")
+    least, most = (whole_number("num_workers", bound, 1) for bound in bounds)
+    if least > most:
+        raise ValueError(f"num_workers is (min, max), so write ({most}, {least}), not {num_workers!r}.")
+    return least, most
+
+
+def worker_bundle(
+    num_cpus: float | None, num_gpus: float | None, resources: Mapping[str, float] | None
+) -> dict[str, float]:
+    if not isinstance(resources, Mapping | None):
+        raise TypeError(f"resources is one worker's bundle, like {{'CPU': 2}}, not {resources!r}.")
+    return trial_bundles(num_cpus, num_gpus, resources)[0]
+
+
+def duration(name: str, value: object) -> float:
+    """Seconds, from 0."""
+    if not isinstance(value, bool) and value == 0:
+        return 0.0
+    if (checked := seconds(name, value)) is None:
+        raise ValueError(f"{name} must be a finite number of seconds, not {value!r}.")
+    return checked
+
+
+def team_of(
+    backend: str | None,
+    strategy: str,
+    label_selector: SelectorArgument,
+    progress_timeout: float | None,
+    preemption_grace: float,
+) -> Team:
+    if backend not in (None, "torch"):
+        raise ValueError(
+            f"backend must be 'torch' or None, not {backend!r}. 'torch' chooses gloo or NCCL; to choose for "
+            "yourself, leave it out and call init_process_group."
+        )
+    if backend and importlib.util.find_spec("torch") is None:
+        raise ImportError("backend='torch' needs PyTorch: pip install torch.")
+    if strategy not in STRATEGIES:
+        raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
+    return Team(
+        backend=backend,
+        strategy=strategy,
+        selectors=parse_selectors(label_selector),
+        progress_timeout_s=seconds("progress_timeout", progress_timeout),
+        grace_s=duration("preemption_grace", preemption_grace),
+    )
+
+
+def distributed(
+    fn: Callable[..., Any],
+    *,
+    num_workers: int,
+    num_cpus: float | None = None,
+    num_gpus: float = 0,
+    resources: Mapping[str, float] | None = None,
+    label_selector: SelectorArgument = None,
+    strategy: str = "PACK",
+    backend: str | None = None,
+    progress_timeout: float | None = None,
+    preemption_grace: float = PREEMPTION_GRACE_S,
+) -> Distributed:
+    """A trainable for `tune.run` whose every trial is `num_workers` ranks. The rest is as in `train.run`."""
+    least, most = worker_range(num_workers)
+    if least != most:
+        raise ValueError(f"A trial has a fixed size, so num_workers must be one count, not {num_workers!r}.")
+    team = team_of(backend, strategy, label_selector, progress_timeout, preemption_grace)
+    return Distributed(checked_function(fn), [worker_bundle(num_cpus, num_gpus, resources)] * most, team)

@@ -1,0 +1,17 @@
+"""A training run's kind, and its controller."""
+
+from actorrt.runs.elastic_controller import ElasticController
+from actorrt.runs.elastic_ledger import RECORDS_VERSION
+from actorrt.runs.opening import RunKind, Settings, changed
+from actorrt.train.errors import TrainError
+
+
+def _changes(found: Settings, wanted: Settings) -> list[str]:
+    return changed(found, wanted, ["checkpoints"])
+
+
+TRAINING = RunKind("training run", RECORDS_VERSION, TrainError, _changes)
+
+
+class TrainController(ElasticController):
+    kind = TRAINING

@@ -1,0 +1,121 @@
+"""Seeing a training run through, in its caller."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from actorrt.actors.failures import unpack_exception
+from actorrt.actors.lifecycle import ensure_session
+from actorrt.actors.tasks import prewarm
+from actorrt.gang.request import Request
+from actorrt.gang.starting import preload_for
+from actorrt.runs.callbacks import Callbacks
+from actorrt.runs.controller import Spec
+from actorrt.runs.elastic import EXCEPTION
+from actorrt.runs.elastic_controller import Details
+from actorrt.runs.elastic_ledger import ElasticLedger
+from actorrt.runs.hosting import follow, hosted
+from actorrt.runs.opening import Record
+from actorrt.train.controller import TRAINING, TrainController
+from actorrt.train.errors import TrainError
+from actorrt.train.progress import Progress
+from actorrt.train.result import Result
+
+
+async def see_through(
+    spec: Spec, data: Mapping[str, Any] | None, hooks: Callbacks, *, detached: bool, show: bool
+) -> tuple[Result, dict[int, bytes]]:
+    """The result, and the values that ranks have sent."""
+    details: Details = spec.details
+    with _Termination(wanted=not detached) as termination:
+        async with ensure_session():
+            options = Request(details.bundles[:1], team=details.plan.team).options
+            prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.team))
+            async with hosted(TrainController, spec, data, detached) as controller:
+                with termination.deferred(controller.shut_down):
+                    result, attachments = await _follow(controller, spec, hooks, show)
+    if error := result.error:
+        raise error from unpack_exception(attachments[EXCEPTION]) if EXCEPTION in attachments else None
+    if result._ledger.outcome is None:
+        raise TrainError(f"The training run in {spec.run} was stopped. Run it again to resume it.")
+    return result, attachments
+
+
+async def _follow(
+    controller: Any, spec: Spec, hooks: Callbacks, show: bool
+) -> tuple[Result, dict[int, bytes]]:
+    settings, earlier_count = await controller.describe(spec.settings["created_by"])
+    if settings["code"] != spec.settings["code"]:
+        _warn(f"The code of {spec.program.name} has changed since the training run in {spec.run} began.")
+    result = Result(ledger := ElasticLedger(spec.run, settings))
+    progress = Progress(ledger, spec.details.plan.groups, show)
+    progress.say(f"Training in {spec.run}")
+    attachments, read_count, has_worked = {}, 0, False
+    async for news in follow(controller, TRAINING, spec.run, lambda: ledger.outcome is not None):
+        attachments.update(news.attachments)
+        for record in news.records:
+            read_count += 1
+            if read_count > earlier_count and record[0] == "begun" and ledger.config not in (None, record[1]):
+                _warn(f"The training run in {spec.run} goes on with another config than {result.config!r}.")
+            ledger.apply(record)
+            if read_count > earlier_count:
+                has_worked |= record[0] != "open"
+                progress.note(record)
+                await _call_back(hooks, record, result)
+        if news.records and has_worked:
+            await hooks.call("on_step_end", [result])
+    if not has_worked:
+        progress.say("It had finished already.")
+    return result, attachments
+
+
+async def _call_back(hooks: Callbacks, record: Record, result: Result) -> None:
+    if record[0] == "result":
+        await hooks.call("on_trial_result", result, record[2])
+    elif record[0] == "begun":
+        await hooks.call("on_trial_start", result)
+    elif record[0] in ("finished", "failed"):
+        await hooks.call("on_trial_end", result)
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, stacklevel=5)
+
+
+class _Termination:
+    """Puts off the death that a SIGTERM means for this process until the ranks have saved."""
+
+    def __init__(self, wanted: bool) -> None:
+        self._wanted = wanted and threading.current_thread() is threading.main_thread()
+        self._was_signalled = False
+
+    def __enter__(self) -> "_Termination":
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._was_signalled:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    @contextlib.contextmanager
+    def deferred(self, shut_down: Callable[[], object]) -> Iterator[None]:
+        """Not if the program has a handler of its own. A second SIGTERM changes nothing: engines send two."""
+        if not self._wanted or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+            yield
+            return
+        loop = asyncio.get_running_loop()
+
+        def on_sigterm(*_: object) -> None:
+            self._was_signalled = True
+            loop.call_soon_threadsafe(shut_down)
+
+        signal.signal(signal.SIGTERM, on_sigterm)
+        try:
+            yield
+        finally:
+            if signal.getsignal(signal.SIGTERM) is on_sigterm:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)

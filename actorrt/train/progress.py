@@ -1,0 +1,56 @@
+"""A training run's progress, as plain lines on stderr."""
+
+import sys
+import time
+
+from actorrt.runs.elastic_ledger import Attempt, ElasticLedger
+from actorrt.runs.opening import Record
+from actorrt.runs.text import format_value, printable
+
+_INTERVAL_S = 5.0
+_METRICS_SHOWN_MAX = 6
+_ADDED = ("training_iteration", "time_total_s", "timestamp")
+
+
+class Progress:
+    def __init__(self, ledger: ElasticLedger, groups: int, visible: bool) -> None:
+        self._ledger = ledger
+        self._groups = groups
+        self._visible = visible and sys.stderr is not None
+        self._shown_s = time.monotonic()
+
+    def say(self, text: str) -> None:
+        if self._visible:
+            print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+    def note(self, record: Record) -> None:
+        ledger = self._ledger
+        match record:
+            case ["result", *_] if time.monotonic() - self._shown_s >= _INTERVAL_S:
+                self._shown_s = time.monotonic()
+                self.say(self._last_result())
+            case ["attempt", group, *_]:
+                attempt = ledger.latest[group]
+                source = f", from iteration {attempt.iteration}" if attempt.iteration else ""
+                size = f"{len(attempt.node_ids)} rank(s) on {len(set(attempt.node_ids))} node(s)"
+                self.say(f"{self._name(attempt)} starts with {size}{source}.")
+            case ["ended", group, "failed" | "lost", *_]:
+                attempt = ledger.latest[group]
+                assert attempt.failure is not None
+                where = f" in {attempt.failure.place}" if attempt.failure.place else ""
+                self.say(f"{self._name(attempt)} failed{where}: {attempt.failure.summary.splitlines()[0]}")
+            case ["ended", group, "preempted" | "resized" as ending, *_]:
+                self.say(f"{self._name(ledger.latest[group])} was {ending}.")
+            case ["waiting", shortage, _]:
+                self.say(f"Waiting for a node. {shortage}")
+            case ["finished", _]:
+                self.say(f"Finished. {self._last_result() if ledger.history else ''}".rstrip())
+
+    def _name(self, attempt: Attempt) -> str:
+        group = f" of group {attempt.group}" if self._groups > 1 else ""
+        return f"Generation {attempt.generation}{group}"
+
+    def _last_result(self) -> str:
+        shown = [item for item in self._ledger.history[-1].items() if item[0] not in _ADDED]
+        values = ", ".join(f"{name}={format_value(value)}" for name, value in shown[:_METRICS_SHOWN_MAX])
+        return f"Iteration {self._ledger.iteration}: {values}"

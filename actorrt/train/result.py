@@ -1,0 +1,97 @@
+"""What a training run returns, and reading it back from its folder."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from actorrt.gang.retention import Committed
+from actorrt.runs.configs import unpack_config
+from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
+from actorrt.storage.checkpoint import Checkpoint
+from actorrt.storage.run_folder import as_public, locate
+from actorrt.train.controller import TRAINING
+from actorrt.train.errors import TrainError
+
+
+class Result:
+    """A training run, as its journal describes it. Callbacks get it in place of a trial."""
+
+    def __init__(self, ledger: ElasticLedger) -> None:
+        self._ledger = ledger
+
+    @property
+    def id(self) -> str:
+        """The run's name."""
+        return self._ledger.run.rpartition("/")[2]
+
+    @property
+    def path(self) -> Path | str:
+        """The run's folder, which `train.load` reads. On remote storage, its URL."""
+        return as_public(self._ledger.run)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """As it was stored: a value that is not plain data is only described."""
+        return {} if self._ledger.config is None else dict(unpack_config(self._ledger.config))
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """Rank 0's metrics for each iteration, once each, however often it was run."""
+        return self._ledger.history
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The last of `history`; empty if nothing was reported."""
+        return self.history[-1] if self.history else {}
+
+    last_result = metrics
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest checkpoint."""
+        return self._public(self._ledger.checkpoints.latest)
+
+    @property
+    def best_checkpoint(self) -> Checkpoint | None:
+        """The checkpoint with the best metric, never a NaN. With no metric, the latest."""
+        return self._public(self._ledger.checkpoints.best)
+
+    @property
+    def restarts(self) -> int:
+        """How often a group was started again, for any reason."""
+        return len(self._ledger.attempts) - len(self._ledger.latest)
+
+    @property
+    def error(self) -> TrainError | None:
+        """Why the run failed, if it did."""
+        if self._ledger.error is None:
+            return None
+        why, failure = self._ledger.error
+        cause = "." if failure is None else f", first in {failure.place or 'its group'}: {failure.summary}"
+        details = f"\n\n{failure.traceback.rstrip()}" if failure and failure.traceback else ""
+        error = TrainError(
+            f"Training failed{cause}{details}\n\n{why} To go on from the last checkpoint, run it again with "
+            f"name={self.id!r}, storage={self._ledger.run.rpartition('/')[0]!r}."
+        )
+        error.result = self
+        if failure is not None:
+            error.rank, error.node_id = failure.rank, failure.node_id
+        return error
+
+    def __repr__(self) -> str:
+        return f"Result(metrics={self.metrics!r}, restarts={self.restarts}, path={self._ledger.run!r})"
+
+    def _public(self, checkpoint: Committed | None) -> Checkpoint | None:
+        if checkpoint is None:
+            return None
+        folder = group_folder(self._ledger.run, checkpoint.lender or 0)
+        return Checkpoint(f"{folder}/{checkpoint.name}", metrics=checkpoint.result)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read a training run, finished or not, from its folder. This needs no cluster, user code or pickle."""
+    settings, records = TRAINING.read(run := locate(path))
+    ledger = ElasticLedger(run, settings)
+    for record in records:
+        ledger.apply(record)
+    return Result(ledger)

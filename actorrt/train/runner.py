@@ -1,0 +1,91 @@
+"""`train.run`."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from actorrt.gang.program import pack_program
+from actorrt.gang.team import PREEMPTION_GRACE_S
+from actorrt.resources.selectors import SelectorArgument
+from actorrt.runs.arguments import check_call, choose_path, code_fingerprint, retention, whole_number
+from actorrt.runs.callbacks import Callbacks
+from actorrt.runs.configs import pack_config, to_plain
+from actorrt.runs.controller import Spec
+from actorrt.runs.elastic import NODE_WAIT_S, ElasticPlan
+from actorrt.runs.elastic_controller import Details
+from actorrt.runs.opening import Resume, Settings
+from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.train import arguments
+from actorrt.train.following import see_through
+from actorrt.train.result import Result
+
+
+async def run(
+    fn: Callable[..., Any],
+    config: Mapping[str, Any] | None = None,
+    *,
+    num_workers: int | tuple[int, int],
+    replica_groups: int = 1,
+    min_replica_groups: int = 1,
+    num_cpus: float | None = None,
+    num_gpus: float = 0,
+    resources: Mapping[str, float] | None = None,
+    label_selector: SelectorArgument = None,
+    strategy: str = "PACK",
+    backend: str | None = None,
+    data: Mapping[str, Any] | None = None,
+    max_failures: int = 0,
+    progress_timeout: float | None = None,
+    preemption_grace: float = PREEMPTION_GRACE_S,
+    node_wait: float = NODE_WAIT_S,
+    checkpoints: CheckpointConfig | None = None,
+    name: str | None = None,
+    storage: str | os.PathLike[str] | None = None,
+    resume: Resume = "auto",
+    callbacks: Iterable[object] | None = None,
+    detached: bool = False,
+    progress: bool = True,
+) -> Result:
+    """Call `fn(config, **data)` on `num_workers` ranks of each replica group, until all have returned.
+
+    A group that fails starts again from the last checkpoint. Without `actorrt.init` this starts a local
+    cluster and ends it afterwards. docs/training.md describes every argument.
+    """
+    check_call(arguments.checked_function(fn), data)
+    if not isinstance(config, Mapping | None):
+        raise TypeError(f"config must be a dict, not {type(config).__name__}.")
+    if detached and name is None:
+        raise ValueError("A detached run needs a `name`, by which to attach to it again.")
+    least, most = arguments.worker_range(num_workers)
+    plan = ElasticPlan(
+        team=arguments.team_of(backend, strategy, label_selector, progress_timeout, preemption_grace),
+        least=least,
+        most=most,
+        groups=whole_number("replica_groups", replica_groups, 1),
+        least_groups=whole_number("min_replica_groups", min_replica_groups, 1),
+        max_failures=whole_number("max_failures", max_failures, -1),
+        node_wait_s=arguments.duration("node_wait", node_wait),
+    )
+    if plan.least_groups > plan.groups:
+        raise ValueError(f"min_replica_groups={plan.least_groups} is more than replica_groups={plan.groups}.")
+    bundles = [arguments.worker_bundle(num_cpus, num_gpus, resources)] * (most * plan.groups)
+    config = {} if config is None else config
+    hooks = Callbacks(callbacks)
+    program = pack_program(fn, "the function or its config", config=config)
+    details = Details(plan, bundles, pack_config(to_plain(dict(config))))
+    path = choose_path(storage, name, resume, program.name)
+    spec = Spec(path, settings_of(fn, checkpoints), resume, program, details)
+    return (await see_through(spec, data, hooks, detached=detached, show=progress))[0]
+
+
+def settings_of(fn: Callable[..., Any], checkpoints: CheckpointConfig | None) -> Settings:
+    """What `run.json` holds."""
+    kept = retention(checkpoints, None, None)
+    if kept.num_to_keep_in_all is not None:
+        raise ValueError("num_to_keep_in_all is for the trials of a sweep. Use num_to_keep.")
+    return {
+        "created_by": os.urandom(8).hex(),
+        "code": code_fingerprint(fn),
+        "checkpoints": dataclasses.asdict(kept),
+    }

@@ -1,0 +1,87 @@
+"""The core of a training run, with no processes."""
+
+import itertools
+
+from actorrt.gang import commands
+from actorrt.gang.messages import Failure, Report
+from actorrt.gang.team import Seat, Team
+from actorrt.gang.watch import TICK_S
+from actorrt.runs.elastic import ElasticCore, ElasticPlan
+from actorrt.runs.elastic_ledger import ElasticLedger
+
+KILLED = Failure("ActorDied", "was killed by SIGKILL")
+
+
+def seats(*node_ids):
+    return [Seat(bundle, node_id, "host", []) for bundle, node_id in enumerate(node_ids) if node_id]
+
+
+class Rig:
+    def __init__(self, size, groups=1, team=None, most=None, **plan):
+        plan = ElasticPlan(
+            team=team or Team(), least=size, most=most or size, groups=groups, max_failures=-1, **plan
+        )
+        self.ledger = ElasticLedger("/run", {"checkpoints": {}})
+        self.core = ElasticCore(plan, self.ledger, lambda: 0.0)
+        self.seats = seats(*"n" * size * groups)
+        self.commands, self.replies = [], {}
+        self._tickets = itertools.count()
+        self.core.start(b"")
+        self.seat(self.seats)
+
+    def seat(self, seats, shortage=None):
+        self.seats = seats
+        self.core.on_all_seats(seats, shortage)
+        self.flush()
+
+    def flush(self):
+        """Commits succeed, killed ranks end, and started ones meet, all at once."""
+        while todo := self.core.outbox.take()[1]:
+            self.commands += todo
+            for command in todo:
+                match command:
+                    case commands.Reply(ticket, value):
+                        self.replies[ticket] = value
+                    case commands.CommitCheckpoint(key):
+                        self.core.on_commit_ended(key, None)
+                    case commands.RefreshSeats():
+                        self.core.on_all_seats(self.seats, self.core._shortage)
+                    case commands.KillRanks(key):
+                        for rank in sorted(self.gang(key)._alive):
+                            self.core.on_rank_ended(key, rank, KILLED)
+                    case commands.StartRanks(key, generation, size):
+                        for rank in range(size):
+                            self.core.on_question(
+                                key, generation, rank, next(self._tickets), ["meet", None], 0
+                            )
+
+    def gang(self, group=0):
+        return self.core._gangs[group]
+
+    def report(self, rank, group=0, generation=None, **fields):
+        generation = self.gang(group).generation if generation is None else generation
+        self.core.on_report(group, generation, rank, Report({"rank": rank, "group": group}, **fields), 0.0)
+        self.flush()
+
+    def ask(self, rank, *question, group=0):
+        ticket = next(self._tickets)
+        self.core.on_question(group, self.gang(group).generation, rank, ticket, list(question), 0.0)
+        self.flush()
+        return ticket
+
+    def end(self, rank, failure=None, group=0):
+        self.core.on_rank_ended(group, rank, failure)
+        self.flush()
+
+    def wait(self, duration_s):
+        for _ in range(round(duration_s / TICK_S)):
+            self.core.on_tick()
+            self.flush()
+
+    def take(self, kind):
+        taken, self.commands = [command for command in self.commands if isinstance(command, kind)], []
+        return taken
+
+    @property
+    def registered(self):
+        return list(self.ledger.checkpoints.kept)
