@@ -21,10 +21,19 @@ RAY_TUNE = Case("ray", "benchmarks.systems.ray_sweeps:RaySweeps", repeats_max=2)
 RAY_TUNE_REUSING = Case("ray-reuse", "benchmarks.systems.ray_sweeps:ReusingRaySweeps", repeats_max=2)
 OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats_max=2)
 
+ACTORRT_TRAIN = Case("actorrt", "benchmarks.systems.actorrt_training:ActorrtTraining", repeats_max=3)
+RAY_TRAIN = Case("ray", "benchmarks.systems.ray_training:RayTraining", repeats_max=1, time_limit_s=600)
+
 ECHO_FLOOR = Case("floor", "benchmarks.floors.echo:EchoFloor")
 TCP_FLOOR = Case("floor", "benchmarks.floors.echo:TcpEchoFloor")
 FORK_FLOOR = Case("floor", function="benchmarks.floors.fork:forks_per_s")
 MEMCPY_FLOOR = Case("floor", function="benchmarks.floors.memcpy:gib_per_s")
+
+# Yardsticks, which actorrt is meant to beat.
+ACTOR_CALL = replace(
+    ACTORRT, system="actor-call", function="benchmarks.workloads.calls:serial_ms", repeats_max=3
+)
+FILE_COPY = Case("copy", function="benchmarks.floors.file_copy:copy_ms", repeats_max=3)
 
 # One long run gives three figures.
 LONG_SWEEP = Workload(
@@ -37,6 +46,18 @@ LONG_SWEEP = Workload(
     arguments={"trials": 20_000, "window": 1000},
     cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=600),),
     targets=(Limit(1.2),),
+)
+
+TRAIN_STARTUP = Workload(
+    name="train-startup",
+    title="Training: interpreter start to the first collective",
+    unit="s",
+    higher_is_better=False,
+    function="benchmarks.workloads.training:start_and_restart_s",
+    figure="start",
+    arguments={"kills": 3},
+    cases=(ACTORRT_TRAIN, RAY_TRAIN),
+    targets=(Target("ray", Fraction(1, 4)),),
 )
 
 WORKLOADS = (
@@ -228,5 +249,46 @@ WORKLOADS = (
         arguments={"trials": 32, "seeds": 5},
         cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=300),),
         targets=(Limit(100 / 3),),
+    ),
+    TRAIN_STARTUP,
+    replace(
+        TRAIN_STARTUP,
+        name="train-restart",
+        title="Training: SIGKILL of a rank to the next collective",
+        figure="restart",
+        targets=(Target("ray", Fraction(1, 20)),),
+    ),
+    Workload(
+        name="train-report",
+        title="Training: time that one report holds it up",
+        unit="ms",
+        higher_is_better=False,
+        function="benchmarks.workloads.training:report_ms",
+        cases=(
+            replace(ACTORRT_TRAIN, arguments={"reports": 1024}),
+            ACTOR_CALL,
+            replace(RAY_TRAIN, arguments={"reports": 3}),
+        ),
+        targets=(Target("actor-call", Fraction(1)),),
+    ),
+    Workload(
+        name="train-checkpoint",
+        title="Training: the same with a 1 GB checkpoint",
+        unit="ms",
+        higher_is_better=False,
+        function="benchmarks.workloads.training:checkpoint_report_ms",
+        arguments={"checkpoints": 2, "size_mb": 1000},
+        cases=(ACTORRT_TRAIN, FILE_COPY, RAY_TRAIN),
+        targets=(Target("copy", Fraction(1, 20)),),
+    ),
+    Workload(
+        name="train-kills",
+        title="Training: useful steps with a rank killed every 15 s, as a share of an unbroken run's",
+        unit="%",
+        higher_is_better=True,
+        function="benchmarks.workloads.training:useful_steps_percent",
+        arguments={"kills": 2, "period_s": 15, "steps_per_checkpoint": 20},
+        cases=(replace(ACTORRT_TRAIN, repeats_max=1), RAY_TRAIN),
+        targets=(Limit(90),),
     ),
 )

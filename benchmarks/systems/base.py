@@ -4,6 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -95,3 +96,25 @@ class SweepSystem(System):
     @abstractmethod
     def outcomes(self, finished: Any) -> list[TrialOutcome]:
         """Reads what `run` returned, for the checks. Fails if any trial did."""
+
+
+class RankApi(NamedTuple):
+    """The system's calls inside a rank."""
+
+    report: Callable[[dict[str, float], Path | None], None]
+    """Takes metrics, and a folder from `new_checkpoint` or None."""
+    new_checkpoint: Callable[[], Path]
+    get_checkpoint: Callable[[], Path | None]
+
+
+class TrainOutcome(NamedTuple):
+    numbers: list[int]
+    """The `number` of every report that the system recorded, in order."""
+    checkpoint: Path | None
+    """The latest one."""
+
+
+class TrainSystem(System):
+    @abstractmethod
+    async def run(self, fit: Callable[[RankApi], None], *, max_failures: int = 0) -> TrainOutcome:
+        """Calls `fit` in each rank of a gloo group, one for each core."""

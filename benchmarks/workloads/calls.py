@@ -18,6 +18,10 @@ async def serial_per_s(system: ActorSystem) -> float:
     return timer.per_s * len(values)
 
 
+async def serial_ms(system: ActorSystem) -> float:
+    return 1000 / await serial_per_s(system)
+
+
 async def pipelined_per_s(system: ActorSystem, in_flight: int) -> float:
     actor = await system.spawn()
     echo = system.method(actor, "echo")
