@@ -14,11 +14,13 @@ from actorrt.gang.watch import AWAITED_S_MAX, FAR_BEHIND_S_MAX, NOTICE_S, TICK_S
 
 ECHO_S_MAX = 1.5  # Longer than the head takes to declare a daemon dead that has hung up.
 LINGER_S_MAX = 5.0
+PEER_ENDED = "Another rank of this replica group has ended. Every rank must call average() equally often."
 
 # What a rank raises because another has gone.
 _ECHO = re.compile(
     r"Connection (closed|reset)|Broken pipe|gloo/transport|NCCL (error|communicator)|ncclRemoteError"
     r"|Dist(Backend|Network|Store)Error|UnavailableError|ConnectionResetError|EOFError"
+    f"|{re.escape(PEER_ENDED)}"
 )
 
 

@@ -102,6 +102,7 @@ class ElasticCore(GangOwner):
         self._settle(key)
 
     def on_tick(self) -> None:
+        self._quorum.on_tick(self._plan.team.progress_timeout_s)
         for key, gang in self._gangs.items():
             gang.on_tick(self._quorum.waiting_ranks(key), self._quorum.awaits(key))
         is_stuck = self._shortage and self._waiting_groups() and (self._is_below_minimum() or not self._gangs)

@@ -9,8 +9,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from actorrt.gang.commands import Outbox
+from actorrt.gang.teamwork import PEER_ENDED
+from actorrt.gang.watch import TICK_S
 
 FAILURES_IN_A_ROW_MAX = 3
+EXCHANGE_S_MAX = 600.0  # With no deadline of the user's.
 
 
 class Call(NamedTuple):
@@ -41,6 +44,7 @@ class _Exchange:
     number: int
     sizes: dict[int, int]  # By group.
     votes: int = 0
+    waited_s: float = 0.0  # Since the first vote.
     waiting: list[int] = field(default_factory=list)  # Tickets.
 
 
@@ -64,8 +68,7 @@ class Quorum:
         """`finishing` groups have come to their end with no failure, as far as is known."""
         gone = self._live.keys() - live.keys()
         self._live, self._finished_count = dict(live), len(finishing)
-        for group in gone:
-            self._calls.pop(group, None)
+        self._answer_all(sorted(gone & self._calls.keys()), PEER_ENDED)
         self._departed = (self._departed | (self._members & gone)) - live.keys()
         self._members -= gone
         self.is_complete = not self._departed.isdisjoint(finishing)
@@ -80,7 +83,7 @@ class Quorum:
             self._calls.setdefault(group, {})[rank] = call
             self._convene()
         else:
-            self._outbox.reply(call.ticket, "Another rank of this replica group has already ended.")
+            self._outbox.reply(call.ticket, PEER_ENDED)
 
     def on_vote(self, number: int, error: str | None) -> None:
         if (exchange := self._exchange) is None or exchange.number != number:
@@ -91,6 +94,13 @@ class Quorum:
             self._end_exchange(False)
         elif exchange.votes == sum(exchange.sizes.values()):
             self._end_exchange(True)
+
+    def on_tick(self, limit_s: float | None) -> None:
+        """A rank that freezes between its exchange and its vote trips no timeout of torch's."""
+        if (exchange := self._exchange) and exchange.votes:
+            exchange.waited_s += TICK_S
+            if exchange.waited_s > (limit_s or EXCHANGE_S_MAX):
+                self.on_vote(exchange.number, f"a rank did not finish within {exchange.waited_s:.0f} s.")
 
     def on_outcome_asked(self, number: int, ticket: int) -> None:
         if self._exchange and self._exchange.number == number:
@@ -104,7 +114,8 @@ class Quorum:
         return self._calls.get(group, {}).keys()
 
     def awaits(self, group: int) -> bool:
-        return bool(self._calls) and group in (self._members or self._live)
+        are_enough = self._members and len(self._members) + self._finished_count >= self._least
+        return bool(self._calls) and group in (self._members if are_enough else self._live)
 
     def _convene(self) -> None:
         ready = sorted(group for group, calls in self._calls.items() if len(calls) == self._live[group])

@@ -12,10 +12,8 @@ from actorrt.errors import ActorrtError
 from actorrt.gang.member import Member
 from actorrt.gang.process_group import reach_store, serve_store
 from actorrt.runs.arguments import whole_number
-from actorrt.runs.quorum import Part
+from actorrt.runs.quorum import EXCHANGE_S_MAX, Part
 from actorrt.train.errors import TrainError
-
-EXCHANGE_S_MAX = 600.0
 
 
 def average(tensors: Iterable[Any] | Mapping[str, Any], step: int) -> int:

@@ -1,4 +1,6 @@
 from actorrt.gang import commands
+from actorrt.gang.messages import Failure
+from actorrt.gang.team import Team
 from actorrt.runs.quorum import Part
 from tests.runs.rig import KILLED, Rig, seats
 
@@ -93,3 +95,39 @@ def test_groups_of_different_sizes_count_equally():
     rig.report(0, shard="shard")
     tickets = [call(rig, 0, 1), call(rig, 0, 1, rank=1), call(rig, 1, 1)]
     assert [Part(*rig.replies[ticket]).weight for ticket in tickets] == [0.25, 0.25, 0.5]
+
+
+def test_a_rank_that_waits_is_told_when_its_peer_returns():
+    rig = Rig(2, groups=2)
+    waiting = call(rig, 0, 1)
+    rig.ask(1, "done", None, None, False)
+    assert "equally often" in rig.replies[waiting]
+
+
+def test_being_told_of_a_peers_end_is_not_the_first_cause():
+    rig = Rig(2, groups=2)
+    rig.ask(1, "done", Failure("EOFError", "Ran out of input"), None, False)
+    rig.ask(0, "done", Failure("TrainError", rig.replies[call(rig, 0, 1)]), None, False)
+    assert rig.ledger.attempts[0].failure.type_name == "EOFError"
+
+
+def test_a_rank_that_freezes_just_before_its_vote_is_found():
+    rig = Rig(1, groups=2, team=Team(progress_timeout_s=5))
+    call(rig, 0, 1)
+    number = Part(*rig.replies[call(rig, 1, 1)]).exchange
+    rig.ask(0, "vote", number, None)
+    outcome = rig.ask(0, "outcome", number)
+    rig.wait(6)
+    assert rig.replies[outcome] is False
+    call(rig, 0, 1)
+    rig.wait(6)
+    assert [it.gang for it in rig.take(commands.ReadStacks)] == [1]
+
+
+def test_a_replacement_that_the_minimum_needs_is_named():
+    rig = Rig(1, groups=2, least_groups=2)
+    exchange(rig, {0: 1, 1: 1})
+    rig.end(0, KILLED, group=1)
+    call(rig, 0, 2)
+    rig.wait(11)
+    assert [it.gang for it in rig.take(commands.Tell)] == [1]
