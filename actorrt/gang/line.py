@@ -5,9 +5,8 @@ sets up a session, a loop and a thread. A rank needs none of what those are for:
 controller, so there is no restart to follow. Any thread may use a line, one at a time.
 """
 
-import contextlib
+import os
 import select
-import threading
 from typing import Any
 
 from actorrt.actors import calls, failures, worker_state
@@ -102,22 +101,26 @@ class Line:
 
 
 class Asker:
-    """Puts a rank's questions to its controller. Each thread has a line, so none waits behind another."""
+    """Puts a rank's questions to its controller, from any thread or signal handler.
+
+    Each takes a line that is idle, so none waits behind another.
+    """
 
     def __init__(self, endpoint: Endpoint, identity: tuple[int, int, int]) -> None:
         self._endpoint = endpoint
         self._identity = identity
-        self._lines = threading.local()
+        self._idle: dict[int, list[Line]] = {}  # By process: a forked child must not use its parent's.
 
     def ask(self, *question: Any) -> Any:
-        if not hasattr(self._lines, "line"):
-            self._lines.line = Line(self._endpoint)
-        return self._ask_on(self._lines.line, question)
-
-    def ask_apart(self, *question: Any) -> Any:
-        """For a signal handler, whose thread may be in the middle of another question."""
-        with contextlib.closing(Line(self._endpoint)) as line:
-            return self._ask_on(line, question)
-
-    def _ask_on(self, line: Line, question: tuple[Any, ...]) -> Any:
-        return unpack_plain(line.call("ask", *self._identity, pack_plain(question)))
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            line = idle.pop()
+        except IndexError:
+            line = Line(self._endpoint)
+        try:
+            answer = line.call("ask", *self._identity, pack_plain(question))
+        except BaseException:
+            line.close()
+            raise
+        idle.append(line)
+        return unpack_plain(answer)

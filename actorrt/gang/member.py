@@ -83,4 +83,4 @@ class Member:
     def _on_sigterm(self) -> None:
         os.kill(os.getpid(), signals.PREEMPTING)
         with contextlib.suppress(ActorrtError, OSError):  # Then this rank is about to be killed in any case.
-            self.asker.ask_apart("warned")
+            self.asker.ask("warned")

@@ -28,7 +28,7 @@ class Uplink:
         self._folder = folder
         self._sender = ThreadPoolExecutor(1, thread_name_prefix="uplink")
         self._error: Exception | None = None
-        workspace.set_up(self.workspace, folder, generation)
+        self._fetched = workspace.set_up(self.workspace, folder, generation)
         remote_checkpoints.download_into(os.path.join(self.workspace, workspace.DOWNLOADS))
 
     def submit(self, shard: str | None, send: Callable[[], Any]) -> Future[Any]:
@@ -54,7 +54,7 @@ class Uplink:
         if self._error is not None:
             raise self._error
         _wait_for_output_to_be_read()
-        workspace.hand_in(self.workspace, self._folder)
+        workspace.hand_in(self.workspace, self._folder, self._fetched)
 
     def _upload_and_send(self, shard: str | None, send: Callable[[], Any]) -> Any:
         if self._error is not None:

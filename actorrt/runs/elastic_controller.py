@@ -1,5 +1,6 @@
 """The controller of a run of replica groups: it holds their placement group, and hosts their core."""
 
+import os
 import time
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from actorrt.runs.controller import RunController
 from actorrt.runs.elastic import ElasticCore, ElasticPlan
 from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
 from actorrt.runs.opening import Record
+from actorrt.storage.files import is_url
 from actorrt.wire.specs import GroupView
 
 
@@ -33,6 +35,8 @@ class ElasticController(RunController):
 
     def prepare_launch(self, key: int) -> Launch:
         plan: ElasticPlan = self._details.plan
+        if not is_url(self.run):
+            os.makedirs(self.folder_of(key), exist_ok=True)  # It is the ranks' `trial_dir`.
         return Launch(
             f"group {key}" if plan.groups > 1 else "",
             {},

@@ -11,6 +11,7 @@ import os
 import shutil
 import stat
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover, staged_name
 from actorrt.storage.checkpoint_names import checkpoint_name as checkpoint_name
@@ -50,7 +51,7 @@ def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
     for shard in shards[1:]:
         clashes += _merge(os.path.join(folder, shard), target)
         shutil.rmtree(os.path.join(folder, shard))
-    manifest = {"format_version": MANIFEST_VERSION, "files": _sync_tree(target)}
+    manifest = {"format_version": MANIFEST_VERSION, **_sync_tree(target)}
     write_durably(f"{target}.json", json.dumps(manifest))
     sync_path(os.path.dirname(folder))
     return [os.path.relpath(path, target) for path in clashes]
@@ -110,15 +111,16 @@ def _merge(source: str, target: str) -> list[str]:
     return clashes
 
 
-def _sync_tree(root: str) -> dict[str, int]:
-    """Flush everything under `root`, and return the size of each file."""
-    sizes = {}
-    for parent, _, names in os.walk(root):
+def _sync_tree(root: str) -> dict[str, Any]:
+    """Flush everything under `root`, and list it for the nodes that will fetch it file by file."""
+    sizes, empty_folders = {}, []
+    for parent, folders, names in os.walk(root):
         for name in sorted(names):
-            path = os.path.join(parent, name)
-            status = os.lstat(path)
-            if stat.S_ISREG(status.st_mode):
-                sync_path(path)
-                sizes[os.path.relpath(path, root)] = status.st_size
+            if os.path.isfile(path := os.path.join(parent, name)):
+                if not os.path.islink(path):
+                    sync_path(path)
+                sizes[os.path.relpath(path, root)] = os.path.getsize(path)
+        if not (folders or names or parent == root):
+            empty_folders.append(os.path.relpath(parent, root))
         sync_path(parent)
-    return sizes
+    return {"files": sizes, "empty_folders": empty_folders}

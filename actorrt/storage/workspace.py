@@ -1,11 +1,13 @@
 """The folder on its own machine in which a rank works while its gang's folder is on remote storage."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
 import shutil
 import tempfile
+from collections.abc import Collection
 
 from actorrt.home import home_dir
 from actorrt.storage import remote
@@ -15,27 +17,35 @@ DOWNLOADS = ".downloads"
 _LOG_NAME = re.compile(r"rank-\d+\.log")
 _WRITTEN_BY_CONTROLLER = ("params.json", "result.json", "progress.csv")
 
+Stamp = tuple[str, int, int]  # A file's path, inode and time of change.
+
 
 def workspace_of(folder: str, generation: int, rank: int) -> str:
     return f"{_prefix(folder)}{generation}-{rank}"
 
 
-def set_up(workspace: str, folder: str, generation: int) -> None:
-    """Make the workspace, holding the files that earlier attempts left in theirs."""
+def set_up(workspace: str, folder: str, generation: int) -> set[Stamp]:
+    """Make the workspace, holding the files that earlier attempts left in theirs, and return those."""
     os.makedirs(workspace, exist_ok=True)
     for name in os.listdir(workspace):  # Of an attempt that the journal never heard of.
         if not _LOG_NAME.fullmatch(name):
             path = os.path.join(workspace, name)
             (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
-    if generation:
-        paths = [path for path in remote.files_under(folder) if _is_users(path) and remote.stays_inside(path)]
-        remote.for_each(lambda path: remote.download(f"{folder}/{path}", f"{workspace}/{path}"), paths)
+    if not generation:
+        return set()
+    close_abandoned(folder, generation - 1)  # The controller sees only those of its own machine.
+    paths = [path for path in remote.files_under(folder) if _is_users(path) and remote.stays_inside(path)]
+    return set(filter(None, remote.for_each(lambda path: _fetch(workspace, folder, path), paths)))
 
 
-def hand_in(workspace: str, folder: str) -> None:
-    """Upload the user's files and the log, and delete the workspace."""
+def hand_in(workspace: str, folder: str, fetched: Collection[Stamp]) -> None:
+    """Upload the user's files and the log, and delete the workspace.
+
+    Files that are as they were `fetched` stay behind, since another rank may have changed its copies.
+    """
     found = (os.path.join(parent, name) for parent, _, names in os.walk(workspace) for name in names)
-    paths = filter(_is_users, (os.path.relpath(file, workspace) for file in found if os.path.isfile(file)))
+    files = filter(_is_users, (os.path.relpath(file, workspace) for file in found if os.path.isfile(file)))
+    paths = [path for path in files if _stamp(workspace, path) not in fetched]
     remote.for_each(lambda path: remote.upload(f"{workspace}/{path}", f"{folder}/{path}"), paths)
     _close(workspace, folder)
 
@@ -50,11 +60,29 @@ def close_abandoned(folder: str, generation: int) -> None:
             _close(os.path.join(parent, name), folder)
 
 
+def _fetch(workspace: str, folder: str, path: str) -> Stamp | None:
+    try:
+        remote.download(f"{folder}/{path}", file := f"{workspace}/{path}")
+    except FileNotFoundError:  # A rank that shares the folder has just deleted it.
+        return None
+    earlier_s = os.path.getmtime(file) - 2  # Or a write within the same tick of the clock would go unseen.
+    os.utime(file, (earlier_s, earlier_s))
+    return _stamp(workspace, path)
+
+
+def _stamp(workspace: str, path: str) -> Stamp:
+    status = os.stat(f"{workspace}/{path}")
+    return path, status.st_ino, status.st_mtime_ns
+
+
 def _close(workspace: str, folder: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, lock := os.open(workspace, os.O_RDONLY))
+        with contextlib.suppress(OSError):  # With no locks, a log may at worst be saved twice.
+            fcntl.flock(lock, fcntl.LOCK_EX)
         for name in filter(_LOG_NAME.fullmatch, os.listdir(workspace)):
             _append(os.path.join(workspace, name), f"{folder}/{name}")
-    shutil.rmtree(workspace, ignore_errors=True)
+        shutil.rmtree(workspace, ignore_errors=True)
 
 
 def _append(file: str, url: str) -> None:

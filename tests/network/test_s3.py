@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -15,11 +16,12 @@ import psutil
 import pytest
 
 import actorrt
-from actorrt import tune
+from actorrt import train, tune
 from actorrt.storage import checkpoint_store, remote
 from actorrt.storage.journal import Journal, JournalBusy, read_journal
 from actorrt.storage.remote_checkpoints import upload_shard
 from tests.support import descendants, is_gone, run_script, start_script, until, wait_until
+from tests.train.helpers import die
 
 pytestmark = pytest.mark.network
 
@@ -337,3 +339,63 @@ async def test_refused_credentials_are_explained(storage, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(tune.TuneError, match="Check its bucket, endpoint and credentials"):
         await tune.run(counts, {}, storage=storage)
+
+
+def saves_a_sharded_tensor(config):
+    import torch
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    context, saved = actorrt.context(), actorrt.get_checkpoint()
+    mesh = init_device_mesh("cpu", (context.world_size,))
+    state = {"w": distribute_tensor(torch.zeros(6) if saved else torch.arange(6.0), mesh, [Shard(0)])}
+    if saved:
+        dcp.load(state, checkpoint_id=saved)
+    for step in range(saved.metrics["step"] + 1 if saved else 1, config["steps"] + 1):
+        print("step", step, flush=True)
+        state["w"] += 1
+        dcp.save(state, checkpoint_id=(folder := actorrt.new_checkpoint()))
+        metrics = {"loss": abs(step - 2), "w": state["w"].full_tensor()}
+        actorrt.report(metrics, checkpoint=folder, step=step, wait=True)
+        if step == 3 and context.generation == 0:
+            torch.distributed.barrier()
+            die() if context.rank == 1 else time.sleep(600)
+
+
+@pytest.mark.usefixtures("cluster")
+async def test_training_survives_a_killed_rank_and_resumes_at_another_size(storage):
+    keep = actorrt.CheckpointConfig(1, "loss", "min")
+    options = {"backend": "torch", "name": "run", "storage": storage, "checkpoints": keep}
+    first = await train.run(saves_a_sharded_tensor, {"steps": 4}, num_workers=2, max_failures=1, **options)
+    assert first.restarts == 1
+    assert sorted(os.listdir(first.checkpoint)) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
+    with pytest.warns(UserWarning, match="another config"):
+        await train.run(saves_a_sharded_tensor, {"steps": 5}, num_workers=3, **options)
+    result, folder = train.load(f"{storage}/run"), f"{storage}/run/groups/0"
+    assert [row["w"] for row in result.history] == [list(range(n, n + 6)) for n in range(1, 6)]
+    tops = {path.partition("/")[0] for path in remote.files_under(folder) if "/" in path}
+    assert tops == {"checkpoint_000002-0", "checkpoint_000005-2"}
+    assert re.findall(r"step (\d)", remote.read(f"{folder}/rank-1.log").decode()) == list("12345")
+    assert os.listdir(Path(os.environ["ACTORRT_HOME"], "staging")) == []
+
+
+@pytest.mark.usefixtures("cluster")
+async def test_a_rank_does_not_put_back_its_old_copy_of_anothers_file(storage):
+    notes = f"{storage}/run/groups/0/notes"
+
+    def fit(config):
+        context = actorrt.context()
+        actorrt.report({}, wait=True)  # Both have fetched what the last attempt left.
+        if context.rank == 0:
+            Path(context.trial_dir, "notes").write_text(config["text"])
+        else:
+            wait_until(lambda: remote.exists(notes) and remote.read(notes).decode() == config["text"])
+        if config["text"] == "old" and context.rank == 1:
+            raise ValueError("once")
+
+    with pytest.raises(train.TrainError, match="once"):
+        await train.run(fit, {"text": "old"}, num_workers=2, name="run", storage=storage)
+    with pytest.warns(UserWarning, match="another config"):
+        await train.run(fit, {"text": "new"}, num_workers=2, name="run", storage=storage)
+    assert remote.read(notes) == b"new"

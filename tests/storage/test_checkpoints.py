@@ -28,7 +28,8 @@ def test_shards_merge_and_the_lowest_rank_wins_a_clash(tmp_path):
     assert store.commit(str(tmp_path), name, shards) == ["clash"]
     assert (tmp_path / name / "clash").read_text() == "zero"
     manifest = json.loads((tmp_path / f"{name}.json").read_text())
-    assert manifest == {"format_version": 1, "files": {"clash": 4, "same": 1, "parts/0": 1, "parts/1": 2}}
+    sizes = {"clash": 4, "same": 1, "parts/0": 1, "parts/1": 2}
+    assert manifest == {"format_version": 1, "files": sizes, "empty_folders": []}
     assert sorted(os.listdir(tmp_path)) == [name, f"{name}.json"]
     store.delete(str(tmp_path), [name])
     assert os.listdir(tmp_path) == []
