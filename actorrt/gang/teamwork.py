@@ -106,6 +106,8 @@ class TeamGang(Gang):
         else:
             self._last_report = last_report if rank == 0 else self._last_report
             self._on_returned(rank)
+            if len(self._finished) == self.reporters and (limit_s := self.team.progress_timeout_s):
+                self._kill_after(limit_s)
         # A warned node leaves with its ranks, and may take the controller along before their commit.
         linger_s = self.team.grace_s if self.is_warned else LINGER_S_MAX * (lingers and failure is None)
         self._leaving.append((ticket, self._now_s + linger_s))
@@ -145,6 +147,10 @@ class TeamGang(Gang):
             self._kill_at_s = None
             if len(self._finished) < self.reporters:
                 self.fail(self.failure or PREEMPTED)
+            elif self.has_ranks:
+                notice = f"Killing {name_ranks(self._alive)}, which returned but did not exit in time."
+                self._outbox.commands.append(Tell(self.key, notice))
+                self.kill()
         if not (self.stopping or self._is_stalled):
             self._check_progress(excused, is_awaited)
 

@@ -13,7 +13,7 @@ from actorrt.gang.core import Gang
 from actorrt.gang.messages import NEVER, WAIT_FOR_DISK, Failure
 from actorrt.gang.owner import GangOwner
 from actorrt.gang.rounds import Round
-from actorrt.gang.team import Seat, Team, in_rank_order
+from actorrt.gang.team import Seat, Team, by_node, in_rank_order
 from actorrt.gang.teamwork import TeamGang
 from actorrt.gang.watch import TICK_S
 from actorrt.runs.elastic_ledger import ElasticLedger, Ending, failure_fields
@@ -192,6 +192,8 @@ class ElasticCore(GangOwner):
         plan, waiting, free = self._plan, self._waiting_groups(), self._free_seats()
         while waiting and self._are_seats_current and len(free) >= plan.least:
             count = min(plan.most, max(plan.least, len(free) // len(waiting)))
+            if plan.groups > 1:  # On as few nodes as can be, so that the loss of one hits few groups.
+                free = [s for seats in sorted(by_node(free).values(), key=len, reverse=True) for s in seats]
             self._begin(waiting.pop(0), free[:count])
             del free[:count]
         if waiting and self._are_seats_current and self._is_below_minimum():

@@ -152,3 +152,22 @@ def test_a_run_goes_on_short_of_a_group_but_not_below_its_minimum():
     rig.seat(seats("n", "", ""), "No room.")
     rig.wait(6)
     assert rig.core.is_finished() and rig.ledger.error[0] == "It waited 5 s for a node. No room."
+
+
+def test_groups_that_grow_do_not_all_come_to_depend_on_the_new_node():
+    rig = Rig(1, groups=2, most=2)
+    rig.seat(seats("n", "n", "new", "new"))
+    for group in (0, 1, 1):
+        rig.report(0, group=group, shard="shard")
+    assert [rig.ledger.latest[group].node_ids for group in (0, 1)] == [["new", "new"], ["n", "n"]]
+
+
+@pytest.mark.parametrize("limit", ["progress_timeout_s", "grace_s"])
+def test_ranks_that_return_but_do_not_exit_are_killed_at_a_deadline(limit):
+    rig = Rig(2, team=Team(**{limit: 5}))
+    for rank in range(2):
+        rig.ask(rank, "done", None, None, False)
+    if limit == "grace_s":
+        rig.core.on_shutdown()
+    rig.wait(6)
+    assert rig.ledger.outcome == "finished" and "ranks 0-1" in rig.take(commands.Tell)[0].text
