@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+from actorrt.actors import worker_state
 from actorrt.actors.spawning import kill
 from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
@@ -15,6 +17,8 @@ from actorrt.gang.owner import GangOwner
 from actorrt.gang.program import Program
 from actorrt.gang.starting import Launch
 from actorrt.runs.opening import Record, Resume, RunKind, Settings
+from actorrt.storage.files import is_url
+from actorrt.storage.run_folder import journal_path
 
 _NEWS_INTERVAL_S = 0.05  # The caller is woken this often at most, however fast results come.
 _SILENCE_MAX_S = 1.0
@@ -32,6 +36,7 @@ class Spec(NamedTuple):
     program: Program
     details: Any  # For its kind of controller.
     holder: Any = None  # Of a detached run: the actor that owns what its ranks read.
+    node_id: str = ""  # Where the controller is meant to be, and the folder with it.
 
 
 class News(NamedTuple):
@@ -45,6 +50,7 @@ class RunController(ABC):
 
     def __init__(self, spec: Spec) -> None:
         self._spec, self.run = spec, spec.run
+        self._check_folder_is_here()
         self._settings, self._journal, records = self.kind.open(spec.run, spec.settings, spec.resume)
         self._core = self._recover(records)
         call = ["open", spec.settings["created_by"]]
@@ -152,6 +158,16 @@ class RunController(ABC):
     def on_halted(self, error: Exception) -> None:
         self._error = self._error or self.kind.explain_halt(self.run, error)
         self._over.set()
+
+    def _check_folder_is_here(self) -> None:
+        """Or a controller that has moved to a node with another disk would begin the run anew."""
+        begin = worker_state.begin
+        has_moved = begin is not None and begin.incarnation > 0 and begin.node_id != self._spec.node_id
+        if has_moved and not is_url(self.run) and not os.path.isdir(journal_path(self.run)):
+            raise self.kind.error(
+                f"The {self.kind.name} has lost its controller's node, and {self.run} is not on the node "
+                "that was to take over. Resume it where that folder is, or keep runs on shared storage."
+            )
 
     def _forget(self, count: int) -> None:
         if count > self._read_count:

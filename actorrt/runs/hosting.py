@@ -23,6 +23,7 @@ def hosted(
     cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None, detached: bool
 ) -> contextlib.AbstractAsyncContextManager[Any]:
     """Gives the controller's handle."""
+    spec = spec._replace(node_id=session.current().head_node_id)
     return (_detached if detached else _owned)(cls, spec, data)
 
 

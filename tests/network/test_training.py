@@ -12,7 +12,7 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.storage.served_folder import CHUNK_BYTES
-from tests.support import is_gone, until
+from tests.support import cli, is_gone, until
 from tests.train.helpers import die, mark, wait_for
 
 pytestmark = pytest.mark.network
@@ -150,3 +150,19 @@ async def test_a_trial_is_retried_on_a_node_that_shares_no_disk(hosts, project, 
     [trial] = await tune.run(saves_many_files, {}, **place)
     assert len(os.listdir(trial.checkpoint)) == 40 and trial.last_result["opened"] <= 16
     assert workspaces(tmp_path) == []
+
+
+async def test_a_controller_that_moves_away_from_its_folder_does_not_begin_anew(hosts, project, tmp_path):
+    def fit(config):
+        mark(tmp_path, "began")
+        time.sleep(600)
+
+    await actorrt.init()
+    run = asyncio.create_task(
+        train.run(fit, num_workers=1, label_selector={"host": "host2"}, storage=project)
+    )
+    await until((tmp_path / "began").exists)
+    [here] = [node for node in await actorrt.nodes() if node.labels["host"] == "here"]
+    await asyncio.to_thread(cli, "drain", here.id, "--grace", 0)
+    with pytest.raises(train.TrainError, match="is not on the node that was to take over"):
+        await asyncio.wait_for(run, 30)
