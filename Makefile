@@ -1,6 +1,7 @@
 PYTHON ?= python3
+ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 
-.PHONY: demo test test-network lint wheel bench clean
+.PHONY: demo test test-network test-engines lint wheel bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -11,7 +12,11 @@ test: .venv/ready
 
 # Hosts are network namespaces inside a namespace of their own, which reaches nothing outside.
 test-network: .venv/ready .venv-s3/bin/weed
-	unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user) .venv/bin/python -m pytest -m network $(ARGS)
+	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
+
+# Real frameworks and schedulers, with no network but loopback.
+test-engines: .venv-engines/ready
+	$(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check
@@ -27,7 +32,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-s3 dist
+	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-s3 dist
 
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:
@@ -37,7 +42,8 @@ clean:
 .venv/ready: GROUP = dev
 .venv-demo/ready: GROUP = demo
 .venv-bench/ready: GROUP = bench
-.venv/ready .venv-demo/ready .venv-bench/ready: pyproject.toml
+.venv-engines/ready: GROUP = engines
+.venv/ready .venv-demo/ready .venv-bench/ready .venv-engines/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(@D)/bin/python -m pip install --quiet --editable . --group $(GROUP)

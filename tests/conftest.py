@@ -3,14 +3,13 @@ import subprocess
 import sys
 
 import cloudpickle
-import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
 import actorrt
 from actorrt import linux
 from actorrt.testing.fixtures import actorrt_cluster, actorrt_session  # noqa: F401
-from tests.support import is_gone, wait_until
+from tests.support import leaving_no_process
 
 settings.register_profile(
     "seeded",
@@ -41,22 +40,8 @@ def pytest_collection_finish(session):
 def isolated(tmp_path_factory, monkeypatch):
     """Gives each test its own home, and fails one that leaves a process behind."""
     monkeypatch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
-    before = set(psutil.Process().children(recursive=True))
-    yield
-    actorrt.block(actorrt.shutdown())
-
-    def leftovers():
-        return [
-            p for p in psutil.Process().children(recursive=True) if p not in before and not is_gone(p.pid)
-        ]
-
-    try:
-        wait_until(lambda: not leftovers(), timeout=10)
-    except AssertionError:
-        left = leftovers()
-        for process in left:
-            process.kill()
-        pytest.fail(f"The test left processes behind: {left}")
+    with leaving_no_process():
+        yield
 
 
 @pytest.fixture(scope="session")

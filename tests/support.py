@@ -1,6 +1,7 @@
 """Waiting on conditions, and running scripts as a user would."""
 
 import asyncio
+import contextlib
 import inspect
 import os
 import subprocess
@@ -10,6 +11,7 @@ import time
 
 import psutil
 
+import actorrt
 from actorrt.actors import session
 from actorrt.wire.messages import Inspect
 
@@ -40,6 +42,27 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@contextlib.contextmanager
+def leaving_no_process():
+    """Shuts the session down at the end, and fails if a process that began within is still there."""
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    actorrt.block(actorrt.shutdown())
+
+    def leftovers():
+        return [
+            p for p in psutil.Process().children(recursive=True) if p not in before and not is_gone(p.pid)
+        ]
+
+    try:
+        wait_until(lambda: not leftovers(), timeout=10)
+    except AssertionError:
+        left = leftovers()
+        for process in left:
+            process.kill()
+        raise AssertionError(f"The test left processes behind: {left}") from None
 
 
 def descendants(pid=None, name=None):

@@ -61,6 +61,11 @@ def send_reports_to(destination: Destination) -> None:
     _destination = destination
 
 
+def is_in_run() -> bool:
+    """Whether reports are kept."""
+    return not isinstance(_destination, _Standalone)
+
+
 def save_on_request(saver: Callable[[str], None]) -> None:
     """Let the controller have `saver` fill a folder, from within a `report` that waits for a ruling."""
     _destination.saver = saver

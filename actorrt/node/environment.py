@@ -22,6 +22,7 @@ PER_WORKER_VARIABLES = frozenset(
         *(f"TORCHELASTIC_{name}" for name in ("RUN_ID", "RESTART_COUNT", "MAX_RESTARTS", "USE_AGENT_STORE")),
         *("TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_SIGNALS_TO_HANDLE", "ROLE_NAME"),
         *tpus.WORKER_VARIABLES,
+        "PYTEST_CURRENT_TEST",  # Or each test that shares a session would get new templates.
     }
 )
 # Read by C code, or by a scan of the whole environment, where no recording sees it.

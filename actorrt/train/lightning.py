@@ -1,0 +1,99 @@
+"""Reports, checkpoints and preemption for Lightning's `Trainer`."""
+
+from pathlib import Path
+from typing import Any
+
+from actorrt.actors.context import context
+from actorrt.gang.reporting import get_checkpoint, is_in_run, new_checkpoint, report
+from actorrt.train.frameworks import check_world_size, warn_unless_resumed
+
+try:
+    from lightning.pytorch import LightningModule, Trainer
+    from lightning.pytorch.callbacks import Checkpoint
+    from lightning.pytorch.plugins.io import AsyncCheckpointIO
+except ModuleNotFoundError as error:
+    raise ImportError("actorrt.train.lightning needs Lightning: pip install lightning.") from error
+
+__all__ = ["ReportCallback", "resume_path"]
+
+_FILE_NAME = "checkpoint.ckpt"
+
+
+def resume_path() -> Path | None:
+    """What to pass to `Trainer.fit` as `ckpt_path`: this attempt's checkpoint, or None."""
+    saved = get_checkpoint()
+    return None if saved is None else saved / _FILE_NAME
+
+
+class ReportCallback(Checkpoint):
+    """Reports logged metrics and a checkpoint after each epoch, and after each validation within one.
+
+    On preemption it saves after the next optimizer step, and unwinds the function with `SystemExit`.
+    As a `Checkpoint` it runs after all other hooks, and replaces the default `ModelCheckpoint`.
+    """
+
+    def __init__(self) -> None:
+        self._reported: dict[str, Any] = {}
+        self._has_news = False  # A resumed Trainer repeats the hooks that followed its last batch.
+        self._step = 0
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if not is_in_run():
+            return
+        # Lightning's SIGTERM handler starts a collective in one rank alone, and has no public switch.
+        trainer._signal_connector.register_signal_handlers = _keep_handlers
+        if stage == "fit":
+            check_world_size(trainer.world_size, "Set `devices` and `num_nodes` from actorrt.context().")
+            if isinstance(trainer.strategy.checkpoint_io, AsyncCheckpointIO):
+                raise ValueError("Remove AsyncCheckpointIO: a checkpoint must be whole when it is reported.")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._step, self._has_news = trainer.global_step, False
+        warn_unless_resumed(self._step, "Pass ckpt_path=resume_path() to fit().")
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._reported = dict(trainer.callback_metrics)  # Lightning renews them once more after an epoch.
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self._has_news = True
+        earlier, self._step = self._step, trainer.global_step
+        # Accumulated gradients are not saved, and the end of an epoch is about to report in any case.
+        if self._step != earlier and not _ends_epoch(trainer) and _is_preempted(trainer):
+            self._report(trainer)
+            raise SystemExit
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and not _ends_epoch(trainer):
+            self._report(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._report(trainer)
+        is_last = trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
+        if not is_last and not trainer.should_stop and _is_preempted(trainer):
+            raise SystemExit
+
+    def _report(self, trainer: Trainer) -> None:
+        if not self._has_news:
+            return
+        # Lightning keeps each metric until it is logged again, and an old score is not this checkpoint's.
+        logged = dict(trainer.callback_metrics)
+        metrics = {name: value for name, value in logged.items() if value is not self._reported.get(name)}
+        self._reported, self._has_news = logged, False
+        folder = None
+        if is_in_run():
+            folder = new_checkpoint()
+            trainer.save_checkpoint(folder / _FILE_NAME, weights_only=False)
+        report({"epoch": trainer.current_epoch, **metrics}, checkpoint=folder, step=trainer.global_step)
+
+
+def _keep_handlers() -> None:
+    pass
+
+
+def _ends_epoch(trainer: Trainer) -> bool:
+    return bool(trainer.is_last_batch or trainer.global_step == trainer.max_steps)
+
+
+def _is_preempted(trainer: Trainer) -> bool:
+    """Ranks may hear of it a step apart, and must all stop at the same one."""
+    return is_in_run() and bool(trainer.strategy.reduce_boolean_decision(context().preempting, all=False))

@@ -1,0 +1,48 @@
+"""Real frameworks and schedulers run in a network namespace that has only loopback.
+
+The default run collects these modules without the frameworks, so they import them only inside functions.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import actorrt
+from tests.support import leaving_no_process
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_loopback():
+    with open("/proc/net/route") as routes:
+        isolated = len(routes.readlines()) <= 1
+    assert isolated, "These tests need a network of their own: run `make test-engines`."
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="module")
+def one_cluster(tmp_path_factory):
+    """For a module to use in place of `isolated`, so that its templates import a framework only once."""
+    with pytest.MonkeyPatch.context() as patch, leaving_no_process():
+        patch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
+        actorrt.block(actorrt.init(num_cpus=4, num_gpus=0))
+        yield
+
+
+@pytest.fixture
+def run_example(tmp_path):
+    """Runs an example in an empty folder, and returns the accuracy that it prints and all its output."""
+
+    def run(name):
+        command = [sys.executable, EXAMPLES / name]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=280)
+        assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
+        return float(re.search(r"Validation accuracy: (\S+)", done.stdout)[1]), done.stdout
+
+    return run
