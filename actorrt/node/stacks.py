@@ -17,7 +17,10 @@ _BYTES_MAX = 1 << 16
 
 def offer() -> None:
     """In a worker."""
-    faulthandler.register(DUMP_STACKS, linux.create_shared_memory(0, _FILE_NAME))
+    fd = linux.create_shared_memory(0, _FILE_NAME)
+    # A library that saves and restores handlers sees only this one, and the default would kill the worker.
+    signal.signal(DUMP_STACKS, lambda *_: faulthandler.dump_traceback(fd))
+    faulthandler.register(DUMP_STACKS, fd)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_STACKS])
 
 

@@ -123,6 +123,20 @@ async def test_a_stalled_rank_fails_with_every_ranks_stack(cluster):
     assert "Stacks of rank" in text.partition("Stacks of rank 2")[0] and "report_step" in text
 
 
+async def test_stacks_survive_a_library_that_restores_signal_handlers(cluster):
+    def stuck_afterwards():
+        threading.Event().wait()
+
+    def fit(config):
+        for number in range(signal.SIGRTMIN, signal.SIGRTMAX):  # As Lightning does after each fit.
+            signal.signal(number, signal.getsignal(number))
+        report_step(1, wait=True)
+        stuck_afterwards()
+
+    with pytest.raises(train.TrainError, match="in stuck_afterwards"):
+        await train.run(fit, num_workers=1, progress_timeout=2)
+
+
 async def test_an_elastic_group_starts_small_grows_and_shrinks(actorrt_cluster, tmp_path):
     first = await actorrt_cluster.add_node(num_cpus=2)
     await actorrt.init()
