@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -23,6 +24,10 @@ settings.load_profile("seeded")
 
 # Whatever a test orphans lands here, where the check below finds it: in the xdist worker that ran it.
 linux.become_subreaper()
+# A shell's background job ignores Ctrl-C, and the scripts under test would inherit that.
+for number in (signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.default_int_handler)
 # Hundreds of interpreters start in a run, and each would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 for name in [name for name in os.environ if name.startswith(("ACTORRT_", "CUDA_", "TPU_", "SLURM_"))]:

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ HEAD_PATIENCE_S = 300.0
 _OUTAGE_NOTICE_S = 3.0
 _REMOTE_NODE_PATIENCE_S = 15.0
 _RELOCATE_S = 0.1
+_LOST_NODES_MAX = 1000
 
 
 def new_id() -> str:
@@ -59,6 +61,7 @@ class Session:
         self.client_id = owner or new_id()
         self.node = _NO_NODE
         self.head_node_id = ""
+        self.lost_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
         self.watched: dict[str, ActorView] = {}
         self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
         self._patience_s = patience_s
@@ -151,6 +154,7 @@ class Session:
             self._locate_later()
 
     def on_node_gone(self, node_id: str) -> None:
+        self.lost_nodes.append(node_id)
         with self._lock:
             views = list(self.views.values())
         for view in views:  # One on this very host may still answer, and so give no other sign.

@@ -101,7 +101,10 @@ class Options:
 def submit(
     options: Options, interface: Interface, payload: bytes, **fields: Any
 ) -> tuple[ActorView, asyncio.Future[ActorView] | None]:
-    """Ask the head for a worker. With a name, a future gives the view of whichever actor holds it."""
+    """Ask the head for a worker. With a name, a future gives the view of whichever actor holds it.
+
+    `fields` are those of its spec. `surroundings` are what `profile.capture` gave in another process.
+    """
     current = session.current()
     if options._spec["detached"] and current.private:
         raise ValueError(
@@ -113,19 +116,21 @@ def submit(
             f"{interface['label']} and its arguments pickle to {len(payload)} bytes, and the head keeps "
             f"at most {PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
         )
-    packed_profile, worker_env = profile.capture(options._env)
+    packed_profile, worker_env = fields.pop("surroundings", None) or profile.capture(options._env)
     defaults = {
         "is_task": False,
         "context": {},
         "log_path": None,
         "home_group": None,
         "visible_gpus": None,
+        "keeps_devices": False,
         "grace_s": None,
+        "job": current.job,
         "package": profile.package_hash(),
     }
     whole: Any = {**defaults, **options._spec, **fields}
     spec: ActorSpec = whole
-    spec.update({"interface": interface, "job": current.job, "need": options._need, "worker_env": worker_env})
+    spec.update({"interface": interface, "need": options._need, "worker_env": worker_env})
     if worker_state.begin and not spec["detached"] and (home_group := worker_state.begin.spec["home_group"]):
         spec["home_group"] = spec["home_group"] or home_group
         if spec["need"]["group"] is None and any(spec["need"]["bundles"]):

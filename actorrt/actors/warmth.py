@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 from actorrt.actors import worker_state
 from actorrt.node import imports, protocol
@@ -10,6 +11,7 @@ from actorrt.node.environment import WriteGuard
 _BAD_CUDA_FORK = "Cannot re-initialize CUDA in forked subprocess"
 
 _may_start_again = True
+start_again: Callable[[str], None] | None = None  # How a worker that is past its start-up can, if it can.
 
 
 def watch() -> None:
@@ -54,6 +56,8 @@ def _on_late_variable(reason: str) -> None:
     worker_state.control.send(protocol.NeedsCold(reason, whole_job=False, start_again=_may_start_again))
     if _may_start_again:
         os._exit(0)
+    if start_again is not None:
+        start_again(reason)
     print(
         f"actorrt: in this worker a setting comes too late: {reason}, which its template had already "
         "imported. Later workers of its kind start cold. To avoid both, set it with options(env=...).",

@@ -81,6 +81,8 @@ class _Worker:
         try:
             self._run_task() if spec["is_task"] else self._run_actor()
         except SystemExit as exit_request:
+            if worker_state.exits_fully:
+                raise
             code = exiting.code_of(exit_request)
         except BaseException as error:
             code = 1

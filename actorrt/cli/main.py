@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from actorrt.cli.drain import drain
+from actorrt.cli.launch import launch
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop
@@ -28,10 +29,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain, tune],
+    commands=[start, stop, status, drain, tune, launch],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Start, inspect and stop actorrt clusters, and run sweeps."""
+    """Start, inspect and stop actorrt clusters, and run sweeps and scripts."""
     logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)

@@ -70,8 +70,8 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
 
 async def _run(sweep: "SweepFile", address: str | None) -> "Results":
     from actorrt.actors.lifecycle import init
+    from actorrt.actors.scripts import import_root
     from actorrt.tune import run
-    from actorrt.tune.command_script import import_root
 
     if script := sweep.command.script:
         # Templates take this path, and so never preload a module that the script's own files shadow.

@@ -284,7 +284,10 @@ class GangDriver:
         elif isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
             self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
-            self._run_errand(self._hear_out(key, generation, rank, _as_failure(error)))
+            is_success = ranks.launch.starter and isinstance(error, ActorDied) and error.exit_code == 0
+            self._run_errand(
+                self._hear_out(key, generation, rank, None if is_success else _as_failure(error))
+            )
         else:
             last_report, failure = ended.result()
             if last_report is not None:
@@ -293,7 +296,7 @@ class GangDriver:
                 )
             self.send(self._core.on_rank_ended, key, rank, None if failure is None else Failure(*failure))
 
-    async def _hear_out(self, key: int, generation: int, rank: int, failure: Failure) -> None:
+    async def _hear_out(self, key: int, generation: int, rank: int, failure: Failure | None) -> None:
         """The news of a crash can overtake the rank's last reports, so pass it on only after them."""
         identity, quiet_rounds = (key, generation, rank), 0
         with contextlib.suppress(ActorrtError):

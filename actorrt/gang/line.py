@@ -94,7 +94,7 @@ class Line:
             elif message[0] != calls.RESULT:
                 self._error = ActorrtError("The run's controller dropped a report.")
             elif (value := calls.decode(message[2], message)[0]) is not None:
-                self._answers[message[1]] = value
+                self._answers[message[1]] = (value, message[3]) if len(message) > 3 else value  # Descriptors.
 
     def _on_close(self, error: Exception | None) -> None:
         self._error = ActorrtError(f"The connection to the run's controller was lost ({error or 'closed'}).")

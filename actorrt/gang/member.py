@@ -40,13 +40,18 @@ class Member:
         Member.current = self
         worker_state.on_sigterm = self._on_sigterm
 
-    def meet(self) -> None:
+    def meet(self, *, serves_store: bool = True) -> None:
         """Wait for the others, and set up what needs their addresses."""
         team, host, has_gpu_each, _ = self.membership
         context = self._context
         rank, offer = context["rank"], None
         # A rank that dials the store before it listens sleeps for up to a second, so it is served first.
-        serves = rank == 0 and not team.roles and (team.backend or "torch.distributed" in sys.modules)
+        serves = (
+            serves_store
+            and rank == 0
+            and not team.roles
+            and (team.backend or "torch.distributed" in sys.modules)
+        )
         if rank == 0 or team.roles:
             offer = [host, port := claim_port(), bool(serves)]
             self._store = process_group.serve_store(host, port) if serves else None

@@ -59,7 +59,8 @@ class Ranks:
             return [task.kill(KILL_GRACE_S) for task in self.tasks.values()]
         if not (self.is_seated or was_killed):
             self._end_unstarted(None)
-        return [task.kill(0) for task in self.tasks.values()]
+        starter = self.launch.starter
+        return [starter.kill(task, rank) if starter else task.kill(0) for rank, task in self.tasks.items()]
 
     async def read_stacks(self) -> str:
         tasks = self.tasks
@@ -82,7 +83,8 @@ class Ranks:
 
     def _start_team(self, group: PlacementGroup, seats: Sequence[Seat]) -> None:
         self.is_seated = True
-        self._follow(start_team(self.launch, self._briefing, group, seats))
+        start = self.launch.starter.start if self.launch.starter else partial(start_team, self.launch)
+        self._follow(start(self._briefing, group, seats))
 
     def _follow(self, tasks: list[Task]) -> None:
         tasks[0].started.add_done_callback(lambda started: started.cancelled() or self._on_placed())

@@ -93,6 +93,10 @@ class Reporter:
     def iteration(self) -> int:
         return self._iteration
 
+    @property
+    def has_reported(self) -> bool:
+        return self._line is not None
+
     def skip_to(self, iteration: int) -> None:
         """Count on from where another replica group is."""
         if iteration > self._iteration:

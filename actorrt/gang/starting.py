@@ -1,8 +1,9 @@
 """Turning a core's `StartRanks` into tasks."""
 
+import asyncio
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.spawning import Options
@@ -12,9 +13,17 @@ from actorrt.gang.program import Program
 from actorrt.gang.rank import run_rank
 from actorrt.gang.reporter import Briefing
 from actorrt.gang.request import Request
-from actorrt.gang.team import Seat, Team, by_node, places_of, rank_variables, shared_gpus
+from actorrt.gang.team import Seat, Team, by_node, elastic_variables, places_of, rank_variables, shared_gpus
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.storage import checkpoint_store
+
+
+class Starter(Protocol):
+    """For a team whose ranks are commands: it starts and ends them, and exit code 0 is their success."""
+
+    def start(self, briefing: Briefing, group: PlacementGroup, seats: Sequence[Seat]) -> list[Task]: ...
+
+    def kill(self, task: Task, rank: int) -> asyncio.Future[Any]: ...
 
 
 class Launch(NamedTuple):
@@ -29,6 +38,7 @@ class Launch(NamedTuple):
     max_restarts: int = 0
     replica_groups: int = 1
     group: PlacementGroup | None = None  # That of the seats, if its host holds them.
+    starter: Starter | None = None
 
 
 def preload_for(program: Program, team: Team | None) -> list[str]:
@@ -51,8 +61,7 @@ def start_team(
     assert team is not None
     gpus = {node_id: shared_gpus(on_node) for node_id, on_node in nodes.items()}
     has_gpu_each = all(len(gpus[node_id]) >= len(on_node) for node_id, on_node in nodes.items())
-    elastic = {"RUN_ID": launch.run_id, "RESTART_COUNT": generation, "MAX_RESTARTS": launch.max_restarts}
-    common = {f"TORCHELASTIC_{name}": str(value) for name, value in elastic.items()}
+    common = elastic_variables(launch.run_id, generation, launch.max_restarts)
     tasks = []
     for seat, place in zip(seats, places_of(seats), strict=True):
         env = {**common, **rank_variables(place, len(nodes), seats[0].host)}

@@ -115,6 +115,11 @@ def rank_variables(place: Place, node_count: int, master_host: str) -> dict[str,
     return {name: str(value) for name, value in values.items()}
 
 
+def elastic_variables(run_id: str, restart_count: int, max_restarts: int) -> dict[str, str]:
+    values = {"RUN_ID": run_id, "RESTART_COUNT": restart_count, "MAX_RESTARTS": max_restarts}
+    return {f"TORCHELASTIC_{name}": str(value) for name, value in values.items()}
+
+
 def team_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
     """What all ranks set or, with None, unset."""
     outer = [name for name in environment if name in _OUTER_NAMES or name.startswith(_OUTER_PREFIXES)]

@@ -63,6 +63,10 @@ class TeamGang(Gang):
         """Whether a rank has finished, and none has failed so far."""
         return bool(self._finished) and self.failure is None and not self.killed
 
+    @property
+    def ranks_at_work(self) -> set[int]:
+        return self._alive - self._done
+
     def start(self, restore: Committed | None, next_ruling: int, seats: Sequence[Seat] = ()) -> None:
         self.seats = seats
         super().start(restore, next_ruling, seats)
@@ -138,6 +142,12 @@ class TeamGang(Gang):
             self._kill_after(self.team.grace_s)
             self._outbox.commands.append(WarnRanks(self.key))
 
+    def give_notice(self) -> None:
+        """As `warn`, for ranks that may exit well on a signal without having finished."""
+        if self.ranks_at_work and not self.stopping:
+            self.warn()
+            self.failure = self.failure or PREEMPTED
+
     def on_tick(self, excused: Collection[int] = (), is_awaited: bool = False) -> None:
         """`excused` ranks wait for their owner. `is_awaited` is whether other gangs wait for this one."""
         self._now_s += TICK_S
@@ -211,7 +221,7 @@ class TeamGang(Gang):
         all_done = (
             self._done.issuperset(range(self.reporters)) if len(self._done) >= self.reporters else False
         )
-        is_settled = all_done and not (self.is_warned and self._commits)
+        is_settled = (all_done or self.killed) and not (self.is_warned and self._commits)
         leaving, self._leaving = self._leaving, []
         for ticket, until_s in leaving:
             if is_settled or until_s <= self._now_s:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from actorrt.head import explain
 from actorrt.head.state import Actor, ClusterState, Group, Node, Place
 from actorrt.resources.fit import fit, fit_most
+from actorrt.resources.labels import AGENT_LABEL
 from actorrt.resources.pool import Grant, Pool
 from actorrt.resources.quantities import Bundle, total_of
 from actorrt.resources.selectors import Selector, matches
@@ -146,7 +147,7 @@ class Placer:
             if site[0].id not in self.unreachable
         )
         if not any(request.bundles):
-            pools = sorted(pools, key=lambda entry: len(entry[0][0].actors))
+            pools = sorted(pools, key=lambda entry: _load(entry[0][0]))
         strategy = request.requester.need["strategy"]
         if request.most == len(request.bundles):
             return fit(request.bundles, strategy, pools)
@@ -239,6 +240,10 @@ class Placer:
                 if older.number < request.number and wanted & total_of(older.bundles).keys():
                     return f"{asked}, and waits behind {older.requester.title}, which asked earlier."
         return explain.busy(asked, request.bundles, [pool for _, pool in self._sites(request, selector)])
+
+
+def _load(node: Node) -> tuple[bool, int]:
+    return AGENT_LABEL in node.spec["labels"], len(node.actors)
 
 
 def _emptied(sites: Iterable[tuple[Site, Pool]], held: list[Place]) -> Iterator[tuple[Site, Pool]]:

@@ -12,6 +12,8 @@ _FIRST_POLL_S_MAX = 5.0
 
 
 def worker_variables(spec: ActorSpec, granted: Mapping[str, list[str]], offer: Offer) -> dict[str, str]:
+    if spec["keeps_devices"]:
+        return spec["worker_env"]
     variables = {
         name: value for name, value in spec["worker_env"].items() if name not in tpus.WORKER_VARIABLES
     }

@@ -10,6 +10,7 @@ logger = logging.getLogger("actorrt")
 
 RESERVED_PREFIX = "actorrt.io/"
 NODE_ID_LABEL = f"{RESERVED_PREFIX}node-id"
+AGENT_LABEL = f"{RESERVED_PREFIX}launch-agent"  # The node comes and goes with a launcher's agent.
 FILE_BYTES_MAX = 1 << 16
 
 _NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"

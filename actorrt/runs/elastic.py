@@ -23,7 +23,7 @@ from actorrt.runs.quorum import Call, Quorum
 NODE_WAIT_S = 30.0
 EXCEPTION = -1  # The key of the first cause among the attachments. The others are ranks.
 
-_RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
+RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,11 +204,11 @@ class ElasticCore(GangOwner):
             self._record(["finished", self._clock()])
 
     def _begin(self, group: int, seats: Sequence[Seat]) -> None:
-        restore, earlier = self.ledger.checkpoints.latest, self.ledger.latest.get(group)
+        restore = self.ledger.checkpoints.latest
         iteration = restore.iteration if restore else 0
         if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
             self._record(["rewind", iteration])
-        generation = earlier.generation if earlier else -1
+        generation = self.ledger.last_generation(group)
         gang = self._gangs[group] = TeamGang(
             group, self.outbox, self._plan.team, world_size=len(seats), retries_left=-1, generation=generation
         )
@@ -224,12 +224,12 @@ class ElasticCore(GangOwner):
         if self._free_seats() and not self._waiting_groups() and all(gang.is_working for gang in gangs):
             smallest = min(gangs, key=lambda gang: len(gang.seats))
             if len(smallest.seats) < self._plan.most:
-                smallest.fail(_RESIZED)
+                smallest.fail(RESIZED)
 
     def _make_room(self, missing: int) -> None:
         for gang in self._gangs.values():
             if gang.is_working and len(gang.seats) - self._plan.least >= missing:
-                gang.fail(_RESIZED)
+                gang.fail(RESIZED)
                 return
 
     def _update_quorum(self) -> None:
@@ -254,18 +254,18 @@ class ElasticCore(GangOwner):
             self._delete_leftovers(key)
         self._tidy()
         if ending == "failed" and self.ledger.failures > self._plan.max_failures >= 0:
-            self._give_up(
-                f"That was failure {self.ledger.failures}, with max_failures={self._plan.max_failures}.",
-                failure,
-            )
+            self._give_up(self._why_spent(), failure)
         self._go_on()
+
+    def _why_spent(self) -> str:
+        return f"That was failure {self.ledger.failures}, with max_failures={self._plan.max_failures}."
 
     def _ending_of(self, gang: TeamGang) -> Ending:
         if self.ledger.outcome:
             return "interrupted"
         if gang.failure is None:
             return "finished"
-        if gang.failure is _RESIZED:
+        if gang.failure is RESIZED:
             return "resized"
         return "preempted" if gang.is_warned else "lost" if gang.failure.blameless else "failed"
 

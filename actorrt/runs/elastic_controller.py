@@ -54,6 +54,9 @@ class ElasticController(RunController):
         ledger = ElasticLedger(self.run, self._settings)
         for record in records:
             ledger.apply(record)
+        return self._make_core(ledger)
+
+    def _make_core(self, ledger: ElasticLedger) -> ElasticCore:
         if (
             ledger.outcome == "finished"
             and ledger.config != self._details.config
@@ -65,11 +68,14 @@ class ElasticController(RunController):
             )
         return ElasticCore(self._details.plan, ledger, time.time)
 
+    def _is_done(self) -> bool:
+        """Whether an earlier call has left nothing for this one to do."""
+        return self._core.ledger.outcome == "finished" and self._core.ledger.config == self._details.config
+
     def _begin(self, own_records: list[Record]) -> None:
         (plan, bundles, config), core, driver = self._details, self._core, self._driver
         has_begun = any(record[0] == "begun" for record in own_records)
-        is_done = core.ledger.outcome == "finished" and core.ledger.config == config
-        driver.send(core.start, None if has_begun or is_done else config)
+        driver.send(core.start, None if has_begun or self._is_done() else config)
         if core.is_finished():
             return
         self._request = Request(bundles, team=plan.team)

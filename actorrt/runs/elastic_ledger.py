@@ -12,6 +12,7 @@ from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.runs.opening import Record, Settings
 from actorrt.storage.checkpoint import CheckpointConfig
 
+RUN_KIND = "training run"
 RECORDS_VERSION = 1
 
 Ending = Literal["finished", "failed", "lost", "preempted", "resized", "interrupted"]
@@ -43,6 +44,7 @@ class ElasticLedger:
         self.checkpoints = CheckpointManager(CheckpointConfig(**settings["checkpoints"]))
         self.attempts: list[Attempt] = []
         self.latest: dict[int, Attempt] = {}  # By group.
+        self._carried: dict[int, int] = {}
         # These three are of the latest call that did any work.
         self.failures = 0
         self.finished_groups: set[int] = set()
@@ -52,6 +54,11 @@ class ElasticLedger:
     @property
     def iteration(self) -> int:
         return _iteration_of(self.history[-1]) if self.history else 0
+
+    def last_generation(self, group: int) -> int:
+        return max(
+            self.latest[group].generation if group in self.latest else -1, self._carried.get(group, -1)
+        )
 
     def apply(self, record: Record) -> None:
         match record:
@@ -68,6 +75,9 @@ class ElasticLedger:
             case ["attempt", group, *fields]:
                 self.latest[group] = Attempt(group, *fields)
                 self.attempts.append(self.latest[group])
+            case ["carried", group, generation, failures]:
+                self._carried[group] = max(self.last_generation(group), generation)
+                self.failures = max(self.failures, failures)
             case ["rewind", iteration]:
                 while self.iteration > iteration:
                     self.history.pop()

@@ -15,7 +15,7 @@ from actorrt.runs.opening import RunKind
 from actorrt.storage.journal import JournalError
 
 # Bounded, since a scheduler that crashes its process would do so for ever.
-_RESTARTS = {"max_restarts": 50, "max_retries": 50}
+RESTARTS = {"max_restarts": 50, "max_retries": 50}
 _INTERRUPT_TIMEOUT_S = 5.0
 
 
@@ -27,14 +27,14 @@ def hosted(
     return (_detached if detached else _owned)(cls, spec, data)
 
 
-def _on_head_node(**more: Any) -> Options:
+def on_head_node(**more: Any) -> Options:
     return options(label_selector=[{NODE_ID_LABEL: session.current().head_node_id}, {}], **more)
 
 
 @contextlib.asynccontextmanager
 async def _owned(cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None) -> AsyncIterator[Any]:
     async with shared(spec.program, data) as program:
-        controller: Any = await _on_head_node(**_RESTARTS).spawn(cls, spec._replace(program=program))
+        controller: Any = await on_head_node(**RESTARTS).spawn(cls, spec._replace(program=program))
         try:
             yield controller
         except BaseException:
@@ -60,10 +60,10 @@ async def _detached(
     if attached:
         yield controller
         return
-    holder = await _on_head_node(detached=True).spawn(ProgramHolder)
+    holder = await on_head_node(detached=True).spawn(ProgramHolder)
     try:
         spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
-        controller = await _on_head_node(name=name, detached=True, **_RESTARTS).spawn(cls, spec)
+        controller = await on_head_node(name=name, detached=True, **RESTARTS).spawn(cls, spec)
     except BaseException:
         await kill(holder)
         raise

@@ -1,7 +1,7 @@
 """A training run's kind, and its controller."""
 
 from actorrt.runs.elastic_controller import ElasticController
-from actorrt.runs.elastic_ledger import RECORDS_VERSION
+from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND
 from actorrt.runs.opening import RunKind, Settings, changed
 from actorrt.train.errors import TrainError
 
@@ -10,7 +10,7 @@ def _changes(found: Settings, wanted: Settings) -> list[str]:
     return changed(found, wanted, ["checkpoints"])
 
 
-TRAINING = RunKind("training run", RECORDS_VERSION, TrainError, _changes)
+TRAINING = RunKind(RUN_KIND, RECORDS_VERSION, TrainError, _changes)
 
 
 class TrainController(ElasticController):

@@ -17,6 +17,7 @@ from typing import IO, Any, NoReturn
 from actorrt import linux
 from actorrt.actors import warmth
 from actorrt.actors.context import context
+from actorrt.actors.scripts import script_arguments
 from actorrt.gang.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.reaper import describe_exit
 from actorrt.tune import command_script
@@ -42,7 +43,7 @@ class Command:
         self._metric = metric
         self.patterns = patterns
         self._saves_on_request = pausable
-        self.script = command_script.script_arguments(line.words)
+        self.script = script_arguments(line.words)
         program = line.words[0] if self.script is None else self.script[self.script[0] == "-m"]
         self.__name__ = os.path.basename(program)
         self.__qualname__ = os.path.abspath(program)  # Templates keep each script's imports apart by this.
@@ -52,7 +53,7 @@ class Command:
         save_on_request(_mark_pause)
         trial = context()
         words, env = self.line.fill(config, trial.trial_id or "", trial.trial_dir or "")
-        script = command_script.script_arguments(words)
+        script = script_arguments(words)
         if script is not None and not command_script.comes_too_late(env):
             with tempfile.TemporaryFile() as notes:
                 run = self._new_run(lambda: command_script.become_script(script, env, notes))

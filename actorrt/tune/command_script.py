@@ -5,41 +5,17 @@ stopped by signals like any other command.
 """
 
 import atexit
-import builtins
 import contextlib
 import os
-import runpy
-import shutil
 import signal
 import sys
 import threading
-from importlib.machinery import SourceFileLoader
-from types import ModuleType
 from typing import IO, Any, NoReturn
 
-from actorrt.actors import exiting, warmth
+from actorrt.actors import exiting, scripts, warmth
 from actorrt.gang import reporting
 from actorrt.node import environment, imports
 from actorrt.wire.frames import pack, unpack
-
-
-def script_arguments(words: list[str]) -> list[str] | None:
-    """`script.py ...` or `-m module ...`, if that is all that the command asks of this very interpreter."""
-    if words[0].endswith(".py"):
-        return words
-    program = shutil.which(words[0])
-    if program is None or not os.path.samefile(program, sys.executable):
-        return None
-    if not os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable)):
-        return None  # The same binary, in another virtual environment.
-    rest = words[2:] if words[1:2] == ["-u"] else words[1:]
-    is_script = bool(rest) and rest[0].endswith(".py") and not rest[0].startswith("-")
-    return rest if is_script or (rest[:1] == ["-m"] and len(rest) > 1) else None
-
-
-def import_root(arguments: list[str]) -> str:
-    """What Python would put first on the import path."""
-    return os.getcwd() if arguments[0] == "-m" else os.path.dirname(os.path.realpath(arguments[0]))
 
 
 def comes_too_late(env: dict[str, str]) -> bool:
@@ -112,28 +88,11 @@ class _Learner:
 
 
 def _run_main(arguments: list[str]) -> int:
-    # A lasting module, unlike `runpy.run_path`'s, so that threads and exit handlers can pickle its classes.
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main)["__builtins__"] = builtins
-    if "__mp_main__" in sys.modules:  # multiprocessing's alias, which spawned children pickle by.
-        sys.modules["__mp_main__"] = main
-    if sys.path[:1] != [root := import_root(arguments)]:
-        sys.path.insert(0, root)
-    sys.orig_argv = [sys.executable, *arguments]
     try:
-        if arguments[0] == "-m":
-            sys.argv = ["-m", *arguments[2:]]
-            vars(runpy)["_run_module_as_main"](arguments[1])
-        else:
-            sys.argv, path = list(arguments), os.path.abspath(arguments[0])
-            loader = SourceFileLoader("__main__", path)
-            vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-            exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+        scripts.run_main(arguments)
     except SystemExit as exit_request:
         return exiting.code_of(exit_request)
     except BaseException as error:
-        frames = error.__traceback__
-        error.__traceback__ = frames.tb_next if frames else None  # Begin at the script.
-        sys.excepthook(type(error), error, error.__traceback__)
+        scripts.show_error(error)
         return 1
     return 0

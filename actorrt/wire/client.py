@@ -77,7 +77,9 @@ class Client:
             and not self.was_connected
         ):
             text += " Is it running there, and was it started with a --host that this host can reach?"
-        return errors.ActorrtError(text)
+        error = errors.ActorrtError(text)
+        error.__cause__ = cause if isinstance(cause, ConnectionError) else None
+        return error
 
     def connect(self) -> None:
         if self.failure:

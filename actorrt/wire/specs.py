@@ -64,6 +64,7 @@ class ActorSpec(TypedDict):
     home_group: str | None  # Where the actors that it spawns take their resources from, unless told.
     package: str | None  # The hash of the one in its profile, which the head does not open.
     visible_gpus: list[str] | None  # If they are not just those that it was granted.
+    keeps_devices: bool  # Its variables for devices stay as they were given.
     grace_s: float | None  # How long a daemon that got SIGTERM waits for it.
 
 

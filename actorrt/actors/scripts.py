@@ -1,0 +1,81 @@
+"""Running a user's Python script in this process, as `python script.py` or `python -m module` would."""
+
+import ast
+import builtins
+import contextlib
+import os
+import runpy
+import shutil
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+
+def script_arguments(words: list[str]) -> list[str] | None:
+    """`script.py ...` or `-m module ...`, if that is all that the command asks of this very interpreter."""
+    if words[0].endswith(".py"):
+        return words
+    program = shutil.which(words[0])
+    if program is None or not os.path.samefile(program, sys.executable):
+        return None
+    if not os.path.samefile(os.path.dirname(program), os.path.dirname(sys.executable)):
+        return None  # The same binary, in another virtual environment.
+    rest = words[2:] if words[1:2] == ["-u"] else words[1:]
+    is_script = bool(rest) and rest[0].endswith(".py") and not rest[0].startswith("-")
+    return rest if is_script or (rest[:1] == ["-m"] and len(rest) > 1) else None
+
+
+def import_root(arguments: list[str]) -> str:
+    """What Python would put first on the import path."""
+    return os.getcwd() if arguments[0] == "-m" else os.path.dirname(os.path.realpath(arguments[0]))
+
+
+def leading_imports(arguments: list[str]) -> list[str]:
+    """What the script imports at its top level, up to where it may begin to set variables for them."""
+    stem = arguments[1].replace(".", "/") if arguments[0] == "-m" else None
+    modules: list[str] = []
+    for path in [arguments[0]] if stem is None else [f"{stem}.py", f"{stem}/__main__.py"]:
+        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError), open(path, "rb") as file:
+            for statement in ast.parse(file.read()).body:
+                if isinstance(statement, ast.Import):
+                    modules += [alias.name for alias in statement.names]
+                elif isinstance(statement, ast.ImportFrom):
+                    modules += [statement.module] if statement.module and not statement.level else []
+                elif not isinstance(statement, ast.FunctionDef | ast.ClassDef) and _may_prepare(statement):
+                    break
+    return modules
+
+
+def _may_prepare(statement: ast.stmt) -> bool:
+    return any(
+        getattr(node, "attr", getattr(node, "id", "")) in ("environ", "putenv", "sys")
+        for node in ast.walk(statement)
+    )
+
+
+def run_main(arguments: list[str]) -> None:
+    # A lasting module, unlike `runpy.run_path`'s, so that threads and exit handlers can pickle its classes.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    if "__mp_main__" in sys.modules:  # multiprocessing's alias, which spawned children pickle by.
+        sys.modules["__mp_main__"] = main
+    if sys.path[:1] != [root := import_root(arguments)]:
+        sys.path.insert(0, root)
+    sys.orig_argv = [sys.executable, *arguments]
+    if arguments[0] == "-m":
+        sys.argv = ["-m", *arguments[2:]]
+        vars(runpy)["_run_module_as_main"](arguments[1])
+    else:
+        sys.argv, path = list(arguments), os.path.abspath(arguments[0])
+        loader = SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+
+
+def show_error(error: BaseException) -> None:
+    """As the interpreter would, with a traceback that begins at the script."""
+    frames = error.__traceback__
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith("actorrt."):
+        frames = frames.tb_next
+    error.__traceback__ = frames
+    sys.excepthook(type(error), error, frames)

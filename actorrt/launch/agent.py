@@ -1,0 +1,248 @@
+"""One agent's stay with one head: it adds a node, joins the job, and follows it to its end."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import sys
+import time
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from typing import Any
+
+from actorrt.actors import admin, profile, scripts, session
+from actorrt.actors.launching import KeeperProcess
+from actorrt.actors.lifecycle import init
+from actorrt.actors.spawning import options
+from actorrt.actors.tasks import start_task
+from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
+from actorrt.gang.member import Member
+from actorrt.gang.program import Program
+from actorrt.gang.team import Team
+from actorrt.launch import script
+from actorrt.launch.controller import CHECK_IN_S, LaunchController, Status
+from actorrt.launch.core import Agent, LaunchPlan
+from actorrt.launch.errors import HeadLost, LaunchError
+from actorrt.launch.rendezvous import Head, listen_on
+from actorrt.launch.settings import Settings
+from actorrt.launch.summary import Narrator
+from actorrt.launch.workers import LocalWorkers
+from actorrt.resources.labels import AGENT_LABEL, NODE_ID_LABEL
+from actorrt.resources.offer import Offer
+from actorrt.resources.quantities import UNIT
+from actorrt.runs.arguments import choose_path
+from actorrt.runs.configs import pack_config
+from actorrt.runs.controller import Spec
+from actorrt.runs.elastic_controller import Details
+from actorrt.runs.hosting import RESTARTS, on_head_node
+from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.wire import tokens
+
+_HEAD_RESTART_S_MAX = 1.0  # Its keeper holds the port meanwhile, so a refusal means that it is gone.
+_LAST_CALL_S_MAX = 2.0
+_EXIT_BARRIER_S_MAX = 300.0
+_POLL_S = 0.02
+
+
+class Stay:
+    def __init__(
+        self,
+        settings: Settings,
+        offer: Offer,
+        head: Head,
+        token: bytes,
+        workers: LocalWorkers,
+        narrator: Narrator,
+    ) -> None:
+        self._settings, self._offer, self._head, self._token = settings, offer, head, token
+        self._workers, self._narrator = workers, narrator
+        self._is_guest = settings.rendezvous.backend == "actorrt"  # The cluster is not the job's own.
+        self._seat = f"launch-{hashlib.sha256(os.fsencode(settings.rendezvous.run_id)).hexdigest()[:12]}"
+        self._controller: Any = None
+        self._node_id = ""
+        self.has_joined = self._is_leaving = False
+
+    async def see_through(self) -> Status:
+        async with self._node() as keeper, init(self._head.address):
+            current = session.current()
+            if not self._is_guest:
+                current.head.patience_s = _HEAD_RESTART_S_MAX
+            try:
+                status = await self._follow(keeper)
+                await self._leave(_EXIT_BARRIER_S_MAX if self._head.listener else _LAST_CALL_S_MAX, True)
+                return status
+            except BaseException as error:
+                if isinstance(error, ActorrtError) and (current.failure or isinstance(error, ActorDied)):
+                    raise HeadLost(f"This agent has lost its job. {current.failure or error}") from None
+                await self._leave(_LAST_CALL_S_MAX, False)
+                raise
+
+    async def give_notice(self) -> None:
+        self._is_leaving = True
+        if self._controller is not None:
+            with contextlib.suppress(ActorrtError, TimeoutError):
+                await asyncio.wait_for(self._controller.give_notice(self._node_id), _LAST_CALL_S_MAX / 4)
+
+    async def _leave(self, timeout_s: float, has_ended: bool) -> None:
+        if self._controller is not None:
+            leaving = self._controller.leave(
+                self._node_id, after_the_others=has_ended and bool(self._head.listener)
+            )
+            with contextlib.suppress(ActorrtError, TimeoutError):
+                await asyncio.wait_for(leaving, timeout_s)
+
+    @contextlib.asynccontextmanager
+    async def _node(self) -> AsyncIterator[KeeperProcess]:
+        head, offer = self._head, self._offer
+        if self._is_guest:  # Its host's resources may be on offer through another node already.
+            offer = {**offer, "resources": {}, "devices": {}, "sources": {}, "nvml_indexes": {}}
+        offer = {
+            **offer,
+            "resources": {**offer["resources"], self._seat: UNIT},
+            "sources": {**offer["sources"], self._seat: "declared"},
+            "labels": {**offer["labels"], AGENT_LABEL: self._seat},
+        }
+        async with admin.observing(head.address, self._token) as observer:
+            if not head.listener:
+                await self._wait_for_head_node(observer)
+            socks = [*filter(None, [head.listener]), listen_on(head.own_host)]
+            daemon = admin.daemon_config(offer, socks[-1], head.own_host, head.address, bool(head.listener))
+            self._node_id, keeper = daemon["node_id"], KeeperProcess(socks)
+            timeout_s = self._settings.rendezvous.silence_s
+            served: Any = {
+                "fds": keeper.fds[:1],
+                "folder": None,
+                "node_timeout_s": timeout_s,
+                "restarts": True,
+            }
+            keeper.configure(
+                self._token, served if head.listener else None, daemon, keeper.fds[-1:], tied=True
+            )
+            await admin.wait_until_joined(observer, self._node_id, keeper, "the lines above")
+        try:
+            yield keeper
+        finally:
+            await keeper.stop()
+
+    async def _wait_for_head_node(self, observer: admin.Observer) -> None:
+        """The controller is to live there. A wrong token or a stranger on the port shows here too."""
+        observer.patience_s = _HEAD_RESTART_S_MAX
+        try:
+            while not (self._is_guest | any(it["is_head"] for it in await observer.inspect(nodes_only=True))):
+                await asyncio.sleep(_POLL_S)
+        except AuthenticationError:
+            raise LaunchError(
+                f"The head at {self._head.address} does not hold this agent's token. "
+                f"Set {tokens.TOKEN_VARIABLE} to the same secret for every agent, or ACTORRT_HOME to a "
+                "folder that they share."
+            ) from None
+        except ActorrtError as error:
+            if observer.was_connected or isinstance(error.__cause__, ConnectionError):
+                raise HeadLost(str(error)) from None
+            raise LaunchError(f"{error} If another program has that port, give the agents another.") from None
+
+    async def _follow(self, keeper: KeeperProcess) -> Status:
+        settings, current = self._settings, session.current()
+        agent = self._describe()
+        controller, _ = await asyncio.gather(self._find_controller(), self._warm_up(agent))
+        status, answered_s = None, time.monotonic()
+        call: asyncio.Future[Status | None] | None = None
+        while status is None or status.outcome is None:
+            is_joining = status is None
+            if call is None and status is None:
+                agent = agent._replace(generation=self._narrator.generation, failures=self._narrator.failures)
+                call = controller.join(agent, (settings.least, settings.most))
+            call = call or controller.check_in(self._node_id, status)
+            call.add_done_callback(lambda it: it.cancelled() or it.exception())  # It may be left behind.
+            await asyncio.wait([call], timeout=CHECK_IN_S / 2)
+            if self._is_leaving:  # Its workers keep their node until they have ended, whatever the job does.
+                await asyncio.Event().wait()
+            if call.done():
+                status, call, answered_s = call.result(), None, time.monotonic()
+                if status is None and is_joining:
+                    raise HeadLost("The last job with this id is still ending.")
+                if status is not None:
+                    self._controller, self.has_joined = controller, True
+                    self._narrator.note(status, self._node_id)
+            elif (
+                not self._is_guest
+                and time.monotonic() - answered_s > settings.rendezvous.silence_s + CHECK_IN_S
+            ):
+                raise HeadLost(f"The agent that serves this job, at {self._head.address}, has gone silent.")
+            if keeper.exit_code is not None or self._node_id in current.lost_nodes:
+                raise HeadLost("This agent's node has ended, or was declared dead.")
+        return status
+
+    def _describe(self) -> Agent:
+        settings, rendezvous = self._settings, self._settings.rendezvous
+        command, path = settings.command, sys.path[:]
+        overrides = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+        if len(settings.rank_variables) > 1:
+            overrides["OMP_NUM_THREADS"] = "1"
+        try:
+            # Templates take this path, and so never preload a module that the script's own files shadow.
+            sys.path[: 0 if sys.flags.safe_path else 1] = [scripts.import_root(command)] * settings.is_script
+            captured = profile.capture(
+                {name: value for name, value in overrides.items() if name not in os.environ}
+            )
+        finally:
+            sys.path[:] = path
+        is_named = self._head.listener and rendezvous.backend == "static" and rendezvous.host == "localhost"
+        return Agent(
+            self._node_id,
+            session.current().job,
+            self._workers.endpoint,
+            captured,
+            os.path.abspath(command[command[0] == "-m"]),
+            [
+                script.__name__,
+                Member.__module__,
+                *(scripts.leading_imports(command) if settings.is_script else ()),
+            ],
+            settings.rank_variables,
+            settings.role,
+            settings.node_rank,
+            rendezvous.host if is_named else self._head.own_host,
+            settings.shutdown_timeout_s,
+            -1,
+            0,
+        )
+
+    async def _warm_up(self, agent: Agent) -> None:
+        """Before it joins, so that a job which is under way does not stand still for these imports."""
+        task = start_task(
+            script.warm_up,
+            (),
+            options=options(label_selector={NODE_ID_LABEL: self._node_id}),
+            label="warm-up",
+            kind=agent.kind,
+            preload=agent.preload,
+            surroundings=agent.profile,
+            keeps_devices=True,
+        )
+        await task.ended
+
+    async def _find_controller(self) -> Any:
+        settings, rendezvous = self._settings, self._settings.rendezvous
+        name = os.path.basename(settings.command[settings.command[0] == "-m"]).removesuffix(".py")
+        run = self._narrator.run or choose_path(settings.storage, settings.run_name, "auto", name)
+        plan = LaunchPlan(
+            team=Team(strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s),
+            least=settings.least,
+            most=settings.most,
+            max_failures=settings.max_restarts,
+            node_wait_s=rendezvous.join_timeout_s,
+            run_id=rendezvous.run_id,
+            last_call_s=rendezvous.last_call_s,
+        )
+        details = Details(plan, [{self._seat: 1.0}] * settings.most, pack_config({"script": name}))
+        stored: dict[str, Any] = {
+            "created_by": os.urandom(8).hex(),
+            "code": None,
+            "checkpoints": asdict(CheckpointConfig()),
+        }
+        spec = Spec(run, stored, "auto", Program(name, name, [], b"", None), details)
+        shared = on_head_node(
+            name=f"launched job {rendezvous.run_id}", get_if_exists=True, detached=True, **RESTARTS
+        )
+        return await shared.spawn(LaunchController, spec)

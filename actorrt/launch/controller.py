@@ -1,0 +1,196 @@
+"""The controller of a launched job. Agents check in with it, and it lives for as long as one of them does."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from actorrt.actors.groups import PlacementGroup
+from actorrt.actors.nodes import nodes
+from actorrt.actors.spawning import kill, options
+from actorrt.actors.tasks import Task, start_task
+from actorrt.actors.worker_state import current_actor
+from actorrt.gang.member import Membership
+from actorrt.gang.messages import Failure
+from actorrt.gang.reporter import Briefing
+from actorrt.gang.starting import Launch
+from actorrt.gang.team import Seat, elastic_variables, places_of, rank_variables
+from actorrt.launch.core import Agent, LaunchCore, LaunchPlan
+from actorrt.launch.errors import LaunchError
+from actorrt.launch.script import run_script
+from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.runs.elastic import EXCEPTION
+from actorrt.runs.elastic_controller import ElasticController
+from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND, Attempt, ElasticLedger
+from actorrt.runs.opening import Record, RunKind
+
+LAUNCHED = RunKind(RUN_KIND, RECORDS_VERSION, LaunchError, lambda found, wanted: [])
+CHECK_IN_S = 1.0
+_FIRST_AGENT_S_MAX = 600.0  # It joins once its template has imported the script's libraries.
+_SHOWN_ATTEMPTS = 4
+
+
+class Status(NamedTuple):
+    run: str
+    ready_count: int
+    generation: int
+    failures: int
+    attempts: list[Attempt]  # The last few.
+    outcome: str | None
+    error: tuple[str, Failure | None] | None
+    exception: bytes | None
+
+
+class LaunchController(ElasticController):
+    kind = LAUNCHED
+    _core: LaunchCore
+    _changed: asyncio.Event
+
+    async def join(self, agent: Agent, bounds: tuple[int, int]) -> Status | None:
+        """None if this job is over, so that the agent belongs to a later one of the same id."""
+        core, plan = self._core, self._plan
+        if core.is_finished() or self._over.is_set():
+            return None
+        if bounds != (plan.least, plan.most):
+            raise LaunchError(f"This job has --nnodes {plan.least}:{plan.most}. Give every agent the same.")
+        seated = {seat.node_id for seat in core._seats} - core.leaving - {agent.node_id}
+        rivals = [
+            it for it in core.agents.values() if it.node_id in seated and it.node_rank == agent.node_rank
+        ]
+        if rivals and agent.node_rank is not None:
+            raise LaunchError(f"Another agent has --node-rank {agent.node_rank}. Give each its own.")
+        self._present[agent.node_id] = time.monotonic()
+        self._driver.send(core.on_agent, agent)
+        return self._status()
+
+    async def check_in(self, node_id: str, known: Status) -> Status | None:
+        """Returns at a change, or after a second. None: this controller was restarted, so join again."""
+        if node_id not in self._present:
+            return None
+        self._present[node_id] = time.monotonic()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(CHECK_IN_S):
+                while self._status() == known and not self._over.is_set():
+                    await self._changed.wait()
+        if self._over.is_set():
+            await self._driver.finish()
+        if self._error is not None:
+            raise self._error
+        return self._status()
+
+    def give_notice(self, node_id: str) -> None:
+        self._driver.send(self._core.on_agent_leaving, node_id)
+
+    async def leave(self, node_id: str, *, after_the_others: bool) -> None:
+        """An agent that serves the head goes last."""
+        while after_the_others and self._present.keys() - {node_id}:
+            await asyncio.sleep(CHECK_IN_S / 100)
+        self._drop(node_id)
+        if not self._present:
+            await self.interrupt()
+
+    def prepare_launch(self, key: int) -> Launch:
+        return super().prepare_launch(key)._replace(starter=_Starter(self._core, self._plan))
+
+    def on_flushed(self, records: list[Record]) -> None:
+        super().on_flushed(records)
+        self._forget(self._read_count + len(self._unread))  # Nobody follows the records.
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _make_core(self, ledger: ElasticLedger) -> LaunchCore:
+        self._plan: LaunchPlan = self._spec.details.plan
+        self._present: dict[str, float] = {}  # By node: when its agent last checked in.
+        self._changed, self._deserted = asyncio.Event(), asyncio.Event()
+        self._keeping = asyncio.create_task(self._live_while_wanted())
+        return LaunchCore(self._plan, ledger, time.time)
+
+    def _is_done(self) -> bool:
+        """A job that is launched again runs again."""
+        return False
+
+    def _status(self) -> Status:
+        core, ledger = self._core, self._core.ledger
+        return Status(
+            self.run,
+            core.ready_count,
+            ledger.last_generation(0),
+            ledger.failures,
+            [Attempt(**vars(attempt)) for attempt in ledger.attempts[-_SHOWN_ATTEMPTS:]],
+            ledger.outcome if core.is_finished() else None,
+            ledger.error,
+            core.attachments.get(EXCEPTION),
+        )
+
+    def _drop(self, node_id: str) -> None:
+        if self._present.pop(node_id, None):
+            self._driver.send(self._core.on_agent_gone, node_id)
+            if not self._present:
+                self._deserted.set()
+
+    async def _live_while_wanted(self) -> None:
+        """An agent's node ends with it, however it ends, which is how a killed one is noticed."""
+        alone_since_s = time.monotonic()
+        while not self._deserted.is_set() and time.monotonic() - alone_since_s < _FIRST_AGENT_S_MAX:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._deserted.wait(), CHECK_IN_S)
+            now_s = time.monotonic()
+            alone_since_s = now_s if self._present else alone_since_s
+            if absent := {
+                node_id for node_id, seen_s in self._present.items() if now_s - seen_s > 2 * CHECK_IN_S
+            }:
+                for node_id in absent - {node.id for node in await nodes() if node.alive}:
+                    self._drop(node_id)
+        await self.interrupt()
+        await kill(current_actor())
+
+
+class _Starter:
+    """Starts each rank with its own agent's interpreter, folder and environment."""
+
+    def __init__(self, core: LaunchCore, plan: LaunchPlan) -> None:
+        self._core = core
+        self._plan = plan
+        self._agents: list[Agent] = []  # By rank.
+
+    def start(self, briefing: Briefing, group: PlacementGroup, seats: Sequence[Seat]) -> list[Task]:
+        plan, failures, (key, generation, _) = self._plan, self._core.ledger.failures, briefing.identity
+        self._agents = agents = [self._core.agents[seat.node_id] for seat in seats]
+        role_sizes, role_ranks = Counter(agent.role for agent in agents), Counter[str]()
+        node_count, tasks = len({seat.node_id for seat in seats}), []
+        for seat, place, agent in zip(seats, places_of(seats), agents, strict=True):
+            role = {"NAME": agent.role, "RANK": role_ranks[agent.role], "WORLD_SIZE": role_sizes[agent.role]}
+            role_ranks[agent.role] += 1
+            variables = {
+                **agent.profile[1],
+                **elastic_variables(plan.run_id, failures, plan.max_failures),
+                **rank_variables(place, node_count, agents[0].master_addr),
+                **{f"ROLE_{name}": str(value) for name, value in role.items()},
+                **agent.rank_variables[place.local_rank],
+            }
+            own = briefing._replace(identity=(key, generation, place.rank))
+            task = start_task(
+                run_script,
+                (agent.endpoint, failures, tuple(own), Membership(plan.team, seat.host, False)),
+                options=options(
+                    placement_group=group, bundle=seat.bundle, label_selector={NODE_ID_LABEL: seat.node_id}
+                ),
+                label=f"rank {place.rank}",
+                kind=agent.kind,
+                preload=agent.preload,
+                context={**place._asdict(), "generation": generation},
+                grace_s=agent.shutdown_timeout_s,
+                surroundings=(agent.profile[0], variables),
+                job=agent.job,
+                keeps_devices=True,
+            )
+            tasks.append(task)
+        return tasks
+
+    def kill(self, task: Task, rank: int) -> asyncio.Future[Any]:
+        agent = self._agents[rank]
+        if agent.node_id in self._core.leaving and agent.node_id in self._core.agents:
+            return task.ended  # Its agent has signalled it, and keeps the time.
+        return task.kill(agent.shutdown_timeout_s)

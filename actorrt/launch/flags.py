@@ -1,0 +1,90 @@
+"""torchrun's command line. It is argparse's, since scripts rely on its abbreviations and its remainder."""
+
+import argparse
+import os
+from typing import Any, NoReturn
+
+from actorrt.launch.errors import LaunchError
+
+_EXAMPLES = """\
+Each flag can be spelt with underscores, or set as a variable such as PET_NPROC_PER_NODE.
+
+Examples:
+  actorrt launch --nproc-per-node 4 train.py --lr 0.1
+  actorrt launch --nnodes 2:4 --max-restarts 3 --rdzv-backend c10d --rdzv-endpoint node1:29400 train.py
+"""
+_IGNORED = "Accepted, and ignored."
+
+# Name, default and help. A default of False makes a switch.
+_FLAGS: list[tuple[str, Any, str]] = [
+    ("nnodes", "1:1", "How many agents take part: N, or MIN:MAX."),
+    ("nproc-per-node", "1", "Workers on this host: a number, cpu, gpu or auto."),
+    ("max-restarts", 0, "Failures that the whole job may have."),
+    ("standalone", False, "One host, with no rendezvous."),
+    ("rdzv-backend", "static", "How agents find their head: static, c10d, etcd or actorrt."),
+    ("rdzv-endpoint", "", "HOST:PORT of the serving agent, of etcd, or of an actorrt cluster."),
+    ("rdzv-id", "none", "The job's id, the same for all its agents."),
+    ("rdzv-conf", "", "Such as join_timeout=600,last_call_timeout=5."),
+    ("node-rank", 0, "With static: this agent's rank. Agent 0 serves."),
+    ("master-addr", "127.0.0.1", "With static: the host of agent 0."),
+    ("master-port", "", "With static: its port. Default: 29500."),
+    ("local-addr", "", "The address at which other hosts reach this one."),
+    ("role", "default", "The workers' ROLE_NAME."),
+    ("module", False, "Run the script as `python -m` would."),
+    ("no-python", False, "The script is a program of its own."),
+    ("run-path", False, "Run the script in Python, whatever --no-python and PYTHON_EXEC say."),
+    ("virtual-local-rank", False, "Each worker has LOCAL_RANK=0, and sees only its own GPU."),
+    ("log-dir", "", "Where logs and error files go. Default: a temporary folder."),
+    ("redirects", "0", "To files: 1 stdout, 2 stderr, 3 both, or by local rank, as in 0:1,1:2."),
+    ("tee", "0", "To files and to the console, written as for --redirects."),
+    ("local-ranks-filter", "", "Show the output of only these local ranks, as in 0,1."),
+    ("duplicate-stdout-filters", "", "Copy teed lines with any of these words to filtered_stdout.log."),
+    ("duplicate-stderr-filters", "", "The same for filtered_stderr.log."),
+    (
+        "signals-to-handle",
+        "SIGTERM,SIGINT,SIGHUP,SIGQUIT",
+        "These are passed to the workers, and end the agent.",
+    ),
+    ("shutdown-timeout", "", "Seconds from such a signal to SIGKILL. Default: 30."),
+    ("run-name", "", "Keep actorrt.report's results under this name, and resume from its checkpoints."),
+    ("storage", "", "The folder or URL of that run. Default: $ACTORRT_HOME/runs."),
+    ("monitor-interval", "", _IGNORED),
+    ("start-method", "", _IGNORED),
+    ("event-log-handler", "", _IGNORED),
+    ("logs-specs", "", "Only `default`."),
+    ("numa-binding", "", "Not supported."),
+]
+_SHORT = {"module": ["-m"], "redirects": ["-r"], "tee": ["-t"]}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def parse_flags(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="actorrt launch",
+        usage="%(prog)s [flags] script [its arguments]",
+        description="Run a script on many ranks, as torchrun does, and restart it quickly when one fails.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    for name, default, meaning in _FLAGS:
+        dest = name.replace("-", "_")
+        given = os.environ.get(variable := f"PET_{dest.upper()}")
+        options: dict[str, Any] = {"dest": dest, "default": default if given is None else given}
+        if default is False:
+            if given not in (None, "", "0", "1"):
+                raise LaunchError(f"{variable} must be 0 or 1, not {given!r}.")
+            options.update(action="store_true", default=given == "1")
+        else:
+            options.update(type=type(default), metavar="X")
+        parser.add_argument(*_SHORT.get(name, ()), f"--{name}", help=meaning, **options)
+        if dest != name:
+            parser.add_argument(f"--{dest}", help=argparse.SUPPRESS, **options)
+    parser.add_argument("script", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "arguments", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS
+    ).required = False
+    return parser.parse_args(words)

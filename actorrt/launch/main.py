@@ -1,0 +1,128 @@
+"""An agent from start to exit: it follows its job from head to head, until that ends or a signal comes."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import sys
+import time
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from actorrt.errors import ActorrtError
+from actorrt.launch.agent import Stay
+from actorrt.launch.controller import Status
+from actorrt.launch.errors import HeadLost, LaunchError
+from actorrt.launch.flags import parse_flags
+from actorrt.launch.logs import Logs
+from actorrt.launch.rendezvous import Finder
+from actorrt.launch.settings import Settings, settings_of
+from actorrt.launch.summary import Narrator, conclude
+from actorrt.launch.workers import LocalWorkers
+from actorrt.resources.offer import Offer, make_offer
+from actorrt.runs.text import printable
+from actorrt.wire import tls, tokens
+
+T = TypeVar("T")
+
+_TEE_S = 0.05
+_RETRY_S = 0.2
+
+
+def main(words: list[str]) -> int:
+    """The exit status is torchrun's: 0, 2 for bad usage, and otherwise 1."""
+    logging.basicConfig(format="actorrt launch: %(message)s", level=logging.ERROR)
+    try:
+        flags, offer = parse_flags(words), make_offer(None, None, None, None)
+        settings = settings_of(flags, offer, _say)
+        tls.configure_from_environment()
+        token = tokens.load_token(create=True)
+        return asyncio.run(_Launcher(settings, offer, token).run())
+    except (ActorrtError, ValueError, OSError) as error:
+        _say(str(error))
+    except KeyboardInterrupt:
+        _say("Interrupted.")
+    return 1
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # After a SIGHUP there may be no terminal.
+        print("\n".join(map(printable, f"actorrt launch: {text}".split("\n"))), file=sys.stderr, flush=True)
+
+
+class _Launcher:
+    def __init__(self, settings: Settings, offer: Offer, token: bytes) -> None:
+        self._settings, self._offer, self._token = settings, offer, token
+        self._finder = Finder(settings.rendezvous, _say)
+        self._narrator = Narrator(settings, _say)
+        self._stay: Stay | None = None
+        self._signalled: asyncio.Queue[signal.Signals] = asyncio.Queue()
+
+    async def run(self) -> int:
+        settings = self._settings
+        for number in settings.signals:
+            asyncio.get_running_loop().add_signal_handler(number, self._signalled.put_nowait, number)
+        logs = Logs(settings.logs, settings.rendezvous.run_id, settings.role)
+        with (
+            contextlib.closing(logs),
+            contextlib.closing(LocalWorkers(settings, logs, self._token)) as workers,
+        ):
+            status = await _first_of(self._follow(workers), self._obey_signals(workers), _tee(logs))
+        if status is None or status.outcome == "finished":
+            return int(status is None)
+        failure = status.error[1] if status.error else None
+        local_rank = workers.local_ranks.get(-1 if failure is None or failure.rank is None else failure.rank)
+        error_file = "" if local_rank is None else logs.error_file(status.failures - 1, local_rank)
+        _say(conclude(status, error_file, logs.folder))
+        return 1
+
+    async def _follow(self, workers: LocalWorkers) -> Status | None:
+        settings, rendezvous = self._settings, self._settings.rendezvous
+        deadline_s = time.monotonic() + (timeout_s := rendezvous.join_timeout_s)
+        while True:
+            head = await self._finder.find(timeout_s)
+            self._stay = stay = Stay(settings, self._offer, head, self._token, workers, self._narrator)
+            try:
+                return await _first_of(stay.see_through(), self._finder.watch(head))
+            except HeadLost as error:
+                if stay.has_joined and self._narrator.generation >= 0:
+                    if not settings.max_restarts and settings.least == settings.most:
+                        raise LaunchError(f"The job failed, as --max-restarts is 0. {error}") from None
+                    _say(f"{error} Looking for the job anew.")
+                    deadline_s = time.monotonic() + (timeout_s := rendezvous.read_timeout_s)
+                elif time.monotonic() > deadline_s:
+                    raise
+            finally:
+                await self._finder.resign()
+            await asyncio.sleep(_RETRY_S)
+
+    async def _obey_signals(self, workers: LocalWorkers) -> None:
+        number, timeout_s = await self._signalled.get(), self._settings.shutdown_timeout_s
+        _say(f"Got {number.name}. Its workers have {timeout_s:g} s to end.")
+        if self._stay:
+            await self._stay.give_notice()
+        stubborn = await workers.stop(number, timeout_s, self._is_urgent)
+        if stubborn:
+            _say(f"Killed local rank(s) {', '.join(map(str, stubborn))} with SIGKILL, as they had not ended.")
+
+    def _is_urgent(self) -> bool:
+        """Engines send SIGTERM twice, so only a second Ctrl-C cuts the wait short."""
+        return not self._signalled.empty() and self._signalled.get_nowait() == signal.SIGINT
+
+
+async def _tee(logs: Logs) -> None:
+    while True:
+        await asyncio.sleep(_TEE_S)
+        logs.pass_on()
+
+
+async def _first_of(*coroutines: Coroutine[Any, Any, T | None]) -> T | None:
+    """The result of the one that ends first, once the others have unwound."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,155 @@
+"""A launched rank's process. It becomes the user's script, as near to `python -u` as a fork can be."""
+
+import _thread
+import atexit
+import contextlib
+import io
+import os
+import signal
+import socket
+import sys
+import time
+import traceback
+from typing import Any, NoReturn
+
+from actorrt.actors import scripts, warmth, worker_state
+from actorrt.actors.exiting import code_of
+from actorrt.actors.failures import message_of, pack_exception
+from actorrt.errors import ActorDied, ActorrtError
+from actorrt.gang.line import Endpoint, Line
+from actorrt.gang.member import Member, Membership
+from actorrt.gang.messages import PREEMPTED, Failure, unpack_plain
+from actorrt.gang.reporter import Briefing, Reporter, TrialStopped
+from actorrt.gang.reporting import send_reports_to
+from actorrt.gang.teamwork import is_echo
+from actorrt.node import signals
+
+COLD_START = "ColdStart"
+_TEXT_CHARS_MAX = 8000
+_LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
+
+
+def warm_up() -> None:
+    """A task that is over once its template has imported what the script will."""
+
+
+def run_script(agent: Endpoint, attempt: int, briefing: tuple[Any, ...], membership: Membership) -> NoReturn:
+    reporter = Reporter(Briefing(*briefing), is_watched=True)
+    command, is_script = _take_orders(agent, attempt)
+    member = Member(membership, reporter)
+    worker_state.on_sigterm = None
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    member.meet(serves_store=is_script)
+    if not is_script:
+        _execute(command)
+    send_reports_to(reporter)
+    _Script(member).run(command)
+
+
+def _take_orders(agent: Endpoint, attempt: int) -> tuple[list[str], bool]:
+    assert worker_state.begin is not None
+    place = worker_state.begin.spec["context"]
+    with contextlib.closing(Line(agent)) as line:
+        answer = line.call(
+            "begin", os.getpid(), place["generation"], attempt, place["rank"], place["local_rank"]
+        )
+    if isinstance(answer, bytes):
+        raise ActorrtError(f"Its agent cannot start it: {unpack_plain(answer)}.")
+    (command, is_script, variables), fds = unpack_plain(answer[0]), answer[1]
+    os.environ.update(variables)
+    for target, fd in enumerate(fds):
+        os.dup2(fd, target)
+        os.close(fd)
+    # In place, since a library that the template imported may hold these objects.
+    for stream, fd in ((sys.stdout, 1), (sys.stderr, 2)):
+        assert isinstance(stream, io.TextIOWrapper)
+        encoding, errors = stream.encoding, stream.errors
+        stream.flush()
+        _retired.append(stream.detach())
+        unbuffered: Any = io.FileIO(fd, "w", closefd=False)
+        io.TextIOWrapper.__init__(stream, unbuffered, encoding, errors, write_through=True)
+    return command, is_script
+
+
+_retired: list[object] = []
+
+
+def _execute(command: list[str]) -> NoReturn:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    for (
+        number
+    ) in signals.BLOCKED_AT_START:  # Ignored, so that a notice which it cannot read does not kill it.
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        raise ActorrtError(f"Cannot run {command[0]}: {error.strerror}.") from None
+
+
+class _Script:
+    def __init__(self, member: Member) -> None:
+        assert worker_state.begin is not None
+        self._member = member
+        self._pid = os.getpid()
+        self._has_left = False
+        rank, node_id = worker_state.begin.spec["context"]["rank"], worker_state.begin.node_id
+        self._title = f"Rank {rank} on node {node_id} ({socket.gethostname()})"
+
+    def run(self, arguments: list[str]) -> NoReturn:
+        worker_state.exits_fully = True
+        warmth.start_again = self._start_again
+        atexit.register(self._leave, None)  # First, so that it runs after the script's own, which may report.
+        _thread.start_new_thread(_teach_for_a_while, ())
+        code = 0
+        try:
+            scripts.run_main(arguments)
+        except TrialStopped:
+            pass
+        except SystemExit as exit_request:
+            if code := code_of(exit_request):
+                self._fail(f"exited with code {code}.", "", code)
+        except BaseException as error:
+            scripts.show_error(error)
+            warmth.note_failure(message := message_of(error))
+            lines = "".join(traceback.format_exception(error))
+            self._fail(f"raised {type(error).__name__}: {message}", lines, code := 1)
+        raise SystemExit(code)
+
+    def _fail(self, how: str, lines: str, code: int) -> None:
+        packed = pack_exception(ActorDied("", exit_code=code))
+        failure = Failure(
+            "ActorDied", f"{self._title} {how}"[:_TEXT_CHARS_MAX], lines[-_TEXT_CHARS_MAX:], packed
+        )
+        if not is_echo(failure) and os.getpid() == self._pid:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Its exit handlers and files are worth a moment.
+        self._leave(failure)
+
+    def _start_again(self, reason: str) -> None:
+        if self._member.reporter.has_reported or os.getpid() != self._pid:
+            return
+        self._leave(
+            Failure(COLD_START, f"Workers start in fresh interpreters from now on: {reason}.", blameless=True)
+        )
+        os._exit(1)
+
+    def _leave(self, failure: Failure | None) -> None:
+        if self._has_left or os.getpid() != self._pid:
+            return
+        self._has_left = True
+        warmth.report_imports()
+        with contextlib.suppress(ActorrtError):  # The controller is gone, and this process is next.
+            try:
+                self._member.reporter.close()
+            except OSError as error:
+                failure = failure or Failure("ActorDied", f"{self._title} could not save: {error}")
+            failure = failure or (PREEMPTED if worker_state.knows_of_preemption else None)
+            self._member.leave(failure, None)
+
+
+def _teach_for_a_while() -> None:
+    """A script that is killed has no other chance to say what it imported."""
+    for delay_s in _LESSON_DELAYS_S:
+        time.sleep(delay_s)
+        warmth.report_imports()

@@ -1,0 +1,246 @@
+"""What an agent's flags mean, checked before anything is started."""
+
+import argparse
+import math
+import os
+import re
+import shutil
+import signal
+import sys
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from actorrt.actors.scripts import script_arguments
+from actorrt.launch.errors import LaunchError
+from actorrt.launch.logs import LogSettings
+from actorrt.resources.offer import Offer
+
+BACKENDS = ("static", "c10d", "etcd", "etcd-v2", "actorrt")
+_DEFAULT_PORTS = {"c10d": 29400, "etcd": 2379}
+_DURATIONS = {
+    "join_timeout": 600.0,
+    "timeout": 900.0,  # The same, for static.
+    "last_call_timeout": 5.0,
+    "read_timeout": 60.0,
+    "keep_alive_interval": 5.0,
+    "keep_alive_max_attempt": 3.0,
+}
+_OTHER_CONF = (
+    "is_host",
+    "protocol",
+    "etcd_prefix",
+    "ca_cert",
+    "cacert",
+    "ssl_cert",
+    "cert",
+    "ssl_cert_key",
+    "key",
+)
+
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendezvous:
+    backend: str  # Never "etcd-v2", which is only a name.
+    host: str  # For the backend "actorrt", the whole address.
+    port: int
+    run_id: str
+    serves: bool | None  # None: if the endpoint is on this host, and free.
+    local_addr: str
+    join_timeout_s: float
+    last_call_s: float
+    read_timeout_s: float
+    silence_s: float  # After which an agent counts as dead.
+    conf: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    rendezvous: Rendezvous
+    least: int
+    most: int
+    node_rank: int | None
+    max_restarts: int
+    role: str
+    rank_variables: list[dict[str, str]]  # One for each local rank.
+    command: list[str]
+    is_script: bool  # Then `command` is what follows `python`, and runs in a fork.
+    signals: list[signal.Signals]
+    shutdown_timeout_s: float
+    logs: LogSettings
+    run_name: str | None
+    storage: str | None
+
+
+def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Settings:
+    _refuse_or_note(flags, notify)
+    if not (found := re.fullmatch(r"\s*(\d+)(?::(\d+))?\s*", flags.nnodes)):
+        raise LaunchError(f"--nnodes must be N or MIN:MAX, not {flags.nnodes!r}.")
+    least, most = int(found[1]), int(found[2] or found[1])
+    if not 0 < least <= most:
+        raise LaunchError(f"--nnodes needs 1 <= MIN <= MAX, and {flags.nnodes!r} is not so.")
+    if flags.max_restarts < 0:
+        raise LaunchError(f"--max-restarts must be 0 or more, not {flags.max_restarts}.")
+    rendezvous = _rendezvous(flags, least, most, notify)
+    if rendezvous.backend == "static" and not 0 <= flags.node_rank < most:
+        raise LaunchError(f"--node-rank must be from 0 to {most - 1}, by --nnodes, not {flags.node_rank}.")
+    command, is_script = _command(flags)
+    timeout = flags.shutdown_timeout or os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT") or "30"
+    return Settings(
+        rendezvous=rendezvous,
+        least=least,
+        most=most,
+        node_rank=flags.node_rank if rendezvous.backend == "static" else None,
+        max_restarts=flags.max_restarts,
+        role=flags.role,
+        rank_variables=_rank_variables(_worker_count(flags.nproc_per_node, offer), flags.virtual_local_rank),
+        command=command,
+        is_script=is_script,
+        signals=[_signal(name.strip()) for name in flags.signals_to_handle.split(",") if name.strip()],
+        shutdown_timeout_s=_number("--shutdown-timeout", timeout),
+        logs=LogSettings.of(flags),
+        run_name=flags.run_name or None,
+        storage=flags.storage or None,
+    )
+
+
+def _refuse_or_note(flags: argparse.Namespace, notify: Notify) -> None:
+    if flags.numa_binding:
+        raise LaunchError("--numa-binding is not supported. Drop it, or bind in the script or with numactl.")
+    if flags.logs_specs not in ("", "default"):
+        raise LaunchError(
+            f"--logs-specs {flags.logs_specs} is a plug-in of torchrun. Use --log-dir and --tee."
+        )
+    reasons = {
+        "monitor_interval": "a worker's end is noticed at once",
+        "start_method": "workers are forked from a template",
+        "event_log_handler": "events go to the run's journal",
+    }
+    for name, reason in reasons.items():
+        if getattr(flags, name):
+            notify(f"--{name.replace('_', '-')} is ignored: {reason}.")
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise LaunchError(f"{name} must be a number from 0, not {text!r}.")
+
+
+def _rendezvous(flags: argparse.Namespace, least: int, most: int, notify: Notify) -> Rendezvous:
+    backend, endpoint, run_id = flags.rdzv_backend, flags.rdzv_endpoint.strip(), flags.rdzv_id
+    conf = _conf(flags.rdzv_conf, notify)
+    durations = {name: _number(name, conf.get(name, str(default))) for name, default in _DURATIONS.items()}
+    if flags.standalone or (backend == "static" and most == 1 and not (endpoint or flags.master_port)):
+        if least > 1:
+            raise LaunchError(f"--standalone is one agent, so it cannot have --nnodes {flags.nnodes}.")
+        backend, endpoint, run_id, durations["last_call_timeout"] = (
+            "c10d",
+            "127.0.0.1:0",
+            str(uuid.uuid4()),
+            0,
+        )
+    elif backend not in BACKENDS:
+        raise LaunchError(f"--rdzv-backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
+    elif backend == "static":
+        host = f"[{flags.master_addr.strip('[]')}]" if ":" in flags.master_addr else flags.master_addr
+        endpoint = endpoint or f"{host}:{flags.master_port or 29500}"
+        durations.update(join_timeout=durations["timeout"])
+    elif flags.node_rank or flags.master_port:
+        notify(f"--node-rank and --master-port are ignored: they are for static, and this is {backend}.")
+    backend = backend.removesuffix("-v2")
+    host, port = (endpoint or "auto", 0) if backend == "actorrt" else _split(endpoint, backend)
+    if backend != "actorrt" and not port and least > 1:
+        raise LaunchError("Other agents cannot find port 0. Give a port in --rdzv-endpoint.")
+    is_host = conf["is_host"].lower() in ("1", "true", "t", "yes", "y") if "is_host" in conf else None
+    return Rendezvous(
+        backend=backend,
+        host=host,
+        port=port,
+        run_id=run_id,
+        serves=flags.node_rank == 0 if backend == "static" else is_host,
+        local_addr=flags.local_addr,
+        join_timeout_s=durations["join_timeout"],
+        last_call_s=durations["last_call_timeout"],
+        read_timeout_s=durations["read_timeout"],
+        silence_s=max(1.0, durations["keep_alive_interval"] * durations["keep_alive_max_attempt"]),
+        conf=conf,
+    )
+
+
+def _conf(text: str, notify: Notify) -> dict[str, str]:
+    conf = {}
+    for entry in filter(str.strip, text.split(",")):
+        name, _, value = map(str.strip, entry.partition("="))
+        if not (name and value):
+            raise LaunchError(f"--rdzv-conf takes KEY=VALUE pairs, and {entry!r} is none.")
+        if (name, value) == ("store_type", "file"):
+            raise LaunchError("store_type=file is not supported. Give a HOST:PORT in --rdzv-endpoint.")
+        if name not in _DURATIONS and name not in _OTHER_CONF:
+            notify(f"{name} in --rdzv-conf is ignored.")
+        conf[name] = value
+    return conf
+
+
+def _split(endpoint: str, backend: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]*)(?::(\d{1,5}))?", endpoint)
+    port = int(found[2] or _DEFAULT_PORTS.get(backend, -1)) if found else -1
+    if not found or not 0 <= port < 65536:
+        raise LaunchError(f"The endpoint must be HOST:PORT, with an IPv6 host in brackets, not {endpoint!r}.")
+    return found[1].strip("[]") or "localhost", port
+
+
+def _worker_count(text: str, offer: Offer) -> int:
+    gpus, cpus = len(offer["devices"].get("GPU", ())), len(os.sched_getaffinity(0))
+    if text.strip().isdecimal() and int(text):
+        return int(text)
+    if text == "gpu" and not gpus:
+        raise LaunchError(
+            f"--nproc-per-node gpu found no GPU ({offer['sources'].get('GPU', 'none is visible')})."
+        )
+    if text not in ("cpu", "gpu", "auto"):
+        raise LaunchError(f"--nproc-per-node must be a number from 1, cpu, gpu or auto, not {text!r}.")
+    return cpus if text == "cpu" else gpus or cpus
+
+
+def _rank_variables(count: int, is_virtual: bool) -> list[dict[str, str]]:
+    if not is_virtual:
+        return [{} for _ in range(count)]
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = [str(n) for n in range(count)] if mask is None else [gpu.strip() for gpu in mask.split(",")]
+    if len(gpus) < count:
+        raise LaunchError(f"--virtual-local-rank needs {count} GPUs, but CUDA_VISIBLE_DEVICES is {mask!r}.")
+    return [{"LOCAL_RANK": "0", "CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus[:count]]
+
+
+def _command(flags: argparse.Namespace) -> tuple[list[str], bool]:
+    words = [flags.script, *flags.arguments]
+    if flags.no_python and not flags.run_path:
+        if flags.module:
+            raise LaunchError("--no-python and -m contradict each other. Drop one.")
+        if not shutil.which(flags.script):
+            raise LaunchError(f"{flags.script!r} is no program on PATH, nor the path of an executable file.")
+        return words, False
+    if flags.module and not flags.run_path:
+        words.insert(0, "-m")
+    elif not os.path.exists(flags.script):
+        raise LaunchError(
+            f"There is no script {flags.script!r}. For a module add -m, for a program --no-python."
+        )
+    python = sys.executable if flags.run_path else os.environ.get("PYTHON_EXEC", sys.executable)
+    if not shutil.which(python):
+        raise LaunchError(f"PYTHON_EXEC is {python!r}, which is no program.")
+    return (words, True) if script_arguments([python, *words]) else ([python, "-u", *words], False)
+
+
+def _signal(name: str) -> signal.Signals:
+    if name not in signal.Signals.__members__ or name in ("SIGKILL", "SIGSTOP"):
+        raise LaunchError(
+            f"--signals-to-handle takes names such as SIGTERM,SIGUSR1, and cannot handle {name!r}."
+        )
+    return signal.Signals[name]

@@ -1,0 +1,102 @@
+"""An agent's own workers. Its node starts and ends them, and it gives them its streams and signals."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from actorrt.actors import calls
+from actorrt.actors.session import new_id
+from actorrt.gang.line import Endpoint
+from actorrt.gang.messages import pack_plain
+from actorrt.launch.logs import Logs
+from actorrt.launch.settings import Settings
+from actorrt.wire import sockets
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
+from actorrt.wire.listener import Listener
+
+_POLL_S = 0.01
+
+
+class LocalWorkers:
+    def __init__(self, settings: Settings, logs: Logs, token: bytes) -> None:
+        self._settings = settings
+        self._logs = logs
+        self.local_ranks: dict[int, int] = {}  # By rank, of the latest generation.
+        self._generation = -1
+        self._processes: dict[int, psutil.Process] = {}  # By local rank.
+        self._is_stopping = False
+        self._connections: set[Connection] = set()
+        service, address = f"agent {new_id()}", sockets.new_local_address("agent")
+        self.endpoint: Endpoint = (service, None, address, address)
+        self._listener = Listener(sockets.listen(address), token, service, self._serve)
+
+    async def stop(self, number: int, timeout_s: float, is_urgent: Callable[[], bool]) -> list[int]:
+        """Signal each worker's process group. Returns the local ranks that then had to be killed."""
+        self._is_stopping = True
+        self._signal(number)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                while self._living() and not is_urgent():
+                    await asyncio.sleep(_POLL_S)
+        stubborn = self._living()
+        self._signal(signal.SIGKILL)
+        return stubborn
+
+    def close(self) -> None:
+        self._listener.close()
+        for connection in list(self._connections):
+            connection.close()
+
+    def _living(self) -> list[int]:
+        return [local_rank for local_rank, process in sorted(self._processes.items()) if _is_alive(process)]
+
+    def _signal(self, number: int) -> None:
+        for local_rank in self._living():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._processes[local_rank].pid, number)
+
+    def _serve(self, connection: Connection) -> None:
+        def on_messages(batch: list[Any]) -> None:
+            for _, call_id, _, _, args in batch:
+                try:
+                    orders, fds = self._admit(*args)
+                except (OSError, psutil.Error) as error:
+                    connection.write(pack((calls.RESULT, call_id, (pack_plain(str(error)),))))
+                else:
+                    connection.write_fds([calls.RESULT, call_id, (pack_plain(orders),)], fds)
+
+        self._connections.add(connection)
+        connection.on_messages = on_messages
+        connection.on_close = lambda error: self._connections.discard(connection)
+
+    def _admit(
+        self, pid: int, generation: int, attempt: int, rank: int, local_rank: int
+    ) -> tuple[Any, list[int]]:
+        if self._is_stopping:
+            raise OSError("it is stopping")
+        if generation != self._generation:
+            self._generation, self.local_ranks = generation, {}
+        self._processes[local_rank], self.local_ranks[rank] = psutil.Process(pid), local_rank
+        settings = self._settings
+        variables = {
+            "TORCHELASTIC_ERROR_FILE": self._logs.error_file(attempt, local_rank),
+            "TORCHELASTIC_SIGNALS_TO_HANDLE": ",".join(number.name for number in settings.signals),
+        }
+        command = [word.replace("${local_rank}", str(local_rank)) for word in settings.command]
+        return (command, settings.is_script, variables), [
+            os.dup(0),
+            *self._logs.open_streams(attempt, rank, local_rank),
+        ]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
