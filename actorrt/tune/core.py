@@ -152,8 +152,9 @@ class SweepCore(GangOwner):
         experiment = self.advisers._experiment_of(trial)
         has_files = any(report.shard for report in closed.reports)
         can_save = experiment.saves_on_request and not has_files and closed.reports[0].wait != NO_WAIT
-        was_stopped_here = trial._stop is not None and iteration >= trial._stop[0]
-        if was_stopped_here or ruling.decision == Decision.STOP or experiment.stop.is_met(trial, result):
+        # A recorded stop stands, though a scheduler may now rule on the results that lead up to it again.
+        is_stopped = ruling.decision == Decision.STOP if trial._stop is None else iteration >= trial._stop[0]
+        if is_stopped or experiment.stop.is_met(trial, result):
             (gang.save_and_rule if can_save else gang.rule)(closed, result, STOP)
             self._record_stop(gang)
             return

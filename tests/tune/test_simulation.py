@@ -226,3 +226,18 @@ def test_late_trials_cost_no_more_calls_or_bytes_than_early_ones():
     early = cost_of_a_thousand()
     run_until(9000)
     assert cost_of_a_thousand() == pytest.approx(early, rel=0.05)
+
+
+def test_a_trial_that_repeats_results_up_to_its_recorded_stop_is_not_stopped_earlier():
+    class StopsOnceAndThenAlways(tune.FIFOScheduler):
+        has_stopped = False
+
+        def on_trial_result(self, controller, trial, result):
+            self.has_stopped |= result["epoch"] == 2
+            return tune.Decision.STOP if self.has_stopped else tune.Decision.CONTINUE
+
+    simulation = Simulation(0, scheduler=StopsOnceAndThenAlways)
+    while not any(record[0] == "stop" for record in simulation.records()):
+        simulation.step()
+    simulation.restart_controller()  # The checkpoint of that iteration was not yet committed.
+    assert [len(trial.history) for trial in simulation.finish()] == [2]
