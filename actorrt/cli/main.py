@@ -10,6 +10,7 @@ from actorrt.cli.launch import launch
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop
+from actorrt.cli.submit import submit
 from actorrt.cli.tune import tune
 from actorrt.errors import ActorrtError
 from actorrt.version import __version__
@@ -29,10 +30,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain, tune, launch],
+    commands=[start, stop, status, drain, tune, launch, submit],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Start, inspect and stop actorrt clusters, and run sweeps and scripts."""
+    """Start, inspect and stop actorrt clusters, and run sweeps, scripts and jobs."""
     logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)

@@ -253,9 +253,13 @@ class ElasticCore(GangOwner):
         if gang.killed or failure:
             self._delete_leftovers(key)
         self._tidy()
+        self._judge(key, ending, failure)
+        self._go_on()
+
+    def _judge(self, group: int, ending: Ending, failure: Failure | None) -> None:
+        """Whether the run goes on after a generation has ended so."""
         if ending == "failed" and self.ledger.failures > self._plan.max_failures >= 0:
             self._give_up(self._why_spent(), failure)
-        self._go_on()
 
     def _why_spent(self) -> str:
         return f"That was failure {self.ledger.failures}, with max_failures={self._plan.max_failures}."

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, get_args
 
 from actorrt.actors.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
+from actorrt.runs.yaml_tree import Entry, FileKind, read_yaml, suggest
 from actorrt.tune.command import Command
 from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, placeholders
+from actorrt.tune.errors import TuneError
 from actorrt.tune.schedulers import HyperBand
 from actorrt.tune.sweep_file_search import read_scheduler, read_searcher, read_space, read_stop
-from actorrt.tune.sweep_file_yaml import Entry, read_yaml, suggest
 
+_KIND = FileKind("A sweep file", "`command` and `space`", TuneError)
 _SHELL_WORDS = re.compile(r"\|\|?|&&?|;|<|[12&]?>.*")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
@@ -87,7 +89,7 @@ _KEYS = ("command", "space", "pass_as", "env", "pattern", *_SETTINGS)
 
 def enter_sweep_file(path: str) -> SweepFile:
     """Read a sweep file, and move to its folder, where its paths are resolved and its commands run."""
-    root = read_yaml(path)
+    root = read_yaml(path, _KIND)
     os.chdir(os.path.dirname(path) or ".")
     try:
         return _read(root)

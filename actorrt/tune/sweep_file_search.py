@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from actorrt import tune
+from actorrt.runs.yaml_tree import Entry, suggest
 from actorrt.tune import domains
 from actorrt.tune.stopping import StopRule
-from actorrt.tune.sweep_file_yaml import Entry, suggest
 
 _OPTION_LISTS = ("choice", "grid_search")
 _NEED_CHECKPOINTS = ("PopulationBasedTraining", "ResourceChangingScheduler")

@@ -7,17 +7,21 @@ import codecs
 import difflib
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
-
-from actorrt.tune.errors import TuneError
 
 _WHOLE = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _REAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _LOOKALIKES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u2013\u2014\u2212"  # Typographic quotes and dashes.
+
+
+class FileKind(NamedTuple):
+    name: str  # Begins a sentence.
+    needs: str  # What even the shortest one holds.
+    error: type[Exception]
 
 
 def suggest(word: str, valid: Collection[str]) -> str:
@@ -39,18 +43,20 @@ class _Loader(yaml.BaseLoader):
 class Entry:
     """One value of a file. `line` is that of its key."""
 
-    def __init__(self, node: yaml.Node, path: str, name: str, line: int) -> None:
+    def __init__(self, node: yaml.Node, path: str, kind: FileKind, name: str, line: int) -> None:
         self.name = name
         self.line = line
         self.is_mapping = isinstance(node, yaml.MappingNode)
         self.is_list = isinstance(node, yaml.SequenceNode)
+        self.is_null = node.tag == "plain" and node.value in ("", "~", "null")
         self._node = node
         self._path = path
+        self._kind = kind
         if node.tag != "plain" and node.tag.removeprefix(_STANDARD_TAG) not in ("str", "seq", "map"):
             raise self.error(f"the tag {node.tag} is not supported. Write a plain value.")
 
-    def error(self, problem: str) -> TuneError:
-        return TuneError(f"{self._path}, line {self.line}: {problem}")
+    def error(self, problem: str) -> Exception:
+        return self._kind.error(f"{self._path}, line {self.line}: {problem}")
 
     def fields(self, valid: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not self.is_mapping:
@@ -59,8 +65,8 @@ class Entry:
         own: dict[str, Entry] = {}
         for key_node, node in self._node.value:
             line = key_node.start_mark.line + 1
-            key = Entry(key_node, self._path, "A key", line).text()
-            entry = Entry(node, self._path, key, line)
+            key = self._inner(key_node, "A key", line).text()
+            entry = self._inner(node, key, line)
             if key == "<<":
                 for source in entry.items() if entry.is_list else [entry]:
                     merged = {**source.fields(valid), **merged}
@@ -77,7 +83,7 @@ class Entry:
     def items(self) -> list["Entry"]:
         if not self.is_list:
             raise self.error(f"{self.name} must be a list such as [1, 2], not {self._shown()}.")
-        return [Entry(node, self._path, self.name, node.start_mark.line + 1) for node in self._node.value]
+        return [self._inner(node, self.name, node.start_mark.line + 1) for node in self._node.value]
 
     def text(self) -> str:
         """A scalar as it was written."""
@@ -100,6 +106,9 @@ class Entry:
     def number(self) -> Any:
         """The value, where only a number can be meant, so that quotes make no difference."""
         return self.value() if self.is_mapping or self.is_list else self._typed()
+
+    def _inner(self, node: yaml.Node, name: str, line: int) -> "Entry":
+        return Entry(node, self._path, self._kind, name, line)
 
     def _typed(self) -> Any:
         text = self.text().strip()  # Of no-break spaces too.
@@ -125,23 +134,31 @@ def _syntax_advice(lines: list[str]) -> str:
         return "Remove the Markdown fence."
     if "\\" in text and '"' in text:
         return "Put text with backslashes in single quotes."
+    if re.search(r"[\[{].*\$\{", text):
+        return "Between brackets or braces, put text that holds ${...} in quotes."
     return "Check the indentation, and quote text."
 
 
-def read_yaml(path: str) -> Entry:
+def read_yaml(path: str, kind: FileKind) -> Entry:
     with open(path, "rb") as file:
         data = file.read()
     try:
         text = data.decode(
             "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
         )
-        node = yaml.compose(text, _Loader)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise TuneError(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+        raise kind.error(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    return parse_yaml(text, path, kind)
+
+
+def parse_yaml(text: str, path: str, kind: FileKind) -> Entry:
+    """`path` names the text in errors."""
+    try:
+        node = yaml.compose(text, _Loader)
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise TuneError(
+        raise kind.error(
             f"{path}, line {line}: control character {error.character:#04x}. Remove it, and save as UTF-8."
         ) from None
     except yaml.MarkedYAMLError as error:
@@ -149,7 +166,7 @@ def read_yaml(path: str) -> Entry:
         begun = f" on line {error.context_mark.line + 1}" if error.context_mark else ""
         problem = f"{error.problem}" + (f" ({error.context}{begun})" if error.context else "")
         advice = _syntax_advice(text.split("\n")[max(0, line - 2) : line])
-        raise TuneError(f"{path}, line {line}: this is not valid YAML: {problem}. {advice}") from None
+        raise kind.error(f"{path}, line {line}: this is not valid YAML: {problem}. {advice}") from None
     if node is None:
-        raise TuneError(f"{path} is empty. A sweep file needs at least `command` and `space`.")
-    return Entry(node, path, "A sweep file", node.start_mark.line + 1)
+        raise kind.error(f"{path} is empty. {kind.name} needs at least {kind.needs}.")
+    return Entry(node, path, kind, kind.name, node.start_mark.line + 1)

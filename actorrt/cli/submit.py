@@ -1,0 +1,81 @@
+"""`actorrt submit`. The jobs' code is imported only when it runs, so that other commands start quickly."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from actorrt.jobs import Application
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.option("--engine", default="local", show_default=True, help="What runs it.")
+@click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
+@click.option("--storage", metavar="FOLDER", help="Where the job's journal and logs are kept.")
+@click.option("--grace", type=click.FloatRange(0), help="Seconds from SIGTERM to SIGKILL. Default: 30.")
+@click.option("--dry-run", is_flag=True, help="Show each replica's command, and run nothing.")
+def submit(file: str, engine: str, address: str | None, dry_run: bool, **given: Any) -> None:
+    """Run the application in FILE, YAML or JSON, and show its output until it ends.
+
+    \b
+    Example of a FILE:
+      name: digits
+      roles:
+        - name: trainer
+          entrypoint: train.py
+          args: [--epochs, 3, --shard, "${replica_id}"]
+          num_replicas: 2
+          max_retries: 1
+          container:
+            image: .
+            resources: {cpu: 1, gpu: 0, memMB: 512}
+    """
+    from actorrt.jobs.documents import read_file
+    from actorrt.jobs.submitting import describe
+    from actorrt.storage.run_folder import locate
+
+    app = read_file(file)
+    given["storage"] = given["storage"] and locate(given["storage"])
+    os.chdir(os.path.dirname(file) or ".")  # Images are relative to the file.
+    if dry_run:
+        click.echo(describe(app, engine))
+    else:
+        options = {name: value for name, value in given.items() if value is not None}
+        try:
+            sys.exit(asyncio.run(_run(app, engine, address, options)))
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+
+
+async def _run(app: "Application", engine: str, address: str | None, options: dict[str, Any]) -> int:
+    """The exit status."""
+    from actorrt import jobs
+    from actorrt.actors.lifecycle import init
+    from actorrt.runs.text import printable
+
+    loop, code = asyncio.get_running_loop(), 1
+    cancellations: list[asyncio.Task[Any]] = []
+
+    def on_signal(number: int) -> None:
+        nonlocal code
+        if not cancellations:
+            click.echo("Cancelling the job. Ctrl-C kills it at once.", err=True)
+            code = 128 + number
+            cancellations.append(loop.create_task(job.cancel()))
+            loop.remove_signal_handler(signal.SIGINT)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # Replicas die with their submitter.
+
+    async with init(address) if address else contextlib.nullcontext():
+        job = await jobs.submit(app, engine, progress=True, **options)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, on_signal, number)
+        status = await job.wait()
+    summary = f"Job {job.id}: {status.state}. {status.message}".rstrip()
+    click.echo("\n".join(map(printable, summary.split("\n"))), err=True)
+    return 0 if status.state == "SUCCEEDED" else code

@@ -1,0 +1,188 @@
+"""Applications as JSON and YAML, with the fields of the dataclasses as keys. See docs/jobs.md."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import yaml
+
+from actorrt.jobs import checks
+from actorrt.jobs.specs import DEFAULT, Application, Container, ElasticRole, Resource, Role, retry_policy_of
+from actorrt.runs.arguments import whole_number
+from actorrt.runs.yaml_tree import Entry, FileKind, parse_yaml, read_yaml
+
+FORMAT_VERSION = 1
+
+_KIND = FileKind("An application", "`name` and `roles`", ValueError)
+_ROLE_KEYS = [*(field.name for field in dataclasses.fields(Role)), "elastic"]
+_CONTAINER_KEYS = [field.name for field in dataclasses.fields(Container)]
+_RESOURCE_KEYS = [field.name for field in dataclasses.fields(Resource)]
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+
+def to_json(app: Application) -> str:
+    checks.check_application(app)
+    return json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(app)}, indent=2, default=int) + "\n"
+
+
+def to_yaml(app: Application) -> str:
+    return yaml.safe_dump(json.loads(to_json(app)), sort_keys=False)
+
+
+def from_json(text: str) -> Application:
+    """Read as YAML, for its lines. That has other escapes in strings, and allows no tabs."""
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"The JSON, line {error.lineno}: this is not valid JSON: {error.msg}.") from None
+
+    def respell(string: re.Match[str]) -> str:
+        return yaml.safe_dump(json.loads(string[0]), default_style='"', width=math.inf).strip()
+
+    return _read(parse_yaml(_JSON_STRING.sub(respell, text).replace("\t", " "), "The JSON", _KIND))
+
+
+def from_yaml(text: str) -> Application:
+    return _read(parse_yaml(text, "The YAML", _KIND))
+
+
+def read_file(path: str) -> Application:
+    if path.lower().endswith(".json"):
+        with open(path, encoding="utf-8-sig") as file:
+            return from_json(file.read())
+    return _read(read_yaml(path, _KIND))
+
+
+@contextlib.contextmanager
+def _at(entry: Entry) -> Iterator[None]:
+    """Gives a check's error its line. Nothing is to be read inside: those errors have theirs."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise entry.error(str(error)) from None
+
+
+def _fields(entry: Entry, valid: Collection[str] | None, *required: str) -> dict[str, Entry]:
+    fields = {name: field for name, field in entry.fields(valid).items() if not _is_blank(field)}
+    for name in required:
+        if name not in fields:
+            raise entry.error(f"`{name}` is missing here. See `actorrt submit --help` for an example.")
+    return fields
+
+
+def _is_blank(entry: Entry) -> bool:
+    return entry.is_null or (not (entry.is_mapping or entry.is_list) and not entry.text())
+
+
+def _whole(entry: Entry, least: int) -> int:
+    value = entry.number()
+    with _at(entry):
+        return whole_number(entry.name, value, least)
+
+
+def _name(entry: Entry) -> str:
+    name = entry.text()
+    with _at(entry):
+        checks.check_name("A name", name)
+    return name
+
+
+def _read(root: Entry) -> Application:
+    try:
+        return _application(root)
+    except RecursionError:
+        raise root.error("an alias is used inside its own anchor. Write the value out.") from None
+
+
+def _application(root: Entry) -> Application:
+    # Before the keys are checked, since a later version may have others.
+    if (version := _fields(root, None).get("version")) and _whole(version, 1) > FORMAT_VERSION:
+        raise version.error(f"this actorrt reads versions up to {FORMAT_VERSION}. Upgrade actorrt.")
+    fields = _fields(root, ("version", "name", "roles"), "name", "roles")
+    app, lines = Application(_name(fields["name"])), dict[str, int]()
+    if not (fields["roles"].is_list and fields["roles"].items()):
+        raise fields["roles"].error("roles must be a list of one or more. Begin each with `- name: ...`.")
+    for item in fields["roles"].items():
+        role = _role(item)
+        if role.name in lines:
+            raise item.error(f"the role on line {lines[role.name]} is named {role.name!r} too. Rename one.")
+        lines[role.name] = item.line
+        app.of(role)
+    return app
+
+
+def _role(entry: Entry) -> Role:
+    fields = _fields(entry, _ROLE_KEYS, "name", "entrypoint", "container")
+    name, elastic = _name(fields["name"]), entry.fields().get("elastic")
+    role = Role(name) if elastic is None else _elastic_role(name, elastic)
+    args = _args(fields["args"]) if "args" in fields else []
+    role.runs(fields["entrypoint"].text(), *args, **(_env(fields["env"]) if "env" in fields else {}))
+    if field := fields.get("num_replicas"):
+        role.num_replicas = _whole(field, 1)
+    if field := fields.get("max_retries"):
+        role.max_retries = _whole(field, -1)
+    if field := fields.get("retry_policy"):
+        policy = field.text()
+        with _at(field):
+            role.retry_policy = retry_policy_of(policy)
+    return role.on(_container(fields["container"]))
+
+
+def _elastic_role(name: str, entry: Entry) -> ElasticRole:
+    flags: dict[str, Any] = {}
+    for flag, field in ({} if entry.is_null else _fields(entry, None)).items():
+        if flag.startswith("-") or flag == "name":
+            raise field.error(f"{flag!r} cannot be here. Name the launcher's flags without leading dashes.")
+        flags[flag] = (
+            field.text() if flag == "launcher" else _SWITCHES.get(field.text().lower(), field.text())
+        )
+    return ElasticRole(name, **flags)
+
+
+def _args(entry: Entry) -> list[str]:
+    if not entry.is_list:
+        raise entry.error("args must be a list of words, such as [--epochs, 3]. No shell splits them.")
+    return [item.text() for item in entry.items()]
+
+
+def _env(entry: Entry) -> dict[str, str]:
+    env = {}
+    for name, field in entry.fields().items():
+        env[name] = field.text()
+        with _at(field):
+            checks.check_variable(name, env[name])
+    return env
+
+
+def _container(entry: Entry) -> Container:
+    if not entry.is_mapping:
+        raise entry.error("container must hold `key: value` pairs, such as {image: .}.")
+    fields = _fields(entry, _CONTAINER_KEYS, "image")
+    container = Container(fields["image"].text())
+    if resources := fields.get("resources"):
+        by_engine = _fields(resources, None)
+        if not all(field.is_mapping for field in by_engine.values()):
+            by_engine = {DEFAULT: resources}
+        for engine, field in by_engine.items():
+            with _at(field):
+                checks.check_name("An engine's name", engine)
+            container.require(_resource(field), engine)
+    for name, field in (_fields(fields["port_map"], None) if "port_map" in fields else {}).items():
+        container.port_map[name] = field.number()
+        with _at(field):
+            checks.check_port(name, container.port_map[name])
+    return container
+
+
+def _resource(entry: Entry) -> Resource:
+    amounts = {}
+    for name, field in _fields(entry, _RESOURCE_KEYS).items():
+        amounts[name] = field.number()
+        with _at(field):
+            checks.check_amount(name, amounts[name])
+    return Resource(**amounts)

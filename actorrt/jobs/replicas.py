@@ -1,0 +1,56 @@
+"""An application as every engine takes it: one plain record for each replica."""
+
+import re
+from typing import NamedTuple
+
+from actorrt.jobs.specs import DEFAULT, Application, Resource, RetryPolicy, retry_policy_of
+
+_MACRO = re.compile(r"\$(\$?)\{(app_id|img_root|replica_id)\}")
+
+
+class Replica(NamedTuple):
+    app_id: str
+    role: str
+    number: int
+    words: list[str]
+    env: dict[str, str]
+    image: str
+    resource: Resource
+    ports: dict[str, int]
+    max_retries: int
+    retry_policy: RetryPolicy
+
+    @property
+    def label(self) -> str:
+        return f"{self.role} {self.number}"
+
+    def command(self, img_root: str) -> tuple[list[str], dict[str, str]]:
+        """Its words and variables. One pass fills in the macros, so no value is taken for one."""
+        values = {"app_id": self.app_id, "img_root": img_root, "replica_id": str(self.number)}
+
+        def fill(text: str) -> str:
+            return _MACRO.sub(lambda macro: macro[0][1:] if macro[1] else values[macro[2]], text)
+
+        return [fill(word) for word in self.words], {name: fill(text) for name, text in self.env.items()}
+
+
+def replicas_of(app: Application, app_id: str, engine: str) -> list[Replica]:
+    """Of an application that has been checked. They share nothing with it, so it may be changed."""
+    replicas = []
+    for role in app.roles:
+        assert role.container is not None
+        resources = role.container.resources
+        first = Replica(
+            app_id,
+            role.name,
+            0,
+            [role.entrypoint, *role.args],
+            dict(role.env),
+            role.container.image,
+            Resource(**vars(resources.get(engine) or resources.get(DEFAULT) or Resource())),
+            dict(role.container.port_map),
+            role.max_retries,
+            retry_policy_of(role.retry_policy),
+        )
+        replicas += [first._replace(number=number) for number in range(role.num_replicas)]
+    return replicas
