@@ -5,7 +5,6 @@ import contextlib
 import hashlib
 import os
 import sys
-import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Any
@@ -60,7 +59,7 @@ class Stay:
         self._seat = f"launch-{hashlib.sha256(os.fsencode(settings.rendezvous.run_id)).hexdigest()[:12]}"
         self._controller: Any = None
         self._node_id = ""
-        self.has_joined = self._is_leaving = False
+        self.has_joined = self.is_leaving = False
 
     async def see_through(self) -> Status:
         async with self._node() as keeper, init(self._head.address):
@@ -78,10 +77,16 @@ class Stay:
                 raise
 
     async def give_notice(self) -> None:
-        self._is_leaving = True
+        self.is_leaving = True
         if self._controller is not None:
             with contextlib.suppress(ActorrtError, TimeoutError):
                 await asyncio.wait_for(self._controller.give_notice(self._node_id), _LAST_CALL_S_MAX / 4)
+
+    async def wait_for_the_others(self) -> None:
+        """Other agents' workers would go down with the head, before they have had their grace."""
+        if self._controller is not None and self._head.listener:
+            with contextlib.suppress(ActorrtError):
+                await self._controller.wait_for_warned_ranks()
 
     async def _leave(self, timeout_s: float, has_ended: bool) -> None:
         if self._controller is not None:
@@ -145,29 +150,30 @@ class Stay:
         settings, current = self._settings, session.current()
         agent = self._describe()
         controller, _ = await asyncio.gather(self._find_controller(), self._warm_up(agent))
-        status, answered_s = None, time.monotonic()
+        status, narrator = None, self._narrator
+        silent_s = 0.0  # Counted in waits, as this process may itself stand still, on Ctrl-Z or a full pipe.
         call: asyncio.Future[Status | None] | None = None
         while status is None or status.outcome is None:
             is_joining = status is None
             if call is None and status is None:
-                agent = agent._replace(generation=self._narrator.generation, failures=self._narrator.failures)
+                agent = agent._replace(
+                    generation=narrator.generation, failures=narrator.failures, group_rank=narrator.group_rank
+                )
                 call = controller.join(agent, (settings.least, settings.most))
             call = call or controller.check_in(self._node_id, status)
             call.add_done_callback(lambda it: it.cancelled() or it.exception())  # It may be left behind.
             await asyncio.wait([call], timeout=CHECK_IN_S / 2)
-            if self._is_leaving:  # Its workers keep their node until they have ended, whatever the job does.
+            if self.is_leaving:  # Its workers keep their node until they have ended, whatever the job does.
                 await asyncio.Event().wait()
+            silent_s += CHECK_IN_S / 2
             if call.done():
-                status, call, answered_s = call.result(), None, time.monotonic()
+                status, call, silent_s = call.result(), None, 0.0
                 if status is None and is_joining:
                     raise HeadLost("The last job with this id is still ending.")
                 if status is not None:
                     self._controller, self.has_joined = controller, True
-                    self._narrator.note(status, self._node_id)
-            elif (
-                not self._is_guest
-                and time.monotonic() - answered_s > settings.rendezvous.silence_s + CHECK_IN_S
-            ):
+                    narrator.note(status, self._node_id)
+            elif not self._is_guest and silent_s > settings.rendezvous.silence_s + CHECK_IN_S:
                 raise HeadLost(f"The agent that serves this job, at {self._head.address}, has gone silent.")
             if keeper.exit_code is not None or self._node_id in current.lost_nodes:
                 raise HeadLost("This agent's node has ended, or was declared dead.")
@@ -206,6 +212,7 @@ class Stay:
             settings.shutdown_timeout_s,
             -1,
             0,
+            None,
         )
 
     async def _warm_up(self, agent: Agent) -> None:
@@ -245,4 +252,6 @@ class Stay:
         shared = on_head_node(
             name=f"launched job {rendezvous.run_id}", get_if_exists=True, detached=True, **RESTARTS
         )
+        if not self._is_guest:  # A node that is sent SIGTERM then keeps it, and the head, for as long.
+            shared._spec["grace_s"] = settings.shutdown_timeout_s
         return await shared.spawn(LaunchController, spec)

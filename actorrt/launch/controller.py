@@ -34,7 +34,7 @@ _SHOWN_ATTEMPTS = 4
 
 class Status(NamedTuple):
     run: str
-    ready_count: int
+    present_count: int
     generation: int
     failures: int
     attempts: list[Attempt]  # The last few.
@@ -55,12 +55,11 @@ class LaunchController(ElasticController):
             return None
         if bounds != (plan.least, plan.most):
             raise LaunchError(f"This job has --nnodes {plan.least}:{plan.most}. Give every agent the same.")
-        seated = {seat.node_id for seat in core._seats} - core.leaving - {agent.node_id}
-        rivals = [
-            it for it in core.agents.values() if it.node_id in seated and it.node_rank == agent.node_rank
-        ]
-        if rivals and agent.node_rank is not None:
-            raise LaunchError(f"Another agent has --node-rank {agent.node_rank}. Give each its own.")
+        if self._rivals(agent):
+            await asyncio.sleep(CHECK_IN_S)  # It may replace one that was killed a moment ago.
+            await self._drop_dead(self._rivals(agent))
+            if self._rivals(agent):
+                raise LaunchError(f"Another agent has --node-rank {agent.node_rank}. Give each its own.")
         self._present[agent.node_id] = time.monotonic()
         self._driver.send(core.on_agent, agent)
         return self._status()
@@ -82,6 +81,10 @@ class LaunchController(ElasticController):
 
     def give_notice(self, node_id: str) -> None:
         self._driver.send(self._core.on_agent_leaving, node_id)
+
+    async def wait_for_warned_ranks(self) -> None:
+        while self._core.is_winding_down:
+            await asyncio.sleep(CHECK_IN_S / 100)
 
     async def leave(self, node_id: str, *, after_the_others: bool) -> None:
         """An agent that serves the head goes last."""
@@ -115,7 +118,7 @@ class LaunchController(ElasticController):
         core, ledger = self._core, self._core.ledger
         return Status(
             self.run,
-            core.ready_count,
+            core.present_count,
             ledger.last_generation(0),
             ledger.failures,
             [Attempt(**vars(attempt)) for attempt in ledger.attempts[-_SHOWN_ATTEMPTS:]],
@@ -123,6 +126,16 @@ class LaunchController(ElasticController):
             ledger.error,
             core.attachments.get(EXCEPTION),
         )
+
+    def _rivals(self, agent: Agent) -> set[str]:
+        others = self._core.agents.keys() - self._core.leaving - {agent.node_id}
+        if agent.node_rank is None:
+            return set()
+        return {node_id for node_id in others if self._core.agents[node_id].node_rank == agent.node_rank}
+
+    async def _drop_dead(self, node_ids: set[str]) -> None:
+        for node_id in node_ids - {node.id for node in await nodes() if node.alive}:
+            self._drop(node_id)
 
     def _drop(self, node_id: str) -> None:
         if self._present.pop(node_id, None):
@@ -141,8 +154,7 @@ class LaunchController(ElasticController):
             if absent := {
                 node_id for node_id, seen_s in self._present.items() if now_s - seen_s > 2 * CHECK_IN_S
             }:
-                for node_id in absent - {node.id for node in await nodes() if node.alive}:
-                    self._drop(node_id)
+                await self._drop_dead(absent)
         await self.interrupt()
         await kill(current_actor())
 
@@ -157,7 +169,7 @@ class _Starter:
 
     def start(self, briefing: Briefing, group: PlacementGroup, seats: Sequence[Seat]) -> list[Task]:
         plan, failures, (key, generation, _) = self._plan, self._core.ledger.failures, briefing.identity
-        self._agents = agents = [self._core.agents[seat.node_id] for seat in seats]
+        self._agents = agents = [self._core.seated[seat.node_id] for seat in seats]
         role_sizes, role_ranks = Counter(agent.role for agent in agents), Counter[str]()
         node_count, tasks = len({seat.node_id for seat in seats}), []
         for seat, place, agent in zip(seats, places_of(seats), agents, strict=True):

@@ -1,5 +1,6 @@
 """A launched job as a state machine: one elastic group, in which each seat is an agent with its workers."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class Agent(NamedTuple):
     # What it saw of this job under an earlier head.
     generation: int
     failures: int
+    group_rank: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,12 +46,20 @@ class LaunchCore(ElasticCore):
     def __init__(self, plan: LaunchPlan, ledger: ElasticLedger, clock: Callable[[], float]) -> None:
         super().__init__(plan, ledger, clock)
         self.agents: dict[str, Agent] = {}  # By node.
+        self.seated: dict[str, Agent] = {}  # Of the latest generation. One may go before its ranks start.
         self.leaving: set[str] = set()
         self._last_call_s = plan.last_call_s
+        self._first_generation = math.inf  # Of those that this controller has begun.
 
     @property
-    def ready_count(self) -> int:
-        return len(self._usable_seats())
+    def present_count(self) -> int:
+        """Unlike seats, which may be dealt only once there are enough."""
+        return len(self.agents.keys() - self.leaving)
+
+    @property
+    def is_winding_down(self) -> bool:
+        """Whether ranks that were given notice have yet to end."""
+        return any(gang.is_warned for gang in self._gangs.values())
 
     def on_all_seats(self, seats: Sequence[Seat], shortage: str | None) -> None:
         super().on_all_seats(seats, None)  # Agents may always come, so a shortage is only a wait.
@@ -81,13 +91,12 @@ class LaunchCore(ElasticCore):
         for gang in self._gangs.values():
             gang.on_tick()
         plan, is_waiting = self._plan, bool(self.agents and self._waiting_groups())
-        if is_waiting and self.ready_count >= plan.least:
+        is_short = len(self._usable_seats()) < plan.least
+        if is_waiting and not is_short:
             self._last_call_s -= TICK_S
             self._go_on()
-        self._short_for_s = (
-            self._short_for_s + TICK_S if is_waiting and self.ready_count < plan.least else 0.0
-        )
-        count = f"{self.ready_count} of the {plan.least} agents that it needs"
+        self._short_for_s = self._short_for_s + TICK_S if is_waiting and is_short else 0.0
+        count = f"{self.present_count} of the {plan.least} agents that it needs"
         if self._short_for_s > plan.node_wait_s:
             self._give_up(f"After {plan.node_wait_s:g} s it has only {count}.", self._last_failure)
         elif self._short_for_s and self._last_failure and not plan.max_failures and plan.least == plan.most:
@@ -115,17 +124,31 @@ class LaunchCore(ElasticCore):
         free = [] if self._gangs else self._usable_seats()
         if self._last_call_s > 0 and len(free) < self._plan.most:
             return []
-        return sorted(free, key=lambda seat: self.agents[seat.node_id].node_rank or 0)
+        return sorted(free, key=lambda seat: self._precedence(self.agents[seat.node_id]))
+
+    def _precedence(self, agent: Agent) -> float:
+        """Those who outlived an earlier head keep their order. Ties go by who has had a seat longest."""
+        if agent.node_rank is not None:
+            return agent.node_rank
+        if agent.group_rank is not None and agent.generation < self._first_generation:
+            return agent.group_rank
+        return math.inf
 
     def _go_on(self) -> None:
         super()._go_on()
         # As under torchrun, a newcomer waits for no checkpoint: the script may keep its own.
         gang = self._gangs.get(0)
-        if gang and gang.is_working and self.ready_count > len({seat.node_id for seat in gang.seats}):
+        if (
+            gang
+            and gang.is_working
+            and len(self._usable_seats()) > len({seat.node_id for seat in gang.seats})
+        ):
             gang.fail(RESIZED)
 
     def _begin(self, group: int, seats: Sequence[Seat]) -> None:
         self._last_call_s = 0
+        self._first_generation = min(self._first_generation, self.ledger.last_generation(group) + 1)
+        self.seated = {seat.node_id: self.agents[seat.node_id] for seat in seats}
         super()._begin(group, [seat for seat in seats for _ in self.agents[seat.node_id].rank_variables])
 
     def _why_spent(self) -> str:

@@ -66,10 +66,12 @@ class Election:
             connection.request("POST", f"/v3/{path}", json.dumps(fields))
             response = connection.getresponse()
             body = response.read(1 << 20)
-            if response.status == 200:
-                return json.loads(body)
+            if response.status == 200 and _is_from_etcd(answer := json.loads(body)):
+                return answer
             problem = f"{response.status} {body[:200].decode(errors='replace').strip()}"
-            if response.status >= 500 or path == "lease/revoke" or "lease not found" in problem:
+            # A stream, such as the keep-alive's, carries its error in an answer of status 200.
+            is_outage = response.status >= 500 or (response.status, path) == (200, "lease/keepalive")
+            if is_outage or path == "lease/revoke" or "lease not found" in problem:
                 raise OSError(problem)
         except (ssl.SSLCertVerificationError, http.client.BadStatusLine, ValueError) as error:
             if isinstance(error, ConnectionError):
@@ -83,6 +85,11 @@ class Election:
             f"{self._host}:{self._port} does not answer as etcd 3.4 or later does ({problem!r}). "
             "Check --rdzv-endpoint, and protocol and ca_cert in --rdzv-conf."
         )
+
+
+def _is_from_etcd(answer: object) -> bool:
+    found = answer.get("result", answer) if isinstance(answer, dict) else None
+    return isinstance(found, dict) and "header" in found
 
 
 def _value(found: dict[str, Any]) -> str | None:

@@ -40,6 +40,16 @@ class LogSettings:
         )
 
 
+def fill_closed_streams() -> None:
+    """Or a socket would get that number, and the workers would take it for their stream."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+    for stream, name in _STREAMS.items():
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(stream, "w", closefd=False))  # noqa: SIM115
+
+
 def _choice(flag: str, text: str) -> Choice:
     if re.fullmatch("[0-3]", text):
         return int(text)

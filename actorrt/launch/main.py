@@ -14,14 +14,15 @@ from actorrt.launch.agent import Stay
 from actorrt.launch.controller import Status
 from actorrt.launch.errors import HeadLost, LaunchError
 from actorrt.launch.flags import parse_flags
-from actorrt.launch.logs import Logs
-from actorrt.launch.rendezvous import Finder
+from actorrt.launch.home import writable_home
+from actorrt.launch.logs import Logs, fill_closed_streams
+from actorrt.launch.rendezvous import Finder, Head
 from actorrt.launch.settings import Settings, settings_of
 from actorrt.launch.summary import Narrator, conclude
 from actorrt.launch.workers import LocalWorkers
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.runs.text import printable
-from actorrt.wire import tls, tokens
+from actorrt.wire import tls
 
 T = TypeVar("T")
 
@@ -31,13 +32,14 @@ _RETRY_S = 0.2
 
 def main(words: list[str]) -> int:
     """The exit status is torchrun's: 0, 2 for bad usage, and otherwise 1."""
+    fill_closed_streams()
     logging.basicConfig(format="actorrt launch: %(message)s", level=logging.ERROR)
     try:
         flags, offer = parse_flags(words), make_offer(None, None, None, None)
         settings = settings_of(flags, offer, _say)
         tls.configure_from_environment()
-        token = tokens.load_token(create=True)
-        return asyncio.run(_Launcher(settings, offer, token).run())
+        with writable_home(settings, _say) as token:
+            return asyncio.run(_Launcher(settings, offer, token).run())
     except (ActorrtError, ValueError, OSError) as error:
         _say(str(error))
     except KeyboardInterrupt:
@@ -83,7 +85,7 @@ class _Launcher:
             head = await self._finder.find(timeout_s)
             self._stay = stay = Stay(settings, self._offer, head, self._token, workers, self._narrator)
             try:
-                return await _first_of(stay.see_through(), self._finder.watch(head))
+                return await _first_of(stay.see_through(), self._watch(head, stay))
             except HeadLost as error:
                 if stay.has_joined and self._narrator.generation >= 0:
                     if not settings.max_restarts and settings.least == settings.most:
@@ -96,18 +98,35 @@ class _Launcher:
                 await self._finder.resign()
             await asyncio.sleep(_RETRY_S)
 
+    async def _watch(self, head: Head, stay: Stay) -> None:
+        try:
+            await self._finder.watch(head)
+        except LaunchError:
+            if not stay.is_leaving:
+                raise
+        await asyncio.Event().wait()  # Its workers are using their grace.
+
     async def _obey_signals(self, workers: LocalWorkers) -> None:
         number, timeout_s = await self._signalled.get(), self._settings.shutdown_timeout_s
         _say(f"Got {number.name}. Its workers have {timeout_s:g} s to end.")
-        if self._stay:
-            await self._stay.give_notice()
-        stubborn = await workers.stop(number, timeout_s, self._is_urgent)
-        if stubborn:
+        if stay := self._stay:
+            await stay.give_notice()
+        workers.stop(number)
+        await _first_of(
+            self._wait_for_workers(workers, stay), asyncio.sleep(timeout_s), self._second_ctrl_c()
+        )
+        if stubborn := workers.kill():
             _say(f"Killed local rank(s) {', '.join(map(str, stubborn))} with SIGKILL, as they had not ended.")
 
-    def _is_urgent(self) -> bool:
-        """Engines send SIGTERM twice, so only a second Ctrl-C cuts the wait short."""
-        return not self._signalled.empty() and self._signalled.get_nowait() == signal.SIGINT
+    async def _wait_for_workers(self, workers: LocalWorkers, stay: Stay | None) -> None:
+        await workers.wait()
+        if stay:
+            await stay.wait_for_the_others()
+
+    async def _second_ctrl_c(self) -> None:
+        """Engines send SIGTERM twice, so no other signal cuts the wait short."""
+        while await self._signalled.get() != signal.SIGINT:
+            pass
 
 
 async def _tee(logs: Logs) -> None:

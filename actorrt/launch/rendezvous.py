@@ -117,7 +117,10 @@ class Finder:
             listener.close()
             raise
         listener.close()
-        return self._reach(winner)._replace(own_host=own_host)
+        try:
+            return self._reach(winner)._replace(own_host=own_host)
+        except OSError as error:
+            raise OSError(f"it names the head {winner}, which does not answer ({error})") from None
 
     def _serve(self) -> Head | None:
         settings = self._settings

@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 import traceback
+import weakref
 from typing import Any, NoReturn
 
 from actorrt.actors import scripts, warmth, worker_state
@@ -77,9 +78,8 @@ _retired: list[object] = []
 def _execute(command: list[str]) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    for (
-        number
-    ) in signals.BLOCKED_AT_START:  # Ignored, so that a notice which it cannot read does not kill it.
+    # Ignored, so that a notice which it cannot read does not kill it.
+    for number in signals.BLOCKED_AT_START:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
@@ -100,7 +100,9 @@ class _Script:
     def run(self, arguments: list[str]) -> NoReturn:
         worker_state.exits_fully = True
         warmth.start_again = self._start_again
-        atexit.register(self._leave, None)  # First, so that it runs after the script's own, which may report.
+        # As in any interpreter. Or the template's finalizers would run while modules are torn down.
+        atexit.register(setattr, weakref.finalize, "_shutdown", True)
+        atexit.register(self._at_exit)  # Early, so that it runs after the script's own, which may report.
         _thread.start_new_thread(_teach_for_a_while, ())
         code = 0
         try:
@@ -116,6 +118,13 @@ class _Script:
             lines = "".join(traceback.format_exception(error))
             self._fail(f"raised {type(error).__name__}: {message}", lines, code := 1)
         raise SystemExit(code)
+
+    def _at_exit(self) -> None:
+        # The script is over, and a handler of its own that exits would cut off the word to the controller.
+        for number in signal.valid_signals() - {signal.SIGCHLD}:
+            if callable(signal.getsignal(number)):
+                signal.signal(number, lambda *_: None)
+        self._leave(None)
 
     def _fail(self, how: str, lines: str, code: int) -> None:
         packed = pack_exception(ActorDied("", exit_code=code))

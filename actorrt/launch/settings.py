@@ -132,6 +132,12 @@ def _number(name: str, text: str) -> float:
     raise LaunchError(f"{name} must be a number from 0, not {text!r}.")
 
 
+def _switch(name: str, text: str) -> bool:
+    if text.lower() not in ("1", "true", "t", "yes", "y", "0", "false", "f", "no", "n"):
+        raise LaunchError(f"{name} must be true or false, not {text!r}.")
+    return text[0] in "1tTyY"
+
+
 def _rendezvous(flags: argparse.Namespace, least: int, most: int, notify: Notify) -> Rendezvous:
     backend, endpoint, run_id = flags.rdzv_backend, flags.rdzv_endpoint.strip(), flags.rdzv_id
     conf = _conf(flags.rdzv_conf, notify)
@@ -139,12 +145,8 @@ def _rendezvous(flags: argparse.Namespace, least: int, most: int, notify: Notify
     if flags.standalone or (backend == "static" and most == 1 and not (endpoint or flags.master_port)):
         if least > 1:
             raise LaunchError(f"--standalone is one agent, so it cannot have --nnodes {flags.nnodes}.")
-        backend, endpoint, run_id, durations["last_call_timeout"] = (
-            "c10d",
-            "127.0.0.1:0",
-            str(uuid.uuid4()),
-            0,
-        )
+        backend, endpoint, run_id = "c10d", "127.0.0.1:0", str(uuid.uuid4())
+        durations.update(last_call_timeout=0)
     elif backend not in BACKENDS:
         raise LaunchError(f"--rdzv-backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
     elif backend == "static":
@@ -157,7 +159,7 @@ def _rendezvous(flags: argparse.Namespace, least: int, most: int, notify: Notify
     host, port = (endpoint or "auto", 0) if backend == "actorrt" else _split(endpoint, backend)
     if backend != "actorrt" and not port and least > 1:
         raise LaunchError("Other agents cannot find port 0. Give a port in --rdzv-endpoint.")
-    is_host = conf["is_host"].lower() in ("1", "true", "t", "yes", "y") if "is_host" in conf else None
+    is_host = _switch("is_host", conf["is_host"]) if "is_host" in conf else None
     return Rendezvous(
         backend=backend,
         host=host,

@@ -21,6 +21,7 @@ class Narrator:
         self.run: str | None = None
         self.generation = -1
         self.failures = 0
+        self.group_rank: int | None = None
         self._settings = settings
         self._notify = notify
         self._told: set[object] = set()
@@ -30,6 +31,12 @@ class Narrator:
         settings, self._joined_s = self._settings, self._joined_s or time.monotonic()
         is_first, known = self.run is None, self.generation
         self.run, self.generation, self.failures = status.run, status.generation, status.failures
+        last = status.attempts[-1] if status.attempts else None
+        seated = list(dict.fromkeys(last.node_ids)) if last else []
+        if node_id in seated:
+            self.group_rank = seated.index(node_id)
+        elif last and last.ending is None:
+            self.group_rank = None
         if status.outcome or status.error:
             return
         for earlier, attempt in zip(status.attempts, status.attempts[1:], strict=False):
@@ -42,18 +49,11 @@ class Narrator:
                 self._notify(f"Restarting with {size}; {used} restarts used. {cause}")
         if time.monotonic() - self._joined_s < _WAITING_NOTICE_S:
             return
-        last = status.attempts[-1] if status.attempts else None
-        if status.ready_count < settings.least:
+        if status.present_count < settings.least:
             timeout_s = settings.rendezvous.join_timeout_s
-            self._tell_once(
-                f"Waiting up to {timeout_s:g} s for agents: it has {status.ready_count} of {settings.least}."
-            )
-        elif (
-            last
-            and last.ending is None
-            and node_id not in last.node_ids
-            and len(set(last.node_ids)) == settings.most
-        ):
+            count = f"{status.present_count} of {settings.least}"
+            self._tell_once(f"Waiting up to {timeout_s:g} s for agents: it has {count}.")
+        elif last and last.ending is None and node_id not in seated and len(seated) == settings.most:
             self._tell_once(f"The job has its {settings.most} agent(s), so this one waits as a spare.")
 
     def _tell_once(self, text: str) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -36,14 +35,17 @@ class LocalWorkers:
         self.endpoint: Endpoint = (service, None, address, address)
         self._listener = Listener(sockets.listen(address), token, service, self._serve)
 
-    async def stop(self, number: int, timeout_s: float, is_urgent: Callable[[], bool]) -> list[int]:
-        """Signal each worker's process group. Returns the local ranks that then had to be killed."""
+    def stop(self, number: int) -> None:
+        """Signal each worker's process group, and admit no more."""
         self._is_stopping = True
         self._signal(number)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while self._living() and not is_urgent():
-                    await asyncio.sleep(_POLL_S)
+
+    async def wait(self) -> None:
+        while self._living():
+            await asyncio.sleep(_POLL_S)
+
+    def kill(self) -> list[int]:
+        """Returns the local ranks that were still there."""
         stubborn = self._living()
         self._signal(signal.SIGKILL)
         return stubborn

@@ -52,15 +52,24 @@ def free_port():
         return sock.getsockname()[1]
 
 
+def c10d(nnodes, *more):
+    flags = f"--nnodes {nnodes} --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{free_port()} --rdzv-id job"
+    return [*flags.split(), *more]
+
+
+def names(world):
+    return [seen["argv"][0] for seen in world]
+
+
 class Agents(contextlib.AbstractContextManager):
-    def __init__(self, folder, *flags):
-        self.folder, self.flags, self.started = folder, flags, []
+    def __init__(self, folder, *flags, command=LAUNCH):
+        self.folder, self.flags, self.command, self.started = folder, flags, command, []
 
     def start(self, *words, env=None, prefix=()):
         log = self.folder / f"agent-{len(self.started)}.log"
         with log.open("w") as file:
             agent = subprocess.Popen(
-                [*prefix, *LAUNCH, *map(str, [*self.flags, *words])],
+                [*prefix, *self.command, *map(str, [*self.flags, *words])],
                 cwd=self.folder,
                 stdout=file,
                 stderr=file,

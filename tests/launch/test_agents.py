@@ -5,27 +5,8 @@ import socket
 import pytest
 
 import actorrt
-from tests.launch.agents import OBEDIENT, Agents, free_port, launch, write_script
+from tests.launch.agents import OBEDIENT, Agents, c10d, free_port, launch, names, write_script
 from tests.support import overview, until, wait_until
-
-
-def c10d(nnodes, *more):
-    endpoint = f"127.0.0.1:{free_port()}"
-    return [
-        "--nnodes",
-        nnodes,
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        endpoint,
-        "--rdzv-id",
-        "job",
-        *more,
-    ]
-
-
-def names(world):
-    return [seen["argv"][0] for seen in world]
 
 
 def test_static_agents_keep_their_ranks_roles_and_environments(tmp_path):

@@ -103,6 +103,23 @@ def test_a_script_reports_and_restores_across_restarts_and_launches(tmp_path):
     ]
 
 
+def test_each_generation_finds_an_empty_store(tmp_path):
+    source = """
+        import os
+        import torch.distributed as dist
+
+        store, rank, size = next(dist.rendezvous("env://"))
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
+        os.write(1, b"%d" % store.add(f"visits of {rank}", 1))
+        dist.barrier()
+        if rank and os.environ["TORCHELASTIC_RESTART_COUNT"] != "2":
+            os._exit(1)
+        dist.barrier()
+    """
+    ran = launch(tmp_path, "--nproc-per-node", 2, "--max-restarts", 2, write_script(tmp_path, source))
+    assert (ran.returncode, ran.stdout) == (0, "1" * 6)
+
+
 def test_a_variable_that_is_set_ahead_of_an_import_still_reaches_it(tmp_path):
     (tmp_path / "prepare.py").write_text("import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'")
     source = """
@@ -154,6 +171,7 @@ def test_workers_do_not_outlive_a_killed_agent(tmp_path):
         ("--numa-binding node x.py", "--numa-binding is not supported"),
         ("--rdzv-backend zookeeper x.py", "one of static, c10d"),
         ("--rdzv-backend c10d --rdzv-conf a x.py", "KEY=VALUE"),
+        ("--rdzv-backend c10d --rdzv-conf is_host=ture x.py", "true or false"),
         ("--nnodes 2 --node-rank 2 x.py", "from 0 to 1"),
         ("--tee 0:7 x.py", "--tee must be"),
         ("--signals-to-handle SIGFOO x.py", "cannot handle 'SIGFOO'"),
