@@ -15,8 +15,8 @@ test-network: .venv/ready .venv-s3/bin/weed
 	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
 
 # Real frameworks and schedulers, with no network but loopback.
-test-engines: .venv-engines/ready
-	$(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
+test-engines: .venv-engines/ready $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
+	PATH="$$PATH:$(CURDIR)/.venv-etcd/usr/bin" $(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
 
 lint: .venv/ready
 	.venv/bin/ruff check
@@ -32,11 +32,17 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-s3 dist
+	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-s3 dist
 
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-s3 --channel conda-forge seaweedfs
+
+# Unpacked rather than installed, which would start a service.
+.venv-etcd/usr/bin/etcd:
+	rm -rf .venv-etcd && mkdir .venv-etcd
+	cd .venv-etcd && { apt-get download -qq etcd-server || { apt-get update -qq && apt-get download -qq etcd-server; }; }
+	cd .venv-etcd && dpkg-deb --extract etcd-server_*.deb .
 
 # Each environment holds one dependency group, so that the demo does not wait for torch or Ray.
 .venv/ready: GROUP = dev
