@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.catalog import WORKLOADS
 from benchmarks.harness.bytecode import compile_sources
-from benchmarks.harness.model import Case, Failure, Workload
+from benchmarks.harness.model import Case, Failure, Hang, Measurement, Workload
 from benchmarks.harness.report import as_json, as_markdown, format_figure
 from benchmarks.harness.sandbox import Sandbox, SandboxUnavailable
 from benchmarks.harness.schedule import run_workload, select
@@ -28,7 +28,7 @@ def main() -> int:
     except SandboxUnavailable as error:
         sys.exit(str(error))
 
-    def measure_aloud(workload: Workload, case: Case) -> float | Failure:
+    def measure_aloud(workload: Workload, case: Case) -> Measurement:
         started_at = time.monotonic()
         outcome = sandbox.measure(workload, case)
         _print_progress(workload, case, outcome, time.monotonic() - started_at)
@@ -63,9 +63,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _print_progress(workload: Workload, case: Case, outcome: float | Failure, took_s: float) -> None:
+def _print_progress(workload: Workload, case: Case, outcome: Measurement, took_s: float) -> None:
     if isinstance(outcome, Failure):
         text = f"failed: {outcome.reason}\n{outcome.output}"
+    elif isinstance(outcome, Hang):
+        text = "hung"
     else:
         text = f"{format_figure(outcome)} {workload.unit}"
     print(f"[{took_s:5.1f} s] {workload.name:16} {case.system:10} {text}", file=sys.stderr)

@@ -24,6 +24,9 @@ OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats
 ACTORRT_TRAIN = Case("actorrt", "benchmarks.systems.actorrt_training:ActorrtTraining", repeats_max=3)
 RAY_TRAIN = Case("ray", "benchmarks.systems.ray_training:RayTraining", repeats_max=1, time_limit_s=600)
 
+ACTORRT_LAUNCH = Case("actorrt", "benchmarks.systems.launchers:ActorrtLaunch", time_limit_s=240)
+TORCHRUN = Case("torchrun", "benchmarks.systems.launchers:Torchrun", time_limit_s=240)
+
 ECHO_FLOOR = Case("floor", "benchmarks.floors.echo:EchoFloor")
 TCP_FLOOR = Case("floor", "benchmarks.floors.echo:TcpEchoFloor")
 FORK_FLOOR = Case("floor", function="benchmarks.floors.fork:forks_per_s")
@@ -58,6 +61,18 @@ TRAIN_STARTUP = Workload(
     arguments={"kills": 3},
     cases=(ACTORRT_TRAIN, RAY_TRAIN),
     targets=(Target("ray", Fraction(1, 4)),),
+)
+
+LAUNCH_STARTUP = Workload(
+    name="launch-startup",
+    title="A launched script: launch to the first step, on its first run",
+    unit="s",
+    higher_is_better=False,
+    function="benchmarks.workloads.launching:start_and_restart_s",
+    figure="start",
+    arguments={"kill_after_s": 3, "hang_after_s": 60},
+    cases=(ACTORRT_LAUNCH, TORCHRUN),
+    targets=(Target("torchrun", Fraction(1)),),
 )
 
 WORKLOADS = (
@@ -290,5 +305,23 @@ WORKLOADS = (
         arguments={"kills": 2, "period_s": 15, "steps_per_checkpoint": 20},
         cases=(replace(ACTORRT_TRAIN, repeats_max=1), RAY_TRAIN),
         targets=(Limit(90),),
+    ),
+    LAUNCH_STARTUP,
+    replace(
+        LAUNCH_STARTUP,
+        name="launch-restart",
+        title="A launched script: SIGKILL of a rank to the next step",
+        figure="restart",
+        targets=(Target("torchrun", Fraction(1, 15)),),
+    ),
+    Workload(
+        name="launch-kills",
+        title="A launched script: kills, of 50, that leave the final weights of an unbroken run",
+        unit="kills",
+        higher_is_better=True,
+        function="benchmarks.workloads.launching:harmless_kills",
+        arguments={"launches": 2, "kills_each": 25, "steps": 1500},
+        cases=(replace(ACTORRT_LAUNCH, repeats_max=1, time_limit_s=600),),
+        targets=(Limit(50),),
     ),
 )

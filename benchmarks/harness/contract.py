@@ -8,4 +8,7 @@ STARTED_AT_VARIABLE = "BENCHMARK_STARTED_AT"
 FIGURE_FILE = "figure"
 RUN_TIME_FILE = "run_time"
 
+HUNG = "hung"
+"""Returned in place of a time, by a workload that gave up waiting."""
+
 TIMED_OUT_EXIT_CODE = 124

@@ -61,3 +61,13 @@ class Failure:
 
     reason: str
     output: str = ""
+
+
+@dataclass(frozen=True)
+class Hang:
+    """A system never did what was being timed. For a peer that is a finding, and not a failure."""
+
+    count: int = 1
+
+
+Measurement = float | Hang | Failure

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmarks.harness.model import SUBJECT, Failure, Limit, Target
+from benchmarks.harness.model import SUBJECT, Failure, Hang, Limit, Target
 from benchmarks.harness.summary import Result, Series
 
 
@@ -43,13 +43,16 @@ def _figures_table(results: Sequence[Result]) -> str:
     return _table(["Work", "Unit", *systems], rows)
 
 
-def _cell(outcome: Series | Failure | None) -> str:
+def _cell(outcome: Series | Hang | Failure | None) -> str:
     if outcome is None:
         return ""
     if isinstance(outcome, Failure):
         return "failed"
+    if isinstance(outcome, Hang):
+        return f"hung (n={outcome.count})"
     spread = "" if outcome.spread is None else f"{outcome.spread:.0%}, "
-    return f"{format_figure(outcome.median)} ({spread}n={len(outcome.samples)})"
+    hangs = f"; {outcome.hangs} more hung" if outcome.hangs else ""
+    return f"{format_figure(outcome.median)} ({spread}n={len(outcome.samples)}{hangs})"
 
 
 def _targets_table(results: Sequence[Result]) -> str:
@@ -115,9 +118,12 @@ def _outcome_record(result: Result, system: str) -> dict[str, object]:
     outcome = result.by_system[system]
     if isinstance(outcome, Failure):
         return {"failure": outcome.reason, "output": outcome.output}
+    if isinstance(outcome, Hang):
+        return {"hangs": outcome.count}
     return {
         "median": outcome.median,
         "spread": outcome.spread,
         "samples": outcome.samples,
+        "hangs": outcome.hangs,
         f"{SUBJECT}_ratio": result.ratio_to(system),
     }

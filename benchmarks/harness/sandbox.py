@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.harness import contract
-from benchmarks.harness.model import Case, Failure, Workload
+from benchmarks.harness.model import Case, Failure, Hang, Measurement, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 _SITE_FOLDER = "site"
@@ -38,7 +38,7 @@ class Sandbox:
         self._runs: dict[tuple[str, ...], list[tuple[str, str] | Failure]] = {}
         self._taken: Counter[tuple[str, str]] = Counter()
 
-    def measure(self, workload: Workload, case: Case) -> float | Failure:
+    def measure(self, workload: Workload, case: Case) -> Measurement:
         run = self._run(workload, case) if workload.figure is None else self._shared_run(workload, case)
         return run if isinstance(run, Failure) else _parse_figure(*run, workload)
 
@@ -129,9 +129,11 @@ def _read_figure(scratch: Path, workload: Workload) -> str:
     return text
 
 
-def _parse_figure(text: str, printed: str, workload: Workload) -> float | Failure:
+def _parse_figure(text: str, printed: str, workload: Workload) -> Measurement:
     if workload.figure is not None:
         text = dict(line.partition("=")[::2] for line in text.splitlines()).get(workload.figure, "")
+    if text == contract.HUNG:
+        return Hang()
     try:
         figure = float(text)
     except ValueError:

@@ -1,12 +1,13 @@
 """Chooses the measurements of a run, and the order in which they are taken."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from benchmarks.harness.model import Case, Failure, Workload
+from benchmarks.harness.model import SUBJECT, Case, Failure, Hang, Measurement, Workload
 from benchmarks.harness.summary import Result, Series
 
-Measure = Callable[[Workload, Case], float | Failure]
+Measure = Callable[[Workload, Case], Measurement]
 
 
 def select(workloads: Iterable[Workload], names: Collection[str], systems: Collection[str]) -> list[Workload]:
@@ -32,12 +33,21 @@ def run_workload(workload: Workload, repeats: int, measure: Measure) -> Result:
     """A system's first failure ends its series: the repeats that did work would be a biased sample."""
     samples: dict[str, list[float]] = {case.system: [] for case in workload.cases}
     failures: dict[str, Failure] = {}
+    hangs: Counter[str] = Counter()
     for case in interleave(workload.cases, repeats):
         if case.system in failures:
             continue
         outcome = measure(workload, case)
         if isinstance(outcome, Failure):
             failures[case.system] = outcome
+        elif isinstance(outcome, Hang) and case.system == SUBJECT:
+            failures[case.system] = Failure("it hung")
+        elif isinstance(outcome, Hang):
+            hangs[case.system] += 1
         else:
             samples[case.system].append(outcome)
-    return Result(workload, {system: failures.get(system) or Series(samples[system]) for system in samples})
+    series = {
+        system: Series(figures, hangs[system]) if figures else Hang(hangs[system])
+        for system, figures in samples.items()
+    }
+    return Result(workload, series | failures)

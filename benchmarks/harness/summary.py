@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 from enum import StrEnum
 
-from benchmarks.harness.model import SUBJECT, Failure, Limit, Target, Workload
+from benchmarks.harness.model import SUBJECT, Failure, Hang, Limit, Target, Workload
 
 
 class Verdict(StrEnum):
@@ -18,6 +18,8 @@ class Series:
     """The figures of one system's repeats."""
 
     samples: list[float]
+    hangs: int = 0
+    """Further repeats, which hung and so have no figure."""
 
     @property
     def median(self) -> float:
@@ -34,7 +36,7 @@ class Series:
 @dataclass(frozen=True)
 class Result:
     workload: Workload
-    by_system: dict[str, Series | Failure]
+    by_system: dict[str, Series | Hang | Failure]
 
     @property
     def failures(self) -> dict[str, Failure]:

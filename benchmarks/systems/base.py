@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,3 +118,11 @@ class TrainSystem(System):
     @abstractmethod
     async def run(self, fit: Callable[[RankApi], None], *, max_failures: int = 0) -> TrainOutcome:
         """Calls `fit` in each rank of a gloo group, one for each core."""
+
+
+class LaunchSystem(System):
+    command: tuple[str, ...]
+    """A program of this Python environment, with the words that come before torchrun's flags."""
+
+    def running(self) -> AbstractAsyncContextManager[object]:
+        return nullcontext()

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 
+from benchmarks.harness.contract import HUNG
 from benchmarks.workloads.checks import require_fresh_processes
 
 
@@ -43,6 +44,10 @@ def gives_nan() -> float:
 def gives_two_figures() -> dict[str, float]:
     now = time.monotonic()
     return {"once": now, "twice": 2 * now}
+
+
+def gives_up_waiting() -> dict[str, float | str]:
+    return {"start": 2, "restart": HUNG}
 
 
 def sleeps() -> None:

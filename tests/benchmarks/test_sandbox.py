@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.catalog import WORKLOADS
 from benchmarks.harness import network
-from benchmarks.harness.model import Case, Failure, Workload
+from benchmarks.harness.model import Case, Failure, Hang, Workload
 from benchmarks.harness.sandbox import Sandbox, SandboxUnavailable
 from benchmarks.harness.schedule import select
 
@@ -42,6 +42,13 @@ def test_figures_of_one_program_share_its_runs(sandbox: Sandbox) -> None:
     assert first < second
     assert [sandbox.measure(twice, CASE) for _ in range(2)] == [2 * first, 2 * second]
     assert isinstance(sandbox.measure(absent, CASE), Failure)
+
+
+def test_a_hang_in_one_figure_leaves_the_other(sandbox: Sandbox) -> None:
+    workloads = [
+        replace(stand_in("gives_up_waiting"), name=name, figure=name) for name in ("start", "restart")
+    ]
+    assert [sandbox.measure(workload, CASE) for workload in workloads] == [2, Hang()]
 
 
 def test_every_measurement_is_a_first_run(sandbox: Sandbox) -> None:

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from benchmarks.catalog import WORKLOADS
-from benchmarks.harness.model import SUBJECT, Case, Failure, Target, Workload
+from benchmarks.harness.model import SUBJECT, Case, Failure, Hang, Measurement, Target, Workload
 from benchmarks.harness.schedule import interleave, run_workload, select
 from benchmarks.harness.summary import Series
 
@@ -25,6 +25,16 @@ def test_a_failure_replaces_the_samples_of_its_system_alone() -> None:
     result = run_workload(replace(WORKLOADS[0], cases=(Case("steady"), Case("flaky"))), 3, measure)
     assert result.by_system == {"steady": Series([1.0, 2.0, 3.0]), "flaky": Failure("crashed")}
     assert outcomes["flaky"] == [6.0], "a system that has failed is not run again"
+
+
+def test_the_hangs_of_a_peer_are_counted_and_one_of_ours_is_a_failure() -> None:
+    outcomes = {SUBJECT: [1.0, Hang(), 1.0], "flaky": [Hang(), 5.0, Hang()], "stuck": [Hang()] * 3}
+
+    def measure(workload: Workload, case: Case) -> Measurement:
+        return outcomes[case.system].pop(0)
+
+    result = run_workload(replace(WORKLOADS[0], cases=tuple(map(Case, outcomes))), 3, measure)
+    assert result.by_system == {SUBJECT: Failure("it hung"), "flaky": Series([5.0], 2), "stuck": Hang(3)}
 
 
 def test_selection_leaves_out_workloads_that_no_chosen_system_runs() -> None:

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from benchmarks.harness.model import Case, Failure, Limit, Target, Workload
+from benchmarks.harness.model import Case, Failure, Hang, Limit, Target, Workload
 from benchmarks.harness.report import as_json, as_markdown, format_figure
 from benchmarks.harness.summary import Result, Series, Verdict
 
@@ -98,6 +98,17 @@ def test_report_shows_a_failure_and_no_number_for_it() -> None:
     assert "**peer failed** on rate: exit code 3" in markdown
     peer = json.loads(as_json(results, {}))["workloads"]["rate"]["systems"]["peer"]
     assert peer == {"arguments": {}, "failure": "exit code 3", "output": "its output"}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "cell", "verdict"),
+    [(Series([9], hangs=2), "9.00 (n=1; 2 more hung)", "met"), (Hang(2), "hung (n=2)", "not measured")],
+)
+def test_report_shows_hangs_and_takes_none_for_a_time(theirs: Series | Hang, cell: str, verdict: str) -> None:
+    results = [Result(DELAY, {"actorrt": Series([1]), "peer": theirs})]
+    assert f"| 1.00 (n=1) | {cell} |" in as_markdown(results, {})
+    record = json.loads(as_json(results, {}))["workloads"]["rate"]
+    assert (record["systems"]["peer"]["hangs"], record["targets"][0]["verdict"]) == (2, verdict)
 
 
 @pytest.mark.parametrize(("figure", "text"), [(0.012345, "0.0123"), (9.996, "10.0"), (417_499, "417,000")])
