@@ -37,18 +37,18 @@ class Finder:
 
     async def find(self, timeout_s: float) -> Head:
         began_s, has_told = time.monotonic(), False
+        more = ", and the protocol and certificates in --rdzv-conf" if self._election else ""
+        advice = f"Check that endpoint{more}."
         while True:
             try:
                 return await asyncio.to_thread(self._try)
             except OSError as error:
                 cause = f"{self._endpoint}: {error.strerror or error}"
             if (waited_s := time.monotonic() - began_s) > timeout_s:
-                raise LaunchError(
-                    f"After {timeout_s:g} s there is no rendezvous at {cause}. Check that endpoint."
-                )
+                raise LaunchError(f"After {timeout_s:g} s there is no rendezvous at {cause}. {advice}")
             if waited_s > _NOTICE_S and not has_told:
                 has_told = True
-                self._notify(f"Waiting up to {timeout_s:g} s for the rendezvous at {cause}.")
+                self._notify(f"Waiting up to {timeout_s:g} s for the rendezvous at {cause}. {advice}")
             await asyncio.sleep(_RETRY_S)
 
     async def watch(self, head: Head) -> None:

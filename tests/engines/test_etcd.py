@@ -1,15 +1,20 @@
 """Agents that find each other through a real etcd."""
 
+import contextlib
 import http.server
+import json
+import os
 import shutil
+import signal
 import subprocess
+import textwrap
 import threading
 import urllib.request
 
 import pytest
 
 from tests.launch.agents import OBEDIENT, Agents, free_port, launch, names, write_script
-from tests.support import wait_until
+from tests.support import descendants, wait_until
 
 pytestmark = pytest.mark.engines
 
@@ -109,6 +114,52 @@ def test_the_job_goes_on_while_etcd_is_down_and_a_newcomer_waits_for_it(etcd, tm
         etcd.kill()
         agents.finish(*started)
         assert not any("anew" in agent.output() for agent in started)
+
+
+def test_a_worker_keeps_its_grace_when_the_serving_host_dies_meanwhile(etcd, tmp_path):
+    def workers():
+        return {json.loads(path.read_text())["pid"] for path in tmp_path.glob("seen-*")}
+
+    with Agents(tmp_path, *etcd.flags("1:2"), "--shutdown-timeout", 60) as agents:
+        server = agents.start(write_script(tmp_path, OBEDIENT))
+        agents.world(0)
+        deaf = "import signal; signal.signal(signal.SIGTERM, lambda *_: open('warned', 'w').close())\n"
+        source = deaf + textwrap.dedent(OBEDIENT) + "open('saved', 'w').close()"
+        leaver = agents.start(write_script(tmp_path, source, "slow.py"))
+        agents.world(1)
+        leaver.terminate()
+        wait_until((tmp_path / "warned").exists)
+        whole_host = [server.pid, *descendants(server.pid)]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in whole_host:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
+        heir = agents.start("train.py")
+        wait_until(lambda: workers().intersection(descendants(heir.pid)))
+        agents.finish(heir)
+        assert leaver.wait(30) == 1 and (tmp_path / "saved").exists()
+
+
+def test_etcd_over_tls_with_client_certificates(tmp_path):
+    import trustme
+
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    endpoint, script = f"127.0.0.1:{free_port()}", write_script(tmp_path, "print('ran')")
+    serving = f"etcd --listen-client-urls https://{endpoint} --advertise-client-urls https://{endpoint}"
+    serving += f" --listen-peer-urls http://127.0.0.1:{free_port()} --cert-file own.pem --key-file own.pem"
+    serving += " --client-cert-auth --trusted-ca-file ca.pem"
+    flags = ["--rdzv-backend=etcd", "--rdzv-endpoint", endpoint, "--rdzv-conf"]
+    with subprocess.Popen(serving.split(), cwd=tmp_path, stderr=subprocess.DEVNULL) as server:
+        try:
+            ran = launch(tmp_path, *flags, "protocol=https,ca_cert=ca.pem,ssl_cert=own.pem", script)
+            assert (ran.returncode, ran.stdout) == (0, "ran\n")
+            for conf in ("protocol=https", "protocol=https,ca_cert=ca.pem", "protocol=http"):
+                ran = launch(tmp_path, *flags, f"{conf},join_timeout=0", script)
+                assert ran.returncode == 1 and "protocol" in ran.stderr, ran.stderr
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize(("status", "body"), [(404, b"no"), (200, b"<html>"), (200, b"{}"), (200, b"[1]")])
