@@ -13,7 +13,7 @@ from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
 from actorrt.wire.client import Client
-from actorrt.wire.specs import HEAD_SERVICE
+from actorrt.wire.specs import HEAD_SERVICE, Origin
 from actorrt.wire.vocabulary import Message
 
 if TYPE_CHECKING:
@@ -27,8 +27,11 @@ _POLL_S = 0.01
 class Observer(Client):
     """A line to the head that owns nothing."""
 
-    def __init__(self, address: str, token: bytes) -> None:
-        super().__init__(address, token, HEAD_SERVICE, _ANSWER_S_MAX)
+    def __init__(self, address: str, token: bytes, wait_s: float = 0) -> None:
+        """`wait_s` is how long the head may take to come up."""
+        super().__init__(address, token, HEAD_SERVICE, wait_s or _ANSWER_S_MAX)
+        self.waits_for_first = bool(wait_s)
+        self._answer_s_max = wait_s + _ANSWER_S_MAX
         self._id = new_id()
 
     def greeting(self) -> list[Message]:
@@ -39,9 +42,9 @@ class Observer(Client):
 
     async def inspect(self, *, nodes_only: bool) -> Any:
         try:
-            return await asyncio.wait_for(self.request(m.Inspect(nodes_only)), _ANSWER_S_MAX)
+            return await asyncio.wait_for(self.request(m.Inspect(nodes_only)), self._answer_s_max)
         except TimeoutError:
-            raise self.explain(TimeoutError(f"no answer in {_ANSWER_S_MAX:g} s")) from None
+            raise self.explain(TimeoutError(f"no answer in {self._answer_s_max:g} s")) from None
 
     async def wait_for_node(self, node_id: str, reached: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
         delay_s = _POLL_S
@@ -53,8 +56,8 @@ class Observer(Client):
 
 
 @contextlib.asynccontextmanager
-async def observing(address: str, token: bytes) -> AsyncIterator[Observer]:
-    observer = Observer(address, token)
+async def observing(address: str, token: bytes, *, wait_s: float = 0) -> AsyncIterator[Observer]:
+    observer = Observer(address, token, wait_s)
     observer.connect()
     try:
         yield observer
@@ -63,7 +66,12 @@ async def observing(address: str, token: bytes) -> AsyncIterator[Observer]:
 
 
 def daemon_config(
-    offer: Offer, sock: socket.socket, host: str, head_address: str, is_head: bool
+    offer: Offer,
+    sock: socket.socket,
+    host: str,
+    head_address: str,
+    is_head: bool,
+    origin: Origin | None = None,
 ) -> "DaemonConfig":
     return {
         "node_id": new_id(),
@@ -73,6 +81,7 @@ def daemon_config(
         "head_address": head_address,
         "head_patience_s": HEAD_PATIENCE_S,
         "entry": WORKER_ENTRY,
+        "origin": origin,
         "first_job": None,
     }
 

@@ -112,6 +112,7 @@ class _Opening:
                 "head_address": address,
                 "head_patience_s": 0,
                 "entry": WORKER_ENTRY,
+                "origin": None,
                 "first_job": (job, first_profile),
             },
             [],

@@ -7,6 +7,7 @@ import click
 
 from actorrt.cli.drain import drain
 from actorrt.cli.launch import launch
+from actorrt.cli.run import run
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop
@@ -30,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain, tune, launch, submit],
+    commands=[start, stop, status, drain, run, tune, launch, submit],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

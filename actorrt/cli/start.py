@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 import sys
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -22,10 +22,20 @@ from actorrt.home import home_dir
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.wire import sockets, tls, tokens
-from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN
+from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin
+
+if TYPE_CHECKING:
+    from actorrt.engines.node_types import ScalingSettings
 
 DEFAULT_PORT = 7411
 LOOPBACK = "127.0.0.1"
+
+
+class _Extras(NamedTuple):
+    node_timeout_s: float
+    wait_s: float
+    origin: Origin | None
+    scaling: "ScalingSettings | None"
 
 
 @click.command()
@@ -51,6 +61,15 @@ LOOPBACK = "127.0.0.1"
 @click.option(
     "--block", is_flag=True, help="Stay in the foreground, until SIGINT stops or SIGTERM drains it."
 )
+@click.option("--autoscale", metavar="FILE", help="With --head: add and remove nodes, by this cluster file.")
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=0,
+    metavar="SECONDS",
+    help="With --address: how long the head may take to come up.",
+)
+@click.option("--origin", hidden=True)  # For engines.
 def start(
     head: bool,
     address: str | None,
@@ -63,6 +82,9 @@ def start(
     port: int | None,
     node_timeout: float | None,
     block: bool,
+    autoscale: str | None,
+    wait: float,
+    origin: str | None,
 ) -> None:
     """Start a node, and return once it is ready.
 
@@ -78,13 +100,21 @@ def start(
         raise click.UsageError("Give either --head, to start a cluster, or --address, to join one.")
     if node_timeout is not None and not head:
         raise click.UsageError("--node-timeout is the head's to set. Give it with --head.")
-    offer = make_offer(num_cpus, num_gpus, _parse_resources(resources), own_labels)
+    if autoscale and not head:
+        raise click.UsageError("--autoscale is the head's to do. Give it with --head.")
+    scaling = None
+    if autoscale:
+        from actorrt.engines.node_types import read_cluster_file
+
+        scaling = read_cluster_file(autoscale)
+    offer = make_offer(num_cpus, num_gpus, parse_resources(resources), own_labels)
     tls.configure_from_environment()
     joining = resolve_address(address) if address else None
-    sys.exit(asyncio.run(_run(offer, joining, host, port, node_timeout or NODE_TIMEOUT_S, block)))
+    extras = _Extras(node_timeout or NODE_TIMEOUT_S, wait, json.loads(origin) if origin else None, scaling)
+    sys.exit(asyncio.run(_run(offer, joining, host, port, block, extras)))
 
 
-def _parse_resources(text: str | None) -> dict[str, float]:
+def parse_resources(text: str | None) -> dict[str, float]:
     try:
         parsed = json.loads(text or "{}")
     except ValueError:
@@ -132,8 +162,9 @@ def _own_address() -> str:
 
 
 async def _run(
-    offer: Offer, address: str | None, host: str | None, port: int | None, timeout_s: float, block: bool
+    offer: Offer, address: str | None, host: str | None, port: int | None, block: bool, extras: _Extras
 ) -> int:
+    timeout_s = extras.node_timeout_s
     is_head = address is None
     token = tokens.load_token(create=is_head)
     head_config: Any = None
@@ -155,13 +186,13 @@ async def _run(
             "restarts": True,
         }
     else:
-        async with admin.observing(address, token) as observer:
+        async with admin.observing(address, token, wait_s=extras.wait_s) as observer:
             await observer.inspect(nodes_only=True)  # A wrong token or version is refused here, in full view.
             assert observer.connection is not None
             advertised = host if host and not _is_wildcard(host) else observer.connection.own_host()
         socks = []
     socks.append(_listen(host or advertised, None if is_head else port))
-    daemon = admin.daemon_config(offer, socks[-1], advertised, address, is_head)
+    daemon = admin.daemon_config(offer, socks[-1], advertised, address, is_head, extras.origin)
 
     log_path = None if block else os.path.join(registry.host_dir(), f"node-{daemon['node_id']}.log")
     with _opened(log_path) as log:
@@ -176,7 +207,12 @@ async def _run(
         node = await admin.wait_until_joined(
             observer, daemon["node_id"], keeper, log_path or "the lines above"
         )
-    _print_welcome(node, address, is_head)
+    if extras.scaling:
+        from actorrt.engines.autoscaler import start_autoscaler
+
+        await start_autoscaler(address, extras.scaling)
+    if not extras.origin:
+        _print_welcome(node, address, is_head)
     if not block:
         keeper.let_go()
         return 0
@@ -184,6 +220,10 @@ async def _run(
     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:
         wait.cancel()
+    if extras.scaling and keeper.exit_code is None:
+        from actorrt.engines.autoscaler import stop_autoscaler
+
+        await stop_autoscaler(address)
     await keeper.stop()
     registry.remove(entry)
     return int(keeper.exit_code != 0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from actorrt.cli.connecting import address_option, connect
 from actorrt.resources.labels import NODE_ID_LABEL
 
 ROWS_MAX = 50
+_DECISIONS_SHOWN = 15
 
 
 @click.command()
@@ -113,3 +115,19 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
         yield from _table(
             ["FOR", "WHY"], [[f"{entry['seconds']:.0f} s", entry["reason"]] for entry in waiting]
         )
+    if scaling := overview["autoscaler"]:
+        yield from _autoscaler_lines(scaling)
+
+
+def _autoscaler_lines(scaling: Mapping[str, Any]) -> Iterator[str]:
+    yield from ("", f"Autoscaler ({scaling['engine']})")
+    rows = [
+        [
+            *(it["name"], it["running"], it["starting"], f"{it['min_workers']}-{it['max_workers']}"),
+            f"backs off for {it['backing_off_s']} s" if it["backing_off_s"] else it["waiting_for"] or "",
+        ]
+        for it in scaling["node_types"]
+    ]
+    yield from _table(["TYPE", "RUNNING", "STARTING", "LIMITS", ""], rows)
+    for decision in scaling["decisions"][-_DECISIONS_SHOWN:]:
+        yield f"  {time.strftime('%H:%M:%S', time.localtime(decision['time']))}  {decision['text']}"

@@ -47,7 +47,7 @@ def stop(address: str, force: bool) -> None:
         raise ActorrtError(f"No node of {address} was started on this host. Clusters here: {others}.")
     if any(entry.is_head for entry in entries):
         try:
-            asyncio.run(asyncio.wait_for(_dismiss_nodes(address, force), _DISMISS_S_MAX))
+            asyncio.run(_dismiss_nodes(address, force))
         except (ActorrtError, ValueError, TimeoutError) as error:
             cause = str(error) or "The head does not answer."
             click.echo(f"Other hosts were not told to leave; run `actorrt stop` on each. {cause}", err=True)
@@ -71,7 +71,11 @@ def stop(address: str, force: bool) -> None:
 
 async def _dismiss_nodes(address: str, force: bool) -> None:
     async with connect(address) as head:
-        await head.request(m.Dismiss(force))
+        if (await asyncio.wait_for(head.inspect(nodes_only=False), _DISMISS_S_MAX))["autoscaler"]:
+            from actorrt.engines.autoscaler import stop_autoscaler
+
+            await stop_autoscaler(address)
+        await asyncio.wait_for(head.request(m.Dismiss(force)), _DISMISS_S_MAX)
 
 
 def _with_descendants(keepers: list[psutil.Process]) -> list[psutil.Process]:

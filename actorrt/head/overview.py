@@ -23,6 +23,7 @@ def _node(spec: NodeSpec, state: str, available: Bundle, reason: str | None) -> 
         "devices": spec["devices"],
         "sources": spec["sources"],
         "labels": spec["labels"],
+        "origin": spec.get("origin"),
     }
 
 

@@ -6,12 +6,16 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from actorrt.head import explain
+from actorrt.head.prospects import imagined_nodes
 from actorrt.head.state import Actor, ClusterState, Group, Node, Place
 from actorrt.resources.fit import fit, fit_most
 from actorrt.resources.labels import AGENT_LABEL
 from actorrt.resources.pool import Grant, Pool
 from actorrt.resources.quantities import Bundle, total_of
 from actorrt.resources.selectors import Selector, matches
+from actorrt.wire.specs import Wanted
+
+WANTED_MAX = 1000
 
 Site = tuple[Node, int | None]  # A node, and a bundle of the requester's group on it.
 Plan = list[tuple[Site, Grant]]
@@ -165,19 +169,20 @@ class Placer:
     def _fit_alone(self, request: Request, held: list[Place]) -> tuple[Selector, Plan] | None:
         """The first selector under which the request would fit if only `held` were taken."""
         for selector in request.requester.need["selectors"]:
-            pools = _emptied(self._sites(request, selector), held)
+            pools = _emptied(self._sites(request, selector, imagining=True), held)
             if plan := fit(request.bundles, request.requester.need["strategy"], pools):
                 return selector, plan
         return None
 
-    def _sites(self, request: Request, selector: Selector) -> Iterator[tuple[Site, Pool]]:
+    def _sites(
+        self, request: Request, selector: Selector, *, imagining: bool = False
+    ) -> Iterator[tuple[Site, Pool]]:
         requester, need = request.requester, request.requester.need
         sites: Iterable[tuple[Site, Pool]]
         if need["group"] is None:
-            taken = []
-            if isinstance(requester, Group) and need["strategy"] == "STRICT_SPREAD":
-                taken = [place.node for place in requester.places.values()]
-            sites = (((node, None), node.pool) for node in self._state.nodes.values() if node not in taken)
+            imagined = imagined_nodes(self._state, len(request.bundles)) if imagining else ()
+            nodes, taken = itertools.chain(self._state.nodes.values(), imagined), _avoided(requester)
+            sites = (((node, None), node.pool) for node in nodes if node.id not in taken)
         else:
             group = self._state.groups[need["group"]]
             indexes = (
@@ -224,7 +229,23 @@ class Placer:
             return f"{asked} again, but with STRICT_SPREAD no node is left for that. Add one."
         if isinstance(requester, Group) and requester.places and self._fit_alone(request, request.held):
             return f"{asked} again, but its other bundles leave no room for that. Add a node."
+        nodes += imagined_nodes(self._state, len(request.bundles))
         return explain.beyond_cluster(asked, request.bundles, need, nodes)
+
+    def wanted(self) -> list[Wanted]:
+        """The oldest requests that a new node could meet."""
+        requests = (request for request in self.requests.values() if request.requester.need["group"] is None)
+        return [
+            {
+                "title": request.requester.title,
+                "bundles": request.bundles,
+                "most": request.most,
+                "strategy": request.requester.need["strategy"],
+                "selectors": request.requester.need["selectors"],
+                "avoids": _avoided(request.requester),
+            }
+            for request in itertools.islice(requests, WANTED_MAX)
+        ]
 
     def why_waiting(self, request: Request) -> str:
         need = request.requester.need
@@ -233,13 +254,21 @@ class Placer:
             return f"{asked} to grow by, up to {request.most} times, and takes that whenever it is free."
         if request.shape not in self._feasible:
             return f"{asked}, and waits for nodes or bundles to come back."
-        selector = self._feasible[request.shape][0]
+        selector, ideal = self._feasible[request.shape]
+        if any(node.id not in self._state.nodes for (node, _), _ in ideal):
+            return f"{asked}, and waits for a node that is expected or can be launched."
         if self._fit_now(request, selector, yielding=False):
             wanted = total_of(request.bundles).keys()
             for older in self._earmarkers:
                 if older.number < request.number and wanted & total_of(older.bundles).keys():
                     return f"{asked}, and waits behind {older.requester.title}, which asked earlier."
         return explain.busy(asked, request.bundles, [pool for _, pool in self._sites(request, selector)])
+
+
+def _avoided(requester: Actor | Group) -> list[str]:
+    if isinstance(requester, Group) and requester.need["strategy"] == "STRICT_SPREAD":
+        return [place.node.id for place in requester.places.values()]
+    return []
 
 
 def _load(node: Node) -> tuple[bool, int]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from actorrt.resources.pool import Grant
-from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec
+from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec, Prospect
 from actorrt.wire.vocabulary import Vocabulary
 
 JOURNAL_KIND = "head"
@@ -29,6 +29,12 @@ class NodeLost(NamedTuple):
 
     node_id: str
     reason: str
+
+
+@record
+class NodesExpected(NamedTuple):
+    source: str
+    prospects: list[Prospect]
 
 
 @record

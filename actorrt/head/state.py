@@ -6,7 +6,16 @@ from actorrt.head import records as r
 from actorrt.resources.pool import Grant, Pool, whole_node
 from actorrt.resources.quantities import total_of
 from actorrt.wire.sockets import split_address
-from actorrt.wire.specs import ActorSpec, ActorStatus, GroupView, Need, NodeSpec, bare_status, worker_id
+from actorrt.wire.specs import (
+    ActorSpec,
+    ActorStatus,
+    GroupView,
+    Need,
+    NodeSpec,
+    Prospect,
+    bare_status,
+    worker_id,
+)
 from actorrt.wire.vocabulary import Message
 
 TOMBSTONES_MAX = 2_000
@@ -123,6 +132,7 @@ class ClusterState:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.lost_nodes: dict[str, tuple[NodeSpec, str]] = {}
+        self.prospects: dict[str, list[Prospect]] = {}  # By source.
         self.jobs: dict[str, None] = {}
         self.actors: dict[str, Actor] = {}
         self.groups: dict[str, Group] = {}
@@ -172,6 +182,10 @@ class ClusterState:
                 del self.jobs[job]
             case r.NodeAdded(spec):
                 self.nodes[spec["id"]] = Node(spec)
+            case r.NodesExpected(source, prospects):
+                self.prospects[source] = prospects
+                if not prospects:
+                    del self.prospects[source]
             case r.NodeDraining():
                 self.nodes[record.node_id].drain = record
             case r.NodeLost(node_id, reason):
@@ -258,6 +272,7 @@ class ClusterState:
             yield r.NodeAdded(node.spec)
             if node.drain:
                 yield node.drain
+        yield from map(r.NodesExpected, self.prospects, self.prospects.values())
         yield from map(r.JobOpened, self.jobs)
         yield from map(r.ActorEnded, self.tombstones.values())
         for group in self.groups.values():

@@ -28,7 +28,7 @@ from actorrt.wire.client import settle
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import Death, NodeSpec, node_service, worker_id
+from actorrt.wire.specs import Death, NodeSpec, Origin, node_service, worker_id
 from actorrt.wire.vocabulary import Message, encode
 
 logger = logging.getLogger("actorrt")
@@ -47,6 +47,7 @@ class DaemonConfig(TypedDict):
     head_address: str
     head_patience_s: float
     entry: str
+    origin: Origin | None
     first_job: tuple[str, bytes] | None  # A job and a profile whose template should start at once.
 
 
@@ -67,6 +68,7 @@ class Daemon:
             "local_address": sockets.new_local_address("node"),
             "address": config["address"],
             "labels": {**offer["labels"], NODE_ID_LABEL: node_id},
+            "origin": config["origin"],
         }
         self._ended: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         self._uplink = Uplink(

@@ -18,6 +18,12 @@ def whole_node(amounts: Bundle, device_ids: Mapping[str, Sequence[str]]) -> Gran
     }
 
 
+def planned_node(amounts: Bundle) -> Grant:
+    """A node that does not exist, with made-up devices."""
+    counts = {name: -(-amounts.get(name, 0) // UNIT) for name in DEVICE_RESOURCES}
+    return whole_node(amounts, {name: [str(n) for n in range(count)] for name, count in counts.items()})
+
+
 class Pool:
     """What is free of `total`. Devices are kept one by one, so a fraction never spans two."""
 

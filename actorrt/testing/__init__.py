@@ -1,5 +1,6 @@
 """Clusters of real processes on one host, for tests. `actorrt.testing.fixtures` has them for pytest."""
 
+from actorrt.testing.autoscaling import AutoscalingCluster
 from actorrt.testing.cluster import Cluster
 
-__all__ = ["Cluster"]
+__all__ = ["AutoscalingCluster", "Cluster"]

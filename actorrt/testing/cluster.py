@@ -102,8 +102,7 @@ class Cluster:
         async with self._observing() as observer, asyncio.timeout(admin.START_S_MAX + self._node_timeout_s):
             while True:
                 nodes = [node for node in await observer.inspect(nodes_only=True) if node["alive"]]
-                running = sum(keeper.exit_code is None for keeper in self._keepers.values())
-                if len(nodes) >= running and not any(
+                if len(nodes) >= self._least_nodes() and not any(
                     node["state"] == "unreachable" or node["id"] in self._removed for node in nodes
                 ):
                     return
@@ -120,6 +119,9 @@ class Cluster:
         await self.kill_head()
         self._start_head()
         await self.wait_for_nodes()
+
+    def _least_nodes(self) -> int:
+        return sum(keeper.exit_code is None for keeper in self._keepers.values())
 
     def _start_head(self) -> None:
         self._head = keeper = KeeperProcess([sockets.listen(self.address)])

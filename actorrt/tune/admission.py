@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from actorrt.errors import Unschedulable
 from actorrt.gang.request import Bundles
 from actorrt.resources.fit import fit
-from actorrt.resources.pool import Grant, Pool, whole_node
+from actorrt.resources.pool import Grant, Pool, planned_node
 from actorrt.resources.quantities import (
-    DEVICE_RESOURCES,
-    UNIT,
     describe,
     gather_amounts,
     request_bundle,
@@ -32,11 +30,7 @@ class Budget:
     """One ledger for a whole sweep. As on a node, a fraction of a GPU never spans two devices."""
 
     def __init__(self, total: Mapping[str, float]) -> None:
-        amounts = gather_amounts(None, None, total)
-        devices = {
-            name: [str(n) for n in range(-(-amounts.get(name, 0) // UNIT))] for name in DEVICE_RESOURCES
-        }
-        self._pool = Pool(whole_node(amounts, devices))
+        self._pool = Pool(planned_node(gather_amounts(None, None, total)))
         self._grants: dict[int, list[Grant]] = {}
 
     def take(self, key: int, bundles: Bundles) -> bool:

@@ -7,7 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.version import __version__
-from actorrt.wire.specs import ActorSpec, ActorStatus, Death, GroupView, Need, NodeSpec
+from actorrt.wire.specs import ActorSpec, ActorStatus, Death, GroupView, Need, NodeSpec, Prospect
 from actorrt.wire.vocabulary import Vocabulary
 
 message = Vocabulary()
@@ -144,10 +144,23 @@ class EndJob(NamedTuple):
 
 @message
 class Drain(NamedTuple):
-    """Answered with the number of actors on the node."""
+    """Answered with the number of actors on the node, or with None if it stays since it is not idle."""
 
     node_id: str
     grace_s: float
+    only_if_idle: bool = False
+
+
+@message
+class Expect(NamedTuple):
+    """What this source may yet add, which it has to repeat every few seconds.
+
+    With a `report` for `status`, the answer is the `Demand`.
+    """
+
+    source: str
+    prospects: list[Prospect]
+    report: dict[str, Any] | None
 
 
 @message

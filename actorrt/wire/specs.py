@@ -130,6 +130,47 @@ def bare_status(
     }
 
 
+class Origin(TypedDict):
+    """The engine's unit that a node belongs to."""
+
+    unit: str
+    type: str
+
+
+class Prospect(TypedDict):
+    """A type of node that may yet join, until `most` of them have."""
+
+    type: str
+    resources: dict[str, int]
+    labels: dict[str, str]
+    most: int
+
+
+class Wanted(TypedDict):
+    """A waiting request. If `most` is more than its bundles, it would take that many of them."""
+
+    title: str
+    bundles: list[dict[str, int]]
+    most: int
+    strategy: str
+    selectors: list[dict[str, str]]
+    avoids: list[str]  # Nodes.
+
+
+class NodeLoad(TypedDict):
+    id: str
+    origin: Origin | None
+    labels: dict[str, str]
+    free: Any  # A grant.
+    is_idle: bool
+    is_draining: bool
+
+
+class Demand(TypedDict):
+    requests: list[Wanted]
+    nodes: list[NodeLoad]
+
+
 class NodeSpec(TypedDict):
     id: str
     is_head: bool
@@ -142,3 +183,4 @@ class NodeSpec(TypedDict):
     devices: dict[str, list[str]]
     sources: dict[str, str]  # Where each detected amount came from.
     labels: dict[str, str]
+    origin: NotRequired[Origin | None]

@@ -1,0 +1,125 @@
+"""`actorrt run`."""
+
+import os
+import re
+import sys
+from typing import Any
+
+import click
+
+from actorrt.cli.start import parse_resources
+from actorrt.resources.labels import parse_labels
+from actorrt.resources.quantities import gather_amounts, to_floats
+from actorrt.wire import tls, tokens
+
+
+def engine_options(command: Any) -> Any:
+    """The flags of every command that hands work to an engine."""
+    engine = click.option("--engine", metavar="NAME", help="local, slurm or kubernetes.")
+    options = click.option(
+        "-o",
+        "--option",
+        "options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="For the engine, as in -o time=60.",
+    )
+    return engine(options(command))
+
+
+def parse_options(words: tuple[str, ...]) -> dict[str, Any]:
+    """A key with no value is a switch."""
+    options: dict[str, Any] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (key := key.lstrip("-")) or key in options:
+            raise ValueError(f"-o takes KEY=VALUE, and each key once, so it cannot take {word!r}.")
+        options[key] = value if equals else True
+    return options
+
+
+_SHORTHANDS = {
+    "partition": "Slurm",
+    "time": "Slurm",
+    "account": "Slurm",
+    "gres": "Slurm",
+    "image": "Kubernetes",
+    "namespace": "Kubernetes",
+}
+
+
+def _with_shorthands(command: Any) -> Any:
+    for name, engine in reversed(_SHORTHANDS.items()):
+        command = click.option(f"--{name}", metavar="X", help=f"For {engine}: short for -o {name}=X.")(
+            command
+        )
+    return command
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@engine_options
+@click.option(
+    "--nodes",
+    metavar="N|MIN:MAX",
+    help="The script starts once MIN have joined. Default: 1, or all of a Slurm allocation.",
+)
+@click.option("--num-cpus", type=float, help="For each node. Default: what it is given.")
+@click.option("--num-gpus", type=float, help="For each node. Default: what it is given.")
+@click.option("--resources", metavar="JSON", help="More for each node, such as '{\"memory\": 8e9}'.")
+@click.option("--labels", metavar="K=V,...", help="For each node.")
+@_with_shorthands
+@click.option("-m", "--module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.option("--dry-run", is_flag=True, help="Print what would be submitted, and start nothing.")
+@click.argument("script")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def run(
+    engine: str | None,
+    options: tuple[str, ...],
+    nodes: str | None,
+    num_cpus: float | None,
+    num_gpus: float | None,
+    resources: str | None,
+    labels: str | None,
+    module: bool,
+    dry_run: bool,
+    script: str,
+    arguments: tuple[str, ...],
+    **shorthands: str | None,
+) -> None:
+    """Bring up a cluster, run a script against it, and exit as the script does.
+
+    The engine is slurm inside a Slurm allocation, and otherwise local.
+
+    \b
+    Examples:
+      actorrt run --nodes 2 sweep.py --trials 100
+      actorrt run --engine slurm --nodes 2:8 --partition gpu --gres gpu:4 train.py
+    """
+    from actorrt.engines.base import ClusterRun, NodeGroup, engine_class
+    from actorrt.engines.running import run_name, see_through
+
+    engine = engine or ("slurm" if "SLURM_JOB_ID" in os.environ else "local")
+    allocated = os.environ.get("SLURM_JOB_NUM_NODES") if engine == "slurm" else None
+    least, most = _parse_nodes(nodes or allocated or "1")
+    if not (module or engine == "kubernetes" or os.path.exists(script)):  # There it may be in the image.
+        raise ValueError(f"There is no script {script!r}. Put the flags of `actorrt run` before it.")
+    given = parse_options((*options, *(f"{key}={value}" for key, value in shorthands.items() if value)))
+    amounts = to_floats(gather_amounts(num_cpus, num_gpus, parse_resources(resources)))
+    group = NodeGroup(count=most, resources=amounts, labels=parse_labels(labels))
+    name = run_name(os.path.basename(script).removesuffix(".py"))
+    words = ["-m", script] if module else [os.path.join(".", script) if script.startswith("-") else script]
+    whole = ClusterRun(name=name, arguments=[*words, *arguments], groups=[group], least=least)
+    chosen = engine_class(engine)(name, given, b"" if dry_run else tokens.load_token(create=True))
+    chosen.check(group)
+    if dry_run:
+        click.echo(chosen.describe(whole), nl=False)
+        return
+    tls.configure_from_environment()
+    sys.exit(see_through(chosen, whole))
+
+
+def _parse_nodes(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)(?::(\d+))?", text.strip())
+    if not found or not 0 < int(found[1]) <= int(found[2] or found[1]):
+        raise ValueError(f"--nodes must be N or MIN:MAX, with 1 <= MIN <= MAX, not {text!r}.")
+    return int(found[1]), int(found[2] or found[1])

@@ -1,0 +1,148 @@
+"""The autoscaler's shell: an actor on the head node, between the head, an engine and `ScalingCore`."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Coroutine
+from random import Random
+from typing import Any
+
+from actorrt.actors import session
+from actorrt.actors.lifecycle import init
+from actorrt.actors.spawning import get_actor, kill
+from actorrt.engines.base import engine_class
+from actorrt.engines.node_types import ScalingSettings
+from actorrt.engines.scaling import Command, DrainIfIdle, ScalingCore, StartUnit, StopUnit
+from actorrt.errors import ActorrtError
+from actorrt.resources import gpus
+from actorrt.runs.hosting import on_head_node
+from actorrt.wire import messages as m
+
+NAME = "actorrt autoscaler"
+_TICK_S = 0.1
+_QUIET_TICK_S = 0.25
+_RETRY_S = 5.0
+_CLOSE_S_MAX = 30.0
+
+
+async def start_autoscaler(address: str, settings: ScalingSettings) -> None:
+    """In place of any that the cluster has. Returns once the head knows what it can launch."""
+    async with init(address):
+        with contextlib.suppress(ValueError):
+            await kill(await get_actor(NAME))
+        lasting = on_head_node(name=NAME, detached=True, max_restarts=-1, max_retries=-1)
+        await (await lasting.spawn(Autoscaler, settings, os.environ.get(gpus.MASK))).ready()
+
+
+async def stop_autoscaler(address: str) -> None:
+    """Release its nodes, those that have yet to start too."""
+    async with init(address):
+        with contextlib.suppress(ValueError, ActorrtError, TimeoutError):
+            await asyncio.wait_for((autoscaler := await get_actor(NAME)).close(), _CLOSE_S_MAX)
+            await kill(autoscaler)
+
+
+class Autoscaler:
+    def __init__(self, settings: ScalingSettings, gpu_mask: str | None) -> None:
+        os.environ.pop(gpus.MASK, None)  # It holds no GPU, but the nodes that it starts are to see theirs.
+        os.environ.update({} if gpu_mask is None else {gpus.MASK: gpu_mask})
+        self._session = current = session.current()
+        # The same after a restart, and unlike any other cluster's.
+        prefix = f"actorrt-{hashlib.sha256(current.token + current.address.encode()).hexdigest()[:8]}"
+        self._engine = engine_class(settings.engine)(prefix, settings.options, current.token)
+        self._core = ScalingCore(settings, prefix, Random())
+        self._errands: set[asyncio.Task[None]] = set()
+        self._starts: dict[str, asyncio.Task[None]] = {}
+        self._is_known = asyncio.Event()
+        self._engine_error = ""
+        self._loops = [asyncio.create_task(self._scale()), asyncio.create_task(self._poll_engine())]
+        for task in self._loops:
+            task.add_done_callback(_crash_if_failed)
+
+    async def ready(self) -> None:
+        await self._is_known.wait()
+
+    async def close(self) -> None:
+        for task in self._loops:
+            task.cancel()
+        await self._session.head.request(m.Expect(NAME, [], None))
+        await asyncio.gather(*self._starts.values(), return_exceptions=True)
+        await asyncio.gather(*map(self._engine.stop, self._core.unit_names), return_exceptions=True)
+
+    async def _scale(self) -> None:
+        core, head = self._core, self._session.head
+        await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+        self._is_known.set()
+        await self._ask_engine()  # What an earlier life has launched is not to be launched again.
+        while True:
+            demand = await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+            core.on_demand(demand, time.time())
+            for command in core.take_commands():
+                self._run(command)
+            await asyncio.sleep(_TICK_S if demand["requests"] else _QUIET_TICK_S)
+
+    async def _poll_engine(self) -> None:
+        while True:
+            await asyncio.sleep(self._engine.poll_s)
+            if self._core.unit_names:
+                await self._ask_engine()
+
+    async def _ask_engine(self) -> None:
+        accepted = self._core.accepted
+        try:
+            states = await self._engine.states()
+        except (ActorrtError, OSError) as error:
+            if str(error) != self._engine_error:
+                self._core.decide(time.time(), f"Cannot ask the engine: {error}")
+            self._engine_error = str(error)
+        else:
+            self._engine_error = ""
+            self._core.on_states(states, accepted, time.time())
+
+    def _run(self, command: Command) -> None:
+        match command:
+            case StartUnit(name):
+                self._starts[name] = self._errand(self._start(command))
+                self._starts[name].add_done_callback(lambda _: self._starts.pop(name))
+            case StopUnit(name):
+                self._errand(self._stop(name))
+            case DrainIfIdle(node_id):
+                self._errand(self._drain(node_id))
+
+    def _errand(self, errand: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(self._errands.discard)
+        task.add_done_callback(_crash_if_failed)
+        return task
+
+    async def _start(self, command: StartUnit) -> None:
+        error = None
+        try:
+            await self._engine.start_nodes(command.name, command.node_type.group, self._session.address)
+        except (ActorrtError, OSError, ValueError) as refusal:
+            error = str(refusal)
+        self._core.on_started(command.name, error, time.time())
+
+    async def _stop(self, name: str) -> None:
+        if start := self._starts.get(name):
+            await start
+        while True:
+            try:
+                await self._engine.stop(name)
+                return self._core.on_stopped(name)
+            except (ActorrtError, OSError) as error:
+                self._core.decide(time.time(), f"Cannot release {name} yet: {error}")
+                await asyncio.sleep(_RETRY_S)
+
+    async def _drain(self, node_id: str) -> None:
+        count = await self._session.head.request(m.Drain(node_id, 0, only_if_idle=True))
+        self._core.on_drain_answered(node_id, count is not None, time.time())
+
+
+def _crash_if_failed(task: asyncio.Task[None]) -> None:
+    """A restart takes stock anew, which is better than going on with a loop missing."""
+    if not task.cancelled() and (error := task.exception()):
+        task.get_loop().call_exception_handler({"message": "The autoscaler has failed.", "exception": error})
+        task.get_loop().call_later(_RETRY_S, os._exit, 1)

@@ -1,0 +1,126 @@
+"""The one interface behind `actorrt run`, `actorrt submit` and the autoscaler."""
+
+import json
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from actorrt.errors import ActorrtError
+from actorrt.wire.specs import Origin
+
+JOIN_S_MAX = 600.0
+_ENGINES = {"local": "LocalEngine", "slurm": "SlurmEngine", "kubernetes": "KubernetesEngine"}
+
+
+class EngineError(ActorrtError):
+    """An engine refused, or cannot be reached."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeGroup:
+    """Nodes of one type. What `resources` leaves out, each node detects."""
+
+    type: str = "node"
+    count: int = 1
+    resources: dict[str, float] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # The engine's own, over those it was made with.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterRun:
+    """A command, and the cluster that is to exist while it runs."""
+
+    name: str  # Unique, and fit for a DNS label.
+    arguments: list[str]  # What follows `python`.
+    groups: list[NodeGroup]
+    least: int  # The command starts once this many nodes have joined.
+
+
+class State(NamedTuple):
+    phase: Literal["pending", "running", "ended"]
+    exit_code: int | None = None
+    reason: str = ""  # Why it waits, or how it ended.
+
+
+class Engine(ABC):
+    """It starts *units*: a group of nodes, or a whole run. The caller names each, and so can find it again.
+
+    A name begins with the engine's `prefix`, and `states` lists those of earlier processes too, if they live.
+    """
+
+    poll_s: ClassVar[float] = 2.0  # How often `states` may be asked.
+    replaces_nodes: ClassVar[bool] = False  # Whether a unit's dead node comes back by itself.
+
+    def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
+        """This checks `options`, and contacts nothing."""
+        self.prefix = prefix
+        self.options = dict(options)
+        self.token = token
+
+    @abstractmethod
+    async def start_nodes(self, name: str, group: NodeGroup, head_address: str) -> None:
+        """Return once the engine has taken the request."""
+
+    @abstractmethod
+    async def states(self) -> dict[str, State]:
+        """By name. One that has ended may be left out."""
+
+    @abstractmethod
+    async def stop(self, name: str) -> None:
+        """End a unit, and remove all that was made for it. One that is unknown is no error."""
+
+    @abstractmethod
+    def describe(self, run: ClusterRun) -> str:
+        """What would be submitted or started. It never holds the token."""
+
+    def check(self, group: NodeGroup) -> None:  # noqa: B027
+        """Raise if this engine could never start such nodes."""
+
+    @property
+    def head_host(self) -> str | None:
+        """Where its nodes reach a head on this host. None: they cannot, so a run is submitted whole."""
+        return None
+
+    async def submit(self, run: ClusterRun) -> None:
+        """Have the engine host the run, as the unit `run.name`, whose exit code is the command's."""
+        raise NotImplementedError
+
+    def output(self, name: str) -> AsyncIterator[bytes]:
+        """What a submitted run has printed and goes on to print, until it has ended."""
+        raise NotImplementedError
+
+
+def engine_class(name: str) -> type[Engine]:
+    if name == "spark":
+        raise ValueError(
+            "Spark runs inside a Spark job: call actorrt.engines.spark.cluster from your script."
+        )
+    if name not in _ENGINES:
+        raise ValueError(f"There is no engine {name!r}. Choose from: {', '.join(_ENGINES)}.")
+    found: type[Engine] = getattr(import_module(f"actorrt.engines.{name}"), _ENGINES[name])
+    return found
+
+
+def origin_of(name: str, group: NodeGroup) -> Origin:
+    return {"unit": name, "type": group.type}
+
+
+def node_command(name: str, group: NodeGroup, head_address: str, python: str = sys.executable) -> list[str]:
+    """One node of the group, in the foreground. It drains on SIGTERM. The engine has to add the token."""
+    words = [
+        python,
+        "-m",
+        "actorrt",
+        "start",
+        "--block",
+        "--address",
+        head_address,
+        "--wait",
+        f"{JOIN_S_MAX:g}",
+    ]
+    values = {"resources": group.resources, "labels": group.labels, "origin": origin_of(name, group)}
+    return words + [f"--{flag}={json.dumps(value)}" for flag, value in values.items() if value]

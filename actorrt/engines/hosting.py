@@ -1,0 +1,175 @@
+"""Hosting a run in this process: its head, the wait for its nodes, and its command."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from actorrt import linux
+from actorrt.actors import admin
+from actorrt.actors.launching import KeeperProcess
+from actorrt.actors.lifecycle import ADDRESS_VARIABLE
+from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, State
+from actorrt.errors import ActorrtError
+from actorrt.node.reaper import send_signal
+from actorrt.resources.quantities import request_bundle
+from actorrt.wire import messages as m
+from actorrt.wire import sockets, tokens
+from actorrt.wire.specs import NODE_TIMEOUT_S, Prospect
+
+_POLL_S = 0.02
+_REFRESH_S = 1.0
+_NOTICE_S = 10.0
+_DISMISS_S_MAX = 3.0
+
+States = Callable[[], Awaitable[dict[str, State]]]
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"actorrt run: {text}", file=sys.stderr, flush=True)
+
+
+async def host_with(engine: Engine, run: ClusterRun) -> int:
+    """For an engine whose nodes can reach this host. Returns the command's exit status."""
+    assert engine.head_host is not None
+    names = [f"{run.name}-{index}" for index in range(len(run.groups))]
+    async with serving(engine.head_host, 0, engine.token) as head:
+        try:
+            for name, group in zip(names, run.groups, strict=True):
+                await engine.start_nodes(name, group, head.address)
+            return await run_command(
+                run, head, engine.token, engine.states, replaces_nodes=engine.replaces_nodes
+            )
+        finally:
+            await dismiss(head)
+            await asyncio.gather(*map(engine.stop, names))
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    host: str, port: int, token: bytes, advertised: str | None = None
+) -> AsyncIterator[admin.Observer]:
+    """A head with no node, which ends with the block or with this process."""
+    try:
+        sock = sockets.listen(sockets.join_address(host, port))
+    except OSError as error:
+        raise EngineError(
+            f"The head cannot listen on {sockets.join_address(host, port)}: {error.strerror}."
+        ) from None
+    address, keeper = sockets.join_address(advertised or host, sock.getsockname()[1]), KeeperProcess([sock])
+    try:
+        config: Any = {"fds": keeper.fds, "folder": None, "node_timeout_s": NODE_TIMEOUT_S, "restarts": True}
+        keeper.configure(token, config, None, [], tied=True)
+        async with admin.observing(address, token) as observer:
+            yield observer
+    finally:
+        await keeper.stop()
+
+
+async def dismiss(head: admin.Observer) -> None:
+    """Tell the nodes to leave, and give them a moment to."""
+    with contextlib.suppress(ActorrtError, TimeoutError):
+        async with asyncio.timeout(_DISMISS_S_MAX):
+            await head.request(m.Dismiss(False))
+            while any(node["alive"] for node in await head.inspect(nodes_only=True)):
+                await asyncio.sleep(_POLL_S)
+
+
+async def run_command(
+    run: ClusterRun, head: admin.Observer, token: bytes, states: States | None, *, replaces_nodes: bool
+) -> int:
+    """Wait for the least number of nodes, and run the command. SIGTERM and SIGHUP are passed on to it."""
+    loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
+    for number in (handled := (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+    try:
+        if not await _wait_for_nodes(run, head, states, signals):
+            return 128 + signals.get_nowait()
+        await _expect_the_rest(run, head, replaces_nodes)
+        variables = {ADDRESS_VARIABLE: head.address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
+        command = await asyncio.create_subprocess_exec(
+            sys.executable,
+            *run.arguments,
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
+            preexec_fn=partial(linux.signal_on_parent_death, signal.SIGKILL, os.getpid()),
+        )
+        helpers = [_pass_on(signals, command.pid), _keep_expecting(run, head, replaces_nodes)]
+        tasks = [asyncio.create_task(helper) for helper in helpers]
+        try:
+            code = await command.wait()
+        finally:
+            for task in tasks:
+                task.cancel()
+            if command.returncode is None:
+                command.kill()
+                await command.wait()
+        return code if code >= 0 else 128 - code
+    finally:
+        for number in handled:  # What is left is the clean-up, which a signal must not cut short.
+            loop.add_signal_handler(number, lambda: None)
+
+
+async def _pass_on(signals: asyncio.Queue[int], pid: int) -> None:
+    while True:
+        number = await signals.get()
+        if number != signal.SIGINT or not _is_in_foreground():  # A terminal has sent that to both of us.
+            send_signal(pid, number)
+
+
+def _is_in_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+async def _wait_for_nodes(
+    run: ClusterRun, head: admin.Observer, states: States | None, signals: asyncio.Queue[int]
+) -> bool:
+    """False if a signal comes first."""
+    began_s = asked_s = time.monotonic()
+    has_told = False
+    while (count := sum(node["alive"] for node in await head.inspect(nodes_only=True))) < run.least:
+        if not signals.empty():
+            return False
+        now_s, progress = time.monotonic(), f"{count} of {run.least} node(s) have joined"
+        if states is not None and now_s - asked_s > _REFRESH_S:
+            asked_s, units = now_s, await states()
+            if ended := [state for state in units.values() if state.phase == "ended"]:
+                raise EngineError(
+                    f"Only {progress}, and no more will: {ended[0].reason}. See the lines above."
+                )
+        if states is not None and now_s - began_s > JOIN_S_MAX:
+            raise EngineError(
+                f"After {JOIN_S_MAX:g} s only {progress}. They must be able to reach {head.address}."
+            )
+        if now_s - began_s > _NOTICE_S and not has_told:
+            has_told = True
+            say(f"Waiting: {progress} at {head.address}.")
+        await asyncio.sleep(min(_REFRESH_S, max(_POLL_S, (now_s - began_s) / 20)))
+    return True
+
+
+async def _expect_the_rest(run: ClusterRun, head: admin.Observer, replaces_nodes: bool) -> None:
+    """So that a request which needs the nodes that are still to come waits, and is not refused."""
+    nodes, prospects = await head.inspect(nodes_only=True), list[Prospect]()
+    for group in run.groups:
+        seen = [node for node in nodes if (node["origin"] or {}).get("type") == group.type]
+        lost = 0 if replaces_nodes else sum(node["state"] in ("dead", "draining") for node in seen)
+        resources = request_bundle(None, None, seen[0]["resources"] if seen else group.resources)
+        prospects.append(
+            {"type": group.type, "resources": resources, "labels": group.labels, "most": group.count - lost}
+        )
+    await head.request(m.Expect(run.name, prospects, None))
+
+
+async def _keep_expecting(run: ClusterRun, head: admin.Observer, replaces_nodes: bool) -> None:
+    with contextlib.suppress(ActorrtError):  # The command meets the loss of the head too.
+        while True:
+            await asyncio.sleep(_REFRESH_S)
+            await _expect_the_rest(run, head, replaces_nodes)
