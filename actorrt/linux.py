@@ -41,6 +41,12 @@ def set_process_name(name: str) -> None:
     _libc.prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
 
 
+def yield_on_waking() -> None:
+    """When this thread is woken, it waits its turn instead of taking the core of whoever woke it."""
+    with contextlib.suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def flush_c_streams() -> None:
     _libc.fflush(None)
 

@@ -4,6 +4,7 @@ import os
 import time
 from typing import NamedTuple
 
+from actorrt import linux
 from actorrt.actors import worker_state
 from actorrt.gang.request import Bundles, Request
 from actorrt.gang.reservation import Reservation
@@ -86,6 +87,7 @@ class ElasticController(RunController):
         self._reservation = Reservation(need, self._on_view)
         driver.on_refresh_seats = self._reservation.refresh
         driver.keep_time()
+        linux.yield_on_waking()  # No rank waits for a ruling, so a report need not stop the training.
         # An engine signals every process at once, and this one has yet to commit what the ranks then save.
         worker_state.on_sigterm = lambda: None
 
