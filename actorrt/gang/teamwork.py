@@ -135,6 +135,11 @@ class TeamGang(Gang):
         if self._alive and min(self._alive) >= self.reporters:
             self.kill()
 
+    def on_exit_failed(self, rank: int, failure: Failure) -> None:
+        """Its process has ended badly, though it may have said before that it had finished."""
+        if rank in self._finished:
+            self._blame(rank, failure)
+
     def warn(self) -> None:
         """Tell every rank that it is to be preempted, and end them when the grace period does."""
         if not (self.is_warned or self.stopping) and self.has_ranks:

@@ -250,8 +250,10 @@ class Stay:
         }
         spec = Spec(run, stored, "auto", Program(name, name, [], b"", None), details)
         shared = on_head_node(
-            name=f"launched job {rendezvous.run_id}", get_if_exists=True, detached=True, **RESTARTS
+            name=f"launched job {rendezvous.run_id}",
+            get_if_exists=True,
+            grace_s=None if self._is_guest else settings.shutdown_timeout_s,
+            detached=True,
+            **RESTARTS,
         )
-        if not self._is_guest:  # A node that is sent SIGTERM then keeps it, and the head, for as long.
-            shared._spec["grace_s"] = settings.shutdown_timeout_s
         return await shared.spawn(LaunchController, spec)

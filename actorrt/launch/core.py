@@ -84,6 +84,8 @@ class LaunchCore(ElasticCore):
         self._is_closing |= not self.agents
 
     def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
+        if failure is not None and not failure.blameless:  # A script's exit status counts to the very end.
+            self._gangs[key].on_exit_failed(rank, failure)
         super().on_rank_ended(key, rank, failure)
         self._end_once_left()
 

@@ -27,8 +27,11 @@ def hosted(
     return (_detached if detached else _owned)(cls, spec, data)
 
 
-def on_head_node(**more: Any) -> Options:
-    return options(label_selector=[{NODE_ID_LABEL: session.current().head_node_id}, {}], **more)
+def on_head_node(*, grace_s: float | None = None, **more: Any) -> Options:
+    """With `grace_s`, a node that is sent SIGTERM keeps the actor, and so the head, for up to that long."""
+    chosen = options(label_selector=[{NODE_ID_LABEL: session.current().head_node_id}, {}], **more)
+    chosen._spec["grace_s"] = grace_s
+    return chosen
 
 
 @contextlib.asynccontextmanager

@@ -58,6 +58,11 @@ def test_modules_programs_and_variables_for_flags(tmp_path):
         ("{}['batch']", "raised KeyError: 'batch'", 1),
         ("sys.exit(3)", "exited with code 3", 3),
         ("os._exit(4)", "exited with code 4", 4),
+        (
+            "last = type('Last', (), {'__del__': lambda self, leave=os._exit: leave(5)})()",
+            "exited with code 5",
+            5,
+        ),
         ("os.kill(os.getpid(), 9)", "SIGKILL", -9),
     ],
 )
