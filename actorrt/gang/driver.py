@@ -7,7 +7,6 @@ import itertools
 import sys
 import time
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,6 +14,7 @@ from actorrt.actors import session
 from actorrt.actors.failures import pack_exception
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang import commands
+from actorrt.gang.disk import Disk
 from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import Failure, pack_plain, unpack_plain, unpack_report
 from actorrt.gang.owner import GangOwner
@@ -31,8 +31,6 @@ from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
 
 _WRITE_DELAY_S = 0.02  # Records that nothing waits for gather this long, to share one write.
-_SYNC_DELAY_S = 0.5
-_DISK_THREADS = 4
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)  # No fault of one gang: stop the run.
 
 
@@ -76,13 +74,9 @@ class GangDriver:
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
         self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
         self._errands: set[asyncio.Task[None]] = set()
-        self._disk = ThreadPoolExecutor(_DISK_THREADS, thread_name_prefix="disk")
-        self._disk_jobs: set[asyncio.Future[Any]] = set()
+        self._disk = Disk(journal, self._halt)
         self._flush_is_due = False
         self._write_timer: asyncio.TimerHandle | None = None
-        self._sync_timer: asyncio.TimerHandle | None = None
-        self._syncing = False
-        self._after_next_sync: list[Callable[[], None]] = []
         self._halted = self._finished = False
 
     def send(self, event: Callable[..., None], *args: Any) -> None:
@@ -117,9 +111,7 @@ class GangDriver:
     def ask(self, key: int, generation: int, rank: int, payload: bytes) -> asyncio.Future[bytes]:
         question = unpack_plain(payload)
         if question[0] == "file":
-            return self._loop.run_in_executor(
-                self._disk, lambda: pack_plain(served_folder.serve(self._host.run, *question[1:]))
-            )
+            return self._disk.run(lambda: pack_plain(served_folder.serve(self._host.run, *question[1:])))
         ticket, tickets = next(self._tickets), self._tickets_by_gang.setdefault(key, set())
         answer = self._questions[ticket] = self._loop.create_future()
         tickets.add(ticket)
@@ -149,8 +141,8 @@ class GangDriver:
         records, todo = self._core.outbox.take()
         try:
             self._journal.append(records)
-            if records and self._sync_timer is None:
-                self._sync_timer = self._loop.call_later(_SYNC_DELAY_S, self._sync_on_timer)
+            if records:
+                self._disk.sync_soon()
             for command in todo:
                 self._run(command)
         except Exception as error:
@@ -163,9 +155,8 @@ class GangDriver:
         if not self._finished:
             self.flush()
             self._halted = self._finished = True
-            self._after_sync(lambda: None)
-        while self._disk_jobs:
-            await asyncio.wait(self._disk_jobs)
+            self._disk.after_sync(lambda: None)
+        await self._disk.wait_until_idle()
 
     async def close(self) -> None:
         """For a host whose process lives on: end the ranks that are left, and give back what they held."""
@@ -173,9 +164,7 @@ class GangDriver:
         await asyncio.gather(*(end for ranks in list(self._ranks.values()) for end in ranks.kill()))
         while self._reservations:
             self._reservations.popitem()[1].release()
-        if self._sync_timer is not None:
-            self._sync_timer.cancel()
-        self._disk.shutdown()
+        self._disk.close()
         self._journal.close()
 
     def _flush_soon(self) -> None:
@@ -190,13 +179,13 @@ class GangDriver:
     def _run(self, command: commands.Command) -> None:
         match command:
             case commands.Release(durable=True):
-                self._after_sync(partial(self._release, command))
+                self._disk.after_sync(partial(self._release, command))
             case commands.Release():
                 self._release(command)
             case commands.StartRanks():
                 self._start_ranks(command)
             case commands.Reply(durable=True):
-                self._after_sync(partial(self._reply, command))
+                self._disk.after_sync(partial(self._reply, command))
             case commands.Reply():
                 self._reply(command)
             case commands.KillRanks(key) if key in self._ranks:
@@ -218,12 +207,12 @@ class GangDriver:
                     self._alarms[key] = self._loop.call_later(after_s, self.send, self._core.on_alarm, key)
             case commands.CommitCheckpoint(key, name, shards):
                 commit = partial(checkpoint_store.commit, self._host.folder_of(key), name, shards)
-                self._on_disk(commit, partial(self._on_commit_ended, command))
+                self._disk.run(commit).add_done_callback(partial(self._on_commit_ended, command))
             case commands.DeleteCheckpoints(key, names):
-                self._delete(partial(checkpoint_store.delete, self._host.folder_of(key), names))
+                self._disk.delete(partial(checkpoint_store.delete, self._host.folder_of(key), names))
             case commands.DeleteLeftovers(key, generation, keep):
                 folder = self._host.folder_of(key)
-                self._delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
+                self._disk.delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
 
     def _release(self, command: commands.Release) -> None:
         answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
@@ -322,45 +311,6 @@ class GangDriver:
             )
             print(message, file=sys.stderr)
         self.send(self._core.on_commit_ended, command.gang, None if error is None else _as_failure(error))
-
-    def _delete(self, delete: Callable[[], None]) -> None:
-        # Until the journal is durable, a power cut could bring back a record that names these files.
-        self._after_sync(partial(self._on_disk, delete, self._halt_if_failed))
-
-    def _on_disk(self, work: Callable[[], Any], done: Callable[[asyncio.Future[Any]], object]) -> None:
-        job = self._loop.run_in_executor(self._disk, work)
-        self._disk_jobs.add(job)
-        job.add_done_callback(self._disk_jobs.discard)
-        job.add_done_callback(done)
-
-    def _halt_if_failed(self, job: asyncio.Future[Any]) -> bool:
-        error = job.exception()
-        if isinstance(error, Exception):
-            self._halt(error)
-        return error is not None
-
-    def _sync_on_timer(self) -> None:
-        self._sync_timer = None
-        self._after_sync(lambda: None)
-
-    def _after_sync(self, action: Callable[[], None]) -> None:
-        """Run `action` once all that is in the journal now is durable. Waiting actions share one sync."""
-        self._after_next_sync.append(action)
-        if not self._syncing:
-            self._begin_sync()
-
-    def _begin_sync(self) -> None:
-        actions, self._after_next_sync, self._syncing = self._after_next_sync, [], True
-        self._on_disk(self._journal.sync, partial(self._on_synced, actions))
-
-    def _on_synced(self, actions: list[Callable[[], None]], job: asyncio.Future[None]) -> None:
-        self._syncing = False
-        if self._halt_if_failed(job):
-            return
-        for action in actions:
-            action()
-        if self._after_next_sync:
-            self._begin_sync()
 
 
 def _as_failure(error: BaseException) -> Failure:

@@ -21,10 +21,10 @@ from actorrt.runs.opening import Record
 from actorrt.tune.admission import Budget
 from actorrt.tune.advisers import Advisers, Exploit, Ruling
 from actorrt.tune.errors import TuneError
-from actorrt.tune.keeping import Keeper
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment
 from actorrt.tune.plan import Plan as Plan
+from actorrt.tune.pruning import CheckpointPruner
 from actorrt.tune.schedulers import Decision
 from actorrt.tune.trial import ENDED, Trial, TrialStatus
 
@@ -41,7 +41,7 @@ class SweepCore(GangOwner):
         self.exceptions: dict[int, bytes] = {}  # Of failed trials: for the caller, never for the journal.
         self._plan = plan
         self._admits_itself = admits_itself
-        self._keeper = Keeper(ledger, self.outbox, self._record)
+        self._pruner = CheckpointPruner(ledger, self.outbox, self._record)
         self._unplaced: set[int] = set()
         self._grouped: set[int] = set()
         self._backlog: deque[Trial] = deque()  # Pending trials that have no gang.
@@ -67,10 +67,10 @@ class SweepCore(GangOwner):
             if retry_errored and trial.status is TrialStatus.ERROR:
                 self._record(["revived", trial._number])
             if trial.status not in ENDED or trial._checkpoints.kept:  # A deletion may have been cut short.
-                self._keeper.delete_leftovers(trial)
+                self._pruner.delete_leftovers(trial)
             if trial.status not in ENDED:
                 self._set_aside(trial)
-            self._keeper.tidy(trial)
+            self._pruner.tidy(trial)
             if trial.status is TrialStatus.PENDING:
                 self._backlog.append(trial)
         self._go_on()
@@ -116,7 +116,7 @@ class SweepCore(GangOwner):
         gang, trial = self._gangs[key], self.ledger.trials[key]
         if checkpoint := gang.on_commit_ended(failure):
             self._record(["checkpoint", key, checkpoint.name, checkpoint.iteration])
-            self._keeper.tidy(trial)
+            self._pruner.tidy(trial)
         self._settle(gang)
 
     def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
@@ -161,7 +161,7 @@ class SweepCore(GangOwner):
         # A donor that has reached the end would leave nothing to train.
         if (exploit := ruling.exploit) and not experiment.stop.is_met(trial, exploit.checkpoint.result):
             self._exploits[gang.key] = exploit
-            self._keeper.promise(*_address(trial, exploit.checkpoint))
+            self._pruner.promise(*_address(trial, exploit.checkpoint))
             gang.rule(closed, result, STOP)
             return
         if ruling.decision == Decision.PAUSE and (trial._pause is None or ruling.resources):
@@ -258,7 +258,7 @@ class SweepCore(GangOwner):
         restore = trial._restore_point
         iteration = restore.iteration if restore else 0
         if restore:  # The ranks may read it at any time.
-            self._keeper.promise(*_address(trial, restore))
+            self._pruner.promise(*_address(trial, restore))
         gang.start(restore, self._next_ruling(trial, iteration))
         self._record(["attempt", key, gang.generation, iteration])
         self._unplaced.add(key)
@@ -282,7 +282,7 @@ class SweepCore(GangOwner):
             self._grouped.remove(key)
             self.outbox.commands.append(Vacate(key))
         if gang.restored:
-            self._keeper.withdraw(*_address(trial, gang.restored))
+            self._pruner.withdraw(*_address(trial, gang.restored))
         if failure is not None:
             self._drop_exploit(trial)
             self._on_failed(trial, failure, outcome)
@@ -294,16 +294,16 @@ class SweepCore(GangOwner):
                 self._record(["interrupted", key])
             self._drop_exploit(trial)
             if gang.restored:  # It may have been borrowed until this moment.
-                self._keeper.tidy(self.ledger.trials[_address(trial, gang.restored)[0]])
+                self._pruner.tidy(self.ledger.trials[_address(trial, gang.restored)[0]])
         elif self._has_reached_pause(trial) and gang.stopping:
             self._record(["paused", key])
         elif gang.killed and trial._stop is None and not self._admitting:
             self._set_aside(trial)
         else:
             self._record(["terminated", key])
-        self._keeper.tidy(trial)
+        self._pruner.tidy(trial)
         if gang.killed:
-            self._keeper.delete_leftovers(trial)
+            self._pruner.delete_leftovers(trial)
         if trial.status is TrialStatus.PENDING:
             self._backlog.appendleft(trial)
         self._go_on()
@@ -350,16 +350,16 @@ class SweepCore(GangOwner):
 
     def _drop_exploit(self, trial: Trial) -> None:
         if exploit := self._exploits.pop(trial._number, None):
-            self._keeper.withdraw(*_address(trial, exploit.checkpoint))
+            self._pruner.withdraw(*_address(trial, exploit.checkpoint))
 
     def _has_reached_pause(self, trial: Trial) -> bool:
         latest = trial._checkpoints.latest
         return trial._pause is not None and latest is not None and latest.iteration >= trial._pause[0]
 
     def _terminate(self, trial: Trial) -> None:
-        self._keeper.tidy(trial)
+        self._pruner.tidy(trial)
         self._record(["terminated", trial._number])
-        self._keeper.tidy(trial)
+        self._pruner.tidy(trial)
 
     def _set_aside(self, trial: Trial) -> None:
         """A trial whose last checkpoint was not yet committed must run up to its stop or pause again."""

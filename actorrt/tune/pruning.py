@@ -10,7 +10,7 @@ from actorrt.tune.ledger import Ledger
 from actorrt.tune.trial import Trial, TrialStatus
 
 
-class Keeper:
+class CheckpointPruner:
     def __init__(self, ledger: Ledger, outbox: Outbox, record: Callable[[Record], object]) -> None:
         self.promised: Counter[tuple[int, str]] = Counter()  # Some attempt reads these, or is about to.
         self._ledger = ledger
