@@ -4,14 +4,13 @@ This part keeps membership, of nodes and of clients, and routes everything else.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 from actorrt.errors import ActorrtError
 from actorrt.head import records as r
 from actorrt.head.effects import Asker, Effects
 from actorrt.head.holdings import Holdings
 from actorrt.head.overview import list_nodes, overview
-from actorrt.head.prospects import busy_node_ids, node_loads
+from actorrt.head.prospects import Expectations, is_idle, node_loads
 from actorrt.head.state import Actor, ClusterState, Node
 from actorrt.head.supervisor import Supervisor
 from actorrt.wire import messages as m
@@ -25,7 +24,6 @@ JOB_RECONNECT_GRACE_S = 2.0
 WAITING_NOTICE_S = 5.0
 EARMARK_REVIEW_S = 1.0
 HEARTBEAT_S_MAX = 1.0
-EXPECTATION_S = 30.0  # Nodes are no longer expected once their source has been silent for this long.
 _HEARTBEATS_PER_TIMEOUT = 5
 _STALL_S = 0.25
 _LOST_NODES_TOLD = 32
@@ -53,8 +51,7 @@ class HeadCore:
         )
         self._awaited_nodes = set(self.state.nodes)  # Nothing is placed until they report or expire.
         self._placer.unreachable.update(self.state.nodes)
-        self._expected_until_s = dict.fromkeys(self.state.prospects, EXPECTATION_S)
-        self._autoscaler: tuple[str, dict[str, Any] | None] = ("", None)  # Its name, and its last report.
+        self._expectations = Expectations(self.state, self._effects)
         self._ending_jobs: set[str] = set()
         self._noticed_until_s = -1.0
         self._earmarks_due_s = 0.0
@@ -79,7 +76,7 @@ class HeadCore:
                     self._lose_node(self.state.nodes[peer], reason)
                 else:
                     self._close_job(peer)
-        for source in [it for it in self.state.prospects if self._expected_until_s[it] <= self._clock_s]:
+        for source in self._expectations.lapsed(self._clock_s):
             self._expect(m.Expect(source, [], None))
         self._notice_long_waits()
         if self._clock_s >= self._earmarks_due_s:
@@ -162,22 +159,12 @@ class HeadCore:
             self._effects.commit(r.NodeDraining(node.id, grace_s))
             self._supervisor.on_draining(node)
 
-    def _is_idle(self, node_id: str) -> bool:
-        node = self.state.nodes.get(node_id)
-        return (
-            node is not None and not node.actors and node_id not in busy_node_ids(self.state.groups.values())
-        )
-
     def _expect(self, expect: m.Expect) -> Demand | None:
-        source, prospects, report = expect
-        if prospects != self.state.prospects.get(source, []):
-            self._effects.commit(r.NodesExpected(source, prospects))
+        if self._expectations.renew(expect, self._clock_s):
             self._supervisor.on_node_added()
             self._supervisor.on_sites_changed()
-        self._expected_until_s[source] = self._clock_s + EXPECTATION_S
-        if report is None:
+        if expect.report is None:
             return None
-        self._autoscaler = (source, report)
         return {"requests": self._placer.wanted(), "nodes": node_loads(self.state)}
 
     def _on_report(self, node_id: str, report: Message) -> None:
@@ -285,7 +272,7 @@ class HeadCore:
                 effects.answer_later("joined", "", asker) if wait else effects.answer(asker)
             case m.Expect():
                 effects.answer(asker, self._expect(question))
-            case m.Drain(node_id, only_if_idle=True) if not self._is_idle(node_id):
+            case m.Drain(node_id, only_if_idle=True) if not is_idle(self.state, node_id):
                 effects.answer(asker)
             case m.Drain(node_id, grace_s) if node_id in self.state.nodes:
                 self._drain(self.state.nodes[node_id], grace_s)
@@ -301,8 +288,7 @@ class HeadCore:
             case m.Inspect(nodes_only=True):
                 effects.answer(asker, list_nodes(self.state, self._placer))
             case m.Inspect():
-                source, report = self._autoscaler
-                scaling = {"autoscaler": report if source in self.state.prospects else None}
+                scaling = self._expectations.overview()
                 effects.answer(asker, overview(self.state, self._placer, self._clock_s) | scaling)
             case m.EndJob():
                 effects.answer_later("ended", owner, asker)

@@ -140,8 +140,7 @@ class Placer:
             return Placed(requester, plan)
         if need["group"] is None and not request.is_growth:
             self._earmarkers.append(request)
-            for (node, _), grant in request.earmark or ideal:
-                self._earmarks[node.id] = total_of([self._earmarks.get(node.id, {}), grant["amounts"]])
+            _add_earmarks(self._earmarks, request.earmark or ideal)
         return None
 
     def _fit_now(self, request: Request, selector: Selector, *, yielding: bool = True) -> Plan | None:
@@ -235,17 +234,22 @@ class Placer:
     def wanted(self) -> list[Wanted]:
         """The oldest requests that a new node could meet."""
         requests = (request for request in self.requests.values() if request.requester.need["group"] is None)
-        return [
-            {
-                "title": request.requester.title,
-                "bundles": request.bundles,
-                "most": request.most,
-                "strategy": request.requester.need["strategy"],
-                "selectors": request.requester.need["selectors"],
-                "avoids": _avoided(request.requester),
-            }
-            for request in itertools.islice(requests, WANTED_MAX)
-        ]
+        return [self._as_wanted(request) for request in itertools.islice(requests, WANTED_MAX)]
+
+    def _as_wanted(self, request: Request) -> Wanted:
+        need, earmarks = request.requester.need, dict[str, Bundle]()
+        selector, ideal = self._feasible.get(request.shape) or (need["selectors"][0], [])
+        if not request.is_growth and next(iter(self._shapes[request.shape].values())) is request:
+            _add_earmarks(earmarks, request.earmark or ideal)
+        return {
+            "title": request.requester.title,
+            "bundles": request.bundles,
+            "most": request.most,
+            "strategy": need["strategy"],
+            "selector": selector,
+            "avoids": _avoided(request.requester),
+            "earmarks": earmarks,
+        }
 
     def why_waiting(self, request: Request) -> str:
         need = request.requester.need
@@ -263,6 +267,11 @@ class Placer:
                 if older.number < request.number and wanted & total_of(older.bundles).keys():
                     return f"{asked}, and waits behind {older.requester.title}, which asked earlier."
         return explain.busy(asked, request.bundles, [pool for _, pool in self._sites(request, selector)])
+
+
+def _add_earmarks(earmarks: dict[str, Bundle], plan: Plan) -> None:
+    for (node, _), grant in plan:
+        earmarks[node.id] = total_of([earmarks.get(node.id, {}), grant["amounts"]])
 
 
 def _avoided(requester: Actor | Group) -> list[str]:

@@ -1,11 +1,47 @@
 """Nodes that are expected or could be launched, and what whoever would launch them needs to know."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
-from actorrt.head.state import ClusterState, Group, Node
+from actorrt.head import records as r
+from actorrt.head.effects import Effects
+from actorrt.head.state import ClusterState, Node
 from actorrt.resources.pool import planned_node
+from actorrt.wire import messages as m
 from actorrt.wire.specs import NodeLoad, Prospect
+
+EXPECTATION_S = 30.0  # Nodes are no longer expected once their source has been silent for this long.
+
+
+class Expectations:
+    """Who has promised nodes, and until when that is believed."""
+
+    def __init__(self, state: ClusterState, effects: Effects) -> None:
+        self._state = state
+        self._effects = effects
+        self._until_s = dict.fromkeys(state.prospects, EXPECTATION_S)
+        self._autoscaler: tuple[str, dict[str, Any] | None] = ("", None)  # Its name, and its last report.
+
+    def renew(self, expect: m.Expect, now_s: float) -> bool:
+        """Returns whether other nodes are expected than before."""
+        source, prospects, report = expect
+        self._until_s[source] = now_s + EXPECTATION_S
+        if report is not None:
+            self._autoscaler = (source, report)
+        if has_changed := prospects != self._state.prospects.get(source, []):
+            self._effects.commit(r.NodesExpected(source, prospects))
+        return has_changed
+
+    def lapsed(self, now_s: float) -> list[str]:
+        return [source for source in self._state.prospects if self._until_s[source] <= now_s]
+
+    def overview(self) -> dict[str, Any]:
+        source, report = self._autoscaler
+        return {
+            "autoscaler": report if source in self._state.prospects else None,
+            "can_grow": any(imagined_nodes(self._state, 1)),
+        }
 
 
 def imagined_nodes(state: ClusterState, count_max: int) -> Iterator[Node]:
@@ -39,12 +75,17 @@ def _imagine(prospect: Prospect, index: int) -> Node:
     )
 
 
-def busy_node_ids(groups: Iterable[Group]) -> set[str]:
-    return {place.node.id for group in groups for place in group.places.values()}
+def _reserved_node_ids(state: ClusterState) -> set[str]:
+    return {place.node.id for group in state.groups.values() for place in group.places.values()}
+
+
+def is_idle(state: ClusterState, node_id: str) -> bool:
+    node = state.nodes.get(node_id)
+    return node is not None and not node.actors and node_id not in _reserved_node_ids(state)
 
 
 def node_loads(state: ClusterState) -> list[NodeLoad]:
-    reserved = busy_node_ids(state.groups.values())
+    reserved = _reserved_node_ids(state)
     return [
         {
             "id": node.id,

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+AUTOSCALER_NAME = "actorrt autoscaler"
 HEAD_SERVICE = "head"
 NODE_TIMEOUT_S = 10.0
 NODE_TIMEOUT_S_MIN = 1.0
@@ -153,8 +154,9 @@ class Wanted(TypedDict):
     bundles: list[dict[str, int]]
     most: int
     strategy: str
-    selectors: list[dict[str, str]]
+    selector: dict[str, str]  # The one that it waits under: a node for a later fallback would go unused.
     avoids: list[str]  # Nodes.
+    earmarks: dict[str, dict[str, int]]  # What younger requests must leave to it, by node.
 
 
 class NodeLoad(TypedDict):

@@ -82,7 +82,7 @@ class Head:
         self.core = HeadCore(map(record.decode, self.journal), self.now)
         self.sent = []
 
-    def add_node(self, node_id, labels=None, **resources):
+    def add_node(self, node_id, labels=None, origin=None, **resources):
         self.specs[node_id] = {
             "id": node_id,
             "is_head": not self.specs,
@@ -95,6 +95,7 @@ class Head:
             "devices": {"GPU": [str(n) for n in range(resources.get("GPU", 0))]},
             "sources": {},
             "labels": labels or {},
+            "origin": origin,
         }
         self.tell(node_id, m.Join(m.VERSIONS, self.specs[node_id], False, [], [], [], []))
 

@@ -4,22 +4,25 @@ from random import Random
 
 import pytest
 
+from actorrt.engines import packing
 from actorrt.engines.base import State
 from actorrt.engines.node_types import ScalingSettings, node_type_of
 from actorrt.engines.scaling import DrainIfIdle, ScalingCore, StartUnit, StopUnit
+from actorrt.resources.fit import fit
 from actorrt.resources.pool import planned_node
 from actorrt.resources.quantities import request_bundle
 
 
-def wanted(*bundles, strategy="PACK", most=None, selectors=({},)):
+def wanted(*bundles, strategy="PACK", most=None, selector=None):
     units = [request_bundle(None, None, bundle) for bundle in bundles]
     return {
         "title": "work",
         "bundles": units,
         "most": most or len(units),
         "strategy": strategy,
-        "selectors": list(selectors),
+        "selector": selector or {},
         "avoids": [],
+        "earmarks": {},
     }
 
 
@@ -69,14 +72,22 @@ CPU = {"CPU": 1}
         ([wanted({"GPU": 1}), wanted(CPU)], ["gpu"]),
         ([wanted({"GPU": 2})] * 9, ["gpu"] * 3),
         ([wanted(*[{"GPU": 2}] * 4)], []),
-        ([wanted(CPU, selectors=[{"region": "eu"}])], ["large"]),
-        ([wanted({}, selectors=[{"region": "us"}, {"region": "!eu"}])], ["small"]),
+        ([wanted(CPU, selector={"region": "eu"})], ["large"]),
+        ([wanted({}, selector={"region": "!eu"})], ["small"]),
     ],
 )
 def test_the_fewest_nodes_that_fit_are_launched_once(requests, launched):
     rig = Rig(**SIZES)
     assert rig.launched(*requests) == launched
     assert rig.launched(*requests) == []
+
+
+def test_a_long_queue_costs_few_fit_tests(monkeypatch):
+    tests = []
+    monkeypatch.setattr(packing, "fit", lambda *arguments: tests.append(None) or fit(*arguments))
+    rig = Rig(a={"resources": CPU, "max_workers": 30})
+    assert rig.launched(*[wanted(*[CPU] * 31)] * 500, *[wanted(*[CPU] * 29)] * 500) == ["a"] * 29
+    assert len(tests) < 20
 
 
 def test_a_type_that_refuses_backs_off_and_one_that_never_starts_is_released():
