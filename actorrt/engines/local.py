@@ -1,6 +1,7 @@
 """Nodes on this host, which end with the process that started them."""
 
 import asyncio
+import itertools
 import os
 import shlex
 import sys
@@ -71,11 +72,12 @@ class LocalEngine(Engine):
         if not (found := whole["devices"].get("GPU")):
             return [make_offer(None, None, group.resources, group.labels)] * group.count
         free = [gpu for gpu in found if not any(gpu in held for held in self._gpus.values())]
-        each = int(group.resources.get("GPU", -(-len(free) // group.count)))
-        if "GPU" in group.resources and each * group.count > len(free):
-            raise EngineError(f"{os.uname().nodename} has {len(free)} GPU(s) left, not {each * group.count}.")
-        self._gpus[name] = free[: each * group.count]
-        return [_with_gpus(whole, free[index * each : (index + 1) * each]) for index in range(group.count)]
+        count = int(group.resources["GPU"]) * group.count if "GPU" in group.resources else len(free)
+        if count > len(free):
+            raise EngineError(f"{os.uname().nodename} has {len(free)} GPU(s) left, not {count}.")
+        self._gpus[name] = free[:count]
+        bounds = [-(-count * index // group.count) for index in range(group.count + 1)]
+        return [_with_gpus(whole, free[start:end]) for start, end in itertools.pairwise(bounds)]
 
 
 def _with_gpus(offer: Offer, gpus: list[str]) -> Offer:

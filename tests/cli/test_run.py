@@ -37,6 +37,20 @@ def test_a_script_runs_against_its_nodes_and_gives_its_exit_status(tmp_path, fak
     )
 
 
+def test_the_gpus_of_a_host_are_shared_out_evenly(fake_nvml, tmp_path):
+    source = """
+        import actorrt
+
+        actorrt.block(actorrt.init())
+        print(sorted(node.resources.get("GPU", 0) for node in actorrt.block(actorrt.nodes())))
+    """
+    env = {**fake_nvml, "FAKE_GPUS": "4"}
+    assert (
+        cli("run", "--nodes", 3, script(tmp_path, source), cwd=tmp_path, env=env).stdout
+        == "[1.0, 1.0, 2.0]\n"
+    )
+
+
 def test_an_elastic_run_waits_for_the_nodes_that_are_still_to_come(tmp_path):
     source = """
         import actorrt
