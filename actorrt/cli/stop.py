@@ -16,6 +16,7 @@ from actorrt.errors import ActorrtError
 from actorrt.node.signals import STOP_NOW
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
+from actorrt.wire.specs import AUTOSCALER_NAME
 
 _DISMISS_S_MAX = 3.0
 _STOP_S_MAX = 15.0
@@ -71,7 +72,8 @@ def stop(address: str, force: bool) -> None:
 
 async def _dismiss_nodes(address: str, force: bool) -> None:
     async with connect(address) as head:
-        if (await asyncio.wait_for(head.inspect(nodes_only=False), _DISMISS_S_MAX))["autoscaler"]:
+        overview = await asyncio.wait_for(head.inspect(nodes_only=False), _DISMISS_S_MAX)
+        if any(actor["name"] == AUTOSCALER_NAME for actor in overview["actors"]):  # It may not have reported.
             from actorrt.engines.autoscaler import stop_autoscaler
 
             await stop_autoscaler(address)

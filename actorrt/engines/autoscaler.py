@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Coroutine
 from random import Random
@@ -19,11 +20,14 @@ from actorrt.errors import ActorrtError
 from actorrt.resources import gpus
 from actorrt.runs.hosting import on_head_node
 from actorrt.wire import messages as m
+from actorrt.wire.specs import AUTOSCALER_NAME as NAME
 
-NAME = "actorrt autoscaler"
 _TICK_S = 0.1
 _QUIET_TICK_S = 0.25
+_TICK_S_MAX = 5.0
+_REST_PER_WORK = 4  # So that a long queue does not take a core from the head's host.
 _RETRY_S = 5.0
+_LEAVE_S_MAX = 3.0
 _CLOSE_S_MAX = 30.0
 
 
@@ -39,8 +43,17 @@ async def start_autoscaler(address: str, settings: ScalingSettings) -> None:
 async def stop_autoscaler(address: str) -> None:
     """Release its nodes, those that have yet to start too."""
     async with init(address):
-        with contextlib.suppress(ValueError, ActorrtError, TimeoutError):
-            await asyncio.wait_for((autoscaler := await get_actor(NAME)).close(), _CLOSE_S_MAX)
+        try:
+            autoscaler = await get_actor(NAME)
+        except ValueError:
+            return
+        try:
+            errors = await asyncio.wait_for(autoscaler.close(), _CLOSE_S_MAX)
+        except (ActorrtError, TimeoutError) as error:
+            errors = [str(error) or f"It has not finished in {_CLOSE_S_MAX:g} s."]
+        for text in errors:
+            print(f"The autoscaler may have left nodes with its engine. {text}", file=sys.stderr)
+        with contextlib.suppress(ActorrtError):
             await kill(autoscaler)
 
 
@@ -64,12 +77,29 @@ class Autoscaler:
     async def ready(self) -> None:
         await self._is_known.wait()
 
-    async def close(self) -> None:
+    async def close(self) -> list[str]:
+        """Returns what went wrong. Its nodes stay expected, so that waiting work is not refused meanwhile."""
         for task in self._loops:
             task.cancel()
-        await self._session.head.request(m.Expect(NAME, [], None))
         await asyncio.gather(*self._starts.values(), return_exceptions=True)
-        await asyncio.gather(*map(self._engine.stop, self._core.unit_names), return_exceptions=True)
+        await self._ask_engine()  # It may have been restarted just now.
+        names = sorted(self._core.unit_names)
+        with contextlib.suppress(ActorrtError, TimeoutError):
+            await asyncio.wait_for(self._dismiss(set(names)), _LEAVE_S_MAX)
+        results = await asyncio.gather(*map(self._engine.stop, names), return_exceptions=True)
+        errors = [f"Cannot release {name}: {it}" for name, it in zip(names, results, strict=True) if it]
+        return errors + [f"Cannot ask the engine: {self._engine_error}"] * bool(self._engine_error)
+
+    async def _dismiss(self, names: set[str]) -> None:
+        """Work that a drain ends has not failed, and can be resumed."""
+        head = self._session.head
+        while True:
+            nodes = await head.request(m.Inspect(nodes_only=True))
+            own = [node for node in nodes if node["alive"] and (node["origin"] or {}).get("unit") in names]
+            if not own:
+                return
+            await asyncio.gather(*(head.request(m.Drain(node["id"], 0)) for node in own))
+            await asyncio.sleep(_TICK_S)
 
     async def _scale(self) -> None:
         core, head = self._core, self._session.head
@@ -78,15 +108,17 @@ class Autoscaler:
         await self._ask_engine()  # What an earlier life has launched is not to be launched again.
         while True:
             demand = await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+            began_s = time.process_time()
             core.on_demand(demand, time.time())
             for command in core.take_commands():
                 self._run(command)
-            await asyncio.sleep(_TICK_S if demand["requests"] else _QUIET_TICK_S)
+            rest_s = min(_TICK_S_MAX, (time.process_time() - began_s) * _REST_PER_WORK)
+            await asyncio.sleep(max(rest_s, _TICK_S if demand["requests"] else _QUIET_TICK_S))
 
     async def _poll_engine(self) -> None:
         while True:
             await asyncio.sleep(self._engine.poll_s)
-            if self._core.unit_names:
+            if self._core.unit_names or self._engine_error:
                 await self._ask_engine()
 
     async def _ask_engine(self) -> None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from actorrt.actors import session
 from actorrt.actors.context import context
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.actors.nodes import NodeInfo, nodes
@@ -28,6 +29,7 @@ from actorrt.train import arguments
 from actorrt.train.errors import TrainError
 from actorrt.train.following import see_through
 from actorrt.train.runner import settings_of
+from actorrt.wire.messages import Inspect
 
 Roles = Mapping[str, int | Sequence[int]]
 Task = tuple[str, int]  # Its job name and index.
@@ -69,7 +71,7 @@ async def run_roles(
     program = pack_program(fn, "the function or its args", config=args, caller=_call_in_role)
     path = choose_path(storage, None, "never", program.name)
     async with ensure_session():
-        bundles = _bundles(tasks, num_cpus, num_gpus, resources, await _usable_nodes(team))
+        bundles = await _bundles(tasks, num_cpus, num_gpus, resources, await _usable_nodes(team))
         details = Details(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
         spec = Spec(path, settings_of(fn, None), "never", program, details)
         _, values = await see_through(spec, None, Callbacks(None), detached=False, show=progress)
@@ -118,7 +120,11 @@ async def _usable_nodes(team: Team) -> list[NodeInfo]:
     return next(filter(None, ([n for n in live if matches(s, n.labels)] for s in team.selectors)), [])
 
 
-def _bundles(
+async def _can_grow() -> bool:
+    return bool((await session.current().head.request(Inspect(nodes_only=False)))["can_grow"])
+
+
+async def _bundles(
     tasks: list[Task],
     num_cpus: float | None,
     num_gpus: float | None,
@@ -131,7 +137,12 @@ def _bundles(
     else:
         counts = [num_gpus or 0] * len(tasks)
     each = max(counts)
-    if each and usable and sum(found // each for found in gpus) < sum(map(bool, counts)):
+    if (
+        each
+        and usable
+        and sum(found // each for found in gpus) < sum(map(bool, counts))
+        and not await _can_grow()
+    ):
         found = ", ".join(f"{count} on node {node.id}" for count, node in zip(gpus, usable, strict=True))
         raise Unschedulable(
             f"{sum(map(bool, counts))} task(s) need {each:g} GPU(s) each, but the GPUs found are: {found}. "

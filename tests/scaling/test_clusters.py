@@ -10,6 +10,7 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.actors import session
+from actorrt.engines.autoscaler import stop_autoscaler
 from actorrt.engines.node_types import read_cluster_file
 from actorrt.testing import AutoscalingCluster
 from actorrt.wire.messages import Drain
@@ -97,6 +98,44 @@ async def test_work_that_comes_just_as_the_last_node_drains_gets_a_new_one():
                 )
 
             await until(is_leaving)
+
+
+async def test_elastic_training_grows_the_cluster_and_roles_get_a_gpu_node():
+    def fit(config):
+        while actorrt.context().world_size < 3:
+            actorrt.report({"size": 0}, checkpoint=actorrt.new_checkpoint(), wait=True)
+        return {"size": 3}
+
+    types = {
+        "cpu": {"resources": {"CPU": 2}, "max_workers": 2},
+        "gpu": {"resources": {"CPU": 1, "GPU": 1}, "max_workers": 1},
+    }
+    async with AutoscalingCluster({"CPU": 0}, types, idle_timeout=0.3), actorrt.init():
+        assert (await train.run(fit, num_workers=(1, 3))).metrics["size"] == 3
+        assert [it["running"] for it in (await overview())["autoscaler"]["node_types"]][1] == 0
+        found = await train.run_roles(lambda _, ctx: len(ctx.gpu_ids), None, {"worker": 1}, num_gpus=1)
+        assert found == {"worker": [1]}
+        await until(has_nodes(1))
+
+
+async def test_stopping_neither_refuses_nor_fails_the_trials_of_a_sweep(tmp_path):
+    def fit(config):
+        (tmp_path / "up").touch()
+        time.sleep(600)
+
+    types = {"cpu": {"resources": {"CPU": 1}, "max_workers": 1}}
+    async with AutoscalingCluster({"CPU": 0}, types) as cluster, actorrt.init(cluster.address):
+        sweep = asyncio.create_task(tune.run(fit, {}, num_samples=2, name="n", storage=tmp_path))
+        await until((tmp_path / "up").exists)
+        await stop_autoscaler(cluster.address)
+
+        async def both_wait():
+            return len((await overview())["waiting"]) == 2 or sweep.done()
+
+        await until(both_wait)
+        assert not sweep.done() and not tune.load(tmp_path / "n").errors
+        sweep.cancel()
+        await asyncio.wait([sweep])
 
 
 def test_a_cluster_started_from_a_file_scales_and_stops_whole(tmp_path):
