@@ -93,6 +93,8 @@ class Keeper:
         return self._exit_code
 
     def _ask_to_stop(self, number: int, _: object) -> None:
+        if number == signal.SIGTERM and self._config["tied_to"] and not self._config["daemon"]:
+            return  # Other nodes drain through this head, and its owner stops it when they have.
         self._stop_asked, self._may_drain = True, number == signal.SIGTERM
 
     def _renew_deadline(self, *_: object) -> None:

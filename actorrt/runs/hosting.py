@@ -20,11 +20,15 @@ _INTERRUPT_TIMEOUT_S = 5.0
 
 
 def hosted(
-    cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None, detached: bool
+    cls: type[RunController],
+    spec: Spec,
+    data: Mapping[str, Any] | None,
+    detached: bool,
+    grace_s: float | None = None,
 ) -> contextlib.AbstractAsyncContextManager[Any]:
-    """Gives the controller's handle."""
+    """Gives the controller's handle. A node that is sent SIGTERM keeps it for up to `grace_s`."""
     spec = spec._replace(node_id=session.current().head_node_id)
-    return (_detached if detached else _owned)(cls, spec, data)
+    return _detached(cls, spec, data) if detached else _owned(cls, spec, data, grace_s)
 
 
 def on_head_node(*, grace_s: float | None = None, **more: Any) -> Options:
@@ -35,9 +39,13 @@ def on_head_node(*, grace_s: float | None = None, **more: Any) -> Options:
 
 
 @contextlib.asynccontextmanager
-async def _owned(cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None) -> AsyncIterator[Any]:
+async def _owned(
+    cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None, grace_s: float | None
+) -> AsyncIterator[Any]:
+    settings = on_head_node(**RESTARTS)
+    settings._spec["grace_s"] = grace_s
     async with shared(spec.program, data) as program:
-        controller: Any = await on_head_node(**RESTARTS).spawn(cls, spec._replace(program=program))
+        controller: Any = await settings.spawn(cls, spec._replace(program=program))
         try:
             yield controller
         except BaseException:

@@ -36,7 +36,8 @@ async def see_through(
         async with ensure_session():
             options = Request(details.bundles[:1], team=details.plan.team).options
             prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.team))
-            async with hosted(TrainController, spec, data, detached) as controller:
+            grace_s = details.plan.team.grace_s  # Ranks on other nodes may be the last to save.
+            async with hosted(TrainController, spec, data, detached, grace_s) as controller:
                 with termination.deferred(controller.shut_down):
                     result, attachments = await _follow(controller, spec, hooks, show)
     if error := result.error:
