@@ -15,7 +15,7 @@ test-network: .venv/ready .venv-s3/bin/weed
 	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
 
 # Real frameworks and schedulers, with no network but loopback.
-test-engines: .venv-engines/ready $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
+test-engines: /usr/sbin/slurmctld .venv-engines/ready $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
 	PATH="$$PATH:$(CURDIR)/.venv-etcd/usr/bin" $(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
 
 lint: .venv/ready
@@ -37,6 +37,11 @@ clean:
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-s3 --channel conda-forge seaweedfs
+
+# Slurm has its paths compiled in, so it is installed. The two variables keep its services from starting.
+/usr/sbin/slurmctld:
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 apt-get install -y -qq --no-install-recommends slurm-wlm munge
 
 # Unpacked rather than installed, which would start a service.
 .venv-etcd/usr/bin/etcd:

@@ -4,6 +4,7 @@ import json
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -84,6 +85,10 @@ class Engine(ABC):
     def head_host(self) -> str | None:
         """Where its nodes reach a head on this host. None: they cannot, so a run is submitted whole."""
         return None
+
+    def hosting(self, run: ClusterRun) -> AbstractAsyncContextManager[ClusterRun]:
+        """Surrounds a run whose head is on this host, and gives it as far as this engine has room for it."""
+        return nullcontext(run)
 
     async def submit(self, run: ClusterRun) -> None:
         """Have the engine host the run, as the unit `run.name`, whose exit code is the command's."""

@@ -38,8 +38,8 @@ def say(text: str) -> None:
 async def host_with(engine: Engine, run: ClusterRun) -> int:
     """For an engine whose nodes can reach this host. Returns the command's exit status."""
     assert engine.head_host is not None
-    names = [f"{run.name}-{index}" for index in range(len(run.groups))]
-    async with serving(engine.head_host, 0, engine.token) as head:
+    async with engine.hosting(run) as run, serving(engine.head_host, 0, engine.token) as head:
+        names = [f"{run.name}-{index}" for index in range(len(run.groups))]
         try:
             for name, group in zip(names, run.groups, strict=True):
                 await engine.start_nodes(name, group, head.address)
@@ -100,6 +100,8 @@ async def run_command(
             preexec_fn=partial(linux.signal_on_parent_death, signal.SIGKILL, os.getpid()),
         )
         helpers = [_pass_on(signals, command.pid), _keep_expecting(run, head, replaces_nodes)]
+        if states is not None and not replaces_nodes:
+            helpers.append(_end_with_the_nodes(run, head, states, command.pid))
         tasks = [asyncio.create_task(helper) for helper in helpers]
         try:
             code = await command.wait()
@@ -120,6 +122,20 @@ async def _pass_on(signals: asyncio.Queue[int], pid: int) -> None:
         number = await signals.get()
         if number != signal.SIGINT or not _is_in_foreground():  # A terminal has sent that to both of us.
             send_signal(pid, number)
+
+
+async def _end_with_the_nodes(run: ClusterRun, head: admin.Observer, states: States, pid: int) -> None:
+    """An engine may warn only the nodes, as Slurm does at the start of a preemption's grace time."""
+    total = sum(group.count for group in run.groups)
+    with contextlib.suppress(ActorrtError):
+        while True:
+            await asyncio.sleep(_REFRESH_S)
+            phases = [node["state"] for node in await head.inspect(nodes_only=True)]
+            if len(phases) < total or not {"draining", "dead"}.issuperset(phases):
+                continue
+            if "draining" in phases or all(unit.phase == "ended" for unit in (await states()).values()):
+                say("Every node is leaving or gone. The script is sent SIGTERM.")
+                return send_signal(pid, signal.SIGTERM)
 
 
 def _is_in_foreground() -> bool:

@@ -33,6 +33,10 @@ def detect_memory(env: Mapping[str, str], root: str = "/") -> Limit:
                 limits.append((int(_read(folder, name)), f"cgroup {name}"))
     with contextlib.suppress(KeyError, ValueError):
         limits.append((int(env["SLURM_MEM_PER_NODE"]) << 20, "SLURM_MEM_PER_NODE"))
+    for unit in ("CPU", "GPU"):
+        with contextlib.suppress(KeyError, ValueError):
+            name = f"SLURM_MEM_PER_{unit}"
+            limits.append((int(env[name]) * int(env[f"SLURM_{unit}S_ON_NODE"]) << 20, name))
     return _tightest(limits)
 
 

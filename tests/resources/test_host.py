@@ -60,6 +60,7 @@ def test_slurms_grant_is_a_limit(tmp_path, monkeypatch):
     env = {"SLURM_CPUS_ON_NODE": "3", "SLURM_MEM_PER_NODE": "100"}
     assert detect_cpus(env, tmp_path) == (3, "SLURM_CPUS_ON_NODE")
     assert detect_memory(env, tmp_path) == (100 << 20, "SLURM_MEM_PER_NODE")
+    assert detect_memory({**env, "SLURM_MEM_PER_CPU": "10"}, tmp_path) == (30 << 20, "SLURM_MEM_PER_CPU")
 
 
 async def test_memory_is_reserved_in_bytes():

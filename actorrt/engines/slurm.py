@@ -1,0 +1,202 @@
+"""Nodes from Slurm: those of the allocation that a run starts in, or else batch jobs."""
+
+import asyncio
+import contextlib
+import getpass
+import json
+import os
+import shlex
+import signal
+import sys
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from actorrt.engines import slurm_allocation as allocation
+from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
+from actorrt.engines.hosting import say
+from actorrt.engines.slurm_options import as_flags, as_pattern, log_path, read_options, with_shape
+from actorrt.engines.slurm_queue import Queue, call
+from actorrt.home import home_dir
+from actorrt.resources.gpus import MASK
+from actorrt.wire.tokens import TOKEN_VARIABLE
+
+_LOG_POLL_S = 0.1
+_CHUNK_BYTES = 1 << 20
+_CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
+
+
+class _Batch(NamedTuple):
+    """Users' options stay out of `#SBATCH` lines, whose quoting cannot carry every text."""
+
+    name: str
+    options: dict[str, str | None]
+    command: list[str]
+
+    @property
+    def words(self) -> list[str]:
+        ours = {"job-name": self.name, "open-mode": "append", "ignore-pbs": None, "parsable": None}
+        options = self.options | ours
+        if (export := options.get("export")) and export.upper().split(",")[0] != "ALL":
+            options["export"] = TOKEN_VARIABLE if export.upper() == "NONE" else f"{export},{TOKEN_VARIABLE}"
+        return ["sbatch", *as_flags(options)]
+
+    @property
+    def script(self) -> str:
+        """With `exec`, as Slurm may signal only the script's own process."""
+        return f"#!/bin/sh\nexec {shlex.join(self.command)}\n"
+
+
+class SlurmEngine(Engine):
+    def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
+        super().__init__(prefix, options, token)
+        self._interface = read_options(options).interface
+        self._queue = Queue(prefix)
+        self._steps: allocation.Steps | None = None  # While a run is hosted here.
+        self._logs: dict[str, str] = {}
+
+    @cached_property
+    def head_host(self) -> str | None:
+        return None if allocation.node_count() is None else allocation.own_host(self._interface)
+
+    def check(self, group: NodeGroup) -> None:
+        read_options(self.options, [group])
+
+    def describe(self, run: ClusterRun) -> str:
+        if (granted := allocation.node_count()) is None:
+            batch = self._batch_of_run(run)
+            return " \\\n  ".join(map(shlex.quote, batch.words)) + f" <<'EOF'\n{batch.script}EOF\n"
+        lines, first = [f"In Slurm job {os.environ['SLURM_JOB_ID']}: a head here, and then"], 0
+        for index, group in enumerate(allocation.fitted(run, granted).groups):
+            lines.append(
+                shlex.join(allocation.step_command(f"{run.name}-{index}", group, "HEAD:PORT", first))
+            )
+            first += group.count
+        return "\n".join([*lines, shlex.join([sys.executable, *run.arguments]), ""])
+
+    @contextlib.asynccontextmanager
+    async def hosting(self, run: ClusterRun) -> AsyncIterator[ClusterRun]:
+        """SIGUSR1 is the warning of the time limit. The run takes it as a SIGTERM."""
+        if int(os.environ.get("SLURM_STEP_NUM_TASKS") or 1) > 1:
+            raise EngineError("Start actorrt once, without srun. It calls srun itself.")
+        options, warned = read_options(self.options, run.groups), asyncio.Event()
+        if unused := [*options.sbatch, *(["signal"] if "signal" in self.options else [])]:
+            say(
+                f"This is Slurm job {os.environ['SLURM_JOB_ID']} already, so it ignores: {', '.join(unused)}."
+            )
+
+        def on_warning() -> None:
+            say("The time limit is near. The script is sent SIGTERM.")
+            warned.set()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, on_warning)
+        self._steps = allocation.Steps(self._secret)
+        try:
+            yield allocation.fitted(run, allocation.node_count() or 0)
+        finally:
+            self._steps = None
+        # Slurm takes a job that ends within its grace time for one that has finished.
+        if await allocation.is_in_grace_time() or (warned.is_set() and _may_return(options.requeues_max)):
+            say("Requeueing the job.")
+            await call(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
+
+    async def start_nodes(self, name: str, group: NodeGroup, head_address: str) -> None:
+        if self._steps:
+            await self._steps.start(name, group, head_address)
+            return
+        options, log = read_options(self.options, [group]), _node_log(name)
+        os.makedirs(os.path.dirname(log), mode=0o700, exist_ok=True)
+        # The autoscaler replaces a node that is preempted, if it is still needed.
+        asked = {"output": as_pattern(log), "no-requeue": None} | with_shape(options.sbatch, [group])
+        asked["nodes"] = str(group.count)
+        if options.warning_s is not None:
+            asked["signal"] = f"TERM@{options.warning_s}"
+        await self._submit(_Batch(name, asked, allocation.step_command(name, group, head_address)))
+
+    async def submit(self, run: ClusterRun) -> None:
+        job_id = await self._submit(self._batch_of_run(run))
+        given = read_options(self.options, run.groups).sbatch
+        log = _run_log(run.name)
+        if pattern := given.get("output"):
+            named = log_path(pattern, {"j": job_id, "x": run.name, "u": getpass.getuser()})
+            log = os.path.abspath(os.path.join(given.get("chdir") or "", named))
+        self._logs[run.name] = log
+        say(f"Submitted Slurm job {job_id}. Its log is {log}")
+
+    async def states(self) -> dict[str, State]:
+        return self._steps.states() if self._steps else await self._queue.states()
+
+    async def output(self, name: str) -> AsyncIterator[bytes]:
+        path, offset, has_ended = self._logs.get(name) or _run_log(name), 0, False
+        loop, asked_s = asyncio.get_running_loop(), float("-inf")
+        while not has_ended:
+            await asyncio.sleep(_LOG_POLL_S)
+            if loop.time() - asked_s > self.poll_s:
+                asked_s, has_ended = loop.time(), await self._queue.has_ended(name)
+            while data := await asyncio.to_thread(_read, path, offset):
+                offset += len(data)
+                yield data
+        if not os.path.exists(path):
+            say(f"There is no {path}. The job never started, or its nodes cannot write to that folder.")
+
+    async def stop(self, name: str) -> None:
+        if self._steps:
+            await self._steps.stop(name)
+            return
+        await self._queue.cancel(name)
+        with contextlib.suppress(OSError):  # A node's log stays if it holds more than Slurm's remarks.
+            lines = _read(log := _node_log(name), 0).splitlines()
+            if all(b" CANCELLED AT " in line or b"Job step aborted" in line for line in lines):
+                os.unlink(log)
+
+    @property
+    def _secret(self) -> dict[str, str]:
+        return {TOKEN_VARIABLE: os.fsdecode(self.token)}
+
+    def _batch_of_run(self, run: ClusterRun) -> _Batch:
+        options, most = read_options(self.options, run.groups), sum(group.count for group in run.groups)
+        asked = {"output": as_pattern(_run_log(run.name))} | with_shape(options.sbatch, run.groups)
+        asked["nodes"] = str(most) if run.least == most else f"{run.least}-{most}"
+        if "no-requeue" not in asked:
+            asked["requeue"] = None
+        if options.warning_s is not None:
+            asked["signal"] = f"B:USR1@{options.warning_s}"
+        inner = {"requeue-at-limit": options.requeues_max, "interface": options.interface}
+        fields = asdict(replace(run, groups=[replace(group, options={}) for group in run.groups]))
+        # As ASCII on one line: sbatch refuses a carriage return, and reads directives in any line.
+        text = json.dumps(fields | {"options": {key: value for key, value in inner.items() if value}})
+        return _Batch(run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm_job", text])
+
+    async def _submit(self, batch: _Batch) -> str:
+        """The new job is not to inherit the description of one that this process runs in."""
+        env = {
+            key: value
+            for key, value in os.environ.items()
+            if key in _CLIENT_VARIABLES or not (key == MASK or key.startswith(("SLURM_", "SLURMD_", "SRUN_")))
+        }
+        return await self._queue.submit(batch.name, batch.words, batch.script, env | self._secret)
+
+
+def _may_return(requeues_max: int) -> bool:
+    may = int(os.environ.get("SLURM_RESTART_COUNT") or 0) < requeues_max
+    if requeues_max and not may:
+        say(f"The job is not requeued again, as requeue-at-limit is {requeues_max}.")
+    return may
+
+
+def _run_log(name: str) -> str:
+    return os.path.abspath(f"slurm-{name}.out")
+
+
+def _node_log(name: str) -> str:
+    return os.path.join(home_dir(), "slurm", f"{name}.out")
+
+
+def _read(path: str, offset: int) -> bytes:
+    """Opened anew each time, which makes NFS look for what other hosts have written."""
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(_CHUNK_BYTES)
+    return b""

@@ -1,0 +1,106 @@
+"""What the Slurm engine would submit, and how it reads Slurm's answers. None of this needs Slurm."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
+from actorrt.engines.slurm import SlurmEngine
+from actorrt.engines.slurm_queue import Queue, parse_states
+from tests.support import cli
+
+HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'
+
+
+def stand_in(folder, name, body):
+    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / name).chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
+
+
+def flags(options, *groups):
+    run = ClusterRun(name="r", arguments=["x.py"], groups=list(groups) or [NodeGroup()], least=1)
+    return set(SlurmEngine("r", options, b"").describe(run).partition("<<")[0].split())
+
+
+def test_a_dry_run_is_a_command_in_which_text_stays_text(tmp_path):
+    words = ["--engine", "slurm", "--nodes", "2:4", "--account", "a b", "-o", f"comment={HOSTILE}"]
+    shown = cli("run", *words, "--dry-run", "-m", "x", HOSTILE, env={"ACTORRT_TOKEN": "secret"}).stdout
+    assert "secret" not in shown
+    path = stand_in(tmp_path, "sbatch", "printf '%s\\0' \"$@\" >words; cat >script")
+    subprocess.run(["sh"], input=shown.encode(), cwd=tmp_path, env={"PATH": path}, check=True)
+    given = (tmp_path / "words").read_text().split("\0")
+    assert {"--nodes=2-4", "--account=a b", f"--comment={HOSTILE}"} <= set(given)
+    _, command = (tmp_path / "script").read_text().splitlines()
+    last = subprocess.check_output(["sh", "-c", f'set -- {command}; printf %s "$5"'], cwd=tmp_path)
+    assert json.loads(last)["arguments"] == ["-m", "x", HOSTILE] and not (tmp_path / "hacked").exists()
+
+
+def test_the_job_is_as_large_as_its_largest_group_unless_options_say_otherwise():
+    small = NodeGroup(resources={"CPU": 2.5, "memory": 1 << 30})
+    large = NodeGroup(count=2, resources={"CPU": 1, "GPU": 2}, options={"partition": "big"})
+    wanted = {"--nodes=1-3", "--cpus-per-task=3", "--gres=gpu:2", "--mem=1024M", "--partition=big"}
+    assert wanted <= flags({"partition": "small"}, small, large)
+    given = flags({"gres": "gpu:a100:4", "mem_per_cpu": "1G", "exclusive": True, "hold": False}, small, large)
+    assert {"--gres=gpu:a100:4", "--mem-per-cpu=1G", "--exclusive"} <= given
+    assert not given & {"--mem=1024M", "--hold"}
+    assert "--gres=tmp:5,gpu:2" in flags({"gres": "tmp:5"}, large)
+    with pytest.raises(ValueError, match="cannot be both"):
+        flags({}, large, NodeGroup(options={"partition": "other"}))
+
+
+def test_warnings_go_to_the_batch_script_and_the_token_is_always_exported():
+    assert {"--signal=B:USR1@120", "--requeue"} <= flags({"requeue-at-limit": 3})
+    assert "--signal=B:USR1@30" in flags({"signal": "SIGTERM@30"})
+    assert "--requeue" not in flags({"no-requeue": True})
+    assert "--export=ACTORRT_TOKEN" in flags({"export": "NONE"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"job-name": "x"}, "finds its jobs by their names"),
+        ({"p": "gpu"}, "long names"),
+        ({"time": [1]}, "text or a number"),
+        ({"signal": "USR1@soon"}, "signal=USR1@120"),
+        ({"requeue-at-limit": True}, "requeue-at-limit=10"),
+        ({"requeue-at-limit": 1, "no-requeue": True}, "contradict"),
+        ({"output": "%N.log"}, "that actorrt can follow"),
+    ],
+)
+def test_mistaken_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        SlurmEngine("r", options, b"")
+
+
+def test_inside_an_allocation_and_without_slurm():
+    inside = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "3", "PATH": ""}
+    assert "--nodes=3 --ntasks=3" in cli("run", "--dry-run", "-m", "x", env=inside).stdout
+    for words, env, message in [
+        (["-o", "interface=absent0"], inside, "Choose from: lo"),
+        (["-o", "interface=lo"], {**inside, "SLURM_STEP_NUM_TASKS": "3"}, "without srun"),
+        (["--engine", "slurm"], {"PATH": ""}, "There is no `sbatch` on PATH"),
+    ]:
+        assert message in cli("run", *words, "-m", "x", env=env, check=False).stderr
+
+
+def test_reading_the_queue():
+    rows = ["9|FAILED|768|p-a|NonZeroExitCode", "3|COMPLETED|0|p-a|None", "4|TIMEOUT|0:15|p-b|TimeLimit"]
+    rows += ["5|PENDING|0|p-c|Resources", "6|CANCELLED|0|p-d|None", "7|RUNNING|0|other|None", "odd|name"]
+    assert parse_states("\n".join(rows), "p-") == {
+        "p-a": State("ended", 3, "Slurm job 9 has failed"),
+        "p-b": State("ended", 143, "Slurm job 4 reached its time limit"),
+        "p-c": State("pending", None, "Slurm job 5: Resources"),
+        "p-d": State("ended", None, "Slurm job 6 was cancelled"),
+    }
+
+
+async def test_a_job_is_not_given_up_while_the_controller_is_away(tmp_path, monkeypatch):
+    stand_in(tmp_path, "sbatch", "echo '12;cluster'")
+    monkeypatch.setenv("PATH", stand_in(tmp_path, "squeue", "echo Socket timed out >&2; exit 1"))
+    with pytest.raises(EngineError, match="squeue has failed: Socket timed out"):
+        await Queue("p").states()
+    assert await (queue := Queue("p")).submit("p-a", ["sbatch"], "", os.environ) == "12"
+    assert await queue.states() == {"p-a": State("pending")}
