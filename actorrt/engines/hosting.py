@@ -17,6 +17,7 @@ from actorrt.actors.lifecycle import ADDRESS_VARIABLE
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, State
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
+from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tokens
@@ -178,8 +179,10 @@ async def _expect_the_rest(run: ClusterRun, head: admin.Observer, replaces_nodes
         seen = [node for node in nodes if (node["origin"] or {}).get("type") == group.type]
         lost = 0 if replaces_nodes else sum(node["state"] in ("dead", "draining") for node in seen)
         resources = request_bundle(None, None, seen[0]["resources"] if seen else group.resources)
+        labels = {**seen[0]["labels"]} if seen else {**group.labels}  # With those that a node detects.
+        labels.pop(NODE_ID_LABEL, None)
         prospects.append(
-            {"type": group.type, "resources": resources, "labels": group.labels, "most": group.count - lost}
+            {"type": group.type, "resources": resources, "labels": labels, "most": group.count - lost}
         )
     await head.request(m.Expect(run.name, prospects, None))
 

@@ -16,6 +16,7 @@ from actorrt.wire.specs import Demand, NodeLoad, Prospect
 
 BACK_OFF_S_MIN, BACK_OFF_S_MAX = 5.0, 300.0
 DECISIONS_KEPT = 50
+_RETIRED = NodeType(name="retired", resources={}, max_workers=0)  # For a type that the file no longer has.
 
 
 class StartUnit(NamedTuple):
@@ -52,6 +53,7 @@ class ScalingCore:
         self.decisions: deque[dict[str, Any]] = deque(maxlen=DECISIONS_KEPT)
         self._settings = settings
         self._types = {f"{prefix}-{zlib.crc32(t.name.encode()):08x}": t for t in settings.types}  # By stem.
+        self._prefix = prefix
         self._rng = rng
         self._units: dict[str, _Unit] = {}
         self._stopping: set[str] = set()
@@ -162,7 +164,8 @@ class ScalingCore:
 
     def _adopt(self, name: str, now_s: float) -> None:
         """One that this cluster's autoscaler launched before it was restarted."""
-        if node_type := self._types.get(name.rpartition("-")[0]):
+        if name.startswith(f"{self._prefix}-"):
+            node_type = self._types.get(name.rpartition("-")[0], _RETIRED)
             self._units[name] = _Unit(node_type, now_s, is_accepted=True)
 
     def _follow_nodes(self, nodes: Mapping[str, NodeLoad], now_s: float) -> None:
@@ -208,7 +211,7 @@ class ScalingCore:
 
     def _drain_idle(self, nodes: Mapping[str, NodeLoad], wanted: set[str | None], now_s: float) -> None:
         """Never one that a waiting request counts on."""
-        for node_type in self._settings.types:
+        for node_type in (*self._settings.types, _RETIRED):
             staying = [
                 (name, u) for name, u in self._units.items() if u.node_type is node_type and not u.is_leaving
             ]

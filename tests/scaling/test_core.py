@@ -144,3 +144,10 @@ def test_a_restarted_autoscaler_launches_nothing_twice():
     rig.core = ScalingCore(rig.settings, "c", Random(1))
     rig.core.on_states({pending.name: State("pending")}, set(), rig.now_s)
     assert rig.tick() == [] and rig.core.unit_names == {joined.name, pending.name}
+
+
+def test_a_node_of_a_type_that_was_taken_from_the_file_is_drained_once_idle():
+    old, rig = Rig(a={"resources": CPU, "min_workers": 1}), Rig(b={"resources": CPU})
+    [start] = old.tick()
+    rig.join(start)
+    assert [command for _ in range(10) for command in rig.tick()] == [DrainIfIdle(start.name)]

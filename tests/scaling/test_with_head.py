@@ -2,9 +2,12 @@
 
 from random import Random
 
+from actorrt.engines import hosting
+from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.node_types import ScalingSettings, node_type_of
 from actorrt.engines.scaling import DrainIfIdle, ScalingCore, StartUnit
 from actorrt.head.prospects import EXPECTATION_S
+from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.wire import messages as m
 from tests.head.harness import Head, need
 
@@ -89,3 +92,20 @@ def test_nodes_are_no_longer_expected_of_an_autoscaler_that_is_silent():
     assert "can be launched" in pair.why_waiting()["work"]
     pair.advance(2, beating=["head"])
     assert "the most that any node has" in pair.cause("work")
+
+
+async def test_the_rest_of_an_elastic_run_is_expected_with_the_labels_that_nodes_detect():
+    head, model = Head(), {"actorrt.io/accelerator-type": "A100"}
+    head.add_node("first", {**model, NODE_ID_LABEL: "first"}, {"unit": "u", "type": "node"}, GPU=1)
+
+    class Observer:
+        async def request(self, question):
+            return head.answer(head.ask(question)).value
+
+        async def inspect(self, nodes_only):
+            return await self.request(m.Inspect(nodes_only))
+
+    run = ClusterRun(name="run", arguments=[], groups=[NodeGroup(count=2)], least=1)
+    await hosting._expect_the_rest(run, Observer(), False)
+    head.ask(m.Reserve("gang", need({"GPU": 1}, {"GPU": 1}, selectors=[model])))
+    assert "a node that is expected" in head.why_waiting()["gang"]
