@@ -16,6 +16,7 @@ from actorrt.wire.specs import Demand, NodeLoad, Prospect
 
 BACK_OFF_S_MIN, BACK_OFF_S_MAX = 5.0, 300.0
 DECISIONS_KEPT = 50
+_SHORT_LIFE_S = 10.0
 _RETIRED = NodeType(name="retired", resources={}, max_workers=0)  # For a type that the file no longer has.
 
 
@@ -40,7 +41,7 @@ class _Unit:
     """One node, from the request for it to its end."""
 
     node_type: NodeType
-    since_s: float
+    since_s: float  # When it was asked for, and then when it joined.
     is_accepted: bool = False
     node_id: str | None = None
     idle_since_s: float | None = None
@@ -58,6 +59,7 @@ class ScalingCore:
         self._units: dict[str, _Unit] = {}
         self._stopping: set[str] = set()
         self._failures: Counter[str] = Counter()  # In a row, by type.
+        self._short_lived: set[str] = set()  # Types of which a node was lost just after it joined.
         self._back_at_s: dict[str, float] = {}
         self._commands: list[Command] = []
 
@@ -174,9 +176,15 @@ class ScalingCore:
         for name, unit in list(self._units.items()):
             if node := nodes.get(name):
                 if unit.node_id is None:
-                    self._failures.pop(unit.node_type.name, None)
+                    unit.since_s = now_s
+                    if unit.node_type.name not in self._short_lived:
+                        self._failures.pop(unit.node_type.name, None)
+                elif now_s - unit.since_s > _SHORT_LIFE_S:
+                    self._short_lived.discard(unit.node_type.name)
                 unit.node_id, unit.reason = node["id"], ""
                 unit.is_leaving |= node["is_draining"]
+            elif unit.node_id is not None and self._dies_young_again(unit, now_s):
+                self._fail(name, "was lost soon after it joined, as was the one before", now_s)
             elif unit.node_id is not None:
                 how = "has left" if unit.is_leaving else "was lost"
                 self.decide(now_s, f"Releases {unit.node_type.name} node {unit.node_id}: it {how}.")
@@ -185,6 +193,13 @@ class ScalingCore:
                 self._fail(
                     name, f"did not join in {limit_s:g} s" + (unit.reason and f" ({unit.reason})"), now_s
                 )
+
+    def _dies_young_again(self, unit: _Unit, now_s: float) -> bool:
+        if unit.is_leaving or now_s - unit.since_s > _SHORT_LIFE_S:
+            return False
+        is_again = unit.node_type.name in self._short_lived
+        self._short_lived.add(unit.node_type.name)
+        return is_again
 
     def _launch(self, node_type: NodeType, why: str, now_s: float) -> None:
         stem = next(stem for stem, candidate in self._types.items() if candidate is node_type)

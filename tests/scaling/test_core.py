@@ -151,3 +151,17 @@ def test_a_node_of_a_type_that_was_taken_from_the_file_is_drained_once_idle():
     [start] = old.tick()
     rig.join(start)
     assert [command for _ in range(10) for command in rig.tick()] == [DrainIfIdle(start.name)]
+
+
+def test_nodes_that_keep_dying_as_they_join_are_backed_off_from():
+    rig, starts = Rig(a={"resources": CPU, "min_workers": 1}), []
+    for _ in range(30):
+        commands = rig.tick()
+        rig.nodes = [node for node in rig.nodes if rig.now_s - starts[-1] < 1]
+        for command in commands:
+            if isinstance(command, StartUnit):
+                starts.append(rig.now_s)
+                rig.join(command)
+            else:
+                rig.core.on_stopped(command.name)
+    assert starts == [1, 3, 10, 22]
