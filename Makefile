@@ -15,7 +15,7 @@ test-network: .venv/ready .venv-s3/bin/weed
 	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
 
 # Real frameworks and schedulers, with no network but loopback.
-test-engines: /usr/sbin/slurmctld .venv-engines/ready $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
+test-engines: /usr/sbin/slurmctld .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
 	PATH="$$PATH:$(CURDIR)/.venv-etcd/usr/bin" $(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
 
 lint: .venv/ready
@@ -32,7 +32,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-s3 dist
+	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-kube .venv-s3 dist
 
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:
@@ -42,6 +42,9 @@ clean:
 /usr/sbin/slurmctld:
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 apt-get install -y -qq --no-install-recommends slurm-wlm munge
+
+.venv-kube/bin/kube-apiserver:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-kube --channel conda-forge kubernetes-server
 
 # Unpacked rather than installed, which would start a service.
 .venv-etcd/usr/bin/etcd:

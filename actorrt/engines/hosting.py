@@ -83,12 +83,24 @@ async def dismiss(head: admin.Observer) -> None:
 
 
 async def run_command(
-    run: ClusterRun, head: admin.Observer, token: bytes, states: States | None, *, replaces_nodes: bool
+    run: ClusterRun,
+    head: admin.Observer,
+    token: bytes,
+    states: States | None,
+    *,
+    replaces_nodes: bool,
+    on_sigterm: Callable[[], None] = lambda: None,
 ) -> int:
     """Wait for the least number of nodes, and run the command. SIGTERM and SIGHUP are passed on to it."""
     loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
+
+    def on_signal(number: int) -> None:
+        signals.put_nowait(number)
+        if number == signal.SIGTERM:
+            on_sigterm()
+
     for number in (handled := (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)):
-        loop.add_signal_handler(number, signals.put_nowait, number)
+        loop.add_signal_handler(number, on_signal, number)
     try:
         if not await _wait_for_nodes(run, head, states, signals):
             return 128 + signals.get_nowait()

@@ -1,0 +1,159 @@
+"""Nodes as the pods of indexed Jobs. See docs/kubernetes.md."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from actorrt.engines import kubernetes_states as reading
+from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
+from actorrt.engines.kubernetes_api import Api, Refused
+from actorrt.engines.kubernetes_log import Log
+from actorrt.engines.kubernetes_manifests import CONTAINER, OWNER_LABEL, UNIT_LABEL, Manifest, Manifests
+from actorrt.engines.kubernetes_options import settings_of
+from actorrt.resources.quantities import DEVICE_RESOURCES
+from actorrt.wire import sockets
+
+_REMOVAL_POLL_S = 0.25
+_REMOVAL_S_MAX = 60  # Beyond the pods' grace period.
+_ONLY_HERE = ("127.0.0.1", "localhost", "::1")
+
+
+class KubernetesEngine(Engine):
+    poll_s = 1.0
+    replaces_nodes = True
+
+    def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
+        super().__init__(prefix, options, token)
+        self._settings = settings_of(self.options)
+        self._is_refused = False  # Of a run: nothing was made, and an error in `stop` would hide why.
+
+    @cached_property
+    def _api(self) -> Api:
+        return Api(self._settings.context, self._settings.namespace)
+
+    def check(self, group: NodeGroup) -> None:
+        settings, common = settings_of(self.options, group.options), self._settings
+        if not settings.image:
+            raise ValueError(
+                "Pods need an image that has actorrt in it. Name one with the option `image`, as in "
+                "-o image=NAME. actorrt's Dockerfile builds one."
+            )
+        if (settings.namespace, settings.context) != (common.namespace, common.context):
+            raise ValueError("All nodes share one namespace and context. Move those to the engine's options.")
+        for name, amount in group.resources.items():
+            if amount % 1 and (name in DEVICE_RESOURCES or "/" in name):
+                raise ValueError(f"A pod has a whole number of {name}, not {amount:g}.")
+
+    def describe(self, run: ClusterRun) -> str:
+        manifests = Manifests(self.prefix, self.options, None).of_run(run)
+        return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False)
+
+    async def submit(self, run: ClusterRun) -> None:
+        try:
+            await self._create(Manifests(self.prefix, self.options, self.token).of_run(run))
+        except (Refused, ValueError):
+            self._is_refused = True
+            raise
+
+    async def start_nodes(self, name: str, group: NodeGroup, head_address: str) -> None:
+        if sockets.is_local(head_address) or sockets.split_address(head_address)[0] in _ONLY_HERE:
+            raise EngineError(f"Pods cannot reach a head at {head_address}. Start it with --host ADDRESS.")
+        await self._create(
+            Manifests(self.prefix, self.options, self.token).of_nodes(name, group, head_address)
+        )
+
+    async def states(self) -> dict[str, State]:
+        jobs, pods = await self._units("Job"), await self._units("Pod")
+        states = {}
+        for unit, own in jobs.items():
+            if any(job["metadata"]["name"] == unit for job in own):
+                states[unit] = state = reading.state_of(unit, own, pods[unit])
+                if state.reason == reading.NO_PODS:
+                    states[unit] = state._replace(reason=await self._why_no_pods(own))
+        return states
+
+    async def stop(self, name: str) -> None:
+        """Returns once its pods have drained."""
+        if self._is_refused or (job := await self._api.delete("Job", name)) is None:
+            return
+        grace_s = job.get("spec", {}).get("template", {}).get("spec", {}).get("terminationGracePeriodSeconds")
+        deadline_s = time.monotonic() + (limit_s := (grace_s or 0) + _REMOVAL_S_MAX)
+        while await self._api.find("Job", fieldSelector=f"metadata.name={name}"):
+            if time.monotonic() > deadline_s:
+                raise EngineError(
+                    f"The Job {name} is deleted, but after {limit_s} s some of its pods have not ended. "
+                    f"See `kubectl get pods -n {self._api.namespace} -l {UNIT_LABEL}={name}`."
+                )
+            await asyncio.sleep(_REMOVAL_POLL_S)
+
+    async def output(self, name: str) -> AsyncIterator[bytes]:
+        """Pod 0's log, and then those of the pods that replace it."""
+        logs: defaultdict[str, Log] = defaultdict(Log)
+        while True:
+            state = (await self.states()).get(name)  # First, so that the last reading has everything.
+            for pod in reading.host_pods(name, await self._pods(name)):
+                log = logs[pod["metadata"]["name"]]
+                if not log.is_read and reading.container_state(pod).keys() & {"running", "terminated"}:
+                    async for data in self._read(pod, log):
+                        yield data
+            if state is None or state.phase == "ended":
+                return
+            await asyncio.sleep(self.poll_s)
+
+    async def _read(self, pod: Manifest, log: Log) -> AsyncIterator[bytes]:
+        """Proxies cut quiet streams, so only one that began after the pod's end is known to be whole."""
+        name = pod["metadata"]["name"]
+        try:
+            async for data in self._api.follow_log(name, container=CONTAINER, **log.resume()):
+                if text := log.take(data):
+                    yield text
+        except EngineError as error:
+            is_gone = isinstance(error, Refused) and error.status == 404
+            if not (log.has_failed or is_gone):
+                log.has_failed = True
+                yield f"actorrt: The output of pod {name} cannot be read now. {error}\n".encode()
+        log.is_read = reading.has_ended(pod)
+
+    async def _create(self, manifests: list[Manifest]) -> None:
+        """The first owns the rest, so that Kubernetes removes them with it."""
+        first, *rest = manifests
+        made = (await self._api.create(first))["metadata"]
+        owner = {"apiVersion": first["apiVersion"], "kind": first["kind"], "blockOwnerDeletion": True}
+        owner |= {"name": made["name"], "uid": made["uid"]}
+        try:
+            for manifest in rest:
+                manifest["metadata"]["ownerReferences"] = [owner]
+                await self._api.create(manifest)
+        except EngineError:
+            with contextlib.suppress(EngineError):
+                await self._api.delete("Job", made["name"])
+            raise
+
+    async def _units(self, kind: str) -> defaultdict[str, list[Manifest]]:
+        units = defaultdict(list)
+        for thing in await self._api.find(kind, labelSelector=f"{OWNER_LABEL}={self.prefix}"):
+            units[thing["metadata"]["labels"][UNIT_LABEL]].append(thing)
+        return units
+
+    async def _pods(self, unit: str) -> list[Manifest]:
+        return await self._api.find("Pod", labelSelector=f"{UNIT_LABEL}={unit}")
+
+    async def _why_no_pods(self, jobs: list[Manifest]) -> str:
+        """A quota or an admission rule refuses a pod, not its Job, and only an event tells of that."""
+        with contextlib.suppress(Refused):
+            for job in jobs:
+                about = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
+                if events := await self._api.find("Event", fieldSelector=about):
+                    return str(events[0].get("message", ""))
+        return ""
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True

@@ -1,0 +1,162 @@
+"""The few calls that the engine makes to an API server, as plain JSON through the official client."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from actorrt.engines.base import EngineError
+
+_COLLECTIONS = {
+    "Job": "/apis/batch/v1/namespaces/{}/jobs",
+    **{kind: f"/api/v1/namespaces/{{}}/{kind.lower()}s" for kind in ("Event", "Pod", "Secret", "Service")},
+}
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_TIMEOUTS_S = (10, 60)  # To connect, and to read.
+_OUTAGE_S_MAX = 600.0
+_RETRY_S = 2.0
+_CHUNK_BYTES = 1 << 16
+
+
+class Refused(EngineError):
+    """The server has answered, and asking again would not help."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, context: str, namespace: str) -> None:
+        try:
+            from kubernetes import client, dynamic
+        except ImportError:
+            raise Refused(
+                "The Kubernetes engine needs its client: pip install 'actorrt[kubernetes]'."
+            ) from None
+        settings = client.Configuration(retries=False)
+        self.namespace = _load_access(settings, context, namespace)
+        self._server: str = settings.host
+        # The paths are known, so it need not discover them.
+        self._client = dynamic.DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None)
+        self._has_answered = False
+
+    async def create(self, manifest: dict[str, Any]) -> Any:
+        """Never repeated, as the first try may have worked."""
+        path, query = self._path(manifest["kind"]), {"fieldValidation": "Strict"}
+        return await asyncio.to_thread(self._call, "POST", path, query, manifest)
+
+    async def find(self, kind: str, **query: str) -> list[dict[str, Any]]:
+        return list((await self._insist("GET", self._path(kind), query))["items"])
+
+    async def delete(self, kind: str, name: str) -> Any:
+        """The object, which stays until those that it owns have gone. None if there is none."""
+        try:
+            return await self._insist(
+                "DELETE", f"{self._path(kind)}/{name}", {"propagationPolicy": "Foreground"}
+            )
+        except Refused as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def follow_log(self, pod: str, **query: str) -> AsyncIterator[bytes]:
+        """Until its container ends, or the stream breaks."""
+        from urllib3.exceptions import HTTPError
+
+        path, query = f"{self._path('Pod')}/{pod}/log", {**query, "follow": "true"}
+        response = await _abandonable(partial(self._open, "GET", path, query))
+        chunks = response.stream(_CHUNK_BYTES)
+        with contextlib.suppress(HTTPError, OSError):
+            while data := await _abandonable(partial(next, chunks, b"")):
+                yield data
+
+    def _path(self, kind: str) -> str:
+        return _COLLECTIONS[kind].format(self.namespace)
+
+    async def _insist(self, method: str, path: str, query: dict[str, str]) -> Any:
+        """A run of days must outlast an upgrade of the control plane."""
+        deadline_s = time.monotonic() + _OUTAGE_S_MAX
+        while True:
+            try:
+                return await asyncio.to_thread(self._call, method, path, query)
+            except EngineError as error:
+                if isinstance(error, Refused) or not self._has_answered or time.monotonic() > deadline_s:
+                    raise
+            await asyncio.sleep(_RETRY_S)
+
+    def _call(self, method: str, path: str, query: dict[str, str], body: Any = None) -> Any:
+        from urllib3.exceptions import HTTPError
+
+        try:
+            answer = json.loads(self._open(method, path, query, body).data)
+        except (HTTPError, OSError, ValueError) as error:
+            raise EngineError(f"The answer of Kubernetes at {self._server} is damaged: {error}") from None
+        self._has_answered = True
+        return answer
+
+    def _open(self, method: str, path: str, query: dict[str, str], body: Any = None) -> Any:
+        from kubernetes.client import ApiException
+        from urllib3.exceptions import HTTPError
+
+        try:
+            return self._client.request(
+                method,
+                path,
+                body,
+                query_params=[*query.items()],
+                serialize=False,
+                _request_timeout=_TIMEOUTS_S,
+            )
+        except ApiException as error:
+            status, why = error.status or 0, error.reason
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                why = json.loads(error.body)["message"]
+            if 400 <= status < 500 and status not in (408, 429):
+                raise Refused(f"Kubernetes at {self._server} has refused: {why}", status) from None
+            raise EngineError(f"Kubernetes at {self._server} has failed: {why}") from None
+        except (HTTPError, OSError) as error:
+            raise EngineError(f"Cannot reach Kubernetes at {self._server}: {error}") from None
+
+
+def _load_access(settings: Any, context: str, namespace: str) -> str:
+    """Returns the namespace. With nothing to load, the client would try localhost."""
+    from kubernetes import config
+
+    paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    is_named = bool(os.environ.get("KUBECONFIG") or context)
+    try:
+        if any(os.path.exists(os.path.expanduser(path)) for path in paths.split(os.pathsep)):
+            config.load_kube_config(paths, context or None, settings)
+            chosen = config.kube_config.KubeConfigLoader(
+                config.kube_config.KubeConfigMerger(paths).config, context or None
+            ).current_context
+            return namespace or str(chosen["context"].get("namespace") or "default")
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not is_named:
+            config.load_incluster_config(settings)
+            return namespace or _OWN_NAMESPACE.read_text().strip()
+    except Exception as error:  # A malformed file gives all kinds.
+        raise Refused(f"Cannot load your Kubernetes settings: {error}") from None
+    raise Refused(f"There is no kubeconfig at {paths}. Set KUBECONFIG to the one that kubectl uses.")
+
+
+async def _abandonable(wait: Callable[[], Any]) -> Any:
+    """As `asyncio.to_thread`, but the loop's end does not wait for it."""
+    future = concurrent.futures.Future[Any]()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(wait())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, name="actorrt pod log", daemon=True).start()
+    return await asyncio.wrap_future(future)

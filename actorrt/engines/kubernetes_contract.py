@@ -1,0 +1,30 @@
+"""What a pod's manifest, its entry point and the submitter agree on."""
+
+from typing import Any, TypedDict
+
+HEAD_PORT = 7411
+IP_VARIABLE = "ACTORRT_POD_IP"
+INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
+
+SECRET_FOLDER = "/run/actorrt-secret"
+ORDERS_FILE, CODE_FILE = "orders.json", "code.zip"
+SCRATCH_FOLDER = "/run/actorrt"
+CODE_FOLDER = f"{SCRATCH_FOLDER}/code"
+PID_PATH = f"{SCRATCH_FOLDER}/pid"
+RESULT_PATH = "/run/actorrt-result"  # The container's termination message.
+
+# A Job's failure policy sees only exit codes, so the command's own goes into the termination message.
+EXIT_FAILED = 70  # Ends the Job.
+EXIT_DISRUPTED = 75  # The pod is replaced, and no retry is spent. With 0, its index would count as done.
+
+
+class Orders(TypedDict):
+    """The same for all pods of a Job."""
+
+    version: str
+    unit: str
+    group: dict[str, Any]  # A `NodeGroup`, without its options.
+    head_address: str
+    is_of_run: bool
+    run: dict[str, Any] | None  # A `ClusterRun`, if pod 0 hosts one.
+    starts_in_code: bool

@@ -1,0 +1,225 @@
+"""A unit as Kubernetes objects: for each group of nodes a Job and a Secret, and for a run a Service."""
+
+import base64
+import dataclasses
+import json
+import math
+import os
+import re
+from typing import Any, NamedTuple
+
+from actorrt.actors.lifecycle import ADDRESS_VARIABLE
+from actorrt.engines import kubernetes_contract as contract
+from actorrt.engines import kubernetes_shipping as shipping
+from actorrt.engines.base import ClusterRun, NodeGroup
+from actorrt.engines.kubernetes_options import Settings, settings_of
+from actorrt.version import __version__
+from actorrt.wire.tokens import TOKEN_VARIABLE
+
+OWNER_LABEL = "actorrt.io/owner"
+UNIT_LABEL = "actorrt.io/unit"
+LEAST_ANNOTATION = "actorrt.io/least-nodes"  # Only the Job that hosts a run has it.
+CONTAINER = "actorrt"
+
+_OWN_MEMORY_BYTES = 512 << 20  # For actorrt's processes, beyond what the node offers.
+_PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
+
+Manifest = dict[str, Any]
+
+
+class _Part(NamedTuple):
+    """One Job."""
+
+    name: str
+    group: NodeGroup
+    settings: Settings
+    orders: contract.Orders
+    code: shipping.Code | None
+
+
+class Manifests:
+    """In each list, the first object is the Job that owns the others. With no token, they are for show."""
+
+    def __init__(self, prefix: str, options: dict[str, Any], token: bytes | None) -> None:
+        self._prefix, self._options, self._token = prefix, options, token
+
+    def of_nodes(self, unit: str, group: NodeGroup, head_address: str) -> list[Manifest]:
+        part = self._part(unit, unit, group, head_address, None)
+        job = self._job(part)
+        job["spec"]["backoffLimit"] = group.count - 1  # The autoscaler replaces a lone node itself.
+        return [job, self._secret(part)]
+
+    def of_run(self, run: ClusterRun) -> list[Manifest]:
+        arguments, script = _locate_script(run, settings_of(self._options, run.groups[0].options))
+        address, manifests = f"{run.name}-0.{run.name}:{contract.HEAD_PORT}", []
+        for index, group in enumerate(run.groups):
+            name = f"{run.name}-g{index}" if index else run.name
+            part = self._part(name, run.name, group, address, script)
+            part.orders["is_of_run"] = True
+            job = self._job(part)
+            job["spec"] |= _replacing(part.settings)
+            job["spec"]["template"]["spec"]["subdomain"] = run.name
+            if not index:
+                groups = [_without_options(it) for it in run.groups]
+                part.orders["run"] = {**vars(run), "arguments": arguments, "groups": groups}
+                job["metadata"]["annotations"] = {LEAST_ANNOTATION: str(run.least)}
+                job["spec"]["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
+            manifests += [job, self._secret(part)]
+        return [*manifests, self._service(run.name)]
+
+    def _part(
+        self, name: str, unit: str, group: NodeGroup, address: str, script: shipping.Code | None
+    ) -> _Part:
+        settings = settings_of(self._options, group.options)
+        # Left to detect them, a node would offer all the CPUs and GPUs of its machine.
+        group = dataclasses.replace(group, resources={"CPU": 1, "GPU": 0, **group.resources})
+        orders: contract.Orders = {
+            "version": __version__,
+            "unit": unit,
+            "group": _without_options(group),
+            "head_address": address,
+            "is_of_run": False,
+            "run": None,
+            "starts_in_code": bool(settings.working_dir),
+        }
+        code = shipping.pack_folder(settings.working_dir) if settings.working_dir else script
+        return _Part(name, group, settings, orders, code)
+
+    def _labels(self, unit: str) -> dict[str, str]:
+        return {OWNER_LABEL: self._prefix, UNIT_LABEL: unit}
+
+    def _object(self, api: str, kind: str, name: str, unit: str, **fields: Any) -> Manifest:
+        namespace = settings_of(self._options).namespace
+        metadata = _given({"name": name, "namespace": namespace, "labels": self._labels(unit)})
+        return {"apiVersion": api, "kind": kind, "metadata": metadata, **fields}
+
+    def _job(self, part: _Part) -> Manifest:
+        spec = {
+            "completionMode": "Indexed",
+            "completions": part.group.count,
+            "parallelism": part.group.count,
+            "ttlSecondsAfterFinished": part.settings.ttl,
+            "template": {"metadata": {"labels": self._labels(part.orders["unit"])}, "spec": _pod(part)},
+        }
+        return self._object("batch/v1", "Job", part.name, part.orders["unit"], spec=spec)
+
+    def _secret(self, part: _Part) -> Manifest:
+        text, data = {contract.ORDERS_FILE: json.dumps(part.orders)}, {}
+        if self._token is None:
+            data["token"] = "<the cluster's token>"
+            data |= {contract.CODE_FILE: f"<{part.code.summary}>"} if part.code else {}
+        else:
+            files = {"token": self._token, **({contract.CODE_FILE: part.code.data} if part.code else {})}
+            data = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        unit = part.orders["unit"]
+        return self._object("v1", "Secret", part.name, unit, immutable=True, stringData=text, data=data)
+
+    def _service(self, unit: str) -> Manifest:
+        spec = {
+            "clusterIP": "None",
+            "selector": {UNIT_LABEL: unit},
+            "publishNotReadyAddresses": True,  # A pod that is draining is not ready.
+        }
+        return self._object("v1", "Service", unit, unit, spec=spec)
+
+
+def _locate_script(run: ClusterRun, settings: Settings) -> tuple[list[str], shipping.Code | None]:
+    """The command as a pod runs it, and its script if that travels alone."""
+    script, *rest = run.arguments
+    if script.startswith("-") or not os.path.isfile(script):
+        return run.arguments, None
+    if settings.working_dir:
+        return [f"{contract.CODE_FOLDER}/{shipping.path_inside(settings.working_dir, script)}", *rest], None
+    return [f"{contract.CODE_FOLDER}/{os.path.basename(script)}", *rest], shipping.pack_script(script)
+
+
+def _without_options(group: NodeGroup) -> dict[str, Any]:
+    return {name: value for name, value in vars(group).items() if name != "options"}
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands $(NAME) in commands and variables, and turns $$ into $."""
+    return text.replace("$", "$$")
+
+
+def _replacing(settings: Settings) -> dict[str, Any]:
+    def on_exit(action: str, *codes: int) -> dict[str, Any]:
+        exits = {"containerName": CONTAINER, "operator": "In", "values": list(codes)}
+        return {"action": action, "onExitCodes": exits}
+
+    rules = [
+        on_exit("FailJob", contract.EXIT_FAILED),
+        on_exit("Ignore", contract.EXIT_DISRUPTED),
+        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+    ]
+    return {
+        "backoffLimitPerIndex": settings.retries,
+        "maxFailedIndexes": 0,
+        "podFailurePolicy": {"rules": rules},
+    }
+
+
+def _pod(part: _Part) -> dict[str, Any]:
+    settings, files = part.settings, [contract.ORDERS_FILE, *[contract.CODE_FILE] * bool(part.code)]
+    secret = {"secretName": part.name, "items": [{"key": name, "path": name} for name in files]}
+    sources: dict[str, dict[str, Any]] = {
+        contract.SECRET_FOLDER: {"secret": secret},
+        contract.SCRATCH_FOLDER: {"emptyDir": {}},
+        "/dev/shm": {"emptyDir": {"medium": "Memory"}},  # The default 64 MiB starves data loaders and NCCL.
+        **settings.volumes,
+    }
+    names = {path: f"volume-{index}" for index, path in enumerate(sources)}
+    container = {
+        "name": CONTAINER,
+        "image": settings.image,
+        "command": [_literal(settings.python), "-P", "-m", "actorrt.engines.kubernetes_pod"],
+        "env": _variables(part),
+        "resources": _resources(part),
+        "ports": [
+            _given({"name": _PORT_NAME.fullmatch(name) and name, "containerPort": port})
+            for name, port in settings.ports.items()
+        ],
+        "volumeMounts": [{"name": name, "mountPath": path} for path, name in names.items()],
+        "terminationMessagePath": contract.RESULT_PATH,
+    }
+    return {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": settings.grace,
+        "enableServiceLinks": False,
+        **_given({"nodeSelector": settings.node_selector, "tolerations": settings.tolerations}),
+        "containers": [_given(container)],
+        "volumes": [{**sources[path], "name": name} for path, name in names.items()],
+        **settings.pod,
+    }
+
+
+def _variables(part: _Part) -> list[dict[str, Any]]:
+    values = {
+        "ACTORRT_HOME": f"{contract.SCRATCH_FOLDER}/home",
+        ADDRESS_VARIABLE: part.orders["head_address"],  # For `kubectl exec POD -- actorrt status`.
+        **part.settings.env,
+    }
+    return [
+        *({"name": name, "value": _literal(value)} for name, value in values.items()),
+        {"name": contract.IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {"name": TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": part.name, "key": "token"}}},
+    ]
+
+
+def _resources(part: _Part) -> dict[str, Any]:
+    """CPUs have no limit, which would throttle heartbeats along with the work."""
+    amounts = _given(part.group.resources)
+    devices = {"GPU": part.settings.gpu_resource, "TPU": "google.com/tpu"}
+    limits = {
+        devices.get(name, name): str(math.ceil(amount))
+        for name, amount in amounts.items()
+        if name in devices or "/" in name
+    }
+    if "memory" in amounts:
+        limits["memory"] = f"{math.ceil((amounts['memory'] + _OWN_MEMORY_BYTES) / 2**20)}Mi"
+    cpus = {"cpu": f"{math.ceil(round(amounts['CPU'] * 1000, 3))}m"} if "CPU" in amounts else {}
+    return _given({"requests": {**cpus, **limits}, "limits": limits})

@@ -1,0 +1,146 @@
+"""A pod's entry point. Every pod is a node, and pod 0 of a run hosts its head and its command too."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import psutil
+
+from actorrt.actors import admin
+from actorrt.actors.launching import KeeperProcess
+from actorrt.engines import hosting
+from actorrt.engines import kubernetes_contract as contract
+from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
+from actorrt.errors import ActorrtError, AuthenticationError
+from actorrt.resources.offer import make_offer
+from actorrt.storage.packages import unpack_files
+from actorrt.version import __version__
+from actorrt.wire import sockets, tls, tokens
+
+_YIELD_AFTER_S = 300.0
+
+
+def container_surroundings() -> tuple[str, dict[str, str]]:
+    """The folder and variables of this pod's image. A worker's own are its caller's, from another image."""
+    entry_point = psutil.Process(int(Path(contract.PID_PATH).read_text()))
+    env = {name: value for name, value in entry_point.environ().items() if name != tokens.TOKEN_VARIABLE}
+    return entry_point.cwd(), env
+
+
+class _Pod:
+    def __init__(self, orders: contract.Orders) -> None:
+        self._orders = orders
+        self._ip = os.environ[contract.IP_VARIABLE]
+        self._token = tokens.load_token(create=False)
+        self._terminated = asyncio.Event()
+
+    async def run(self) -> int:
+        """The container's exit code."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._terminated.set)
+        if (fields := self._orders["run"]) and os.environ.get(contract.INDEX_VARIABLE) == "0":
+            groups = [NodeGroup(**group) for group in fields["groups"]]
+            return await self._host(ClusterRun(**{**fields, "groups": groups}))
+        code = await self._join()
+        return contract.EXIT_DISRUPTED if self._terminated.is_set() else code
+
+    async def _host(self, run: ClusterRun) -> int:
+        async with (
+            hosting.serving(self._ip, contract.HEAD_PORT, self._token) as head,
+            self._node(head, is_head=True),
+        ):
+            if self._terminated.is_set():
+                return contract.EXIT_DISRUPTED
+            code = await hosting.run_command(
+                run, head, self._token, None, replaces_nodes=True, on_sigterm=self._terminated.set
+            )
+            if self._terminated.is_set():  # The other nodes stay, for the pod that replaces this one.
+                return contract.EXIT_DISRUPTED
+            await hosting.dismiss(head)
+            return _conclude(code, "")
+
+    async def _join(self) -> int:
+        terminated = asyncio.create_task(self._terminated.wait())
+        found = asyncio.create_task(self._wait_for_head())
+        await asyncio.wait([terminated, found], return_when=asyncio.FIRST_COMPLETED)
+        if terminated.done() or not found.result():
+            return contract.EXIT_DISRUPTED
+        try:
+            async with (
+                admin.observing(self._orders["head_address"], self._token) as head,
+                self._node(head, is_head=False) as keeper,
+            ):
+                terminated.add_done_callback(lambda _: keeper.drain())
+                await keeper.wait()
+                return int(keeper.exit_code != 0)
+        except ActorrtError as error:  # The head has gone again, which need not end the run.
+            print(error, file=sys.stderr)
+            return 1
+
+    async def _wait_for_head(self) -> bool:
+        """False if it is time to leave, since pod 0 may be pending for want of this pod's room."""
+        address, is_of_run = self._orders["head_address"], self._orders["is_of_run"]
+        wait_s = _YIELD_AFTER_S if is_of_run else JOIN_S_MAX
+        try:
+            async with admin.observing(address, self._token, wait_s=wait_s) as head:
+                await head.inspect(nodes_only=True)
+        except ActorrtError as error:
+            if not is_of_run or isinstance(error, AuthenticationError):
+                raise
+            print(f"This pod makes room for pod 0. {error}", file=sys.stderr)
+            return False
+        return True
+
+    @contextlib.asynccontextmanager
+    async def _node(self, head: admin.Observer, *, is_head: bool) -> AsyncIterator[KeeperProcess]:
+        group = NodeGroup(**self._orders["group"])
+        offer = make_offer(None, None, group.resources, group.labels)
+        sock, origin = (
+            sockets.listen(sockets.join_address(self._ip, 0)),
+            origin_of(self._orders["unit"], group),
+        )
+        daemon = admin.daemon_config(offer, sock, self._ip, head.address, is_head, origin)
+        keeper = KeeperProcess([sock])
+        try:
+            keeper.configure(self._token, None, daemon, keeper.fds, tied=True)
+            await admin.wait_until_joined(head, daemon["node_id"], keeper, "its pod's log")
+            yield keeper
+        finally:
+            await keeper.stop()
+
+
+def _conclude(code: int, reason: str) -> int:
+    Path(contract.RESULT_PATH).write_text(json.dumps([code, reason[:1000].rstrip(".")]))
+    return contract.EXIT_FAILED if code else 0
+
+
+def _prepare() -> contract.Orders:
+    orders: contract.Orders = json.loads(Path(contract.SECRET_FOLDER, contract.ORDERS_FILE).read_text())
+    if orders["version"] != __version__:
+        raise EngineError(
+            f"The image has actorrt {__version__}, and the submitter {orders['version']}. "
+            "Build the image again, with the submitter's version."
+        )
+    if (code := Path(contract.SECRET_FOLDER, contract.CODE_FILE)).exists():
+        unpack_files(code.read_bytes(), contract.CODE_FOLDER)
+    if orders["starts_in_code"]:
+        os.chdir(contract.CODE_FOLDER)
+    Path(contract.PID_PATH).write_text(str(os.getpid()))
+    tls.configure_from_environment()
+    return orders
+
+
+def main() -> int:
+    try:
+        return asyncio.run(_Pod(_prepare()).run())
+    except (ActorrtError, ValueError) as error:  # Another pod would meet the same.
+        print(error, file=sys.stderr)
+        return _conclude(1, str(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
