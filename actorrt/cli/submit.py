@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from actorrt.cli.run import engine_options, parse_options
+
 if TYPE_CHECKING:
     from actorrt.jobs import Application
 
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
-@click.option("--engine", default="local", show_default=True, help="What runs it.")
+@engine_options
 @click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
 @click.option("--storage", metavar="FOLDER", help="Where the job's journal and logs are kept.")
 @click.option("--grace", type=click.FloatRange(0), help="Seconds from SIGTERM to SIGKILL. Default: 30.")
-@click.option("--dry-run", is_flag=True, help="Show each replica's command, and run nothing.")
-def submit(file: str, engine: str, address: str | None, dry_run: bool, **given: Any) -> None:
+@click.option("--dry-run", is_flag=True, help="Show what would be run or submitted, and stop.")
+def submit(
+    file: str, engine: str | None, options: tuple[str, ...], address: str | None, dry_run: bool, **given: Any
+) -> None:
     """Run the application in FILE, YAML or JSON, and show its output until it ends.
 
     \b
@@ -40,20 +44,25 @@ def submit(file: str, engine: str, address: str | None, dry_run: bool, **given: 
     from actorrt.jobs.submitting import describe
     from actorrt.storage.run_folder import locate
 
-    app = read_file(file)
+    app, engine = read_file(file), engine or "local"
+    if address and engine != "local":
+        raise click.UsageError(
+            f"With --engine {engine} the job has a cluster of its own. Leave --address out."
+        )
     given["storage"] = given["storage"] and locate(given["storage"])
     os.chdir(os.path.dirname(file) or ".")  # Images are relative to the file.
+    keywords = {name: value for name, value in given.items() if value is not None}
+    keywords["options"] = parse_options(options)
     if dry_run:
-        click.echo(describe(app, engine))
+        click.echo(describe(app, engine, **keywords))
     else:
-        options = {name: value for name, value in given.items() if value is not None}
         try:
-            sys.exit(asyncio.run(_run(app, engine, address, options)))
+            sys.exit(asyncio.run(_run(app, engine, address, keywords)))
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
 
 
-async def _run(app: "Application", engine: str, address: str | None, options: dict[str, Any]) -> int:
+async def _run(app: "Application", engine: str, address: str | None, keywords: dict[str, Any]) -> int:
     """The exit status."""
     from actorrt import jobs
     from actorrt.actors.lifecycle import init
@@ -65,14 +74,15 @@ async def _run(app: "Application", engine: str, address: str | None, options: di
     def on_signal(number: int) -> None:
         nonlocal code
         if not cancellations:
-            click.echo("Cancelling the job. Ctrl-C kills it at once.", err=True)
+            hurry = "kills it at once" if engine == "local" else "stops waiting for that"
+            click.echo(f"Cancelling the job. Ctrl-C {hurry}.", err=True)
             code = 128 + number
             cancellations.append(loop.create_task(job.cancel()))
             loop.remove_signal_handler(signal.SIGINT)
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # Replicas die with their submitter.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # Local replicas die with their submitter.
 
     async with init(address) if address else contextlib.nullcontext():
-        job = await jobs.submit(app, engine, progress=True, **options)
+        job = await jobs.submit(app, engine, progress=True, **keywords)
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, on_signal, number)
         status = await job.wait()

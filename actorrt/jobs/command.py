@@ -15,12 +15,13 @@ from actorrt.actors.lifecycle import ADDRESS_VARIABLE
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.gang.team import Place, rank_variables, team_variables
 from actorrt.home import home_dir
-from actorrt.jobs.replicas import Replica
+from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit
 from actorrt.wire import tokens
 
 _POLL_S = 0.05  # A warning interrupts nothing, so it has to be looked for.
+_GRANTED_SUFFIXES = ("CUDA_VISIBLE_DEVICES", "_NUM_THREADS")
 
 
 class CommandFailed(ActorrtError):
@@ -55,7 +56,10 @@ def run_replica(config: dict[str, Any]) -> None:
     if context().preempting:
         return None
     try:
-        root, words, own_env = resolve(config["replica"])
+        replica = config["replica"]
+        if replica.image == OWN_CONTAINER:
+            replica = replica._replace(image=_enter_container())
+        root, words, own_env = resolve(replica)
         child = subprocess.Popen(
             words,
             cwd=root,
@@ -74,6 +78,17 @@ def run_replica(config: dict[str, Any]) -> None:
     if (code := child.returncode) and not context().preempting:  # An engine signals the command too.
         raise CommandFailed(describe_exit(-code if code < 0 else code << 8)[0] + ".")
     return None
+
+
+def _enter_container() -> str:
+    """Take the variables of this node's image in place of the host's, and return its working directory."""
+    from actorrt.engines.kubernetes_pod import container_surroundings
+
+    folder, env = container_surroundings()
+    granted = {name: value for name, value in os.environ.items() if name.endswith(_GRANTED_SUFFIXES)}
+    os.environ.clear()
+    os.environ.update(env | granted)
+    return folder
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:

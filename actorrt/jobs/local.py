@@ -1,13 +1,10 @@
 """The local engine: a job is a run on an actorrt cluster, which its submitter follows."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import logging
 import os
 import shlex
-import sys
-import threading
 from typing import Any
 
 from actorrt.actors.lifecycle import ensure_session
@@ -18,12 +15,13 @@ from actorrt.gang.request import Bundles
 from actorrt.gang.team import Team
 from actorrt.jobs.command import resolve, run_replica
 from actorrt.jobs.controller import JOB, JobController
-from actorrt.jobs.job import Job, Options, Status
+from actorrt.jobs.followed import FollowedJob, outcome
+from actorrt.jobs.job import Options, Status
 from actorrt.jobs.ledger import JobLedger
 from actorrt.jobs.replicas import Replica
 from actorrt.runs.configs import pack_config
 from actorrt.runs.controller import Spec
-from actorrt.runs.elastic import ElasticPlan
+from actorrt.runs.elastic import NODE_WAIT_S, ElasticPlan
 from actorrt.runs.elastic_controller import Details
 from actorrt.runs.elastic_ledger import group_folder
 from actorrt.runs.hosting import follow, hosted
@@ -53,25 +51,11 @@ def describe(replicas: list[Replica]) -> str:
     return "\n".join(map(printable, lines))
 
 
-async def start(replicas: list[Replica], options: Options) -> Job:
-    job = LocalJob(replicas, options)
-    try:
-        await _outcome(job._admitted)
-    except BaseException:
-        await job.cancel()
-        raise
-    return job
-
-
 def _resolve_here(replica: Replica) -> tuple[str, list[str], dict[str, str]]:
     try:
         return resolve(replica)
     except ValueError as error:
         raise ValueError(f"Role {replica.role!r}: {error}") from None
-
-
-async def _outcome(future: "concurrent.futures.Future[None]") -> None:
-    await asyncio.shield(asyncio.wrap_future(future))
 
 
 def _bundles(replicas: list[Replica], cpus_max: float | None) -> Bundles:
@@ -90,56 +74,25 @@ def _bundles(replicas: list[Replica], cpus_max: float | None) -> Bundles:
     return bundles
 
 
-class LocalJob(Job):
-    """It is followed on a thread of its own, so that it outlives the loop which submitted it."""
+class LocalJob(FollowedJob):
+    _node_wait_s = NODE_WAIT_S
 
     def __init__(self, replicas: list[Replica], options: Options) -> None:
-        super().__init__(replicas)
+        super().__init__(replicas, options)
         self.path = run_path(options.storage, self.id)
         if is_url(self.path):
             raise ValueError(f"A job's storage must be a folder, and {options.storage!r} is a URL.")
-        self._options = options
         self._ledger = JobLedger(self.path, replicas)
         self._status = self._ledger.status(False)
-        self._admitted = concurrent.futures.Future[None]()
-        self._cancelled = concurrent.futures.Future[None]()
-        self._ended = concurrent.futures.Future[None]()
-        threading.Thread(target=self._host, name=f"actorrt job {self.id}", daemon=True).start()
-
-    async def status(self) -> Status:
-        return self._status
-
-    async def wait(self) -> Status:
-        await _outcome(self._ended)
-        return self._status
-
-    async def cancel(self) -> Status:
-        with contextlib.suppress(concurrent.futures.InvalidStateError):
-            self._cancelled.set_result(None)
-        return await self.wait()
-
-    async def _read_log(self, key: int, offset: int) -> bytes:
-        def read() -> bytes:
-            with contextlib.suppress(FileNotFoundError), open(self._log_path(key), "rb") as file:
-                file.seek(offset)
-                return file.read()
-            return b""
-
-        return await asyncio.to_thread(read)
 
     def _log_path(self, key: int) -> str:
         return os.path.join(group_folder(self.path, key), "rank-0.log")
 
-    def _host(self) -> None:
-        failure = None
-        try:
-            asyncio.run(self._run())
-        except Exception as error:
-            failure = error
-        self._status = self._ledger.status(True, failure)
-        if failure and not self._admitted.done():
-            self._admitted.set_exception(failure)
-        self._ended.set_result(None)
+    def _last_status(self, failure: Exception | None) -> Status:
+        return self._ledger.status(True, failure)
+
+    def _bundles(self, cpus_max: float | None) -> Bundles:
+        return _bundles(self._replicas, cpus_max)
 
     async def _run(self) -> None:
         async with ensure_session() as session:
@@ -148,7 +101,8 @@ class LocalJob(Job):
                 for replica in self._replicas:
                     _resolve_here(replica)
                 cpus_max = max(node.resources.get("CPU", 0) for node in await nodes())
-            async with hosted(JobController, self._spec(cpus_max), None, False) as controller:
+            grace_s = self._options.grace_s  # Replicas on other nodes may be the last to end.
+            async with hosted(JobController, self._spec(cpus_max), None, False, grace_s) as controller:
                 await controller.check_fit()
                 self._say(f"Job {self.id} is in {self.path}")
                 self._admitted.set_result(None)
@@ -161,15 +115,17 @@ class LocalJob(Job):
     def _spec(self, cpus_max: float | None) -> Spec:
         count = len(self._replicas)
         team = Team(grace_s=self._options.grace_s)
-        plan = ElasticPlan(team=team, least=1, most=1, groups=count, least_groups=count)
-        details = Details(plan, _bundles(self._replicas, cpus_max), pack_config({}))
+        plan = ElasticPlan(
+            team=team, least=1, most=1, groups=count, least_groups=count, node_wait_s=self._node_wait_s
+        )
+        details = Details(plan, self._bundles(cpus_max), pack_config({}))
         # No commands or variables, which may hold the user's secrets.
         settings = {"created_by": self.id, "replicas": [[it.role, it.number] for it in self._replicas]}
         program = pack_program(run_replica, "a replica")
         return Spec(self.path, settings, "never", program, (details, self._replicas))
 
     async def _pass_on_cancel(self, controller: Any) -> None:
-        await _outcome(self._cancelled)
+        await outcome(self._cancelled)
         with contextlib.suppress(ActorrtError):  # `_follow` meets the same.
             await controller.shut_down()
 
@@ -192,7 +148,3 @@ class LocalJob(Job):
                 self._say(f"{self._replicas[group].label} starts again.")
             case ["waiting", shortage, _]:
                 self._say(f"Waiting for a node. {shortage}")
-
-    def _say(self, text: str) -> None:
-        if self._options.progress and sys.stderr is not None:
-            print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from actorrt.jobs.specs import DEFAULT, Application, Resource, RetryPolicy, retry_policy_of
 
 _MACRO = re.compile(r"\$(\$?)\{(app_id|img_root|replica_id)\}")
+OWN_CONTAINER = ""  # The image of a replica whose node runs in it.
 
 
 class Replica(NamedTuple):
@@ -32,6 +33,11 @@ class Replica(NamedTuple):
             return _MACRO.sub(lambda macro: macro[0][1:] if macro[1] else values[macro[2]], text)
 
         return [fill(word) for word in self.words], {name: fill(text) for name, text in self.env.items()}
+
+
+def role_resource(role: str) -> str:
+    """A node that an engine has started for a role has one of this, which its replica takes."""
+    return f"role:{role}"
 
 
 def replicas_of(app: Application, app_id: str, engine: str) -> list[Replica]:

@@ -38,7 +38,7 @@ class Resource:
 
 @dataclass
 class Container:
-    """`resources` are by engine, with "default" for the rest. For the local engine, `image` is a folder."""
+    """`resources` are by engine, with "default" for the rest. Except on Kubernetes, `image` is a folder."""
 
     image: str
     resources: dict[str, Resource] = field(default_factory=dict)

@@ -1,55 +1,83 @@
-"""`jobs.submit`: checking an application, and handing its replicas to an engine."""
+"""`jobs.submit`: checking an application, and handing it to an engine."""
 
 import os
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+from actorrt.engines.base import ClusterRun, Engine, engine_class
+from actorrt.engines.running import run_name
 from actorrt.jobs import local
 from actorrt.jobs.checks import check_application
 from actorrt.jobs.job import Job, Options
+from actorrt.jobs.planning import plan
+from actorrt.jobs.remote import RemoteJob
 from actorrt.jobs.replicas import Replica, replicas_of
 from actorrt.jobs.specs import Application
 from actorrt.runs.arguments import new_name, seconds
+from actorrt.wire import tokens
 
 GRACE_S = 30.0
 
-
-class Engine(NamedTuple):
-    describe: Callable[[list[Replica]], str]
-    start: Callable[[list[Replica], Options], Awaitable[Job]]
-
-
-_ENGINES = {"local": Engine(local.describe, local.start)}
+Folder = str | os.PathLike[str] | None
 
 
 async def submit(
     app: Application,
     engine: str = "local",
     *,
+    options: Mapping[str, Any] | None = None,
     grace: float = GRACE_S,
-    storage: str | os.PathLike[str] | None = None,
+    storage: Folder = None,
     progress: bool = False,
 ) -> Job:
     """Start every replica of every role, and return without waiting for them.
 
     The local engine uses the open cluster or that of `ACTORRT_ADDRESS`, or else starts one that ends with
-    the job. `grace` is the seconds from SIGTERM to SIGKILL, whenever a replica is stopped.
+    the job. "slurm" and "kubernetes" give each replica a node, and take `options` as `actorrt run` does.
+    `grace` is the seconds from SIGTERM to SIGKILL, whenever a replica is stopped.
     """
-    grace_s = 0.0 if grace == 0 else seconds("grace", grace)
-    if grace_s is None:
-        raise ValueError(f"grace must be a finite number of seconds, not {grace!r}.")
-    chosen, replicas = _prepare(app, engine)
-    return await chosen.start(replicas, Options(grace_s, storage, progress))
+    settings = Options(_grace_s(grace), storage, progress)
+    replicas, chosen, run = _prepare(app, engine, options, settings)
+    if run is None:
+        return await local.LocalJob(replicas, settings)._start()
+    chosen.token = tokens.load_token(create=True)
+    return await RemoteJob(replicas, settings, chosen, run)._start()
 
 
-def describe(app: Application, engine: str) -> str:
+def describe(
+    app: Application,
+    engine: str,
+    options: Mapping[str, Any] | None = None,
+    grace: float = GRACE_S,
+    storage: Folder = None,
+) -> str:
     """What `submit` would run."""
-    chosen, replicas = _prepare(app, engine)
-    return chosen.describe(replicas)
+    replicas, chosen, run = _prepare(app, engine, options, Options(_grace_s(grace), storage, False))
+    return local.describe(replicas) if run is None else chosen.describe(run).rstrip("\n")
 
 
-def _prepare(app: Application, engine: str) -> tuple[Engine, list[Replica]]:
-    if engine not in _ENGINES:
-        raise ValueError(f"There is no engine {engine!r}. Choose from: {', '.join(_ENGINES)}.")
+def _grace_s(grace: float) -> float:
+    if (grace_s := 0.0 if grace == 0 else seconds("grace", grace)) is None:
+        raise ValueError(f"grace must be a finite number of seconds, not {grace!r}.")
+    return grace_s
+
+
+def _prepare(
+    app: Application, engine: str, options: Mapping[str, Any] | None, settings: Options
+) -> tuple[list[Replica], Engine, ClusterRun | None]:
+    """The local engine has no run, as it starts no nodes for a job."""
+    cls = engine_class(engine)
     check_application(app)
-    return _ENGINES[engine], replicas_of(app, new_name(app.name), engine)
+    if not isinstance(options, Mapping | None):
+        raise TypeError(f"options must be a dict of the engine's options, not {options!r}.")
+    app_id = (new_name if engine == "local" else run_name)(app.name)
+    replicas, chosen = replicas_of(app, app_id, engine), cls(app_id, options or {}, b"")
+    if engine == "local":
+        return replicas, chosen, None
+    run = plan(replicas, engine, chosen.options, settings)
+    for group in run.groups:
+        try:
+            chosen.check(group)
+        except ValueError as error:
+            raise ValueError(f"Role {group.type!r}: {error}") from None
+    return replicas, chosen, run

@@ -1,0 +1,71 @@
+"""A run whose head is on this host, hosted by a child process so that it can be followed as if submitted.
+
+Hosting takes a process's signals and its output, which a library must leave to its caller.
+"""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from functools import partial
+
+from actorrt import linux
+from actorrt.engines.base import ClusterRun, Engine, State
+from actorrt.engines.hosting import say
+from actorrt.engines.running import see_through
+from actorrt.errors import ActorrtError
+from actorrt.node import interpreter
+from actorrt.wire import tls
+
+_CHUNK_BYTES = 1 << 16
+
+
+class ChildRun:
+    """Has the methods of an `Engine` that serve one submitted run."""
+
+    poll_s = 0.1
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    async def submit(self, run: ClusterRun) -> None:
+        self._name, engine = run.name, self._engine
+        self._child = await asyncio.create_subprocess_exec(
+            *interpreter.command(sys.executable, __name__),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=partial(linux.signal_on_parent_death, signal.SIGTERM, os.getpid()),
+        )
+        assert self._child.stdin is not None
+        self._child.stdin.write(pickle.dumps((type(engine), engine.options, engine.token, run)))
+        self._child.stdin.close()
+
+    async def states(self) -> dict[str, State]:
+        code = self._child.returncode
+        return {self._name: State("running") if code is None else State("ended", code, f"exit code {code}")}
+
+    async def output(self, name: str) -> AsyncIterator[bytes]:
+        assert self._child.stdout is not None
+        while data := await self._child.stdout.read(_CHUNK_BYTES):
+            yield data
+
+    async def stop(self, name: str) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            self._child.terminate()
+        await self._child.wait()
+
+
+def main() -> None:
+    cls, options, token, run = pickle.load(sys.stdin.buffer)
+    try:
+        tls.configure_from_environment()
+        sys.exit(see_through(cls(run.name, options, token), run))
+    except (ActorrtError, ValueError, OSError) as error:
+        say(str(error))
+        sys.exit(1)

@@ -1,0 +1,66 @@
+"""An application as a run for an engine: a group of nodes for each role, and a command that hosts it."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from actorrt.engines.base import ClusterRun, NodeGroup
+from actorrt.jobs.bulletins import Orders
+from actorrt.jobs.job import Options
+from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
+from actorrt.storage.files import is_url
+from actorrt.storage.run_folder import locate
+
+_ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB.
+_LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
+
+
+def plan(
+    replicas: list[Replica], engine: str, engine_options: Mapping[str, Any], options: Options
+) -> ClusterRun:
+    storage = None if options.storage is None else locate(options.storage)
+    if storage and is_url(storage):
+        raise ValueError(f"A job's storage must be a folder, and {options.storage!r} is a URL.")
+    orders: Orders = {"roles": [], "grace_s": options.grace_s, "storage": storage}
+    counts, groups = Counter(replica.role for replica in replicas), []
+    for first in (replica for replica in replicas if replica.number == 0):
+        if engine == "kubernetes":
+            image, own = OWN_CONTAINER, _pod_options(first, engine_options, options.grace_s)
+        else:
+            image, own = _shared_folder(first, engine), {}
+        count, resource = counts[first.role], vars(first.resource)
+        orders["roles"].append((count, {**first._asdict(), "image": image, "resource": resource}))
+        groups.append(NodeGroup(type=first.role, count=count, resources=_resources(first), options=own))
+    if len(text := json.dumps(orders)) > _ARGUMENT_BYTES_MAX:
+        raise ValueError(
+            f"The roles' commands and variables come to {len(text):,} bytes, and the limit is "
+            f"{_ARGUMENT_BYTES_MAX:,}. Put long texts in files."
+        )
+    arguments = ["-P", "-m", "actorrt.jobs.host", text]
+    return ClusterRun(name=replicas[0].app_id, arguments=arguments, groups=groups, least=len(replicas))
+
+
+def _resources(replica: Replica) -> dict[str, float]:
+    cpu, gpu, memory_mb = vars(replica.resource).values()
+    memory = {"memory": memory_mb << 20} if memory_mb else {}
+    return {"CPU": cpu, "GPU": math.ceil(gpu), **memory, role_resource(replica.role): 1}
+
+
+def _pod_options(replica: Replica, common: Mapping[str, Any], grace_s: float) -> dict[str, Any]:
+    own: dict[str, Any] = {"ports": replica.ports}
+    if "grace" not in common:
+        own["grace"] = math.ceil(grace_s) + _LEAVING_S
+    is_folder = replica.image.startswith((".", "/", "~"))  # As no container image's name does.
+    return {**own, "working_dir" if is_folder else "image": replica.image}
+
+
+def _shared_folder(replica: Replica, engine: str) -> str:
+    if not os.path.isdir(root := os.path.abspath(os.path.expanduser(replica.image))):
+        raise ValueError(
+            f"Role {replica.role!r}: there is no folder {root}. For {engine}, an image is a folder that "
+            "the nodes share."
+        )
+    return root

@@ -1,0 +1,116 @@
+"""A job that an engine hosts. Its submitter knows of it only the engine's state for it, and its output."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+from collections import deque
+from dataclasses import replace
+from typing import Literal
+
+from actorrt.engines.base import ClusterRun, Engine, State
+from actorrt.engines.child import ChildRun
+from actorrt.jobs import bulletins
+from actorrt.jobs.followed import FollowedJob, outcome
+from actorrt.jobs.job import Options, ReplicaStatus, Status
+from actorrt.jobs.replicas import Replica
+
+_REPLICA_LINE = re.compile(r"\((\S+ \d+) pid=\d+\) (.*\n)", re.DOTALL)
+_LAST_OUTPUT_S_MAX = 30.0
+_REMARKS_KEPT = 5
+
+
+class RemoteJob(FollowedJob):
+    def __init__(self, replicas: list[Replica], options: Options, engine: Engine, run: ClusterRun) -> None:
+        super().__init__(replicas, options)
+        self._engine = engine if engine.head_host is None else ChildRun(engine)
+        self._cluster_run = run
+        self._keys = {replica.label: key for key, replica in enumerate(replicas)}
+        self._folder = tempfile.mkdtemp(prefix="actorrt-logs-")
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        roles = {group.type: [ReplicaStatus("PENDING")] * group.count for group in run.groups}
+        self._status = self._told = Status("PENDING", "", 0, roles)
+        self._unit = State("pending")
+        self._remarks: deque[str] = deque(maxlen=_REMARKS_KEPT)
+
+    def _log_path(self, key: int) -> str:
+        return os.path.join(self._folder, str(key))
+
+    async def _run(self) -> None:
+        await self._engine.submit(self._cluster_run)
+        self._say(f"Job {self.id} is submitted.")
+        self._admitted.set_result(None)
+        reading, watching = asyncio.create_task(self._read()), asyncio.create_task(self._watch())
+        cancelled = asyncio.create_task(outcome(self._cancelled))
+        try:
+            await asyncio.wait([watching, cancelled], return_when=asyncio.FIRST_COMPLETED)
+            if not watching.done():
+                await self._engine.stop(self.id)
+            await watching
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(reading, _LAST_OUTPUT_S_MAX)
+        finally:
+            await self._engine.stop(self.id)
+
+    async def _watch(self) -> None:
+        while self._unit.phase != "ended":
+            unit = (await self._engine.states()).get(self.id, State("ended", None, "it is gone"))
+            if unit.phase == "pending" and unit.reason not in (self._unit.reason, ""):
+                self._say(f"Waiting: {unit.reason}")
+            self._unit = unit
+            self._refresh()
+            await asyncio.sleep(0 if unit.phase == "ended" else self._engine.poll_s)
+
+    async def _read(self) -> None:
+        rest = b""
+        async for data in self._engine.output(self.id):
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                self._on_line(line.decode(errors="replace") + "\n")
+
+    def _on_line(self, line: str) -> None:
+        if (found := _REPLICA_LINE.match(line)) and found[1] in self._keys:
+            with open(self._log_path(self._keys[found[1]]), "a", encoding="utf-8") as log:
+                log.write(found[2])
+            with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed or absent.
+                sys.stdout.write(line)
+                sys.stdout.flush()
+            return
+        if line.startswith(bulletins.MARK):
+            with contextlib.suppress(ValueError):  # One that was cut short is only a remark.
+                self._told = bulletins.apply(self._told, line)
+                self._refresh()
+                return
+        self._remarks.append(line.rstrip())
+        self._say(line.rstrip())
+
+    def _refresh(self) -> None:
+        """An end counts only once nothing is left. The engine may yet start a cancelled host again."""
+        status = self._told
+        if status.has_ended:
+            status = replace(status, state="PENDING" if status.state == "CANCELLED" else "RUNNING")
+        if self._unit.phase == "pending" and self._unit.reason:
+            status = replace(status, message=self._unit.reason)
+        self._status = status
+
+    def _last_status(self, failure: Exception | None) -> Status:
+        status = self._told
+        if status.state not in ("SUCCEEDED", "FAILED"):
+            if self._unit.exit_code == 0 and not self._cancelled.done():  # Its last lines were lost.
+                status = replace(status, state="SUCCEEDED", message="")
+            elif self._cancelled.done() and not failure:
+                status = replace(status, state="CANCELLED", message="")
+            else:
+                cause = str(failure or self._unit.reason or "its cluster has ended").rstrip(".")
+                text = "\n    ".join([f"The job was cut off: {cause}.", *self._remarks])
+                status = replace(status, state="FAILED", message=text)
+        rest: Literal["SUCCEEDED", "CANCELLED"] = "SUCCEEDED" if status.state == "SUCCEEDED" else "CANCELLED"
+        roles = {
+            role: [replace(it, state=rest) if it.state in ("PENDING", "RUNNING") else it for it in replicas]
+            for role, replicas in status.roles.items()
+        }
+        return replace(status, roles=roles)
