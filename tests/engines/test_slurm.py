@@ -164,6 +164,32 @@ def test_a_preempted_run_saves_and_resumes(partition):
         assert_resumed(process)
 
 
+@pytest.mark.parametrize("partition", ["gpu", "gentle"])
+def test_a_preempted_sweep_repeats_only_the_trials_that_were_cut_off(partition):
+    source = """
+        import os, signal
+        import actorrt
+        from actorrt import tune
+
+        def fit(config):
+            print(config["x"], file=open("begun", "a"), flush=True)
+            if config["x"] == 1 and "SLURM_RESTART_COUNT" not in os.environ:
+                open("ready", "w")
+                signal.pause()
+            return config["x"]
+
+        sweep = tune.run(fit, {"x": tune.grid_search([0, 1, 2])}, name="s", storage="runs")
+        assert not actorrt.block(sweep).errors
+    """
+    with following("--partition", partition, script(source)) as process:
+        wait_until(Path("ready").exists, timeout=60)
+        [job] = jobs()
+        slurm("srun", "--partition=urgent", "--nodes=3", "--exclusive", "true")
+        start_again(job)
+        assert process.wait(60) == 0
+    assert Path("begun").read_text().split() == ["0", "1", "1", "2"]
+
+
 def test_a_run_near_its_time_limit_saves_and_comes_back():
     words = ["--nodes", 2, "--time", 10, "-o", "requeue-at-limit=1", script(TRAINING)]
     with following(*words) as process:
