@@ -149,6 +149,8 @@ class Worker:
             self.start_over(reason)
             return
         how, signal_number, exit_code = describe_exit(wait_status)
+        # An engine's SIGTERM to every process may end it before its daemon does.
+        self._preempted |= self._is_warned and signal_number == signal.SIGTERM
         if signal_number == signal.SIGKILL:
             how += ", perhaps by the kernel for lack of memory"
         death: Death = {"message": (cause or how) + tail, "signal": signal_number, "exit_code": exit_code}

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import actorrt
-from actorrt import train
+from actorrt import train, tune
 from tests.support import cli, descendants, is_gone, overview, run_script, start_script, until, wait_until
 from tests.train.helpers import (
     die,
@@ -200,6 +200,25 @@ async def test_all_ranks_are_warned_and_may_save(actorrt_cluster, tmp_path, how)
     result = await run
     assert (result.metrics["restored"], result.restarts) == (7, 1)
     assert result._ledger.attempts[1].node_ids[1] == nodes[1 if "rank" in how else 2].id
+
+
+async def test_a_trial_that_dies_of_sigterm_on_a_draining_node_has_not_failed(actorrt_cluster, tmp_path):
+    def fit(config):
+        if not (tmp_path / "ready").exists():
+            mark(tmp_path, "ready")
+            wait_for(lambda: actorrt.context().preempting)
+            os.kill(os.getpid(), signal.SIGTERM)
+            signal.pause()
+        return 1
+
+    await actorrt_cluster.add_node(num_cpus=0)
+    leaving = await actorrt_cluster.add_node(num_cpus=1)
+    await actorrt.init()
+    sweep = asyncio.create_task(tune.run(fit, {}))
+    await until((tmp_path / "ready").exists)
+    await actorrt_cluster.add_node(num_cpus=1)
+    await asyncio.to_thread(cli, "drain", leaving.id)
+    assert not (await sweep).errors
 
 
 async def test_ranks_that_outstay_the_grace_are_killed_at_no_cost(cluster, tmp_path):
