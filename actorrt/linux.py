@@ -79,6 +79,11 @@ def is_stopped(pid: int) -> bool:
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[0] in (b"T", b"t")
 
 
+def descriptor_path(pid: int, fd: int) -> str:
+    """Opens a file that a process of this user has open, even one with no name."""
+    return f"/proc/{pid}/fd/{fd}"
+
+
 def automatic_ports() -> range:
     """The ports that the kernel hands out by itself."""
     first, last = map(int, _read("/proc/sys/net/ipv4/ip_local_port_range").split())

@@ -77,10 +77,10 @@ class LocalEngine(Engine):
             raise EngineError(f"{os.uname().nodename} has {len(free)} GPU(s) left, not {count}.")
         self._gpus[name] = free[:count]
         bounds = [-(-count * index // group.count) for index in range(group.count + 1)]
-        return [_with_gpus(whole, free[start:end]) for start, end in itertools.pairwise(bounds)]
+        return [with_gpus(whole, free[start:end]) for start, end in itertools.pairwise(bounds)]
 
 
-def _with_gpus(offer: Offer, gpus: list[str]) -> Offer:
+def with_gpus(offer: Offer, gpus: list[str]) -> Offer:
     resources = {
         name: units for name, units in {**offer["resources"], "GPU": len(gpus) * UNIT}.items() if units
     }

@@ -116,7 +116,8 @@ async def _report_each(generator: Any, reporter: Reporter) -> None:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(("actorrt.gang.", "actorrt.train.roles"))
+    ours = ("actorrt.gang.", "actorrt.train.roles", "actorrt.engines.spark.feed")
+    return str(frame.f_globals.get("__name__")).startswith(ours)
 
 
 def _describe(error: BaseException) -> tuple[str, str, str, bytes | None]:

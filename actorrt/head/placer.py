@@ -9,7 +9,7 @@ from actorrt.head import explain
 from actorrt.head.prospects import imagined_nodes
 from actorrt.head.state import Actor, ClusterState, Group, Node, Place
 from actorrt.resources.fit import fit, fit_most
-from actorrt.resources.labels import AGENT_LABEL
+from actorrt.resources.labels import AGENT_LABEL, SPARK_DRIVER_LABEL
 from actorrt.resources.pool import Grant, Pool
 from actorrt.resources.quantities import Bundle, total_of
 from actorrt.resources.selectors import Selector, matches
@@ -281,7 +281,8 @@ def _avoided(requester: Actor | Group) -> list[str]:
 
 
 def _load(node: Node) -> tuple[bool, int]:
-    return AGENT_LABEL in node.spec["labels"], len(node.actors)
+    labels = node.spec["labels"]
+    return AGENT_LABEL in labels or SPARK_DRIVER_LABEL in labels, len(node.actors)
 
 
 def _emptied(sites: Iterable[tuple[Site, Pool]], held: list[Place]) -> Iterator[tuple[Site, Pool]]:

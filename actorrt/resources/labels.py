@@ -11,6 +11,9 @@ logger = logging.getLogger("actorrt")
 RESERVED_PREFIX = "actorrt.io/"
 NODE_ID_LABEL = f"{RESERVED_PREFIX}node-id"
 AGENT_LABEL = f"{RESERVED_PREFIX}launch-agent"  # The node comes and goes with a launcher's agent.
+SPARK_DRIVER_LABEL = f"{RESERVED_PREFIX}spark-driver"
+SPARK_EXECUTOR_LABEL = f"{RESERVED_PREFIX}spark-executor"  # Its number in the barrier stage.
+SPARK_SHARE_LABEL = f"{RESERVED_PREFIX}spark-share"  # Where the rows for its task are.
 FILE_BYTES_MAX = 1 << 16
 
 _NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"

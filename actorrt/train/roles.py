@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from actorrt.actors import session
-from actorrt.actors.context import context
+from actorrt.actors.context import Context, context
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.actors.nodes import NodeInfo, nodes
 from actorrt.actors.serialization import dumps, loads
 from actorrt.errors import Unschedulable
 from actorrt.gang.member import Member
-from actorrt.gang.program import pack_program
+from actorrt.gang.program import Program, pack_program
 from actorrt.gang.request import Bundles
 from actorrt.gang.team import PREEMPTION_GRACE_S, SERVICE_ROLES, Team
 from actorrt.resources.selectors import SelectorArgument, matches
@@ -68,13 +68,27 @@ async def run_roles(
     )
     num_gpus = gpu_count(num_gpus, args)
     arguments.worker_bundle(num_cpus, num_gpus, resources)
-    program = pack_program(fn, "the function or its args", config=args, caller=_call_in_role)
+    program = pack_program(fn, "the function or its args", config=args, caller=call_in_role)
     path = choose_path(storage, None, "never", program.name)
     async with ensure_session():
         bundles = await _bundles(tasks, num_cpus, num_gpus, resources, await _usable_nodes(team))
-        details = Details(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
-        spec = Spec(path, settings_of(fn, None), "never", program, details)
-        _, values = await see_through(spec, None, Callbacks(None), detached=False, show=progress)
+        return await run_tasks(fn, program, roles, plan, bundles, path, progress)
+
+
+async def run_tasks(
+    fn: Callable[[Any, Any], Any],
+    program: Program,
+    roles: Roles,
+    plan: ElasticPlan,
+    bundles: Bundles,
+    path: str,
+    progress: bool = False,
+) -> dict[str, list[Any]]:
+    """`run_roles`, once its arguments are checked and each task has its bundle."""
+    tasks = plan.team.roles
+    details = Details(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
+    spec = Spec(path, settings_of(fn, None), "never", program, details)
+    _, values = await see_through(spec, None, Callbacks(None), detached=False, show=progress)
     if lost := [
         task for rank, task in enumerate(tasks) if rank not in values and task[0] not in SERVICE_ROLES
     ]:
@@ -159,9 +173,9 @@ def _cpu_share(cpus_by_node: list[float], count: int) -> float:
     return 1000 // parts / 1000
 
 
-def _call_in_role(fn: Callable[[Any, Any], Any], args: Any) -> None:
+def call_in_role(fn: Callable[[Any, Any], Any], args: Any, ctx: Context | None = None) -> None:
     try:
-        value = fn(args, context())
+        value = fn(args, ctx or context())
         value = asyncio.run(value) if inspect.iscoroutine(value) else value
     except SystemExit as exit_request:
         if exit_request.code:

@@ -1,0 +1,129 @@
+"""One task of the barrier stage: it runs a node until the head dismisses it."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from actorrt.actors import admin
+from actorrt.actors.launching import KeeperProcess
+from actorrt.engines.base import EngineError
+from actorrt.engines.local import with_gpus
+from actorrt.engines.spark.gpus import Findings, deal_gpus, look
+from actorrt.engines.spark.shares import Piece, Share
+from actorrt.errors import Unschedulable
+from actorrt.home import home_dir
+from actorrt.resources.labels import SPARK_EXECUTOR_LABEL, SPARK_SHARE_LABEL
+from actorrt.resources.offer import Offer, make_offer
+from actorrt.resources.quantities import UNIT
+from actorrt.wire import sockets, tls
+
+_HEAD_PATIENCE_S = 30.0  # A driver that is gone does not come back, and others want the executor.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Orders:
+    """They travel in the stage's closure, which Spark neither logs nor shows."""
+
+    head_address: str = ""
+    token: bytes = field(default=b"", repr=False)
+    executors: int
+    tasks: dict[int, tuple[str, int]]  # By executor number, in the order of the cluster spec.
+    num_gpus: int | None
+    has_roles: bool = False
+    feeds: bool = False
+    collects: bool = False
+
+
+class Crowded(NamedTuple):
+    """Spark has put two tasks on one executor, so nothing was started."""
+
+
+class Refused(NamedTuple):
+    reason: str
+
+
+class Results(NamedTuple):
+    """A part of an executor's results file. Only its first has the pieces."""
+
+    executor: int
+    pieces: list[Piece]
+    data: bytes
+
+
+def pin(executor: int) -> str:
+    """The resource that only this executor's node has."""
+    return f"spark-executor-{executor}"
+
+
+def run_node(orders: Orders, is_local: bool, dealt: Iterable[Any]) -> Iterator[Crowded | Refused | Results]:
+    from pyspark import BarrierTaskContext
+
+    task = BarrierTaskContext.get()
+    number, addresses = task.partitionId(), [info.address for info in task.getTaskInfos()]
+    if not is_local and len(set(addresses)) < len(addresses):
+        yield Crowded()
+        return
+    folder = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+    with contextlib.closing(Share(folder, dealt if orders.feeds else ())) as share:
+        tls.configure_from_environment()
+        resource = task.resources().get("gpu")
+        own = look(asyncio.run(_own_host(orders)), resource.addresses if resource else (), os.environ)
+        told = [json.loads(text) for text in task.allGather(json.dumps([own, share.rows]))]
+        findings = {name: Findings(*told[other][0]) for other, name in orders.tasks.items()}
+        try:
+            gpus = deal_gpus(findings, orders.num_gpus, may_run_out=not orders.has_roles)
+        except Unschedulable as error:
+            yield Refused(str(error))
+            return
+        offer = _offer(task.cpus(), own, dict(zip(orders.tasks, gpus, strict=True)).get(number, []))
+        offer["labels"][SPARK_EXECUTOR_LABEL] = str(number)
+        if orders.has_roles:
+            offer["resources"][pin(number)], offer["sources"][pin(number)] = UNIT, "Spark"
+        if orders.feeds:
+            offer["labels"][SPARK_SHARE_LABEL] = share.seal(max(rows for _, rows in told))
+        _find_a_home(folder)
+        asyncio.run(_serve(orders, own.host, offer))
+        if orders.collects:
+            yield Results(number, share.pieces, b"")
+            yield from (Results(number, [], data) for data in share.results())
+
+
+async def _own_host(orders: Orders) -> str:
+    async with admin.observing(orders.head_address, orders.token) as head:
+        await head.inspect(nodes_only=True)
+        assert head.connection is not None
+        return head.connection.own_host()
+
+
+def _offer(cpus: float, found: Findings, gpus: list[str]) -> Offer:
+    is_detected = bool(gpus) and not found.assigned
+    offer = with_gpus(make_offer(cpus, None if is_detected else 0, None, None), gpus)
+    offer["sources"]["CPU"] = "Spark"
+    if gpus:
+        offer["sources"].setdefault("GPU", "Spark")
+    return offer
+
+
+def _find_a_home(folder: str | None) -> None:
+    """YARN's containers, and most images for Kubernetes, have no home folder that can be written."""
+    home = home_dir()
+    if not os.access(home if os.path.exists(home) else os.path.dirname(home), os.W_OK):
+        os.environ["ACTORRT_HOME"] = os.path.join(folder or os.getcwd(), "actorrt")
+
+
+async def _serve(orders: Orders, host: str, offer: Offer) -> None:
+    sock = sockets.listen(sockets.join_address(host, 0))
+    daemon = admin.daemon_config(offer, sock, host, orders.head_address, False)
+    daemon["head_patience_s"] = _HEAD_PATIENCE_S
+    keeper = KeeperProcess([sock])
+    try:
+        keeper.configure(orders.token, None, daemon, keeper.fds, tied=True)  # Spark cancels by SIGKILL.
+        await keeper.wait()
+    finally:
+        await keeper.stop()
+    if keeper.exit_code:
+        raise EngineError(f"The daemon on {host} has died. Its errors are in that executor's stderr.")

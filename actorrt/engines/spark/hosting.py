@@ -1,0 +1,227 @@
+"""`spark.cluster`: a head on the driver, a node on each executor, and a session with them."""
+
+import asyncio
+import contextlib
+import dataclasses
+import math
+import os
+import threading
+import time
+import warnings
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Any
+
+from actorrt.actors import admin, session
+from actorrt.actors.launching import KeeperProcess
+from actorrt.actors.lifecycle import ADDRESS_VARIABLE, init
+from actorrt.engines.base import EngineError
+from actorrt.engines.hosting import dismiss, serving
+from actorrt.engines.spark import stage
+from actorrt.engines.spark.executor import Orders, Refused, run_node
+from actorrt.errors import Unschedulable
+from actorrt.resources.labels import SPARK_DRIVER_LABEL, SPARK_EXECUTOR_LABEL
+from actorrt.resources.offer import make_offer
+from actorrt.runs.arguments import seconds, whole_number
+from actorrt.wire import sockets, tls, tokens
+
+TIMEOUT_S = 120.0
+_POLL_S = 0.05
+_WATCH_S = 1.0
+_NOTICE_S = 10.0
+_END_S_MAX = 10.0
+
+_in_use = threading.Lock()
+
+
+@contextlib.asynccontextmanager
+async def cluster(
+    spark_context: Any,
+    num_executors: int,
+    *,
+    num_gpus: int | None = None,
+    working_dir: str | os.PathLike[str] | None = None,
+    timeout: float | None = TIMEOUT_S,
+) -> AsyncIterator[None]:
+    """As `actorrt.init`, with a node on each of that many executors for the length of the block.
+
+    `timeout` is how long Spark may take to have them free. If their stage fails or is cancelled, the block
+    is interrupted and raises the cause.
+    """
+    count = whole_number("num_executors", num_executors, 1)
+    orders = Orders(
+        executors=count,
+        tasks={number: ("executor", number) for number in range(count)},
+        num_gpus=None if num_gpus is None else whole_number("num_gpus", num_gpus, 0),
+    )
+    async with Hosting(spark_context, orders, working_dir, timeout).running():
+        yield
+
+
+class Hosting:
+    """It checks what it is given at once, and starts nothing before `running`."""
+
+    def __init__(
+        self, sc: Any, orders: Orders, working_dir: str | os.PathLike[str] | None, timeout: float | None
+    ) -> None:
+        self._timeout_s = seconds("timeout", timeout) or math.inf
+        self._session = init(working_dir=working_dir)
+        self._sc, self._orders = stage.checked_context(sc), orders
+        self._job: stage.Job | None = None
+        self._began_s, self._has_told = 0.0, False
+        if session.active or _in_use.locked():
+            raise ValueError(
+                "This process already has a session, so it cannot open one on Spark. `await "
+                "actorrt.shutdown()` first. Inside spark.cluster, use train.run_roles."
+            )
+        if (most := stage.most_executors(sc)) and most[0] < orders.executors:
+            raise Unschedulable(
+                f"This needs {orders.executors} executors, but {most[1]} gives only {most[0]}. "
+                "Ask for fewer, or give Spark more."
+            )
+
+    @property
+    def returned(self) -> list[Any]:
+        """By the stage's tasks, once `running` has ended well."""
+        assert self._job is not None
+        return list(self._job.value)
+
+    @contextlib.asynccontextmanager
+    async def running(self, dealt: Any = None) -> AsyncIterator[None]:
+        """`dealt` is an RDD that has each executor's rows."""
+        if not _in_use.acquire(blocking=False):
+            raise ValueError("This process already has a cluster on Spark. Run one after the other.")
+        try:
+            tls.configure_from_environment()
+            # Spark carries the token, so one that outlives this cluster is used only if the user sets it.
+            token = os.fsencode(os.environ.get(tokens.TOKEN_VARIABLE, "")).strip() or tokens.new_token()
+            host = self._sc.getConf().get("spark.driver.host").strip("[]")
+            async with serving(host, 0, token) as head:
+                self._orders = dataclasses.replace(self._orders, head_address=head.address, token=token)
+                async with self._nodes(head, host, dealt), self._interrupted_by_loss(head):
+                    with _variables_for(head.address, token):
+                        async with self._session:
+                            yield
+        finally:
+            _in_use.release()
+
+    @contextlib.asynccontextmanager
+    async def _nodes(self, head: admin.Observer, host: str, dealt: Any) -> AsyncIterator[None]:
+        # Controllers run on the head node, so that runs are kept on the driver's disk.
+        offer = make_offer(0, 0, {"TPU": 0}, None)
+        offer["labels"][SPARK_DRIVER_LABEL] = "true"
+        sock = sockets.listen(sockets.join_address(host, 0))
+        daemon = admin.daemon_config(offer, sock, host, head.address, True)
+        keeper = KeeperProcess([sock])
+        try:
+            keeper.configure(self._orders.token, None, daemon, keeper.fds, tied=True)
+            await admin.wait_until_joined(head, daemon["node_id"], keeper, "the lines above")
+            job = await self._start_stage(head, dealt)
+            try:
+                yield
+            except BaseException as error:
+                await _end(head, job, _END_S_MAX)
+                if job.failure and isinstance(error, Exception):  # What the block met is only its echo.
+                    raise _failed(job) from (None if isinstance(error, _Lost) else error)
+                raise
+            await _end(head, job, None if self._orders.collects else _END_S_MAX)
+            if job.failure:
+                raise _failed(job)
+        finally:
+            await asyncio.gather(keeper.stop(), *([self._job.cancel()] if self._job else []))
+
+    async def _start_stage(self, head: admin.Observer, dealt: Any) -> stage.Job:
+        sc, count = self._sc, self._orders.executors
+        self._began_s = time.monotonic()
+        while (usable := stage.usable_executors(sc)) < count:
+            await self._pause(f"Spark has only {usable} of the {count} executors that this needs")
+        rdd = sc.parallelize([], count) if dealt is None else dealt
+        barrier = rdd.barrier().mapPartitions(partial(run_node, self._orders, stage.is_local(sc)))
+        crowded = f"Spark does not have {count} executors with a free task slot each"
+        while True:
+            job = self._job = stage.Job(sc, f"actorrt: {count} node(s)", barrier.collect)
+            has_begun = False
+            while not job.ended.done():
+                if len(await _executors(head)) == count:
+                    return job
+                # From then on the executors answer for themselves, and reading their rows may take long.
+                if has_begun := has_begun or job.has_begun():
+                    await asyncio.wait([job.ended], timeout=_POLL_S)
+                else:
+                    await self._pause(crowded)
+            if job.failure or not job.value:
+                raise _failed(job)
+            if isinstance(job.value[0], Refused):
+                raise Unschedulable(job.value[0].reason)
+            await self._pause(crowded, _WATCH_S)
+
+    async def _pause(self, lack: str, pause_s: float = _POLL_S) -> None:
+        waited_s = time.monotonic() - self._began_s
+        if waited_s > self._timeout_s:
+            raise Unschedulable(
+                f"After {self._timeout_s:g} s, {lack}. Ask for fewer, give Spark more, or raise timeout."
+            )
+        if waited_s > _NOTICE_S and not self._has_told:
+            self._has_told = True
+            warnings.warn(f"Waiting: {lack}.", stacklevel=1)
+        await asyncio.sleep(pause_s)
+
+    @contextlib.asynccontextmanager
+    async def _interrupted_by_loss(self, head: admin.Observer) -> AsyncIterator[None]:
+        """As `asyncio.timeout` does it. Otherwise the block would wait for nodes that never come back."""
+        owner, job = asyncio.current_task(), self._job
+        assert owner is not None and job is not None
+        cancels, lost = owner.cancelling(), list[str]()
+
+        async def watch() -> None:
+            needed = self._orders.executors if self._orders.has_roles else 0  # A role cannot move.
+            while not job.ended.done() and len(await _executors(head)) >= needed:
+                await asyncio.wait([job.ended], timeout=_WATCH_S)
+            lost.append("All nodes have left" if job.ended.done() else "A node has left")
+            owner.cancel()
+
+        watching = asyncio.create_task(watch())
+        try:
+            yield
+        except asyncio.CancelledError:
+            if lost and owner.cancelling() <= cancels + 1:
+                raise _Lost(f"{lost[0]}, and Spark's barrier stage starts none again.") from None
+            raise
+        finally:
+            if lost:
+                owner.uncancel()
+            if not watching.cancel():
+                watching.exception()  # The block meets the loss of the head too.
+
+
+class _Lost(EngineError):
+    pass
+
+
+def _failed(job: stage.Job) -> EngineError:
+    return EngineError(f"The Spark stage of the nodes has ended. {job.failure or 'They have all left.'}")
+
+
+async def _end(head: admin.Observer, job: stage.Job, wait_s: float | None) -> None:
+    """Let the stage succeed: Spark would show a cancelled one as a failure, and kill its Python workers."""
+    await dismiss(head)
+    await asyncio.wait([job.ended], timeout=wait_s)
+
+
+async def _executors(head: admin.Observer) -> list[dict[str, Any]]:
+    nodes = await head.inspect(nodes_only=True)
+    return [node for node in nodes if node["alive"] and SPARK_EXECUTOR_LABEL in node["labels"]]
+
+
+@contextlib.contextmanager
+def _variables_for(address: str, token: bytes) -> Iterator[None]:
+    """So that `init()` joins this cluster, in the block and in the programs that it starts."""
+    values = {ADDRESS_VARIABLE: address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,0 +1,158 @@
+"""`spark.run_roles`: `train.run_roles` with one task on each executor, fed by Spark."""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, overload
+
+from actorrt.actors.nodes import nodes
+from actorrt.engines.base import EngineError
+from actorrt.engines.spark import shares, stage
+from actorrt.engines.spark.executor import Orders, Results, pin
+from actorrt.engines.spark.feed import call_with_feed
+from actorrt.engines.spark.hosting import TIMEOUT_S, Hosting
+from actorrt.engines.spark.shuffle import shuffled
+from actorrt.gang.program import pack_program
+from actorrt.gang.team import SERVICE_ROLES, Team
+from actorrt.runs.arguments import choose_path, whole_number
+from actorrt.runs.elastic import ElasticPlan
+from actorrt.train.arguments import checked_function
+from actorrt.train.roles import Roles, Task, call_in_role, gpu_count, run_tasks, tasks_of
+
+BATCH_SIZE = 128
+
+
+@overload
+async def run_roles(
+    spark_context: Any,
+    fn: Callable[[Any, Any], Any],
+    args: Any,
+    roles: Roles,
+    *,
+    num_gpus: int | None = None,
+    data: Any = None,
+    batch_size: int = BATCH_SIZE,
+    collect: Literal[False] = False,
+    max_failures: int = 0,
+    working_dir: str | os.PathLike[str] | None = None,
+    timeout: float | None = TIMEOUT_S,
+) -> dict[str, list[Any]]: ...
+
+
+@overload
+async def run_roles(
+    spark_context: Any,
+    fn: Callable[[Any, Any], Any],
+    args: Any,
+    roles: Roles,
+    *,
+    num_gpus: int | None = None,
+    data: Any,
+    batch_size: int = BATCH_SIZE,
+    collect: Literal[True],
+    max_failures: int = 0,
+    working_dir: str | os.PathLike[str] | None = None,
+    timeout: float | None = TIMEOUT_S,
+) -> list[Any]: ...
+
+
+async def run_roles(
+    spark_context: Any,
+    fn: Callable[[Any, Any], Any],
+    args: Any,
+    roles: Roles,
+    *,
+    num_gpus: int | None = None,
+    data: Any = None,
+    batch_size: int = BATCH_SIZE,
+    collect: bool = False,
+    max_failures: int = 0,
+    working_dir: str | os.PathLike[str] | None = None,
+    timeout: float | None = TIMEOUT_S,
+) -> dict[str, list[Any]] | list[Any]:
+    """Call `fn(args, ctx)` on one executor for each task, and return each role's values by task index.
+
+    The rows of `data`, a DataFrame or an RDD, are dealt out to the tasks, which read them in batches from
+    `ctx.feed`. With `collect`, they answer each batch with `ctx.feed.put(results)`, and what is returned is
+    one result for each row, in order.
+    """
+    checked_function(fn, "fn(args, ctx)")
+    tasks, gpus = executors_of(roles), gpu_count(num_gpus, args)
+    batch_size = whole_number("batch_size", batch_size, 1)
+    if collect and data is None:
+        raise ValueError("collect=True gathers one result for each row of `data`. Give that too.")
+    plan = ElasticPlan(
+        team=Team(roles=tuple(tasks.values())),
+        least=len(tasks),
+        most=len(tasks),
+        max_failures=whole_number("max_failures", max_failures, -1),
+    )
+    orders = Orders(
+        executors=max(tasks) + 1,
+        tasks=tasks,
+        num_gpus=None if gpus is None else int(gpus),
+        has_roles=True,
+        feeds=data is not None,
+        collects=bool(collect),
+    )
+    hosting = Hosting(spark_context, orders, working_dir, timeout)
+    caller = call_in_role if data is None else partial(call_with_feed, batch_size, collect)
+    program = pack_program(fn, "the function or its args", config=args, caller=caller)
+    path = choose_path(None, None, "never", program.name)
+    takers = [number for number, (name, _) in tasks.items() if name not in SERVICE_ROLES]
+    dealt = None if data is None else await _deal(spark_context, data, takers, orders.executors)
+    async with hosting.running(dealt):
+        offers = [node.resources for node in await nodes()]
+        # A task takes its node whole.
+        bundles = [
+            {name: amount for name, amount in offer.items() if name in ("CPU", "GPU", pin(number))}
+            for number in tasks
+            for offer in [next(offer for offer in offers if pin(number) in offer)]
+        ]
+        values = await run_tasks(fn, program, roles, plan, bundles, path)
+    return _collected(hosting.returned, len(takers)) if collect else values
+
+
+def executors_of(roles: Roles) -> dict[int, Task]:
+    """The tasks by executor number, in the order of the cluster spec. Counts take the numbers left over."""
+    tasks = tasks_of(roles)
+    listed = {name: given for name, given in roles.items() if isinstance(given, list | tuple | range)}
+    taken = {number for numbers in listed.values() for number in numbers}
+    left = (number for number in itertools.count() if number not in taken)
+    return {
+        int(listed[name][index]) if name in listed else next(left): (name, index) for name, index in tasks
+    }
+
+
+async def _deal(sc: Any, data: Any, takers: list[int], executors: int) -> Any:
+    from pyspark import RDD
+
+    if not isinstance(data, RDD) and not hasattr(type(data), "rdd"):
+        raise TypeError(
+            f"data must be a Spark DataFrame or an RDD, not {type(data).__name__}. "
+            "spark_context.parallelize makes an RDD of a list."
+        )
+
+    def shuffle() -> Any:
+        """Ahead of the stage, which reuses its files, so that `timeout` does not count the time it takes."""
+        rows = data if isinstance(data, RDD) else data.rdd
+        dealt = shuffled(rows.mapPartitionsWithIndex(partial(shares.deal_rows, takers)), executors)
+        sc.runJob(dealt, lambda _: [], [0])
+        return dealt
+
+    job = stage.Job(sc, "actorrt: dealing out the rows", shuffle)
+    try:
+        await asyncio.wait([job.ended])
+    finally:
+        await job.cancel()
+    if job.failure:
+        raise EngineError(f"Spark could not read the data. {job.failure}")
+    return job.value
+
+
+def _collected(returned: list[Results], takers: int) -> list[Any]:
+    by_executor = [list(parts) for _, parts in itertools.groupby(returned, lambda part: part.executor)]
+    files = [(parts[0].pieces, b"".join(part.data for part in parts)) for parts in by_executor]
+    return shares.in_row_order(files, takers)
