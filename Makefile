@@ -1,7 +1,7 @@
 PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 
-.PHONY: demo test test-network test-engines lint wheel bench clean
+.PHONY: demo test test-network test-engines engines lint wheel bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -15,8 +15,10 @@ test-network: .venv/ready .venv-s3/bin/weed
 	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
 
 # Real frameworks and schedulers, with no network but loopback.
-test-engines: /usr/sbin/slurmctld .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
+test-engines: engines
 	PATH="$$PATH:$(CURDIR)/.venv-etcd/usr/bin" $(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
+
+engines: /usr/sbin/slurmctld .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
 
 lint: .venv/ready
 	.venv/bin/ruff check

@@ -69,10 +69,11 @@ class Result:
         why, failure = self._ledger.error
         cause = "." if failure is None else f", first in {failure.place or 'its group'}: {failure.summary}"
         details = f"\n\n{failure.traceback.rstrip()}" if failure and failure.traceback else ""
-        error = TrainError(
-            f"Training failed{cause}{details}\n\n{why} To go on from the last checkpoint, run it again with "
-            f"name={self.id!r}, storage={self._ledger.run.rpartition('/')[0]!r}."
-        )
+        advice = f"Its logs are in {self._ledger.run}."
+        if self.checkpoint is not None:
+            place = f"name={self.id!r}, storage={self._ledger.run.rpartition('/')[0]!r}"
+            advice = f"To go on from the last checkpoint, call train.run again with {place}."
+        error = TrainError(f"Training failed{cause}{details}\n\n{why} {advice}")
         error.result = self
         if failure is not None:
             error.rank, error.node_id = failure.rank, failure.node_id
