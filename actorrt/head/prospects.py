@@ -39,9 +39,20 @@ class Expectations:
     def overview(self) -> dict[str, Any]:
         source, report = self._autoscaler
         return {
-            "autoscaler": report if source in self._state.prospects else None,
+            "autoscaler": self._up_to_date(report) if report and source in self._state.prospects else None,
             "can_grow": any(imagined_nodes(self._state, 1)),
         }
+
+    def _up_to_date(self, report: dict[str, Any]) -> dict[str, Any]:
+        """A node may have joined or left since the autoscaler last looked."""
+        origins = (node.spec.get("origin") for node in self._state.nodes.values())
+        present, types = Counter(origin["type"] for origin in origins if origin), []
+        for row in report["node_types"]:
+            joined = max(0, present[row["name"]] - row["running"])
+            types.append(
+                {**row, "running": present[row["name"]], "starting": max(0, row["starting"] - joined)}
+            )
+        return {**report, "node_types": types}
 
 
 def imagined_nodes(state: ClusterState, count_max: int) -> Iterator[Node]:
