@@ -11,6 +11,7 @@ import click
 
 from actorrt.cli.connecting import address_option, connect
 from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.runs.text import printable
 
 ROWS_MAX = 50
 _DECISIONS_SHOWN = 15
@@ -27,17 +28,12 @@ def status(address: str, as_json: bool) -> None:
       actorrt status --json
     """
     overview = asyncio.run(_fetch(address))
-    click.echo(json.dumps(overview, indent=2) if as_json else "\n".join(map(_printable, _lines(overview))))
+    click.echo(json.dumps(overview, indent=2) if as_json else "\n".join(map(printable, _lines(overview))))
 
 
 async def _fetch(address: str) -> dict[str, Any]:
     async with connect(address) as head:
         return {"address": head.address, **await head.inspect(nodes_only=False)}
-
-
-def _printable(line: str) -> str:
-    """A name must not be able to move the cursor or forge a line."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
 
 
 def _amount(name: str, amount: float) -> str:
@@ -64,7 +60,7 @@ def describe_resources(holder: Mapping[str, Any], *, in_use: bool) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    cells = [header, *([_printable(str(cell)) for cell in row] for row in rows[:ROWS_MAX])]
+    cells = [header, *([printable(str(cell)) for cell in row] for row in rows[:ROWS_MAX])]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

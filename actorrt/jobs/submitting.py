@@ -13,7 +13,7 @@ from actorrt.jobs.planning import plan
 from actorrt.jobs.remote import RemoteJob
 from actorrt.jobs.replicas import Replica, replicas_of
 from actorrt.jobs.specs import Application
-from actorrt.runs.arguments import new_name, seconds
+from actorrt.runs.arguments import duration, new_name
 from actorrt.wire import tokens
 
 GRACE_S = 30.0
@@ -36,7 +36,7 @@ async def submit(
     the job. "slurm" and "kubernetes" give each replica a node, and take `options` as `actorrt run` does.
     `grace` is the seconds from SIGTERM to SIGKILL, whenever a replica is stopped.
     """
-    settings = Options(_grace_s(grace), storage, progress)
+    settings = Options(duration("grace", grace), storage, progress)
     replicas, chosen, run = _prepare(app, engine, options, settings)
     if run is None:
         return await local.LocalJob(replicas, settings)._start()
@@ -52,14 +52,8 @@ def describe(
     storage: Folder = None,
 ) -> str:
     """What `submit` would run."""
-    replicas, chosen, run = _prepare(app, engine, options, Options(_grace_s(grace), storage, False))
+    replicas, chosen, run = _prepare(app, engine, options, Options(duration("grace", grace), storage, False))
     return local.describe(replicas) if run is None else chosen.describe(run).rstrip("\n")
-
-
-def _grace_s(grace: float) -> float:
-    if (grace_s := 0.0 if grace == 0 else seconds("grace", grace)) is None:
-        raise ValueError(f"grace must be a finite number of seconds, not {grace!r}.")
-    return grace_s
 
 
 def _prepare(

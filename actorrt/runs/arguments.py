@@ -99,3 +99,12 @@ def seconds(name: str, value: Any) -> float | None:
     if not value > 0:
         raise ValueError(f"{name} must be above 0 seconds, or None for no limit, not {value!r}.")
     return None if value == math.inf else float(value)
+
+
+def duration(name: str, value: object) -> float:
+    """Seconds, from 0."""
+    if not isinstance(value, bool) and value == 0:
+        return 0.0
+    if (checked := seconds(name, value)) is None:
+        raise ValueError(f"{name} must be a finite number of seconds, not {value!r}.")
+    return checked

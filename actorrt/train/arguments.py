@@ -8,7 +8,7 @@ from actorrt.gang.request import trial_bundles
 from actorrt.gang.team import PREEMPTION_GRACE_S, Team
 from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
-from actorrt.runs.arguments import seconds, whole_number
+from actorrt.runs.arguments import duration, seconds, whole_number
 from actorrt.runs.distributed import Distributed
 
 
@@ -36,15 +36,6 @@ def worker_bundle(
     if not isinstance(resources, Mapping | None):
         raise TypeError(f"resources is one worker's bundle, like {{'CPU': 2}}, not {resources!r}.")
     return trial_bundles(num_cpus, num_gpus, resources)[0]
-
-
-def duration(name: str, value: object) -> float:
-    """Seconds, from 0."""
-    if not isinstance(value, bool) and value == 0:
-        return 0.0
-    if (checked := seconds(name, value)) is None:
-        raise ValueError(f"{name} must be a finite number of seconds, not {value!r}.")
-    return checked
 
 
 def team_of(

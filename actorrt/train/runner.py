@@ -8,7 +8,14 @@ from typing import Any
 from actorrt.gang.program import pack_program
 from actorrt.gang.team import PREEMPTION_GRACE_S
 from actorrt.resources.selectors import SelectorArgument
-from actorrt.runs.arguments import check_call, choose_path, code_fingerprint, retention, whole_number
+from actorrt.runs.arguments import (
+    check_call,
+    choose_path,
+    code_fingerprint,
+    duration,
+    retention,
+    whole_number,
+)
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.configs import pack_config, to_plain
 from actorrt.runs.controller import Spec
@@ -65,7 +72,7 @@ async def run(
         groups=whole_number("replica_groups", replica_groups, 1),
         least_groups=whole_number("min_replica_groups", min_replica_groups, 1),
         max_failures=whole_number("max_failures", max_failures, -1),
-        node_wait_s=arguments.duration("node_wait", node_wait),
+        node_wait_s=duration("node_wait", node_wait),
     )
     if plan.least_groups > plan.groups:
         raise ValueError(f"min_replica_groups={plan.least_groups} is more than replica_groups={plan.groups}.")
