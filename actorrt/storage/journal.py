@@ -18,6 +18,7 @@ import _thread
 import fcntl
 import os
 import struct
+import time
 from zlib import crc32
 
 import msgpack
@@ -37,6 +38,8 @@ _PREAMBLE = struct.Struct("<16sI")
 _MARK = b"\xc1JRN"  # msgpack never emits 0xc1 as a type byte, so the mark is rare inside payloads.
 _FRAME = struct.Struct("<4sQI")
 _SUFFIX = ".seg"
+_LOCK_TRIES = 500
+_LOCK_RETRY_S = 0.01
 
 
 class JournalError(ActorrtError):
@@ -169,14 +172,34 @@ def read_journal(folder: str | os.PathLike[str], *, kind: str, version: int) -> 
 
 def _lock(folder: str, mode: int) -> int:
     fd = os.open(os.path.join(folder, "lock"), os.O_RDWR | os.O_CREAT, mode)
+    for _ in range(_LOCK_TRIES):
+        if _try_lock(fd, fcntl.LOCK_EX):
+            return fd
+        if not _try_lock(fd, fcntl.LOCK_SH):
+            break
+        fcntl.flock(fd, fcntl.LOCK_UN)  # It was only a glance from `is_locked`.
+        time.sleep(_LOCK_RETRY_S)
+    os.close(fd)
+    raise JournalBusy(f"Another process is writing the journal in {folder}. Stop it first.")
+
+
+def is_locked(folder: str) -> bool:
+    """Whether a journal on a disk has a live writer."""
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with open(os.path.join(folder, "lock"), "rb") as file:
+            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(fd: int, operation: int) -> bool:
+    try:
+        fcntl.flock(fd, operation | fcntl.LOCK_NB)
     except BlockingIOError:
-        os.close(fd)
-        raise JournalBusy(f"Another process is writing the journal in {folder}. Stop it first.") from None
+        return False
     except OSError:
         pass  # Some cluster file systems have no locks. The headers still shut out an older writer.
-    return fd
+    return True
 
 
 def pack_batch(records: Sequence[Any]) -> bytes:
@@ -220,9 +243,12 @@ def _read_folder(folder: str, kind: str, version: int) -> tuple[list[Any], int, 
 
 
 def read_segments(
-    folder: str, numbers: list[int], read: Callable[[str], bytes], kind: str, version: int
+    folder: str, numbers: list[int], read: Callable[[str], bytes], kind: str, version: int, after: int = 0
 ) -> tuple[list[Any], int, int]:
-    """Return the records, the last segment's number (0 if there is none) and its valid length."""
+    """Return the records, the last segment's number (0 if there is none) and its valid length.
+
+    The segments up to `after` have been read before, and are not among `numbers`.
+    """
     present = set(numbers)
     last = _Segment(folder, numbers[-1], read) if numbers else None
     if last is not None and last.is_stillborn():
@@ -233,7 +259,7 @@ def read_segments(
     previous_bytes = last.read_header(kind, version)
     parts = [last.read_records(None)]
     number = numbers[-1]
-    while previous_bytes is not None:
+    while previous_bytes is not None and not (after and number == after + 1):
         number -= 1
         if number not in present:
             raise JournalError(f"The journal segment {segment_path(folder, number)} is missing.")
@@ -243,13 +269,26 @@ def read_segments(
     return [record for part in reversed(parts) for record in part], numbers[-1], last.offset
 
 
-class _Segment:
-    """A cursor over the bytes of one segment."""
+def read_rest(folder: str, number: int, offset: int) -> tuple[list[Any], int]:
+    """The records that the last segment on a disk has gained past `offset`, and its valid length."""
 
-    def __init__(self, folder: str, number: int, read: Callable[[str], bytes]) -> None:
+    def read(path: str) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read()
+
+    segment = _Segment(folder, number, read, offset)
+    return segment.read_records(None), segment.offset
+
+
+class _Segment:
+    """A cursor over the bytes of one segment, of which `read` gives those from `start` on."""
+
+    def __init__(self, folder: str, number: int, read: Callable[[str], bytes], start: int = 0) -> None:
         self.path = segment_path(folder, number)
         self.data = read(self.path)
-        self.offset = _PREAMBLE.size
+        self.offset = start or _PREAMBLE.size
+        self._start = start
 
     def is_stillborn(self) -> bool:
         """Whether a power cut came before the header reached the disk."""
@@ -276,7 +315,7 @@ class _Segment:
     def read_records(self, length: int | None) -> list[Any]:
         """Read exactly `length` bytes or, for the last segment, up to its torn tail."""
         records: list[Any] = []
-        while self.offset < (len(self.data) if length is None else length):
+        while self.offset < (self._start + len(self.data) if length is None else length):
             batch = self._next_batch()
             if batch is None:
                 if length is not None or self._has_frame_from(self.offset):
@@ -294,20 +333,21 @@ class _Segment:
         return batch
 
     def _payload_at(self, offset: int) -> memoryview | None:
-        start = offset + _FRAME.size
+        start = offset - self._start + _FRAME.size
         if start > len(self.data):
             return None
-        mark, length, checksum = _FRAME.unpack_from(self.data, offset)
+        mark, length, checksum = _FRAME.unpack_from(self.data, start - _FRAME.size)
         if mark != _MARK or not 0 < length <= len(self.data) - start:
             return None
         payload = memoryview(self.data)[start : start + length]
         return payload if _checksum(payload, offset) == checksum else None
 
     def _has_frame_from(self, offset: int) -> bool:
-        while (offset := self.data.find(_MARK, offset)) >= 0:
-            if self._payload_at(offset) is not None:
+        index = offset - self._start
+        while (index := self.data.find(_MARK, index)) >= 0:
+            if self._payload_at(self._start + index) is not None:
                 return True
-            offset += 1
+            index += 1
         return False
 
     def _check_version(self, what: str, found: int, known: int) -> None:

@@ -41,9 +41,8 @@ class Lease:
     @classmethod
     def claim(cls, folder: str) -> "Lease | None":
         """The next epoch, or None if the last one is still held or another process was quicker."""
-        matches = (_EPOCH_NAME.fullmatch(name) for name in remote.names_in(folder))
-        last = max((int(match[1]) for match in matches if match), default=0)
-        if last and _is_held(remote.read(_epoch_url(folder, last))):
+        last, is_held = last_epoch(folder)
+        if is_held:
             return None
         lease = cls(folder, last + 1)
         if not remote.create(_epoch_url(folder, lease.epoch), lease._document(LEASE_S)):
@@ -78,6 +77,13 @@ class Lease:
     def _document(self, duration_s: float | None) -> bytes:
         expires = 0 if duration_s is None else time.time() + duration_s
         return json.dumps({**self._holder, "expires": expires}).encode()
+
+
+def last_epoch(folder: str) -> tuple[int, bool]:
+    """Its number, and whether it is still held."""
+    matches = (_EPOCH_NAME.fullmatch(name) for name in remote.names_in(folder))
+    last = max((int(match[1]) for match in matches if match), default=0)
+    return last, last > 0 and _is_held(remote.read(_epoch_url(folder, last)))
 
 
 def _epoch_url(folder: str, epoch: int) -> str:

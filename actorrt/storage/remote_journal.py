@@ -109,11 +109,11 @@ class RemoteJournal(Journal):
         return True
 
 
-def read_remote(folder: str, kind: str, version: int) -> tuple[list[Any], int, int]:
-    numbers = segment_numbers(remote.names_in(folder))
+def read_remote(folder: str, kind: str, version: int, after: int = 0) -> tuple[list[Any], int, int]:
+    numbers = [number for number in segment_numbers(remote.names_in(folder)) if number > after]
     urls = [segment_path(folder, number) for number in numbers]
     segments = dict(zip(urls, remote.for_each(remote.read, urls), strict=True))
-    return read_segments(folder, numbers, segments.__getitem__, kind, version)
+    return read_segments(folder, numbers, segments.__getitem__, kind, version, after)
 
 
 def journal_over(url: str) -> RemoteJournal | None:

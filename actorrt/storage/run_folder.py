@@ -41,37 +41,49 @@ def as_public(location: str) -> Path | str:
 def run_path(storage: str | os.PathLike[str] | None, name: str) -> str:
     if not isinstance(name, str) or name in ("", ".", "..") or "/" in name or "\0" in name:
         raise ValueError(f"name must be usable as one folder's name, not {name!r}. Put its path in storage.")
-    return os.path.join(os.path.join(home_dir(), "runs") if storage is None else locate(storage), name)
+    return os.path.join(storage_path(storage), name)
+
+
+def storage_path(storage: str | os.PathLike[str] | None) -> str:
+    return os.path.join(home_dir(), "runs") if storage is None else locate(storage)
+
+
+def names_in(folder: str) -> list[str]:
+    return remote.names_in(folder) if is_url(folder) else os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def journal_path(run: str) -> str:
     return os.path.join(run, _JOURNAL)
 
 
-def read_settings(run: str, kind: str) -> dict[str, Any] | None:
-    """The settings of the run in a folder, or None if a new run may be made there."""
+def read_description(run: str) -> tuple[str, dict[str, Any]] | None:
+    """The kind and settings of the run in a folder, or None if that has no `run.json`."""
     path = os.path.join(run, _SETTINGS)
     try:
         document = json.loads(read_file(path))
-        version, found_kind, settings = (document[key] for key in ("format_version", "kind", "settings"))
-        too_new = version > FORMAT_VERSION
-    except FileNotFoundError:
-        names = remote.names_in(run) if is_url(run) else os.listdir(run) if os.path.isdir(run) else []
-        if set(names) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}:  # All that an unfinished creation leaves.
-            raise RunFolderError(f"{run} holds other files and no {_SETTINGS}, so it is not a run.") from None
+        if (version := document["format_version"]) <= FORMAT_VERSION:
+            return str(document["kind"]), dict(document["settings"])
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    except NotADirectoryError:
-        raise RunFolderError(f"{run} is not a folder, so it cannot hold a run.") from None
     except (ValueError, KeyError, TypeError) as error:
         raise RunFolderError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
-    if too_new:
-        raise RunFolderError(
-            f"{path} is in run format {version}, but this actorrt reads up to {FORMAT_VERSION}. "
-            "Upgrade actorrt."
-        )
-    if found_kind != kind:
-        raise RunFolderError(f"{run} holds a {found_kind}, not a {kind}.")
-    return dict(settings)
+    raise RunFolderError(
+        f"{path} is in run format {version}, but this actorrt reads up to {FORMAT_VERSION}. Upgrade actorrt."
+    )
+
+
+def read_settings(run: str, kind: str) -> dict[str, Any] | None:
+    """The settings of the run in a folder, or None if a new run may be made there."""
+    if description := read_description(run):
+        if description[0] != kind:
+            raise RunFolderError(f"{run} holds a {description[0]}, not a {kind}.")
+        return description[1]
+    if not is_url(run) and any(map(os.path.isfile, (run, *Path(run).parents))):
+        raise RunFolderError(f"{run} is not a folder, so it cannot hold a run.")
+    # These are all that an unfinished creation leaves.
+    if set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}:
+        raise RunFolderError(f"{run} holds other files and no {_SETTINGS}, so it is not a run.")
+    return None
 
 
 def write_settings(run: str, kind: str, settings: dict[str, Any]) -> None:

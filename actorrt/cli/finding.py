@@ -1,0 +1,37 @@
+"""How a command finds its run."""
+
+import difflib
+import os
+
+import click
+
+from actorrt.errors import ActorrtError
+from actorrt.runs.text import printable
+from actorrt.storage.run_folder import locate, names_in, read_description, run_path, storage_path
+
+storage_option = click.option(
+    "--storage", metavar="FOLDER", help="Where runs are kept: a folder or a URL. Default: $ACTORRT_HOME/runs."
+)
+
+
+def find_run(run: str, storage: str | None) -> str:
+    """The folder of a run that is given by its name under `storage`, its path or its URL."""
+    is_name = "/" not in run and run not in ("", ".", "..")
+    places = [run_path(storage, run)] if is_name else []
+    if storage is None or not is_name:
+        places.append(locate(run))
+    if found := next(filter(read_description, places), None):
+        return found
+    if not is_name:
+        raise ActorrtError(
+            f"There is no run in {printable(places[0])}. Give the folder that has its run.json."
+        )
+    folder = storage_path(storage)
+    names = [name for name in names_in(folder) if name != run]
+    near = sorted(name for name in names if name.startswith(run))[-3:] or difflib.get_close_matches(
+        run, names
+    )
+    hint = f"Did you mean {' or '.join(map(repr, near))}?" if near else "`actorrt runs` lists those there."
+    if os.path.isdir(run) and storage is None:
+        hint = f"If {run!r} is a folder of runs, give it as --storage."
+    raise ActorrtError(f"There is no run named {run!r} in {printable(folder)}. {hint}")
