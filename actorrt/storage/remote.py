@@ -47,9 +47,14 @@ def check_url(url: str) -> None:
         raise ValueError(f"fsspec knows no {protocol}:// storage. Give a folder or an s3:// URL.") from None
 
 
-def read(url: str) -> bytes:
+def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     with _opened(url) as (fs, path):
-        return bytes(fs.cat_file(path))
+        return bytes(fs.cat_file(path) if start is None else fs.cat_file(path, start=start, end=end))
+
+
+def size(url: str) -> int:
+    with _opened(url) as (fs, path):
+        return int(fs.size(path))
 
 
 def exists(url: str) -> bool:
