@@ -59,6 +59,14 @@ def describe_resources(holder: Mapping[str, Any], *, in_use: bool) -> str:
     return ", ".join(parts) or "no resources"
 
 
+def _measured(usage: Mapping[str, Any]) -> str:
+    memory = f"{_amount('memory', usage['memory'])}/{_amount('memory', usage['memory_total'])} GiB memory"
+    gpus = [
+        f"GPU {it['id']} {it['utilization']:.0%}" for it in usage["gpus"] if it["utilization"] is not None
+    ]
+    return ", ".join([f"{usage['cpu']:.1f}/{usage['cpu_total']:g} CPU busy", memory, *gpus])
+
+
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
     cells = [header, *([printable(str(cell)) for cell in row] for row in rows[:ROWS_MAX])]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -77,6 +85,8 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
         role = ", head" if node["is_head"] else ""
         yield f"  {node['id']}  {node['state']}{role}  {node['hostname']}  {node['address']}"
         yield f"      using {describe_resources(node, in_use=True)}"
+        if usage := node["usage"]:
+            yield f"      measured {_measured(usage)}"
         if labels := [f"{key}={value}" for key, value in node["labels"].items() if key != NODE_ID_LABEL]:
             yield f"      labels {', '.join(labels)}"
     for node in overview["nodes"][len(live) :][-5:]:

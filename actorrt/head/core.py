@@ -175,9 +175,10 @@ class HeadCore:
                 self._supervisor.on_gone(node_id, report)
             case m.Output(job):
                 self._effects.send(job, report)
-            case m.Heartbeat(_, shunned_devices):
-                self.state.nodes[node_id].pool.shunned = shunned_devices
-                self._effects.send(node_id, report)
+            case m.Heartbeat(reports, shunned_devices, usage):
+                node = self.state.nodes[node_id]
+                node.pool.shunned, node.usage = shunned_devices, usage or node.usage
+                self._effects.send(node_id, m.Heartbeat(reports, []) if usage else report)
             case m.Leaving(done=False):
                 self._drain(self.state.nodes[node_id], 0)
             case m.Leaving():

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import msgpack
+
 from actorrt.head.placer import Placer
 from actorrt.head.state import ClusterState
-from actorrt.resources.quantities import Bundle, to_floats, total_of
+from actorrt.resources.quantities import UNIT, Bundle, to_floats, total_of
 from actorrt.wire.specs import NodeSpec
 
 
@@ -33,6 +35,17 @@ def list_nodes(state: ClusterState, placer: Placer) -> list[dict[str, Any]]:
         phase = "draining" if node.draining else "unreachable" if node.id in placer.unreachable else "alive"
         nodes.append(_node(node.spec, phase, node.pool.free, None))
     return nodes + [_node(spec, "dead", {}, reason) for spec, reason in state.lost_nodes.values()]
+
+
+def _with_use(listed: dict[str, Any], state: ClusterState) -> dict[str, Any]:
+    node = state.nodes.get(listed["id"])
+    sample = node.usage if node and listed["state"] != "unreachable" else None
+    listed["usage"] = msgpack.unpackb(sample) if sample else None
+    listed["devices_free"] = {
+        name: {device: units / UNIT for device, units in shares.items()}
+        for name, shares in (node.pool.free_devices.items() if node else ())
+    }
+    return listed
 
 
 def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any]:
@@ -75,7 +88,7 @@ def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any
     return {
         "resources": to_floats(total_of(node.spec["resources"] for node in state.nodes.values())),
         "available": to_floats(total_of(node.pool.free for node in state.nodes.values())),
-        "nodes": list_nodes(state, placer),
+        "nodes": [_with_use(listed, state) for listed in list_nodes(state, placer)],
         "actors": actors,
         "placement_groups": groups,
         "waiting": waiting,

@@ -30,6 +30,7 @@ class Node:
         self.pool = Pool(whole_node(spec["resources"], spec["devices"]))
         self.drain: r.NodeDraining | None = None
         self.actors: dict[str, Actor] = {}
+        self.usage: bytes | None = None  # Its last sample, packed. No record holds it.
 
     @property
     def draining(self) -> bool:

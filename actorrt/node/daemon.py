@@ -19,6 +19,7 @@ from actorrt.node.store import ObjectStore
 from actorrt.node.surroundings import Surroundings
 from actorrt.node.templates import JobTemplates
 from actorrt.node.uplink import Uplink
+from actorrt.node.usage import UsageSampler
 from actorrt.node.workers import Hooks, Worker
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
@@ -89,6 +90,7 @@ class Daemon:
         self._jobs: dict[str, JobTemplates] = {}
         self._surroundings = Surroundings(self._uplink, self._spec["scope"])
         self._strangers = devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
+        self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
@@ -129,7 +131,8 @@ class Daemon:
     async def _beat_forever(self) -> None:
         while True:
             await asyncio.sleep(self._heartbeat_s)
-            self._uplink.beat(round(HEAD_SILENCE_S_MAX / self._heartbeat_s), self._strangers.shunned)
+            usage = self._usage.take(asyncio.get_running_loop().time())
+            self._uplink.beat(round(HEAD_SILENCE_S_MAX / self._heartbeat_s), self._strangers.shunned, usage)
 
     def _held_gpus(self) -> list[str]:
         return [gpu for worker in self._workers.values() for gpu in worker.begin.devices.get("GPU", ())]

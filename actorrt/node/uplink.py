@@ -71,14 +71,14 @@ class Uplink(Client):
         self._send(m.Leaving(done=True))
         finish_writing(1.0)
 
-    def beat(self, unanswered_max: int, shunned_devices: list[str]) -> None:
+    def beat(self, unanswered_max: int, shunned_devices: list[str], usage: bytes | None) -> None:
         """Also gives up a connection on which the head has been silent for that many beats."""
         for job in list(self._dropped_bytes):
             if self._has_room():
                 self.forward(m.dropped_output(job, self._dropped_bytes.pop(job)))
         if self.connection:
             self._unanswered_beats += 1
-            self._send(m.Heartbeat(self._reports, shunned_devices))
+            self._send(m.Heartbeat(self._reports, shunned_devices, usage))
             if self._unanswered_beats > unanswered_max and not self.connection.is_local:
                 self.connection.close(TimeoutError("it does not answer heartbeats"))
 

@@ -9,17 +9,11 @@ Limit = tuple[float, str]  # An amount, and its source.
 
 def detect_cpus(env: Mapping[str, str], root: str = "/") -> Limit:
     limits: list[Limit] = [(len(os.sched_getaffinity(0)), "CPU affinity")]
-    for folder in _cgroup_folders(root, "cpu"):
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = _read(folder, "cpu.max").split()
-            limits.append((int(quota) / int(period), "cgroup cpu.max"))
-        with contextlib.suppress(OSError, ValueError):
-            if (quota_us := int(_read(folder, "cpu.cfs_quota_us"))) > 0:
-                limits.append((quota_us / int(_read(folder, "cpu.cfs_period_us")), "cgroup cpu.cfs_quota_us"))
-    for folder in _cgroup_folders(root, "cpuset"):
+    limits += [(quota, source) for quota, source, _ in cpu_quotas(root)]
+    for folder in cgroup_folders(root, "cpuset"):
         for name in ("cpuset.cpus.effective", "cpuset.cpus"):
             with contextlib.suppress(OSError, ValueError):
-                limits.append((_count_cpus(_read(folder, name)), f"cgroup {name}"))
+                limits.append((_count_cpus(read_text(folder, name)), f"cgroup {name}"))
     with contextlib.suppress(KeyError, ValueError):
         limits.append((int(env["SLURM_CPUS_ON_NODE"]), "SLURM_CPUS_ON_NODE"))
     return _tightest(limits)
@@ -27,10 +21,7 @@ def detect_cpus(env: Mapping[str, str], root: str = "/") -> Limit:
 
 def detect_memory(env: Mapping[str, str], root: str = "/") -> Limit:
     limits: list[Limit] = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "physical memory")]
-    for folder in _cgroup_folders(root, "memory"):
-        for name in ("memory.max", "memory.limit_in_bytes"):
-            with contextlib.suppress(OSError, ValueError):
-                limits.append((int(_read(folder, name)), f"cgroup {name}"))
+    limits += [(limit, source) for limit, source, _ in memory_limits(root)]
     with contextlib.suppress(KeyError, ValueError):
         limits.append((int(env["SLURM_MEM_PER_NODE"]) << 20, "SLURM_MEM_PER_NODE"))
     for unit in ("CPU", "GPU"):
@@ -40,11 +31,34 @@ def detect_memory(env: Mapping[str, str], root: str = "/") -> Limit:
     return _tightest(limits)
 
 
+def cpu_quotas(root: str) -> Iterator[tuple[float, str, str]]:
+    """Each with its source and its cgroup's folder."""
+    for folder in cgroup_folders(root, "cpu"):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = read_text(folder, "cpu.max").split()
+            yield int(quota) / int(period), "cgroup cpu.max", folder
+        with contextlib.suppress(OSError, ValueError):
+            if (quota_us := int(read_text(folder, "cpu.cfs_quota_us"))) > 0:
+                yield (
+                    quota_us / int(read_text(folder, "cpu.cfs_period_us")),
+                    "cgroup cpu.cfs_quota_us",
+                    folder,
+                )
+
+
+def memory_limits(root: str) -> Iterator[tuple[int, str, str]]:
+    """Each with its source and its cgroup's folder."""
+    for folder in cgroup_folders(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):
+                yield int(read_text(folder, name)), f"cgroup {name}", folder
+
+
 def _tightest(limits: list[Limit]) -> Limit:
     return min((limit for limit in limits if limit[0] > 0), key=lambda limit: limit[0])
 
 
-def _read(*parts: str) -> str:
+def read_text(*parts: str) -> str:
     with open(os.path.join(*parts)) as file:
         return file.read().strip()
 
@@ -54,10 +68,10 @@ def _count_cpus(ranges: str) -> int:
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)
 
 
-def _cgroup_folders(root: str, controller: str) -> Iterator[str]:
+def cgroup_folders(root: str, controller: str) -> Iterator[str]:
     """This process's group and all above it, in v1 and v2, since a limit on any of them binds."""
     try:
-        memberships = _read(root, "proc/self/cgroup").splitlines()
+        memberships = read_text(root, "proc/self/cgroup").splitlines()
     except OSError:
         return
     for membership in memberships:

@@ -85,3 +85,37 @@ def devices_in_use(indexes: Mapping[str, int]) -> set[str]:
                 if nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(index)):
                     busy.add(device)
     return busy
+
+
+class GpuUse(NamedTuple):
+    """None is what the driver does not tell."""
+
+    name: str | None = None
+    utilization: float | None = None
+    memory: int | None = None
+    memory_total: int | None = None
+
+
+def measure(indexes: Mapping[str, int]) -> dict[str, GpuUse]:
+    """The use of these device ids, with their NVML indexes. A broken one is left out."""
+    import pynvml
+
+    uses = {}
+    with contextlib.suppress(pynvml.NVMLError), _session() as nvml:
+        for device, index in indexes.items():
+            with contextlib.suppress(nvml.NVMLError):
+                uses[device] = _use_of(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
+    return uses
+
+
+def _use_of(nvml: Any, handle: object) -> GpuUse:
+    use = GpuUse(nvml.nvmlDeviceGetName(handle))
+    with contextlib.suppress(nvml.NVMLError):
+        use = use._replace(utilization=nvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100)
+    with contextlib.suppress(nvml.NVMLError):
+        try:  # The first version counts what the driver keeps for itself as used.
+            memory = nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2)
+        except nvml.NVMLError:
+            memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+        use = use._replace(memory=memory.used, memory_total=memory.total)
+    return use

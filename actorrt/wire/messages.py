@@ -231,6 +231,7 @@ class Heartbeat(NamedTuple):
 
     reports: int
     shunned_devices: list[str]
+    usage: bytes | None = None  # A new sample, packed. It is not sent back.
 
 
 @message

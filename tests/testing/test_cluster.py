@@ -177,13 +177,19 @@ async def test_neither_a_blocked_worker_nor_a_paused_head_is_a_death(pair, tmp_p
     assert await live_ids() == [near.id, far.id]
 
 
+async def journaled():
+    """The overview without what is measured, which differs from one moment to the next."""
+    seen = await overview()
+    return {**seen, "nodes": [{**node, "usage": None} for node in seen["nodes"]]}
+
+
 async def test_calls_go_on_without_the_head_and_the_next_head_knows_everything(pair):
     cluster, near, far = pair
     named = await on(far, name="kept", num_cpus=0.5).spawn(Plain)
     crashing, relay = await on(far, max_restarts=1, max_retries=1).spawn(Plain), await on(near).spawn(Plain)
     async with actorrt.placement_group([{"CPU": 1}] * 2, "STRICT_SPREAD") as group:
         await actorrt.options(placement_group=group, num_cpus=1).spawn(Plain)
-        ref, before, pid = await actorrt.put("value"), await overview(), await crashing.pid()
+        ref, before, pid = await actorrt.put("value"), await journaled(), await crashing.pid()
 
         await cluster.kill_head()
         assert await relay.run(lambda: actorrt.block(named.add())) == 1
@@ -194,12 +200,12 @@ async def test_calls_go_on_without_the_head_and_the_next_head_knows_everything(p
         await cluster.restart_head()
         assert await looked_up == named
         assert await retried != pid
-        after = await overview()
+        after = await journaled()
         for part in ("nodes", "placement_groups", "available"):
             assert after[part] == before[part]
         assert [actor["id"] for actor in after["actors"]] == [actor["id"] for actor in before["actors"]]
         await cluster.restart_head()
-        assert await overview() == after
+        assert await journaled() == after
 
 
 async def test_a_node_that_died_while_the_head_was_down_is_given_up(pair):
