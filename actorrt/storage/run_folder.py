@@ -78,7 +78,7 @@ def read_settings(run: str, kind: str) -> dict[str, Any] | None:
         if description[0] != kind:
             raise RunFolderError(f"{run} holds a {description[0]}, not a {kind}.")
         return description[1]
-    if not is_url(run) and any(map(os.path.isfile, (run, *Path(run).parents))):
+    if not is_url(run) and any(place.is_file() for place in (Path(run), *Path(run).parents)):
         raise RunFolderError(f"{run} is not a folder, so it cannot hold a run.")
     # These are all that an unfinished creation leaves.
     if set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}:
