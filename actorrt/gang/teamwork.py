@@ -6,6 +6,7 @@ from typing import Any
 
 from actorrt.gang.commands import Outbox, ReadStacks, Reply, Tell, WarnRanks
 from actorrt.gang.core import Gang
+from actorrt.gang.lags import Lags
 from actorrt.gang.messages import PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import Round
@@ -35,6 +36,8 @@ class TeamGang(Gang):
         self.team = team
         self.seats: Sequence[Seat] = ()
         self.is_warned = False
+        self.lags = Lags(self.reporters)
+        self.averaged_iteration = 0  # The round in which it last averaged with other gangs.
         self._now_s = 0.0  # By the ticks that it has had.
         self._offers: dict[int, Any] = {}
         self._meeting: list[int] | None = []  # The tickets of the ranks that wait for the rest to arrive.
@@ -48,6 +51,10 @@ class TeamGang(Gang):
     @property
     def reporters(self) -> int:
         return self.world_size - self.team.services
+
+    @property
+    def has_met(self) -> bool:
+        return self._meeting is None
 
     @property
     def is_whole(self) -> bool:

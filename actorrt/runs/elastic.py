@@ -10,7 +10,7 @@ from typing import Any
 from actorrt.errors import Unschedulable
 from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSeats
 from actorrt.gang.core import Gang
-from actorrt.gang.messages import NEVER, WAIT_FOR_DISK, Failure
+from actorrt.gang.messages import NEVER, WAIT_FOR_DISK, Failure, Report
 from actorrt.gang.owner import GangOwner
 from actorrt.gang.rounds import Round
 from actorrt.gang.team import Seat, Team, by_node, in_rank_order
@@ -21,6 +21,7 @@ from actorrt.runs.opening import Record
 from actorrt.runs.quorum import Call, Quorum
 
 NODE_WAIT_S = 30.0
+SLOWEST_RECORD_S = 5.0
 EXCEPTION = -1  # The key of the first cause among the attachments. The others are ranks.
 
 RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
@@ -52,6 +53,7 @@ class ElasticCore(GangOwner):
         self._shortage: str | None = None
         self._short_for_s = 0.0
         self._last_failure: Failure | None = None
+        self._slowest_due_s: dict[int, float] = {}  # By group.
 
     def start(self, config: bytes | None) -> None:
         """With a `config` this is a new call. The ranks of an earlier controller died with it."""
@@ -83,6 +85,11 @@ class ElasticCore(GangOwner):
     def on_placed(self, key: int, generation: int) -> None:
         """Its ranks had their seats already."""
 
+    def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
+        if (gang := self._team(key, generation)) and not gang.stopping:
+            gang.lags.on_report(rank, now_s)
+        super().on_report(key, generation, rank, report, now_s)
+
     def on_alarm(self, key: int) -> None:
         self._gangs[key].kill()
 
@@ -92,7 +99,7 @@ class ElasticCore(GangOwner):
             if latest and latest.iteration >= checkpoint.iteration:  # Another group was quicker.
                 self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
             else:
-                self._record(["checkpoint", key, *checkpoint[:3]])
+                self._record(["checkpoint", key, *checkpoint[:3], self._clock()])
                 self._tidy()
                 self._grow()
         self._settle(key)
@@ -121,12 +128,17 @@ class ElasticCore(GangOwner):
         self._is_closing = True
         for key in self._gangs:
             if self.ledger.latest[key].ending is None:
-                self._record(["ended", key, "interrupted", self._clock(), None])
+                self._record_end(self._gangs[key], "interrupted", None)
 
     def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
         result = gang.result_of(closed, now_s)
         if closed.iteration > self.ledger.iteration:
             self._record(["result", gang.key, result])
+        else:
+            self._record(["round", gang.key, closed.iteration, now_s])
+        if now_s >= self._slowest_due_s[gang.key]:
+            self._slowest_due_s[gang.key] = now_s + SLOWEST_RECORD_S
+            self._record_slowest(self._gangs[gang.key])
         if (shards := closed.shards) and not self._is_wanted(closed):
             self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
             closed = closed._replace(reports=[report._replace(shard=None) for report in closed.reports])
@@ -140,7 +152,9 @@ class ElasticCore(GangOwner):
             case ["outcome", number]:
                 self._quorum.on_outcome_asked(number, ticket)
             case ["vote", number, error]:
-                self._quorum.on_vote(number, error)
+                if len(groups := self._quorum.on_vote(number, error)) > 1:
+                    for group in self._gangs.keys() & groups:
+                        self._gangs[group].averaged_iteration = self._gangs[group].iteration + 1
                 self.outbox.reply(ticket)
             case ["value", value]:
                 self.attachments[rank] = value
@@ -149,6 +163,8 @@ class ElasticCore(GangOwner):
                 super()._answer(gang, rank, ticket, question, now_s)
                 if question[0] == "done":
                     self._update_quorum()
+                elif question[0] == "meet" and gang.has_met:
+                    self._record(["running", gang.key, now_s])
 
     # Checkpoints
 
@@ -214,6 +230,7 @@ class ElasticCore(GangOwner):
         )
         gang.start(restore, NEVER, seats)
         self._has_been_seated = True
+        self._slowest_due_s[group] = self._clock() + SLOWEST_RECORD_S
         self._record(
             ["attempt", group, gang.generation, [s.node_id for s in seats], iteration, self._clock()]
         )
@@ -246,7 +263,7 @@ class ElasticCore(GangOwner):
             return
         del self._gangs[key]
         failure, ending = gang.failure, self._ending_of(gang)
-        self._record(["ended", key, ending, self._clock(), failure_fields(failure)])
+        self._record_end(gang, ending, failure)
         if ending != "finished":
             self._last_failure, self._are_seats_current = failure, False
             self.outbox.commands.append(RefreshSeats())
@@ -279,6 +296,16 @@ class ElasticCore(GangOwner):
             self.attachments[EXCEPTION] = failure.exception
         for gang in self._gangs.values():
             gang.kill()
+
+    def _record_end(self, gang: TeamGang, ending: Ending, failure: Failure | None) -> None:
+        self._record_slowest(gang)
+        if gang.averaged_iteration:
+            self._record(["averaged", gang.key, gang.averaged_iteration])
+        self._record(["ended", gang.key, ending, self._clock(), failure_fields(failure)])
+
+    def _record_slowest(self, gang: TeamGang) -> None:
+        if slowest := gang.lags.slowest():
+            self._record(["slowest", gang.key, *slowest])
 
     def _record(self, record: Record) -> None:
         self.outbox.records.append(record)

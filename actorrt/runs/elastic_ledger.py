@@ -4,12 +4,13 @@ docs/run-format.md lists the records. Changing their meaning takes a new `RECORD
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import Failure
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.runs.opening import Record, Settings
+from actorrt.runs.timeline import Timeline
 from actorrt.storage.checkpoint import CheckpointConfig
 
 RUN_KIND = "training run"
@@ -20,6 +21,22 @@ Ending = Literal["finished", "failed", "lost", "preempted", "resized", "interrup
 
 def group_folder(run: str, group: int) -> str:
     return f"{run}/groups/{group}"
+
+
+class Slowest(NamedTuple):
+    """The rank whose reports reached the controller latest."""
+
+    rank: int
+    node_id: str
+    lag_s: float  # Behind the first report of a round, on average.
+    share: float  # Of the rounds, those in which it was last.
+
+
+class CheckpointEvent(NamedTuple):
+    group: int
+    name: str
+    iteration: int
+    time: float
 
 
 @dataclass
@@ -34,6 +51,11 @@ class Attempt:
     ended_s: float | None = None
     ending: Ending | None = None
     failure: Failure | None = None
+    running_s: float | None = None  # When its ranks had all started and met.
+    first_result_time: float | None = None  # These two count results that were undone later, too.
+    last_result_time: float | None = None
+    useful_s: float = 0.0  # From `running_s`, or else `started_s`, to its last result that still counts.
+    slowest: Slowest | None = None
 
 
 class ElasticLedger:
@@ -42,6 +64,8 @@ class ElasticLedger:
         self.config: bytes | None = None  # Packed.
         self.history: list[dict[str, object]] = []
         self.checkpoints = CheckpointManager(CheckpointConfig(**settings["checkpoints"]))
+        self.checkpoint_events: list[CheckpointEvent] = []  # Discarded ones too.
+        self.timeline = Timeline()
         self.attempts: list[Attempt] = []
         self.latest: dict[int, Attempt] = {}  # By group.
         self._carried: dict[int, int] = {}
@@ -60,39 +84,63 @@ class ElasticLedger:
             self.latest[group].generation if group in self.latest else -1, self._carried.get(group, -1)
         )
 
+    def useful_share(self, group: int, now: float) -> float | None:
+        """Of the time that a controller ran and the group had not finished. None if it never reported."""
+        return self.timeline.useful_share(group, now)
+
     def apply(self, record: Record) -> None:
         match record:
-            case ["result", _, result]:
+            case ["result", group, result]:
                 self.history.append(result)
-            case ["checkpoint", group, name, iteration, result]:
+                self.timeline.on_round(group, result["training_iteration"], result["timestamp"])
+            case ["round", group, iteration, time_s]:
+                self.timeline.on_round(group, iteration, time_s)
+            case ["checkpoint", group, name, iteration, result, *times_s]:
+                time_s = times_s[0] if times_s else result["timestamp"]
+                self.checkpoint_events.append(CheckpointEvent(group, name, iteration, time_s))
                 self.checkpoints.register(Committed(name, iteration, result, group))
             case ["discard", names]:
                 for name in names:
                     self.checkpoints.forget(name)
-            case ["begun", config, _]:
+            case ["begun", config, time_s]:
+                self.timeline.on_work(time_s)
                 self.config, self.failures, self.outcome, self.error = config, 0, None, None
                 self.finished_groups.clear()
             case ["attempt", group, *fields]:
                 self.latest[group] = Attempt(group, *fields)
                 self.attempts.append(self.latest[group])
+                self.timeline.on_attempt(self.latest[group])
+            case ["running", group, time_s]:
+                self.latest[group].running_s = time_s
+                self.timeline.on_work(time_s)
+            case ["slowest", group, rank, lag_s, share]:
+                self.latest[group].slowest = Slowest(rank, self.latest[group].node_ids[rank], lag_s, share)
+            case ["averaged", group, iteration]:
+                self.timeline.on_averaged(group, iteration)
             case ["carried", group, generation, failures]:
                 self._carried[group] = max(self.last_generation(group), generation)
                 self.failures = max(self.failures, failures)
             case ["rewind", iteration]:
                 while self.iteration > iteration:
                     self.history.pop()
+                self.timeline.on_rewind(iteration)
             case ["ended", group, ending, time_s, failure]:
                 attempt = self.latest[group]
                 attempt.ending, attempt.ended_s, attempt.failure = ending, time_s, _failure_from(failure)
+                self.timeline.on_ended(attempt, time_s)
                 self.failures += ending == "failed"
                 if ending == "finished":
                     self.finished_groups.add(group)
-            case ["finished", _]:
+            case ["finished", time_s]:
+                self.timeline.on_stop(time_s)
                 self.outcome = "finished"
-            case ["failed", _, why, failure]:
+            case ["failed", time_s, why, failure]:
+                self.timeline.on_stop(time_s)
                 self.outcome, self.error = "failed", (why, _failure_from(failure))
-            case ["open" | "waiting", _, _]:
-                pass
+            case ["open", _, _]:
+                self.timeline.on_open()
+            case ["waiting", _, time_s]:
+                self.timeline.on_work(time_s)
             case _:
                 raise ActorrtError(f"The journal of {self.run} has an unknown {record[0]!r} record.")
 

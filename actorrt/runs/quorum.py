@@ -85,15 +85,18 @@ class Quorum:
         else:
             self._outbox.reply(call.ticket, PEER_ENDED)
 
-    def on_vote(self, number: int, error: str | None) -> None:
+    def on_vote(self, number: int, error: str | None) -> list[int]:
+        """Returns the groups of the exchange, if this vote makes it count."""
         if (exchange := self._exchange) is None or exchange.number != number:
-            return
+            return []
         exchange.votes += 1
         if error is not None:
             self._error, self._failures = error, self._failures + 1
             self._end_exchange(False)
         elif exchange.votes == sum(exchange.sizes.values()):
             self._end_exchange(True)
+            return list(exchange.sizes)
+        return []
 
     def on_tick(self, limit_s: float | None) -> None:
         """A rank that freezes between its exchange and its vote trips no timeout of torch's."""

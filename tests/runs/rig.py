@@ -22,7 +22,9 @@ class Rig:
             team=team or Team(), least=size, most=most or size, groups=groups, max_failures=-1, **plan
         )
         self.ledger = ElasticLedger("/run", {"checkpoints": {}})
-        self.core = ElasticCore(plan, self.ledger, lambda: 0.0)
+        self.now_s = self.start_up_s = 0.0
+        self.journal = []
+        self.core = ElasticCore(plan, self.ledger, lambda: self.now_s)
         self.seats = seats(*"n" * size * groups)
         self.commands, self.replies = [], {}
         self._tickets = itertools.count()
@@ -36,7 +38,7 @@ class Rig:
 
     def flush(self):
         """Commits succeed, killed ranks end, and started ones meet, all at once."""
-        while todo := self.core.outbox.take()[1]:
+        while todo := self._take_commands():
             self.commands += todo
             for command in todo:
                 match command:
@@ -50,22 +52,30 @@ class Rig:
                         for rank in sorted(self.gang(key)._alive):
                             self.core.on_rank_ended(key, rank, KILLED)
                     case commands.StartRanks(key, generation, size):
+                        self.now_s += self.start_up_s
                         for rank in range(size):
                             self.core.on_question(
-                                key, generation, rank, next(self._tickets), ["meet", None], 0
+                                key, generation, rank, next(self._tickets), ["meet", None], self.now_s
                             )
+
+    def _take_commands(self):
+        records, todo = self.core.outbox.take()
+        self.journal += records
+        return todo
 
     def gang(self, group=0):
         return self.core._gangs[group]
 
     def report(self, rank, group=0, generation=None, **fields):
         generation = self.gang(group).generation if generation is None else generation
-        self.core.on_report(group, generation, rank, Report({"rank": rank, "group": group}, **fields), 0.0)
+        self.core.on_report(
+            group, generation, rank, Report({"rank": rank, "group": group}, **fields), self.now_s
+        )
         self.flush()
 
     def ask(self, rank, *question, group=0):
         ticket = next(self._tickets)
-        self.core.on_question(group, self.gang(group).generation, rank, ticket, list(question), 0.0)
+        self.core.on_question(group, self.gang(group).generation, rank, ticket, list(question), self.now_s)
         self.flush()
         return ticket
 
