@@ -1,12 +1,14 @@
 """A worker's part in warm starts: it teaches its template, and says when a fork was wrong."""
 
+import logging
 import os
-import sys
 from collections.abc import Callable
 
 from actorrt.actors import worker_state
 from actorrt.node import imports, protocol
 from actorrt.node.environment import WriteGuard
+
+logger = logging.getLogger("actorrt")
 
 _BAD_CUDA_FORK = "Cannot re-initialize CUDA in forked subprocess"
 
@@ -58,8 +60,8 @@ def _on_late_variable(reason: str) -> None:
         os._exit(0)
     if start_again is not None:
         start_again(reason)
-    print(
-        f"actorrt: in this worker a setting comes too late: {reason}, which its template had already "
+    logger.warning(
+        "actorrt: in this worker a setting comes too late: %s, which its template had already "
         "imported. Later workers of its kind start cold. To avoid both, set it with options(env=...).",
-        file=sys.stderr,
+        reason,
     )

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import hashlib
+import logging
 import os
-import sys
 import time
 from collections.abc import Coroutine
 from random import Random
@@ -21,6 +21,8 @@ from actorrt.resources import gpus
 from actorrt.runs.hosting import on_head_node
 from actorrt.wire import messages as m
 from actorrt.wire.specs import AUTOSCALER_NAME as NAME
+
+logger = logging.getLogger("actorrt")
 
 _TICK_S = 0.1
 _QUIET_TICK_S = 0.25
@@ -52,7 +54,7 @@ async def stop_autoscaler(address: str) -> None:
         except (ActorrtError, TimeoutError) as error:
             errors = [str(error) or f"It has not finished in {_CLOSE_S_MAX:g} s."]
         for text in errors:
-            print(f"The autoscaler may have left nodes with its engine. {text}", file=sys.stderr)
+            logger.warning("The autoscaler may have left nodes with its engine. %s", text)
         with contextlib.suppress(ActorrtError):
             await kill(autoscaler)
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import itertools
-import sys
+import logging
 import time
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -29,6 +29,8 @@ from actorrt.node.signals import PREEMPTING
 from actorrt.storage import checkpoint_store, served_folder
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
+
+logger = logging.getLogger("actorrt")
 
 _WRITE_DELAY_S = 0.02  # Records that nothing waits for gather this long, to share one write.
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)  # No fault of one gang: stop the run.
@@ -196,7 +198,7 @@ class GangDriver:
             case commands.ReadStacks(key) if key in self._ranks:
                 self._run_errand(self._read_stacks(self._ranks[key], command))
             case commands.Tell(key, text) if key in self._ranks:
-                print(": ".join(filter(None, [self._ranks[key].launch.label, text])), file=sys.stderr)
+                logger.warning("%s", ": ".join(filter(None, [self._ranks[key].launch.label, text])))
             case commands.RefreshSeats():
                 self.on_refresh_seats()
             case commands.Vacate(key):
@@ -306,10 +308,9 @@ class GangDriver:
             self._halt(error)
             return
         if error is None and (clashes := job.result()):
-            message = (
-                f"Ranks saved different {', '.join(clashes)} in {command.name}; the lowest rank's is kept."
+            logger.warning(
+                "Ranks saved different %s in %s; the lowest rank's is kept.", ", ".join(clashes), command.name
             )
-            print(message, file=sys.stderr)
         self.send(self._core.on_commit_ended, command.gang, None if error is None else _as_failure(error))
 
 

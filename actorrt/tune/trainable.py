@@ -1,9 +1,9 @@
 """Trainables that are classes or names, and their conversion into what a rank runs."""
 
 import functools
+import logging
 import os
 import pickle
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 from actorrt.gang.messages import as_metrics
 from actorrt.gang.reporting import get_checkpoint, new_checkpoint, report, save_on_request
 from actorrt.runs.distributed import Distributed
+
+logger = logging.getLogger("actorrt")
 
 _STATE_FILE = "returned-state.pkl"
 
@@ -96,10 +98,11 @@ def _run_steps(cls: type[Trainable], config: dict[str, Any], /, **data: Any) -> 
     trainable.setup(config, **data)
     try:
         if restored and cls.save_checkpoint is Trainable.save_checkpoint:
-            print(
-                f"{cls.__name__} has no save_checkpoint, so it goes on from iteration {trainable.iteration} "
+            logger.warning(
+                "%s has no save_checkpoint, so it goes on from iteration %d "
                 "with the state that setup gives it. Define save_checkpoint and load_checkpoint.",
-                file=sys.stderr,
+                cls.__name__,
+                trainable.iteration,
             )
         elif restored:
             returned = restored.local() / _STATE_FILE
