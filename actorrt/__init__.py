@@ -9,6 +9,7 @@ from actorrt.version import __version__ as __version__
 
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:
+    from actorrt import integrations as integrations
     from actorrt import jobs as jobs
     from actorrt import testing as testing
     from actorrt import train as train
@@ -64,7 +65,7 @@ _EXPORTS = {
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ["jobs", "testing", "train", "tune"]
+_PACKAGES = ["integrations", "jobs", "testing", "train", "tune"]
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_MODULE_OF, *_PACKAGES])

@@ -34,6 +34,7 @@ for name in [name for name in os.environ if name.startswith(("ACTORRT_", "CUDA_"
     del os.environ[name]
 # No test may ask a cloud's metadata service for credentials, whatever the developer's shell says.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")  # Nor may MLflow report its use.
 
 
 def pytest_collection_finish(session):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from actorrt.errors import RemoteError
 from actorrt.runs.configs import to_plain
 
 _VALUE_CHARS_MAX = 40
@@ -15,3 +16,12 @@ def printable(text: str) -> str:
 def format_value(value: Any) -> str:
     text = f"{value:.5g}" if isinstance(value, float) else str(to_plain(value))
     return printable(text if len(text) <= _VALUE_CHARS_MAX else text[: _VALUE_CHARS_MAX - 3] + "...")
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def describe_error(error: BaseException) -> str:
+    """Its type and message, the same whether it was raised or read from a journal."""
+    return str(error) if isinstance(error, RemoteError) else f"{type(error).__name__}: {error}"

@@ -33,7 +33,7 @@ async def see_through(
     """The result, and the values that ranks have sent."""
     details: Details = spec.details
     with _Termination(wanted=not detached) as termination:
-        async with ensure_session():
+        async with hooks, ensure_session():
             options = Request(details.bundles[:1], team=details.plan.team).options
             prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.team))
             grace_s = details.plan.team.grace_s  # Ranks on other nodes may be the last to save.
@@ -54,24 +54,30 @@ async def _follow(
     if settings["code"] != spec.settings["code"]:
         _warn(f"The code of {spec.program.name} has changed since the training run in {spec.run} began.")
     result = Result(ledger := ElasticLedger(spec.run, settings))
-    progress = Progress(ledger, spec.details.plan.groups, show)
-    progress.say(f"Training in {spec.run}")
     attachments, read_count, has_worked = {}, 0, False
-    async for news in follow(controller, TRAINING, spec.run, lambda: ledger.outcome is not None):
-        attachments.update(news.attachments)
-        for record in news.records:
-            read_count += 1
-            if read_count > earlier_count and record[0] == "begun" and ledger.config not in (None, record[1]):
-                _warn(f"The training run in {spec.run} goes on with another config than {result.config!r}.")
-            ledger.apply(record)
-            if read_count > earlier_count:
-                has_worked |= record[0] != "open"
-                progress.note(record)
-                await _call_back(hooks, record, result)
-        if news.records and has_worked:
-            await hooks.call("on_step_end", [result])
-    if not has_worked:
-        progress.say("It had finished already.")
+    with Progress(ledger, spec.details.plan.groups, show) as progress:
+        async for news in follow(controller, TRAINING, spec.run, lambda: ledger.outcome is not None):
+            attachments.update(news.attachments)
+            for record in news.records:
+                read_count += 1
+                if (
+                    read_count > earlier_count
+                    and record[0] == "begun"
+                    and ledger.config not in (None, record[1])
+                ):
+                    _warn(
+                        f"The training run in {spec.run} goes on with another config than {result.config!r}."
+                    )
+                ledger.apply(record)
+                if read_count > earlier_count:
+                    has_worked |= record[0] != "open"
+                    progress.note(record)
+                    await _call_back(hooks, record, result)
+            if news.records and has_worked:
+                await hooks.on_step_end([result])
+            progress.refresh()
+        if not has_worked:
+            progress.say("It had finished already.")
     return result, attachments
 
 

@@ -1,15 +1,18 @@
 """What a training run returns, and reading it back from its folder."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from actorrt.gang.retention import Committed
+from actorrt.runs import markup
 from actorrt.runs.configs import unpack_config
 from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
 from actorrt.storage.checkpoint import Checkpoint
 from actorrt.storage.run_folder import as_public, locate
 from actorrt.train.controller import TRAINING
+from actorrt.train.display import history_html, status_line
 from actorrt.train.errors import TrainError
 
 
@@ -79,8 +82,25 @@ class Result:
             error.rank, error.node_id = failure.rank, failure.node_id
         return error
 
+    def plot(
+        self, metric: str | Sequence[str] | None = None, *, x: str = "training_iteration", log: bool = False
+    ) -> Any:
+        """A matplotlib figure with a curve for each metric, by default the first six, and restarts marked."""
+        from actorrt.train.plot import plot_training
+
+        return plot_training(self._ledger, metric, x, log)
+
     def __repr__(self) -> str:
         return f"Result(metrics={self.metrics!r}, restarts={self.restarts}, path={self._ledger.run!r})"
+
+    def _repr_html_(self) -> str:
+        return markup.document(
+            markup.paragraph(f"Training in {self._ledger.run}"),
+            history_html(self._ledger),
+            markup.paragraph(status_line(self._ledger)),
+            markup.pairs("config", self.config),
+            "" if self.error is None else markup.preformatted(str(self.error)),
+        )
 
     def _public(self, checkpoint: Committed | None) -> Checkpoint | None:
         if checkpoint is None:

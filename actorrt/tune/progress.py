@@ -1,12 +1,14 @@
-"""Showing a sweep's progress on stderr: a live table on a terminal, plain lines anywhere else."""
+"""Showing a sweep's progress: a live table in a notebook or on a terminal, or else plain lines on stderr."""
 
 import os
 import sys
 import time
 from typing import TYPE_CHECKING, Self
 
+from actorrt.runs.notebook import REDRAW_INTERVAL_S, LiveDisplay, in_notebook
 from actorrt.runs.opening import Record
-from actorrt.runs.text import printable
+from actorrt.runs.text import printable_lines
+from actorrt.tune.display import progress_html
 from actorrt.tune.errors import TuneError
 from actorrt.tune.summary import Summary
 from actorrt.tune.trial import Trial
@@ -27,6 +29,8 @@ class Progress:
         self._visible = visible and sys.stderr is not None
         self._on_terminal = self._visible and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._table: LiveTable | None = None
+        self._display: LiveDisplay | None = None
+        self._interval_s = _TABLE_INTERVAL_S if self._on_terminal else _LINE_INTERVAL_S
         self._request = request
         self._detached = detached
         self._shown_s = self._news_s = time.monotonic()
@@ -34,14 +38,19 @@ class Progress:
         self._failures_shown: set[tuple[str, str]] = set()
 
     def __enter__(self) -> Self:
-        self._say(f"Sweep in {self._summary.ledger.run}")
+        heading = f"Sweep in {self._summary.ledger.run}"
+        if self._visible and in_notebook():
+            self._display, self._interval_s = LiveDisplay(heading), REDRAW_INTERVAL_S
+            self._draw_display()
+        else:
+            self._say(heading)
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if self._table is not None:
             self._table.close()
             self._table = None
-        else:
+        elif self._display is None:
             self._say(self._summary.status_line())
         if error_type is not None:
             storage, name = os.path.split(self._summary.ledger.run)
@@ -50,6 +59,7 @@ class Progress:
             self._say(f"{what} with name={name!r}, storage={storage!r}.")
         elif best := self._summary.best_line():
             self._say(best)
+        self._draw_display()
 
     def note(self, record: Record, trial: Trial, is_new: bool) -> None:
         if not self._visible:
@@ -61,17 +71,22 @@ class Progress:
 
     def refresh(self) -> None:
         now_s = time.monotonic()
-        interval_s = _TABLE_INTERVAL_S if self._on_terminal else _LINE_INTERVAL_S
-        if not self._visible or now_s - self._shown_s < interval_s:
+        if not self._visible or now_s - self._shown_s < self._interval_s:
             return
         self._shown_s = now_s
         is_waiting = not self._summary.running and now_s - self._news_s >= _WAITING_NOTICE_S
         note = f"; waiting for {self._request} to be free" if is_waiting else ""
-        if self._on_terminal:
+        if self._display is not None:
+            self._draw_display(note)
+        elif self._on_terminal:
             self._draw_table(note)
         elif self._last_line_state != (self._news_s, note):
             self._last_line_state = (self._news_s, note)
             self._say(self._summary.status_line() + note)
+
+    def _draw_display(self, note: str = "") -> None:
+        if self._display is not None:
+            self._display.draw(progress_html(self._summary), self._summary.status_line() + note)
 
     def _draw_table(self, note: str) -> None:
         if self._table is None:
@@ -97,8 +112,10 @@ class Progress:
     def _say(self, text: str) -> None:
         if not self._visible:
             return
-        text = "\n".join(printable(line) for line in text.split("\n"))
-        if self._table is not None:
+        text = printable_lines(text)
+        if self._display is not None:
+            self._display.messages.append(text)
+        elif self._table is not None:
             self._table.say(text)
         else:
             print(text, file=sys.stderr, flush=True)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from actorrt.storage.metrics import cost_of, flatten
+from actorrt.runs.numbers import number_names
+from actorrt.storage.metrics import Mode, check_mode, cost_of, flatten
 from actorrt.storage.run_folder import as_public, locate
+from actorrt.tune.display import results_html
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.settings import SWEEP
@@ -35,11 +37,9 @@ class Results(Sequence[Trial]):
         metric, mode = self._ledger.metric, self._ledger.mode
         if metric is None or mode is None:
             raise TuneError("There is no best trial: the sweep was run without `metric` and `mode`.")
+        if (best := self._best_by(metric, mode)) is not None:
+            return best
         candidates = [trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR]
-        costs = ((cost_of(trial.last_result, metric, mode), trial._number) for trial in candidates)
-        best = min(((cost, number) for cost, number in costs if cost is not None), default=None)
-        if best is not None:
-            return self[best[1]]
         errors = self.errors
         if errors and not candidates:
             raise TuneError(
@@ -66,6 +66,31 @@ class Results(Sequence[Trial]):
             rows.append({**row, **dict(flatten(trial.config, "config/")), **ours})
         return pandas.DataFrame(rows)
 
+    def plot(
+        self,
+        metric: str | None = None,
+        *,
+        mode: Mode | None = None,
+        x: str = "training_iteration",
+        log: bool = False,
+    ) -> Any:
+        """A matplotlib figure: learning curves with the best trial marked, and the best so far.
+
+        Another metric than the sweep's is ranked only if it is given a `mode`.
+        """
+        from actorrt.tune.plot import plot_sweep
+
+        check_mode(mode)
+        if not isinstance(metric, str | None):
+            raise TypeError(f"metric must be the name of one reported metric, not {metric!r}.")
+        ledger = self._ledger
+        if metric is None or metric == ledger.metric:
+            metric, mode = ledger.metric, mode or ledger.mode
+        if metric is None:
+            metric = next(iter(number_names(trial.last_result for trial in self)), "")
+        best = self._best_by(metric, mode) if mode else self._best_by(ledger.metric, ledger.mode)
+        return plot_sweep(ledger.trials, best, metric, mode, x, log)
+
     @overload
     def __getitem__(self, index: int) -> Trial: ...
 
@@ -80,6 +105,17 @@ class Results(Sequence[Trial]):
 
     def __repr__(self) -> str:
         return f"Results({len(self)} trials, {len(self.errors)} failed, path={self._ledger.run!r})"
+
+    def _repr_html_(self) -> str:
+        return results_html(self._ledger)
+
+    def _best_by(self, metric: str | None, mode: Mode | None) -> Trial | None:
+        if metric is None or mode is None:
+            return None
+        candidates = (trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR)
+        costs = ((cost_of(trial.last_result, metric, mode), trial._number) for trial in candidates)
+        best = min(((cost, number) for cost, number in costs if cost is not None), default=None)
+        return None if best is None else self[best[1]]
 
 
 def load(path: str | os.PathLike[str]) -> Results:

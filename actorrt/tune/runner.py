@@ -102,7 +102,7 @@ async def run(
     packed_plan = dumps(plan, what="the space, scheduler or stop rule")
     path = choose_path(storage, name, resume, program.name)
 
-    async with ensure_session():
+    async with hooks, ensure_session():
         prewarm(request.options, program.kind, preload_for(program, team))
         details = Details(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
         spec = Spec(path, settings, resume, program, details)
@@ -149,7 +149,7 @@ async def _follow(
                 if is_new:
                     await hooks.on_record(record, trial)
             if news.records and read_count > earlier_count:
-                await hooks.call("on_step_end", results)
+                await hooks.on_step_end(results)
             if not news.finished:
                 progress.refresh()
     return results

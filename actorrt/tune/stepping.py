@@ -258,7 +258,7 @@ class TuneController:
             if exception := self._core.exceptions.pop(record[1], None):
                 trial.error = unpack_exception(exception)
             await self._hooks.on_record(record, trial)
-        await self._hooks.call("on_step_end", self._core.ledger.trials)
+        await self._hooks.on_step_end(self._core.ledger.trials)
 
     async def _close(self) -> None:
         was_closed, self._closed = self._closed, True
@@ -266,3 +266,4 @@ class TuneController:
             self._host.driver.send(self._core.interrupt)
             await self._host.exit_stack.aclose()
             await asyncio.to_thread(write_all, self._core.ledger.run)
+            await self._hooks.on_run_end()

@@ -40,6 +40,10 @@ class Summary:
         """The best finished trials or, with no metric, the latest."""
         return [self.ledger.trials[number] for _, number in self._leaders]
 
+    @property
+    def total(self) -> int:
+        return max(self._trial_count, len(self.ledger.trials))
+
     def note(self, record: Record, trial: Trial) -> None:
         kind = record[0]
         if kind == "running":
@@ -54,8 +58,7 @@ class Summary:
             self.failed_count -= 1
 
     def status_line(self) -> str:
-        total = max(self._trial_count, len(self.ledger.trials))
-        parts = [f"{self.finished_count + self.failed_count}/{total} trials done"]
+        parts = [f"{self.finished_count + self.failed_count}/{self.total} trials done"]
         if self.running:
             parts.append(f"{len(self.running)} running")
         if self.failed_count:

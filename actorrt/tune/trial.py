@@ -124,6 +124,11 @@ class Trial:
     def __repr__(self) -> str:
         return f"Trial(id={self.id!r}, status={self.status.value}, config={self.config!r})"
 
+    def _repr_html_(self) -> str:
+        from actorrt.tune.display import trial_html  # It imports this module.
+
+        return trial_html(self)
+
     def _public(self, checkpoint: Committed | None) -> Checkpoint | None:
         if checkpoint is None:
             return None

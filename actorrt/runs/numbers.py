@@ -1,0 +1,25 @@
+"""The numbers in results, for tables, plots and trackers."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from actorrt.storage.metrics import flatten
+
+ADDED_FIELDS = ("training_iteration", "time_total_s", "timestamp")
+
+
+def as_number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) else None
+
+
+def reported_numbers(result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    """Under flat names, and without the fields that actorrt adds."""
+    for name, value in flatten(result):
+        if name not in ADDED_FIELDS and (number := as_number(value)) is not None:
+            yield name, number
+
+
+def number_names(results: Iterable[Mapping[str, Any]]) -> list[str]:
+    """What is worth a curve, in the order of first appearance."""
+    names = {name: None for result in results for name, _ in reported_numbers(result)}
+    return [name for name in names if name != "step"]

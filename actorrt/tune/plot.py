@@ -1,0 +1,65 @@
+"""The figure of a sweep: its learning curves, and the best so far."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from actorrt.runs.figures import BLUE, ORANGE, RED, Point, curve, finish_panel, new_figure, nothing_to_plot
+from actorrt.runs.numbers import as_number
+from actorrt.storage.metrics import Mode, find_metric
+from actorrt.tune.trial import Trial, TrialStatus
+
+
+def plot_sweep(
+    trials: Sequence[Trial], best: Trial | None, metric: str, mode: Mode | None, x: str, log: bool
+) -> Any:
+    curves = {trial: points for trial in trials if (points := curve(trial.history, x, metric))}
+    if not curves:
+        raise nothing_to_plot((result for trial in trials for result in trial.history), [metric, x])
+    figure, (left, right) = new_figure(2)
+    _draw_curves(left, curves, best)
+    finish_panel(left, "Curves", x, metric, log)
+    _draw_outcomes(right, trials, best, metric, mode)
+    finish_panel(right, "Last reports", "trial", metric, log)
+    return figure
+
+
+def _draw_curves(panel: Any, curves: dict[Trial, list[Point]], best: Trial | None) -> None:
+    from matplotlib.collections import LineCollection  # One artist, however many trials there are.
+
+    for has_failed, colour in ((False, BLUE), (True, RED)):
+        lines = [
+            points for trial, points in curves.items() if (trial.status is TrialStatus.ERROR) == has_failed
+        ]
+        if lines:
+            alpha = _opacity(len(lines))
+            panel.add_collection(LineCollection(lines, colors=colour, linewidths=1, alpha=alpha))
+            # The dots show where trials stopped, and those that reported only once.
+            ends = zip(*(points[-1] for points in lines), strict=True)
+            panel.plot(*ends, ".", color=colour, alpha=alpha, label="failed" if has_failed else None)
+    if best is not None and best in curves:
+        style = {"color": ORANGE, "linewidth": 2.2, "marker": "o", "markevery": [-1]}
+        panel.plot(*zip(*curves[best], strict=True), label=f"best: trial {best.id}", **style)
+
+
+def _draw_outcomes(
+    panel: Any, trials: Sequence[Trial], best: Trial | None, metric: str, mode: Mode | None
+) -> None:
+    values = {
+        trial._number: value
+        for trial in trials
+        if trial.status is not TrialStatus.ERROR
+        and (value := as_number(find_metric(trial.last_result, metric))) is not None
+        and not math.isnan(value)
+    }
+    panel.plot(list(values), list(values.values()), ".", color=BLUE, alpha=_opacity(len(values) / 10))
+    if mode is not None and values:
+        so_far = list(accumulate(values.values(), min if mode == "min" else max))
+        panel.step(list(values), so_far, where="post", color=ORANGE, linewidth=2.2, label="best so far")
+    if best is not None and best._number in values:
+        panel.plot(best._number, values[best._number], "o", color=ORANGE)
+
+
+def _opacity(count: float) -> float:
+    return max(0.03, min(0.7, 2.5 / math.sqrt(count + 1)))
