@@ -79,6 +79,25 @@ def is_stopped(pid: int) -> bool:
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[0] in (b"T", b"t")
 
 
+def handles_signal(pid: int, number: int) -> bool:
+    caught = _read(f"/proc/{pid}/status").partition(b"\nSigCgt:")[2].split()[0]
+    return bool(int(caught, 16) >> (number - 1) & 1)
+
+
+def descendants(pid: int) -> list[tuple[int, str]]:
+    """The pid and name of each live process beneath one, nearest first."""
+    found, parents = [], [pid]
+    for parent in parents:
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                for child in map(int, _read(f"/proc/{parent}/task/{thread}/children").split()):
+                    name, _, rest = _read(f"/proc/{child}/stat").partition(b"(")[2].rpartition(b") ")
+                    if not rest.startswith(b"Z"):
+                        found.append((child, name.decode(errors="replace")))
+                        parents.append(child)
+    return found
+
+
 def descriptor_path(pid: int, fd: int) -> str:
     """Opens a file that a process of this user has open, even one with no name."""
     return f"/proc/{pid}/fd/{fd}"

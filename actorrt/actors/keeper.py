@@ -21,16 +21,19 @@ from typing import TypedDict
 import uvloop
 
 from actorrt import linux
+from actorrt.actors import registry
 from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
 from actorrt.node.daemon import Daemon, DaemonConfig
 from actorrt.node.reaper import Reaper, kill_descendants, send_signal
 from actorrt.node.signals import STILL_DRAINING, STOP_NOW
+from actorrt.storage import log_files
 from actorrt.wire import sockets, tls
 from actorrt.wire.frames import unpack
 
 STOP_S_MAX = 5.0
 HEAD_CRASHES_MAX, HEAD_CRASH_WINDOW_S = 5, 2.0
+_LOG_CHECK_S = 1.0
 _REJOIN = 75  # The exit code of a daemon that wants a new id.
 _SCRATCH_PREFIX = "actorrt-head-"
 
@@ -49,6 +52,7 @@ class KeeperConfig(TypedDict):
     head: HeadConfig | None
     daemon: DaemonConfig | None
     daemon_fds: list[int]
+    log_path: str | None  # Of its stderr, which the head and the daemon share.
 
 
 class Keeper:
@@ -74,15 +78,21 @@ class Keeper:
         signal.signal(STILL_DRAINING, self._renew_deadline)
         self._poller.register(self._wake_fds[0], select.POLLIN)
         parent_fd = linux.open_process(config["tied_to"]) if config["tied_to"] else None
+        entry = None
         try:
             if config["daemon"]:
                 self._start_daemon(config["daemon"])
             if config["head"]:
                 self._start_head(config["head"])
+            entry = self._register()
             if parent_fd is not None:
                 self._poller.register(parent_fd, select.POLLIN)
+            patience_s = _LOG_CHECK_S if config["log_path"] else None
             while not self._stop_asked and config["tied_to"] in (None, os.getppid()):
-                self._wait(0.2 if parent_fd is None and config["tied_to"] else None)
+                self._wait(0.2 if parent_fd is None and config["tied_to"] else patience_s)
+                if config["log_path"]:
+                    with contextlib.suppress(OSError):
+                        log_files.rotate_if_full(config["log_path"])
             if parent_fd is not None:
                 self._poller.unregister(parent_fd)
             self._stop()
@@ -90,7 +100,20 @@ class Keeper:
             kill_descendants()
             if self._scratch:
                 _remove_scratch(self._scratch)
+            if entry:
+                with contextlib.suppress(OSError):
+                    registry.remove(entry, registry.TIED)
         return self._exit_code
+
+    def _register(self) -> registry.Started | None:
+        """So that `actorrt stacks` and `logs` find the cluster of a script or a launched job."""
+        if (daemon := self._config["daemon"]) and self._config["tied_to"]:
+            with contextlib.suppress(OSError):
+                registry.tidy(registry.TIED)
+                return registry.add(
+                    daemon["head_address"], daemon["is_head"], os.getpid(), None, registry.TIED
+                )
+        return None
 
     def _ask_to_stop(self, number: int, _: object) -> None:
         if number == signal.SIGTERM and self._config["tied_to"] and not self._config["daemon"]:
@@ -140,8 +163,16 @@ class Keeper:
                 self._wait(left_s)
 
     def _start_daemon(self, config: DaemonConfig) -> None:
+        logs = None
+        with contextlib.suppress(OSError):  # Its actors then have no logs.
+            self._scratch = self._scratch or _make_scratch()
+            if os.path.isdir(folder := f"{self._scratch}/logs"):  # Of a daemon that was declared dead.
+                _remove_scratch(folder)
+            os.mkdir(folder)
+            logs = folder
+
         async def serve(socks: list[socket.socket]) -> int:
-            return _REJOIN if await Daemon(config, self._config["token"]).serve(socks) else 0
+            return _REJOIN if await Daemon(config, self._config["token"], logs).serve(socks) else 0
 
         self._daemon_pid = self._fork(
             "node", self._config["daemon_fds"], lambda socks: uvloop.run(serve(socks))

@@ -40,6 +40,7 @@ class KeeperProcess:
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
         )
         self.pid = self._process.pid
+        self._log_path = log.name if log else None
         self.fds = [sock.fileno() for sock in socks]
         for sock in socks:
             sock.close()
@@ -61,6 +62,7 @@ class KeeperProcess:
             "head": head,
             "daemon": daemon,
             "daemon_fds": daemon_fds,
+            "log_path": self._log_path,
         }
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:

@@ -1,19 +1,21 @@
-"""The record of what `actorrt start` has started on this host."""
+"""The record of what `actorrt start` has started on this host, and of the keepers that programs own."""
 
 import contextlib
 import json
 import os
 import socket
-from typing import NamedTuple
-
-import psutil
+from typing import TYPE_CHECKING, NamedTuple
 
 from actorrt import linux
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.wire import sockets
 
+if TYPE_CHECKING:
+    import psutil
+
 FORMAT_VERSION = 1
+STARTED, TIED = "keeper", "tied"  # A tied one ends with its program, and `stop` leaves it alone.
 
 
 class Started(NamedTuple):
@@ -26,7 +28,9 @@ class Started(NamedTuple):
     scope: str
     log_path: str | None
 
-    def process(self) -> psutil.Process | None:
+    def process(self) -> "psutil.Process | None":
+        import psutil  # Not in a keeper, which records itself.
+
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(self.pid)
             if linux.start_ticks(self.pid) == self.start_ticks and process.status() != psutil.STATUS_ZOMBIE:
@@ -44,29 +48,34 @@ def head_dir(address: str) -> str:
     return os.path.join(host_dir(), "head-" + address.replace(":", "-").replace(os.sep, "-"))
 
 
-def _path(pid: int) -> str:
-    return os.path.join(host_dir(), f"keeper-{pid}.json")
+def _path(pid: int, kind: str) -> str:
+    return os.path.join(host_dir(), f"{kind}-{pid}.json")
 
 
-def add(address: str, is_head: bool, pid: int, log_path: str | None) -> Started:
+def add(address: str, is_head: bool, pid: int, log_path: str | None, kind: str = STARTED) -> Started:
     entry = Started(address, is_head, pid, linux.start_ticks(pid) or 0, linux.local_socket_scope(), log_path)
     os.makedirs(host_dir(), mode=0o700, exist_ok=True)
-    with open(draft := _path(pid) + ".draft", "w") as file:
+    with open(draft := _path(pid, kind) + ".draft", "w") as file:
         json.dump({"format_version": FORMAT_VERSION, **entry._asdict()}, file)
-    os.replace(draft, _path(pid))
+    os.replace(draft, _path(pid, kind))
     return entry
 
 
-def remove(entry: Started) -> None:
+def remove(entry: Started, kind: str = STARTED) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(_path(entry.pid))
+        os.unlink(_path(entry.pid, kind))
 
 
-def running() -> list[Started]:
+def running(kind: str = STARTED) -> list[Started]:
     """Those that still run, and that this process can reach."""
+    return [entry for entry in tidy(kind) if entry.process()]
+
+
+def tidy(kind: str) -> list[Started]:
+    """Remove the records of keepers that were killed, and return the others within reach."""
     entries, scope = [], linux.local_socket_scope()
     for name in sorted(os.listdir(host_dir()) if os.path.isdir(host_dir()) else []):
-        if name.startswith("keeper-") and name.endswith(".json"):
+        if name.startswith(f"{kind}-") and name.endswith(".json"):
             with (
                 contextlib.suppress(OSError, ValueError, KeyError),
                 open(os.path.join(host_dir(), name)) as file,
@@ -74,10 +83,9 @@ def running() -> list[Started]:
                 fields = json.load(file)
                 entries.append(Started(*(fields[field] for field in Started._fields)))
     here = [entry for entry in entries if entry.scope == scope]
-    for entry in here:
-        if entry.process() is None:
-            remove(entry)
-    return [entry for entry in here if entry.process()]
+    for entry in (gone := [entry for entry in here if linux.start_ticks(entry.pid) != entry.start_ticks]):
+        remove(entry, kind)
+    return [entry for entry in here if entry not in gone]
 
 
 def the_only_address() -> str:

@@ -9,7 +9,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import sys
 import threading
 import time
 import weakref
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 
 from actorrt import linux
 from actorrt.actors import worker_state
+from actorrt.actors.printer import Printer
 from actorrt.actors.view import ActorView
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
@@ -214,6 +214,7 @@ class _HeadClient(Client):
         self.waits_for_first = worker_state.begin is not None
         self._session = session
         self._warned = False
+        self._printer = Printer()
 
     def greeting(self) -> list[Message]:
         session, self._warned = self._session, False
@@ -230,8 +231,8 @@ class _HeadClient(Client):
             case m.ActorUpdate(status):
                 if view := self._session.views.get(status["id"]):
                     view.update(status)
-            case m.Output(_, source, stream, text):
-                _show_output(source, sys.stdout if stream == 1 else sys.stderr, text)
+            case m.Output():
+                self._printer.show(message)
             case m.NodeGone(node_id):
                 self._session.on_node_gone(node_id)
             case m.StillWaiting(explanation):
@@ -255,18 +256,7 @@ class _HeadClient(Client):
 
     def on_failure(self, error: Exception) -> None:
         self._session.on_head_failure(error)
-
-
-def _show_output(source: str, file: Any, text: bytes) -> None:
-    # Of a line that redraws itself with carriage returns, only the last state is shown.
-    lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.decode(errors="replace").split("\n")[:-1])
-    shown = "".join(f"({source}) {line}\n" for line in lines)
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # The stream is closed or absent.
-        try:
-            file.write(shown)
-        except UnicodeEncodeError:
-            file.write(shown.encode("ascii", "backslashreplace").decode())
-        file.flush()
+        self._printer.close()
 
 
 active: Session | None = None

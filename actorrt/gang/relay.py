@@ -49,6 +49,12 @@ class RelayFileSystem(AbstractFileSystem):  # type: ignore[misc]
             for offset in range(0, os.path.getsize(file) or 1, CHUNK_BYTES):
                 self._ask("write", path, offset, source.read(CHUNK_BYTES))
 
+    def ls(self, path: str, detail: bool = False) -> Any:
+        return self._ask("list", path)
+
+    def rm_file(self, path: str) -> None:
+        self._ask("delete", path)
+
     def find(self, path: str) -> Any:
         return self._ask("find", path)
 

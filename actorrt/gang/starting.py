@@ -103,6 +103,7 @@ def _start(
         kind=program.kind,
         preload=preload_for(program, launch.request.team),
         context={**launch.context, **context, "trial_dir": here, "generation": generation},
+        gang=briefing.folder,
         log_path=os.path.join(here, f"rank-{rank}.log"),
         **fields,
     )

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from actorrt.node.stacks import without_thread_ids
+
 TICK_S = 0.1
 NOTICE_S = 10.0
 # With no deadline of the user's, how long a rank may keep others waiting in actorrt's own calls.
@@ -40,8 +42,7 @@ def group_stacks(stacks: dict[int, str]) -> str:
     """Every rank's stacks, with equal ones shown once."""
     ranks_by_text: dict[str, list[int]] = {}
     for rank, text in sorted(stacks.items()):
-        lines = ("Thread:" if "(most recent call first)" in line else line for line in text.splitlines())
-        ranks_by_text.setdefault("\n".join(lines), []).append(rank)
+        ranks_by_text.setdefault(without_thread_ids(text), []).append(rank)
     return "\n\n".join(
         f"Stacks of {name_ranks(ranks)}, innermost call first:\n{text}"
         for text, ranks in ranks_by_text.items()

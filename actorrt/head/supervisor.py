@@ -143,6 +143,7 @@ class Supervisor:
     def reconcile(self, node: Node, workers: set[tuple[str, int]]) -> None:
         """Repeat the orders that a daemon may have missed while it was out of touch."""
         for actor in list(node.actors.values()):
+            self._effects.happened("stacks", actor.id, "Its node was out of reach.")
             if (actor.id, actor.incarnation) in workers:
                 if actor.doom:
                     self._effects.send(node.id, m.StopWorker(actor.id, actor.incarnation, actor.doom.grace_s))
@@ -219,6 +220,7 @@ class Supervisor:
         former = worker_id(actor.id, actor.incarnation)
         stays = not (node_lost or node.draining)
         self._effects.commit(r.ActorRestarted(actor.id, death, not is_free, stays))
+        self._effects.happened("stacks", actor.id, "It has ended, and is restarting.")
         self.owner_gone(former)
         if stays:
             self._start(actor)

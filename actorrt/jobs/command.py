@@ -18,6 +18,7 @@ from actorrt.home import home_dir
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit
+from actorrt.node.stacks import COMMAND_SITE
 from actorrt.wire import tokens
 
 _POLL_S = 0.05  # A warning interrupts nothing, so it has to be looked for.
@@ -109,6 +110,7 @@ def _environment(root: str, own: dict[str, str], program: str) -> dict[str, str]
     if program == sys.executable and not is_installed_file(__file__):
         checkout = str(Path(__file__).parents[2])  # This very copy of actorrt, as its workers have.
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), checkout]))
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [COMMAND_SITE, env.get("PYTHONPATH")]))
     return env
 
 

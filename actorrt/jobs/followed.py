@@ -10,6 +10,7 @@ from abc import abstractmethod
 from actorrt.jobs.job import Job, Options, Status
 from actorrt.jobs.replicas import Replica
 from actorrt.runs.text import printable
+from actorrt.storage import log_files
 
 
 async def outcome(future: "concurrent.futures.Future[None]") -> None:
@@ -57,14 +58,8 @@ class FollowedJob(Job):
     @abstractmethod
     def _log_path(self, key: int) -> str: ...
 
-    async def _read_log(self, key: int, offset: int) -> bytes:
-        def read() -> bytes:
-            with contextlib.suppress(FileNotFoundError), open(self._log_path(key), "rb") as file:
-                file.seek(offset)
-                return file.read()
-            return b""
-
-        return await asyncio.to_thread(read)
+    async def _read_log(self, key: int, start: int) -> log_files.LogPart:
+        return await asyncio.to_thread(log_files.read, self._log_path(key), start, sys.maxsize)
 
     def _host(self) -> None:
         failure = None

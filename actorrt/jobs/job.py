@@ -1,7 +1,6 @@
 """A submitted application, whichever engine runs it."""
 
 import asyncio
-import codecs
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -11,6 +10,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from actorrt.jobs.replicas import Replica
+from actorrt.storage.log_files import LogPart
 
 State = Literal["PENDING", "RUNNING", "SUCCEEDED", "FAILED", "CANCELLED"]
 
@@ -72,27 +72,27 @@ class Job(ABC):
         raise ValueError(f"There is no replica {replica!r} of {role!r}. They count from 0, and {known}.")
 
     @abstractmethod
-    async def _read_log(self, key: int, offset: int) -> bytes:
-        """What `_replicas[key]` has printed, in all its attempts, from that byte on."""
+    async def _read_log(self, key: int, start: int) -> LogPart:
+        """What `_replicas[key]` has printed, in all its attempts, from that position on."""
 
 
 class Logs:
-    def __init__(self, job: Job, read: Callable[[int], Awaitable[bytes]]) -> None:
+    def __init__(self, job: Job, read: Callable[[int], Awaitable[LogPart]]) -> None:
         self._job = job
         self._read = read
 
     def __await__(self) -> Generator[Any, None, str]:
-        return (yield from self._read(0).__await__()).decode(errors="replace")
+        return (yield from self._read(0).__await__()).text
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        decoder, offset, rest, has_ended = codecs.getincrementaldecoder("utf-8")("replace"), 0, "", False
+        start, rest, has_ended = 0, "", False
         while not has_ended:
             has_ended = (await self._job.status()).has_ended  # First, so that the last read has everything.
-            offset += len(data := await self._read(offset))
-            *lines, rest = (rest + decoder.decode(data, has_ended)).split("\n")
+            text, start, _ = await self._read(start)
+            *lines, rest = (rest + text).split("\n")
             for line in lines:
                 yield line
-            if not (data or has_ended):
+            if not (text or has_ended):
                 await asyncio.sleep(_LOG_POLL_S)
         if rest:
             yield rest

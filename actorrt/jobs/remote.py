@@ -18,6 +18,7 @@ from actorrt.jobs import bulletins
 from actorrt.jobs.followed import FollowedJob, outcome
 from actorrt.jobs.job import Options, ReplicaStatus, Status
 from actorrt.jobs.replicas import Replica
+from actorrt.storage import log_files
 
 _REPLICA_LINE = re.compile(r"\((\S+ \d+) pid=\d+\) (.*\n)", re.DOTALL)
 _LAST_OUTPUT_S_MAX = 30.0
@@ -74,8 +75,7 @@ class RemoteJob(FollowedJob):
 
     def _on_line(self, line: str) -> None:
         if (found := _REPLICA_LINE.match(line)) and found[1] in self._keys:
-            with open(self._log_path(self._keys[found[1]]), "a", encoding="utf-8") as log:
-                log.write(found[2])
+            log_files.append(self._log_path(self._keys[found[1]]), found[2].encode())
             with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed or absent.
                 sys.stdout.write(line)
                 sys.stdout.flush()

@@ -251,6 +251,7 @@ class Stay:
         spec = Spec(run, stored, "auto", Program(name, name, [], b"", None), details)
         shared = on_head_node(
             name=f"launched job {rendezvous.run_id}",
+            run=run,
             get_if_exists=True,
             grace_s=None if self._is_guest else settings.shutdown_timeout_s,
             detached=True,

@@ -196,6 +196,7 @@ class _Starter:
                 grace_s=agent.shutdown_timeout_s,
                 surroundings=(agent.profile[0], variables),
                 job=agent.job,
+                gang=briefing.folder,
                 keeps_devices=True,
             )
             tasks.append(task)

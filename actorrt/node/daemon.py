@@ -8,11 +8,12 @@ import os
 import signal
 import socket
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypedDict
 
 from actorrt import linux
 from actorrt.node import devices, protocol, signals
+from actorrt.node.actor_logs import ActorLogs
 from actorrt.node.children import Children
 from actorrt.node.reaper import send_signal
 from actorrt.node.store import ObjectStore
@@ -53,8 +54,9 @@ class DaemonConfig(TypedDict):
 
 
 class Daemon:
-    def __init__(self, config: DaemonConfig, token: bytes) -> None:
+    def __init__(self, config: DaemonConfig, token: bytes, log_folder: str | None) -> None:
         self._config = config
+        self._logs = ActorLogs(log_folder)
         self._token = token
         offer, node_id = config["offer"], config["node_id"]
         self._spec: NodeSpec = {
@@ -159,9 +161,31 @@ class Daemon:
     def _lives_of(self, actor_id: str) -> list[Worker]:
         return [worker for worker in self._workers.values() if worker.begin.actor_id == actor_id]
 
+    async def _read_stacks(self, actor_id: str, *, with_children: bool) -> str:
+        lives = self._lives_of(actor_id)
+        return await lives[-1].read_stacks(with_children=with_children) if lives else "It has ended."
+
     async def _report_stacks(self, actor_id: str) -> None:
-        texts = [await worker.read_stacks() for worker in self._lives_of(actor_id)]
-        self._uplink.report(m.Stacks(actor_id, texts[-1] if texts else "It has ended."))
+        self._uplink.report(m.Stacks(actor_id, await self._read_stacks(actor_id, with_children=False)))
+
+    async def _answer(self, connection: Connection, request_id: int, question: Message) -> None:
+        value: Any = None
+        error = None
+        try:
+            match question:
+                case m.ListWorkers():
+                    value = [*self._logs.ended.values(), *(it.describe() for it in self._workers.values())]
+                case m.ReadStacks(actor_id):
+                    value = await self._read_stacks(actor_id, with_children=True)
+                case m.ReadLog():
+                    value = list(self._logs.read(*question))
+        except (OSError, ValueError) as cause:
+            error = ("ActorrtError", f"Node {self._spec['id']} cannot read that: {cause}")
+        connection.write(pack(encode(m.Answer(request_id, value, error))))
+
+    def _begin_reading(self, work: Coroutine[Any, Any, None]) -> None:
+        self._readings.add(reading := asyncio.create_task(work))
+        reading.add_done_callback(self._readings.discard)
 
     async def _stop_workers(self, grace_s: float) -> None:
         self._no_workers.clear()
@@ -198,6 +222,8 @@ class Daemon:
                 if isinstance(question := m.decode(fields), m.Prewarm):
                     self._prewarm(question)
                     connection.write(pack(encode(m.Answer(request_id))))
+                elif isinstance(question, m.ListWorkers | m.ReadStacks | m.ReadLog):
+                    self._begin_reading(self._answer(connection, request_id, question))
                 else:
                     self._store.on_question(connection, request_id, question, *attached)
 
@@ -229,8 +255,7 @@ class Daemon:
                 for life in self._lives_of(actor_id):
                     life.send_signal(number)
             case m.ReadStacks(actor_id):
-                self._readings.add(reading := asyncio.create_task(self._report_stacks(actor_id)))
-                reading.add_done_callback(self._readings.discard)
+                self._begin_reading(self._report_stacks(actor_id))
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
@@ -265,13 +290,15 @@ class Daemon:
             list(self._lost_nodes),
         )
         worker_env = devices.worker_variables(order.spec, order.devices, config["offer"])
-        worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks)
+        own_log = None if "gang" in order.spec else self._logs.path_of(order.actor_id)
+        self._logs.on_started(order.actor_id)
+        worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks, own_log)
         if self._workers.setdefault(worker.id, worker) is worker:
             worker.start(self._surroundings)
 
     def _on_gone(self, gone: m.WorkerGone) -> None:
         gone_id = worker_id(gone.actor_id, gone.incarnation)
-        del self._workers[gone_id]
+        self._logs.on_ended(self._workers.pop(gone_id).describe())
         self._store.on_departed(gone_id)
         self._uplink.report(gone)
         if not self._workers:

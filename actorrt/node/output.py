@@ -6,6 +6,8 @@ import fcntl
 import os
 from collections.abc import Callable
 
+from actorrt.storage import log_files
+
 STDOUT, STDERR = 1, 2
 TAIL_BYTES = 4096
 TAIL_LINES = 20
@@ -16,9 +18,15 @@ _PARTIAL_LINE_S = 0.5
 class Capture:
     """The two pipes of one process. `on_lines` gets the stream and one or more lines."""
 
-    def __init__(self, on_lines: Callable[[int, bytes], None], log_path: str | None = None) -> None:
+    def __init__(
+        self,
+        on_lines: Callable[[int, bytes], None],
+        log_path: str | None = None,
+        part_bytes_max: int = log_files.PART_BYTES_MAX,
+    ) -> None:
         self._on_lines = on_lines
         self.log_path = log_path
+        self._part_bytes_max = part_bytes_max
         self._loop = asyncio.get_running_loop()
         self._fds: dict[int, int] = {}
         self._partial = {STDOUT: b"", STDERR: b""}
@@ -68,9 +76,7 @@ class Capture:
         if self.log_path is None:
             return
         try:
-            os.makedirs(os.path.dirname(self.log_path), exist_ok=True)
-            with open(self.log_path, "ab") as file:
-                file.write(data)
+            log_files.append(self.log_path, data, self._part_bytes_max)
         except OSError as error:
             self._on_lines(STDERR, os.fsencode(f"actorrt stops writing {self.log_path}: {error}\n"))
             self.log_path = None

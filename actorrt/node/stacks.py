@@ -1,18 +1,25 @@
 """A worker's Python stacks, written by a C signal handler, so that a worker blocked in C gives them too."""
 
 import asyncio
+import contextlib
 import faulthandler
 import os
 import signal
+from collections import Counter
 
 from actorrt import linux
 from actorrt.node.reaper import send_signal
 from actorrt.node.signals import DUMP_STACKS
 
 _FILE_NAME = "actorrt-stacks"
+_COMMAND_FILE_NAME = "actorrt-command-stacks"  # A worker that a command spawned may have both.
 _POLL_S = 0.02
 _POLLS_MAX = 100
 _BYTES_MAX = 1 << 16
+_CHILDREN_MAX = 16
+_CHILDREN_S_MAX = 4.0
+
+COMMAND_SITE = os.path.join(os.path.dirname(__file__), "command_site")  # For a command's PYTHONPATH.
 
 
 def offer() -> None:
@@ -24,13 +31,37 @@ def offer() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_STACKS])
 
 
+def without_thread_ids(text: str) -> str:
+    return "\n".join("Thread:" if "(most recent call first)" in line else line for line in text.splitlines())
+
+
+async def read_tree(pid: int) -> str:
+    """With the processes beneath it, such as a job's command or a data loader's workers."""
+    own, children = await read(pid), linux.descendants(pid)
+    counts: Counter[tuple[str, str]] = Counter()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_CHILDREN_S_MAX):
+            for child, name in children[:_CHILDREN_MAX]:  # In turn, since forks share one file.
+                counts[name, without_thread_ids(await read(child))] += 1
+    parts = [own]
+    for (name, text), count in counts.items():
+        title = "Child process" if count == 1 else f"{count} child processes"
+        parts.append(f"{title} ({name}):\n{text}")
+    if unread := len(children) - counts.total():
+        parts.append(f"{unread} more child process(es) were not read.")
+    return "\n\n".join(parts)
+
+
 async def read(pid: int) -> str:
     """In a daemon. Where there are no stacks to be had, the text says why."""
     try:
         if linux.is_stopped(pid):
             return "It is stopped by a signal or a debugger."
-        if (path := linux.find_shared_memory(pid, _FILE_NAME)) is None:
+        path = linux.find_shared_memory(pid, _FILE_NAME) or linux.find_shared_memory(pid, _COMMAND_FILE_NAME)
+        if path is None:
             return "It runs no Python code of its own."
+        if not linux.handles_signal(pid, DUMP_STACKS):
+            return "It has removed the signal handler that gives its stacks."
         with open(path, "rb", buffering=0) as file:
             size = start = file.seek(0, os.SEEK_END)
             send_signal(pid, DUMP_STACKS)

@@ -1,20 +1,23 @@
 """One worker, as its daemon sees it: from the order to start it until its process tree is gone."""
 
 import asyncio
+import functools
 import os
 import signal
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from actorrt.node import protocol, signals, stacks
+from actorrt.node import actor_logs, protocol, signals, stacks
 from actorrt.node.children import Channels
 from actorrt.node.output import STDERR, Capture
 from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.node.surroundings import Surroundings
 from actorrt.node.templates import JobTemplates, TemplateProcess
+from actorrt.node.throttle import Throttle
 from actorrt.wire import messages as m
 from actorrt.wire.frames import unpack
-from actorrt.wire.specs import Death, worker_id
+from actorrt.wire.specs import Death, WorkerInfo, worker_id
 from actorrt.wire.vocabulary import Message
 
 
@@ -26,8 +29,14 @@ class Hooks(NamedTuple):
 
 class Worker:
     def __init__(
-        self, begin: protocol.Begin, worker_env: dict[str, str], job: JobTemplates, hooks: Hooks
+        self,
+        begin: protocol.Begin,
+        worker_env: dict[str, str],
+        job: JobTemplates,
+        hooks: Hooks,
+        own_log: str | None,
     ) -> None:
+        """`own_log` is where its output goes if it belongs to no run."""
         self.id = worker_id(begin.actor_id, begin.incarnation)
         self.kind = begin.spec["kind"]
         self.begin = begin
@@ -44,6 +53,25 @@ class Worker:
         self._redo_reason: str | None = None
         self._outcome: protocol.Outcome | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
+        self._own_log = own_log
+        self._throttles: dict[int, Throttle] = {}
+        self._started_s = time.time()
+        self._reading_stacks = asyncio.Lock()
+
+    def describe(self) -> WorkerInfo:
+        spec, context = self.begin.spec, self.begin.spec["context"]
+        gang = spec.get("gang")
+        return {
+            "id": self.begin.actor_id,
+            "label": spec["interface"]["label"],
+            "name": spec["name"],
+            "run": gang.rsplit("/", 2)[0] if gang else spec.get("run"),
+            "gang": gang,
+            "rank": context.get("rank", 0),
+            "role": "{job_name} {task_index}".format(**context) if "job_name" in context else None,
+            "started_s": self._started_s,
+            "has_ended": False,
+        }
 
     def start(self, surroundings: Surroundings) -> None:
         job = self.begin.spec["job"]
@@ -89,7 +117,7 @@ class Worker:
         spec, profile = self.begin.spec, self._profile
         try:
             choice = cold_reason or self._job.choose(profile, self.kind, self._worker_env)
-            self._channels = channels = Channels(Capture(self._on_lines, spec["log_path"]), self._on_message)
+            self._channels = channels = Channels(self._capture(), self._on_message)
             if isinstance(choice, str):
                 self._template, self._cold_reason = None, choice
                 pid = self._job.children.start(
@@ -101,6 +129,11 @@ class Worker:
                 choice.fork(self, spec, self._worker_env, channels.child_fds)
         except OSError as error:
             self._fail_to_start(error)
+
+    def _capture(self) -> Capture:
+        if self._own_log:
+            return Capture(self._on_lines, self._own_log, actor_logs.PART_BYTES_MAX)
+        return Capture(self._on_lines, self.begin.spec["log_path"])
 
     def on_started(self, pid: int) -> None:
         assert self._channels is not None
@@ -117,8 +150,11 @@ class Worker:
         if self._pid is not None:
             send_signal(self._pid, number)
 
-    async def read_stacks(self) -> str:
-        return "It waits for its template's imports." if self._pid is None else await stacks.read(self._pid)
+    async def read_stacks(self, *, with_children: bool) -> str:
+        async with self._reading_stacks:
+            if self._pid is None:
+                return "It waits for its template's imports."
+            return await (stacks.read_tree if with_children else stacks.read)(self._pid)
 
     def stop(self, grace_s: float, *, preempted: bool = False) -> None:
         """SIGTERM, and SIGKILL after the grace."""
@@ -164,7 +200,10 @@ class Worker:
 
     def _close_channels(self) -> str:
         channels, self._channels = self._channels, None
-        return channels.close() if channels else ""
+        tail = channels.close() if channels else ""
+        while self._throttles:
+            self._throttles.popitem()[1].flush()
+        return tail
 
     def _on_message(self, message: Message) -> None:
         match message:
@@ -184,6 +223,18 @@ class Worker:
                     self._redo_reason = reason
 
     def _on_lines(self, stream: int, text: bytes) -> None:
+        if stream not in self._throttles:
+            self._throttles[stream] = Throttle(functools.partial(self._on_dropped, stream))
+        if self._throttles[stream].admits(text):
+            self._forward(stream, text)
+
+    def _on_dropped(self, stream: int, size_bytes: int) -> None:
+        name = "stderr" if stream == STDERR else "stdout"
+        notice = f"Dropped {size_bytes} bytes of {name}, which came too fast."
+        target = self.describe()["run"] if self._own_log is None else self.begin.actor_id
+        self._forward(STDERR, os.fsencode(f"{notice} Its log has the latest: actorrt logs {target}\n"))
+
+    def _forward(self, stream: int, text: bytes) -> None:
         spec = self.begin.spec
         self._hooks.on_output(
             m.Output(spec["job"], f"{spec['interface']['label']} pid={self._pid}", stream, text)

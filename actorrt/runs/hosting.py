@@ -31,10 +31,12 @@ def hosted(
     return _detached(cls, spec, data) if detached else _owned(cls, spec, data, grace_s)
 
 
-def on_head_node(*, grace_s: float | None = None, **more: Any) -> Options:
+def on_head_node(*, grace_s: float | None = None, run: str | None = None, **more: Any) -> Options:
     """With `grace_s`, a node that is sent SIGTERM keeps the actor, and so the head, for up to that long."""
     chosen = options(label_selector=[{NODE_ID_LABEL: session.current().head_node_id}, {}], **more)
     chosen._spec["grace_s"] = grace_s
+    if run:
+        chosen._spec["run"] = run
     return chosen
 
 
@@ -42,8 +44,7 @@ def on_head_node(*, grace_s: float | None = None, **more: Any) -> Options:
 async def _owned(
     cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None, grace_s: float | None
 ) -> AsyncIterator[Any]:
-    settings = on_head_node(**RESTARTS)
-    settings._spec["grace_s"] = grace_s
+    settings = on_head_node(grace_s=grace_s, run=spec.run, **RESTARTS)
     async with shared(spec.program, data) as program:
         controller: Any = await settings.spawn(cls, spec._replace(program=program))
         try:
@@ -74,7 +75,7 @@ async def _detached(
     holder = await on_head_node(detached=True).spawn(ProgramHolder)
     try:
         spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
-        controller = await on_head_node(name=name, detached=True, **RESTARTS).spawn(cls, spec)
+        controller = await on_head_node(name=name, run=spec.run, detached=True, **RESTARTS).spawn(cls, spec)
     except BaseException:
         await kill(holder)
         raise

@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 from actorrt.storage import remote
@@ -44,12 +45,41 @@ def append(path: str, data: bytes, part_bytes_max: int = PART_BYTES_MAX) -> None
         file.write(data[cut:])
 
 
-def rotate(path: str) -> None:
+def rotate(path: str, move: Callable[[str, str], object] = os.rename) -> None:
+    """`move` gets `path` and the new part's."""
     numbers = old_parts(path)
-    os.rename(path, f"{path}.{max(numbers, default=0) + 1}")
+    move(path, f"{path}.{max(numbers, default=0) + 1}")
     for number in numbers[: 1 - OLD_PARTS_MAX]:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{path}.{number}")
+        _delete_file(f"{path}.{number}")
+
+
+def rotate_if_full(path: str) -> None:
+    """For a log that other processes keep open to append. What they write during the copy may be lost."""
+
+    def copy_and_empty(source: str, target: str) -> None:
+        import shutil
+
+        shutil.copyfile(source, target)
+        os.truncate(source, 0)
+
+    if _size(path) > PART_BYTES_MAX:
+        rotate(path, copy_and_empty)
+
+
+def files_of(path: str) -> list[str]:
+    """Oldest first."""
+    return [*(f"{path}.{number}" for number in old_parts(path)), path]
+
+
+def delete(path: str) -> None:
+    with contextlib.suppress(OSError):
+        for file in files_of(path):
+            _delete_file(file)
+
+
+def _delete_file(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        (remote.delete if is_url(path) else os.unlink)(path)
 
 
 def old_parts(path: str) -> list[int]:

@@ -35,6 +35,11 @@ def serve(
             raise OSError(errno.EACCES, "It is outside the run's folder")
         if action == "find":
             return [os.path.join(parent, name) for parent, _, names in os.walk(path) for name in names], None
+        if action == "list":
+            return [os.path.join(path, name) for name in os.listdir(path)], None
+        if action == "delete":
+            os.unlink(path)
+            return None, None
         if action == "write":
             os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "rb" if action == "read" else "r+b" if offset else "wb") as file:

@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Collection
 
 from actorrt.home import home_dir
-from actorrt.storage import remote
+from actorrt.storage import log_files, remote
 from actorrt.storage.checkpoint_names import OWNED_NAME
 
 DOWNLOADS = ".downloads"
-_LOG_NAME = re.compile(r"rank-\d+\.log")
+_LOG_NAME = re.compile(r"(rank-\d+\.log)(\.\d+)?")
 _WRITTEN_BY_CONTROLLER = ("params.json", "result.json", "progress.csv")
 
 Stamp = tuple[str, int, int]  # A file's path, inode and time of change.
@@ -80,18 +80,26 @@ def _close(workspace: str, folder: str) -> None:
         stack.callback(os.close, lock := os.open(workspace, os.O_RDONLY))
         with contextlib.suppress(OSError):  # With no locks, a log may at worst be saved twice.
             fcntl.flock(lock, fcntl.LOCK_EX)
-        for name in filter(_LOG_NAME.fullmatch, os.listdir(workspace)):
+        for name in {found[1] for found in map(_LOG_NAME.fullmatch, os.listdir(workspace)) if found}:
             _append(os.path.join(workspace, name), f"{folder}/{name}")
         shutil.rmtree(workspace, ignore_errors=True)
 
 
-def _append(file: str, url: str) -> None:
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(file), prefix=DOWNLOADS) as scratch:
+def _append(log: str, url: str) -> None:
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(log), prefix=DOWNLOADS) as scratch:
         whole = os.path.join(scratch, "whole")
         with contextlib.suppress(FileNotFoundError):
             remote.download(url, whole)
-        with open(file, "rb") as source, open(whole, "ab") as target:
-            shutil.copyfileobj(source, target)
+        with open(whole, "ab") as target:
+            for file in filter(os.path.exists, log_files.files_of(log)):
+                if (size := os.path.getsize(whole)) and size + os.path.getsize(
+                    file
+                ) > log_files.PART_BYTES_MAX:
+                    log_files.rotate(url, lambda _, part: remote.upload(whole, part))
+                    target.truncate(0)
+                with open(file, "rb") as source:
+                    shutil.copyfileobj(source, target)
+                target.flush()
         remote.upload(whole, url)
 
 

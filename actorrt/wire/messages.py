@@ -113,7 +113,7 @@ class SignalWorker(NamedTuple):
 
 @message
 class ReadStacks(NamedTuple):
-    """Answered with text. Also head to daemon."""
+    """Answered with text. Also head to daemon, and client to daemon, which adds the worker's children."""
 
     actor_id: str
 
@@ -341,6 +341,20 @@ class Prewarm(NamedTuple):
     profile: bytes
     kind: str
     preload: list[str]
+
+
+@message
+class ListWorkers(NamedTuple):
+    """Answered with the `WorkerInfo` of each worker, and of each ended actor whose log is kept."""
+
+
+@message
+class ReadLog(NamedTuple):
+    """Answered with a `LogPart` of a plain actor's log."""
+
+    actor_id: str
+    start: int | None
+    bytes_max: int
 
 
 @message

@@ -67,6 +67,22 @@ class ActorSpec(TypedDict):
     visible_gpus: list[str] | None  # If they are not just those that it was granted.
     keeps_devices: bool  # Its variables for devices stay as they were given.
     grace_s: float | None  # How long a daemon that got SIGTERM waits for it.
+    run: NotRequired[str]  # The folder of the run that it controls.
+    gang: NotRequired[str]  # The folder of the trial or replica group that it is a rank of.
+
+
+class WorkerInfo(TypedDict):
+    """What its daemon tells of a worker, to those who look for logs and stacks."""
+
+    id: str
+    label: str
+    name: str | None
+    run: str | None
+    gang: str | None
+    rank: int
+    role: str | None  # Such as "trainer 2".
+    started_s: float
+    has_ended: bool
 
 
 class Package(TypedDict):

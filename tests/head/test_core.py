@@ -82,6 +82,14 @@ def test_a_restart_keeps_its_resources(head):
     assert [head.node_of(name) for name in ("restarting", "waiting")] == ["n1", None]
 
 
+def test_a_question_for_stacks_is_answered_if_the_actor_restarts_meanwhile(head):
+    head.spawn("restarting", max_restarts=1)
+    asked = head.ask(m.ReadStacks("restarting"))
+    assert head.answer(asked) is None
+    head.exit("restarting")
+    assert "restarting" in head.answer(asked).value
+
+
 def test_a_long_wait_is_explained_once(head):
     for name in ("holder", "waiter"):
         head.spawn(name, {"CPU": 3})
