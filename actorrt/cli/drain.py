@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from actorrt.cli.connecting import address_option, connect
+from actorrt.cli.seconds import Seconds
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 
@@ -15,7 +16,7 @@ from actorrt.wire import messages as m
 @address_option
 @click.option(
     "--grace",
-    type=click.FloatRange(0, 30 * 86400),
+    type=Seconds(0, 30 * 86400),
     default=30,
     metavar="SECONDS",
     help="How long its actors may go on before they are stopped. Default: 30.",

@@ -1,13 +1,16 @@
 """The `actorrt` command."""
 
 import logging
+import signal
 from typing import Any
 
 import click
 
 from actorrt.cli.drain import drain
 from actorrt.cli.launch import launch
+from actorrt.cli.logs import logs
 from actorrt.cli.run import run
+from actorrt.cli.stacks import stacks
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop
@@ -24,17 +27,31 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (ActorrtError, ValueError, OSError) as error:
-            click.echo(error, err=True)
+        except (ActorrtError, ValueError, OSError, ImportError) as error:
+            if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError) and error.filename:
+                click.echo(
+                    f"{error.filename}: {error.strerror}. Check the path and its permissions.", err=True
+                )
+            else:
+                click.echo(error, err=True)
             return ctx.exit(1)
+        except KeyboardInterrupt:
+            return ctx.exit(128 + signal.SIGINT)
 
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain, run, tune, launch, submit],
+    commands=[start, stop, status, drain, run, tune, launch, submit, logs, stacks],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)
 def main() -> None:
-    """Start, inspect and stop actorrt clusters, and run sweeps, scripts and jobs."""
+    """Start, inspect and stop actorrt clusters, and run sweeps, scripts and jobs.
+
+    \b
+    Examples:
+      actorrt tune sweep.yaml
+      actorrt stacks
+      actorrt logs --help
+    """
     logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)

@@ -16,6 +16,7 @@ import click
 from actorrt.actors import admin, registry
 from actorrt.actors.launching import KeeperProcess
 from actorrt.actors.lifecycle import resolve_address
+from actorrt.cli.seconds import Seconds
 from actorrt.cli.status import describe_resources
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
@@ -54,7 +55,7 @@ class _Extras(NamedTuple):
 )
 @click.option(
     "--node-timeout",
-    type=click.FloatRange(NODE_TIMEOUT_S_MIN, 86400),
+    type=Seconds(NODE_TIMEOUT_S_MIN, 86400),
     metavar="SECONDS",
     help=f"With --head: how long a node may be silent before it is dead. Default: {NODE_TIMEOUT_S:g}.",
 )
@@ -64,7 +65,7 @@ class _Extras(NamedTuple):
 @click.option("--autoscale", metavar="FILE", help="With --head: add and remove nodes, by this cluster file.")
 @click.option(
     "--wait",
-    type=click.FloatRange(0),
+    type=Seconds(0),
     default=0,
     metavar="SECONDS",
     help="With --address: how long the head may take to come up.",

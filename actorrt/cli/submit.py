@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from actorrt.cli.run import engine_options, parse_options
+from actorrt.cli.seconds import Seconds
 
 if TYPE_CHECKING:
     from actorrt.jobs import Application
@@ -20,12 +21,16 @@ if TYPE_CHECKING:
 @engine_options
 @click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
 @click.option("--storage", metavar="FOLDER", help="Where the job's journal and logs are kept.")
-@click.option("--grace", type=click.FloatRange(0), help="Seconds from SIGTERM to SIGKILL. Default: 30.")
+@click.option("--grace", type=Seconds(0), help="Seconds from SIGTERM to SIGKILL. Default: 30.")
 @click.option("--dry-run", is_flag=True, help="Show what would be run or submitted, and stop.")
 def submit(
     file: str, engine: str | None, options: tuple[str, ...], address: str | None, dry_run: bool, **given: Any
 ) -> None:
     """Run the application in FILE, YAML or JSON, and show its output until it ends.
+
+    \b
+    Example:
+      actorrt submit job.yaml --engine slurm -o partition=gpu
 
     \b
     Example of a FILE:

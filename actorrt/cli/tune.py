@@ -30,6 +30,10 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
     Each trial gets its parameters as flags, and its metrics are read from its output.
 
     \b
+    Example:
+      actorrt tune sweep.yaml --name lr --num-samples 100
+
+    \b
     Example of a FILE:
       command: python train.py --epochs 27
       space:
@@ -41,6 +45,7 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
       num_samples: 50
       scheduler: {ASHA: {max_t: 27}}
     """
+    from actorrt.tune.errors import RETRY_ADVICE, TuneError
     from actorrt.tune.sweep_file import enter_sweep_file
 
     if given["storage"] and "://" not in given["storage"]:
@@ -57,12 +62,15 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
 
         given["name"] = sweep.settings["name"] = new_name(os.path.basename(file).partition(".")[0])
     vars(warnings)["formatwarning"] = lambda message, *_, **__: f"Warning: {message}\n"
+    again = ["actorrt", "tune", file]
+    for key, value in {**given, "address": address}.items():
+        again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
     try:
         results = asyncio.run(_run(sweep, address))
+    except TuneError as error:
+        advice = f"To go on after a fix: {shlex.join(again)} --retry-errored"
+        raise TuneError(str(error).replace(RETRY_ADVICE, advice)) from None
     except KeyboardInterrupt:
-        again = ["actorrt", "tune", file]
-        for key, value in {**given, "address": address}.items():
-            again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
         click.echo(f"Interrupted. To resume: {shlex.join(again)}", err=True)
         sys.exit(_INTERRUPTED)
     return _conclude(sweep, results)

@@ -156,6 +156,8 @@ def parse_yaml(text: str, path: str, kind: FileKind) -> Entry:
     """`path` names the text in errors."""
     try:
         node = yaml.compose(text, _Loader)
+    except RecursionError:
+        raise kind.error(f"{path} is nested too deeply. Check that its brackets are closed.") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise kind.error(

@@ -20,7 +20,7 @@ from actorrt.gang.teamwork import TeamGang
 from actorrt.runs.opening import Record
 from actorrt.tune.admission import Budget
 from actorrt.tune.advisers import Advisers, Exploit, Ruling
-from actorrt.tune.errors import TuneError
+from actorrt.tune.errors import RETRY_ADVICE, TuneError
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment
 from actorrt.tune.plan import Plan as Plan
@@ -336,8 +336,7 @@ class SweepCore(GangOwner):
         if self.verdict is None:
             shown = failure.traceback.rstrip() or f"{failure.type_name}: {failure.message}"
             self.verdict = TuneError(
-                f"{why}\n\n{shown}\n\nThe sweep in {self.ledger.run} has stopped. To go on after a fix, "
-                "run it with that name and storage, and retry_errored=True."
+                f"{why}\n\n{shown}\n\nThe sweep in {self.ledger.run} has stopped. {RETRY_ADVICE}"
             )
             self._wind_down()
 

@@ -230,3 +230,9 @@ def test_a_wrong_file_is_one_line_and_check_runs_nothing(write, tmp_path):
         "space.x: uniform(0.0, 1.0)" in cli("tune", "--check", write(space={"x": {"uniform": [0, 1]}})).stdout
     )
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_sweep_that_stops_early_gives_the_command_to_go_on(tmp_path):
+    (tmp_path / "s.yaml").write_text("command: 'false'\nspace: {x: {uniform: [0, 1]}}\nfail_fast: true\n")
+    stopped = cli("tune", "s.yaml", "--name", "n", cwd=tmp_path, check=False)
+    assert stopped.stderr.endswith("To go on after a fix: actorrt tune s.yaml --name n --retry-errored\n")

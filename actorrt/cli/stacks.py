@@ -1,0 +1,143 @@
+"""`actorrt stacks`."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import click
+
+import actorrt
+from actorrt.cli.finding import find_run, storage_option
+from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_actors, surveying
+from actorrt.errors import ActorrtError
+from actorrt.node.stacks import without_thread_ids
+from actorrt.runs.text import printable
+from actorrt.storage.files import is_url
+from actorrt.wire import messages as m
+
+_READINGS_MAX = 256  # At once.
+_NAMES_SHOWN_MAX = 12
+_FRAME = '  File "'
+_OWN_FRAME = _FRAME + os.path.dirname(actorrt.__file__) + os.sep
+_PLUMBING = re.compile(
+    r'  File "(<string>", line 1 in <module>|<frozen |'
+    r'.*/(threading|runpy|selectors|queue|subprocess|asyncio/\w+|concurrent/futures/\w+)\.py")'
+)
+_NO_FRAME = "Thread:\n  <no Python frame>"
+
+
+@click.command()
+@click.argument("target", metavar="[RUN|ACTOR]", required=False)
+@any_cluster_option
+@storage_option
+@click.option("--full", is_flag=True, help="Also show actorrt's own threads, and how it called your code.")
+def stacks(target: str | None, address: str, storage: str | None, full: bool) -> None:
+    """Show where every rank, trial and actor is right now, even if it is blocked in C.
+
+    Equal stacks are shown once, and the rarest first, as that is often whom the others wait for. RUN is a
+    run's name or folder. ACTOR is an actor's name, id or class.
+
+    \b
+    Examples:
+      actorrt stacks
+      actorrt stacks resnet --address 10.0.0.1:7411
+    """
+    by_run: dict[str, list[tuple[Found, str]]] = {}
+    for worker, text in asyncio.run(_read(target, address, storage)):
+        text = without_thread_ids(text)
+        by_run.setdefault(worker.info["run"] or "", []).append((worker, text if full else _shorten(text)))
+    sections = [
+        line for run in sorted(by_run, key=lambda run: (not run, run)) for line in _lines(run, by_run[run])
+    ]
+    click.echo("\n".join(map(printable, sections)).rstrip() or "No actor, trial or rank is running.")
+
+
+async def _read(target: str | None, address: str, storage: str | None) -> list[tuple[Found, str]]:
+    async with surveying(address) as survey:
+        workers = [worker for worker in await survey.workers() if not worker.info["has_ended"]]
+        if target is not None:
+            workers = _narrow(target, storage, workers)
+        readings = asyncio.Semaphore(_READINGS_MAX)
+
+        async def read(worker: Found) -> tuple[Found, str]:
+            async with readings:
+                text = await survey.ask(worker.node_id, worker.node_address, m.ReadStacks(worker.info["id"]))
+            return worker, text or "Its node does not answer."
+
+        return await asyncio.gather(*map(read, workers))
+
+
+def _narrow(target: str, storage: str | None, workers: list[Found]) -> list[Found]:
+    runs = sorted({run for worker in workers if (run := worker.info["run"])})
+    chosen = [run for run in runs if target in (run, os.path.basename(run)) and not storage]
+    if not chosen and (actors := actors_called(target, workers)):
+        return actors
+    if not chosen:
+        known = f"Runs under way: {', '.join(repr(os.path.basename(run)) for run in runs) or 'none'}."
+        try:
+            folder = find_run(target, storage)
+        except ActorrtError:
+            raise ActorrtError(
+                f"No live run or actor is {target!r}. {known} {list_actors(workers)}"
+            ) from None
+        if not (chosen := [run for run in runs if _resolved(run) == _resolved(folder)]):
+            raise ActorrtError(
+                f"The run in {printable(folder)} has no process here. If it runs on another cluster, give "
+                f"that one's --address. {known}"
+            )
+    return [worker for worker in workers if worker.info["run"] in chosen]
+
+
+def _resolved(run: str) -> str:
+    return run if is_url(run) else os.path.realpath(run)
+
+
+def _shorten(text: str) -> str:
+    """Cut each thread off after the outermost call that is the user's, and leave out threads with none."""
+    kept = []
+    for block in text.split("\n\n"):
+        lines = block.split("\n")
+        frames = [index for index, line in enumerate(lines) if line.startswith(_FRAME)]
+        users = [i for i in frames if not (lines[i].startswith(_OWN_FRAME) or _PLUMBING.match(lines[i]))]
+        if users or not (frames or block.endswith(_NO_FRAME)):
+            kept.append("\n".join(lines[: users[-1] + 1] if users else lines))
+        elif not lines[0].startswith("Thread"):  # The heading of a child process.
+            kept.append(lines[0])
+    return "\n\n".join(kept) or "It is idle, or in actorrt's own code, which --full shows."
+
+
+def _lines(run: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
+    by_text: dict[tuple[bool, str], list[Found]] = {}
+    for worker, text in stacks:
+        by_text.setdefault((bool(run and not worker.info["gang"]), text), []).append(worker)
+    several_groups = len({worker.info["gang"] for worker, _ in stacks} - {None}) > 1
+    yield from (f"Run {run}" if run else "Actors", "")
+    for (is_controller, text), workers in sorted(by_text.items(), key=lambda it: (it[0][0], len(it[1]))):
+        who = "its controller" if is_controller else _listed(_names(workers, several_groups), "; ")
+        hosts = _listed(sorted({worker.hostname for worker in workers}), ", ")
+        yield f"Stacks of {who} on {hosts}, innermost call first:"
+        yield from (f"  {line}".rstrip() for line in text.split("\n"))
+        yield ""
+
+
+def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
+    from actorrt.gang.watch import name_ranks
+
+    names = []
+    ranks_by_gang: dict[str, list[int]] = {}
+    for worker in workers:
+        if (gang := worker.info["gang"]) and not worker.info["role"] and "rank" in worker.info["label"]:
+            ranks_by_gang.setdefault(gang, []).append(worker.info["rank"])
+        else:
+            names.append(worker.info["label"] if gang else worker.title)
+    for gang, ranks in ranks_by_gang.items():
+        _, kind, key = gang.rsplit("/", 2)
+        whose = f"{kind.removesuffix('s')} {key} " if several_groups or kind == "trials" else ""
+        names.append(whose + name_ranks(ranks))
+    return sorted(names)
+
+
+def _listed(names: Sequence[str], separator: str) -> str:
+    more = len(names) - _NAMES_SHOWN_MAX
+    return separator.join(names[:_NAMES_SHOWN_MAX]) + f" and {more} more" * (more > 0)
