@@ -290,7 +290,8 @@ class Daemon:
             list(self._lost_nodes),
         )
         worker_env = devices.worker_variables(order.spec, order.devices, config["offer"])
-        own_log = None if "gang" in order.spec else self._logs.path_of(order.actor_id)
+        is_plain = not (order.spec["log_path"] or "gang" in order.spec)
+        own_log = self._logs.path_of(order.actor_id) if is_plain else None
         self._logs.on_started(order.actor_id)
         worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks, own_log)
         if self._workers.setdefault(worker.id, worker) is worker:

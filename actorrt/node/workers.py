@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import shlex
 import signal
 import time
 from collections.abc import Callable
@@ -231,7 +232,8 @@ class Worker:
     def _on_dropped(self, stream: int, size_bytes: int) -> None:
         name = "stderr" if stream == STDERR else "stdout"
         notice = f"Dropped {size_bytes} bytes of {name}, which came too fast."
-        target = self.describe()["run"] if self._own_log is None else self.begin.actor_id
+        info = self.describe()
+        target = shlex.quote((info["gang"] and info["run"]) or info["id"])
         self._forward(STDERR, os.fsencode(f"{notice} Its log has the latest: actorrt logs {target}\n"))
 
     def _forward(self, stream: int, text: bytes) -> None:

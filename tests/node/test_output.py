@@ -1,12 +1,17 @@
 import os
 import re
+from types import SimpleNamespace
+
+import pytest
 
 import actorrt
 from actorrt import tune
 from actorrt.actors import printer, registry
+from actorrt.gang import relay
 from actorrt.node import actor_logs, throttle
 from actorrt.runs.logs import read_log
 from actorrt.storage import log_files, workspace
+from actorrt.storage.served_folder import serve
 from actorrt.testing import Cluster
 from tests.support import cli, descendants, overview, start_script, until, wait_until
 
@@ -96,15 +101,22 @@ async def test_a_trials_log_rotates_and_its_caller_is_told_what_was_dropped(clus
     assert kept.skipped and "79x" in kept.text and "The end\n" in kept.text
 
 
-def test_a_log_on_remote_storage_rotates_too(tmp_path, monkeypatch):
+def through_the_controller(run):
+    return relay.url_through(
+        SimpleNamespace(ask=lambda _, *question: serve(str(run), *question)), f"{run}/trial"
+    )
+
+
+@pytest.mark.parametrize("reach", [lambda run: f"local://{run}/trial", through_the_controller])
+def test_a_log_on_remote_storage_rotates_too(tmp_path, monkeypatch, reach):
     monkeypatch.setattr(log_files, "PART_BYTES_MAX", 10)
-    folder = f"local://{tmp_path}/trial"
+    folder = reach(tmp_path)
     for generation in range(3):
         here = workspace.workspace_of(folder, generation, 0)
         for line in range(3):
             log_files.append(f"{here}/rank-0.log", b"%d: %d\n" % (generation, line), part_bytes_max=5)
         workspace.hand_in(here, folder, ())
-    kept = read_log(folder, "rank-0.log", start=0, bytes_max=100)
+    kept = read_log(tmp_path / "trial", "rank-0.log", start=0, bytes_max=100)
     assert kept.skipped and kept.text == "1: 0\n1: 1\n1: 2\n2: 0\n2: 1\n2: 2\n"
     assert len(os.listdir(tmp_path / "trial")) == log_files.OLD_PARTS_MAX + 1
 
