@@ -20,7 +20,7 @@ from actorrt import train, tune
 from actorrt.storage import checkpoint_store, remote
 from actorrt.storage.journal import Journal, JournalBusy, read_journal
 from actorrt.storage.remote_checkpoints import upload_shard
-from tests.support import descendants, is_gone, run_script, start_script, until, wait_until
+from tests.support import cli, descendants, is_gone, run_script, start_script, until, wait_until
 from tests.train.helpers import die
 
 pytestmark = pytest.mark.network
@@ -194,6 +194,7 @@ async def test_a_sweep_lives_in_a_bucket_and_can_be_copied_out_of_it(storage, tm
     assert json.loads(remote.read(f"{best.path}/params.json")) == {"x": 0}
     assert remote.read(f"{best.path}/notes") == b"began\nresumed\n"
     assert remote.read(f"{best.path}/rank-0.log") == b"epoch 0\nepoch 1\nepoch 2\nepoch 3\n"
+    assert cli("logs", results.path, "--trial", 0, "--tail", 2).stdout == "epoch 2\nepoch 3\n"
     files = remote.files_under(best.path)
     assert [path for path in files if "/" in path] == [
         "checkpoint_000002-0/epoch",
