@@ -7,11 +7,22 @@ import click
 
 from actorrt.errors import ActorrtError
 from actorrt.runs.text import printable
+from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import locate, names_in, read_description, run_path, storage_path
 
 storage_option = click.option(
     "--storage", metavar="FOLDER", help="Where runs are kept: a folder or a URL. Default: $ACTORRT_HOME/runs."
 )
+
+
+def existing_storage(storage: str | None) -> str:
+    """The default one need not exist yet."""
+    folder = storage_path(storage)
+    if storage is not None and not is_url(folder) and not os.path.isdir(folder):
+        raise ActorrtError(
+            f"{printable(folder)} is not a folder. Give as --storage the one that holds the runs."
+        )
+    return folder
 
 
 def find_run(run: str, storage: str | None) -> str:

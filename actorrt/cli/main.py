@@ -6,11 +6,14 @@ from typing import Any
 
 import click
 
+from actorrt.cli.dashboard import dashboard
 from actorrt.cli.drain import drain
 from actorrt.cli.launch import launch
 from actorrt.cli.logs import logs
 from actorrt.cli.run import run
 from actorrt.cli.stacks import stacks
+from actorrt.cli.runs import runs
+from actorrt.cli.show import show
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop
@@ -41,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain, run, tune, launch, submit, logs, stacks],
+    commands=[start, stop, status, drain, run, tune, launch, submit, runs, show, logs, stacks, dashboard],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -4,16 +4,16 @@ import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
 
 from actorrt.cli.connecting import address_option, connect
+from actorrt.cli.tables import table
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.text import printable
 
-ROWS_MAX = 50
 _DECISIONS_SHOWN = 15
 
 
@@ -67,15 +67,6 @@ def _measured(usage: Mapping[str, Any]) -> str:
     return ", ".join([f"{usage['cpu']:.1f}/{usage['cpu_total']:g} CPU busy", memory, *gpus])
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    cells = [header, *([printable(str(cell)) for cell in row] for row in rows[:ROWS_MAX])]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-    if len(rows) > ROWS_MAX:
-        yield f"  ... and {len(rows) - ROWS_MAX} more; see --json"
-
-
 def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     live = [node for node in overview["nodes"] if node["alive"]]
     in_use = describe_resources(overview, in_use=True)
@@ -103,7 +94,7 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
             ]
             for actor in actors
         ]
-        yield from _table(["ID", "CLASS", "NAME", "STATE", "NODE", "RESTARTS", "RESOURCES"], rows)
+        yield from table(["ID", "CLASS", "NAME", "STATE", "NODE", "RESTARTS", "RESOURCES"], rows)
     cold = Counter(actor["cold_reason"] for actor in actors if actor["cold_reason"])
     yield from (f"  {count} started cold: {reason}." for reason, count in cold.items())
 
@@ -113,12 +104,12 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
             [group["id"], group["strategy"], f"{sum(map(bool, group['node_ids']))}/{len(group['bundles'])}"]
             for group in groups
         ]
-        yield from _table(["ID", "STRATEGY", "BUNDLES PLACED"], rows)
+        yield from table(["ID", "STRATEGY", "BUNDLES PLACED"], rows)
 
     waiting = overview["waiting"]
     yield from ("", "Waiting" if waiting else "Nothing is waiting.")
     if waiting:
-        yield from _table(
+        yield from table(
             ["FOR", "WHY"], [[f"{entry['seconds']:.0f} s", entry["reason"]] for entry in waiting]
         )
     if scaling := overview["autoscaler"]:
@@ -134,6 +125,6 @@ def _autoscaler_lines(scaling: Mapping[str, Any]) -> Iterator[str]:
         ]
         for it in scaling["node_types"]
     ]
-    yield from _table(["TYPE", "RUNNING", "STARTING", "LIMITS", ""], rows)
+    yield from table(["TYPE", "RUNNING", "STARTING", "LIMITS", ""], rows)
     for decision in scaling["decisions"][-_DECISIONS_SHOWN:]:
         yield f"  {time.strftime('%H:%M:%S', time.localtime(decision['time']))}  {decision['text']}"

@@ -1,4 +1,4 @@
-"""How far each rank's reports lag behind their round's first. Times are of arrival, so one clock tells all."""
+"""How far each rank's reports lag behind their round's first, by arrival, so that one clock tells all."""
 
 from collections import deque
 from dataclasses import dataclass

@@ -20,7 +20,7 @@ class CheckpointManager:
     def __init__(self, config: CheckpointConfig) -> None:
         if config.metric is not None and config.mode is None:
             raise ValueError(f"Keeping checkpoints by {config.metric!r} needs mode='min' or mode='max'.")
-        self._config = config
+        self.config = config
         self.kept: dict[str, Committed] = {}
 
     def register(self, checkpoint: Committed) -> None:
@@ -41,14 +41,14 @@ class CheckpointManager:
 
     def surplus(self, in_use: Collection[str | None] = ()) -> list[str]:
         """Those that are neither among the best, nor the latest, nor `in_use` by a restore."""
-        keep, latest = self._config.num_to_keep, self.latest
+        keep, latest = self.config.num_to_keep, self.latest
         if keep is None or len(self.kept) <= keep:
             return []
         losers = sorted(self.kept.values(), key=self.rank)[keep:]
         return [loser.name for loser in losers if loser is not latest and loser.name not in in_use]
 
     def _cost(self, checkpoint: Committed) -> float | None:
-        metric, mode = self._config.metric, self._config.mode
+        metric, mode = self.config.metric, self.config.mode
         return 0.0 if metric is None or mode is None else cost_of(checkpoint.result, metric, mode)
 
     def rank(self, checkpoint: Committed) -> tuple[bool, float, int]:

@@ -6,8 +6,6 @@ them behind the journal. Whoever next follows the run compares and mends them.
 
 import asyncio
 import contextlib
-import csv
-import io
 import json
 import math
 import os
@@ -20,13 +18,11 @@ from typing import Any
 
 from actorrt.errors import ActorrtError
 from actorrt.runs.configs import config_json, to_plain
+from actorrt.runs.csv_table import csv_table
 from actorrt.storage.files import is_url, read_file, write_file
-from actorrt.storage.metrics import flatten
 from actorrt.tune.results import load
 from actorrt.tune.trial import ENDED, Trial, TrialStatus, trial_folder
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
-_NUMBERS = (int, float, bool, type(None))
 _ENDED_PERIOD_S = 0.25
 _RUNNING_PERIOD_S = 5.0
 _RUNNING_TIME_SHARE = 0.02  # A running trial's files are written whole, so long ones are written less often.
@@ -115,7 +111,7 @@ class _Exporter:
         if rows and trial.status is TrialStatus.TERMINATED:
             rows[-1].update(_added(trial, history[-1], done=True))
         try:
-            for name, text in (("result.json", _json_lines(trial, rows)), ("progress.csv", _table(rows))):
+            for name, text in (("result.json", _json_lines(trial, rows)), ("progress.csv", csv_table(rows))):
                 _update(f"{folder}/{name}", text, create=ended or bool(rows))
             if ended:
                 _update(f"{folder}/params.json", config_json(trial.config), create=True)
@@ -136,27 +132,6 @@ def _json_lines(trial: Trial, rows: list[dict[str, Any]]) -> str:
         _encode(row) + "\n" if index < inherited or "config" in row else _encode(row)[:-1] + ending
         for index, row in enumerate(rows)
     )
-
-
-def _table(rows: list[dict[str, Any]]) -> str:
-    flat = [dict(flatten(row)) if dict in map(type, row.values()) else row for row in rows]
-    columns: dict[str, Any] = {}
-    for row in flat:
-        columns.update(row)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    if flat:
-        writer.writerow(_cell(str(column)) for column in columns)
-    writer.writerows(
-        [it if type(it) in _NUMBERS else _cell(it) for it in map(row.get, columns)] for row in flat
-    )
-    return text.getvalue()
-
-
-def _cell(value: Any) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    text = value if isinstance(value, str) else _encode(value)
-    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def _update(location: str, text: str, create: bool) -> None:

@@ -57,6 +57,9 @@ class Results(Sequence[Trial]):
             import pandas
         except ImportError as error:
             raise ImportError("dataframe() needs pandas: pip install 'actorrt[pandas]'.") from error
+        return pandas.DataFrame(self._rows())
+
+    def _rows(self) -> list[dict[str, Any]]:
         rows = []
         for trial in self._ledger.trials:
             row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
@@ -64,7 +67,7 @@ class Results(Sequence[Trial]):
             for name, value in flatten(trial.last_result):
                 row[f"result/{name}" if name in ours else name] = value
             rows.append({**row, **dict(flatten(trial.config, "config/")), **ours})
-        return pandas.DataFrame(rows)
+        return rows
 
     def plot(
         self,

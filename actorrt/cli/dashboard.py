@@ -1,0 +1,58 @@
+"""`actorrt dashboard`."""
+
+import asyncio
+import os
+import signal
+import socket
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from actorrt.actors.lifecycle import resolve_address
+from actorrt.cli.connecting import address_option
+from actorrt.cli.finding import existing_storage, storage_option
+from actorrt.runs.text import printable
+from actorrt.wire import tls, tokens
+
+_NICENESS = 10  # Watching a run must not slow it.
+
+
+@click.command()
+@storage_option
+@address_option
+@click.option("--port", type=click.IntRange(0, 65535), help="Default: the first free one from 8270.")
+@click.option("--host", default="127.0.0.1", help="Where to listen. Default: loopback only.")
+@click.option("--path-prefix", default="", metavar="PATH", help="For a proxy that passes its prefix on.")
+@click.option("--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="A proxy's host name.")
+def dashboard(storage: str | None, address: str, **options: Any) -> None:
+    """Serve a web page of the runs and, if there is one, the cluster.
+
+    \b
+    Example:
+      actorrt dashboard --storage /data/runs
+    """
+    if address != "auto":
+        resolve_address(address)
+    tls.configure_from_environment()
+    os.nice(_NICENESS)
+    asyncio.run(_serve(existing_storage(storage), address, options))
+
+
+async def _serve(storage: str, address: str, options: dict[str, Any]) -> None:
+    from actorrt.dashboard.guard import is_loopback
+    from actorrt.dashboard.server import serving
+
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    async with serving(storage, address, tokens.load_token(create=True), **options) as link:
+        click.echo(link)
+        port = urlsplit(link).port
+        advice = "This is plain HTTP: on a network that you do not trust, use an SSH tunnel instead."
+        if is_loopback(options["host"]):
+            advice = f"From another machine: ssh -L {port}:{options['host']}:{port} {socket.gethostname()}"
+        click.echo(
+            f"Open that link to see the runs in {printable(storage)}. Ctrl-C stops.\n{advice}", err=True
+        )
+        await stopped.wait()

@@ -1,0 +1,77 @@
+"""`actorrt runs`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from actorrt.cli.finding import existing_storage, storage_option
+from actorrt.cli.tables import moment, table
+from actorrt.runs.text import format_value, printable
+
+_METRICS_SHOWN = 2
+_STATUS_WORDS = {
+    "TERMINATED": "done",
+    "RUNNING": "running",
+    "PAUSED": "paused",
+    "PENDING": "pending",
+    "ERROR": "failed",
+}
+
+
+@click.command()
+@storage_option
+@click.option("--all", "show_all", is_flag=True, help="List more than the latest 50.")
+@click.option("--json", "as_json", is_flag=True, help="Print all of them as JSON.")
+def runs(storage: str | None, show_all: bool, as_json: bool) -> None:
+    """List sweeps, training runs and jobs, the latest first. This needs no cluster.
+
+    \b
+    Example:
+      actorrt runs --storage /data/runs
+    """
+    from actorrt.dashboard.library import Library
+    from actorrt.dashboard.plain import to_json
+
+    library = Library(existing_storage(storage))
+    found, _ = library.summaries()
+    if as_json:
+        return click.echo(to_json(found, indent=2))
+    if not found:
+        return click.echo(
+            f"There are no runs in {printable(library.storage)}. Give --storage to look elsewhere."
+        )
+    rows = [
+        [
+            run["name"],
+            run["kind"] or "-",
+            run["state"],
+            moment(run["updated"]),
+            progress_of(run),
+            _result_of(run),
+        ]
+        for run in found
+    ]
+    limit = {"rows_max": len(rows)} if show_all else {}
+    return click.echo(
+        "\n".join(table(["NAME", "KIND", "STATE", "UPDATED", "PROGRESS", "RESULT"], rows, **limit))
+    )
+
+
+def progress_of(run: Mapping[str, Any]) -> str:
+    if "trials" in run:
+        counts = [
+            f"{count} {word}" for status, word in _STATUS_WORDS.items() if (count := run["trials"][status])
+        ]
+        return ", ".join(counts) or "no trials"
+    if "restarts" in run:
+        iteration = "" if run["kind"] == "job" else f"iteration {run['iterations']}, "
+        return f"{iteration}{run['restarts']} restart(s)"
+    return "-"
+
+
+def _result_of(run: Mapping[str, Any]) -> str:
+    if run.get("best"):
+        return f"best {run['metric']} {format_value(run['best']['value'])}"
+    metrics = list(run.get("metrics", {}).items())[:_METRICS_SHOWN]
+    return ", ".join(f"{name} {format_value(value)}" for name, value in metrics) or run.get("problem", "-")

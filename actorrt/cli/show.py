@@ -1,0 +1,126 @@
+"""`actorrt show`."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from actorrt.cli.finding import find_run, storage_option
+from actorrt.cli.runs import progress_of
+from actorrt.cli.tables import moment, table
+from actorrt.runs.text import format_value, printable
+
+_COLUMNS_MAX = 8
+_CAUSES_MAX = 10
+_PLACES_SHOWN = 5
+_LINES_SHOWN = 12
+
+
+@click.command()
+@click.argument("run")
+@storage_option
+@click.option("--top", type=click.IntRange(1), default=10, help="How many of the best trials. Default: 10.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print all of it as JSON, with every trial or iteration."
+)
+@click.option("--csv", "as_csv", is_flag=True, help="Print a row for each trial, or for each iteration.")
+@click.option(
+    "--html", "as_html", is_flag=True, help="Print a report with charts, as one self-contained page."
+)
+def show(run: str, storage: str | None, top: int, as_json: bool, as_csv: bool, as_html: bool) -> None:
+    """Show a run's best trials, and its errors by cause. RUN is a name, a folder or a URL.
+
+    \b
+    Examples:
+      actorrt show lr-sweep --top 3
+      actorrt show lr-sweep --html > report.html
+    """
+    from actorrt.dashboard import report
+    from actorrt.dashboard.library import open_view
+    from actorrt.dashboard.plain import jsonable, to_json
+    from actorrt.dashboard.sweep_view import SweepView
+    from actorrt.runs.csv_table import csv_table
+
+    if as_json + as_csv + as_html > 1:
+        raise click.UsageError("Give only one of --json, --csv and --html.")
+    view = open_view(find_run(run, storage))
+    if as_html or as_csv:
+        text = report.render(view) if as_html else csv_table(view.csv_rows())
+        return click.echo(text.encode(errors="backslashreplace"), nl=False)
+    details = view.details()
+    if isinstance(view, SweepView):
+        details["leaders"] = view.leaders(top)
+    if as_json:
+        rows = view.table()["trials"] if isinstance(view, SweepView) else jsonable(view.csv_rows())
+        return click.echo(to_json({**details, "rows": rows}, indent=2))
+    return click.echo("\n".join(map(printable, _lines(details))))
+
+
+def _lines(run: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{run['name']}: {run['kind']}, {run['state']}; {progress_of(run)}"
+    yield f"In {run['path']}, from {moment(run['started'])} to {moment(run['updated'])}"
+    yield from _sweep_lines(run) if "trials" in run else _training_lines(run)
+    yield from ("", "Errors, by cause") if run["errors"] else ()
+    for cause in run["errors"][:_CAUSES_MAX]:
+        places = cause["where"]
+        more = f" and {len(places) - _PLACES_SHOWN} more" * (len(places) > _PLACES_SHOWN)
+        noun, separator = ("trial(s)", ", ") if "trials" in run else ("time(s)", "; ")
+        yield f"  {len(places)} {noun}: {separator.join(places[:_PLACES_SHOWN])}{more}"
+        lines = (cause["traceback"] or f"{cause['type']}: {cause['message']}").strip().splitlines()
+        yield from ["      ..."] * (len(lines) > _LINES_SHOWN)
+        yield from (f"      {line}" for line in lines[-_LINES_SHOWN:])
+    if len(run["errors"]) > _CAUSES_MAX:
+        yield f"  ... and {len(run['errors']) - _CAUSES_MAX} more causes; see --json"
+    if run["errors"]:
+        trial = f" --trial {run['errors'][0]['where'][0]}" if "trials" in run else ""
+        yield from ("", f"For the output: actorrt logs {shlex.quote(run['path'])}{trial}")
+
+
+def _sweep_lines(run: Mapping[str, Any]) -> Iterator[str]:
+    if not (leaders := run["leaders"]):
+        reason = f": no last report has a number for {run['metric']}" if run["metric"] else ""
+        yield from ("", f"No best trial{reason}.")
+        return
+    config_names = dict.fromkeys(name for row in leaders for name in row["config"])
+    varied = [
+        name for name in config_names if any(f"{name}/".startswith(f"{it}/") for it in run["parameters"])
+    ]
+    parameters = (varied or list(config_names))[:_COLUMNS_MAX]
+    metrics = [run["metric"]] if run["metric"] else list(leaders[0]["metrics"])[:_COLUMNS_MAX]
+    yield from ("", f"Best trials, by {run['mode']} {run['metric']}" if run["mode"] else "First trials")
+    rows = [
+        [
+            *(row["id"], row["status"], row["iterations"]),
+            *(format_value(row["metrics"].get(name, "-")) for name in metrics),
+            *(format_value(row["config"].get(name, "-")) for name in parameters),
+        ]
+        for row in leaders
+    ]
+    yield from table(["TRIAL", "STATUS", "ITERATIONS", *metrics, *parameters], rows, len(rows))
+
+
+def _training_lines(run: Mapping[str, Any]) -> Iterator[str]:
+    if run["metrics"]:
+        yield "Last: " + ", ".join(f"{name} {format_value(value)}" for name, value in run["metrics"].items())
+    for mark in ("latest", "best"):
+        yield from (f"{mark.title()} checkpoint: {it['path']}" for it in run["checkpoints"] if it[mark])
+    yield from filter(None, (run["waiting"], run["failed_because"]))
+    rows = []
+    for group in run["groups"]:
+        own = [attempt for attempt in run["attempts"] if attempt["group"] == group["group"]]
+        slowest = next((it["slowest"] for it in reversed(own) if it["slowest"]), None)
+        rows.append(
+            [
+                group["label"],
+                *(
+                    (own[-1]["ending"] or "running", own[-1]["generation"], own[-1]["ranks"])
+                    if own
+                    else "---"
+                ),
+                "-" if group["useful_share"] is None else f"{group['useful_share']:.0%}",
+                f"{slowest['rank']}, {slowest['lag_s'] * 1000:.1f} ms behind" if slowest else "-",
+            ]
+        )
+    if rows:
+        yield from ("", *table(["", "STATE", "GENERATION", "RANKS", "USEFUL TIME", "SLOWEST RANK"], rows))

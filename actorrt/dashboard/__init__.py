@@ -1,0 +1,1 @@
+"""Runs and clusters as plain data, and the web page and reports that show them."""

@@ -1,0 +1,131 @@
+"""The JSON API, which docs/dashboard.md describes, and /metrics."""
+
+import asyncio
+import gzip
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from actorrt.dashboard import prometheus
+from actorrt.dashboard.cluster import ClusterWatch
+from actorrt.dashboard.library import Library
+from actorrt.dashboard.plain import to_json
+from actorrt.dashboard.run_view import NotFound, RunView
+from actorrt.dashboard.sweep_view import SweepView
+from actorrt.errors import ActorrtError
+
+CURVES_MAX = 200
+_LISTING_S = 0.5
+_SCRAPE_S = 5.0
+_COMPRESSED_FROM_BYTES = 1 << 14
+
+
+class BadRequest(ActorrtError):
+    """A parameter is missing or malformed."""
+
+
+class Api:
+    def __init__(self, library: Library, cluster: ClusterWatch) -> None:
+        self._library, self._cluster = library, cluster
+        self._reader = ThreadPoolExecutor(1, thread_name_prefix="actorrt-dashboard")
+
+    def routes(self, prefix: str) -> list[web.RouteDef]:
+        run = "api/v1/runs/{run:[^/]+}"
+        handlers: dict[str, Handler] = {
+            "metrics": self._metrics,
+            "api/v1/cluster": self._overview,
+            "api/v1/runs": self._runs,
+            run: self._of_run(lambda view, _: view.details()),
+            f"{run}/trials": self._of_run(
+                lambda view, asked: _sweep(view).table(asked.query.get("since", ""))
+            ),
+            f"{run}/trials/{{id}}": self._of_run(
+                lambda view, asked: _sweep(view).trial(asked.match_info["id"])
+            ),
+            f"{run}/curves": self._of_run(_curves),
+            f"{run}/logs/{{owner}}/{{name}}": self._of_run(_log),
+        }
+        return [web.get(prefix + path, handler) for path, handler in handlers.items()]
+
+    async def close(self) -> None:
+        self._reader.shutdown(wait=False, cancel_futures=True)
+        await self._cluster.close()
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        cluster = await self._cluster.overview()
+        body = await asyncio.get_running_loop().run_in_executor(
+            self._reader, lambda: prometheus.render(cluster, self._library.summaries(_SCRAPE_S)[0])
+        )
+        return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
+
+    async def _overview(self, request: web.Request) -> web.Response:
+        return _encode(await self._cluster.overview(), request)
+
+    async def _runs(self, request: web.Request) -> web.Response:
+        def listing() -> dict[str, Any]:
+            runs, unread = self._library.summaries(_LISTING_S)
+            return {"storage": self._library.storage, "runs": runs, "unread": unread}
+
+        return await self._read(request, listing)
+
+    def _of_run(self, pick: Callable[[RunView, web.Request], Any]) -> Handler:
+        async def handle(request: web.Request) -> web.Response:
+            return await self._read(
+                request, lambda: pick(self._library.view(request.match_info["run"]), request)
+            )
+
+        return handle
+
+    async def _read(self, request: web.Request, read: Callable[[], Any]) -> web.Response:
+        return await asyncio.get_running_loop().run_in_executor(
+            self._reader, lambda: _encode(read(), request)
+        )
+
+
+@web.middleware
+async def explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPNotFound:
+        status, problem = 404, f"There is nothing at {request.path}."
+    except web.HTTPMethodNotAllowed:
+        status, problem = 405, "The dashboard only reads, so use GET."
+    except (ActorrtError, OSError) as error:
+        status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, BadRequest) else 500
+        problem = str(error)
+    return web.json_response({"error": problem}, status=status)
+
+
+def _encode(value: Any, request: web.Request) -> web.Response:
+    body, headers = to_json(value).encode(), {}
+    if len(body) >= _COMPRESSED_FROM_BYTES and "gzip" in request.headers.get("Accept-Encoding", ""):
+        body, headers = gzip.compress(body, 1), {"Content-Encoding": "gzip"}  # For tunnels.
+    return web.Response(body=body, content_type="application/json", headers=headers)
+
+
+def _sweep(view: RunView) -> SweepView:
+    if not isinstance(view, SweepView):
+        raise NotFound(f"This run is a {view.kind.name}, which has no trials.")
+    return view
+
+
+def _curves(view: RunView, request: web.Request) -> dict[str, Any]:
+    metrics = request.query.getall("metric", [])
+    trial_ids = [it for it in request.query.get("trials", "").split(",") if it]
+    if not metrics or (isinstance(view, SweepView) and not trial_ids):
+        raise BadRequest("Name what to draw, as in ?metric=loss, and for a sweep also &trials=00000,00001.")
+    if len(metrics) * max(1, len(trial_ids)) > CURVES_MAX:
+        raise BadRequest(f"Ask for at most {CURVES_MAX} curves at a time.")
+    return {metric: view.curves(metric, trial_ids) for metric in metrics}
+
+
+def _log(view: RunView, request: web.Request) -> dict[str, Any]:
+    start = request.query.get("start")
+    if start is not None and not (start.isdecimal() and len(start) < 40):
+        raise BadRequest(f"start must be the `end` of an earlier answer, not {start!r}.")
+    return view.log(
+        request.match_info["owner"], request.match_info["name"], None if start is None else int(start)
+    )

@@ -1,0 +1,50 @@
+"""The cluster that the dashboard shows. It may start after the dashboard, go away, or never be."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+from actorrt.actors.admin import Observer, observing
+from actorrt.actors.lifecycle import resolve_address
+from actorrt.errors import ActorrtError
+
+_FRESH_S = 0.9  # However many pages are open, the head is asked only this often.
+_ANSWER_S_MAX = 5.0
+
+
+class ClusterWatch:
+    def __init__(self, address: str, token: bytes) -> None:
+        self._address, self._token = address, token
+        self._line = contextlib.AsyncExitStack()
+        self._head: Observer | None = None
+        self._lock = asyncio.Lock()
+        self._latest: dict[str, Any] = {}
+        self._stale_at_s = 0.0
+
+    async def overview(self) -> dict[str, Any]:
+        """What `actorrt status --json` prints, with `connected`. If that is false, only a `reason`."""
+        async with self._lock:
+            if time.monotonic() >= self._stale_at_s:
+                self._latest = await self._ask()
+                self._stale_at_s = time.monotonic() + _FRESH_S
+            return self._latest
+
+    async def close(self) -> None:
+        self._head = None
+        await self._line.aclose()
+
+    async def _ask(self) -> dict[str, Any]:
+        try:
+            if self._head is None:
+                address = resolve_address(self._address)
+                self._head = await self._line.enter_async_context(observing(address, self._token))
+            async with asyncio.timeout(_ANSWER_S_MAX):
+                overview = await self._head.inspect(nodes_only=False)
+            return {"connected": True, "address": self._head.address, **overview}
+        except TimeoutError:
+            reason = f"The cluster's head has not answered in {_ANSWER_S_MAX:g} s."
+        except (ActorrtError, OSError) as error:
+            reason = str(error)
+        await self.close()
+        return {"connected": False, "reason": reason}

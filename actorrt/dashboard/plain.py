@@ -1,0 +1,42 @@
+"""Users' values as strict JSON, which has no NaN, and whose readers round large integers."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from actorrt.storage.metrics import flatten
+
+ADDED_FIELDS = ("training_iteration", "time_total_s", "timestamp")
+_EXACT_INTEGER_MAX = 2**53
+_CELL_CHARS_MAX = 200
+
+
+def jsonable(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, int):
+        return value if abs(value) <= _EXACT_INTEGER_MAX else str(value)
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return value if value is None or isinstance(value, str) else repr(value)
+
+
+def cells(nested: Mapping[Any, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
+    """For a table's row: flat, with a list or a long text as a short text."""
+    row = {}
+    for name, value in flatten(nested):
+        if name not in without:
+            value = jsonable(value)
+            if isinstance(value, list | dict):
+                value = json.dumps(value, ensure_ascii=False)
+            if isinstance(value, str) and len(value) > _CELL_CHARS_MAX:
+                value = value[:_CELL_CHARS_MAX] + "..."
+            row[name] = value
+    return row
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, allow_nan=False, indent=indent, separators=None if indent else (",", ":"))

@@ -1,0 +1,69 @@
+"""One run as one HTML file: the dashboard's own page, with the answers that it would ask for."""
+
+import base64
+import contextlib
+import html
+import re
+import time
+from typing import Any
+
+from actorrt.dashboard import assets
+from actorrt.dashboard.plain import to_json
+from actorrt.dashboard.run_view import NotFound, RunView
+from actorrt.dashboard.sweep_view import SweepView
+
+# Every trial has its row. These many have their curves, details and logs too.
+BEST_TRIALS = 50
+CAUSES = 20
+_METRICS_MAX = 24
+_LOGS_MAX = 8
+_LOG_CHARS_MAX = 16_000
+_POLICY = "default-src 'none'; script-src data: 'unsafe-inline'; style-src data:; img-src data:"
+
+
+def render(view: RunView) -> str:
+    details = view.details()
+    snapshot = {"name": details["name"], "time": time.time(), "answers": {"": details}, "curves": {}}
+    if isinstance(view, SweepView):
+        _add_trials(snapshot, view, details)
+    else:
+        for metric in details["metric_names"][:_METRICS_MAX]:
+            snapshot["curves"][metric] = view.curves(metric, [])
+        for group in details["groups"][:_LOGS_MAX]:
+            _add_logs(snapshot, view, str(group["group"]), group["logs"])
+    modules = {name: _data_url(name) for name in assets.names() if re.fullmatch(r"[\w-]+\.js", name)}
+    # With no "<" in it, no text of a user's can end the element.
+    data = to_json(snapshot).replace("<", "\\u003c")
+    head = f"""<title>{html.escape(details["name"])} · actorrt</title>
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<!-- This file holds a copy of uPlot.\n{assets.text_of("vendor/uPlot.LICENSE")} -->
+<script type="importmap">{to_json({"imports": modules})}</script>
+<script type="application/json" id="snapshot">{data}</script>"""
+    page = re.sub(r'"static/([^"]+)"', lambda link: f'"{_data_url(link[1])}"', assets.text_of("index.html"))
+    return page.replace("<title>actorrt</title>", head)
+
+
+def _add_trials(snapshot: dict[str, Any], view: SweepView, details: dict[str, Any]) -> None:
+    snapshot["answers"]["trials"] = view.table()
+    chosen = [row["id"] for row in view.leaders(BEST_TRIALS)]
+    for trial_id in chosen + [cause["where"][0] for cause in details["errors"][:CAUSES]]:
+        trial = snapshot["answers"][f"trials/{trial_id}"] = view.trial(trial_id)
+        for metric in sorted(trial["metric_names"], key=lambda it: it != details["metric"])[:_METRICS_MAX]:
+            snapshot["curves"].setdefault(metric, {}).update(view.curves(metric, [trial_id]))
+        _add_logs(snapshot, view, trial_id, trial["logs"])
+
+
+def _add_logs(snapshot: dict[str, Any], view: RunView, owner: str, names: list[str]) -> None:
+    for name in names[:_LOGS_MAX]:
+        with contextlib.suppress(NotFound):
+            log = view.log(owner, name, None)
+            cut = {"text": log["text"][-_LOG_CHARS_MAX:], "skipped": True}
+            is_long = len(log["text"]) > _LOG_CHARS_MAX
+            snapshot["answers"][f"logs/{owner}/{name}"] = log | cut if is_long else log
+
+
+def _data_url(name: str) -> str:
+    """A module in such a URL has no folder, so it finds the others through the import map."""
+    text = assets.text_of(name).replace(' from "./', ' from "')
+    content_type = assets.CONTENT_TYPES[name[name.rindex(".") :]]
+    return f"data:{content_type};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"

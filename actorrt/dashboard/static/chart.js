@@ -1,0 +1,182 @@
+// Lines and points on uPlot, each series with x values of its own. Zoom outlasts updates.
+
+import { h, onResize } from "./dom.js";
+import { colour, value } from "./format.js";
+
+const FONT = "11px system-ui, sans-serif";
+const NEAR_PX = 36;
+const ROUND_POINTS_MAX = 1500; // More than these are drawn as small squares, which is far quicker.
+
+/**
+ * A series has `x`, `y` and `colour`, and may have `kind` ("line", "steps" or "points"), `width`,
+ * `tip(index)` and `open(index)`. The last may have `frames`, the only y values that need be in sight.
+ * An axis may have `isLog`, `format(value)`, `isWhole` and `categories`.
+ */
+export class Chart {
+  constructor(label, height) {
+    this.height = height;
+    this.holder = h("div");
+    this.nothing = h("div", { class: "empty" });
+    this.tip = h("div", { class: "tip", hidden: true });
+    this.spot = h("div", { class: "spot", hidden: true });
+    this.element = h("div", { class: "chart", role: "img", "aria-label": label, style: { height: `${height}px` } },
+      this.holder, this.nothing);
+    onResize(this.element, () => this.plot?.setSize({ width: this.element.clientWidth, height }));
+  }
+
+  /** The zoom is dropped when `subject` changes. */
+  draw(series, { x = {}, y = {}, subject = "", ifEmpty = "No results yet." }) {
+    this.series = series.map((it) => positive(it, x.isLog, y.isLog)).filter((it) => it.x.length);
+    const axes = JSON.stringify([subject, x, y]);
+    if (axes !== this.axesKey) this.zoom = null;
+    Object.assign(this, { axesKey: axes, x, y });
+    this.element.dataset.series = this.series.length;
+    this.nothing.hidden = this.series.length > 0;
+    this.nothing.textContent = series.some((it) => it.x.length) ? "A log scale needs values above 0." : ifEmpty;
+    const shape = JSON.stringify([axes, colour("line"), this.series.map((it) => [it.kind, it.x.length === 1])]);
+    this.data = [null, ...this.series.map((it) => [it.x, it.y])];
+    if (shape === this.shape) {
+      this.series.forEach((it, index) => (this.plot.series[index + 1].width = it.width ?? 1.5));
+      return this.plot?.setData(this.data);
+    }
+    this.shape = shape;
+    this.plot?.destroy();
+    this.plot = this.series.length ? this.build() : null;
+  }
+
+  build() {
+    const scale = (name) => ({ time: false, distr: this[name].isLog ? 3 : 1, range: () => this.zoom?.[name] ?? this.extent(name) });
+    const plot = new uPlot({
+      mode: 2, width: this.element.clientWidth || 300, height: this.height, padding: [10, 18, 0, 0],
+      legend: { show: false }, scales: { x: scale("x"), y: scale("y") },
+      axes: [axisOptions(this.x, "x"), axisOptions(this.y, "y")],
+      cursor: {
+        x: false, y: false, points: { show: false }, dataIdx: () => null,
+        drag: { x: true, y: true, uni: 24, dist: 6, setScale: false }, bind: { dblclick: () => null },
+      },
+      hooks: { setSelect: [(u) => this.zoomTo(u.select)] },
+      series: [{}, ...this.series.map((it, index) => ({
+        facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }], width: it.width ?? 1.5,
+        stroke: () => this.series[index].colour, points: { show: false }, paths: pathsOf(it),
+      }))],
+    }, this.data, this.holder);
+    plot.over.append(this.spot, this.tip);
+    plot.over.onmousemove = (event) => this.hover(event.offsetX, event.offsetY);
+    plot.over.onmouseleave = () => this.hover(Infinity, Infinity);
+    plot.over.onclick = () => this.near?.series.open?.(this.near.index);
+    plot.over.ondblclick = () => this.zoomTo(null);
+    return plot;
+  }
+
+  extent(name) {
+    const { isLog, categories, isWhole } = this[name];
+    if (categories) return [-0.5, categories.length - 0.5];
+    let [low, high] = [Infinity, -Infinity];
+    const frames = name === "y" && this.series.at(-1).frames?.filter((it) => !isLog || it > 0);
+    for (const values of frames ? [frames] : this.series.map((series) => series[name])) {
+      for (const it of values) {
+        if (it < low) low = it;
+        if (it > high) high = it;
+      }
+    }
+    if (isLog) [low, high] = [Math.log10(low), Math.log10(high)];
+    const isFlat = high - low <= Math.abs(low) * 1e-12;
+    const margin = isFlat ? (isWhole ? 1 : Math.abs(low) * 0.1 || 0.5) : (high - low) * (name === "y" ? 0.06 : 0.02);
+    return [low - margin, high + margin].map((it) => (isLog ? 10 ** it : it));
+  }
+
+  zoomTo(box) {
+    const at = (position, name) => this.plot.posToVal(position, name);
+    if (box && (box.width < 6 || box.height < 6)) return;
+    this.zoom = box && {
+      x: [at(box.left, "x"), at(box.left + box.width, "x")],
+      y: [at(box.top + box.height, "y"), at(box.top, "y")],
+    };
+    this.plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
+    this.plot.setData(this.data);
+  }
+
+  hover(left, top) {
+    const { plot, tip, spot } = this;
+    let near = null;
+    for (const series of this.series.filter((it) => it.tip)) {
+      series.x.forEach((x, index) => {
+        const [atX, atY] = [plot.valToPos(x, "x"), plot.valToPos(series.y[index], "y")];
+        const distance = Math.hypot(atX - left, atY - top);
+        if (distance <= (near?.distance ?? NEAR_PX)) near = { series, index, distance, atX, atY };
+      });
+    }
+    this.near = near;
+    tip.hidden = spot.hidden = !near;
+    plot.over.style.cursor = near?.series.open ? "pointer" : "";
+    if (!near) return;
+    tip.textContent = near.series.tip(near.index);
+    Object.assign(spot.style, { left: `${near.atX}px`, top: `${near.atY}px` });
+    const isRight = near.atX > plot.over.clientWidth / 2;
+    tip.style.left = `${near.atX + (isRight ? -tip.offsetWidth - 12 : 12)}px`;
+    tip.style.top = `${Math.max(-10, Math.min(near.atY - 10, plot.over.clientHeight - tip.offsetHeight))}px`;
+  }
+}
+
+/** Without the points that a log scale has no place for. */
+function positive(series, isLogX, isLogY) {
+  if (!isLogX && !isLogY) return series;
+  const kept = [...series.x.keys()].filter((index) => (!isLogX || series.x[index] > 0) && (!isLogY || series.y[index] > 0));
+  const mapped = (call) => call && ((index) => call(kept[index]));
+  const pick = (values) => kept.map((index) => values[index]);
+  return { ...series, x: pick(series.x), y: pick(series.y), tip: mapped(series.tip), open: mapped(series.open) };
+}
+
+function axisOptions({ format = (it) => value(it, 6), categories, isWhole, isLog }, name) {
+  const label = categories ? (index) => categories[index] : format;
+  const options = {
+    scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: name === "x" ? 70 : 34,
+    grid: { stroke: colour("line"), width: 1 }, values: (u, splits) => splits.map((it) => (it == null ? "" : label(it))),
+    size: name === "x" ? 26 : (u, texts) => 14 + 6.5 * Math.max(3, ...(texts ?? []).map((text) => text.length)),
+  };
+  if (isWhole) options.incrs = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((it) => it * 10 ** power));
+  if (isLog) Object.assign(options, { filter: (u, splits) => splits, splits: (u, index, low, high) => logSplits(low, high) });
+  if (categories) {
+    options.splits = (u) => {
+      const every = Math.ceil((categories.length * 70) / u.width);
+      return [...categories.keys()].filter((index) => index % every === 0);
+    };
+  }
+  return options;
+}
+
+function logSplits(low, high) {
+  const decades = Math.log10(high / low);
+  const factors = decades > 2.5 ? [1] : decades > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8];
+  const splits = [];
+  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power += Math.ceil(decades / 6) || 1) {
+    splits.push(...factors.map((it) => it * 10 ** power).filter((it) => it >= low && it <= high));
+  }
+  return splits.length > 1 ? splits : [low + (high - low) * 0.1, high - (high - low) * 0.1].map((it) => Number(it.toPrecision(4)));
+}
+
+function pathsOf({ kind = "line", x }) {
+  if (kind === "points" || x.length === 1) return drawPoints;
+  return kind === "steps" ? uPlot.paths.stepped({ align: 1 }) : uPlot.paths.linear();
+}
+
+function drawPoints(plot, index) {
+  const { ctx, bbox } = plot;
+  const [xs, ys] = plot.data[index];
+  const total = plot.data.reduce((sum, it) => sum + (it?.[0].length ?? 0), 0);
+  const radius = (plot.series[index].width + 1.5) * devicePixelRatio * (total > ROUND_POINTS_MAX && xs.length > 100 ? 0.4 : 1);
+  ctx.save();
+  ctx.beginPath();
+  ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+  ctx.clip();
+  ctx.fillStyle = plot.series[index].stroke(plot, index);
+  xs.forEach((x, at) => {
+    const [left, top] = [plot.valToPos(x, "x", true), plot.valToPos(ys[at], "y", true)];
+    if (radius < 2 * devicePixelRatio) return ctx.fillRect(left - radius, top - radius, 2 * radius, 2 * radius);
+    ctx.beginPath();
+    ctx.arc(left, top, radius, 0, 2 * Math.PI);
+    ctx.fill();
+  });
+  ctx.restore();
+  return null;
+}

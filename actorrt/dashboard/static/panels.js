@@ -1,0 +1,153 @@
+// Parts that the pages of sweeps, trials and training runs share.
+
+import { Refusal, askCurves, askRun, snapshot } from "./api.js";
+import { Chart } from "./chart.js";
+import { bar, card, changed, chooser, fill, h, notice, pill, quiet, show, toneOf } from "./dom.js";
+import { colour, count, duration, moment, plural, value } from "./format.js";
+import * as route from "./route.js";
+import { Table, field } from "./table.js";
+
+const CHARTS_MAX = 12;
+const LOG_CHARS_MAX = 400000;
+const PLACES_MAX = 24;
+const CAUSES_MAX = 50;
+const STATUS_WORDS = { TERMINATED: "done", RUNNING: "running", PAUSED: "paused", ERROR: "failed", PENDING: "pending" };
+
+export const trialCount = (run) => Object.values(run.trials).reduce((sum, n) => sum + n, 0);
+export const statusBar = (run) => bar(Object.keys(STATUS_WORDS).map((it) => [toneOf(it), run.trials[it] / trialCount(run)]));
+export const statusWords = (run) =>
+  Object.entries(STATUS_WORDS).filter(([it]) => run.trials[it]).map(([it, word]) => `${count(run.trials[it])} ${word}`).join(", ");
+export const trialLink = (id, text = id) =>
+  h("a", { href: route.withChanges({ trial: id }), onclick: (event) => (event.currentTarget.href = route.withChanges({ trial: id })) }, text);
+
+export function showHeading(element, { name, kind, state, path, waiting, failed_because: why }) {
+  show(element, [name, state, waiting, why], () => [
+    h("div", { class: "row" }, h("h1", null, name), pill(state), quiet(kind, " · ", h("span", { class: "mono" }, path))),
+    waiting && notice("warn", waiting),
+    why && notice("bad", why),
+    state === "interrupted" && notice("warn", "This run has stopped before its end. Start it again with the same name and storage to resume it."),
+  ]);
+}
+
+export const timeNotes = (run) => [
+  "Time", duration((run.now ?? run.updated) - run.started) || "–", run.started != null && `since ${moment(run.started)}`,
+];
+
+/** A button for a setting of the address that is on or off. */
+export function toggle(setting, text, title) {
+  const element = h("button", { type: "button", title, onclick: () => route.set({ [setting]: route.get(setting) ? "" : "1" }) }, text);
+  element.sync = () => (element.ariaPressed = Boolean(route.get(setting))) === true;
+  return element;
+}
+
+export class Errors {
+  constructor(noun, place) {
+    Object.assign(this, { noun, place, list: h("div") });
+    this.element = card(["Errors", quiet("grouped by cause")], null, this.list);
+  }
+
+  draw(causes) {
+    this.element.hidden = causes.length === 0;
+    const opened = new Set([...this.list.querySelectorAll("[open]")].map((it) => it.dataset.first));
+    show(this.list, causes.slice(0, CAUSES_MAX), (some) => some.map(({ type, message, traceback, where }) =>
+      h("details", { "data-first": where[0], open: opened.has(where[0]) },
+        h("summary", null, pill("failed", plural(where.length, this.noun)), h("strong", null, type), " ", message.split("\n")[0]),
+        h("div", { class: "stack" }, h("pre", null, traceback || message),
+          h("div", { class: "row" }, where.slice(0, PLACES_MAX).map((it) => this.place(it)),
+            where.length > PLACES_MAX && quiet(`and ${count(where.length - PLACES_MAX)} more`))))));
+  }
+}
+
+export class Checkpoints {
+  constructor() {
+    this.table = new Table({ label: "Checkpoints", sortSetting: "checkpoints", rowsMax: 6 });
+    this.element = card("Checkpoints", null, this.table.element);
+  }
+
+  draw(checkpoints, metric) {
+    const marks = (it) => h("span", { class: "row" }, it.best && pill("finished", "best"), it.latest && pill("", "latest"));
+    const copy = (it) => h("a", { href: location.hash, title: `Copy ${it.path}`, onclick: (event) => {
+      event.preventDefault();
+      if (navigator.clipboard) navigator.clipboard.writeText(it.path).then(() => (event.target.textContent = "Copied"));
+      else prompt("The checkpoint's path", it.path);
+    } }, "Copy path");
+    this.table.draw([
+      field("name", "Name", 165, { grows: 2 }),
+      field("iteration", "Iter.", 56, { isNumeric: true }),
+      metric && { key: "metric", label: metric, width: 84, isNumeric: true, read: (it) => it.metrics[metric] },
+      field("best", "Mark", 130, { cell: marks }),
+      field("path", "Path", 84, { cell: copy }),
+    ].filter(Boolean), checkpoints, { sort: "-iteration", ifEmpty: "No checkpoints. Pass one to actorrt.report(..., checkpoint=folder)." });
+  }
+}
+
+/** A small chart for each metric of one trial, or of a training run. */
+export class MetricCharts {
+  constructor(runName, height) {
+    Object.assign(this, { runName, height, charts: new Map(), element: h("div", { class: "many" }) });
+  }
+
+  async draw(names, trialId, isLog) {
+    const shown = names.slice(0, CHARTS_MAX);
+    const curves = await askCurves(this.runName, shown, trialId ? [trialId] : []);
+    show(this.element, names, () => {
+      this.charts = new Map(shown.map((name) => [name, [new Chart(name, this.height), h("strong")]]));
+      const more = names.length > CHARTS_MAX && h("p", { class: "quiet" }, `${plural(names.length - CHARTS_MAX, "more metric")} not drawn.`);
+      return [[...this.charts].map(([name, [chart, last]]) => card(name, last, chart.element)), more];
+    });
+    for (const [name, [chart, last]] of this.charts) {
+      const { iteration: x, value: y } = curves[name]?.[trialId ?? "run"] ?? { iteration: [], value: [] };
+      if (!changed(chart, [x, y, isLog, colour("accent")])) continue;
+      last.textContent = value(y.at(-1));
+      const tip = (index) => `${value(y[index], 6)}\niteration ${x[index]}`;
+      chart.draw([{ x, y, tip, colour: colour("accent") }], { x: { isWhole: true }, y: { isLog }, ifEmpty: "No finite values." });
+    }
+  }
+}
+
+/** Follows one of several logs, each given as [owner, name, label]. */
+export class Logs {
+  constructor(runName) {
+    Object.assign(this, { runName, text: h("pre", { tabindex: 0, role: "log", "aria-label": "Log", "aria-live": "off" }) });
+    this.chooser = chooser("Which log", (log) => route.set({ output: log }));
+    this.nothing = h("p", { class: "quiet" });
+    this.element = card("Output", this.chooser, this.text, this.nothing);
+  }
+
+  async draw(logs) {
+    const options = logs.map(([owner, name, label]) => [`${owner}/${name}`, label]);
+    const path = (options.find(([it]) => it === route.get("output")) ?? options[0])?.[0];
+    this.chooser.set(options.length > 1 ? options : [], path);
+    if (path !== this.path) Object.assign(this, { path, end: null }).text.replaceChildren();
+    this.nothing.textContent = path ? "" : "Nothing has been printed.";
+    if (path && !(snapshot && this.end != null)) {
+      try {
+        this.append(await askRun(this.runName, `logs/${path}`, this.end == null ? [] : [["start", this.end]]));
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+        this.nothing.textContent = error.message;
+      }
+    }
+    this.text.hidden = !this.text.hasChildNodes();
+  }
+
+  append({ text, end, skipped }) {
+    const box = this.text;
+    const isFollowing = box.hidden || box.scrollTop + box.clientHeight >= box.scrollHeight - 20;
+    // A flood outruns us, so the next look is at its end.
+    const isBehind = this.end != null && text.length > LOG_CHARS_MAX / 2;
+    if (this.end == null) box.replaceChildren();
+    this.end = isBehind ? null : end;
+    if (!text) return;
+    // Colour codes go, and so does what a progress bar has written over.
+    const lines = text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").split("\n").map((line) => line.replace(/\r+$/, "").split("\r").at(-1));
+    box.append(skipped ? "… (earlier output: actorrt logs)\n" : "", lines.join("\n"));
+    if (box.textContent.length > LOG_CHARS_MAX) fill(box, box.textContent.slice(-LOG_CHARS_MAX / 2));
+    box.hidden = false;
+    if (isFollowing) box.scrollTop = box.scrollHeight;
+  }
+}
+
+export const configFacts = (config, prefix = "") => Object.entries(config).flatMap(([name, it]) =>
+  it && typeof it === "object" && !Array.isArray(it) && Object.keys(it).length
+    ? configFacts(it, `${prefix}${name}/`) : [[prefix + name, it === null ? "None" : value(it, 17)]]);

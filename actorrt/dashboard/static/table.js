@@ -1,0 +1,132 @@
+// A sortable table that builds only the rows in sight, so that its cost does not grow with their number.
+
+import { changed, fill, h, show } from "./dom.js";
+import { isNumber, value } from "./format.js";
+import * as route from "./route.js";
+
+const ROW_PX = 32;
+const SPARE_ROWS = 4;
+const collator = new Intl.Collator("en", { numeric: true });
+let tableCount = 0;
+
+/** Numbers come before text, and what is missing or NaN comes last, in either direction. */
+export function sorted(rows, read, sign) {
+  const kindOf = (key) => (isNumber(key) ? 0 : key == null || key === "NaN" ? 2 : 1);
+  const keyed = rows.map((row) => {
+    const key = read(row);
+    return { row, key, kind: kindOf(key) };
+  });
+  const order = ({ key: a, kind }, { key: b }) => (kind === 0 ? a - b : a === b ? 0 : collator.compare(a, b));
+  return keyed.sort((a, b) => a.kind - b.kind || (a.kind < 2 && sign * order(a, b)) || 0).map((it) => it.row);
+}
+
+/**
+ * A column has `key`, `label`, `read(row)` and `width`, and may have `grows`, `isNumeric` and `cell(row)`.
+ * The order is kept in the address under `sortSetting`, as a key with "-" before it if descending.
+ */
+export class Table {
+  constructor({ label, sortSetting, rowsMax = 14, idOf, onOpen, onPick }) {
+    Object.assign(this, { sortSetting, rowsMax, idOf, onOpen, onPick, rows: [], active: -1, id: `table-${tableCount++}` });
+    this.heads = h("div", { class: "heads", role: "row", "aria-rowindex": 1 });
+    this.window = h("div", { class: "rows", role: "rowgroup" });
+    this.body = h("div", { role: "presentation" }, this.window);
+    this.nothing = h("div", { class: "empty" });
+    this.element = h("div", {
+      class: `grid ${onOpen ? "opens" : ""}`, role: "grid", tabindex: 0, "aria-label": label,
+      style: { "max-height": `${(rowsMax + 1.5) * ROW_PX}px` },
+      onscroll: () => this.drawRows(), onkeydown: (event) => this.onKey(event),
+    }, this.heads, this.body, this.nothing);
+    this.built = new Map();
+  }
+
+  /** `looks(row)` is whatever its cells depend on, besides the row itself. */
+  draw(columns, rows, { sort = "", chosen = null, ifEmpty = "Nothing here.", looks = () => null } = {}) {
+    sort = route.get(this.sortSetting) ?? sort;
+    const [key, sign] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
+    const column = columns.find((it) => it.key === key);
+    Object.assign(this, { columns, chosen, looks, rows: column ? sorted(rows, column.read, sign) : rows });
+    if (changed(this.heads, [sort, columns.map((it) => [it.key, it.width, it.isNumeric])])) this.drawHeads(column, sign);
+    this.element.ariaRowCount = rows.length + 1;
+    this.body.style.height = `${rows.length * ROW_PX}px`;
+    this.nothing.hidden = rows.length > 0;
+    show(this.nothing, ifEmpty, () => ifEmpty);
+    this.drawRows();
+  }
+
+  drawHeads(sortedBy, sign) {
+    const focused = [...this.heads.querySelectorAll("button")].indexOf(document.activeElement);
+    const widths = this.columns.map((it) => `minmax(${it.width}px, ${it.grows ?? 1}fr)`);
+    this.element.style.setProperty("--columns", widths.join(" "));
+    this.heads.style.minWidth = this.body.style.minWidth = `${this.columns.reduce((sum, it) => sum + it.width, 0)}px`;
+    fill(this.heads, this.columns.map((column) => {
+      const order = column === sortedBy && (sign > 0 ? "ascending" : "descending");
+      const onclick = () => route.set({ [this.sortSetting]: (order === "ascending" ? "-" : "") + column.key });
+      return h("div", { role: "columnheader", "aria-sort": order, class: column.isNumeric && "number" },
+        h("button", { type: "button", title: column.key, onclick }, column.label));
+    }));
+    this.heads.querySelectorAll("button")[focused]?.focus();
+    this.built.clear();
+  }
+
+  drawRows() {
+    const top = Math.min(this.element.scrollTop / ROW_PX, this.rows.length - this.rowsMax);
+    const first = Math.max(0, Math.floor(top) - SPARE_ROWS);
+    const earlier = this.built;
+    this.built = new Map();
+    const elements = this.rows.slice(first, first + this.rowsMax + 2 * SPARE_ROWS + 1).map((row, offset) => {
+      const index = first + offset;
+      const look = JSON.stringify([index, row, this.looks(row)]);
+      const element = earlier.get(look) ?? this.buildRow(row, index);
+      element.ariaSelected = this.chosen != null && this.idOf(row) === this.chosen;
+      element.classList.toggle("active", index === this.active);
+      this.built.set(look, element);
+      return element;
+    });
+    const kept = new Set(elements);
+    for (const child of [...this.window.children]) if (!kept.has(child)) child.remove();
+    elements.forEach((element, at) => {
+      if (this.window.children[at] !== element) this.window.insertBefore(element, this.window.children[at] ?? null);
+    });
+    this.window.style.transform = `translateY(${first * ROW_PX}px)`;
+  }
+
+  buildRow(row, index) {
+    const onclick = (event) => {
+      this.active = index;
+      if (!event.target.closest("a, input")) this.onOpen?.(row);
+    };
+    return h("div", { role: "row", id: `${this.id}-${index}`, "aria-rowindex": index + 2, onclick },
+      this.columns.map((column) => {
+        const cell = h("div", { role: "gridcell", class: column.isNumeric && "number" },
+          column.cell ? column.cell(row) : value(column.read(row)));
+        cell.title = column.cell ? cell.textContent : value(column.read(row), 17);
+        return cell;
+      }));
+  }
+
+  step(by) {
+    if (this.rows.length === 0) return;
+    this.active = Math.max(0, Math.min(this.rows.length - 1, this.active + by));
+    const { element } = this;
+    const top = this.active * ROW_PX;
+    element.scrollTop = Math.max(Math.min(element.scrollTop, top), top + 2 * ROW_PX - element.clientHeight);
+    element.setAttribute("aria-activedescendant", `${this.id}-${this.active}`);
+    element.focus();
+    this.drawRows();
+    if (this.chosen != null) this.onOpen(this.rows[this.active]);
+  }
+
+  onKey(event) {
+    if (event.target !== this.element) return;
+    const all = this.rows.length;
+    const by = { ArrowDown: 1, ArrowUp: -1, PageDown: this.rowsMax, PageUp: -this.rowsMax, End: all, Home: -all }[event.key];
+    const act = { Enter: this.onOpen, " ": this.onPick }[event.key];
+    if (by) this.step(by);
+    else if (act && this.rows[this.active]) act(this.rows[this.active]);
+    else return;
+    event.preventDefault();
+  }
+}
+
+/** A column of one field of its rows. */
+export const field = (key, label, width, more) => ({ key, label, width, read: (row) => row[key], ...more });
