@@ -1,5 +1,6 @@
 PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
+CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
 .PHONY: demo test test-network test-engines engines lint wheel bench clean
 
@@ -14,11 +15,11 @@ test: .venv/ready
 test-network: .venv/ready .venv-s3/bin/weed
 	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
 
-# Real frameworks and schedulers, with no network but loopback.
+# Real frameworks, schedulers and a browser, with no network but loopback.
 test-engines: engines
 	PATH="$$PATH:$(CURDIR)/.venv-etcd/usr/bin" $(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
 
-engines: /usr/sbin/slurmctld .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
+engines: /usr/sbin/slurmctld $(CHROMIUM) .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
 
 lint: .venv/ready
 	.venv/bin/ruff check
@@ -30,7 +31,7 @@ wheel: .venv/ready
 	rm -rf dist
 	.venv/bin/python -m build --wheel
 
-bench: .venv-bench/ready
+bench: .venv-bench/ready $(CHROMIUM)
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
@@ -44,6 +45,10 @@ clean:
 /usr/sbin/slurmctld:
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 apt-get install -y -qq --no-install-recommends slurm-wlm munge
+
+/usr/bin/chromium:
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core
 
 .venv-kube/bin/kube-apiserver:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-kube --channel conda-forge kubernetes-server

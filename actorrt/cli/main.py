@@ -11,9 +11,9 @@ from actorrt.cli.drain import drain
 from actorrt.cli.launch import launch
 from actorrt.cli.logs import logs
 from actorrt.cli.run import run
-from actorrt.cli.stacks import stacks
 from actorrt.cli.runs import runs
 from actorrt.cli.show import show
+from actorrt.cli.stacks import stacks
 from actorrt.cli.start import start
 from actorrt.cli.status import status
 from actorrt.cli.stop import stop

@@ -5,6 +5,7 @@ import contextlib
 import time
 from typing import Any
 
+from actorrt.actors import registry
 from actorrt.actors.admin import Observer, observing
 from actorrt.actors.lifecycle import resolve_address
 from actorrt.errors import ActorrtError
@@ -34,11 +35,19 @@ class ClusterWatch:
         self._head = None
         await self._line.aclose()
 
+    def _find(self) -> str:
+        try:
+            return resolve_address(self._address)
+        except ActorrtError:
+            private = registry.running(registry.TIED)
+            if not private or registry.running():
+                raise
+            return max(private, key=lambda keeper: keeper.start_ticks).address
+
     async def _ask(self) -> dict[str, Any]:
         try:
             if self._head is None:
-                address = resolve_address(self._address)
-                self._head = await self._line.enter_async_context(observing(address, self._token))
+                self._head = await self._line.enter_async_context(observing(self._find(), self._token))
             async with asyncio.timeout(_ANSWER_S_MAX):
                 overview = await self._head.inspect(nodes_only=False)
             return {"connected": True, "address": self._head.address, **overview}

@@ -1,4 +1,4 @@
-"""Whether a sweep slows down or swells as its history grows, and how long it then takes to open."""
+"""Whether a sweep slows down or swells as its history grows, and how long it then takes to open and draw."""
 
 import os
 import time
@@ -7,8 +7,15 @@ from pathlib import Path
 from actorrt import tune
 from benchmarks.systems.base import SweepSystem
 from benchmarks.workloads.checks import require, require_equal
+from benchmarks.workloads.dashboard import first_drawing_s
 
 _CONTROLLER_PROCESS = "SweepController"
+_SPACE = {
+    "x": tune.uniform(0, 1),
+    "lr": tune.loguniform(1e-5, 1),
+    "width": tune.choice([16, 64, 256]),
+    "activation": tune.choice(["relu", "tanh"]),
+}
 
 
 def _trial(config: dict[str, float]) -> dict[str, float]:
@@ -41,7 +48,7 @@ async def measure(system: SweepSystem, trials: int, window: int) -> dict[str, fl
     memory = _ControllerMemory(trials)
     results = await tune.run(
         _trial,
-        {"x": tune.uniform(0, 1)},
+        _SPACE,
         num_samples=trials,
         metric="score",
         mode="max",
@@ -61,4 +68,5 @@ async def measure(system: SweepSystem, trials: int, window: int) -> dict[str, fl
     # From the trials' own clocks, so that the sweep's start-up does not flatter the comparison.
     times = sorted(trial.last_result["at"] for trial in opened)
     growth = (times[-1] - times[-window]) / (times[window - 1] - times[0])
-    return {"growth": growth, "controller_mb": memory.peak_mb, "open_s": open_s}
+    page_s = await first_drawing_s(Path(results.path).name, best.id)
+    return {"growth": growth, "controller_mb": memory.peak_mb, "open_s": open_s, "page_s": page_s}

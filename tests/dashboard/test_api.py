@@ -76,7 +76,9 @@ async def test_training_has_its_timeline(runs, visit):
 
 
 async def test_a_job_is_shown_by_its_replicas(tmp_path, visit):
-    role = jobs.Role("echo").runs(sys.executable, "-c", "print(1)").on(jobs.Container(str(tmp_path))).replicas(2)
+    role = (
+        jobs.Role("echo").runs(sys.executable, "-c", "print(1)").on(jobs.Container(str(tmp_path))).replicas(2)
+    )
     job = await jobs.submit(jobs.Application("app").of(role))
     await job.wait()
     visitor = await visit(tokens.home_dir() + "/runs")
@@ -109,6 +111,7 @@ async def test_a_live_sweep_sends_only_what_changed(tmp_path, visit):
             "trials": [],
         }
     assert (await visitor.get("runs/live"))["state"] == "running"
+    assert len((await visitor.get("cluster"))["actors"]) == 2  # The sweep's private cluster.
     (tmp_path / "3").touch()
     await sweep
     assert (await visitor.get("runs"))["runs"][0]["state"] == "finished"
