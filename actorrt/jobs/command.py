@@ -83,7 +83,7 @@ def run_replica(config: dict[str, Any]) -> None:
 
 def _enter_container() -> str:
     """Take the variables of this node's image in place of the host's, and return its working directory."""
-    from actorrt.engines.kubernetes_pod import container_surroundings
+    from actorrt.engines.kubernetes.pod import container_surroundings
 
     folder, env = container_surroundings()
     granted = {name: value for name, value in os.environ.items() if name.endswith(_GRANTED_SUFFIXES)}

@@ -8,11 +8,10 @@ import pytest
 import yaml
 
 from actorrt import jobs
-from actorrt.engines import kubernetes_pod
 from actorrt.engines.base import ClusterRun, NodeGroup
-from actorrt.engines.kubernetes import KubernetesEngine
-from actorrt.engines.kubernetes_contract import EXIT_DISRUPTED
-from actorrt.engines.kubernetes_log import Log
+from actorrt.engines.kubernetes import KubernetesEngine, pod
+from actorrt.engines.kubernetes.contract import EXIT_DISRUPTED
+from actorrt.engines.kubernetes.log import Log
 from tests.support import cli
 
 
@@ -71,7 +70,7 @@ def test_code_that_cannot_be_shipped_is_refused(tmp_path):
 
 
 async def test_a_pod_with_no_head_makes_room_for_pod_0(monkeypatch):
-    monkeypatch.setattr(kubernetes_pod, "_YIELD_AFTER_S", 0.2)
+    monkeypatch.setattr(pod, "_YIELD_AFTER_S", 0.2)
     for name, value in {"ACTORRT_POD_IP": "127.0.0.1", "ACTORRT_TOKEN": "token"}.items():
         monkeypatch.setenv(name, value)
     _, secret, _ = yaml.safe_load_all(described({}))
@@ -79,7 +78,7 @@ async def test_a_pod_with_no_head_makes_room_for_pod_0(monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         orders = json.loads(secret["stringData"]["orders.json"])
         orders["head_address"] = f"127.0.0.1:{deaf.getsockname()[1]}"
-        assert await kubernetes_pod._Pod(orders)._join() == EXIT_DISRUPTED
+        assert await pod._Pod(orders)._join() == EXIT_DISRUPTED
 
 
 def test_a_log_that_is_resumed_has_each_line_once():

@@ -8,7 +8,7 @@ import pytest
 
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
 from actorrt.engines.slurm import SlurmEngine
-from actorrt.engines.slurm_queue import Queue, parse_states
+from actorrt.engines.slurm.queue import Queue, parse_states
 from tests.support import cli
 
 HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'

@@ -14,9 +14,9 @@ import yaml
 
 import actorrt
 from actorrt import jobs, train
-from actorrt.engines import kubernetes_api
 from actorrt.engines.base import EngineError
 from actorrt.engines.kubernetes import KubernetesEngine
+from actorrt.engines.kubernetes import api as kubernetes_api
 from actorrt.wire import tokens
 from tests.engines.kube import CORE, JOBS, NAMESPACE, ROOT, ControlPlane, Kubelet
 from tests.support import cli, overview, until, wait_until

@@ -14,8 +14,8 @@ import psutil
 from actorrt.actors import admin
 from actorrt.actors.launching import KeeperProcess
 from actorrt.engines import hosting
-from actorrt.engines import kubernetes_contract as contract
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
+from actorrt.engines.kubernetes import contract
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.storage.packages import unpack_files

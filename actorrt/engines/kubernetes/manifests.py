@@ -9,10 +9,9 @@ import re
 from typing import Any, NamedTuple
 
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE
-from actorrt.engines import kubernetes_contract as contract
-from actorrt.engines import kubernetes_shipping as shipping
 from actorrt.engines.base import ClusterRun, NodeGroup
-from actorrt.engines.kubernetes_options import Settings, settings_of
+from actorrt.engines.kubernetes import contract, shipping
+from actorrt.engines.kubernetes.options import Settings, settings_of
 from actorrt.version import __version__
 from actorrt.wire.tokens import TOKEN_VARIABLE
 
@@ -176,7 +175,7 @@ def _pod(part: _Part) -> dict[str, Any]:
     container = {
         "name": CONTAINER,
         "image": settings.image,
-        "command": [_literal(settings.python), "-P", "-m", "actorrt.engines.kubernetes_pod"],
+        "command": [_literal(settings.python), "-P", "-m", "actorrt.engines.kubernetes.pod"],
         "env": _variables(part),
         "resources": _resources(part),
         "ports": [

@@ -5,9 +5,9 @@ import json
 from collections import Counter
 from typing import Any
 
-from actorrt.engines import kubernetes_contract as contract
 from actorrt.engines.base import State
-from actorrt.engines.kubernetes_manifests import CONTAINER, LEAST_ANNOTATION, Manifest
+from actorrt.engines.kubernetes import contract
+from actorrt.engines.kubernetes.manifests import CONTAINER, LEAST_ANNOTATION, Manifest
 
 NO_PODS = "its Job has no pods yet"
 _INDEX = "batch.kubernetes.io/job-completion-index"

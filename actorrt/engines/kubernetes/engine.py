@@ -1,4 +1,4 @@
-"""Nodes as the pods of indexed Jobs. See docs/kubernetes.md."""
+"""Nodes as the pods of indexed Jobs."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
-from actorrt.engines import kubernetes_states as reading
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
-from actorrt.engines.kubernetes_api import Api, Refused
-from actorrt.engines.kubernetes_log import Log
-from actorrt.engines.kubernetes_manifests import CONTAINER, OWNER_LABEL, UNIT_LABEL, Manifest, Manifests
-from actorrt.engines.kubernetes_options import settings_of
+from actorrt.engines.kubernetes import states as reading
+from actorrt.engines.kubernetes.api import Api, Refused
+from actorrt.engines.kubernetes.log import Log
+from actorrt.engines.kubernetes.manifests import CONTAINER, OWNER_LABEL, UNIT_LABEL, Manifest, Manifests
+from actorrt.engines.kubernetes.options import settings_of
 from actorrt.resources.quantities import DEVICE_RESOURCES
 from actorrt.wire import sockets
 

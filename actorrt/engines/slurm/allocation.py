@@ -17,7 +17,7 @@ import psutil
 
 from actorrt import linux
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State, node_command
-from actorrt.engines.slurm_queue import call, find_command
+from actorrt.engines.slurm.queue import call, find_command
 from actorrt.resources.gpus import MASK
 
 _LEAVE_S, _LEAVE_S_MAX = 2.0, 10.0

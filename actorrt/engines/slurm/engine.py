@@ -13,11 +13,11 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from actorrt.engines import slurm_allocation as allocation
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
 from actorrt.engines.hosting import say
-from actorrt.engines.slurm_options import as_flags, as_pattern, log_path, read_options, with_shape
-from actorrt.engines.slurm_queue import Queue, call
+from actorrt.engines.slurm import allocation
+from actorrt.engines.slurm.options import as_flags, as_pattern, log_path, read_options, with_shape
+from actorrt.engines.slurm.queue import Queue, call
 from actorrt.home import home_dir
 from actorrt.resources.gpus import MASK
 from actorrt.wire.tokens import TOKEN_VARIABLE
@@ -167,7 +167,7 @@ class SlurmEngine(Engine):
         fields = asdict(replace(run, groups=[replace(group, options={}) for group in run.groups]))
         # As ASCII on one line: sbatch refuses a carriage return, and reads directives in any line.
         text = json.dumps(fields | {"options": {key: value for key, value in inner.items() if value}})
-        return _Batch(run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm_job", text])
+        return _Batch(run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.job", text])
 
     async def _submit(self, batch: _Batch) -> str:
         """The new job is not to inherit the description of one that this process runs in."""

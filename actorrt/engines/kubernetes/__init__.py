@@ -1,0 +1,5 @@
+"""Nodes from Kubernetes. See docs/kubernetes.md."""
+
+from actorrt.engines.kubernetes.engine import KubernetesEngine
+
+__all__ = ["KubernetesEngine"]
