@@ -51,6 +51,18 @@ LONG_SWEEP = Workload(
     targets=(Limit(1.2),),
 )
 
+DASHBOARD = Workload(
+    name="dashboard",
+    title="Reports a second with the dashboard open, as a share of those without",
+    unit="%",
+    higher_is_better=True,
+    function="benchmarks.workloads.dashboard:watched_sweeps",
+    figure="reports",
+    arguments={"reports_each": 60_000, "pairs": 14},
+    cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=400),),
+    targets=(Limit(95),),
+)
+
 TRAIN_STARTUP = Workload(
     name="train-startup",
     title="Training: interpreter start to the first collective",
@@ -253,15 +265,14 @@ WORKLOADS = (
         figure="page_s",
         targets=(Limit(2),),
     ),
-    Workload(
-        name="dashboard",
-        title="Reports with the dashboard open, as a share of those without",
-        unit="%",
-        higher_is_better=True,
-        function="benchmarks.workloads.dashboard:watched_reports_percent",
-        arguments={"reports_each": 60_000, "pairs": 6},
-        cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=300),),
-        targets=(Limit(95),),
+    DASHBOARD,
+    replace(
+        DASHBOARD,
+        name="dashboard-cpu",
+        title="The dashboard's and its browser's share of both cores meanwhile",
+        higher_is_better=False,
+        figure="cpu",
+        targets=(Limit(5),),
     ),
     Workload(
         name="slots",

@@ -2,13 +2,14 @@
 
 import contextlib
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
 from typing import Any
+
+import psutil
 
 import actorrt
 from actorrt import tune
@@ -52,24 +53,35 @@ async def first_drawing_s(name: str, best_id: str) -> float:
     return elapsed_s
 
 
-async def watched_reports_percent(system: SweepSystem, reports_each: int, pairs: int) -> float:
-    ratios = []
+async def watched_sweeps(system: SweepSystem, reports_each: int, pairs: int) -> dict[str, float]:
+    spent_s = {False: 0.0, True: 0.0}
+    watching_cpu_s = 0.0
+    others = set(psutil.Process().children())
     async with _browsing() as (page, link):
+        watchers = set(psutil.Process().children()) - others
         asked: list[str] = []
         page.on("requestfinished", lambda request: "/curves?" in request.url and asked.append(request.url))
         for pair in range(pairs):
-            rates = {}
             for is_watched in (True, False) if pair % 2 else (False, True):  # Against a drift in speed.
                 name = f"{pair}-{is_watched}"
                 await page.goto("about:blank")
                 if is_watched:
                     await page.goto(f"{link}#/runs/{name}")
                 asked.clear()
-                rates[is_watched] = await _reports_per_s(name, reports_each)
+                before = _cpu_s(watchers)
+                spent_s[is_watched] += await _reporting_s(name, reports_each)
+                if is_watched:
+                    watching_cpu_s += sum(now - before.get(pid, 0) for pid, now in _cpu_s(watchers).items())
                 require(bool(asked) == is_watched, "the page did not follow exactly the watched sweep")
-            ratios.append(rates[True] / rates[False])
-    print("ratios:", *(f"{ratio:.3f}" for ratio in ratios))
-    return 100 * statistics.median(ratios)
+    return {"reports": 100 * spent_s[False] / spent_s[True], "cpu": 100 * watching_cpu_s / (CORES * spent_s[True])}
+
+
+def _cpu_s(roots: set[psutil.Process]) -> dict[int, float]:
+    used = {}
+    for process in (it for root in roots for it in (root, *root.children(recursive=True))):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            used[process.pid] = sum(process.cpu_times()[:2])
+    return used
 
 
 def _trial(config: dict[str, int], **data: Any) -> None:
@@ -77,10 +89,10 @@ def _trial(config: dict[str, int], **data: Any) -> None:
         actorrt.report(metrics)
 
 
-async def _reports_per_s(name: str, reports_each: int) -> float:
+async def _reporting_s(name: str, reports_each: int) -> float:
     data = {"reports": reports_each, "trials": CORES, "meeting_place": tempfile.mkdtemp()}
     space = {"number": tune.grid_search(list(range(CORES)))}
     results = await tune.run(_trial, space, metric="score", mode="max", data=data, name=name, progress=False)
     finished_at = time.monotonic()
     require_equal("reports", [len(trial.history) for trial in results], [reports_each] * CORES)
-    return CORES * reports_each / (finished_at - min(trial.last_result["started_at"] for trial in results))
+    return finished_at - min(trial.last_result["started_at"] for trial in results)

@@ -70,7 +70,7 @@ export class Checkpoints {
       event.preventDefault();
       if (navigator.clipboard) navigator.clipboard.writeText(it.path).then(() => (event.target.textContent = "Copied"));
       else prompt("The checkpoint's path", it.path);
-    } }, "Copy path");
+    } }, "Copy");
     this.table.draw([
       field("name", "Name", 165, { grows: 2 }),
       field("iteration", "Iter.", 56, { isNumeric: true }),
