@@ -1,6 +1,7 @@
 """`actorrt dashboard`."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ from actorrt.runs.text import printable
 from actorrt.wire import tls, tokens
 
 _NICENESS = 10  # Watching a run must not slow it.
+_OBJECTS_PER_COLLECTION = 200_000  # At the default, collecting is a third of the time to read a large run.
 
 
 @click.command()
@@ -36,6 +38,7 @@ def dashboard(storage: str | None, address: str, **options: Any) -> None:
         resolve_address(address)
     tls.configure_from_environment()
     os.nice(_NICENESS)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     asyncio.run(_serve(existing_storage(storage), address, options))
 
 

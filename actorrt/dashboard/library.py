@@ -79,7 +79,7 @@ class Library:
         return found, len(stamps) - len(self._summaries)
 
     def _summarize(self, name: str) -> dict[str, Any] | None:
-        was_in_use = name in self._views
+        is_kept = name in self._views or len(self._views) < _IDLE_VIEWS_KEPT
         try:
             view = self.view(name)
         except NotFound:
@@ -88,7 +88,7 @@ class Library:
             unknown = dict.fromkeys(("kind", "started", "updated"))
             path = os.path.join(self.storage, name)
             return {"name": name, "path": path, **unknown, "state": "unreadable", "problem": str(error)}
-        if not (view.is_live or was_in_use):
+        if not (view.is_live or is_kept):
             del self._views[name]
         return view.summary()
 

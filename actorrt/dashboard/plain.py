@@ -26,17 +26,22 @@ def jsonable(value: Any) -> Any:
 
 def cells(nested: Mapping[Any, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
     """For a table's row: flat, with a list or a long text as a short text."""
-    row = {}
-    for name, value in flatten(nested):
-        if name not in without:
-            value = jsonable(value)
-            if isinstance(value, list | dict):
-                value = json.dumps(value, ensure_ascii=False)
-            if isinstance(value, str) and len(value) > _CELL_CHARS_MAX:
-                value = value[:_CELL_CHARS_MAX] + "..."
-            row[name] = value
-    return row
+    return {
+        name: value if type(value) is float and math.isfinite(value) else _cell(value)
+        for name, value in flatten(nested)
+        if name not in without
+    }
+
+
+def _cell(value: Any) -> Any:
+    value = value if type(value) is str else jsonable(value)
+    if type(value) in (list, dict):
+        value = json.dumps(value, ensure_ascii=False)
+    is_long = type(value) is str and len(value) > _CELL_CHARS_MAX
+    return value[:_CELL_CHARS_MAX] + "..." if is_long else value
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, allow_nan=False, indent=indent, separators=None if indent else (",", ":"))
+    return json.dumps(
+        value, allow_nan=False, check_circular=False, indent=indent, separators=None if indent else (",", ":")
+    )

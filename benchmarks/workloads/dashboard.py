@@ -73,7 +73,10 @@ async def watched_sweeps(system: SweepSystem, reports_each: int, pairs: int) -> 
                 if is_watched:
                     watching_cpu_s += sum(now - before.get(pid, 0) for pid, now in _cpu_s(watchers).items())
                 require(bool(asked) == is_watched, "the page did not follow exactly the watched sweep")
-    return {"reports": 100 * spent_s[False] / spent_s[True], "cpu": 100 * watching_cpu_s / (CORES * spent_s[True])}
+    return {
+        "reports": 100 * spent_s[False] / spent_s[True],
+        "cpu": 100 * watching_cpu_s / (CORES * spent_s[True]),
+    }
 
 
 def _cpu_s(roots: set[psutil.Process]) -> dict[int, float]:

@@ -4,13 +4,17 @@ import { h, onResize } from "./dom.js";
 import { colour, value } from "./format.js";
 
 const FONT = "11px system-ui, sans-serif";
+const TIME_STEPS = [
+  ...[1e-4, 1e-3, 0.01, 0.1].flatMap((it) => [it, it * 5]), ...[1, 60].flatMap((unit) => [1, 2, 5, 10, 30].map((it) => it * unit)),
+  ...[1, 2, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600),
+];
 const NEAR_PX = 36;
 const ROUND_POINTS_MAX = 1500; // More than these are drawn as small squares, which is far quicker.
 
 /**
  * A series has `x`, `y` and `colour`, and may have `kind` ("line", "steps" or "points"), `width`,
  * `tip(index)` and `open(index)`. The last may have `frames`, the only y values that need be in sight.
- * An axis may have `isLog`, `format(value)`, `isWhole` and `categories`.
+ * An axis may have `isLog`, `format(value)`, `isWhole`, `isTime` and `categories`.
  */
 export class Chart {
   constructor(label, height) {
@@ -127,7 +131,7 @@ function positive(series, isLogX, isLogY) {
   return { ...series, x: pick(series.x), y: pick(series.y), tip: mapped(series.tip), open: mapped(series.open) };
 }
 
-function axisOptions({ format = (it) => value(it, 6), categories, isWhole, isLog }, name) {
+function axisOptions({ format = (it) => value(it, 6), categories, isWhole, isLog, isTime }, name) {
   const label = categories ? (index) => categories[index] : format;
   const options = {
     scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: name === "x" ? 70 : 34,
@@ -135,6 +139,7 @@ function axisOptions({ format = (it) => value(it, 6), categories, isWhole, isLog
     size: name === "x" ? 26 : (u, texts) => 14 + 6.5 * Math.max(3, ...(texts ?? []).map((text) => text.length)),
   };
   if (isWhole) options.incrs = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((it) => it * 10 ** power));
+  if (isTime) Object.assign(options, { incrs: TIME_STEPS, space: 84 });
   if (isLog) Object.assign(options, { filter: (u, splits) => splits, splits: (u, index, low, high) => logSplits(low, high) });
   if (categories) {
     options.splits = (u) => {
@@ -170,9 +175,11 @@ function drawPoints(plot, index) {
   ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
   ctx.clip();
   ctx.fillStyle = plot.series[index].stroke(plot, index);
+  const isSquare = radius < 2 * devicePixelRatio;
   xs.forEach((x, at) => {
-    const [left, top] = [plot.valToPos(x, "x", true), plot.valToPos(ys[at], "y", true)];
-    if (radius < 2 * devicePixelRatio) return ctx.fillRect(left - radius, top - radius, 2 * radius, 2 * radius);
+    const left = plot.valToPosH(x, plot.scales.x, bbox.width, bbox.left);
+    const top = plot.valToPosV(ys[at], plot.scales.y, bbox.height, bbox.top);
+    if (isSquare) return ctx.fillRect(left - radius, top - radius, 2 * radius, 2 * radius);
     ctx.beginPath();
     ctx.arc(left, top, radius, 0, 2 * Math.PI);
     ctx.fill();

@@ -4,6 +4,7 @@ import { colour, duration, gradeColour, value } from "./format.js";
 import * as route from "./route.js";
 import { scaleOf } from "./scales.js";
 
+const TIME_AXIS = { isTime: true, format: (it) => (it < 0 ? "" : duration(it)) };
 const GRADES = 8;
 const TIP_PARAMETERS_MAX = 8;
 const openTrial = (row) => (location.hash = route.withChanges({ trial: row.id }));
@@ -43,7 +44,7 @@ export function drawCurves(chart, view, rows, curves) {
     if (row === view.chosen) style = { colour: colour("text"), width: 2.5, order: 2 };
     return { x, y, ...style, tip: (index) => describe(view, row, y[index], ` at ${iteration[index]}`), open: () => openTrial(row) };
   });
-  const x = xName === "seconds" ? { format: duration, name: xName } : { isWhole: true };
+  const x = xName === "seconds" ? TIME_AXIS : { isWhole: true };
   chart.draw(series.sort((a, b) => a.order - b.order), { x, y: { isLog: view.isLog }, subject: view.metric, ifEmpty: view.ifEmpty });
 }
 
@@ -63,7 +64,7 @@ export function drawProgress(chart, view) {
   // A few trials that diverged would flatten the line.
   const betterHalf = view.ranked.slice(0, Math.max(10, view.ranked.length / 2));
   const series = [...gradedPoints(view, xOf), { ...line, frames: [...line.y, ...betterHalf.map(view.read)] }];
-  chart.draw(series, { x: { format: (it) => (it < 0 ? "" : duration(it)) }, y: { isLog: view.isLog }, subject: view.metric, ifEmpty: view.ifEmpty });
+  chart.draw(series, { x: TIME_AXIS, y: { isLog: view.isLog }, subject: view.metric, ifEmpty: view.ifEmpty });
 }
 
 export function drawAgainst(chart, view, parameter) {
