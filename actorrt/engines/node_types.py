@@ -6,9 +6,10 @@ from typing import Any
 
 from actorrt.engines.base import NodeGroup, engine_class
 from actorrt.resources.labels import parse_labels
+from actorrt.resources.offer import DEVICES_MAX
 from actorrt.resources.quantities import DEVICE_RESOURCES, request_bundle, to_floats
-from actorrt.runs.arguments import seconds, whole_number
-from actorrt.runs.yaml_tree import Entry, FileKind, read_yaml, suggest
+from actorrt.runs.arguments import PROCESSES_MAX, seconds, whole_number
+from actorrt.yaml_tree import Entry, FileKind, read_yaml, suggest
 
 _FILE = FileKind("A cluster file", "`node_types`", ValueError)
 _TYPE_KEYS = ("resources", "labels", "node_config", "min_workers", "max_workers")
@@ -56,11 +57,11 @@ def node_type_of(name: str, given: Mapping[str, Any]) -> NodeType:
     if "max_workers" not in given or not given.get("resources"):
         raise ValueError(f"The node type {name!r} needs `resources`, such as {{CPU: 8}}, and `max_workers`.")
     resources = to_floats(request_bundle(None, None, given["resources"]))
-    if any(resources.get(device, 0) % 1 for device in DEVICE_RESOURCES):
-        raise ValueError(f"The node type {name!r} must have a whole number of devices.")
+    if any((count := resources.get(device, 0)) % 1 or count > DEVICES_MAX for device in DEVICE_RESOURCES):
+        raise ValueError(f"The node type {name!r} must have a whole number of devices, up to {DEVICES_MAX}.")
     if not isinstance(config := given.get("node_config") or {}, Mapping):
         raise TypeError(f"node_config of {name!r} must hold the engine's options by name, not {config!r}.")
-    least = whole_number("min_workers", given.get("min_workers", 0), 0)
+    least = whole_number("min_workers", given.get("min_workers", 0), 0, PROCESSES_MAX)
     return NodeType(
         name=name,
         resources=resources,

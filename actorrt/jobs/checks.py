@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from actorrt.jobs.specs import Application, Container, Resource, Role, retry_policy_of
 from actorrt.resources.quantities import request_bundle
-from actorrt.runs.arguments import whole_number
+from actorrt.runs.arguments import PROCESSES_MAX, whole_number
 from actorrt.wire.tokens import TOKEN_VARIABLE
 
 _NAME = re.compile(r"\w[\w.-]*")
@@ -70,6 +70,7 @@ def check_application(app: Application) -> None:
             _check_role(role)
         except (TypeError, ValueError) as error:
             raise type(error)(f"Role {role.name!r}: {error}") from None
+    whole_number("The sum of num_replicas", sum(role.num_replicas for role in app.roles), 1, PROCESSES_MAX)
 
 
 def _check_role(role: Role) -> None:

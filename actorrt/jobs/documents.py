@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import math
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -13,7 +12,7 @@ import yaml
 from actorrt.jobs import checks
 from actorrt.jobs.specs import DEFAULT, Application, Container, ElasticRole, Resource, Role, retry_policy_of
 from actorrt.runs.arguments import whole_number
-from actorrt.runs.yaml_tree import Entry, FileKind, parse_yaml, read_yaml
+from actorrt.yaml_tree import Entry, FileKind, parse_yaml, read_text
 
 FORMAT_VERSION = 1
 
@@ -34,28 +33,29 @@ def to_yaml(app: Application) -> str:
     return yaml.safe_dump(json.loads(to_json(app)), sort_keys=False)
 
 
-def from_json(text: str) -> Application:
+def from_json(text: str, path: str = "The JSON") -> Application:
     """Read as YAML, for its lines. That has other escapes in strings, and allows no tabs."""
     try:
-        json.loads(text)
+        json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
-        raise ValueError(f"The JSON, line {error.lineno}: this is not valid JSON: {error.msg}.") from None
+        advice = "JSON has double quotes, and no comments, Markdown fences or trailing commas."
+        raise _KIND.error_at(path, error.lineno, f"this is not valid JSON: {error.msg}. {advice}") from None
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply. Check that its brackets are closed.") from None
 
     def respell(string: re.Match[str]) -> str:
-        return yaml.safe_dump(json.loads(string[0]), default_style='"', width=math.inf).strip()
+        escaped: str = json.loads(string[0]).encode("unicode_escape").decode()
+        return '"' + escaped.replace('"', '\\"') + '"'
 
-    return _read(parse_yaml(_JSON_STRING.sub(respell, text).replace("\t", " "), "The JSON", _KIND))
+    return from_yaml(_JSON_STRING.sub(respell, text).replace("\t", " "), path)
 
 
-def from_yaml(text: str) -> Application:
-    return _read(parse_yaml(text, "The YAML", _KIND))
+def from_yaml(text: str, path: str = "The YAML") -> Application:
+    return _application(parse_yaml(text, path, _KIND))
 
 
 def read_file(path: str) -> Application:
-    if path.lower().endswith(".json"):
-        with open(path, encoding="utf-8-sig") as file:
-            return from_json(file.read())
-    return _read(read_yaml(path, _KIND))
+    return (from_json if path.lower().endswith(".json") else from_yaml)(read_text(path, _KIND), path)
 
 
 @contextlib.contextmanager
@@ -92,13 +92,6 @@ def _name(entry: Entry) -> str:
     return name
 
 
-def _read(root: Entry) -> Application:
-    try:
-        return _application(root)
-    except RecursionError:
-        raise root.error("an alias is used inside its own anchor. Write the value out.") from None
-
-
 def _application(root: Entry) -> Application:
     # Before the keys are checked, since a later version may have others.
     if (version := _fields(root, None).get("version")) and _whole(version, 1) > FORMAT_VERSION:
@@ -113,6 +106,8 @@ def _application(root: Entry) -> Application:
             raise item.error(f"the role on line {lines[role.name]} is named {role.name!r} too. Rename one.")
         lines[role.name] = item.line
         app.of(role)
+    with _at(fields["roles"]):
+        checks.check_application(app)
     return app
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -66,7 +67,7 @@ def check_labels(entries: Iterable[tuple[Any, Any, str]]) -> dict[str, str]:
             check_key(key)
             if not isinstance(value, str):
                 raise ValueError(
-                    f"The value of {key!r} is {value!r}, which is not a string. Put it in quotes."
+                    f"The value of {key!r} is {reprlib.repr(value)}, which is not a string. Put it in quotes."
                 )
             check_value(key, value)
             if key in labels:
@@ -107,30 +108,19 @@ def _json_pairs(text: str) -> list[tuple[str, Any]]:
 
 def read_labels_file(path: str | os.PathLike[str]) -> dict[str, str]:
     """From a YAML map, whose scalars are taken as written: `1.10`, `no` and `007` stay those strings."""
-    import yaml
+    from actorrt.yaml_tree import FileKind, read_yaml  # PyYAML is slow to import.
 
     try:
-        with open(path, "rb") as file:
-            data = file.read(FILE_BYTES_MAX + 1)
+        root = read_yaml(path, FileKind("A labels file", "", _refusal, FILE_BYTES_MAX))
     except OSError as error:
         raise ValueError(f"Cannot read the labels file {path}: {error.strerror}.") from None
-    if len(data) > FILE_BYTES_MAX:
-        raise ValueError(f"The labels file {path} is larger than {FILE_BYTES_MAX} bytes, which is the limit.")
-    try:
-        root = yaml.compose(data, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).replace('"<byte string>"', "the file").split())
-        raise _refusal(f"{path} is not YAML in UTF-8 or UTF-16: {cause}") from None
-    if root is None or root.value == "":
-        return {}
-    if not isinstance(root, yaml.MappingNode):
-        raise _refusal(f"{path} must hold one `key: value` on each line, with a space after the colon.")
+    if not root.is_mapping:
+        raise root.error("there must be one `key: value` on each line, with a space after the colon.")
     entries = []
-    for key, value in root.value:
-        where = f"{path}, line {key.start_mark.line + 1}: "
-        if not (isinstance(key, yaml.ScalarNode) and isinstance(value, yaml.ScalarNode)):
-            raise _refusal("A label is one string, not a list or a map. Check the indentation.", where)
-        entries.append((key.value, value.value, where))
+    for key, entry in root.fields().items():
+        if entry.is_mapping or entry.is_list:
+            raise entry.error("A label is one string, not a list or a map. Check the indentation.")
+        entries.append((key, entry.text(), f"{path}, line {entry.line}: "))
     return check_labels(entries)
 
 

@@ -17,6 +17,8 @@ from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.storage.run_folder import run_path
 
+PROCESSES_MAX = 100_000  # Of one run's ranks or replicas, and of the nodes that a type keeps.
+
 
 def check_call(function: Callable[..., Any], data: Mapping[str, Any] | None, noun: str = "function") -> None:
     if data is not None and not (isinstance(data, Mapping) and all(isinstance(key, str) for key in data)):
@@ -83,11 +85,13 @@ def retention(config: CheckpointConfig | None, metric: str | None, mode: Mode | 
     return merged
 
 
-def whole_number(name: str, value: Any, least: float = -math.inf) -> int:
+def whole_number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value!r}.")
+    if value > most:
+        raise ValueError(f"{name} must be at most {most:,}, not {value!r}.")
     return operator.index(value)
 
 

@@ -8,7 +8,7 @@ from actorrt.gang.request import trial_bundles
 from actorrt.gang.team import PREEMPTION_GRACE_S, Team
 from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
-from actorrt.runs.arguments import duration, seconds, whole_number
+from actorrt.runs.arguments import PROCESSES_MAX, duration, seconds, whole_number
 from actorrt.runs.distributed import Distributed
 
 
@@ -24,7 +24,7 @@ def worker_range(num_workers: object) -> tuple[int, int]:
     bounds = num_workers if isinstance(num_workers, tuple | list) else (num_workers, num_workers)
     if len(bounds) != 2:
         raise ValueError(f"num_workers must be a count or a pair (min, max), not {num_workers!r}.")
-    least, most = (whole_number("num_workers", bound, 1) for bound in bounds)
+    least, most = (whole_number("num_workers", bound, 1, PROCESSES_MAX) for bound in bounds)
     if least > most:
         raise ValueError(f"num_workers is (min, max), so write ({most}, {least}), not {num_workers!r}.")
     return least, most

@@ -19,7 +19,7 @@ from actorrt.gang.program import Program, pack_program
 from actorrt.gang.request import Bundles
 from actorrt.gang.team import PREEMPTION_GRACE_S, SERVICE_ROLES, Team
 from actorrt.resources.selectors import SelectorArgument, matches
-from actorrt.runs.arguments import choose_path, whole_number
+from actorrt.runs.arguments import PROCESSES_MAX, choose_path, whole_number
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.configs import pack_config
 from actorrt.runs.controller import Spec
@@ -106,7 +106,7 @@ def tasks_of(roles: Roles) -> list[Task]:
     counts, owners = {}, dict[int, str]()
     for name, given in roles.items():
         if not isinstance(given, list | tuple | range):
-            counts[name] = whole_number(f"roles[{name!r}]", given, 0)
+            counts[name] = whole_number(f"roles[{name!r}]", given, 0, PROCESSES_MAX)
             continue
         counts[name] = len(given)
         for number in given:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, get_args
 
 from actorrt.actors.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
-from actorrt.runs.yaml_tree import Entry, FileKind, read_yaml, suggest
 from actorrt.tune.command import Command
 from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, placeholders
 from actorrt.tune.errors import TuneError
 from actorrt.tune.schedulers import HyperBand
 from actorrt.tune.sweep_file_search import read_scheduler, read_searcher, read_space, read_stop
+from actorrt.yaml_tree import Entry, FileKind, read_yaml, suggest
 
 _KIND = FileKind("A sweep file", "`command` and `space`", TuneError)
 _SHELL_WORDS = re.compile(r"\|\|?|&&?|;|<|[12&]?>.*")
@@ -26,6 +26,15 @@ class SweepFile(NamedTuple):
     space: dict[str, Any]
     settings: dict[str, Any]  # Keywords of `tune.run`.
     env: dict[str, str]  # The variables that are the same for every trial.
+
+
+class WrittenSweep(NamedTuple):
+    command_entry: Entry
+    line: CommandLine
+    patterns: list[str]
+    space: dict[str, Any]
+    settings: dict[str, Any]
+    env: dict[str, str]
 
 
 def _whole(least: float) -> Callable[[Entry], int]:
@@ -58,9 +67,13 @@ def _seconds(entry: Entry) -> float | None:
 
 
 def _request(entry: Entry) -> Any:
-    value = entry.value()
+    value: Any
     if entry.name == "label_selector":
         value = {name: field.text() for name, field in entry.fields().items()}
+    elif entry.name == "resources":
+        value = {name: field.number() for name, field in entry.fields().items()}
+    else:
+        value = entry.number()
     options(**{entry.name: value})
     return value
 
@@ -89,15 +102,19 @@ _KEYS = ("command", "space", "pass_as", "env", "pattern", *_SETTINGS)
 
 def enter_sweep_file(path: str) -> SweepFile:
     """Read a sweep file, and move to its folder, where its paths are resolved and its commands run."""
-    root = read_yaml(path, _KIND)
+    written = read_sweep_file(path)
     os.chdir(os.path.dirname(path) or ".")
-    try:
-        return _read(root)
-    except RecursionError:
-        raise root.error("an alias is used inside its own anchor. Write the value out.") from None
+    os.environ.update(written.env)  # Before the program is looked for on PATH, and any template starts.
+    scheduler = written.settings.get("scheduler")
+    pauses = isinstance(scheduler, HyperBand) or getattr(scheduler, "promote", False)
+    command = Command(written.line, written.settings.get("metric"), written.patterns, pauses)
+    _check_program(written.command_entry, command)
+    return SweepFile(command, written.space, written.settings, written.env)
 
 
-def _read(root: Entry) -> SweepFile:
+def read_sweep_file(path: str) -> WrittenSweep:
+    """It looks at no other file, and changes nothing."""
+    root = read_yaml(path, _KIND)
     fields = {name: field for name, field in root.fields(_KEYS).items() if not _is_blank(field)}
     for required in ("command", "space"):
         if required not in fields:
@@ -117,12 +134,8 @@ def _read(root: Entry) -> SweepFile:
     fixed, varying = _variables(fields["env"], space) if "env" in fields else ({}, {})
     pass_as: Any = _one_of(*get_args(PassAs))(fields["pass_as"]) if "pass_as" in fields else "flags"
     patterns = _patterns(fields["pattern"], metric) if "pattern" in fields else []
-    os.environ.update(fixed)  # Before the program is looked for on PATH, and before any template starts.
-    scheduler = settings.get("scheduler")
-    pauses = isinstance(scheduler, HyperBand) or getattr(scheduler, "promote", False)
-    command = Command(CommandLine(words, varying, pass_as), metric, patterns, pauses)
-    _check_program(fields["command"], command)
-    return SweepFile(command, space, settings, fixed)
+    line = CommandLine(words, varying, pass_as)
+    return WrittenSweep(fields["command"], line, patterns, space, settings, fixed)
 
 
 def _check_objective(fields: dict[str, Entry], settings: dict[str, Any]) -> None:
@@ -171,8 +184,10 @@ def _check_program(entry: Entry, command: Command) -> None:
 
 
 def _check_placeholders(entry: Entry, texts: list[str], space: dict[str, Any]) -> None:
-    valid = [*space, *TRIAL_PLACEHOLDERS]
-    for name in (name for text in texts for name in placeholders(text)):
+    for name in dict.fromkeys(name for text in texts for name in placeholders(text)):
+        if name in space:
+            continue
+        valid = [*space, *TRIAL_PLACEHOLDERS]
         if not any(name == known or name.startswith(f"{known}.") for known in valid):
             raise entry.error(
                 f"${{{name}}} is not a parameter. {suggest(name, valid)} For the text, write $${{{name}}}."
@@ -187,6 +202,7 @@ def _variables(entry: Entry, space: dict[str, Any]) -> tuple[dict[str, str], dic
         text = field.text()
         try:
             options(env={name: text})
+            os.fsencode(name + text)
         except ValueError as error:
             raise field.error(str(error)) from None
         _check_placeholders(field, [text], space)
@@ -200,7 +216,7 @@ def _patterns(entry: Entry, metric: str | None) -> list[str]:
     for item in entry.items() if entry.is_list else [entry]:
         try:
             pattern = re.compile(item.text().rstrip("\n"))
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise item.error(f"the pattern is not a regular expression: {error}.") from None
         if not pattern.groupindex and pattern.groups != 1:
             raise item.error(r"a pattern needs one group, or named ones, as in 'loss=(?P<loss>\S+)'.")

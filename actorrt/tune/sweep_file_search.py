@@ -1,15 +1,17 @@
 """The space, scheduler and searcher of a sweep file. Their names are those that `actorrt.tune` exports."""
 
 import difflib
+import functools
 import inspect
 import re
 from collections.abc import Callable
 from typing import Any
 
 from actorrt import tune
-from actorrt.runs.yaml_tree import Entry, suggest
 from actorrt.tune import domains
+from actorrt.tune.space import Space
 from actorrt.tune.stopping import StopRule
+from actorrt.yaml_tree import Entry, suggest
 
 _OPTION_LISTS = ("choice", "grid_search")
 _NEED_CHECKPOINTS = ("PopulationBasedTraining", "ResourceChangingScheduler")
@@ -21,6 +23,7 @@ def _exported(wanted: Callable[[Any], bool]) -> dict[str, Any]:
     return {name: getattr(tune, name) for name in tune.__all__ if wanted(getattr(tune, name))}
 
 
+@functools.cache
 def _distributions() -> dict[str, Any]:
     return _exported(
         lambda it: inspect.isfunction(it) and it.__module__ == domains.__name__ and it is not tune.sample_from
@@ -28,7 +31,9 @@ def _distributions() -> dict[str, Any]:
 
 
 def read_space(entry: Entry) -> dict[str, Any]:
-    return {name: _parameter(field, is_option=False) for name, field in entry.fields().items()}
+    space = {name: _parameter(field, is_option=False) for name, field in entry.fields().items()}
+    _build(entry, Space, space)
+    return space
 
 
 def _parameter(entry: Entry, is_option: bool) -> Any:

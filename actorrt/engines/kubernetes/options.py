@@ -1,15 +1,12 @@
 """The Kubernetes engine's options, from `-o` flags or from a cluster file."""
 
-import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import yaml
-
-from actorrt.runs.yaml_tree import suggest
 from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.yaml_tree import FileKind, parse_yaml, suggest
 
 _PORT_MAX = 65535
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -65,14 +62,14 @@ def _whole(what: str, value: Any) -> int:
     return int(value)
 
 
-def _loaded(value: Any) -> Any:
-    with contextlib.suppress(yaml.YAMLError):
-        return yaml.safe_load(value) if isinstance(value, str) else value
-    return value
+def _loaded(what: str, value: Any) -> Any:
+    if not isinstance(value, str) or not value.strip():
+        return value
+    return parse_yaml(value, f"The option {what}", FileKind("It", "a value", ValueError)).value()
 
 
 def _structure(what: str, value: Any, kind: type, example: str) -> Any:
-    if not isinstance(loaded := _loaded(value), kind):
+    if not isinstance(loaded := _loaded(what, value), kind):
         raise ValueError(f"The option {what} cannot be {value!r}. Write it like {example}.")
     return loaded
 
@@ -110,7 +107,7 @@ def _tolerations(what: str, value: Any) -> Any:
 def _pod_field(what: str, value: Any) -> Any:
     if (name := what.partition(".")[2]) in ("containers", "volumes", "restartPolicy", "subdomain"):
         raise ValueError(f"The engine sets a pod's {name} itself. Remove the option {what}.")
-    return _loaded(value)
+    return _loaded(what, value)
 
 
 _Check = Callable[[str, Any], Any]

@@ -5,12 +5,22 @@ PyYAML's own rules would read `1e-4` as text, `no` as false and `12:30` as 750.
 
 import codecs
 import difflib
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import yaml
 
+FILE_BYTES_MAX = 1 << 20
+# These three count an alias as all that it stands for.
+VALUES_MAX = 50_000
+CHARS_MAX = 1 << 20
+DEPTH_MAX = 32
+
+_DIGITS_MAX = 100  # So that every whole number is also a float.
+_PROBLEM_CHARS_MAX = 1000
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _WHOLE = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _REAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -20,8 +30,15 @@ _LOOKALIKES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u2013\u2014\u2212"  # Typogr
 
 class FileKind(NamedTuple):
     name: str  # Begins a sentence.
-    needs: str  # What even the shortest one holds.
-    error: type[Exception]
+    needs: str  # What even the shortest one holds. With nothing here, it may be empty.
+    error: Callable[[str], Exception]
+    bytes_max: int = FILE_BYTES_MAX
+
+    def error_at(self, path: str, line: int, problem: str) -> Exception:
+        if len(problem) > _PROBLEM_CHARS_MAX:
+            half = _PROBLEM_CHARS_MAX // 2
+            problem = f"{problem[:half]} ... {problem[-half:]}"
+        return self.error(f"{path}, line {line}: {problem}")
 
 
 def suggest(word: str, valid: Collection[str]) -> str:
@@ -32,10 +49,56 @@ def suggest(word: str, valid: Collection[str]) -> str:
     return f"Valid here: {', '.join(valid) or 'none'}."
 
 
+class _PastLimit(Exception):
+    pass
+
+
 class _Loader(yaml.BaseLoader):
-    """Tags plain scalars, so that `!!str 1` can be told from `1`."""
+    """Stops at a limit before the rest is read, and keeps the tree finite for those who walk it."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.event_line = 1
+        self._values = self._chars = self._depth = self._deepest = 0
+        self._sizes: dict[str, tuple[int, int, int]] = {}  # Values, characters and depth, by anchor.
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        self.event_line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            node = super().compose_node(parent, index)
+            if event.anchor not in self._sizes:
+                raise _PastLimit("an alias is used inside its own anchor. Write the value out.")
+            self._count(*self._sizes[event.anchor])
+            return node
+        values, chars, deepest, self._deepest = self._values, self._chars, self._deepest, 0
+        self._count(1, len(getattr(event, "value", "")), 1)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if event.anchor is not None:
+            self._sizes[event.anchor] = (
+                self._values - values,
+                self._chars - chars,
+                self._deepest - self._depth,
+            )
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _count(self, values: int, chars: int, depth: int) -> None:
+        self._values += values
+        self._chars += chars
+        self._deepest = max(self._deepest, self._depth + depth)
+        if self._deepest > DEPTH_MAX:
+            raise _PastLimit(f"this is nested more than {DEPTH_MAX} deep. Check that brackets are closed.")
+        if self._values > VALUES_MAX or self._chars > CHARS_MAX:
+            raise _PastLimit(
+                f"with aliases written out, the limit is {VALUES_MAX:,} keys and values of {CHARS_MAX:,} "
+                "characters in all. Keep data in a file of its own."
+            )
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        """Tags plain scalars, so that `!!str 1` can be told from `1`."""
         plain = kind is yaml.ScalarNode and implicit[0]
         return "plain" if plain else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
@@ -56,7 +119,7 @@ class Entry:
             raise self.error(f"the tag {node.tag} is not supported. Write a plain value.")
 
     def error(self, problem: str) -> Exception:
-        return self._kind.error(f"{self._path}, line {self.line}: {problem}")
+        return self._kind.error_at(self._path, self.line, problem)
 
     def fields(self, valid: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not self.is_mapping:
@@ -71,11 +134,13 @@ class Entry:
                 for source in entry.items() if entry.is_list else [entry]:
                     merged = {**source.fields(valid), **merged}
             elif key in own:
-                raise entry.error(f"{key!r} is already given on line {own[key].line}. Remove one.")
+                raise entry.error(f"{key!r} is given twice, first on line {own[key].line}. Remove one.")
+            elif ":" in key or "\xa0" in key_node.value:
+                raise entry.error(
+                    f"{key_node.value!r} is not a name. Indent, and follow a colon, with ordinary spaces."
+                )
             elif valid is not None and key not in valid:
                 raise entry.error(f"unknown key {key!r}. {suggest(key, valid)}")
-            elif ":" in key or "\xa0" in key:
-                raise entry.error(f"{key!r} is not a name. Indent, and follow a colon, with ordinary spaces.")
             else:
                 own[key] = entry
         return {**merged, **own}
@@ -90,8 +155,12 @@ class Entry:
         if self.is_mapping or self.is_list:
             raise self.error(f"{self.name} must be text, not {self._shown()}. If it is text, quote it.")
         text: str = self._node.value
-        if self._node.tag == "plain" and text and text[0] in _LOOKALIKES:
-            raise self.error(f"{text!r} begins with a typographic quote or dash. Retype it, or quote it.")
+        if self._node.tag == "plain":
+            text = text.strip()  # Of no-break spaces.
+            if text and text[0] in _LOOKALIKES:
+                raise self.error(f"{text!r} begins with a typographic quote or dash. Retype it, or quote it.")
+            if _INVISIBLE.search(text):
+                raise self.error(f"{text!r} holds an invisible character. Retype it, or quote it.")
         if "\0" in text:
             raise self.error(f"{self.name} holds a NUL character. Remove it.")
         return text
@@ -111,12 +180,14 @@ class Entry:
         return Entry(node, self._path, self._kind, name, line)
 
     def _typed(self) -> Any:
-        text = self.text().strip()  # Of no-break spaces too.
+        text = self.text().strip()
         if _WHOLE.fullmatch(text):
             if re.match(r"[-+]?0[0-9]", text):  # Octal, an id, or the tail of 0,01 in a list?
                 raise self.error(
                     f"{text} has a leading zero. Write decimals with a point, as in 0.01, and quote text."
                 )
+            if len(text) > _DIGITS_MAX:
+                raise self.error(f"a whole number has at most {_DIGITS_MAX} digits. If it is text, quote it.")
             return int(text)
         if _REAL.fullmatch(text):
             return float(text.lower().replace(".inf", "inf"))
@@ -127,11 +198,13 @@ class Entry:
 
 
 def _syntax_advice(lines: list[str]) -> str:
-    text = "\n".join(lines)
+    text = "\n".join(line[:_PROBLEM_CHARS_MAX] for line in lines)
     if "\t" in text or "\xa0" in text:
         return "Replace tabs and no-break spaces with ordinary spaces."
     if "```" in text:
         return "Remove the Markdown fence."
+    if text.rpartition("\n")[2].startswith("---"):
+        return "Remove the `---`: a file holds one document."
     if "\\" in text and '"' in text:
         return "Put text with backslashes in single quotes."
     if re.search(r"[\[{].*\$\{", text):
@@ -139,36 +212,49 @@ def _syntax_advice(lines: list[str]) -> str:
     return "Check the indentation, and quote text."
 
 
-def read_yaml(path: str, kind: FileKind) -> Entry:
+def read_text(path: str | os.PathLike[str], kind: FileKind) -> str:
     with open(path, "rb") as file:
-        data = file.read()
+        data = file.read(kind.bytes_max + 1)
+    if len(data) > kind.bytes_max:
+        raise kind.error(
+            f"{path} is larger than {kind.bytes_max:,} bytes, which is the limit. Check the path."
+        )
     try:
         text = data.decode(
             "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
         )
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise kind.error(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-    return parse_yaml(text, path, kind)
+        raise kind.error_at(str(path), line, "this is not UTF-8. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_yaml(path: str | os.PathLike[str], kind: FileKind) -> Entry:
+    return parse_yaml(read_text(path, kind), str(path), kind)
 
 
 def parse_yaml(text: str, path: str, kind: FileKind) -> Entry:
     """`path` names the text in errors."""
     try:
-        node = yaml.compose(text, _Loader)
-    except RecursionError:
-        raise kind.error(f"{path} is nested too deeply. Check that its brackets are closed.") from None
+        loader = _Loader(text)
+        node = loader.get_single_node()
+    except _PastLimit as error:
+        raise kind.error_at(path, loader.event_line, str(error)) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise kind.error(
-            f"{path}, line {line}: control character {error.character:#04x}. Remove it, and save as UTF-8."
-        ) from None
+        problem = f"control character {error.character:#04x}. Remove it, and save as UTF-8."
+        raise kind.error_at(path, line, problem) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" on line {error.context_mark.line + 1}" if error.context_mark else ""
         problem = f"{error.problem}" + (f" ({error.context}{begun})" if error.context else "")
         advice = _syntax_advice(text.split("\n")[max(0, line - 2) : line])
-        raise kind.error(f"{path}, line {line}: this is not valid YAML: {problem}. {advice}") from None
-    if node is None:
-        raise kind.error(f"{path} is empty. {kind.name} needs at least {kind.needs}.")
+        raise kind.error_at(path, line, f"this is not valid YAML: {problem}. {advice}") from None
+    except (ValueError, OverflowError):  # PyYAML checks neither "\\U..." nor the number after %YAML.
+        problem = "an escape or a version is out of range. Put text with backslashes in single quotes."
+        raise kind.error_at(path, loader.line + 1, problem) from None
+    if node is None or (node.tag, node.value) == ("plain", ""):
+        if kind.needs:
+            raise kind.error(f"{path} is empty. {kind.name} needs at least {kind.needs}.")
+        return Entry(yaml.MappingNode("map", []), path, kind, kind.name, 1)
     return Entry(node, path, kind, kind.name, node.start_mark.line + 1)
