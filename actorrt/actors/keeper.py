@@ -6,7 +6,6 @@ has died, and a daemon that was declared dead. However they end, it kills what t
 
 import asyncio
 import contextlib
-import fcntl
 import gc
 import os
 import select
@@ -21,7 +20,7 @@ from typing import TypedDict
 import uvloop
 
 from actorrt import linux
-from actorrt.actors import registry
+from actorrt.actors import registry, scratch
 from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
 from actorrt.node.daemon import Daemon, DaemonConfig
@@ -35,7 +34,6 @@ STOP_S_MAX = 5.0
 HEAD_CRASHES_MAX, HEAD_CRASH_WINDOW_S = 5, 2.0
 _LOG_CHECK_S = 1.0
 _REJOIN = 75  # The exit code of a daemon that wants a new id.
-_SCRATCH_PREFIX = "actorrt-head-"
 
 
 class HeadConfig(TypedDict):
@@ -99,7 +97,7 @@ class Keeper:
         finally:
             kill_descendants()
             if self._scratch:
-                _remove_scratch(self._scratch)
+                scratch.remove(self._scratch)
             if entry:
                 with contextlib.suppress(OSError):
                     registry.remove(entry, registry.TIED)
@@ -165,9 +163,9 @@ class Keeper:
     def _start_daemon(self, config: DaemonConfig) -> None:
         logs = None
         with contextlib.suppress(OSError):  # Its actors then have no logs.
-            self._scratch = self._scratch or _make_scratch()
+            self._scratch = self._scratch or scratch.make()
             if os.path.isdir(folder := f"{self._scratch}/logs"):  # Of a daemon that was declared dead.
-                _remove_scratch(folder)
+                scratch.remove(folder)
             os.mkdir(folder)
             logs = folder
 
@@ -180,7 +178,7 @@ class Keeper:
 
     def _start_head(self, config: HeadConfig) -> None:
         if config["folder"] is None and self._scratch is None:
-            self._scratch = _make_scratch()
+            self._scratch = scratch.make()
         keeper_pid = os.getpid()
 
         async def serve(socks: list[socket.socket]) -> int:
@@ -226,40 +224,6 @@ class Keeper:
                 sys.stderr.flush()
             finally:
                 os._exit(code)
-
-
-def _make_scratch() -> str:
-    """A folder that stays locked while its cluster lives. Unlocked ones are leftovers, and go."""
-    parent = os.environ.get("TMPDIR", "")
-    parent = parent if os.access(parent, os.W_OK) else "/tmp"
-    prefix = f"{_SCRATCH_PREFIX}{os.getuid()}-"
-    with contextlib.suppress(OSError):
-        for name in os.listdir(parent):
-            if name.startswith(prefix):
-                _remove_if_abandoned(os.path.join(parent, name))
-    path = os.path.join(parent, prefix + os.urandom(8).hex())
-    os.mkdir(path, 0o700)
-    with contextlib.suppress(OSError):
-        fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
-    return path
-
-
-def _remove_if_abandoned(path: str) -> None:
-    with contextlib.suppress(OSError):
-        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            # An empty one may be so new that it is not locked yet.
-            if os.fstat(fd).st_uid == os.getuid() and os.listdir(fd):
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _remove_scratch(path)
-        finally:
-            os.close(fd)
-
-
-def _remove_scratch(path: str) -> None:
-    import shutil  # Not on the way up, where it costs milliseconds.
-
-    shutil.rmtree(path, ignore_errors=True)
 
 
 def main() -> None:

@@ -16,8 +16,8 @@ from actorrt import linux
 from actorrt.node import interpreter
 from actorrt.node.signals import STOP_NOW
 from actorrt.wire import tls
-from actorrt.wire.client import settle
 from actorrt.wire.frames import pack
+from actorrt.wire.futures import settle
 
 if TYPE_CHECKING:
     from actorrt.actors.keeper import HeadConfig, KeeperConfig

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from actorrt.actors import calls, loops, worker_state
-from actorrt.wire.client import settle
 from actorrt.wire.frames import Buffer
+from actorrt.wire.futures import settle
 
 if TYPE_CHECKING:
     from actorrt.actors.link import Link

@@ -12,7 +12,7 @@ from actorrt.errors import Unschedulable
 from actorrt.resources.quantities import request_bundle
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.wire import messages as m
-from actorrt.wire.client import settle_threadsafe
+from actorrt.wire.futures import settle_threadsafe
 from actorrt.wire.specs import ActorSpec, Interface, Need, bare_status
 
 P = ParamSpec("P")

@@ -10,7 +10,7 @@ from actorrt.actors.spawning import KILL_GRACE_S, Options, request_kill, submit
 from actorrt.actors.view import ActorView
 from actorrt.actors.warmth import past_startup as past_startup
 from actorrt.wire import messages as m
-from actorrt.wire.client import settle
+from actorrt.wire.futures import settle
 from actorrt.wire.specs import ActorStatus, Interface
 
 # What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from actorrt.actors.link import Link
 from actorrt.wire import messages as m
-from actorrt.wire.client import settle_threadsafe
+from actorrt.wire.futures import settle_threadsafe
 from actorrt.wire.specs import ActorStatus, Interface, bare_status
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAI
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import RanksDisagree, ReportCallbackHandler, Round
 from actorrt.gang.team import Seat
-from actorrt.storage.checkpoint_store import checkpoint_name
+from actorrt.storage.checkpoint_names import checkpoint_name
 
 UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.
 

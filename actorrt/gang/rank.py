@@ -17,7 +17,8 @@ from actorrt.actors.objects import ObjectRef, get
 from actorrt.actors.serialization import loads
 from actorrt.actors.warmth import note_failure
 from actorrt.errors import ObjectLost
-from actorrt.gang.messages import PREEMPTED, as_metrics
+from actorrt.gang.messages import PREEMPTED
+from actorrt.gang.metrics import as_metrics
 from actorrt.gang.reporter import RETURNED_BYTES_MAX, Briefing, Reporter
 from actorrt.gang.reporting import send_reports_to
 

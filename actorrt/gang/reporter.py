@@ -31,7 +31,7 @@ from actorrt.storage.files import is_url
 from actorrt.storage.served_folder import Nonce, is_shared
 
 if TYPE_CHECKING:
-    from actorrt.gang.uplink import Uplink
+    from actorrt.gang.uploader import Uploader
 
 RETURNED_BYTES_MAX = 32 * 1024  # A task's return value has to be small.
 
@@ -67,14 +67,14 @@ class Reporter:
         self._line: Line | None = None  # A function that only returns its metrics never connects.
         self._identity = identity
         self._folder = folder  # On this machine.
-        self._uplink: Uplink | None = None
+        self._uploader: Uploader | None = None
         if is_url(folder):
-            from actorrt.gang import uplink
+            from actorrt.gang import uploader
 
-            self._uplink = uplink.Uplink(
+            self._uploader = uploader.Uploader(
                 folder, *identity[1:], partial(self.asker.ask, "progress") if is_watched else None
             )
-            self._folder = self._uplink.workspace
+            self._folder = self._uploader.workspace
         self._iteration: int = restore[1]["training_iteration"] if restore else 0
         self._has_skipped = False
         self._next_ruling = next_ruling
@@ -152,8 +152,8 @@ class Reporter:
             return
         with self._guard:
             self._next_ruling = STOP  # For a thread that is still reporting.
-            if self._uplink is not None:
-                self._uplink.close()
+            if self._uploader is not None:
+                self._uploader.close()
             if self._line is not None:
                 self._line.drain()
         for folder in self._staged:
@@ -193,10 +193,10 @@ class Reporter:
             self._line = Line(self._controller)
         if level != NO_WAIT:
             self._next_ruling = self._ask(payload, shard)
-        elif self._uplink is None:
+        elif self._uploader is None:
             self._line.send("report", *self._identity, payload)
         else:
-            self._uplink.submit(shard, partial(self._line.send, "report", *self._identity, payload))
+            self._uploader.submit(shard, partial(self._line.send, "report", *self._identity, payload))
         if self._next_ruling == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
@@ -206,7 +206,9 @@ class Reporter:
     def _ask(self, payload: bytes, shard: str | None) -> int:
         assert self._line is not None
         ask = partial(self._line.call, "report_and_wait", *self._identity, payload)
-        ruling: int = ask() if self._uplink is None else self._uplink.wait(self._uplink.submit(shard, ask))
+        ruling: int = (
+            ask() if self._uploader is None else self._uploader.wait(self._uploader.submit(shard, ask))
+        )
         return ruling
 
 

@@ -26,9 +26,9 @@ from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tls
-from actorrt.wire.client import settle
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
+from actorrt.wire.futures import settle
 from actorrt.wire.listener import Listener
 from actorrt.wire.specs import Death, NodeSpec, Origin, node_service, worker_id
 from actorrt.wire.vocabulary import Message, encode

@@ -14,7 +14,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover, staged_name
-from actorrt.storage.checkpoint_names import checkpoint_name as checkpoint_name
 from actorrt.storage.files import is_url, read_file, sync_path, write_durably
 
 

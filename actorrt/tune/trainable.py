@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from actorrt.gang.messages import as_metrics
+from actorrt.gang.metrics import as_metrics
 from actorrt.gang.reporting import get_checkpoint, new_checkpoint, report, save_on_request
 from actorrt.runs.distributed import Distributed
 

@@ -12,6 +12,7 @@ from actorrt import errors
 from actorrt.wire import messages
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import Buffer, ProtocolError, pack
+from actorrt.wire.futures import settle_threadsafe
 from actorrt.wire.messages import Answer, Ask, Refused
 from actorrt.wire.specs import HEAD_SERVICE
 from actorrt.wire.vocabulary import Message, encode
@@ -203,19 +204,3 @@ class Client:
                 return
             else:
                 self.on_message(message)
-
-
-def settle(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
-    if future.done():
-        return
-    if error is None:
-        future.set_result(value)
-    else:
-        future.set_exception(error)
-
-
-def settle_threadsafe(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
-    try:
-        future.get_loop().call_soon_threadsafe(settle, future, value, error)
-    except RuntimeError:  # Its loop is closed, so nobody is waiting.
-        return

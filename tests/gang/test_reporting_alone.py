@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import actorrt
-from actorrt.gang.messages import as_metrics, pack_report, unpack_report
+from actorrt.gang.messages import pack_report, unpack_report
+from actorrt.gang.metrics import as_metrics
 
 
 def test_a_training_function_runs_on_its_own_and_keeps_nothing(tmp_path):

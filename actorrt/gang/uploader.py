@@ -16,7 +16,7 @@ _OUTPUT_WAIT_S = 2.0
 _PROGRESS_INTERVAL_S = 0.1
 
 
-class Uplink:
+class Uploader:
     """Keeps reports in order behind their checkpoints, so the controller hears only of whole shards."""
 
     def __init__(
@@ -26,7 +26,7 @@ class Uplink:
         self._shown_s = 0.0
         self.workspace = workspace.workspace_of(folder, generation, rank)
         self._folder = folder
-        self._sender = ThreadPoolExecutor(1, thread_name_prefix="uplink")
+        self._sender = ThreadPoolExecutor(1, thread_name_prefix="uploader")
         self._error: Exception | None = None
         self._fetched = workspace.set_up(self.workspace, folder, generation)
         remote_checkpoints.download_into(os.path.join(self.workspace, workspace.DOWNLOADS))
