@@ -38,7 +38,7 @@ class MLflowCallback(Tracker):
         try:
             import mlflow
         except ImportError as error:
-            raise ImportError("This needs MLflow: pip install 'actorrt[mlflow]'.") from error
+            raise ImportError("This needs MLflow: pip install mlflow.") from error
         self._client = mlflow.MlflowClient(tracking_uri)
         self._experiment = experiment
         self._tags = {_key(str(name)): _text(value) for name, value in (tags or {}).items()}

@@ -20,7 +20,7 @@ class TensorBoardCallback(Tracker):
         try:
             import actorrt.integrations.tensorboard_events  # noqa: F401
         except ImportError as error:
-            raise ImportError("This needs TensorBoard: pip install 'actorrt[tensorboard]'.") from error
+            raise ImportError("This needs TensorBoard: pip install tensorboard.") from error
 
     def _open(self, run: str) -> Writer:
         if self._log_dir is None and is_url(run):

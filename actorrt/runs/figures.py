@@ -13,7 +13,7 @@ try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
-    raise ImportError("plot() needs matplotlib: pip install 'actorrt[plot]'.") from error
+    raise ImportError("plot() needs matplotlib: pip install matplotlib.") from error
 
 BLUE, ORANGE, RED = "#3b76af", "#e8710a", "#c62828"
 _PANEL_INCHES = (5.2, 3.6)

@@ -41,7 +41,7 @@ def check_url(url: str) -> None:
     try:
         fsspec.get_filesystem_class(protocol)
     except ImportError as error:
-        fix = "pip install 'actorrt[s3]'" if protocol in ("s3", "s3a") else error
+        fix = "pip install s3fs" if protocol in ("s3", "s3a") else error
         raise ImportError(f"{protocol}:// storage needs a package that is not installed: {fix}") from error
     except ValueError:
         raise ValueError(f"fsspec knows no {protocol}:// storage. Give a folder or an s3:// URL.") from None

@@ -57,7 +57,7 @@ class OptunaSearch(Searcher):
         points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         if importlib.util.find_spec("optuna") is None:
-            raise ImportError("OptunaSearch needs Optuna. Install it with `pip install 'actorrt[optuna]'`.")
+            raise ImportError("OptunaSearch needs Optuna: pip install optuna.")
         if sampler is not None and (isinstance(sampler, type) or not hasattr(sampler, "sample_independent")):
             raise TypeError(
                 f"sampler must be an object such as optuna.samplers.TPESampler(), not {sampler!r}."

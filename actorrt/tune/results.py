@@ -56,7 +56,7 @@ class Results(Sequence[Trial]):
         try:
             import pandas
         except ImportError as error:
-            raise ImportError("dataframe() needs pandas: pip install 'actorrt[pandas]'.") from error
+            raise ImportError("dataframe() needs pandas: pip install pandas.") from error
         return pandas.DataFrame(self._rows())
 
     def _rows(self) -> list[dict[str, Any]]:

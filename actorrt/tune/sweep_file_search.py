@@ -103,7 +103,7 @@ def _optuna_sampler(entry: Entry) -> Any:
     try:
         from optuna import samplers
     except ImportError:
-        raise entry.error("a sampler needs Optuna: pip install 'actorrt[optuna]'.") from None
+        raise entry.error("a sampler needs Optuna: pip install optuna.") from None
     names = [name for name in samplers.__all__ if name.endswith("Sampler") and name != "BaseSampler"]
     name, settings = _named(entry, dict.fromkeys(names))
     return _build(entry, getattr(samplers, name), **_keywords(settings, getattr(samplers, name)))

@@ -146,7 +146,7 @@ def test_a_plot_of_nothing_says_what_there_is():
             shown.plot()
 
 
-def test_a_missing_library_names_its_extra():
+def test_a_missing_library_names_its_package():
     code = """if True:
         import sys
         sys.modules.update(matplotlib=None, tensorboard=None, mlflow=None)
@@ -159,4 +159,4 @@ def test_a_missing_library_names_its_extra():
                 print(str(error).partition("pip install ")[2])
     """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert printed == [f"'actorrt[{extra}]'." for extra in ("plot", "plot", "tensorboard", "mlflow")]
+    assert printed == ["matplotlib.", "matplotlib.", "tensorboard.", "mlflow."]

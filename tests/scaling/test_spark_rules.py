@@ -159,5 +159,5 @@ def test_a_wrong_count_of_results_is_an_error_even_if_it_is_caught(puts, message
 
 async def test_a_missing_pyspark_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyspark", None)
-    with pytest.raises(ImportError, match=r"actorrt\[spark\]"):
+    with pytest.raises(ImportError, match="pip install pyspark"):
         await spark.run_roles(None, print, None, {"worker": 1})

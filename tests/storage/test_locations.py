@@ -22,7 +22,7 @@ async def test_a_url_that_cannot_hold_a_run_is_refused(storage, message):
 
 def test_a_missing_s3fs_names_the_extra(tmp_path):
     source = "import sys; sys.modules['s3fs'] = None; from actorrt import tune; tune.load('s3://bucket/run')"
-    assert "pip install 'actorrt[s3]'" in run_script(tmp_path, source, check=False).stderr
+    assert "pip install s3fs" in run_script(tmp_path, source, check=False).stderr
 
 
 def test_a_local_sweep_never_imports_fsspec(tmp_path):

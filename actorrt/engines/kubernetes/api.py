@@ -38,9 +38,7 @@ class Api:
         try:
             from kubernetes import client, dynamic
         except ImportError:
-            raise Refused(
-                "The Kubernetes engine needs its client: pip install 'actorrt[kubernetes]'."
-            ) from None
+            raise Refused("The Kubernetes engine needs its client: pip install 'kubernetes>=37'.") from None
         settings = client.Configuration(retries=False)
         self.namespace = _load_access(settings, context, namespace)
         self._server: str = settings.host

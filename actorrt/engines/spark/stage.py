@@ -20,7 +20,7 @@ def checked_context(spark_context: Any) -> Any:
     try:
         from pyspark import SparkContext
     except ImportError:
-        raise ImportError("Running on Spark needs pyspark: pip install 'actorrt[spark]'.") from None
+        raise ImportError("Running on Spark needs pyspark: pip install pyspark.") from None
     if not isinstance(spark_context, SparkContext):
         raise TypeError(
             f"spark_context must be a SparkContext, such as session.sparkContext, not {spark_context!r:.80}. "
