@@ -20,6 +20,7 @@ from actorrt import train, tune
 from actorrt.storage import checkpoint_store, remote
 from actorrt.storage.journal import Journal, JournalBusy, read_journal
 from actorrt.storage.remote_checkpoints import upload_shard
+from tests.docs.pages import ROOT, run_page
 from tests.support import cli, descendants, is_gone, run_script, start_script, until, wait_until
 from tests.train.helpers import die
 
@@ -400,3 +401,10 @@ async def test_a_rank_does_not_put_back_its_old_copy_of_anothers_file(storage):
     with pytest.warns(UserWarning, match="another config"):
         await train.run(fit, {"text": "new"}, num_workers=2, name="run", storage=storage)
     assert remote.read(notes) == b"new"
+
+
+def test_the_manuals_sweep(bucket, tmp_path):
+    import s3fs
+
+    s3fs.S3FileSystem().mkdir("bucket")
+    assert run_page(ROOT / "docs" / "storage.md", tmp_path, "s3").endswith("trained with 0.1\n")

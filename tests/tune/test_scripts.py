@@ -146,8 +146,3 @@ def test_the_demo_finds_an_accurate_model(tmp_path):
     done = run_script(tmp_path, (ROOT / "examples" / "digits_sweep.py").read_text())
     assert "64/64 trials done, best" in done.stderr
     assert float(re.search(r"Test accuracy: ([\d.]+)", done.stdout)[1]) > 0.93
-
-
-def test_the_first_example_of_the_manual_runs(tmp_path):
-    source = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "sweeps.md").read_text(), re.DOTALL)[1]
-    assert "'training_iteration': 27" in run_script(tmp_path, source).stdout

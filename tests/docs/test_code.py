@@ -1,0 +1,79 @@
+"""The manual's Python and YAML blocks, and the examples."""
+
+import re
+
+import pytest
+
+from actorrt import jobs
+from actorrt.tune.sweep_file import enter_sweep_file
+from tests.docs.pages import PAGES, ROOT, blocks_of, run_page
+from tests.support import run_script
+
+PRINTS = {
+    "README.md": [r"\{'lr': 0\.\d+"],
+    "jobs.md": [r"Rank 1 has \['--lr', '0.1'\]", "shard 0", "SUCCEEDED"],
+    "migrating.md": [r"\[10, 11, 12\]"],
+    "resources.md": [r"\['\S+'\]"],
+    "search.md": [r"\{'name': 'adam'\}", "Stopped at 1000\n"],
+    "sweeps.md": ["'training_iteration': 27", "\n9\n", r"(<TrialStatus.TERMINATED\S* \S+ ){4}\{"],
+    "training.md": ["Weight: 2.0", "Last step: 99", "Loss: 0.000", "'worker 1 of 2'"],
+}
+RUN_BY = {
+    ("frameworks.md", "lightning"): "engines/test_manual.py",
+    ("frameworks.md", "tensorflow"): "engines/test_manual.py",
+    ("frameworks.md", "transformers"): "engines/test_manual.py",
+    ("spark.md", "spark"): "engines/test_spark.py",
+    ("storage.md", "s3"): "network/test_s3.py",
+    ("tracking.md", "mlflow"): "engines/test_manual.py",
+}
+PLAIN = [page for page in PAGES if any(block.needs is None for block in blocks_of(page, "python"))]
+
+
+@pytest.mark.parametrize("page", PLAIN, ids=lambda page: page.name)
+def test_a_pages_python_runs(page, tmp_path):
+    for block in blocks_of(page, "python"):
+        elsewhere = re.search(r"://|\d+\.\d+\.\d+\.\d+|engine=|actorrt\.engines|MLflow|init\(\"", block.text)
+        assert block.needs or not elsewhere, f"Line {block.line} may leave this host: mark what it needs."
+    printed = run_page(page, tmp_path)
+    assert [pattern for pattern in PRINTS.get(page.name, []) if not re.search(pattern, printed)] == []
+
+
+def test_every_block_that_needs_an_engine_has_a_test_there():
+    marked = {(page.name, block.needs) for page in PAGES for block in blocks_of(page) if block.needs}
+    assert marked == set(RUN_BY)
+    for (page, _), test in RUN_BY.items():
+        assert f'"{page}"' in (ROOT / "tests" / test).read_text()
+
+
+def test_every_block_is_in_a_language_that_is_checked():
+    languages = {block.language for page in PAGES for block in blocks_of(page)}
+    assert languages <= {"python", "sh", "console", "yaml", "text", ""}
+
+
+def test_the_sweep_files_are_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").touch()
+    whole, only_space = blocks_of(ROOT / "docs" / "sweep-files.md", "yaml")
+    for text, parameter in [(whole.text, "lr"), (f"command: train.py\n{only_space.text}", "optimizer")]:
+        (tmp_path / "sweep.yaml").write_text(text)
+        assert parameter in enter_sweep_file("sweep.yaml").space
+
+
+def test_the_application_file_is_read():
+    [block] = blocks_of(ROOT / "docs" / "jobs.md", "yaml")
+    [role] = jobs.Application.from_yaml(block.text).roles
+    assert (role.num_replicas, role.args[-3:]) == (2, ["1e-4", "--run", "${app_id}"])
+
+
+def test_the_rollouts_learn_through_their_crashes(tmp_path):
+    printed = run_script(tmp_path, (ROOT / "examples" / "rollouts.py").read_text()).stdout
+    steps = [int(count) for count in re.findall(r"stands for (\d+)", printed)]
+    assert steps[0] < 30 and steps[-1] > 180
+    assert printed.count("Lost a batch to signal 9. Restarting: True") == 2
+
+
+def test_every_example_is_named_by_a_test():
+    """Spark's is named by its page, whose command a test runs."""
+    texts = [path.read_text() for path in [*(ROOT / "tests").rglob("test_*.py"), ROOT / "docs" / "spark.md"]]
+    names = [path.name for path in (ROOT / "examples").iterdir() if path.name != "__pycache__"]
+    assert [name for name in names if not any(re.search(f'["/]{name}', text) for text in texts)] == []
