@@ -10,6 +10,7 @@ from actorrt.dashboard.run_view import NotFound, RunView
 from actorrt.dashboard.sweep_view import SweepView
 from actorrt.dashboard.training_view import JobView, TrainingView
 from actorrt.errors import ActorrtError
+from actorrt.storage.damage import damage_named
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import RunFolderError, journal_path, names_in, read_description, run_path
 
@@ -26,12 +27,10 @@ def open_view(run: str, earlier: RunView | None = None) -> RunView:
     kind, settings = description
     if kind not in _VIEWS:
         raise RunFolderError(f"{run} holds a {kind}, which this actorrt cannot show. Upgrade actorrt.")
-    try:
+    with damage_named(f"The run in {run}", RunFolderError):
         view = earlier if earlier and earlier.settings == settings else _VIEWS[kind](run, settings)
         view.refresh()
         view.summary()
-    except (LookupError, TypeError, ValueError, AssertionError) as error:
-        raise RunFolderError(f"The run in {run} is damaged ({error!r}). Restore it from a copy.") from error
     return view
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
 from actorrt.head.shelf import Shelf
-from actorrt.storage.journal import Journal
+from actorrt.storage.damage import damage_named
+from actorrt.storage.journal import Journal, JournalError
 from actorrt.wire import messages as m
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
@@ -36,7 +37,8 @@ class HeadServer:
             version=records.JOURNAL_VERSION,
             private=True,
         )
-        self._core = HeadCore(map(records.record.decode, history), time.monotonic(), node_timeout_s)
+        with damage_named(f"The journal in {self._journal.folder}", JournalError):
+            self._core = HeadCore(map(records.record.decode, history), time.monotonic(), node_timeout_s)
         self._compact_at_bytes = COMPACT_BYTES_MIN if not history else 0
         self._peers: dict[str, Connection] = {}
         self._dropped_bytes: dict[str, int] = {}

@@ -6,7 +6,10 @@ from typing import Any
 
 import msgpack
 
+from actorrt.unpacking import unpack_bounded
+
 _TUPLE = 1  # The msgpack extension type that keeps a tuple a tuple.
+_TUPLE_DEPTH_MAX = 32  # Each level takes 40 KB of the C stack.
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _DESCRIPTION_CHARS_MAX = 200
 
@@ -38,17 +41,21 @@ def to_plain(value: Any) -> Any:
     return _describe(value)
 
 
-def pack_config(plain: Any) -> bytes:
+def pack_config(plain: Any, depth: int = 0) -> bytes:
+    def pack_tuple(value: tuple[Any, ...]) -> Any:
+        return msgpack.ExtType(_TUPLE, pack_config(list(value), _deeper(depth)))
+
     packed: bytes = msgpack.packb(
-        plain, strict_types=True, default=_pack_tuple, unicode_errors="surrogatepass"
+        plain, strict_types=True, default=pack_tuple, unicode_errors="surrogatepass"
     )
     return packed
 
 
-def unpack_config(packed: bytes) -> Any:
-    return msgpack.unpackb(
-        packed, ext_hook=_unpack_tuple, strict_map_key=False, unicode_errors="surrogatepass"
-    )
+def unpack_config(packed: bytes, depth: int = 0) -> Any:
+    def unpack_tuple(code: int, data: bytes) -> tuple[Any, ...]:
+        return tuple(unpack_config(data, _deeper(depth)))
+
+    return unpack_bounded(packed, ext_hook=unpack_tuple, strict_map_key=False)
 
 
 def config_json(config: dict[str, Any]) -> str:
@@ -66,9 +73,7 @@ def _describe(value: Any) -> str:
     return text if len(text) <= _DESCRIPTION_CHARS_MAX else text[:_DESCRIPTION_CHARS_MAX] + "..."
 
 
-def _pack_tuple(value: tuple[Any, ...]) -> Any:
-    return msgpack.ExtType(_TUPLE, pack_config(list(value)))
-
-
-def _unpack_tuple(code: int, data: bytes) -> tuple[Any, ...]:
-    return tuple(unpack_config(data))
+def _deeper(depth: int) -> int:
+    if depth == _TUPLE_DEPTH_MAX:
+        raise ValueError(f"A config may hold tuples within tuples {_TUPLE_DEPTH_MAX} deep. Use lists.")
+    return depth + 1

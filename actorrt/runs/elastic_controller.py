@@ -52,10 +52,7 @@ class ElasticController(RunController):
 
     def _recover(self, records: list[Record]) -> ElasticCore:
         self._details: Details = self._spec.details
-        ledger = ElasticLedger(self.run, self._settings)
-        for record in records:
-            ledger.apply(record)
-        return self._make_core(ledger)
+        return self._make_core(self.kind.fold(ElasticLedger, self.run, self._settings, records))
 
     def _make_core(self, ledger: ElasticLedger) -> ElasticCore:
         if (

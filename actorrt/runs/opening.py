@@ -1,10 +1,11 @@
 """Creating a run's folder, or taking over one whose settings match."""
 
 import os
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from actorrt.errors import ActorrtError
+from actorrt.storage.damage import damage_named
 from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal, JournalBusy, JournalError, read_journal
@@ -14,6 +15,13 @@ from actorrt.storage.run_folder import RunFolderError, journal_path, read_settin
 Resume = Literal["auto", "never", "must"]
 Settings = dict[str, Any]
 Record = list[Any]
+
+
+class _Foldable(Protocol):
+    def apply(self, record: Record) -> object: ...
+
+
+_Ledger = TypeVar("_Ledger", bound=_Foldable)
 
 
 class RunKind(NamedTuple):
@@ -66,15 +74,32 @@ class RunKind(NamedTuple):
         except (RunFolderError, JournalError, OSError) as error:
             raise self.error(str(error)) from None
 
+    def fold(
+        self,
+        make: Callable[[str, Settings], _Ledger],
+        run: str,
+        settings: Settings,
+        records: Iterable[Record],
+    ) -> _Ledger:
+        """The ledger that stored settings and records give."""
+        with damage_named(f"{run}/run.json", self.error):
+            ledger = make(run, settings)
+        with damage_named(f"The journal of {run}", self.error):
+            for record in records:
+                ledger.apply(record)
+        return ledger
+
     def read_records(self, run: str) -> list[Record]:
         return read_journal(journal_path(run), kind=self.name, version=self.version)
 
     def check_resumable(self, run: str, found: Settings, wanted: Settings, resume: Resume) -> None:
-        if resume == "never" and found["created_by"] != wanted["created_by"]:
+        with damage_named(f"{run}/run.json", self.error):
+            is_own, changes = found["created_by"] == wanted["created_by"], self.changes(found, wanted)
+        if resume == "never" and not is_own:
             raise self.error(
                 f"resume='never', but {run} already holds a {self.name}. Choose another name, or delete it."
             )
-        if changes := self.changes(found, wanted):
+        if changes:
             raise self.error(
                 f"Cannot resume the {self.name} in {run}: {'; '.join(changes)}. "
                 "Undo that, or choose another name."

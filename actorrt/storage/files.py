@@ -1,6 +1,8 @@
 """Small files at a path or a URL, and writing files so that they survive a power cut."""
 
+import errno
 import os
+import stat
 
 
 def is_url(location: str) -> bool:
@@ -56,5 +58,7 @@ def read_file(location: str) -> bytes:
         from actorrt.storage import remote
 
         return remote.read(location)
+    if not stat.S_ISREG(os.stat(location).st_mode):  # A device or a pipe may never end.
+        raise OSError(errno.EINVAL, "Not a regular file", location)
     with open(location, "rb") as file:
         return file.read()

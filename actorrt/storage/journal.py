@@ -25,6 +25,7 @@ import msgpack
 
 from actorrt.errors import ActorrtError
 from actorrt.storage.files import is_url, read_file, sync_path
+from actorrt.unpacking import unpack_bounded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _PREAMBLE = struct.Struct("<16sI")
 _MARK = b"\xc1JRN"  # msgpack never emits 0xc1 as a type byte, so the mark is rare inside payloads.
 _FRAME = struct.Struct("<4sQI")
 _SUFFIX = ".seg"
+_RESCANS_MAX = 16
 _LOCK_TRIES = 500
 _LOCK_RETRY_S = 0.01
 
@@ -235,7 +237,7 @@ def segment_path(folder: str, number: int) -> str:
 
 def segment_numbers(names: Iterable[str]) -> list[int]:
     stems = (name.removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX))
-    return sorted(int(stem) for stem in stems if stem.isdecimal())
+    return sorted(int(stem) for stem in stems if stem.isdecimal() and stem == f"{int(stem) or 1:08d}")
 
 
 def _read_folder(folder: str, kind: str, version: int) -> tuple[list[Any], int, int]:
@@ -289,6 +291,7 @@ class _Segment:
         self.data = read(self.path)
         self.offset = start or _PREAMBLE.size
         self._start = start
+        self._checked_bytes = 0
 
     def is_stillborn(self) -> bool:
         """Whether a power cut came before the header reached the disk."""
@@ -302,15 +305,14 @@ class _Segment:
         if len(self.data) < _PREAMBLE.size or not self.data.startswith(_MAGIC):
             raise self._damage(0)
         self._check_version("journal format", _PREAMBLE.unpack_from(self.data)[1], FORMAT_VERSION)
-        batch = self._next_batch()
-        if batch is None:
-            raise self._damage(self.offset)
-        header = batch[0]
-        if header["kind"] != kind:
-            raise JournalError(f"{self.path} is the journal of a {header['kind']}, not of a {kind}.")
-        self._check_version(f"{kind} format", header["version"], version)
-        previous_bytes: int | None = header["previous_bytes"]
-        return previous_bytes
+        match self._next_batch():
+            case [{"kind": str(found_kind), "version": int(found_version)} as header]:
+                if found_kind != kind:
+                    raise JournalError(f"{self.path} is the journal of a {found_kind}, not of a {kind}.")
+                self._check_version(f"{kind} format", found_version, version)
+                if isinstance(previous_bytes := header.get("previous_bytes", ""), int | None):
+                    return previous_bytes
+        raise self._damage(_PREAMBLE.size)
 
     def read_records(self, length: int | None) -> list[Any]:
         """Read exactly `length` bytes or, for the last segment, up to its torn tail."""
@@ -322,14 +324,21 @@ class _Segment:
                     raise self._damage(self.offset)
                 break
             records += batch
+        if length not in (None, self.offset):
+            raise self._damage(length)
         return records
 
     def _next_batch(self) -> list[Any] | None:
         payload = self._payload_at(self.offset)
         if payload is None:
             return None
+        try:
+            batch = unpack_bounded(payload, strict_map_key=False)
+        except ValueError:
+            batch = None
+        if not isinstance(batch, list):
+            raise self._damage(self.offset)
         self.offset += _FRAME.size + len(payload)
-        batch: list[Any] = msgpack.unpackb(payload, strict_map_key=False, unicode_errors="surrogatepass")
         return batch
 
     def _payload_at(self, offset: int) -> memoryview | None:
@@ -340,6 +349,7 @@ class _Segment:
         if mark != _MARK or not 0 < length <= len(self.data) - start:
             return None
         payload = memoryview(self.data)[start : start + length]
+        self._checked_bytes += length
         return payload if _checksum(payload, offset) == checksum else None
 
     def _has_frame_from(self, offset: int) -> bool:
@@ -347,6 +357,8 @@ class _Segment:
         while (index := self.data.find(_MARK, index)) >= 0:
             if self._payload_at(self._start + index) is not None:
                 return True
+            if self._checked_bytes > _RESCANS_MAX * len(self.data):
+                raise self._damage(offset)  # False frames that overlap would cost quadratic time.
             index += 1
         return False
 

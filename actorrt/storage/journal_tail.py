@@ -25,7 +25,8 @@ class JournalTail:
             is_whole, self._segment = self._segment == 0, last or self._segment
             return records, is_whole
         numbers = segment_numbers(os.listdir(self._folder))
-        if numbers == self._listed and self._segment:
+        # A last segment that was stillborn is replaced under the same number.
+        if numbers == self._listed and numbers[-1:] == [self._segment]:
             records, self._offset = read_rest(self._folder, self._segment, self._offset)
             return records, False
         # A new writer may have disowned the end of the last segment.

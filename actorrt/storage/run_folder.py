@@ -8,6 +8,7 @@ from typing import Any
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.storage import remote
+from actorrt.storage.damage import damage_named
 from actorrt.storage.files import is_url, read_file, write_durably
 
 FORMAT_VERSION = 1
@@ -60,13 +61,13 @@ def read_description(run: str) -> tuple[str, dict[str, Any]] | None:
     """The kind and settings of the run in a folder, or None if that has no `run.json`."""
     path = os.path.join(run, _SETTINGS)
     try:
-        document = json.loads(read_file(path))
-        if (version := document["format_version"]) <= FORMAT_VERSION:
-            return str(document["kind"]), dict(document["settings"])
+        data = read_file(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise RunFolderError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
+    with damage_named(path, RunFolderError):
+        document = json.loads(data)
+        if (version := document["format_version"]) <= FORMAT_VERSION:
+            return str(document["kind"]), dict(document["settings"])
     raise RunFolderError(
         f"{path} is in run format {version}, but this actorrt reads up to {FORMAT_VERSION}. Upgrade actorrt."
     )

@@ -51,7 +51,7 @@ async def _follow(
     controller: Any, spec: Spec, hooks: Callbacks, show: bool
 ) -> tuple[Result, dict[int, bytes]]:
     settings, earlier_count = await controller.describe(spec.settings["created_by"])
-    if settings["code"] != spec.settings["code"]:
+    if settings.get("code") != spec.settings["code"]:
         _warn(f"The code of {spec.program.name} has changed since the training run in {spec.run} began.")
     result = Result(ledger := ElasticLedger(spec.run, settings))
     attachments, read_count, has_worked = {}, 0, False

@@ -111,8 +111,5 @@ class Result:
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a training run, finished or not, from its folder. This needs no cluster, user code or pickle."""
-    settings, records = TRAINING.read(run := locate(path))
-    ledger = ElasticLedger(run, settings)
-    for record in records:
-        ledger.apply(record)
-    return Result(ledger)
+    run = locate(path)
+    return Result(TRAINING.fold(ElasticLedger, run, *TRAINING.read(run)))

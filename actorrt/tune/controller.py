@@ -39,9 +39,13 @@ class SweepController(RunController):
     def _recover(self, records: list[Record]) -> SweepCore:
         self._details: Details = self._spec.details
         plan: Plan = loads(self._details.packed_plan)
-        core = SweepCore(plan, Ledger(self.run, self._settings, plan.space, plan.resources))
-        core.advisers.node_resources = self._details.node_resources
-        core.replay(records)
+        try:
+            core = SweepCore(plan, Ledger(self.run, self._settings, plan.space, plan.resources))
+            core.advisers.node_resources = self._details.node_resources
+            core.replay(records)
+        except Exception:
+            self.kind.fold(Ledger, self.run, self._settings, records)  # Raises unless user code is at fault.
+            raise
         self._launcher, self._team = TrialLauncher(core.ledger, self._details.label_selector, plan), plan.team
         return core
 

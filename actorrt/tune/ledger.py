@@ -11,7 +11,7 @@ from actorrt.gang.retention import Committed
 from actorrt.runs.configs import unpack_config
 from actorrt.runs.opening import Record
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.storage.metrics import Mode
+from actorrt.storage.metrics import Mode, check_mode
 from actorrt.tune.errors import TuneError
 from actorrt.tune.search import trial_seed
 from actorrt.tune.space import Draws, Space
@@ -33,11 +33,15 @@ class Ledger:
         self.seed: int = settings["seed"]
         self.metric: str | None = settings["metric"]
         self.mode: Mode | None = settings["mode"]
+        check_mode(self.mode)
+        if not isinstance(self.metric, str | None):
+            raise TypeError(f"metric must be a name, not {self.metric!r}")
         self.trials: list[Trial] = []
         self.retention = CheckpointConfig(**settings["checkpoints"])
         self.expected: Trial | None = None  # The object that the next "trial" record is about, if one exists.
         self._resources = resources or settings.get("resources") or [{"CPU": 1.0}]
         self._space = space
+        self._result_count = 0
 
     def get_trials(self) -> Sequence[Trial]:
         return self.trials
@@ -48,6 +52,7 @@ class Ledger:
             case ["result", number, result]:
                 trial: Trial = self.trials[number]
                 trial.history.append(result)
+                self._result_count += 1
                 return trial
             case ["trial", number, config, exact, draws]:
                 return self._add_trial(number, config, exact, draws)
@@ -112,6 +117,8 @@ class Ledger:
 
     def _exploit(self, trial: Trial, donor: Trial, checkpoint: Committed, packed_changes: bytes) -> None:
         """The trial becomes a branch of the donor. Its own checkpoints belong to a line that has ended."""
+        if not 0 < checkpoint.iteration <= self._result_count:
+            raise ValueError(f"no trial has reached iteration {checkpoint.iteration}")
         changes = {tuple(path): value for path, value in unpack_config(packed_changes)}
         entry = {"iteration": len(trial.history), "donor": donor.id, "donor_iteration": checkpoint.iteration}
         trial.lineage.append({**entry, "changes": {"/".join(map(str, k)): v for k, v in changes.items()}})

@@ -12,6 +12,7 @@ from actorrt.tune.stopping import StopRule
 
 # Trials wait at the head, so that a free slot is filled without a round trip to the controller.
 PENDING_TRIALS_MAX = 4
+TRIALS_MAX = 10**30  # Trials are made lazily, so this only keeps their count a number to compute with.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Experiment:
     saves_on_request: bool = False
     team: Team | None = None  # With one, each bundle is a rank.
     program: Any = None  # For the shell.
+
+    def __post_init__(self) -> None:
+        if self.trial_count > TRIALS_MAX:
+            raise ValueError(
+                "The grids times num_samples give more than 1e30 trials. Lower num_samples, or use choice() "
+                "in place of grid_search()."
+            )
 
     @property
     def trial_count(self) -> int:

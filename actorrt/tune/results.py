@@ -123,8 +123,5 @@ class Results(Sequence[Trial]):
 
 def load(path: str | os.PathLike[str]) -> Results:
     """Read a sweep, finished or not, from its folder. This needs no cluster, user code or pickle."""
-    settings, records = SWEEP.read(run := locate(path))
-    ledger = Ledger(run, settings)
-    for record in records:
-        ledger.apply(record)
-    return Results(ledger)
+    run = locate(path)
+    return Results(SWEEP.fold(Ledger, run, *SWEEP.read(run)))

@@ -122,7 +122,7 @@ async def _follow(
     """Fold the journal into `Results` as it grows."""
     assert plan.space is not None
     settings, earlier_count = await controller.describe(spec.settings["created_by"])
-    if settings["code"] != spec.settings["code"]:
+    if settings.get("code") != spec.settings["code"]:
         warnings.warn(
             f"The code of {spec.program.name} has changed since the sweep in {spec.run} began. "
             "Its finished trials are kept as they are.",

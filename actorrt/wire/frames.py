@@ -10,6 +10,8 @@ from typing import Any
 
 import msgpack
 
+from actorrt.unpacking import TRUSTED_LENGTH_MAX, unpack_bounded
+
 MESSAGES = 1  # A msgpack array of messages.
 BLOB = 2  # Raw bytes, for the next CARRIER.
 CARRIER = 3  # One message, and where its buffers or descriptors are.
@@ -41,7 +43,14 @@ class ProtocolError(ConnectionError):
 
 
 def unpack(data: Buffer) -> Any:
-    return msgpack.unpackb(data, unicode_errors="surrogatepass")
+    try:  # The call path cannot spare a second function call.
+        return msgpack.unpackb(data, unicode_errors="surrogatepass", max_array_len=TRUSTED_LENGTH_MAX)
+    except ValueError:
+        pass
+    try:
+        return unpack_bounded(data)
+    except ValueError as error:
+        raise ProtocolError(f"a frame holds {error}") from None
 
 
 def header(kind: int, size: int) -> bytes:
@@ -98,7 +107,10 @@ class FrameParser:
     def _begin_body(self, kind: int, size: int, received: bytes) -> None:
         # Anonymous pages cost nothing until they are filled, so a header alone claims no memory.
         lazy = size >= _LAZY_BYTES_MIN
-        body = memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) if lazy else bytearray(size))
+        try:
+            body = memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) if lazy else bytearray(size))
+        except OSError:
+            raise ProtocolError(f"this process has no memory for a frame of {size} bytes") from None
         body[: len(received)] = received
         self._partial = (kind, body)
         self.gap = body[len(received) :]

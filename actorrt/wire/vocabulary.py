@@ -1,10 +1,15 @@
 """Named tuples that travel as msgpack arrays, led by the name of their class."""
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 Message = tuple[Any, ...]
 _Kind = TypeVar("_Kind", bound=type[Message])
+
+
+class UnknownMessage(ValueError):
+    """Its name or its number of fields is wrong."""
 
 
 def encode(message: Message) -> list[Any]:
@@ -22,5 +27,8 @@ class Vocabulary:
         return kind
 
     def decode(self, fields: Sequence[Any]) -> Message:
-        message: Message = self._kinds[fields[0]](*fields[1:])
+        try:
+            message: Message = self._kinds[fields[0]](*fields[1:])
+        except (LookupError, TypeError):
+            raise UnknownMessage(f"{reprlib.repr(fields)} is no message that this actorrt knows") from None
         return message

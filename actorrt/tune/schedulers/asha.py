@@ -47,6 +47,7 @@ class ASHA(TimedScheduler):
         self._rungs = [_Rung(grace_period)]
         while self._rungs[-1].time < max_t:
             self._rungs.append(_Rung(min(self._rungs[-1].time * reduction_factor, max_t)))
+            self._check_rung_count(len(self._rungs))
         self._rungs_passed: dict[str, int] = {}  # A trial that is retried meets no rung twice.
         self._held: dict[str, tuple[_Rung, _Entry]] = {}  # Told to pause, and not promoted since.
         self._active: set[str] = set()  # Queued or running.

@@ -48,6 +48,7 @@ class HyperBand(TimedScheduler):
         self._most_halvings = 0
         while reduction_factor ** (self._most_halvings + 1) <= max_t:  # A logarithm could round down.
             self._most_halvings += 1
+            self._check_rung_count(self._most_halvings + 1)
         self._newest: _Bracket | None = None
         self._members: dict[str, _Member] = {}
         self._losers: set[str] = set()  # Until they have ended.

@@ -8,6 +8,9 @@ from actorrt.storage.metrics import cost_of, find_metric
 from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler
 from actorrt.tune.trial import Trial
 
+RUNGS_MAX = 1000
+_SETTING_MAX = 1e100  # So that no product of two overflows.
+
 
 class TimedScheduler(FIFOScheduler, ABC):
     """Rules on a trial only when its `time_attr` is due. In between, the trial need not wait for answers."""
@@ -51,9 +54,18 @@ class TimedScheduler(FIFOScheduler, ABC):
         time = find_metric(result, self.time_attr)
         return time if isinstance(time, int | float) and math.isfinite(time) else None
 
+    def _check_rung_count(self, count: int) -> None:
+        if count > RUNGS_MAX:
+            raise ValueError(
+                f"{type(self).__name__} would have more than {RUNGS_MAX} rungs. Raise its reduction_factor."
+            )
+
     def _above(self, bound: float, name: str, value: float) -> float:
-        if not hasattr(value, "__float__") or not bound < value < math.inf:
-            raise ValueError(f"{type(self).__name__}'s {name} must be a number above {bound}, not {value!r}.")
+        if not hasattr(value, "__float__") or not bound < value < _SETTING_MAX:
+            raise ValueError(
+                f"{type(self).__name__}'s {name} must be a number above {bound} and below 1e100, "
+                f"not {value!r}."
+            )
         return value
 
 
