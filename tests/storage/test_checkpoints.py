@@ -7,6 +7,7 @@ import pytest
 
 from actorrt import Checkpoint, CheckpointConfig
 from actorrt.storage import checkpoint_store as store
+from actorrt.storage.checkpoint_names import checkpoint_name
 from actorrt.storage.metrics import cost_of, find_metric, flatten
 
 
@@ -24,7 +25,7 @@ def test_shards_merge_and_the_lowest_rank_wins_a_clash(tmp_path):
         shard(tmp_path, same="s", clash="zero", parts__0="a"),
         shard(tmp_path, same="s", clash="one", parts__1="bb"),
     ]
-    name = store.checkpoint_name(3, 0)
+    name = checkpoint_name(3, 0)
     assert store.commit(str(tmp_path), name, shards) == ["clash"]
     assert (tmp_path / name / "clash").read_text() == "zero"
     manifest = json.loads((tmp_path / f"{name}.json").read_text())
@@ -44,7 +45,7 @@ def test_a_commit_does_not_open_pipes_or_follow_links(tmp_path):
 
 
 def test_leftovers_go_but_not_kept_checkpoints_later_attempts_or_user_files(tmp_path):
-    kept, unrecorded = store.checkpoint_name(1, 0), store.checkpoint_name(2, 0)
+    kept, unrecorded = checkpoint_name(1, 0), checkpoint_name(2, 0)
     for name in (kept, unrecorded):
         store.commit(str(tmp_path), name, [shard(tmp_path, a="1")])
     shard(tmp_path, generation=0, a="half")
