@@ -198,6 +198,7 @@ class Daemon:
         await self._children.wait_for_all(grace_s)
 
     def _tidy(self) -> None:
+        self._store.tidy()
         for job_id, job in list(self._jobs.items()):
             job.tidy()
             if not job.running and not any(w.begin.spec["job"] == job_id for w in self._workers.values()):

@@ -65,6 +65,7 @@ class ObjectStore:
         self._owners: set[str] = set()
         self._peers: dict[str, Client] = {}
         self._requests: set[asyncio.Task[None]] = set()
+        self._copies: set[asyncio.Task[None]] = set()
 
     def holders(self) -> list[tuple[str, str]]:
         return sorted({(held.owner, held.origin_id) for held in self._held.values()})
@@ -82,6 +83,11 @@ class ObjectStore:
         for object_id, held in list(self._held.items()):
             if departed_id in (held.owner, held.origin_id):
                 self.drop(object_id)
+
+    def tidy(self) -> None:
+        """Hang up on other nodes once nothing is being copied."""
+        while self._peers and not self._copies:
+            self._peers.popitem()[1].close(ActorrtError("it is no longer needed"))
 
     def on_question(
         self, connection: Connection, request_id: int, asked: Message, attached: Any = ()
@@ -147,6 +153,8 @@ class ObjectStore:
         if asked.object_id not in self._held and asked.origin_id != self._node_id and asked.origin_address:
             held = _Held(asked.owner, asked.origin_id, asked.size)
             held.filling = asyncio.create_task(self._copy(asked, held))
+            self._copies.add(held.filling)
+            held.filling.add_done_callback(self._copies.discard)
             self._hold(asked.object_id, held)
         if (known := self._held.get(asked.object_id)) and (filling := known.filling):
             await asyncio.wait([filling])

@@ -97,6 +97,15 @@ async def test_a_value_is_copied_once_to_each_node_that_reads_it(pair):
         await readers[0].apply(read, ref)
 
 
+async def test_daemons_hang_up_on_each_other_after_a_copy(pair):
+    _, _, far = pair
+    reader = await on(far).spawn(Plain)
+    for number in range(2):
+        ref = await actorrt.put(number)
+        assert await reader.run(lambda ref=ref: actorrt.block(actorrt.get(ref))) == number
+        await until(lambda: sum(bool(it.raddr) for it in psutil.Process(far.pid).net_connections("tcp")) == 1)
+
+
 async def test_a_killed_daemon_takes_its_actors_and_values_and_the_rest_goes_on(pair):
     cluster, near, far = pair
     doomed = await on(far).spawn(Mixed)
