@@ -24,7 +24,7 @@ class ActorDied(ActorrtError):
         self.signal = signal
         self.exit_code = exit_code
         self.restarting = restarting
-        self._blameless = False  # Its node was drained, stopped or lost.
+        self._blameless = False  # Its node was drained, stopped or lost, or its template died.
 
 
 class Unschedulable(ActorrtError):

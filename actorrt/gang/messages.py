@@ -39,7 +39,7 @@ class Failure(NamedTuple):
     message: str
     traceback: str = ""
     exception: bytes | None = None
-    blameless: bool = False  # Its node went away, which spends no retry.
+    blameless: bool = False  # Its node or template went away, which spends no retry.
     rank: int | None = None
     node_id: str | None = None
 

@@ -26,7 +26,7 @@ class Forkable(Protocol):
     kind: str
 
     def on_started(self, pid: int) -> None: ...
-    def on_exit(self, wait_status: int, cause: str | None = None) -> None: ...
+    def on_exit(self, wait_status: int, template_end: str | None = None) -> None: ...
     def start_over(self, cold_reason: str | None) -> None: ...
 
 
@@ -115,7 +115,7 @@ class TemplateProcess:
         self._give_back_unforked(f"its template {how}")
         workers, self._forked = self._forked, {}
         for worker in workers.values():
-            worker.on_exit(signal.SIGKILL, f"was killed because its template {how}")
+            worker.on_exit(signal.SIGKILL, how)
 
 
 class JobTemplates:

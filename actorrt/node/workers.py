@@ -176,7 +176,8 @@ class Worker:
             grace_s, send_signal, self._pid, signal.SIGKILL
         )
 
-    def on_exit(self, wait_status: int, cause: str | None = None) -> None:
+    def on_exit(self, wait_status: int, template_end: str | None = None) -> None:
+        """`template_end` is how its template ended, if that is why it did."""
         if self._kill_timer:
             self._kill_timer.cancel()
         tail = self._close_channels()
@@ -190,7 +191,10 @@ class Worker:
         self._preempted |= self._is_warned and signal_number == signal.SIGTERM
         if signal_number == signal.SIGKILL:
             how += ", perhaps by the kernel for lack of memory"
-        death: Death = {"message": (cause or how) + tail, "signal": signal_number, "exit_code": exit_code}
+        death: Death = {"message": how + tail, "signal": signal_number, "exit_code": exit_code}
+        if template_end:
+            death["message"] = f"was killed because its template {template_end}{tail}"
+            death["template_lost"] = True
         if outcome := self._outcome:
             death["message"] = outcome.summary
             if outcome.error is not None:

@@ -114,6 +114,7 @@ class Death(TypedDict, total=False):
     unschedulable: bool
     preempted: bool  # Its node was drained or stopped: no fault of its own.
     node_lost: bool
+    template_lost: bool
 
 
 ActorState = Literal["waiting", "starting", "alive", "dead"]

@@ -82,6 +82,17 @@ async def test_a_lost_node_spends_no_failures(actorrt_cluster, tmp_path):
     assert [result["node"] for result in trial.history] == [doomed.id, spare.id]
 
 
+async def test_a_killed_template_spends_no_failures(cluster):
+    def fit(config):
+        if (generation := actorrt.context().generation) == 0:
+            os.kill(os.getppid(), signal.SIGKILL)
+            signal.pause()
+        return generation
+
+    [trial] = await tune.run(fit, {})
+    assert (trial.status, trial.last_result["value"]) == ("TERMINATED", 1)
+
+
 @pytest.mark.parametrize("attaches", [True, False])
 async def test_a_detached_sweep_outlives_its_caller_and_its_controller(
     actorrt_session, tmp_path, unbroken, attaches
