@@ -2,7 +2,7 @@ PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: demo test test-network test-engines engines lint wheel bench clean
+.PHONY: chaos demo test test-network test-engines engines lint wheel bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -14,6 +14,10 @@ test: .venv/ready
 # Hosts are network namespaces inside a namespace of their own, which reaches nothing outside.
 test-network: .venv/ready .venv-s3/bin/weed
 	$(ISOLATED) .venv/bin/python -m pytest -m network $(ARGS)
+
+# Real runs under 500 faults, in namespaces that it makes itself.
+chaos: .venv/ready
+	.venv/bin/python -m tests.chaos $(ARGS)
 
 # Real frameworks, schedulers and a browser, with no network but loopback.
 test-engines: engines

@@ -1,15 +1,14 @@
 """Sweeps on a small tmpfs, which is mounted in the namespace that `make test-network` makes."""
 
-import contextlib
 import os
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
 import actorrt
 from actorrt import tune
+from tests.network.disks import fill, small_disk
 
 pytestmark = pytest.mark.network
 
@@ -18,16 +17,8 @@ pytestmark = pytest.mark.network
 def disk(tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run `make test-network`."
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    (folder := tmp_path / "disk").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "none", folder], check=True)
-    yield folder
-    subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def fill(disk):
-    with contextlib.suppress(OSError), open(Path(disk, "ballast"), "wb", buffering=0) as file:
-        while True:
-            file.write(bytes(4096))
+    with small_disk(tmp_path / "disk", "1m") as folder:
+        yield folder
 
 
 def fit(config):

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from tests.launch.agents import Agents, write_script
-from tests.network.conftest import HEAD_HOST, Host
+from tests.network.hosts import HEAD_HOST, Host
 
 pytestmark = pytest.mark.network
 

@@ -1,0 +1,59 @@
+"""The user's program. It runs one side's lanes, and resumes a run by name where actorrt says to."""
+
+import asyncio
+import itertools
+import re
+import sys
+import traceback
+from pathlib import Path
+
+import actorrt
+from actorrt.node import stacks
+from tests.chaos import workloads
+from tests.chaos.trainables import digest
+from tests.chaos.witness import Witness, note
+
+# Any other error is a violation.
+REASONS_TO_RESUME = {
+    "full disk": "No space left on device",
+    "controller lost": "was cut off. Run it again",
+    "still held": "is still running",
+    "data lost": "^ObjectLost",
+    "no node": "^Unschedulable|for a node",
+    "given up for dead": "given this process up for dead",
+}
+
+
+async def see_through(run, storage):
+    while True:
+        try:
+            return await workloads.start(run, storage)
+        except Exception as error:
+            text = f"{type(error).__name__}: {error}"
+            reason = next((name for name, sign in REASONS_TO_RESUME.items() if re.search(sign, text)), None)
+            note("resumed", run, reason=reason, error=text if reason else traceback.format_exc())
+            if re.search(REASONS_TO_RESUME["given up for dead"], text):
+                raise
+        await asyncio.sleep(1)
+
+
+async def work(lane, storage, last_call):
+    (witness := Witness()).read()
+    opened, finished = ({event["run"] for event in witness.of(kind)} for kind in ("opened", "finished"))
+    for run in (f"{lane}-{number}" for number in itertools.count()):
+        if run not in opened and last_call.exists():
+            return
+        if run not in finished:
+            note("opened", run)
+            note("finished", run, returned=digest(workloads.histories(await see_through(run, storage))))
+
+
+async def main(side, storage, last_call):
+    async with actorrt.init(), asyncio.TaskGroup() as lanes:
+        for lane in workloads.SIDES[side]:
+            lanes.create_task(work(lane, storage, Path(last_call)))
+
+
+if __name__ == "__main__":
+    stacks.offer()
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,0 +1,51 @@
+"""Who is who among the processes of this PID namespace."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+import psutil
+
+SIDE_VARIABLE = "CHAOS_SIDE"  # A caller has it, and so do its templates and workers.
+SERVICES = ("keeper", "head", "daemon")
+_ROLES = {
+    "actorrt-keeper": "keeper",
+    "actorrt-head": "head",
+    "actorrt-node": "daemon",
+    "actorrt-templ": "template",
+    "actorrt-spare": "spare",
+    "SweepController": "controller",
+    "TrainController": "controller",
+}
+
+
+class Member(NamedTuple):
+    process: psutil.Process
+    role: str
+    side: str | None
+    network: int  # Which host it is on.
+
+    def __str__(self):
+        return f"{self.role} {self.process.pid}"
+
+
+def network_of(pid):
+    return os.stat(f"/proc/{pid}/ns/net").st_ino
+
+
+def census():
+    members = []
+    for process in psutil.Process(1).children(recursive=True):
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.status() != psutil.STATUS_ZOMBIE and process.pid != os.getpid():
+                side = process.environ().get(SIDE_VARIABLE)
+                members.append(Member(process, _role_of(process, side), side, network_of(process.pid)))
+    return members
+
+
+def _role_of(process, side):
+    if role := _ROLES.get(process.name()):
+        return role
+    if "tests.chaos.caller" in process.cmdline():
+        return "caller"
+    return "worker" if side and not process.name().startswith("python") else "other"
