@@ -53,7 +53,6 @@ class HeadCore:
         self._placer.unreachable.update(self.state.nodes)
         self._expectations = Expectations(self.state, self._effects)
         self._ending_jobs: set[str] = set()
-        self._noticed_until_s = -1.0
         self._earmarks_due_s = 0.0
 
     def take_effects(self) -> tuple[list[Message], list[tuple[str, Message]]]:
@@ -61,7 +60,7 @@ class HeadCore:
         if not self._awaited_nodes:
             self._supervisor.place()
         for job in sorted(self._ending_jobs):
-            if not any(actor.doom and actor.spec["job"] == job for actor in self.state.actors.values()):
+            if job not in self.state.doomed_by_job:
                 self._ending_jobs.remove(job)
                 self._effects.happened("ended", job)
                 self._tell_nodes(m.Departed(job))
@@ -304,17 +303,15 @@ class HeadCore:
 
     def _notice_long_waits(self) -> None:
         """Tell each job, once a tick at most, of a request that has just waited for long."""
-        after_s, self._noticed_until_s = self._noticed_until_s, self._clock_s - WAITING_NOTICE_S
         told: set[str] = set()
-        for request in reversed(self._placer.requests.values()):
+        for request in reversed(self._placer.newly_old(self._clock_s - WAITING_NOTICE_S)):
             requester = request.requester
-            if request.since_s <= after_s:
-                break
             # A task waits by its controller's design, unless holders may be waiting for each other.
             by_design = (
                 requester.spec["is_task"] if isinstance(requester, Actor) else requester.need.get("quiet")
             )
             is_quiet = request.is_growth or (by_design and not request.held)
-            if request.since_s <= self._noticed_until_s and not is_quiet and requester.creator not in told:
+            if not is_quiet and requester.creator not in told:
                 told.add(requester.creator)
-                self._effects.send(requester.creator, m.StillWaiting(self._placer.why_waiting(request)))
+                [reason] = self._placer.why_waiting([request])
+                self._effects.send(requester.creator, m.StillWaiting(reason))

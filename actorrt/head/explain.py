@@ -79,9 +79,10 @@ def beyond_cluster(asked: str, bundles: Sequence[Bundle], need: Need, nodes: Seq
     return f"{asked}, but {offer}. Ask for less, or add a node that has it."
 
 
-def busy(asked: str, bundles: Sequence[Bundle], pools: Sequence[Pool]) -> str:
+def busy(bundles: Sequence[Bundle], pools: Sequence[Pool]) -> str:
+    """Follows `asked`."""
     wanted = total_of(bundles)
-    text = f"{asked}, and waits for others to end: the most that is free in one place is "
+    text = ", and waits for others to end: the most that is free in one place is "
     text += describe(_most(wanted, [pool.free for pool in pools]))
     for name in DEVICE_RESOURCES:
         share = min(max(bundle.get(name, 0) for bundle in bundles), UNIT)

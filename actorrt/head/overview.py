@@ -77,13 +77,10 @@ def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any
         }
         for group in state.groups.values()
     ]
+    requests = placer.requests.values()
     waiting = [
-        {
-            "id": requester_id,
-            "seconds": round(now_s - request.since_s, 1),
-            "reason": placer.why_waiting(request),
-        }
-        for requester_id, request in placer.requests.items()
+        {"id": request.requester.id, "seconds": round(now_s - request.since_s, 1), "reason": reason}
+        for request, reason in zip(requests, placer.why_waiting(requests), strict=True)
     ]
     return {
         "resources": to_floats(total_of(node.spec["resources"] for node in state.nodes.values())),

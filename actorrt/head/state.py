@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from actorrt.head import records as r
+from actorrt.head.index import NodeIndex
 from actorrt.resources.pool import Grant, Pool, whole_node
 from actorrt.resources.quantities import total_of
 from actorrt.wire.sockets import split_address
@@ -30,6 +31,7 @@ class Node:
         self.pool = Pool(whole_node(spec["resources"], spec["devices"]))
         self.drain: r.NodeDraining | None = None
         self.actors: dict[str, Actor] = {}
+        self.places: dict[Place, None] = {}  # Those taken from its own pool.
         self.usage: bytes | None = None  # Its last sample, packed. No record holds it.
 
     @property
@@ -46,9 +48,12 @@ class Place:
         self.node, self.source, self.grant, self.bundle = node, source, grant, bundle
         self.since_s = 0.0  # By the clock of this head, for which what it inherits is as old as can be.
         source.take(grant)
+        if bundle is None:
+            node.places[self] = None
 
     def vacate(self) -> None:
         self.source.give_back(self.grant)
+        self.node.places.pop(self, None)
 
 
 class Actor:
@@ -140,6 +145,8 @@ class ClusterState:
         self.tombstones: dict[str, ActorStatus] = {}
         self.names: dict[str, Actor] = {}
         self.owned: dict[str, dict[str, Actor | Group]] = {}
+        self.doomed_by_job: dict[str, set[str]] = {}
+        self.index = NodeIndex()
         self._last_profile = b""
 
     def creator_actor(self, creator: str) -> Actor | None:
@@ -163,11 +170,14 @@ class ClusterState:
                 source = node.pool if bundle is None else self.groups[actor.need["group"] or ""].pools[bundle]
                 actor.place = Place(node, source, grant, bundle)
                 node.actors[actor_id] = actor
+                self.index.on_changed(node)
             case r.ActorReady():
                 self.actors[record.actor_id].ready = record
             case r.ActorDoomed():
-                self.actors[record.actor_id].doom = record
-                self._drop_name(self.actors[record.actor_id])
+                actor = self.actors[record.actor_id]
+                actor.doom = record
+                self.doomed_by_job.setdefault(actor.spec["job"], set()).add(actor.id)
+                self._drop_name(actor)
             case r.ActorEnded(status):
                 self._end_actor(status)
             case r.ActorRestarted(actor_id, death, spends_restart, keeps_place):
@@ -183,12 +193,14 @@ class ClusterState:
                 del self.jobs[job]
             case r.NodeAdded(spec):
                 self.nodes[spec["id"]] = Node(spec)
+                self.index.add(self.nodes[spec["id"]])
             case r.NodesExpected(source, prospects):
                 self.prospects[source] = prospects
                 if not prospects:
                     del self.prospects[source]
             case r.NodeDraining():
                 self.nodes[record.node_id].drain = record
+                self.index.close(self.nodes[record.node_id])
             case r.NodeLost(node_id, reason):
                 self._lose_node(self.nodes.pop(node_id), reason)
             case _:
@@ -204,9 +216,10 @@ class ClusterState:
                 for index, node_id, grant in places:
                     group.places[index] = Place(self.nodes[node_id], self.nodes[node_id].pool, grant)
                     group.pools[index] = Pool(grant)
+                    self.index.on_changed(self.nodes[node_id])
             case r.BundlesVacated(group_id, indexes):
                 for index in indexes:
-                    self.groups[group_id].places.pop(index).vacate()
+                    self._give_back(self.groups[group_id].places.pop(index))
                     del self.groups[group_id].pools[index]
             case r.BundlesAbandoned(group_id, reason):
                 self.groups[group_id].abandoned = reason
@@ -215,7 +228,7 @@ class ClusterState:
             case r.GroupRemoved(group_id):
                 group = self.groups.pop(group_id)
                 for place in group.places.values():
-                    place.vacate()
+                    self._give_back(place)
                 self._disown(group)
             case _:
                 raise AssertionError(f"unknown record {record!r}")
@@ -236,6 +249,10 @@ class ClusterState:
             self._vacate(actor)
             self._drop_name(actor)
             self._disown(actor)
+            if actor.doom:
+                self.doomed_by_job[job := actor.spec["job"]].remove(actor.id)
+                if not self.doomed_by_job[job]:
+                    del self.doomed_by_job[job]
             if group := self.groups.get(actor.need["group"] or ""):
                 del group.actors[actor.id]
         self.tombstones[status["id"]] = status
@@ -244,9 +261,13 @@ class ClusterState:
 
     def _vacate(self, actor: Actor) -> None:
         if actor.place:
-            actor.place.vacate()
+            self._give_back(actor.place)
             del actor.place.node.actors[actor.id]
             actor.place = None
+
+    def _give_back(self, place: Place) -> None:
+        place.vacate()
+        self.index.on_changed(place.node)
 
     def _drop_name(self, actor: Actor) -> None:
         name = actor.spec["name"]
@@ -261,6 +282,7 @@ class ClusterState:
         for group in self.groups.values():
             for index in [index for index, place in group.places.items() if place.node is node]:
                 del group.places[index], group.pools[index]
+        self.index.remove(node)
         self.lost_nodes[node.id] = (node.spec, reason)
         if len(self.lost_nodes) > LOST_NODES_MAX:
             del self.lost_nodes[next(iter(self.lost_nodes))]
@@ -302,6 +324,9 @@ class ClusterState:
         for pool in pools:
             taken = [place.grant["amounts"] for place in places if place.source is pool]
             assert total_of([pool.free, *taken]) == pool.total["amounts"]
+        on_nodes = {place for node in self.nodes.values() for place in node.places}
+        assert on_nodes == {place for place in places if place.bundle is None}
+        assert set().union(*self.doomed_by_job.values()) == {a.id for a in self.actors.values() if a.doom}
         holders = [a for a in self.actors.values() if a.spec["name"] is not None and not a.doom]
         assert len(holders) == len(self.names)
         assert all(self.names[actor.spec["name"] or ""] is actor for actor in holders)

@@ -7,7 +7,8 @@ from actorrt.head import records as r
 from actorrt.head.effects import Asker, Effects
 from actorrt.head.explain import sentence
 from actorrt.head.holdings import Holdings
-from actorrt.head.placer import Placed, Placer, Plan
+from actorrt.head.placer import Placed, Placer
+from actorrt.head.request import Plan
 from actorrt.head.state import Actor, ClusterState, Group, Node
 from actorrt.wire import messages as m
 from actorrt.wire.specs import ActorStatus, Death, GroupView, bare_status, worker_id
@@ -25,7 +26,8 @@ class Supervisor:
         self._state = state
         self._effects = effects
         self._holdings = holdings
-        self._watchers: dict[str, set[str]] = {}
+        self._watchers: dict[str, set[str]] = {}  # By actor.
+        self._watched: dict[str, set[str]] = {}  # By client.
         for group in state.groups.values():
             self._request_bundles(group)
         for actor in state.actors.values():
@@ -65,6 +67,7 @@ class Supervisor:
     def watch(self, client: str, actor_id: str) -> ActorStatus:
         if actor := self._state.actors.get(actor_id):
             self._watchers.setdefault(actor_id, set()).add(client)
+            self._watched.setdefault(client, set()).add(actor_id)
             return actor.status()
         unknown = f"Actor {actor_id} is unknown to this cluster: it ended long ago, or belongs to another."
         return self._state.tombstones.get(actor_id) or bare_status(
@@ -72,8 +75,8 @@ class Supervisor:
         )
 
     def forget_watcher(self, client: str) -> None:
-        for clients in self._watchers.values():
-            clients.discard(client)
+        for actor_id in self._watched.pop(client, ()):
+            self._watchers[actor_id].remove(client)
 
     def kill(self, actor: Actor, reason: str, grace_s: float) -> None:
         if actor.place is None:
@@ -238,6 +241,7 @@ class Supervisor:
         self.has_work = True
         self.owner_gone(worker_id(actor.id, actor.incarnation))
         for client in sorted(self._watchers.pop(actor.id, ())):
+            self._watched[client].remove(actor.id)
             self._effects.send(client, m.ActorUpdate(status))
         self._remove_if_empty(actor.need["group"] or "")
 

@@ -13,20 +13,30 @@ Site = TypeVar("Site")
 
 
 def fit(
-    bundles: Sequence[Bundle], strategy: str, pools: Iterable[tuple[Site, Pool]]
+    bundles: Sequence[Bundle],
+    strategy: str,
+    pools: Iterable[tuple[Site, Pool]],
+    roomy: Iterable[tuple[Site, Pool]] | None = None,
 ) -> list[tuple[Site, Grant]] | None:
-    """A site and a grant for each bundle, earlier pools preferred. No pool is changed."""
+    """A site and a grant for each bundle, earlier pools preferred. No pool is changed.
+
+    `roomy` are `pools` again, less any that are known to be too small for all the bundles at once.
+    With it, equal bundles read no further into either than they must.
+    """
     if len(bundles) == 1:
         for site, pool in pools:
             if (grant := pool.find(bundles[0])) is not None:
                 return [(site, grant)]
         return None
-    candidates = list(pools)
+    if roomy is None:
+        roomy = pools = list(pools)
+    place = _deal if bundles.count(bundles[0]) == len(bundles) else _search
     if strategy in ("PACK", "STRICT_PACK"):
-        for candidate in candidates:
-            if plan := _search(bundles, "PACK", [candidate]):
+        wanted = total_of(bundles)
+        for site, pool in roomy:
+            if _covers(pool.free, wanted) and (plan := place(bundles, "PACK", [(site, pool)])):
                 return plan
-    return None if strategy == "STRICT_PACK" else _search(bundles, strategy, candidates)
+    return None if strategy == "STRICT_PACK" else place(bundles, strategy, pools)
 
 
 def fit_most(
@@ -43,18 +53,44 @@ def fit_most(
     return best
 
 
+def _covers(on_offer: Bundle, wanted: Bundle) -> bool:
+    return all(on_offer.get(name, 0) >= units for name, units in wanted.items())
+
+
+def _deal(
+    bundles: Sequence[Bundle], strategy: str, sites: Iterable[tuple[Site, Pool]]
+) -> list[tuple[Site, Grant]] | None:
+    """For equal bundles the greedy answer is exact: fill one pool after the other, or go round them."""
+    plan: list[tuple[Site, Grant]] = []
+    turn: Iterable[tuple[Site, Pool]] = ((site, pool.copy()) for site, pool in sites)
+    while True:
+        served = []
+        for site, pool in turn:
+            while (grant := pool.find(bundles[0])) is not None:
+                plan.append((site, grant))
+                if len(plan) == len(bundles):
+                    return plan
+                pool.take(grant)
+                if strategy != "PACK":
+                    served.append((site, pool))
+                    break
+        if strategy != "SPREAD" or not served:
+            return None
+        turn = served
+
+
 def _search(
-    bundles: Sequence[Bundle], strategy: str, candidates: Sequence[tuple[Site, Pool]]
+    bundles: Sequence[Bundle], strategy: str, sites: Iterable[tuple[Site, Pool]]
 ) -> list[tuple[Site, Grant]] | None:
     """Depth first, hardest bundle first. The first descent is the greedy answer."""
+    candidates = [entry for entry in sites if any(entry[1].find(bundle) is not None for bundle in bundles)]
     on_offer = total_of(pool.free for _, pool in candidates)
-    if any(on_offer.get(name, 0) < units for name, units in total_of(bundles).items()):
+    if not _covers(on_offer, total_of(bundles)):
         return None
     pools = [pool.copy() for _, pool in candidates]
     loads = [0] * len(pools)
     order = sorted(range(len(bundles)), key=lambda index: _hardness(bundles[index], on_offer), reverse=True)
-    # For equal bundles the greedy answer is exact.
-    backtracks_left = 0 if all(bundle == bundles[0] for bundle in bundles) else _BACKTRACKS_MAX
+    backtracks_left = _BACKTRACKS_MAX
     chosen: list[tuple[int, Grant]] = []
     untried: list[Iterator[tuple[int, Grant]]] = []
     while len(chosen) < len(bundles):

@@ -26,14 +26,15 @@ def parse_selectors(argument: SelectorArgument) -> list[Selector]:
             check_key(key)
             if not isinstance(expression, str):
                 raise TypeError(f"The selector for {key!r} must be a string, not {expression!r}. Quote it.")
-            for value in _parse(expression)[1]:
+            for value in parse_expression(expression)[1]:
                 check_value(key, value, hint="A selector is v, !v, in(a,b) or !in(a,b). ")
         parsed.append(dict(selector))
     return parsed or [{}]
 
 
 @functools.lru_cache(maxsize=4096)
-def _parse(expression: str) -> tuple[bool, frozenset[str]]:
+def parse_expression(expression: str) -> tuple[bool, frozenset[str]]:
+    """Whether it is negated, and the values that it names."""
     text = expression.strip()
     negated = text.startswith("!")
     text = text.removeprefix("!").strip()
@@ -44,7 +45,7 @@ def _parse(expression: str) -> tuple[bool, frozenset[str]]:
 def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
     """A negation also matches a node that lacks the key."""
     for key, expression in selector.items():
-        negated, values = _parse(expression)
+        negated, values = parse_expression(expression)
         if (labels.get(key) in values) == negated:
             return False
     return True

@@ -12,7 +12,8 @@ def test_status_counts_a_node_that_joined_after_the_autoscalers_last_report():
     report = {"node_types": [{"name": "cpu", "running": 0, "starting": 2}]}
     expectations.renew(Expect("autoscaler", [prospect], report), 0)
     origin = {"unit": "first", "type": "cpu"}
-    state.apply(r.NodeAdded({"id": "n", "address": None, "resources": {}, "devices": {}, "origin": origin}))
+    spec = {"id": "n", "address": None, "resources": {}, "devices": {}, "labels": {}, "origin": origin}
+    state.apply(r.NodeAdded(spec))
     assert expectations.overview()["autoscaler"]["node_types"] == [
         {"name": "cpu", "running": 1, "starting": 1}
     ]
