@@ -2,7 +2,7 @@ PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: chaos demo test test-network test-engines engines lint wheel bench clean
+.PHONY: chaos demo test test-network test-engines engines lint api wheel bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -30,6 +30,9 @@ lint: .venv/ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+api: .venv/ready
+	.venv/bin/python -m tests.docs.surface
 
 wheel: .venv/ready
 	rm -rf dist
