@@ -240,6 +240,10 @@ class _HeadClient(Client):
             case _:
                 super().on_message(message)
 
+    def on_refused(self) -> None:
+        if worker_state.on_given_up:
+            worker_state.on_given_up()
+
     def on_outage(self, duration_s: float) -> None:
         if duration_s > _OUTAGE_NOTICE_S and not self._warned and worker_state.begin is None:
             self._warned = True

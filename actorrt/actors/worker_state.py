@@ -19,6 +19,7 @@ ready: Ready | None = None
 pid: int | None = None
 control: Control | None = None
 on_sigterm: Callable[[], None] | None = None  # In place of exiting, unless the SIGTERM is its daemon's.
+on_given_up: Callable[[], None] | None = None  # When the head says that it takes this worker for dead.
 exits_fully = False  # Through the interpreter's own shutdown, as a script expects.
 knows_of_preemption = False  # Whether the user's code has seen `context().preempting` true.
 

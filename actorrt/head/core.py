@@ -15,7 +15,7 @@ from actorrt.head.state import Actor, ClusterState, Node
 from actorrt.head.supervisor import Supervisor
 from actorrt.wire import messages as m
 from actorrt.wire.frames import ProtocolError
-from actorrt.wire.specs import NODE_TIMEOUT_S, Demand
+from actorrt.wire.specs import NODE_TIMEOUT_S, Demand, worker_id
 from actorrt.wire.vocabulary import Message
 
 TICK_S = 0.1
@@ -27,6 +27,7 @@ HEARTBEAT_S_MAX = 1.0
 _HEARTBEATS_PER_TIMEOUT = 5
 _STALL_S = 0.25
 _LOST_NODES_TOLD = 32
+_GIVEN_UP = m.Refused("The head has given this process up for dead, and has ended what it created.")
 
 
 class HeadCore:
@@ -195,6 +196,10 @@ class HeadCore:
         self._deadlines.pop(node.id, None)
         self._placer.unreachable.discard(node.id)
         self._awaited_nodes.discard(node.id)
+        # Workers outlive a daemon that is only silent. They must hear this before what follows from it.
+        for actor in node.actors.values():
+            if (client := worker_id(actor.id, actor.incarnation)) in self._owners:
+                self._effects.send(client, _GIVEN_UP)
         self._supervisor.lose_node(node, reason)
         self._holdings.node_gone(node.id)
         self._effects.send(node.id, m.Refused(f"Node {node.id} was declared dead: it {reason}."))
@@ -222,8 +227,7 @@ class HeadCore:
         if hello.owner is None or self.state.is_live_owner(hello.owner):
             self._owners[hello.client_id] = hello.owner
         else:
-            given_up = "The head has given this process up for dead, and has ended what it created."
-            self._effects.send(hello.client_id, m.Refused(given_up))
+            self._effects.send(hello.client_id, _GIVEN_UP)
 
     def _close_job(self, job: str) -> None:
         if job in self.state.jobs:

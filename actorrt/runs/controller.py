@@ -51,6 +51,8 @@ class RunController(ABC):
     def __init__(self, spec: Spec) -> None:
         self._spec, self.run = spec, spec.run
         self._check_folder_is_here()
+        # Its successor needs the journal, and would find there that the ranks it lost had failed.
+        worker_state.on_given_up = lambda: os._exit(1)
         self._settings, self._journal, records = self.kind.open(spec.run, spec.settings, spec.resume)
         self._core = self._recover(records)
         call = ["open", spec.settings["created_by"]]

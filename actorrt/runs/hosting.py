@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.controller import News, RunController, Spec
 from actorrt.runs.opening import RunKind
 from actorrt.storage.journal import JournalError
+from actorrt.storage.run_folder import journal_path
 
 # Bounded, since a scheduler that crashes its process would do so for ever.
 RESTARTS = {"max_restarts": 50, "max_retries": 50}
@@ -27,7 +29,6 @@ def hosted(
     grace_s: float | None = None,
 ) -> contextlib.AbstractAsyncContextManager[Any]:
     """Gives the controller's handle. A node that is sent SIGTERM keeps it for up to `grace_s`."""
-    spec = spec._replace(node_id=session.current().head_node_id)
     return _detached(cls, spec, data) if detached else _owned(cls, spec, data, grace_s)
 
 
@@ -40,13 +41,25 @@ def on_head_node(*, grace_s: float | None = None, run: str | None = None, **more
     return chosen
 
 
+async def _spawn(cls: type[RunController], spec: Spec, **more: Any) -> Any:
+    """A controller that moves and finds no folder gives up. If the run had not begun, it begins elsewhere."""
+    current = session.current()
+    while True:
+        spec = spec._replace(node_id=current.head_node_id)
+        try:
+            return await on_head_node(run=spec.run, **RESTARTS, **more).spawn(cls, spec)
+        except cls.kind.error:
+            await current.locate(wait=False)
+            if current.head_node_id == spec.node_id or os.path.isdir(journal_path(spec.run)):
+                raise
+
+
 @contextlib.asynccontextmanager
 async def _owned(
     cls: type[RunController], spec: Spec, data: Mapping[str, Any] | None, grace_s: float | None
 ) -> AsyncIterator[Any]:
-    settings = on_head_node(grace_s=grace_s, run=spec.run, **RESTARTS)
     async with shared(spec.program, data) as program:
-        controller: Any = await settings.spawn(cls, spec._replace(program=program))
+        controller = await _spawn(cls, spec._replace(program=program), grace_s=grace_s)
         try:
             yield controller
         except BaseException:
@@ -75,7 +88,7 @@ async def _detached(
     holder = await on_head_node(detached=True).spawn(ProgramHolder)
     try:
         spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
-        controller = await on_head_node(name=name, run=spec.run, detached=True, **RESTARTS).spawn(cls, spec)
+        controller = await _spawn(cls, spec, name=name, detached=True)
     except BaseException:
         await kill(holder)
         raise

@@ -8,6 +8,7 @@ import pytest
 
 import actorrt
 from actorrt import tune
+from actorrt.testing import Cluster
 from tests.support import descendants, overview, run_script, start_script, until, wait_until
 from tests.workers import wait_for_file
 
@@ -91,6 +92,40 @@ async def test_a_killed_template_spends_no_failures(cluster):
 
     [trial] = await tune.run(fit, {})
     assert (trial.status, trial.last_result["value"]) == ("TERMINATED", 1)
+
+
+async def test_a_controller_whose_daemon_goes_silent_blames_no_trial_and_makes_way(tmp_path):
+    def fit(config):
+        if (generation := actorrt.context().generation) == 0:
+            (tmp_path / "reached").touch()
+            signal.pause()
+        return generation
+
+    async with Cluster(node_timeout=2) as cluster:
+        silent, _ = [await cluster.add_node(num_cpus=count) for count in (0, 1)]
+        async with actorrt.init():
+            sweep = asyncio.create_task(tune.run(fit, {}))
+            await until((tmp_path / "reached").exists)
+            os.kill(silent.pid, signal.SIGSTOP)
+            try:
+                [trial] = await sweep
+            finally:
+                os.kill(silent.pid, signal.SIGCONT)
+    assert (trial.status, trial.last_result["value"]) == ("TERMINATED", 1)
+
+
+async def test_a_sweep_whose_node_dies_before_it_has_a_folder_begins_on_another(actorrt_cluster):
+    async def controller_is_placed():
+        return any(actor["node_id"] for actor in (await overview())["actors"])
+
+    doomed, spare = [await actorrt_cluster.add_node(num_cpus=1) for _ in range(2)]
+    async with actorrt.init():
+        os.kill(doomed.pid, signal.SIGSTOP)
+        sweep = asyncio.create_task(tune.run(lambda config: {"node": actorrt.context().node_id}, {}))
+        await until(controller_is_placed)
+        await actorrt_cluster.remove_node(doomed)
+        [trial] = await sweep
+    assert trial.last_result["node"] == spare.id
 
 
 @pytest.mark.parametrize("attaches", [True, False])
