@@ -2,6 +2,7 @@
 
 import contextlib
 import traceback
+from types import TracebackType
 from typing import Any
 
 from actorrt.actors import serialization
@@ -24,10 +25,16 @@ def message_of(error: BaseException) -> str:
         return "<its __str__ failed>"
 
 
-def _traceback_of(error: BaseException) -> str:
+def frames_past(error: BaseException, modules: tuple[str, ...]) -> TracebackType | None:
+    """Its traceback, without the outer frames whose module's name begins with one of these."""
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__") in _OWN_FRAMES:
+    while frames and frames.tb_next and str(frames.tb_frame.f_globals.get("__name__")).startswith(modules):
         frames = frames.tb_next
+    return frames
+
+
+def _traceback_of(error: BaseException) -> str:
+    frames = frames_past(error, _OWN_FRAMES)
     try:
         text = "".join(traceback.format_exception(type(error), error, frames))
     except Exception:

@@ -206,9 +206,8 @@ class Keeper:
             linux.signal_on_parent_death(STOP_NOW, keeper_pid)
             linux.set_process_name(f"actorrt-{role}")
             head = self._config["head"]
-            for fd in {*self._wake_fds, *self._config["daemon_fds"], *(head["fds"] if head else ())} - {
-                *own_fds
-            }:
+            inherited = {*self._wake_fds, *self._config["daemon_fds"], *(head["fds"] if head else ())}
+            for fd in inherited.difference(own_fds):
                 os.close(fd)
             for fd in own_fds:
                 os.set_inheritable(fd, False)

@@ -11,6 +11,7 @@ import select
 import time
 import weakref
 from asyncio import _get_running_loop
+from collections.abc import Callable
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
@@ -393,7 +394,7 @@ class Link:
         for call in [call for call in waiting.values() if call.done()]:
             self._backlog_bytes -= waiting.pop(call.id).size
 
-    def _fail_unsent(self, make_error: Any) -> None:
+    def _fail_unsent(self, make_error: Callable[[], Exception]) -> None:
         unsent, self._unsent = self._unsent, {}
         for call in unsent.values():
             self._backlog_bytes -= call.size

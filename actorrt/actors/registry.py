@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from actorrt import linux
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
+from actorrt.storage.files import replace_file
 from actorrt.wire import sockets
 
 if TYPE_CHECKING:
@@ -55,9 +56,7 @@ def _path(pid: int, kind: str) -> str:
 def add(address: str, is_head: bool, pid: int, log_path: str | None, kind: str = STARTED) -> Started:
     entry = Started(address, is_head, pid, linux.start_ticks(pid) or 0, linux.local_socket_scope(), log_path)
     os.makedirs(host_dir(), mode=0o700, exist_ok=True)
-    with open(draft := _path(pid, kind) + ".draft", "w") as file:
-        json.dump({"format_version": FORMAT_VERSION, **entry._asdict()}, file)
-    os.replace(draft, _path(pid, kind))
+    replace_file(_path(pid, kind), json.dumps({"format_version": FORMAT_VERSION, **entry._asdict()}).encode())
     return entry
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from actorrt.actors import calls, failures, profile, serialization, session
 from actorrt.actors.spawning import KILL_GRACE_S, Options, request_kill, submit
 from actorrt.actors.view import ActorView
-from actorrt.actors.warmth import past_startup as past_startup
 from actorrt.wire import messages as m
 from actorrt.wire.futures import settle
 from actorrt.wire.specs import ActorStatus, Interface

@@ -51,10 +51,8 @@ def note_failure(message: str) -> None:
 
 
 def _on_late_variable(reason: str) -> None:
-    if (
-        worker_state.control is None or worker_state.control.connection.closed
-    ):  # Closed in a child of the worker.
-        return
+    if worker_state.control is None or worker_state.control.connection.closed:
+        return  # As in a child of the worker.
     worker_state.control.send(protocol.NeedsCold(reason, whole_job=False, start_again=_may_start_again))
     if _may_start_again:
         os._exit(0)

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import errno
-import itertools
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,8 +15,9 @@ from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang import commands
 from actorrt.gang.disk import Disk
 from actorrt.gang.line import Endpoint
-from actorrt.gang.messages import Failure, pack_plain, unpack_plain, unpack_report
+from actorrt.gang.messages import NODE_LOST, Failure, pack_plain, unpack_plain, unpack_report
 from actorrt.gang.owner import GangOwner
+from actorrt.gang.questions import Questions
 from actorrt.gang.rank import Ending
 from actorrt.gang.ranks import Ranks
 from actorrt.gang.reporter import Briefing
@@ -27,13 +27,15 @@ from actorrt.gang.starting import Launch
 from actorrt.gang.watch import TICK_S
 from actorrt.node.signals import PREEMPTING
 from actorrt.storage import checkpoint_store, served_folder
+from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
+from actorrt.wire.futures import OwnedTasks
 
 logger = logging.getLogger("actorrt")
 
 _WRITE_DELAY_S = 0.02  # Records that nothing waits for gather this long, to share one write.
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)  # No fault of one gang: stop the run.
+_DISK_ERRORS = (*FULL_DISK, errno.EROFS, errno.EIO)  # No fault of one gang: stop the run.
 
 
 class Host(Protocol):
@@ -68,14 +70,12 @@ class GangDriver:
         self._ranks: dict[int, Ranks] = {}
         is_alone = self._session.private or is_url(host.run)
         self._nonce = None if is_alone else served_folder.write_nonce(host.run)
-        self._tickets = itertools.count()
-        self._questions: dict[int, asyncio.Future[bytes]] = {}  # By ticket.
-        self._tickets_by_gang: dict[int, set[int]] = {}
+        self._questions = Questions()
         self._tick_timer: asyncio.TimerHandle | None = None
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
         self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
-        self._errands: set[asyncio.Task[None]] = set()
+        self._errands = OwnedTasks()
         self._disk = Disk(journal, self._halt)
         self._flush_is_due = False
         self._write_timer: asyncio.TimerHandle | None = None
@@ -114,11 +114,7 @@ class GangDriver:
         question = unpack_plain(payload)
         if question[0] == "file":
             return self._disk.run(lambda: pack_plain(served_folder.serve(self._host.run, *question[1:])))
-        ticket, tickets = next(self._tickets), self._tickets_by_gang.setdefault(key, set())
-        answer = self._questions[ticket] = self._loop.create_future()
-        tickets.add(ticket)
-        answer.add_done_callback(lambda _: tickets.discard(ticket))
-        answer.add_done_callback(lambda _: self._questions.pop(ticket))
+        ticket, answer = self._questions.open(key)
         self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
         return answer
 
@@ -186,17 +182,17 @@ class GangDriver:
                 self._release(command)
             case commands.StartRanks():
                 self._start_ranks(command)
-            case commands.Reply(durable=True):
-                self._disk.after_sync(partial(self._reply, command))
-            case commands.Reply():
-                self._reply(command)
+            case commands.Reply(ticket, value, durable=True):
+                self._disk.after_sync(partial(self._questions.answer, ticket, value))
+            case commands.Reply(ticket, value):
+                self._questions.answer(ticket, value)
             case commands.KillRanks(key) if key in self._ranks:
                 self._ranks[key].kill()  # Each one's end tells when it is gone.
             case commands.WarnRanks(key) if key in self._ranks:
                 for task in self._ranks[key].tasks.values():
                     task.send_signal(PREEMPTING)
             case commands.ReadStacks(key) if key in self._ranks:
-                self._run_errand(self._read_stacks(self._ranks[key], command))
+                self._errands.start(self._read_stacks(self._ranks[key], command))
             case commands.Tell(key, text) if key in self._ranks:
                 logger.warning("%s", ": ".join(filter(None, [self._ranks[key].launch.label, text])))
             case commands.RefreshSeats():
@@ -220,14 +216,6 @@ class GangDriver:
         answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
         if answer is not None and not answer.done():
             answer.set_result(command.next_ruling)
-
-    def _reply(self, command: commands.Reply) -> None:
-        if (answer := self._questions.get(command.ticket)) and not answer.done():
-            answer.set_result(pack_plain(command.value))
-
-    def _run_errand(self, errand: Coroutine[Any, Any, None]) -> None:
-        self._errands.add(task := self._loop.create_task(errand))
-        task.add_done_callback(self._errands.discard)
 
     async def _read_stacks(self, ranks: Ranks, command: commands.ReadStacks) -> None:
         self.send(self._core.on_stacks, *command, await ranks.read_stacks())
@@ -259,24 +247,18 @@ class GangDriver:
         if not ranks.alive:
             del self._ranks[key]
             self._cancel_alarm(key)
-            for ticket in self._tickets_by_gang.pop(key, ()):
-                self._questions[ticket].cancel()
+            self._questions.cancel(key)
         if answer := self._waiting.pop((key, generation, rank), None):
             answer.cancel()
         error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
         if isinstance(error, Unschedulable) and ranks.is_seated:
-            self.send(
-                self._core.on_rank_ended,
-                key,
-                rank,
-                Failure("ActorDied", "Its node was lost.", blameless=True),
-            )
+            self.send(self._core.on_rank_ended, key, rank, NODE_LOST)
         # A rank returns the user's errors. What it raises, every other gang would meet too.
         elif isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
             self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
             is_success = ranks.launch.starter and isinstance(error, ActorDied) and error.exit_code == 0
-            self._run_errand(
+            self._errands.start(
                 self._hear_out(key, generation, rank, None if is_success else _as_failure(error))
             )
         else:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from actorrt.wire.frames import pack
+
 # A controller answers a waiting rank with the next iteration at which to wait for a ruling, or these.
 STOP = -1
 SAVE = -2  # Save the round that was just reported, in a report with no metrics, and wait again.
@@ -19,8 +21,6 @@ WAIT_FOR_DISK = 3  # Its own round is durable.
 WINDOW_REPORTS = 256
 WINDOW_BYTES = 4 << 20
 WINDOW_CHECKPOINTS = 8
-
-_packer = msgpack.Packer(unicode_errors="surrogatepass")
 
 
 class Report(NamedTuple):
@@ -57,12 +57,12 @@ class Failure(NamedTuple):
 
 
 PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)
+NODE_LOST = Failure("ActorDied", "Its node was lost.", blameless=True)
 
 
 def pack_report(*fields: object) -> bytes:
     """Those of a `Report`, which is not built, as this is on every report's path."""
-    payload: bytes = _packer.pack(fields)
-    return payload
+    return pack(fields)
 
 
 def unpack_report(payload: bytes) -> Report:

@@ -1,7 +1,6 @@
 """The user's function and data, packed once by the caller and opened only by ranks."""
 
 import contextlib
-import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ from actorrt.actors.serialization import dumps_with_imports
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 class Program(NamedTuple):
@@ -78,10 +76,3 @@ class ProgramHolder:
 async def _free(ref: ObjectRef[Any]) -> None:
     with contextlib.suppress(ActorrtError):  # A cluster that is gone has freed it; keep the first error.
         await free(ref)
-
-
-def thread_limits(num_cpus: float) -> dict[str, str]:
-    """Variables that size numeric libraries' thread pools to the CPUs granted, unless the user has chosen."""
-    if "OMP_NUM_THREADS" in os.environ:  # The other libraries follow it.
-        return {}
-    return {name: str(max(1, int(num_cpus))) for name in _THREAD_VARIABLES if name not in os.environ}

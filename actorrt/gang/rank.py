@@ -7,11 +7,11 @@ import asyncio
 import contextlib
 import traceback
 from collections.abc import Callable
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from actorrt.actors import worker_state
-from actorrt.actors.failures import message_of, pack_exception
+from actorrt.actors.failures import frames_past, message_of, pack_exception
 from actorrt.actors.loops import block
 from actorrt.actors.objects import ObjectRef, get
 from actorrt.actors.serialization import loads
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from actorrt.gang.member import Member, Membership
 
 _TEXT_CHARS_MAX = 8000
+_OWN_FRAMES = ("actorrt.gang.", "actorrt.train.roles", "actorrt.engines.spark.feed")
 
 # A rank's last report if it returned one, and the fields of its `Failure` if it raised.
 Ending = tuple[bytes | None, tuple[Any, ...] | None]
@@ -116,16 +117,8 @@ async def _report_each(generator: Any, reporter: Reporter) -> None:
             reporter.report(as_metrics(metrics), None, None, False)
 
 
-def _is_ours(frame: FrameType) -> bool:
-    ours = ("actorrt.gang.", "actorrt.train.roles", "actorrt.engines.spark.feed")
-    return str(frame.f_globals.get("__name__")).startswith(ours)
-
-
 def _describe(error: BaseException) -> tuple[str, str, str, bytes | None]:
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_ours(frames.tb_frame):
-        frames = frames.tb_next  # Begin at the user's code.
-    error.__traceback__ = frames
+    error.__traceback__ = frames_past(error, _OWN_FRAMES)
     packed = pack_exception(error)
     lines = [] if hasattr(type(error), "_hides_traceback") else traceback.format_exception(error)
     return (

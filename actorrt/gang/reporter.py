@@ -27,6 +27,7 @@ from actorrt.gang.messages import (
 from actorrt.node.protocol import MoveLog
 from actorrt.storage import checkpoint_store
 from actorrt.storage.checkpoint import Checkpoint
+from actorrt.storage.checkpoint_names import STAGED_PREFIX
 from actorrt.storage.files import is_url
 from actorrt.storage.served_folder import Nonce, is_shared
 
@@ -162,7 +163,7 @@ class Reporter:
     def _take(self, folder: str) -> str:
         """Give a checkpoint's files up to the controller, and return the name of their folder."""
         if folder not in self._staged:
-            if os.path.dirname(folder) == self._folder and os.path.basename(folder).startswith(".staged-"):
+            if os.path.dirname(folder) == self._folder and os.path.basename(folder).startswith(STAGED_PREFIX):
                 raise ValueError("This folder was already reported. Call new_checkpoint() for each report.")
             if os.path.commonpath([folder, self._folder]) == folder:
                 raise ValueError(
@@ -215,10 +216,11 @@ class Reporter:
 def _relayed(folder: str, asker: Asker, generation: int, rank: int) -> str:
     """Work in a folder of this node's own, and return the URL by which the gang's is reached."""
     from actorrt.gang.relay import url_through
+    from actorrt.storage.log_files import rank_log
 
     url = url_through(asker, folder)
     here = checkpoint_store.working_folder(url, generation, rank)
     assert worker_state.begin is not None and worker_state.control is not None
     worker_state.begin.spec["context"]["trial_dir"] = here
-    worker_state.control.send(MoveLog(os.path.join(here, f"rank-{rank}.log")))
+    worker_state.control.send(MoveLog(rank_log(here, rank)))
     return url

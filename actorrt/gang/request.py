@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from actorrt.actors.groups import PlacementGroup, group_need
 from actorrt.actors.spawning import Options, options
-from actorrt.gang.program import thread_limits
 from actorrt.gang.team import Team, team_variables
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.wire.specs import Need
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 Bundles = list[dict[str, float]]
 BundlesArgument = Mapping[str, float] | Sequence[Mapping[str, float]] | None
@@ -35,6 +36,13 @@ def trial_bundles(num_cpus: float | None, num_gpus: float | None, resources: Bun
 def needs_group(bundles: Bundles, always: bool) -> bool:
     """A lone bundle needs none: the rank's own reservation is that bundle."""
     return any(bundles if always else bundles[1:])
+
+
+def _thread_limits(num_cpus: float) -> dict[str, str]:
+    """Variables that size numeric libraries' thread pools to the CPUs granted, unless the user has chosen."""
+    if "OMP_NUM_THREADS" in os.environ:  # The other libraries follow it.
+        return {}
+    return {name: str(max(1, int(num_cpus))) for name in _THREAD_VARIABLES if name not in os.environ}
 
 
 class Request:
@@ -75,5 +83,5 @@ class Request:
             placement_group=group,
             bundle=bundle if group else None,
         )
-        chosen._env = {**thread_limits(resources.get("CPU", 0)), **self._team_env, **(env or {})}
+        chosen._env = {**_thread_limits(resources.get("CPU", 0)), **self._team_env, **(env or {})}
         return chosen

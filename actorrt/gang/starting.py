@@ -1,7 +1,6 @@
 """Turning a core's `StartRanks` into tasks."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +14,7 @@ from actorrt.gang.reporter import Briefing
 from actorrt.gang.request import Request
 from actorrt.gang.team import Seat, Team, by_node, elastic_variables, places_of, rank_variables, shared_gpus
 from actorrt.resources.labels import NODE_ID_LABEL
-from actorrt.storage import checkpoint_store
+from actorrt.storage import checkpoint_store, log_files
 
 
 class Starter(Protocol):
@@ -104,6 +103,6 @@ def _start(
         preload=preload_for(program, launch.request.team),
         context={**launch.context, **context, "trial_dir": here, "generation": generation},
         gang=briefing.folder,
-        log_path=os.path.join(here, f"rank-{rank}.log"),
+        log_path=log_files.rank_log(here, rank),
         **fields,
     )

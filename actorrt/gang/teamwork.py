@@ -7,7 +7,7 @@ from typing import Any
 from actorrt.gang.commands import Outbox, ReadStacks, Reply, Tell, WarnRanks
 from actorrt.gang.core import Gang
 from actorrt.gang.lags import Lags
-from actorrt.gang.messages import PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report
+from actorrt.gang.messages import NODE_LOST, PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import Round
 from actorrt.gang.team import Seat, Team
@@ -92,7 +92,7 @@ class TeamGang(Gang):
             if rank not in self._alive or rank in self._done:
                 continue
             if not seat.is_same(current.get(seat.bundle)):
-                self._blame(rank, Failure("ActorDied", "Its node was lost.", blameless=True))
+                self._blame(rank, NODE_LOST)
             elif current[seat.bundle].draining:
                 self.warn()
 

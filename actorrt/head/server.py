@@ -17,6 +17,7 @@ from actorrt.storage.journal import Journal, JournalError
 from actorrt.wire import messages as m
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
+from actorrt.wire.futures import OwnedTasks, settle
 from actorrt.wire.listener import Listener
 from actorrt.wire.specs import HEAD_SERVICE
 from actorrt.wire.vocabulary import Message, encode
@@ -30,7 +31,7 @@ class HeadServer:
     def __init__(self, folder: str, node_timeout_s: float) -> None:
         self._shelf = Shelf(os.path.join(folder, "packages"))
         self._packages_in_use: dict[str, str] = {}  # By client.
-        self._shelf_work: set[asyncio.Task[None]] = set()
+        self._shelf_work = OwnedTasks()
         self._journal, history = Journal.open(
             os.path.join(folder, "journal"),
             kind=records.JOURNAL_KIND,
@@ -59,8 +60,7 @@ class HeadServer:
         await self._ended
 
     def _end(self, error: Exception | None) -> None:
-        if not self._ended.done():
-            self._ended.set_exception(error) if error else self._ended.set_result(None)
+        settle(self._ended, None, error)
 
     def _sync_forever(self) -> None:
         while True:
@@ -83,9 +83,7 @@ class HeadServer:
                     message = m.decode(fields)
                     peer = peer or self._introduce(connection, message)
                     if isinstance(message, m.Ask) and message.question[0].endswith("Package"):
-                        work = self._loop.create_task(self._use_shelf(peer, connection, message, attached))
-                        self._shelf_work.add(work)
-                        work.add_done_callback(self._shelf_work.discard)
+                        self._shelf_work.start(self._use_shelf(peer, connection, message, attached))
                     else:
                         self._core.on_message(peer, message, time.monotonic())
             finally:

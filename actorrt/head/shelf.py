@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from actorrt.errors import ActorrtError
+from actorrt.storage.files import replace_file
 
 UNUSED_PACKAGES_MAX = 8
 
@@ -27,16 +28,7 @@ class Shelf:
 
     def store(self, digest: str, data: memoryview, in_use: Collection[str]) -> None:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        draft = os.path.join(self._folder, f"draft-{os.urandom(6).hex()}")
-        try:
-            with open(draft, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, self._path(digest))
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft)
+        replace_file(self._path(digest), data, synced=True)
         with contextlib.suppress(FileNotFoundError):
             unused = [entry for entry in os.scandir(self._folder) if entry.name not in in_use]
             for entry in sorted(unused, key=lambda entry: entry.stat().st_mtime)[:-UNUSED_PACKAGES_MAX]:

@@ -8,13 +8,14 @@ import os
 import signal
 import socket
 from collections import deque
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from actorrt import linux
 from actorrt.node import devices, protocol, signals
 from actorrt.node.actor_logs import ActorLogs
 from actorrt.node.children import Children
+from actorrt.node.inquiries import Inquiries
 from actorrt.node.reaper import send_signal
 from actorrt.node.store import ObjectStore
 from actorrt.node.surroundings import Surroundings
@@ -28,7 +29,7 @@ from actorrt.wire import messages as m
 from actorrt.wire import sockets, tls
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
-from actorrt.wire.futures import settle
+from actorrt.wire.futures import OwnedTasks, settle
 from actorrt.wire.listener import Listener
 from actorrt.wire.specs import Death, NodeSpec, Origin, node_service, worker_id
 from actorrt.wire.vocabulary import Message, encode
@@ -97,7 +98,8 @@ class Daemon:
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
         self._draining = self._terminating = False
-        self._readings: set[asyncio.Task[None]] = set()
+        self._inquiries = Inquiries(node_id, self._workers, self._logs)
+        self._readings = OwnedTasks()
 
     async def serve(self, socks: Sequence[socket.socket]) -> bool:
         """Run until a stop, a drain or the loss of the head. Returns whether to come back under a new id."""
@@ -158,35 +160,6 @@ class Daemon:
             worker.send_signal(signals.PREEMPTING)
         asyncio.get_running_loop().call_later(wait_s if self._workers else 0, self._end, None)
 
-    def _lives_of(self, actor_id: str) -> list[Worker]:
-        return [worker for worker in self._workers.values() if worker.begin.actor_id == actor_id]
-
-    async def _read_stacks(self, actor_id: str, *, with_children: bool) -> str:
-        lives = self._lives_of(actor_id)
-        return await lives[-1].read_stacks(with_children=with_children) if lives else "It has ended."
-
-    async def _report_stacks(self, actor_id: str) -> None:
-        self._uplink.report(m.Stacks(actor_id, await self._read_stacks(actor_id, with_children=False)))
-
-    async def _answer(self, connection: Connection, request_id: int, question: Message) -> None:
-        value: Any = None
-        error = None
-        try:
-            match question:
-                case m.ListWorkers():
-                    value = [*self._logs.ended.values(), *(it.describe() for it in self._workers.values())]
-                case m.ReadStacks(actor_id):
-                    value = await self._read_stacks(actor_id, with_children=True)
-                case m.ReadLog():
-                    value = list(self._logs.read(*question))
-        except (OSError, ValueError) as cause:
-            error = ("ActorrtError", f"Node {self._spec['id']} cannot read that: {cause}")
-        connection.write(pack(encode(m.Answer(request_id, value, error))))
-
-    def _begin_reading(self, work: Coroutine[Any, Any, None]) -> None:
-        self._readings.add(reading := asyncio.create_task(work))
-        reading.add_done_callback(self._readings.discard)
-
     async def _stop_workers(self, grace_s: float) -> None:
         self._no_workers.clear()
         for worker in list(self._workers.values()):
@@ -224,7 +197,7 @@ class Daemon:
                     self._prewarm(question)
                     connection.write(pack(encode(m.Answer(request_id))))
                 elif isinstance(question, m.ListWorkers | m.ReadStacks | m.ReadLog):
-                    self._begin_reading(self._answer(connection, request_id, question))
+                    self._readings.start(self._inquiries.answer(connection, request_id, question))
                 else:
                     self._store.on_question(connection, request_id, question, *attached)
 
@@ -253,10 +226,10 @@ class Daemon:
                 self._stop_grace_s = 0 if force else STOP_GRACE_S
                 self._drain(wait_s)
             case m.SignalWorker(actor_id, number):
-                for life in self._lives_of(actor_id):
+                for life in self._inquiries.lives_of(actor_id):
                     life.send_signal(number)
             case m.ReadStacks(actor_id):
-                self._begin_reading(self._report_stacks(actor_id))
+                self._readings.start(self._report_stacks(actor_id))
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
@@ -269,6 +242,10 @@ class Daemon:
                 if job := self._jobs.get(departed_id):
                     job.tidy(job_ended=True)
 
+    async def _report_stacks(self, actor_id: str) -> None:
+        text = await self._inquiries.read_stacks(actor_id, with_children=False)
+        self._uplink.report(m.Stacks(actor_id, text))
+
     def _on_node_gone(self, node_id: str) -> None:
         self._store.on_departed(node_id)
         if node_id not in self._lost_nodes:
@@ -280,15 +257,15 @@ class Daemon:
         spec, config = self._spec, self._config
         begin = protocol.Begin(
             *order,
-            self._token,
-            config["head_address"],
-            config["head_patience_s"],
-            spec["id"],
-            spec["local_address"],
-            spec["address"],
-            spec["labels"],
-            tls.files,
-            list(self._lost_nodes),
+            token=self._token,
+            head_address=config["head_address"],
+            head_patience_s=config["head_patience_s"],
+            node_id=spec["id"],
+            node_local_address=spec["local_address"],
+            node_address=spec["address"],
+            node_labels=spec["labels"],
+            tls_files=tls.files,
+            lost_nodes=list(self._lost_nodes),
         )
         worker_env = devices.worker_variables(order.spec, order.devices, config["offer"])
         is_plain = not (order.spec["log_path"] or "gang" in order.spec)

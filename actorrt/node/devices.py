@@ -1,6 +1,7 @@
 """A node's devices: what a worker is told of its own, and which ones strangers are using."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 
 from actorrt.resources import gpus, nvml, tpus
@@ -34,9 +35,8 @@ class StrangerWatch:
     async def start(self) -> None:
         if self._indexes:
             self._task = asyncio.create_task(self._poll_forever())
-            first = asyncio.create_task(self._polled.wait())
-            await asyncio.wait([first], timeout=_FIRST_POLL_S_MAX)
-            first.cancel()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._polled.wait(), _FIRST_POLL_S_MAX)
 
     async def _poll_forever(self) -> None:
         while True:

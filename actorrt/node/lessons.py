@@ -5,6 +5,7 @@ import hashlib
 import os
 
 from actorrt.home import home_dir
+from actorrt.storage.files import replace_file
 from actorrt.wire.frames import pack, unpack
 from actorrt.wire.specs import Profile
 
@@ -49,11 +50,9 @@ class Lessons:
         if not self._unsaved:
             return
         self._unsaved = False
-        folder, draft = os.path.dirname(self._path), f"{self._path}.{os.getpid()}"
+        folder = os.path.dirname(self._path)
         with contextlib.suppress(OSError):
             os.makedirs(folder, mode=0o700, exist_ok=True)
-            with open(draft, "wb") as file:
-                file.write(pack([self._stamp, self._by_kind]))
-            os.replace(draft, self._path)
+            replace_file(self._path, pack([self._stamp, self._by_kind]))
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.stat().st_mtime)[:-PROGRAMS_MAX]:
                 os.unlink(entry)

@@ -86,6 +86,8 @@ class Spoiled(NamedTuple):
 
 @message
 class Begin(NamedTuple):
+    """The head's `StartWorker`, field for field, and from `token` on what its daemon adds."""
+
     actor_id: str
     incarnation: int
     spec: ActorSpec

@@ -12,6 +12,7 @@ from actorrt.wire import segments
 from actorrt.wire.client import Client
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
+from actorrt.wire.futures import OwnedTasks
 from actorrt.wire.specs import node_service
 from actorrt.wire.vocabulary import Message, encode
 
@@ -64,8 +65,8 @@ class ObjectStore:
         self._held: dict[str, _Held] = {}
         self._owners: set[str] = set()
         self._peers: dict[str, Client] = {}
-        self._requests: set[asyncio.Task[None]] = set()
-        self._copies: set[asyncio.Task[None]] = set()
+        self._requests = OwnedTasks()
+        self._copies = OwnedTasks()
 
     def holders(self) -> list[tuple[str, str]]:
         return sorted({(held.owner, held.origin_id) for held in self._held.values()})
@@ -92,13 +93,9 @@ class ObjectStore:
     def on_question(
         self, connection: Connection, request_id: int, asked: Message, attached: Any = ()
     ) -> None:
-        task = asyncio.create_task(self._answer(connection, request_id, asked, attached))
-        self._requests.add(task)
-        task.add_done_callback(self._requests.discard)
+        self._requests.start(self._answer(connection, request_id, asked, attached))
 
-    async def _answer(
-        self, connection: Connection, request_id: int, asked: Message, attached: Any = ()
-    ) -> None:
+    async def _answer(self, connection: Connection, request_id: int, asked: Message, attached: Any) -> None:
         answer = encode(m.Answer(request_id))
         try:
             match asked:
@@ -152,9 +149,7 @@ class ObjectStore:
     async def _fetch(self, asked: m.FetchObject) -> _Held:
         if asked.object_id not in self._held and asked.origin_id != self._node_id and asked.origin_address:
             held = _Held(asked.owner, asked.origin_id, asked.size)
-            held.filling = asyncio.create_task(self._copy(asked, held))
-            self._copies.add(held.filling)
-            held.filling.add_done_callback(self._copies.discard)
+            held.filling = self._copies.start(self._copy(asked, held))
             self._hold(asked.object_id, held)
         if (known := self._held.get(asked.object_id)) and (filling := known.filling):
             await asyncio.wait([filling])

@@ -3,10 +3,9 @@
 import threading
 from collections.abc import Mapping, Sequence
 
-import msgpack
-
 from actorrt.resources import nvml
 from actorrt.resources.meters import CpuMeter, MemoryMeter
+from actorrt.wire.frames import pack
 
 SAMPLE_S = 1.9  # Every second heartbeat, even one that comes a little early.
 _FIRST_SAMPLE_S = 0.9
@@ -43,8 +42,7 @@ class UsageSampler:
             }
         except (OSError, LookupError, ValueError):  # A sandbox may hide these files, and a cgroup may go.
             usage = self._meters = None
-        packed: bytes = msgpack.packb(usage)
-        return packed
+        return pack(usage)
 
     def _swap_gpus(self) -> dict[str, nvml.GpuUse]:
         """The last reading, as the next begins. A sick driver can hang one for good, so nothing waits."""

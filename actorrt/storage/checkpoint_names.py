@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 
 MANIFEST_VERSION = 1
+STAGED_PREFIX = ".staged-"
 
 OWNED_NAME = re.compile(r"(?:(?P<checkpoint>checkpoint_\d+-(\d+))|\.staged-(\d+)-\w+)(?:\.json(?:\.tmp)?)?")
 
@@ -14,7 +15,7 @@ def checkpoint_name(iteration: int, generation: int) -> str:
 
 
 def staged_name(generation: int) -> str:
-    return f".staged-{generation}-{os.urandom(6).hex()}"
+    return f"{STAGED_PREFIX}{generation}-{os.urandom(6).hex()}"
 
 
 def is_leftover(name: str, generation: int, keep: Collection[str]) -> bool:

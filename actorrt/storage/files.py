@@ -29,6 +29,20 @@ def write_durably(path: str, text: str) -> None:
     sync_path(os.path.dirname(path))
 
 
+def replace_file(path: str, data: bytes | memoryview, *, synced: bool = False) -> None:
+    """Readers see the old file or all of the new one, even if several processes write it at once."""
+    draft = f"{path}.{os.urandom(6).hex()}"
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        if synced:
+            sync_path(draft)
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)
+
+
 def write_file(location: str, data: bytes) -> None:
     """Write a small file to a path, making its folder, or to a URL. It is not synced."""
     if is_url(location):

@@ -26,6 +26,10 @@ class LogPart(NamedTuple):
     skipped: bool  # There was output between the start that was asked for and `text`.
 
 
+def rank_log(folder: str, rank: int) -> str:
+    return os.path.join(folder, f"rank-{rank}.log")
+
+
 def append(path: str, data: bytes, part_bytes_max: int = PART_BYTES_MAX) -> None:
     """The file is open only meanwhile, so that a daemon holds no descriptor for each worker's log."""
     try:

@@ -167,9 +167,8 @@ def _opened(url: str, *, to_write: bool = False) -> Iterator[tuple[Any, str]]:
             options["session"] = _session_without_metadata(os.getpid())
         fs = kind(**options, use_listings_cache=False)
         path = fs._strip_protocol(url)
-        if (
-            to_write and not fs.async_impl
-        ):  # The object stores are the asynchronous ones, and have no folders.
+        # The object stores are the asynchronous ones, and have no folders.
+        if to_write and not fs.async_impl:
             fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         yield fs, path
     except Exception as error:

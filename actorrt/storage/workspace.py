@@ -92,9 +92,8 @@ def _append(log: str, url: str) -> None:
             remote.download(url, whole)
         with open(whole, "ab") as target:
             for file in filter(os.path.exists, log_files.files_of(log)):
-                if (size := os.path.getsize(whole)) and size + os.path.getsize(
-                    file
-                ) > log_files.PART_BYTES_MAX:
+                size = os.path.getsize(whole)
+                if size and size + os.path.getsize(file) > log_files.PART_BYTES_MAX:
                     log_files.rotate(url, lambda _, part: remote.upload(whole, part))
                     target.truncate(0)
                 with open(file, "rb") as source:

@@ -25,9 +25,7 @@ class Need(TypedDict):
     selectors: list[dict[str, str]]  # The first that some node could ever satisfy applies.
     group: str | None  # Take from this placement group instead of from a node,
     bundle: int | None  # and from this bundle of it, or from any.
-    least: NotRequired[
-        int
-    ]  # A group of equal bundles may begin with this many, and gains the rest as they fit.
+    least: NotRequired[int]  # Of equal bundles it may begin with this many, and gains the rest as they fit.
     quiet: NotRequired[bool]  # It waits by design, so its creator needs no notice.
 
 
