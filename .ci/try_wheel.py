@@ -1,7 +1,11 @@
-"""Uses the installed wheel as a new user would."""
+"""Uses the installed wheel as a new user would. Its argument is the checkout that the wheel came from."""
 
 import asyncio
+import http.client
+import subprocess
+import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import actorrt
 from actorrt import tune
@@ -25,8 +29,33 @@ async def main():
         assert results.best.config == {"x": 1}
 
 
-package = Path(actorrt.__file__).parent
+def try_the_dashboard(files):
+    """It serves its page, and each of these files of the checkout."""
+    command = [sys.executable, "-m", "actorrt", "dashboard", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = urlsplit(server.stdout.readline().strip())
+            connection = http.client.HTTPConnection(link.netloc)
+            headers = {"Authorization": f"Bearer {link.query.removeprefix('token=')}"}
+            for path, file in files.items():
+                connection.request("GET", path, headers=headers)
+                assert connection.getresponse().read() == file.read_bytes(), path
+        finally:
+            server.terminate()
+
+
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
+
+
+package, source = Path(actorrt.__file__).parent, Path(sys.argv[1], "actorrt")
 assert "site-packages" in package.parts
-assert (package / "py.typed").exists()
+missing = files_in(source) - files_in(package)
+assert not missing, f"The wheel lacks {sorted(map(str, missing))}."
 asyncio.run(main())
+static = source / "dashboard" / "static"
+served = {
+    f"/static/{name}": static / name for name in files_in(static) if name.suffix in (".css", ".js", ".svg")
+}
+try_the_dashboard({"/": static / "index.html", **served})
 print("The wheel works.")
