@@ -1,42 +1,15 @@
 """`actorrt run`."""
 
 import os
-import re
 import sys
 from typing import Any
 
 import click
 
-from actorrt.cli.start import parse_resources
+from actorrt.cli.flags import engine_options, parse_options, parse_resources
 from actorrt.resources.labels import parse_labels
 from actorrt.resources.quantities import gather_amounts, to_floats
 from actorrt.wire import tls, tokens
-
-
-def engine_options(command: Any) -> Any:
-    """The flags of every command that hands work to an engine."""
-    engine = click.option("--engine", metavar="NAME", help="local, slurm or kubernetes.")
-    options = click.option(
-        "-o",
-        "--option",
-        "options",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="For the engine, as in -o time=60.",
-    )
-    return engine(options(command))
-
-
-def parse_options(words: tuple[str, ...]) -> dict[str, Any]:
-    """A key with no value is a switch."""
-    options: dict[str, Any] = {}
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not (key := key.lstrip("-")) or key in options:
-            raise ValueError(f"-o takes KEY=VALUE, and each key once, so it cannot take {word!r}.")
-        options[key] = value if equals else True
-    return options
-
 
 _SHORTHANDS = {
     "partition": "Slurm",
@@ -97,10 +70,11 @@ def run(
     """
     from actorrt.engines.base import ClusterRun, NodeGroup, engine_class
     from actorrt.engines.running import run_name, see_through
+    from actorrt.runs.arguments import count_range
 
     engine = engine or ("slurm" if "SLURM_JOB_ID" in os.environ else "local")
     allocated = os.environ.get("SLURM_JOB_NUM_NODES") if engine == "slurm" else None
-    least, most = _parse_nodes(nodes or allocated or "1")
+    least, most = count_range("--nodes", nodes or allocated or "1")
     if not (module or engine == "kubernetes" or os.path.exists(script)):  # There it may be in the image.
         raise ValueError(f"There is no script {script!r}. Put the flags of `actorrt run` before it.")
     given = parse_options((*options, *(f"{key}={value}" for key, value in shorthands.items() if value)))
@@ -116,10 +90,3 @@ def run(
         return
     tls.configure_from_environment()
     sys.exit(see_through(chosen, whole))
-
-
-def _parse_nodes(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)(?::(\d+))?", text.strip())
-    if not found or not 0 < int(found[1]) <= int(found[2] or found[1]):
-        raise ValueError(f"--nodes must be N or MIN:MAX, with 1 <= MIN <= MAX, not {text!r}.")
-    return int(found[1]), int(found[2] or found[1])

@@ -16,6 +16,7 @@ import click
 from actorrt.actors import admin, registry
 from actorrt.actors.launching import KeeperProcess
 from actorrt.actors.lifecycle import resolve_address
+from actorrt.cli.flags import parse_resources
 from actorrt.cli.seconds import Seconds
 from actorrt.cli.status import describe_resources
 from actorrt.errors import ActorrtError
@@ -113,20 +114,6 @@ def start(
     joining = resolve_address(address) if address else None
     extras = _Extras(node_timeout or NODE_TIMEOUT_S, wait, json.loads(origin) if origin else None, scaling)
     sys.exit(asyncio.run(_run(offer, joining, host, port, block, extras)))
-
-
-def parse_resources(text: str | None) -> dict[str, float]:
-    try:
-        parsed = json.loads(text or "{}")
-    except ValueError:
-        parsed = None
-    if not isinstance(parsed, dict) or not all(
-        name and type(n) in (int, float) for name, n in parsed.items()
-    ):
-        raise ValueError(
-            f"--resources takes a JSON object of numbers, such as '{{\"licence\": 2}}', not {text!r}."
-        )
-    return parsed
 
 
 def _listen(host: str, port: int | None, preferred_port: int = 0) -> socket.socket:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from actorrt.cli.run import engine_options, parse_options
+from actorrt.cli.flags import engine_options, parse_options
 from actorrt.cli.seconds import Seconds
 
 if TYPE_CHECKING:
@@ -61,10 +61,7 @@ def submit(
     if dry_run:
         click.echo(describe(app, engine, **keywords))
     else:
-        try:
-            sys.exit(asyncio.run(_run(app, engine, address, keywords)))
-        except KeyboardInterrupt:
-            sys.exit(128 + signal.SIGINT)
+        sys.exit(asyncio.run(_run(app, engine, address, keywords)))
 
 
 async def _run(app: "Application", engine: str, address: str | None, keywords: dict[str, Any]) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import signal
 import sys
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,6 @@ import click
 if TYPE_CHECKING:
     from actorrt.tune import Results
     from actorrt.tune.sweep_file import SweepFile
-
-_INTERRUPTED = 130
 
 
 @click.command()
@@ -45,11 +44,11 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
       num_samples: 50
       scheduler: {ASHA: {max_t: 27}}
     """
+    from actorrt.storage.run_folder import locate
     from actorrt.tune.errors import RETRY_ADVICE, TuneError
     from actorrt.tune.sweep_file import enter_sweep_file
 
-    if given["storage"] and "://" not in given["storage"]:
-        given["storage"] = os.path.abspath(os.path.expanduser(given["storage"]))
+    given["storage"] = given["storage"] and locate(given["storage"])  # Before it moves to the file's folder.
     given = {key: value for key, value in given.items() if value is not None}
     sweep = enter_sweep_file(file)
     sweep.settings.update(given)
@@ -72,7 +71,7 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
         raise TuneError(str(error).replace(RETRY_ADVICE, advice)) from None
     except KeyboardInterrupt:
         click.echo(f"Interrupted. To resume: {shlex.join(again)}", err=True)
-        sys.exit(_INTERRUPTED)
+        sys.exit(128 + signal.SIGINT)
     return _conclude(sweep, results)
 
 

@@ -15,6 +15,7 @@ from actorrt.actors.scripts import script_arguments
 from actorrt.launch.errors import LaunchError
 from actorrt.launch.logs import LogSettings
 from actorrt.resources.offer import Offer
+from actorrt.runs.arguments import count_range
 
 BACKENDS = ("static", "c10d", "etcd", "etcd-v2", "actorrt")
 _DEFAULT_PORTS = {"c10d": 29400, "etcd": 2379}
@@ -76,11 +77,7 @@ class Settings:
 
 def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Settings:
     _refuse_or_note(flags, notify)
-    if not (found := re.fullmatch(r"\s*(\d+)(?::(\d+))?\s*", flags.nnodes)):
-        raise LaunchError(f"--nnodes must be N or MIN:MAX, not {flags.nnodes!r}.")
-    least, most = int(found[1]), int(found[2] or found[1])
-    if not 0 < least <= most:
-        raise LaunchError(f"--nnodes needs 1 <= MIN <= MAX, and {flags.nnodes!r} is not so.")
+    least, most = count_range("--nnodes", flags.nnodes)
     if flags.max_restarts < 0:
         raise LaunchError(f"--max-restarts must be 0 or more, not {flags.max_restarts}.")
     rendezvous = _rendezvous(flags, least, most, notify)

@@ -95,6 +95,14 @@ def whole_number(name: str, value: Any, least: float = -math.inf, most: float = 
     return operator.index(value)
 
 
+def count_range(flag: str, text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)(?::(\d+))?", text.strip())
+    least, most = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    if not 0 < least <= most:
+        raise ValueError(f"{flag} must be N or MIN:MAX, with 1 <= MIN <= MAX, not {text!r}.")
+    return least, most
+
+
 def seconds(name: str, value: Any) -> float | None:
     if value is None:
         return None
