@@ -13,6 +13,7 @@ from actorrt.actors import registry
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE, resolve_address
 from actorrt.cli.connecting import address_option, connect
 from actorrt.errors import ActorrtError
+from actorrt.node.reaper import is_alive
 from actorrt.node.signals import STOP_NOW
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
@@ -88,16 +89,9 @@ def _with_descendants(keepers: list[psutil.Process]) -> list[psutil.Process]:
     return family
 
 
-def _is_gone(process: psutil.Process) -> bool:
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def _wait_until_gone(processes: list[psutil.Process]) -> bool:
     deadline_s = time.monotonic() + _STOP_S_MAX
-    while (processes := [p for p in processes if not _is_gone(p)]) and time.monotonic() < deadline_s:
+    while (processes := list(filter(is_alive, processes))) and time.monotonic() < deadline_s:
         time.sleep(0.01)
     return not processes
 
@@ -110,7 +104,7 @@ def _kill(keepers: list[psutil.Process], family: list[psutil.Process]) -> None:
                 process.kill()
         if _wait_until_gone([*keepers, *family]):
             return
-    stuck = ", ".join(str(process.pid) for process in family if not _is_gone(process))
+    stuck = ", ".join(str(process.pid) for process in family if is_alive(process))
     raise ActorrtError(
         f"Processes {stuck} outlive SIGKILL. They are probably stuck in a driver or on a disk."
     )

@@ -14,6 +14,7 @@ from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import pack_plain
 from actorrt.launch.logs import Logs
 from actorrt.launch.settings import Settings
+from actorrt.node.reaper import is_alive
 from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
@@ -56,7 +57,7 @@ class LocalWorkers:
             connection.close()
 
     def _living(self) -> list[int]:
-        return [local_rank for local_rank, process in sorted(self._processes.items()) if _is_alive(process)]
+        return [local_rank for local_rank, process in sorted(self._processes.items()) if is_alive(process)]
 
     def _signal(self, number: int) -> None:
         for local_rank in self._living():
@@ -95,10 +96,3 @@ class LocalWorkers:
             os.dup(0),
             *self._logs.open_streams(attempt, rank, local_rank),
         ]
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -7,8 +7,12 @@ Any child here that we did not start is therefore the orphan of one that has end
 import contextlib
 import os
 import signal
+from typing import TYPE_CHECKING
 
 from actorrt import linux
+
+if TYPE_CHECKING:
+    import psutil
 
 
 class Reaper:
@@ -37,6 +41,16 @@ class Reaper:
 def send_signal(pid: int, signal_number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signal_number)
+
+
+def is_alive(process: "psutil.Process") -> bool:
+    """A zombie is not, and nor is a later process that has the same id."""
+    import psutil  # Not in a keeper or a template, where it costs milliseconds.
+
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def kill_descendants() -> None:
