@@ -41,12 +41,10 @@ class JobController(ElasticController):
         replica, request = self._replicas[key], copy.copy(self._request)
         request.team = dataclasses.replace(self._details.plan.team, roles=((replica.role, replica.number),))
         config = {"replica": replica}
-        return Launch("", config, {}, self._spec.program, request, group=self._reservation.group)
+        return Launch("", config, {}, self._spec.program, request, group=self._group)
 
     def _recover(self, records: list[Record]) -> JobCore:
-        ledger = JobLedger(self.run, self._replicas)
-        for record in records:
-            ledger.apply(record)
+        ledger = JOB.fold(lambda run, _: JobLedger(run, self._replicas), self.run, self._settings, records)
         return JobCore(self._details.plan, ledger, time.time)
 
     def _on_view(self, view: GroupView) -> None:

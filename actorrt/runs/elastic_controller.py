@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from actorrt import linux
 from actorrt.actors import worker_state
+from actorrt.actors.groups import PlacementGroup
 from actorrt.gang.request import Bundles, Request
 from actorrt.gang.reservation import Reservation
 from actorrt.gang.starting import Launch
@@ -26,6 +27,7 @@ class Details(NamedTuple):
 
 class ElasticController(RunController):
     _core: ElasticCore
+    _reservation: Reservation | None = None  # A run that had finished already reserves nothing.
 
     def shut_down(self) -> None:
         """Give the ranks their grace period, and then end the run so that it can be resumed."""
@@ -47,8 +49,13 @@ class ElasticController(RunController):
             run_id=self.run.rpartition("/")[2],
             max_restarts=plan.max_failures,
             replica_groups=plan.groups,
-            group=self._reservation.group,
+            group=self._group,
         )
+
+    @property
+    def _group(self) -> PlacementGroup | None:
+        assert self._reservation is not None
+        return self._reservation.group
 
     def _recover(self, records: list[Record]) -> ElasticCore:
         self._details: Details = self._spec.details
@@ -98,5 +105,5 @@ class ElasticController(RunController):
 
     async def _finish(self) -> None:
         await super()._finish()
-        if hasattr(self, "_reservation"):
+        if self._reservation:
             self._reservation.release()

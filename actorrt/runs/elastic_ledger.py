@@ -79,6 +79,10 @@ class ElasticLedger:
     def iteration(self) -> int:
         return _iteration_of(self.history[-1]) if self.history else 0
 
+    @property
+    def restarts(self) -> int:
+        return len(self.attempts) - len(self.latest)
+
     def last_generation(self, group: int) -> int:
         return max(
             self.latest[group].generation if group in self.latest else -1, self._carried.get(group, -1)

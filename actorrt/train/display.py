@@ -20,8 +20,7 @@ def history_html(ledger: ElasticLedger) -> str:
 
 
 def status_line(ledger: ElasticLedger) -> str:
-    restarts = len(ledger.attempts) - len(ledger.latest)
     state = f"{ledger.outcome.capitalize()} at" if ledger.outcome else "At"
     latest = ledger.checkpoints.latest
     saved = f"last checkpoint at iteration {latest.iteration:,}" if latest else "no checkpoint"
-    return f"{state} iteration {ledger.iteration:,}, {saved}, {restarts} restart(s)"
+    return f"{state} iteration {ledger.iteration:,}, {saved}, {ledger.restarts} restart(s)"

@@ -62,7 +62,7 @@ class Result:
     @property
     def restarts(self) -> int:
         """How often a group was started again, for any reason."""
-        return len(self._ledger.attempts) - len(self._ledger.latest)
+        return self._ledger.restarts
 
     @property
     def error(self) -> TrainError | None:
