@@ -36,9 +36,12 @@ def to_plain(value: Any) -> Any:
         return [to_plain(item) for item in value]
     if isinstance(value, tuple):
         return tuple(to_plain(item) for item in value)
-    if getattr(value, "shape", None) == () and hasattr(value, "item") and is_plain(value.item()):
-        return value.item()
-    return _describe(value)
+    return scalar if is_plain(scalar := unboxed(value)) else _describe(value)
+
+
+def unboxed(value: Any) -> Any:
+    """The Python value in a scalar of numpy or torch. Anything else is returned as it is."""
+    return value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
 
 
 def pack_config(plain: Any, depth: int = 0) -> bytes:

@@ -174,9 +174,7 @@ def lograndint(lower: int, upper: int) -> Domain:
 
 def normal(mean: float = 0.0, sd: float = 1.0) -> Domain:
     """A normally distributed float."""
-    if _real("normal", sd) <= 0:
-        raise ValueError(f"normal() needs a standard deviation above 0, not {sd!r}.")
-    return Normal(_real("normal", mean), float(sd))
+    return Normal(_real("normal", mean), _deviation("normal", sd))
 
 
 def quniform(lower: float, upper: float, q: float) -> Domain:
@@ -201,9 +199,7 @@ def qlograndint(lower: int, upper: int, q: int = 1) -> Domain:
 
 def qnormal(mean: float, sd: float, q: float) -> Domain:
     """A normally distributed float, rounded to a multiple of `q`."""
-    if _real("qnormal", sd) <= 0:
-        raise ValueError(f"qnormal() needs a standard deviation above 0, not {sd!r}.")
-    return Normal(_real("qnormal", mean), float(sd), _step("qnormal", _real("qnormal", q)))
+    return Normal(_real("qnormal", mean), _deviation("qnormal", sd), _step("qnormal", _real("qnormal", q)))
 
 
 def choice(options: Iterable[Any]) -> Domain:
@@ -245,6 +241,12 @@ def _bounds(name: str, lower: Any, upper: Any, log: bool = False) -> tuple[Any, 
     if log and lower <= 0:
         raise ValueError(f"{name}({lower}, {upper}) needs a lower bound above 0.")
     return lower, upper
+
+
+def _deviation(name: str, sd: Any) -> float:
+    if _real(name, sd) <= 0:
+        raise ValueError(f"{name}() needs a standard deviation above 0, not {sd!r}.")
+    return float(sd)
 
 
 def _step(name: str, q: float) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from actorrt.runs.configs import is_plain, pack_config, to_plain
+from actorrt.runs.configs import is_plain, pack_config, to_plain, unboxed
 from actorrt.tune.domains import Choice, Computed, Numeric
 from actorrt.tune.space import Draws, Space, join_path, varies
 
@@ -43,8 +43,7 @@ def _point_draws(space: Space, index: int, point: dict[str, Any]) -> Draws:
 
 
 def _match(node: Any, value: Any, path: str) -> Draws:
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        value = value.item()
+    value = unboxed(value)
     if isinstance(node, Choice):
         return _match_option(node, value, path)
     if isinstance(node, Numeric):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from actorrt.runs.configs import is_plain, pack_config, to_plain, unpack_config
+from actorrt.runs.configs import is_plain, pack_config, to_plain, unboxed, unpack_config
 from actorrt.tune.domains import Choice, Computed, Domain
 from actorrt.tune.errors import TuneError
 
@@ -117,9 +117,7 @@ def _map_children(node: Any, function: Callable[[Any, Any], Any]) -> Any:
 
 
 def _without_array_scalars(node: Any) -> Any:
-    if getattr(node, "shape", None) == () and hasattr(node, "item"):
-        return node.item()
-    return _map_children(node, lambda _, child: _without_array_scalars(child))
+    return _map_children(unboxed(node), lambda _, child: _without_array_scalars(child))
 
 
 class _Deferred:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from random import Random
 from typing import Any
 
-from actorrt.runs.configs import is_plain, to_plain
+from actorrt.runs.configs import is_plain, to_plain, unboxed
 from actorrt.tune.domains import Choice, Domain, Numeric
 from actorrt.tune.space import global_generators_seeded
 
@@ -85,9 +85,7 @@ def _resample(keys: Keys, source: _Source, rng: Random) -> Any:
     if isinstance(source, Domain):
         return source.sample(rng)
     with global_generators_seeded(str(rng.random())):
-        value = source()
-    if getattr(value, "shape", None) == ():
-        value = value.item()
+        value = unboxed(source())
     if not is_plain(value):
         raise TypeError(f"The mutation of {_name(keys)!r} must return plain data, not {value!r}.")
     return value
