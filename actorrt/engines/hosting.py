@@ -6,9 +6,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from actorrt import linux
 from actorrt.actors import admin
@@ -53,9 +52,7 @@ async def host_with(engine: Engine, run: ClusterRun) -> int:
 
 
 @contextlib.asynccontextmanager
-async def serving(
-    host: str, port: int, token: bytes, advertised: str | None = None
-) -> AsyncIterator[admin.Observer]:
+async def serving(host: str, port: int, token: bytes) -> AsyncIterator[admin.Observer]:
     """A head with no node, which ends with the block or with this process."""
     try:
         sock = sockets.listen(sockets.join_address(host, port))
@@ -63,14 +60,36 @@ async def serving(
         raise EngineError(
             f"The head cannot listen on {sockets.join_address(host, port)}: {error.strerror}."
         ) from None
-    address, keeper = sockets.join_address(advertised or host, sock.getsockname()[1]), KeeperProcess([sock])
+    address, keeper = sockets.join_address(host, sock.getsockname()[1]), KeeperProcess([sock])
     try:
-        config: Any = {"fds": keeper.fds, "folder": None, "node_timeout_s": NODE_TIMEOUT_S, "restarts": True}
-        keeper.configure(token, config, None, [], tied=True)
+        keeper.configure(
+            token,
+            {"fds": keeper.fds, "folder": None, "node_timeout_s": NODE_TIMEOUT_S, "restarts": True},
+            None,
+            [],
+            tied=True,
+        )
         async with admin.observing(address, token) as observer:
             yield observer
     finally:
         await keeper.stop()
+
+
+def joining_variables(address: str, token: bytes) -> dict[str, str]:
+    """With these, `init()` joins that cluster."""
+    return {ADDRESS_VARIABLE: address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
+
+
+@contextlib.contextmanager
+def variables_set(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 async def dismiss(head: admin.Observer) -> None:
@@ -105,11 +124,10 @@ async def run_command(
         if not await _wait_for_nodes(run, head, states, signals):
             return 128 + signals.get_nowait()
         await _expect_the_rest(run, head, replaces_nodes)
-        variables = {ADDRESS_VARIABLE: head.address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
         command = await asyncio.create_subprocess_exec(
             sys.executable,
             *run.arguments,
-            env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **joining_variables(head.address, token)},
             preexec_fn=partial(linux.signal_on_parent_death, signal.SIGKILL, os.getpid()),
         )
         helpers = [_pass_on(signals, command.pid), _keep_expecting(run, head, replaces_nodes)]

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.actors import admin
 from actorrt.actors.launching import KeeperProcess
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State, origin_of
+from actorrt.engines.nodes import start_node
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
 from actorrt.wire import sockets
@@ -48,10 +48,9 @@ class LocalEngine(Engine):
         host = _HOST if sockets.is_local(head_address) else sockets.split_address(head_address)[0]
         offers, keepers = self._offers(name, group), self._keepers.setdefault(name, [])
         for offer in offers:
-            sock = sockets.listen(sockets.join_address(host, 0))
-            daemon = admin.daemon_config(offer, sock, host, head_address, False, origin_of(name, group))
-            keepers.append(keeper := KeeperProcess([sock]))
-            keeper.configure(self.token, None, daemon, keeper.fds, tied=True)
+            keepers.append(
+                start_node(offer, host, head_address, self.token, origin=origin_of(name, group))[1]
+            )
 
     async def states(self) -> dict[str, State]:
         states = {}

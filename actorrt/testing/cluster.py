@@ -15,6 +15,8 @@ import psutil
 from actorrt.actors import admin, session
 from actorrt.actors.launching import KeeperProcess
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE, shutdown
+from actorrt.engines.hosting import variables_set
+from actorrt.engines.nodes import start_node
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
 from actorrt.resources.offer import make_offer
@@ -56,9 +58,7 @@ class Cluster:
             placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             placeholder.bind((_HOST, 0))
             self.address = sockets.join_address(_HOST, placeholder.getsockname()[1])
-            for name, value in ((ADDRESS_VARIABLE, self.address), ("ACTORRT_HOME", self._home)):
-                stack.callback(_set_variable, name, os.environ.get(name))
-                _set_variable(name, value)
+            stack.enter_context(variables_set({ADDRESS_VARIABLE: self.address, "ACTORRT_HOME": self._home}))
             tls.configure_from_environment()
             self._token = tokens.load_token(create=True)
             stack.push_async_callback(self._stop)
@@ -80,11 +80,9 @@ class Cluster:
         """Start a daemon, and return once it has joined. The first is the head node."""
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         async with self._observing() as observer:
-            sock = sockets.listen(sockets.join_address(_HOST, 0))
-            daemon = admin.daemon_config(offer, sock, _HOST, self.address, is_head=not self._keepers)
-            keeper = self._keepers[daemon["node_id"]] = KeeperProcess([sock])
-            keeper.configure(self._token, None, daemon, keeper.fds, tied=True)
-            listed = await admin.wait_until_joined(observer, daemon["node_id"], keeper, "stderr")
+            node_id, keeper = start_node(offer, _HOST, self.address, self._token, is_head=not self._keepers)
+            self._keepers[node_id] = keeper
+            listed = await admin.wait_until_joined(observer, node_id, keeper, "stderr")
         return Node(listed["id"], listed["pid"])
 
     async def remove_node(self, node: Node) -> None:
@@ -150,13 +148,6 @@ class Cluster:
         if self._head:
             await self._head.stop()
         self._head, self._keepers = None, {}
-
-
-def _set_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
 
 
 async def _kill_child(keeper: KeeperProcess) -> None:

@@ -16,11 +16,12 @@ from actorrt.actors.launching import KeeperProcess
 from actorrt.engines import hosting
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
 from actorrt.engines.kubernetes import contract
+from actorrt.engines.nodes import start_node
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.storage.packages import unpack_files
 from actorrt.version import __version__
-from actorrt.wire import sockets, tls, tokens
+from actorrt.wire import tls, tokens
 
 _YIELD_AFTER_S = 300.0
 
@@ -99,15 +100,12 @@ class _Pod:
     async def _node(self, head: admin.Observer, *, is_head: bool) -> AsyncIterator[KeeperProcess]:
         group = NodeGroup(**self._orders["group"])
         offer = make_offer(None, None, group.resources, group.labels)
-        sock, origin = (
-            sockets.listen(sockets.join_address(self._ip, 0)),
-            origin_of(self._orders["unit"], group),
+        origin = origin_of(self._orders["unit"], group)
+        node_id, keeper = start_node(
+            offer, self._ip, head.address, self._token, is_head=is_head, origin=origin
         )
-        daemon = admin.daemon_config(offer, sock, self._ip, head.address, is_head, origin)
-        keeper = KeeperProcess([sock])
         try:
-            keeper.configure(self._token, None, daemon, keeper.fds, tied=True)
-            await admin.wait_until_joined(head, daemon["node_id"], keeper, "its pod's log")
+            await admin.wait_until_joined(head, node_id, keeper, "its pod's log")
             yield keeper
         finally:
             await keeper.stop()

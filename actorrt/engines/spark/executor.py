@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from actorrt.actors import admin
-from actorrt.actors.launching import KeeperProcess
 from actorrt.engines.base import EngineError
 from actorrt.engines.local import with_gpus
+from actorrt.engines.nodes import start_node
 from actorrt.engines.spark.gpus import Findings, deal_gpus, look
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
@@ -19,7 +19,7 @@ from actorrt.home import home_dir
 from actorrt.resources.labels import SPARK_EXECUTOR_LABEL, SPARK_SHARE_LABEL
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
-from actorrt.wire import sockets, tls
+from actorrt.wire import tls
 
 _HEAD_PATIENCE_S = 30.0  # A driver that is gone does not come back, and others want the executor.
 
@@ -116,12 +116,9 @@ def _find_a_home(folder: str | None) -> None:
 
 
 async def _serve(orders: Orders, host: str, offer: Offer) -> None:
-    sock = sockets.listen(sockets.join_address(host, 0))
-    daemon = admin.daemon_config(offer, sock, host, orders.head_address, False)
-    daemon["head_patience_s"] = _HEAD_PATIENCE_S
-    keeper = KeeperProcess([sock])
+    # Spark cancels a task by SIGKILL, and the node then ends with it.
+    _, keeper = start_node(offer, host, orders.head_address, orders.token, head_patience_s=_HEAD_PATIENCE_S)
     try:
-        keeper.configure(orders.token, None, daemon, keeper.fds, tied=True)  # Spark cancels by SIGKILL.
         await keeper.wait()
     finally:
         await keeper.stop()

@@ -8,22 +8,22 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
 from actorrt.actors import admin, session
-from actorrt.actors.launching import KeeperProcess
-from actorrt.actors.lifecycle import ADDRESS_VARIABLE, init
+from actorrt.actors.lifecycle import init
 from actorrt.engines.base import EngineError
-from actorrt.engines.hosting import dismiss, serving
+from actorrt.engines.hosting import dismiss, joining_variables, serving, variables_set
+from actorrt.engines.nodes import start_node
 from actorrt.engines.spark import stage
 from actorrt.engines.spark.executor import Orders, Refused, run_node
 from actorrt.errors import Unschedulable
 from actorrt.resources.labels import SPARK_DRIVER_LABEL, SPARK_EXECUTOR_LABEL
 from actorrt.resources.offer import make_offer
 from actorrt.runs.arguments import seconds, whole_number
-from actorrt.wire import sockets, tls, tokens
+from actorrt.wire import tls, tokens
 
 TIMEOUT_S = 120.0
 _POLL_S = 0.05
@@ -99,7 +99,7 @@ class Hosting:
             async with serving(host, 0, token) as head:
                 self._orders = dataclasses.replace(self._orders, head_address=head.address, token=token)
                 async with self._nodes(head, host, dealt), self._interrupted_by_loss(head):
-                    with _variables_for(head.address, token):
+                    with variables_set(joining_variables(head.address, token)):
                         async with self._session:
                             yield
         finally:
@@ -110,12 +110,9 @@ class Hosting:
         # Controllers run on the head node, so that runs are kept on the driver's disk.
         offer = make_offer(0, 0, {"TPU": 0}, None)
         offer["labels"][SPARK_DRIVER_LABEL] = "true"
-        sock = sockets.listen(sockets.join_address(host, 0))
-        daemon = admin.daemon_config(offer, sock, host, head.address, True)
-        keeper = KeeperProcess([sock])
+        node_id, keeper = start_node(offer, host, head.address, self._orders.token, is_head=True)
         try:
-            keeper.configure(self._orders.token, None, daemon, keeper.fds, tied=True)
-            await admin.wait_until_joined(head, daemon["node_id"], keeper, "the lines above")
+            await admin.wait_until_joined(head, node_id, keeper, "the lines above")
             job = await self._start_stage(head, dealt)
             try:
                 yield
@@ -211,17 +208,3 @@ async def _end(head: admin.Observer, job: stage.Job, wait_s: float | None) -> No
 async def _executors(head: admin.Observer) -> list[dict[str, Any]]:
     nodes = await head.inspect(nodes_only=True)
     return [node for node in nodes if node["alive"] and SPARK_EXECUTOR_LABEL in node["labels"]]
-
-
-@contextlib.contextmanager
-def _variables_for(address: str, token: bytes) -> Iterator[None]:
-    """So that `init()` joins this cluster, in the block and in the programs that it starts."""
-    values = {ADDRESS_VARIABLE: address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
