@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from actorrt.errors import ActorrtError
 from actorrt.wire.specs import Origin
@@ -30,6 +30,10 @@ class NodeGroup:
     labels: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # The engine's own, over those it was made with.
 
+    def to_fields(self) -> dict[str, Any]:
+        """Without the options, which only the submitter needs."""
+        return {name: value for name, value in vars(self).items() if name != "options"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterRun:
@@ -39,6 +43,19 @@ class ClusterRun:
     arguments: list[str]  # What follows `python`.
     groups: list[NodeGroup]
     least: int  # The command starts once this many nodes have joined.
+
+    @property
+    def units(self) -> dict[str, NodeGroup]:
+        """By name, where the head is on this host and each group is started on its own."""
+        return {f"{self.name}-{index}": group for index, group in enumerate(self.groups)}
+
+    def to_fields(self) -> dict[str, Any]:
+        """For the process that hosts it elsewhere."""
+        return {**vars(self), "groups": [group.to_fields() for group in self.groups]}
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(**{**fields, "groups": [NodeGroup(**group) for group in fields["groups"]]})
 
 
 class State(NamedTuple):
@@ -114,18 +131,9 @@ def origin_of(name: str, group: NodeGroup) -> Origin:
     return {"unit": name, "type": group.type}
 
 
-def node_command(name: str, group: NodeGroup, head_address: str, python: str = sys.executable) -> list[str]:
+def node_command(name: str, group: NodeGroup, head_address: str) -> list[str]:
     """One node of the group, in the foreground. It drains on SIGTERM. The engine has to add the token."""
-    words = [
-        python,
-        "-m",
-        "actorrt",
-        "start",
-        "--block",
-        "--address",
-        head_address,
-        "--wait",
-        f"{JOIN_S_MAX:g}",
-    ]
+    words = [sys.executable, "-m", "actorrt", "start", "--block"]
+    words += ["--address", head_address, "--wait", f"{JOIN_S_MAX:g}"]
     values = {"resources": group.resources, "labels": group.labels, "origin": origin_of(name, group)}
     return words + [f"--{flag}={json.dumps(value)}" for flag, value in values.items() if value]

@@ -39,16 +39,15 @@ async def host_with(engine: Engine, run: ClusterRun) -> int:
     """For an engine whose nodes can reach this host. Returns the command's exit status."""
     assert engine.head_host is not None
     async with engine.hosting(run) as run, serving(engine.head_host, 0, engine.token) as head:
-        names = [f"{run.name}-{index}" for index in range(len(run.groups))]
         try:
-            for name, group in zip(names, run.groups, strict=True):
+            for name, group in run.units.items():
                 await engine.start_nodes(name, group, head.address)
             return await run_command(
                 run, head, engine.token, engine.states, replaces_nodes=engine.replaces_nodes
             )
         finally:
             await dismiss(head)
-            await asyncio.gather(*map(engine.stop, names))
+            await asyncio.gather(*map(engine.stop, run.units))
 
 
 @contextlib.asynccontextmanager

@@ -59,8 +59,7 @@ class Manifests:
             job["spec"] |= _replacing(part.settings)
             job["spec"]["template"]["spec"]["subdomain"] = run.name
             if not index:
-                groups = [_without_options(it) for it in run.groups]
-                part.orders["run"] = {**vars(run), "arguments": arguments, "groups": groups}
+                part.orders["run"] = dataclasses.replace(run, arguments=arguments).to_fields()
                 job["metadata"]["annotations"] = {LEAST_ANNOTATION: str(run.least)}
                 job["spec"]["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
             manifests += [job, self._secret(part)]
@@ -75,7 +74,7 @@ class Manifests:
         orders: contract.Orders = {
             "version": __version__,
             "unit": unit,
-            "group": _without_options(group),
+            "group": group.to_fields(),
             "head_address": address,
             "is_of_run": False,
             "run": None,
@@ -130,10 +129,6 @@ def _locate_script(run: ClusterRun, settings: Settings) -> tuple[list[str], ship
     if settings.working_dir:
         return [f"{contract.CODE_FOLDER}/{shipping.path_inside(settings.working_dir, script)}", *rest], None
     return [f"{contract.CODE_FOLDER}/{os.path.basename(script)}", *rest], shipping.pack_script(script)
-
-
-def _without_options(group: NodeGroup) -> dict[str, Any]:
-    return {name: value for name, value in vars(group).items() if name != "options"}
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -44,8 +44,7 @@ class _Pod:
         """The container's exit code."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._terminated.set)
         if (fields := self._orders["run"]) and os.environ.get(contract.INDEX_VARIABLE) == "0":
-            groups = [NodeGroup(**group) for group in fields["groups"]]
-            return await self._host(ClusterRun(**{**fields, "groups": groups}))
+            return await self._host(ClusterRun.from_fields(fields))
         code = await self._join()
         return contract.EXIT_DISRUPTED if self._terminated.is_set() else code
 

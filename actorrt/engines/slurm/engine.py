@@ -9,7 +9,6 @@ import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -68,10 +67,8 @@ class SlurmEngine(Engine):
             batch = self._batch_of_run(run)
             return " \\\n  ".join(map(shlex.quote, batch.words)) + f" <<'EOF'\n{batch.script}EOF\n"
         lines, first = [f"In Slurm job {os.environ['SLURM_JOB_ID']}: a head here, and then"], 0
-        for index, group in enumerate(allocation.fitted(run, granted).groups):
-            lines.append(
-                shlex.join(allocation.step_command(f"{run.name}-{index}", group, "HEAD:PORT", first))
-            )
+        for name, group in allocation.fitted(run, granted).units.items():
+            lines.append(shlex.join(allocation.step_command(name, group, "HEAD:PORT", first)))
             first += group.count
         return "\n".join([*lines, shlex.join([sys.executable, *run.arguments]), ""])
 
@@ -164,9 +161,10 @@ class SlurmEngine(Engine):
         if options.warning_s is not None:
             asked["signal"] = f"B:USR1@{options.warning_s}"
         inner = {"requeue-at-limit": options.requeues_max, "interface": options.interface}
-        fields = asdict(replace(run, groups=[replace(group, options={}) for group in run.groups]))
         # As ASCII on one line: sbatch refuses a carriage return, and reads directives in any line.
-        text = json.dumps(fields | {"options": {key: value for key, value in inner.items() if value}})
+        text = json.dumps(
+            run.to_fields() | {"options": {key: value for key, value in inner.items() if value}}
+        )
         return _Batch(run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.job", text])
 
     async def _submit(self, batch: _Batch) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from actorrt.engines.base import ClusterRun, NodeGroup
+from actorrt.engines.base import ClusterRun
 from actorrt.engines.hosting import say
 from actorrt.engines.running import see_through
 from actorrt.engines.slurm import SlurmEngine
@@ -14,8 +14,8 @@ from actorrt.wire import tls, tokens
 
 def main(text: str) -> int:
     fields = json.loads(text)
-    options, groups = fields.pop("options"), [NodeGroup(**group) for group in fields.pop("groups")]
-    run = ClusterRun(groups=groups, **fields)
+    options = fields.pop("options")
+    run = ClusterRun.from_fields(fields)
     if restarts := os.environ.get("SLURM_RESTART_COUNT"):
         say(f"Slurm has requeued this job. This is restart {restarts}.")
     try:
