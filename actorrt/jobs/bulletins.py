@@ -1,7 +1,7 @@
 """What a submitter and its job's host tell each other.
 
 The status comes back as lines of output, which every engine carries. A replica's own lines begin with its
-name in brackets, so none can be taken for a bulletin.
+name in parentheses, so none can be taken for a bulletin.
 """
 
 import json

@@ -1,7 +1,6 @@
 """A submitted application, whichever engine runs it."""
 
 import asyncio
-import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
@@ -21,7 +20,7 @@ class Options(NamedTuple):
     """The keywords of `submit`."""
 
     grace_s: float
-    storage: str | os.PathLike[str] | None
+    storage: str | None  # An absolute path.
     progress: bool
 
 

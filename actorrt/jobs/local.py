@@ -27,12 +27,9 @@ from actorrt.runs.elastic_ledger import group_folder
 from actorrt.runs.hosting import follow, hosted
 from actorrt.runs.opening import Record
 from actorrt.runs.text import printable
-from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import run_path
 
 logger = logging.getLogger("actorrt")
-
-_MIB = 1 << 20
 
 
 def describe(replicas: list[Replica]) -> str:
@@ -67,9 +64,9 @@ def _bundles(replicas: list[Replica], cpus_max: float | None) -> Bundles:
             "The application asks for %g CPUs, so its replicas share this machine's %g.", wanted, cpus_max
         )
     bundles = []
-    for cpu, gpu, memory_mb in (vars(replica.resource).values() for replica in replicas):
-        cpu = cpu if share == 1 else int(cpu * share * 1000) / 1000
-        amounts = {"CPU": cpu, "GPU": gpu, "memory": memory_mb * _MIB}
+    for resource in (replica.resource for replica in replicas):
+        cpu = resource.cpu if share == 1 else int(resource.cpu * share * 1000) / 1000
+        amounts = {"CPU": cpu, "GPU": resource.gpu, "memory": resource.memMB << 20}
         bundles.append({name: amount for name, amount in amounts.items() if amount})
     return bundles
 
@@ -80,8 +77,6 @@ class LocalJob(FollowedJob):
     def __init__(self, replicas: list[Replica], options: Options) -> None:
         super().__init__(replicas, options)
         self.path = run_path(options.storage, self.id)
-        if is_url(self.path):
-            raise ValueError(f"A job's storage must be a folder, and {options.storage!r} is a URL.")
         self._ledger = JobLedger(self.path, replicas)
         self._status = self._ledger.status(False)
 

@@ -11,8 +11,6 @@ from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.jobs.bulletins import Orders
 from actorrt.jobs.job import Options
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
-from actorrt.storage.files import is_url
-from actorrt.storage.run_folder import locate
 
 _ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB.
 _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
@@ -21,10 +19,7 @@ _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
 def plan(
     replicas: list[Replica], engine: str, engine_options: Mapping[str, Any], options: Options
 ) -> ClusterRun:
-    storage = None if options.storage is None else locate(options.storage)
-    if storage and is_url(storage):
-        raise ValueError(f"A job's storage must be a folder, and {options.storage!r} is a URL.")
-    orders: Orders = {"roles": [], "grace_s": options.grace_s, "storage": storage}
+    orders: Orders = {"roles": [], "grace_s": options.grace_s, "storage": options.storage}
     counts, groups = Counter(replica.role for replica in replicas), []
     for first in (replica for replica in replicas if replica.number == 0):
         if engine == "kubernetes":
@@ -44,9 +39,9 @@ def plan(
 
 
 def _resources(replica: Replica) -> dict[str, float]:
-    cpu, gpu, memory_mb = vars(replica.resource).values()
-    memory = {"memory": memory_mb << 20} if memory_mb else {}
-    return {"CPU": cpu, "GPU": math.ceil(gpu), **memory, role_resource(replica.role): 1}
+    resource = replica.resource
+    memory = {"memory": resource.memMB << 20} if resource.memMB else {}
+    return {"CPU": resource.cpu, "GPU": math.ceil(resource.gpu), **memory, role_resource(replica.role): 1}
 
 
 def _pod_options(replica: Replica, common: Mapping[str, Any], grace_s: float) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """An application as every engine takes it: one plain record for each replica."""
 
+import copy
 import re
 from typing import NamedTuple
 
@@ -47,16 +48,16 @@ def replicas_of(app: Application, app_id: str, engine: str) -> list[Replica]:
         assert role.container is not None
         resources = role.container.resources
         first = Replica(
-            app_id,
-            role.name,
-            0,
-            [role.entrypoint, *role.args],
-            dict(role.env),
-            role.container.image,
-            Resource(**vars(resources.get(engine) or resources.get(DEFAULT) or Resource())),
-            dict(role.container.port_map),
-            role.max_retries,
-            retry_policy_of(role.retry_policy),
+            app_id=app_id,
+            role=role.name,
+            number=0,
+            words=[role.entrypoint, *role.args],
+            env=dict(role.env),
+            image=role.container.image,
+            resource=copy.copy(resources.get(engine) or resources.get(DEFAULT) or Resource()),
+            ports=dict(role.container.port_map),
+            max_retries=role.max_retries,
+            retry_policy=retry_policy_of(role.retry_policy),
         )
         replicas += [first._replace(number=number) for number in range(role.num_replicas)]
     return replicas

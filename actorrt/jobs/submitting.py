@@ -14,6 +14,8 @@ from actorrt.jobs.remote import RemoteJob
 from actorrt.jobs.replicas import Replica, replicas_of
 from actorrt.jobs.specs import Application
 from actorrt.runs.arguments import duration, new_name
+from actorrt.storage.files import is_url
+from actorrt.storage.run_folder import locate
 from actorrt.wire import tokens
 
 GRACE_S = 30.0
@@ -36,7 +38,7 @@ async def submit(
     the job. "slurm" and "kubernetes" give each replica a node, and take `options` as `actorrt run` does.
     `grace` is the seconds from SIGTERM to SIGKILL, whenever a replica is stopped.
     """
-    settings = Options(duration("grace", grace), storage, progress)
+    settings = _settings(grace, storage, progress)
     replicas, chosen, run = _prepare(app, engine, options, settings)
     if run is None:
         return await local.LocalJob(replicas, settings)._start()
@@ -52,8 +54,15 @@ def describe(
     storage: Folder = None,
 ) -> str:
     """What `submit` would run."""
-    replicas, chosen, run = _prepare(app, engine, options, Options(duration("grace", grace), storage, False))
+    replicas, chosen, run = _prepare(app, engine, options, _settings(grace, storage, False))
     return local.describe(replicas) if run is None else chosen.describe(run).rstrip("\n")
+
+
+def _settings(grace: float, storage: Folder, progress: bool) -> Options:
+    folder = None if storage is None else locate(storage)
+    if folder and is_url(folder):
+        raise ValueError(f"A job's storage must be a folder, and {storage!r} is a URL.")
+    return Options(duration("grace", grace), folder, progress)
 
 
 def _prepare(

@@ -194,25 +194,22 @@ class Stay:
         finally:
             sys.path[:] = path
         is_named = self._head.listener and rendezvous.backend == "static" and rendezvous.host == "localhost"
+        imports = scripts.leading_imports(command) if settings.is_script else []
         return Agent(
-            self._node_id,
-            session.current().job,
-            self._workers.endpoint,
-            captured,
-            os.path.abspath(command[command[0] == "-m"]),
-            [
-                script.__name__,
-                Member.__module__,
-                *(scripts.leading_imports(command) if settings.is_script else ()),
-            ],
-            settings.rank_variables,
-            settings.role,
-            settings.node_rank,
-            rendezvous.host if is_named else self._head.own_host,
-            settings.shutdown_timeout_s,
-            -1,
-            0,
-            None,
+            node_id=self._node_id,
+            job=session.current().job,
+            endpoint=self._workers.endpoint,
+            profile=captured,
+            kind=os.path.abspath(settings.program),
+            preload=[script.__name__, Member.__module__, *imports],
+            rank_variables=settings.rank_variables,
+            role=settings.role,
+            node_rank=settings.node_rank,
+            master_addr=rendezvous.host if is_named else self._head.own_host,
+            shutdown_timeout_s=settings.shutdown_timeout_s,
+            generation=-1,
+            failures=0,
+            group_rank=None,
         )
 
     async def _warm_up(self, agent: Agent) -> None:
@@ -231,7 +228,7 @@ class Stay:
 
     async def _find_controller(self) -> Any:
         settings, rendezvous = self._settings, self._settings.rendezvous
-        name = os.path.basename(settings.command[settings.command[0] == "-m"]).removesuffix(".py")
+        name = os.path.basename(settings.program).removesuffix(".py")
         run = self._narrator.run or choose_path(settings.storage, settings.run_name, "auto", name)
         plan = LaunchPlan(
             team=Team(strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s),

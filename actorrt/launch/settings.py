@@ -74,6 +74,11 @@ class Settings:
     run_name: str | None
     storage: str | None
 
+    @property
+    def program(self) -> str:
+        """The script, module or program."""
+        return self.command[self.command[0] == "-m"]
+
 
 def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Settings:
     _refuse_or_note(flags, notify)
