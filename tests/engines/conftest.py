@@ -11,9 +11,6 @@ from pathlib import Path
 
 import pytest
 
-import actorrt
-from tests.support import leaving_no_process
-
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -24,15 +21,6 @@ def only_loopback():
     assert isolated, "These tests need a network of their own: run `make test-engines`."
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     os.environ["HF_HUB_OFFLINE"] = "1"
-
-
-@pytest.fixture(scope="module")
-def one_cluster(tmp_path_factory):
-    """For a module to use in place of `isolated`, so that its templates import a framework only once."""
-    with pytest.MonkeyPatch.context() as patch, leaving_no_process():
-        patch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
-        actorrt.block(actorrt.init(num_cpus=4, num_gpus=0))
-        yield
 
 
 @pytest.fixture

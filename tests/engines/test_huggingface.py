@@ -1,17 +1,15 @@
 import os
+from functools import partial
 
 import pytest
 
 import actorrt
 from actorrt import train, tune
 from tests.engines.faults import column, restart_s
+from tests.engines.frameworks import isolated as isolated
+from tests.engines.frameworks import on_two_ranks
 
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]
-
-
-@pytest.fixture(scope="module")
-def isolated(one_cluster):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -28,12 +26,7 @@ def output_dir(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(fit, output_dir):
-    def run(max_failures=0, **config):
-        config["output_dir"] = str(output_dir)
-        job = train.run(fit, config, num_workers=2, backend="torch", max_failures=max_failures)
-        return actorrt.block(job)
-
-    return run
+    return partial(on_two_ranks, fit, output_dir=str(output_dir))
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,10 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from tests.engines.faults import column, restart_s
+from tests.engines.frameworks import isolated as isolated
+from tests.engines.frameworks import on_two_ranks as run
 
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]
-
-
-@pytest.fixture(scope="module")
-def isolated(one_cluster):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +22,6 @@ def fit():
 @pytest.fixture(scope="module")
 def unbroken(fit):
     return run(fit)
-
-
-def run(fit, max_failures=0, **config):
-    return actorrt.block(train.run(fit, config, num_workers=2, backend="torch", max_failures=max_failures))
 
 
 def load(checkpoint):

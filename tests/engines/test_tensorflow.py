@@ -2,13 +2,9 @@ import pytest
 
 import actorrt
 from actorrt import train
+from tests.engines.frameworks import isolated as isolated
 
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]
-
-
-@pytest.fixture(scope="module")
-def isolated(one_cluster):
-    pass
 
 
 def fit(args, ctx):
