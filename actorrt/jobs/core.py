@@ -57,7 +57,7 @@ class JobCore(ElasticCore):
         elif not is_alone:
             self._is_restarting = True
             self._record(["restarted", self._clock()])
-            self._stop_all()
+            self._warn_all()
 
     def _give_up(self, why: str, failure: Failure | None) -> None:
         """For want of a node, so no replica is the cause."""
@@ -65,8 +65,4 @@ class JobCore(ElasticCore):
 
     def _fail(self, why: str, failure: Failure | None) -> None:
         self._record(["failed", self._clock(), why, failure_fields(failure)])
-        self._stop_all()
-
-    def _stop_all(self) -> None:
-        for gang in self._gangs.values():
-            gang.warn()
+        self._warn_all()

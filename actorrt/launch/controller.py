@@ -110,6 +110,9 @@ class LaunchController(ElasticController):
         self._keeping = asyncio.create_task(self._live_while_wanted())
         return LaunchCore(self._plan, ledger, time.time)
 
+    async def _move_when_drained(self) -> None:
+        """Its agents decide when their workers stop, and the head may be leaving with this node."""
+
     def _is_done(self) -> bool:
         """A job that is launched again runs again."""
         return False

@@ -50,6 +50,7 @@ class ElasticCore(GangOwner):
         self._quorum = Quorum(self.outbox, plan.least_groups)
         self._seats: Sequence[Seat] = ()
         self._are_seats_current = self._has_been_seated = self._is_closing = False
+        self._leaving_node_id: str | None = None  # The controller's own, once that is being drained.
         self._shortage: str | None = None
         self._short_for_s = 0.0
         self._last_failure: Failure | None = None
@@ -70,6 +71,10 @@ class ElasticCore(GangOwner):
     def is_finished(self) -> bool:
         return not self._gangs and (self._is_closing or self.ledger.outcome is not None)
 
+    def has_handed_over(self) -> bool:
+        """Whether its ranks have saved and ended, and a controller on another node is to go on."""
+        return self._is_handing_over() and not self._gangs and not self.is_finished()
+
     # Events
 
     def on_all_seats(self, seats: Sequence[Seat], shortage: str | None) -> None:
@@ -80,6 +85,7 @@ class ElasticCore(GangOwner):
         self._seats, self._shortage, self._are_seats_current = seats, shortage, True
         for gang in self._gangs.values():
             gang.on_seats(seats)
+        self._warn_if_handing_over()
         self._go_on()
 
     def on_placed(self, key: int, generation: int) -> None:
@@ -121,8 +127,12 @@ class ElasticCore(GangOwner):
     def on_shutdown(self) -> None:
         """Let the ranks save, and start no more."""
         self._is_closing = True
-        for gang in self._gangs.values():
-            gang.warn()
+        self._warn_all()
+
+    def on_own_node_draining(self, node_id: str) -> None:
+        """Ranks end with their controller, so they are to save first, wherever they are."""
+        self._leaving_node_id = node_id
+        self._warn_if_handing_over()
 
     def interrupt(self) -> None:
         self._is_closing = True
@@ -189,8 +199,21 @@ class ElasticCore(GangOwner):
 
     # Seats
 
+    def _is_handing_over(self) -> bool:
+        """Only while the run has a node that stays."""
+        leaving = self._leaving_node_id
+        return bool(leaving) and any(not (seat.draining or seat.node_id == leaving) for seat in self._seats)
+
+    def _warn_if_handing_over(self) -> None:
+        if self._is_handing_over():
+            self._warn_all()
+
+    def _warn_all(self) -> None:
+        for gang in self._gangs.values():
+            gang.warn()
+
     def _waiting_groups(self) -> list[int]:
-        if self._is_closing or self.ledger.outcome or self._quorum.is_complete:
+        if self._is_closing or self.ledger.outcome or self._quorum.is_complete or self._is_handing_over():
             return []
         unfinished = (group for group in range(self._plan.groups) if group not in self.ledger.finished_groups)
         return [group for group in unfinished if group not in self._gangs]

@@ -1,11 +1,15 @@
 """The controller of a run of replica groups: it holds their placement group, and hosts their core."""
 
+import asyncio
 import os
+import signal
 import time
 from typing import NamedTuple
 
 from actorrt import linux
 from actorrt.actors import worker_state
+from actorrt.actors.context import context
+from actorrt.gang.watch import TICK_S
 from actorrt.actors.groups import PlacementGroup
 from actorrt.gang.request import Bundles, Request
 from actorrt.gang.reservation import Reservation
@@ -28,9 +32,12 @@ class Details(NamedTuple):
 class ElasticController(RunController):
     _core: ElasticCore
     _reservation: Reservation | None = None  # A run that had finished already reserves nothing.
+    _is_moving = False
 
-    def shut_down(self) -> None:
+    async def shut_down(self) -> None:
         """Give the ranks their grace period, and then end the run so that it can be resumed."""
+        if self._is_moving:  # With no answer, the call is repeated to the next controller.
+            await asyncio.Event().wait()
         self._driver.send(self._core.on_shutdown)
 
     def folder_of(self, key: int) -> str:
@@ -94,6 +101,20 @@ class ElasticController(RunController):
         linux.yield_on_waking()  # No rank waits for a ruling, so a report need not stop the training.
         # An engine signals every process at once, and this one has yet to commit what the ranks then save.
         worker_state.on_sigterm = lambda: None
+        self._moving = asyncio.create_task(self._move_when_drained())
+
+    async def _move_when_drained(self) -> None:
+        """Rather than be cut off at the end of the grace period, with ranks that have not saved."""
+        while not context().preempting:
+            await asyncio.sleep(TICK_S)
+        self._driver.send(self._core.on_own_node_draining, context().node_id)
+        while self._over.is_set() or not self._core.has_handed_over():
+            await asyncio.sleep(TICK_S)
+        self._is_moving = True
+        await self._driver.finish()
+        self._journal.close()
+        worker_state.on_sigterm = None
+        os.kill(os.getpid(), signal.SIGTERM)  # On a draining node, that spends no restart.
 
     def _on_view(self, view: GroupView) -> None:
         self._driver.send(self._core.on_all_seats, seats_of(view), view["shortage"])

@@ -202,6 +202,17 @@ async def test_all_ranks_are_warned_and_may_save(actorrt_cluster, tmp_path, how)
     assert result._ledger.attempts[1].node_ids[1] == nodes[1 if "rank" in how else 2].id
 
 
+async def test_ranks_are_warned_when_only_their_controllers_node_is_drained(actorrt_cluster, tmp_path):
+    own, _ = [await actorrt_cluster.add_node(num_cpus=count) for count in (0, 2)]
+    await actorrt.init()
+    run = asyncio.create_task(train.run(save_when_warned, {"folder": tmp_path}, num_workers=2))
+    await until(lambda: (tmp_path / "ready-0").exists() and (tmp_path / "ready-1").exists())
+    await asyncio.to_thread(cli, "drain", own.id, "--grace", 3600)
+    result = await run
+    assert result.metrics["restored"] == 7
+    assert [attempt.ending for attempt in result._ledger.attempts] == ["preempted", "finished"]
+
+
 async def test_a_trial_that_dies_of_sigterm_on_a_draining_node_has_not_failed(actorrt_cluster, tmp_path):
     def fit(config):
         if not (tmp_path / "ready").exists():
