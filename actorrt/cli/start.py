@@ -23,6 +23,7 @@ from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.offer import Offer, make_offer
+from actorrt.runs.racing import first_of
 from actorrt.wire import sockets, tls, tokens
 from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin
 
@@ -204,14 +205,12 @@ async def _run(
     if not block:
         keeper.let_go()
         return 0
-    waits = [asyncio.create_task(stop_asked.wait()), asyncio.create_task(keeper.wait())]
-    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    for wait in waits:
-        wait.cancel()
-    if extras.scaling and keeper.exit_code is None:
-        from actorrt.engines.autoscaler import stop_autoscaler
+    await first_of(stop_asked.wait(), keeper.wait())
+    if extras.scaling:
+        from actorrt.engines.autoscaler import release_leftovers, stop_autoscaler
 
-        await stop_autoscaler(address)
+        is_up = keeper.exit_code is None
+        await (stop_autoscaler(address) if is_up else release_leftovers(address, extras.scaling, token))
     await keeper.stop()
     registry.remove(entry)
     return int(keeper.exit_code != 0)

@@ -6,14 +6,14 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from random import Random
 from typing import Any
 
 from actorrt.actors import session
 from actorrt.actors.lifecycle import init
 from actorrt.actors.spawning import get_actor, kill
-from actorrt.engines.base import engine_class
+from actorrt.engines.base import Engine, engine_class
 from actorrt.engines.node_types import ScalingSettings
 from actorrt.engines.scaling import Command, DrainIfIdle, ScalingCore, StartUnit, StopUnit
 from actorrt.errors import ActorrtError
@@ -39,7 +39,8 @@ async def start_autoscaler(address: str, settings: ScalingSettings) -> None:
         with contextlib.suppress(ValueError):
             await kill(await get_actor(NAME))
         lasting = on_head_node(name=NAME, detached=True, max_restarts=-1, max_retries=-1)
-        await (await lasting.spawn(Autoscaler, settings, os.environ.get(gpus.MASK))).ready()
+        prefix = _prefix(address, session.current().token)
+        await (await lasting.spawn(Autoscaler, settings, prefix, os.environ.get(gpus.MASK))).ready()
 
 
 async def stop_autoscaler(address: str) -> None:
@@ -53,19 +54,42 @@ async def stop_autoscaler(address: str) -> None:
             errors = await asyncio.wait_for(autoscaler.close(), _CLOSE_S_MAX)
         except (ActorrtError, TimeoutError) as error:
             errors = [str(error) or f"It has not finished in {_CLOSE_S_MAX:g} s."]
-        for text in errors:
-            logger.warning("The autoscaler may have left nodes with its engine. %s", text)
+        _warn_of(errors)
         with contextlib.suppress(ActorrtError):
             await kill(autoscaler)
 
 
+async def release_leftovers(address: str, settings: ScalingSettings, token: bytes) -> None:
+    """For a cluster that has ended, and its autoscaler with it: the engine would go on starting its nodes."""
+    engine = engine_class(settings.engine)(_prefix(address, token), settings.options, token)
+    try:
+        async with asyncio.timeout(_CLOSE_S_MAX):
+            _warn_of(await _release(engine, await engine.states()))
+    except (ActorrtError, OSError) as error:
+        _warn_of([str(error) or f"It has not finished in {_CLOSE_S_MAX:g} s."])
+
+
+def _prefix(address: str, token: bytes) -> str:
+    """The same after a restart, and unlike any other cluster's."""
+    return f"actorrt-{hashlib.sha256(token + address.encode()).hexdigest()[:8]}"
+
+
+async def _release(engine: Engine, names: Collection[str]) -> list[str]:
+    """Returns what went wrong."""
+    results = await asyncio.gather(*map(engine.stop, names), return_exceptions=True)
+    return [f"Cannot release {name}: {error}" for name, error in zip(names, results, strict=True) if error]
+
+
+def _warn_of(errors: list[str]) -> None:
+    for text in errors:
+        logger.warning("The autoscaler may have left nodes with its engine. %s", text)
+
+
 class Autoscaler:
-    def __init__(self, settings: ScalingSettings, gpu_mask: str | None) -> None:
+    def __init__(self, settings: ScalingSettings, prefix: str, gpu_mask: str | None) -> None:
         os.environ.pop(gpus.MASK, None)  # It holds no GPU, but the nodes that it starts are to see theirs.
         os.environ.update({} if gpu_mask is None else {gpus.MASK: gpu_mask})
         self._session = current = session.current()
-        # The same after a restart, and unlike any other cluster's.
-        prefix = f"actorrt-{hashlib.sha256(current.token + current.address.encode()).hexdigest()[:8]}"
         self._engine = engine_class(settings.engine)(prefix, settings.options, current.token)
         self._core = ScalingCore(settings, prefix, Random())
         self._errands: set[asyncio.Task[None]] = set()
@@ -88,8 +112,7 @@ class Autoscaler:
         names = sorted(self._core.unit_names)
         with contextlib.suppress(ActorrtError, TimeoutError):
             await asyncio.wait_for(self._dismiss(set(names)), _LEAVE_S_MAX)
-        results = await asyncio.gather(*map(self._engine.stop, names), return_exceptions=True)
-        errors = [f"Cannot release {name}: {it}" for name, it in zip(names, results, strict=True) if it]
+        errors = await _release(self._engine, names)
         return errors + [f"Cannot ask the engine: {self._engine_error}"] * bool(self._engine_error)
 
     async def _dismiss(self, names: set[str]) -> None:

@@ -6,8 +6,6 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Coroutine
-from typing import Any, TypeVar
 
 from actorrt.errors import ActorrtError
 from actorrt.launch.agent import Stay
@@ -21,10 +19,9 @@ from actorrt.launch.settings import Settings, settings_of
 from actorrt.launch.summary import Narrator, conclude
 from actorrt.launch.workers import LocalWorkers
 from actorrt.resources.offer import Offer, make_offer
+from actorrt.runs.racing import first_of
 from actorrt.runs.text import printable
 from actorrt.wire import tls
-
-T = TypeVar("T")
 
 _TEE_S = 0.05
 _RETRY_S = 0.2
@@ -69,7 +66,7 @@ class _Launcher:
             contextlib.closing(logs),
             contextlib.closing(LocalWorkers(settings, logs, self._token)) as workers,
         ):
-            status = await _first_of(self._follow(workers), self._obey_signals(workers), _tee(logs))
+            status = await first_of(self._follow(workers), self._obey_signals(workers), _tee(logs))
         if status is None or status.outcome == "finished":
             return int(status is None)
         failure = status.error[1] if status.error else None
@@ -85,7 +82,7 @@ class _Launcher:
             head = await self._finder.find(timeout_s)
             self._stay = stay = Stay(settings, self._offer, head, self._token, workers, self._narrator)
             try:
-                return await _first_of(stay.see_through(), self._watch(head, stay))
+                return await first_of(stay.see_through(), self._watch(head, stay))
             except HeadLost as error:
                 if stay.has_joined and self._narrator.generation >= 0:
                     if not settings.max_restarts and settings.least == settings.most:
@@ -112,9 +109,7 @@ class _Launcher:
         if stay := self._stay:
             await stay.give_notice()
         workers.stop(number)
-        await _first_of(
-            self._wait_for_workers(workers, stay), asyncio.sleep(timeout_s), self._second_ctrl_c()
-        )
+        await first_of(self._wait_for_workers(workers, stay), asyncio.sleep(timeout_s), self._second_ctrl_c())
         if stubborn := workers.kill():
             _say(f"Killed local rank(s) {', '.join(map(str, stubborn))} with SIGKILL, as they had not ended.")
 
@@ -133,15 +128,3 @@ async def _tee(logs: Logs) -> None:
     while True:
         await asyncio.sleep(_TEE_S)
         logs.pass_on()
-
-
-async def _first_of(*coroutines: Coroutine[Any, Any, T | None]) -> T | None:
-    """The result of the one that ends first, once the others have unwound."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        return next(task for task in tasks if task in done).result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from actorrt import linux
 from actorrt.actors import worker_state
 from actorrt.actors.context import context
-from actorrt.gang.watch import TICK_S
 from actorrt.actors.groups import PlacementGroup
 from actorrt.gang.request import Bundles, Request
 from actorrt.gang.reservation import Reservation
 from actorrt.gang.starting import Launch
 from actorrt.gang.team import seats_of
+from actorrt.gang.watch import TICK_S
 from actorrt.runs.controller import RunController
 from actorrt.runs.elastic import ElasticCore, ElasticPlan
 from actorrt.runs.elastic_ledger import ElasticLedger, group_folder

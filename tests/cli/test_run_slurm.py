@@ -3,13 +3,14 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
 from actorrt.engines.slurm import SlurmEngine
 from actorrt.engines.slurm.queue import Queue, parse_states
-from tests.support import cli
+from tests.support import cli, wait_until
 
 HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'
 
@@ -104,3 +105,23 @@ async def test_a_job_is_not_given_up_while_the_controller_is_away(tmp_path, monk
         await Queue("p").states()
     assert await (queue := Queue("p")).submit("p-a", ["sbatch"], "", os.environ) == "12"
     assert await queue.states() == {"p-a": State("pending")}
+
+
+def test_sigterm_to_a_head_in_the_foreground_cancels_the_nodes_that_are_queued(tmp_path):
+    queue = tmp_path / "queue"
+    name = "for word; do case $word in --job-name=*) name=${word#*=};; esac; done"
+    stand_in(tmp_path, "sbatch", f'cat >/dev/null; {name}; echo "1|PENDING|0:0|$name|None" >queue; echo 1')
+    stand_in(tmp_path, "squeue", "cat queue")
+    env = {**os.environ, "PATH": stand_in(tmp_path, "scancel", ": >queue")}
+    queue.touch()
+    (tmp_path / "c.yaml").write_text(
+        "engine: slurm\nnode_types: {a: {resources: {CPU: 1}, min_workers: 1, max_workers: 1}}"
+    )
+    words = ["-m", "actorrt", "start", "--head", "--port", "0", "--block", "--autoscale", "c.yaml"]
+    with subprocess.Popen([sys.executable, *words], cwd=tmp_path, env=env, stdout=subprocess.PIPE) as head:
+        try:
+            assert head.stdout.readline().startswith(b"Started")
+            wait_until(queue.read_text, 60)
+        finally:
+            head.terminate()
+    assert (head.returncode, queue.read_text()) == (0, "")
