@@ -62,6 +62,7 @@ class State(NamedTuple):
     phase: Literal["pending", "running", "ended"]
     exit_code: int | None = None
     reason: str = ""  # Why it waits, or how it ended.
+    nodes_ended: int = 0  # Of a unit that still runs, as far as its engine can tell.
 
 
 class Engine(ABC):
@@ -71,7 +72,6 @@ class Engine(ABC):
     """
 
     poll_s: ClassVar[float] = 2.0  # How often `states` may be asked.
-    replaces_nodes: ClassVar[bool] = False  # Whether a unit's dead node comes back by itself.
 
     def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
         """This checks `options`, and contacts nothing."""

@@ -13,11 +13,10 @@ from actorrt import linux
 from actorrt.actors import admin
 from actorrt.actors.launching import KeeperProcess
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE
+from actorrt.engines.arrivals import prospects_of
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, State
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
-from actorrt.resources.labels import NODE_ID_LABEL
-from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tokens
 from actorrt.wire.specs import NODE_TIMEOUT_S, Prospect
@@ -42,9 +41,7 @@ async def host_with(engine: Engine, run: ClusterRun) -> int:
         try:
             for name, group in run.units.items():
                 await engine.start_nodes(name, group, head.address)
-            return await run_command(
-                run, head, engine.token, engine.states, replaces_nodes=engine.replaces_nodes
-            )
+            return await run_command(run, head, engine.token, engine.states)
         finally:
             await dismiss(head)
             await asyncio.gather(*map(engine.stop, run.units))
@@ -106,10 +103,12 @@ async def run_command(
     token: bytes,
     states: States | None,
     *,
-    replaces_nodes: bool,
     on_sigterm: Callable[[], None] = lambda: None,
 ) -> int:
-    """Wait for the least number of nodes, and run the command. SIGTERM and SIGHUP are passed on to it."""
+    """Wait for the least number of nodes, and run the command. Signals are passed on to it.
+
+    `states` is None if the engine replaces the nodes that end.
+    """
     loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
 
     def on_signal(number: int) -> None:
@@ -120,19 +119,17 @@ async def run_command(
     for number in (handled := (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)):
         loop.add_signal_handler(number, on_signal, number)
     try:
-        if not await _wait_for_nodes(run, head, states, signals):
+        nodes = _Nodes(run, head, states)
+        if not await nodes.wait_for_least(signals):
             return 128 + signals.get_nowait()
-        await _expect_the_rest(run, head, replaces_nodes)
+        await nodes.expect_the_rest()  # Before the command can ask for anything.
         command = await asyncio.create_subprocess_exec(
             sys.executable,
             *run.arguments,
             env={"PYTHONUNBUFFERED": "1", **os.environ, **joining_variables(head.address, token)},
             preexec_fn=partial(linux.signal_on_parent_death, signal.SIGKILL, os.getpid()),
         )
-        helpers = [_pass_on(signals, command.pid), _keep_expecting(run, head, replaces_nodes)]
-        if states is not None and not replaces_nodes:
-            helpers.append(_end_with_the_nodes(run, head, states, command.pid))
-        tasks = [asyncio.create_task(helper) for helper in helpers]
+        tasks = [asyncio.create_task(it) for it in (_pass_on(signals, command.pid), nodes.watch(command.pid))]
         try:
             code = await command.wait()
         finally:
@@ -154,70 +151,58 @@ async def _pass_on(signals: asyncio.Queue[int], pid: int) -> None:
             send_signal(pid, number)
 
 
-async def _end_with_the_nodes(run: ClusterRun, head: admin.Observer, states: States, pid: int) -> None:
-    """An engine may warn only the nodes, as Slurm does at the start of a preemption's grace time."""
-    total = sum(group.count for group in run.groups)
-    with contextlib.suppress(ActorrtError):
-        while True:
-            await asyncio.sleep(_REFRESH_S)
-            phases = [node["state"] for node in await head.inspect(nodes_only=True)]
-            if len(phases) < total or not {"draining", "dead"}.issuperset(phases):
-                continue
-            if "draining" in phases or all(unit.phase == "ended" for unit in (await states()).values()):
-                say("Every node is leaving or gone. The script is sent SIGTERM.")
-                return send_signal(pid, signal.SIGTERM)
-
-
 def _is_in_foreground() -> bool:
     with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
 
 
-async def _wait_for_nodes(
-    run: ClusterRun, head: admin.Observer, states: States | None, signals: asyncio.Queue[int]
-) -> bool:
-    """False if a signal comes first."""
-    began_s = asked_s = time.monotonic()
-    has_told = False
-    while (count := sum(node["alive"] for node in await head.inspect(nodes_only=True))) < run.least:
-        if not signals.empty():
-            return False
-        now_s, progress = time.monotonic(), f"{count} of {run.least} node(s) have joined"
-        if states is not None and now_s - asked_s > _REFRESH_S:
-            asked_s, units = now_s, await states()
-            if ended := [state for state in units.values() if state.phase == "ended"]:
+class _Nodes:
+    """Those of a run, from the moment that they were started."""
+
+    def __init__(self, run: ClusterRun, head: admin.Observer, states: States | None) -> None:
+        self._run, self._head, self._states = run, head, states
+        self._began_s = time.monotonic()
+
+    async def wait_for_least(self, signals: asyncio.Queue[int]) -> bool:
+        """False if a signal comes first."""
+        head, least, asked_s, has_told = self._head, self._run.least, 0.0, False
+        while (count := sum(node["alive"] for node in await head.inspect(nodes_only=True))) < least:
+            if not signals.empty():
+                return False
+            waited_s, progress = time.monotonic() - self._began_s, f"{count} of {least} node(s) have joined"
+            if self._states and waited_s > JOIN_S_MAX:
                 raise EngineError(
-                    f"Only {progress}, and no more will: {ended[0].reason}. See the lines above."
+                    f"After {JOIN_S_MAX:g} s only {progress}. They must be able to reach {head.address}."
                 )
-        if states is not None and now_s - began_s > JOIN_S_MAX:
-            raise EngineError(
-                f"After {JOIN_S_MAX:g} s only {progress}. They must be able to reach {head.address}."
-            )
-        if now_s - began_s > _NOTICE_S and not has_told:
-            has_told = True
-            say(f"Waiting: {progress} at {head.address}.")
-        await asyncio.sleep(min(_REFRESH_S, max(_POLL_S, (now_s - began_s) / 20)))
-    return True
+            if self._states and waited_s - asked_s > _REFRESH_S:
+                asked_s, (_, units, prospects) = waited_s, await self._look()
+                if sum(prospect["most"] for prospect in prospects) < least:
+                    why = next((unit.reason for unit in units.values() if unit.reason), "a daemon has ended")
+                    raise EngineError(f"Only {progress}, and not all will: {why}. See the lines above.")
+            if waited_s > _NOTICE_S and not has_told:
+                has_told = True
+                say(f"Waiting: {progress} at {head.address}.")
+            await asyncio.sleep(min(_REFRESH_S, max(_POLL_S, waited_s / 20)))
+        return True
 
+    async def expect_the_rest(self) -> bool:
+        """So that a request which needs them waits, and is not refused. Returns whether the run can go on."""
+        phases, units, prospects = await self._look()
+        await self._head.request(m.Expect(self._run.name, prospects, None))
+        has_ended = all(unit.phase == "ended" for unit in units.values())
+        return any(prospect["most"] for prospect in prospects) or not ("draining" in phases or has_ended)
 
-async def _expect_the_rest(run: ClusterRun, head: admin.Observer, replaces_nodes: bool) -> None:
-    """So that a request which needs the nodes that are still to come waits, and is not refused."""
-    nodes, prospects = await head.inspect(nodes_only=True), list[Prospect]()
-    for group in run.groups:
-        seen = [node for node in nodes if (node["origin"] or {}).get("type") == group.type]
-        lost = 0 if replaces_nodes else sum(node["state"] in ("dead", "draining") for node in seen)
-        resources = request_bundle(None, None, seen[0]["resources"] if seen else group.resources)
-        labels = {**seen[0]["labels"]} if seen else {**group.labels}  # With those that a node detects.
-        labels.pop(NODE_ID_LABEL, None)
-        prospects.append(
-            {"type": group.type, "resources": resources, "labels": labels, "most": group.count - lost}
-        )
-    await head.request(m.Expect(run.name, prospects, None))
+    async def watch(self, pid: int) -> None:
+        """An engine may warn only the nodes, as Slurm does at the start of a preemption's grace time."""
+        with contextlib.suppress(ActorrtError):  # The command meets the loss of the head too.
+            while await self.expect_the_rest():
+                await asyncio.sleep(_REFRESH_S)
+            say("Every node is leaving or gone. The script is sent SIGTERM.")
+            send_signal(pid, signal.SIGTERM)
 
-
-async def _keep_expecting(run: ClusterRun, head: admin.Observer, replaces_nodes: bool) -> None:
-    with contextlib.suppress(ActorrtError):  # The command meets the loss of the head too.
-        while True:
-            await asyncio.sleep(_REFRESH_S)
-            await _expect_the_rest(run, head, replaces_nodes)
+    async def _look(self) -> tuple[set[str], dict[str, State], list[Prospect]]:
+        units = await self._states() if self._states else None
+        nodes = await self._head.inspect(nodes_only=True)
+        prospects = prospects_of(self._run, nodes, units, time.monotonic() - self._began_s > JOIN_S_MAX)
+        return {node["state"] for node in nodes}, units or {}, prospects

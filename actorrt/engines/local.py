@@ -57,7 +57,8 @@ class LocalEngine(Engine):
         for name, keepers in self._keepers.items():
             codes = [keeper.exit_code for keeper in keepers]
             ended = State("ended", int(any(codes)), "its daemon has ended")
-            states[name] = State("running") if None in codes else ended
+            running = State("running", nodes_ended=len(codes) - codes.count(None))
+            states[name] = running if None in codes else ended
         return states
 
     async def stop(self, name: str) -> None:

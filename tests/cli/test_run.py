@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.support import cli, descendants, is_gone, wait_until
+from tests.support import cli, descendants, is_gone, run_script, wait_until
 
 
 def script(folder, source):
@@ -68,6 +68,35 @@ def test_an_elastic_run_waits_for_the_nodes_that_are_still_to_come(tmp_path):
             print("refused")
     """
     assert cli("run", "--nodes", "1:3", script(tmp_path, source), cwd=tmp_path).stdout == "placed\nrefused\n"
+
+
+LOSES_A_NODE = """
+    import os, signal, sys
+    import actorrt
+    from actorrt.engines.base import ClusterRun, NodeGroup
+    from actorrt.engines.local import LocalEngine
+    from actorrt.engines.running import see_through
+
+    class Unlucky(LocalEngine):
+        async def start_nodes(self, name, group, head_address):
+            await super().start_nodes(name, group, head_address)
+            os.kill(self._keepers[name][0].pid, signal.SIGKILL)
+
+    async def reserve():
+        async with actorrt.init(), actorrt.placement_group([{"CPU": 1}] * 2, "STRICT_SPREAD"):
+            pass
+
+    if sys.argv[1] == "inside":
+        actorrt.block(reserve())
+    groups, least = [NodeGroup(count=2)], int(sys.argv[1])
+    run = ClusterRun(name="r", arguments=[__file__, "inside"], groups=groups, least=least)
+    sys.exit(see_through(Unlucky("r", {}, b"0" * 64), run))
+"""
+
+
+@pytest.mark.parametrize(("least", "error"), [("1", "Unschedulable"), ("2", "and not all will")])
+def test_nothing_waits_for_a_node_that_has_died_before_joining(tmp_path, least, error):
+    assert error in run_script(tmp_path, LOSES_A_NODE, least, check=False).stderr
 
 
 @pytest.mark.parametrize(

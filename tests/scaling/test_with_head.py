@@ -3,7 +3,8 @@
 from random import Random
 
 from actorrt.engines import hosting
-from actorrt.engines.base import ClusterRun, NodeGroup
+from actorrt.engines.arrivals import prospects_of
+from actorrt.engines.base import ClusterRun, NodeGroup, State
 from actorrt.engines.node_types import ScalingSettings, node_type_of
 from actorrt.engines.scaling import DrainIfIdle, ScalingCore, StartUnit
 from actorrt.head.prospects import EXPECTATION_S
@@ -106,6 +107,15 @@ async def test_the_rest_of_an_elastic_run_is_expected_with_the_labels_that_nodes
             return await self.request(m.Inspect(nodes_only))
 
     run = ClusterRun(name="run", arguments=[], groups=[NodeGroup(count=2)], least=1)
-    await hosting._expect_the_rest(run, Observer(), False)
+    await hosting._Nodes(run, Observer(), None).expect_the_rest()
     head.ask(m.Reserve("gang", need({"GPU": 1}, {"GPU": 1}, selectors=[model])))
     assert "a node that is expected" in head.why_waiting()["gang"]
+
+
+def test_nodes_that_stay_unseen_are_given_up_in_the_end():
+    """srun does not tell when one of its many daemons has ended."""
+    run = ClusterRun(name="run", arguments=[], groups=[NodeGroup(count=3)], least=1)
+    node = {"origin": {"type": "node"}, "resources": {}, "labels": {}, "state": "alive"}
+    units = {"run-0": State("running")}
+    assert [prospects_of(run, [node], units, is_late)[0]["most"] for is_late in (False, True)] == [3, 1]
+    assert prospects_of(run, [node], None, True)[0]["most"] == 3

@@ -26,7 +26,6 @@ _ONLY_HERE = ("127.0.0.1", "localhost", "::1")
 
 class KubernetesEngine(Engine):
     poll_s = 1.0
-    replaces_nodes = True
 
     def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
         super().__init__(prefix, options, token)

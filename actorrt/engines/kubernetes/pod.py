@@ -55,9 +55,7 @@ class _Pod:
         ):
             if self._terminated.is_set():
                 return contract.EXIT_DISRUPTED
-            code = await hosting.run_command(
-                run, head, self._token, None, replaces_nodes=True, on_sigterm=self._terminated.set
-            )
+            code = await hosting.run_command(run, head, self._token, None, on_sigterm=self._terminated.set)
             if self._terminated.is_set():  # The other nodes stay, for the pod that replaces this one.
                 return contract.EXIT_DISRUPTED
             await hosting.dismiss(head)

@@ -130,7 +130,7 @@ class Steps:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = variables
-        self._sruns: dict[str, list[Process]] = {}
+        self._sruns: dict[str, dict[Process, int]] = {}  # With the number of nodes of each.
         self._used_nodes = 0
 
     async def start(self, name: str, group: NodeGroup, head_address: str) -> None:
@@ -147,7 +147,7 @@ class Steps:
                 start_new_session=True,  # At Ctrl-C it would kill the daemons before the script has ended.
                 preexec_fn=partial(linux.signal_on_parent_death, signal.SIGTERM, os.getpid()),
             )
-            self._sruns.setdefault(name, []).append(srun)
+            self._sruns.setdefault(name, {})[srun] = count
 
     def states(self) -> dict[str, State]:
         states = {}
@@ -155,7 +155,8 @@ class Steps:
             codes = [srun.returncode for srun in sruns]
             code = next(filter(None, codes), 0)
             ended = State("ended", code, f"srun has exited with {code}")
-            states[name] = State("running") if None in codes and not code else ended
+            nodes_ended = sum(count for srun, count in sruns.items() if srun.returncode is not None)
+            states[name] = State("running", nodes_ended=nodes_ended) if None in codes else ended
         return states
 
     async def stop(self, name: str) -> None:
