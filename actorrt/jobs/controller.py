@@ -16,7 +16,7 @@ from actorrt.runs.elastic_ledger import RECORDS_VERSION
 from actorrt.runs.opening import Record, RunKind
 from actorrt.wire.specs import GroupView
 
-JOB = RunKind("job", RECORDS_VERSION, ActorrtError, lambda found, wanted: [])
+JOB = RunKind("job", RECORDS_VERSION, ActorrtError, lambda found, wanted: [], is_resumable=False)
 
 
 class JobController(ElasticController):

@@ -111,8 +111,7 @@ async def follow(
                     news = News(records, {}, False)
             if not (news.records or news.finished):
                 raise kind.error(
-                    f"The {kind.name} in {run} was cut off. Run it again with that name and storage to "
-                    f"resume it. {error}"
+                    f"The {kind.name} in {run} was cut off. {kind.rerun_advice} {error}"
                 ) from error
         read_count, finished = read_count + len(news.records), news.finished
         yield news

@@ -29,6 +29,11 @@ class RunKind(NamedTuple):
     version: int  # Of its records.
     error: type[ActorrtError]
     changes: Callable[[Settings, Settings], list[str]]  # From the stored settings, which forbid a resume.
+    is_resumable: bool = True  # Whether its caller can name it, and so take it up again.
+
+    @property
+    def rerun_advice(self) -> str:
+        return f"Run it again{' with that name and storage to resume it' * self.is_resumable}."
 
     def open(self, run: str, wanted: Settings, resume: Resume) -> tuple[Settings, Journal, list[Record]]:
         """Hold the run, and return the settings in force, its journal and the records so far.
@@ -110,10 +115,7 @@ class RunKind(NamedTuple):
             return error
         if isinstance(error, Superseded):
             return self.error(f"The {self.name} in {run} stops here: {error.strerror}.")
-        return self.error(
-            f"Cannot write to {run}: {error}. Fix that, then run the {self.name} again with this "
-            "folder's name and storage to resume it."
-        )
+        return self.error(f"Cannot write to {run}: {error}. Fix that first. {self.rerun_advice}")
 
     def _settle(self, run: str, wanted: Settings, resume: Resume) -> tuple[Settings, bool]:
         found = read_settings(run, self.name)

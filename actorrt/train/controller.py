@@ -1,4 +1,4 @@
-"""A training run's kind, and its controller."""
+"""A training run's kind, and its controllers."""
 
 from actorrt.runs.elastic_controller import ElasticController
 from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND
@@ -15,3 +15,7 @@ TRAINING = RunKind(RUN_KIND, RECORDS_VERSION, TrainError, _changes)
 
 class TrainController(ElasticController):
     kind = TRAINING
+
+
+class RolesController(ElasticController):
+    kind = TRAINING._replace(is_resumable=False)

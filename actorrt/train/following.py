@@ -17,18 +17,23 @@ from actorrt.gang.starting import preload_for
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.controller import Spec
 from actorrt.runs.elastic import EXCEPTION
-from actorrt.runs.elastic_controller import Details
+from actorrt.runs.elastic_controller import Details, ElasticController
 from actorrt.runs.elastic_ledger import ElasticLedger
 from actorrt.runs.hosting import follow, hosted
-from actorrt.runs.opening import Record
-from actorrt.train.controller import TRAINING, TrainController
+from actorrt.runs.opening import Record, RunKind
 from actorrt.train.errors import TrainError
 from actorrt.train.progress import Progress
 from actorrt.train.result import Result
 
 
 async def see_through(
-    spec: Spec, data: Mapping[str, Any] | None, hooks: Callbacks, *, detached: bool, show: bool
+    cls: type[ElasticController],
+    spec: Spec,
+    data: Mapping[str, Any] | None,
+    hooks: Callbacks,
+    *,
+    detached: bool,
+    show: bool,
 ) -> tuple[Result, dict[int, bytes]]:
     """The result, and the values that ranks have sent."""
     details: Details = spec.details
@@ -37,26 +42,27 @@ async def see_through(
             options = Request(details.bundles[:1], team=details.plan.team).options
             prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.team))
             grace_s = details.plan.team.grace_s  # Ranks on other nodes may be the last to save.
-            async with hosted(TrainController, spec, data, detached, grace_s) as controller:
+            async with hosted(cls, spec, data, detached, grace_s) as controller:
                 with termination.deferred(controller.shut_down):
-                    result, attachments = await _follow(controller, spec, hooks, show)
+                    result, attachments = await _follow(controller, cls.kind, spec, hooks, show)
     if error := result.error:
         raise error from unpack_exception(attachments[EXCEPTION]) if EXCEPTION in attachments else None
     if result._ledger.outcome is None:
-        raise TrainError(f"The training run in {spec.run} was stopped. Run it again to resume it.")
+        raise TrainError(f"The training run in {spec.run} was stopped. {cls.kind.rerun_advice}")
     return result, attachments
 
 
 async def _follow(
-    controller: Any, spec: Spec, hooks: Callbacks, show: bool
+    controller: Any, kind: RunKind, spec: Spec, hooks: Callbacks, show: bool
 ) -> tuple[Result, dict[int, bytes]]:
     settings, earlier_count = await controller.describe(spec.settings["created_by"])
     if settings.get("code") != spec.settings["code"]:
         _warn(f"The code of {spec.program.name} has changed since the training run in {spec.run} began.")
     result = Result(ledger := ElasticLedger(spec.run, settings))
+    result._is_resumable = kind.is_resumable
     attachments, read_count, has_worked = {}, 0, False
-    with Progress(ledger, spec.details.plan.groups, show) as progress:
-        async for news in follow(controller, TRAINING, spec.run, lambda: ledger.outcome is not None):
+    with Progress(ledger, spec.details.plan.groups, show, kind.is_resumable) as progress:
+        async for news in follow(controller, kind, spec.run, lambda: ledger.outcome is not None):
             attachments.update(news.attachments)
             for record in news.records:
                 read_count += 1

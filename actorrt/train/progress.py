@@ -17,8 +17,9 @@ _METRICS_SHOWN_MAX = 6
 
 
 class Progress:
-    def __init__(self, ledger: ElasticLedger, groups: int, visible: bool) -> None:
+    def __init__(self, ledger: ElasticLedger, groups: int, visible: bool, is_resumable: bool) -> None:
         self._ledger = ledger
+        self._is_resumable = is_resumable
         self._groups = groups
         self._visible = visible and sys.stderr is not None
         self._shown_s = time.monotonic()
@@ -34,7 +35,7 @@ class Progress:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is not None and self._ledger.outcome is None:
+        if error_type is not None and self._ledger.outcome is None and self._is_resumable:
             storage, name = os.path.split(self._ledger.run)
             self.say(f"This call ended early. To go on, call it with name={name!r}, storage={storage!r}.")
         self._draw()

@@ -21,6 +21,7 @@ class Result:
 
     def __init__(self, ledger: ElasticLedger) -> None:
         self._ledger = ledger
+        self._is_resumable = True
 
     @property
     def id(self) -> str:
@@ -73,7 +74,7 @@ class Result:
         cause = "." if failure is None else f", first in {failure.place or 'its group'}: {failure.summary}"
         details = f"\n\n{failure.traceback.rstrip()}" if failure and failure.traceback else ""
         advice = f"Its logs are in {self._ledger.run}."
-        if self.checkpoint is not None:
+        if self.checkpoint is not None and self._is_resumable:
             place = f"name={self.id!r}, storage={self._ledger.run.rpartition('/')[0]!r}"
             advice = f"To go on from the last checkpoint, call train.run again with {place}."
         error = TrainError(f"Training failed{cause}{details}\n\n{why} {advice}")

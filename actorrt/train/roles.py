@@ -26,6 +26,7 @@ from actorrt.runs.controller import Spec
 from actorrt.runs.elastic import ElasticPlan
 from actorrt.runs.elastic_controller import Details
 from actorrt.train import arguments
+from actorrt.train.controller import RolesController
 from actorrt.train.errors import TrainError
 from actorrt.train.following import see_through
 from actorrt.train.runner import settings_of
@@ -88,7 +89,7 @@ async def run_tasks(
     tasks = plan.team.roles
     details = Details(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
     spec = Spec(path, settings_of(fn, None), "never", program, details)
-    _, values = await see_through(spec, None, Callbacks(None), detached=False, show=progress)
+    _, values = await see_through(RolesController, spec, None, Callbacks(None), detached=False, show=progress)
     if lost := [
         task for rank, task in enumerate(tasks) if rank not in values and task[0] not in SERVICE_ROLES
     ]:

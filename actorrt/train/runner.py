@@ -24,6 +24,7 @@ from actorrt.runs.elastic_controller import Details
 from actorrt.runs.opening import Resume, Settings
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.train import arguments
+from actorrt.train.controller import TrainController
 from actorrt.train.following import see_through
 from actorrt.train.result import Result
 
@@ -83,7 +84,7 @@ async def run(
     details = Details(plan, bundles, pack_config(to_plain(dict(config))))
     path = choose_path(storage, name, resume, program.name)
     spec = Spec(path, settings_of(fn, checkpoints), resume, program, details)
-    return (await see_through(spec, data, hooks, detached=detached, show=progress))[0]
+    return (await see_through(TrainController, spec, data, hooks, detached=detached, show=progress))[0]
 
 
 def settings_of(fn: Callable[..., Any], checkpoints: CheckpointConfig | None) -> Settings:

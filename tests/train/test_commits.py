@@ -5,7 +5,7 @@ import sys
 
 import actorrt
 from actorrt import train
-from actorrt.train import following
+from actorrt.train import runner
 from actorrt.train.controller import TrainController
 from tests.train.helpers import die
 
@@ -45,7 +45,7 @@ def fit(config):
 
 async def test_a_kill_at_any_point_of_a_commit_leaves_a_whole_checkpoint(cluster, tmp_path, monkeypatch):
     (deaths := tmp_path / "deaths").mkdir()
-    monkeypatch.setattr(following, "TrainController", dies_in_commits(deaths))
+    monkeypatch.setattr(runner, "TrainController", dies_in_commits(deaths))
     result = await train.run(fit, num_workers=2, checkpoints=actorrt.CheckpointConfig(1))
     assert len(os.listdir(deaths)) >= 10, "the commit takes more operations than that"
     assert [(row["step"], row["restored"]) for row in result.history] == [(1, 0), (2, 1)]

@@ -104,3 +104,13 @@ async def test_services_end_with_the_workers_however_those_end(cluster, tmp_path
 async def test_bad_roles(roles, message):
     with pytest.raises((TypeError, ValueError), match=message):
         await train.run_roles(describe, None, roles)
+
+
+async def test_a_failure_after_a_checkpoint_gives_no_advice_that_only_train_run_could_take(cluster):
+    def fail(args, ctx):
+        actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
+        raise KeyError
+
+    with pytest.raises(train.TrainError, match="Its logs are in") as caught:
+        await train.run_roles(fail, None, {"worker": 1})
+    assert caught.value.result.checkpoint and "name=" not in str(caught.value)
