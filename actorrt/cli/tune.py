@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shlex
-import signal
 import sys
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -45,7 +44,8 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
       scheduler: {ASHA: {max_t: 27}}
     """
     from actorrt.storage.run_folder import locate
-    from actorrt.tune.errors import RETRY_ADVICE, TuneError
+    from actorrt.tune.errors import TuneError, is_giving_up
+    from actorrt.tune.progress import resume_command
     from actorrt.tune.sweep_file import enter_sweep_file
 
     given["storage"] = given["storage"] and locate(given["storage"])  # Before it moves to the file's folder.
@@ -64,14 +64,14 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
     again = ["actorrt", "tune", file]
     for key, value in {**given, "address": address}.items():
         again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
+    resume_command.set(command := shlex.join(again))
     try:
         results = asyncio.run(_run(sweep, address))
     except TuneError as error:
-        advice = f"To go on after a fix: {shlex.join(again)} --retry-errored"
-        raise TuneError(str(error).replace(RETRY_ADVICE, advice)) from None
-    except KeyboardInterrupt:
-        click.echo(f"Interrupted. To resume: {shlex.join(again)}", err=True)
-        sys.exit(128 + signal.SIGINT)
+        if not is_giving_up(error):
+            raise
+        why = str(error).partition("\n")[0]  # The failure itself was shown when it came.
+        raise TuneError(f"{why} To go on after a fix: {command} --retry-errored") from None
     return _conclude(sweep, results)
 
 

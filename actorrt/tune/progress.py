@@ -1,15 +1,17 @@
 """Showing a sweep's progress: a live table in a notebook or on a terminal, or else plain lines on stderr."""
 
 import os
+import shlex
 import sys
 import time
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Self
 
 from actorrt.runs.notebook import REDRAW_INTERVAL_S, LiveDisplay, in_notebook
 from actorrt.runs.opening import Record
 from actorrt.runs.text import printable_lines
 from actorrt.tune.display import progress_html
-from actorrt.tune.errors import TuneError
+from actorrt.tune.errors import TuneError, is_giving_up
 from actorrt.tune.summary import Summary
 from actorrt.tune.trial import Trial
 
@@ -20,6 +22,8 @@ _TABLE_INTERVAL_S = 0.2
 _LINE_INTERVAL_S = 5.0
 _WAITING_NOTICE_S = 2.0
 _FAILURES_SHOWN_MAX = 10
+
+resume_command: ContextVar[str | None] = ContextVar("resume_command", default=None)  # Under `actorrt tune`.
 
 
 class Progress:
@@ -46,19 +50,17 @@ class Progress:
             self._say(heading)
         return self
 
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._table is not None:
             self._table.close()
             self._table = None
         elif self._display is None:
             self._say(self._summary.status_line())
-        if error_type is not None:
-            storage, name = os.path.split(self._summary.ledger.run)
-            goes_on = self._detached and not issubclass(error_type, TuneError)
-            what = "The sweep goes on. Attach to it" if goes_on else "The sweep stopped early. Resume it"
-            self._say(f"{what} with name={name!r}, storage={storage!r}.")
-        elif best := self._summary.best_line():
-            self._say(best)
+        if error is None:
+            if best := self._summary.best_line():
+                self._say(best)
+        elif not is_giving_up(error):
+            self._say(self._how_to_go_on(error))
         self._draw_display()
 
     def note(self, record: Record, trial: Trial, is_new: bool) -> None:
@@ -84,6 +86,14 @@ class Progress:
             self._last_line_state = (self._news_s, note)
             self._say(self._summary.status_line() + note)
 
+    def _how_to_go_on(self, error: BaseException) -> str:
+        if command := resume_command.get():
+            return f"The sweep stopped early. To resume: {command}"
+        storage, name = os.path.split(self._summary.ledger.run)
+        goes_on = self._detached and not isinstance(error, TuneError)
+        what = "The sweep goes on. Attach to it" if goes_on else "The sweep stopped early. Resume it"
+        return f"{what} with name={name!r}, storage={storage!r}."
+
     def _draw_display(self, note: str = "") -> None:
         if self._display is not None:
             self._display.draw(progress_html(self._summary), self._summary.status_line() + note)
@@ -107,7 +117,8 @@ class Progress:
         elif len(self._failures_shown) <= _FAILURES_SHOWN_MAX:
             self._say(f"{headline}: {type_name}: {message}".splitlines()[0])
         else:
-            self._say("Further failures are not shown. See `errors` in the results.")
+            run = shlex.quote(self._summary.ledger.run)
+            self._say(f"Further failures are not shown. For all of them: actorrt show {run}")
 
     def _say(self, text: str) -> None:
         if not self._visible:

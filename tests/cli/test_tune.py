@@ -211,7 +211,7 @@ def test_ctrl_c_prints_the_command_that_resumes(write, tmp_path):
             stderr = process.communicate(timeout=30)[1]
         finally:
             process.kill()
-    assert process.returncode == 130 and "Traceback" not in stderr
+    assert process.returncode == 130 and "Traceback" not in stderr and "name=" not in stderr
     wait_until(lambda: is_gone(pid))
 
     (tmp_path / "gate").touch()
@@ -236,3 +236,4 @@ def test_a_sweep_that_stops_early_gives_the_command_to_go_on(tmp_path):
     (tmp_path / "s.yaml").write_text("command: 'false'\nspace: {x: {uniform: [0, 1]}}\nfail_fast: true\n")
     stopped = cli("tune", "s.yaml", "--name", "n", cwd=tmp_path, check=False)
     assert stopped.stderr.endswith("To go on after a fix: actorrt tune s.yaml --name n --retry-errored\n")
+    assert stopped.stderr.count("exited with code 1") == 1 and "name=" not in stopped.stderr
