@@ -84,8 +84,13 @@ class Daemon:
             self._end,
         )
         self._children = Children(config["entry"])
+        self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._store = ObjectStore(
-            node_id, config["address"], token, lambda owner: self._uplink.report(m.HoldsObjects(owner))
+            node_id,
+            config["address"],
+            token,
+            self._lost_nodes,
+            lambda owner: self._uplink.report(m.HoldsObjects(owner)),
         )
         self._hooks = Hooks(self._uplink.report, self._on_gone, self._uplink.forward)
         self._workers: dict[str, Worker] = {}
@@ -94,7 +99,6 @@ class Daemon:
         self._surroundings = Surroundings(self._uplink, self._spec["scope"])
         self._strangers = devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
         self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
-        self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
         self._draining = self._terminating = False

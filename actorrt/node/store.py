@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from actorrt import linux
@@ -56,11 +56,17 @@ def _lost(object_id: str) -> ObjectLost:
 
 class ObjectStore:
     def __init__(
-        self, node_id: str, address: str | None, token: bytes, on_new_owner: Callable[[str], None]
+        self,
+        node_id: str,
+        address: str | None,
+        token: bytes,
+        lost_nodes: Container[str],
+        on_new_owner: Callable[[str], None],
     ) -> None:
         self._node_id = node_id
         self._address = address
         self._token = token
+        self._lost_nodes = lost_nodes
         self._on_new_owner = on_new_owner
         self._held: dict[str, _Held] = {}
         self._owners: set[str] = set()
@@ -147,6 +153,8 @@ class ObjectStore:
         return held
 
     async def _fetch(self, asked: m.FetchObject) -> _Held:
+        if asked.origin_id in self._lost_nodes:
+            raise _lost(asked.object_id)
         if asked.object_id not in self._held and asked.origin_id != self._node_id and asked.origin_address:
             held = _Held(asked.owner, asked.origin_id, asked.size)
             held.filling = self._copies.start(self._copy(asked, held))

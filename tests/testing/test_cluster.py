@@ -121,7 +121,7 @@ async def test_a_killed_daemon_takes_its_actors_and_values_and_the_rest_goes_on(
     assert (await moving.run(actorrt.context)).node_id == near.id
     with pytest.raises(actorrt.ActorrtError, match="cannot restart"):
         await pinned.add()
-    with pytest.raises(actorrt.ObjectLost):
+    with pytest.raises(actorrt.ObjectLost, match="is gone"):  # Not after trying to reach it.
         await actorrt.get(ref)
     assert [(node.id, node.alive) for node in await actorrt.nodes()] == [(near.id, True), (far.id, False)]
 
