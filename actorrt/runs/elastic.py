@@ -241,6 +241,9 @@ class ElasticCore(GangOwner):
         has_finished = len(self.ledger.finished_groups) >= plan.groups or self._quorum.is_complete
         if has_finished and not self._gangs and self.ledger.outcome is None:
             self._record(["finished", self._clock()])
+            for group, attempt in self.ledger.latest.items():
+                if attempt.generation:  # Ranks that were lost may have gone on staging files for a while.
+                    self._delete_leftovers(group)
 
     def _begin(self, group: int, seats: Sequence[Seat]) -> None:
         restore = self.ledger.checkpoints.latest

@@ -69,6 +69,7 @@ class SweepCore(GangOwner):
             if trial.status not in ENDED or trial._checkpoints.kept:  # A deletion may have been cut short.
                 self._pruner.delete_leftovers(trial)
             if trial.status not in ENDED:
+                self._pruner.on_cut_off(trial)
                 self._set_aside(trial)
             self._pruner.tidy(trial)
             if trial.status is TrialStatus.PENDING:
@@ -218,6 +219,8 @@ class SweepCore(GangOwner):
             self._stop_trial(self.advisers._to_stop.popleft())
         if self._admits_itself:
             self.admit()
+        if not self._gangs:
+            self._pruner.delete_late_leftovers()
 
     def admit(self) -> None:
         """Queue, resume and make trials, as far as the limits allow."""
@@ -311,6 +314,7 @@ class SweepCore(GangOwner):
     def _on_failed(self, trial: Trial, failure: Failure, outcome: Outcome) -> None:
         key = trial._number
         if failure.blameless:
+            self._pruner.on_cut_off(trial)
             self._record(["interrupted", key])
             return
         if failure.place:

@@ -19,6 +19,7 @@ class CheckpointPruner:
         self._finished: list[tuple[tuple[float, ...], int, str]] = []  # A heap, worst first.
         self._ranked: set[int] = set()
         self._outranked: dict[int, list[str]] = {}  # By the sweep's limit, but still in use.
+        self._cut_off: set[int] = set()
 
     def promise(self, number: int, name: str) -> None:
         self.promised[number, name] += 1
@@ -66,3 +67,12 @@ class CheckpointPruner:
     def delete_leftovers(self, trial: Trial) -> None:
         keep = frozenset([*trial._checkpoints.kept, *trial._abandoned])
         self._outbox.commands.append(DeleteLeftovers(trial._number, trial._generation, keep))
+
+    def on_cut_off(self, trial: Trial) -> None:
+        """Ranks that were lost, rather than seen to end, may go on staging files for a while."""
+        self._cut_off.add(trial._number)
+
+    def delete_late_leftovers(self) -> None:
+        for number in sorted(self._cut_off):
+            self.delete_leftovers(self._ledger.trials[number])
+        self._cut_off.clear()

@@ -1,13 +1,15 @@
 """Whatever is killed, the same call finishes the sweep."""
 
 import asyncio
+import contextlib
 import os
 import signal
+from functools import partial
 
 import pytest
 
 import actorrt
-from actorrt import tune
+from actorrt import train, tune
 from actorrt.testing import Cluster
 from tests.support import descendants, overview, run_script, start_script, until, wait_until
 from tests.workers import wait_for_file
@@ -36,6 +38,15 @@ SWEEP = """
     ))
     print([(t.status.value, t.config, [r["total"] for r in t.history]) for t in results])
 """
+
+
+@contextlib.contextmanager
+def paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
 
 
 @pytest.fixture(scope="module")
@@ -106,11 +117,8 @@ async def test_a_controller_whose_daemon_goes_silent_blames_no_trial_and_makes_w
         async with actorrt.init():
             sweep = asyncio.create_task(tune.run(fit, {}))
             await until((tmp_path / "reached").exists)
-            os.kill(silent.pid, signal.SIGSTOP)
-            try:
+            with paused(silent.pid):
                 [trial] = await sweep
-            finally:
-                os.kill(silent.pid, signal.SIGCONT)
     assert (trial.status, trial.last_result["value"]) == ("TERMINATED", 1)
 
 
@@ -126,6 +134,30 @@ async def test_a_sweep_whose_node_dies_before_it_has_a_folder_begins_on_another(
         await actorrt_cluster.remove_node(doomed)
         [trial] = await sweep
     assert trial.last_result["node"] == spare.id
+
+
+@pytest.mark.parametrize("run", [tune.run, partial(train.run, num_workers=1)], ids=["sweep", "training"])
+async def test_what_a_rank_stages_after_it_was_given_up_is_deleted(run, tmp_path):
+    def fit(config):
+        if actorrt.context().generation == 0:
+            (tmp_path / "reached").touch()
+            wait_for_file(tmp_path / "replaced")
+            actorrt.new_checkpoint()
+            (tmp_path / "staged").touch()
+            signal.pause()
+        actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
+        (tmp_path / "replaced").touch()
+        wait_for_file(tmp_path / "staged")
+
+    async with Cluster(node_timeout=2) as cluster:
+        _, silent = [await cluster.add_node(num_cpus=count) for count in (0, 1)]
+        async with actorrt.init():
+            running = asyncio.create_task(run(fit, {}, name="run", storage=tmp_path))
+            await until((tmp_path / "reached").exists)
+            await cluster.add_node(num_cpus=1)
+            with paused(silent.pid):
+                await running
+    assert [path.name for path in tmp_path.glob("run/*/*/*") if path.is_dir()] == ["checkpoint_000001-1"]
 
 
 @pytest.mark.parametrize("attaches", [True, False])
