@@ -1,25 +1,27 @@
 """The user's program. It runs one side's lanes, and resumes a run by name where actorrt says to."""
 
 import asyncio
+import contextlib
 import itertools
 import re
 import sys
 import traceback
 from pathlib import Path
 
+import psutil
+
 import actorrt
 from actorrt.node import stacks
-from tests.chaos import workloads
+from tests.chaos import leftovers, workloads
 from tests.chaos.trainables import digest
 from tests.chaos.witness import Witness, note
+from tests.support import until
 
 # Any other error is a violation.
 REASONS_TO_RESUME = {
     "full disk": "No space left on device",
-    "controller lost": "was cut off. Run it again",
-    "still held": "is still running",
-    "data lost": "^ObjectLost",
-    "no node": "^Unschedulable|for a node",
+    "held by a controller that was cut off": "is still running",
+    "data lost with its node": "The shared value .* (is gone|cannot be copied)",
     "given up for dead": "given this process up for dead",
 }
 
@@ -49,9 +51,14 @@ async def work(lane, storage, last_call):
 
 
 async def main(side, storage, last_call):
-    async with actorrt.init(), asyncio.TaskGroup() as lanes:
-        for lane in workloads.SIDES[side]:
-            lanes.create_task(work(lane, storage, Path(last_call)))
+    async with actorrt.init():
+        usual = leftovers.holdings(psutil.Process())
+        async with asyncio.TaskGroup() as lanes:
+            for lane in workloads.SIDES[side]:
+                lanes.create_task(work(lane, storage, Path(last_call)))
+        with contextlib.suppress(AssertionError):
+            await until(lambda: not leftovers.in_caller(usual), timeout=10)
+        note("left", "", side=side, held=leftovers.in_caller(usual))
 
 
 if __name__ == "__main__":

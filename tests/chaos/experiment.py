@@ -98,6 +98,8 @@ class Experiment:
             self._watch.see(event)
             if event["kind"] == "finished":
                 self._check_run(self._cluster.disk / event["run"])
+            elif event["kind"] == "left" and event["held"]:
+                self.violate([f"the caller of the {event['side']} still held {event['held']}"])
             elif event["kind"] == "resumed" and event["reason"] is None:
                 self.violate(
                     [f"{event['run']} raised an error that does not say to resume:\n{event['error']}"]

@@ -6,7 +6,11 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import psutil
+
 from tests.chaos.processes import SERVICES
+
+_COURIER = Counter(pipe=2)  # That thread starts at the first write that has to wait.
 
 
 def holdings(process):
@@ -28,9 +32,14 @@ def usual_holdings(members):
         if member.role in SERVICES:
             usual[member.role] |= holdings(member.process)
     for role in ("head", "daemon"):
-        usual[role]["pipe"] += 2  # The courier's, which starts at the first write that does not fit a socket.
+        usual[role] += _COURIER
     usual["head"]["socket"] -= sum(member.role == "daemon" for member in members)
     return usual
+
+
+def in_caller(usual):
+    """What this process holds beyond what it did after `init`, and a line to a node for its `data`."""
+    return holdings(psutil.Process()) - usual - _COURIER - Counter(socket=1)
 
 
 def in_idle_cluster(members, usual):
