@@ -21,6 +21,7 @@ DEPTH_MAX = 32
 _DIGITS_MAX = 100  # So that every whole number is also a float.
 _PROBLEM_CHARS_MAX = 1000
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_TIGHT_PAIR = re.compile(r" *(- )?[A-Za-z_][\w./-]*:[^\s/]")  # `a:1`, which YAML takes for text.
 _WHOLE = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _REAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -123,6 +124,8 @@ class Entry:
 
     def fields(self, valid: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not self.is_mapping:
+            if not self.is_list:
+                self.text()  # Its errors are more precise.
             raise self.error(f"{self.name} must hold `key: value` pairs, not {self._shown()}.")
         merged: dict[str, Entry] = {}
         own: dict[str, Entry] = {}
@@ -157,6 +160,10 @@ class Entry:
         text: str = self._node.value
         if self._node.tag == "plain":
             text = text.strip()  # Of no-break spaces.
+            line = self._node.start_mark.line + 1
+            if ":\xa0" in text or (line > self.line and _TIGHT_PAIR.match(text)):
+                problem = f"{text!r} needs an ordinary space after its colon. If it is text, quote it."
+                raise self._kind.error_at(self._path, line, problem)
             if text and text[0] in _LOOKALIKES:
                 raise self.error(f"{text!r} begins with a typographic quote or dash. Retype it, or quote it.")
             if _INVISIBLE.search(text):
@@ -171,6 +178,15 @@ class Entry:
         if self.is_list:
             return [entry.value() for entry in self.items()]
         return self._typed() if self._node.tag == "plain" else self.text()
+
+    def option(self) -> Any:
+        """The value, where text may be meant: a number that would lose its spelling, as 1.10, stays text."""
+        if self.is_mapping:
+            return {key: entry.option() for key, entry in self.fields().items()}
+        if self.is_list:
+            return [entry.option() for entry in self.items()]
+        value = self.value()
+        return self.text() if type(value) in (int, float) and str(value) != self.text() else value
 
     def number(self) -> Any:
         """The value, where only a number can be meant, so that quotes make no difference."""
@@ -198,18 +214,29 @@ class Entry:
 
 
 def _syntax_advice(lines: list[str]) -> str:
-    text = "\n".join(line[:_PROBLEM_CHARS_MAX] for line in lines)
+    """`lines` end where the parser gave up."""
+    for number, line in enumerate(lines, 1):
+        if line.lstrip(" ").startswith("\xa0"):  # It passes for part of a key, and fails further on.
+            return f"Indent line {number} with ordinary spaces, not no-break spaces."
+    text = "\n".join(line[:_PROBLEM_CHARS_MAX] for line in lines[-2:])
     if "\t" in text or "\xa0" in text:
         return "Replace tabs and no-break spaces with ordinary spaces."
     if "```" in text:
         return "Remove the Markdown fence."
     if text.rpartition("\n")[2].startswith("---"):
         return "Remove the `---`: a file holds one document."
+    if any(map(_TIGHT_PAIR.match, text.split("\n"))):
+        return "Put a space after each key's colon."
     if "\\" in text and '"' in text:
         return "Put text with backslashes in single quotes."
     if re.search(r"[\[{].*\$\{", text):
         return "Between brackets or braces, put text that holds ${...} in quotes."
     return "Check the indentation, and quote text."
+
+
+def _control_character(text: str, position: int, path: str, kind: FileKind) -> Exception:
+    problem = f"control character {ord(text[position]):#04x}. Remove it, and save as UTF-8."
+    return kind.error_at(path, text.count("\n", 0, position) + 1, problem)
 
 
 def read_text(path: str | os.PathLike[str], kind: FileKind) -> str:
@@ -226,6 +253,8 @@ def read_text(path: str | os.PathLike[str], kind: FileKind) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise kind.error_at(str(path), line, "this is not UTF-8. Save the file as UTF-8.") from None
+    if "\0" in text:  # As in UTF-16 without a byte order mark.
+        raise _control_character(text, text.index("\0"), str(path), kind)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -241,14 +270,12 @@ def parse_yaml(text: str, path: str, kind: FileKind) -> Entry:
     except _PastLimit as error:
         raise kind.error_at(path, loader.event_line, str(error)) from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        problem = f"control character {error.character:#04x}. Remove it, and save as UTF-8."
-        raise kind.error_at(path, line, problem) from None
+        raise _control_character(text, error.position, path, kind) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" on line {error.context_mark.line + 1}" if error.context_mark else ""
         problem = f"{error.problem}" + (f" ({error.context}{begun})" if error.context else "")
-        advice = _syntax_advice(text.split("\n")[max(0, line - 2) : line])
+        advice = _syntax_advice(text.split("\n")[:line])
         raise kind.error_at(path, line, f"this is not valid YAML: {problem}. {advice}") from None
     except (ValueError, OverflowError):  # PyYAML checks neither "\\U..." nor the number after %YAML.
         problem = "an escape or a version is out of range. Put text with backslashes in single quotes."

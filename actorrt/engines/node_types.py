@@ -80,7 +80,7 @@ def read_cluster_file(path: str) -> ScalingSettings:
     name = fields["engine"].text().strip() if "engine" in fields else "local"
     cls = _at(fields.get("engine", top), lambda: engine_class(name))
     options = (
-        {key: it.value() for key, it in fields["options"].fields().items()} if "options" in fields else {}
+        {key: it.option() for key, it in fields["options"].fields().items()} if "options" in fields else {}
     )
     engine = _at(fields.get("options", top), lambda: cls("", options, b""))
     types = []
@@ -102,7 +102,7 @@ def _value(key: str, entry: Entry) -> Any:
         return {name: it.text() for name, it in entry.fields().items()}
     if key == "resources":
         return {name: it.number() for name, it in entry.fields().items()}
-    return entry.number()
+    return entry.option() if key == "node_config" else entry.number()
 
 
 def _at(entry: Entry, check: Callable[[], Any]) -> Any:

@@ -21,7 +21,7 @@ _ROLE_KEYS = [*(field.name for field in dataclasses.fields(Role)), "elastic"]
 _CONTAINER_KEYS = [field.name for field in dataclasses.fields(Container)]
 _RESOURCE_KEYS = [field.name for field in dataclasses.fields(Resource)]
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
 def to_json(app: Application) -> str:

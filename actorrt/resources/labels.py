@@ -39,14 +39,15 @@ TPU_VARIABLES = {
 def check_key(key: object) -> None:
     if not isinstance(key, str) or not re.fullmatch(f"({_PREFIX}/)?{_NAME}", key):
         raise ValueError(
-            f"The label key {key!r} is not valid. A key is [prefix/]name; a name is {_NAME_RULE}."
+            f"The label key {key!r:.300} is not valid. A key is [prefix/]name; a name is {_NAME_RULE}."
         )
 
 
 def check_value(key: str, value: str, hint: str = "") -> None:
     if value and not re.fullmatch(_NAME, value):
         raise ValueError(
-            f"The value {value!r} of label {key!r} is not valid. {hint}A value is empty, or {_NAME_RULE}."
+            f"The value {value!r:.300} of label {key!r} is not valid. "
+            f"{hint}A value is empty, or {_NAME_RULE}."
         )
 
 

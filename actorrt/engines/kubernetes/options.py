@@ -65,7 +65,7 @@ def _whole(what: str, value: Any) -> int:
 def _loaded(what: str, value: Any) -> Any:
     if not isinstance(value, str) or not value.strip():
         return value
-    return parse_yaml(value, f"The option {what}", FileKind("It", "a value", ValueError)).value()
+    return parse_yaml(value, f"The option {what}", FileKind("It", "a value", ValueError)).option()
 
 
 def _structure(what: str, value: Any, kind: type, example: str) -> Any:
