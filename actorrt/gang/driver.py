@@ -5,7 +5,7 @@ import contextlib
 import errno
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -77,6 +77,7 @@ class GangDriver:
         self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
         self._errands = OwnedTasks()
         self._disk = Disk(journal, self._halt)
+        self._starts = self._durable_starts = 0  # Of generations.
         self._flush_is_due = False
         self._write_timer: asyncio.TimerHandle | None = None
         self._halted = self._finished = False
@@ -204,13 +205,20 @@ class GangDriver:
                 if key in self._ranks:
                     self._alarms[key] = self._loop.call_later(after_s, self.send, self._core.on_alarm, key)
             case commands.CommitCheckpoint(key, name, shards):
-                commit = partial(checkpoint_store.commit, self._host.folder_of(key), name, shards)
+                commit = partial(self._commit, self._host.folder_of(key), name, shards, self._starts)
                 self._disk.run(commit).add_done_callback(partial(self._on_commit_ended, command))
             case commands.DeleteCheckpoints(key, names):
                 self._disk.delete(partial(checkpoint_store.delete, self._host.folder_of(key), names))
             case commands.DeleteLeftovers(key, generation, keep):
                 folder = self._host.folder_of(key)
                 self._disk.delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
+
+    def _commit(self, folder: str, name: str, shards: Sequence[str], starts: int) -> list[str]:
+        """On a thread. If a power cut took this attempt's record, a later attempt would reuse the name."""
+        if starts > self._durable_starts and not is_url(folder):
+            self._journal.sync()
+            self._durable_starts = starts
+        return checkpoint_store.commit(folder, name, shards)
 
     def _release(self, command: commands.Release) -> None:
         answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
@@ -222,6 +230,7 @@ class GangDriver:
 
     def _start_ranks(self, command: commands.StartRanks) -> None:
         key, generation, _, restore, next_ruling, _ = command
+        self._starts += 1
         launch, folder = self._host.prepare_launch(key), self._host.folder_of(key)
         restored = None if restore is None else (self._location(key, restore), restore.result)
         ranks = self._ranks[key] = Ranks(

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from actorrt.actors import worker_state
+from actorrt.actors import session, worker_state
 from actorrt.actors.spawning import kill
 from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
@@ -121,6 +121,8 @@ class RunController(ABC):
             # Only what a restarted controller would have too, or the caller's count would run ahead of it.
             lasting = max(0, len(self._unread) - self._journal.records_at_risk)
             records = self._unread[start : min(lasting, start + _NEWS_RECORDS_MAX)]
+        if records and not (session.current().private or is_url(self.run)):
+            await asyncio.to_thread(self._journal.sync)  # The caller may outlive a power cut here.
         self._followed_s = time.monotonic()
         if self._error is not None and not records:
             raise self._error

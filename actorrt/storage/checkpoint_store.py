@@ -52,7 +52,8 @@ def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
         shutil.rmtree(os.path.join(folder, shard))
     manifest = {"format_version": MANIFEST_VERSION, **_sync_tree(target)}
     write_durably(f"{target}.json", json.dumps(manifest))
-    sync_path(os.path.dirname(folder))
+    sync_path(gangs := os.path.dirname(folder))
+    sync_path(os.path.dirname(gangs))  # The run's own folder, for which the journal's sync vouches.
     return [os.path.relpath(path, target) for path in clashes]
 
 

@@ -18,6 +18,17 @@ def sync_path(path: str) -> None:
         os.close(fd)
 
 
+def sync_folders_above(path: str) -> None:
+    """Flush every entry that leads to `path`, since any folder on the way may be new."""
+    path = os.path.abspath(path)
+    while not os.path.ismount(path):
+        path = os.path.dirname(path)
+        try:
+            sync_path(path)
+        except PermissionError:  # Then it is not ours, and nor is what lies above.
+            return
+
+
 def write_durably(path: str, text: str) -> None:
     """Make `path` appear with all of `text` or not at all."""
     draft = f"{path}.tmp"

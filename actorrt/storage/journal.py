@@ -24,7 +24,7 @@ from zlib import crc32
 import msgpack
 
 from actorrt.errors import ActorrtError
-from actorrt.storage.files import is_url, read_file, sync_path
+from actorrt.storage.files import is_url, read_file, sync_folders_above, sync_path
 from actorrt.unpacking import unpack_bounded
 
 TYPE_CHECKING = False
@@ -117,7 +117,7 @@ class Journal:
             os.fsync(self._fd)
             if not self._folder_synced:
                 sync_path(self.folder)
-                sync_path(os.path.dirname(os.path.abspath(self.folder)))
+                sync_folders_above(self.folder)
                 self._folder_synced = True
 
     def compact(self, records: Iterable[Any]) -> None:
