@@ -22,9 +22,11 @@ class CheckpointManager:
             raise ValueError(f"Keeping checkpoints by {config.metric!r} needs mode='min' or mode='max'.")
         self.config = config
         self.kept: dict[str, Committed] = {}
+        self.has_had_any = False
 
     def register(self, checkpoint: Committed) -> None:
         self.kept[checkpoint.name] = checkpoint
+        self.has_had_any = True
 
     def forget(self, name: str) -> None:
         del self.kept[name]

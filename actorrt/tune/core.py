@@ -66,7 +66,7 @@ class SweepCore(GangOwner):
         for trial in self.ledger.trials:
             if retry_errored and trial.status is TrialStatus.ERROR:
                 self._record(["revived", trial._number])
-            if trial.status not in ENDED or trial._checkpoints.kept:  # A deletion may have been cut short.
+            if trial.status not in ENDED or trial._checkpoints.has_had_any:  # A deletion may be half done.
                 self._pruner.delete_leftovers(trial)
             if trial.status not in ENDED:
                 self._pruner.on_cut_off(trial)
