@@ -10,7 +10,7 @@ from collections.abc import Collection, Coroutine
 from random import Random
 from typing import Any
 
-from actorrt.actors import session
+from actorrt.actors import session, worker_state
 from actorrt.actors.lifecycle import init
 from actorrt.actors.spawning import get_actor, kill
 from actorrt.engines.base import Engine, engine_class
@@ -89,6 +89,7 @@ class Autoscaler:
     def __init__(self, settings: ScalingSettings, prefix: str, gpu_mask: str | None) -> None:
         os.environ.pop(gpus.MASK, None)  # It holds no GPU, but the nodes that it starts are to see theirs.
         os.environ.update({} if gpu_mask is None else {gpus.MASK: gpu_mask})
+        worker_state.on_given_up = lambda: os._exit(1)  # Its successor has the engine now.
         self._session = current = session.current()
         self._engine = engine_class(settings.engine)(prefix, settings.options, current.token)
         self._core = ScalingCore(settings, prefix, Random())
@@ -96,6 +97,7 @@ class Autoscaler:
         self._starts: dict[str, asyncio.Task[None]] = {}
         self._is_known = asyncio.Event()
         self._engine_error = ""
+        self._has_taken_stock = False
         self._loops = [asyncio.create_task(self._scale()), asyncio.create_task(self._poll_engine())]
         for task in self._loops:
             task.add_done_callback(_crash_if_failed)
@@ -130,7 +132,10 @@ class Autoscaler:
         core, head = self._core, self._session.head
         await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
         self._is_known.set()
-        await self._ask_engine()  # What an earlier life has launched is not to be launched again.
+        await self._ask_engine()
+        while not self._has_taken_stock:  # What an earlier life has launched is not to be launched again.
+            await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+            await asyncio.sleep(_QUIET_TICK_S)
         while True:
             demand = await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
             began_s = time.process_time()
@@ -155,7 +160,7 @@ class Autoscaler:
                 self._core.decide(time.time(), f"Cannot ask the engine: {error}")
             self._engine_error = str(error)
         else:
-            self._engine_error = ""
+            self._engine_error, self._has_taken_stock = "", True
             self._core.on_states(states, accepted, time.time())
 
     def _run(self, command: Command) -> None:

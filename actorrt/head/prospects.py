@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from actorrt.head import records as r
@@ -9,7 +10,7 @@ from actorrt.head.effects import Effects
 from actorrt.head.state import ClusterState, Node
 from actorrt.resources.pool import planned_node
 from actorrt.wire import messages as m
-from actorrt.wire.specs import NodeLoad, Prospect
+from actorrt.wire.specs import AUTOSCALER_NAME, NodeLoad, Prospect
 
 EXPECTATION_S = 30.0  # Nodes are no longer expected once their source has been silent for this long.
 
@@ -90,9 +91,16 @@ def _reserved_node_ids(state: ClusterState) -> set[str]:
     return {place.node.id for group in state.groups.values() for place in group.places.values()}
 
 
+def _has_work(state: ClusterState, node: Node) -> bool:
+    """An autoscaler that fled to one of its own nodes does not count once the head node is back."""
+    if [*islice(node.actors.values(), 2)] != [state.names.get(AUTOSCALER_NAME)]:
+        return bool(node.actors)
+    return node.spec["is_head"] or not any(n.spec["is_head"] and not n.draining for n in state.nodes.values())
+
+
 def is_idle(state: ClusterState, node_id: str) -> bool:
     node = state.nodes.get(node_id)
-    return node is not None and not node.actors and node_id not in _reserved_node_ids(state)
+    return node is not None and not _has_work(state, node) and node_id not in _reserved_node_ids(state)
 
 
 def node_loads(state: ClusterState) -> list[NodeLoad]:
@@ -103,7 +111,7 @@ def node_loads(state: ClusterState) -> list[NodeLoad]:
             "origin": node.spec.get("origin"),
             "labels": node.spec["labels"],
             "free": {"amounts": node.pool.free, "devices": node.pool.free_devices},
-            "is_idle": not node.actors and node.id not in reserved,
+            "is_idle": not _has_work(state, node) and node.id not in reserved,
             "is_draining": node.draining,
         }
         for node in state.nodes.values()
