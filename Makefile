@@ -2,7 +2,7 @@ PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: chaos demo fuzz test test-network test-engines engines lint api wheel bench clean
+.PHONY: chaos demo fuzz test test-network test-engines simulate engines lint api wheel bench clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -10,6 +10,9 @@ demo: .venv-demo/ready
 # Tests also wait, so three workers fill two cores. The slow ones are neighbours, hence the stealing.
 test: .venv/ready
 	.venv/bin/python -m pytest -n3 --dist worksteal $(ARGS)
+
+simulate: .venv/ready
+	.venv/bin/python -m tests.simulation $(ARGS)
 
 # Hosts are network namespaces inside a namespace of their own, which reaches nothing outside.
 test-network: .venv/ready .venv-s3/bin/weed

@@ -1,0 +1,53 @@
+"""A model of calls to an actor: in order, at most once, and failing when the connection does."""
+
+import asyncio
+import inspect
+import itertools
+
+from actorrt.errors import ActorrtError
+from actorrt.wire.futures import settle
+
+
+def serve(network, service, process, instance):
+    def on_connection(connection):
+        async def answer(call_id, coroutine):
+            try:
+                connection.send([(call_id, await coroutine, None)])
+            except ActorrtError as error:
+                connection.send([(call_id, None, error)])
+
+        def on_messages(batch):
+            for call_id, method, args in batch:
+                if inspect.iscoroutine(value := getattr(instance, method)(*args)):
+                    process.start(answer(call_id, value))
+                elif call_id is not None:
+                    connection.send([(call_id, value, None)])
+
+        connection.on_messages = on_messages
+
+    network.listeners[service] = (process, on_connection)
+
+
+class Line:
+    def __init__(self, network, service):
+        self._connection = network.dial("", b"", service, self._on_messages, self._on_close)
+        self._ids = itertools.count()
+        self._pending = {}
+
+    def send(self, method, *args, call_id=None):
+        if not (self._connection.is_open and self._connection.peer):
+            raise ConnectionResetError
+        self._connection.send([(call_id, method, args)])
+
+    def call(self, method, *args):
+        self.send(method, *args, call_id=(call_id := next(self._ids)))
+        self._pending[call_id] = asyncio.get_running_loop().create_future()
+        return self._pending[call_id]
+
+    def _on_messages(self, batch):
+        for call_id, value, error in batch:
+            settle(self._pending.pop(call_id), value, error)
+
+    def _on_close(self, error):
+        for answer in self._pending.values():
+            settle(answer, None, ConnectionResetError())

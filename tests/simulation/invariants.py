@@ -1,0 +1,209 @@
+"""What must hold after every event, judged by the processes that run and the bytes on the disk.
+
+No core is asked whether an invariant holds. The head's verdicts count only once they are in its journal.
+"""
+
+from collections import Counter, defaultdict
+
+from actorrt.gang.rank import run_rank
+from actorrt.gang.reporter import Briefing
+from actorrt.resources.quantities import UNIT
+from actorrt.storage.journal import JournalError, read_segments, segment_numbers
+from actorrt.train.controller import TRAINING as TRAINING_KIND
+from actorrt.tune.settings import SWEEP as SWEEP_KIND
+from actorrt.tune.trial import trial_folder
+from tests.simulation import head
+from tests.simulation.rank import LOST_LINE, NO_CHECKPOINT, origin_of
+from tests.simulation.users import CLOUD, SWEEP, TRAINING
+
+ONCE = "no resource or device is given out twice"
+ONE_HOLDER = "a name has one live holder"
+NOTHING_LOST = "no committed checkpoint or acknowledged result is lost"
+FENCED = "no old generation commits"
+ALL_ENDS = "once faults stop, all work ends"
+SOUND = "no code fails by itself"
+
+_KINDS = {SWEEP: SWEEP_KIND, TRAINING: TRAINING_KIND}
+_EXPLAINED = ("ActorDied", "Preempted", "Resized", LOST_LINE.type_name)
+
+
+class Violation(Exception):
+    def __init__(self, invariant, detail):
+        super().__init__(f"{invariant}: {detail}")
+        self.invariant = invariant
+
+
+def folder_of(run, key):
+    return trial_folder(run, key) if run == SWEEP else f"{run}/groups/{key}"
+
+
+class Witness:
+    """It is told what happens, and `check` looks again at whatever that could have broken."""
+
+    def __init__(self, world):
+        self._world, self._disk = world, world.disk
+        self.may_have_litter = set()  # Runs whose deletions a power cut may have undone, unseen since.
+        self._violations = []
+        self._running = {}  # Workers.
+        self._have_workers_changed = False
+        self._condemned = set()  # Nodes declared dead, and actors told to end: neither holds a name.
+        self._launched = {}  # By a gang's folder: its latest generation.
+        self._savers = defaultdict(list)  # By generation and step: ranks.
+        self._committed = {}  # By folder and name: the files that a checkpoint has to have.
+        self._acknowledged = {SWEEP: [], TRAINING: []}  # Records, as far as anybody was told of them.
+        self._removals_seen = 0
+
+    def check(self):
+        if self._have_workers_changed:
+            self._have_workers_changed = False
+            self._check_resources()
+            self._check_names()
+        if self._removals_seen != self._disk.removals:
+            self._removals_seen = self._disk.removals
+            self._check_checkpoints()
+        if self._violations:
+            raise self._violations[0]
+
+    def records(self, run, *, synced=False):
+        """What the real reader finds on the disk, now or after the worst power cut."""
+        folder, kind = f"{run}/journal", _KINDS[run]
+        numbers = segment_numbers(self._disk.content(folder, synced=synced) or ())
+        try:
+            return read_segments(
+                folder, numbers, lambda path: self._disk.content(path, synced=synced), kind.name, kind.version
+            )[0]
+        except JournalError as error:
+            raise Violation(NOTHING_LOST, error) from None
+
+    def _require(self, holds, invariant, detail):
+        if not holds:
+            self._violations.append(Violation(invariant, detail))
+
+    # Processes
+
+    def on_started(self, worker):
+        self._running[worker] = None
+        self._have_workers_changed = True
+        self.may_have_litter.discard(worker.begin.spec.get("run"))
+
+    def on_ended(self, worker):
+        del self._running[worker]
+
+    def on_units_changed(self):
+        self._require(len(self._world.units) <= CLOUD.max_workers, ONCE, "more nodes than max_workers")
+
+    def _check_resources(self):
+        used = Counter()
+        for worker in self._running:
+            daemon, (bundle,), gpus = worker.daemon, worker.begin.spec["need"]["bundles"], _gpus(worker)
+            share = min(UNIT, bundle.get("GPU", 0))
+            self._require(share * len(gpus) == bundle.get("GPU", 0), ONCE, f"{worker.id} got the GPUs {gpus}")
+            offer = daemon.spec["resources"] | dict.fromkeys(daemon.spec["devices"]["GPU"], UNIT)
+            for name, units in (bundle | dict.fromkeys(gpus, share)).items():
+                used[daemon.process.machine, name] += units
+                if used[daemon.process.machine, name] > offer.get(name, 0):
+                    self._require(False, ONCE, f"{name} of {daemon.id} is overbooked, lastly by {worker.id}")
+
+    def _check_names(self):
+        holders = {}
+        for worker in self._running:
+            name = worker.begin.spec["name"]
+            if name and not self._condemned & {worker.daemon.id, worker.begin.actor_id}:
+                first = holders.setdefault(name, worker)
+                self._require(first is worker, ONE_HOLDER, f"{first.id} and {worker.id} both run as {name!r}")
+
+    def on_submitted(self, function, args):
+        if function is run_rank:
+            briefing = Briefing(*args[3])
+            self._launched[briefing.folder] = origin_of(briefing)
+
+    def on_saved(self, origin, step, rank):
+        self._savers[origin, step].append(rank)
+
+    # Journals
+
+    def on_appended(self, folder, records):
+        if records:
+            self._world.note("writes", folder, records)
+        if folder.startswith(head.FOLDER):
+            self._world.head.state.check()
+            self._condemned.update(
+                record[1] for record in records if record[0] in ("NodeLost", "ActorDoomed")
+            )
+            return
+        run = folder.rpartition("/")[0]
+        for record in records:
+            match record:
+                case ["result", key, result]:
+                    self._require_latest(folder_of(run, key), result["origin"], record)
+                case ["checkpoint", key, name, iteration, *_]:
+                    self._on_committed(folder_of(run, key), name, iteration)
+                case ["retry" | "error", _, cause, text, _] | ["ended", _, _, _, [cause, text, *_]]:
+                    invariant = NOTHING_LOST if cause == NO_CHECKPOINT.type_name else SOUND
+                    self._require(cause in _EXPLAINED, invariant, f"a gang failed with {cause}: {text}")
+
+    def _require_latest(self, folder, origin, what):
+        latest = self._launched[folder]
+        self._require(origin == latest, FENCED, f"{what} comes from {origin}, but {latest} has begun")
+
+    def _on_committed(self, folder, name, iteration):
+        """A record may reach the disk at any moment, so its files have to be there before it is written."""
+        origin = self._launched[folder]
+        ranks = self._savers[origin, iteration] or [0]
+        files = {f"{folder}/{name}/rank-{rank}": f"{iteration} {origin}".encode() for rank in ranks}
+        for path in files:
+            if content := self._disk.content(path):
+                self._require_latest(folder, content.split()[1].decode(), path)
+        self._committed[folder, name] = files
+        self._removals_seen = -1
+
+    def _check_checkpoints(self):
+        for (folder, name), files in list(self._committed.items()):
+            content, run = self._disk.content, folder.rsplit("/", 2)[0]
+            if any(not data == content(p) == content(p, synced=True, given=run) for p, data in files.items()):
+                is_discarded = any(
+                    record[0] == "discard"
+                    and name in record[-1]
+                    and (run == TRAINING or folder_of(run, record[1]) == folder)
+                    for record in self.records(run, synced=True)
+                )
+                self._require(is_discarded, NOTHING_LOST, f"{folder}/{name} is not whole and durable")
+                del self._committed[folder, name]
+
+    def on_acknowledged(self, folder, step, origin, has_files):
+        """A rank's `report(wait=True)` has returned. Another replica group may have supplied that step."""
+        run = folder.rsplit("/", 2)[0]
+        records = self.records(run, synced=True)
+        results = [record[2] for record in records if record[0] == "result"]
+        saved = [record for record in records if record[0] == "checkpoint" and record[3] >= step]
+        if run == SWEEP:
+            results = [result for result in results if result["origin"] == origin]
+            saved = [record for record in saved if folder_of(run, record[1]) == folder]
+        is_durable = any(result["steps"] == step for result in results) and (saved or not has_files)
+        self._require(
+            is_durable, NOTHING_LOST, f"step {step} of {origin} was acknowledged but is not durable"
+        )
+        self._acknowledge(run, records)
+
+    def on_followed(self, run, records):
+        """A caller has these. Those on the head's machine would not outlive a power cut."""
+        if self._world.clock.running.machine is not self._world.head.machine:
+            self._acknowledge(run, records)
+
+    def _acknowledge(self, run, records):
+        shorter, longer = sorted([self._acknowledged[run], list(records)], key=len)
+        self._require(longer[: len(shorter)] == shorter, NOTHING_LOST, f"{run} has told two stories")
+        self._acknowledged[run] = longer
+
+    def on_power_cut(self):
+        surviving, self.may_have_litter = set(), set(_KINDS)
+        for run, acknowledged in self._acknowledged.items():
+            records = self.records(run)
+            is_kept = records[: len(acknowledged)] == acknowledged
+            self._require(is_kept, NOTHING_LOST, f"a power cut took records of {run} that were acknowledged")
+            surviving |= {(folder_of(run, r[1]), r[2]) for r in records if r[0] == "checkpoint"}
+        self._committed = {key: files for key, files in self._committed.items() if key in surviving}
+
+
+def _gpus(worker):
+    return worker.begin.devices.get("GPU", [])

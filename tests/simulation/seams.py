@@ -1,0 +1,87 @@
+"""Puts the fake clock, network and disk under the product's modules, which have no hooks for that."""
+
+import asyncio
+import contextlib
+import functools
+import pickle
+import sys
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+
+from actorrt import linux
+from actorrt.actors import profile, serialization, session, worker_state
+from actorrt.engines import autoscaler
+from actorrt.gang import disk as gang_disk
+from actorrt.head import server
+from actorrt.node.protocol import Ready
+from actorrt.runs import controller
+from actorrt.storage.journal import Journal
+from actorrt.wire import client
+from tests.simulation.engine import Engine
+
+_INSIDE = ("storage.", "runs.", "gang.", "tune.", "head.", "actors.session", "engines.autoscaler")
+_COMPACT_BYTES_MIN = 16 << 10
+
+
+@functools.cache
+def _modules():
+    prefixes = tuple(f"actorrt.{name}" for name in _INSIDE)
+    return [module for name, module in sys.modules.items() if name.startswith(prefixes)]
+
+
+@contextlib.contextmanager
+def installed(world):
+    clock, append = world.clock, Journal.append
+    fakes = world.disk.modules()
+    fakes["time"] = SimpleNamespace(
+        time=lambda: clock.now_s, monotonic=lambda: clock.now_s, process_time=lambda: 0.0
+    )
+
+    def pack_payload(value, what="", parts=None):
+        """A key for the pickle, whose own bytes differ from one interpreter to the next."""
+        world.payloads[key := b"%d" % len(world.payloads)] = pickle.dumps(value)
+        world.witness.on_submitted(*value[:2])
+        return key, []
+
+    def witnessed_append(journal, records):
+        append(journal, records)
+        world.witness.on_appended(journal.folder, records)
+
+    async def catch_up(self):
+        await asyncio.sleep(0.001)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in _modules():
+            for name in fakes.keys() & vars(module).keys():
+                if getattr(module, name) is sys.modules[name]:
+                    patch.setattr(module, name, fakes[name])
+            if module.__name__.startswith("actorrt.storage."):
+                patch.setattr(module, "open", world.disk.open_stream, raising=False)
+        patch.setattr(client, "dial", world.network.dial)
+        patch.setattr(session.Session, "loop", property(lambda _: clock.running))
+        patch.setattr(session.logger, "disabled", True)
+        patch.setattr(serialization, "dumps_with_imports", pack_payload)
+        patch.setattr(profile, "capture", lambda overrides: (b"", {}))
+        patch.setattr(worker_state, "ready", Ready("address", None))
+        patch.setattr(worker_state, "on_sigterm", None)
+        patch.setattr(linux, "yield_on_waking", lambda: None)
+        patch.setattr(linux, "local_socket_scope", lambda: "")
+        patch.setattr(gang_disk, "ThreadPoolExecutor", lambda *_, **__: None)
+        patch.setattr(controller.RunController, "catch_up", catch_up)
+        patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
+        patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
+        patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))
+        patch.setattr(Journal, "append", witnessed_append)
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, lambda generator: None)  # A killed process runs no `finally`.
+        try:
+            yield
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+            for process in list(clock.processes.values()):
+                process.is_alive = False
+            for process in clock.everyone:
+                process.unwind()
+            clock.switch_to(None)

@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.__main__ import run_seed
+from tests.simulation.world import World
+
+BATCH = 100
+EVERY_BATCH_HAS = {
+    *("kill worker", "kill controller", "kill head", "kill daemon", "kill caller", "lose machine", "pause"),
+    *("partition", "slow link", "reset connection", "question heard twice", "reports repeated"),
+    *("kill between two system calls", "power cut", "unsynced bytes lost"),
+    *("preempt node", "drain node", "engine error"),
+}
+
+
+@pytest.mark.parametrize("first", range(0, 300, BATCH))
+def test_the_invariants_hold(first):
+    failures, _, faults = zip(*map(run_seed, range(first, first + BATCH)), strict=True)
+    assert not any(failures), "\n".join(filter(None, failures))
+    assert not EVERY_BATCH_HAS - sum(faults, Counter()).keys()
+
+
+def trace_of(seed):
+    lines = []
+    World(seed, lines.append).run()
+    return lines
+
+
+def test_a_seed_replays_in_another_interpreter_whatever_its_hashes():
+    seeds = range(8)
+    here = [line for seed in seeds for line in trace_of(seed)]
+    assert {"controller", "autoscaler", "rank"} <= {line.split()[1].partition("[")[0] for line in here}
+    script = f"from tests.simulation.world import World\nfor seed in {seeds}: World(seed, print).run()"
+    for hash_seed in ("1", "2"):
+        there = subprocess.check_output(
+            [sys.executable, "-c", script],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            text=True,
+        )
+        assert there.splitlines() == "\n".join(here).splitlines()
+
+
+def test_tracing_changes_nothing():
+    plain, traced = World(3).run(), World(3, lambda line: None).run()
+    assert (plain.events, plain.rng.getstate()) == (traced.events, traced.rng.getstate())

@@ -1,0 +1,199 @@
+"""The work of one seed. A user whose program fails for a reason that a fault explains runs it again."""
+
+import asyncio
+import contextlib
+import pickle
+
+import actorrt
+from actorrt import tune
+from actorrt.actors import session
+from actorrt.actors.handle import view_of
+from actorrt.engines.autoscaler import Autoscaler
+from actorrt.engines.node_types import NodeType, ScalingSettings
+from actorrt.errors import ActorrtError
+from actorrt.gang.program import Program
+from actorrt.gang.team import Team
+from actorrt.runs import elastic_controller
+from actorrt.runs.controller import Spec
+from actorrt.runs.elastic import ElasticPlan
+from actorrt.runs.hosting import RESTARTS, on_head_node
+from actorrt.train.controller import TrainController
+from actorrt.tune import controller as sweep_controller
+from actorrt.tune.plan import Plan
+from actorrt.tune.space import Space
+from actorrt.tune.stopping import StopRule
+from actorrt.wire import messages as m
+from actorrt.wire.specs import AUTOSCALER_NAME, worker_id
+from tests.simulation.calls import Line
+from tests.simulation.clock import Process
+from tests.simulation.rank import Function
+
+SWEEP, TRAINING = "/runs/sweep", "/runs/training"
+SCHEDULERS = {
+    "fifo": tune.FIFOScheduler,
+    "asha": lambda: tune.ASHA(max_t=6, reduction_factor=2),
+    "promoting asha": lambda: tune.ASHA(max_t=6, reduction_factor=2, promote=True),
+    "hyperband": lambda: tune.HyperBand(max_t=6, reduction_factor=2),
+    "pbt": lambda: tune.PopulationBasedTraining(2, {"x": tune.uniform(0, 1)}),
+}
+CLOUD = NodeType(name="cloud", resources={"CPU": 2.0, "GPU": 1.0}, max_workers=2)
+
+
+class User:
+    def __init__(self, world):
+        self.is_done = False
+        self.world, self.rng = world, world.rng
+        self.machine = self.rng.choice([world.head.machine, world.laptop])
+
+    def start(self):
+        process = Process(self.world.clock, self.machine, "caller")
+        process.on_death.append(lambda _: self.is_done or self.world.later(0.1, 0.5, self.start))
+        process.start(self._call(process))
+
+    async def _call(self, process):
+        job = session.new_id()
+        current = session.active = session.Session("head", b"", session.HEAD_PATIENCE_S, job, job)
+        try:
+            await current.locate(wait=True)
+            await self.program()
+            self.is_done = True
+        except ActorrtError as error:
+            self.world.note("fails", error)
+        with contextlib.suppress(ActorrtError):
+            await current.head.request(m.EndJob())
+        process.kill()
+
+
+class Parent:
+    """An actor that creates one of its own, which has to end with it."""
+
+    def __init__(self):
+        asyncio.get_running_loop().start(self._spawn())
+
+    async def _spawn(self):
+        with contextlib.suppress(ActorrtError):
+            await actorrt.options(num_gpus=0.25, max_restarts=1).spawn(Plain)
+
+
+class Plain:
+    pass
+
+
+class ActorUser(User):
+    """Short lives that compete for two names and for fractions of GPUs, some in placement groups."""
+
+    async def program(self):
+        await asyncio.gather(*(self._live() for _ in range(5)))
+
+    async def _live(self):
+        rng = self.rng
+        await asyncio.sleep(rng.random() * 2)
+        with contextlib.suppress(ActorrtError, ValueError):  # It died, could never fit, or its name is taken.
+            async with contextlib.AsyncExitStack() as stack:
+                group, name = None, rng.choice([None, "x", "x", "y"])
+                if rng.random() < 0.25:
+                    strategy = rng.choice(["PACK", "SPREAD", "STRICT_SPREAD"])
+                    bundles = [{"CPU": 0.5, "GPU": 1}, {"CPU": 1}]
+                    group = await stack.enter_async_context(actorrt.placement_group(bundles, strategy))
+                handle = await actorrt.options(
+                    num_cpus=rng.choice([0, 0.5]),
+                    num_gpus=rng.choice([0, 0.4, 0.6, 1]),
+                    placement_group=group,
+                    name=name,
+                    get_if_exists=bool(name) and rng.random() < 0.5,
+                    max_restarts=rng.choice([0, 2, -1]),
+                ).spawn(rng.choice([Plain, Plain, Parent]))
+                await asyncio.sleep(rng.random() * 1.5)
+                await actorrt.kill(handle)
+
+
+class Operator(User):
+    async def program(self):
+        settings = ScalingSettings(types=[CLOUD], idle_timeout_s=0.3, start_timeout_s=2.0)
+        lasting = on_head_node(name=AUTOSCALER_NAME, get_if_exists=True, detached=True, max_restarts=-1)
+        await lasting.spawn(Autoscaler, settings, "actorrt", None)
+
+
+class RunUser(User):
+    """Calls one named run until it has been followed to its end."""
+
+    async def program(self):
+        program = Program("fit", "fit", [], pickle.dumps(self.function), None)
+        settings = {**self.settings, "created_by": session.new_id()}
+        spec = Spec(self.run, settings, "auto", program, self.details, None, session.current().head_node_id)
+        options = on_head_node(grace_s=self.grace_s, run=self.run, **RESTARTS)
+        handle = await options.spawn(self.controller, spec)
+        try:
+            self.followed = await self._follow(view_of(handle))
+        finally:
+            await actorrt.kill(handle)
+
+    async def _follow(self, view):
+        records, line = [], None
+        while True:
+            await asyncio.sleep(self.rng.random() * 0.5)
+            status = await view.reaching("alive", "dead")
+            if status["state"] == "dead":
+                raise ActorrtError(status["death"]["message"])
+            line = line or Line(self.world.network, worker_id(status["id"], status["incarnation"]))
+            try:
+                news = await line.call("follow", len(records))
+            except ConnectionResetError:
+                line = None
+                continue
+            records += news.records
+            self.world.witness.on_followed(self.run, records)
+            if news.finished:
+                return records
+
+
+class SweepUser(RunUser):
+    run, controller, grace_s = SWEEP, sweep_controller.SweepController, None
+
+    def __init__(self, world):
+        super().__init__(world)
+        rng = self.rng
+        self.scheduler, ranks = rng.choice(list(SCHEDULERS)), rng.choice([1, 1, 1, 2])
+        on_request = ranks == 1 and rng.random() < 0.3
+        saves_every = None if on_request else 2 if self.scheduler in ("fifo", "asha") else 1
+        self.function = Function(6, rng.uniform(0.05, 0.2), saves_every, rng.choice([2, 3, 7]), False)
+        self.plan = Plan(
+            Space({"x": tune.uniform(0, 1)}),
+            num_samples=4,
+            scheduler=SCHEDULERS[self.scheduler](),
+            stop=StopRule({"training_iteration": 6} if on_request or self.scheduler == "pbt" else None),
+            resources=[{"CPU": 1.0, "GPU": rng.choice([0, 0.5])}] * ranks,
+            team=Team(grace_s=0.5) if ranks > 1 else None,
+            saves_on_request=on_request,
+            max_failures=-1,
+            always_group=rng.random() < 0.2,
+        )
+        keep = {
+            "num_to_keep": 1,
+            "metric": "loss",
+            "mode": "min",
+            "num_to_keep_in_all": rng.choice([None, 2]),
+        }
+        self.settings = {
+            "seed": rng.randrange(1000),
+            "metric": "loss",
+            "mode": "min",
+            "checkpoints": keep,
+            "space": {},
+            "parameters": [],
+        }
+        self.details = sweep_controller.Details(pickle.dumps(self.plan), None, None, False, [])
+
+
+class TrainingUser(RunUser):
+    run, controller, grace_s = TRAINING, TrainController, 1.0
+
+    def __init__(self, world):
+        super().__init__(world)
+        rng = self.rng
+        groups, least, most = rng.choice([(1, 2, 2), (1, 1, 3), (1, 2, 4), (2, 1, 2)])
+        self.function = Function(8, rng.uniform(0.1, 0.3), 2, rng.choice([3, 4, 9]), rng.random() < 0.5)
+        team = Team(grace_s=0.5, strategy=rng.choice(["PACK", "SPREAD"]))
+        plan = ElasticPlan(team=team, least=least, most=most, groups=groups, max_failures=-1)
+        self.settings = {"checkpoints": {"num_to_keep": rng.choice([1, 2])}}
+        self.details = elastic_controller.Details(plan, [{"CPU": 1.0}] * (most * groups), b"")

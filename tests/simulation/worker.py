@@ -1,0 +1,74 @@
+"""A model of a worker's process. It hosts a real controller or autoscaler, a user's actor, or a rank."""
+
+import pickle
+import signal
+
+from actorrt.errors import ActorrtError
+from actorrt.gang.rank import run_rank
+from actorrt.runs.controller import RunController
+from actorrt.wire import messages as m
+from actorrt.wire.specs import worker_id
+from tests.simulation import calls
+from tests.simulation.clock import Process
+from tests.simulation.rank import Rank
+
+
+class Worker:
+    def __init__(self, world, daemon, begin):
+        self.id, self.daemon, self.begin = worker_id(begin.actor_id, begin.incarnation), daemon, begin
+        self.is_warned = False
+        self._world = world
+        self._is_preempted = False
+        self._death = {"message": "was killed by SIGKILL", "signal": int(signal.SIGKILL)}
+        function, args, _ = pickle.loads(world.payloads[begin.payload])
+        is_controller = function is not run_rank and issubclass(function, RunController)
+        kind = (
+            "rank" if function is run_rank else "controller" if is_controller else function.__name__.lower()
+        )
+        self.process = process = Process(world.clock, daemon.process.machine, kind)
+        process.begin = begin
+        process.on_death.append(self._on_death)
+        start_s = world.rng.random() * 0.03
+        if function is run_rank:
+            self._report_ready()
+            process.call_later(start_s, lambda: process.start(self._run_rank(*args)))
+        else:
+            process.call_later(start_s, self._host, function, args)
+        world.witness.on_started(self)
+
+    def stop(self, grace_s, *, preempted=False):
+        """Most processes end on SIGTERM at once, and some only on the SIGKILL after it."""
+        self._is_preempted |= preempted
+        if grace_s:
+            delay_s = grace_s if self._world.rng.random() < 0.2 else 0.005
+            self.daemon.process.call_later(delay_s, self.process.kill)
+        else:
+            self.process.kill()
+
+    async def _run_rank(self, function, data, config, briefing, membership):
+        ending = await Rank(self._world, self, pickle.loads(function), config, briefing).run(membership)
+        self._exit({"message": "returned", "exit_code": 0, "value": pickle.dumps(ending)})
+
+    def _host(self, cls, args):
+        try:
+            instance = cls(*args)
+        except ActorrtError as error:
+            self._exit({"message": f"failed to start: {error}", "exit_code": 1})
+            return
+        calls.serve(self._world.network, self.id, self.process, instance)
+        self.daemon.process.call_soon(self._report_ready)
+
+    def _report_ready(self):
+        self.daemon.uplink.report(m.WorkerReady(*self.begin[:2], "address", None, None))
+
+    def _exit(self, death):
+        self._death = death
+        self.process.kill()
+
+    def _on_death(self, with_machine):
+        self._world.witness.on_ended(self)
+        self.daemon.process.call_later(self._world.rng.random() * 0.01, self._report_gone)
+
+    def _report_gone(self):
+        is_blameless = self._is_preempted and "value" not in self._death
+        self.daemon.on_gone(self, self._death | ({"preempted": True} if is_blameless else {}))
