@@ -208,7 +208,7 @@ class Supervisor:
         node = actor.place.node
         how = actor.doom.reason if actor.doom else death["message"]
         where = f"{sentence(actor.title)} ({actor.id}) on node {node.id} ({node.spec['hostname']})"
-        death = {**death, "message": f"{where} {how}" + ("" if "\n" in how else ".")}
+        death = {**death, "message": f"{where} {how}" + ("" if "\n" in how or how.endswith(".") else ".")}
         # A constructor that fails by itself will do so again; a kill or a lost node says nothing of it.
         by_itself = not (actor.ready or node_lost or death.get("preempted") or death.get("signal") in _KILLS)
         actor.failed_starts = actor.failed_starts + 1 if by_itself else 0

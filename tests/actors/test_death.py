@@ -65,6 +65,7 @@ async def test_kill_returns_once_the_tree_is_gone_even_if_sigterm_is_ignored(tmp
     [
         (lambda: os._exit(0), actorrt.ActorDied, "exited with code 0"),
         (lambda: 1 / 0, ZeroDivisionError, "by zero"),
+        (lambda: exec("raise ValueError('One stop.')"), ValueError, r"One stop\.(?!\.)"),
     ],
 )
 async def test_a_failed_constructor_fails_the_spawn_and_the_queued_calls(tmp_path, ending, kind, words):
