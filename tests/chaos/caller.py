@@ -42,7 +42,11 @@ async def see_through(run, storage):
 async def work(lane, storage, last_call):
     (witness := Witness()).read()
     opened, finished = ({event["run"] for event in witness.of(kind)} for kind in ("opened", "finished"))
-    for run in (f"{lane}-{number}" for number in itertools.count()):
+    for number in itertools.count():
+        run = f"{lane}-{number}"
+        while number and not witness.of("faults begin"):  # Only the first run of a lane is spared.
+            await asyncio.sleep(0.1)
+            witness.read()
         if run not in opened and last_call.exists():
             return
         if run not in finished:

@@ -10,7 +10,7 @@ from tests.chaos import hangs, invariants, leftovers
 from tests.chaos.cluster import ADDRESS
 from tests.chaos.faults import DECK, Saboteur
 from tests.chaos.processes import census
-from tests.chaos.witness import Witness
+from tests.chaos.witness import Witness, note
 from tests.chaos.workloads import REPEATABLE
 
 _TIDY_S_MAX = 45  # A connection whose peer died behind a cut link lasts until the kernel has probed it.
@@ -27,7 +27,8 @@ class Experiment:
         self._witness, self._watch = Witness(), hangs.Watch()
         self._saboteur = Saboteur(cluster, self._witness)
         self._undisturbed = {}
-        self._finished, self._records = Counter(), Counter()
+        self._finished, self._restarted, self._records = Counter(), Counter(), Counter()
+        self._resized = 0
         self._began_s = time.monotonic()
 
     def say(self, text):
@@ -49,6 +50,7 @@ class Experiment:
                 while len(self._undisturbed) < len(REPEATABLE):
                     await asyncio.sleep(0.1)
                 self.say("The undisturbed runs have finished. Faults begin.")
+                note("faults begin", "")
                 await self._saboteur.strike(faults, seed, self._watch.stalled_sides)
                 self.say("Faults are over.")
                 cluster.last_call.touch()
@@ -65,13 +67,14 @@ class Experiment:
 
     def summary(self):
         hits, resumed = self._saboteur.hits, Counter(event["reason"] for event in self._witness.of("resumed"))
-        attempts = {name: self._records[name] for name in ("attempt", "exploit", "paused", "resized")}
+        attempts = {name: self._records[name] for name in ("attempt", "exploit", "paused")}
         return "\n".join(
             f"{title}: {', '.join(f'{name} {count}' for name, count in counts.items()) or 'none'}"
             for title, counts in [
                 (f"{hits.total()} faults", {kind: hits[kind] for kind in DECK}),
                 (f"{self._finished.total()} runs checked", dict(sorted(self._finished.items()))),
-                ("Their journals", attempts),
+                (f"{self._restarted.total()} of them restarted", dict(sorted(self._restarted.items()))),
+                ("Their journals", {**attempts, "runs of several sizes": self._resized}),
                 ("Resumed by name after an error", resumed),
             ]
         )
@@ -110,7 +113,9 @@ class Experiment:
         if run.lane in REPEATABLE:
             self._undisturbed.setdefault(run.lane, run)
         self._finished[run.lane] += 1
-        self._records.update(record[2] if record[0] == "ended" else record[0] for record in run.records)
+        self._restarted[run.lane] += run.was_restarted()
+        self._resized += len(run.sizes()) > 1
+        self._records.update(record[0] for record in run.records)
         if found := invariants.violations(run, self._undisturbed.get(run.lane)):
             self.violate(found)
             os.makedirs(kept := self._cluster.folder / "failed", exist_ok=True)

@@ -45,7 +45,7 @@ def schedule(seed):
         for _ in range(count)
     ]
     first = [max((card for card in deck if card[0] == kind), key=deck.count) for kind in DECK]
-    cards = rng.sample(first, len(first))  # So that a small dose has every kind.
+    cards = rng.sample(first, len(first))  # The cheapest card of each kind.
     while True:
         for card in cards:
             outlasts_timeout = rng.random() < 0.3
@@ -70,6 +70,8 @@ class Saboteur:
             for kind, side, lasts_s, pick, gap_s in schedule(seed):
                 if self.hits.total() >= count:
                     return
+                if kind in self.hits and len(self.hits) < len(DECK):  # A small dose is to have every kind.
+                    continue
                 if stalled_sides() & ({"sweeps", "training"} if side == BOTH else {side}):
                     await asyncio.sleep(0.05)
                     continue

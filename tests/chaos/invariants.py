@@ -9,8 +9,8 @@ from actorrt import train, tune
 from actorrt.storage.checkpoint_names import checkpoint_name
 from actorrt.train.controller import TRAINING
 from actorrt.tune.settings import SWEEP
-from tests.chaos.trainables import TRAINING_STEPS, TRIAL_STEPS, digest
-from tests.chaos.workloads import REPEATABLE, RUNGS, TRIALS, histories, is_sweep, lane_of
+from tests.chaos.trainables import TRAINING_STEPS, TRIAL_STEPS, advance, digest
+from tests.chaos.workloads import ELASTIC_RANKS, REPEATABLE, RUNGS, TRIALS, histories, is_sweep, lane_of
 
 # All that a kill may look like: the death itself or, in a DDP job, what the victim's peers raise.
 _KILLED = re.compile(r"^ActorDied .*killed by SIGKILL")
@@ -32,6 +32,14 @@ class FinishedRun:
 
     def seen(self, kind):
         return [event for event in self.events if event["kind"] == kind]
+
+    def was_restarted(self):
+        """By a fault: pauses and exploits do not count."""
+        endings = {record[2] for record in self.of("ended")}
+        return bool(self.of("retry") or self.of("interrupted") or endings - {"finished"})
+
+    def sizes(self):
+        return {result["ranks"] for history in self.histories for result in history}
 
     def folder_of(self, gang):
         return self.path / (f"trials/{gang:05d}" if self.is_sweep else f"groups/{gang}")
@@ -59,6 +67,8 @@ def violations(run, undisturbed):
         has_lost_nothing_acknowledged,
         returned_what_is_stored,
         was_charged_only_for_kills,
+        *[trained_with_its_config] * run.is_sweep,
+        *{"asha": [let_the_best_go_on], "elastic": [kept_to_its_range]}.get(run.lane, []),
     ]
     found = [text for check in checks for text in check(run)]
     if run.lane in REPEATABLE:
@@ -140,6 +150,30 @@ def was_charged_only_for_kills(run):
             _KILLED.search(text) or (not run.is_sweep and _PEER_KILLED.search(text))
         ):
             yield f"it was charged for {text}\n{traceback}"
+
+
+def trained_with_its_config(run):
+    """After an exploit, from the donor's checkpoint on."""
+    for gang, (trial, history) in enumerate(zip(run.outcome, run.histories, strict=True)):
+        for result in history[trial.lineage[-1]["donor_iteration"] if trial.lineage else 0 :]:
+            if result["after"] != advance(result["before"], trial.config, result["step"]):
+                yield f"step {result['step']} of history {gang} was not trained with {trial.config}"
+
+
+def let_the_best_go_on(run):
+    """In whatever order trials reach a rung, ASHA never gives up the best one there."""
+    for rung in RUNGS[:-1]:
+        reached = [
+            (history[rung - 1]["loss"], len(history)) for history in run.histories if history[rung - 1 :]
+        ]
+        if reached and min(reached)[1] == rung:
+            yield f"the best trial at rung {rung} went no further"
+
+
+def kept_to_its_range(run):
+    least, most = ELASTIC_RANKS
+    if not all(least <= size <= most for size in run.sizes()):
+        yield f"it ran with {sorted(run.sizes())} ranks"
 
 
 def equals(run, undisturbed):

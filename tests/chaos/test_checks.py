@@ -49,6 +49,7 @@ DAMAGE = {
     "is not in the history": lambda run: see(run, "acknowledged", step=4, state="other"),
     "began from step 2": lambda run: see(run, "began", step=2, generation=1),
     "other results than its folder has": lambda run: run.seen("finished")[0].update(returned="other"),
+    "was not trained with": lambda run: run.outcome[0].config.update(lr=2),
     "was charged for": lambda run: run.records.append(["retry", 0, "ActorDied", "Its creator ended.", ""]),
 }
 
@@ -61,6 +62,22 @@ def test_damage_to_a_run_is_noticed(finished, tmp_path, complaint):
     assert invariants.violations(run, undisturbed) == []
     DAMAGE[complaint](run)
     assert complaint in "\n".join(invariants.violations(run, undisturbed))
+
+
+def test_giving_up_the_best_trial_is_noticed(finished):
+    run = invariants.FinishedRun(*finished)
+    worst, *_, best = sorted(run.histories, key=lambda history: -history[3]["loss"])
+    del worst[4:]
+    assert list(invariants.let_the_best_go_on(run)) == []
+    del best[4:]
+    assert list(invariants.let_the_best_go_on(run)) == ["the best trial at rung 4 went no further"]
+
+
+def test_a_size_outside_the_range_is_noticed(finished):
+    run = invariants.FinishedRun(*finished)
+    assert list(invariants.kept_to_its_range(run)) == []
+    run.histories[0][2]["ranks"] = 4
+    assert list(invariants.kept_to_its_range(run)) == ["it ran with [1, 4] ranks"]
 
 
 @pytest.mark.parametrize("sort", ["socket", "file", "memfd"])

@@ -16,13 +16,17 @@ def digest(value):
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
+def advance(state, config, step):
+    return digest((state, config["lr"], step))
+
+
 def trial(config, table=TABLE):
     assert table == TABLE
     saved, first = _resume()
     state = (saved / "state-0").read_text() if saved else "new"
     for step in range(first, TRIAL_STEPS + 1):
         time.sleep(config["step_s"])
-        before, state = state, digest((state, config["lr"], step))
+        before, state = state, advance(state, config, step)
         loss = config["lr"] + int(state, 16) / 16**17
         _report(step, {"loss": loss, "before": before, "after": state})
 

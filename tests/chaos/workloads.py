@@ -8,6 +8,7 @@ from tests.chaos.trainables import TABLE, TRIAL_STEPS, ddp, trial
 SIDES = {"sweeps": ("fifo", "asha", "pbt"), "training": ("ddp", "elastic")}
 REPEATABLE = ("fifo", "ddp")  # Their run 0 is left undisturbed, and every later one must equal it.
 TRIALS, RUNGS = 6, (2, 4, 8, TRIAL_STEPS)
+ELASTIC_RANKS = (1, 3)
 STEP_S = 0.2
 
 
@@ -32,7 +33,7 @@ def start(run, storage, step_s=STEP_S):
     if lane == "ddp":
         return train.run(ddp, {"step_s": step_s}, num_workers=2, backend="torch", strategy="SPREAD", **common)
     if lane == "elastic":
-        place = {"num_workers": (1, 3), "resources": {"seat": 1}}
+        place = {"num_workers": ELASTIC_RANKS, "resources": {"seat": 1}}
         return train.run(ddp, {"step_s": step_s}, backend="torch", **place, **common)
     rates = tune.uniform(0.1, 1)
     own = {
