@@ -54,7 +54,8 @@ class Children:
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._none_left = asyncio.Event()
         loop = asyncio.get_running_loop()
-        signal.signal(signal.SIGCHLD, lambda *_: loop.call_soon_threadsafe(self._reap))
+        # A child that was killed with no grace may end after the loop has.
+        signal.signal(signal.SIGCHLD, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._reap))
 
     def start(
         self,
