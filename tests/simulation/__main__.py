@@ -6,37 +6,47 @@ import os
 import sys
 import time
 from collections import Counter
+from functools import partial
 
+from tests.simulation.bugs import BUGS, planted
 from tests.simulation.invariants import Violation
-from tests.simulation.world import World, failure_report
+from tests.simulation.world import World
+
+_PROGRESS_SEEDS = 500
 
 
-def run_seed(seed):
+def run_seed(seed, bug=None):
+    """Returns what to say of its failure or None, its figures, and its faults."""
     world, began_s, failure = World(seed), time.process_time(), None
     try:
-        world.run()
+        with planted(bug):
+            world.run()
     except Violation as violation:
-        failure = failure_report(seed, violation)
+        replay = f"--replay {seed}" + (f" --plant {bug}" if bug else "")
+        failure = f'Seed {seed} broke "{violation}". Replay it with: make simulate ARGS="{replay}"'
     totals = {"events": world.events, "simulated": world.clock.now_s, "cpu": time.process_time() - began_s}
     return failure, totals, world.fault_counts
 
 
-def run_seeds(seeds, processes):
+def run_seeds(seeds, processes, bug):
     began_s, failures, totals, faults = time.monotonic(), 0, Counter(), Counter()
     with multiprocessing.Pool(processes) as pool:
-        for failure, seed_totals, seed_faults in pool.imap(run_seed, seeds, chunksize=10):
+        results = pool.imap(partial(run_seed, bug=bug), seeds, chunksize=10)
+        for count, (failure, seed_totals, seed_faults) in enumerate(results, 1):
             totals.update(seed_totals)
             faults.update(seed_faults)
             if failure:
                 failures += 1
                 print(failure, flush=True)
+            if count % _PROGRESS_SEEDS == 0 or count == len(seeds):
+                print(
+                    f"{failures} of {count:,} seeds failed. {totals['events']:,} events and "
+                    f"{faults.total():,} faults in {totals['simulated']:,.0f} simulated seconds took "
+                    f"{time.monotonic() - began_s:.0f} s, and {totals['cpu']:.0f} s of CPU.",
+                    flush=True,
+                )
     for kind, count in faults.most_common():
         print(f"{count:>10,}  {kind}")
-    print(
-        f"{failures} of {len(seeds):,} seeds failed. {totals['events']:,} events and {faults.total():,} "
-        f"faults in {totals['simulated']:,.0f} simulated seconds took {time.monotonic() - began_s:.0f} s, "
-        f"and {totals['cpu']:.0f} s of CPU."
-    )
     return 1 if failures else 0
 
 
@@ -45,13 +55,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=10_000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print every message, record and fault")
+    parser.add_argument("--plant", choices=BUGS, help="put this bug into the real code")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
     if min(arguments.seeds, arguments.processes) < 1:
         parser.error("--seeds and --processes must be at least 1")
     if arguments.replay is None:
-        return run_seeds(range(arguments.first, arguments.first + arguments.seeds), arguments.processes)
-    World(arguments.replay, print).run()  # A violation's traceback follows the trace.
+        seeds = range(arguments.first, arguments.first + arguments.seeds)
+        return run_seeds(seeds, arguments.processes, arguments.plant)
+    with planted(arguments.plant):
+        World(arguments.replay, print).run()  # A violation's traceback follows the trace.
     return 0
 
 

@@ -86,7 +86,7 @@ class Process(asyncio.AbstractEventLoop):
         self.pid = len(clock.everyone)
         self.is_alive = True
         self.paused_until_s = 0.0
-        self.session = self.begin = self.on_given_up = None
+        self.session = self.begin = self.worker = self.on_given_up = None
         self.on_death = []  # Each is told whether the machine went down with it.
         self._coroutines = []
         clock.processes[self.pid] = self

@@ -110,6 +110,18 @@ class Faults:
         self._world.later(0, 0.3, reset)
         return process
 
+    def do_stall_stream(self):
+        """Often its sender then dies, so that the news of that overtakes its last words."""
+        if not (process := self._any("rank") or self._any("daemon", "caller", "controller")):
+            return None
+        until_s = self._soon_s()
+        for near in self._world.network.dialled:
+            if near.process is process:
+                near.stall(until_s)
+        if self._rng.random() < 0.7:
+            self._world.later(0.1, 0.4, process.kill)
+        return process
+
     def do_pause(self):
         if process := self._any("head", "daemon", "controller", "autoscaler", "caller", "rank"):
             process.paused_until_s = max(process.paused_until_s, self._soon_s())

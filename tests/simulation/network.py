@@ -90,6 +90,10 @@ class Connection:
         self._last_arrival_s = max(self._last_arrival_s, arrival_s)
         self._network.clock.at(self._last_arrival_s, self.peer.process, callback, args)
 
+    def stall(self, until_s):
+        """As when its packets are dropped and sent again, while those of other streams get through."""
+        self._last_arrival_s = max(self._last_arrival_s, until_s)
+
     def close(self, error=None):
         if self.is_open:
             self._hang_up(False)

@@ -16,7 +16,7 @@ from actorrt.engines import autoscaler
 from actorrt.gang import disk as gang_disk
 from actorrt.head import server
 from actorrt.node.protocol import Ready
-from actorrt.runs import controller
+from actorrt.runs import controller, elastic_controller
 from actorrt.storage.journal import Journal
 from actorrt.wire import client
 from tests.simulation.engine import Engine
@@ -35,6 +35,7 @@ def _modules():
 def installed(world):
     clock, append = world.clock, Journal.append
     fakes = world.disk.modules()
+    fakes["os"].kill = lambda own_pid, number: clock.running.worker.signal_itself(number)
     fakes["time"] = SimpleNamespace(
         time=lambda: clock.now_s, monotonic=lambda: clock.now_s, process_time=lambda: 0.0
     )
@@ -70,6 +71,7 @@ def installed(world):
         patch.setattr(linux, "local_socket_scope", lambda: "")
         patch.setattr(gang_disk, "ThreadPoolExecutor", lambda *_, **__: None)
         patch.setattr(controller.RunController, "catch_up", catch_up)
+        patch.setattr(elastic_controller, "context", lambda: clock.running.worker.context())
         patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
         patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
         patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))

@@ -12,8 +12,9 @@ from tests.simulation.world import World
 BATCH = 100
 EVERY_BATCH_HAS = {
     *("kill worker", "kill controller", "kill head", "kill daemon", "kill caller", "lose machine", "pause"),
-    *("partition", "slow link", "reset connection", "question heard twice", "reports repeated"),
-    *("kill between two system calls", "power cut", "unsynced bytes lost"),
+    *("partition", "slow link", "stall stream", "reset connection"),
+    *("question heard twice", "reports repeated"),
+    *("kill between two system calls", "torn write", "power cut", "unsynced bytes lost"),
     *("preempt node", "drain node", "engine error"),
 }
 

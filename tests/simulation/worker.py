@@ -2,6 +2,7 @@
 
 import pickle
 import signal
+from types import SimpleNamespace
 
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank import run_rank
@@ -26,7 +27,7 @@ class Worker:
             "rank" if function is run_rank else "controller" if is_controller else function.__name__.lower()
         )
         self.process = process = Process(world.clock, daemon.process.machine, kind)
-        process.begin = begin
+        process.begin, process.worker = begin, self
         process.on_death.append(self._on_death)
         start_s = world.rng.random() * 0.03
         if function is run_rank:
@@ -44,6 +45,13 @@ class Worker:
             self.daemon.process.call_later(delay_s, self.process.kill)
         else:
             self.process.kill()
+
+    def context(self):
+        return SimpleNamespace(preempting=self.is_warned, node_id=self.daemon.id)
+
+    def signal_itself(self, number):
+        self._is_preempted |= self.is_warned and number == signal.SIGTERM
+        self._exit({"message": "was killed by a signal", "signal": int(number)})
 
     async def _run_rank(self, function, data, config, briefing, membership):
         ending = await Rank(self._world, self, pickle.loads(function), config, briefing).run(membership)

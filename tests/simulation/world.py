@@ -101,7 +101,3 @@ class World:
         if unfinished and self.clock.now_s > FAULTS_UNTIL_S + SETTLE_S_MAX:
             raise Violation(ALL_ENDS, f"{', '.join(unfinished)} did not end in {SETTLE_S_MAX:g} s")
         self._fate.call_later(0.2, self._end_if_settled)
-
-
-def failure_report(seed, violation):
-    return f'Seed {seed} broke "{violation}". Replay it with: make simulate ARGS="--replay {seed}"'
