@@ -295,10 +295,9 @@ class _Segment:
 
     def is_stillborn(self) -> bool:
         """Whether a power cut came before the header reached the disk."""
-        if not self.data.strip(b"\0"):
-            return True
         preamble = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION)
-        return preamble.startswith(self.data[: len(preamble)]) and not self._has_frame_from(self.offset)
+        written = self.data[: len(preamble)].rstrip(b"\0")  # The file's length may have got there first.
+        return preamble.startswith(written) and not self._has_frame_from(self.offset)
 
     def read_header(self, kind: str, version: int) -> int | None:
         """Check that we understand this segment, and return how much of the previous one counts."""

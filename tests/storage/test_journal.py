@@ -53,6 +53,15 @@ def test_a_tail_of_rubbish_is_dropped(tmp_path, tail):
     assert read_journal(tmp_path, **SCHEMA) == ["a"]
 
 
+def test_a_new_segment_whose_header_turns_to_zeros_at_any_byte_is_dropped(tmp_path):
+    write(tmp_path, ["a"])
+    segment, _ = write(tmp_path)
+    whole = segment.read_bytes()
+    for length in range(len(whole)):
+        segment.write_bytes(whole[:length].ljust(len(whole), b"\0"))
+        assert read_journal(tmp_path, **SCHEMA) == ["a"]
+
+
 def test_a_torn_record_that_holds_a_journal_is_still_a_torn_tail(tmp_path):
     inner, _ = write(tmp_path / "inner", ["x"], ["y"])
     segment, _ = write(tmp_path / "outer", ["a"], [inner.read_bytes() + b"pad"])
