@@ -1,8 +1,10 @@
 from actorrt.head import records as r
 from actorrt.head.effects import Effects
-from actorrt.head.prospects import Expectations
+from actorrt.head.prospects import Expectations, is_idle
 from actorrt.head.state import ClusterState
-from actorrt.wire.messages import Expect
+from actorrt.wire.messages import Drain, Expect
+from actorrt.wire.specs import AUTOSCALER_NAME
+from tests.head.harness import Head, need
 
 
 def test_status_counts_a_node_that_joined_after_the_autoscalers_last_report():
@@ -17,3 +19,13 @@ def test_status_counts_a_node_that_joined_after_the_autoscalers_last_report():
     assert expectations.overview()["autoscaler"]["node_types"] == [
         {"name": "cpu", "running": 1, "starting": 1}
     ]
+
+
+def test_an_autoscaler_keeps_a_node_of_its_own_busy_only_while_the_head_node_is_away():
+    head = Head()
+    head.add_node("first")
+    head.add_node("cloud", {"kind": "cloud"}, {"unit": "one", "type": "cpu"})
+    head.spawn("scaler", need({}, selectors=[{"kind": "cloud"}]), name=AUTOSCALER_NAME)
+    assert head.node_of("scaler") == "cloud" and is_idle(head.state, "cloud")
+    head.ask(Drain("first", 30))
+    assert not is_idle(head.state, "cloud")

@@ -10,16 +10,16 @@ from actorrt.wire.futures import settle
 
 def serve(network, service, process, instance):
     def on_connection(connection):
-        async def answer(call_id, coroutine):
+        async def answer(call_id, task):
             try:
-                connection.send([(call_id, await coroutine, None)])
+                connection.send([(call_id, await task, None)])
             except ActorrtError as error:
                 connection.send([(call_id, None, error)])
 
         def on_messages(batch):
             for call_id, method, args in batch:
                 if inspect.iscoroutine(value := getattr(instance, method)(*args)):
-                    process.start(answer(call_id, value))
+                    process.start(answer(call_id, process.create_task(value)))
                 elif call_id is not None:
                     connection.send([(call_id, value, None)])
 

@@ -14,6 +14,7 @@ class Engine:
 
     def __init__(self, world, prefix, options, token):
         self._world, self._units = world, world.units
+        self._error_chance = 0.4  # At first, when an autoscaler knows nothing of what its last life launched.
 
     async def start_nodes(self, name, group, head_address):
         await self._request()
@@ -36,7 +37,8 @@ class Engine:
 
     async def _request(self):
         await asyncio.sleep(self._world.rng.random() * 0.05)
-        if self._world.faults.strikes("engine error", 0.02):
+        chance, self._error_chance = self._error_chance, 0.02
+        if self._world.faults.strikes("engine error", chance):
             raise EngineError("The engine does not answer.")
 
     def _boot(self, name, group, machine):

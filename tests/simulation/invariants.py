@@ -50,6 +50,7 @@ class Witness:
         self._launched = {}  # By a gang's folder: its latest generation.
         self._savers = defaultdict(list)  # By generation and step: ranks.
         self._committed = {}  # By folder and name: the files that a checkpoint has to have.
+        self._have_committed = set()  # Generations.
         self._acknowledged = {SWEEP: [], TRAINING: []}  # Records, as far as anybody was told of them.
         self._removals_seen = 0
 
@@ -149,6 +150,9 @@ class Witness:
     def _on_committed(self, folder, name, iteration):
         """A record may reach the disk at any moment, so its files have to be there before it is written."""
         origin = self._launched[folder]
+        if origin not in self._have_committed:
+            self._have_committed.add(origin)
+            self._check_attempt_is_durable(folder, origin)
         ranks = self._savers[origin, iteration] or [0]
         files = {f"{folder}/{name}/rank-{rank}": f"{iteration} {origin}".encode() for rank in ranks}
         for path in files:
@@ -156,6 +160,12 @@ class Witness:
                 self._require_latest(folder, content.split()[1].decode(), path)
         self._committed[folder, name] = files
         self._removals_seen = -1
+
+    def _check_attempt_is_durable(self, folder, origin):
+        """Or after a power cut another attempt would get its number, and with that its checkpoints' names."""
+        attempt = ["attempt", *map(int, origin.split("/")[1:])]
+        is_durable = any(r[:3] == attempt for r in self.records(folder.rsplit("/", 2)[0], synced=True))
+        self._require(is_durable, FENCED, f"{origin} commits, but its number could be given out again")
 
     def _check_checkpoints(self):
         for (folder, name), files in list(self._committed.items()):

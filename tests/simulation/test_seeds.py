@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.__main__ import run_seed
+from tests.simulation.users import ActorUser, Operator
 from tests.simulation.world import World
 
 BATCH = 100
@@ -50,3 +51,9 @@ def test_a_seed_replays_in_another_interpreter_whatever_its_hashes():
 def test_tracing_changes_nothing():
     plain, traced = World(3).run(), World(3, lambda line: None).run()
     assert (plain.events, plain.rng.getstate()) == (traced.events, traced.rng.getstate())
+
+
+def test_the_invariants_hold_for_an_autoscaler_that_keeps_dying():
+    """The usual seeds seldom restart one that has nodes."""
+    for seed in range(12):
+        World(seed, users=[ActorUser, Operator], faults=["kill_controller"]).run()

@@ -141,3 +141,14 @@ def test_every_trial_ends_whole_and_only_the_kept_checkpoints_remain(scheduler, 
         kinds |= {msgpack.unpackb(record)[0] for record in world.journal}
     assert {"paused", "interrupted", "retry"} < kinds
     assert ("exploit" in kinds) == (scheduler == "pbt")
+
+
+def test_a_restart_finishes_the_deletion_of_a_trials_last_checkpoint():
+    world, written = World(0, tune.FIFOScheduler, on_request=False), {}
+    while not world.core.is_finished():
+        world.step(fault_rate=0)
+        written |= world.disk
+    kept, world.disk = world.disk, written  # As if no deletion had reached the disk.
+    assert {number for number, _ in kept} < {number for number, _ in written}
+    world.restart()
+    assert world.disk == kept
