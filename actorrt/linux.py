@@ -10,6 +10,7 @@ import sys
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_prctl_with_text = _libc["prctl"]
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
@@ -37,8 +38,7 @@ def signal_on_parent_death(signal_number: int, parent_pid: int) -> None:
 
 def set_process_name(name: str) -> None:
     """Set the name that `ps` and `top` show, which holds 15 bytes."""
-    text = ctypes.create_string_buffer(name.encode(errors="replace")[:15], 16)
-    _libc.prctl(_PR_SET_NAME, ctypes.addressof(text), 0, 0, 0)
+    _prctl_with_text(_PR_SET_NAME, name.encode(errors="replace")[:15])
 
 
 def yield_on_waking() -> None:

@@ -1,6 +1,7 @@
 """How a worker exits: with all that a script's exit keeps, but without tearing down its modules."""
 
 import _io
+import _signal
 import atexit
 import contextlib
 import gc
@@ -32,7 +33,7 @@ def code_of(exit_request: SystemExit) -> int:
 def leave(code: int, thread_patience_s: float | None, drop_actor: Callable[[], None]) -> NoReturn:
     """Exit with `code` or, if it is negative, by that signal."""
     try:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Its sender follows up with SIGKILL.
+        _signal.signal(signal.SIGTERM, _signal.SIG_IGN)  # Its sender follows up with SIGKILL.
         _join_threads(thread_patience_s)
         atexit._run_exitfuncs()
         drop_actor()

@@ -1,6 +1,6 @@
 """Event loops for code that has none: `block`, and the hidden loops behind it."""
 
-import _signal  # type: ignore[import-not-found]
+import _signal
 import asyncio
 import contextlib
 import contextvars

@@ -1,5 +1,6 @@
 """A worker's main function, whether it was forked or started cold."""
 
+import _signal
 import asyncio
 import contextlib
 import faulthandler
@@ -75,7 +76,7 @@ class _Worker:
         linux.set_process_name(spec["interface"]["label"])
         profile.inherit(begin.profile, spec["worker_env"])
         warmth.watch()
-        signal.signal(signal.SIGTERM, self._on_sigterm)
+        _signal.signal(signal.SIGTERM, self._on_sigterm)
         os.register_at_fork(after_in_child=self._restore_sigterm)
         code = 0
         try:

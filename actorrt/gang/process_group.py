@@ -5,8 +5,6 @@ import os
 import socket
 from typing import Any
 
-import psutil
-
 from actorrt.gang.ports import family_of
 
 STORE_TIMEOUT = datetime.timedelta(minutes=30)
@@ -31,6 +29,8 @@ def reach_store(host: str, port: int, timeout: datetime.timedelta = STORE_TIMEOU
 
 def choose_interface(host: str) -> None:
     """Have gloo use the node's own address. It would take whatever the host's name resolves to."""
+    import psutil  # Not in every sweep's caller and controller.
+
     if "GLOO_SOCKET_IFNAME" not in os.environ:
         wanted = {entry[4][0] for entry in socket.getaddrinfo(host, None)}
         for name, addresses in psutil.net_if_addrs().items():

@@ -43,7 +43,7 @@ class Launch(NamedTuple):
 def preload_for(program: Program, team: Team | None) -> list[str]:
     if team is None:
         return [*program.preload, run_rank.__module__]
-    backend = ["torch.distributed"] if team.backend else []
+    backend = ["torch.distributed", "psutil"] if team.backend else []
     return [*program.preload, *backend, run_rank.__module__, Membership.__module__]
 
 

@@ -6,16 +6,14 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 
-_STDLIB = os.path.dirname(os.__file__) + os.sep
+_STDLIB = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 
 @functools.cache
 def _is_installed_folder(folder: str) -> bool:
     folder = os.path.realpath(folder) + os.sep  # An editable install may be a link.
-    return folder.startswith(os.path.realpath(_STDLIB) + os.sep) or any(
-        part in folder for part in _PACKAGE_FOLDERS
-    )
+    return folder.startswith(_STDLIB) or any(part in folder for part in _PACKAGE_FOLDERS)
 
 
 def is_installed_file(path: str) -> bool:

@@ -1,10 +1,10 @@
 """A worker's Python stacks, written by a C signal handler, so that a worker blocked in C gives them too."""
 
+import _signal
 import asyncio
 import contextlib
 import faulthandler
 import os
-import signal
 from collections import Counter
 
 from actorrt import linux
@@ -26,9 +26,9 @@ def offer() -> None:
     """In a worker."""
     fd = linux.create_shared_memory(0, _FILE_NAME)
     # A library that saves and restores handlers sees only this one, and the default would kill the worker.
-    signal.signal(DUMP_STACKS, lambda *_: faulthandler.dump_traceback(fd))
+    _signal.signal(DUMP_STACKS, lambda *_: faulthandler.dump_traceback(fd))
     faulthandler.register(DUMP_STACKS, fd)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [DUMP_STACKS])
+    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [DUMP_STACKS])
 
 
 def without_thread_ids(text: str) -> str:

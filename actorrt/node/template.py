@@ -1,8 +1,10 @@
 """A template: a process that imports, and otherwise only forks.
 
-Once it has been used it keeps one spare child ready, so that a request does not wait for the fork.
+Once it has been used it keeps spare children ready, so that a request does not wait for a fork. They are
+forked several in a row, since after each fork the template has to copy every page that it goes on to write.
 """
 
+import _signal  # `signal` converts to enums, which copies dozens of pages.
 import atexit
 import contextlib
 import gc
@@ -13,6 +15,7 @@ import select
 import signal
 import socket
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
@@ -23,6 +26,9 @@ from actorrt.node.freshness import Freshness
 from actorrt.node.reaper import Reaper, kill_descendants
 from actorrt.wire.frames import pack, unpack
 
+SPARES_MAX = 6
+
+_SPARES_MIN = 2  # So many trials may end at one moment.
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _WORKER_ENV_BYTES_MAX = 1 << 16
 
@@ -48,7 +54,8 @@ class Template:
         self._lessons: dict[str, list[str]] = {}
         self._tried: set[str] = set()
         self._freshness = Freshness()
-        self._spare: tuple[int, socket.socket] | None = None
+        self._spares: deque[tuple[int, socket.socket]] = deque()
+        self._assigned_count = 0  # The stock grows with it, so that a lone actor does not pay for many.
         self._wants_spare = False
         self._spoiled = False
         self._child_ended = False
@@ -86,9 +93,16 @@ class Template:
             elif self._lessons:
                 self._preload(*self._lessons.popitem())
             else:
-                self._wants_spare = False
-                with contextlib.suppress(OSError):
-                    self._spare = self._spare or (None if self._spoiled else self._fork())
+                self._add_spare()
+
+    def _add_spare(self) -> None:
+        try:
+            if not self._spoiled and len(self._spares) < min(SPARES_MAX, max(1, self._assigned_count)):
+                self._spares.append(self._fork())
+                return
+        except OSError:
+            pass  # A request will meet the same error, and report it.
+        self._wants_spare = False
 
     def _on_sigterm(self, *_: object) -> None:
         # An engine signals every process at once, and the workers are to have their grace.
@@ -110,12 +124,12 @@ class Template:
             for pid, wait_status in self._reaper.reap():
                 if pid in self._workers:
                     self._control.send(protocol.Exited(self._workers.pop(pid), wait_status))
-                elif self._spare and self._spare[0] == pid:
-                    self._drop_spare()
+                elif any(pid == spare_pid for spare_pid, _ in self._spares):
+                    self._drop_spares()
 
     def _spoil(self, kind: str | None, reason: str) -> None:
         self._spoiled = True
-        self._drop_spare()
+        self._drop_spares()
         self._control.send(protocol.Spoiled(kind, reason))
 
     # Importing
@@ -129,7 +143,7 @@ class Template:
         specs = imports.recorder.take()
         if not specs:
             return
-        self._drop_spare()
+        self._drop_spares()
         self._wants_spare = True
         self._freshness.add(specs)
         packages = {spec.name.partition(".")[0] for spec in specs}
@@ -142,7 +156,6 @@ class Template:
             self._spoil(kind, "its imports start a process, which all forks would share")
         elif hazard := fork_safety.find_hazard():
             self._spoil(kind, hazard)
-        gc.freeze()
 
     def _import_all(self, names: list[str]) -> None:
         # With this, torch asks NVML rather than CUDA whether there is a GPU, which leaves forks usable.
@@ -156,6 +169,7 @@ class Template:
                 with contextlib.suppress(Exception, SystemExit):
                     if name not in sys.modules and _may_preload(name):
                         importlib.import_module(name)
+        gc.freeze()  # First, or the next allocation would walk all that was imported.
         gc.enable()
         imports.recorder.on_import = None
         if asks_nvml:
@@ -183,18 +197,18 @@ class Template:
             os.close(fd)
 
     def _assign(self, request: protocol.Fork) -> None:
-        pid, line = self._spare or self._fork(request.fds)
-        self._spare, self._wants_spare = None, True
+        pid, line = self._spares.popleft() if self._spares else self._fork(request.fds)
+        self._assigned_count += 1
+        self._wants_spare = len(self._spares) < _SPARES_MIN
         self._last_was_task = request.is_task
         with line:
             socket.send_fds(line, [pack(request.worker_env)], request.fds, socket.MSG_NOSIGNAL)
         self._workers[pid] = request.worker
         self._control.send(protocol.Forked(request.worker, pid))
 
-    def _drop_spare(self) -> None:
-        if self._spare:
-            self._spare[1].close()  # At which it exits.
-            self._spare = None
+    def _drop_spares(self) -> None:
+        while self._spares:
+            self._spares.pop()[1].close()  # At which it exits.
 
     def _fork(self, unrelated_fds: Sequence[int] = ()) -> tuple[int, socket.socket]:
         """Returns the child's pid and a line to it. The child raises `_Assigned` once it has work."""
@@ -204,7 +218,8 @@ class Template:
                 self._reaper.living.add(pid)
                 return pid, ours
             try:
-                for fd in (ours.detach(), *self._wake_fds, *unrelated_fds):
+                lines = [line.detach() for _, line in self._spares]
+                for fd in (ours.detach(), *lines, *self._wake_fds, *unrelated_fds):
                     os.close(fd)
                 control = self._become_worker(theirs)
             except BaseException:
@@ -215,7 +230,7 @@ class Template:
         linux.set_process_name("actorrt-spare")
         signal.set_wakeup_fd(-1)
         for number in self._signal_handlers:
-            signal.signal(number, signal.SIG_DFL)
+            _signal.signal(number, _signal.SIG_DFL)
         linux.signal_on_parent_death(signal.SIGKILL, self._pid)
         linux.become_subreaper()
         os.setsid()

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import gzip
 import os
+import signal
 import sys
 import threading
 
@@ -13,7 +14,8 @@ import pytest
 import actorrt
 from actorrt.actors.handle import view_of
 from actorrt.actors.tasks import start_task
-from tests.support import descendants, overview, run_script, until
+from actorrt.node.template import SPARES_MAX
+from tests.support import descendants, is_gone, overview, run_script, until
 from tests.workers import Plain
 
 
@@ -373,3 +375,22 @@ async def test_idle_templates_are_bounded(cluster):
     for n in range(8):
         await actorrt.kill(await actorrt.options(env={"DISTINCT": str(n)}).spawn(Plain))
     await until(lambda: len(psutil.Process(*descendants(name="actorrt-node")).children()) <= 4)
+
+
+async def test_spares_grow_with_use_up_to_a_bound_and_their_deaths_harm_nobody(cluster):
+    class Own:
+        def pid(self):
+            return os.getpid()
+
+    def spares():
+        return descendants(name="actorrt-spare")
+
+    first = await actorrt.spawn(Own)
+    await until(lambda: len(spares()) == 1)
+    others = [await actorrt.spawn(Own) for _ in range(2 * SPARES_MAX)]
+    stock = await until(lambda: len(found := spares()) > 1 and found)
+    assert len(stock) <= SPARES_MAX
+    os.kill(stock[-1], signal.SIGKILL)
+    await until(lambda: all(map(is_gone, stock)))
+    actors = [first, *others, await actorrt.spawn(Own)]
+    assert len({await actor.pid() for actor in actors}) == len(actors)
