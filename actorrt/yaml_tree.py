@@ -4,10 +4,11 @@ PyYAML's own rules would read `1e-4` as text, `no` as false and `12:30` as 750.
 """
 
 import codecs
+import contextlib
 import difflib
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -17,6 +18,8 @@ FILE_BYTES_MAX = 1 << 20
 VALUES_MAX = 50_000
 CHARS_MAX = 1 << 20
 DEPTH_MAX = 32
+
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 _DIGITS_MAX = 100  # So that every whole number is also a float.
 _PROBLEM_CHARS_MAX = 1000
@@ -122,6 +125,16 @@ class Entry:
     def error(self, problem: str) -> Exception:
         return self._kind.error_at(self._path, self.line, problem)
 
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """Gives the error of a check this entry's line, unless it has one."""
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            if str(error).startswith(f"{self._path}, line "):
+                raise
+            raise self.error(str(error)) from None
+
     def fields(self, valid: Collection[str] | None = None) -> dict[str, "Entry"]:
         if not self.is_mapping:
             if not self.is_list:
@@ -147,6 +160,14 @@ class Entry:
             else:
                 own[key] = entry
         return {**merged, **own}
+
+    def given(self, valid: Collection[str] | None = None) -> dict[str, "Entry"]:
+        """Its fields, without those that are left blank."""
+        return {
+            key: entry
+            for key, entry in self.fields(valid).items()
+            if entry.is_mapping or entry.is_list or (not entry.is_null and entry.text())
+        }
 
     def items(self) -> list["Entry"]:
         if not self.is_list:

@@ -1,6 +1,6 @@
 """What an autoscaler may launch, from a cluster file or from plain data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,40 +73,40 @@ def node_type_of(name: str, given: Mapping[str, Any]) -> NodeType:
 
 
 def read_cluster_file(path: str) -> ScalingSettings:
-    fields = (top := read_yaml(path, _FILE)).fields(["engine", "options", "node_types", *_TIMEOUTS])
-    fields = {key: entry for key, entry in fields.items() if not entry.is_null}
+    fields = (top := read_yaml(path, _FILE)).given(["engine", "options", "node_types", *_TIMEOUTS])
     if "node_types" not in fields or not fields["node_types"].fields():
         raise top.error("there are no `node_types`. Give each a name, `resources` and `max_workers`.")
     name = fields["engine"].text().strip() if "engine" in fields else "local"
-    cls = _at(fields.get("engine", top), lambda: engine_class(name))
-    options = (
-        {key: it.option() for key, it in fields["options"].fields().items()} if "options" in fields else {}
-    )
-    engine = _at(fields.get("options", top), lambda: cls("", options, b""))
+    with fields.get("engine", top).checking():
+        cls = engine_class(name)
+    with fields.get("options", top).checking():
+        options = (
+            {key: it.option() for key, it in fields["options"].fields().items()} if "options" in fields else {}
+        )
+        engine = cls("", options, b"")
     types = []
     for type_name, entry in fields["node_types"].fields().items():
-        given = {key: _value(key, it) for key, it in entry.fields(_TYPE_KEYS).items() if not it.is_null}
-        types.append(_at(entry, lambda: node_type_of(type_name, given)))  # noqa: B023
-        _at(entry, lambda: engine.check(types[-1].group))
+        with entry.checking():
+            types.append(
+                node_type_of(type_name, {key: _value(it) for key, it in entry.given(_TYPE_KEYS).items()})
+            )
+            engine.check(types[-1].group)
     idle_s, start_s = (
-        _at(fields[key], lambda: timeout_of(key, fields[key].number())) if key in fields else default  # noqa: B023
-        for key, default in _TIMEOUTS.items()
+        _timeout(fields[key]) if key in fields else default for key, default in _TIMEOUTS.items()
     )
     return ScalingSettings(
         types=types, engine=name, options=options, idle_timeout_s=idle_s, start_timeout_s=start_s
     )
 
 
-def _value(key: str, entry: Entry) -> Any:
-    if key == "labels":  # As they were written: 1.10 and `no` are text here.
+def _value(entry: Entry) -> Any:
+    if entry.name == "labels":  # As they were written: 1.10 and `no` are text here.
         return {name: it.text() for name, it in entry.fields().items()}
-    if key == "resources":
+    if entry.name == "resources":
         return {name: it.number() for name, it in entry.fields().items()}
-    return entry.option() if key == "node_config" else entry.number()
+    return entry.option() if entry.name == "node_config" else entry.number()
 
 
-def _at(entry: Entry, check: Callable[[], Any]) -> Any:
-    try:
-        return check()
-    except (TypeError, ValueError) as error:
-        raise entry.error(str(error)) from None
+def _timeout(entry: Entry) -> float:
+    with entry.checking():
+        return timeout_of(entry.name, entry.number())

@@ -1,10 +1,9 @@
 """Applications as JSON and YAML, with the fields of the dataclasses as keys. See docs/jobs.md."""
 
-import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import yaml
@@ -12,7 +11,7 @@ import yaml
 from actorrt.jobs import checks
 from actorrt.jobs.specs import DEFAULT, Application, Container, ElasticRole, Resource, Role, retry_policy_of
 from actorrt.runs.arguments import whole_number
-from actorrt.yaml_tree import Entry, FileKind, parse_yaml, read_text
+from actorrt.yaml_tree import SWITCHES, Entry, FileKind, parse_yaml, read_text
 
 FORMAT_VERSION = 1
 
@@ -20,7 +19,6 @@ _KIND = FileKind("An application", "`name` and `roles`", ValueError)
 _ROLE_KEYS = [*(field.name for field in dataclasses.fields(Role)), "elastic"]
 _CONTAINER_KEYS = [field.name for field in dataclasses.fields(Container)]
 _RESOURCE_KEYS = [field.name for field in dataclasses.fields(Resource)]
-_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -58,43 +56,29 @@ def read_file(path: str) -> Application:
     return (from_json if path.lower().endswith(".json") else from_yaml)(read_text(path, _KIND), path)
 
 
-@contextlib.contextmanager
-def _at(entry: Entry) -> Iterator[None]:
-    """Gives a check's error its line. Nothing is to be read inside: those errors have theirs."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        raise entry.error(str(error)) from None
-
-
-def _fields(entry: Entry, valid: Collection[str] | None, *required: str) -> dict[str, Entry]:
-    fields = {name: field for name, field in entry.fields(valid).items() if not _is_blank(field)}
+def _fields(entry: Entry, valid: Collection[str], *required: str) -> dict[str, Entry]:
+    fields = entry.given(valid)
     for name in required:
         if name not in fields:
             raise entry.error(f"`{name}` is missing here. See `actorrt submit --help` for an example.")
     return fields
 
 
-def _is_blank(entry: Entry) -> bool:
-    return entry.is_null or (not (entry.is_mapping or entry.is_list) and not entry.text())
-
-
 def _whole(entry: Entry, least: int) -> int:
-    value = entry.number()
-    with _at(entry):
-        return whole_number(entry.name, value, least)
+    with entry.checking():
+        return whole_number(entry.name, entry.number(), least)
 
 
 def _name(entry: Entry) -> str:
     name = entry.text()
-    with _at(entry):
+    with entry.checking():
         checks.check_name("A name", name)
     return name
 
 
 def _application(root: Entry) -> Application:
     # Before the keys are checked, since a later version may have others.
-    if (version := _fields(root, None).get("version")) and _whole(version, 1) > FORMAT_VERSION:
+    if (version := root.given().get("version")) and _whole(version, 1) > FORMAT_VERSION:
         raise version.error(f"this actorrt reads versions up to {FORMAT_VERSION}. Upgrade actorrt.")
     fields = _fields(root, ("version", "name", "roles"), "name", "roles")
     app, lines = Application(_name(fields["name"])), dict[str, int]()
@@ -106,7 +90,7 @@ def _application(root: Entry) -> Application:
             raise item.error(f"the role on line {lines[role.name]} is named {role.name!r} too. Rename one.")
         lines[role.name] = item.line
         app.of(role)
-    with _at(fields["roles"]):
+    with fields["roles"].checking():
         checks.check_application(app)
     return app
 
@@ -122,20 +106,17 @@ def _role(entry: Entry) -> Role:
     if field := fields.get("max_retries"):
         role.max_retries = _whole(field, -1)
     if field := fields.get("retry_policy"):
-        policy = field.text()
-        with _at(field):
-            role.retry_policy = retry_policy_of(policy)
+        with field.checking():
+            role.retry_policy = retry_policy_of(field.text())
     return role.on(_container(fields["container"]))
 
 
 def _elastic_role(name: str, entry: Entry) -> ElasticRole:
     flags: dict[str, Any] = {}
-    for flag, field in ({} if entry.is_null else _fields(entry, None)).items():
+    for flag, field in ({} if entry.is_null else entry.given()).items():
         if flag.startswith("-") or flag == "name":
             raise field.error(f"{flag!r} cannot be here. Name the launcher's flags without leading dashes.")
-        flags[flag] = (
-            field.text() if flag == "launcher" else _SWITCHES.get(field.text().lower(), field.text())
-        )
+        flags[flag] = field.text() if flag == "launcher" else SWITCHES.get(field.text().lower(), field.text())
     return ElasticRole(name, **flags)
 
 
@@ -149,7 +130,7 @@ def _env(entry: Entry) -> dict[str, str]:
     env = {}
     for name, field in entry.fields().items():
         env[name] = field.text()
-        with _at(field):
+        with field.checking():
             checks.check_variable(name, env[name])
     return env
 
@@ -160,24 +141,24 @@ def _container(entry: Entry) -> Container:
     fields = _fields(entry, _CONTAINER_KEYS, "image")
     container = Container(fields["image"].text())
     if resources := fields.get("resources"):
-        by_engine = _fields(resources, None)
+        by_engine = resources.given()
         if not all(field.is_mapping for field in by_engine.values()):
             by_engine = {DEFAULT: resources}
         for engine, field in by_engine.items():
-            with _at(field):
+            with field.checking():
                 checks.check_name("An engine's name", engine)
             container.require(_resource(field), engine)
-    for name, field in (_fields(fields["port_map"], None) if "port_map" in fields else {}).items():
+    for name, field in (fields["port_map"].given() if "port_map" in fields else {}).items():
         container.port_map[name] = field.number()
-        with _at(field):
+        with field.checking():
             checks.check_port(name, container.port_map[name])
     return container
 
 
 def _resource(entry: Entry) -> Resource:
     amounts = {}
-    for name, field in _fields(entry, _RESOURCE_KEYS).items():
+    for name, field in entry.given(_RESOURCE_KEYS).items():
         amounts[name] = field.number()
-        with _at(field):
+        with field.checking():
             checks.check_amount(name, amounts[name])
     return Resource(**amounts)

@@ -14,7 +14,7 @@ from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, p
 from actorrt.tune.errors import TuneError
 from actorrt.tune.schedulers import HyperBand
 from actorrt.tune.sweep_file_search import read_scheduler, read_searcher, read_space, read_stop
-from actorrt.yaml_tree import Entry, FileKind, read_yaml, suggest
+from actorrt.yaml_tree import SWITCHES, Entry, FileKind, read_yaml, suggest
 
 _KIND = FileKind("A sweep file", "`command` and `space`", TuneError)
 _SHELL_WORDS = re.compile(r"\|\|?|&&?|;|<|[12&]?>.*")
@@ -56,10 +56,9 @@ def _one_of(*valid: str) -> Callable[[Entry], str]:
 
 
 def _boolean(entry: Entry) -> bool:
-    text = entry.text().lower()
-    if text not in ("true", "yes", "on", "false", "no", "off"):
+    if (text := entry.text().lower()) not in SWITCHES:
         raise entry.error(f"{entry.name} must be true or false, not {entry.text()!r}.")
-    return text in ("true", "yes", "on")
+    return SWITCHES[text]
 
 
 def _seconds(entry: Entry) -> float | None:
@@ -115,17 +114,15 @@ def enter_sweep_file(path: str) -> SweepFile:
 def read_sweep_file(path: str) -> WrittenSweep:
     """It looks at no other file, and changes nothing."""
     root = read_yaml(path, _KIND)
-    fields = {name: field for name, field in root.fields(_KEYS).items() if not _is_blank(field)}
+    fields = root.given(_KEYS)
     for required in ("command", "space"):
         if required not in fields:
             raise root.error(f"a sweep file needs `{required}`. See `actorrt tune --help` for an example.")
     settings = {}
     for name, field in fields.items():
-        try:
-            if name in _SETTINGS:
+        if name in _SETTINGS:
+            with field.checking():
                 settings[name] = _SETTINGS[name](field)
-        except (TypeError, ValueError) as error:
-            raise field.error(str(error)) from None
     metric = settings.get("metric")
     _check_objective(fields, settings)
     space = read_space(fields["space"])
@@ -146,10 +143,6 @@ def _check_objective(fields: dict[str, Entry], settings: dict[str, Any]) -> None
     for name in ("scheduler", "searcher"):
         if name in fields and settings[name]._compares_trials and "metric" not in fields:
             raise fields[name].error(f"this {name} compares trials, so it needs `metric` and `mode`.")
-
-
-def _is_blank(entry: Entry) -> bool:
-    return not (entry.is_mapping or entry.is_list) and entry.text() in ("", "~", "null")
 
 
 def _words(entry: Entry) -> list[str]:
@@ -200,11 +193,9 @@ def _variables(entry: Entry, space: dict[str, Any]) -> tuple[dict[str, str], dic
     varying: dict[str, str] = {}
     for name, field in entry.fields().items():
         text = field.text()
-        try:
+        with field.checking():
             options(env={name: text})
             os.fsencode(name + text)
-        except ValueError as error:
-            raise field.error(str(error)) from None
         _check_placeholders(field, [text], space)
         (varying if "${" in text else fixed)[name] = text
     return fixed, varying
