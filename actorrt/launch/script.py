@@ -25,7 +25,6 @@ from actorrt.gang.reporting import send_reports_to
 from actorrt.gang.teamwork import is_echo
 from actorrt.node import signals
 
-COLD_START = "ColdStart"
 _TEXT_CHARS_MAX = 8000
 _LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
@@ -139,7 +138,9 @@ class _Script:
         if self._member.reporter.has_reported or os.getpid() != self._pid:
             return
         self._leave(
-            Failure(COLD_START, f"Workers start in fresh interpreters from now on: {reason}.", blameless=True)
+            Failure(
+                "ColdStart", f"Workers start in fresh interpreters from now on: {reason}.", blameless=True
+            )
         )
         os._exit(1)
 

@@ -7,7 +7,6 @@ import time
 
 from actorrt.actors.failures import unpack_exception
 from actorrt.launch.controller import Status
-from actorrt.launch.script import COLD_START
 from actorrt.launch.settings import Notify, Settings
 
 _WAITING_NOTICE_S = 3.0
@@ -41,9 +40,11 @@ class Narrator:
             return
         for earlier, attempt in zip(status.attempts, status.attempts[1:], strict=False):
             if attempt.generation > known and not is_first and earlier.failure:
-                cause = "An agent has joined." if earlier.ending == "resized" else "An agent has left."
-                if earlier.ending == "failed" or earlier.failure.type_name == COLD_START:
-                    cause = earlier.failure.message.splitlines()[0]
+                cause = earlier.failure.message.splitlines()[0]
+                if earlier.ending == "resized":
+                    cause = "An agent has joined."
+                elif earlier.ending != "failed" and not set(attempt.node_ids).issuperset(earlier.node_ids):
+                    cause = "An agent has left."
                 used = f"{status.failures} of {settings.max_restarts}"
                 size = f"{len(attempt.node_ids)} worker(s) of {len(set(attempt.node_ids))} agent(s)"
                 self._notify(f"Restarting with {size}; {used} restarts used. {cause}")
