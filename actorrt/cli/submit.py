@@ -68,7 +68,7 @@ async def _run(app: "Application", engine: str, address: str | None, keywords: d
     """The exit status."""
     from actorrt import jobs
     from actorrt.actors.lifecycle import init
-    from actorrt.runs.text import printable
+    from actorrt.runs.text import tell
 
     loop, code = asyncio.get_running_loop(), 1
     cancellations: list[asyncio.Task[Any]] = []
@@ -77,7 +77,7 @@ async def _run(app: "Application", engine: str, address: str | None, keywords: d
         nonlocal code
         if not cancellations:
             hurry = "kills it at once" if engine == "local" else "stops waiting for that"
-            click.echo(f"Cancelling the job. Ctrl-C {hurry}.", err=True)
+            tell(f"Cancelling the job. Ctrl-C {hurry}.")
             code = 128 + number
             cancellations.append(loop.create_task(job.cancel()))
             loop.remove_signal_handler(signal.SIGINT)
@@ -88,6 +88,5 @@ async def _run(app: "Application", engine: str, address: str | None, keywords: d
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, on_signal, number)
         status = await job.wait()
-    summary = f"Job {job.id}: {status.state}. {status.message}".rstrip()
-    click.echo("\n".join(map(printable, summary.split("\n"))), err=True)
+    tell(f"Job {job.id}: {status.state}. {status.message}".rstrip())
     return 0 if status.state == "SUCCEEDED" else code

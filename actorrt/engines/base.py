@@ -13,6 +13,7 @@ from actorrt.errors import ActorrtError
 from actorrt.wire.specs import Origin
 
 JOIN_S_MAX = 600.0
+ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB in one word of a command.
 _ENGINES = {"local": "LocalEngine", "slurm": "SlurmEngine", "kubernetes": "KubernetesEngine"}
 
 

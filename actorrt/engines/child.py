@@ -31,9 +31,10 @@ class ChildRun:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._name: str | None = None  # Once its child has started.
 
     async def submit(self, run: ClusterRun) -> None:
-        self._name, engine = run.name, self._engine
+        engine = self._engine
         self._child = await asyncio.create_subprocess_exec(
             *interpreter.command(sys.executable, __name__),
             stdin=subprocess.PIPE,
@@ -42,11 +43,13 @@ class ChildRun:
             start_new_session=True,
             preexec_fn=partial(linux.signal_on_parent_death, signal.SIGTERM, os.getpid()),
         )
+        self._name = run.name
         assert self._child.stdin is not None
         self._child.stdin.write(pickle.dumps((type(engine), engine.options, engine.token, run)))
         self._child.stdin.close()
 
     async def states(self) -> dict[str, State]:
+        assert self._name is not None
         code = self._child.returncode
         return {self._name: State("running") if code is None else State("ended", code, f"exit code {code}")}
 
@@ -56,9 +59,10 @@ class ChildRun:
             yield data
 
     async def stop(self, name: str) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            self._child.terminate()
-        await self._child.wait()
+        if name == self._name:
+            with contextlib.suppress(ProcessLookupError):
+                self._child.terminate()
+            await self._child.wait()
 
 
 def main() -> None:

@@ -17,6 +17,7 @@ from actorrt.engines.arrivals import prospects_of
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, State
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
+from actorrt.runs.text import tell
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tokens
 from actorrt.wire.specs import NODE_TIMEOUT_S, Prospect
@@ -30,8 +31,7 @@ States = Callable[[], Awaitable[dict[str, State]]]
 
 
 def say(text: str) -> None:
-    with contextlib.suppress(OSError):
-        print(f"actorrt run: {text}", file=sys.stderr, flush=True)
+    tell(f"actorrt run: {text}")
 
 
 async def host_with(engine: Engine, run: ClusterRun) -> int:

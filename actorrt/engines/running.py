@@ -11,6 +11,7 @@ from actorrt.engines.base import ClusterRun, Engine, State
 from actorrt.engines.hosting import host_with, say
 from actorrt.node.reaper import kill_descendants
 from actorrt.runs.arguments import new_name
+from actorrt.runs.racing import first_of
 
 _NAME_CHARS_MAX = 45  # With room, in a DNS label, for what engines add.
 
@@ -45,21 +46,16 @@ async def _follow_submitted(engine: Engine, run: ClusterRun) -> int:
     loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         loop.add_signal_handler(number, signals.put_nowait, number)
-    tasks: list[asyncio.Task[int]] = []
+
+    async def until_signalled() -> int:
+        number = await signals.get()
+        say(f"Stopping {run.name}.")
+        return 128 + number
+
     try:
         await engine.submit(run)
-        tasks += [
-            asyncio.create_task(_show_until_ended(engine, run.name)),
-            asyncio.create_task(signals.get()),
-        ]
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        if tasks[0].done():
-            return tasks[0].result()
-        say(f"Stopping {run.name}.")
-        return 128 + tasks[1].result()
+        return await first_of(_show_until_ended(engine, run.name), until_signalled())
     finally:
-        for task in tasks:
-            task.cancel()
         await engine.stop(run.name)
 
 

@@ -9,7 +9,7 @@ from abc import abstractmethod
 
 from actorrt.jobs.job import Job, Options, Status
 from actorrt.jobs.replicas import Replica
-from actorrt.runs.text import printable
+from actorrt.runs.text import tell
 from actorrt.storage import log_files
 
 
@@ -73,6 +73,5 @@ class FollowedJob(Job):
         self._ended.set_result(None)
 
     def _say(self, text: str) -> None:
-        if self._options.progress and sys.stderr is not None:
-            sys.stderr.write("".join(f"{printable(line)}\n" for line in text.split("\n")))
-            sys.stderr.flush()
+        if self._options.progress:
+            tell(text)

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.engines.base import ClusterRun, NodeGroup
+from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, NodeGroup
 from actorrt.jobs.bulletins import Orders
 from actorrt.jobs.job import Options
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
 
-_ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB.
 _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
 
 
@@ -29,10 +28,10 @@ def plan(
         count, resource = counts[first.role], vars(first.resource)
         orders["roles"].append((count, {**first._asdict(), "image": image, "resource": resource}))
         groups.append(NodeGroup(type=first.role, count=count, resources=_resources(first), options=own))
-    if len(text := json.dumps(orders)) > _ARGUMENT_BYTES_MAX:
+    if len(text := json.dumps(orders)) > ARGUMENT_BYTES_MAX:
         raise ValueError(
             f"The roles' commands and variables come to {len(text):,} bytes, and the limit is "
-            f"{_ARGUMENT_BYTES_MAX:,}. Put long texts in files."
+            f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
         )
     arguments = ["-P", "-m", "actorrt.jobs.host", text]
     return ClusterRun(name=replicas[0].app_id, arguments=arguments, groups=groups, least=len(replicas))

@@ -14,10 +14,12 @@ from typing import Literal
 
 from actorrt.engines.base import ClusterRun, Engine, State
 from actorrt.engines.child import ChildRun
+from actorrt.errors import ActorrtError
 from actorrt.jobs import bulletins
 from actorrt.jobs.followed import FollowedJob, outcome
 from actorrt.jobs.job import Options, ReplicaStatus, Status
 from actorrt.jobs.replicas import Replica
+from actorrt.runs.racing import first_of
 from actorrt.storage import log_files
 
 _REPLICA_LINE = re.compile(r"\((\S+ \d+) pid=\d+\) (.*\n)", re.DOTALL)
@@ -42,20 +44,22 @@ class RemoteJob(FollowedJob):
         return os.path.join(self._folder, str(key))
 
     async def _run(self) -> None:
-        await self._engine.submit(self._cluster_run)
-        self._say(f"Job {self.id} is submitted.")
-        self._admitted.set_result(None)
-        reading, watching = asyncio.create_task(self._read()), asyncio.create_task(self._watch())
-        cancelled = asyncio.create_task(outcome(self._cancelled))
         try:
-            await asyncio.wait([watching, cancelled], return_when=asyncio.FIRST_COMPLETED)
-            if not watching.done():
+            await self._engine.submit(self._cluster_run)  # One that gets no answer may yet have worked.
+            self._say(f"Job {self.id} is submitted.")
+            self._admitted.set_result(None)
+            reading = asyncio.create_task(self._read())
+            await first_of(self._watch(), outcome(self._cancelled))
+            if self._unit.phase != "ended":
                 await self._engine.stop(self.id)
-            await watching
+                await self._watch()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(reading, _LAST_OUTPUT_S_MAX)
-        finally:
-            await self._engine.stop(self.id)
+        except Exception:
+            with contextlib.suppress(ActorrtError):  # It would hide the cause.
+                await self._engine.stop(self.id)
+            raise
+        await self._engine.stop(self.id)
 
     async def _watch(self) -> None:
         while self._unit.phase != "ended":
@@ -75,7 +79,8 @@ class RemoteJob(FollowedJob):
 
     def _on_line(self, line: str) -> None:
         if (found := _REPLICA_LINE.match(line)) and found[1] in self._keys:
-            log_files.append(self._log_path(self._keys[found[1]]), found[2].encode())
+            with contextlib.suppress(OSError):  # With a full disk, the status must still be read.
+                log_files.append(self._log_path(self._keys[found[1]]), found[2].encode())
             with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed or absent.
                 sys.stdout.write(line)
                 sys.stdout.flush()

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import signal
-import sys
 import time
 
 from actorrt.errors import ActorrtError
@@ -20,7 +19,7 @@ from actorrt.launch.summary import Narrator, conclude
 from actorrt.launch.workers import LocalWorkers
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.runs.racing import first_of
-from actorrt.runs.text import printable
+from actorrt.runs.text import tell
 from actorrt.wire import tls
 
 _TEE_S = 0.05
@@ -45,8 +44,7 @@ def main(words: list[str]) -> int:
 
 
 def _say(text: str) -> None:
-    with contextlib.suppress(OSError):  # After a SIGHUP there may be no terminal.
-        print("\n".join(map(printable, f"actorrt launch: {text}".split("\n"))), file=sys.stderr, flush=True)
+    tell(f"actorrt launch: {text}")
 
 
 class _Launcher:

@@ -100,7 +100,7 @@ def count_range(flag: str, text: str) -> tuple[int, int]:
     least, most = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
     if not 0 < least <= most:
         raise ValueError(f"{flag} must be N or MIN:MAX, with 1 <= MIN <= MAX, not {text!r}.")
-    return least, most
+    return least, whole_number(flag, most, most=PROCESSES_MAX)
 
 
 def seconds(name: str, value: Any) -> float | None:

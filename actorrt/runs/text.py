@@ -1,5 +1,7 @@
 """Users' text and values, made fit for a terminal."""
 
+import contextlib
+import sys
 from typing import Any
 
 from actorrt.errors import RemoteError
@@ -20,6 +22,13 @@ def format_value(value: Any) -> str:
 
 def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
+
+
+def tell(text: str) -> None:
+    """On stderr. That may be closed, or a pipe whose reader has left, which must not end a job."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(f"{printable_lines(text)}\n")
+        sys.stderr.flush()
 
 
 def describe_error(error: BaseException) -> str:

@@ -119,6 +119,7 @@ def test_a_dry_run_and_mistakes(tmp_path):
     assert "script.py 'a b'" in cli("run", "--dry-run", "--nodes", 2, name, "a b", cwd=tmp_path).stdout
     for words, message in [
         (["--nodes", "3:2"], "MIN <= MAX"),
+        (["--nodes", "1:1000000", "--dry-run"], "at most 100,000"),
         (["--time", "5"], "takes no options"),
         (["--engine", "x"], "Choose from"),
     ]:

@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
+from actorrt import jobs
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
 from actorrt.engines.slurm import SlurmEngine
 from actorrt.engines.slurm.queue import Queue, parse_states
+from actorrt.jobs.submitting import describe
 from tests.support import cli, wait_until
 
 HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'
@@ -125,3 +127,29 @@ def test_sigterm_to_a_head_in_the_foreground_cancels_the_nodes_that_are_queued(t
         finally:
             head.terminate()
     assert (head.returncode, queue.read_text()) == (0, "")
+
+
+def test_a_log_that_holds_an_earlier_run_is_followed_from_its_end(tmp_path):
+    (tmp_path / "shared.log").write_text("old\n")
+    stand_in(tmp_path, "sbatch", "cat >/dev/null; echo new >>shared.log; echo 1")
+    stand_in(tmp_path, "scancel", "")
+    words = ["run", "--engine", "slurm", "-o", "output=shared.log", "-m", "x"]
+    ran = cli(*words, cwd=tmp_path, env={"PATH": stand_in(tmp_path, "squeue", "")}, check=False)
+    assert ran.stdout == "new\n"
+
+
+async def test_a_job_whose_submission_gets_no_clear_answer_is_cancelled(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stand_in(tmp_path, "sbatch", "cat >/dev/null; echo Socket timed out >&2; exit 1")
+    stand_in(tmp_path, "scancel", "touch cancelled; exit 1")
+    monkeypatch.setenv("PATH", stand_in(tmp_path, "squeue", ""))
+    app = jobs.Application("app").of(jobs.Role("r").runs("true").on(jobs.Container(".")))
+    with pytest.raises(EngineError, match="Socket timed out"):
+        await jobs.submit(app, "slurm")
+    assert (tmp_path / "cancelled").exists()
+
+
+def test_a_job_that_its_batch_script_could_not_start_is_refused():
+    role = jobs.Role("r").runs("true", *"a" * 22_000).on(jobs.Container("."))
+    with pytest.raises(ValueError, match="in the batch script"):
+        describe(jobs.Application("app").of(role), "slurm")

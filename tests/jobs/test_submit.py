@@ -175,3 +175,12 @@ def test_the_command_says_how_the_job_ended(tmp_path, script, number, code):
     assert process.returncode == code
     expected = [") term", "CANCELLED"] if number else ["FAILED. r 0 on node", "exited with code 3."]
     assert all(text in out.read_text() for text in expected), out.read_text()
+
+
+def test_a_job_that_reserves_nothing_goes_on_when_nobody_reads_its_messages(tmp_path):
+    role = shell("r", ".", "touch ran", cpu=0)
+    (tmp_path / "app.yaml").write_text(Application("app").of(role).to_yaml())
+    command = [sys.executable, "-m", "actorrt", "submit", tmp_path / "app.yaml"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+    assert (tmp_path / "ran").exists()

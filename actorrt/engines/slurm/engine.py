@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
+from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, State
 from actorrt.engines.hosting import say
 from actorrt.engines.slurm import allocation
 from actorrt.engines.slurm.options import as_flags, as_pattern, log_path, read_options, with_shape
@@ -53,7 +53,7 @@ class SlurmEngine(Engine):
         self._interface = read_options(options).interface
         self._queue = Queue(prefix)
         self._steps: allocation.Steps | None = None  # While a run is hosted here.
-        self._logs: dict[str, str] = {}
+        self._logs: dict[str, tuple[str, int]] = {}  # By run: the path, and where its own output begins.
 
     @cached_property
     def head_host(self) -> str | None:
@@ -113,20 +113,18 @@ class SlurmEngine(Engine):
         await self._submit(_Batch(name, asked, allocation.step_command(name, group, head_address)))
 
     async def submit(self, run: ClusterRun) -> None:
+        earlier = self._log_of(run, "%j")  # A file that the user names may hold other runs.
+        start = os.path.getsize(earlier) if os.path.isfile(earlier) else 0
         job_id = await self._submit(self._batch_of_run(run))
-        given = read_options(self.options, run.groups).sbatch
-        log = _run_log(run.name)
-        if pattern := given.get("output"):
-            named = log_path(pattern, {"j": job_id, "x": run.name, "u": getpass.getuser()})
-            log = os.path.abspath(os.path.join(given.get("chdir") or "", named))
-        self._logs[run.name] = log
+        log = self._log_of(run, job_id)
+        self._logs[run.name] = log, start if log == earlier else 0
         say(f"Submitted Slurm job {job_id}. Its log is {log}")
 
     async def states(self) -> dict[str, State]:
         return self._steps.states() if self._steps else await self._queue.states()
 
     async def output(self, name: str) -> AsyncIterator[bytes]:
-        path, offset, has_ended = self._logs.get(name) or _run_log(name), 0, False
+        (path, offset), has_ended = self._logs[name], False
         loop, asked_s = asyncio.get_running_loop(), float("-inf")
         while not has_ended:
             await asyncio.sleep(_LOG_POLL_S)
@@ -152,6 +150,13 @@ class SlurmEngine(Engine):
     def _secret(self) -> dict[str, str]:
         return {TOKEN_VARIABLE: os.fsdecode(self.token)}
 
+    def _log_of(self, run: ClusterRun, job_id: str) -> str:
+        given = read_options(self.options, run.groups).sbatch
+        if not (pattern := given.get("output")):
+            return _run_log(run.name)
+        named = log_path(pattern, {"j": job_id, "x": run.name, "u": getpass.getuser()})
+        return os.path.abspath(os.path.join(given.get("chdir") or "", named))
+
     def _batch_of_run(self, run: ClusterRun) -> _Batch:
         options, most = read_options(self.options, run.groups), sum(group.count for group in run.groups)
         asked = {"output": as_pattern(_run_log(run.name))} | with_shape(options.sbatch, run.groups)
@@ -165,6 +170,11 @@ class SlurmEngine(Engine):
         text = json.dumps(
             run.to_fields() | {"options": {key: value for key, value in inner.items() if value}}
         )
+        if len(text) > ARGUMENT_BYTES_MAX:
+            raise ValueError(
+                f"The command comes to {len(text):,} bytes in the batch script, and the limit is "
+                f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
+            )
         return _Batch(run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.job", text])
 
     async def _submit(self, batch: _Batch) -> str:
