@@ -83,9 +83,9 @@ async def test_a_stop_releases_what_a_killed_autoscaler_had_queued(monkeypatch, 
         assert not os.listdir(queue)
 
 
-async def test_a_stop_names_what_the_engine_would_not_release(monkeypatch, tmp_path, capsys):
+async def test_a_stop_names_what_the_engine_would_not_release(monkeypatch, tmp_path, caplog):
     async with scaling(monkeypatch, tmp_path, "b", least=1) as (cluster, queue):
         [name] = await until(lambda: os.listdir(queue))
         (tmp_path / "down").touch()
         await stop_autoscaler(cluster.address)
-    assert f"Cannot release {name}: the controller is down" in capsys.readouterr().err
+    assert f"Cannot release {name}: the controller is down" in caplog.text
