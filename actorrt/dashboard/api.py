@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from actorrt.dashboard import prometheus
 from actorrt.dashboard.cluster import ClusterWatch
 from actorrt.dashboard.library import Library
-from actorrt.dashboard.plain import to_json
+from actorrt.dashboard.plain import name_meant, to_json
 from actorrt.dashboard.run_view import NotFound, RunView
 from actorrt.dashboard.sweep_view import SweepView
 from actorrt.errors import ActorrtError
@@ -119,7 +119,8 @@ def _curves(view: RunView, request: web.Request) -> dict[str, Any]:
         raise BadRequest("Name what to draw, as in ?metric=loss, and for a sweep also &trials=00000,00001.")
     if len(metrics) * max(1, len(trial_ids)) > CURVES_MAX:
         raise BadRequest(f"Ask for at most {CURVES_MAX} curves at a time.")
-    return {metric: view.curves(metric, trial_ids) for metric in metrics}
+    meant = (name_meant(metric, lambda: view.details()["metric_names"]) for metric in metrics)
+    return {metric: view.curves(metric, trial_ids) for metric in meant}
 
 
 def _log(view: RunView, request: web.Request) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 from typing import Any
 
+from actorrt.dashboard.plain import name_meant
 from actorrt.dashboard.run_view import NotFound, RunView
 from actorrt.dashboard.sweep_view import SweepView
 from actorrt.dashboard.training_view import JobView, TrainingView
@@ -46,6 +47,7 @@ class Library:
         self._summaries: dict[str, tuple[object, dict[str, Any] | None]] = {}
 
     def view(self, name: str) -> RunView:
+        name = name_meant(name, lambda: names_in(self.storage))
         try:
             run = run_path(self.storage, name)
         except ValueError:

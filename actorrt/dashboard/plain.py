@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from actorrt.storage.metrics import flatten
@@ -39,6 +40,13 @@ def _cell(value: Any) -> Any:
         value = json.dumps(value, ensure_ascii=False)
     is_long = type(value) is str and len(value) > _CELL_CHARS_MAX
     return value[:_CELL_CHARS_MAX] + "..." if is_long else value
+
+
+def name_meant(asked: str, known: Callable[[], Iterable[str]]) -> str:
+    """A URL has U+FFFD where a name has a lone surrogate, as one from a file's name may."""
+    if "\ufffd" not in asked:
+        return asked
+    return next((name for name in known() if re.sub("[\ud800-\udfff]", "\ufffd", name) == asked), asked)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

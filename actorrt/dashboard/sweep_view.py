@@ -31,6 +31,7 @@ class SweepView(RunView):
         self._faults: dict[Trial, list[Fault]] = {}
         self._exploits: list[dict[str, Any]] = []
         self._report_count = 0
+        self._result_of_each_form: dict[tuple[str, ...], dict[str, Any]] = {}
         self._was_live = self.is_live
 
     def _fold(self, records: list[Record]) -> None:
@@ -41,6 +42,7 @@ class SweepView(RunView):
             changed_at[trial] = revision
             if (kind := record[0]) == "result":
                 self._report_count += 1
+                self._result_of_each_form[tuple(trial.history[-1])] = trial.history[-1]
             elif kind in ("retry", "error"):
                 self._faults.setdefault(trial, []).append(Fault(trial.id, *record[2:]))
             elif kind == "exploit":
@@ -77,6 +79,7 @@ class SweepView(RunView):
         return {
             **self.summary(),
             "parameters": self.settings["parameters"],
+            "metric_names": metric_names(list(self._result_of_each_form.values())),
             "errors": group_by_cause(failed),
             "exploits": self._exploits[:],
         }

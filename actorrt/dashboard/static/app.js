@@ -1,6 +1,6 @@
 // The frame: which page is open, keeping it up to date, the theme and the keys.
 
-import { Refusal, askRun, snapshot } from "./api.js";
+import { Refusal, Silence, askRun, snapshot } from "./api.js";
 import { ClusterPage } from "./cluster-page.js";
 import { dot, empty, fill, h, show } from "./dom.js";
 import { moment } from "./format.js";
@@ -14,6 +14,7 @@ const PAUSE_MS_MAX = 5000;
 const REST_FACTOR = 40; // An update that was costly is followed by a longer pause.
 
 const main = document.querySelector("main");
+const problem = h("div");
 const byId = (id) => document.getElementById(id);
 let place = null; // What the address names, and its page once that is open.
 let timer = null;
@@ -42,11 +43,13 @@ async function update() {
     showLink(null);
   } catch (error) {
     if (here !== place) return;
-    const isRefusal = error instanceof Refusal;
-    if (!isRefusal) console.warn(error);
-    showLink(isRefusal ? error.message : "No answer from the dashboard. Trying again…");
-    if (isRefusal && !here.page?.element.isConnected) {
-      fill(main, empty("This cannot be shown", h("p", null, error.message), h("a", { href: "#/" }, "All runs")));
+    if (!(error instanceof Refusal || error instanceof Silence)) console.error(error);
+    showLink(error.message);
+    // The run is gone, or one of another kind has taken its name.
+    if (error.status === 404) here.page = null;
+    if (!(error instanceof Silence || here.page?.element.isConnected)) {
+      show(problem, error.message, (why) => empty("This cannot be shown", h("p", null, why), h("a", { href: "#/" }, "All runs")));
+      if (!problem.isConnected) fill(main, problem);
     }
   }
   here.isUpdating = false;
@@ -56,10 +59,10 @@ async function update() {
   if (!snapshot && !document.hidden) timer = setTimeout(update, pause);
 }
 
-function showLink(problem) {
-  show(byId("link-state"), problem, () => {
-    if (snapshot) return `Report of ${moment(snapshot.time)}`;
-    return problem ? [dot("bad"), problem] : [dot("good"), "Live"];
+function showLink(trouble) {
+  show(byId("link-state"), trouble, () => {
+    if (trouble) return [dot("bad"), trouble];
+    return snapshot ? `Report of ${moment(snapshot.time)}` : [dot("good"), "Live"];
   });
 }
 
@@ -103,7 +106,7 @@ const KEYS = {
   k: () => place.page?.table?.step(-1),
   "/": () => main.querySelector("input[type=search]")?.focus(),
   "?": () => byId("keys").showModal(),
-  Escape: () => route.get("trial") && route.set({ trial: null }),
+  Escape: () => route.get("trial") && route.go({ trial: null }),
 };
 
 addEventListener("keydown", (event) => {

@@ -1,7 +1,7 @@
 // Lines and points on uPlot, each series with x values of its own. Zoom outlasts updates.
 
 import { h, onResize } from "./dom.js";
-import { colour, value } from "./format.js";
+import { colour, digitsFor, ticks, value } from "./format.js";
 
 const FONT = "11px system-ui, sans-serif";
 const TIME_STEPS = [
@@ -9,6 +9,10 @@ const TIME_STEPS = [
   ...[1, 2, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600),
 ];
 const NEAR_PX = 36;
+const DOUBLE_CLICK_MS = 350;
+const REACH = Number.MAX_VALUE / 2; // Of an axis either way, so that its length is finite.
+const POWER_MAX = 307;
+const FLAT = 1e-12; // A range that is narrower, for its values' size, has no room for ticks.
 const ROUND_POINTS_MAX = 1500; // More than these are drawn as small squares, which is far quicker.
 
 /**
@@ -29,10 +33,17 @@ export class Chart {
   }
 
   /** The zoom is dropped when `subject` changes. */
-  draw(series, { x = {}, y = {}, subject = "", ifEmpty = "No results yet." }) {
+  draw(series, options) {
+    if (this.isDragging) return void (this.postponed = [series, options]);
+    this.plotAll(series, options);
+    if (this.plot && this.pointer) queueMicrotask(() => this.hover(this.pointer)); // uPlot sets its scales in one too.
+  }
+
+  plotAll(series, { x = {}, y = {}, subject = "", ifEmpty = "No results yet." }) {
     this.series = series.map((it) => positive(it, x.isLog, y.isLog)).filter((it) => it.x.length);
     const axes = JSON.stringify([subject, x, y]);
     if (axes !== this.axesKey) this.zoom = null;
+    this.element.toggleAttribute("data-zoomed", Boolean(this.zoom));
     Object.assign(this, { axesKey: axes, x, y });
     this.element.dataset.series = this.series.length;
     this.nothing.hidden = this.series.length > 0;
@@ -65,11 +76,29 @@ export class Chart {
       }))],
     }, this.data, this.holder);
     plot.over.append(this.spot, this.tip);
-    plot.over.onmousemove = (event) => this.hover(event.offsetX, event.offsetY);
-    plot.over.onmouseleave = () => this.hover(Infinity, Infinity);
-    plot.over.onclick = () => this.near?.series.open?.(this.near.index);
-    plot.over.ondblclick = () => this.zoomTo(null);
+    plot.over.onmousemove = (event) => this.hover([event.offsetX, event.offsetY]);
+    plot.over.onmouseleave = () => this.hover(null);
+    plot.over.onmousedown = (event) => event.button === 0 && this.holdStill();
+    plot.over.onclick = (event) => this.click(event.detail);
     return plot;
+  }
+
+  /** An update may replace the plot, and a drag would be lost with it. */
+  holdStill() {
+    this.isDragging = true;
+    addEventListener("mouseup", () => setTimeout(() => {
+      const { postponed } = this;
+      [this.isDragging, this.postponed] = [false, null];
+      if (postponed) this.draw(...postponed);
+    }), { once: true });
+  }
+
+  /** The first half of a double click that ends a zoom must not open a point. */
+  click(clickCount) {
+    const { near } = this;
+    clearTimeout(this.opening);
+    if (clickCount > 1) this.zoomTo(null);
+    else this.opening = setTimeout(() => near?.series.open?.(near.index), this.zoom ? DOUBLE_CLICK_MS : 0);
   }
 
   extent(name) {
@@ -84,23 +113,28 @@ export class Chart {
       }
     }
     if (isLog) [low, high] = [Math.log10(low), Math.log10(high)];
-    const isFlat = high - low <= Math.abs(low) * 1e-12;
-    const margin = isFlat ? (isWhole ? 1 : Math.abs(low) * 0.1 || 0.5) : (high - low) * (name === "y" ? 0.06 : 0.02);
-    return [low - margin, high + margin].map((it) => (isLog ? 10 ** it : it));
+    const within = (ends) => ends.map((it) => Math.max(-reach, Math.min(reach, it)));
+    const reach = isLog ? POWER_MAX : REACH;
+    [low, high] = within([low, high]);
+    const margin = isFlat([low, high]) ? (isWhole ? 1 : Math.abs(low) * 0.1 || 0.5) : (high - low) * (name === "y" ? 0.06 : 0.02);
+    return within([low - margin, high + margin]).map((it) => (isLog ? 10 ** it : it));
   }
 
   zoomTo(box) {
     const at = (position, name) => this.plot.posToVal(position, name);
     if (box && (box.width < 6 || box.height < 6)) return;
-    this.zoom = box && {
+    const zoom = box && {
       x: [at(box.left, "x"), at(box.left + box.width, "x")],
       y: [at(box.top + box.height, "y"), at(box.top, "y")],
     };
+    if (!zoom || !(isFlat(zoom.x) || isFlat(zoom.y))) this.zoom = zoom;
+    this.element.toggleAttribute("data-zoomed", Boolean(this.zoom));
     this.plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
     this.plot.setData(this.data);
   }
 
-  hover(left, top) {
+  hover(pointer) {
+    const [left, top] = (this.pointer = pointer) ?? [Infinity, Infinity];
     const { plot, tip, spot } = this;
     let near = null;
     for (const series of this.series.filter((it) => it.tip)) {
@@ -122,6 +156,8 @@ export class Chart {
   }
 }
 
+const isFlat = ([low, high]) => high - low <= Math.abs(low) * FLAT;
+
 /** Without the points that a log scale has no place for. */
 function positive(series, isLogX, isLogY) {
   if (!isLogX && !isLogY) return series;
@@ -131,16 +167,18 @@ function positive(series, isLogX, isLogY) {
   return { ...series, x: pick(series.x), y: pick(series.y), tip: mapped(series.tip), open: mapped(series.open) };
 }
 
-function axisOptions({ format = (it) => value(it, 6), categories, isWhole, isLog, isTime }, name) {
-  const label = categories ? (index) => categories[index] : format;
+/** The ticks are our own, as uPlot finds none for very large or very small numbers. */
+function axisOptions({ format, categories, isWhole, isLog, isTime }, name) {
+  const label = categories ? (index) => categories[index] : (format ?? value);
+  const wanted = (u) => Math.max(2, name === "x" ? u.width / 90 : u.height / 42);
   const options = {
-    scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: name === "x" ? 70 : 34,
-    grid: { stroke: colour("line"), width: 1 }, values: (u, splits) => splits.map((it) => (it == null ? "" : label(it))),
+    scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: 1,
+    incrs: (u, index, low, high) => [Math.max(5, high - low)], filter: (u, splits) => splits,
+    splits: (u, index, low, high) => (isLog ? logSplits(low, high)
+      : (isTime ? timeTicks : ticks)(low, high, wanted(u)).filter((it) => !isWhole || Number.isInteger(it))),
+    grid: { stroke: colour("line"), width: 1 }, values: (u, splits) => splits.map((it) => label(it, digitsFor(splits, 6))),
     size: name === "x" ? 26 : (u, texts) => 14 + 6.5 * Math.max(3, ...(texts ?? []).map((text) => text.length)),
   };
-  if (isWhole) options.incrs = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((it) => it * 10 ** power));
-  if (isTime) Object.assign(options, { incrs: TIME_STEPS, space: 84 });
-  if (isLog) Object.assign(options, { filter: (u, splits) => splits, splits: (u, index, low, high) => logSplits(low, high) });
   if (categories) {
     options.splits = (u) => {
       const every = Math.ceil((categories.length * 70) / u.width);
@@ -150,14 +188,22 @@ function axisOptions({ format = (it) => value(it, 6), categories, isWhole, isLog
   return options;
 }
 
+function timeTicks(low, high, most) {
+  const step = TIME_STEPS.find((it) => it * most >= high - low);
+  if (!step || step === TIME_STEPS[0]) return ticks(low, high, most);
+  const first = Math.ceil(low / step);
+  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, n) => (first + n) * step);
+}
+
 function logSplits(low, high) {
-  const decades = Math.log10(high / low);
+  const decades = Math.log10(high) - Math.log10(low);
   const factors = decades > 2.5 ? [1] : decades > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8];
   const splits = [];
-  for (let power = Math.floor(Math.log10(low)); 10 ** power <= high; power += Math.ceil(decades / 6) || 1) {
+  const step = [1, 2, 5, 10, 20, 50, 100, 200].find((it) => it >= decades / 6);
+  for (let power = Math.floor(Math.log10(low) / step) * step; 10 ** power <= high; power += step) {
     splits.push(...factors.map((it) => it * 10 ** power).filter((it) => it >= low && it <= high));
   }
-  return splits.length > 1 ? splits : [low + (high - low) * 0.1, high - (high - low) * 0.1].map((it) => Number(it.toPrecision(4)));
+  return splits.length > 1 ? splits : ticks(low, high, 4);
 }
 
 function pathsOf({ kind = "line", x }) {

@@ -25,6 +25,15 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Like `fill`, but children that are in their place stay, with their focus and selection. */
+export function arrange(parent, elements) {
+  const kept = new Set(elements);
+  for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
+  elements.forEach((element, at) => {
+    if (parent.children[at] !== element) parent.insertBefore(element, parent.children[at] ?? null);
+  });
+}
+
 const shown = new WeakMap();
 
 /** Whether `data` differs from what `owner` last showed. Leaving the rest alone keeps focus and selections. */
@@ -35,8 +44,22 @@ export function changed(owner, data) {
   return true;
 }
 
+/** For a drawing that asks the server. One that fails is tried again at the next update. */
+export async function drawIfChanged(owner, data, draw) {
+  try {
+    if (changed(owner, data)) await draw();
+  } catch (error) {
+    shown.delete(owner);
+    throw error;
+  }
+}
+
 export function show(element, data, render) {
-  if (changed(element, data)) fill(element, render(data));
+  if (!changed(element, data)) return;
+  const links = () => [...element.querySelectorAll("a")];
+  const focused = element.contains(document.activeElement) ? links().indexOf(document.activeElement) : -1;
+  fill(element, render(data));
+  if (focused >= 0) links()[focused]?.focus({ preventScroll: true });
 }
 
 export const toneOf = (state) => TONES[state.toLowerCase()] ?? "none";

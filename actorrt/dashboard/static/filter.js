@@ -1,14 +1,14 @@
 // The filter's language: comparisons such as `lr<0.01`, and words to look for. A row must meet them all.
 
 import { h } from "./dom.js";
-import { isNumber, value } from "./format.js";
+import { isNumber, magnitude, value } from "./format.js";
 import * as route from "./route.js";
 
-const TERM = /("[^"]*"|[^\s<>=!"]+)(?:\s*(<=|>=|!=|==?|<|>)\s*("[^"]*"|[^\s"]*))?/g;
+const TERM = /("(?:[^"]|"")*"|[^\s<>=!"]+)(?:\s*(<=|>=|!=|==?|<|>)\s*("(?:[^"]|"")*"|[^\s"]*))?/g;
 const TYPING_MS = 120;
 const ORDERS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
-const unquote = (text) => text.replace(/^"|"$/g, "");
-export const quote = (text) => (/^[^\s<>=!"]+$/.test(text) ? text : `"${text}"`);
+const unquote = (text) => text.replace(/^"|"$/g, "").replaceAll('""', '"');
+export const quote = (text) => (/^[^\s<>=!"]+$/.test(text) ? text : `"${text.replaceAll('"', '""')}"`);
 
 export function parse(text, columns) {
   return [...(text ?? "").matchAll(TERM)].map(([source, name, operator, operand]) => {
@@ -27,8 +27,8 @@ function test({ word, column, operator, operand, problem }, columns) {
     return (row) => columns.some(({ read }) => typeof read(row) === "string" && read(row).toLowerCase().includes(word));
   }
   if (problem || operand === "") return () => true;
-  if (operator in ORDERS) return (row) => isNumber(column.read(row)) && ORDERS[operator](column.read(row), Number(operand));
-  const choices = operand.toLowerCase().split("|");
+  if (operator in ORDERS) return (row) => ORDERS[operator](magnitude(column.read(row)), Number(operand));
+  const choices = [operand, ...operand.split("|")].filter(Boolean).map((it) => it.toLowerCase());
   const equals = (it) => choices.some((choice) =>
     isNumber(it) ? it === Number(choice) || value(it) === choice : value(it).toLowerCase() === choice);
   return (row) => equals(column.read(row)) !== (operator === "!=");
@@ -38,7 +38,7 @@ export class Filter {
   constructor(label, placeholder) {
     const oninput = () => {
       clearTimeout(this.timer);
-      this.timer = setTimeout(() => this.input.isConnected && route.set({ filter: this.input.value }), TYPING_MS);
+      this.timer = setTimeout(() => this.input.isConnected && route.set({ filter: (this.typed = this.input.value) }), TYPING_MS);
     };
     this.input = h("input", { type: "search", "aria-label": label, placeholder, spellcheck: "false", oninput });
     this.problem = h("span", { class: "problem", role: "status" });
@@ -47,7 +47,8 @@ export class Filter {
 
   apply(columns, rows) {
     const text = route.get("filter") ?? "";
-    if (text !== this.text && document.activeElement !== this.input) this.input.value = text;
+    if (text !== this.text && text !== this.typed) this.input.value = text;
+    if (text !== this.text) this.typed = null;
     this.text = text;
     this.terms = parse(text, columns);
     this.problem.textContent = this.terms.find((term) => term.problem)?.problem ?? "";

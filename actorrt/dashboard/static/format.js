@@ -1,6 +1,9 @@
 // Numbers, times and colours.
 
 export const isNumber = Number.isFinite;
+/** NaN unless it is a number. JSON has infinities, and integers past 2^53, as text. */
+export const magnitude = (it) =>
+  (typeof it === "number" ? it : typeof it === "string" && /^-?(Infinity|\d{16,})$/.test(it) ? Number(it) : NaN);
 export const count = (n) => n.toLocaleString("en-US");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
@@ -15,6 +18,13 @@ export function value(it, digits = 4) {
   const size = Math.abs(it);
   if (size < 1e-4 || size >= 1e9) return Number(it.toPrecision(digits)).toExponential();
   return String(size >= 10 ** digits ? Math.round(it) : Number(it.toPrecision(digits)));
+}
+
+/** The fewest digits, from `least`, that tell these values apart. */
+export function digitsFor(values, least) {
+  let digits = least;
+  while (digits < 17 && new Set(values.map((it) => value(it, digits))).size < new Set(values).size) digits++;
+  return digits;
 }
 
 export function duration(seconds) {
@@ -62,7 +72,7 @@ export function gradeColour(grade, alpha = 1) {
 /** Round numbers within a range, about `wanted` of them. */
 export function ticks(low, high, wanted) {
   if (!(high > low)) return [low];
-  const rough = (high - low) / wanted;
+  const rough = high / wanted - low / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
   const first = Math.ceil(low / step);

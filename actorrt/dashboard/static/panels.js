@@ -1,8 +1,8 @@
 // Parts that the pages of sweeps, trials and training runs share.
 
-import { Refusal, askCurves, askRun, snapshot } from "./api.js";
+import { NOT_IN_REPORT, Refusal, askCurves, askRun, snapshot } from "./api.js";
 import { Chart } from "./chart.js";
-import { bar, card, changed, chooser, fill, h, notice, pill, quiet, show, toneOf } from "./dom.js";
+import { arrange, bar, card, changed, chooser, fill, h, notice, pill, quiet, show, toneOf } from "./dom.js";
 import { colour, count, duration, moment, plural, value } from "./format.js";
 import * as route from "./route.js";
 import { Table, field } from "./table.js";
@@ -42,19 +42,30 @@ export function toggle(setting, text, title) {
 
 export class Errors {
   constructor(noun, place) {
-    Object.assign(this, { noun, place, list: h("div") });
+    Object.assign(this, { noun, place, list: h("div"), entries: new Map() });
     this.element = card(["Errors", quiet("grouped by cause")], null, this.list);
   }
 
   draw(causes) {
     this.element.hidden = causes.length === 0;
-    const opened = new Set([...this.list.querySelectorAll("[open]")].map((it) => it.dataset.first));
-    show(this.list, causes.slice(0, CAUSES_MAX), (some) => some.map(({ type, message, traceback, where }) =>
-      h("details", { "data-first": where[0], open: opened.has(where[0]) },
-        h("summary", null, pill("failed", plural(where.length, this.noun)), h("strong", null, type), " ", message.split("\n")[0]),
-        h("div", { class: "stack" }, h("pre", null, traceback || message),
-          h("div", { class: "row" }, where.slice(0, PLACES_MAX).map((it) => this.place(it)),
-            where.length > PLACES_MAX && quiet(`and ${count(where.length - PLACES_MAX)} more`))))));
+    // An entry is kept, so that its traceback can be read and copied while more trials fail.
+    this.entries = new Map(causes.slice(0, CAUSES_MAX).map(({ type, message, traceback, where }) => {
+      const key = JSON.stringify([where[0], message]);
+      const entry = this.entries.get(key) ?? this.build(type, message, traceback);
+      entry.tally.textContent = plural(where.length, this.noun);
+      show(entry.places, [where.slice(0, PLACES_MAX), where.length - PLACES_MAX], ([some, more]) =>
+        [some.map((it) => this.place(it)), more > 0 && quiet(`and ${count(more)} more`)]);
+      return [key, entry];
+    }));
+    arrange(this.list, [...this.entries.values()].map((it) => it.element));
+  }
+
+  build(type, message, traceback) {
+    const [tally, places] = [pill("failed"), h("div", { class: "row" })];
+    const element = h("details", null,
+      h("summary", null, tally, h("strong", null, type), " ", message.split("\n")[0]),
+      h("div", { class: "stack" }, h("pre", null, traceback || message), places));
+    return { element, tally, places };
   }
 }
 
@@ -83,8 +94,8 @@ export class Checkpoints {
 
 /** A small chart for each metric of one trial, or of a training run. */
 export class MetricCharts {
-  constructor(runName, height) {
-    Object.assign(this, { runName, height, charts: new Map(), element: h("div", { class: "many" }) });
+  constructor(runName, height, adviceForMore) {
+    Object.assign(this, { runName, height, adviceForMore, charts: new Map(), element: h("div", { class: "many" }) });
   }
 
   async draw(names, trialId, isLog) {
@@ -92,15 +103,17 @@ export class MetricCharts {
     const curves = await askCurves(this.runName, shown, trialId ? [trialId] : []);
     show(this.element, names, () => {
       this.charts = new Map(shown.map((name) => [name, [new Chart(name, this.height), h("strong")]]));
-      const more = names.length > CHARTS_MAX && h("p", { class: "quiet" }, `${plural(names.length - CHARTS_MAX, "more metric")} not drawn.`);
+      const more = names.length > CHARTS_MAX && h("p", { class: "quiet" }, `${plural(names.length - CHARTS_MAX, "more metric")} not drawn. ${this.adviceForMore}`);
       return [[...this.charts].map(([name, [chart, last]]) => card(name, last, chart.element)), more];
     });
     for (const [name, [chart, last]] of this.charts) {
-      const { iteration: x, value: y } = curves[name]?.[trialId ?? "run"] ?? { iteration: [], value: [] };
+      const curve = curves[name]?.[trialId ?? "run"];
+      const { iteration: x, value: y } = curve ?? { iteration: [], value: [] };
       if (!changed(chart, [x, y, isLog, colour("accent")])) continue;
       last.textContent = value(y.at(-1));
       const tip = (index) => `${value(y[index], 6)}\niteration ${x[index]}`;
-      chart.draw([{ x, y, tip, colour: colour("accent") }], { x: { isWhole: true }, y: { isLog }, ifEmpty: "No finite values." });
+      const ifEmpty = snapshot && !curve ? NOT_IN_REPORT : "No finite values.";
+      chart.draw([{ x, y, tip, colour: colour("accent") }], { x: { isWhole: true }, y: { isLog }, ifEmpty });
     }
   }
 }
@@ -136,13 +149,18 @@ export class Logs {
     const isFollowing = box.hidden || box.scrollTop + box.clientHeight >= box.scrollHeight - 20;
     // A flood outruns us, so the next look is at its end.
     const isBehind = this.end != null && text.length > LOG_CHARS_MAX / 2;
-    if (this.end == null) box.replaceChildren();
+    if (this.end == null) Object.assign(this, { lastLine: "" }).text.replaceChildren();
     this.end = isBehind ? null : end;
     if (!text) return;
     // Colour codes go, and so does what a progress bar has written over.
-    const lines = text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").split("\n").map((line) => line.replace(/\r+$/, "").split("\r").at(-1));
-    box.append(skipped ? "… (earlier output: actorrt logs)\n" : "", lines.join("\n"));
+    const raw = (skipped ? `… (earlier output: actorrt logs)\n${text}` : this.lastLine + text).split("\n");
+    const lines = raw.map((line) => line.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").replace(/\r+$/, "").split("\r").at(-1));
+    const unfinished = lines.pop().slice(-LOG_CHARS_MAX / 2);
+    this.lastLine = raw.at(-1).slice(-LOG_CHARS_MAX / 2);
+    box.lastChild?.remove(); // The unfinished line, which may yet be written over.
+    box.append(lines.map((line) => `${line}\n`).join(""));
     if (box.textContent.length > LOG_CHARS_MAX) fill(box, box.textContent.slice(-LOG_CHARS_MAX / 2));
+    box.append(unfinished);
     box.hidden = false;
     if (isFollowing) box.scrollTop = box.scrollHeight;
   }

@@ -2,11 +2,13 @@
 
 import { fill, h, onResize, s } from "./dom.js";
 import { quote } from "./filter.js";
-import { colour, gradeColour, isNumber, shorten, value } from "./format.js";
+import { colour, digitsFor, gradeColour, isNumber, shorten, value } from "./format.js";
 import { scaleOf } from "./scales.js";
 
 export const LINES_MAX = 600;
-const [TOP, BOTTOM, LEFT, RIGHT] = [28, 10, 56, 56];
+const [TOP, BOTTOM, LEFT, RIGHT] = [28, 22, 56, 56];
+const GAP_MIN = 76; // Between axes. More than fit are scrolled to.
+const ABSENT = -0.06; // Where a trial that lacks a parameter passes its axis.
 
 export class Parallel {
   constructor(height, filter) {
@@ -22,7 +24,8 @@ export class Parallel {
     if (this.isDragging) return;
     const { columns, all, ranked, chosen, isLog } = view;
     const { canvas, height } = this;
-    const width = (this.width = this.element.clientWidth);
+    this.width = this.element.clientWidth;
+    const width = Math.max(this.width, LEFT + RIGHT + (columns.length - 1) * GAP_MIN);
     this.nothing.textContent = columns.length < 2 ? "This needs a parameter that varies, and a metric." : "";
     this.nothing.hidden = columns.length >= 2;
     const gap = (width - LEFT - RIGHT) / (columns.length - 1);
@@ -57,11 +60,9 @@ export class Parallel {
 
   stroke(ctx, axes, row, style, lineWidth) {
     Object.assign(ctx, { strokeStyle: style, lineWidth }).beginPath();
-    let isDown = false;
     for (const { column, scale, x } of axes) {
       const share = scale.share(column.read(row));
-      if (isNumber(share)) ctx[isDown ? "lineTo" : "moveTo"](x, this.yOf(share));
-      isDown = isNumber(share);
+      ctx.lineTo(x, this.yOf(isNumber(share) ? share : ABSENT));
     }
     ctx.stroke();
   }
@@ -79,8 +80,10 @@ export class Parallel {
     }
     return s("g", null,
       s("line", { class: "axis", x1: x, x2: x, y1: this.yOf(1), y2: this.yOf(0) }),
-      s("text", { class: "title", x, y: 12, "text-anchor": "middle" }, shorten(column.label, room / 6.5), s("title", null, column.label)),
-      scale.ticks.map((tick) => s("text", { x: x - 8, y: this.yOf(scale.share(tick)) + 4, "text-anchor": "end" }, shorten(value(tick, 3), 9))),
+      s("text", { class: "title", x, y: 12, "text-anchor": "middle" }, shorten(column.label, room / 7.5), s("title", null, column.label)),
+      scale.ticks.map((tick) => s("text", { x: x - 8, y: this.yOf(scale.share(tick)) + 4, "text-anchor": "end" }, shorten(value(tick, digitsFor(scale.ticks, 3)), 9))),
+      this.view.ranked.some((row) => column.read(row) == null) &&
+        s("text", { x: x - 8, y: this.yOf(ABSENT) + 4, "text-anchor": "end", "font-style": "italic" }, "not set"),
       brush,
       s("rect", { class: "grip", x: x - 14, width: 28, y: TOP - 6, height: this.height - TOP, onpointerdown: (event) => this.drag(event, axis, cover) }));
   }
@@ -97,8 +100,8 @@ export class Parallel {
       const [low, high] = [from, shareAt(up)].sort((a, b) => a - b);
       const name = quote(column.shortest);
       const inside = scale.categories?.filter((it) => scale.share(it) >= low && scale.share(it) <= high);
-      let sources = inside ? [`${name}=${quote(inside.map((it) => value(it)).join("|"))}`]
-        : [`${name}>=${value(scale.at(low))}`, `${name}<=${value(scale.at(high))}`];
+      let sources = inside ? [`${name}=${quote(inside.map((it) => value(it, scale.digits > 4 ? 17 : 4)).join("|"))}`]
+        : [`${name}>=${value(scale.at(low), scale.digits)}`, `${name}<=${value(scale.at(high), scale.digits)}`];
       if (high - low < 0.02 || inside?.length === 0) sources = [];
       this.isDragging = false;
       this.filter.replace(column, sources);

@@ -7,6 +7,8 @@ export function current() {
 }
 
 export const get = (name) => current().query.get(name);
+/** Whether a setting is this name, of which an address holds no lone surrogate. */
+export const names = (setting, name) => get(setting) === name.toWellFormed();
 export const encode = (text) => encodeURIComponent(text.toWellFormed());
 export const runLink = (name) => `#/runs/${encode(name)}`;
 
@@ -20,7 +22,9 @@ export function withChanges(changes) {
   return `#/${parts.map(encode).join("/")}${query.size ? `?${query}` : ""}`;
 }
 
-/** Unlike following a link, this adds nothing to the browser's history. */
+export const go = (changes) => (location.hash = withChanges(changes));
+
+/** Unlike `go` or a link, this adds nothing to the browser's history. */
 export function set(changes) {
   history.replaceState(null, "", withChanges(changes));
   dispatchEvent(new Event("hashchange"));

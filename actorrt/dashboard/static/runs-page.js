@@ -37,7 +37,10 @@ const COLUMNS = [
 export class RunsPage {
   constructor() {
     this.filter = new Filter("Filter runs", "Filter, such as: digits state=running");
-    this.table = new Table({ label: "Runs", sortSetting: "sort", rowsMax: 22, onOpen: (run) => (location.hash = runLink(run.name)) });
+    this.table = new Table({
+      label: "Runs", sortSetting: "sort", rowsMax: 22, idOf: (run) => run.name,
+      onOpen: (run) => (location.hash = runLink(run.name)),
+    });
     this.note = quiet();
     this.nothing = h("div", { class: "card" });
     this.list = h("div", { class: "stack" }, h("div", { class: "row" }, this.filter.elements), h("div", { class: "card" }, this.table.element));

@@ -1,5 +1,6 @@
 // The series of a sweep's three plots. `view` is what the sweep's page has worked out for one drawing.
 
+import { NOT_IN_REPORT, snapshot } from "./api.js";
 import { colour, duration, gradeColour, value } from "./format.js";
 import * as route from "./route.js";
 import { scaleOf } from "./scales.js";
@@ -7,10 +8,10 @@ import { scaleOf } from "./scales.js";
 const TIME_AXIS = { isTime: true, format: (it) => (it < 0 ? "" : duration(it)) };
 const GRADES = 8;
 const TIP_PARAMETERS_MAX = 8;
-const openTrial = (row) => (location.hash = route.withChanges({ trial: row.id }));
+const openTrial = (row) => route.go({ trial: row.id });
 
 function describe(view, row, figure = view.read(row), where = "") {
-  const parameters = view.parameters.slice(0, TIP_PARAMETERS_MAX).map((it) => `${it.label} = ${value(it.read(row))}`);
+  const parameters = view.parameters.filter((it) => it.read(row) != null).slice(0, TIP_PARAMETERS_MAX).map((it) => `${it.label} = ${value(it.read(row))}`);
   return [`Trial ${row.id}: ${view.metric} ${value(figure, 6)}${where}`, ...parameters].join("\n");
 }
 
@@ -45,7 +46,8 @@ export function drawCurves(chart, view, rows, curves) {
     return { x, y, ...style, tip: (index) => describe(view, row, y[index], ` at ${iteration[index]}`), open: () => openTrial(row) };
   });
   const x = xName === "seconds" ? TIME_AXIS : { isWhole: true };
-  chart.draw(series.sort((a, b) => a.order - b.order), { x, y: { isLog: view.isLog }, subject: view.metric, ifEmpty: view.ifEmpty });
+  const ifEmpty = snapshot && rows.length && !series.length ? NOT_IN_REPORT : view.ifEmpty;
+  chart.draw(series.sort((a, b) => a.order - b.order), { x, y: { isLog: view.isLog }, subject: view.metric, ifEmpty });
 }
 
 export function drawProgress(chart, view) {

@@ -19,6 +19,7 @@ const CURVES_OF_TABLE = 50;
 const CURVES_OF_RUNNING = 30;
 const PICKS_MAX = 50;
 const AXES_MAX = 12;
+const AXES_BESIDE_MAX = 7; // More get a row of their own.
 
 const pickedIds = () => (route.get("pick") ?? "").split(",").filter(Boolean).slice(0, PICKS_MAX);
 
@@ -34,7 +35,7 @@ export class SweepPage {
     this.filter = new Filter("Filter trials", "Filter, such as: lr<0.01 status=error");
     this.table = new Table({
       label: "Trials", sortSetting: "sort", idOf: (row) => row.id, onPick: pick,
-      onOpen: (row) => (route.get("trial") ? route.set({ trial: row.id }) : (location.hash = route.withChanges({ trial: row.id }))),
+      onOpen: (row) => (route.get("trial") ? route.set : route.go)({ trial: row.id }),
     });
     this.choosers = {
       metric: chooser("Metric", (metric) => route.set({ metric, mode: null })),
@@ -54,15 +55,15 @@ export class SweepPage {
     this.heading = h("div", { class: "stack" });
     this.tiles = h("div", { class: "tiles" });
     this.lineageCard = card(["Lineage", this.notes.lineage], null, this.lineage.element);
+    this.charts = h("div", { class: "thirds" },
+      card(["Learning curves", this.notes.curves], this.choosers.x, this.curves.element),
+      card(["Best so far", quiet("and the better trials' last reports")], null, this.progress.element),
+      card(["Parallel coordinates", this.notes.parallel], null, this.parallel.element),
+      card("Parameter against metric", this.choosers.parameter, this.against.element));
     this.element = h("div", { class: "stack" },
       this.heading, this.tiles,
       h("div", { class: "row" }, this.filter.elements, this.choosers.metric, this.choosers.mode, this.logScale),
-      h("div", { class: "thirds" },
-        card(["Learning curves", this.notes.curves], this.choosers.x, this.curves.element),
-        card(["Best so far", quiet("and the better trials' last reports")], null, this.progress.element),
-        card(["Parallel coordinates", this.notes.parallel], null, this.parallel.element),
-        card("Parameter against metric", this.choosers.parameter, this.against.element)),
-      this.lineageCard, this.errors.element, card(["Trials", this.notes.table], null, this.table.element), this.drawer.element);
+      this.charts, this.lineageCard, this.errors.element, card(["Trials", this.notes.table], null, this.table.element), this.drawer.element);
   }
 
   async load() {
@@ -82,18 +83,19 @@ export class SweepPage {
 
   survey() {
     const { run, trials } = this;
-    const metrics = trials.metricNames;
-    const metric = [route.get("metric"), run.metric].find((it) => metrics.includes(it)) ?? metrics[0];
+    const metrics = [...new Set([...trials.metricNames, ...run.metric_names])];
+    const metric = metrics.find((it) => route.names("metric", it)) ?? metrics.find((it) => it === run.metric) ?? metrics[0];
     const guess = /acc|score|reward|auc|f1|return/i.test(metric) ? "max" : "min";
-    const mode = route.get("mode") ?? (metric === run.metric ? run.mode : null) ?? guess;
+    const mode = ["min", "max"].find((it) => it === route.get("mode")) ?? (metric === run.metric ? run.mode : null) ?? guess;
     const columns = trials.columns(metric);
     const read = columns.main?.read ?? (() => undefined);
     const passing = this.filter.apply(columns.all, trials.rows);
     return {
       run, metrics, metric, mode, columns, read, passing, all: trials.rows, parameters: columns.parameters,
       ranked: rank(passing, read, mode), chosen: trials.find(route.get("trial")), isLog: this.logScale.sync(),
-      picks: new Map(pickedIds().filter((id) => trials.find(id)).map((id, place) => [id, DISTINCT[place % DISTINCT.length]])),
-      ifEmpty: passing.length < trials.rows.length ? "No trial with results matches the filter." : "No results yet.",
+      picks: new Map(pickedIds().filter((id) => trials.find(id)?.id === id).map((id, place) => [id, DISTINCT[place % DISTINCT.length]])),
+      ifEmpty: passing.length < trials.rows.length ? "No trial with results matches the filter."
+        : metric != null ? `No trial's last report has a finite ${metric}.` : "No results yet.",
     };
   }
 
@@ -104,14 +106,15 @@ export class SweepPage {
     show(this.tiles, [run.trials, best, run.updated, errors.length, parameters.length], () => [
       tile("Trials", [count(trialCount(run))], statusBar(run), statusWords(run)),
       tile(run.metric ? `Best ${run.metric}` : "Best", best ? value(best.value, 5) : "–",
-        best ? trialLink(best.id, `trial ${best.id}`) : run.mode ? "no result has this metric" : "the sweep has no metric and mode",
-        best && parameters.map((it) => `${it.label} ${value(best.config[it.label], 3)}`).join(" · ")),
+        best ? trialLink(best.id, `trial ${best.id}`) : run.mode ? "no last report has a number for it" : "the sweep has no metric and mode",
+        best && parameters.filter((it) => Object.hasOwn(best.config, it.label))
+          .map((it) => `${it.label} ${value(best.config[it.label] ?? "None", 3)}`).join(" · ")),
       tile(...timeNotes(run), plural(run.reports, "report")),
       tile("Failed", count(failed), failed ? plural(errors.length, "cause") : "no errors", failed > 0 && `${errors[0].type}: ${errors[0].message}`),
     ]);
     this.choosers.metric.set(metrics.map((it) => [it, it]), metric);
     this.choosers.mode.set(metric ? [["min", "lower is better"], ["max", "higher is better"]] : [], mode);
-    this.choosers.x.set([["iteration", "by iteration"], ["seconds", "by time"]], route.get("x") ?? "iteration");
+    this.choosers.x.set([["iteration", "by iteration"], ["seconds", "by time"]], route.get("x") === "seconds" ? "seconds" : "iteration");
     this.errors.draw(errors);
   }
 
@@ -129,8 +132,11 @@ export class SweepPage {
 
   drawCharts(view) {
     const { run, columns, parameters, ranked, all, chosen, read, isLog } = view;
-    const parameter = parameters.find((it) => it.label === route.get("parameter")) ?? parameters[0];
+    const parameter = parameters.find((it) => route.names("parameter", it.label)) ?? parameters[0];
     this.choosers.parameter.set(parameters.map((it) => [it.label, it.label]), parameter?.label);
+    // With nothing to draw, the errors say more.
+    this.charts.hidden = view.metric == null && (run.state !== "running" || run.errors.length > 0);
+    this.charts.classList.toggle("many-axes", parameters.length > AXES_BESIDE_MAX);
     drawProgress(this.progress, view);
     drawAgainst(this.against, view, parameter);
     const axes = columns.main ? [...parameters.slice(0, AXES_MAX), columns.main] : [];
@@ -150,7 +156,7 @@ export class SweepPage {
     const running = passing.filter((row) => row.status === "RUNNING").slice(0, CURVES_OF_RUNNING);
     const wanted = [chosen, ...[...picks.keys()].map((id) => this.trials.find(id)), ...this.table.rows.slice(0, CURVES_OF_TABLE), ...running];
     const rows = [...new Set(wanted.filter((row) => row?.iterations))];
-    const curves = metric && rows.length ? (await askCurves(this.name, [metric], rows.map((row) => row.id)))[metric] : {};
+    const curves = metric != null && rows.length ? (await askCurves(this.name, [metric], rows.map((row) => row.id)))[metric] : {};
     drawCurves(this.curves, view, rows, curves);
     const which = snapshot ? `of the ${CURVES_OF_TABLE} best` : `the table's first ${CURVES_OF_TABLE}${running.length ? ", and those running" : ""}`;
     this.notes.curves.textContent = passing.length > CURVES_OF_TABLE ? which : "";

@@ -1,7 +1,7 @@
 // A sortable table that builds only the rows in sight, so that its cost does not grow with their number.
 
-import { changed, fill, h, show } from "./dom.js";
-import { isNumber, value } from "./format.js";
+import { arrange, changed, fill, h, show } from "./dom.js";
+import { magnitude, value } from "./format.js";
 import * as route from "./route.js";
 
 const ROW_PX = 32;
@@ -11,9 +11,10 @@ let tableCount = 0;
 
 /** Numbers come before text, and what is missing or NaN comes last, in either direction. */
 export function sorted(rows, read, sign) {
-  const kindOf = (key) => (isNumber(key) ? 0 : key == null || key === "NaN" ? 2 : 1);
+  const kindOf = (key) => (typeof key === "number" ? 0 : key == null || key === "NaN" ? 2 : 1);
   const keyed = rows.map((row) => {
-    const key = read(row);
+    const given = read(row);
+    const key = Number.isNaN(magnitude(given)) ? given : magnitude(given);
     return { row, key, kind: kindOf(key) };
   });
   const order = ({ key: a, kind }, { key: b }) => (kind === 0 ? a - b : a === b ? 0 : collator.compare(a, b));
@@ -41,10 +42,13 @@ export class Table {
 
   /** `looks(row)` is whatever its cells depend on, besides the row itself. */
   draw(columns, rows, { sort = "", chosen = null, ifEmpty = "Nothing here.", looks = () => null } = {}) {
-    sort = route.get(this.sortSetting) ?? sort;
-    const [key, sign] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
-    const column = columns.find((it) => it.key === key);
+    const columnOf = (order) => columns.find((it) => it.key.toWellFormed() === order?.replace(/^-/, "").toWellFormed());
+    if (columnOf(route.get(this.sortSetting))) sort = route.get(this.sortSetting);
+    const [column, sign] = [columnOf(sort), sort.startsWith("-") ? -1 : 1];
+    // The keys go on from the same row, wherever an update has moved it.
+    const activeId = chosen ?? (this.rows[this.active] && this.idOf?.(this.rows[this.active]));
     Object.assign(this, { columns, chosen, looks, rows: column ? sorted(rows, column.read, sign) : rows });
+    this.active = activeId == null ? Math.min(this.active, rows.length - 1) : this.rows.findIndex((row) => this.idOf(row) === activeId);
     if (changed(this.heads, [sort, columns.map((it) => [it.key, it.width, it.isNumeric])])) this.drawHeads(column, sign);
     this.element.ariaRowCount = rows.length + 1;
     this.body.style.height = `${rows.length * ROW_PX}px`;
@@ -82,17 +86,15 @@ export class Table {
       this.built.set(look, element);
       return element;
     });
-    const kept = new Set(elements);
-    for (const child of [...this.window.children]) if (!kept.has(child)) child.remove();
-    elements.forEach((element, at) => {
-      if (this.window.children[at] !== element) this.window.insertBefore(element, this.window.children[at] ?? null);
-    });
+    arrange(this.window, elements);
+    this.element.setAttribute("aria-activedescendant", this.active < 0 ? "" : `${this.id}-${this.active}`);
     this.window.style.transform = `translateY(${first * ROW_PX}px)`;
   }
 
   buildRow(row, index) {
     const onclick = (event) => {
       this.active = index;
+      this.element.focus({ preventScroll: true }); // Not its checkbox, which goes with the row.
       if (!event.target.closest("a, input")) this.onOpen?.(row);
     };
     return h("div", { role: "row", id: `${this.id}-${index}`, "aria-rowindex": index + 2, onclick },
@@ -110,7 +112,6 @@ export class Table {
     const { element } = this;
     const top = this.active * ROW_PX;
     element.scrollTop = Math.max(Math.min(element.scrollTop, top), top + 2 * ROW_PX - element.clientHeight);
-    element.setAttribute("aria-activedescendant", `${this.id}-${this.active}`);
     element.focus();
     this.drawRows();
     if (this.chosen != null) this.onOpen(this.rows[this.active]);

@@ -1,7 +1,7 @@
 // One training run, launched script or job.
 
 import { askRun } from "./api.js";
-import { bar, card, changed, facts, h, pill, quiet, show, tile } from "./dom.js";
+import { bar, card, changed, drawIfChanged, facts, h, pill, quiet, show, tile } from "./dom.js";
 import { Filter } from "./filter.js";
 import { clock, colour, count, duration, percent, plural, value } from "./format.js";
 import { Checkpoints, Errors, Logs, MetricCharts, configFacts, showHeading, timeNotes, toggle } from "./panels.js";
@@ -55,7 +55,7 @@ export class TrainingPage {
     this.timeline = new Timeline();
     this.filter = new Filter("Filter metrics", "Filter metrics by name");
     this.logScale = toggle("log", "Log scale");
-    this.charts = new MetricCharts(name, 190);
+    this.charts = new MetricCharts(name, 190, "Use the filter to find one.");
     this.metrics = h("div", { class: "stack" }, h("div", { class: "row" }, this.filter.elements, this.logScale), this.charts.element);
     this.errors = new Errors("time", (place) => h("span", { class: "chip" }, place));
     this.table = new Table({ label: "Generations", sortSetting: "sort", rowsMax: 8 });
@@ -84,8 +84,9 @@ export class TrainingPage {
       this.checkpoints.draw(run.checkpoints, run.metric_names[0]);
       show(this.config, configFacts(run.config), (entries) => (entries.length ? facts(entries) : quiet("None was given.")));
       this.metrics.hidden = run.metric_names.length === 0;
-      await this.charts.draw(this.filter.apply(METRIC_COLUMNS, run.metric_names), null, this.logScale.sync());
     }
+    const [names, isLog] = [this.filter.apply(METRIC_COLUMNS, run.metric_names), this.logScale.sync()];
+    await drawIfChanged(this.charts, [run, names, isLog, colour("text")], () => this.charts.draw(names, null, isLog));
     await this.logs.draw(run.groups.flatMap(({ group, label, logs }) => logs.map((name) => [group, name, `${label}, ${name}`])));
   }
 }

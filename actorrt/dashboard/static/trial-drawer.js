@@ -1,7 +1,7 @@
 // One trial, beside its sweep: errors, configuration, curves, checkpoints and output.
 
 import { Refusal, askRun } from "./api.js";
-import { card, changed, facts, fill, h, notice, pill, quiet, show } from "./dom.js";
+import { card, drawIfChanged, facts, fill, h, notice, pill, quiet, show } from "./dom.js";
 import { colour, duration, plural } from "./format.js";
 import { describeChanges } from "./lineage.js";
 import { Checkpoints, Logs, MetricCharts, configFacts, trialLink } from "./panels.js";
@@ -18,10 +18,10 @@ export class TrialDrawer {
   open() {
     this.parts = {
       heading: h("div", { class: "row" }), story: h("div", { class: "stack" }),
-      charts: new MetricCharts(this.runName, 140), checkpoints: new Checkpoints(), logs: new Logs(this.runName),
+      charts: new MetricCharts(this.runName, 140, "Choose one as the sweep's metric to see it."), checkpoints: new Checkpoints(), logs: new Logs(this.runName),
     };
     const { heading, story, charts, checkpoints, logs } = this.parts;
-    const close = h("button", { class: "close", type: "button", title: "Close (Esc)", onclick: () => route.set({ trial: null }) }, "Close");
+    const close = h("button", { class: "close", type: "button", title: "Close (Esc)", onclick: () => route.go({ trial: null }) }, "Close");
     this.parts.rest = h("div", { class: "stack", hidden: true }, charts.element, checkpoints.element, logs.element);
     fill(this.element, h("div", { class: "row" }, heading, close), story, this.parts.rest);
   }
@@ -48,7 +48,7 @@ export class TrialDrawer {
     rest.hidden = false;
     checkpoints.draw(trial.checkpoints, metric);
     const names = trial.metric_names.toSorted((a, b) => (b === metric) - (a === metric));
-    if (changed(charts, [row, names, isLog, colour("text")])) await charts.draw(names, id, isLog);
+    await drawIfChanged(charts, [row, names, isLog, colour("text")], () => charts.draw(names, id, isLog));
     return logs.draw(trial.logs.map((name) => [id, name, name]));
   }
 }

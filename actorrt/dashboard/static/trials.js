@@ -18,6 +18,7 @@ export class Trials {
     if (whole) Object.assign(this, { rows: [], config: new Map(), metrics: new Map() });
     this.cursor = cursor;
     for (const row of trials) {
+      for (const name in row.config) row.config[name] ??= "None"; // A choice like any other, unlike a lack.
       this.rows[Number(row.id)] = row;
       note(this.config, row.config);
       note(this.metrics, row.metrics);
@@ -29,10 +30,10 @@ export class Trials {
   }
 
   find(id) {
-    return id == null ? undefined : this.rows[Number(id)];
+    return id ? this.rows[Number(id)] : undefined;
   }
 
-  /** `parameters` are those that vary. The main metric comes first, so that it is always in sight. */
+  /** `parameters` are those that vary, or that some trials lack. The main metric comes first, so that it is always in sight. */
   columns(metric) {
     const own = [
       field("id", "Trial", 104), field("status", "Status", 124, { cell: (row) => pill(row.status) }),
@@ -47,7 +48,7 @@ export class Trials {
     }));
     const [config, metrics] = [of("config", this.config), of("metrics", this.metrics)];
     const main = metrics.find((it) => it.label === metric);
-    const parameters = config.filter((it) => it.varies).slice(0, COLUMNS_MAX);
+    const parameters = config.filter((it) => it.varies || this.rows.some((row) => it.read(row) === undefined)).slice(0, COLUMNS_MAX);
     const error = field("error", "Error", 240, { grows: 2 });
     const others = metrics.filter((it) => it !== main).slice(0, COLUMNS_MAX);
     const shown = [...own.slice(0, 2), main, ...parameters, ...others, ...own.slice(2), this.rows.some((row) => row.error) && error];
