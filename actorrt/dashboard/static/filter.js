@@ -1,7 +1,7 @@
 // The filter's language: comparisons such as `lr<0.01`, and words to look for. A row must meet them all.
 
 import { h } from "./dom.js";
-import { isNumber, magnitude, value } from "./format.js";
+import { CELL_DIGITS, isNumber, magnitude, value } from "./format.js";
 import * as route from "./route.js";
 
 const TERM = /("(?:[^"]|"")*"|[^\s<>=!"]+)(?:\s*(<=|>=|!=|==?|<|>)\s*("(?:[^"]|"")*"|[^\s"]*))?/g;
@@ -30,7 +30,7 @@ function test({ word, column, operator, operand, problem }, columns) {
   if (operator in ORDERS) return (row) => ORDERS[operator](magnitude(column.read(row)), Number(operand));
   const choices = [operand, ...operand.split("|")].filter(Boolean).map((it) => it.toLowerCase());
   const equals = (it) => choices.some((choice) =>
-    isNumber(it) ? it === Number(choice) || value(it) === choice : value(it).toLowerCase() === choice);
+    isNumber(it) ? it === Number(choice) || CELL_DIGITS.some((digits) => value(it, digits) === choice) : value(it).toLowerCase() === choice);
   return (row) => equals(column.read(row)) !== (operator === "!=");
 }
 

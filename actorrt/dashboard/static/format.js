@@ -11,6 +11,8 @@ export const gib = (bytes) => (bytes / 2 ** 30).toFixed(1);
 export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 export const clock = (time) => new Date(time * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 
+export const CELL_DIGITS = [4, 5, 6, 7]; // How many a table may show.
+
 export function value(it, digits = 4) {
   if (it == null) return "";
   if (typeof it !== "number") return typeof it === "object" ? JSON.stringify(it) : String(it);

@@ -6,7 +6,7 @@ import { colour, digitsFor, gradeColour, isNumber, shorten, value } from "./form
 import { scaleOf } from "./scales.js";
 
 export const LINES_MAX = 600;
-const [TOP, BOTTOM, LEFT, RIGHT] = [28, 22, 56, 56];
+const [TOP, BOTTOM, LEFT, RIGHT] = [28, 22, 72, 56];
 const GAP_MIN = 76; // Between axes. More than fit are scrolled to.
 const ABSENT = -0.06; // Where a trial that lacks a parameter passes its axis.
 
@@ -51,7 +51,7 @@ export class Parallel {
     this.element.dataset.series = axes.length && picks.length;
     this.svg.setAttribute("width", width);
     this.svg.setAttribute("height", height);
-    fill(this.svg, axes.map((axis) => this.buildAxis(axis, Math.min(gap, 2 * LEFT))));
+    fill(this.svg, axes.map((axis) => this.buildAxis(axis, Math.min(gap, 2 * RIGHT))));
   }
 
   yOf(share) {

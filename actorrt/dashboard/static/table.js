@@ -1,7 +1,7 @@
 // A sortable table that builds only the rows in sight, so that its cost does not grow with their number.
 
 import { arrange, changed, fill, h, show } from "./dom.js";
-import { magnitude, value } from "./format.js";
+import { CELL_DIGITS, digitsFor, isNumber, magnitude, value } from "./format.js";
 import * as route from "./route.js";
 
 const ROW_PX = 32;
@@ -48,6 +48,9 @@ export class Table {
     // The keys go on from the same row, wherever an update has moved it.
     const activeId = chosen ?? (this.rows[this.active] && this.idOf?.(this.rows[this.active]));
     Object.assign(this, { columns, chosen, looks, rows: column ? sorted(rows, column.read, sign) : rows });
+    // The first rows are often close, and are the ones that get compared.
+    const first = this.rows.slice(0, this.rowsMax);
+    this.digits = columns.map((it) => Math.min(CELL_DIGITS.at(-1), digitsFor(first.map(it.read).filter(isNumber), CELL_DIGITS[0])));
     this.active = activeId == null ? Math.min(this.active, rows.length - 1) : this.rows.findIndex((row) => this.idOf(row) === activeId);
     if (changed(this.heads, [sort, columns.map((it) => [it.key, it.width, it.isNumeric])])) this.drawHeads(column, sign);
     this.element.ariaRowCount = rows.length + 1;
@@ -79,7 +82,7 @@ export class Table {
     this.built = new Map();
     const elements = this.rows.slice(first, first + this.rowsMax + 2 * SPARE_ROWS + 1).map((row, offset) => {
       const index = first + offset;
-      const look = JSON.stringify([index, row, this.looks(row)]);
+      const look = JSON.stringify([index, row, this.digits, this.looks(row)]);
       const element = earlier.get(look) ?? this.buildRow(row, index);
       element.ariaSelected = this.chosen != null && this.idOf(row) === this.chosen;
       element.classList.toggle("active", index === this.active);
@@ -98,9 +101,9 @@ export class Table {
       if (!event.target.closest("a, input")) this.onOpen?.(row);
     };
     return h("div", { role: "row", id: `${this.id}-${index}`, "aria-rowindex": index + 2, onclick },
-      this.columns.map((column) => {
+      this.columns.map((column, place) => {
         const cell = h("div", { role: "gridcell", class: column.isNumeric && "number" },
-          column.cell ? column.cell(row) : value(column.read(row)));
+          column.cell ? column.cell(row) : value(column.read(row), this.digits[place]));
         cell.title = column.cell ? cell.textContent : value(column.read(row), 17);
         return cell;
       }));
