@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import msgpack
-
+from actorrt.wire.frames import unpack
 from actorrt.head.placer import Placer
 from actorrt.head.state import ClusterState
 from actorrt.resources.quantities import UNIT, Bundle, to_floats, total_of
@@ -40,7 +39,7 @@ def list_nodes(state: ClusterState, placer: Placer) -> list[dict[str, Any]]:
 def _with_use(listed: dict[str, Any], state: ClusterState) -> dict[str, Any]:
     node = state.nodes.get(listed["id"])
     sample = node.usage if node and listed["state"] != "unreachable" else None
-    listed["usage"] = msgpack.unpackb(sample) if sample else None
+    listed["usage"] = unpack(sample) if sample else None
     listed["devices_free"] = {
         name: {device: units / UNIT for device, units in shares.items()}
         for name, shares in (node.pool.free_devices.items() if node else ())

@@ -172,7 +172,10 @@ class ClusterState:
                 node.actors[actor_id] = actor
                 self.index.on_changed(node)
             case r.ActorReady():
-                self.actors[record.actor_id].ready = record
+                actor = self.actors[record.actor_id]
+                actor.ready = record
+                if actor.spec["max_restarts"] == 0:  # It is never started again.
+                    actor.payload = b""
             case r.ActorDoomed():
                 actor = self.actors[record.actor_id]
                 actor.doom = record

@@ -137,7 +137,7 @@ class Supervisor:
 
     def on_gone(self, node_id: str, gone: m.WorkerGone) -> None:
         if actor := self._current(node_id, gone.actor_id, gone.incarnation):
-            self._on_death(actor, gone.death, node_lost=False)
+            self._on_death(actor, gone.death)
             if self._state.nodes[node_id].draining and (
                 group := self._state.groups.get(actor.need["group"] or "")
             ):
@@ -151,7 +151,7 @@ class Supervisor:
                 if actor.doom:
                     self._effects.send(node.id, m.StopWorker(actor.id, actor.incarnation, actor.doom.grace_s))
             elif actor.doom or actor.ready:
-                self._on_death(actor, {"message": "is no longer known to its daemon"}, node_lost=False)
+                self._on_death(actor, {"message": "is no longer known to its daemon"})
             else:
                 self._start(actor)
         for actor_id, incarnation in sorted(workers):
@@ -161,11 +161,7 @@ class Supervisor:
 
     def lose_node(self, node: Node, reason: str) -> None:
         for actor in list(node.actors.values()):
-            self._on_death(
-                actor,
-                {"message": f"was lost with its node, which {reason}", "node_lost": True},
-                node_lost=True,
-            )
+            self._on_death(actor, {"message": f"was lost with its node, which {reason}", "node_lost": True})
         bereft = self._groups_on(node)
         self._effects.commit(r.NodeLost(node.id, reason))
         for group in bereft:
@@ -203,9 +199,9 @@ class Supervisor:
         self.placer.on_sites_changed()
         self.has_work = True
 
-    def _on_death(self, actor: Actor, death: Death, *, node_lost: bool) -> None:
+    def _on_death(self, actor: Actor, death: Death) -> None:
         assert actor.place is not None
-        node = actor.place.node
+        node, node_lost = actor.place.node, death.get("node_lost", False)
         how = actor.doom.reason if actor.doom else death["message"]
         where = f"{sentence(actor.title)} ({actor.id}) on node {node.id} ({node.spec['hostname']})"
         death = {**death, "message": f"{where} {how}" + ("" if "\n" in how or how.endswith(".") else ".")}

@@ -75,7 +75,9 @@ class ObjectStore:
         self._copies = OwnedTasks()
 
     def holders(self) -> list[tuple[str, str]]:
-        return sorted({(held.owner, held.origin_id) for held in self._held.values()})
+        """With the owners that have no value here just now, since each owner is announced only once."""
+        known = {(owner, self._node_id) for owner in self._owners}
+        return sorted(known | {(held.owner, held.origin_id) for held in self._held.values()})
 
     def drop(self, object_id: str) -> None:
         if held := self._held.pop(object_id, None):

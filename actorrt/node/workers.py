@@ -213,6 +213,7 @@ class Worker:
     def _on_message(self, message: Message) -> None:
         match message:
             case protocol.Ready(local_address, address):
+                self.begin = self.begin._replace(payload=b"")  # It is too late to start over.
                 self._report_ready(local_address, address)
             case protocol.Outcome():
                 self._outcome = message

@@ -106,9 +106,15 @@ def _merge(source: str, target: str) -> list[str]:
             os.rename(theirs, ours)
         elif all(stat.S_ISDIR(os.lstat(path).st_mode) for path in (theirs, ours)):
             clashes += _merge(theirs, ours)
-        elif not filecmp.cmp(theirs, ours, shallow=False):
+        elif not _are_equal(theirs, ours):
             clashes.append(ours)
     return clashes
+
+
+def _are_equal(first: str, second: str) -> bool:
+    """Links are not followed: what they point to may have been merged already, or be nothing."""
+    links = [os.readlink(path) if os.path.islink(path) else None for path in (first, second)]
+    return links[0] == links[1] if any(links) else filecmp.cmp(first, second, shallow=False)
 
 
 def _sync_tree(root: str) -> dict[str, Any]:

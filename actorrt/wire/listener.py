@@ -37,7 +37,8 @@ class Listener:
         _listeners.add(self)
 
     def _listen(self) -> None:
-        self._loop.add_reader(self._sock.fileno(), self._accept)
+        if (fd := self._sock.fileno()) >= 0:  # It may have been closed while it backed off.
+            self._loop.add_reader(fd, self._accept)
 
     def close(self) -> None:
         if not self._loop.is_closed():

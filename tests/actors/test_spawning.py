@@ -2,11 +2,12 @@ import asyncio
 import os
 import sys
 
+import psutil
 import pytest
 
 import actorrt
 from actorrt.actors.tasks import start_task
-from tests.support import is_gone, overview, until
+from tests.support import descendants, is_gone, overview, until
 from tests.workers import Mixed, Plain, wait_for_file
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -87,6 +88,26 @@ async def test_a_cancelled_spawn_leaves_nothing(tmp_path):
     starting.cancel()
     await actorrt.options(num_cpus=4).spawn(Plain)
     assert is_gone(pid)
+
+
+async def test_arguments_are_not_kept_for_an_actor_that_cannot_restart():
+    size = 33 << 20  # From 32 MiB, malloc always gives memory back.
+
+    class Forgetful(Plain):
+        def __init__(self, data):
+            pass
+
+    async def memory_after_spawning(count):
+        for _ in range(count):
+            await actorrt.spawn(Forgetful, bytes(size))
+        await actorrt.free(await actorrt.put(0))  # Through the daemon and the head, so both are idle.
+        pids = descendants(name="actorrt-head") + descendants(name="actorrt-node")
+        return [psutil.Process(pid).memory_info().rss for pid in pids]
+
+    head_before, daemon_before = await memory_after_spawning(1)
+    head, daemon = await memory_after_spawning(2)
+    assert head - head_before < size
+    assert daemon - daemon_before < size
 
 
 async def test_context_agrees_between_caller_and_worker():

@@ -44,6 +44,15 @@ def test_a_commit_does_not_open_pipes_or_follow_links(tmp_path):
     assert json.loads((tmp_path / "done.json").read_text())["files"] == {"weights": 1}
 
 
+def test_links_of_one_name_in_two_shards_are_compared_by_where_they_point(tmp_path):
+    shards = [shard(tmp_path, config="c", **{f"a{rank}": "w"}) for rank in range(2)]
+    for rank, name in enumerate(shards):
+        (tmp_path / name / "latest").symlink_to(f"a{rank}")
+        (tmp_path / name / "same").symlink_to("nowhere")
+    assert store.commit(str(tmp_path), "done", shards) == ["latest"]
+    assert os.readlink(tmp_path / "done" / "latest") == "a0"
+
+
 def test_leftovers_go_but_not_kept_checkpoints_later_attempts_or_user_files(tmp_path):
     kept, unrecorded = checkpoint_name(1, 0), checkpoint_name(2, 0)
     for name in (kept, unrecorded):

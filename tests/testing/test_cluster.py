@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 
@@ -78,7 +79,11 @@ def read(self, ref):
 
 
 def held_by(node):
-    return sum("memfd:actorrt" in os.readlink(fd) for fd in os.scandir(f"/proc/{node.pid}/fd"))
+    count = 0
+    for fd in os.scandir(f"/proc/{node.pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            count += "memfd:actorrt" in os.readlink(fd)
+    return count
 
 
 async def test_a_value_is_copied_once_to_each_node_that_reads_it(pair):
@@ -215,6 +220,23 @@ async def test_calls_go_on_without_the_head_and_the_next_head_knows_everything(p
         assert [actor["id"] for actor in after["actors"]] == [actor["id"] for actor in before["actors"]]
         await cluster.restart_head()
         assert await journaled() == after
+
+
+async def test_a_new_head_still_has_copies_dropped_when_their_owner_ends(pair):
+    cluster, near, far = pair
+    owner, reader = await on(near).spawn(Mixed), await on(far).spawn(Plain)
+
+    async def share():
+        ref = await owner.run_async(actorrt.put, np.arange(1_000_000))
+        await reader.run(lambda: len(actorrt.block(actorrt.get(ref))))
+        return ref
+
+    await actorrt.free(await share())  # So the reader's node knows this owner, and holds nothing of it.
+    await cluster.restart_head()
+    await share()
+    assert held_by(far) == 1
+    await actorrt.kill(owner)
+    await until(lambda: held_by(far) == 0)
 
 
 async def test_a_node_that_died_while_the_head_was_down_is_given_up(pair):
