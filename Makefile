@@ -2,7 +2,7 @@ PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: chaos demo fuzz test test-network test-engines simulate engines lint api wheel bench clean
+.PHONY: chaos demo fuzz test test-network test-engines simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -48,6 +48,9 @@ wheel:
 
 bench: .venv-bench/ready $(CHROMIUM)
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+soak: .venv/ready
+	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-kube .venv-s3 .venv-wheel dist

@@ -1,4 +1,4 @@
-"""Measure actorrt beside its peers and floors, and write the results as Markdown and JSON."""
+"""Measure actorrt beside its peers and floors, and write the results as Markdown, JSON and a plot."""
 
 import argparse
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.catalog import WORKLOADS
 from benchmarks.harness.bytecode import compile_sources
 from benchmarks.harness.model import Case, Failure, Hang, Measurement, Workload
+from benchmarks.harness.plot import save_plot
 from benchmarks.harness.report import as_json, as_markdown, format_figure
 from benchmarks.harness.sandbox import Sandbox, SandboxUnavailable
 from benchmarks.harness.schedule import run_workload, select
@@ -44,7 +45,8 @@ def main() -> int:
         # Written after each workload, so that an interrupted run keeps what it has.
         stem.with_suffix(".md").write_text(as_markdown(results, setting), encoding="utf-8")
         stem.with_suffix(".json").write_text(as_json(results, setting), encoding="utf-8")
-    print(f"\n{as_markdown(results, setting)}\nWritten to {stem}.md and .json")
+    save_plot(results, stem.with_suffix(".png"))
+    print(f"\n{as_markdown(results, setting)}\nWritten to {stem}.*")
     return 1 if any(result.failures for result in results) else 0
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from benchmarks.harness.model import Case, Limit, Target, Workload
+from benchmarks.scale import SCALE_WORKLOADS
 
 ACTORRT = Case("actorrt", "benchmarks.systems.actorrt_actors:ActorrtActors")
 RAY = Case("ray", "benchmarks.systems.ray_actors:RayActors", repeats_max=3)
@@ -353,4 +354,5 @@ WORKLOADS = (
         cases=(replace(ACTORRT_LAUNCH, repeats_max=1, time_limit_s=600),),
         targets=(Limit(50),),
     ),
+    *SCALE_WORKLOADS,
 )

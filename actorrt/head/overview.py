@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from actorrt.wire.frames import unpack
 from actorrt.head.placer import Placer
 from actorrt.head.state import ClusterState
 from actorrt.resources.quantities import UNIT, Bundle, to_floats, total_of
+from actorrt.wire.frames import unpack
 from actorrt.wire.specs import NodeSpec
 
 

@@ -14,12 +14,14 @@ async def idle_pss_mb(system: ActorSystem) -> float:
     actor_pid = await system.pid_of(actor)
     require_fresh_processes([actor_pid])
     await asyncio.sleep(_SETTLE_S)
-    # The sandbox's /proc shows the program's processes, the harness's process 1 and no other.
-    pss_bytes = {
-        int(name): _pss_bytes(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"
-    }
+    pss_bytes = pss_bytes_by_pid()
     require(pss_bytes.get(actor_pid, 0) > 0, "the actor's process was not among those counted")
     return sum(pss_bytes.values()) / 1e6
+
+
+def pss_bytes_by_pid() -> dict[int, int]:
+    """The sandbox's /proc shows the program's processes, the harness's process 1 and no other."""
+    return {int(name): _pss_bytes(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"}
 
 
 def _pss_bytes(pid: str) -> int:
