@@ -81,7 +81,9 @@ def read_cluster_file(path: str) -> ScalingSettings:
         cls = engine_class(name)
     with fields.get("options", top).checking():
         options = (
-            {key: it.option() for key, it in fields["options"].fields().items()} if "options" in fields else {}
+            {key: it.option() for key, it in fields["options"].fields().items()}
+            if "options" in fields
+            else {}
         )
         engine = cls("", options, b"")
     types = []

@@ -15,7 +15,7 @@ from typing import IO, Any, NoReturn
 from actorrt.actors import exiting, scripts, warmth
 from actorrt.gang import reporting
 from actorrt.node import environment, imports
-from actorrt.wire.frames import pack, unpack
+from actorrt.wire.frames import ProtocolError, pack, unpack
 
 
 def comes_too_late(env: dict[str, str]) -> bool:
@@ -54,7 +54,7 @@ def pass_on(notes: IO[bytes]) -> str | None:
     notes.seek(0)
     try:
         modules, cold_reason = unpack(notes.read())
-    except ValueError:  # It was killed first.
+    except ProtocolError:  # It was killed first.
         return None
     warmth.teach(modules)
     return None if cold_reason is None else str(cold_reason)
