@@ -214,7 +214,7 @@ class Template:
         """Returns the child's pid and a line to it. The child raises `_Assigned` once it has work."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            if pid := fork_safety.fork():
+            if pid := self._fork_without_handlers():
                 self._reaper.living.add(pid)
                 return pid, ours
             try:
@@ -226,11 +226,20 @@ class Template:
                 os._exit(1)
         raise _Assigned(control)
 
+    def _fork_without_handlers(self) -> int:
+        """A worker may be told to stop before its first instruction, so signals wait until then."""
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, self._signal_handlers)
+        try:
+            if not (pid := fork_safety.fork()):
+                signal.set_wakeup_fd(-1)
+                for number in self._signal_handlers:
+                    _signal.signal(number, _signal.SIG_DFL)
+            return pid
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
     def _become_worker(self, line: socket.socket) -> Control:
         linux.set_process_name("actorrt-spare")
-        signal.set_wakeup_fd(-1)
-        for number in self._signal_handlers:
-            _signal.signal(number, _signal.SIG_DFL)
         linux.signal_on_parent_death(signal.SIGKILL, self._pid)
         linux.become_subreaper()
         os.setsid()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from tests.chaos.witness import Witness, note
 from tests.chaos.workloads import REPEATABLE
 
 _TIDY_S_MAX = 45  # A connection whose peer died behind a cut link lasts until the kernel has probed it.
+_OURS_IN_CALLER = r"Exception in callback|\((template|\w+Controller pid=\d+)\) Traceback"
 
 
 class Hang(Exception):
@@ -83,7 +85,8 @@ class Experiment:
     def _has_our_traceback(log):
         """A caller's log also has those of ranks whose peers were killed."""
         text = log.read_text(errors="replace")
-        return "Traceback" in text if log.name.startswith("node-") else "Exception in callback" in text
+        is_ours = r"Traceback" if log.name.startswith("node-") else _OURS_IN_CALLER
+        return re.search(is_ours, text)
 
     async def _keep_watch(self):
         told = 0
