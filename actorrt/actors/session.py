@@ -154,7 +154,8 @@ class Session:
             self._locate_later()
 
     def on_node_gone(self, node_id: str) -> None:
-        self.lost_nodes.append(node_id)
+        if node_id not in self.lost_nodes:
+            self.lost_nodes.append(node_id)
         with self._lock:
             views = list(self.views.values())
         for view in views:  # One on this very host may still answer, and so give no other sign.

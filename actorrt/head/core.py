@@ -138,7 +138,7 @@ class HeadCore:
         self._placer.unreachable.discard(node_id)
         self._awaited_nodes.discard(node_id)
         heartbeat_s = min(HEARTBEAT_S_MAX, self._node_timeout_s / _HEARTBEATS_PER_TIMEOUT)
-        self._effects.send(node_id, m.Joined(heartbeat_s, list(self.state.lost_nodes)[-_LOST_NODES_TOLD:]))
+        self._effects.send(node_id, m.Joined(heartbeat_s, self._lately_lost()))
         if node.drain:
             self._effects.send(node_id, m.Leave(node.drain.grace_s, False))
         self._effects.happened("joined", "")
@@ -147,6 +147,9 @@ class HeadCore:
         workers = {(actor_id, incarnation) for actor_id, incarnation in join.workers}
         self._supervisor.reconcile(node, workers)
         self._holdings.on_join(node_id, join.object_holders)
+
+    def _lately_lost(self) -> list[str]:
+        return list(self.state.lost_nodes)[-_LOST_NODES_TOLD:]
 
     def _forget_former_head_node(self, new: Node) -> None:
         """A head that starts with a new daemon has outlived its old one, and need not wait for it."""
@@ -224,6 +227,8 @@ class HeadCore:
             if hello.client_id not in self.state.jobs and not hello.returning:
                 self._effects.commit(r.JobOpened(hello.client_id))
             self._deadlines.pop(hello.client_id, None)
+            for node_id in self._lately_lost() if hello.returning else ():  # It may have missed the news.
+                self._effects.send(hello.client_id, m.NodeGone(node_id))
         if hello.owner is None or self.state.is_live_owner(hello.owner):
             self._owners[hello.client_id] = hello.owner
         else:

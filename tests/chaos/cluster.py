@@ -72,8 +72,11 @@ class Cluster:
         with open(self.folder / f"{side}.log", "ab") as log:
             while True:
                 caller = subprocess.Popen([*command, self.last_call], env=env, stdout=log, stderr=log)
-                while caller.poll() is None:
-                    await asyncio.sleep(0.1)
+                try:
+                    while caller.poll() is None:
+                        await asyncio.sleep(0.1)
+                finally:
+                    caller.kill()  # After a hang.
                 if caller.returncode == 0:
                     return
                 await asyncio.sleep(_LOOK_S)

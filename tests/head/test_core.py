@@ -166,6 +166,15 @@ def test_a_caller_that_stays_away_loses_all_but_its_detached_actors(head):
     assert [stop.actor_id for stop in head.of_kind(m.StopWorker)] == ["owned"]
 
 
+def test_a_caller_that_returns_hears_of_the_nodes_that_died_meanwhile(head):
+    """Or it would go on storing values on a node that is gone."""
+    head.add_node("n2", CPU=1)
+    head.tell("n1", m.Leaving(done=True))
+    head.restart()
+    head.hello("job", returning=True)
+    assert head.of_kind(m.NodeGone, to="job") == [m.NodeGone("n1")]
+
+
 def test_another_version_is_refused_by_name(head):
     head.tell("other", m.Hello("actorrt 9 on Python 4.0", "other", "other", False))
     [refusal] = head.of_kind(m.Refused, to="other")
