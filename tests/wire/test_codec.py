@@ -1,9 +1,10 @@
 """Whatever a call carries arrives as it was sent, by whichever way it travels."""
 
 import socket
+from http import HTTPMethod, HTTPStatus
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from actorrt.actors import calls
@@ -11,6 +12,7 @@ from actorrt.wire import frames, segments
 from actorrt.wire.connection import Connection
 
 EDGES = [-(1 << 63) - 1, -(1 << 63), (1 << 64) - 1, 1 << 64, "\ud800", "\0", -0.0]
+LOOKALIKES = [bytearray(b"a"), (1,), HTTPStatus.OK, HTTPMethod.GET, np.float64(1)]  # To msgpack.
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.binary() | st.sampled_from(EDGES)
 texts = st.text(st.sampled_from("aé€😀\udc80"))
 nested = st.recursive(
@@ -29,6 +31,7 @@ def exactly(value):
 
 
 @given(st.lists(arguments, min_size=1, max_size=3), st.booleans())
+@example([(value,) for value in EDGES + LOOKALIKES], False)  # Alone, so that none is pickled for another.
 def test_values_arrive_in_order_with_their_types(sent, shares_memory):
     received = []
 
