@@ -225,7 +225,7 @@ class _HeadClient(Client):
 
     def _watch_again(self) -> None:
         for view in list(self._session.watched.values()):
-            self.ask(m.Watch(view.id), view.on_answer)
+            self.ask(view.kill or m.Watch(view.id), view.on_answer)  # A power cut may have taken the kill.
 
     def on_message(self, message: Message) -> None:
         match message:

@@ -229,7 +229,8 @@ async def get_actor(name: str) -> ActorHandle[Any]:
 def request_kill(view: ActorView, grace_s: float) -> None:
     if view.status["state"] != "dead":
         view.start_watching()
-        view.session.head.ask(m.Kill(view.id, grace_s), view.on_answer)
+        view.kill = m.Kill(view.id, grace_s)
+        view.session.head.ask(view.kill, view.on_answer)
 
 
 async def kill(handle: ActorHandle[Any]) -> None:

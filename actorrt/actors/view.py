@@ -29,6 +29,7 @@ class ActorView:
         self.id = status["id"]
         self.label = interface["label"]
         self.status = status
+        self.kill: m.Kill | None = None  # If this process has asked for that.
         self.links: dict[int, Link] = {}  # By thread.
         self._lock = threading.RLock()
         self._listeners: list[Callable[[ActorStatus], bool]] = []
