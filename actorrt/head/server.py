@@ -12,6 +12,7 @@ from typing import Any
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
 from actorrt.head.shelf import Shelf
+from actorrt.head.state import ClusterState
 from actorrt.storage.damage import damage_named
 from actorrt.storage.journal import Journal, JournalError
 from actorrt.wire import messages as m
@@ -25,6 +26,16 @@ from actorrt.wire.vocabulary import Message, encode
 SYNC_S = 0.5
 COMPACT_BYTES_MIN = 32 << 20
 OUTPUT_BACKLOG_BYTES_MAX = 16 << 20
+
+
+def _must_be_synced(record: Message, state: ClusterState) -> bool:
+    """What outlives a power cut here, and must not be forgotten: other nodes, names, detached actors."""
+    if isinstance(record, records.NodeAdded):
+        return not record.spec["is_head"]
+    if (actor := state.actors.get(getattr(record, "actor_id", ""))) is None:
+        return False
+    is_elsewhere = actor.place is not None and not actor.place.node.spec["is_head"]
+    return actor.spec["detached"] or (is_elsewhere and actor.spec["name"] is not None)
 
 
 class HeadServer:
@@ -153,6 +164,8 @@ class HeadServer:
     def _record(self, new_records: list[Message]) -> None:
         self._journal.append([encode(record) for record in new_records])
         self._unsynced = True
+        if any(_must_be_synced(record, self._core.state) for record in new_records):
+            self._journal.sync()
         if self._journal.size_bytes > self._compact_at_bytes:
             with contextlib.suppress(OSError):  # The journal is whole without it; try again later.
                 self._journal.compact(map(encode, self._core.state.snapshot()))

@@ -9,7 +9,7 @@ from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.storage import remote
 from actorrt.storage.damage import damage_named
-from actorrt.storage.files import is_url, read_file, write_durably
+from actorrt.storage.files import is_url, read_file, sync_folders_above, write_durably
 
 FORMAT_VERSION = 1
 
@@ -95,3 +95,4 @@ def write_settings(run: str, kind: str, settings: dict[str, Any]) -> None:
         remote.write(path, text.encode())
     else:
         write_durably(path, text)
+        sync_folders_above(run)  # Or ranks that outlive a power cut would make it anew, with no run.json.

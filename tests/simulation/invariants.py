@@ -50,6 +50,7 @@ class Witness:
         self._launched = {}  # By a gang's folder: its latest generation.
         self._savers = defaultdict(list)  # By generation and step: ranks.
         self._committed = {}  # By folder and name: the files that a checkpoint has to have.
+        self._known_for_good = set()  # Nodes and actors in the synced part of the head's journal.
         self._have_committed = set()  # Generations.
         self._acknowledged = {SWEEP: [], TRAINING: []}  # Records, as far as anybody was told of them.
         self._removals_seen = 0
@@ -86,12 +87,23 @@ class Witness:
         self._running[worker] = None
         self._have_workers_changed = True
         self.may_have_litter.discard(worker.begin.spec.get("run"))
+        self._check_head_would_know(worker)
 
     def on_ended(self, worker):
         del self._running[worker]
 
     def on_units_changed(self):
         self._require(len(self._world.units) <= CLOUD.max_workers, ONCE, "more nodes than max_workers")
+
+    def _check_head_would_know(self, worker):
+        """After a power cut: the other machines on which actors run, and the detached actors."""
+        ids = {worker.daemon.id} if worker.process.machine is not self._world.head.machine else set()
+        ids |= {worker.begin.actor_id} if worker.begin.spec["detached"] else set()
+        for id_ in sorted(ids - self._known_for_good):
+            self._known_for_good.add(id_)
+            segments = self._disk.content(f"{head.FOLDER}/journal", synced=True) or {}
+            is_known = any(id_.encode() in segment.synced for segment in segments.values())
+            self._require(is_known, NOTHING_LOST, f"a power cut would make the head forget {id_}")
 
     def _check_resources(self):
         used = Counter()
@@ -117,6 +129,9 @@ class Witness:
         if function is run_rank:
             briefing = Briefing(*args[3])
             self._launched[briefing.folder] = origin_of(briefing)
+            run = briefing.folder.rsplit("/", 2)[0]
+            is_durable = self._disk.content(f"{run}/run.json", synced=True)
+            self._require(is_durable, NOTHING_LOST, f"ranks start, but a power cut would take {run}")
 
     def on_saved(self, origin, step, rank):
         self._savers[origin, step].append(rank)
