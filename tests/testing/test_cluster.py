@@ -232,6 +232,7 @@ async def test_a_new_head_still_has_copies_dropped_when_their_owner_ends(pair):
         return ref
 
     await actorrt.free(await share())  # So the reader's node knows this owner, and holds nothing of it.
+    await until(lambda: held_by(far) == 0)
     await cluster.restart_head()
     await share()
     assert held_by(far) == 1
