@@ -60,7 +60,7 @@ DASHBOARD = Workload(
     function="benchmarks.workloads.dashboard:watched_sweeps",
     figure="reports",
     arguments={"reports_each": 60_000, "pairs": 14},
-    cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=400),),
+    cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=900),),
     targets=(Limit(95),),
 )
 

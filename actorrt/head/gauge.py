@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 NodeSet = int  # Bit n stands for the node in slot n.
+EVERY_NODE: NodeSet = -1
 
 _ANSWERS_MAX = 64
 

@@ -112,11 +112,11 @@ class NodeIndex:
                 self.add(other)
 
     def _catch_up(self) -> None:
-        while self._changed:
-            node = self._changed.pop()
+        for node in self._changed:
             slot = self._slots[node.id]
             self._free.set(slot, node.pool)
             self._load.set(slot, load_of(node))
+        self._changed.clear()  # Unlike `pop`, this shrinks a table that once held every node.
 
     def free(self) -> Room:
         if self._changed:

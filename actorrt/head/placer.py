@@ -44,13 +44,16 @@ class Placer:
         self._review_from = 0  # The number of a request.
         self._numbers = itertools.count()
 
-    def submit(self, requester: Actor | Group, now_s: float) -> None:
+    def submit(self, requester: Actor | Group, now_s: float) -> bool:
+        """Returns whether there is anything new to decide: not if it only queues behind one of its shape."""
+        replaces = requester.id in self.requests
         self.withdraw(requester.id)
         request = Request(requester, self._held_by_creators(requester), next(self._numbers), now_s)
         self.requests[requester.id] = self._young[requester.id] = request
         if request.shape not in self._shapes:
             self._shapes[request.shape], self._fronts[request.shape] = OrderedDict(), request
         self._shapes[request.shape][requester.id] = request
+        return replaces or self._fronts[request.shape] is request
 
     def withdraw(self, requester_id: str) -> None:
         if request := self.requests.pop(requester_id, None):

@@ -6,7 +6,7 @@ The index only says which nodes are worth trying. `fit` has the last word.
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from actorrt.head.gauge import NodeSet
+from actorrt.head.gauge import EVERY_NODE, NodeSet
 from actorrt.head.index import Room, load_of
 from actorrt.head.prospects import imagined_nodes
 from actorrt.head.request import Earmark, Plan, Request, Site
@@ -96,9 +96,12 @@ class Sites:
 
     def _worth_trying(self, request: Request, selector: Selector, earmarks: Sequence[Earmark]) -> NodeSet:
         """Those with room for one of its bundles, or none if that cannot be enough."""
-        free, allowed, nodes = self._index.free(), self._allowed(request, selector), 0
+        free, nodes = self._index.free(), 0
         for bundle in request.kinds:
-            fitting = free.fitting(bundle, allowed)
+            # Room is asked about first, since it is the cheaper question and a full cluster has none.
+            if not (fitting := free.fitting(bundle, EVERY_NODE)):
+                continue
+            fitting &= self._allowed(request, selector)
             for earmark in earmarks if fitting else ():
                 if len(earmark.by_node) >= _WIDE_EARMARK_NODES:
                     fitting = earmark.leaving_room_for(bundle, fitting)

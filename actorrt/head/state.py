@@ -1,5 +1,6 @@
 """What the head knows. It changes only by applying records, so a replay rebuilds it exactly."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 
 from actorrt.head import records as r
@@ -142,7 +143,7 @@ class ClusterState:
         self.jobs: dict[str, None] = {}
         self.actors: dict[str, Actor] = {}
         self.groups: dict[str, Group] = {}
-        self.tombstones: dict[str, ActorStatus] = {}
+        self.tombstones: OrderedDict[str, ActorStatus] = OrderedDict()
         self.names: dict[str, Actor] = {}
         self.owned: dict[str, dict[str, Actor | Group]] = {}
         self.doomed_by_job: dict[str, set[str]] = {}
@@ -260,7 +261,7 @@ class ClusterState:
                 del group.actors[actor.id]
         self.tombstones[status["id"]] = status
         if len(self.tombstones) > TOMBSTONES_MAX:
-            del self.tombstones[next(iter(self.tombstones))]
+            self.tombstones.popitem(last=False)
 
     def _vacate(self, actor: Actor) -> None:
         if actor.place:

@@ -244,8 +244,7 @@ class Supervisor:
     # Placement
 
     def _request(self, requester: Actor | Group) -> None:
-        self.placer.submit(requester, self.now_s)
-        self.has_work = True
+        self.has_work |= self.placer.submit(requester, self.now_s)
 
     def _request_bundles(self, group: Group) -> None:
         if group.missing_bundles() and not (group.doomed or group.abandoned):

@@ -43,6 +43,8 @@ class Head:
         self.journal += stored(records)
         self.sent += messages
         self.state.check()
+        self.core._supervisor.has_work = True
+        assert self.core.take_effects() == ([], []), "a pass over the queue was skipped that had work to do"
         if records:
             snapshot = stored(self.state.snapshot())
             for history in (self.journal, snapshot):
