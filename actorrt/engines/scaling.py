@@ -46,6 +46,7 @@ class _Unit:
     node_id: str | None = None
     idle_since_s: float | None = None
     is_leaving: bool = False
+    asked_to_drain: str | None = None  # Its node's id, until the head answers.
     reason: str = ""  # Why the engine has not started it yet.
 
 
@@ -112,8 +113,8 @@ class ScalingCore:
 
     def on_drain_answered(self, node_id: str, is_draining: bool, now_s: float) -> None:
         for unit in self._units.values():
-            if unit.node_id == node_id:
-                unit.is_leaving, unit.idle_since_s = is_draining, None
+            if unit.asked_to_drain == node_id:
+                unit.is_leaving, unit.asked_to_drain, unit.idle_since_s = is_draining, None, None
                 if is_draining:
                     self.decide(now_s, f"Drains {unit.node_type.name} node {node_id}: it has been idle.")
 
@@ -182,7 +183,8 @@ class ScalingCore:
                 elif now_s - unit.since_s > _SHORT_LIFE_S:
                     self._short_lived.discard(unit.node_type.name)
                 unit.node_id, unit.reason = node["id"], ""
-                unit.is_leaving |= node["is_draining"]
+                # A drain is undone if the node joins again under a new id, or the head loses its record.
+                unit.is_leaving = node["is_draining"] or unit.asked_to_drain == node["id"]
             elif unit.node_id is not None and self._dies_young_again(unit, now_s):
                 self._fail(name, "was lost soon after it joined, as was the one before", now_s)
             elif unit.node_id is not None:
@@ -238,7 +240,7 @@ class ScalingCore:
                 if unit.idle_since_s is None:
                     unit.idle_since_s = now_s
                 elif spare > 0 and now_s - unit.idle_since_s >= self._settings.idle_timeout_s:
-                    spare, unit.is_leaving = spare - 1, True
+                    spare, unit.is_leaving, unit.asked_to_drain = spare - 1, True, unit.node_id
                     self._commands.append(DrainIfIdle(unit.node_id))
 
 

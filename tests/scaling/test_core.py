@@ -131,6 +131,25 @@ def test_the_minimum_stays_without_churn_and_only_the_spare_is_drained():
     assert [command for _ in range(50) for command in rig.tick()] == [StopUnit(starts[0].name)]
 
 
+@pytest.mark.parametrize("is_answered", [False, True])
+def test_a_drained_node_that_joins_again_under_a_new_id_is_drained_again(is_answered):
+    rig = Rig(a={"resources": CPU})
+    rig.join(start := rig.tick(wanted(CPU))[0])
+    assert [command for _ in range(10) for command in rig.tick()] == [DrainIfIdle(start.name)]
+    if is_answered:
+        rig.core.on_drain_answered(start.name, True, rig.now_s)
+    rig.nodes[0]["id"] = "new"
+    assert [command for _ in range(10) for command in rig.tick()] == [DrainIfIdle("new")]
+
+
+def test_a_drain_that_the_head_has_forgotten_is_asked_for_again():
+    rig = Rig(a={"resources": CPU})
+    rig.join(start := rig.tick(wanted(CPU))[0])
+    for _ in range(2):
+        assert [command for _ in range(10) for command in rig.tick()] == [DrainIfIdle(start.name)]
+        rig.core.on_drain_answered(start.name, True, rig.now_s)
+
+
 def test_an_idle_node_that_a_waiting_gang_counts_on_stays():
     rig, gang = Rig(a={"resources": CPU}), wanted(CPU, CPU)
     rig.join(rig.tick(gang)[0])
