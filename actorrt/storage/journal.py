@@ -88,7 +88,9 @@ class Journal:
         try:
             records, last, last_bytes = _read_folder(folder, kind, version)
             if last:
-                sync_path(segment_path(folder, last))  # The new header vouches for these bytes.
+                # The caller will act on these records, which a killed writer may never have synced.
+                sync_path(segment_path(folder, last))
+                sync_folders_above(segment_path(folder, last))
             journal._start_segment(last + 1, last_bytes if last else None, [])
         except BaseException:
             journal.close()

@@ -33,6 +33,19 @@ def test_records_come_back_in_order_across_writers(tmp_path):
     assert records == [*first, 2.5, "z"] == read_journal(tmp_path, **SCHEMA)
 
 
+def test_what_a_new_writer_reads_would_survive_a_power_cut(tmp_path, monkeypatch):
+    folder, synced, fsync = tmp_path / "journal", set(), os.fsync
+    journal, _ = Journal.open(folder, **SCHEMA)
+    journal.append(["never synced"])
+    journal.close()
+    [segment] = folder.glob("*.seg")
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.add(os.fstat(fd).st_ino) or fsync(fd))
+    journal, records = Journal.open(folder, **SCHEMA)
+    journal.close()
+    assert records == ["never synced"]
+    assert {path.stat().st_ino for path in (segment, folder, tmp_path)} <= synced
+
+
 def test_a_cut_at_any_byte_keeps_whole_batches_and_writing_goes_on(tmp_path):
     segment, sizes = write(tmp_path / "whole", ["a", "b"], ["c", "d"])
     for length in range(sizes[-1] + 1):
