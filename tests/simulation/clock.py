@@ -43,19 +43,20 @@ class Clock:
 
     def at(self, when_s, process, callback, args=()):
         timer = Timer(process, callback, args)
-        heapq.heappush(self._timers, (when_s, next(self._order), timer))
+        heapq.heappush(self._timers, (when_s, when_s, next(self._order), timer))
         return timer
 
     def step(self):
         """Run the next event."""
         while True:
-            when_s, _, timer = heapq.heappop(self._timers)
+            when_s, first_due_s, order, timer = heapq.heappop(self._timers)
             process = timer.process
             if timer.callback is None or not process.is_alive:
                 continue
             if process.paused_until_s <= when_s:
                 break
-            heapq.heappush(self._timers, (process.paused_until_s, next(self._order), timer))
+            # It keeps its place in line, or a pause that is prolonged would reorder a stream.
+            heapq.heappush(self._timers, (process.paused_until_s, first_due_s, order, timer))
         self.now_s = when_s
         if process is not self.running:
             self.switch_to(process)

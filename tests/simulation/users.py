@@ -100,7 +100,8 @@ class ActorUser(User):
                     num_gpus=rng.choice([0, 0.4, 0.6, 1]),
                     placement_group=group,
                     name=name,
-                    get_if_exists=bool(name) and rng.random() < 0.5,
+                    # Holding a group while waiting for another's actor could be this program's own deadlock.
+                    get_if_exists=bool(name) and rng.random() < 0.5 and group is None,
                     max_restarts=rng.choice([0, 2, -1]),
                 ).spawn(rng.choice([Plain, Plain, Parent]))
                 await asyncio.sleep(rng.random() * 1.5)
