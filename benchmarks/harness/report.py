@@ -66,7 +66,7 @@ def _targets_table(results: Sequence[Result]) -> str:
 
 def _limit_row(result: Result, limit: Limit) -> list[str]:
     workload, median = result.workload, result.subject_median
-    bound = f"{'≥' if workload.higher_is_better else '≤'} {limit.bound:.3g} {workload.unit}"
+    bound = f"{'≥' if workload.higher_is_better else '≤'} {round(limit.bound, 1):,g} {workload.unit}"
     measured = "" if median is None else f"{format_figure(median)} {workload.unit}"
     return [workload.title, "", bound, measured, result.verdict(limit)]
 
