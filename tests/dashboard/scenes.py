@@ -67,6 +67,7 @@ async def make_runs(storage):
             mode="max",
             scheduler=tune.PopulationBasedTraining(2, {"step": tune.uniform(0.1, 3)}),
             stop={"training_iteration": 12},
+            max_concurrent=2,  # Taking turns, so that none ends before the others have results.
             name="pbt",
             **common,
         )

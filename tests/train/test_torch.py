@@ -219,6 +219,9 @@ async def test_asha_and_pbt_sweep_gangs(cluster):
     assert sorted(os.listdir(results[1].checkpoint)) == ["rank-0", "rank-1"]
 
     pbt = tune.PopulationBasedTraining(interval=2, mutations={"rate": [1, 8]})
-    results = await tune.run(gangs, {"rate": tune.grid_search([8, 1])}, scheduler=pbt, seed=0, **goal)
+    # They take turns. Side by side, one may finish before the other has a result to compare.
+    results = await tune.run(
+        gangs, {"rate": tune.grid_search([8, 1])}, scheduler=pbt, seed=0, max_concurrent=1, **goal
+    )
     assert not results.errors and [len(trial.history) for trial in results] == [8, 8]
     assert results[1].lineage and results[1].last_result["height"] > 16
