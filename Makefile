@@ -2,7 +2,7 @@ PYTHON ?= python3
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: chaos demo fuzz test test-network test-engines simulate engines lint api wheel bench soak clean
+.PHONY: chaos demo fuzz test test-network test-engines test-platforms simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -30,6 +30,10 @@ fuzz: .venv-fuzz/ready
 test-engines: engines
 	PATH="$$PATH:$(CURDIR)/.venv-etcd/usr/bin" $(ISOLATED) .venv-engines/bin/python -m pytest -m engines tests/engines $(ARGS)
 
+# The wheel on each of conda-forge's Pythons, with the oldest dependencies, without root, and on gVisor.
+test-platforms: wheel .venv-gvisor/usr/bin/runsc
+	.ci/platforms .venv-gvisor/usr/bin/runsc
+
 engines: /usr/sbin/slurmctld $(CHROMIUM) .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
 
 lint: .venv/ready
@@ -53,7 +57,7 @@ soak: .venv/ready
 	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-kube .venv-s3 .venv-wheel dist
+	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-gvisor .venv-kube .venv-s3 .venv-wheel dist
 
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:
@@ -71,11 +75,14 @@ clean:
 .venv-kube/bin/kube-apiserver:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-kube --channel conda-forge kubernetes-server
 
-# Unpacked rather than installed, which would start a service.
-.venv-etcd/usr/bin/etcd:
-	rm -rf .venv-etcd && mkdir .venv-etcd
-	cd .venv-etcd && { apt-get download -qq etcd-server || { apt-get update -qq && apt-get download -qq etcd-server; }; }
-	cd .venv-etcd && dpkg-deb --extract etcd-server_*.deb .
+# These are unpacked rather than installed, which would start a service or change Docker's settings.
+.venv-etcd/usr/bin/etcd: PACKAGE = etcd-server
+.venv-gvisor/usr/bin/runsc: PACKAGE = runsc
+.venv-etcd/usr/bin/etcd .venv-gvisor/usr/bin/runsc: FOLDER = $(firstword $(subst /, ,$@))
+.venv-etcd/usr/bin/etcd .venv-gvisor/usr/bin/runsc:
+	rm -rf $(FOLDER) && mkdir $(FOLDER)
+	cd $(FOLDER) && { apt-get download -qq $(PACKAGE) || { apt-get update -qq && apt-get download -qq $(PACKAGE); }; }
+	cd $(FOLDER) && dpkg-deb --extract $(PACKAGE)_*.deb .
 
 # Each environment holds one dependency group, so that the demo does not wait for torch or Ray.
 .venv/ready: GROUP = dev

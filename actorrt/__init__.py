@@ -3,9 +3,16 @@
 The root only re-exports, and does so lazily, so that importing it costs next to nothing.
 """
 
+import sys
 from importlib import import_module
 
 from actorrt.version import __version__ as __version__
+
+if sys.platform != "linux":
+    raise ImportError(
+        f"actorrt needs Linux, and this system is {sys.platform}. "
+        "Run it in a Linux container or virtual machine, or on Windows under WSL 2."
+    )
 
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:

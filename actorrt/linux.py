@@ -1,4 +1,8 @@
-"""Every call that only Linux has. A port to another system changes this module."""
+"""Every call that only Linux has. A port to another system changes this module.
+
+Newer calls go through the C library, because a Python that was built for old systems, as conda's is, leaves
+them out of `os`. Many GPU clouds run on gVisor, whose differences from Linux are noted where they matter.
+"""
 
 import contextlib
 import ctypes
@@ -7,6 +11,7 @@ import mmap
 import os
 import socket
 import sys
+from collections.abc import Container
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
@@ -15,10 +20,15 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.fflush.argtypes = [ctypes.c_void_p]
+_syscall = _libc.syscall
+_memfd_create = getattr(_libc, "memfd_create", None)  # glibc has it from 2.27 on, and CentOS 7 has 2.17.
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_PIDFD_OPEN = 434
+_SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
+_MFD_CLOEXEC = 1
 _TCP_ESTABLISHED = 1
 _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
@@ -56,32 +66,50 @@ def _read(path: str) -> bytes:
         return file.readall()
 
 
-def child_pids() -> set[int]:
-    """The children of this process's main thread, which is where orphans land."""
-    pid = os.getpid()
-    try:
-        return set(map(int, _read(f"/proc/{pid}/task/{pid}/children").split()))
-    except FileNotFoundError:  # A kernel built without that file.
-        import psutil
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
-        return {child.pid for child in psutil.Process().children()}
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields of a process's `stat` file that follow its name, beginning with its state."""
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def _listed_children(pid: int, thread: int) -> list[int]:
+    """That thread's children, and perhaps more: gVisor adds their threads, and some kernels list none."""
+    try:
+        return list(map(int, _read(f"/proc/{pid}/task/{thread}/children").split()))
+    except FileNotFoundError:
+        return _all_pids()
+
+
+def _is_child(candidate: int, parent: int) -> bool:
+    """False for a thread, since a signal to its id would reach the whole of its process."""
+    try:
+        status = _read(f"/proc/{candidate}/status")
+    except OSError:
+        return False
+    return b"\nTgid:\t%d\n" % candidate in status and b"\nPPid:\t%d\n" % parent in status
+
+
+def child_pids(apart_from: Container[int] = ()) -> set[int]:
+    """The child processes of this process's main thread, which is where orphans land."""
+    pid = os.getpid()
+    return {
+        child for child in _listed_children(pid, pid) if child not in apart_from and _is_child(child, pid)
+    }
 
 
 def start_ticks(pid: int) -> int | None:
     """When a process started, counted from boot, so that setting the clock does not change it."""
     try:
-        return int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[19])
+        return int(_stat(pid)[19])
     except OSError:
         return None
 
 
 def is_stopped(pid: int) -> bool:
-    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[0] in (b"T", b"t")
-
-
-def handles_signal(pid: int, number: int) -> bool:
-    caught = _read(f"/proc/{pid}/status").partition(b"\nSigCgt:")[2].split()[0]
-    return bool(int(caught, 16) >> (number - 1) & 1)
+    return _stat(pid)[0] in (b"T", b"t")
 
 
 def descendants(pid: int) -> list[tuple[int, str]]:
@@ -89,13 +117,21 @@ def descendants(pid: int) -> list[tuple[int, str]]:
     found, parents = [], [pid]
     for parent in parents:
         with contextlib.suppress(OSError):
-            for thread in os.listdir(f"/proc/{parent}/task"):
-                for child in map(int, _read(f"/proc/{parent}/task/{thread}/children").split()):
-                    name, _, rest = _read(f"/proc/{child}/stat").partition(b"(")[2].rpartition(b") ")
-                    if not rest.startswith(b"Z"):
-                        found.append((child, name.decode(errors="replace")))
-                        parents.append(child)
+            threads = map(int, os.listdir(f"/proc/{parent}/task"))
+            for child in sorted({child for thread in threads for child in _listed_children(parent, thread)}):
+                if _is_child(child, parent) and _stat(child)[0] != b"Z":
+                    found.append((child, _read(f"/proc/{child}/comm").decode(errors="replace").strip()))
+                    parents.append(child)
     return found
+
+
+def process_ticks() -> int:
+    """The CPU time of all visible processes, and of the children that they have reaped."""
+    ticks = 0
+    for pid in _all_pids():
+        with contextlib.suppress(OSError):
+            ticks += sum(map(int, _stat(pid)[11:15]))
+    return ticks
 
 
 def descriptor_path(pid: int, fd: int) -> str:
@@ -129,10 +165,8 @@ def loaded_library(name: str) -> ctypes.CDLL | None:
 
 def open_process(pid: int) -> int | None:
     """A descriptor that turns readable when the process ends; None where the kernel has none."""
-    try:
-        return os.pidfd_open(pid)
-    except (OSError, AttributeError):
-        return None
+    fd: int = _syscall(_SYS_PIDFD_OPEN, pid, 0)
+    return None if fd < 0 else fd
 
 
 def local_socket_path(name: str) -> str:
@@ -142,14 +176,23 @@ def local_socket_path(name: str) -> str:
 
 def local_socket_scope() -> str:
     """Equal in two processes exactly when they can reach each other's local sockets."""
-    boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
-    return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
+    return _scope("net")
 
 
 def pid_scope() -> str:
     """Equal in two processes exactly when a process id means the same to both."""
-    boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
-    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    return _scope("pid")
+
+
+def _scope(namespace: str) -> str:
+    try:
+        boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
+    except FileNotFoundError:  # An older gVisor.
+        boot_time = _read("/proc/stat").partition(b"\nbtime ")[2].split()[0].decode()
+        boot = f"{socket.gethostname()}-{boot_time}"
+    number = os.stat(link := f"/proc/self/ns/{namespace}").st_ino
+    # An older gVisor makes up new numbers for every process, and then the two disagree.
+    return f"{boot}/{number if os.readlink(link) == f'{namespace}:[{number}]' else 0}"
 
 
 def probe_when_idle(sock: socket.socket, idle_s: int, interval_s: int, probes: int) -> None:
@@ -176,12 +219,21 @@ def unsent_bytes(fd: int) -> int:
     """What a TCP socket holds that its peer has yet to acknowledge, unless that peer has hung up."""
     if _tcp_info(fd)[0] != _TCP_ESTABLISHED:
         return 0
-    return int.from_bytes(fcntl.ioctl(fd, _SIOCOUTQ, bytes(4)), sys.byteorder)
+    try:
+        return int.from_bytes(fcntl.ioctl(fd, _SIOCOUTQ, bytes(4)), sys.byteorder)
+    except OSError:  # gVisor does not tell.
+        return 0
 
 
 def create_shared_memory(size: int, name: str = "actorrt") -> int:
     """A descriptor of nameless memory, which is freed with its last descriptor or mapping."""
-    fd = os.memfd_create(name, os.MFD_CLOEXEC)
+    if _memfd_create:
+        fd: int = _memfd_create(name.encode(), _MFD_CLOEXEC)
+    else:
+        fd = _syscall(_SYS_MEMFD_CREATE[os.uname().machine], name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"Cannot create shared memory: {os.strerror(code)}")
     os.ftruncate(fd, size)
     return fd
 

@@ -33,12 +33,18 @@ class Observer(Client):
         self.waits_for_first = bool(wait_s)
         self._answer_s_max = wait_s + _ANSWER_S_MAX
         self._id = new_id()
+        self.keeper: KeeperProcess | None = None
 
     def greeting(self) -> list[Message]:
         return [m.Hello(m.VERSIONS, self._id, None, self.was_connected)]
 
     def on_message(self, message: Message) -> None:
         """News is for sessions."""
+
+    def explain(self, cause: Exception | None) -> Exception:
+        if self.keeper and (reports := self.keeper.crash_reports()):
+            return ActorrtError(f"The head at {self.address} has ended.{reports}")
+        return super().explain(cause)
 
     async def inspect(self, *, nodes_only: bool) -> Any:
         try:
@@ -56,8 +62,12 @@ class Observer(Client):
 
 
 @contextlib.asynccontextmanager
-async def observing(address: str, token: bytes, *, wait_s: float = 0) -> AsyncIterator[Observer]:
+async def observing(
+    address: str, token: bytes, *, wait_s: float = 0, keeper: KeeperProcess | None = None
+) -> AsyncIterator[Observer]:
+    """`keeper` is the head's, if this process has started it."""
     observer = Observer(address, token, wait_s)
+    observer.keeper = keeper
     observer.connect()
     try:
         yield observer
@@ -94,9 +104,10 @@ async def wait_until_joined(
     ended = asyncio.ensure_future(keeper.wait())
     try:
         await asyncio.wait([joined, ended], timeout=START_S_MAX, return_when=asyncio.FIRST_COMPLETED)
-        if ended.done() or not joined.done():
-            how = "stopped as it started" if ended.done() else f"did not join in {START_S_MAX:g} s"
-            raise ActorrtError(f"The node {how}. Its errors are in {log}.")
+        if not ended.done() and not joined.done():
+            raise ActorrtError(f"The node did not join in {START_S_MAX:g} s. Its errors are in {log}.")
+        if ended.done() or (joined.exception() and keeper.crash_reports()):
+            raise ActorrtError(f"The node stopped as it started.{keeper.crash_reports()}")
         return joined.result()
     except BaseException:
         await keeper.stop()

@@ -24,7 +24,7 @@ from actorrt.actors import registry, scratch
 from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
 from actorrt.node.daemon import Daemon, DaemonConfig
-from actorrt.node.reaper import Reaper, kill_descendants, send_signal
+from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
 from actorrt.node.signals import STILL_DRAINING, STOP_NOW
 from actorrt.storage import log_files
 from actorrt.wire import sockets, tls
@@ -54,8 +54,10 @@ class KeeperConfig(TypedDict):
 
 
 class Keeper:
-    def __init__(self, config: KeeperConfig) -> None:
+    def __init__(self, config: KeeperConfig, reports_fd: int) -> None:
+        """`reports_fd` is where the process that started this keeper reads why it has failed."""
         self._config = config
+        self._reports_fd = reports_fd
         self._reaper = Reaper()
         self._head_pid = self._daemon_pid = 0
         self._head_crashes_s: list[float] = []
@@ -94,6 +96,9 @@ class Keeper:
             if parent_fd is not None:
                 self._poller.unregister(parent_fd)
             self._stop()
+        except BaseException:
+            self._report(f"The keeper failed:\n{traceback.format_exc()}")
+            self._exit_code = 1
         finally:
             kill_descendants()
             if self._scratch:
@@ -102,6 +107,11 @@ class Keeper:
                 with contextlib.suppress(OSError):
                     registry.remove(entry, registry.TIED)
         return self._exit_code
+
+    def _report(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._reports_fd, f"{text}\0".encode(errors="replace"))
+            print(f"actorrt: {text}", file=sys.stderr)
 
     def _register(self) -> registry.Started | None:
         """So that `actorrt stacks` and `logs` find the cluster of a script or a launched job."""
@@ -128,6 +138,9 @@ class Keeper:
             code = os.waitstatus_to_exitcode(wait_status)
             if not self._stop_asked and not self._replace(pid, code):
                 self._stop_asked, self._exit_code = True, int(code != 0)
+                if code < 0:  # Otherwise it has said why itself.
+                    role = "head" if pid == self._head_pid else "daemon"
+                    os.write(self._reports_fd, f"The {role} {describe_exit(wait_status)[0]}.\0".encode())
 
     def _replace(self, pid: int, code: int) -> bool:
         head, daemon = self._config["head"], self._config["daemon"]
@@ -186,7 +199,7 @@ class Keeper:
             server = HeadServer(config["folder"] or self._scratch or "", config["node_timeout_s"])
             # An engine signals every process at once, and the head must outlast its node's drain.
             asyncio.get_running_loop().add_signal_handler(
-                signal.SIGTERM, send_signal, keeper_pid, signal.SIGTERM
+                signal.SIGTERM, signal_parent, keeper_pid, signal.SIGTERM
             )
             await server.serve(socks, self._config["token"], STOP_NOW)
             return 0
@@ -213,10 +226,10 @@ class Keeper:
                 os.set_inheritable(fd, False)
                 os.set_blocking(fd, False)
             code = serve([socket.socket(fileno=fd) for fd in own_fds])
-        except (ActorrtError, OSError) as error:
-            print(f"actorrt: the {role} has stopped. {error}", file=sys.stderr)
+        except ActorrtError as error:
+            self._report(f"The {role} has stopped. {error}")
         except BaseException:
-            traceback.print_exc()
+            self._report(f"The {role} failed:\n{traceback.format_exc()}")
         finally:
             try:
                 kill_descendants()
@@ -231,9 +244,12 @@ def main() -> None:
     data = sys.stdin.buffer.read()
     if not data:  # The parent died before it could say what to start.
         return
-    with open(os.devnull, "rb") as nothing:
+    reports_fd = os.dup(2)
+    os.dup2(1, 2)
+    with open(os.devnull, "r+b", buffering=0) as nothing:
         os.dup2(nothing.fileno(), 0)
+        os.dup2(nothing.fileno(), 1)
     gc.freeze()
     config: KeeperConfig = unpack(data)
     tls.files = config["tls_files"]
-    os._exit(Keeper(config).run())
+    os._exit(Keeper(config, reports_fd).run())

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import IO, TYPE_CHECKING
 
@@ -25,17 +26,21 @@ if TYPE_CHECKING:
 
 WORKER_ENTRY = "actorrt.actors.worker:main"
 _EXIT_POLL_S = 0.02
+_REPORT_BYTES_MAX = 1 << 16
 
 
 class KeeperProcess:
     """It starts to import at once, and waits for `configure`. It takes over the listening sockets."""
 
     def __init__(self, socks: Sequence[socket.socket], log: IO[bytes] | None = None) -> None:
+        # This memory is the keeper's stderr while it imports. Its lasting stderr arrives as its stdout.
+        self._reports_fd = linux.create_shared_memory(0)
+        weakref.finalize(self, os.close, self._reports_fd).atexit = False
         self._process = subprocess.Popen(
             interpreter.command(sys.executable, "actorrt.actors.keeper"),
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=log,
+            stdout=log or sys.__stderr__ or subprocess.DEVNULL,
+            stderr=self._reports_fd,
             pass_fds=[sock.fileno() for sock in socks],
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
         )
@@ -75,6 +80,14 @@ class KeeperProcess:
     @property
     def exit_code(self) -> int | None:
         return self._process.poll()
+
+    def crash_reports(self) -> str:
+        """Why the keeper, its head or its daemon failed, to follow a sentence. Empty if none has."""
+        reports = os.pread(self._reports_fd, _REPORT_BYTES_MAX, 0).decode(errors="replace")
+        # A head that crashes as it starts is tried several times.
+        return "".join(
+            f"\n{report.strip()}" for report in dict.fromkeys(reports.split("\0")) if report.strip()
+        )
 
     def drain(self) -> None:
         """Have it end once its node's ranks have had their grace period."""

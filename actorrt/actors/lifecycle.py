@@ -118,7 +118,9 @@ class _Opening:
             [],
             tied=True,
         )
-        return Session(address, token, 0, job, job)
+        private = Session(address, token, 0, job, job)
+        private.crash_reports = keeper.crash_reports
+        return private
 
     def close(self) -> concurrent.futures.Future[None]:
         global _opening

@@ -13,11 +13,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from actorrt.actors import worker_state
 from actorrt.wire.segments import SHARED_BYTES_MIN
 
 Reduced = tuple[Any, ...]
 
+binds_in_main = False  # True in a worker and its children, whose `__main__` is no script.
 _known_classes: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
@@ -136,5 +136,5 @@ def _fill(definition: Any, state_and_filler: tuple[Any, Callable[[Any, Any], obj
 
 def _bind_in_main(definition: Any) -> None:
     """So that plain pickle, as in torch.save or a DataLoader, finds a script's definitions in a worker."""
-    if worker_state.begin and definition.__module__ == "__main__" and definition.__qualname__.isidentifier():
+    if binds_in_main and definition.__module__ == "__main__" and definition.__qualname__.isidentifier():
         setattr(sys.modules["__main__"], definition.__qualname__, definition)

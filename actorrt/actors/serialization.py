@@ -33,6 +33,32 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
 
+class _MainGlobals:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _main_globals, ()
+
+
+def _main_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+class _MainPickler(_Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.FunctionType) and obj.__globals__.get("__name__") == "__main__":
+            self.globals_ref[id(obj.__globals__)] = _MainGlobals()
+        return super().reducer_override(obj)
+
+
+def dumps_for_main(definition: Any) -> bytes:
+    """A pickle whose script functions will have the loader's `__main__` as their globals, and not a copy."""
+    file = io.BytesIO()
+    try:
+        _MainPickler(file, 5).dump(definition)
+    except Exception as error:
+        raise unpicklable([(definition.__name__, definition)], error) from error
+    return file.getvalue()
+
+
 def _module_name(obj: Any) -> object:
     if issubclass(type(obj), types.ModuleType):
         return obj.__name__

@@ -64,6 +64,7 @@ class Session:
         self.lost_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
         self.watched: dict[str, ActorView] = {}
         self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
+        self.crash_reports: Callable[[], str] = str  # Of a private cluster's processes.
         self._patience_s = patience_s
         self._reset_thread()
 
@@ -256,7 +257,10 @@ class _HeadClient(Client):
 
     def explain(self, cause: Exception | None) -> Exception:
         if self._session.private:
-            return ActorrtError("The local cluster has ended: its daemon died. Call init() to start another.")
+            reports = self._session.crash_reports()
+            if not self._session.node.id:
+                return ActorrtError(f"The local cluster could not start.{reports}")
+            return ActorrtError(f"The local cluster has ended. Call init() to start another.{reports}")
         return super().explain(cause)
 
     def on_failure(self, error: Exception) -> None:

@@ -13,7 +13,17 @@ from typing import Any, NoReturn
 import uvloop
 
 from actorrt import linux
-from actorrt.actors import exiting, failures, loops, profile, serialization, warmth, worker_state
+from actorrt.actors import (
+    exiting,
+    failures,
+    loops,
+    profile,
+    reducers,
+    serialization,
+    spawned_children,
+    warmth,
+    worker_state,
+)
 from actorrt.actors import handle as handle  # Imported here so that forks have it already.
 from actorrt.actors.executor import Executor
 from actorrt.node import protocol, signals, stacks
@@ -34,6 +44,8 @@ def rehearse() -> None:
     ServerHandshake(b"", "")
     uvloop.new_event_loop().close()
     faulthandler.enable()
+    reducers.binds_in_main = True
+    spawned_children.install()
 
 
 def prepare(for_task: bool) -> None:

@@ -65,7 +65,7 @@ async def serving(host: str, port: int, token: bytes) -> AsyncIterator[admin.Obs
             [],
             tied=True,
         )
-        async with admin.observing(address, token) as observer:
+        async with admin.observing(address, token, keeper=keeper) as observer:
             yield observer
     finally:
         await keeper.stop()

@@ -16,6 +16,7 @@ from actorrt.node.control import Control
 
 
 def main() -> None:
+    os.setsid()  # Some builds of Python cannot ask posix_spawn for this.
     gc.disable()  # Nothing that is imported here becomes garbage.
     os.set_inheritable(protocol.CONTROL_FD, False)
     daemon_pid = os.getppid()

@@ -87,7 +87,6 @@ class Children:
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(channels.child_fds, targets, strict=True)
                 ],
-                setsid=True,
                 setsigmask=BLOCKED_AT_START,
                 setsigdef=signal.valid_signals(),
             )

@@ -16,7 +16,7 @@ from actorrt.node import devices, protocol, signals
 from actorrt.node.actor_logs import ActorLogs
 from actorrt.node.children import Children
 from actorrt.node.inquiries import Inquiries
-from actorrt.node.reaper import send_signal
+from actorrt.node.reaper import signal_parent
 from actorrt.node.store import ObjectStore
 from actorrt.node.surroundings import Surroundings
 from actorrt.node.templates import JobTemplates
@@ -122,7 +122,7 @@ class Daemon:
             await asyncio.wait([self._ended], timeout=TIDY_S)
             self._tidy()
             if self._terminating:
-                send_signal(keeper_pid, signals.STILL_DRAINING)
+                signal_parent(keeper_pid, signals.STILL_DRAINING)
         error = self._ended.result()
         declared_dead = self._uplink.was_refused and self._uplink.joined
         self._uplink.report(m.Leaving(done=False))

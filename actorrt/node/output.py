@@ -6,11 +6,10 @@ import fcntl
 import os
 from collections.abc import Callable
 
+from actorrt.node.lines import StderrTail
 from actorrt.storage import log_files
 
 STDOUT, STDERR = 1, 2
-TAIL_BYTES = 4096
-TAIL_LINES = 20
 _READ_BYTES = 1 << 16
 _PARTIAL_LINE_S = 0.5
 
@@ -31,7 +30,7 @@ class Capture:
         self._fds: dict[int, int] = {}
         self._partial = {STDOUT: b"", STDERR: b""}
         self._timer: asyncio.TimerHandle | None = None
-        self._tail = b""
+        self._tail = StderrTail()
 
     def open_pipe(self, stream: int) -> int:
         """Returns the child's end."""
@@ -50,7 +49,7 @@ class Capture:
             self._close_pipe(stream)
             return
         if stream == STDERR:
-            self._tail = (self._tail + data)[-TAIL_BYTES:]
+            self._tail.add(data)
         self._append_to_log(data)
         lines, newline, self._partial[stream] = (self._partial[stream] + data).rpartition(b"\n")
         if newline:
@@ -94,7 +93,5 @@ class Capture:
             if stream in self._fds:
                 self._close_pipe(stream)
         self._flush_partial_lines()
-        lines = self._tail.decode(errors="replace").strip().splitlines()[-TAIL_LINES:]
-        return (
-            "".join([".\nIts last lines on stderr:", *(f"\n    {line}" for line in lines)]) if lines else ""
-        )
+        quoted = self._tail.quoted()
+        return quoted and f".{quoted}"

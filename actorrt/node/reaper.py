@@ -30,7 +30,7 @@ class Reaper:
                     self._ended.append(ended)
         if not self._ended:
             return []
-        if orphans := linux.child_pids() - self.living:
+        if orphans := linux.child_pids(apart_from=self.living):
             for pid in orphans:
                 send_signal(pid, signal.SIGKILL)
             return []
@@ -41,6 +41,12 @@ class Reaper:
 def send_signal(pid: int, signal_number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, signal_number)
+
+
+def signal_parent(parent_pid: int, signal_number: int) -> None:
+    """Does nothing once that parent has ended, as its id may then be a stranger's."""
+    if os.getppid() == parent_pid:
+        send_signal(parent_pid, signal_number)
 
 
 def is_alive(process: "psutil.Process") -> bool:

@@ -8,8 +8,9 @@ STILL_DRAINING = signal.SIGUSR1  # From a daemon to its keeper.
 # A worker keeps these two blocked and only looks whether they are pending, so they interrupt nothing.
 PREEMPTING = signal.SIGRTMIN + 2
 DISMISSED = signal.SIGRTMIN + 3  # The SIGTERM that follows is its daemon's order, and no notice.
-DUMP_STACKS = signal.SIGRTMIN + 4
-BLOCKED_AT_START = (PREEMPTING, DISMISSED, DUMP_STACKS)
+BLOCKED_AT_START = (PREEMPTING, DISMISSED)
+
+DUMP_STACKS = signal.SIGURG  # It is ignored by default, so it cannot kill a process that lacks the handler.
 
 
 def is_pending(number: int) -> bool:

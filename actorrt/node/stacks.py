@@ -25,10 +25,9 @@ COMMAND_SITE = os.path.join(os.path.dirname(__file__), "command_site")  # For a 
 def offer() -> None:
     """In a worker."""
     fd = linux.create_shared_memory(0, _FILE_NAME)
-    # A library that saves and restores handlers sees only this one, and the default would kill the worker.
+    # A library that saves and restores handlers sees only this one.
     _signal.signal(DUMP_STACKS, lambda *_: faulthandler.dump_traceback(fd))
     faulthandler.register(DUMP_STACKS, fd)
-    _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [DUMP_STACKS])
 
 
 def without_thread_ids(text: str) -> str:
@@ -60,8 +59,6 @@ async def read(pid: int) -> str:
         path = linux.find_shared_memory(pid, _FILE_NAME) or linux.find_shared_memory(pid, _COMMAND_FILE_NAME)
         if path is None:
             return "It runs no Python code of its own."
-        if not linux.handles_signal(pid, DUMP_STACKS):
-            return "It has removed the signal handler that gives its stacks."
         with open(path, "rb", buffering=0) as file:
             size = start = file.seek(0, os.SEEK_END)
             send_signal(pid, DUMP_STACKS)
@@ -70,6 +67,6 @@ async def read(pid: int) -> str:
                 earlier, size = size, os.fstat(file.fileno()).st_size
                 if size == earlier > start:
                     return file.read(_BYTES_MAX).decode(errors="replace").strip()
-        return "It does not answer signals, so it is probably stuck in a driver or on a disk."
+        return "It does not answer: it is stuck in a driver or on a disk, or has replaced its SIGURG handler."
     except OSError as error:
         return f"Its stacks cannot be read: {error.strerror}."

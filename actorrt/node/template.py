@@ -152,7 +152,7 @@ class Template:
             self._spoil(
                 kind, f"a library that it uses imports {edited.origin or edited.name}, which is not installed"
             )
-        elif linux.child_pids() - self._reaper.living:
+        elif linux.child_pids(apart_from=self._reaper.living):
             self._spoil(kind, "its imports start a process, which all forks would share")
         elif hazard := fork_safety.find_hazard():
             self._spoil(kind, hazard)

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Collection
 from functools import partial
 
+from actorrt import linux
 from actorrt.resources.host import cgroup_folders, cpu_quotas, memory_limits, read_text
 
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)  # Of /proc/stat: user, nice, system, irq and softirq.
@@ -51,8 +52,10 @@ def _cgroup_busy_s(folder: str) -> float:
 
 
 def _host_busy_s(root: str, cpus: Collection[str]) -> float:
-    rows = (line.split() for line in read_text(root, "proc/stat").splitlines() if line.startswith("cpu"))
+    rows = [line.split() for line in read_text(root, "proc/stat").splitlines() if line.startswith("cpu")]
     ticks = sum(int(row[column]) for row in rows if row[0] in cpus for column in _BUSY_COLUMNS)
+    if not any(int(count) for row in rows for count in row[1:]):  # gVisor counts only for each process.
+        ticks = linux.process_ticks()
     return ticks / os.sysconf("SC_CLK_TCK")
 
 

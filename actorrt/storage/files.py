@@ -9,11 +9,20 @@ def is_url(location: str) -> bool:
     return "://" in location and not location.startswith("/")
 
 
+def sync_descriptor(fd: int) -> None:
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        # Some FUSE and CIFS mounts have no such operation. Any other error means that data may be lost.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+
+
 def sync_path(path: str) -> None:
     """Flush a file's contents, or a folder's entries, to the disk."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync_descriptor(fd)
     finally:
         os.close(fd)
 
@@ -35,7 +44,7 @@ def write_durably(path: str, text: str) -> None:
     with open(draft, "w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
-        os.fsync(file.fileno())
+        sync_descriptor(file.fileno())
     os.rename(draft, path)
     sync_path(os.path.dirname(path))
 

@@ -24,7 +24,7 @@ from zlib import crc32
 import msgpack
 
 from actorrt.errors import ActorrtError
-from actorrt.storage.files import is_url, read_file, sync_folders_above, sync_path
+from actorrt.storage.files import is_url, read_file, sync_descriptor, sync_folders_above, sync_path
 from actorrt.unpacking import unpack_bounded
 
 TYPE_CHECKING = False
@@ -116,7 +116,7 @@ class Journal:
         with self._fd_guard:
             if self._fd < 0:
                 return
-            os.fsync(self._fd)
+            sync_descriptor(self._fd)
             if not self._folder_synced:
                 sync_path(self.folder)
                 sync_folders_above(self.folder)
@@ -151,7 +151,7 @@ class Journal:
                 _write_at(fd, frame, size)
                 size += len(frame)
             if durable:
-                os.fsync(fd)
+                sync_descriptor(fd)
             os.rename(draft, segment_path(self.folder, number))
         except BaseException:
             os.close(fd)

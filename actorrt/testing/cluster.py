@@ -138,7 +138,7 @@ class Cluster:
             raise ActorrtError(
                 "The cluster's head is down. Enter it with `async with`, or call restart_head()."
             )
-        async with admin.observing(self.address, self._token) as observer:
+        async with admin.observing(self.address, self._token, keeper=self._head) as observer:
             yield observer
 
     async def _stop(self) -> None:

@@ -9,7 +9,6 @@ import signal
 import sys
 import tempfile
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NoReturn
@@ -19,18 +18,17 @@ from actorrt.actors import warmth
 from actorrt.actors.context import context
 from actorrt.actors.scripts import script_arguments
 from actorrt.gang.reporting import get_checkpoint, report, save_on_request
+from actorrt.node.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
 from actorrt.tune import command_script
 from actorrt.tune.command_line import CommandLine
-from actorrt.tune.command_output import Lines, ResultFinder
+from actorrt.tune.command_output import ResultFinder
 from actorrt.tune.errors import TuneError
 
 STOP_GRACE_S = 5.0
 _STDOUT, _STDERR = 1, 2
 _READ_BYTES = 1 << 16
 _POLL_S = 0.05  # Only where the kernel cannot signal a process's end on a descriptor.
-_TAIL_LINES = 10
-_TAIL_LINE_CHARS_MAX = 300
 
 
 class CommandFailed(TuneError):
@@ -71,12 +69,12 @@ class Command:
 
     def _check(self, run: "_Run") -> None:
         if run.wait_status:
-            tail = "".join(f"\n    {line}" for line in run.tail)
-            warmth.note_failure(tail)
+            lines, quoted = run.tail.lines(), run.tail.quoted()
+            warmth.note_failure(quoted)
             how = describe_exit(run.wait_status)[0]
-            said = f": {run.tail[-1]}" if run.tail else "."
-            more = f"\nIts last lines on stderr:{tail}" if len(run.tail) > 1 else ""
-            raise CommandFailed(f"{self.__name__} {how}{said}{more}")
+            if lines and os.WIFEXITED(run.wait_status):
+                raise CommandFailed(f"{self.__name__} {how}: {lines[-1]}{quoted if len(lines) > 1 else ''}")
+            raise CommandFailed(f"{self.__name__} {how}.{quoted}")
         if self._metric is not None and not run.result_count:
             raise CommandFailed(f"{self.__name__} {run.finder.describe_absence()}")
 
@@ -112,7 +110,7 @@ class _Run:
         self.finder = finder
         self.result_count = 0
         self.wait_status = 0
-        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
+        self.tail = StderrTail()
         pipes = {stream: os.pipe() for stream in (_STDOUT, _STDERR)}
         self._pid = os.fork()
         if not self._pid:
@@ -137,9 +135,9 @@ class _Run:
         known_count = paused.metrics["training_iteration"] if paused else 0
         try:
             for stream, data in self._output():
+                if stream == _STDERR:
+                    self.tail.add(data)
                 for line in self._lines[stream].feed(data):
-                    if stream == _STDERR:
-                        self.tail.append(line[:_TAIL_LINE_CHARS_MAX])
                     if (result := self.finder.read(line)) is not None:
                         self.result_count += 1
                         if self.result_count > known_count:

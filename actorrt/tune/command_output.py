@@ -6,24 +6,6 @@ from typing import Any
 
 from actorrt.storage.metrics import find_metric
 
-_LINE_BYTES_MAX = 1 << 20
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-
-
-class Lines:
-    """Cuts one stream into lines, each as a terminal would leave it."""
-
-    def __init__(self) -> None:
-        self._partial = b""
-
-    def feed(self, data: bytes) -> list[str]:
-        """Empty `data` ends the stream."""
-        *lines, partial = (self._partial + (data or b"\n")).split(b"\n")
-        self._partial = partial[-_LINE_BYTES_MAX:]
-        # Of a progress bar that redraws itself only the last state counts.
-        shown = (line.rstrip(b"\r").rpartition(b"\r")[2].decode("utf-8-sig", "replace") for line in lines)
-        return [_COLOUR.sub("", line) for line in shown if line]
-
 
 class ResultFinder:
     """A line that holds the sweep's metric ends an iteration. With no metric, any line with values does."""

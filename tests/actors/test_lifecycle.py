@@ -98,9 +98,9 @@ async def test_calls_fail_when_the_daemon_is_killed(tmp_path):
     actor = await actorrt.spawn(Plain)
     pending = actor.hold(tmp_path / "never")
     os.kill(*descendants(name="actorrt-node"), signal.SIGKILL)
-    with pytest.raises(actorrt.ActorDied, match="daemon died"):
+    with pytest.raises(actorrt.ActorDied, match="The daemon was killed by SIGKILL"):
         await pending
-    with pytest.raises(actorrt.ActorrtError, match="daemon died"):
+    with pytest.raises(actorrt.ActorrtError, match="The daemon was killed by SIGKILL"):
         await actorrt.spawn(Plain)
 
 

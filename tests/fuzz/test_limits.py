@@ -15,11 +15,11 @@ import actorrt
 from actorrt import train, tune
 from actorrt.actors import spawning
 from actorrt.errors import ActorrtError
+from actorrt.node.lines import Lines
 from actorrt.resources.offer import make_offer
 from actorrt.runs.configs import pack_config, unpack_config
 from actorrt.storage import packages
 from actorrt.storage.journal import JournalError, pack_segment, read_journal, segment_path
-from actorrt.tune.command_output import Lines
 from actorrt.wire import frames, listener
 from tests.fuzz.readers import READERS
 from tests.fuzz.targets import memory_limit

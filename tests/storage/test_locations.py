@@ -1,3 +1,5 @@
+import errno
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -41,3 +43,26 @@ def test_a_local_sweep_never_imports_fsspec(tmp_path):
         print(trial.last_result["imported"], "fsspec" in sys.modules)
     """
     assert run_script(tmp_path, source).stdout.split() == ["False", "False"]
+
+
+SAVES = """
+    import actorrt
+    from actorrt import tune
+
+    def fit(config):
+        (folder := actorrt.new_checkpoint()).joinpath("weights").write_text("7")
+        actorrt.report({"loss": 1}, checkpoint=folder, wait=True)
+
+    results = actorrt.block(tune.run(fit, {}, metric="loss", mode="min", name="run", storage="runs"))
+    print((tune.load(results.path).best.checkpoint / "weights").read_text())
+"""
+
+
+def test_a_folder_that_has_no_fsync_holds_a_run_and_one_whose_fsync_fails_does_not(tmp_path):
+    library = tmp_path / "no_fsync.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("no_fsync.c")], check=True
+    )
+    env = {"LD_PRELOAD": str(library), "FSYNC_ERRNO": str(errno.EIO)}
+    assert "Input/output error" in run_script(tmp_path, SAVES, env=env, check=False).stderr
+    assert run_script(tmp_path, SAVES, env={**env, "FSYNC_ERRNO": str(errno.EINVAL)}).stdout == "7\n"

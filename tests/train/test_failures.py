@@ -128,7 +128,7 @@ async def test_stacks_survive_a_library_that_restores_signal_handlers(cluster):
         threading.Event().wait()
 
     def fit(config):
-        for number in range(signal.SIGRTMIN, signal.SIGRTMAX):  # As Lightning does after each fit.
+        for number in (signal.SIGURG, *range(signal.SIGRTMIN, signal.SIGRTMAX)):  # As Lightning does.
             signal.signal(number, signal.getsignal(number))
         report_step(1, wait=True)
         stuck_afterwards()

@@ -9,7 +9,7 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from tests.support import until
+from tests.support import run_script, until
 from tests.train.helpers import die, mark, wait_for
 
 EPOCHS = 6
@@ -225,3 +225,37 @@ async def test_asha_and_pbt_sweep_gangs(cluster):
     )
     assert not results.errors and [len(trial.history) for trial in results] == [8, 8]
     assert results[1].lineage and results[1].last_result["height"] > 16
+
+
+LOADER = """
+    import torch
+
+    import actorrt
+    from actorrt import train
+
+    class Squares(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return index * index
+
+    def collate(rows):
+        return torch.tensor(rows).sum()
+
+    def fit(config):
+        sums = {}
+        for method in ["fork", "forkserver", "spawn"]:
+            loader = torch.utils.data.DataLoader(
+                Squares(), batch_size=2, num_workers=1, collate_fn=collate, multiprocessing_context=method
+            )
+            sums[method] = sum(loader).item()
+        return sums
+
+    metrics = actorrt.block(train.run(fit, num_workers=1)).metrics
+    print(metrics["fork"], metrics["forkserver"], metrics["spawn"])
+"""
+
+
+def test_a_loader_of_the_scripts_own_dataset_works_under_every_start_method(tmp_path):
+    assert run_script(tmp_path, LOADER).stdout == "14 14 14\n"

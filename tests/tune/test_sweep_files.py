@@ -9,8 +9,9 @@ import textwrap
 import pytest
 
 from actorrt import tune
+from actorrt.node.lines import Lines
 from actorrt.tune.command_line import CommandLine
-from actorrt.tune.command_output import Lines, ResultFinder
+from actorrt.tune.command_output import ResultFinder
 from actorrt.tune.sweep_file import enter_sweep_file
 
 BASE = "command: echo\nspace: {x: 1}\n"

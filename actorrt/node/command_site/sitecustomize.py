@@ -9,8 +9,10 @@ import os
 import signal
 import sys
 
-with contextlib.suppress(AttributeError, OSError):
-    faulthandler.register(signal.SIGRTMIN + 4, os.memfd_create("actorrt-command-stacks"))
+with contextlib.suppress(ImportError, AttributeError, OSError, ValueError):
+    import ctypes  # conda's Python has no os.memfd_create.
+
+    faulthandler.register(signal.SIGURG, ctypes.CDLL(None).memfd_create(b"actorrt-command-stacks", 1))
 
 # Make way for the installation's own module of this name.
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
