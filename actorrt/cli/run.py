@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from actorrt.cli.flags import engine_options, parse_options, parse_resources
+from actorrt.cli.flags import engine_options, parse_resources
+from actorrt.cli.private_options import parse_privately
 from actorrt.resources.labels import parse_labels
 from actorrt.resources.quantities import gather_amounts, to_floats
 from actorrt.wire import tls, tokens
@@ -68,6 +69,8 @@ def run(
       actorrt run --nodes 2 sweep.py --trials 100
       actorrt run --engine slurm --nodes 2:8 --partition gpu --gres gpu:4 train.py
     """
+    given = parse_privately((*options, *(f"{key}={value}" for key, value in shorthands.items() if value)))
+
     from actorrt.engines.base import ClusterRun, NodeGroup, engine_class
     from actorrt.engines.running import run_name, see_through
     from actorrt.runs.arguments import count_range
@@ -77,7 +80,6 @@ def run(
     least, most = count_range("--nodes", nodes or allocated or "1")
     if not (module or engine == "kubernetes" or os.path.exists(script)):  # There it may be in the image.
         raise ValueError(f"There is no script {script!r}. Put the flags of `actorrt run` before it.")
-    given = parse_options((*options, *(f"{key}={value}" for key, value in shorthands.items() if value)))
     amounts = to_floats(gather_amounts(num_cpus, num_gpus, parse_resources(resources)))
     group = NodeGroup(count=most, resources=amounts, labels=parse_labels(labels))
     name = run_name(os.path.basename(script).removesuffix(".py"))

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from actorrt.cli.flags import engine_options, parse_options
+from actorrt.cli.flags import engine_options
+from actorrt.cli.private_options import parse_privately
 from actorrt.cli.seconds import Seconds
+from actorrt.errors import ActorrtError
 
 if TYPE_CHECKING:
     from actorrt.jobs import Application
@@ -45,6 +47,8 @@ def submit(
             image: .
             resources: {cpu: 1, gpu: 0, memMB: 512}
     """
+    parsed = parse_privately(options)
+
     from actorrt.jobs.documents import read_file
     from actorrt.jobs.submitting import describe
     from actorrt.storage.run_folder import locate
@@ -57,7 +61,7 @@ def submit(
     given["storage"] = given["storage"] and locate(given["storage"])
     os.chdir(os.path.dirname(file) or ".")  # Images are relative to the file.
     keywords = {name: value for name, value in given.items() if value is not None}
-    keywords["options"] = parse_options(options)
+    keywords["options"] = parsed
     if dry_run:
         click.echo(describe(app, engine, **keywords))
     else:
@@ -73,13 +77,17 @@ async def _run(app: "Application", engine: str, address: str | None, keywords: d
     loop, code = asyncio.get_running_loop(), 1
     cancellations: list[asyncio.Task[Any]] = []
 
+    async def cancel() -> None:
+        with contextlib.suppress(ActorrtError):  # `wait` raises the same.
+            await job.cancel()
+
     def on_signal(number: int) -> None:
         nonlocal code
         if not cancellations:
             hurry = "kills it at once" if engine == "local" else "stops waiting for that"
             tell(f"Cancelling the job. Ctrl-C {hurry}.")
             code = 128 + number
-            cancellations.append(loop.create_task(job.cancel()))
+            cancellations.append(loop.create_task(cancel()))
             loop.remove_signal_handler(signal.SIGINT)
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # Local replicas die with their submitter.
 

@@ -155,10 +155,11 @@ class Autoscaler:
         accepted = self._core.accepted
         try:
             states = await self._engine.states()
-        except (ActorrtError, OSError) as error:
-            if str(error) != self._engine_error:
-                self._core.decide(time.time(), f"Cannot ask the engine: {error}")
-            self._engine_error = str(error)
+        except Exception as error:  # Of any kind, as a crash would end the local engine's nodes.
+            text = str(error) or type(error).__name__
+            if text != self._engine_error:
+                self._core.decide(time.time(), f"Cannot ask the engine: {text}")
+            self._engine_error = text
         else:
             self._engine_error, self._has_taken_stock = "", True
             self._core.on_states(states, accepted, time.time())

@@ -13,7 +13,7 @@ from actorrt.errors import ActorrtError
 from actorrt.wire.specs import Origin
 
 JOIN_S_MAX = 600.0
-ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB in one word of a command.
+ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB in one word of a command, or in one variable.
 _ENGINES = {"local": "LocalEngine", "slurm": "SlurmEngine", "kubernetes": "KubernetesEngine"}
 
 
@@ -44,6 +44,8 @@ class ClusterRun:
     arguments: list[str]  # What follows `python`.
     groups: list[NodeGroup]
     least: int  # The command starts once this many nodes have joined.
+    # Added to the command's environment. They may be secret, so no engine puts them on a command line.
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def units(self) -> dict[str, NodeGroup]:
@@ -64,6 +66,9 @@ class State(NamedTuple):
     exit_code: int | None = None
     reason: str = ""  # Why it waits, or how it ended.
     nodes_ended: int = 0  # Of a unit that still runs, as far as its engine can tell.
+
+
+GONE = State("ended", None, "it is gone")  # Of a unit that `states` leaves out.
 
 
 class Engine(ABC):
@@ -113,7 +118,14 @@ class Engine(ABC):
         raise NotImplementedError
 
     def output(self, name: str) -> AsyncIterator[bytes]:
-        """What a submitted run has printed and goes on to print, until it has ended."""
+        """What a submitted run has printed and goes on to print, until it has ended.
+
+        It outlasts any time in which `states` fails.
+        """
+        raise NotImplementedError
+
+    def directions(self, name: str) -> str:
+        """A sentence on how to follow and cancel a submitted run with the engine's own commands."""
         raise NotImplementedError
 
 

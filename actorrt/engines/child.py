@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 class ChildRun:
-    """Has the methods of an `Engine` that serve one submitted run."""
+    """A `Submitter` of one run."""
 
     poll_s = 0.1
 
@@ -63,6 +63,9 @@ class ChildRun:
             with contextlib.suppress(ProcessLookupError):
                 self._child.terminate()
             await self._child.wait()
+
+    def directions(self, name: str) -> str:
+        return f"It ends with this process. To cancel it: `kill {self._child.pid}`."
 
 
 def main() -> None:

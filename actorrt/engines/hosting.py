@@ -123,10 +123,11 @@ async def run_command(
         if not await nodes.wait_for_least(signals):
             return 128 + signals.get_nowait()
         await nodes.expect_the_rest()  # Before the command can ask for anything.
+        variables = run.variables | joining_variables(head.address, token)
         command = await asyncio.create_subprocess_exec(
             sys.executable,
             *run.arguments,
-            env={"PYTHONUNBUFFERED": "1", **os.environ, **joining_variables(head.address, token)},
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
             preexec_fn=partial(linux.signal_on_parent_death, signal.SIGKILL, os.getpid()),
         )
         tasks = [asyncio.create_task(it) for it in (_pass_on(signals, command.pid), nodes.watch(command.pid))]

@@ -7,8 +7,9 @@ import signal
 import sys
 
 from actorrt import linux
-from actorrt.engines.base import ClusterRun, Engine, State
+from actorrt.engines.base import GONE, ClusterRun, Engine, State
 from actorrt.engines.hosting import host_with, say
+from actorrt.engines.watching import WatchedRun
 from actorrt.node.reaper import kill_descendants
 from actorrt.runs.arguments import new_name
 from actorrt.runs.racing import first_of
@@ -23,7 +24,7 @@ def run_name(stem: str) -> str:
 
 
 def see_through(engine: Engine, run: ClusterRun) -> int:
-    """The command's exit status. Whatever was started for it has ended by then."""
+    """The command's exit status. Whatever was started for it has ended, unless a message says otherwise."""
     if engine.head_host is None:
         return asyncio.run(_follow_submitted(engine, run))
     linux.become_subreaper()
@@ -33,40 +34,50 @@ def see_through(engine: Engine, run: ClusterRun) -> int:
         kill_descendants()
 
 
-async def wait_until_ended(engine: Engine, name: str, tell: bool = False) -> State:
-    told = ""
-    while (state := (await engine.states()).get(name, State("ended", None, "it is gone"))).phase != "ended":
-        if tell and state.phase == "pending" and state.reason not in (told, ""):
-            say(f"{name} is waiting: {(told := state.reason)}")
-        await asyncio.sleep(engine.poll_s)
-    return state
-
-
 async def _follow_submitted(engine: Engine, run: ClusterRun) -> int:
     loop, signals = asyncio.get_running_loop(), asyncio.Queue[int]()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         loop.add_signal_handler(number, signals.put_nowait, number)
 
-    async def until_signalled() -> int:
-        number = await signals.get()
+    async def until_ctrl_c() -> bool:
+        while await signals.get() != signal.SIGINT:
+            pass
+        return True
+
+    watched = WatchedRun(engine, run.name)
+    await watched.submit(run)
+    end: State | int = await first_of(_show_until_ended(watched, run.name), signals.get())
+    if isinstance(end, int):
         say(f"Stopping {run.name}.")
-        return 128 + number
+        if await first_of(watched.cancel(), until_ctrl_c()):
+            say(f"Stopped waiting for {run.name}, which may go on. {engine.directions(run.name)}")
+        return 128 + end
+    if end is GONE:
+        say(f"The engine no longer lists {run.name}, so its status is unknown. {engine.directions(run.name)}")
+    elif end.exit_code != 0 and end.reason:
+        say(f"{run.name} has ended: {end.reason}.")
+    await first_of(watched.clean_up(), until_ctrl_c())
+    return 1 if end.exit_code is None else end.exit_code
 
+
+async def _show_until_ended(watched: WatchedRun, name: str) -> State:
+    told = ""
+
+    def tell_why_it_waits(state: State) -> None:
+        nonlocal told
+        if state.phase == "pending" and state.reason not in (told, ""):
+            say(f"{name} is waiting: {(told := state.reason)}")
+
+    showing = asyncio.create_task(watched.relay_output(_show))
     try:
-        await engine.submit(run)
-        return await first_of(_show_until_ended(engine, run.name), until_signalled())
+        state = await watched.until_ended(tell_why_it_waits)
+        await showing
+        return state
     finally:
-        await engine.stop(run.name)
+        showing.cancel()
 
 
-async def _show_until_ended(engine: Engine, name: str) -> int:
-    async def show() -> None:
-        async for data in engine.output(name):
-            with contextlib.suppress(BrokenPipeError):
-                sys.stdout.buffer.write(data)
-                sys.stdout.buffer.flush()
-
-    _, state = await asyncio.gather(show(), wait_until_ended(engine, name, tell=True))
-    if state.exit_code != 0 and state.reason:
-        say(f"{name} has ended: {state.reason}.")
-    return 1 if state.exit_code is None else state.exit_code
+def _show(data: bytes) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
-from actorrt.engines.base import State
+from actorrt.engines.base import GONE, State
 from actorrt.engines.node_types import NodeType, ScalingSettings
 from actorrt.engines.packing import Packer, Site, planned_site
 from actorrt.resources.pool import Pool
@@ -124,7 +124,7 @@ class ScalingCore:
             if name not in self.unit_names and name not in asked_about and state.phase != "ended":
                 self._adopt(name, now_s)
         for name in sorted(asked_about & self._units.keys()):
-            unit, state = self._units[name], states.get(name, State("ended", None, "it is gone"))
+            unit, state = self._units[name], states.get(name, GONE)
             unit.reason = state.reason if state.phase == "pending" and unit.node_id is None else ""
             if state.phase == "ended" and unit.node_id is None:
                 self._fail(name, f"ended before it joined: {state.reason}", now_s)

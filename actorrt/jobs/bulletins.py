@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from actorrt.jobs.job import ReplicaStatus, Status
 
 MARK = "actorrt status: "
+ORDERS_VARIABLE = "_ACTORRT_JOB_ORDERS"  # Not an argument: orders hold the roles' variables.
 
 
 class Orders(TypedDict):

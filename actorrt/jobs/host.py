@@ -80,4 +80,5 @@ async def _run(orders: Orders) -> int:
 if __name__ == "__main__":
     # One buffer, so that the lines of several threads stay whole.
     sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-    sys.exit(asyncio.run(_run(json.loads(sys.argv[1]))))
+    # Removed, or every replica would inherit the variables of all roles.
+    sys.exit(asyncio.run(_run(json.loads(os.environ.pop(bulletins.ORDERS_VARIABLE)))))

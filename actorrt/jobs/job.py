@@ -55,7 +55,11 @@ class Job(ABC):
 
     @abstractmethod
     async def wait(self) -> Status:
-        """Return how it ended, once nothing of it is left running. Cancelling this leaves the job alone."""
+        """Return how it ended, once nothing of it is left running. Cancelling this leaves the job alone.
+
+        If its engine stays out of reach, this raises an `ActorrtError`. The job goes on, and so does the
+        attempt to follow it.
+        """
 
     @abstractmethod
     async def cancel(self) -> Status:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, NodeGroup
-from actorrt.jobs.bulletins import Orders
+from actorrt.jobs.bulletins import ORDERS_VARIABLE, Orders
 from actorrt.jobs.job import Options
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
 
@@ -33,8 +33,13 @@ def plan(
             f"The roles' commands and variables come to {len(text):,} bytes, and the limit is "
             f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
         )
-    arguments = ["-P", "-m", "actorrt.jobs.host", text]
-    return ClusterRun(name=replicas[0].app_id, arguments=arguments, groups=groups, least=len(replicas))
+    return ClusterRun(
+        name=replicas[0].app_id,
+        arguments=["-P", "-m", "actorrt.jobs.host"],
+        variables={ORDERS_VARIABLE: text},
+        groups=groups,
+        least=len(replicas),
+    )
 
 
 def _resources(replica: Replica) -> dict[str, float]:

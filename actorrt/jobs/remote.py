@@ -1,6 +1,7 @@
 """A job that an engine hosts. Its submitter knows of it only the engine's state for it, and its output."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import os
 import re
@@ -14,7 +15,7 @@ from typing import Literal
 
 from actorrt.engines.base import ClusterRun, Engine, State
 from actorrt.engines.child import ChildRun
-from actorrt.errors import ActorrtError
+from actorrt.engines.watching import LostContact, WatchedRun
 from actorrt.jobs import bulletins
 from actorrt.jobs.followed import FollowedJob, outcome
 from actorrt.jobs.job import Options, ReplicaStatus, Status
@@ -24,13 +25,14 @@ from actorrt.storage import log_files
 
 _REPLICA_LINE = re.compile(r"\((\S+ \d+) pid=\d+\) (.*\n)", re.DOTALL)
 _LAST_OUTPUT_S_MAX = 30.0
+_RETRY_S = 30.0
 _REMARKS_KEPT = 5
 
 
 class RemoteJob(FollowedJob):
     def __init__(self, replicas: list[Replica], options: Options, engine: Engine, run: ClusterRun) -> None:
         super().__init__(replicas, options)
-        self._engine = engine if engine.head_host is None else ChildRun(engine)
+        self._watched = WatchedRun(engine if engine.head_host is None else ChildRun(engine), run.name)
         self._cluster_run = run
         self._keys = {replica.label: key for key, replica in enumerate(replicas)}
         self._folder = tempfile.mkdtemp(prefix="actorrt-logs-")
@@ -39,43 +41,59 @@ class RemoteJob(FollowedJob):
         self._status = self._told = Status("PENDING", "", 0, roles)
         self._unit = State("pending")
         self._remarks: deque[str] = deque(maxlen=_REMARKS_KEPT)
+        self._partial_line = b""
+        self._lost = concurrent.futures.Future[None]()  # Is set, and replaced, when contact is lost.
+        self._why_lost = ""
+
+    async def wait(self) -> Status:
+        await first_of(outcome(self._ended), outcome(self._lost))
+        if not self._ended.done():
+            raise LostContact(self._why_lost)
+        return self._status
 
     def _log_path(self, key: int) -> str:
         return os.path.join(self._folder, str(key))
 
     async def _run(self) -> None:
-        try:
-            await self._engine.submit(self._cluster_run)  # One that gets no answer may yet have worked.
-            self._say(f"Job {self.id} is submitted.")
-            self._admitted.set_result(None)
-            reading = asyncio.create_task(self._read())
-            await first_of(self._watch(), outcome(self._cancelled))
-            if self._unit.phase != "ended":
-                await self._engine.stop(self.id)
+        await self._watched.submit(self._cluster_run)
+        self._say(f"Job {self.id} is submitted.")
+        self._admitted.set_result(None)
+        reading = asyncio.create_task(self._watched.relay_output(self._on_output))
+        while self._watched.state.phase != "ended":
+            try:
                 await self._watch()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(reading, _LAST_OUTPUT_S_MAX)
-        except Exception:
-            with contextlib.suppress(ActorrtError):  # It would hide the cause.
-                await self._engine.stop(self.id)
-            raise
-        await self._engine.stop(self.id)
+            except LostContact as error:
+                await self._report_and_pause(error)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(reading, _LAST_OUTPUT_S_MAX)
+        await self._watched.clean_up()
 
     async def _watch(self) -> None:
-        while self._unit.phase != "ended":
-            unit = (await self._engine.states()).get(self.id, State("ended", None, "it is gone"))
-            if unit.phase == "pending" and unit.reason not in (self._unit.reason, ""):
-                self._say(f"Waiting: {unit.reason}")
-            self._unit = unit
-            self._refresh()
-            await asyncio.sleep(0 if unit.phase == "ended" else self._engine.poll_s)
+        if not self._cancelled.done():
+            await first_of(self._watched.until_ended(self._on_state), outcome(self._cancelled))
+        if self._watched.state.phase != "ended":
+            await self._watched.cancel()
+            await self._watched.until_ended(self._on_state)
 
-    async def _read(self) -> None:
-        rest = b""
-        async for data in self._engine.output(self.id):
-            *lines, rest = (rest + data).split(b"\n")
-            for line in lines:
-                self._on_line(line.decode(errors="replace") + "\n")
+    async def _report_and_pause(self, error: LostContact) -> None:
+        """Whoever waits gets the error. A first `cancel` cuts the pause short."""
+        self._why_lost = str(error)
+        self._status = replace(self._status, message=self._why_lost)
+        pauses = [asyncio.sleep(_RETRY_S), *([] if self._cancelled.done() else [outcome(self._cancelled)])]
+        lost, self._lost = self._lost, concurrent.futures.Future()
+        lost.set_result(None)
+        await first_of(*pauses)
+
+    def _on_state(self, unit: State) -> None:
+        if unit.phase == "pending" and unit.reason not in (self._unit.reason, ""):
+            self._say(f"Waiting: {unit.reason}")
+        self._unit = unit
+        self._refresh()
+
+    def _on_output(self, data: bytes) -> None:
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        for line in lines:
+            self._on_line(line.decode(errors="replace") + "\n")
 
     def _on_line(self, line: str) -> None:
         if (found := _REPLICA_LINE.match(line)) and found[1] in self._keys:

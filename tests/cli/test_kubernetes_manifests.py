@@ -29,11 +29,24 @@ def test_resources_and_options_map_over_and_the_token_is_not_shown():
     [container] = pod["containers"]
     limits = {"nvidia.com/gpu": "2", "rdma/ib": "1", "memory": "1536Mi"}
     assert container["resources"] == {"requests": {"cpu": "250m", **limits}, "limits": limits}
-    assert {"name": "A", "value": "$$(B) $$$$"} in container["env"]
+    [source] = [it["valueFrom"]["secretKeyRef"] for it in container["env"] if it["name"] == "A"]
+    assert (source["name"], secret["stringData"][source["key"]]) == (secret["metadata"]["name"], "$(B) $$")
     assert pod["nodeSelector"] == {"example.org/pool": "a"}
     assert pod["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "claim"}
     assert (secret["data"], service["spec"]["clusterIP"]) == ({"token": "<the cluster's token>"}, "None")
     assert "the-token" not in text
+
+
+def test_a_variable_comes_from_its_option_or_else_from_the_submitter():
+    words = ["run", "--engine", "kubernetes", "--image", "i", "--dry-run", "-o", "env.KEY"]
+    words += ["-oenv.ACTORRT_HOME=/a=b", "--option=env={B: c}", "x.py", "env.ACTORRT_HOME=/a=b"]
+    job, secret, _ = yaml.safe_load_all(cli(*words, env={"KEY": "mine"}).stdout)
+    variables, texts = job["spec"]["template"]["spec"]["containers"][0]["env"], secret["stringData"]
+    keys = {it["name"]: it.get("valueFrom", {}).get("secretKeyRef", {}).get("key") for it in variables}
+    assert [texts[keys[name]] for name in ("KEY", "ACTORRT_HOME", "B")] == ["mine", "/a=b", "c"]
+    assert len(keys) == len(variables)
+    assert json.loads(texts["orders.json"])["run"]["arguments"] == ["x.py", "env.ACTORRT_HOME=/a=b"]
+    assert "your variable KEY, which is not set" in cli(*words, check=False).stderr
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,17 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from actorrt import jobs
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
 from actorrt.engines.slurm import SlurmEngine
+from actorrt.engines.slurm import queue as slurm_queue
+from actorrt.engines.slurm.batch import Batch
 from actorrt.engines.slurm.queue import Queue, parse_states
-from actorrt.jobs.submitting import describe
 from tests.support import cli, wait_until
 
 HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'
@@ -62,6 +65,29 @@ def test_warnings_go_to_the_batch_script_and_the_token_is_always_exported():
 
 
 @pytest.mark.parametrize(
+    ("options", "exported", "given"),
+    [
+        ({"export": "ALL,SET=a"}, "ALL", {"SET": "a"}),
+        ({"export": "SET=a,B=b,all"}, "ALL", {"B": "b"}),
+        ({"export": "SET,B='b,c',C=d=e"}, "SET,B,C,OWN,ACTORRT_TOKEN", {"B": "'b,c'", "C": "d=e"}),
+        ({"export-file": "file"}, "F,OWN,ACTORRT_TOKEN", {"F": "f,g"}),
+        ({}, "OWN,ACTORRT_TOKEN", {}),
+    ],
+)
+def test_values_reach_sbatch_only_in_its_environment(options, exported, given, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SET", "the submitter's")
+    monkeypatch.setenv("SBATCH_EXPORT", "NONE")
+    (tmp_path / "file").write_text("F=f,g\0")
+    batch = Batch("r", options, ["true"], {"OWN": HOSTILE})
+    assert [word for word in batch.words if word.startswith("--export")] == [f"--export={exported}"]
+    assert batch.variables == {**given, "OWN": HOSTILE}
+    path = stand_in(tmp_path, "sbatch", 'printf %s "$OWN"')
+    shown = subprocess.check_output(["sh"], input=batch.as_shell_command(), env={"PATH": path}, text=True)
+    assert shown == HOSTILE
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"job-name": "x"}, "finds its jobs by their names"),
@@ -109,6 +135,32 @@ async def test_a_job_is_not_given_up_while_the_controller_is_away(tmp_path, monk
     assert await queue.states() == {"p-a": State("pending")}
 
 
+@pytest.mark.parametrize("is_down", [False, True])
+async def test_squeue_is_called_less_and_less_often_until_a_change_is_expected(is_down, monkeypatch):
+    now_s, calls_s = 0.0, []
+
+    async def call(words, *_):
+        if words == ["sbatch"]:
+            return "1"
+        calls_s.append(now_s)
+        if is_down:
+            raise BlockingIOError
+        return "1|RUNNING|0|p-a|None"
+
+    monkeypatch.setattr(slurm_queue, "call", call)
+    monkeypatch.setattr(slurm_queue, "time", SimpleNamespace(monotonic=lambda: now_s))
+    await (queue := Queue("p")).submit("p-a", ["sbatch"], "", {})
+    while now_s < 3600:
+        assert await queue.phase_of("p-a") != "ended"
+        now_s += 0.25
+    pauses_s = [later - earlier for earlier, later in pairwise(calls_s)]
+    assert pauses_s == sorted(pauses_s) and (pauses_s[0], pauses_s[-1], len(calls_s)) == (1, 60, 69)
+    queue.expect_change()
+    now_s += 0.5
+    await queue.phase_of("p-a")
+    assert calls_s[-1] == now_s
+
+
 def test_sigterm_to_a_head_in_the_foreground_cancels_the_nodes_that_are_queued(tmp_path):
     queue = tmp_path / "queue"
     name = "for word; do case $word in --job-name=*) name=${word#*=};; esac; done"
@@ -150,6 +202,6 @@ async def test_a_job_whose_submission_gets_no_clear_answer_is_cancelled(tmp_path
 
 
 def test_a_job_that_its_batch_script_could_not_start_is_refused():
-    role = jobs.Role("r").runs("true", *"a" * 22_000).on(jobs.Container("."))
+    run = ClusterRun(name="r", arguments=["a"] * 25_000, groups=[NodeGroup()], least=1)
     with pytest.raises(ValueError, match="in the batch script"):
-        describe(jobs.Application("app").of(role), "slurm")
+        SlurmEngine("r", {}, b"").describe(run)

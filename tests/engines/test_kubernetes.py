@@ -17,7 +17,9 @@ from actorrt import jobs, train
 from actorrt.engines.base import EngineError
 from actorrt.engines.kubernetes import KubernetesEngine
 from actorrt.engines.kubernetes import api as kubernetes_api
+from actorrt.jobs import remote
 from actorrt.wire import tokens
+from tests.engines.exposure import KEY, command_lines, daemons_with
 from tests.engines.kube import CORE, JOBS, NAMESPACE, ROOT, ControlPlane, Kubelet
 from tests.support import cli, overview, until, wait_until
 
@@ -25,6 +27,7 @@ pytestmark = pytest.mark.engines
 
 IMAGE = "example.org/team/actorrt:1"
 PAGE = (ROOT / "docs" / "kubernetes.md").read_text()
+RBAC = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
 HOSTILE = "$(HOME) $$ $$(HOME) `id` 'a' \"b\" {c: [d]} #e\n- f\\ é ${g}"
 
 
@@ -41,13 +44,12 @@ def servers(tmp_path_factory, only_loopback):
                 patch.delenv(name)
         plane = ControlPlane(tmp_path_factory.mktemp("kube"), stack)
         patch.setenv("KUBECONFIG", str(plane.kubeconfig("user")))
-        rbac = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
-        plane.call("POST", f"{rbac}/roles", yaml.safe_load(page_file("role.yaml")))
+        plane.call("POST", f"{RBAC}/roles", yaml.safe_load(page_file("role.yaml")))
         binding = {
             "roleRef": {"kind": "Role", "name": "actorrt"},
             "subjects": [{"kind": "User", "name": "user"}],
         }
-        plane.call("POST", f"{rbac}/rolebindings", {"metadata": {"name": "actorrt"}, **binding})
+        plane.call("POST", f"{RBAC}/rolebindings", {"metadata": {"name": "actorrt"}, **binding})
         kubelet = Kubelet(plane, stack)
         kubelet.add_image(IMAGE)
         kubelet.add_claim("my-claim")
@@ -115,6 +117,37 @@ def pod_named(kubelet, index):
         if pod["spec"]["hostname"].endswith(f"-{index}") and pod["status"]["phase"] == "Running"
     ]
     return pod["metadata"]["name"]
+
+
+def seen_by_others(kubelet):
+    """What a user of the nodes can read, or one who may view the namespace but not its Secrets."""
+    objects = [kubelet.plane.items(path) for path in (JOBS, f"{CORE}/pods", f"{CORE}/services")]
+    return command_lines() + json.dumps(objects)
+
+
+@contextlib.contextmanager
+def denying(kubelet, *resources):
+    """The real server answers 403 to reads of these, as it does before it has loaded its roles."""
+    rules = yaml.safe_load(page_file("role.yaml"))["rules"]
+    fewer = [
+        {**rule, "verbs": ["create", "delete"]} if set(resources) & {*rule["resources"]} else rule
+        for rule in rules
+    ]
+    kubelet.plane.call("PATCH", f"{RBAC}/roles/actorrt", {"rules": fewer})
+    try:
+        yield
+    finally:
+        kubelet.plane.call("PATCH", f"{RBAC}/roles/actorrt", {"rules": rules})
+
+
+def waits_for(path):
+    return f"""
+        import os, time
+        print("up")
+        while not os.path.exists({str(path)!r}):
+            time.sleep(0.02)
+        print("done")
+    """
 
 
 def test_the_commands_of_the_page(kubelet, tmp_path):
@@ -258,6 +291,7 @@ def test_without_a_kubeconfig_nothing_is_contacted(kubelet, tmp_path):
 
 
 async def test_a_server_that_is_away_is_an_error_at_first_and_later_waited_for(kubelet, monkeypatch):
+    from kubernetes.client import ApiException
     from urllib3.exceptions import ProtocolError
 
     engine, outage = KubernetesEngine("run", {}, b""), []
@@ -273,18 +307,73 @@ async def test_a_server_that_is_away_is_an_error_at_first_and_later_waited_for(k
     outage.append(ProtocolError("reset"))
     with pytest.raises(EngineError, match="Cannot reach Kubernetes"):
         await engine.states()
+    outage.append(ApiException(401, "Unauthorized"))
+    with pytest.raises(EngineError, match="has refused: Unauthorized"):
+        await engine.states()
     assert await engine.states() == {}
-    outage += [ProtocolError("reset")] * 3
+    outage += [ProtocolError("reset")] * 3 + [ApiException(401, "Unauthorized"), ApiException(403, "No")]
     assert (await engine.states(), outage) == ({}, [])
 
 
+def test_a_run_outlasts_a_server_that_denies_its_reads(kubelet, tmp_path):
+    kubelet.cuts_logs = True
+    with Run(tmp_path, waits_for(tmp_path / "go"), "--image", IMAGE) as run:
+        run.wait_for("up\n")
+        with denying(kubelet, "pods/log"):
+            run.wait_for("cannot be read now")
+            with denying(kubelet, "jobs", "pods/log"):
+                run.wait_for('cannot list resource "jobs"')
+                (tmp_path / "go").touch()
+                eventually(lambda: kubelet.plane.items(f"{CORE}/pods")[0]["status"]["phase"] == "Succeeded")
+        assert run.finish() == 0
+    assert run.output.count("up\n") == run.output.count("done\n") == 1
+
+
+async def test_a_job_that_cannot_be_watched_goes_on(kubelet, tmp_path, monkeypatch):
+    monkeypatch.setattr(kubernetes_api, "_OUTAGE_S_MAX", 0)
+    monkeypatch.setattr(remote, "_RETRY_S", 0.1)
+    role = jobs.Role("r").runs("python", "-c", textwrap.dedent(waits_for(tmp_path / "go")))
+    job = await jobs.submit(jobs.Application("app").of(role.on(jobs.Container(IMAGE))), "kubernetes")
+
+    async def is_watched_again():
+        return not (await job.status()).message
+
+    try:
+        await until(lambda: job.logs("r"), 60)
+        with denying(kubelet, "jobs"), pytest.raises(EngineError, match="not cancelled, and goes on") as lost:
+            await job.wait()
+        assert f"`kubectl -n {NAMESPACE} delete job {job.id}`" in str(lost.value)
+        selector = re.search(r"logs .* -l (\S+)`", str(lost.value))[1]
+        [pod] = kubelet.plane.items(f"{CORE}/pods?labelSelector={selector}")
+        assert pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+        await until(is_watched_again)
+        (tmp_path / "go").touch()
+        assert ((await job.wait()).state, await job.logs("r")) == ("SUCCEEDED", "up\ndone\n")
+    finally:
+        await job.cancel()
+
+
+@pytest.mark.parametrize("command", ["run", "submit"])
+def test_variables_are_only_in_the_secret(kubelet, tmp_path, command):
+    source = "import os, signal; print('has', os.environ['A'], os.environ['B']); signal.pause()"
+    role = jobs.Role("r").runs("python", "-c", source, B=f"{KEY}-b").on(jobs.Container(IMAGE))
+    (tmp_path / "app.yaml").write_text(jobs.Application("app").of(role).to_yaml())
+    (tmp_path / "script.py").write_text(source)
+    rest = {"run": ["--image", IMAGE, "-o", "env.B", "script.py"], "submit": ["app.yaml"]}[command]
+    words = [sys.executable, "-m", "actorrt", command, "--engine=kubernetes", "-o", f"env.A={KEY}-a", *rest]
+    with subprocess.Popen(words, env={**os.environ, "B": f"{KEY}-b"}, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline().endswith(f"has {KEY}-a {KEY}-b\n".encode())
+            seen = seen_by_others(kubelet)
+            assert daemons_with("A", f"{KEY}-a") == 1
+        finally:
+            process.terminate()
+            process.communicate()
+    assert "env.A=<hidden>" in seen and "secretKeyRef" in seen and KEY not in seen
+
+
 def test_a_run_whose_submitter_has_died_is_removed_after_its_end(kubelet, tmp_path):
-    source = f"""
-        import os, time
-        print("up")
-        while not os.path.exists({str(tmp_path / "go")!r}):
-            time.sleep(0.02)
-    """
+    source = waits_for(tmp_path / "go")
     with Run(tmp_path, source, "--image", IMAGE, "--nodes", "1:2", "--num-gpus", 2, "-o", "ttl=0") as run:
         run.wait_for("up\n")
     assert len(kubelet.plane.leftovers()) == 5, "a Job, a Secret, a Service, a pod, and one that is pending"
@@ -359,13 +448,16 @@ async def test_the_autoscaler_adds_and_removes_pods(kubelet, tmp_path):
         def gpus(self):
             return actorrt.context().gpu_ids
 
-    (tmp_path / "cluster.yaml").write_text(page_file("cluster.yaml") + "idle_timeout: 1\n")
+    settings = yaml.safe_load(page_file("cluster.yaml"))
+    settings["options"]["env"] = {"KEY": KEY}
+    (tmp_path / "cluster.yaml").write_text(json.dumps({**settings, "idle_timeout": 1}))
     cli("start", "--head", "--host", "127.0.0.2", "--num-cpus", 0, "--autoscale", "cluster.yaml")
     try:
         async with actorrt.init("auto"):
             actors = [await actorrt.options(num_gpus=1).spawn(Where) for _ in range(2)]
             assert [len(await actor.gpus()) for actor in actors] == [1, 1]
             assert [pod["spec"]["nodeName"] for pod in kubelet.plane.items(f"{CORE}/pods")] == ["gpu"] * 2
+            assert daemons_with("KEY", KEY) == 2 and KEY not in seen_by_others(kubelet)
             third = asyncio.ensure_future(actorrt.options(num_gpus=1).spawn(Where))
 
             async def says_why():

@@ -18,9 +18,11 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup
-from actorrt.engines.running import wait_until_ended
 from actorrt.engines.slurm import SlurmEngine
+from actorrt.engines.slurm import queue as slurm_queue
+from actorrt.engines.watching import WatchedRun
 from actorrt.wire import tokens
+from tests.engines.exposure import KEY, command_lines, daemons_with, seen_in_slurm
 from tests.engines.slurm_cluster import cancel_all, jobs, running_slurm, slurm
 from tests.support import cli, until, wait_until
 
@@ -145,7 +147,8 @@ def test_a_sweep_uses_every_node_that_slurm_grants():
     ran = run("--nodes", "2:5", script(source), check=False)
     assert (ran.returncode, ran.stdout) == (3, "9 0\n"), ran.stderr
     [log] = Path().glob("slurm-*.out")
-    assert log.read_text() == ran.stdout and str(log) in ran.stderr
+    last_line = f"actorrt run: {log.stem.removeprefix('slurm-')} has exited with status 3.\n"
+    assert log.read_text() == ran.stdout + last_line and str(log) in ran.stderr
 
 
 def test_a_training_run_that_is_requeued_midway_finishes():
@@ -285,6 +288,40 @@ def test_users_text_stays_text_and_the_token_is_nowhere(folder, tmp_path, monkey
     assert not list(tmp_path.rglob("hacked"))
 
 
+@pytest.mark.parametrize("rest", ["ALL", "PYTHONPATH,SLURM_CONF,ACTORRT_HOME"])
+def test_an_exported_value_is_on_no_command_line(rest):
+    source = """
+        import os, signal
+
+        print("has", os.environ["KEY"])
+        signal.pause()
+    """
+    with following("-o", f"export={rest},KEY={KEY}", script(source)):
+        wait_until(lambda: f"has {KEY}" in Path("shown").read_text(), timeout=60)
+        seen = command_lines() + seen_in_slurm()
+    assert "export=<hidden>" in seen and "--block" in seen and KEY not in seen
+
+
+async def test_the_end_of_a_long_job_is_seen_at_once():
+    source = """
+        import os, time
+
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+    """
+    engine = SlurmEngine("long", {}, tokens.new_token())
+    watched = WatchedRun(engine, "long-1")
+    await watched.submit(ClusterRun(name="long-1", arguments=[script(source)], groups=[NodeGroup()], least=1))
+    reading = asyncio.create_task(watched.relay_output(print))
+    ending = asyncio.create_task(watched.until_ended())
+    await until(lambda: watched.state.phase == "running")
+    engine._queue._pause_s = slurm_queue._PAUSE_S_MAX  # As after some minutes.
+    await until(lambda: engine._queue._due_s > time.monotonic() + 50)
+    Path("go").touch()
+    state, _ = await asyncio.wait_for(asyncio.gather(ending, reading), 25)
+    assert state.exit_code == 0
+
+
 async def test_groups_share_a_job_and_another_process_finds_it():
     groups = [
         NodeGroup(type="a", resources={"CPU": 1, "GPU": 0}, labels={"role": "a"}),
@@ -298,7 +335,7 @@ async def test_groups_share_a_job_and_another_process_finds_it():
     nodes = json.loads(b"".join([data async for data in engine.output("roles-1")]))
     shapes = sorted((node["role"], node["CPU"], node.get("GPU", 0)) for node in nodes)
     assert shapes == [("a", 1, 0), ("b", 3, 1), ("b", 3, 1)]
-    assert (await wait_until_ended(engine, "roles-1")).exit_code == 0
+    assert (await WatchedRun(engine, "roles-1").until_ended()).exit_code == 0
     await engine.stop("roles-unknown")
     with pytest.raises(EngineError, match="sbatch has failed"):
         await engine.start_nodes("roles-2", NodeGroup(resources={"GPU": 3}), "127.0.0.1:1")
@@ -307,17 +344,20 @@ async def test_groups_share_a_job_and_another_process_finds_it():
 async def test_the_autoscaler_grows_and_shrinks_on_slurm(tmp_path):
     def fit(config):
         (tmp_path / f"node-{actorrt.context().node_id}").touch()
-        while len(list(tmp_path.glob("node-*"))) < 2:
+        while len(list(tmp_path.glob("node-*"))) < 2 or not (tmp_path / "go").exists():
             time.sleep(0.01)
 
     types = {"cpu": {"resources": {"CPU": 1}, "node_config": {"comment": "scaled"}, "max_workers": 2}}
-    settings = {"engine": "slurm", "options": {"export": "PYTHONPATH,SLURM_CONF,ACTORRT_HOME"}}
+    settings = {"engine": "slurm", "options": {"export": f"PYTHONPATH,SLURM_CONF,ACTORRT_HOME,KEY={KEY}"}}
     Path("cluster.yaml").write_text(json.dumps({**settings, "idle_timeout": 0.5, "node_types": types}))
     cli("start", "--head", "--port", 0, "--num-cpus", 0, "--autoscale", "cluster.yaml")
     try:
         async with actorrt.init("auto"):
             sweep = asyncio.create_task(tune.run(fit, {}, num_samples=4))
             await until(lambda: jobs("%k") == ["scaled"] * 2)
+            await until(lambda: len(list(tmp_path.glob("node-*"))) == 2)
+            assert daemons_with("KEY", KEY) == 2 and KEY not in command_lines() + seen_in_slurm()
+            (tmp_path / "go").touch()
             assert not (await sweep).errors
             await until(lambda: not jobs())
             await until(lambda: not os.listdir(Path(os.environ["ACTORRT_HOME"], "slurm")))

@@ -9,6 +9,7 @@ import pytest
 
 from actorrt import jobs
 from tests.engines.conftest import EXAMPLES
+from tests.engines.exposure import KEY, command_lines, seen_in_slurm
 from tests.engines.slurm_cluster import cancel_all, running_slurm, slurm
 from tests.support import cli, until
 
@@ -66,6 +67,25 @@ async def test_a_job_waits_runs_starts_again_when_requeued_and_is_cancelled(tmp_
         status = await job.cancel()
     assert (status.state, status.roles["reader"][0].state) == ("CANCELLED", "CANCELLED")
     assert [line async for line in job.logs("reader") if line in ("ready", "term")] == ["ready", "term"] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"export": "PATH,PYTHONPATH,SLURM_CONF,ACTORRT_HOME"}])
+async def test_a_roles_variables_reach_that_role_alone(options):
+    roles = [jobs.Role(name).runs("sh", "-c", "env; echo ready; exec sleep 600") for name in ("own", "other")]
+    roles[0].env["KEY"] = KEY
+    app = jobs.Application("app").of(*(role.on(jobs.Container(".")) for role in roles))
+    job = await jobs.submit(app, "slurm", options=options)
+
+    async def are_ready():
+        return all(["ready\n" in await job.logs(role.name) for role in roles])
+
+    try:
+        await until(are_ready, 60)
+        seen = command_lines() + seen_in_slurm()
+    finally:
+        await job.cancel()
+    assert "actorrt.jobs.host" in seen and "#!/bin/sh" in seen and KEY not in seen
+    assert f"KEY={KEY}\n" in await job.logs("own") and KEY not in await job.logs("other")
 
 
 def test_a_job_that_fails_says_why(tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 import signal
@@ -13,7 +14,7 @@ from actorrt.engines.base import EngineError, State
 from actorrt.engines.local import LocalEngine
 from actorrt.engines.node_types import ScalingSettings, node_type_of
 from actorrt.testing import Cluster
-from tests.support import cli, until
+from tests.support import cli, overview, until
 
 
 class Unreliable(LocalEngine):
@@ -28,6 +29,8 @@ class Unreliable(LocalEngine):
 
     async def states(self):
         await asyncio.sleep(self.delay_s)
+        if (self.queue.parent / "garbled").exists():
+            raise KeyError("items")
         queued = {name: State("pending", None, "Priority") for name in os.listdir(self.queue)}
         return queued | await super().states()
 
@@ -73,6 +76,18 @@ async def test_work_runs_on_the_type_that_works_and_status_shows_the_others(monk
     assert "A a node could not be launched: quota exceeded. Backs off from that type for 5 s." in shown
     assert "A b node did not join in 3 s (Priority). Backs off" in shown
     assert re.search(r"a +0 +0 +0-1.*\n +b +0 +0 +0-1.*\n +c +1 +0 +0-1", shown)
+
+
+async def test_nodes_stay_while_the_engine_cannot_be_asked(monkeypatch, tmp_path):
+    async def shows_the_failure():
+        return "Cannot ask the engine: 'items'" in json.dumps(await overview())
+
+    async with scaling(monkeypatch, tmp_path, "c"):
+        actor = await actorrt.options(num_cpus=1).spawn(Where)
+        (tmp_path / "garbled").touch()
+        await until(shows_the_failure)
+        assert await actor.kind() == "c"
+        (tmp_path / "garbled").unlink()
 
 
 async def test_a_stop_releases_what_a_killed_autoscaler_had_queued(monkeypatch, tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import json
+import logging
 import os
 import threading
 import time
@@ -14,6 +15,8 @@ from typing import Any
 
 from actorrt.engines.base import EngineError
 
+logger = logging.getLogger("actorrt")
+
 _COLLECTIONS = {
     "Job": "/apis/batch/v1/namespaces/{}/jobs",
     **{kind: f"/api/v1/namespaces/{{}}/{kind.lower()}s" for kind in ("Event", "Pod", "Secret", "Service")},
@@ -22,11 +25,12 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUTS_S = (10, 60)  # To connect, and to read.
 _OUTAGE_S_MAX = 600.0
 _RETRY_S = 2.0
+_DENIED = (401, 403)  # An API server that is starting also says these, until it has read its roles.
 _CHUNK_BYTES = 1 << 16
 
 
 class Refused(EngineError):
-    """The server has answered, and asking again would not help."""
+    """The server has answered, and has not done what was asked."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -44,7 +48,7 @@ class Api:
         self._server: str = settings.host
         # The paths are known, so it need not discover them.
         self._client = dynamic.DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None)
-        self._has_answered = False
+        self._has_answered = self._has_warned = False
 
     async def create(self, manifest: dict[str, Any]) -> Any:
         """Never repeated, as the first try may have worked."""
@@ -53,6 +57,10 @@ class Api:
 
     async def find(self, kind: str, **query: str) -> list[dict[str, Any]]:
         return list((await self._insist("GET", self._path(kind), query))["items"])
+
+    async def find_once(self, kind: str, **query: str) -> list[dict[str, Any]]:
+        """For what the caller can do without."""
+        return list((await asyncio.to_thread(self._call, "GET", self._path(kind), query))["items"])
 
     async def delete(self, kind: str, name: str) -> Any:
         """The object, which stays until those that it owns have gone. None if there is none."""
@@ -84,11 +92,18 @@ class Api:
         deadline_s = time.monotonic() + _OUTAGE_S_MAX
         while True:
             try:
-                return await asyncio.to_thread(self._call, method, path, query)
+                answer = await asyncio.to_thread(self._call, method, path, query)
             except EngineError as error:
-                if isinstance(error, Refused) or not self._has_answered or time.monotonic() > deadline_s:
+                is_final = isinstance(error, Refused) and error.status not in _DENIED
+                if is_final or not self._has_answered or time.monotonic() > deadline_s:
                     raise
-            await asyncio.sleep(_RETRY_S)
+                if not self._has_warned:
+                    logger.warning("%s. Trying again for up to %g s.", str(error).rstrip("."), _OUTAGE_S_MAX)
+                self._has_warned = True
+                await asyncio.sleep(_RETRY_S)
+            else:
+                self._has_warned = False
+                return answer
 
     def _call(self, method: str, path: str, query: dict[str, str], body: Any = None) -> Any:
         from urllib3.exceptions import HTTPError

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
@@ -21,6 +22,7 @@ from actorrt.wire import sockets
 
 _REMOVAL_POLL_S = 0.25
 _REMOVAL_S_MAX = 60  # Beyond the pods' grace period.
+_LOG_RETRY_S_MAX = 20.0  # For the log of a pod that has ended.
 _ONLY_HERE = ("127.0.0.1", "localhost", "::1")
 
 
@@ -95,15 +97,27 @@ class KubernetesEngine(Engine):
         """Pod 0's log, and then those of the pods that replace it."""
         logs: defaultdict[str, Log] = defaultdict(Log)
         while True:
-            state = (await self.states()).get(name)  # First, so that the last reading has everything.
-            for pod in reading.host_pods(name, await self._pods(name)):
-                log = logs[pod["metadata"]["name"]]
-                if not log.is_read and reading.container_state(pod).keys() & {"running", "terminated"}:
-                    async for data in self._read(pod, log):
-                        yield data
-            if state is None or state.phase == "ended":
-                return
+            with contextlib.suppress(EngineError):  # Whoever watches the state reports that.
+                state = (await self.states()).get(name)  # First, so that the last reading has everything.
+                lacks_an_end = False
+                for pod in reading.host_pods(name, await self._pods(name)):
+                    log = logs[pod["metadata"]["name"]]
+                    if not log.is_read and reading.container_state(pod).keys() & {"running", "terminated"}:
+                        async for data in self._read(pod, log):
+                            yield data
+                        lacks_an_end |= reading.has_ended(pod) and not log.is_read
+                if (state is None or state.phase == "ended") and not lacks_an_end:
+                    return
             await asyncio.sleep(self.poll_s)
+
+    def directions(self, name: str) -> str:
+        context = ["--context", self._settings.context] if self._settings.context else []
+        kubectl = shlex.join(["kubectl", *context, "-n", self._api.namespace])
+        host = f"{reading.JOB_LABEL}={name},{reading.INDEX_LABEL}=0"
+        return (
+            f"To follow it: `{kubectl} logs -f --tail=-1 -l {host}`. "
+            f"To cancel it: `{kubectl} delete job {name}`."
+        )
 
     async def _read(self, pod: Manifest, log: Log) -> AsyncIterator[bytes]:
         """Proxies cut quiet streams, so only one that began after the pod's end is known to be whole."""
@@ -112,11 +126,14 @@ class KubernetesEngine(Engine):
             async for data in self._api.follow_log(name, container=CONTAINER, **log.resume()):
                 if text := log.take(data):
                     yield text
+            log.failing_since_s = None
         except EngineError as error:
-            is_gone = isinstance(error, Refused) and error.status == 404
-            if not (log.has_failed or is_gone):
-                log.has_failed = True
-                yield f"actorrt: The output of pod {name} cannot be read now. {error}\n".encode()
+            if not (isinstance(error, Refused) and error.status == 404):
+                if log.failing_since_s is None:
+                    log.failing_since_s = time.monotonic()
+                    yield f"actorrt: The output of pod {name} cannot be read now. {error}\n".encode()
+                if time.monotonic() - log.failing_since_s < _LOG_RETRY_S_MAX:
+                    return
         log.is_read = reading.has_ended(pod)
 
     async def _create(self, manifests: list[Manifest]) -> None:
@@ -145,10 +162,10 @@ class KubernetesEngine(Engine):
 
     async def _why_no_pods(self, jobs: list[Manifest]) -> str:
         """A quota or an admission rule refuses a pod, not its Job, and only an event tells of that."""
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(EngineError):
             for job in jobs:
                 about = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
-                if events := await self._api.find("Event", fieldSelector=about):
+                if events := await self._api.find_once("Event", fieldSelector=about):
                     return str(events[0].get("message", ""))
         return ""
 

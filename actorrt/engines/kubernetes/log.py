@@ -7,7 +7,8 @@ class Log:
     """A pod's stamped lines, each once, though a stream can only be resumed at a whole second."""
 
     def __init__(self) -> None:
-        self.is_read = self.has_failed = False
+        self.is_read = False
+        self.failing_since_s: float | None = None
         self._second: datetime | None = None
         self._count = self._to_skip = 0  # Of the lines since that second began.
         self._rest = b""

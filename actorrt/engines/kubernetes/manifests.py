@@ -103,6 +103,7 @@ class Manifests:
 
     def _secret(self, part: _Part) -> Manifest:
         text, data = {contract.ORDERS_FILE: json.dumps(part.orders)}, {}
+        text |= {key: part.settings.env[name] for name, key in _env_keys(part).items()}
         if self._token is None:
             data["token"] = "<the cluster's token>"
             data |= {contract.CODE_FILE: f"<{part.code.summary}>"} if part.code else {}
@@ -191,16 +192,25 @@ def _pod(part: _Part) -> dict[str, Any]:
     }
 
 
+def _env_keys(part: _Part) -> dict[str, str]:
+    """Where the Secret has each variable of the option `env`. Not every name would be a valid key."""
+    return {name: f"env-{index}" for index, name in enumerate(part.settings.env)}
+
+
 def _variables(part: _Part) -> list[dict[str, Any]]:
-    values = {
+    """The user's come from the Secret, as more people may read a Job or a pod."""
+    plain = {
         "ACTORRT_HOME": f"{contract.SCRATCH_FOLDER}/home",
         ADDRESS_VARIABLE: part.orders["head_address"],  # For `kubectl exec POD -- actorrt status`.
-        **part.settings.env,
     }
+    keys = _env_keys(part) | {TOKEN_VARIABLE: "token"}
     return [
-        *({"name": name, "value": _literal(value)} for name, value in values.items()),
+        *({"name": name, "value": _literal(value)} for name, value in plain.items() if name not in keys),
+        *(
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": part.name, "key": key}}}
+            for name, key in keys.items()
+        ),
         {"name": contract.IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
-        {"name": TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": {"name": part.name, "key": "token"}}},
     ]
 
 

@@ -82,7 +82,7 @@ def _namespace(what: str, value: Any) -> str:
 
 def _variable(what: str, value: Any) -> str:
     if what == f"env.{TOKEN_VARIABLE}":
-        raise ValueError(f"{what} would be stored in the Job. Remove it: pods get the token from a Secret.")
+        raise ValueError(f"{what} cannot be set. Remove it: pods get the submitter's token from a Secret.")
     return _text(what, value)
 
 

@@ -10,8 +10,8 @@ from actorrt.engines.kubernetes import contract
 from actorrt.engines.kubernetes.manifests import CONTAINER, LEAST_ANNOTATION, Manifest
 
 NO_PODS = "its Job has no pods yet"
-_INDEX = "batch.kubernetes.io/job-completion-index"
-_JOB = "batch.kubernetes.io/job-name"
+INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
+JOB_LABEL = "batch.kubernetes.io/job-name"
 
 
 def state_of(unit: str, jobs: list[Manifest], pods: list[Manifest]) -> State:
@@ -41,8 +41,8 @@ def host_pods(unit: str, pods: list[Manifest]) -> list[Manifest]:
     return [
         pod
         for pod in _oldest_first(pods)
-        if pod["metadata"]["labels"].get(_JOB) == unit
-        and pod["metadata"].get("annotations", {}).get(_INDEX) == "0"
+        if pod["metadata"]["labels"].get(JOB_LABEL) == unit
+        and pod["metadata"].get("annotations", {}).get(INDEX_LABEL) == "0"
     ]
 
 

@@ -14,46 +14,33 @@ from typing import Any, NamedTuple
 
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, State
 from actorrt.engines.hosting import say
-from actorrt.engines.slurm import allocation
-from actorrt.engines.slurm.options import as_flags, as_pattern, log_path, read_options, with_shape
+from actorrt.engines.slurm import allocation, log
+from actorrt.engines.slurm.batch import Batch, assignments
+from actorrt.engines.slurm.options import as_pattern, log_path, read_options, with_shape
 from actorrt.engines.slurm.queue import Queue, call
 from actorrt.home import home_dir
 from actorrt.resources.gpus import MASK
 from actorrt.wire.tokens import TOKEN_VARIABLE
 
 _LOG_POLL_S = 0.1
-_CHUNK_BYTES = 1 << 20
 _CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
-class _Batch(NamedTuple):
-    """Users' options stay out of `#SBATCH` lines, whose quoting cannot carry every text."""
-
-    name: str
-    options: dict[str, str | None]
-    command: list[str]
-
-    @property
-    def words(self) -> list[str]:
-        ours = {"job-name": self.name, "open-mode": "append", "ignore-pbs": None, "parsable": None}
-        options = self.options | ours
-        if (export := options.get("export")) and export.upper().split(",")[0] != "ALL":
-            options["export"] = TOKEN_VARIABLE if export.upper() == "NONE" else f"{export},{TOKEN_VARIABLE}"
-        return ["sbatch", *as_flags(options)]
-
-    @property
-    def script(self) -> str:
-        """With `exec`, as Slurm may signal only the script's own process."""
-        return f"#!/bin/sh\nexec {shlex.join(self.command)}\n"
+class _Submitted(NamedTuple):
+    job_id: str
+    log_path: str
+    log_start: int  # Where its own output begins.
 
 
 class SlurmEngine(Engine):
+    poll_s = 0.2  # `Queue` answers most questions from memory.
+
     def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
         super().__init__(prefix, options, token)
         self._interface = read_options(options).interface
         self._queue = Queue(prefix)
         self._steps: allocation.Steps | None = None  # While a run is hosted here.
-        self._logs: dict[str, tuple[str, int]] = {}  # By run: the path, and where its own output begins.
+        self._submitted: dict[str, _Submitted] = {}  # By run.
 
     @cached_property
     def head_host(self) -> str | None:
@@ -64,13 +51,13 @@ class SlurmEngine(Engine):
 
     def describe(self, run: ClusterRun) -> str:
         if (granted := allocation.node_count()) is None:
-            batch = self._batch_of_run(run)
-            return " \\\n  ".join(map(shlex.quote, batch.words)) + f" <<'EOF'\n{batch.script}EOF\n"
+            return self._batch_of_run(run).as_shell_command()
         lines, first = [f"In Slurm job {os.environ['SLURM_JOB_ID']}: a head here, and then"], 0
         for name, group in allocation.fitted(run, granted).units.items():
             lines.append(shlex.join(allocation.step_command(name, group, "HEAD:PORT", first)))
             first += group.count
-        return "\n".join([*lines, shlex.join([sys.executable, *run.arguments]), ""])
+        command = " ".join([*assignments(run.variables), shlex.join([sys.executable, *run.arguments])])
+        return "\n".join([*lines, command, ""])
 
     @contextlib.asynccontextmanager
     async def hosting(self, run: ClusterRun) -> AsyncIterator[ClusterRun]:
@@ -103,38 +90,52 @@ class SlurmEngine(Engine):
         if self._steps:
             await self._steps.start(name, group, head_address)
             return
-        options, log = read_options(self.options, [group]), _node_log(name)
-        os.makedirs(os.path.dirname(log), mode=0o700, exist_ok=True)
+        options, path = read_options(self.options, [group]), _node_log(name)
+        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         # The autoscaler replaces a node that is preempted, if it is still needed.
-        asked = {"output": as_pattern(log), "no-requeue": None} | with_shape(options.sbatch, [group])
+        asked = {"output": as_pattern(path), "no-requeue": None} | with_shape(options.sbatch, [group])
         asked["nodes"] = str(group.count)
         if options.warning_s is not None:
             asked["signal"] = f"TERM@{options.warning_s}"
-        await self._submit(_Batch(name, asked, allocation.step_command(name, group, head_address)))
+        await self._submit(Batch(name, asked, allocation.step_command(name, group, head_address), {}))
 
     async def submit(self, run: ClusterRun) -> None:
         earlier = self._log_of(run, "%j")  # A file that the user names may hold other runs.
         start = os.path.getsize(earlier) if os.path.isfile(earlier) else 0
         job_id = await self._submit(self._batch_of_run(run))
-        log = self._log_of(run, job_id)
-        self._logs[run.name] = log, start if log == earlier else 0
-        say(f"Submitted Slurm job {job_id}. Its log is {log}")
+        path = self._log_of(run, job_id)
+        self._submitted[run.name] = _Submitted(job_id, path, start if path == earlier else 0)
+        say(f"Submitted Slurm job {job_id}. Its log is {path}")
 
     async def states(self) -> dict[str, State]:
         return self._steps.states() if self._steps else await self._queue.states()
 
     async def output(self, name: str) -> AsyncIterator[bytes]:
-        (path, offset), has_ended = self._logs[name], False
-        loop, asked_s = asyncio.get_running_loop(), float("-inf")
-        while not has_ended:
+        """The log shows the job's start and end before the next call of squeue would, and brings that on."""
+        (_, path, offset), phase = self._submitted[name], "pending"
+        awaits_start, has_failed = True, False
+        while phase != "ended":
             await asyncio.sleep(_LOG_POLL_S)
-            if loop.time() - asked_s > self.poll_s:
-                asked_s, has_ended = loop.time(), await self._queue.has_ended(name)
-            while data := await asyncio.to_thread(_read, path, offset):
-                offset += len(data)
-                yield data
+            phase = await self._queue.phase_of(name)  # First, so that the last reading has everything.
+            awaits_start |= phase == "running"  # It may be requeued.
+            try:
+                while data := await asyncio.to_thread(log.read, path, offset):
+                    offset += len(data)
+                    text = log.without_last_line(name, data)
+                    if text != data or (awaits_start and phase == "pending"):
+                        awaits_start = False
+                        self._queue.expect_change()
+                    yield text
+            except OSError as error:  # A shared file system may be back in a moment.
+                if not has_failed:
+                    say(f"{path} cannot be read now: {error.strerror}. The job goes on.")
+                has_failed = True
         if not os.path.exists(path):
             say(f"There is no {path}. The job never started, or its nodes cannot write to that folder.")
+
+    def directions(self, name: str) -> str:
+        job_id, path, _ = self._submitted[name]
+        return f"To follow it: `tail -f {shlex.quote(path)}`. To cancel it: `scancel {job_id}`."
 
     async def stop(self, name: str) -> None:
         if self._steps:
@@ -142,9 +143,9 @@ class SlurmEngine(Engine):
             return
         await self._queue.cancel(name)
         with contextlib.suppress(OSError):  # A node's log stays if it holds more than Slurm's remarks.
-            lines = _read(log := _node_log(name), 0).splitlines()
+            lines = log.read(path := _node_log(name), 0).splitlines()
             if all(b" CANCELLED AT " in line or b"Job step aborted" in line for line in lines):
-                os.unlink(log)
+                os.unlink(path)
 
     @property
     def _secret(self) -> dict[str, str]:
@@ -157,7 +158,7 @@ class SlurmEngine(Engine):
         named = log_path(pattern, {"j": job_id, "x": run.name, "u": getpass.getuser()})
         return os.path.abspath(os.path.join(given.get("chdir") or "", named))
 
-    def _batch_of_run(self, run: ClusterRun) -> _Batch:
+    def _batch_of_run(self, run: ClusterRun) -> Batch:
         options, most = read_options(self.options, run.groups), sum(group.count for group in run.groups)
         asked = {"output": as_pattern(_run_log(run.name))} | with_shape(options.sbatch, run.groups)
         asked["nodes"] = str(most) if run.least == most else f"{run.least}-{most}"
@@ -166,25 +167,28 @@ class SlurmEngine(Engine):
         if options.warning_s is not None:
             asked["signal"] = f"B:USR1@{options.warning_s}"
         inner = {"requeue-at-limit": options.requeues_max, "interface": options.interface}
+        fields = run.to_fields() | {"options": {key: value for key, value in inner.items() if value}}
+        fields["variables"] = list(run.variables)  # Their values travel in the job's environment.
         # As ASCII on one line: sbatch refuses a carriage return, and reads directives in any line.
-        text = json.dumps(
-            run.to_fields() | {"options": {key: value for key, value in inner.items() if value}}
-        )
+        text = json.dumps(fields)
         if len(text) > ARGUMENT_BYTES_MAX:
             raise ValueError(
                 f"The command comes to {len(text):,} bytes in the batch script, and the limit is "
                 f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
             )
-        return _Batch(run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.job", text])
+        return Batch(
+            run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.job", text], run.variables
+        )
 
-    async def _submit(self, batch: _Batch) -> str:
+    async def _submit(self, batch: Batch) -> str:
         """The new job is not to inherit the description of one that this process runs in."""
         env = {
             key: value
             for key, value in os.environ.items()
             if key in _CLIENT_VARIABLES or not (key == MASK or key.startswith(("SLURM_", "SLURMD_", "SRUN_")))
         }
-        return await self._queue.submit(batch.name, batch.words, batch.script, env | self._secret)
+        env |= batch.variables | self._secret
+        return await self._queue.submit(batch.name, batch.words, batch.script, env)
 
 
 def _may_return(requeues_max: int) -> bool:
@@ -200,11 +204,3 @@ def _run_log(name: str) -> str:
 
 def _node_log(name: str) -> str:
     return os.path.join(home_dir(), "slurm", f"{name}.out")
-
-
-def _read(path: str, offset: int) -> bytes:
-    """Opened anew each time, which makes NFS look for what other hosts have written."""
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        file.seek(offset)
-        return file.read(_CHUNK_BYTES)
-    return b""

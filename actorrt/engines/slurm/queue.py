@@ -9,11 +9,15 @@ import time
 from collections.abc import Mapping, Sequence
 from subprocess import DEVNULL, PIPE
 
-from actorrt.engines.base import EngineError, State
+from actorrt.engines.base import GONE, EngineError, State
 
 _ANSWER_S_MAX = 120.0
 _OUTAGE_S_MAX = 900.0
-_FRESH_S = 0.25
+# Slurm's manual asks programs to call squeue as seldom as they can. The longest pause is well within the
+# 300 s for which Slurm keeps an ended job by default.
+_PAUSE_S_MIN, _PAUSE_S_MAX, _PAUSE_GROWTH = 1.0, 60.0, 1.5
+_SETTLE_S = 0.3  # For Slurm to act on an event.
+_CANCEL_POLL_S = 0.1
 _CANCEL_S_MAX = 90.0
 _FIELDS = "JobID:|,State:|,exit_code:|,Name:|,Reason:"
 _ENDINGS = {
@@ -88,12 +92,14 @@ def _exit_code(status: str) -> int:
 
 
 class Queue:
-    """The jobs whose names have a prefix."""
+    """The jobs whose names have a prefix. It calls squeue less and less often while nothing is expected."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._known: dict[str, State] = {}
-        self._asked_s = self._answered_s = float("-inf")
+        self._failure = ""  # Of the latest call of squeue.
+        self._due_s = self._answered_s = float("-inf")
+        self._pause_s = _PAUSE_S_MIN
         self._turn = asyncio.Lock()
 
     async def submit(self, name: str, words: Sequence[str], script: str, env: Mapping[str, str]) -> str:
@@ -101,34 +107,49 @@ class Queue:
         async with self._turn:  # Or a listing from before could arrive afterwards, and lack it.
             answer = await call(words, script, env)
             self._known[name], self._answered_s = State("pending"), time.monotonic()
+            self.expect_change()
         if not (found := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE)):
             raise EngineError(f"sbatch named no job, but said {answer!r}. Check the options.")
         return found[1]
 
+    def expect_change(self) -> None:
+        """Have `states` ask Slurm soon, and back off anew from there."""
+        self._due_s, self._pause_s = min(self._due_s, time.monotonic() + _SETTLE_S), _PAUSE_S_MIN
+
     async def states(self) -> dict[str, State]:
         """Jobs outlast a controller that is busy or restarting, so for a while the last answer stands."""
         async with self._turn:
-            if time.monotonic() - self._asked_s > _FRESH_S:
-                words = ["squeue", "--me", "--all", "--noheader", "--states=all", f"--Format={_FIELDS}"]
-                try:
-                    self._known = parse_states(await call(words), self._prefix)
-                    self._answered_s = time.monotonic()
-                except EngineError:
-                    if time.monotonic() - self._answered_s > _OUTAGE_S_MAX:
-                        raise
-                self._asked_s = time.monotonic()
+            if time.monotonic() >= self._due_s:
+                await self._ask()
+            if self._failure and time.monotonic() - self._answered_s > _OUTAGE_S_MAX:
+                raise EngineError(self._failure)
             return dict(self._known)
 
-    async def has_ended(self, name: str) -> bool:
-        return (await self.states()).get(name, State("ended")).phase == "ended"
+    async def phase_of(self, name: str) -> str:
+        """While squeue fails, the last one that is known."""
+        with contextlib.suppress(EngineError):
+            await self.states()
+        return self._known.get(name, GONE).phase
 
     async def cancel(self, name: str) -> None:
         """Returns once its ranks have had Slurm's time to save, and the job is gone."""
         if self._known.get(name, State("running")).phase == "ended" or not shutil.which("sbatch"):
             return
         await call(["scancel", f"--user={os.getuid()}", f"--name={name}"])
-        delay_s = _FRESH_S
+        self.expect_change()
         with contextlib.suppress(TimeoutError):  # A node that is stuck is Slurm's to deal with.
             async with asyncio.timeout(_CANCEL_S_MAX):
-                while not await self.has_ended(name):
-                    await asyncio.sleep(delay_s := min(delay_s * 1.2, 5))
+                while await self.phase_of(name) != "ended":
+                    await asyncio.sleep(_CANCEL_POLL_S)
+
+    async def _ask(self) -> None:
+        words = ["squeue", "--me", "--all", "--noheader", "--states=all", f"--Format={_FIELDS}"]
+        try:
+            self._known = parse_states(await call(words), self._prefix)
+            self._failure, self._answered_s = "", time.monotonic()
+        except EngineError as error:
+            self._failure = str(error)
+        except OSError as error:  # A crowded login node may refuse a new process.
+            self._failure = f"squeue cannot be started: {error}"
+        self._due_s = time.monotonic() + self._pause_s
+        self._pause_s = min(self._pause_s * _PAUSE_GROWTH, _PAUSE_S_MAX)
