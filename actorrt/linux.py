@@ -174,6 +174,15 @@ def local_socket_path(name: str) -> str:
     return f"\0{name}"
 
 
+def initial_environment() -> dict[bytes, bytes]:
+    """The variables that this process started with, whatever it has done to them since."""
+    try:
+        entries = (entry.partition(b"=") for entry in _read("/proc/self/environ").split(b"\0"))
+    except PermissionError:  # It has changed its user.
+        return dict(os.environb)
+    return {name: value for name, equals, value in entries if equals}
+
+
 def local_socket_scope() -> str:
     """Equal in two processes exactly when they can reach each other's local sockets."""
     return _scope("net")

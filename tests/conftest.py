@@ -52,10 +52,11 @@ def isolated(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def fake_nvml(tmp_path_factory):
-    """The environment in which the real pynvml loads a stand-in for NVIDIA's library."""
+    """The environment in which pynvml and ctypes load stand-ins for NVIDIA's libraries."""
     folder = tmp_path_factory.mktemp("nvml")
-    source = os.path.join(os.path.dirname(__file__), "resources", "fake_nvml.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    for name, library in (("fake_nvml.c", "libnvidia-ml.so.1"), ("fake_cuda.c", "libcuda.so.1")):
+        source = os.path.join(os.path.dirname(__file__), "resources", name)
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / library, source], check=True)
     return {"LD_LIBRARY_PATH": str(folder)}
 
 

@@ -18,6 +18,7 @@ _Value = TypeVar("_Value")
 # The last surroundings seen, their packed profile, and their per-worker variables.
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
 _package: Package | None = None
+_inherited: dict[bytes, bytes] = {}  # In a worker: its variables before the user's code ran.
 
 
 def _surroundings() -> tuple[Any, ...]:
@@ -42,8 +43,31 @@ def package_hash() -> str | None:
 
 def inherit(packed: bytes, worker_env: dict[str, str]) -> None:
     """In a worker: until it changes something, what it spawns shares its own template."""
-    global _last
+    global _last, _inherited
     _last = _surroundings(), packed, worker_env
+    _inherited = _last[0][2]
+
+
+def _changes(before: Mapping[bytes, bytes]) -> dict[str, str | None]:
+    """The shared variables that this process has set since, or with None has unset."""
+    names = {os.fsdecode(name) for name, _ in before.items() ^ os.environb.items()}
+    return _split({name: os.environ.get(name) for name in names})[0]
+
+
+def _override(profile: Profile, overrides: Mapping[str, str | None]) -> None:
+    profile["env"] = _overridden(profile["env"], overrides)
+    profile["changed"] = sorted({*profile.get("changed", ()), *overrides})
+
+
+def _add_changes(profile: Profile) -> None:
+    if begin := worker_state.begin:
+        # A worker passes on its caller's variables, so that its node's do not travel to other nodes.
+        callers: Profile = unpack(begin.profile)
+        profile["env"], profile["scope"] = callers["env"], callers["scope"]
+        profile["changed"] = callers.get("changed", [])
+        _override(profile, _changes(_inherited))
+    else:
+        profile["changed"] = list(_changes(linux.initial_environment()))
 
 
 def _add_package(profile: Profile) -> None:
@@ -73,16 +97,18 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
             "cwd": surroundings[0],
             "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
             "env": env,
+            "changed": [],
             "scope": linux.local_socket_scope(),
             "package": None,
         }
+        _add_changes(profile)
         _add_package(profile)
         last = _last = surroundings, pack(profile), worker_env
     _, packed, worker_env = last
     shared, own = _split(overrides)
     if shared:
         profile = unpack(packed)
-        profile["env"] = _overridden(profile["env"], shared)
+        _override(profile, shared)
         packed = pack(profile)
     return packed, _overridden(worker_env, own)
 

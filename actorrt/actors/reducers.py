@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib
+import io
 import marshal
 import pickle
 import random
@@ -13,6 +14,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from actorrt.actors import cuda
 from actorrt.wire.segments import SHARED_BYTES_MIN
 
 Reduced = tuple[Any, ...]
@@ -54,8 +56,12 @@ def _reduce_array(array: Any) -> Reduced | None:
 
 def _reduce_tensor(tensor: Any) -> Reduced | None:
     """torch copies a tensor's whole storage into the pickle, several times over."""
-    is_plain = tensor.is_cpu and tensor.layout is sys.modules["torch"].strided and not tensor.is_quantized
-    if not is_plain or tensor.is_nested or tensor.grad_fn or vars(tensor) or not tensor.numel():
+    is_plain = tensor.layout is sys.modules["torch"].strided and not (tensor.is_quantized or tensor.is_nested)
+    if not is_plain or vars(tensor):
+        return None
+    if tensor.is_cuda:  # Of a view, only its own elements are copied.
+        return _rebuild_cuda_tensor, (tensor.detach().cpu(), tensor.requires_grad)
+    if not tensor.is_cpu or tensor.grad_fn or not tensor.numel():
         return None
     if tensor.untyped_storage().nbytes() < SHARED_BYTES_MIN:
         return None
@@ -84,6 +90,45 @@ def _rebuild_tensor(
     return tensor.detach().requires_grad_(requires_grad)
 
 
+def _rebuild_cuda_tensor(on_cpu: Any, requires_grad: bool) -> Any:
+    return on_cpu.to(cuda.own_device()).requires_grad_(requires_grad)
+
+
+def _reduce_storage(storage: Any) -> Reduced | None:
+    """Tensors that are not plain pickle their storage, which torch would load on the sender's device.
+
+    torch also cannot load its own pickle of an untyped storage, which the newer dtypes use.
+    """
+    untyped = getattr(storage, "_untyped_storage", storage)
+    if not (untyped.is_cuda or untyped is storage):
+        return None
+    saved = io.BytesIO()
+    sys.modules["torch"].save(storage, saved)
+    return _rebuild_storage, (saved.getvalue(), untyped.is_cuda)
+
+
+def _rebuild_storage(saved: bytes, is_cuda: bool) -> Any:
+    torch = importlib.import_module("torch")
+    device = cuda.own_device() if is_cuda else None
+    return torch.load(io.BytesIO(saved), map_location=device, weights_only=False, mmap=False)
+
+
+def _reduce_function(function: types.FunctionType) -> Reduced | None:
+    """A tensor that wraps others, as quantized weights do, has no storage and names its device instead."""
+    if function.__name__ == "_rebuild_wrapper_subclass" and function.__module__ == "torch._utils":
+        return _module_attribute, (__name__, _rebuild_wrapper_tensor.__name__)
+    return None
+
+
+def _rebuild_wrapper_tensor(*arguments: Any) -> Any:
+    torch = importlib.import_module("torch")
+    moved = [
+        torch.device(cuda.own_device()) if isinstance(it, torch.device) and it.type == "cuda" else it
+        for it in arguments
+    ]
+    return torch._utils._rebuild_wrapper_subclass(*moved)
+
+
 def _reduce_cached_function(cached: Any) -> Reduced | None:
     """It would go by name, which a script's or a local function does not have in a worker."""
     if cached.__module__ != "__main__" and "<locals>" not in cached.__qualname__:
@@ -109,6 +154,9 @@ _REDUCERS: dict[str, tuple[tuple[str, ...], Callable[[Any], Reduced | None]]] = 
     "Generator": (("torch",), _reduce_generator),
     "ndarray": (("numpy",), _reduce_array),
     "Tensor": (("torch",), _reduce_tensor),
+    "TypedStorage": (("torch",), _reduce_storage),
+    "UntypedStorage": (("torch",), _reduce_storage),
+    "function": (("builtins",), _reduce_function),
     "_lru_cache_wrapper": (("functools",), _reduce_cached_function),
     "cached_property": (("functools",), _reduce_cached_property),
 }

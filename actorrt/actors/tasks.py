@@ -70,7 +70,8 @@ def _with_companions(modules: list[str]) -> list[str]:
 def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
     """Have this node's template start importing for tasks that are about to be started."""
     current = session.current()
-    if current.private:  # On a larger cluster they may all run elsewhere.
+    # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.
+    if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
         packed_profile, _ = profile.capture(options._env)
         question = m.Prewarm(current.job, packed_profile, kind, _with_companions(list(preload)))
         current.node_client.ask(question, lambda value, error: None)

@@ -1,12 +1,13 @@
 """The user's function and data, packed once by the caller and opened only by ranks."""
 
 import contextlib
+import pickle
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 from actorrt.actors.objects import ObjectRef, free, put
-from actorrt.actors.serialization import dumps_with_imports
+from actorrt.actors.serialization import dump_buffers, dumps_with_imports, load_buffers, unpicklable
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.
@@ -46,8 +47,26 @@ def pack_program(
     return Program(named.__name__, f"{named.__module__}.{named.__qualname__}", imports, pickled, None)
 
 
+def pack_data(data: Mapping[str, Any] | None) -> list[pickle.PickleBuffer]:
+    """Pickles data for a `ProgramHolder`, which must not load it: it has no GPU for its CUDA tensors."""
+    try:
+        return [pickle.PickleBuffer(part) for part in dump_buffers(dict(data), 0)] if data else []
+    except Exception as error:
+        raise unpicklable([("data", data)], error) from error
+
+
+class _PackedData:
+    """Unpickles as the data itself."""
+
+    def __init__(self, buffers: list[Any]) -> None:
+        self._buffers = buffers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_buffers, ([pickle.PickleBuffer(part) for part in self._buffers],)
+
+
 @contextlib.asynccontextmanager
-async def shared(program: Program, data: Mapping[str, Any] | None) -> AsyncIterator[Program]:
+async def shared(program: Program, data: Mapping[str, Any] | _PackedData | None) -> AsyncIterator[Program]:
     """The program with its large parts stored once for each node, for as long as the block lasts."""
     async with contextlib.AsyncExitStack() as stack:
 
@@ -59,7 +78,9 @@ async def shared(program: Program, data: Mapping[str, Any] | None) -> AsyncItera
         if isinstance(program.function, bytes) and len(program.function) > _INLINE_BYTES_MAX:
             program = program._replace(function=await share(program.function))
         if data:
-            program = program._replace(data=await share(dict(data)))
+            program = program._replace(
+                data=await share(data if isinstance(data, _PackedData) else dict(data))
+            )
         yield program
 
 
@@ -69,7 +90,8 @@ class ProgramHolder:
     def __init__(self) -> None:
         self._stack = contextlib.AsyncExitStack()
 
-    async def hold(self, program: Program, data: Mapping[str, Any] | None) -> Program:
+    async def hold(self, program: Program, packed_data: list[Any]) -> Program:
+        data = _PackedData(packed_data) if packed_data else None
         return await self._stack.enter_async_context(shared(program, data))
 
 

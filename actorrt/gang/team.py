@@ -4,25 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from actorrt.node.environment import is_engine_rank_variable
 from actorrt.wire.specs import GroupView
 
 PREEMPTION_GRACE_S = 30.0
 SERVICE_ROLES = ("ps", "evaluator")  # They never end by themselves.
-
-# What makes libraries take a process for a task of the engine that started the caller.
-_OUTER_PREFIXES = (
-    "OMPI_COMM_WORLD_",
-    "MV2_COMM_WORLD_",
-    "PMI_",
-    "PMIX_",
-    "MPI_LOCAL",
-    "JSM_NAMESPACE_",
-    "TORCHELASTIC_",
-)
-_OUTER_NAMES = (
-    *("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_NTASKS", "SLURM_NPROCS"),
-    *("SLURM_NTASKS_PER_NODE", "NODE_RANK", "JOB_COMPLETION_INDEX", "TF_CONFIG", "MASTER_PORT"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +108,6 @@ def elastic_variables(run_id: str, restart_count: int, max_restarts: int) -> dic
 
 def team_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
     """What all ranks set or, with None, unset."""
-    outer = [name for name in environment if name in _OUTER_NAMES or name.startswith(_OUTER_PREFIXES)]
+    outer = [name for name in environment if is_engine_rank_variable(name)]
     handling = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
     return {**dict.fromkeys(outer), handling: environment.get(handling, "1")}

@@ -96,7 +96,9 @@ class Daemon:
         self._workers: dict[str, Worker] = {}
         self._no_workers = asyncio.Event()
         self._jobs: dict[str, JobTemplates] = {}
-        self._surroundings = Surroundings(self._uplink, self._spec["scope"])
+        self._surroundings = Surroundings(
+            self._uplink, self._spec["scope"], is_private=bool(config["first_job"])
+        )
         self._strangers = devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
         self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
         self._heartbeat_s = TIDY_S
@@ -188,7 +190,8 @@ class Daemon:
 
     def _job(self, job: str) -> JobTemplates:
         if job not in self._jobs:
-            self._jobs[job] = JobTemplates(self._children, functools.partial(self._on_template_output, job))
+            on_output = functools.partial(self._on_template_output, job)
+            self._jobs[job] = JobTemplates(self._children, on_output, self._config["offer"])
         return self._jobs[job]
 
     def _on_template_output(self, job: str, stream: int, text: bytes) -> None:
@@ -209,7 +212,8 @@ class Daemon:
 
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
-            template = self._job(asked.job).choose(asked.profile, asked.kind, {})
+            worker_env = devices.gpu_variables((), self._config["offer"])
+            template = self._job(asked.job).choose(asked.profile, asked.kind, worker_env)
             if not isinstance(template, str):
                 template.preload(asked.kind, asked.preload)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Mapping
 
 from actorrt.resources import gpus, nvml, tpus
@@ -15,11 +16,18 @@ _FIRST_POLL_S_MAX = 5.0
 def worker_variables(spec: ActorSpec, granted: Mapping[str, list[str]], offer: Offer) -> dict[str, str]:
     if spec["keeps_devices"]:
         return spec["worker_env"]
-    variables = {
-        name: value for name, value in spec["worker_env"].items() if name not in tpus.WORKER_VARIABLES
+    of_devices = (gpus.MASK, *tpus.WORKER_VARIABLES)
+    return {
+        **{name: value for name, value in spec["worker_env"].items() if name not in of_devices},
+        **gpu_variables(spec["visible_gpus"] or granted.get("GPU", ()), offer),
+        **tpus.worker_variables(granted.get("TPU", ()), offer["tpu_chips_on_host"]),
     }
-    variables[gpus.MASK] = ",".join(spec["visible_gpus"] or granted.get("GPU", ()))
-    return variables | tpus.worker_variables(granted.get("TPU", ()), offer["tpu_chips_on_host"])
+
+
+def gpu_variables(visible: Iterable[str], offer: Offer) -> dict[str, str]:
+    """GPUs that the node does not manage stay as visible as they are to its daemon."""
+    mask = os.environ.get(gpus.MASK) if offer["has_unmanaged_gpus"] else ",".join(visible)
+    return {} if mask is None else {gpus.MASK: mask}
 
 
 class StrangerWatch:

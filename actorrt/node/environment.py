@@ -25,6 +25,14 @@ PER_WORKER_VARIABLES = frozenset(
         "PYTEST_CURRENT_TEST",  # Or each test that shares a session would get new templates.
     }
 )
+_ENGINE_RANK_PREFIXES = (
+    *("OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PMI_", "PMIX_", "MPI_LOCAL", "JSM_NAMESPACE_"),
+    "TORCHELASTIC_",
+)
+_ENGINE_RANK_NAMES = (
+    *("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS", "SLURM_NTASKS", "SLURM_NPROCS"),
+    *("SLURM_NTASKS_PER_NODE", "NODE_RANK", "JOB_COMPLETION_INDEX", "TF_CONFIG", "MASTER_PORT"),
+)
 # Read by C code, or by a scan of the whole environment, where no recording sees it.
 _UNSEEN_PREFIXES = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "BLIS_", "NUMEXPR_", "NPY_", "DNNL_", "ONEDNN_"),
@@ -33,6 +41,11 @@ _UNSEEN_PREFIXES = (
 
 read_by_imports: set[str] = set()
 preloaded_packages: set[str] = set()
+
+
+def is_engine_rank_variable(name: str) -> bool:
+    """Whether it makes libraries take a process for a task of the engine that started a caller or daemon."""
+    return name in _ENGINE_RANK_NAMES or name.startswith(_ENGINE_RANK_PREFIXES)
 
 
 @contextlib.contextmanager

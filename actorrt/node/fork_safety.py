@@ -7,7 +7,10 @@ import time
 import warnings
 
 from actorrt import linux
+from actorrt.node import environment
+from actorrt.resources.gpus import MASK
 
+_DRIVER = "libcuda.so.1"
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _THREAD_EXIT_S = 0.1
@@ -27,7 +30,13 @@ def find_hazard() -> str | None:
     pid = fork()
     if pid == 0:
         os._exit(_torch_sees_bad_fork())
-    if os.waitpid(pid, 0)[1] or _cuda_is_initialised():
+    torch_used_cuda = bool(os.waitpid(pid, 0)[1])
+    if os.environ.get(MASK) == "":
+        # CUDA found no device, which is right for workers without GPUs. A failed start leaves no sign in
+        # the driver, so once that is loaded, workers with GPUs need templates of their own.
+        if torch_used_cuda or linux.loaded_library(_DRIVER):
+            environment.read_by_imports.add(MASK)
+    elif torch_used_cuda or _cuda_is_initialised():
         return "its imports initialise CUDA, which does not survive a fork"
     deadline_s = time.monotonic() + _THREAD_EXIT_S  # A joined thread stays listed for a moment.
     while threads := set(linux.other_thread_names()) - _HARMLESS_THREADS:
@@ -45,7 +54,7 @@ def _torch_sees_bad_fork() -> bool:
 
 
 def _cuda_is_initialised() -> bool:
-    driver = linux.loaded_library("libcuda.so.1")
+    driver = linux.loaded_library(_DRIVER)
     if driver is None:
         return False
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED)

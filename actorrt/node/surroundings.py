@@ -1,29 +1,20 @@
 """Fits a caller's working directory, import path and environment to this node."""
 
 import asyncio
-import contextlib
 import os
 import sys
 from collections.abc import Callable
 
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
-from actorrt.resources.labels import TPU_VARIABLES
+from actorrt.node import host_variables
 from actorrt.wire import messages as m
-from actorrt.wire import tls
 from actorrt.wire.client import Client
 from actorrt.wire.frames import pack, unpack
 from actorrt.wire.specs import Package, Profile
 
 CHUNK_BYTES = 4 << 20
 _FITTED_MAX = 64
-
-# These describe a host, not a program, so on another host the daemon's apply.
-_HOST_VARIABLES = (
-    *("HOSTNAME", "ACTORRT_HOME", "CUDA_DEVICE_ORDER", "SLURMD_NODENAME", "SLURM_NODEID"),
-    *TPU_VARIABLES.values(),
-    *tls.VARIABLES,
-)
 
 
 def mark_of(path: str) -> list[int] | None:
@@ -57,8 +48,9 @@ def _is_here(package: Package, same_host: bool) -> bool:
 
 
 class Surroundings:
-    def __init__(self, head: Client, scope: str) -> None:
+    def __init__(self, head: Client, scope: str, *, is_private: bool) -> None:
         self._head = head
+        self._is_private = is_private
         self._scope = scope
         self._folder = os.path.join(home_dir(), "packages")
         self._fitted: dict[tuple[str, bytes], tuple[bytes, str | None]] = {}
@@ -89,11 +81,10 @@ class Surroundings:
         if not os.path.exists(profile["executable"]):
             profile["executable"] = sys.executable
             profile["path"] += [entry for entry in sys.path if entry not in profile["path"]]
-        if profile["scope"] != self._scope:
-            for name in _HOST_VARIABLES:
-                profile["env"].pop(name, None)
-                with contextlib.suppress(KeyError):
-                    profile["env"][name] = os.environ[name]
+        if not self._is_private:  # A private cluster's daemon has only an old copy of its caller's variables.
+            profile["env"] = host_variables.merge(
+                profile, os.environ, same_host=profile["scope"] == self._scope
+            )
         if len(self._fitted) >= _FITTED_MAX:
             del self._fitted[next(iter(self._fitted))]
         fitted = self._fitted[job, packed] = pack(profile), folder

@@ -11,12 +11,15 @@ from actorrt.node.children import Channels, Children
 from actorrt.node.lessons import Lessons
 from actorrt.node.output import Capture
 from actorrt.node.reaper import describe_exit, send_signal
+from actorrt.resources.gpus import MASK
+from actorrt.resources.offer import Offer
 from actorrt.wire.frames import unpack
 from actorrt.wire.specs import ActorSpec, Profile
 from actorrt.wire.vocabulary import Message, encode
 
 IDLE_S_MAX = 300.0
 IDLE_TEMPLATES_MAX = 4  # For each job.
+IDLE_GPU_TEMPLATES_MAX = 8  # Besides those, as each GPU may have one.
 
 
 class Forkable(Protocol):
@@ -33,6 +36,7 @@ class Forkable(Protocol):
 class TemplateProcess:
     def __init__(self, job: "JobTemplates", profile: Profile) -> None:
         self.retired = False
+        self.sees_gpus = bool(profile["env"].get(MASK, job.has_gpus))
         self.idle_since_s = time.monotonic()
         self._job = job
         self._lessons = job.lessons_for(profile)
@@ -97,7 +101,7 @@ class TemplateProcess:
                 self._unforked.pop(worker_id).start_over(None)
             case protocol.Spoiled(kind, reason):
                 if kind is not None:
-                    self._job.cold_kinds[kind] = reason
+                    (self._job.cold_gpu_kinds if self.sees_gpus else self._job.cold_kinds)[kind] = reason
                 self._give_back_unforked(None)
         self._end_if_done()
 
@@ -119,15 +123,21 @@ class TemplateProcess:
 
 
 class JobTemplates:
-    """The templates of one job, one for each profile."""
+    """The templates of one job, one for each profile.
 
-    def __init__(self, children: Children, on_output: Callable[[int, bytes], None]) -> None:
+    An import may start CUDA, so a template sees either no GPU or exactly those of the workers that it forks.
+    """
+
+    def __init__(self, children: Children, on_output: Callable[[int, bytes], None], offer: Offer) -> None:
+        self.has_gpus = bool(offer["real_gpus"]) or offer["has_unmanaged_gpus"]
         self.children = children
         self.on_output = on_output
         self.cold_kinds: dict[str, str] = {}
+        self.cold_gpu_kinds: dict[str, str] = {}  # Their workers without GPUs stay warm.
         self.all_cold: str | None = None
         self.running: set[TemplateProcess] = set()
-        self.pinned_variables: set[str] = set()  # Per-worker ones that some import reads after all.
+        # Per-worker ones that some import reads after all. The driver reads the mask where we cannot see it.
+        self.pinned_variables: set[str] = {MASK} if self.has_gpus else set()
         self._current: dict[tuple[bytes, tuple[tuple[str, str], ...]], TemplateProcess] = {}
         self._lessons: dict[tuple[str, str], Lessons] = {}
 
@@ -141,7 +151,11 @@ class JobTemplates:
         """The template to fork from, started if need be, or the reason to start cold."""
         if reason := self.all_cold or self.cold_kinds.get(kind):
             return reason
-        pinned = tuple((name, worker_env[name]) for name in sorted(self.pinned_variables & worker_env.keys()))
+        if kind in self.cold_gpu_kinds and worker_env.get(MASK) != "":
+            return self.cold_gpu_kinds[kind]
+        values = {MASK: ""} if MASK in worker_env else {}
+        values.update({name: worker_env[name] for name in self.pinned_variables & worker_env.keys()})
+        pinned = tuple(sorted(values.items()))
         template = self._current.get((packed_profile, pinned))
         if template is None or template.retired:
             profile: Profile = unpack(packed_profile)
@@ -154,11 +168,18 @@ class JobTemplates:
         return template
 
     def learn(
-        self, packed_profile: bytes, kind: str, modules: list[str], template: TemplateProcess | None
+        self,
+        packed_profile: bytes,
+        kind: str,
+        modules: list[str],
+        template: TemplateProcess | None,
+        *,
+        keeps_gpus: bool,
     ) -> None:
+        """Unless the job keeps its GPUs, a template that sees some imports only while a worker waits."""
         if kind not in self.cold_kinds:
             self.lessons_for(unpack(packed_profile)).add(kind, modules)
-            if template and not template.retired:
+            if template and not template.retired and (keeps_gpus or not template.sees_gpus):
                 template.teach(kind)
 
     def tidy(self, *, job_ended: bool = False) -> None:
@@ -166,11 +187,8 @@ class JobTemplates:
         for lessons in self._lessons.values():
             lessons.save()
         idle = sorted((t for t in self._current.values() if t.is_idle), key=lambda t: -t.idle_since_s)
-        for rank, template in enumerate(idle):
-            if (
-                job_ended
-                or rank >= IDLE_TEMPLATES_MAX
-                or time.monotonic() - template.idle_since_s > IDLE_S_MAX
-            ):
-                template.retire()
+        for sees_gpus, most in ((False, IDLE_TEMPLATES_MAX), (True, IDLE_GPU_TEMPLATES_MAX)):
+            for rank, template in enumerate(t for t in idle if t.sees_gpus == sees_gpus):
+                if job_ended or rank >= most or time.monotonic() - template.idle_since_s > IDLE_S_MAX:
+                    template.retire()
         self._current = {key: template for key, template in self._current.items() if not template.retired}

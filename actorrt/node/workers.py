@@ -220,7 +220,9 @@ class Worker:
             case protocol.MoveLog(path) if self._channels:
                 self._channels.capture.log_path = path
             case protocol.Imported(modules):
-                self._job.learn(self._profile, self.kind, modules, self._template)
+                # The ranks of a run keep their GPUs across restarts.
+                keeps_gpus = self.begin.spec["grace_s"] is not None and self._outcome is None
+                self._job.learn(self._profile, self.kind, modules, self._template, keeps_gpus=keeps_gpus)
             case protocol.NeedsCold(reason, whole_job, start_again):
                 self._job.cold_kinds[self.kind] = reason
                 if whole_job:

@@ -1,6 +1,7 @@
 """Which GPUs a node may use. A device's id is whatever names it in CUDA_VISIBLE_DEVICES."""
 
 import logging
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +11,10 @@ from actorrt.resources.nvml import Gpu
 logger = logging.getLogger("actorrt")
 
 MASK = "CUDA_VISIBLE_DEVICES"
+OTHER_MASKS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+# AMD's, WSL's and Jetson's. Their runtimes obey the mask too, and NVML may not list their devices.
+_OTHER_DRIVERS = ("dev/kfd", "dev/dxg", "dev/nvmap")
+_NVIDIA_DRIVER = "dev/nvidiactl"
 _MEANS_NONE = ("", "-1", "NoDevFiles", "none", "void")
 
 
@@ -18,9 +23,22 @@ class Gpus(NamedTuple):
     nvml_indexes: dict[str, int]  # Of the whole, real devices among them.
     model: str | None
     source: str
+    real: Sequence[str] = ()  # The ids that are not made up.
 
 
-def choose_gpus(physical: Sequence[Gpu | None] | None, env: Mapping[str, str], declared: int | None) -> Gpus:
+def is_mig_slice(device: str) -> bool:
+    return device.startswith("MIG-")
+
+
+def has_other_driver(env: Mapping[str, str], root: str = "/") -> bool:
+    """Whether the host shows signs of GPUs that NVML does not list."""
+    has_file = any(os.path.exists(os.path.join(root, path)) for path in _OTHER_DRIVERS)
+    return has_file or any(env.get(name) for name in OTHER_MASKS)
+
+
+def choose_gpus(
+    physical: Sequence[Gpu | None] | None, env: Mapping[str, str], declared: int | None, root: str = "/"
+) -> Gpus:
     """`physical` is None without a driver. `declared` takes the first few, or makes up devices for tests."""
     mask = env.get(MASK)
     if physical is None and not declared:
@@ -39,8 +57,11 @@ def choose_gpus(physical: Sequence[Gpu | None] | None, env: Mapping[str, str], d
             [*found.items(), *((str(index), None) for index in made_up if str(index) not in found)][:declared]
         )
     real = {device: gpu for device, gpu in found.items() if gpu}
-    indexes = {device: gpu.index_ for device, gpu in real.items() if not device.startswith("MIG-")}
-    return Gpus(list(found), indexes, next((model_of(gpu.name) for gpu in real.values()), None), source)
+    indexes = {device: gpu.index_ for device, gpu in real.items() if not is_mig_slice(device)}
+    model = next((model_of(gpu.name) for gpu in real.values()), None)
+    # Where the kernel has NVIDIA's driver and NVML fails, declared devices are meant to be real.
+    is_broken = physical is None and os.path.exists(os.path.join(root, _NVIDIA_DRIVER))
+    return Gpus(list(found), indexes, model, source, list(found if is_broken else real))
 
 
 def _unmasked(physical: Sequence[Gpu | None], env: Mapping[str, str]) -> dict[str, Gpu | None]:

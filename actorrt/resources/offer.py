@@ -17,6 +17,8 @@ class Offer(TypedDict):
     sources: dict[str, str]
     labels: dict[str, str]
     nvml_indexes: dict[str, int]
+    real_gpus: list[str]  # Those that are not made up.
+    has_unmanaged_gpus: bool  # It offers none, but the host has some that the mask would hide.
     tpu_chips_on_host: int
 
 
@@ -35,7 +37,8 @@ def make_offer(
             amounts[name] = to_units(name, amount)
 
     declared_gpus = _declared_count(amounts, "GPU")
-    found = gpus.choose_gpus(None if declared_gpus == 0 else nvml.list_gpus(), env, declared_gpus)
+    physical_gpus = None if declared_gpus == 0 else nvml.list_gpus()
+    found = gpus.choose_gpus(physical_gpus, env, declared_gpus)
     physical_chips = tpus.count_chips()
     chips = tpus.choose_chips(physical_chips, env, _declared_count(amounts, "TPU"))
     devices = {name: ids for name, ids in (("GPU", found.ids), ("TPU", chips)) if ids}
@@ -50,6 +53,8 @@ def make_offer(
         "sources": {name: sources[name] for name in offered},
         "labels": {**own_labels, **default_labels(env, accelerator_type, bool(chips))},
         "nvml_indexes": found.nvml_indexes,
+        "real_gpus": list(found.real),
+        "has_unmanaged_gpus": declared_gpus is None and not physical_gpus and gpus.has_other_driver(env),
         "tpu_chips_on_host": physical_chips or (0 if tpus.MASK in env else len(chips)),
     }
 

@@ -9,7 +9,7 @@ from typing import Any
 from actorrt.actors import session
 from actorrt.actors.spawning import Options, get_actor, kill, options
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost
-from actorrt.gang.program import ProgramHolder, shared
+from actorrt.gang.program import ProgramHolder, pack_data, shared
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.controller import News, RunController, Spec
 from actorrt.runs.opening import RunKind
@@ -87,7 +87,7 @@ async def _detached(
         return
     holder = await on_head_node(detached=True).spawn(ProgramHolder)
     try:
-        spec = spec._replace(program=await holder.hold(spec.program, data), holder=holder)
+        spec = spec._replace(program=await holder.hold(spec.program, pack_data(data)), holder=holder)
         controller = await _spawn(cls, spec, name=name, detached=True)
     except BaseException:
         await kill(holder)

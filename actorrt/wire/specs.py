@@ -99,6 +99,7 @@ class Profile(TypedDict):
     cwd: str
     path: list[str]
     env: dict[str, str]
+    changed: NotRequired[list[str]]  # The variables that the program itself set or unset.
     scope: str  # Of the host that it describes.
     package: Package | None
 
