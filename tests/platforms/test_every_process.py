@@ -28,24 +28,25 @@ def test_the_readmes_example(tmp_path):
 
 
 @pytest.mark.parametrize("start", ["warm", "cold"])
-async def test_an_actor_shares_memory_and_takes_its_children_with_it(cluster, start):
+async def test_an_actor_has_a_session_of_its_own_and_shares_memory(cluster, start):
+    actor = await actorrt.options(env={"ACTORRT_START": start}).spawn(Plain)
+    assert [bool(listed["cold_reason"]) for listed in (await overview())["actors"]] == [start == "cold"]
+    assert await actor.run(lambda: os.getsid(0) == os.getpid())
+    large = os.urandom(1 << 20)
+    assert await actor.echo(large) == large
+    assert await actor.run(lambda ref: actorrt.block(actorrt.get(ref)), await actorrt.put(large)) == large
+
+
+async def test_an_actors_orphans_are_killed_and_its_neighbour_is_not(cluster):
     def start_child():
         threading.Thread(target=threading.Event().wait, daemon=True).start()
         return subprocess.Popen(["sleep", "100"], start_new_session=True).pid
 
-    options = actorrt.options(env={"ACTORRT_START": start})
-    doomed, bystander = await options.spawn(Plain), await options.spawn(Plain)
-    assert all(bool(actor["cold_reason"]) == (start == "cold") for actor in (await overview())["actors"])
-    large = os.urandom(1 << 20)
-    assert await doomed.echo(large) == large
-    shared = await actorrt.put(large)
-    assert await doomed.run(lambda ref: actorrt.block(actorrt.get(ref)), shared) == large
-    assert await doomed.run(lambda: os.getsid(0) == os.getpid())
-
-    child, spared_child = await doomed.run(start_child), await bystander.run(start_child)
+    doomed, neighbour = await actorrt.spawn(Plain), await actorrt.spawn(Plain)
+    child, spared_child = await doomed.run(start_child), await neighbour.run(start_child)
     await actorrt.kill(doomed)
     assert is_gone(child)
-    assert not is_gone(spared_child) and await bystander.add(2) == 2
+    assert not is_gone(spared_child) and await neighbour.add(2) == 2
 
 
 async def test_a_crash_report_shows_the_python_frames_of_the_thread_that_crashed(cluster):
