@@ -14,6 +14,7 @@ import uvloop
 
 from actorrt import linux
 from actorrt.actors import (
+    cuda,
     exiting,
     failures,
     loops,
@@ -138,6 +139,8 @@ class _Worker:
                     f"Node {node} lacks it. Install it there, or ship it with init(working_dir=...)."
                 )
             raise
+        if not self._begin.spec["is_task"] and cuda.needs_gpus_for_torch():
+            cuda.check_installation()
         return function(*args, **kwargs)
 
     def _run_task(self) -> None:

@@ -68,8 +68,13 @@ class Member:
             os.environ["TF_CONFIG"] = json.dumps({"cluster": spec, "task": task, "environment": "cloud"})
         if team.backend:
             store = self._store or process_group.reach_store(master_host, master_port)
-            own_gpus = self._begin.devices.get("GPU", [])
-            process_group.form(store, rank, context["world_size"], own_gpus, has_gpu_each)
+            process_group.form(
+                store,
+                rank,
+                context["world_size"],
+                has_real_gpus=self._begin.has_real_gpus,
+                has_gpu_each=has_gpu_each,
+            )
 
     def note_place(self, error: BaseException) -> None:
         label, node_id = self._begin.spec["interface"]["label"], self._begin.node_id

@@ -5,6 +5,7 @@ import os
 import socket
 from typing import Any
 
+from actorrt.actors import cuda
 from actorrt.gang.ports import family_of
 
 STORE_TIMEOUT = datetime.timedelta(minutes=30)
@@ -41,14 +42,17 @@ def choose_interface(host: str) -> None:
                 return
 
 
-def form(store: Any, rank: int, world_size: int, own_gpus: list[str], has_gpu_each: bool) -> None:
-    """NCCL where every rank has a GPU to itself, which it insists on, and otherwise gloo."""
+def form(store: Any, rank: int, world_size: int, *, has_real_gpus: bool, has_gpu_each: bool) -> None:
+    """NCCL where every rank has a whole GPU to itself, which it insists on, and otherwise gloo."""
     import torch
     from torch import distributed
 
-    uses_cuda = bool(own_gpus) and torch.cuda.is_available()
+    if has_real_gpus:
+        cuda.check_available()
+    index = cuda.own_index()
+    uses_cuda = index is not None and torch.cuda.is_available()
     if uses_cuda:
-        torch.cuda.set_device(os.environ["CUDA_VISIBLE_DEVICES"].split(",").index(own_gpus[0]))
+        torch.cuda.set_device(index)
     backend = (
         "cpu:gloo,cuda:nccl" if uses_cuda and has_gpu_each and distributed.is_nccl_available() else "gloo"
     )

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from actorrt.actors import worker_state
+from actorrt.actors import cuda, worker_state
 from actorrt.actors.failures import frames_past, message_of, pack_exception
 from actorrt.actors.loops import block
 from actorrt.actors.objects import ObjectRef, get
@@ -69,11 +69,16 @@ def _run(
         except ObjectLost as error:
             lost = error
             raise
+        if cuda.needs_gpus_for_torch(is_rank=member is not None):
+            cuda.check_installation()
         if member is not None:
             member.meet()
         returned = _call(trainable, config, keywords, reporter)
         if worker_state.knows_of_preemption:
             return None, tuple(PREEMPTED)
+        # Only now, as the function may set CUDA's variables or fork before it starts CUDA.
+        if cuda.needs_gpus_for_torch(is_rank=member is not None):
+            cuda.check_available()
         pack = reporter.pack_last if member is None else reporter.pack
         return None if returned is None else pack(as_metrics(returned)), None
     except BaseException as error:

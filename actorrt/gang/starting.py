@@ -12,7 +12,16 @@ from actorrt.gang.program import Program
 from actorrt.gang.rank import run_rank
 from actorrt.gang.reporter import Briefing
 from actorrt.gang.request import Request
-from actorrt.gang.team import Seat, Team, by_node, elastic_variables, places_of, rank_variables, shared_gpus
+from actorrt.gang.team import (
+    Seat,
+    Team,
+    by_node,
+    elastic_variables,
+    has_mig_slices,
+    places_of,
+    rank_variables,
+    shared_gpus,
+)
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.storage import checkpoint_store, log_files
 
@@ -59,7 +68,10 @@ def start_team(
     team, nodes, (key, generation, _) = launch.request.team, by_node(seats), briefing.identity
     assert team is not None
     gpus = {node_id: shared_gpus(on_node) for node_id, on_node in nodes.items()}
-    has_gpu_each = all(len(gpus[node_id]) >= len(on_node) for node_id, on_node in nodes.items())
+    sliced = {node_id for node_id, on_node in nodes.items() if has_mig_slices(on_node)}
+    has_gpu_each = not sliced and all(
+        len(gpus[node_id]) >= len(on_node) for node_id, on_node in nodes.items()
+    )
     common = elastic_variables(launch.run_id, generation, launch.max_restarts)
     tasks = []
     for seat, place in zip(seats, places_of(seats), strict=True):
@@ -68,6 +80,8 @@ def start_team(
         if team.roles:
             context["job_name"], context["task_index"] = team.roles[place.rank]
             name = "{} {}".format(*team.roles[place.rank])
+        elif seat.node_id in sliced:
+            env["LOCAL_RANK"] = "0"  # As with torchrun's --virtual-local-rank: it indexes the visible GPUs.
         task = _start(
             launch,
             briefing._replace(identity=(key, generation, place.rank)),
@@ -76,7 +90,7 @@ def start_team(
             launch.request.options_in(group, seat.bundle, {NODE_ID_LABEL: seat.node_id}, env),
             f"{launch.label} {name}".lstrip(),
             context,
-            visible_gpus=None if team.roles else gpus[seat.node_id],
+            visible_gpus=None if team.roles or seat.node_id in sliced else gpus[seat.node_id],
             grace_s=team.grace_s,
         )
         tasks.append(task)

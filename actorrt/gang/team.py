@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from actorrt.node.environment import is_engine_rank_variable
+from actorrt.resources.gpus import is_mig_slice
 from actorrt.wire.specs import GroupView
 
 PREEMPTION_GRACE_S = 30.0
@@ -76,6 +77,11 @@ def places_of(seats: Sequence[Seat]) -> list[Place]:
         places.append(Place(rank, len(seats), seen[node_id], len(nodes[node_id]), node_ranks[node_id]))
         seen[node_id] += 1
     return places
+
+
+def has_mig_slices(on_node: Sequence[Seat]) -> bool:
+    """CUDA gives a process only one slice, however many it sees, and NCCL cannot connect slices."""
+    return any(is_mig_slice(gpu) for seat in on_node for gpu in seat.gpus)
 
 
 def shared_gpus(on_node: Sequence[Seat]) -> list[str]:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from actorrt.actors.scripts import script_arguments
+from actorrt.launch import devices
 from actorrt.launch.errors import LaunchError
 from actorrt.launch.logs import LogSettings
 from actorrt.resources.offer import Offer
@@ -97,7 +98,9 @@ def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Sett
         node_rank=flags.node_rank if rendezvous.backend == "static" else None,
         max_restarts=flags.max_restarts,
         role=flags.role,
-        rank_variables=_rank_variables(_worker_count(flags.nproc_per_node, offer), flags.virtual_local_rank),
+        rank_variables=devices.rank_variables(
+            devices.worker_count(flags.nproc_per_node, offer), offer, is_virtual=flags.virtual_local_rank
+        ),
         command=command,
         is_script=is_script,
         signals=[_signal(name.strip()) for name in flags.signals_to_handle.split(",") if name.strip()],
@@ -197,29 +200,6 @@ def _split(endpoint: str, backend: str) -> tuple[str, int]:
     if not found or not 0 <= port < 65536:
         raise LaunchError(f"The endpoint must be HOST:PORT, with an IPv6 host in brackets, not {endpoint!r}.")
     return found[1].strip("[]") or "localhost", port
-
-
-def _worker_count(text: str, offer: Offer) -> int:
-    gpus, cpus = len(offer["devices"].get("GPU", ())), len(os.sched_getaffinity(0))
-    if text.strip().isdecimal() and int(text):
-        return int(text)
-    if text == "gpu" and not gpus:
-        raise LaunchError(
-            f"--nproc-per-node gpu found no GPU ({offer['sources'].get('GPU', 'none is visible')})."
-        )
-    if text not in ("cpu", "gpu", "auto"):
-        raise LaunchError(f"--nproc-per-node must be a number from 1, cpu, gpu or auto, not {text!r}.")
-    return cpus if text == "cpu" else gpus or cpus
-
-
-def _rank_variables(count: int, is_virtual: bool) -> list[dict[str, str]]:
-    if not is_virtual:
-        return [{} for _ in range(count)]
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpus = [str(n) for n in range(count)] if mask is None else [gpu.strip() for gpu in mask.split(",")]
-    if len(gpus) < count:
-        raise LaunchError(f"--virtual-local-rank needs {count} GPUs, but CUDA_VISIBLE_DEVICES is {mask!r}.")
-    return [{"LOCAL_RANK": "0", "CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus[:count]]
 
 
 def _command(flags: argparse.Namespace) -> tuple[list[str], bool]:

@@ -274,6 +274,7 @@ class Daemon:
             node_labels=spec["labels"],
             tls_files=tls.files,
             lost_nodes=list(self._lost_nodes),
+            has_real_gpus=any(gpu in config["offer"]["real_gpus"] for gpu in order.devices.get("GPU", ())),
         )
         worker_env = devices.worker_variables(order.spec, order.devices, config["offer"])
         is_plain = not (order.spec["log_path"] or "gang" in order.spec)

@@ -8,9 +8,8 @@ import warnings
 
 from actorrt import linux
 from actorrt.node import environment
-from actorrt.resources.gpus import MASK
+from actorrt.resources.gpus import DRIVER_LIBRARY, MASK
 
-_DRIVER = "libcuda.so.1"
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _THREAD_EXIT_S = 0.1
@@ -34,7 +33,7 @@ def find_hazard() -> str | None:
     if os.environ.get(MASK) == "":
         # CUDA found no device, which is right for workers without GPUs. A failed start leaves no sign in
         # the driver, so once that is loaded, workers with GPUs need templates of their own.
-        if torch_used_cuda or linux.loaded_library(_DRIVER):
+        if torch_used_cuda or linux.loaded_library(DRIVER_LIBRARY):
             environment.read_by_imports.add(MASK)
     elif torch_used_cuda or _cuda_is_initialised():
         return "its imports initialise CUDA, which does not survive a fork"
@@ -54,7 +53,7 @@ def _torch_sees_bad_fork() -> bool:
 
 
 def _cuda_is_initialised() -> bool:
-    driver = linux.loaded_library(_DRIVER)
+    driver = linux.loaded_library(DRIVER_LIBRARY)
     if driver is None:
         return False
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED)

@@ -103,6 +103,7 @@ class Begin(NamedTuple):
     node_labels: dict[str, str]
     tls_files: list[str] | None
     lost_nodes: list[str]
+    has_real_gpus: bool = False  # Whether any that it was granted is not made up.
     package_folder: str | None = None  # Where this node has unpacked the caller's working directory.
 
 

@@ -11,6 +11,7 @@ from actorrt.resources.nvml import Gpu
 logger = logging.getLogger("actorrt")
 
 MASK = "CUDA_VISIBLE_DEVICES"
+DRIVER_LIBRARY = "libcuda.so.1"
 OTHER_MASKS = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
 # AMD's, WSL's and Jetson's. Their runtimes obey the mask too, and NVML may not list their devices.
 _OTHER_DRIVERS = ("dev/kfd", "dev/dxg", "dev/nvmap")

@@ -144,8 +144,8 @@ async def main():
             with mock.patch.multiple(torch.cuda, is_initialized=lambda: True, current_device=lambda: 5):
                 assert targets(ours) == {"cuda:5"}
             for detached in (False, True):
-                data = {"found": Target(ours)}
-                await train.run(rank, num_workers=2, num_gpus=1, data=data, detached=detached, name=f"{detached}")
+                run = {"data": {"found": Target(ours)}, "detached": detached, "name": str(detached)}
+                await train.run(rank, num_workers=2, num_gpus=1, **run)
 
 asyncio.run(main())
 """
