@@ -34,7 +34,7 @@ class KeeperProcess:
 
     def __init__(self, socks: Sequence[socket.socket], log: IO[bytes] | None = None) -> None:
         # This memory is the keeper's stderr while it imports. Its lasting stderr arrives as its stdout.
-        self._reports_fd = linux.create_shared_memory(0)
+        self._reports_fd = linux.create_shared_memory(0, "crash-reports")
         weakref.finalize(self, os.close, self._reports_fd).atexit = False
         self._process = subprocess.Popen(
             interpreter.command(sys.executable, "actorrt.actors.keeper"),
