@@ -1,8 +1,10 @@
 PYTHON ?= python3
+GPU_PYTHON ?= 3.12
+GPU_MACHINE ?= x86_64
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: chaos demo fuzz test test-network test-engines test-platforms simulate engines lint api wheel bench soak clean
+.PHONY: chaos demo fuzz test test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -34,6 +36,14 @@ test-engines: engines
 test-platforms: wheel .venv-gvisor/usr/bin/runsc
 	.ci/platforms .venv-gvisor/usr/bin/runsc
 
+# On one real GPU, with the machine's own Python and torch. It installs nothing and needs no network.
+test-gpu:
+	$(PYTHON) tests/gpu/run.py $(ARGS)
+
+# Our other dependencies and pytest, to take along to that machine.
+gpu-wheels:
+	$(PYTHON) tests/gpu/run.py --fetch-wheels $(GPU_PYTHON) $(GPU_MACHINE)
+
 engines: /usr/sbin/slurmctld $(CHROMIUM) .venv-engines/ready .venv-kube/bin/kube-apiserver $(if $(shell command -v etcd),,.venv-etcd/usr/bin/etcd)
 
 lint: .venv/ready
@@ -57,7 +67,7 @@ soak: .venv/ready
 	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-gvisor .venv-kube .venv-s3 .venv-wheel dist
+	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-gpu-wheels .venv-gvisor .venv-kube .venv-s3 .venv-wheel dist
 
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:

@@ -151,5 +151,5 @@ asyncio.run(main())
 """
 
 
-def test_cuda_tensors_arrive_on_the_receivers_own_device_or_the_cpu(tmp_path):
-    run_script(tmp_path, SOURCE)
+def test_cuda_tensors_arrive_on_the_receivers_own_device_or_the_cpu(tmp_path, fake_nvml):
+    run_script(tmp_path, SOURCE, env={**fake_nvml, "FAKE_GPUS": "0"})  # Made up, even on a host with GPUs.
