@@ -7,11 +7,13 @@ them out of `os`. Many GPU clouds run on gVisor, whose differences from Linux ar
 import contextlib
 import ctypes
 import fcntl
+import functools
 import mmap
 import os
 import socket
 import sys
 from collections.abc import Container
+from typing import ClassVar
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
@@ -25,6 +27,7 @@ _memfd_create = getattr(_libc, "memfd_create", None)  # glibc has it from 2.27 o
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_PR_GET_NAME = 16
 _PR_SET_CHILD_SUBREAPER = 36
 _SYS_PIDFD_OPEN = 434
 _SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
@@ -49,6 +52,23 @@ def signal_on_parent_death(signal_number: int, parent_pid: int) -> None:
 def set_process_name(name: str) -> None:
     """Set the name that `ps` and `top` show, which holds 15 bytes."""
     _prctl_with_text(_PR_SET_NAME, name.encode(errors="replace")[:15])
+
+
+def describe_process() -> str:
+    """This process's name and id, for an error. It opens no file, as none may be left."""
+    name = ctypes.create_string_buffer(16)
+    _prctl_with_text(_PR_GET_NAME, name)
+    return f"Process {name.value.decode(errors='replace')} (pid {os.getpid()})"
+
+
+def prefer_as_oom_victim(pid: int) -> None:
+    """When memory runs out, the kernel kills this process or its children first. This needs no privilege."""
+    with contextlib.suppress(OSError):
+        fd = os.open(f"/proc/{pid}/oom_score_adj", os.O_WRONLY)
+        try:
+            os.write(fd, b"1000")
+        finally:
+            os.close(fd)
 
 
 def yield_on_waking() -> None:
@@ -243,7 +263,11 @@ def create_shared_memory(size: int, name: str = "actorrt") -> int:
     if fd < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"Cannot create shared memory: {os.strerror(code)}")
-    os.ftruncate(fd, size)
+    try:
+        os.ftruncate(fd, size)
+    except OSError:
+        os.close(fd)
+        raise
     return fd
 
 
@@ -256,8 +280,23 @@ def find_shared_memory(pid: int, name: str) -> str | None:
     return None
 
 
+@functools.cache
+def _mappings_max() -> int:
+    try:
+        return int(_read("/proc/sys/vm/max_map_count"))
+    except OSError:
+        return 65530
+
+
+def mappings_are_scarce() -> bool:
+    """Whether `Mapping`s take half of those that a process may have. Libraries and malloc need the rest."""
+    return len(Mapping.addresses) >= _mappings_max() // 2
+
+
 class Mapping:
     """Mapped memory that, unlike `mmap.mmap`, keeps no descriptor open."""
+
+    addresses: ClassVar[set[int]] = set()
 
     def __init__(self, fd: int, size: int, *, private: bool = False) -> None:
         self._unmap = _libc.munmap
@@ -268,6 +307,7 @@ class Mapping:
             code = ctypes.get_errno()
             raise OSError(code, f"Cannot map {size} bytes of shared memory: {os.strerror(code)}")
         self.size = size
+        self.addresses.add(self._address)
 
     def make_private(self, fd: int) -> None:
         """In place, and without a copy: from now on writes stay in this process."""
@@ -283,4 +323,5 @@ class Mapping:
 
     def __del__(self) -> None:
         if self.size:
+            self.addresses.discard(self._address)
             self._unmap(self._address, self.size)

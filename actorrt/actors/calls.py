@@ -15,6 +15,7 @@ from typing import Any
 
 from actorrt.actors import serialization
 from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import no_memory
 from actorrt.wire.segments import SHARED_BYTES_MIN
 
 CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE = range(8)
@@ -49,10 +50,13 @@ def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
 def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
     """Takes attached buffers off `message`, so that only the values keep them alive."""
     values: Sequence[Any] = payload
-    if payload is None:
-        values = serialization.load_buffers(message.pop())
-    elif type(payload) is bytes:
-        values = serialization.loads(payload)
+    try:
+        if payload is None:
+            values = serialization.load_buffers(message.pop())
+        elif type(payload) is bytes:
+            values = serialization.loads(payload)
+    except MemoryError as error:
+        raise no_memory("unpickle a message") from error
     return values
 
 

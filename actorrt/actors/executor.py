@@ -14,7 +14,7 @@ from typing import Any
 
 from actorrt.actors import calls, producers, warmth
 from actorrt.actors.calls import CALL, RESULT
-from actorrt.actors.replies import Caller
+from actorrt.actors.replies import Caller, fail_lost_call
 from actorrt.node.imports import recorder
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError
@@ -72,6 +72,7 @@ class Executor:
             self._loop.call_soon(self._run)
 
         connection.on_messages, connection.on_close, connection.after_read = on_messages, on_close, self._run
+        connection.on_lost = functools.partial(fail_lost_call, connection)
 
     def fence(self, node_id: str) -> None:
         """Workers of a node that was declared dead may live on behind a partition, and may come back."""

@@ -27,7 +27,7 @@ from actorrt.node.daemon import Daemon, DaemonConfig
 from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
 from actorrt.node.signals import STILL_DRAINING, STOP_NOW
 from actorrt.storage import log_files
-from actorrt.wire import sockets, tls
+from actorrt.wire import descriptors, tls
 from actorrt.wire.frames import unpack
 
 STOP_S_MAX = 5.0
@@ -195,7 +195,7 @@ class Keeper:
         keeper_pid = os.getpid()
 
         async def serve(socks: list[socket.socket]) -> int:
-            sockets.raise_descriptor_limit()
+            descriptors.raise_limit()
             server = HeadServer(config["folder"] or self._scratch or "", config["node_timeout_s"])
             # An engine signals every process at once, and the head must outlast its node's drain.
             asyncio.get_running_loop().add_signal_handler(

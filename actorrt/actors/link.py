@@ -23,7 +23,9 @@ from actorrt.actors.pending import Call, Request, StreamCall
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.courier import LATER, courier
-from actorrt.wire.frames import pack
+from actorrt.wire.descriptors import OutOfDescriptors
+from actorrt.wire.frames import pack, packer
+from actorrt.wire.memory import no_memory
 from actorrt.wire.specs import ActorStatus, Death, worker_id
 
 if TYPE_CHECKING:
@@ -98,7 +100,11 @@ class Link:
             return call
         call.id = call_id = self._last_id = self._last_id + 1
         message = (CALL, call_id, method, tuple(kwargs), payload)
-        request: Request = pack(message) if buffers is None else (message, buffers)
+        try:
+            request: Request = packer.pack(message) if buffers is None else (message, buffers)
+        except MemoryError:
+            packer.reset()
+            return self._fail_for_memory(call, None)
         call.size = size = _CALL_OVERHEAD_BYTES + (
             len(request) if buffers is None else sum(map(len, buffers))
         )
@@ -106,17 +112,27 @@ class Link:
             if self._backlog_bytes + size > self._backlog_bytes_max and self._backlog_bytes:
                 raise self._backlogged(method)
             self._backlog_bytes += size
-            if self._flowing_at is self.view.status:
-                batching_on = running if self._sent else None
-                if self._max_retries:
-                    call.request = _snapshot(request)
-                self._sent[call_id] = call
-                if self._send(request, batching_on):
-                    return call
-                del self._sent[call_id]
-            call.request = call.request or _snapshot(request)
+            try:
+                if self._flowing_at is self.view.status:
+                    batching_on = running if self._sent else None
+                    if self._max_retries:
+                        request = call.request = _snapshot(request)
+                    self._sent[call_id] = call
+                    if self._send(request, batching_on):
+                        return call
+                    del self._sent[call_id]
+                call.request = call.request or _snapshot(request)
+            except MemoryError:
+                self._sent.pop(call_id, None)
+                self._backlog_bytes -= size
+                return self._fail_for_memory(call, size)
             self._unsent[call_id] = call
             self.sync()
+        return call
+
+    def _fail_for_memory(self, call: Call, size_bytes: int | None) -> Call:
+        call.request = None
+        call.finish(None, no_memory(f"send the call of {self.view.label}.{call.method}", size_bytes))
         return call
 
     def _send(self, request: Request, batching_on: asyncio.AbstractEventLoop | None) -> bool:
@@ -164,6 +180,18 @@ class Link:
                 call.set_result(message[2][0])
             elif tag != calls.DROPPED:
                 self._finish(call, message)
+
+    def _on_lost(self, fields: list[Any], error: Exception) -> bool:
+        tag, call_id = fields[:2]
+        if tag == calls.ITEM:
+            self._on_messages([[tag, call_id, error]])
+            return True
+        call = self._sent.pop(call_id)
+        self._backlog_bytes -= call.size
+        call.request = None
+        error.add_note(f"{self.view.label}.{call.method} has run, and its reply is lost.")
+        call.finish(None, error)
+        return True
 
     def _finish(self, call: Call, message: list[Any]) -> None:
         try:
@@ -225,7 +253,8 @@ class Link:
     def _call_courier(self) -> None:
         if not self._with_courier:
             self._with_courier = True
-            courier.take(self)
+            if not courier.take(self):
+                self._with_courier = False
 
     def run_errand(self) -> tuple[int, int] | None:
         """Serve the calls that no loop is there for, such as those that a script never waits on."""
@@ -296,7 +325,7 @@ class Link:
         except OSError as error:
             self._on_unreachable(error)
             return
-        self._connection.on_proven = self._on_proven
+        self._connection.on_proven, self._connection.on_lost = self._on_proven, self._on_lost
         self._stalled_since_s = None
         if not nearby:
             session.call_later(
@@ -357,6 +386,9 @@ class Link:
 
     def _on_unreachable(self, error: Exception | None) -> None:
         """Most likely it has died, and the head is about to say how."""
+        if isinstance(error, OutOfDescriptors) and not self._in_doubt:
+            self._fail_unsent(lambda: OutOfDescriptors(f"Cannot connect to actor {self.view.label}. {error}"))
+            return
         now_s = time.monotonic()
         self._lost_at_s = self._lost_at_s or now_s
         self.view.watch()

@@ -1,17 +1,26 @@
 """Shared values: written once, and read in place by any number of workers."""
 
-import io
+import errno
+import functools
 import os
+import weakref
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
-from actorrt import linux
 from actorrt.actors import serialization, session
 from actorrt.actors.session import new_id
 from actorrt.wire import messages as m
 from actorrt.wire import segments
+from actorrt.wire.client import Attachment
+from actorrt.wire.descriptors import Descriptor
+from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import no_memory
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
+
+_FILES_IN_FLIGHT_MAX = 16
+_files_in_flight: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
 
 
 class ObjectRef(Generic[T_co]):
@@ -44,34 +53,54 @@ async def put(value: T) -> ObjectRef[T]:
     except Exception as error:
         raise serialization.unpicklable([("the value", value)], error) from error
     object_id, owner, sizes = new_id(), current.owner or "", [len(buffer) for buffer in buffers]
-    # Large values are copied here, and not by the daemon, which has heartbeats to send.
-    in_place = current.node.is_here and sum(sizes) >= segments.SHARED_BYTES_MIN
-    attached = segments.to_shared_memory(buffers) if in_place else buffers
+    try:
+        attached = _snapshot(buffers, current.node.is_here)
+    except (MemoryError, OSError) as error:
+        raise segments.explain_shortage(error, "share a value", sum(sizes)) from None
     node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), attached)
-    if isinstance(attached, io.FileIO):
-        attached.close()
     return ObjectRef(
         m.FetchObject(object_id, owner, segments.offsets_of(sizes)[-1], node_id, node_address), sizes
     )
 
 
+def _snapshot(buffers: Sequence[Buffer], node_is_here: bool) -> Attachment:
+    """Large values go into shared memory here if they can, as the daemon has heartbeats to send."""
+    is_large = sum(map(len, buffers)) >= segments.SHARED_BYTES_MIN
+    if node_is_here and is_large and len(_files_in_flight) < _FILES_IN_FLIGHT_MAX:
+        try:
+            _files_in_flight.add(memory := segments.to_shared_memory(buffers))
+            return memory
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+    return [bytes(buffer) for buffer in buffers]
+
+
 async def get(ref: ObjectRef[T]) -> T:
-    """The value, whose arrays are read-only views of the node's one copy. Raises ObjectLost if it is gone."""
+    """The value, whose large arrays are copy-on-write views of the node's one copy.
+
+    A write stays in what this call returned. Raises ObjectLost if the value is gone.
+    """
     _check(ref)
-    [whole] = await session.current().ask_node(ref._fetch, convert=_map)
-    value: T = serialization.load_buffers(segments.split(whole.toreadonly(), ref._sizes))
+    whole = await session.current().ask_node(ref._fetch, convert=functools.partial(_map, ref._fetch.size))
+    try:
+        value: T = serialization.load_buffers(segments.split(whole, ref._sizes))
+    except MemoryError as error:
+        raise no_memory("unpickle a shared value", len(whole)) from error
     return value
 
 
-def _map(attached: list[Any]) -> list[memoryview]:
+def _map(size: int, attached: list[Any]) -> memoryview:
     """Takes the descriptor as soon as it arrives, so that a cancelled `get` cannot leak it."""
-    if not isinstance(fd := attached[0], int):
-        return attached
+    [whole] = attached
+    if isinstance(whole, memoryview):
+        return whole
     try:
-        # Private, so that a library which ignores the read-only flag harms no other reader.
-        return [linux.Mapping(fd, os.fstat(fd).st_size, private=True).view()]
+        return segments.map_or_copy(whole, size, private=True)
+    except (MemoryError, OSError) as error:
+        raise segments.explain_shortage(error, "read a shared value", size) from None
     finally:
-        os.close(fd)
+        os.close(whole)
 
 
 async def free(ref: ObjectRef[Any]) -> None:

@@ -171,6 +171,8 @@ class Stream:
         if not call.items or self._unreported >= calls.STREAM_ITEMS_MAX // 2:
             call.link.tell(call, (calls.CONSUMED, call.id, self._unreported))
             self._unreported = 0
+        if isinstance(message[2], Exception):  # This item could not be received.
+            raise message[2]
         return calls.decode(message[2], message)[0]
 
     async def aclose(self) -> None:

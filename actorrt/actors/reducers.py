@@ -9,7 +9,6 @@ import pickle
 import random
 import sys
 import types
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -83,9 +82,7 @@ def _rebuild_tensor(
     buffer: Any, dtype: Any, shape: tuple[int, ...], order: list[int], requires_grad: bool
 ) -> Any:
     torch = importlib.import_module("torch")
-    with warnings.catch_warnings():  # torch has no read-only tensors; writes to a shared value stay private.
-        warnings.simplefilter("ignore", UserWarning)
-        flat = torch.frombuffer(buffer, dtype=dtype)
+    flat = torch.frombuffer(buffer, dtype=dtype)
     tensor = flat.view(shape).permute(sorted(range(len(order)), key=order.__getitem__))
     return tensor.detach().requires_grad_(requires_grad)
 

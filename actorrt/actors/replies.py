@@ -7,7 +7,20 @@ from typing import Any
 from actorrt.actors import calls, failures, serialization, warmth
 from actorrt.actors.calls import BATCH_MESSAGES_MAX, encode
 from actorrt.wire.connection import Connection
-from actorrt.wire.frames import pack
+from actorrt.wire.frames import pack, packer
+from actorrt.wire.memory import no_memory
+
+
+def _pack_error(call_id: int, error: BaseException) -> bytes:
+    return pack((calls.ERROR, call_id, failures.pack_exception(error)))
+
+
+def fail_lost_call(connection: Connection, fields: list[Any], error: Exception) -> bool:
+    """The `on_lost` of a connection that takes calls."""
+    if fields[0] != calls.CALL:
+        return False
+    connection.write(_pack_error(fields[1], error))
+    return True
 
 
 class Caller:
@@ -21,7 +34,7 @@ class Caller:
         self._label = label
 
     def send_value(self, tag: int, call_id: int, method: str, value: Any, hold: bool = False) -> int:
-        """Returns its size. Raises TypeError if it cannot be pickled."""
+        """Returns its size. Raises TypeError or MemoryError if it was not sent."""
         try:
             payload, buffers = encode((value,))
         except Exception as error:
@@ -29,7 +42,11 @@ class Caller:
         if buffers is not None:
             self.connection.write_buffers((tag, call_id, None), buffers)
             return sum(map(len, buffers))
-        packed = pack((tag, call_id, payload))
+        try:
+            packed = packer.pack((tag, call_id, payload))
+        except MemoryError:
+            packer.reset()
+            raise no_memory(f"send {self._label}.{method}'s result") from None
         if not hold:
             self.connection.write(packed)
         elif self.connection.hold(packed) >= BATCH_MESSAGES_MAX:
@@ -38,7 +55,11 @@ class Caller:
 
     def send_error(self, call_id: int, error: BaseException) -> None:
         warmth.note_failure(failures.message_of(error))
-        self.connection.write(pack((calls.ERROR, call_id, failures.pack_exception(error))))
+        try:
+            packed = _pack_error(call_id, error)
+        except MemoryError:
+            packed = _pack_error(call_id, no_memory(f"send the {type(error).__name__} that was raised"))
+        self.connection.write(packed)
 
     def send_dropped(self, call_id: int) -> None:
         self.connection.write(pack((calls.DROPPED, call_id)))

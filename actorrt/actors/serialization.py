@@ -13,6 +13,7 @@ import cloudpickle
 from actorrt.actors import blame, reducers
 from actorrt.node import imports
 from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import no_memory
 
 OUT_OF_BAND_BYTES_MIN = 1 << 15
 
@@ -81,9 +82,11 @@ def can_pickle(value: Any) -> bool:
     return True
 
 
-def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError:
+def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError | MemoryError:
     """The error for a failed pickle of the named `parts`, which names the piece at fault."""
     parts = list(parts)
+    if isinstance(error, MemoryError):
+        return no_memory(f"pickle {' and '.join(name for name, _ in parts)}")
     path, culprit = blame.find(parts, can_pickle) or (parts[0][0], parts[0][1])
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     if inspect.isawaitable(culprit):

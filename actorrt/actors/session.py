@@ -23,6 +23,7 @@ from actorrt.actors.view import ActorView
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Attachment, Client
+from actorrt.wire.descriptors import OutOfDescriptors
 from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, node_service, worker_id
 from actorrt.wire.vocabulary import Message
 
@@ -127,8 +128,9 @@ class Session:
             client = self.node_client
             try:
                 return await client.request(question, attached, convert)
-            except ActorrtError:
-                may_move = client.failure and not self.private and worker_state.begin is None
+            except ActorrtError as error:
+                has_died = client.failure and not isinstance(error.__cause__, OutOfDescriptors)
+                may_move = has_died and not self.private and worker_state.begin is None
                 if not may_move or self.failure or time.monotonic() > deadline_s:
                     raise
             await asyncio.sleep(_RELOCATE_S)

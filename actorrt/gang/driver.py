@@ -31,6 +31,7 @@ from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
 from actorrt.wire.futures import OwnedTasks
+from actorrt.wire.memory import no_memory
 
 logger = logging.getLogger("actorrt")
 
@@ -97,9 +98,13 @@ class GangDriver:
             return
         if self._unheard:
             self._unheard.discard((key, generation, rank))
+        report = None
         try:
-            self._core.on_report(key, generation, rank, unpack_report(payload), time.time())
+            report = unpack_report(payload)
+            self._core.on_report(key, generation, rank, report, time.time())
         except Exception as error:
+            if report is None and isinstance(error, MemoryError):  # Nothing has changed, so it fails alone.
+                raise no_memory("receive a report", len(payload)) from None
             self._halt(error)
         if self._core.outbox.commands:
             self._flush_soon()

@@ -14,7 +14,7 @@ from actorrt.actors.handle import view_of
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import pack_plain, unpack_plain
 from actorrt.wire.connection import dial
-from actorrt.wire.frames import pack
+from actorrt.wire.frames import BATCH_BYTES_MAX, pack
 from actorrt.wire.specs import worker_id
 
 # A signal handler that reports may take the very answer that its thread is polling for.
@@ -43,27 +43,38 @@ class Line:
         assert begin is not None
         self._last_id = 0
         self._unanswered: set[int] = set()
+        self._awaited: dict[int, MemoryError | None] = {}  # With the error, if the call failed alone.
         self._answers: dict[int, Any] = {}
         self._error: BaseException | None = None
         address = nearby if node_id == begin.node_id else remote
         self._connection = dial(address, begin.token, service, self._on_messages, self._on_close)
+        self._connection.on_lost = self._on_lost
         self._poller = select.poll()
         while not self._connection.proven:
             self._pump()
 
-    def send(self, method: str, *args: int | bytes) -> int:
-        """Return a call's id once the kernel has all of it, so that it outlives this process."""
-        call_id = self._last_id = self._last_id + 1
-        self._unanswered.add(call_id)
-        written = self._connection.write(pack((calls.CALL, call_id, method, (), args)))
-        while self._connection.backlog_bytes or not written:  # Unwritten, reading finds out why.
-            self._pump()
-        return call_id
+    def send(self, method: str, *args: int | bytes) -> None:
+        """Return once the kernel has all of the call, so that it outlives this process."""
+        self._send(method, args, waits=False)
 
     def call(self, method: str, *args: int | bytes) -> Any:
-        call_id = self.send(method, *args)
+        return self._send(method, args, waits=True)
+
+    def _send(self, method: str, args: tuple[int | bytes, ...], *, waits: bool) -> Any:
+        call_id = self._last_id = self._last_id + 1
+        packed = pack((calls.CALL, call_id, method, (), args))
+        if waits := waits or len(packed) > BATCH_BYTES_MAX:  # The controller may have no memory for it.
+            self._awaited[call_id] = None
+        self._unanswered.add(call_id)
+        written = self._connection.write(packed)
+        while self._connection.backlog_bytes or not written:  # Unwritten, reading finds out why.
+            self._pump()
+        if not waits:
+            return None
         while call_id in self._unanswered:
             self._pump()
+        if error := self._awaited.pop(call_id):
+            raise error
         return self._answers.pop(call_id, None)
 
     def close(self) -> None:
@@ -90,11 +101,22 @@ class Line:
         for message in batch:
             self._unanswered.discard(message[1])
             if message[0] == calls.ERROR:
-                self._error = failures.unpack_exception(message[2])
+                self._fail(message[1], failures.unpack_exception(message[2]))
             elif message[0] != calls.RESULT:
                 self._error = ActorrtError("The run's controller dropped a report.")
             elif (value := calls.decode(message[2], message)[0]) is not None:
                 self._answers[message[1]] = (value, message[3]) if len(message) > 3 else value  # Descriptors.
+
+    def _on_lost(self, fields: list[Any], error: Exception) -> bool:
+        self._unanswered.discard(fields[1])
+        self._fail(fields[1], error)
+        return True
+
+    def _fail(self, call_id: int, error: BaseException) -> None:
+        if isinstance(error, MemoryError) and call_id in self._awaited:
+            self._awaited[call_id] = error
+        else:
+            self._error = error
 
     def _on_close(self, error: Exception | None) -> None:
         self._error = ActorrtError(f"The connection to the run's controller was lost ({error or 'closed'}).")

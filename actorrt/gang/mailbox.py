@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from actorrt.actors import calls, session
+from actorrt.actors.replies import fail_lost_call
 from actorrt.gang.driver import GangDriver
 from actorrt.gang.line import Endpoint
 from actorrt.wire import sockets
@@ -34,14 +35,18 @@ class Mailbox:
 
         def on_messages(batch: list[Any]) -> None:
             for _, call_id, method, _, args in batch:
-                if method != "report":
-                    getattr(self.driver, method)(*args).add_done_callback(partial(reply, call_id))
-                else:
-                    self.driver.report(*args)
+                try:
+                    answer = getattr(self.driver, method)(*args)
+                except MemoryError as error:
+                    fail_lost_call(connection, [calls.CALL, call_id], error)
+                    continue
+                if method == "report":
                     reply(call_id, None)
+                else:
+                    answer.add_done_callback(partial(reply, call_id))
 
         self._connections.add(connection)
-        connection.on_messages = on_messages
+        connection.on_messages, connection.on_lost = on_messages, partial(fail_lost_call, connection)
         connection.on_close = lambda error: self._connections.discard(connection)
 
     def read_all(self) -> None:

@@ -129,7 +129,12 @@ class Reporter:
             if not self.stopped:
                 shard = None if folder is None else self._take(folder)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
-                self._send(self.pack(metrics, step, shard, level), shard, level)
+                payload = self.pack(metrics, step, shard, level)
+                try:
+                    self._send(payload, shard, level)
+                except MemoryError:  # The controller has not counted it.
+                    self._iteration -= 1
+                    raise
             if self.stopped:
                 raise TrialStopped
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import socket
 import threading
@@ -16,6 +17,7 @@ from actorrt.head.state import ClusterState
 from actorrt.storage.damage import damage_named
 from actorrt.storage.journal import Journal, JournalError
 from actorrt.wire import messages as m
+from actorrt.wire.client import answer_shortage
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
 from actorrt.wire.futures import OwnedTasks, settle
@@ -108,6 +110,7 @@ class HeadServer:
                 self._core.on_disconnect(peer, time.monotonic())
 
         connection.on_messages, connection.on_close = on_messages, on_close
+        connection.on_lost = functools.partial(answer_shortage, connection)
 
     def _introduce(self, connection: Connection, message: Message) -> str:
         if not isinstance(message, m.Hello | m.Join):

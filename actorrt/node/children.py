@@ -12,7 +12,8 @@ from actorrt.node import interpreter, protocol
 from actorrt.node.output import STDERR, STDOUT, Capture
 from actorrt.node.reaper import Reaper
 from actorrt.node.signals import BLOCKED_AT_START
-from actorrt.wire import sockets
+from actorrt.resources.oom import OomKills
+from actorrt.wire import descriptors
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.specs import Profile
@@ -26,10 +27,23 @@ class Channels:
         self.capture = capture
         self._on_message = on_message
         ours, theirs = socket.socketpair()
+        # Twice the reserve, so that the workers that do start can still connect to their daemon.
+        if not descriptors.leaves_room(theirs.fileno(), reserves=2):
+            ours.close()
+            theirs.close()
+            raise descriptors.exhausted()
         ours.setblocking(False)
         self.control = Connection(ours, self._on_messages, lambda error: None)
         self.control.watch(asyncio.get_running_loop())
-        self.child_fds = [capture.open_pipe(STDOUT), capture.open_pipe(STDERR), theirs.detach()]
+        self.child_fds = [theirs.detach()]
+        try:
+            for stream in (STDERR, STDOUT):
+                self.child_fds.insert(0, capture.open_pipe(stream))
+        except OSError:
+            for fd in self.child_fds:
+                os.close(fd)
+            self.close()
+            raise
 
     def _on_messages(self, batch: list[Any]) -> None:
         for fields in batch:
@@ -49,7 +63,8 @@ class Channels:
 class Children:
     def __init__(self, entry: str) -> None:
         self._entry = entry
-        self._descriptor_limit = sockets.raise_descriptor_limit()
+        self._descriptor_limit = descriptors.raise_limit()
+        self.oom_kills = OomKills()
         self._reaper = Reaper()
         self._on_exit: dict[int, Callable[[int], None]] = {}
         self._none_left = asyncio.Event()
@@ -74,7 +89,7 @@ class Children:
                 profile["program"],
                 profile["cwd"],
                 profile["path"],
-                self._descriptor_limit,
+                min(self._descriptor_limit, descriptors.limit()),
             )
         )
         executable = profile["executable"]

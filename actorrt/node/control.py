@@ -13,7 +13,11 @@ from actorrt.wire.vocabulary import Message, encode
 class Control:
     def __init__(self, sock: socket.socket) -> None:
         self.inbox: deque[Message] = deque()
-        self.connection = Connection(sock, self._on_messages, lambda error: None)
+        self.connection = Connection(sock, self._on_messages, self._on_close)
+        self._error: Exception | None = None
+
+    def _on_close(self, error: Exception | None) -> None:
+        self._error = error
 
     def _on_messages(self, batch: list[Any]) -> None:
         self.inbox.extend(map(protocol.decode, batch))
@@ -21,7 +25,8 @@ class Control:
     def receive(self) -> Message:
         while not self.inbox:
             if self.connection.closed:
-                raise SystemExit("actorrt: the node's daemon is gone")
+                why = self._error if isinstance(self._error, MemoryError) else "the node's daemon is gone"
+                raise SystemExit(f"actorrt: {why}")
             self.connection.read()
         return self.inbox.popleft()
 

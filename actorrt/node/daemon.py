@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import socket
+import time
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, TypedDict
@@ -27,6 +28,7 @@ from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tls
+from actorrt.wire.client import answer_shortage
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.futures import OwnedTasks, settle
@@ -178,6 +180,7 @@ class Daemon:
 
     def _tidy(self) -> None:
         self._store.tidy()
+        self._children.oom_kills.poll(time.monotonic())
         for job_id, job in list(self._jobs.items()):
             job.tidy()
             if not job.running and not any(w.begin.spec["job"] == job_id for w in self._workers.values()):
@@ -209,6 +212,7 @@ class Daemon:
                     self._store.on_question(connection, request_id, question, *attached)
 
         connection.on_messages, connection.on_close = on_messages, lambda error: None
+        connection.on_lost = functools.partial(answer_shortage, connection)
 
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.

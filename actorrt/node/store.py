@@ -1,4 +1,9 @@
-"""The shared values that a node holds: its own, and one copy of each that it has read from others."""
+"""The shared values that a node holds: its own, and one copy of each that it has read from others.
+
+A reader maps a large value through its descriptor. Descriptors are limited, so only the largest values keep
+one. The daemon holds the others in its own memory, and sends each reader a copy. Values do not share a file,
+since a freed part could not be given back while a reader may still map it.
+"""
 
 import asyncio
 import os
@@ -7,10 +12,11 @@ from typing import Any
 
 from actorrt import linux
 from actorrt.errors import ActorrtError, ObjectLost
+from actorrt.wire import descriptors, segments
 from actorrt.wire import messages as m
-from actorrt.wire import segments
-from actorrt.wire.client import Client
+from actorrt.wire.client import Client, answer_shortage
 from actorrt.wire.connection import Connection
+from actorrt.wire.descriptors import Descriptor, OutOfDescriptors
 from actorrt.wire.frames import ProtocolError, pack
 from actorrt.wire.futures import OwnedTasks
 from actorrt.wire.specs import node_service
@@ -18,34 +24,34 @@ from actorrt.wire.vocabulary import Message, encode
 
 CHUNK_BYTES = 4 << 20
 _CHUNKS_IN_FLIGHT = 4
+_WRITERS_MAX = 4
 _PEER_PATIENCE_S = 15.0  # Longer than the head takes to declare a node dead.
 
 
 class _Held:
-    """Small values are bytes, so that they cost no descriptor; the others are shared memory."""
+    """A value's bytes: a file of shared memory, or else memory of the daemon's."""
 
-    def __init__(self, owner: str, origin_id: str, size: int, fd: int | None = None) -> None:
+    def __init__(self, owner: str, origin_id: str, size: int, file: Descriptor | None = None) -> None:
         self.owner, self.origin_id, self.size = owner, origin_id, size
-        self.small = bytearray(size) if fd is None and size < segments.SHARED_BYTES_MIN else None
-        self.fd = fd if fd is not None else linux.create_shared_memory(size) if self.small is None else -1
+        if file is None and size >= segments.SHARED_BYTES_MIN:
+            file = Descriptor(linux.create_shared_memory(size))
+        self.place: Descriptor | memoryview = file or memoryview(bytearray(size))
         self.filling: asyncio.Task[None] | None = None
 
     def write(self, offset: int, data: memoryview) -> None:
-        if self.small is None:
-            segments.write_at(self.fd, data, offset)
+        if isinstance(self.place, Descriptor):
+            segments.write_at(self.place.fd, data, offset)
         else:
-            self.small[offset : offset + len(data)] = data
+            self.place[offset : offset + len(data)] = data
 
     def read(self, offset: int, size: int) -> memoryview:
-        whole = memoryview(self.small) if self.small is not None else linux.Mapping(self.fd, self.size).view()
+        place = self.place
+        whole = linux.Mapping(place.fd, self.size).view() if isinstance(place, Descriptor) else place
         return whole[offset : offset + size]
 
-    def close(self) -> None:
-        if self.filling:
-            self.filling.cancel()
-        if self.fd >= 0:
-            os.close(self.fd)
-            self.fd = -1
+    def give_up_descriptor(self) -> None:
+        if isinstance(self.place, Descriptor):
+            self.place = segments.map_or_copy(self.place.fd, self.size, private=False)
 
 
 def _lost(object_id: str) -> ObjectLost:
@@ -69,6 +75,8 @@ class ObjectStore:
         self._lost_nodes = lost_nodes
         self._on_new_owner = on_new_owner
         self._held: dict[str, _Held] = {}
+        self._with_descriptor: set[_Held] = set()
+        self._writers = asyncio.Semaphore(_WRITERS_MAX)
         self._owners: set[str] = set()
         self._peers: dict[str, Client] = {}
         self._requests = OwnedTasks()
@@ -81,7 +89,9 @@ class ObjectStore:
 
     def drop(self, object_id: str) -> None:
         if held := self._held.pop(object_id, None):
-            held.close()
+            self._with_descriptor.discard(held)
+            if held.filling:
+                held.filling.cancel()
 
     def on_departed(self, departed_id: str) -> None:
         if peer := self._peers.pop(departed_id, None):
@@ -115,8 +125,8 @@ class ObjectStore:
                     return
                 case m.FetchObject():
                     held = await self._fetch(asked)
-                    if held.small is None and connection.is_local:
-                        connection.write_fds(answer, [os.dup(held.fd)])
+                    if isinstance(held.place, Descriptor) and connection.is_local:
+                        connection.write_fds(answer, [held.place])
                     else:
                         connection.write_buffers(answer, [held.read(0, held.size)])
                     return
@@ -125,11 +135,32 @@ class ObjectStore:
         except ObjectLost as error:
             answer = encode(m.Answer(request_id, None, ("ObjectLost", str(error))))
         except Exception as error:
+            shortage = segments.explain_shortage(error, "hold or send a shared value")
+            if isinstance(shortage, MemoryError | OutOfDescriptors):
+                answer_shortage(connection, ["Ask", request_id], shortage)
+                return
             failure = f"Node {self._node_id} could not handle a shared value: {error!r}"
             answer = encode(m.Answer(request_id, None, ("ActorrtError", failure)))
         connection.write(pack(answer))
 
+    def _ration_descriptors(self, new: _Held) -> None:
+        """Values get a quarter of the daemon's limit, and none once workers have taken the rest."""
+        if not isinstance(new.place, Descriptor):
+            return
+        holders = self._with_descriptor
+        if not descriptors.leaves_room(new.place.fd, reserves=2):
+            new.give_up_descriptor()
+            return
+        if len(holders) >= descriptors.limit() // 4:
+            smallest = min([new, *holders], key=lambda held: held.size)
+            smallest.give_up_descriptor()
+            if smallest is new:
+                return
+            holders.remove(smallest)
+        holders.add(new)
+
     def _hold(self, object_id: str, held: _Held) -> None:
+        self._ration_descriptors(held)
         self._held[object_id] = held
         if held.owner not in self._owners:
             self._owners.add(held.owner)
@@ -137,10 +168,11 @@ class ObjectStore:
 
     async def _store(self, asked: m.StoreObject, attached: list[Any]) -> None:
         if isinstance(fd := attached[0], int):
-            held = _Held(asked.owner, self._node_id, os.fstat(fd).st_size, fd)
+            held = _Held(asked.owner, self._node_id, os.fstat(fd).st_size, Descriptor(fd))
         elif (size := segments.offsets_of(map(len, attached))[-1]) >= segments.SHARED_BYTES_MIN:
-            with await asyncio.to_thread(segments.to_shared_memory, attached) as memory:
-                held = _Held(asked.owner, self._node_id, size, os.dup(memory.fileno()))
+            async with self._writers:
+                file = await asyncio.to_thread(segments.to_shared_memory, attached)
+            held = _Held(asked.owner, self._node_id, size, file)
         else:
             held = _Held(asked.owner, self._node_id, size)
             for offset, buffer in zip(segments.offsets_of(map(len, attached)), attached, strict=False):
@@ -159,15 +191,17 @@ class ObjectStore:
             raise _lost(asked.object_id)
         if asked.object_id not in self._held and asked.origin_id != self._node_id and asked.origin_address:
             held = _Held(asked.owner, asked.origin_id, asked.size)
-            held.filling = self._copies.start(self._copy(asked, held))
             self._hold(asked.object_id, held)
+            held.filling = self._copies.start(self._copy(asked, held))
         if (known := self._held.get(asked.object_id)) and (filling := known.filling):
             await asyncio.wait([filling])
             if not filling.cancelled() and (error := filling.exception()):
                 if self._held.get(asked.object_id) is known:
                     self.drop(asked.object_id)
-                if isinstance(error, ObjectLost | OSError):
+                if isinstance(error, ObjectLost | OSError | MemoryError):
                     raise error
+                if isinstance(error.__cause__, OutOfDescriptors):
+                    raise OutOfDescriptors(str(error))
                 raise ObjectLost(
                     f"The shared value {asked.object_id} cannot be copied from its node. {error}"
                 )

@@ -115,7 +115,9 @@ class TemplateProcess:
         self.retired = True
         self._job.running.discard(self)
         self._channels.close()
-        how = describe_exit(wait_status)[0]
+        how, signal_number, _ = describe_exit(wait_status)
+        if signal_number == signal.SIGKILL:
+            how += self._job.children.oom_kills.explain_kill(0.0, time.monotonic())
         self._give_back_unforked(f"its template {how}")
         workers, self._forked = self._forked, {}
         for worker in workers.values():

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
@@ -51,6 +52,12 @@ class Uplink(Client):
         else:
             self.joined |= isinstance(message, m.Joined)
             self._on_order(message)
+
+    def on_lost(self, fields: list[Any], error: Exception) -> bool:
+        if fields[0] != "StartWorker":
+            return super().on_lost(fields, error)
+        self.report(m.WorkerGone(fields[1], fields[2], {"message": f"could not be started: {error}"}))
+        return True
 
     def on_refused(self) -> None:
         self.was_refused = True

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from actorrt import linux
 from actorrt.node import actor_logs, protocol, signals, stacks
 from actorrt.node.children import Channels
 from actorrt.node.output import STDERR, Capture
@@ -18,6 +19,7 @@ from actorrt.node.templates import JobTemplates, TemplateProcess
 from actorrt.node.throttle import Throttle
 from actorrt.wire import messages as m
 from actorrt.wire.frames import unpack
+from actorrt.wire.segments import explain_shortage
 from actorrt.wire.specs import Death, WorkerInfo, worker_id
 from actorrt.wire.vocabulary import Message
 
@@ -49,7 +51,9 @@ class Worker:
         self._pid: int | None = None
         self._profile = begin.profile
         self._fetch: asyncio.Task[None] | None = None
-        self._preempted = self._is_warned = False
+        self._preempted = self._is_warned = self._was_killed = False
+        self._start_error: MemoryError | None = None
+        self._forked_at_s = 0.0
         self._cold_reason: str | None = None
         self._redo_reason: str | None = None
         self._outcome: protocol.Outcome | None = None
@@ -102,6 +106,8 @@ class Worker:
 
     def _fail_to_start(self, error: BaseException) -> None:
         self._close_channels()
+        if isinstance(error, Exception):
+            error = explain_shortage(error, "start a worker")
         self._report_gone({"message": f"could not be started: {error}"})
 
     def fence(self, node_id: str) -> None:
@@ -138,9 +144,15 @@ class Worker:
 
     def on_started(self, pid: int) -> None:
         assert self._channels is not None
-        self._pid = pid
-        # Only now, so that a fork which the daemon never heard of cannot have run anything.
-        self._channels.send(self.begin)
+        self._pid, self._forked_at_s = pid, time.monotonic()
+        linux.prefer_as_oom_victim(pid)
+        try:
+            # Only now, so that a fork which the daemon never heard of cannot have run anything.
+            self._channels.send(self.begin)
+        except MemoryError as error:
+            self._start_error = error
+            self.send_signal(signal.SIGKILL)
+            return
         if self._is_warned:
             send_signal(pid, signals.PREEMPTING)
         if self.begin.spec["is_task"]:
@@ -148,6 +160,7 @@ class Worker:
 
     def send_signal(self, number: int) -> None:
         self._is_warned |= number == signals.PREEMPTING
+        self._was_killed |= number == signal.SIGKILL
         if self._pid is not None:
             send_signal(self._pid, number)
 
@@ -172,9 +185,7 @@ class Worker:
         elif grace_s:
             send_signal(self._pid, signals.DISMISSED)
             send_signal(self._pid, signal.SIGTERM)
-        self._kill_timer = asyncio.get_running_loop().call_later(
-            grace_s, send_signal, self._pid, signal.SIGKILL
-        )
+        self._kill_timer = asyncio.get_running_loop().call_later(grace_s, self.send_signal, signal.SIGKILL)
 
     def on_exit(self, wait_status: int, template_end: str | None = None) -> None:
         """`template_end` is how its template ended, if that is why it did."""
@@ -182,6 +193,9 @@ class Worker:
             self._kill_timer.cancel()
         tail = self._close_channels()
         self._pid = None
+        if self._start_error:
+            self._fail_to_start(self._start_error)
+            return
         if reason := self._redo_reason:
             self._redo_reason = None
             self.start_over(reason)
@@ -189,8 +203,8 @@ class Worker:
         how, signal_number, exit_code = describe_exit(wait_status)
         # An engine's SIGTERM to every process may end it before its daemon does.
         self._preempted |= self._is_warned and signal_number == signal.SIGTERM
-        if signal_number == signal.SIGKILL:
-            how += ", perhaps by the kernel for lack of memory"
+        if signal_number == signal.SIGKILL and not (self._was_killed or template_end):
+            how += self._job.children.oom_kills.explain_kill(self._forked_at_s, time.monotonic())
         death: Death = {"message": how + tail, "signal": signal_number, "exit_code": exit_code}
         if template_end:
             death["message"] = f"was killed because its template {template_end}{tail}"

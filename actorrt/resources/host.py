@@ -63,6 +63,10 @@ def read_text(*parts: str) -> str:
         return file.read().strip()
 
 
+def read_table(*parts: str) -> dict[str, int]:
+    return {row[0]: int(row[1]) for row in map(str.split, read_text(*parts).splitlines())}
+
+
 def _count_cpus(ranges: str) -> int:
     bounds = [part.split("-") for part in ranges.split(",")]
     return sum(int(pair[-1]) - int(pair[0]) + 1 for pair in bounds)

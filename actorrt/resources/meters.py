@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from actorrt import linux
-from actorrt.resources.host import cgroup_folders, cpu_quotas, memory_limits, read_text
+from actorrt.resources.host import cgroup_folders, cpu_quotas, memory_limits, read_table, read_text
 
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)  # Of /proc/stat: user, nice, system, irq and softirq.
 
@@ -48,7 +48,7 @@ def _cgroup_busy_s(folder: str) -> float:
     try:
         return int(read_text(folder, "cpuacct.usage")) / 1e9
     except FileNotFoundError:
-        return _table(folder, "cpu.stat")["usage_usec"] / 1e6
+        return read_table(folder, "cpu.stat")["usage_usec"] / 1e6
 
 
 def _host_busy_s(root: str, cpus: Collection[str]) -> float:
@@ -63,7 +63,7 @@ class MemoryMeter:
     def __init__(self, root: str = "/") -> None:
         self._root = root
         self._folder: str | None = None
-        self.total = _table(root, "proc/meminfo")["MemTotal:"] << 10
+        self.total = read_table(root, "proc/meminfo")["MemTotal:"] << 10
         for limit, _, folder in memory_limits(root):
             if 0 < limit < self.total:
                 self.total, self._folder = limit, folder
@@ -71,14 +71,10 @@ class MemoryMeter:
     def bytes_used(self) -> int:
         """Without the file cache that the kernel would give up."""
         if self._folder is None:
-            return self.total - (_table(self._root, "proc/meminfo")["MemAvailable:"] << 10)
-        stat = _table(self._folder, "memory.stat")
+            return self.total - (read_table(self._root, "proc/meminfo")["MemAvailable:"] << 10)
+        stat = read_table(self._folder, "memory.stat")
         try:
             used = int(read_text(self._folder, "memory.current")) - stat.get("inactive_file", 0)
         except FileNotFoundError:
             used = int(read_text(self._folder, "memory.usage_in_bytes")) - stat.get("total_inactive_file", 0)
         return max(0, used)
-
-
-def _table(*parts: str) -> dict[str, int]:
-    return {row[0]: int(row[1]) for row in map(str.split, read_text(*parts).splitlines())}

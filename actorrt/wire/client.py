@@ -2,32 +2,42 @@
 
 import _thread
 import asyncio
-import io
 import itertools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt import errors
 from actorrt.wire import messages
 from actorrt.wire.connection import Connection, dial
+from actorrt.wire.descriptors import Descriptor, OutOfDescriptors
 from actorrt.wire.frames import Buffer, ProtocolError, pack
 from actorrt.wire.futures import settle_threadsafe
 from actorrt.wire.messages import Answer, Ask, Refused
 from actorrt.wire.specs import HEAD_SERVICE
 from actorrt.wire.vocabulary import Message, encode
 
-Attachment = Sequence[Buffer] | io.FileIO
+Attachment = Sequence[Buffer] | Descriptor
 OnAnswer = Callable[[Any, Exception | None], None]
 
 _REDIAL_S_MIN = 0.02
 _REDIAL_S_MAX = 0.5
 _DIAL_S_MAX = 10.0
+_FULL_PEER_PATIENCE_S = 3.0
+_BUILTIN_ERRORS = {"ValueError": ValueError, "MemoryError": MemoryError}
 
 
 def _rebuild(name: str, text: str) -> Exception:
-    kind: type[Exception] = ValueError if name == "ValueError" else getattr(errors, name)
+    kind: type[Exception] = _BUILTIN_ERRORS.get(name) or getattr(errors, name)
     return kind(text)
+
+
+def answer_shortage(connection: Connection, fields: list[Any], error: Exception) -> bool:
+    """Fail a question for lack of memory or descriptors. It serves as a server's `on_lost`."""
+    if fields[0] != "Ask":
+        return False
+    name = "MemoryError" if isinstance(error, MemoryError) else "ActorrtError"
+    connection.write(pack(encode(Answer(fields[1], None, (name, str(error))))))
+    return True
 
 
 class Client:
@@ -60,6 +70,13 @@ class Client:
     def on_message(self, message: Message) -> None:
         raise ProtocolError(f"{self._service} sent an unexpected {type(message).__name__}")
 
+    def on_lost(self, fields: list[Any], error: Exception) -> bool:
+        """As `Connection.on_lost`."""
+        if fields[0] != "Answer":
+            return False
+        self._answer(fields[1], None, error)
+        return True
+
     def on_outage(self, duration_s: float) -> None:
         """Called before each new attempt to connect."""
 
@@ -70,7 +87,7 @@ class Client:
         """Called once, when this client has given up or was closed."""
 
     def explain(self, cause: Exception | None) -> Exception:
-        why = cause or "it closed the connection"
+        why = str(cause or "it closed the connection").removesuffix(".")
         text = f"Cannot reach the {self._service} at {self.address}: {why}."
         if (
             isinstance(cause, ConnectionRefusedError)
@@ -79,7 +96,7 @@ class Client:
         ):
             text += " Is it running there, and was it started with a --host that this host can reach?"
         error = errors.ActorrtError(text)
-        error.__cause__ = cause if isinstance(cause, ConnectionError) else None
+        error.__cause__ = cause if isinstance(cause, ConnectionError | OutOfDescriptors) else None
         return error
 
     def connect(self) -> None:
@@ -93,20 +110,20 @@ class Client:
         except OSError as error:
             self._lost(error)
             return
-        self._dialling.on_proven = self._proven
+        self._dialling.on_proven, self._dialling.on_lost = self._proven, self.on_lost
         self._dialling.watch(loop)
         self._timer = loop.call_later(_DIAL_S_MAX, self._expire_dial, self._dialling)
 
     def ask(self, question: Message, on_answer: OnAnswer, attached: Attachment = ()) -> None:
         with self._lock:
-            if self.failure is None:
+            if (error := self.failure) is None:
                 request_id = next(self._request_ids)
                 fields = encode(Ask(request_id, encode(question)))
-                if self.connection:
-                    self._write(self.connection, fields, attached)
-                self._asked[request_id] = (fields, attached, on_answer)
-                return
-        on_answer(None, self.failure)
+                error = self._write(self.connection, fields, attached) if self.connection else None
+                if error is None:
+                    self._asked[request_id] = (fields, attached, on_answer)
+                    return
+        on_answer(None, error)
 
     def request(
         self, question: Message, attached: Attachment = (), convert: Callable[[Any], Any] | None = None
@@ -139,13 +156,17 @@ class Client:
             on_answer(None, error)
 
     @staticmethod
-    def _write(connection: Connection, fields: list[Any], attached: Attachment) -> None:
-        if isinstance(attached, io.FileIO):
-            connection.write_fds(fields, [os.dup(attached.fileno())])
-        elif attached:
-            connection.write_buffers(fields, attached)
-        else:
-            connection.write(pack(fields))
+    def _write(connection: Connection, fields: list[Any], attached: Attachment) -> MemoryError | None:
+        try:
+            if isinstance(attached, Descriptor):
+                connection.write_fds(fields, [attached])
+            elif attached:
+                connection.write_buffers(fields, attached)
+            else:
+                connection.write(pack(fields))
+        except MemoryError as error:
+            return error
+        return None
 
     def _cancel_timer(self) -> None:
         if self._timer:
@@ -162,9 +183,11 @@ class Client:
             assert connection is not None
             for message in self.greeting():
                 connection.write(pack(encode(message)))
-            for fields, attached, _ in self._asked.values():
-                self._write(connection, fields, attached)
+            errors_by_id = {id_: self._write(connection, *asked[:2]) for id_, asked in self._asked.items()}
             self.connection, self.was_connected = connection, True
+        for request_id, error in errors_by_id.items():
+            if error:
+                self._answer(request_id, None, error)
 
     def _lost(self, cause: Exception | None) -> None:
         self._cancel_timer()
@@ -186,18 +209,24 @@ class Client:
     def _gives_up(self, cause: Exception | None, outage_s: float) -> bool:
         if not self.was_connected and (isinstance(cause, ProtocolError) or not self.waits_for_first):
             return True
+        if isinstance(cause, OutOfDescriptors) and not (self.was_connected and self.patience_s):
+            return outage_s >= _FULL_PEER_PATIENCE_S
         # With no patience, a peer is still tried for as long as something listens in its name.
         return outage_s >= self.patience_s if self.patience_s else isinstance(cause, ConnectionRefusedError)
+
+    def _answer(self, request_id: int, value: Any, error: Exception | None) -> None:
+        with self._lock:
+            asked = self._asked.pop(request_id, None)
+        if asked:
+            asked[2](value, error)
 
     def _receive(self, batch: list[Any]) -> None:
         for fields in batch:
             attached = fields.pop() if fields[0] == "Answer" and len(fields) > 4 else None
             message = messages.decode(fields)
             if isinstance(message, Answer):
-                with self._lock:
-                    asked = self._asked.pop(message.request_id, None)
-                if asked:
-                    asked[2](attached or message.value, _rebuild(*message.error) if message.error else None)
+                error = _rebuild(*message.error) if message.error else None
+                self._answer(message.request_id, attached or message.value, error)
             elif isinstance(message, Refused):
                 self.on_refused()
                 self.close(errors.ActorrtError(message.reason))

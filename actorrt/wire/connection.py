@@ -20,25 +20,32 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt import linux
-from actorrt.wire import frames, segments, sockets, tls
+from actorrt.wire import descriptors, frames, segments, sockets, tls
 from actorrt.wire.courier import LATER, courier
+from actorrt.wire.descriptors import Descriptor
 from actorrt.wire.finishing import open_connections
-from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, pack, unpack
+from actorrt.wire.frames import BATCH_BYTES_MAX, Buffer, ProtocolError, batch_frame, pack, unpack
 from actorrt.wire.handshake import ClientHandshake, Handshake
+from actorrt.wire.memory import no_memory
 from actorrt.wire.outbox import Outbox
 from actorrt.wire.proving import Prover
 
 logger = logging.getLogger("actorrt")
 
 _READ_BYTES = 1 << 16  # Under malloc's threshold for a fresh mapping.
-_BATCH_BYTES_MAX = 1 << 24
+_FLUSH_AGAIN_S = 0.001
 _ANCILLARY_BYTES = socket.CMSG_SPACE(16 * 4)
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
+_DESCRIPTORS_CUT = int(socket.MSG_CTRUNC)
 _SEND_FLAGS = int(socket.MSG_NOSIGNAL)
 
 
 class Connection:
-    """A message sent with buffers or descriptors arrives with a list of them appended."""
+    """A message sent with buffers or descriptors arrives with a list of them appended.
+
+    A message that this process has no memory or no descriptor for goes to `on_lost` instead, as its first
+    fields and the error. Unless that returns True, the connection closes.
+    """
 
     def __init__(
         self,
@@ -51,6 +58,7 @@ class Connection:
         """`lock` is held while it writes, reads and calls `on_messages`. Its owner may share its own."""
         self.on_messages = on_messages
         self.on_close = on_close
+        self.on_lost: Callable[[list[Any], Exception], bool] | None = None
         self.on_proven: Callable[[], None] | None = None
         self.after_read: Callable[[], None] | None = None  # Unlike on_messages, it may read again.
         self.closed = False
@@ -64,11 +72,13 @@ class Connection:
         self._lock = lock or _thread.RLock()
         self._unwritable = False
         self._with_courier = False
+        self._flushing_on: set[asyncio.AbstractEventLoop] = set()
         self._held: list[bytes] = []
         self._outbox = Outbox(sock)
         self._parser = frames.FrameParser()
         self._blobs: list[memoryview] = []
-        self._fds: deque[int] = deque()
+        self._blob_error: Exception | None = None
+        self._fds: deque[list[int]] = deque()  # What arrived of each carrier's.
         self._lender: segments.Lender | None = None
         self._borrower: segments.Borrower | None = None
         self._notices: list[tuple[int, int]] = []
@@ -134,7 +144,12 @@ class Connection:
                 self._held.append(packed)
                 self.flush()
                 return True
-            frame = batch_frame(packed, 1)
+            try:
+                frame = batch_frame(packed, 1)
+            except MemoryError:
+                self._held.append(packed)
+                self.flush()
+                return not self._unwritable
             try:
                 if (sent := self._sock.send(frame, _SEND_FLAGS)) < len(frame):
                     self._outbox.add(memoryview(frame)[sent:])
@@ -149,7 +164,10 @@ class Connection:
             return True
 
     def write_buffers(self, message: Any, buffers: Sequence[Buffer]) -> bool:
-        """As `write`, with flat byte buffers, which the sender is free to change afterwards."""
+        """As `write`, with flat byte buffers, which the sender is free to change afterwards.
+
+        After a MemoryError the peer gets nothing of the message, and the connection goes on.
+        """
         sizes = [len(buffer) for buffer in buffers]
         with self._lock:
             if self._unwritable:
@@ -161,19 +179,40 @@ class Connection:
                     self._queue_carrier([message, len(fds), filled[0], sizes], fds)
                     self.flush()
                     return not self._unwritable
-            self._frame_held()
+            try:
+                self._write_blobs(buffers)
+            except BaseException as error:
+                self._queue_carrier([None, 0, None, None], [])  # The peer drops the blobs.
+                self.flush()
+                if isinstance(error, MemoryError):
+                    raise no_memory("send a message", sum(sizes)) from None
+                raise
+            self._queue_carrier([message, 0, None, None], [])
+            self.flush()
+            return not self._unwritable
+
+    def _write_blobs(self, buffers: Sequence[Buffer]) -> None:
+        """Send what the socket takes now, and queue a copy of the rest."""
+        self._frame_held()
+        try:
             for buffer in buffers:
                 self._outbox.add(frames.header(frames.BLOB, len(buffer)))
                 self._outbox.add(memoryview(buffer))
-            self._queue_carrier([message, 0, None, None], [])
-            self.flush()
-            self._outbox.copy_borrowed(2 * len(buffers) + 1)
-            return not self._unwritable
+            if self.proven:
+                self._outbox.push()
+        except BaseException as error:
+            self._break()
+            self._outbox.discard()
+            if not isinstance(error, OSError):
+                raise
+        self._outbox.release_borrowed(2 * len(buffers))
 
-    def write_fds(self, message: Any, fds: Sequence[int]) -> None:
-        """Send now, with descriptors, which this connection takes over and closes."""
+    def write_fds(self, message: Any, fds: Sequence[int | Descriptor]) -> None:
+        """Send now, with descriptors. This connection takes over those that are bare numbers."""
         with self._lock:
-            self._queue_carrier([message, len(fds), None, None], fds)
+            self._queue_carrier(
+                [message, len(fds), None, None], [Descriptor(fd) if isinstance(fd, int) else fd for fd in fds]
+            )
             self.flush()
 
     def flush(self) -> None:
@@ -209,13 +248,29 @@ class Connection:
         if count := len(self._held):
             batch = self._held[:count]
             del self._held[:count]
-            if sum(map(len, batch)) <= _BATCH_BYTES_MAX:
-                self._outbox.add(batch_frame(b"".join(batch), count))
-            else:
-                for packed in batch:
-                    self._outbox.add(batch_frame(packed, 1))
+            if sum(map(len, batch)) <= BATCH_BYTES_MAX:
+                self._queue_batch(batch)
+                return
+            start = size = 0
+            for index, packed in enumerate(batch):
+                size += len(packed)
+                if size > BATCH_BYTES_MAX and index > start:
+                    self._queue_batch(batch[start:index])
+                    start, size = index, len(packed)
+            self._queue_batch(batch[start:])
 
-    def _queue_carrier(self, fields: list[Any], fds: Sequence[int]) -> None:
+    def _queue_batch(self, batch: list[bytes]) -> None:
+        try:
+            if len(batch[0]) <= BATCH_BYTES_MAX:
+                self._outbox.add(batch_frame(b"".join(batch), len(batch)))
+                return
+        except MemoryError:
+            pass  # Frames of their own need no copy.
+        for packed in batch:
+            self._outbox.add(frames.lone_header(len(packed)))
+            self._outbox.add(packed)
+
+    def _queue_carrier(self, fields: list[Any], fds: Sequence[Descriptor]) -> None:
         self._frame_held()
         body = pack(fields)
         self._outbox.add(frames.header(frames.CARRIER, len(body)) + body, fds)
@@ -226,7 +281,17 @@ class Connection:
 
     def _call_courier(self) -> None:
         self._with_courier = True
-        courier.take(self)
+        if courier.take(self):
+            return
+        self._with_courier = False  # A process that can start no thread flushes from its loops.
+        for loop in set(self._loops) - self._flushing_on:
+            self._flushing_on.add(loop)
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(loop.call_later, _FLUSH_AGAIN_S, self._flush_on, loop)
+
+    def _flush_on(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._flushing_on.discard(loop)
+        self.flush()
 
     def run_errand(self) -> tuple[int, int] | None:
         with self._lock:
@@ -282,7 +347,12 @@ class Connection:
                     return False
                 for kind, body in parsed:
                     if kind == frames.MESSAGES:
-                        self.on_messages(unpack(body))
+                        try:
+                            batch = unpack(body)
+                        except MemoryError:
+                            self._skip(kind, len(body), body)
+                        else:
+                            self.on_messages(batch)
                     else:
                         self._read_special(kind, body)
                     if self.closed:
@@ -307,9 +377,9 @@ class Connection:
             count = self._sock.recv_into(parser.gap)
             return parser.filled(count) if count else None
         if self.is_local:
-            data, ancillary, _, _ = self._sock.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
-            for _, _, rights in ancillary:
-                self._fds.extend(array.array("i", rights))
+            data, ancillary, flags, _ = self._sock.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
+            if ancillary or flags & _DESCRIPTORS_CUT:  # One read never has those of two carriers.
+                self._fds.append([fd for _, _, rights in ancillary for fd in array.array("i", rights)])
         else:
             data = self._sock.recv(tls.READ_BYTES if self._encrypted else _READ_BYTES)
         return parser.feed(data) if data else None
@@ -319,20 +389,54 @@ class Connection:
             self._blobs.append(memoryview(bytearray(body) if isinstance(body, bytes) else body))
         elif kind == frames.NOTICES:
             self._read_notices(*unpack(body))
+        elif kind == frames.SKIPPED:
+            self._skip(*frames.open_skipped(body))
         else:
             message, fd_count, segment_id, sizes = unpack(body)
-            if fd_count > len(self._fds):
-                raise ProtocolError("descriptors were lost in transit; raise the limit on open files")
-            fds = [self._fds.popleft() for _ in range(fd_count)]
-            if segment_id is None:
-                message.append(fds or self._blobs)
-                self._blobs = []
+            attached = self._take_attached(fd_count, segment_id, sizes)
+            if message is None:  # Its sender gave it up.
+                return
+            if isinstance(attached, Exception):
+                self._lose(message, attached)
             else:
-                self._borrower = self._borrower or segments.Borrower(self._notify_lender)
-                if fds:
-                    self._borrower.add(segment_id, fds[0])
-                message.append(self._borrower.borrow(segment_id, sizes))
-            self.on_messages([message])
+                message.append(attached)
+                del attached  # So that only the message keeps a segment on loan.
+                self.on_messages([message])
+
+    def _take_attached(
+        self, fd_count: int, segment_id: int | None, sizes: list[int]
+    ) -> list[Any] | Exception:
+        blobs, error, self._blobs, self._blob_error = self._blobs, self._blob_error, [], None
+        fds = self._fds.popleft() if fd_count and self._fds else []
+        if len(fds) != fd_count:
+            for fd in fds:
+                os.close(fd)
+            error = descriptors.exhausted()
+            descriptors.raise_limit()
+        if segment_id is None:
+            return error or fds or blobs
+        borrower = self._borrower = self._borrower or segments.Borrower(self._notify_lender)
+        try:
+            if error:
+                raise error
+            if fds:
+                borrower.add(segment_id, fds[0])
+            return borrower.borrow(segment_id, sizes)
+        except (OSError, MemoryError) as cause:
+            if not isinstance(cause, MemoryError):  # Otherwise it was mapped, and its loan has ended.
+                borrower.refuse(segment_id)
+            return segments.explain_shortage(cause.with_traceback(None), "receive a message", sum(sizes))
+
+    def _skip(self, kind: int, size: int, start: Buffer) -> None:
+        error = no_memory("receive a message", size)
+        if kind == frames.BLOB:
+            self._blob_error = error
+        else:
+            self._lose(frames.leading_fields(start) if kind == frames.MESSAGES else [], error)
+
+    def _lose(self, fields: list[Any], error: Exception) -> None:
+        if not (len(fields) > 1 and self.on_lost and self.on_lost(fields, error)):
+            raise error
 
     # Shared segments
 
@@ -377,10 +481,11 @@ class Connection:
         self._sock.close()
         self._outbox.discard()
         while self._fds:
-            os.close(self._fds.pop())
+            for fd in self._fds.pop():
+                os.close(fd)
         if self._borrower:
             self._borrower.drop_all()
-        self._lender = None
+        self._lender = self.on_lost = None
 
     def __del__(self) -> None:
         if not self.closed:

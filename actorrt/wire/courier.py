@@ -31,30 +31,44 @@ class Courier:
         self._wake_fds: tuple[int, int] | None = None
         self._start_lock = _thread.RLock()
 
-    def take(self, errand: Errand) -> None:
-        """Safe on any thread, and in a finalizer."""
+    def take(self, errand: Errand) -> bool:
+        """Safe on any thread, and in a finalizer. Returns False if the thread cannot start just now."""
+        if (wake_fds := self._wake_fds or self._start()) is None:
+            return False
         self._fresh.append(errand)
         with contextlib.suppress(BlockingIOError):
-            os.write((self._wake_fds or self._start())[1], b"\0")
+            os.write(wake_fds[1], b"\0")
+        return True
 
     def forget_after_fork(self) -> None:
         for fd in self._wake_fds or ():
             os.close(fd)
         self._fresh, self._wake_fds, self._start_lock = deque(), None, _thread.RLock()
 
-    def _start(self) -> tuple[int, int]:
+    def _start(self) -> tuple[int, int] | None:
         with self._start_lock:
             if self._wake_fds is None:
-                self._wake_fds = os.pipe()
-                os.set_blocking(self._wake_fds[1], False)
-                with contextlib.suppress(RuntimeError):  # No thread starts during shutdown.
-                    _thread.start_new_thread(self._run, (self._wake_fds[0],))
+                try:
+                    fds = os.pipe()
+                except OSError:
+                    return None
+                os.set_blocking(fds[1], False)
+                try:
+                    _thread.start_new_thread(self._run, (fds[0],))
+                except (RuntimeError, MemoryError):  # Its stack does not fit, or Python is shutting down.
+                    for fd in fds:
+                        os.close(fd)
+                    return None
+                self._wake_fds = self._wake_fds or fds  # A finalizer may have started another meanwhile.
             return self._wake_fds
 
     def _run(self, wake_fd: int) -> None:
         waiting: set[Errand] = set()
         while True:
-            self._round(wake_fd, waiting)
+            try:
+                self._round(wake_fd, waiting)
+            except MemoryError:
+                time.sleep(_LINGER_S)
 
     def _round(self, wake_fd: int, waiting: set[Errand]) -> None:
         poller = select.poll()

@@ -3,22 +3,24 @@
 A frame is an 8-byte header, whose top byte is the kind and whose rest is the length, then a body.
 """
 
-import mmap
+import contextlib
 import struct
-from collections.abc import Callable
 from typing import Any
 
 import msgpack
 
 from actorrt.unpacking import TRUSTED_LENGTH_MAX, unpack_bounded
+from actorrt.wire.memory import allocate, no_memory
 
 MESSAGES = 1  # A msgpack array of messages.
 BLOB = 2  # Raw bytes, for the next CARRIER.
 CARRIER = 3  # One message, and where its buffers or descriptors are.
 NOTICES = 4  # Shared segments that were released or dropped.
+SKIPPED = 0  # Never sent. The parser had no memory for a frame, and gives its header and its first bytes.
 
 MESSAGE_BYTES_MAX = 1 << 30
 BLOB_BYTES_MAX = 1 << 36
+BATCH_BYTES_MAX = 1 << 18  # A larger message has a frame of its own, so that it can fail alone.
 _BYTES_MAX = {
     MESSAGES: MESSAGE_BYTES_MAX,
     BLOB: BLOB_BYTES_MAX,
@@ -26,7 +28,7 @@ _BYTES_MAX = {
     NOTICES: 1 << 24,
 }
 _LENGTH_MASK = (1 << 56) - 1
-_LAZY_BYTES_MIN = 1 << 20
+_KEPT_BYTES = 1 << 10
 _HEADER = struct.Struct(">Q")
 _BATCH_HEADER = struct.Struct(">QBI")
 _ARRAY_32 = 0xDD
@@ -34,12 +36,23 @@ _BATCH_BASE = (MESSAGES << 56) + 5
 
 Buffer = bytes | bytearray | memoryview
 
-# Packing runs no Python code, so threads can share one packer.
-pack: Callable[[Any], bytes] = msgpack.Packer(unicode_errors="surrogatepass").pack
+_discarded = allocate(1 << 20)  # Where skipped bytes are read to. It costs nothing until then.
+
+# Packing runs no Python code, so threads can share one packer. Only the call path uses it without `pack`.
+packer = msgpack.Packer(unicode_errors="surrogatepass")
 
 
 class ProtocolError(ConnectionError):
     """The peer sent something that is not actorrt's protocol."""
+
+
+def pack(value: Any) -> bytes:
+    try:
+        packed: bytes = packer.pack(value)
+    except MemoryError:
+        packer.reset()  # Otherwise it would put what it has packed in front of the next message.
+        raise no_memory("send a message") from None
+    return packed
 
 
 def unpack(data: Buffer) -> Any:
@@ -53,12 +66,35 @@ def unpack(data: Buffer) -> Any:
         raise ProtocolError(f"a frame holds {error}") from None
 
 
+def leading_fields(body: Buffer) -> list[Any]:
+    """The first fields of a batch's only message, which say whose it is. Empty if it has several."""
+    unpacker = msgpack.Unpacker(unicode_errors="surrogatepass", max_buffer_size=_KEPT_BYTES)
+    unpacker.feed(body[:_KEPT_BYTES])
+    fields = []
+    with contextlib.suppress(msgpack.OutOfData, ValueError):
+        if unpacker.read_array_header() == 1:
+            for _ in range(unpacker.read_array_header()):
+                fields.append(unpacker.unpack())
+    return fields
+
+
+def open_skipped(body: Buffer) -> tuple[int, int, Buffer]:
+    """The kind, the size and the first bytes of a frame that was skipped."""
+    (word,) = _HEADER.unpack_from(body)
+    return word >> 56, word & _LENGTH_MASK, body[8:]
+
+
 def header(kind: int, size: int) -> bytes:
     return _HEADER.pack(kind << 56 | size)
 
 
 def batch_frame(packed_messages: bytes, count: int) -> bytes:
     return _BATCH_HEADER.pack(_BATCH_BASE + len(packed_messages), _ARRAY_32, count) + packed_messages
+
+
+def lone_header(size: int) -> bytes:
+    """What goes in front of one packed message to make a frame of it, without a copy."""
+    return _BATCH_HEADER.pack(_BATCH_BASE + size, _ARRAY_32, 1)
 
 
 class FrameParser:
@@ -71,13 +107,15 @@ class FrameParser:
         self.gap: memoryview | None = None
         self._header_part = b""
         self._partial: tuple[int, Buffer] = (0, b"")
+        self._unskipped_bytes = 0
 
     def feed(self, data: bytes) -> list[tuple[int, Buffer]]:
         frames: list[tuple[int, Buffer]] = []
         if self.gap is not None:
-            count = min(len(self.gap), len(data))
-            self.gap[:count] = memoryview(data)[:count]
-            frames, data = self.filled(count), data[count:]
+            while data and self.gap is not None:
+                count = min(len(self.gap), len(data))
+                self.gap[:count] = memoryview(data)[:count]
+                frames, data = self.filled(count), data[count:]
         elif self._header_part:
             data, self._header_part = self._header_part + data, b""
         start, end = 0, len(data)
@@ -101,16 +139,20 @@ class FrameParser:
         if count < len(self.gap):
             self.gap = self.gap[count:]
             return []
+        if self._unskipped_bytes:
+            self.gap = _discarded[: self._unskipped_bytes]
+            self._unskipped_bytes -= len(self.gap)
+            return []
         frame, self._partial, self.gap = self._partial, (0, b""), None
         return [frame]
 
     def _begin_body(self, kind: int, size: int, received: bytes) -> None:
-        # Anonymous pages cost nothing until they are filled, so a header alone claims no memory.
-        lazy = size >= _LAZY_BYTES_MIN
         try:
-            body = memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) if lazy else bytearray(size))
-        except OSError:
-            raise ProtocolError(f"this process has no memory for a frame of {size} bytes") from None
+            body = allocate(size)  # A header alone claims no memory, as these pages are not yet filled.
+        except MemoryError:
+            kept = min(size, len(received) + _KEPT_BYTES)
+            body, self._unskipped_bytes = allocate(8 + kept), size - kept
+            kind, received = SKIPPED, header(kind, size) + received
         body[: len(received)] = received
         self._partial = (kind, body)
         self.gap = body[len(received) :]

@@ -13,11 +13,13 @@ import os
 from typing import Protocol
 
 from actorrt.errors import AuthenticationError
+from actorrt.wire import descriptors
 from actorrt.wire.frames import ProtocolError
 
 WIRE_VERSION = 1
 MAGIC = b"actorrt" + bytes([WIRE_VERSION])
 TLS_PREAMBLE = b"actorrt" + bytes([WIRE_VERSION | 0x80])
+FULL = b"actorrt" + bytes([WIRE_VERSION | 0x40])  # In place of either: the server can open no more files.
 _NONCE_BYTES = _PROOF_BYTES = _NAME_BYTES = 32
 
 
@@ -87,6 +89,8 @@ class ClientHandshake:
     def _check_magic(data: bytes) -> None:
         if data[:-1] != MAGIC[:-1]:
             raise ProtocolError("what listens there is not actorrt")
+        if data == FULL:
+            raise descriptors.peer_exhausted()
         if data == TLS_PREAMBLE:
             raise ProtocolError(
                 "it uses TLS, and this process does not; set ACTORRT_TLS_CERT and ACTORRT_TLS_KEY"

@@ -1,6 +1,7 @@
 """Accepts connections, and hands on those that prove that they hold the token."""
 
 import asyncio
+import contextlib
 import errno
 import logging
 import os
@@ -8,9 +9,10 @@ import socket
 import weakref
 from collections.abc import Callable
 
-from actorrt.wire import sockets, tls
+from actorrt.wire import descriptors, sockets, tls
 from actorrt.wire.connection import Connection
-from actorrt.wire.handshake import ServerHandshake
+from actorrt.wire.descriptors import Descriptor
+from actorrt.wire.handshake import FULL, ServerHandshake
 
 logger = logging.getLogger("actorrt")
 
@@ -19,6 +21,8 @@ STRANGERS_MAX = 4096
 _ACCEPT_RETRY_S = 0.5
 
 _listeners: "weakref.WeakSet[Listener]" = weakref.WeakSet()
+# Closed when there is no other descriptor, so that a peer can still be told why it is turned away.
+_spare: list[Descriptor] = []
 
 
 class Listener:
@@ -33,10 +37,12 @@ class Listener:
         self._on_connection = on_connection
         self._loop = asyncio.get_running_loop()
         self._strangers: dict[Connection, asyncio.TimerHandle] = {}
+        self._has_warned = False
         self._listen()
         _listeners.add(self)
 
     def _listen(self) -> None:
+        _keep_spare()
         if (fd := self._sock.fileno()) >= 0:  # It may have been closed while it backed off.
             self._loop.add_reader(fd, self._accept)
 
@@ -53,7 +59,11 @@ class Listener:
         except (BlockingIOError, ConnectionError):
             return
         except OSError as error:
-            self._back_off(error)
+            self._on_accept_failed(error)
+            return
+        self._has_warned = False
+        if not descriptors.leaves_room(sock.fileno()):
+            _turn_away(sock)
             return
         sock.setblocking(False)
         if sock.family != socket.AF_UNIX:
@@ -80,15 +90,38 @@ class Listener:
         if not connection.proven:
             connection.close()
 
-    def _back_off(self, error: OSError) -> None:
-        logger.warning("Cannot accept a connection, and will try again: %s", error)
-        if error.errno == errno.EMFILE:
-            sockets.raise_descriptor_limit()
+    def _on_accept_failed(self, error: OSError) -> None:
+        if error.errno == errno.EMFILE and descriptors.raise_limit() < descriptors.limit():
+            return
+        if error.errno in (errno.EMFILE, errno.ENFILE) and _spare:
+            _spare.clear()
+            try:
+                _turn_away(self._sock.accept()[0])
+                return
+            except OSError:
+                pass  # Another thread has taken the descriptor.
+            finally:
+                _keep_spare()
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("Cannot accept a connection, and will try again: %s", error)
         self._loop.remove_reader(self._sock.fileno())
         self._loop.call_later(_ACCEPT_RETRY_S, self._listen)
 
 
+def _keep_spare() -> None:
+    if not _spare:
+        with contextlib.suppress(OSError):
+            _spare.append(Descriptor(os.open(os.devnull, os.O_RDONLY)))
+
+
+def _turn_away(sock: socket.socket) -> None:
+    with sock, contextlib.suppress(OSError):
+        sock.send(FULL, socket.MSG_NOSIGNAL)
+
+
 def _close_all() -> None:
+    _spare.clear()
     for listener in list(_listeners):
         listener._sock.close()
 

@@ -2,25 +2,26 @@
 
 import array
 import errno
-import os
 import socket
 from collections import deque
 from collections.abc import Sequence
 
+from actorrt.wire import descriptors
+from actorrt.wire.descriptors import Descriptor
 from actorrt.wire.frames import Buffer
-from actorrt.wire.sockets import raise_descriptor_limit
 
 _PASSING_ERRORS = (errno.EAGAIN, errno.ENOBUFS, errno.ENOMEM, errno.ETOOMANYREFS)
+_ZEROS = memoryview(bytes(1 << 17))  # No less than TLS may already have taken of the chunk that it replaces.
 
 
 class Outbox:
     def __init__(self, sock: socket.socket) -> None:
         self._sock = sock
-        self._chunks: deque[tuple[Buffer, Sequence[int]]] = deque()
+        self._chunks: deque[tuple[Buffer, Sequence[Descriptor]]] = deque()
         self.size_bytes = 0
 
-    def add(self, data: Buffer, fds: Sequence[int] = ()) -> None:
-        """Queue data. The descriptors travel with its first byte, and are then closed here."""
+    def add(self, data: Buffer, fds: Sequence[Descriptor] = ()) -> None:
+        """Queue data. The descriptors travel with its first byte."""
         if data:
             self._chunks.append((data, fds))
             self.size_bytes += len(data)
@@ -32,7 +33,7 @@ class Outbox:
             data, fds = chunks[0]
             try:
                 if fds:
-                    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", fds))]
+                    rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [it.fd for it in fds]))]
                     sent = self._sock.sendmsg([data], rights, socket.MSG_NOSIGNAL)
                 else:
                     sent = self._sock.send(data, socket.MSG_NOSIGNAL)
@@ -40,25 +41,35 @@ class Outbox:
                 if error.errno not in _PASSING_ERRORS:
                     raise
                 if error.errno == errno.ETOOMANYREFS:  # The limit on open files also bounds those in flight.
-                    raise_descriptor_limit()
+                    descriptors.raise_limit()
                 return
             self.size_bytes -= sent
             if sent == len(data):
                 chunks.popleft()
             else:
                 chunks[0] = (memoryview(data)[sent:], ())
-            for fd in fds:
-                os.close(fd)
 
-    def copy_borrowed(self, count: int) -> None:
-        """Copy what is left of the last `count` chunks, which their owner may now change."""
-        for index in range(-min(count, len(self._chunks)), 0):
-            data, fds = self._chunks[index]
-            if isinstance(data, memoryview) and not isinstance(data.obj, bytes):
-                self._chunks[index] = (bytes(data), fds)
+    def release_borrowed(self, count: int) -> None:
+        """Copy what is left of the last `count` chunks, which their owner may now change.
+
+        If that raises, zeros take their place, as the frames that they belong to may have begun.
+        """
+        tail = [self._chunks.pop() for _ in range(min(count, len(self._chunks)))][::-1]
+        try:
+            self._chunks += [(bytes(data) if _is_borrowed(data) else data, fds) for data, fds in tail]
+        except BaseException:
+            for data, fds in tail:
+                if _is_borrowed(data):
+                    whole, rest = divmod(len(data), len(_ZEROS))
+                    self._chunks += [(_ZEROS, ())] * whole + [(_ZEROS[:rest], ())] * bool(rest)
+                else:
+                    self._chunks.append((data, fds))
+            raise
 
     def discard(self) -> None:
-        while self._chunks:
-            for fd in self._chunks.popleft()[1]:
-                os.close(fd)
+        self._chunks.clear()
         self.size_bytes = 0
+
+
+def _is_borrowed(data: Buffer) -> bool:
+    return isinstance(data, memoryview) and not isinstance(data.obj, bytes)

@@ -5,14 +5,17 @@ when its last view dies; only then does the sender fill it again. Fresh pages co
 more than the copy, which is why segments are pooled and stay mapped at both ends.
 """
 
-import io
+import errno
 import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 
 from actorrt import linux
+from actorrt.wire import descriptors
+from actorrt.wire.descriptors import Descriptor
 from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import allocate, no_memory
 
 SHARED_BYTES_MIN = 1 << 18  # Below this a socket is as quick.
 IDLE_S_MAX = 3.0
@@ -43,16 +46,34 @@ def write_at(fd: int, data: Buffer, offset: int) -> None:
         rest, offset = rest[written:], offset + written
 
 
-def to_shared_memory(buffers: Sequence[Buffer], spare_bytes: int = 0) -> io.FileIO:
+def to_shared_memory(buffers: Sequence[Buffer], spare_bytes: int = 0) -> Descriptor:
     offsets = offsets_of(map(len, buffers))
-    memory = io.FileIO(linux.create_shared_memory(offsets[-1] + spare_bytes))
+    memory = Descriptor(linux.create_shared_memory(offsets[-1] + spare_bytes))
     try:
         for start, buffer in zip(offsets, buffers, strict=False):
-            write_at(memory.fileno(), buffer, start)  # Half the cost of faulting fresh pages in.
+            write_at(memory.fd, buffer, start)  # Half the cost of faulting fresh pages in.
     except BaseException:
-        memory.close()
+        del memory  # Or the traceback would keep it.
         raise
     return memory
+
+
+def map_or_copy(fd: int, size: int, *, private: bool) -> memoryview:
+    """Shared memory as a view that needs no descriptor. It is a copy if this process is short of mappings."""
+    if not linux.mappings_are_scarce():
+        return linux.Mapping(fd, size, private=private).view()
+    copy = rest = allocate(size)
+    while rest and (count := os.preadv(fd, [rest], size - len(rest))):
+        rest = rest[count:]
+    return copy
+
+
+def explain_shortage(error: Exception, action: str, size_bytes: int | None = None) -> Exception:
+    """The error that says which limit was reached and what to do, or else `error` itself."""
+    code = getattr(error, "errno", None)
+    if (isinstance(error, MemoryError) and not error.args) or code in (errno.ENOMEM, errno.ENOSPC):
+        return no_memory(action, size_bytes)
+    return descriptors.exhausted() if code == errno.EMFILE else error
 
 
 class Lender:
@@ -64,7 +85,7 @@ class Lender:
         self._unmapped: set[int] = set()
         self._last_id = 0
 
-    def fill(self, buffers: Sequence[Buffer]) -> tuple[int, int | None] | None:
+    def fill(self, buffers: Sequence[Buffer]) -> tuple[int, Descriptor | None] | None:
         """Copy the buffers into a segment, if one can be had. Gives its id and, if new, its descriptor."""
         offsets = offsets_of(map(len, buffers))
         size = offsets[-1]
@@ -76,22 +97,23 @@ class Lender:
             for start, buffer in zip(offsets, buffers, strict=False):
                 view[start : start + len(buffer)] = buffer
             return segment_id, None
-        if len(self._unmapped) >= UNMAPPED_MAX:
+        if len(self._unmapped) >= UNMAPPED_MAX or linux.mappings_are_scarce():
             return None
         try:
-            with to_shared_memory(buffers, spare_bytes=size // 8) as memory:
-                self._last_id += 1
-                self._views[self._last_id] = linux.Mapping(memory.fileno(), size + size // 8).view()
-                fd = os.dup(memory.fileno())
+            memory = to_shared_memory(buffers, spare_bytes=size // 8)
+            view = linux.Mapping(memory.fd, size + size // 8).view()
         except OSError:
             return None
+        self._last_id += 1
+        self._views[self._last_id] = view
         self._unmapped.add(self._last_id)
-        return self._last_id, fd
+        return self._last_id, memory
 
     def on_notice(self, segment_id: int, notice: int) -> None:
         if notice == MAPPED:
             self._unmapped.discard(segment_id)
         elif notice == RELEASED_FOR_GOOD:
+            self._unmapped.discard(segment_id)
             del self._views[segment_id]
         elif segment_id in self._views:
             self._idle_since_s[segment_id] = time.monotonic()
@@ -117,7 +139,7 @@ class _Borrowed:
         self.on_loan = False
         self.mapping = linux.Mapping(fd, os.fstat(fd).st_size)
         _reusable.add(self)
-        if len(_reusable) > REUSABLE_MAX:
+        if len(_reusable) > REUSABLE_MAX or not descriptors.leaves_room(fd):
             self.make_private()
 
     def make_private(self) -> None:
@@ -159,7 +181,12 @@ class Borrower:
     def borrow(self, segment_id: int, sizes: Sequence[int]) -> list[memoryview]:
         segment = self._segments[segment_id]
         segment.on_loan = True
-        return split(segment.mapping.view(_Loan(self, segment_id, segment)), sizes)
+        views = split(segment.mapping.view(_Loan(self, segment_id, segment)), sizes)
+        return [memoryview(bytearray(view)) for view in views] if linux.mappings_are_scarce() else views
+
+    def refuse(self, segment_id: int) -> None:
+        """Give back a new segment that could not be mapped."""
+        self._notify(segment_id, RELEASED_FOR_GOOD)
 
     def drop(self, segment_id: int) -> None:
         self._segments.pop(segment_id, None)

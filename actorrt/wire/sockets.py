@@ -2,10 +2,10 @@
 
 import errno
 import os
-import resource
 import socket
 
 from actorrt import linux
+from actorrt.wire import descriptors
 
 _BACKLOG = 4096
 
@@ -41,14 +41,19 @@ def same_address(first: str, second: str) -> bool:
     return first == second or bool(resolved(first) & resolved(second))
 
 
-def raise_descriptor_limit() -> int:
-    """Lift the soft limit on open files to the hard one, and return the old soft limit."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return soft
-
-
 def _open(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
+    while True:
+        try:
+            return _open_once(address)
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            # The usual soft limit of 1,024 is less than one socket for each actor.
+            if descriptors.raise_limit() == descriptors.limit():
+                raise descriptors.exhausted() from None
+
+
+def _open_once(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
     target: str | tuple[str, int]
     if is_local(address):
         family, target = socket.AF_UNIX, linux.local_socket_path(address[1:])
@@ -57,13 +62,8 @@ def _open(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, resolved = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         target = (str(resolved[0]), port)
-    try:
-        sock = socket.socket(family)
-    except OSError as error:
-        if error.errno != errno.EMFILE:
-            raise
-        raise_descriptor_limit()  # The usual 1,024 is less than one socket for each actor.
-        sock = socket.socket(family)
+    sock = socket.socket(family)
+    descriptors.leaves_room(sock.fileno())  # Lifts the soft limit before a descriptor is lost in transit.
     sock.setblocking(False)
     return sock, target
 

@@ -12,8 +12,9 @@ import ssl
 import threading
 from typing import Any, cast
 
+from actorrt.wire import descriptors
 from actorrt.wire.frames import Buffer, ProtocolError
-from actorrt.wire.handshake import MAGIC, TLS_PREAMBLE
+from actorrt.wire.handshake import FULL, MAGIC, TLS_PREAMBLE
 
 VARIABLES = ("ACTORRT_TLS_CERT", "ACTORRT_TLS_KEY", "ACTORRT_TLS_CA")
 READ_BYTES = 1 << 20  # More than one `recv` can decrypt, so that it leaves nothing behind.
@@ -119,6 +120,8 @@ class TlsSocket:
     def _after_preamble(self, raw: bytes) -> bytes:
         missing = len(TLS_PREAMBLE) - len(self._preamble)
         self._preamble += raw[:missing]
+        if self._preamble == FULL:
+            raise descriptors.peer_exhausted()
         if self._preamble == MAGIC:
             raise ProtocolError(
                 f"it does not use TLS, and this process does; unset {VARIABLES[0]} and its fellows"

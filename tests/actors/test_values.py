@@ -171,15 +171,16 @@ async def test_a_segment_that_a_forked_child_reads_is_not_reused(tmp_path):
 
 
 @pytest.mark.parametrize("size", [3, MEGA])
-async def test_put_shares_a_read_only_snapshot(size):
+async def test_put_shares_a_snapshot_that_each_reader_may_change_for_itself(size):
     actor, array = await actorrt.spawn(Mixed), np.arange(size)
     ref = await actorrt.put({"array": array, "empty": np.empty(0), "pair": (1, 2)})
     array[:] = 0
     value = await actorrt.get(ref)
     assert value["pair"] == (1, 2)
     np.testing.assert_array_equal(value["array"], np.arange(size))
-    with pytest.raises(ValueError, match="read-only"):
-        value["array"][0] = 1
+    value["array"][0] = 7
+    assert (await actorrt.get(ref))["array"][0] == 0
+    assert await actor.run(lambda: actorrt.block(actorrt.get(ref))["array"][0]) == 0
     assert await actor.echo(ref) == ref
     assert await actor.run(lambda: actorrt.block(actorrt.get(ref))["array"][-1]) == size - 1
 
@@ -187,7 +188,7 @@ async def test_put_shares_a_read_only_snapshot(size):
     await actorrt.free(ref)
     with pytest.raises(actorrt.ObjectLost, match="freed"):
         await actorrt.get(ref)
-    assert value["array"][-1] == size - 1
+    assert (value["array"][0], value["array"][-1]) == (7, size - 1)
 
 
 async def test_readers_on_a_node_map_one_copy():

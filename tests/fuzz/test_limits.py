@@ -120,9 +120,16 @@ def test_a_frame_is_refused_on_its_header(kind, size):
     )
 
 
-def test_a_frame_within_the_limit_for_which_there_is_no_memory():
-    header = frames.header(frames.BLOB, 1 << 36)
-    assert "no memory" in refusal(frames.ProtocolError, frames.FrameParser().feed, header)
+def test_a_frame_within_the_limit_for_which_there_is_no_memory_is_skipped():
+    parser = frames.FrameParser()
+    with memory_limit():
+        assert parser.feed(frames.header(frames.BLOB, 1 << 36) + b"start") == []
+    while not (parsed := parser.filled(len(parser.gap))):
+        pass
+    [(kind, body)] = parsed
+    assert (kind, len(body) < 2000) == (frames.SKIPPED, True)
+    assert frames.open_skipped(body)[:2] == (frames.BLOB, 1 << 36)
+    assert parser.feed(frames.header(frames.BLOB, 1) + b"x") == [(frames.BLOB, b"x")]
 
 
 def journal_of(folder, data):

@@ -27,6 +27,25 @@ def test_frames_survive_any_split(sent, chunk_bytes):
     assert parse(stream, chunk_bytes) == sent
 
 
+@given(st.lists(st.sampled_from([3, 2000, 5000]), max_size=4), st.integers(1, 2000))
+def test_frames_that_do_not_fit_are_skipped_at_any_split(sizes, chunk_bytes):
+    def allocate(size):
+        if size > 4000:
+            raise MemoryError
+        return memoryview(bytearray(size))
+
+    messages = [[number, bytes(size)] for number, size in enumerate(sizes)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(frames, "allocate", allocate)
+        parsed = parse(b"".join(frames.batch_frame(frames.pack(it), 1) for it in messages), chunk_bytes)
+    for (kind, body), message in zip(parsed, messages, strict=True):
+        if len(message[1]) > 4000:
+            assert kind == frames.SKIPPED
+            assert frames.leading_fields(frames.open_skipped(body)[2]) == message[:1]
+        else:
+            assert frames.unpack(body) == [message]
+
+
 def test_a_batch_is_one_array_of_messages():
     [(kind, body)] = parse(frames.batch_frame(frames.pack([1, "\ud800"]) + frames.pack(None), 2), 3)
     assert (kind, frames.unpack(body)) == (frames.MESSAGES, [[1, "\ud800"], None])
