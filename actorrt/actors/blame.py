@@ -4,34 +4,51 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-Part = tuple[str, Any]
+from actorrt.actors.definitions import METHOD_TYPES
 
+Part = tuple[str, Any]
+Test = Callable[[Any], bool]
+
+_GLOBAL = " -> its global "
 _DEPTH_MAX = 30
 _PARTS_MAX = 100_000
 
 
-def find(parts: Iterable[Part], passes: Callable[[Any], bool]) -> Part | None:
+def find(parts: Iterable[Part], passes: Test, passes_at_top_level: Test) -> Part | None:
+    """The second test is for what lies in a function's global or a class's attribute."""
     found: Part | None = None
     visited: dict[int, Any] = {}
+    is_inside = False
+
+    def is_top_level(path: str, value: Any) -> bool:
+        in_class = found is not None and isinstance(found[1], type) and path.startswith(f"{found[0]}.")
+        return is_inside or _GLOBAL in path or (in_class and not isinstance(value, METHOD_TYPES))
+
+    def fails(part: Part) -> bool:
+        return id(part[1]) not in visited and not (passes_at_top_level if is_top_level(*part) else passes)(
+            part[1]
+        )
+
     # Naming the part is a courtesy: an object that fights inspection is named as a whole.
     with contextlib.suppress(Exception):
         for _ in range(_DEPTH_MAX):
             candidates = itertools.islice(parts, _PARTS_MAX)
-            failing = next((p for p in candidates if id(p[1]) not in visited and not passes(p[1])), None)
+            failing = next(filter(fails, candidates), None)
             if failing is None:
                 break
-            found = failing
+            found, is_inside = failing, is_top_level(*failing)
             visited[id(found[1])] = found[1]
             parts = _parts_of(*found)
     return found
 
 
 def _parts_of(path: str, value: Any) -> Iterator[Part]:
-    if asyncio.isfuture(value):
+    if asyncio.isfuture(value) or isinstance(value, threading.Thread):
         return
     if isinstance(value, dict):
         for key, item in value.items():
@@ -63,7 +80,7 @@ def _parts_of_function(path: str, function: types.FunctionType) -> Iterator[Part
             yield f"{path} -> its variable {name}", cell.cell_contents
     for name in _names_in(function.__code__):
         if name in function.__globals__:
-            yield f"{path} -> its global {name}", function.__globals__[name]
+            yield f"{path}{_GLOBAL}{name}", function.__globals__[name]
     yield f"{path}.__defaults__", function.__defaults__
     yield f"{path}.__kwdefaults__", function.__kwdefaults__
 

@@ -4,29 +4,114 @@ import ctypes
 import functools
 import importlib
 import io
+import itertools
 import marshal
 import pickle
 import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from actorrt.actors import cuda
+from actorrt.actors import cuda, definitions, process_objects, references, wrappers
 from actorrt.wire.segments import SHARED_BYTES_MIN
 
 Reduced = tuple[Any, ...]
+Reducer = Callable[[Any], Reduced | None]
 
-binds_in_main = False  # True in a worker and its children, whose `__main__` is no script.
-_known_classes: "weakref.WeakSet[type]" = weakref.WeakSet()
+# Release 0.1.0 wrote these names into the journal, with the constructor arguments of detached actors.
+_fill = definitions.fill
+_rebuild_cached_function = wrappers.rebuild_cached_function
+
+# For each type met so far: its reducer anywhere, and its reducer among a script's top-level values.
+_chosen: "weakref.WeakKeyDictionary[type, tuple[Reducer | None, Reducer | None]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def reduce(obj: Any) -> Reduced | None:
-    """By name, as numpy and torch may not be imported."""
+def reduce(obj: Any, is_top_level: bool = True) -> Reduced | None:
     kind = type(obj)
-    reducer = _REDUCERS.get(kind.__name__)
-    return reducer[1](obj) if reducer and kind.__module__.partition(".")[0] in reducer[0] else None
+    if kind is types.FunctionType:
+        return _reduce_function(obj)
+    reducer = (_chosen.get(kind) or _chosen.setdefault(kind, _choose(kind)))[is_top_level]
+    return reducer(obj) if reducer else None
+
+
+def _choose(kind: type) -> tuple[Reducer | None, Reducer | None]:
+    """By name, as numpy and torch may not be imported."""
+    names = [f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__]
+    reducer = _EXACT.get(names[0]) or next((_INHERITED[it] for it in names if it in _INHERITED), None)
+    if reducer is None and kind is not type and (singletons := references.singletons_of(kind)):
+        reducer = functools.partial(_reduce_singleton, singletons)
+    is_local = issubclass(kind, threading.local)
+    return reducer, process_objects.reduce_local if is_local else _TOP_LEVEL.get(names[0], reducer)
+
+
+def _reduce_singleton(singletons: dict[int, tuple[object, str, str]], obj: Any) -> Reduced | None:
+    """A library's marker or simple settings object stays the one that the library compares with, or reads."""
+    if id(obj) not in singletons or not references.has_only_constants(obj):
+        return None
+    return _singleton, (*singletons[id(obj)][1:], type(obj), getattr(obj, "__dict__", {}))
+
+
+def _singleton(module: str, name: str, kind: type[Any], attributes: dict[str, Any]) -> Any:
+    own = getattr(importlib.import_module(module), name, None)
+    obj = own if type(own) is kind else object.__new__(kind)
+    if attributes and (definitions.binds_in_main or obj is not own):
+        vars(obj).update(attributes)
+    return obj
+
+
+def _own(module: str, *paths: str) -> Reducer:
+    """A reducer for objects of which each process must use its own. Others of their type pickle as usual."""
+
+    def reduce_own(obj: Any) -> Reduced | None:
+        for path in paths if module in sys.modules else ():
+            if references.attribute(module, path) is obj:
+                return references.attribute, (module, path)
+        return None
+
+    return reduce_own
+
+
+_reduce_stream = _own("sys", "stdout", "stderr", "__stdout__", "__stderr__")
+
+
+def _reduce_file(file: Any) -> Reduced | None:
+    if reduced := _reduce_stream(file):
+        return reduced
+    if type(file) is io.TextIOWrapper:
+        process_objects.check_file(file)
+    return None
+
+
+def _reduce_operator(operator: Any) -> Reduced:
+    """One of `torch.ops`, such as `aten.add` or `aten.add.Tensor`."""
+    return references.attribute, ("torch", f"ops.{operator}")
+
+
+def _reduce_argparse_object(obj: Any) -> Reduced:
+    """argparse tells `SUPPRESS` by identity, which a string loses in a pickle."""
+    return object.__new__, (type(obj),), vars(obj), None, None, _fill_argparse_object
+
+
+def _fill_argparse_object(obj: Any, state: dict[str, Any]) -> None:
+    suppress = importlib.import_module("argparse").SUPPRESS
+    vars(obj).update(
+        {key: suppress if type(it) is str and it == suppress else it for key, it in state.items()}
+    )
+
+
+def _reduce_weak_dict(weak: Any) -> Reduced:
+    return references.reduce_opaque(weak) or (type(weak), (), None, None, iter(list(weak.items())))
+
+
+def _reduce_count(count: "itertools.count[Any]") -> Reduced:
+    """Python 3.14 no longer pickles it, and only its repr tells where it stands."""
+    numbers = repr(count).removeprefix("count(").removesuffix(")").split(", ")
+    return itertools.count, tuple(int(it) if it.lstrip("-").isdigit() else float(it) for it in numbers)
 
 
 def _reduce_code(code: types.CodeType) -> Reduced:
@@ -114,7 +199,7 @@ def _reduce_function(function: types.FunctionType) -> Reduced | None:
     """A tensor that wraps others, as quantized weights do, has no storage and names its device instead."""
     if function.__name__ == "_rebuild_wrapper_subclass" and function.__module__ == "torch._utils":
         return _module_attribute, (__name__, _rebuild_wrapper_tensor.__name__)
-    return None
+    return wrappers.reduce_compiled_function(function)
 
 
 def _rebuild_wrapper_tensor(*arguments: Any) -> Any:
@@ -126,60 +211,56 @@ def _rebuild_wrapper_tensor(*arguments: Any) -> Any:
     return torch._utils._rebuild_wrapper_subclass(*moved)
 
 
-def _reduce_cached_function(cached: Any) -> Reduced | None:
-    """It would go by name, which a script's or a local function does not have in a worker."""
-    if cached.__module__ != "__main__" and "<locals>" not in cached.__qualname__:
-        return None
-    return _rebuild_cached_function, (cached.__wrapped__, cached.cache_parameters())
-
-
-def _rebuild_cached_function(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    cached = functools.lru_cache(**parameters)(function)
-    _bind_in_main(cached)
-    return cached
-
-
-def _reduce_cached_property(cached: "functools.cached_property[Any]") -> Reduced:
-    """Before Python 3.12 it holds a lock."""
-    return functools.cached_property, (cached.func,), {"attrname": cached.attrname}
-
-
-_REDUCERS: dict[str, tuple[tuple[str, ...], Callable[[Any], Reduced | None]]] = {
-    "code": (("builtins",), _reduce_code),
-    "Random": (("random",), _reduce_generator),
-    "RandomState": (("numpy",), _reduce_generator),
-    "Generator": (("torch",), _reduce_generator),
-    "ndarray": (("numpy",), _reduce_array),
-    "Tensor": (("torch",), _reduce_tensor),
-    "TypedStorage": (("torch",), _reduce_storage),
-    "UntypedStorage": (("torch",), _reduce_storage),
-    "function": (("builtins",), _reduce_function),
-    "_lru_cache_wrapper": (("functools",), _reduce_cached_function),
-    "cached_property": (("functools",), _reduce_cached_property),
+_EXACT: dict[str, Reducer] = {
+    "builtins.code": _reduce_code,
+    "builtins.object": references.reduce_sentinel,
+    "functools._lru_cache_wrapper": wrappers.reduce_cached_function,
+    "functools.cached_property": wrappers.reduce_cached_property,
+    "itertools.count": _reduce_count,
+    "os._Environ": _own("os", "environ", "environb"),
+    "random.Random": _reduce_generator,
+    "random.SystemRandom": lambda _: (random.SystemRandom, ()),
+    "threading.Condition": process_objects.reduce_condition,
+    "typing.NewType": wrappers.reduce_new_type,
+    "typing.ParamSpec": wrappers.reduce_type_parameter,
+    "typing.TypeAliasType": wrappers.reduce_type_alias,
+    "typing.TypeVarTuple": wrappers.reduce_type_parameter,
+    "typing_extensions.TypeAliasType": wrappers.reduce_type_alias,
+    "weakref.WeakKeyDictionary": _reduce_weak_dict,
+    "weakref.WeakValueDictionary": _reduce_weak_dict,
+    "absl.FlagValues": _own("absl.flags", "FLAGS"),
+    "loguru.Core": _own("loguru", "logger._core"),
+    "loguru.Logger": _own("loguru", "logger"),
+    "matplotlib.RcParams": _own("matplotlib", "rcParams"),
+    "mpmath.MPContext": _own("mpmath", "mp"),
+    "numpy.RandomState": _reduce_generator,
+    "numpy.ndarray": _reduce_array,
+    "torch.Generator": _reduce_generator,
+    "torch.OpOverload": _reduce_operator,
+    "torch.OpOverloadPacket": _reduce_operator,
+    "torch.OptimizedModule": wrappers.reduce_compiled_module,
+    "torch.ScriptFunction": wrappers.reduce_scripted_function,
+    "torch.Tensor": _reduce_tensor,
+    "torch.TypedStorage": _reduce_storage,
+    "torch.UntypedStorage": _reduce_storage,
 }
-
-
-def mend_definition(definition: Any, reduced: Reduced) -> Reduced:
-    """Have cloudpickle's reduction of a class or a function finish with `_fill`."""
-    if len(reduced) != 6:
-        return reduced
-    if isinstance(definition, type):
-        _known_classes.add(definition)
-    return (*reduced[:2], (reduced[2], reduced[5]), None, None, _fill)
-
-
-def _fill(definition: Any, state_and_filler: tuple[Any, Callable[[Any, Any], object]]) -> None:
-    """A class that arrives again is left as it is, like one that is imported again."""
-    if isinstance(definition, type):
-        if definition in _known_classes:
-            return
-        _known_classes.add(definition)
-    state, fill = state_and_filler
-    fill(definition, state)
-    _bind_in_main(definition)
-
-
-def _bind_in_main(definition: Any) -> None:
-    """So that plain pickle, as in torch.save or a DataLoader, finds a script's definitions in a worker."""
-    if binds_in_main and definition.__module__ == "__main__" and definition.__qualname__.isidentifier():
-        setattr(sys.modules["__main__"], definition.__qualname__, definition)
+# These are for subclasses too.
+_INHERITED: dict[str, Reducer] = {
+    "_io._IOBase": _reduce_file,
+    "argparse.Action": _reduce_argparse_object,
+    "argparse._ActionsContainer": _reduce_argparse_object,
+    "builtins.module": references.reduce_module,
+    "concurrent.Future": process_objects.refuse_running,
+    "subprocess.Popen": process_objects.refuse_running,
+    "threading.Thread": process_objects.refuse_running,
+    "torch.ScriptModule": wrappers.reduce_scripted_module,
+    "tqdm.ObjectWrapper": process_objects.refuse_running,  # The stream of a bar that is being drawn.
+}
+# These travel only among a script's top-level values.
+_TOP_LEVEL: dict[str, Reducer] = {
+    "_contextvars.ContextVar": process_objects.reduce_context_variable,
+    "_thread.RLock": process_objects.reduce_lock,
+    "_thread.lock": process_objects.reduce_lock,
+    "concurrent.ProcessPoolExecutor": process_objects.reduce_process_pool,
+    "concurrent.ThreadPoolExecutor": process_objects.reduce_thread_pool,
+}

@@ -1,34 +1,57 @@
 """All pickling: cloudpickle at protocol 5, mended where it would surprise."""
 
+import builtins
 import inspect
 import io
+import marshal
 import pickle
 import sys
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cloudpickle
 
-from actorrt.actors import blame, reducers
+from actorrt.actors import blame, definitions, reducers
 from actorrt.node import imports
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
 
 OUT_OF_BAND_BYTES_MIN = 1 << 15
 
-loads: Callable[..., Any] = pickle.loads
+# Every definition refers to a dozen of these, and cloudpickle is slow to find out that they go by name.
+_BY_NAME = frozenset(
+    id(value)
+    for module in (builtins, marshal, cloudpickle.cloudpickle, definitions)
+    for value in vars(module).values()
+    if type(value) in (type, types.FunctionType, types.BuiltinFunctionType)
+    and value.__module__ == module.__name__
+    and getattr(module, value.__qualname__, None) is value
+)
+
+
+def loads(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
+    try:
+        return pickle.loads(data, buffers=buffers)
+    finally:
+        definitions.digest_arrivals(reducers.reduce)
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     modules: dict[str, None] | None = None
+    sender: definitions.Sender | None = None
 
     def reducer_override(self, obj: Any) -> Any:
-        if reduced := reducers.reduce(obj):
+        if id(obj) in _BY_NAME:
+            return NotImplemented
+        if reduced := reducers.reduce(obj, self.sender is not None and self.sender.is_in_top_level):
+            if self.modules is not None and issubclass(type(obj), types.ModuleType):
+                self.modules[obj.__name__] = None
             return reduced
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented:
-            return reducers.mend_definition(obj, reduced)
+            self.sender = self.sender or definitions.Sender(reducers.reduce)
+            return self.sender.mend(obj, reduced)
         if self.modules is not None and isinstance(name := _module_name(obj), str):
             self.modules[name] = None
         return NotImplemented
@@ -70,6 +93,8 @@ def _dump(value: Any, modules: dict[str, None] | None = None, on_buffer: Any = N
     file = io.BytesIO()
     pickler = _Pickler(file, 5, on_buffer)
     pickler.modules = modules
+    if type(value) is definitions.TopLevel:
+        pickler.sender, value = definitions.Sender(reducers.reduce, is_top_level=True), value.value
     pickler.dump(value)
     return file
 
@@ -82,12 +107,16 @@ def can_pickle(value: Any) -> bool:
     return True
 
 
+def _can_pickle_at_top_level(value: Any) -> bool:
+    return can_pickle(definitions.TopLevel(value))
+
+
 def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError | MemoryError:
     """The error for a failed pickle of the named `parts`, which names the piece at fault."""
     parts = list(parts)
     if isinstance(error, MemoryError):
         return no_memory(f"pickle {' and '.join(name for name, _ in parts)}")
-    path, culprit = blame.find(parts, can_pickle) or (parts[0][0], parts[0][1])
+    path, culprit = blame.find(parts, can_pickle, _can_pickle_at_top_level) or (parts[0][0], parts[0][1])
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     if inspect.isawaitable(culprit):
         return TypeError(f"Cannot pickle {path}, which is {culprit!r}. Await it, or block() on it, first.")
@@ -149,4 +178,4 @@ def dump_buffers(value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN)
 
 
 def load_buffers(buffers: Sequence[Buffer]) -> Any:
-    return pickle.loads(buffers[0], buffers=buffers[1:])
+    return loads(buffers[0], buffers[1:])

@@ -9,7 +9,7 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any
 
-from actorrt.actors import reducers, serialization
+from actorrt.actors import definitions, serialization
 from actorrt.node.import_hooks import when_imported
 
 _DEFINITIONS = (type, FunctionType, type(functools.cache(len)))
@@ -38,8 +38,8 @@ def _reduce(_: object, obj: Any) -> Any:
 
 def _define(pickled: bytes) -> Any:
     """Load a definition into this process's `__main__`, whose variables it then shares with the others."""
-    if not reducers.binds_in_main:
-        reducers.binds_in_main = True
+    if not definitions.binds_in_main:
+        definitions.binds_in_main = True
         # The present one holds the names of multiprocessing's own start-up code, such as `main`.
         sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
         install()

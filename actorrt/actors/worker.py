@@ -15,11 +15,11 @@ import uvloop
 from actorrt import linux
 from actorrt.actors import (
     cuda,
+    definitions,
     exiting,
     failures,
     loops,
     profile,
-    reducers,
     serialization,
     spawned_children,
     warmth,
@@ -45,7 +45,7 @@ def rehearse() -> None:
     ServerHandshake(b"", "")
     uvloop.new_event_loop().close()
     faulthandler.enable()
-    reducers.binds_in_main = True
+    definitions.binds_in_main = True
     spawned_children.install()
 
 

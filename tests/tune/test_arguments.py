@@ -12,6 +12,7 @@ def fit(config):
 
 
 LOCK = threading.Lock()
+THREAD = threading.Thread()
 
 
 @pytest.mark.parametrize(
@@ -20,7 +21,7 @@ LOCK = threading.Lock()
         ({"trainable": 3}, "must be a function of a config"),
         ({"trainable": "fit"}, "No trainable is named 'fit'"),
         ({"trainable": lambda: 0}, r"called as <lambda>\(config\)"),
-        ({"trainable": lambda config: LOCK.locked()}, "the trainable"),
+        ({"trainable": lambda config: THREAD.is_alive()}, "the trainable"),
         ({"data": {"x": 1}}, r"called as fit\(config, x=...\)"),
         ({"data": [1]}, "data must be a dict"),
         ({"space": None}, "space must be a dict"),
