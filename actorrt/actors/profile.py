@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from actorrt import linux
 from actorrt.actors import worker_state
+from actorrt.node import hash_seed
 from actorrt.node.environment import PER_WORKER_VARIABLES
 from actorrt.node.surroundings import relocate
 from actorrt.wire.frames import pack, unpack
@@ -19,6 +20,7 @@ _Value = TypeVar("_Value")
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
 _package: Package | None = None
 _inherited: dict[bytes, bytes] = {}  # In a worker: its variables before the user's code ran.
+_hash_seed = hash_seed.derive(str(hash("actorrt")))  # Python cannot tell this process's own seed.
 
 
 def _surroundings() -> tuple[Any, ...]:
@@ -33,6 +35,12 @@ def use_package(package: Package | None) -> None:
     """In a caller: the working directory that workers start in and import from."""
     global _last, _package
     _last, _package = None, package
+
+
+def share_hash_seed(job_name: str) -> None:
+    """In each of the callers that make up one job."""
+    global _last, _hash_seed
+    _last, _hash_seed = None, hash_seed.derive(job_name)
 
 
 def package_hash() -> str | None:
@@ -65,6 +73,7 @@ def _add_changes(profile: Profile) -> None:
         callers: Profile = unpack(begin.profile)
         profile["env"], profile["scope"] = callers["env"], callers["scope"]
         profile["changed"] = callers.get("changed", [])
+        profile["hash_seed"] = callers.get("hash_seed", _hash_seed)
         _override(profile, _changes(_inherited))
     else:
         profile["changed"] = list(_changes(linux.initial_environment()))
@@ -98,6 +107,7 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
             "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
             "env": env,
             "changed": [],
+            "hash_seed": _hash_seed,
             "scope": linux.local_socket_scope(),
             "package": None,
         }

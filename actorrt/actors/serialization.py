@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from actorrt.actors import blame, definitions, reducers
+from actorrt.actors import assignment_search, blame, definitions, reducers
 from actorrt.node import imports
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
@@ -39,11 +39,14 @@ def loads(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     modules: dict[str, None] | None = None
+    seen: list[Any] | None = None  # Functions and classes.
     sender: definitions.Sender | None = None
 
     def reducer_override(self, obj: Any) -> Any:
         if id(obj) in _BY_NAME:
             return NotImplemented
+        if self.seen is not None and issubclass(type(obj), assignment_search.DEFINITIONS):
+            self.seen.append(obj)
         if reduced := reducers.reduce(obj, self.sender is not None and self.sender.is_in_top_level):
             if self.modules is not None and issubclass(type(obj), types.ModuleType):
                 self.modules[obj.__name__] = None
@@ -89,10 +92,15 @@ def _module_name(obj: Any) -> object:
     return obj.__module__ if issubclass(type(obj), type | types.FunctionType) else None
 
 
-def _dump(value: Any, modules: dict[str, None] | None = None, on_buffer: Any = None) -> io.BytesIO:
+def _dump(
+    value: Any,
+    modules: dict[str, None] | None = None,
+    on_buffer: Any = None,
+    seen: list[Any] | None = None,
+) -> io.BytesIO:
     file = io.BytesIO()
     pickler = _Pickler(file, 5, on_buffer)
-    pickler.modules = modules
+    pickler.modules, pickler.seen = modules, seen
     if type(value) is definitions.TopLevel:
         pickler.sender, value = definitions.Sender(reducers.reduce, is_top_level=True), value.value
     pickler.dump(value)
@@ -136,13 +144,14 @@ def dumps(value: Any, what: str = "the value") -> bytes:
 def dumps_with_imports(
     value: Any, what: str = "the value", parts: Iterable[tuple[str, Any]] | None = None
 ) -> tuple[bytes, list[str]]:
-    """Also give the installed modules that loading the pickle will import."""
+    """Also give the installed modules that loading it will import, and then the variables it may set."""
     modules: dict[str, None] = {}
+    seen: list[Any] = []
     try:
-        data = _dump(value, modules).getvalue()
+        data = _dump(value, modules, seen=seen).getvalue()
     except Exception as error:
         raise unpicklable(parts or [(what, value)], error) from error
-    return data, _installed_behind(modules)
+    return data, _installed_behind(modules) + assignment_search.in_pickle(seen, modules)
 
 
 def _installed_behind(names: Iterable[str]) -> list[str]:

@@ -9,7 +9,8 @@ from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.handle import ActorHandle, interface_of, view_of
 from actorrt.actors.view import ActorView
 from actorrt.errors import Unschedulable
-from actorrt.resources.quantities import request_bundle
+from actorrt.node import thread_pools
+from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.wire import messages as m
 from actorrt.wire.futures import settle_threadsafe
@@ -72,6 +73,14 @@ class Options:
         self._get_if_exists = get_if_exists
         self._max_retries = max_retries
         self._spec = spec
+        self._sizes_thread_pools = "CPU" in need["bundles"][0]
+
+    def _variables(self) -> Mapping[str, str | None]:
+        """What a worker's variables differ by from this process's. None unsets one."""
+        if not self._sizes_thread_pools:
+            return self._env
+        num_cpus = to_floats(self._need["bundles"][0]).get("CPU", 0)
+        return {**thread_pools.limits(num_cpus, self._env), **self._env}
 
     async def spawn(self, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorHandle[T]:
         """Start `cls(*args, **kwargs)` in a process of its own, and return once the constructor has."""
@@ -116,7 +125,7 @@ def submit(
             f"{interface['label']} and its arguments pickle to {len(payload)} bytes, and the head keeps "
             f"at most {PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
         )
-    packed_profile, worker_env = fields.pop("surroundings", None) or profile.capture(options._env)
+    packed_profile, worker_env = fields.pop("surroundings", None) or profile.capture(options._variables())
     defaults = {
         "is_task": False,
         "context": {},

@@ -8,6 +8,7 @@ from typing import Any
 from actorrt.actors import calls, failures, profile, serialization, session
 from actorrt.actors.spawning import KILL_GRACE_S, Options, request_kill, submit
 from actorrt.actors.view import ActorView
+from actorrt.node import assignments
 from actorrt.wire import messages as m
 from actorrt.wire.futures import settle
 from actorrt.wire.specs import ActorStatus, Interface
@@ -72,7 +73,7 @@ def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
     current = session.current()
     # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.
     if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
-        packed_profile, _ = profile.capture(options._env)
+        packed_profile, _ = profile.capture(options._variables())
         question = m.Prewarm(current.job, packed_profile, kind, _with_companions(list(preload)))
         current.node_client.ask(question, lambda value, error: None)
 
@@ -97,7 +98,9 @@ def start_task(
         payload,
         is_task=True,
         kind=kind,
-        preload=_with_companions([*modules, *preload]),
+        preload=_with_companions(
+            [*assignments.modules_of(modules), *preload, *filter(assignments.is_assignment, modules)]
+        ),
         **fields,
     )
     return Task(view)

@@ -110,7 +110,7 @@ class _Worker:
                     failures.pack_exception(error), None, f"{where} {type(error).__name__}: {message[:1000]}"
                 )
             )
-        warmth.past_startup()
+        warmth.report_imports()
         exiting.leave(
             code, None if spec["is_task"] and not code else _ACTOR_THREAD_PATIENCE_S, self._drop_actor
         )
@@ -186,7 +186,7 @@ class _Worker:
             self._control.connection.after_read = self._read_fences
             self._control.connection.watch(asyncio.get_running_loop())
             self._read_fences()
-        warmth.past_startup()
+        warmth.report_imports()
         self._control.send(ready)
 
     def _read_fences(self) -> None:

@@ -8,7 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.actors import worker_state
-from actorrt.actors.warmth import past_startup
+from actorrt.actors.warmth import report_imports
 from actorrt.errors import ActorrtError
 from actorrt.gang import process_group
 from actorrt.gang.ports import claim_port
@@ -56,7 +56,7 @@ class Member:
             offer = [host, port := claim_port(), bool(serves)]
             self._store = process_group.serve_store(host, port) if serves else None
         process_group.choose_interface(host)
-        past_startup()
+        report_imports()
         offers = self.asker.ask("meet", offer)
         master_host, master_port, is_served = offers[0]
         os.environ.update(MASTER_PORT=str(master_port), TORCHELASTIC_USE_AGENT_STORE=str(is_served))

@@ -43,6 +43,7 @@ def pack_program(
     """A `config` is packed with the function, so that no controller has to import what it refers to."""
     whole = function if config is ... else partial(_with_own_config, partial(caller, function, config))
     pickled, imports = dumps_with_imports(whole, what)
+    imports += getattr(function, "_preload", [])  # A command knows that of its script.
     named = unwrap(function)
     return Program(named.__name__, f"{named.__module__}.{named.__qualname__}", imports, pickled, None)
 

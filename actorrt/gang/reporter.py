@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from actorrt.actors import worker_state
-from actorrt.actors.warmth import past_startup
+from actorrt.actors.warmth import report_imports
 from actorrt.errors import ActorrtError
 from actorrt.gang.line import Asker, Endpoint, Line
 from actorrt.gang.messages import (
@@ -93,10 +93,6 @@ class Reporter:
     @property
     def iteration(self) -> int:
         return self._iteration
-
-    @property
-    def has_reported(self) -> bool:
-        return self._line is not None
 
     def skip_to(self, iteration: int) -> None:
         """Count on from where another replica group is."""
@@ -195,7 +191,7 @@ class Reporter:
         self._iteration += 1
         self._window_bytes += len(payload)
         if self._line is None:
-            past_startup()
+            report_imports()
             self._line = Line(self._controller)
         if level != NO_WAIT:
             self._next_ruling = self._ask(payload, shard)

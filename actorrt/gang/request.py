@@ -10,8 +10,6 @@ from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.wire.specs import Need
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-
 Bundles = list[dict[str, float]]
 BundlesArgument = Mapping[str, float] | Sequence[Mapping[str, float]] | None
 
@@ -36,13 +34,6 @@ def trial_bundles(num_cpus: float | None, num_gpus: float | None, resources: Bun
 def needs_group(bundles: Bundles, always: bool) -> bool:
     """A lone bundle needs none: the rank's own reservation is that bundle."""
     return any(bundles if always else bundles[1:])
-
-
-def _thread_limits(num_cpus: float) -> dict[str, str]:
-    """Variables that size numeric libraries' thread pools to the CPUs granted, unless the user has chosen."""
-    if "OMP_NUM_THREADS" in os.environ:  # The other libraries follow it.
-        return {}
-    return {name: str(max(1, int(num_cpus))) for name in _THREAD_VARIABLES if name not in os.environ}
 
 
 class Request:
@@ -83,5 +74,6 @@ class Request:
             placement_group=group,
             bundle=bundle if group else None,
         )
-        chosen._env = {**_thread_limits(resources.get("CPU", 0)), **self._team_env, **(env or {})}
+        chosen._env = {**self._team_env, **(env or {})}
+        chosen._sizes_thread_pools = True  # A rank with no CPUs gets one thread.
         return chosen

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Any
 
-from actorrt.actors import admin, profile, scripts, session
+from actorrt.actors import admin, assignment_search, profile, scripts, session
 from actorrt.actors.launching import KeeperProcess
 from actorrt.actors.lifecycle import init
 from actorrt.actors.spawning import options
@@ -185,6 +185,7 @@ class Stay:
         overrides = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
         if len(settings.rank_variables) > 1:
             overrides["OMP_NUM_THREADS"] = "1"
+        profile.share_hash_seed(rendezvous.run_id)
         try:
             # Templates take this path, and so never preload a module that the script's own files shadow.
             sys.path[: 0 if sys.flags.safe_path else 1] = [scripts.import_root(command)] * settings.is_script
@@ -194,7 +195,11 @@ class Stay:
         finally:
             sys.path[:] = path
         is_named = self._head.listener and rendezvous.backend == "static" and rendezvous.host == "localhost"
-        imports = scripts.leading_imports(command) if settings.is_script else []
+        imports = (
+            assignment_search.in_script(command) + scripts.leading_imports(command)
+            if settings.is_script
+            else []
+        )
         return Agent(
             node_id=self._node_id,
             job=session.current().job,

@@ -98,7 +98,6 @@ class _Script:
 
     def run(self, arguments: list[str]) -> NoReturn:
         worker_state.exits_fully = True
-        warmth.start_again = self._start_again
         # As in any interpreter. Or the template's finalizers would run while modules are torn down.
         atexit.register(setattr, weakref.finalize, "_shutdown", True)
         atexit.register(self._at_exit)  # Early, so that it runs after the script's own, which may report.
@@ -133,16 +132,6 @@ class _Script:
         if not is_echo(failure) and os.getpid() == self._pid:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Its exit handlers and files are worth a moment.
         self._leave(failure)
-
-    def _start_again(self, reason: str) -> None:
-        if self._member.reporter.has_reported or os.getpid() != self._pid:
-            return
-        self._leave(
-            Failure(
-                "ColdStart", f"Workers start in fresh interpreters from now on: {reason}.", blameless=True
-            )
-        )
-        os._exit(1)
 
     def _leave(self, failure: Failure | None) -> None:
         if self._has_left or os.getpid() != self._pid:

@@ -1,9 +1,12 @@
 """Undoes what a forked worker would otherwise share with its template and its siblings."""
 
 import atexit
+import os
 import sys
 import weakref
 from typing import Any
+
+from actorrt.node import private_generators
 
 
 def reseed() -> None:
@@ -12,6 +15,13 @@ def reseed() -> None:
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()
+
+
+def renew_private_entropy() -> None:
+    """Draw again what the template's imports drew from the system."""
+    private_generators.reseed()
+    if process := sys.modules.get("multiprocessing.process"):
+        process.current_process().authkey = os.urandom(32)
 
 
 def disarm_exit_handlers() -> None:

@@ -11,13 +11,14 @@ import socket
 import sys
 
 from actorrt import linux
-from actorrt.node import imports, protocol
+from actorrt.node import hash_seed, imports, protocol
 from actorrt.node.control import Control
 
 
 def main() -> None:
     os.setsid()  # Some builds of Python cannot ask posix_spawn for this.
     gc.disable()  # Nothing that is imported here becomes garbage.
+    hash_seed.hide()
     os.set_inheritable(protocol.CONTROL_FD, False)
     daemon_pid = os.getppid()
     control = Control(socket.socket(fileno=protocol.CONTROL_FD))

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from actorrt.node import interpreter, protocol
+from actorrt.node import hash_seed, interpreter, protocol
 from actorrt.node.output import STDERR, STDOUT, Capture
 from actorrt.node.reaper import Reaper
 from actorrt.node.signals import BLOCKED_AT_START
@@ -93,12 +93,13 @@ class Children:
             )
         )
         executable = profile["executable"]
+        seeded = hash_seed.variables(profile.get("hash_seed"), profile["env"])
         targets = (STDOUT, STDERR, protocol.CONTROL_FD)
         try:
             pid = os.posix_spawn(
                 executable,
                 interpreter.command(executable, "actorrt.node.bootstrap"),
-                {**profile["env"], **(worker_env or {})},
+                {**profile["env"], **seeded, **(worker_env or {})},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(channels.child_fds, targets, strict=True)
                 ],

@@ -217,7 +217,7 @@ class Daemon:
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
             worker_env = devices.gpu_variables((), self._config["offer"])
-            template = self._job(asked.job).choose(asked.profile, asked.kind, worker_env)
+            template = self._job(asked.job).choose(asked.profile, asked.kind, worker_env, asked.preload)
             if not isinstance(template, str):
                 template.preload(asked.kind, asked.preload)
 

@@ -7,7 +7,7 @@ import time
 import warnings
 
 from actorrt import linux
-from actorrt.node import environment
+from actorrt.node.preloaded import preloaded
 from actorrt.resources.gpus import DRIVER_LIBRARY, MASK
 
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
@@ -34,7 +34,7 @@ def find_hazard() -> str | None:
         # CUDA found no device, which is right for workers without GPUs. A failed start leaves no sign in
         # the driver, so once that is loaded, workers with GPUs need templates of their own.
         if torch_used_cuda or linux.loaded_library(DRIVER_LIBRARY):
-            environment.read_by_imports.add(MASK)
+            preloaded.add_native_read(MASK)
     elif torch_used_cuda or _cuda_is_initialised():
         return "its imports initialise CUDA, which does not survive a fork"
     deadline_s = time.monotonic() + _THREAD_EXIT_S  # A joined thread stays listed for a moment.

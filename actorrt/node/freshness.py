@@ -13,7 +13,7 @@ _REST_PER_SCAN = 20  # Scanning every file takes at most a twentieth of the temp
 Stamp = tuple[int, int, int] | None
 
 
-def _stamp(path: str) -> Stamp:
+def stamp_of(path: str) -> Stamp:
     try:
         status = os.stat(path)
     except OSError:
@@ -25,7 +25,7 @@ class Freshness:
     """The folders on the import path are checked before every fork: installers always touch them."""
 
     def __init__(self) -> None:
-        self._folders = {folder: _stamp(folder) for folder in sys.path}
+        self._folders = {folder: stamp_of(folder) for folder in sys.path}
         self._files: dict[str, Stamp] = {}
         self._top_level: dict[str, str | None] = {}
         self._next_scan_s = 0.0
@@ -33,7 +33,7 @@ class Freshness:
     def add(self, specs: Iterable[ModuleSpec]) -> None:
         for spec in specs:
             if spec.has_location and spec.origin:
-                self._files[spec.origin] = _stamp(spec.origin)
+                self._files[spec.origin] = stamp_of(spec.origin)
                 if "." not in spec.name:
                     self._top_level[spec.name] = spec.origin
 
@@ -41,7 +41,7 @@ class Freshness:
         if not self._files:
             return None
         for folder, stamp in self._folders.items():
-            if (current := _stamp(folder)) != stamp:
+            if (current := stamp_of(folder)) != stamp:
                 self._folders[folder] = current
                 if name := self._find_shadowed(folder):
                     return f"{name} now comes from {folder}"
@@ -50,7 +50,7 @@ class Freshness:
         started_s = time.monotonic()
         if started_s < self._next_scan_s:
             return None
-        changed = next((path for path, stamp in self._files.items() if _stamp(path) != stamp), None)
+        changed = next((path for path, stamp in self._files.items() if stamp_of(path) != stamp), None)
         self._next_scan_s = started_s + _REST_PER_SCAN * (time.monotonic() - started_s)
         return changed and f"{changed} has changed"
 

@@ -1,5 +1,8 @@
-"""Runs a function as soon as a module has been imported, without importing that module."""
+"""Runs a function as soon as a module has been imported, or before every import statement."""
 
+import builtins
+import functools
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -7,6 +10,8 @@ from types import ModuleType
 from typing import Any
 
 Hook = Callable[[ModuleType], None]
+# An import's name and from-list, and for a relative one its level and the importer's package.
+Statement = tuple[str, Sequence[str] | None, int, str | None]
 
 _waiting: dict[str, list[Hook]] = {}
 
@@ -19,6 +24,41 @@ def when_imported(name: str, hook: Hook) -> None:
     _waiting.setdefault(name, []).append(hook)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], None]:
+    """Call `on_import` before each import, even of a module that is loaded.
+
+    Returns a function that ends this.
+    """
+    machinery: Any = importlib._bootstrap
+    plain_statement, plain_call, is_on = builtins.__import__, machinery._gcd_import, True
+
+    @functools.wraps(plain_statement)
+    def statement(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        try:
+            if is_on:
+                on_import((name, fromlist, level, globals.get("__package__") if level and globals else None))
+            return plain_statement(name, globals, locals, fromlist, level)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # Hides this frame.
+            raise
+
+    def call(name: str, package: str | None = None, level: int = 0) -> Any:
+        if is_on:
+            on_import((name, None, level, package))
+        return plain_call(name, package, level)
+
+    def stop() -> None:
+        nonlocal is_on
+        is_on, machinery._gcd_import = False, plain_call
+        if builtins.__import__ is statement:  # A library may have wrapped it in turn.
+            vars(builtins)["__import__"] = plain_statement
+
+    vars(builtins)["__import__"], machinery._gcd_import = statement, call
+    return stop
 
 
 class _Finder:

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 
+from actorrt.node.assignments import is_assignment
+
 _STDLIB = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
@@ -44,15 +46,21 @@ class Recorder:
 
     def __init__(self) -> None:
         self.started: list[str] = []
-        self.recording = True
+        self._notes: dict[str, None] = {}
         self.on_import: Callable[[], None] | None = None
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
 
+    def note_before_next(self, assignment: str) -> None:
+        """Record that a variable was set, if an import follows."""
+        self._notes[assignment] = None
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if self.recording:
-            self.started.append(name)
+        if self._notes:
+            self.started += self._notes
+            self._notes = {}
+        self.started.append(name)
         if self.on_import:
             self.on_import()
 
@@ -60,6 +68,11 @@ class Recorder:
         """What has been imported since the last call."""
         names, self.started = self.started, []
         return [spec for name in dict.fromkeys(names) if (spec := spec_of(name))]
+
+    def take_lessons(self) -> list[str]:
+        """The assignments since the last call, and the installed modules that were imported."""
+        assigned = list(dict.fromkeys(filter(is_assignment, self.started)))
+        return assigned + [spec.name for spec in self.take() if is_installed(spec)]
 
 
 recorder = Recorder()

@@ -1,10 +1,11 @@
-"""What each kind of worker of one program imports, remembered from one run to the next."""
+"""What each kind of worker of one program imports and assigns, remembered from one run to the next."""
 
 import contextlib
 import hashlib
 import os
 
 from actorrt.home import home_dir
+from actorrt.node.assignments import is_assignment
 from actorrt.storage.files import replace_file
 from actorrt.wire.frames import pack, unpack
 from actorrt.wire.specs import Profile
@@ -21,6 +22,7 @@ class Lessons:
         self._path = os.path.join(home_dir(), "imports", key)
         self._by_kind: dict[str, list[str]] = {}
         self._known: dict[str, set[str]] = {}
+        self._assignments: dict[str, list[str]] = {}
         self._unsaved = False
         self._stamp = [FORMAT_VERSION, 0, 0]
         # An edited program starts afresh, so that it does not pay for imports that it has dropped.
@@ -39,10 +41,16 @@ class Lessons:
     def of(self, kind: str) -> list[str]:
         return self._by_kind.get(kind, [])
 
+    def assignments_of(self, kind: str) -> list[str]:
+        if kind not in self._assignments:
+            self._assignments[kind] = list(filter(is_assignment, self.of(kind)))
+        return self._assignments[kind]
+
     def add(self, kind: str, modules: list[str]) -> None:
         known = self._known.setdefault(kind, set())
         if new := [name for name in modules if name not in known]:
             known.update(new)
+            self._assignments.pop(kind, None)
             self._by_kind.setdefault(kind, []).extend(new)
             self._unsaved = True
 

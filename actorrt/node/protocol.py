@@ -33,6 +33,13 @@ class Learn(NamedTuple):
 
 
 @message
+class SetVariables(NamedTuple):
+    """Sent only before the template has imported or forked anything."""
+
+    variables: dict[str, str]
+
+
+@message
 class Fork(NamedTuple):
     """Comes with the worker's stdout, stderr and control socket."""
 
@@ -65,6 +72,15 @@ class Mismatched(NamedTuple):
 
     worker: str
     variables: list[str]
+
+
+@message
+class ImportedTooEarly(NamedTuple):
+    """The template has these modules, which the worker must import itself after it has set a variable."""
+
+    worker: str
+    reason: str
+    modules: list[str]
 
 
 @message
@@ -135,11 +151,9 @@ class MoveLog(NamedTuple):
 
 @message
 class NeedsCold(NamedTuple):
-    """Forks are wrong for this kind of worker, or for the whole job."""
+    """Forks are wrong for the whole job."""
 
     reason: str
-    whole_job: bool
-    start_again: bool
 
 
 @message

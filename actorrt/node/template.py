@@ -20,9 +20,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 from actorrt import linux
-from actorrt.node import after_fork, environment, fork_safety, imports, protocol
+from actorrt.node import after_fork, assignments, fork_safety, imports, private_generators, protocol
 from actorrt.node.control import Control
 from actorrt.node.freshness import Freshness
+from actorrt.node.preloaded import preloaded
 from actorrt.node.reaper import Reaper, kill_descendants
 from actorrt.wire.frames import pack, unpack
 
@@ -53,6 +54,7 @@ class Template:
         self._workers: dict[int, str] = {}
         self._lessons: dict[str, list[str]] = {}
         self._tried: set[str] = set()
+        self._suited: set[tuple[str, ...]] = set()  # Requests whose assignments no import so far has missed.
         self._freshness = Freshness()
         self._spares: deque[tuple[int, socket.socket]] = deque()
         self._assigned_count = 0  # The stock grows with it, so that a lone actor does not pay for many.
@@ -85,6 +87,8 @@ class Template:
                 message = self._control.inbox.popleft()
                 if isinstance(message, protocol.Learn):
                     self._lessons.setdefault(message.kind, []).extend(message.modules)
+                elif isinstance(message, protocol.SetVariables):
+                    os.environ.update(message.variables)
                 elif isinstance(message, protocol.Fork):
                     self._on_fork(message)
             elif events := poller.poll(0 if self._lessons or self._wants_spare else None):
@@ -146,8 +150,8 @@ class Template:
         self._drop_spares()
         self._wants_spare = True
         self._freshness.add(specs)
-        packages = {spec.name.partition(".")[0] for spec in specs}
-        environment.preloaded_packages.update(packages - sys.stdlib_module_names - {"actorrt"})
+        preloaded.add(specs)
+        self._suited.clear()
         if edited := next((spec for spec in specs if not imports.is_installed(spec)), None):
             self._spoil(
                 kind, f"a library that it uses imports {edited.origin or edited.name}, which is not installed"
@@ -161,9 +165,9 @@ class Template:
         # With this, torch asks NVML rather than CUDA whether there is a GPU, which leaves forks usable.
         asks_nvml = _NVML_CHECK not in os.environ
         os.environ.setdefault(_NVML_CHECK, "1")
-        imports.recorder.on_import = self._reap  # Imports take seconds, and a death must not wait.
+        imports.recorder.on_import = self._between_imports
         gc.disable()
-        with environment.recording_reads():
+        with preloaded.recording(), private_generators.finding():
             for name in names:
                 # A failure is for the worker to meet, and to report, when it imports the module itself.
                 with contextlib.suppress(Exception, SystemExit):
@@ -177,15 +181,22 @@ class Template:
         sys.stdout.flush()  # Or every child would print it again.
         sys.stderr.flush()
 
+    def _between_imports(self) -> None:
+        self._reap()  # Imports take seconds, and a death must not wait.
+        private_generators.sweep()
+
     # Forking
 
     def _on_fork(self, request: protocol.Fork) -> None:
         if not self._spoiled and (change := self._freshness.find_change()):
             self._spoil(None, change)
-        self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *request.preload])
-        read = environment.read_by_imports.intersection(request.worker_env)
+        modules = assignments.modules_of(request.preload)
+        self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *modules])
+        read = preloaded.readers.keys() & request.worker_env.keys()
         if self._spoiled:
             pass
+        elif len(modules) < len(request.preload) and (found := self._find_too_early(request)):
+            self._control.send(protocol.ImportedTooEarly(request.worker, found[0], sorted(found[1])))
         elif differing := [name for name in read if os.environ.get(name) != request.worker_env[name]]:
             self._control.send(protocol.Mismatched(request.worker, differing))
         else:
@@ -195,6 +206,15 @@ class Template:
                 self._control.send(protocol.Declined(request.worker, f"the fork failed: {error}"))
         for fd in request.fds:
             os.close(fd)
+
+    def _find_too_early(self, request: protocol.Fork) -> tuple[str, set[str]] | None:
+        read = [f"{name}={value}" for name, value in request.worker_env.items() if preloaded.readers_of(name)]
+        key = (*request.preload, "", *read)
+        if key in self._suited:
+            return None
+        if not (found := preloaded.find_too_early(request.preload, request.worker_env)):
+            self._suited.add(key)
+        return found
 
     def _assign(self, request: protocol.Fork) -> None:
         pid, line = self._spares.popleft() if self._spares else self._fork(request.fds)
@@ -244,6 +264,7 @@ class Template:
         linux.become_subreaper()
         os.setsid()
         after_fork.reseed()
+        after_fork.renew_private_entropy()
         after_fork.disarm_exit_handlers()
         self._prepare(self._last_was_task)
         worker_env, (stdout, stderr, control), _, _ = socket.recv_fds(line, _WORKER_ENV_BYTES_MAX, 3)

@@ -3,10 +3,10 @@
 import os
 import signal
 import time
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
 
-from actorrt.node import protocol
+from actorrt.node import assignments, protocol, thread_pools
 from actorrt.node.children import Channels, Children
 from actorrt.node.lessons import Lessons
 from actorrt.node.output import Capture
@@ -27,14 +27,33 @@ class Forkable(Protocol):
 
     id: str
     kind: str
+    begin: protocol.Begin
 
     def on_started(self, pid: int) -> None: ...
     def on_exit(self, wait_status: int, template_end: str | None = None) -> None: ...
     def start_over(self, cold_reason: str | None) -> None: ...
 
 
+class LeftOut(NamedTuple):
+    """The modules that some workers must import themselves, since they first set a variable for them."""
+
+    modules: frozenset[str] = frozenset()
+    reason: str | None = None
+
+
+_NOTHING_LEFT_OUT = LeftOut()
+
+
+class _Key(NamedTuple):
+    profile: bytes
+    pinned: tuple[tuple[str, str], ...]
+    left_out: frozenset[str]
+
+
 class TemplateProcess:
-    def __init__(self, job: "JobTemplates", profile: Profile) -> None:
+    def __init__(self, job: "JobTemplates", profile: Profile, left_out: frozenset[str]) -> None:
+        self.is_unused = True
+        self._left_out = left_out
         self.retired = False
         self.sees_gpus = bool(profile["env"].get(MASK, job.has_gpus))
         self.idle_since_s = time.monotonic()
@@ -56,19 +75,34 @@ class TemplateProcess:
 
     def fork(self, worker: Forkable, spec: ActorSpec, worker_env: dict[str, str], fds: list[int]) -> None:
         self.teach(worker.kind)
+        self.is_unused = False
         self._unforked[worker.id] = worker
-        request = protocol.Fork(worker.id, worker.kind, spec["is_task"], spec["preload"], worker_env, fds)
+        preload = [*self._allowed(spec["preload"]), *self._lessons.assignments_of(worker.kind)]
+        request = protocol.Fork(worker.id, worker.kind, spec["is_task"], preload, worker_env, fds)
         self._channels.control.write_fds(encode(request)[:-1], fds)
 
     def preload(self, kind: str, modules: list[str]) -> None:
         self.teach(kind)
-        self._channels.send(protocol.Learn(kind, modules))
+        self._send_lesson(kind, modules)
 
     def teach(self, kind: str) -> None:
         modules, taught = self._lessons.of(kind), self._taught.get(kind, 0)
         if len(modules) > taught:
             self._taught[kind] = len(modules)
-            self._channels.send(protocol.Learn(kind, modules[taught:]))
+            self._send_lesson(kind, modules[taught:])
+
+    def set_variables(self, variables: dict[str, str]) -> None:
+        self._channels.send(protocol.SetVariables(variables))
+
+    def _send_lesson(self, kind: str, entries: list[str]) -> None:
+        if modules := assignments.modules_of(self._allowed(entries)):
+            self.is_unused = False
+            self._channels.send(protocol.Learn(kind, modules))
+
+    def _allowed(self, entries: list[str]) -> Iterable[str]:
+        if not (left_out := self._left_out):
+            return entries
+        return [it for it in entries if it not in left_out and it.partition(".")[0] not in left_out]
 
     def withdraw(self, worker: Forkable) -> None:
         """Its channels are closed, so a fork that still happens ends at once."""
@@ -99,6 +133,11 @@ class TemplateProcess:
             case protocol.Mismatched(worker_id, variables) if worker_id in self._unforked:
                 self._job.pinned_variables.update(variables)
                 self._unforked.pop(worker_id).start_over(None)
+            case protocol.ImportedTooEarly(worker_id, reason, modules) if worker_id in self._unforked:
+                worker = self._unforked.pop(worker_id)
+                self._job.leave_out(worker.kind, worker.begin.spec["preload"], modules, reason)
+                # If it has them although they were left out, another template would too.
+                worker.start_over(reason if self._left_out.issuperset(modules) else None)
             case protocol.Spoiled(kind, reason):
                 if kind is not None:
                     (self._job.cold_gpu_kinds if self.sees_gpus else self._job.cold_kinds)[kind] = reason
@@ -140,7 +179,8 @@ class JobTemplates:
         self.running: set[TemplateProcess] = set()
         # Per-worker ones that some import reads after all. The driver reads the mask where we cannot see it.
         self.pinned_variables: set[str] = {MASK} if self.has_gpus else set()
-        self._current: dict[tuple[bytes, tuple[tuple[str, str], ...]], TemplateProcess] = {}
+        self._current: dict[_Key, TemplateProcess] = {}
+        self._left_out: dict[tuple[str, ...], LeftOut] = {}
         self._lessons: dict[tuple[str, str], Lessons] = {}
 
     def lessons_for(self, profile: Profile) -> Lessons:
@@ -149,7 +189,22 @@ class JobTemplates:
             self._lessons[key] = Lessons(profile)
         return self._lessons[key]
 
-    def choose(self, packed_profile: bytes, kind: str, worker_env: dict[str, str]) -> TemplateProcess | str:
+    def left_out(self, kind: str, preload: Sequence[str]) -> LeftOut:
+        return self._left_out.get((kind, *preload), _NOTHING_LEFT_OUT)
+
+    def leave_out(self, kind: str, preload: Sequence[str], modules: list[str], reason: str) -> None:
+        known = self.left_out(kind, preload)
+        self._left_out[kind, *preload] = LeftOut(known.modules.union(modules), known.reason or reason)
+
+    def choose(
+        self,
+        packed_profile: bytes,
+        kind: str,
+        worker_env: dict[str, str],
+        preload: Sequence[str],
+        *,
+        is_actor: bool = False,
+    ) -> TemplateProcess | str:
         """The template to fork from, started if need be, or the reason to start cold."""
         if reason := self.all_cold or self.cold_kinds.get(kind):
             return reason
@@ -158,16 +213,32 @@ class JobTemplates:
         values = {MASK: ""} if MASK in worker_env else {}
         values.update({name: worker_env[name] for name in self.pinned_variables & worker_env.keys()})
         pinned = tuple(sorted(values.items()))
-        template = self._current.get((packed_profile, pinned))
+        key = _Key(packed_profile, pinned, self.left_out(kind, preload).modules)
+        template = self._current.get(key)
         if template is None or template.retired:
             profile: Profile = unpack(packed_profile)
             if "cold" in (profile["env"].get("ACTORRT_START"), os.environ.get("ACTORRT_START")):
                 return "ACTORRT_START is cold"
             self.tidy()
-            profile["env"].update(pinned)
-            template = self._current[packed_profile, pinned] = TemplateProcess(self, profile)
-            self.running.add(template)
+            template = self._take_unused(key, profile) if is_actor else None
+            if template is None:
+                profile["env"].update(pinned)
+                template = TemplateProcess(self, profile, key.left_out)
+                self.running.add(template)
+            self._current[key] = template
         return template
+
+    def _take_unused(self, wanted: _Key, profile: Profile) -> TemplateProcess | None:
+        """The template that `init` started can still take the thread counts of a first actor with CPUs.
+
+        A run's tasks leave it for their controller.
+        """
+        for key, template in self._current.items():
+            is_free = template.is_unused and not template.retired and key[1:] == wanted[1:]
+            if is_free and (limits := thread_pools.added_limits(unpack(key.profile), profile)):
+                template.set_variables(limits)
+                return self._current.pop(key)
+        return None
 
     def learn(
         self,

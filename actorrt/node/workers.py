@@ -55,7 +55,6 @@ class Worker:
         self._start_error: MemoryError | None = None
         self._forked_at_s = 0.0
         self._cold_reason: str | None = None
-        self._redo_reason: str | None = None
         self._outcome: protocol.Outcome | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
         self._own_log = own_log
@@ -123,7 +122,9 @@ class Worker:
             return
         spec, profile = self.begin.spec, self._profile
         try:
-            choice = cold_reason or self._job.choose(profile, self.kind, self._worker_env)
+            choice = cold_reason or self._job.choose(
+                profile, self.kind, self._worker_env, spec["preload"], is_actor=not spec["is_task"]
+            )
             self._channels = channels = Channels(self._capture(), self._on_message)
             if isinstance(choice, str):
                 self._template, self._cold_reason = None, choice
@@ -132,7 +133,10 @@ class Worker:
                 )
                 self.on_started(pid)
             else:
-                self._template = choice
+                self._template, self._cold_reason = (
+                    choice,
+                    self._job.left_out(self.kind, spec["preload"]).reason,
+                )
                 choice.fork(self, spec, self._worker_env, channels.child_fds)
         except OSError as error:
             self._fail_to_start(error)
@@ -196,10 +200,6 @@ class Worker:
         if self._start_error:
             self._fail_to_start(self._start_error)
             return
-        if reason := self._redo_reason:
-            self._redo_reason = None
-            self.start_over(reason)
-            return
         how, signal_number, exit_code = describe_exit(wait_status)
         # An engine's SIGTERM to every process may end it before its daemon does.
         self._preempted |= self._is_warned and signal_number == signal.SIGTERM
@@ -237,12 +237,8 @@ class Worker:
                 # The ranks of a run keep their GPUs across restarts.
                 keeps_gpus = self.begin.spec["grace_s"] is not None and self._outcome is None
                 self._job.learn(self._profile, self.kind, modules, self._template, keeps_gpus=keeps_gpus)
-            case protocol.NeedsCold(reason, whole_job, start_again):
-                self._job.cold_kinds[self.kind] = reason
-                if whole_job:
-                    self._job.all_cold = reason
-                if start_again:
-                    self._redo_reason = reason
+            case protocol.NeedsCold(reason):
+                self._job.all_cold = reason
 
     def _on_lines(self, stream: int, text: bytes) -> None:
         if stream not in self._throttles:

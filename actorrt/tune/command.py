@@ -11,10 +11,10 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import Any, NoReturn
 
 from actorrt import linux
-from actorrt.actors import warmth
+from actorrt.actors import assignment_search, warmth
 from actorrt.actors.context import context
 from actorrt.actors.scripts import script_arguments
 from actorrt.gang.reporting import get_checkpoint, report, save_on_request
@@ -47,6 +47,10 @@ class Command:
         self.__qualname__ = os.path.abspath(program)  # Templates keep each script's imports apart by this.
         self._fingerprint = f"{zlib.crc32(ascii((line, patterns)).encode()):08x}"
 
+    @property
+    def _preload(self) -> list[str]:
+        return assignment_search.in_script(self.script) if self.script else []
+
     def __call__(self, config: dict[str, Any]) -> None:
         save_on_request(_mark_pause)
         trial = context()
@@ -55,11 +59,11 @@ class Command:
         if script is not None and not command_script.comes_too_late(env):
             with tempfile.TemporaryFile() as notes:
                 run = self._new_run(lambda: command_script.become_script(script, env, notes))
-                cold_reason = _follow_script(run, notes)
-            if cold_reason is None:
-                return self._check(run)
-            if run.result_count:
-                raise CommandFailed(f"{self.__name__} cannot go on from a warm start: {cold_reason}.")
+                try:
+                    run.follow()
+                finally:
+                    command_script.pass_on(notes)
+            return self._check(run)
         run = self._new_run(lambda: _execute(words if script is None else [sys.executable, *script], env))
         run.follow()
         return self._check(run)
@@ -82,15 +86,6 @@ class Command:
 def _mark_pause(folder: str) -> None:
     """A command's state cannot be saved. After a pause it is run again, and its known results are skipped."""
     Path(folder, "paused").touch()
-
-
-def _follow_script(run: "_Run", notes: IO[bytes]) -> str | None:
-    try:
-        run.follow()
-    finally:
-        if cold_reason := command_script.pass_on(notes):
-            warmth.start_later_workers_cold(cold_reason)
-    return cold_reason
 
 
 def _execute(words: list[str], env: dict[str, str]) -> NoReturn:

@@ -14,14 +14,15 @@ from typing import IO, Any, NoReturn
 
 from actorrt.actors import exiting, scripts, warmth
 from actorrt.gang import reporting
-from actorrt.node import environment, imports
+from actorrt.node import imports
+from actorrt.node.preloaded import preloaded
 from actorrt.wire.frames import ProtocolError, pack, unpack
 
 
 def comes_too_late(env: dict[str, str]) -> bool:
     """Whether the template's imports may have needed one of these variables."""
     changed = (name for name, value in env.items() if os.environ.get(name) != value)
-    return bool(environment.preloaded_packages) and any(map(environment.may_matter_to_imports, changed))
+    return any(map(preloaded.readers_of, changed))
 
 
 def become_script(arguments: list[str], env: dict[str, str], notes: IO[bytes]) -> NoReturn:
@@ -49,15 +50,11 @@ def _drop_globals() -> None:
         names.popitem()
 
 
-def pass_on(notes: IO[bytes]) -> str | None:
-    """Teach the template what the ended script imported. Returns a reason if it has to be run cold."""
+def pass_on(notes: IO[bytes]) -> None:
+    """Teach the template what the ended script imported."""
     notes.seek(0)
-    try:
-        modules, cold_reason = unpack(notes.read())
-    except ProtocolError:  # It was killed first.
-        return None
-    warmth.teach(modules)
-    return None if cold_reason is None else str(cold_reason)
+    with contextlib.suppress(ProtocolError):  # It was killed first.
+        warmth.teach(unpack(notes.read()))
 
 
 class _Learner:
@@ -66,25 +63,19 @@ class _Learner:
         self._pid = os.getpid()
         self._modules: list[str] = []
         imports.recorder.started.clear()
-        environment.WriteGuard(self._on_late_variable).install()
         atexit.register(self._write)
         signal.signal(signal.SIGTERM, self._on_sigterm)  # Most trials of an ASHA sweep end this way.
 
-    def _write(self, cold_reason: str | None = None) -> None:
+    def _write(self) -> None:
         if os.getpid() == self._pid:
-            self._modules += [spec.name for spec in imports.recorder.take() if imports.is_installed(spec)]
+            self._modules += imports.recorder.take_lessons()
             with contextlib.suppress(OSError):
-                os.pwrite(self._fd, pack([[] if cold_reason else self._modules, cold_reason]), 0)
+                os.pwrite(self._fd, pack(self._modules), 0)
 
     def _on_sigterm(self, *_: object) -> None:
         self._write()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGTERM)
-
-    def _on_late_variable(self, reason: str) -> None:
-        if os.getpid() == self._pid:
-            self._write(reason)
-            os._exit(1)
 
 
 def _run_main(arguments: list[str]) -> int:

@@ -100,6 +100,7 @@ class Profile(TypedDict):
     path: list[str]
     env: dict[str, str]
     changed: NotRequired[list[str]]  # The variables that the program itself set or unset.
+    hash_seed: NotRequired[int]  # Of strings, unless `env` sets one.
     scope: str  # Of the host that it describes.
     package: Package | None
 

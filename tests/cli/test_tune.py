@@ -165,9 +165,10 @@ def test_a_stopped_script_still_teaches_its_imports(sweep):
 
 
 @pytest.mark.parametrize("setter", ["script", "parameter"])
-def test_a_variable_reaches_the_import_that_reads_it(sweep, setter):
+def test_a_variable_reaches_the_import_that_reads_it(sweep, tmp_path, setter):
     script = """
         import json, os, sys
+        print(end=sys.argv[1], file=open("ran", "a"), flush=True)
         if sys.argv[1] == "1" and sys.argv[2] == "script":
             os.environ["NUMPY_MADVISE_HUGEPAGE"] = "1"
         import numpy
@@ -181,6 +182,7 @@ def test_a_variable_reaches_the_import_that_reads_it(sweep, setter):
         max_concurrent=1,
     )
     assert [[result["loss"] for result in trial.history] for trial in results] == [[0], [1], [0]]
+    assert (tmp_path / "ran").read_text() == "010"
 
 
 def test_a_paused_command_is_run_again_and_has_each_iteration_once(sweep):

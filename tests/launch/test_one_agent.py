@@ -128,12 +128,13 @@ def test_each_generation_finds_an_empty_store(tmp_path):
 def test_a_variable_that_is_set_ahead_of_an_import_still_reaches_it(tmp_path):
     (tmp_path / "prepare.py").write_text("import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'")
     source = """
+        print("ran")
         import prepare
         import numpy, threadpoolctl
         print([pool["num_threads"] for pool in threadpoolctl.threadpool_info()])
     """
     ran = launch(tmp_path, write_script(tmp_path, source), env={"OPENBLAS_NUM_THREADS": "2"})
-    assert (ran.returncode, ran.stdout) == (0, "[1]\n")
+    assert (ran.returncode, ran.stdout) == (0, "ran\n[1]\n")
 
 
 @pytest.mark.parametrize(

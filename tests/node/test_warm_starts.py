@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import gzip
+import importlib
 import os
 import signal
 import sys
@@ -12,11 +13,12 @@ import psutil
 import pytest
 
 import actorrt
+from actorrt import tune
 from actorrt.actors.handle import view_of
 from actorrt.actors.tasks import start_task
 from actorrt.node.template import SPARES_MAX
 from tests.support import descendants, is_gone, overview, run_script, until
-from tests.workers import Plain
+from tests.workers import Mixed, Plain
 
 
 @pytest.fixture(params=["warm", "cold"])
@@ -45,8 +47,7 @@ def own_code(tmp_path, monkeypatch, library):
 
 
 class Importer(Plain):
-    def __init__(self, name, **variables):
-        os.environ.update(variables)
+    def __init__(self, name):
         self.module = __import__(name)
 
     def read(self, attribute):
@@ -54,6 +55,14 @@ class Importer(Plain):
 
     def was_preloaded(self):
         return os.getpid() != self.module.IMPORTED_BY
+
+
+class Setter(Importer):
+    def __init__(self, name, log=os.devnull, **variables):
+        with open(log, "a") as file:
+            file.write("ran ")
+        os.environ.update(variables)
+        self.module = __import__(name)
 
 
 async def cold_reason(actor):
@@ -282,12 +291,55 @@ async def test_a_library_that_computes_with_torch_on_import_does_not_hang_its_wo
     assert "threads" in await cold_reason(actor)
 
 
-async def test_a_variable_set_before_an_import_reaches_it(cluster, library):
+async def test_a_variable_set_before_an_import_reaches_it_and_the_constructor_runs_once(
+    cluster, library, tmp_path
+):
     library("reader", "SAW = os.environ.get('READER_MODE')")
     assert await (await second("reader")).was_preloaded()
-    actor = await actorrt.spawn(Importer, "reader", READER_MODE="late")
+    actor = await actorrt.spawn(Setter, "reader", tmp_path / "log", READER_MODE="late")
     assert await actor.read("SAW") == "late"
-    assert await cold_reason(actor) == "it sets READER_MODE and then imports reader"
+    assert await cold_reason(actor) == "it sets variables and then imports reader"
+    assert (tmp_path / "log").read_text() == "ran "
+    assert await (await actorrt.spawn(Importer, "reader")).was_preloaded()
+
+
+@pytest.mark.parametrize("where", ["method", "own module", "own module's top"])
+async def test_an_assignment_is_foreseen_and_only_its_readers_are_left_out(cluster, library, own_code, where):
+    class Late:
+        def work(self, mode):
+            os.environ["READER_MODE"] = mode
+            import bystander
+            import user
+
+            return user.SAW, os.getpid() != bystander.IMPORTED_BY
+
+    class LateInModule:
+        def work(self, mode):
+            import prepare
+
+            prepare.choose(mode)
+            import bystander
+            import user
+
+            return user.SAW, os.getpid() != bystander.IMPORTED_BY
+
+    library("reader", "SAW = os.environ.get('READER_MODE')")
+    library("user", "from reader import SAW")
+    library("bystander")
+    (own_code / "prepare.py").write_text(
+        "import os\ndef choose(mode): _set(mode)\ndef _set(mode): os.environ['READER_MODE'] = mode"
+        if where == "own module"
+        else "import os\nos.environ['READER_MODE'] = 'b'\ndef choose(mode): pass"
+    )
+    await second("user")
+
+    async def bystander_is_preloaded():
+        actor = await actorrt.spawn(Late if where == "method" else LateInModule)
+        saw, is_preloaded = await actor.work("b")
+        assert (saw, await cold_reason(actor)) == ("b", "it sets READER_MODE and then imports reader")
+        return is_preloaded
+
+    await until(bystander_is_preloaded)
 
 
 async def test_a_per_worker_variable_that_an_import_reads_gets_a_template_for_each_value(cluster, library):
@@ -298,26 +350,189 @@ async def test_a_per_worker_variable_that_an_import_reads_gets_a_template_for_ea
         assert (await actor.read("SAW"), await actor.was_preloaded()) == (rank, True)
 
 
-async def test_a_variable_that_no_import_reads_leaves_a_worker_warm(cluster, library):
+async def test_a_variable_that_cannot_matter_to_an_import_leaves_a_worker_warm(cluster, library):
+    class Harmless(Importer):
+        def __init__(self):
+            os.environ["MASTER_PORT"] = str(os.getpid())
+            os.environ.update(WANDB_MODE="offline")
+            os.environ["READER_MODE"] = "as it is"
+            os.environ.setdefault("READER_MODE", "another")
+            self.module = __import__("reader")
+
+    library("reader", "import numpy\nSAW = os.environ.get('READER_MODE')")
+    options = actorrt.options(env={"READER_MODE": "as it is"})
+    await options.spawn(Harmless)
+    actor = await options.spawn(Harmless)
+    assert (await actor.was_preloaded(), await cold_reason(actor)) == (True, None)
+
+
+def set_then_import():
+    os.environ["READER_MODE"] = "late"
+    return importlib.import_module("user").SAW
+
+
+async def test_after_an_unforeseen_assignment_a_python_package_is_imported_afresh(cluster, library):
     library("reader", "SAW = os.environ.get('READER_MODE')")
-    await second("reader")
-    assert await (await actorrt.spawn(Importer, "reader", UNRELATED="1")).was_preloaded()
+    library("user", "from reader import SAW")
+    library("other_user", "from reader import SAW")
+    await second("user"), await second("other_user")
+    actor, earlier = await actorrt.spawn(Plain), await actorrt.spawn(Plain)
+    assert await actor.run(set_then_import) == "late"
+    assert await actor.run(lambda: __import__("other_user").SAW) == "late"
+    await earlier.run(lambda: __import__("other_user").SAW)
+    assert await earlier.run(set_then_import) is None, "as in a cold worker, which has imported it by then"
 
 
-async def test_a_late_variable_in_a_method_is_a_warning_and_successors_are_right(cluster, library, capsys):
-    def set_then_import():
-        os.environ["READER_MODE"] = "late"
-        import reader
+async def test_after_an_unforeseen_assignment_native_code_is_refused_and_successors_are_right():
+    def set_then_ask():
+        os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"
+        import numpy
 
-        return reader.SAW
+        return numpy._core.multiarray._get_madvise_hugepage()
 
-    library("reader", "SAW = os.environ.get('READER_MODE')")
-    await second("reader")
-    first = await actorrt.spawn(Plain)
-    await first.run(set_then_import)
-    await actorrt.kill(first)
-    assert "comes too late: it sets READER_MODE and then imports reader" in capsys.readouterr().err
-    assert await (await actorrt.spawn(Plain)).run(set_then_import) == "late"
+    async with actorrt.init():
+        await second("numpy")
+        actor = await actorrt.spawn(Plain)
+        for _ in range(2):
+            with pytest.raises(actorrt.ActorrtError, match=r"numpy.*NUMPY_MADVISE_HUGEPAGE.*options\(env="):
+                await actor.run(set_then_ask)
+        await actorrt.kill(actor)
+        assert not await (await actorrt.spawn(Plain)).run(set_then_ask)
+    async with actorrt.init():
+        await second("numpy")
+        assert not await (await actorrt.spawn(Plain)).run(set_then_ask)
+
+
+async def test_a_trial_that_sets_a_variable_for_native_code_runs_once(cluster, tmp_path):
+    def fit(config):
+        with open(tmp_path / "log", "a") as file:
+            file.write("ran ")
+        os.environ["NUMPY_MADVISE_HUGEPAGE"] = str(config["on"])
+        import numpy
+
+        return {"on": int(numpy._core.multiarray._get_madvise_hugepage())}
+
+    await second("numpy", options=actorrt.options(num_cpus=1))
+    trials = await tune.run(fit, {"on": tune.grid_search([0, 1, 0])}, storage=tmp_path, max_concurrent=1)
+    assert [trial.last_result["on"] for trial in trials] == [0, 1, 0]
+    assert (tmp_path / "log").read_text() == "ran " * 3
+
+
+async def test_a_librarys_variables_are_set_only_once_the_worker_imports_it(cluster, library):
+    def before_and_after(name):
+        return os.environ.get("SET_BY_LIBRARY"), __import__(name) and os.environ.get("SET_BY_LIBRARY")
+
+    library("setter", "os.environ['SET_BY_LIBRARY'] = 'yes'")
+    library("user", "import setter")
+    library("reader", "SAW = os.environ.get('SET_BY_LIBRARY')")
+    library("second_reader", "import user\nSAW = os.environ.get('SET_BY_LIBRARY')")
+    assert await (await second("user")).was_preloaded()
+    assert await (await actorrt.spawn(Plain)).run(before_and_after, "user") == (None, "yes")
+    for name, expected in (("reader", None), ("second_reader", "yes")):
+        actor = await second(name)
+        assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, expected)
+
+
+SEEDING = """
+import copy, datetime, multiprocessing, random, secrets, time, zlib
+import numpy as np
+
+STARTED = time.time()
+ENTROPY = int.from_bytes(os.urandom(4))
+NAME = zlib.crc32(b"name")
+
+def fresh_seed():
+    seed = secrets.randbits(32)
+    return seed
+
+def seeded(generator, *seed):
+    generator.seed(*seed)
+    return generator
+
+class Sampler:
+    def __init__(self, seed=None, created=None):
+        self.random = np.random.default_rng(seed).random
+
+class Labelled:
+    def __init__(self, label):
+        self.random = np.random.default_rng(3).random
+
+OWN, CONSTANT = {}, {}
+"""
+SYSTEM_SEEDS = [
+    *("", "os.getpid()", "int(time.time())", "ENTROPY", "fresh_seed()", "random.getrandbits(32)"),
+    *("datetime.datetime.now().microsecond", "np.random.randint(1 << 30)"),
+]
+CONSTANT_SEEDS = ["0", "42", "NAME", "2**31 - 1"]
+GENERATORS = [
+    *("random.Random({})", "seeded(random.Random(), {})", "copy.deepcopy(random.Random({}))", "Sampler({})"),
+    *("np.random.default_rng({})", "np.random.RandomState({})", "np.random.Generator(np.random.Philox({}))"),
+]
+
+
+async def test_private_generators_differ_between_forks_unless_their_seeds_are_constant(cluster, library):
+    own = [generator.format(seed) for generator in GENERATORS for seed in SYSTEM_SEEDS]
+    own += ["np.random.default_rng().spawn(1)[0]", "seeded(np.random.RandomState(), int(time.time()))"]
+    constant = [generator.format(seed) for generator in GENERATORS for seed in CONSTANT_SEEDS]
+    constant += ["seeded(np.random.RandomState(), 5)", "Labelled(time.time())"]
+    lines = [f"OWN[{it!r}] = {it}" for it in own] + [f"CONSTANT[{it!r}] = {it}" for it in constant]
+    lines += ["PARENT = np.random.default_rng()", "CACHING = np.random.RandomState()", "CACHING.normal()"]
+    library("seeding", SEEDING + "\n".join(lines))
+
+    def draw(actor):
+        it = actor.module
+        own, constant = [{text: g.random() for text, g in kind.items()} for kind in (it.OWN, it.CONSTANT)]
+        own["spawned"], own["cached"] = it.PARENT.spawn(1)[0].random(), it.CACHING.normal()
+        return own | {"authkey": bytes(it.multiprocessing.current_process().authkey)}, constant
+
+    cold, *forks = [await actorrt.spawn(Importer, "seeding") for _ in range(3)]
+    assert [await actor.was_preloaded() for actor in (cold, *forks)] == [False, True, True]
+    (_, expected), (first, constant), (other, _) = [await actor.apply(draw) for actor in (cold, *forks)]
+    assert [text for text in first if first[text] == other[text]] == []
+    assert constant == expected
+
+
+async def test_all_workers_of_a_job_share_a_hash_seed_that_their_variables_do_not_show(cluster, monkeypatch):
+    def observe():
+        return hash("text"), {name: value for name, value in os.environ.items() if "HASHSEED" in name}
+
+    async def in_child():
+        os.environ["CHANGED_BY_PARENT"] = "1"
+        return await (await actorrt.spawn(Plain)).run(observe)
+
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    parent = await actorrt.spawn(Mixed)
+    seen = await parent.run(observe)
+    assert seen[1] == {}
+    assert await (await actorrt.options(env={"ACTORRT_START": "cold"}).spawn(Plain)).run(observe) == seen
+    assert await parent.run_async(in_child) == seen
+    chosen = await actorrt.options(env={"PYTHONHASHSEED": "0"}).spawn(Plain)
+    assert await chosen.run(lambda: (sys.flags.hash_randomization, observe()[1])) == (
+        0,
+        {"PYTHONHASHSEED": "0"},
+    )
+
+
+async def test_an_actors_thread_pools_follow_its_cpus_unless_the_user_has_chosen(monkeypatch, tmp_path):
+    names = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+    async def counts(**options):
+        actor = await actorrt.options(**options).spawn(Plain)
+        return await actor.run(lambda: " ".join(os.environ.get(name, "-") for name in names))
+
+    async def fit(config):
+        return {"own": await counts(num_cpus=2), "given": await counts(num_cpus=1, env={names[0]: "3"})}
+
+    for name in names:
+        monkeypatch.delenv(name, raising=False)
+    async with actorrt.init(num_cpus=8):
+        assert await counts(num_cpus=0.5) == "1 1 1"
+        assert len(descendants(name="actorrt-templ")) == 1, "the one that init started"
+        assert await counts() == "- - -"
+        [trial] = await tune.run(fit, {}, storage=tmp_path)
+        assert (trial.last_result["own"], trial.last_result["given"]) == ("2 2 2", "3 - -")
+        monkeypatch.setenv(names[0], "5")
+        assert await counts(num_cpus=1) == "5 - -"
 
 
 async def test_a_workers_exit_leaves_what_its_template_made(library):
