@@ -1,6 +1,7 @@
 """An asyncio actor runtime for people who train models.
 
-The root only re-exports, and does so lazily, so that importing it costs next to nothing.
+The root re-exports lazily, so that importing it costs next to nothing. It also begins to note what the
+program changes in its own modules, for its workers.
 """
 
 import sys
@@ -13,6 +14,8 @@ if sys.platform != "linux":
         f"actorrt needs Linux, and this system is {sys.platform}. "
         "Run it in a Linux container or virtual machine, or on Windows under WSL 2."
     )
+
+import_module("actorrt.actors.state.watching").start()
 
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:

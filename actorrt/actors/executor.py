@@ -4,6 +4,7 @@ Plain methods run inline, with no hand-over to another thread, which is most of 
 """
 
 import asyncio
+import contextvars
 import functools
 import os
 from collections import deque
@@ -34,6 +35,8 @@ class Executor:
         self._streams = spec["interface"]["streams"]
         self._tasks_max = spec["max_concurrency"]
         self._loop = asyncio.get_running_loop()
+        # The constructor's, for every caller's calls. numpy and decimal keep their settings in it.
+        self._context = contextvars.copy_context()
         # A class without async methods sees no running loop, so it may call asyncio.run.
         self._hides_loop = not spec["interface"]["coroutines"]
         self._queue: deque[tuple[Caller, Any]] = deque()
@@ -96,7 +99,7 @@ class Executor:
         if self._hides_loop:
             asyncio._set_running_loop(None)
         try:
-            more = self._run_slice()
+            more = self._context.run(self._run_slice)
         finally:
             if self._hides_loop:
                 asyncio._set_running_loop(self._loop)

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from actorrt import linux
 from actorrt.actors import worker_state
-from actorrt.node import hash_seed
+from actorrt.actors.state import watching
+from actorrt.node import hash_seed, interpreter
 from actorrt.node.environment import PER_WORKER_VARIABLES
 from actorrt.node.surroundings import relocate
 from actorrt.wire.frames import pack, unpack
@@ -54,6 +55,7 @@ def inherit(packed: bytes, worker_env: dict[str, str]) -> None:
     global _last, _inherited
     _last = _surroundings(), packed, worker_env
     _inherited = _last[0][2]
+    watching.first_argv = sys.argv[:]
 
 
 def _changes(before: Mapping[bytes, bytes]) -> dict[str, str | None]:
@@ -103,6 +105,8 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
         profile: Profile = {
             "executable": sys.executable,
             "program": os.path.abspath(program) if os.path.isfile(program) else program,
+            "flags": interpreter.own_flags(),
+            "argv": list(map(str, watching.first_argv)),
             "cwd": surroundings[0],
             "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
             "env": env,

@@ -7,8 +7,11 @@ import os
 import runpy
 import shutil
 import sys
+from collections.abc import Iterator
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
+
+from actorrt.node import import_hooks
 
 
 def script_arguments(words: list[str]) -> list[str] | None:
@@ -28,6 +31,17 @@ def script_arguments(words: list[str]) -> list[str] | None:
 def import_root(arguments: list[str]) -> str:
     """What Python would put first on the import path."""
     return os.getcwd() if arguments[0] == "-m" else os.path.dirname(os.path.realpath(arguments[0]))
+
+
+@contextlib.contextmanager
+def path_of_script(arguments: list[str] | None) -> Iterator[None]:
+    """Within, this process has the import path that the script will have. None is for another program."""
+    path = sys.path[:]
+    sys.path[: 0 if sys.flags.safe_path else 1] = [import_root(arguments)] if arguments else []
+    try:
+        yield
+    finally:
+        sys.path[:] = path
 
 
 def leading_imports(arguments: list[str]) -> list[str]:
@@ -69,7 +83,11 @@ def run_main(arguments: list[str]) -> None:
         sys.argv, path = list(arguments), os.path.abspath(arguments[0])
         loader = SourceFileLoader("__main__", path)
         vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+        source = import_hooks.pinned.old_source(path) if import_hooks.pinned else None
+        exec(
+            compile(loader.get_data(path) if source is None else source, path, "exec", dont_inherit=True),
+            vars(main),
+        )
 
 
 def show_error(error: BaseException) -> None:

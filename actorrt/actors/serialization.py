@@ -7,7 +7,7 @@ import marshal
 import pickle
 import sys
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cloudpickle
@@ -37,10 +37,21 @@ def loads(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
         definitions.digest_arrivals(reducers.reduce)
 
 
+# Called for each function that is pickled by value, with the globals that go with it, which it may replace.
+OnFunction = Callable[[types.FunctionType, dict[str, Any]], None]
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     modules: dict[str, None] | None = None
     seen: list[Any] | None = None  # Functions and classes.
     sender: definitions.Sender | None = None
+    on_function: OnFunction | None = None
+
+    def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
+        reduced = super()._dynamic_function_reduce(function)
+        if self.on_function:
+            self.on_function(function, reduced[2][1]["__globals__"])
+        return reduced
 
     def reducer_override(self, obj: Any) -> Any:
         if id(obj) in _BY_NAME:
@@ -97,10 +108,11 @@ def _dump(
     modules: dict[str, None] | None = None,
     on_buffer: Any = None,
     seen: list[Any] | None = None,
+    on_function: OnFunction | None = None,
 ) -> io.BytesIO:
     file = io.BytesIO()
     pickler = _Pickler(file, 5, on_buffer)
-    pickler.modules, pickler.seen = modules, seen
+    pickler.modules, pickler.seen, pickler.on_function = modules, seen, on_function
     if type(value) is definitions.TopLevel:
         pickler.sender, value = definitions.Sender(reducers.reduce, is_top_level=True), value.value
     pickler.dump(value)
@@ -142,13 +154,20 @@ def dumps(value: Any, what: str = "the value") -> bytes:
 
 
 def dumps_with_imports(
-    value: Any, what: str = "the value", parts: Iterable[tuple[str, Any]] | None = None
+    value: Any,
+    what: str = "the value",
+    parts: Iterable[tuple[str, Any]] | None = None,
+    modules: dict[str, None] | None = None,
+    on_function: OnFunction | None = None,
 ) -> tuple[bytes, list[str]]:
-    """Also give the installed modules that loading it will import, and then the variables it may set."""
-    modules: dict[str, None] = {}
+    """Also give the installed modules that loading it will import, and then the variables it may set.
+
+    `modules` gains all the modules that the pickle names.
+    """
+    modules = {} if modules is None else modules
     seen: list[Any] = []
     try:
-        data = _dump(value, modules, seen=seen).getvalue()
+        data = _dump(value, modules, seen=seen, on_function=on_function).getvalue()
     except Exception as error:
         raise unpicklable(parts or [(what, value)], error) from error
     return data, _installed_behind(modules) + assignment_search.in_pickle(seen, modules)

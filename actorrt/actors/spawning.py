@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from actorrt.actors import calls, failures, profile, serialization, session, worker_state
+from actorrt.actors import calls, failures, profile, session, worker_state
 from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.handle import ActorHandle, interface_of, view_of
+from actorrt.actors.state import transfer
 from actorrt.actors.view import ActorView
 from actorrt.errors import Unschedulable
 from actorrt.node import thread_pools
@@ -89,7 +90,12 @@ class Options:
                 f"spawn takes a class and then its arguments, as in spawn(Counter, 10), not {cls!r}."
             )
         parts = [(cls.__name__, cls), *calls.named_arguments(cls.__name__, args, kwargs)]
-        payload, preload = serialization.dumps_with_imports((cls, args, kwargs), parts=parts)
+        payload, preload = transfer.pack_actor(
+            (cls, args, kwargs),
+            parts,
+            may_restart=bool(self._spec["max_restarts"]),
+            is_detached=self._spec["detached"],
+        )
         kind = f"{cls.__module__}.{cls.__qualname__}"
         view, answered = submit(
             self, interface_of(cls, self._max_retries), payload, kind=kind, preload=preload

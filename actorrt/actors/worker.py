@@ -27,6 +27,7 @@ from actorrt.actors import (
 )
 from actorrt.actors import handle as handle  # Imported here so that forks have it already.
 from actorrt.actors.executor import Executor
+from actorrt.actors.state import transfer
 from actorrt.node import protocol, signals, stacks
 from actorrt.node.control import Control
 from actorrt.wire import sockets, tls
@@ -47,6 +48,7 @@ def rehearse() -> None:
     faulthandler.enable()
     definitions.binds_in_main = True
     spawned_children.install()
+    transfer.prepare_worker()
 
 
 def prepare(for_task: bool) -> None:

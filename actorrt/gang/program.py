@@ -2,12 +2,14 @@
 
 import contextlib
 import pickle
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from actorrt.actors.objects import ObjectRef, free, put
-from actorrt.actors.serialization import dump_buffers, dumps_with_imports, load_buffers, unpicklable
+from actorrt.actors.serialization import dump_buffers, load_buffers, unpicklable
+from actorrt.actors.state.sources import Archive, Sources, pinned_sources
+from actorrt.actors.state.transfer import Packer
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.
@@ -20,6 +22,8 @@ class Program(NamedTuple):
     function: bytes | ObjectRef[bytes]
     data: ObjectRef[dict[str, Any]] | None
     saves_on_request: bool = False
+    state: bytes | ObjectRef[bytes] | None = None  # What the caller has changed in modules and libraries.
+    sources: Sources | None = None
 
 
 def unwrap(function: Callable[..., Any]) -> Any:
@@ -38,14 +42,43 @@ def _with_own_config(call: Callable[..., Any], _: object, /, **data: Any) -> Any
 
 
 def pack_program(
-    function: Callable[..., Any], what: str, *, config: Any = ..., caller: Callable[..., Any] = _call_with
+    function: Callable[..., Any],
+    what: str,
+    *,
+    config: Any = ...,
+    caller: Callable[..., Any] = _call_with,
+    data: Mapping[str, Any] | None = None,
+    packer: Packer | None = None,
 ) -> Program:
-    """A `config` is packed with the function, so that no controller has to import what it refers to."""
+    """A `config` is packed with the function, so that no controller has to import what it refers to.
+
+    `data` is not packed, but may use modules too. So may what `packer` has pickled already.
+    """
+    packer = packer or Packer()
+    packer.note_types((data or {}).values())
     whole = function if config is ... else partial(_with_own_config, partial(caller, function, config))
-    pickled, imports = dumps_with_imports(whole, what)
+    program = _pickled(whole, function, what, packer)
+    return program._replace(state=packer.capture(), sources=collect_sources(packer.used))
+
+
+def pack_command(runner: Callable[..., Any], words: Sequence[str] | None) -> Program:
+    """For a function of ours that runs a command, which takes nothing of the caller's state."""
+    program = _pickled(runner, runner, "the command", Packer())
+    return program if words is None else program._replace(sources=collect_sources((), words))
+
+
+def _pickled(whole: object, function: Callable[..., Any], what: str, packer: Packer) -> Program:
+    pickled, imports = packer.dumps(whole, what)
     imports += getattr(function, "_preload", [])  # A command knows that of its script.
     named = unwrap(function)
     return Program(named.__name__, f"{named.__module__}.{named.__qualname__}", imports, pickled, None)
+
+
+def collect_sources(used: Iterable[str], words: Sequence[str] = ()) -> Sources:
+    """A run that another run's worker starts has that run's source."""
+    from actorrt.actors.state import collecting  # Not in every rank.
+
+    return pinned_sources() or collecting.for_run(used, words)
 
 
 def pack_data(data: Mapping[str, Any] | None) -> list[pickle.PickleBuffer]:
@@ -78,6 +111,11 @@ async def shared(program: Program, data: Mapping[str, Any] | _PackedData | None)
 
         if isinstance(program.function, bytes) and len(program.function) > _INLINE_BYTES_MAX:
             program = program._replace(function=await share(program.function))
+        if isinstance(program.state, bytes) and len(program.state) > _INLINE_BYTES_MAX:
+            program = program._replace(state=await share(program.state))
+        if program.sources and isinstance(archive := program.sources.archive, Archive):
+            in_place = archive._replace(text=pickle.PickleBuffer(archive.text))
+            program = program._replace(sources=program.sources._replace(archive=await share(in_place)))
         if data:
             program = program._replace(
                 data=await share(data if isinstance(data, _PackedData) else dict(data))

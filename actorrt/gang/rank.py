@@ -33,6 +33,7 @@ Ending = tuple[bytes | None, tuple[Any, ...] | None]
 
 
 def run_rank(
+    finish_arrival: Callable[[], None],
     function: bytes | ObjectRef[bytes],
     data: ObjectRef[dict[str, Any]] | None,
     config: dict[str, Any],
@@ -43,16 +44,17 @@ def run_rank(
     pickled = function if isinstance(function, bytes) else block(get(function))
     reporter = Reporter(Briefing(*briefing), is_watched=membership is not None)
     if membership is None:
-        return _run(pickled, data, config, reporter, None)
+        return _run(finish_arrival, pickled, data, config, reporter, None)
     from actorrt.gang.member import Member
 
     member = Member(membership, reporter)
-    last_report, failure = _run(pickled, data, config, reporter, member)
+    last_report, failure = _run(finish_arrival, pickled, data, config, reporter, member)
     member.leave(failure, last_report)
     return None, None
 
 
 def _run(
+    finish_arrival: Callable[[], None],
     pickled: bytes,
     data: ObjectRef[dict[str, Any]] | None,
     config: dict[str, Any],
@@ -73,6 +75,7 @@ def _run(
             cuda.check_installation()
         if member is not None:
             member.meet()
+        finish_arrival()
         returned = _call(trainable, config, keywords, reporter)
         if worker_state.knows_of_preemption:
             return None, tuple(PREEMPTED)

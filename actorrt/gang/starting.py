@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.spawning import Options
+from actorrt.actors.state.transfer import Arrival
 from actorrt.actors.tasks import Task, start_task
 from actorrt.gang.member import Membership
 from actorrt.gang.program import Program
@@ -106,11 +107,12 @@ def _start(
     context: dict[str, Any],
     **fields: Any,
 ) -> Task:
-    program, (_, generation, rank) = launch.program, briefing.identity
+    program, (key, generation, rank) = launch.program, briefing.identity
+    arrival = Arrival(program.state, program.sources, (key, generation, rank))
     here = checkpoint_store.working_folder(briefing.folder, generation, rank)
     return start_task(
         run_rank,
-        (program.function, program.data, launch.config, tuple(briefing), membership),
+        (arrival, program.function, program.data, launch.config, tuple(briefing), membership),
         options=options,
         label=label,
         kind=program.kind,

@@ -10,7 +10,7 @@ from typing import Any
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.actors.nodes import nodes
 from actorrt.errors import ActorrtError
-from actorrt.gang.program import pack_program
+from actorrt.gang.program import pack_command
 from actorrt.gang.request import Bundles
 from actorrt.gang.team import Team
 from actorrt.jobs.command import resolve, run_replica
@@ -116,7 +116,7 @@ class LocalJob(FollowedJob):
         details = Details(plan, self._bundles(cpus_max), pack_config({}))
         # No commands or variables, which may hold the user's secrets.
         settings = {"created_by": self.id, "replicas": [[it.role, it.number] for it in self._replicas]}
-        program = pack_program(run_replica, "a replica")
+        program = pack_command(run_replica, None)
         return Spec(self.path, settings, "never", program, (details, self._replicas))
 
     async def _pass_on_cancel(self, controller: Any) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import sys
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Any
@@ -181,19 +180,16 @@ class Stay:
 
     def _describe(self) -> Agent:
         settings, rendezvous = self._settings, self._settings.rendezvous
-        command, path = settings.command, sys.path[:]
+        command = settings.command
         overrides = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
         if len(settings.rank_variables) > 1:
             overrides["OMP_NUM_THREADS"] = "1"
         profile.share_hash_seed(rendezvous.run_id)
-        try:
-            # Templates take this path, and so never preload a module that the script's own files shadow.
-            sys.path[: 0 if sys.flags.safe_path else 1] = [scripts.import_root(command)] * settings.is_script
+        # Templates take this path, and so never preload a module that the script's own files shadow.
+        with scripts.path_of_script(command if settings.is_script else None):
             captured = profile.capture(
                 {name: value for name, value in overrides.items() if name not in os.environ}
             )
-        finally:
-            sys.path[:] = path
         is_named = self._head.listener and rendezvous.backend == "static" and rendezvous.host == "localhost"
         imports = (
             assignment_search.in_script(command) + scripts.leading_imports(command)
@@ -250,7 +246,9 @@ class Stay:
             "code": None,
             "checkpoints": asdict(CheckpointConfig()),
         }
-        spec = Spec(run, stored, "auto", Program(name, name, [], b"", None), details)
+        spec = Spec(
+            run, stored, "auto", Program(name, name, [], b"", None, sources=self._workers.sources), details
+        )
         shared = on_head_node(
             name=f"launched job {rendezvous.run_id}",
             run=run,

@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import io
 import os
+import pickle
 import signal
 import socket
 import sys
@@ -16,6 +17,7 @@ from typing import Any, NoReturn
 from actorrt.actors import scripts, warmth, worker_state
 from actorrt.actors.exiting import code_of
 from actorrt.actors.failures import message_of, pack_exception
+from actorrt.actors.state import sources
 from actorrt.errors import ActorDied, ActorrtError
 from actorrt.gang.line import Endpoint, Line
 from actorrt.gang.member import Member, Membership
@@ -55,8 +57,9 @@ def _take_orders(agent: Endpoint, attempt: int) -> tuple[list[str], bool]:
         )
     if isinstance(answer, bytes):
         raise ActorrtError(f"Its agent cannot start it: {unpack_plain(answer)}.")
-    (command, is_script, variables), fds = unpack_plain(answer[0]), answer[1]
+    (command, is_script, variables, packed_sources), fds = unpack_plain(answer[0]), answer[1]
     os.environ.update(variables)
+    sources.pin(pickle.loads(packed_sources))
     for target, fd in enumerate(fds):
         os.dup2(fd, target)
         os.close(fd)
@@ -75,6 +78,8 @@ _retired: list[object] = []
 
 
 def _execute(command: list[str]) -> NoReturn:
+    if edit := sources.find_edit():
+        raise ActorrtError(edit)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     # Ignored, so that a notice which it cannot read does not kill it.

@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import os
+import pickle
 import signal
+import sys
 from typing import Any
 
 import psutil
 
-from actorrt.actors import calls
+from actorrt.actors import calls, scripts
 from actorrt.actors.session import new_id
+from actorrt.actors.state import collecting
 from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import pack_plain
 from actorrt.launch.logs import Logs
@@ -27,6 +30,9 @@ class LocalWorkers:
     def __init__(self, settings: Settings, logs: Logs, token: bytes) -> None:
         self._settings = settings
         self._logs = logs
+        with scripts.path_of_script(settings.command if settings.is_script else None):
+            self.sources = collecting.for_run((), [sys.executable] * settings.is_script + settings.command)
+        self._packed_sources = pickle.dumps(self.sources)
         self.local_ranks: dict[int, int] = {}  # By rank, of the latest generation.
         self._generation = -1
         self._processes: dict[int, psutil.Process] = {}  # By local rank.
@@ -92,7 +98,7 @@ class LocalWorkers:
             "TORCHELASTIC_SIGNALS_TO_HANDLE": ",".join(number.name for number in settings.signals),
         }
         command = [word.replace("${local_rank}", str(local_rank)) for word in settings.command]
-        return (command, settings.is_script, variables), [
+        return (command, settings.is_script, variables, self._packed_sources), [
             os.dup(0),
             *self._logs.open_streams(attempt, rank, local_rank),
         ]

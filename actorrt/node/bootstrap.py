@@ -38,7 +38,7 @@ def main() -> None:
 
     os.chdir(config.cwd)
     sys.path[:] = config.path
-    sys.argv[:] = [config.program]
+    sys.argv[:] = config.argv
     importlib.util.find_spec("actorrt_has_no_such_module")  # Lists the path's folders once for all forks.
     imports.recorder.install()
     gc.freeze()

@@ -86,7 +86,7 @@ class Children:
             protocol.Configure(
                 is_template,
                 self._entry,
-                profile["program"],
+                profile.get("argv", [profile["program"]]),
                 profile["cwd"],
                 profile["path"],
                 min(self._descriptor_limit, descriptors.limit()),
@@ -98,7 +98,7 @@ class Children:
         try:
             pid = os.posix_spawn(
                 executable,
-                interpreter.command(executable, "actorrt.node.bootstrap"),
+                interpreter.command(executable, "actorrt.node.bootstrap", profile.get("flags", ())),
                 {**profile["env"], **seeded, **(worker_env or {})},
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(channels.child_fds, targets, strict=True)

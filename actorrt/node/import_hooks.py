@@ -1,29 +1,50 @@
-"""Runs a function as soon as a module has been imported, or before every import statement."""
+"""Runs functions around imports: of a named module, of the user's own modules, or of every statement."""
 
 import builtins
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
+from typing import Any, Protocol
 
-Hook = Callable[[ModuleType], None]
+from actorrt.node import imports
+
 # An import's name and from-list, and for a relative one its level and the importer's package.
 Statement = tuple[str, Sequence[str] | None, int, str | None]
 
-_waiting: dict[str, list[Hook]] = {}
+
+class Pinned(Protocol):
+    """The user's modules as they were at an earlier time."""
+
+    def locate(self, name: str, folders: Iterable[str], found: ModuleSpec | None) -> ModuleSpec | None: ...
+    def old_source(self, path: str) -> bytes | None: ...
 
 
-def when_imported(name: str, hook: Hook) -> None:
+# Each takes a module's name, and gives a context for its import. The first is the outermost.
+around_own_imports: list[Callable[[str], contextlib.AbstractContextManager[None]]] = []
+pinned: Pinned | None = None
+
+_waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Finder)
+
+
+def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
     """Call `hook` with the module: now if it is loaded, and otherwise before its importer goes on."""
     if (module := sys.modules.get(name)) is not None:
         hook(module)
-        return
-    _waiting.setdefault(name, []).append(hook)
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    else:
+        _waiting.setdefault(name, []).append(hook)
+
+
+def _run_hooks(name: str, module: ModuleType) -> None:
+    for hook in _waiting.pop(name, ()):
+        hook(sys.modules.get(name, module))
 
 
 def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], None]:
@@ -64,19 +85,45 @@ def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], Non
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if name not in _waiting:
+        if name not in _waiting and imports.is_in_library(name):
             return None
-        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
-                if spec.loader is not None:
-                    loader: Any = _Loader(spec.loader)
-                    spec.loader = loader
-                return spec
-        return None
+        finders = sys.meta_path[sys.meta_path.index(_Finder) + 1 :]
+        specs = (it.find_spec(name, path, target) for it in finders if hasattr(it, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if pinned:
+            spec = pinned.locate(name, sys.path if path is None else path, spec)
+        if spec and type(spec.loader) is SourceFileLoader and not imports.is_installed(spec):
+            spec.loader = OwnLoader(name, str(spec.origin))
+        elif spec and spec.loader and name in _waiting:
+            loader: Any = _HookedLoader(spec.loader)
+            spec.loader = loader
+        return spec
 
 
-class _Loader:
-    """Stands in for a module's loader until the module runs."""
+class OwnLoader(SourceFileLoader):
+    """Loads one of the user's own modules."""
+
+    def get_code(self, fullname: str | None) -> CodeType | None:
+        if pinned is None:
+            return super().get_code(fullname)  # type: ignore[arg-type]
+        if (source := pinned.old_source(self.path)) is None:
+            code = super().get_code(fullname)  # type: ignore[arg-type]
+            if (source := pinned.old_source(self.path)) is None:  # Again, in case an edit came in between.
+                return code
+        return self.source_to_code(source, self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if sys.modules.get(self.name) is not module:
+            return super().exec_module(module)
+        with contextlib.ExitStack() as stack:
+            for context in around_own_imports:
+                stack.enter_context(context(self.name))
+            super().exec_module(module)
+        return _run_hooks(self.name, module)
+
+
+class _HookedLoader:
+    """Stands in for a library module's loader until the module runs."""
 
     def __init__(self, loader: Any) -> None:
         self._loader = loader
@@ -88,5 +135,4 @@ class _Loader:
         spec = vars(module)["__spec__"]
         spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        for hook in _waiting.pop(spec.name, ()):
-            hook(sys.modules.get(spec.name, module))
+        _run_hooks(spec.name, module)

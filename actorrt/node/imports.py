@@ -31,6 +31,18 @@ def is_installed(spec: ModuleSpec) -> bool:
     return all(_is_installed_folder(folder) for folder in spec.submodule_search_locations or ())
 
 
+def is_own(name: object) -> bool:
+    """Whether that is the name of a loaded module of the user's own, other than the script."""
+    spec = spec_of(name) if isinstance(name, str) else None
+    return spec is not None and spec.has_location and not is_installed(spec)
+
+
+def is_in_library(name: str) -> bool:
+    """Whether the module lies in a package that is loaded, and installed."""
+    package = spec_of(name.rpartition(".")[0])
+    return package is not None and package.has_location and is_installed(package)
+
+
 def spec_of(name: str) -> ModuleSpec | None:
     """The spec of a loaded module; None for an alias, a stand-in, or an import that failed."""
     try:

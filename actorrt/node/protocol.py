@@ -17,7 +17,7 @@ class Configure(NamedTuple):
 
     is_template: bool
     entry: str
-    program: str
+    argv: list[str]
     cwd: str
     path: list[str]
     descriptor_limit: int

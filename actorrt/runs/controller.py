@@ -16,6 +16,7 @@ from actorrt.gang.line import own_endpoint
 from actorrt.gang.owner import GangOwner
 from actorrt.gang.program import Program
 from actorrt.gang.starting import Launch
+from actorrt.runs import source_copies
 from actorrt.runs.opening import Record, Resume, RunKind, Settings
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import journal_path
@@ -70,6 +71,8 @@ class RunController(ABC):
         self._followed_s = time.monotonic()
         self._driver = GangDriver(self._core, self, self._journal, own_endpoint())
         self._begin(records[self._earlier_count :])
+        sources = None if self._core.is_finished() else spec.program.sources
+        self._source_kept = sources and asyncio.create_task(source_copies.keep(spec.run, sources))
         self._ending = asyncio.create_task(self._end_by_itself()) if spec.holder else None
 
     @abstractmethod
@@ -110,7 +113,7 @@ class RunController(ABC):
         self._forget(read_count)
         await self._wait_for_news()
         if self._over.is_set():
-            await self._driver.finish()
+            await self._finish_writing()
             self._journal.close()  # On remote storage, another machine then need not wait for the lease.
         if read_count < self._read_count:
             await asyncio.to_thread(self._journal.sync)
@@ -142,7 +145,7 @@ class RunController(ABC):
     async def interrupt(self) -> None:
         """Leave the run ready to be resumed. The caller kills this actor next."""
         self._driver.send(self._core.interrupt)
-        await self._driver.finish()
+        await self._finish_writing()
         self._journal.close()
 
     def barrier(self) -> None:  # noqa: B027
@@ -178,8 +181,13 @@ class RunController(ABC):
             del self._unread[: count - self._read_count]
             self._read_count = count
 
-    async def _finish(self) -> None:
+    async def _finish_writing(self) -> None:
         await self._driver.finish()
+        if self._source_kept:
+            await asyncio.shield(self._source_kept)
+
+    async def _finish(self) -> None:
+        await self._finish_writing()
         if self._exported is None:
             self._exported = asyncio.ensure_future(asyncio.to_thread(self._export))
         await asyncio.gather(self._exported, return_exceptions=True)

@@ -80,7 +80,7 @@ async def run(
     bundles = [arguments.worker_bundle(num_cpus, num_gpus, resources)] * (most * plan.groups)
     config = {} if config is None else config
     hooks = Callbacks(callbacks)
-    program = pack_program(fn, "the function or its config", config=config)
+    program = pack_program(fn, "the function or its config", config=config, data=data)
     details = Details(plan, bundles, pack_config(to_plain(dict(config))))
     path = choose_path(storage, name, resume, program.name)
     spec = Spec(path, settings_of(fn, checkpoints), resume, program, details)

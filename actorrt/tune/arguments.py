@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.gang.program import Program, pack_program
+from actorrt.actors.state.transfer import Packer
+from actorrt.gang.program import Program, pack_command, pack_program
 from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.team import Team
 from actorrt.resources.quantities import describe, request_bundle
@@ -40,11 +41,15 @@ def unpack_ranks(
     return trainable.function, trainable.bundles, trainable.team
 
 
-def program_of(trainable: Any) -> Program:
+def program_of(
+    trainable: Any, data: Mapping[str, Any] | None = None, packer: Packer | None = None
+) -> Program:
+    if words := getattr(trainable, "_command_words", None):
+        return pack_command(trainable, words)
     if not isinstance(trainable, type):
-        return pack_program(trainable, "the trainable")
+        return pack_program(trainable, "the trainable", data=data, packer=packer)
     kind = f"{trainable.__module__}.{trainable.__qualname__}"
-    program = pack_program(as_function(trainable), "the trainable")
+    program = pack_program(as_function(trainable), "the trainable", data=data, packer=packer)
     return program._replace(name=trainable.__name__, kind=kind, saves_on_request=True)
 
 

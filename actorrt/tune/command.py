@@ -17,6 +17,7 @@ from actorrt import linux
 from actorrt.actors import assignment_search, warmth
 from actorrt.actors.context import context
 from actorrt.actors.scripts import script_arguments
+from actorrt.actors.state import sources
 from actorrt.gang.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
@@ -45,6 +46,7 @@ class Command:
         program = line.words[0] if self.script is None else self.script[self.script[0] == "-m"]
         self.__name__ = os.path.basename(program)
         self.__qualname__ = os.path.abspath(program)  # Templates keep each script's imports apart by this.
+        self._command_words = line.words
         self._fingerprint = f"{zlib.crc32(ascii((line, patterns)).encode()):08x}"
 
     @property
@@ -64,6 +66,8 @@ class Command:
                 finally:
                     command_script.pass_on(notes)
             return self._check(run)
+        if edit := sources.find_edit():
+            raise CommandFailed(edit)
         run = self._new_run(lambda: _execute(words if script is None else [sys.executable, *script], env))
         run.follow()
         return self._check(run)

@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from actorrt.actors.serialization import loads
+from actorrt.actors.state.transfer import adopt
 from actorrt.gang.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.controller import RunController
@@ -38,6 +39,8 @@ class SweepController(RunController):
 
     def _recover(self, records: list[Record]) -> SweepCore:
         self._details: Details = self._spec.details
+        # The plan may hold the user's functions, and classes of the user's modules.
+        adopt(self._spec.program.state, self._spec.program.sources)
         plan: Plan = loads(self._details.packed_plan)
         try:
             core = SweepCore(plan, Ledger(self.run, self._settings, plan.space, plan.resources))

@@ -8,7 +8,7 @@ from typing import Any
 
 from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
-from actorrt.actors.serialization import dumps
+from actorrt.actors.state.transfer import Packer
 from actorrt.actors.tasks import prewarm
 from actorrt.gang.request import BundlesArgument, Request
 from actorrt.gang.starting import preload_for
@@ -98,8 +98,9 @@ async def run(
     request = Request(plan.resources, label_selector, team=team)
     time_budget = seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)
-    program = arguments.program_of(trainable)
-    packed_plan = dumps(plan, what="the space, scheduler or stop rule")
+    packer = Packer()
+    packed_plan, _ = packer.dumps(plan, "the space, scheduler or stop rule")
+    program = arguments.program_of(trainable, data, packer)
     path = choose_path(storage, name, resume, program.name)
 
     async with hooks, ensure_session():

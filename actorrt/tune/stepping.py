@@ -14,9 +14,10 @@ from actorrt.actors.failures import unpack_exception
 from actorrt.actors.lifecycle import ensure_session
 from actorrt.gang.driver import GangDriver
 from actorrt.gang.mailbox import Mailbox
-from actorrt.gang.program import Program
+from actorrt.gang.program import Program, shared
 from actorrt.gang.request import BundlesArgument
 from actorrt.gang.starting import Launch
+from actorrt.runs import source_copies
 from actorrt.runs.arguments import choose_path, whole_number
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.opening import Record
@@ -74,6 +75,7 @@ class _Host:
         self.exit_stack = contextlib.AsyncExitStack()
         self._core = core
         self._launcher = TrialLauncher(core.ledger, None, plan)
+        self._shared: dict[int, Program] = {}  # By the id of the program as it was packed.
 
     async def open(self, settings: dict[str, Any]) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -88,6 +90,12 @@ class _Host:
             stack.push_async_callback(self.driver.close)
             self.exit_stack = stack.pop_all()
 
+    async def share(self, program: Program) -> None:
+        if id(program) not in self._shared:
+            self._shared[id(program)] = await self.exit_stack.enter_async_context(shared(program, None))
+            if program.sources:
+                await source_copies.keep(self.run, program.sources)
+
     async def catch_up(self) -> None:
         await asyncio.sleep(0)
         self._mailbox.read_all()
@@ -98,7 +106,7 @@ class _Host:
     def prepare_launch(self, key: int) -> Launch:
         core = self._core
         experiment = core.advisers._experiment_of(core.ledger.trials[key])
-        return self._launcher.prepare(key, experiment.program, experiment.team)
+        return self._launcher.prepare(key, self._shared[id(experiment.program)], experiment.team)
 
     def on_flushed(self, records: list[Record]) -> None:
         self.records += records
@@ -207,6 +215,8 @@ class TuneController:
         host = self._host or await self._open()
         if host.loop is not asyncio.get_running_loop():
             raise RuntimeError("A TuneController must take all of its steps on one event loop.")
+        for _, program in list(self._programs.values()):
+            await host.share(program)
         host.driver.send(self._core.admit)
         host.driver.flush()
         if not (host.records or host.inbox.events or host.error):

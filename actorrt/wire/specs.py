@@ -95,7 +95,9 @@ class Profile(TypedDict):
     """The caller's surroundings. Workers of one job with equal profiles share a template."""
 
     executable: str
+    flags: NotRequired[list[str]]  # Of the interpreter.
     program: str
+    argv: NotRequired[list[str]]
     cwd: str
     path: list[str]
     env: dict[str, str]

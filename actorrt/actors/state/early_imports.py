@@ -1,0 +1,162 @@
+"""Finds what a program changed in its modules before it imported actorrt, when nothing was watching yet.
+
+Most programs only import until then, which their source shows. For the others, such as notebooks, a fresh
+interpreter imports the modules that a worker will use, and what differs from its values counts as changed.
+"""
+
+import ast
+import contextlib
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from actorrt.actors.state import sources, usage, watching
+from actorrt.actors.state.digests import digest_of
+from actorrt.actors.state.history import FIRST_TIME, Step, history
+from actorrt.actors.state.snapshots import Change, leaves_of
+from actorrt.actors.state.values import ABSENT, Path, read
+from actorrt.node import interpreter
+
+_GENERATORS = (
+    "Random",
+    "RandomState",
+    "Generator",
+)  # One that the system seeded must stay each worker's own.
+
+
+def find_changes(used: set[str], may_import_others: bool) -> None:
+    """Add to the history the early changes in these modules. Each module is looked at once."""
+    early = [name for name in history.early_modules if name in history.snapshots.modules]
+    if may_import_others:
+        used = used | {name for name in early if name not in history.checked and _only_defines(name)}
+    # Another import hook, such as pytest's, may have loaded a module past ours.
+    unseen = [name for name in used if name not in history.import_times]
+    names = [name for name in early if name in used and name not in history.checked]
+    if not unseen and not (names and _may_have_changed(used)):
+        history.checked.update(names)
+        return
+    history.checked.update(names := names + unseen)
+    fresh = _import_afresh(names)
+    history.record(None)
+    for name in unseen:
+        history.import_times[name] = 0
+        history.snapshots.take(name)
+    steps = [Step(FIRST_TIME, name, None, "module", list(_differences(name, fresh[name]))) for name in fresh]
+    history.steps[:0] = [step for step in steps if step.changes]
+
+
+def _statements(source: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(source).body
+    except (SyntaxError, ValueError):
+        return []
+
+
+def _only_defines(name: str) -> bool:
+    """Whether the module is safe to import even if no worker would: it does not look like a script."""
+    statements = _statements(usage.source_of(name))
+    return not any(
+        isinstance(it, ast.With | ast.For | ast.While) or isinstance(getattr(it, "value", None), ast.Call)
+        for it in statements
+        if not isinstance(it, ast.Assign | ast.AnnAssign)
+    )
+
+
+def _may_have_changed(used: set[str]) -> bool:
+    """Whether code that no worker will run has had the chance to change one of these modules."""
+    if history.early_stack is None:
+        return True
+    for code, line, names in history.early_stack:
+        source = usage.read_source(code.co_filename)
+        if code.co_name != "<module>" or not source:
+            return True
+        if names.get("__name__") not in used and _acts_on_modules(source, names, line):
+            return True
+    running = {frame.names.get("__name__") for frame in history.early_stack}
+    return any(
+        usage.imported_by(name) & used and _acts_on_modules(usage.source_of(name), vars(sys.modules[name]))
+        for name in history.early_modules
+        if name not in used and name not in running and name in sys.modules
+    )
+
+
+def _acts_on_modules(source: str, names: dict[str, Any], last_line: float = float("inf")) -> bool:
+    def is_users(name: str) -> bool:
+        value = names.get(name, sys)  # A name that is gone may have been anything.
+        is_scripts = callable(value) and getattr(value, "__module__", None) == "__main__"
+        return is_scripts or name == "importlib" or history.home_of(value) is not None
+
+    for statement in _statements(source):
+        if statement.lineno >= last_line:
+            break
+        nodes = list(_run_at_once(statement))
+        acts = any(
+            isinstance(node, ast.Call | ast.AugAssign)
+            or (isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load))
+            or getattr(node, "decorator_list", None)
+            or getattr(node, "bases", None)
+            for node in nodes
+        )
+        loaded = (it.id for it in nodes if isinstance(it, ast.Name) and it.lineno < last_line)
+        if acts and any(map(is_users, loaded)):
+            return True
+    return False
+
+
+def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
+    """All nodes but those in the bodies of functions."""
+    yield node
+    is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    for child in node.decorator_list if is_function else ast.iter_child_nodes(node):  # type: ignore[attr-defined]
+        yield from _run_at_once(child)
+
+
+def _plain_leaves(name: str) -> Iterator[Change]:
+    for path, value in leaves_of(sys.modules[name], name):
+        if path and all(type(key) in (str, int) for _, key in path):
+            yield path, value
+
+
+def _digest(value: Any) -> int | None:
+    return digest_of(type(value) if type(value).__name__ in _GENERATORS else value)
+
+
+def _differences(name: str, fresh: dict[Path, int | None]) -> Iterator[Change]:
+    now = {path: _digest(value) for path, value in _plain_leaves(name)}
+    replaced: set[Path] = set()
+    for path in [*now, *(path for path in reversed(fresh) if path not in now)]:
+        has_parent = len(path) == 1 or path[:-1] in now
+        is_inside = any(path[:length] in replaced for length in range(1, len(path)))
+        if now.get(path, ABSENT) != fresh.get(path, ABSENT) and has_parent and not is_inside:
+            replaced.add(path)
+            yield path, read(sys.modules[name], path)
+
+
+def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
+    """The digests of each module's parts. One that fails to import is left out, as a worker will fail too."""
+    orders = pickle.dumps((names, sys.path, watching.first_argv, os.getpid(), history.early_sources))
+    command = interpreter.command(sys.executable, __name__, interpreter.own_flags())
+    ended = subprocess.run(command, input=orders, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    digests: dict[str, dict[Path, int | None]] = pickle.loads(ended.stdout) if ended.stdout else {}
+    return digests
+
+
+def main() -> None:
+    """In the fresh interpreter."""
+    names, sys.path[:], sys.argv[:], callers_pid, texts = pickle.load(sys.stdin.buffer)
+    answer = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sources.pin(sources.Sources.of(texts, texts))  # An edit since then is no change of the program's.
+    getpid, os.getpid = os.getpid, lambda: callers_pid
+    for name in names:
+        with contextlib.suppress(Exception, SystemExit):
+            importlib.import_module(name)
+    os.getpid = getpid
+    loaded = [name for name in names if name in sys.modules]
+    pickle.dump({name: {path: _digest(it) for path, it in _plain_leaves(name)} for name in loaded}, answer)
+    answer.close()
+    os._exit(0)

@@ -1,0 +1,207 @@
+"""Packs a function or class for a worker together with the program's state, and unpacks that state there."""
+
+import functools
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from actorrt.actors import serialization
+from actorrt.actors.objects import ObjectRef
+from actorrt.actors.state import aliases, patches, seeds, sources, usage, values, warning_filters
+from actorrt.actors.state.history import Step, history
+from actorrt.actors.state.replay import PackedStep, Replay
+from actorrt.actors.state.snapshots import Change
+from actorrt.actors.state.sources import Sources, get_now
+from actorrt.actors.state.values import ATTRIBUTE
+from actorrt.node import import_hooks
+from actorrt.node.imports import is_own
+
+OPTIONAL_BYTES_MAX = 16 << 20  # Of a value that a worker can make itself, or that it is unlikely to use.
+
+_replay: Replay | None = None
+
+
+class _State(NamedTuple):
+    time: int
+    import_times: dict[str, int]
+    steps: list[PackedStep]
+    warning_filters: list[warning_filters.Filter] | None
+    seeded: list[seeds.Seeded]
+
+
+class Packer:
+    """Pickles what one worker or run is given, and notes what that uses."""
+
+    def __init__(self) -> None:
+        self._modules: dict[str, None] = {}
+        self._codes: list[CodeType] = []
+
+    def dumps(
+        self, value: Any, what: str = "the value", parts: Iterable[tuple[str, Any]] | None = None
+    ) -> tuple[bytes, list[str]]:
+        """The pickle, and the installed modules that loading it will import."""
+        return serialization.dumps_with_imports(value, what, parts, self._modules, self._on_function)
+
+    def _on_function(self, function: FunctionType, variables: dict[str, Any]) -> None:
+        self._codes.append(function.__code__)
+        if function.__globals__.get("__name__") == "__main__":
+            self._modules.update(dict.fromkeys(aliases.replace_in(variables)))
+
+    def note_types(self, objects: Iterable[object]) -> None:
+        """For values that are pickled elsewhere."""
+        self._modules.update(dict.fromkeys(type(it).__module__ for it in objects))
+
+    @functools.cached_property
+    def used(self) -> set[str]:
+        """The user's modules that the worker may import."""
+        return usage.used_modules(self._modules, self._codes)
+
+    def capture(self) -> bytes | None:
+        """The program's state now, for `Arrival`. None if a worker has it all anyway."""
+        with history.lock:
+            if history.early_modules or any(map(self._is_unseen, self._modules)):
+                self._find_early_changes()
+            steps = history.steps_until_now(_replay.settings_made() if _replay else None)
+            time, import_times = history.time + 1, dict(history.import_times)
+        for library, made_by, path, value in patches.capture(["__main__", *history.snapshots.modules]):
+            steps.append(Step(time, library, made_by, "patch", [(path, value)]))
+        packed = [*(_replay.packed_steps if _replay else ()), *map(self._pack, steps)]
+        seeded = seeds.capture(
+            lambda: any("seed" in usage.source_of(it) for it in ("__main__", *import_times))
+        )
+        state = _State(time, import_times if packed else {}, packed, warning_filters.capture(), seeded)
+        return pickle.dumps(state, 5) if any(state[1:]) else None
+
+    @staticmethod
+    def _is_unseen(module: str) -> bool:
+        return module not in history.import_times and module != "__main__" and is_own(module)
+
+    def _find_early_changes(self) -> None:
+        if any(map(self._is_unseen, self._modules)) or not history.checked.issuperset(history.early_modules):
+            from actorrt.actors.state import early_imports  # It reads syntax trees, and few programs need it.
+
+            texts = [" ".join(usage.names_in(self._codes)), *map(usage.source_of, self.used)]
+            early_imports.find_changes(self.used, any(usage.imports_by_name(it.encode()) for it in texts))
+
+    def _pack(self, step: Step) -> PackedStep:
+        """One pickle for all the changes, so that values which share parts go on doing so."""
+        try:
+            buffers = serialization.dump_buffers(step.changes)
+        except Exception:
+            buffers = []
+        if not buffers or sum(map(len, buffers)) > OPTIONAL_BYTES_MAX:
+            buffers = serialization.dump_buffers(list(self._checked(step)))
+        return PackedStep(step.time, step.module, step.made_by, step.kind, list(map(bytes, buffers)))
+
+    def _checked(self, step: Step) -> Iterator[Change]:
+        """The changes, of which those that cannot travel are refused, now or when a worker uses them."""
+        from actorrt.actors.state import refusals
+
+        for key, value in step.changes:
+            if step.kind == "module":
+                name = values.describe(step.module, key)
+            else:
+                name = f"{step.module}.{'.'.join(key)}" if step.kind == "patch" else f"{key[0]}'s {key[1]}"
+            try:
+                size, fault = sum(map(len, serialization.dump_buffers(value))), None
+            except Exception as error:
+                size, fault = (
+                    0,
+                    f"The program has changed {name}. {serialization.unpicklable([(name, value)], error)}",
+                )
+            if step.kind != "module":
+                if fault:
+                    raise TypeError(fault)
+                yield key, value
+                continue
+            attribute = next(it for way, it in reversed(key) if way == ATTRIBUTE)
+            if (fault or size > OPTIONAL_BYTES_MAX) and refusals.is_filled_on_demand(step.module, attribute):
+                continue
+            if size > OPTIONAL_BYTES_MAX and step.module not in self.used:
+                fault = (
+                    f"The program has changed {name}, which takes {size >> 20} MiB and was not sent, because "
+                    f"nothing that this worker runs seemed to use it. Import {step.module} in that code."
+                )
+            is_sure = key[-1] == (ATTRIBUTE, attribute) and step.module in self.used
+            if fault and is_sure and refusals.is_only_read(attribute, self._codes):
+                raise TypeError(fault)
+            yield key, refusals.Missing(fault) if fault else value
+
+
+class Arrival(NamedTuple):
+    """Unpickling this gives a process the state and the source. It comes before anything that may import.
+
+    It unpickles as a function, to be called just before the user's code.
+    """
+
+    state: bytes | ObjectRef[bytes] | None
+    sources: Sources | None
+    stream: tuple[int, ...] = ()  # Tells apart the random numbers of a run's workers.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return adopt, tuple(self)
+
+
+def prepare_worker() -> None:
+    """A worker has a history too, for those that it starts. Few start any, so it is kept cheaply."""
+    history.follows_settings = False
+    history.snapshots.digest_bytes_max = OPTIONAL_BYTES_MAX
+
+
+def adopt(
+    packed: bytes | ObjectRef[bytes] | None, pinned: Sources | None, stream: tuple[int, ...] = ()
+) -> Callable[[], None]:
+    global _replay
+    if pinned:
+        sources.pin(pinned)
+    if packed is None:
+        return lambda: None
+    state: _State = pickle.loads(packed if isinstance(packed, bytes) else get_now(packed))
+    history.inherit(state.time, state.import_times)
+    if state.steps:
+        _replay = Replay(state.steps, state.import_times)
+        import_hooks.around_own_imports.insert(0, _replay.importing)
+        _replay.start()
+
+    def finish() -> None:
+        """These two must not be there during the imports, which would draw numbers, and may warn."""
+        if state.warning_filters is not None:
+            warning_filters.restore(state.warning_filters)
+        for seeded in state.seeded:
+            seeds.restore(seeded, stream)
+
+    return finish
+
+
+def pack_actor(
+    call: tuple[type, Any, Any], parts: Iterable[tuple[str, Any]], *, may_restart: bool, is_detached: bool
+) -> tuple[bytes, list[str]]:
+    """The pickle of a class and its arguments, and the installed modules that loading it will import."""
+    if call[0].__module__.startswith("actorrt."):  # Its run's program brings the state.
+        return serialization.dumps_with_imports(call, parts=parts)
+    packer = Packer()
+    pickled, imports = packer.dumps(call, parts=parts)
+    pinned = None if is_detached else sources.pinned_sources()  # A detached actor may outlive the archive.
+    if may_restart and pinned is None and packer.used:
+        from actorrt.actors.state import collecting
+
+        pinned = collecting.for_actor(packer.used)
+    state = packer.capture()
+    if state or pinned:
+        pickled = pickle.dumps(_Call(Arrival(state, pinned), pickled), 5)
+    return pickled, imports
+
+
+class _Call(NamedTuple):
+    arrival: Arrival
+    pickled: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_call, tuple(self)
+
+
+def _load_call(finish: Callable[[], None], pickled: bytes) -> Any:
+    call = serialization.loads(pickled)
+    finish()
+    return call

@@ -1,0 +1,80 @@
+"""Which of the user's modules a function uses, read from their source."""
+
+import functools
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterable
+from types import CodeType
+
+from actorrt.node.imports import is_own
+
+_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
+_BY_NAME = (b"import_module", b"__import__", b"instantiate", b"get_class", b"pydoc")
+
+
+def read_source(path: object) -> str:
+    """Empty if there is none."""
+    try:
+        return _read(path, os.stat(path).st_mtime_ns) if isinstance(path, str) else ""
+    except (OSError, SyntaxError, UnicodeError):
+        return ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _read(path: str, mtime_ns: int) -> str:
+    with open(path, "rb") as file:
+        return importlib.util.decode_source(file.read())
+
+
+def source_of(module: str) -> str:
+    """For a notebook's `__main__`, the cells that have run."""
+    names = getattr(sys.modules.get(module), "__dict__", {})
+    if module == "__main__" and isinstance(cells := names.get("_ih"), list):
+        return "\n".join(map(str, cells))
+    return read_source(names.get("__file__"))
+
+
+def imports_by_name(source: bytes) -> bool:
+    """Whether this code may import modules that it does not spell out."""
+    return any(word in source for word in _BY_NAME)
+
+
+def names_in(codes: Iterable[CodeType]) -> set[str]:
+    """The globals, attributes and modules that this code names, and its strings."""
+    names: set[str] = set()
+    for code in codes:
+        names.update(code.co_names)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                names |= names_in([constant])
+            elif isinstance(constant, str | tuple):
+                names.update(
+                    it for it in (constant if isinstance(constant, tuple) else [constant]) if type(it) is str
+                )
+    return names
+
+
+def imported_by(module: str) -> set[str]:
+    """The user's loaded modules that one module imports, in its functions too."""
+    package = getattr(sys.modules.get(module), "__package__", None) or ""
+    names = {module.rpartition(".")[0]}
+    for origin, listed in _IMPORT.findall(source_of(module)):
+        words = re.findall(r"[\w.]+", listed)
+        if level := len(origin) - len(origin.lstrip(".")):
+            origin = ".".join(filter(None, [package.rsplit(".", level - 1)[0], origin[level:]]))
+        names.update([origin, *(f"{origin}.{word}" for word in words)] if origin else words)
+    return set(filter(is_own, names))
+
+
+def used_modules(modules: Iterable[str], codes: Iterable[CodeType]) -> set[str]:
+    """The user's loaded modules that a worker may import, given those that a pickle names, and its code."""
+    names = names_in(codes)
+    queue = [name for name in {*modules, *names} if name != "__main__" and is_own(name)]
+    queue += [inner for name in queue for leaf in names if is_own(inner := f"{name}.{leaf}")]
+    used = set(queue)
+    for name in queue:
+        queue += (new := imported_by(name) - used)
+        used |= new
+    return used
