@@ -14,9 +14,8 @@ class Asker:
         return answer()
 
 block(actorrt.init())
-seen = [
-    block(block(actorrt.options(env={"ACTORRT_START": start}).spawn(Asker)).ask()) for start in ("warm", "cold")
-]
+starts = [actorrt.options(env={"ACTORRT_START": start}) for start in ("warm", "cold")]
+seen = [block(block(start.spawn(Asker)).ask()) for start in starts]
 [trial] = block(tune.run(lambda config: {"it": repr(answer())}, {}, fail_fast=True, progress=False))
 rank = block(train.run(lambda config: {"it": repr(answer())}, num_workers=1, progress=False))
 seen = [*map(repr, seen), trial.last_result["it"], rank.metrics["it"]]

@@ -52,8 +52,9 @@ def test_every_kind_of_change(tmp_path, first, between):
         def answer():
             s = settings
             return [
-                s.DATASET, s.NEW, s.Net.width, s.args.epochs, hasattr(s, "GONE"), s.LAYERS, dict(s.nested["model"]),
-                s.nested["optimizer"].lr, sorted(s.TAGS), s.counter(0), s.WEIGHTS.tolist(), s.scale(),
+                s.DATASET, s.NEW, s.Net.width, s.args.epochs, hasattr(s, "GONE"), s.LAYERS,
+                dict(s.nested["model"]), s.nested["optimizer"].lr, sorted(s.TAGS), s.counter(0),
+                s.WEIGHTS.tolist(), s.scale(),
             ]
     """
     expected = ["full", 2, 3, 4, False, [1], {"depth": 5}, 0.6, ["a", "b"], 7, [8.0, 8.0], 9]
