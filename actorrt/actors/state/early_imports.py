@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from actorrt.actors.state import sources, usage, watching
-from actorrt.actors.state.digests import digest_of
+from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.history import FIRST_TIME, Step, history
 from actorrt.actors.state.snapshots import Change, leaves_of
 from actorrt.actors.state.values import ABSENT, Path, read
@@ -121,12 +121,12 @@ def _plain_leaves(name: str) -> Iterator[Change]:
             yield path, value
 
 
-def _digest(value: Any) -> int | None:
-    return digest_of(type(value) if type(value).__name__ in _GENERATORS else value)
+def _checksum(value: Any) -> int | None:
+    return checksum_of(type(value) if type(value).__name__ in _GENERATORS else value)
 
 
 def _differences(name: str, fresh: dict[Path, int | None]) -> Iterator[Change]:
-    now = {path: _digest(value) for path, value in _plain_leaves(name)}
+    now = {path: _checksum(value) for path, value in _plain_leaves(name)}
     replaced: set[Path] = set()
     for path in [*now, *(path for path in reversed(fresh) if path not in now)]:
         has_parent = len(path) == 1 or path[:-1] in now
@@ -137,12 +137,12 @@ def _differences(name: str, fresh: dict[Path, int | None]) -> Iterator[Change]:
 
 
 def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
-    """The digests of each module's parts. One that fails to import is left out, as a worker will fail too."""
+    """The checksums of each module's parts. One that fails to import is left out, as a worker will fail too."""
     orders = pickle.dumps((names, sys.path, watching.first_argv, os.getpid(), history.early_sources))
     command = interpreter.command(sys.executable, __name__, interpreter.own_flags())
     ended = subprocess.run(command, input=orders, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    digests: dict[str, dict[Path, int | None]] = pickle.loads(ended.stdout) if ended.stdout else {}
-    return digests
+    checksums: dict[str, dict[Path, int | None]] = pickle.loads(ended.stdout) if ended.stdout else {}
+    return checksums
 
 
 def main() -> None:
@@ -157,6 +157,6 @@ def main() -> None:
             importlib.import_module(name)
     os.getpid = getpid
     loaded = [name for name in names if name in sys.modules]
-    pickle.dump({name: {path: _digest(it) for path, it in _plain_leaves(name)} for name in loaded}, answer)
+    pickle.dump({name: {path: _checksum(it) for path, it in _plain_leaves(name)} for name in loaded}, answer)
     answer.close()
     os._exit(0)

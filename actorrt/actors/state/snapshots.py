@@ -8,7 +8,7 @@ from typing import Any
 from actorrt.actors.state.values import ABSENT, ATTRIBUTE, Path, is_fixed, parts_of, read
 
 DEPTH_MAX = 12
-_CONTAINERS_MAX = 20_000  # In one walk. The rest are compared by their digests.
+_CONTAINERS_MAX = 20_000  # In one walk. The rest are compared by their checksums.
 
 Change = tuple[Path, Any]  # A part, and its new value.
 Place = tuple[str, Path]  # A module, and the path from it.
@@ -17,18 +17,18 @@ Place = tuple[str, Path]  # A module, and the path from it.
 class _Snapshot:
     """Of a value that can change in place. It does not keep that value alive."""
 
-    __slots__ = ("digest", "identity", "parts")
+    __slots__ = ("checksum", "identity", "parts")
 
     def __init__(self, identity: int) -> None:
         self.identity = identity
         self.parts: list[dict[Any, Any]] | None = None  # Each is a snapshot, or a fixed value itself.
-        self.digest: int | None = None
+        self.checksum: int | None = None
 
 
 class ModuleSnapshots:
     def __init__(self) -> None:
         self.modules: dict[str, _Snapshot] = {}
-        self.digest_bytes_max = float("inf")
+        self.checksum_bytes_max = float("inf")
         self._places: dict[int, Place] = {}  # By the id of a container: where it was first seen.
         self._containers_left = 0
 
@@ -42,7 +42,7 @@ class ModuleSnapshots:
         return place if place and read(sys.modules.get(place[0]), place[1]) is value else None
 
     def changes(self, name: str, *, renews: bool, is_thorough: bool) -> list[Change]:
-        """With `renews`, the snapshot takes them in. Only if `is_thorough` are digests compared."""
+        """With `renews`, the snapshot takes them in. Only if `is_thorough` are checksums compared."""
         found: list[Change] = []
         self._containers_left = _CONTAINERS_MAX
         snapshot, module = self.modules[name], sys.modules.get(name)
@@ -64,13 +64,13 @@ class ModuleSnapshots:
                 for way in range(len(parts))
             ]
         else:
-            snapshot.digest = self._digest(value)
+            snapshot.checksum = self._checksum(value)
         return snapshot
 
-    def _digest(self, value: object) -> int | None:
-        from actorrt.actors.state.digests import digest_of  # Most modules hold nothing that needs it.
+    def _checksum(self, value: object) -> int | None:
+        from actorrt.actors.state.checksums import checksum_of  # Most modules hold nothing that needs it.
 
-        return digest_of(value, self.digest_bytes_max)
+        return checksum_of(value, self.checksum_bytes_max)
 
     def _compare(
         self,
@@ -84,7 +84,7 @@ class ModuleSnapshots:
     ) -> bool:
         """Add the changes inside the value. Returns False if it has to be replaced as a whole."""
         if snapshot.parts is None:
-            return not is_thorough or snapshot.digest is None or snapshot.digest == self._digest(value)
+            return not is_thorough or snapshot.checksum is None or snapshot.checksum == self._checksum(value)
         if (parts := parts_of(value)) is None:
             return False
         for way, (before, now) in enumerate(zip(snapshot.parts, parts, strict=True)):

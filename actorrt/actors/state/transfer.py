@@ -146,7 +146,7 @@ class Arrival(NamedTuple):
 def prepare_worker() -> None:
     """A worker has a history too, for those that it starts. Few start any, so it is kept cheaply."""
     history.follows_settings = False
-    history.snapshots.digest_bytes_max = OPTIONAL_BYTES_MAX
+    history.snapshots.checksum_bytes_max = OPTIONAL_BYTES_MAX
 
 
 def adopt(

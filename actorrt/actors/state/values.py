@@ -15,7 +15,7 @@ ATTRIBUTE, ITEM = 0, 1
 Path = tuple[tuple[int, Any], ...]  # From a module down: ATTRIBUTE or ITEM, and the name or key.
 Parts = tuple[Mapping[Any, Any], Mapping[Any, Any]]  # Attributes, then items.
 
-_ITEMS_MAX = 1000  # A larger container is compared by its digest, which is much quicker.
+_ITEMS_MAX = 1000  # A larger container is compared by its checksum, which is much quicker.
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _FIXED = (types.ModuleType, types.BuiltinFunctionType, property, classmethod, staticmethod, types.MethodType)
 _FIXED_PACKAGES = frozenset(

@@ -23,7 +23,7 @@ def test_torch_and_numpy_each_as_they_were_when_a_module_was_imported(tmp_path):
 
         def answer():
             return [
-                early.ONES.dtype, late.ONES.dtype, torch.ones(1).dtype, torch._C._get_cudnn_benchmark(),
+                early.ONES.dtype, late.ONES.dtype, torch.ones(1).dtype, torch.backends.cudnn.benchmark,
                 torch.is_deterministic_algorithms_warn_only_enabled(), torch.get_float32_matmul_precision(),
                 torch.nn.Linear(1, 1, bias=False)(torch.ones(1)), np.geterr()["divide"], str(np.ones(1) / 3),
             ]

@@ -48,7 +48,7 @@ def _content_of(tensor: Any) -> object:
     return tensor.stride(), tensor.storage_offset(), pickle.PickleBuffer(memory)
 
 
-def digest_of(value: object, bytes_max: float = float("inf")) -> int | None:
+def checksum_of(value: object, bytes_max: float = float("inf")) -> int | None:
     """None if it is larger than that, or cannot be pickled."""
     checksum = _Checksum(bytes_max)
     try:
