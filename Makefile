@@ -4,7 +4,7 @@ GPU_MACHINE ?= x86_64
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
-.PHONY: chaos demo fuzz test test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
+.PHONY: chaos demo fuzz test test-corpus test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -12,6 +12,10 @@ demo: .venv-demo/ready
 # Tests also wait, so three workers fill two cores. The slow ones are neighbours, hence the stealing.
 test: .venv/ready
 	.venv/bin/python -m pytest -n3 --dist worksteal $(ARGS)
+
+# Each program of the corpus in an actor, a trial and a rank: warm, cold and on another node.
+test-corpus: .venv/ready
+	.venv/bin/python -m pytest -n3 -m corpus tests/corpus $(ARGS)
 
 simulate: .venv/ready
 	.venv/bin/python -m tests.simulation $(ARGS)
