@@ -1,4 +1,4 @@
-"""Gives a script's classes and functions to the processes that a worker starts with multiprocessing.
+"""Gives a script's definitions and state to the processes that a worker starts with multiprocessing.
 
 A child that `spawn` or `forkserver` starts normally finds them by running the script again. A worker has no
 script to run, and the script may lack a `__main__` guard, so the worker sends them by value.
@@ -6,10 +6,12 @@ script to run, and the script may lack a `__main__` guard, so the worker sends t
 
 import functools
 import sys
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
 from actorrt.actors import definitions, serialization
+from actorrt.actors.state import transfer
 from actorrt.node.import_hooks import when_imported
 
 _DEFINITIONS = (type, FunctionType, type(functools.cache(len)))
@@ -28,12 +30,21 @@ def _override_pickling(popen: ModuleType) -> None:
 
 def _reduce(_: object, obj: Any) -> Any:
     global _has_spawned
-    _has_spawned = _has_spawned or sys.modules["multiprocessing.context"].get_spawning_popen() is not None
+    is_spawning = sys.modules["multiprocessing.context"].get_spawning_popen() is not None
+    _has_spawned = _has_spawned or is_spawning
+    if is_spawning and isinstance(obj, sys.modules["multiprocessing.process"].BaseProcess):
+        make, arguments, *rest = obj.__reduce_ex__(2)
+        return _make_process, (transfer.arrival_for_child(), make, arguments), *rest
     if not (_has_spawned and isinstance(obj, _DEFINITIONS) and obj.__module__ == "__main__"):
         return NotImplemented
     if hasattr(sys.modules["__main__"], "__file__"):  # A launched script, which its children do run again.
         return NotImplemented
     return _define, (serialization.dumps_for_main(obj),)
+
+
+def _make_process(finish_arrival: Callable[[], None], make: Callable[..., Any], arguments: Any) -> Any:
+    finish_arrival()
+    return make(*arguments)
 
 
 def _define(pickled: bytes) -> Any:

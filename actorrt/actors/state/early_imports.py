@@ -137,7 +137,7 @@ def _differences(name: str, fresh: dict[Path, int | None]) -> Iterator[Change]:
 
 
 def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
-    """The checksums of each module's parts. One that fails to import is left out, as a worker will fail too."""
+    """The checksums of each module's parts. One whose import fails is left out: a worker's will fail too."""
     orders = pickle.dumps((names, sys.path, watching.first_argv, os.getpid(), history.early_sources))
     command = interpreter.command(sys.executable, __name__, interpreter.own_flags())
     ended = subprocess.run(command, input=orders, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)

@@ -173,5 +173,12 @@ def find_edit() -> str | None:
     return import_hooks.pinned.find_edit() if isinstance(import_hooks.pinned, Pin) else None
 
 
-def pinned_sources() -> Sources | None:
-    return import_hooks.pinned.sources if isinstance(import_hooks.pinned, Pin) else None
+def pinned_sources(*, whole: bool = False) -> Sources | None:
+    """With `whole`, they hold the archive itself, and not a reference to it."""
+    if not isinstance(pinned := import_hooks.pinned, Pin):
+        return None
+    if not whole:
+        return pinned.sources
+    return pinned.sources._replace(
+        archive=pinned.archive._replace(text=bytes(memoryview(pinned.archive.text)))
+    )

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -57,7 +58,7 @@ class Packer:
         """The user's modules that the worker may import."""
         return usage.used_modules(self._modules, self._codes)
 
-    def capture(self) -> bytes | None:
+    def capture(self, *, with_seeds: bool = True) -> bytes | None:
         """The program's state now, for `Arrival`. None if a worker has it all anyway."""
         with history.lock:
             if history.early_modules or any(map(self._is_unseen, self._modules)):
@@ -67,9 +68,8 @@ class Packer:
         for library, made_by, path, value in patches.capture(["__main__", *history.snapshots.modules]):
             steps.append(Step(time, library, made_by, "patch", [(path, value)]))
         packed = [*(_replay.packed_steps if _replay else ()), *map(self._pack, steps)]
-        seeded = seeds.capture(
-            lambda: any("seed" in usage.source_of(it) for it in ("__main__", *import_times))
-        )
+        texts = map(usage.source_of, ["__main__", *import_times])
+        seeded = seeds.capture(lambda: any("seed" in text for text in texts)) if with_seeds else []
         state = _State(time, import_times if packed else {}, packed, warning_filters.capture(), seeded)
         return pickle.dumps(state, 5) if any(state[1:]) else None
 
@@ -141,6 +141,13 @@ class Arrival(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return adopt, tuple(self)
+
+
+def arrival_for_child() -> Arrival:
+    """For a fresh interpreter that a worker starts. It has no session, and is seeded by whoever uses it."""
+    has_script = hasattr(sys.modules["__main__"], "__file__")  # Then it runs that again, changes and all.
+    state = None if has_script else Packer().capture(with_seeds=False)
+    return Arrival(state, sources.pinned_sources(whole=True))
 
 
 def prepare_worker() -> None:

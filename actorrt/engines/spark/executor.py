@@ -16,6 +16,7 @@ from actorrt.engines.spark.gpus import Findings, deal_gpus, look
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
 from actorrt.home import home_dir
+from actorrt.resources import nvml
 from actorrt.resources.labels import SPARK_EXECUTOR_LABEL, SPARK_SHARE_LABEL
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
@@ -105,6 +106,8 @@ def _offer(cpus: float, found: Findings, gpus: list[str]) -> Offer:
     offer["sources"]["CPU"] = "Spark"
     if gpus:
         offer["sources"].setdefault("GPU", "Spark")
+    if gpus and found.assigned and nvml.list_gpus():
+        offer["real_gpus"] = gpus
     return offer
 
 

@@ -207,6 +207,24 @@ def test_changes_go_on_to_the_workers_of_a_worker(tmp_path):
     assert run_script(tmp_path, script).stdout == "script trial script\n"
 
 
+def test_a_workers_spawned_child_has_the_changes_and_the_runs_source(tmp_path):
+    script = """
+        import multiprocessing, pathlib, actorrt, settings
+        from actorrt import tune
+
+        settings.DATASET = "full"
+
+        def fit(config):
+            pathlib.Path("settings.py").write_text("def read(): return 'edited'")
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return {"seen": pool.apply(settings.read)}
+
+        print(actorrt.block(tune.run(fit, {}, fail_fast=True))[0].last_result["seen"])
+    """
+    write_modules(tmp_path, settings="DATASET = 'toy'\ndef read(): return DATASET")
+    assert run_script(tmp_path, script).stdout == "full\n"
+
+
 def test_a_value_that_cannot_travel_is_refused_by_name_unless_the_worker_makes_its_own(tmp_path):
     database = """
         import sqlite3
