@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from actorrt.actors.state import log_settings, watching
+from actorrt.actors.state import log_settings, loguru_settings, watching
 from actorrt.actors.state.values import ABSENT
 from actorrt.node import imports
 from actorrt.node.imports import is_own
@@ -168,6 +168,7 @@ SWITCHES: dict[str, dict[str, Switch]] = {
             lambda it, method: it.set_start_method(method, force=True),
         )
     },
+    "mpmath": {"precision": _attribute("mp.prec", 53)},
     "torch": _TORCH,
     "numpy": {
         **{key: _keywords("geterr", "seterr", key, default) for key, default in _NUMPY_ERRORS.items()},
@@ -287,6 +288,7 @@ def _write_flag(absl: Any, name: str | None, value: Any) -> None:
 GROUPS: dict[str, Group] = {
     **{library: _switches(library) for library in SWITCHES},
     "logging": Group("logging", log_settings.read, log_settings.write),
+    "loguru": Group("loguru", loguru_settings.read, loguru_settings.write),
     "pandas": _options(
         "pandas",
         _pandas_options,
