@@ -17,7 +17,6 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from actorrt.actors import environ_writes
-from actorrt.actors.scripts import import_root
 from actorrt.node import imports
 from actorrt.node.environment import PER_WORKER_VARIABLES
 from actorrt.node.freshness import Stamp, stamp_of
@@ -72,6 +71,8 @@ def in_pickle(definitions: Iterable[Any], modules: Iterable[str]) -> list[str]:
 
 def in_script(arguments: list[str]) -> list[str]:
     """What a script imports before it can have set a variable, and then its assignments, if it has any."""
+    from actorrt.actors.scripts import import_root  # Its imports would slow every worker's start.
+
     search = _Search(import_root(arguments))
     if arguments[0] == "-m":
         search.add_module(f"{arguments[1]}.__main__")

@@ -26,19 +26,23 @@ class ImportGuard:
 
     def __init__(self) -> None:
         self._putenv, self._unsetenv = os.putenv, os.unsetenv
-        self._on_lesson: Callable[[], None] = lambda: None
+        self._on_lesson: Callable[[], None] | None = None
+        self.stop_watching: Callable[[], None] = lambda: None
         self._statements: set[Statement] = set()  # Those that have been let through.
         self._uncounted: list[Statement] = []  # Those of them that `_imported` does not cover yet.
         self._imported: set[str] = set()  # The preloaded modules that a cold worker would have by now.
         self._replaced: set[str] = set()  # Modules whose preloaded copies were dropped.
         self._changes: dict[str, _Change] = {}
 
+    def watch_imports(self) -> None:
+        """In a template, once for all of its forks. It has no effect until `install`."""
+        if preloaded.has_libraries or preloaded.readers:
+            self.stop_watching = watch_statements(self._on_import)
+
     def install(self, on_lesson: Callable[[], None]) -> None:
         """`on_lesson` is called when the recorder holds something that the next worker needs."""
         self._on_lesson = on_lesson
         vars(os).update(putenv=self._put, unsetenv=self._unset)
-        if preloaded.has_libraries or preloaded.readers:
-            watch_statements(self._on_import)
 
     def _put(self, key: Any, value: Any) -> None:
         self._putenv(key, value)
@@ -69,6 +73,8 @@ class ImportGuard:
             self._changes[key] = _Change(original, readers)
 
     def _on_import(self, statement: Statement) -> None:
+        if self._on_lesson is None:
+            return
         name, fromlist, level, package = statement
         if type(fromlist) is not tuple:
             statement = name, tuple(fromlist or ()), level, package
@@ -94,6 +100,7 @@ class ImportGuard:
         if not stale:
             return False
         imports.recorder.started += [Assignment(key, is_first=True).encode() for key in missed]
+        assert self._on_lesson is not None
         self._on_lesson()
         packages = set(map(package_of, preloaded.importers_of(stale) & reached))
         in_use = set(map(package_of, self._imported))

@@ -17,6 +17,7 @@ from actorrt.node import seed_origin
 from actorrt.node.import_hooks import when_imported
 
 _randoms: "weakref.WeakValueDictionary[int, random.Random]" = weakref.WeakValueDictionary()
+_lasting_randoms: list[random.Random] = []  # Those of them that outlived the imports.
 _bit_generators: list[Any] = []
 _random_states: list[tuple[Any, Any]] = []  # Each with its bit generator.
 
@@ -27,9 +28,8 @@ _candidates: list[tuple[Any, list[Any], bool]] = []  # The same, once they and t
 
 
 def reseed() -> None:
-    if _randoms:
-        for generator in _randoms.values():
-            random.Random.seed(generator)
+    for generator in _lasting_randoms:
+        random.Random.seed(generator)
     for bit_generator in _bit_generators:
         # Not through `state`, which leaves the seed sequence that `spawn` draws from.
         base: Any = next(it for it in type(bit_generator).__mro__ if it.__module__.startswith("numpy."))
@@ -67,6 +67,7 @@ def finding() -> Iterator[None]:
     finally:
         _is_finding = False
         patches.seed, patches.setstate = seed, setstate
+        _lasting_randoms[:] = _randoms.values()
         sweep()
         _judge_candidates()
 

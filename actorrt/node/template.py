@@ -23,6 +23,7 @@ from actorrt import linux
 from actorrt.node import after_fork, assignments, fork_safety, imports, private_generators, protocol
 from actorrt.node.control import Control
 from actorrt.node.freshness import Freshness
+from actorrt.node.import_guard import guard
 from actorrt.node.preloaded import preloaded
 from actorrt.node.reaper import Reaper, kill_descendants
 from actorrt.wire.frames import pack, unpack
@@ -143,14 +144,16 @@ class Template:
         if self._spoiled or not wanted:
             return
         self._tried.update(wanted)
+        guard.stop_watching()
         self._import_all(wanted)
         specs = imports.recorder.take()
+        preloaded.add(specs)
+        guard.watch_imports()
         if not specs:
             return
         self._drop_spares()
         self._wants_spare = True
         self._freshness.add(specs)
-        preloaded.add(specs)
         self._suited.clear()
         if edited := next((spec for spec in specs if not imports.is_installed(spec)), None):
             self._spoil(

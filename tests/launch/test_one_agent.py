@@ -137,6 +137,13 @@ def test_a_variable_that_is_set_ahead_of_an_import_still_reaches_it(tmp_path):
     assert (ran.returncode, ran.stdout) == (0, "ran\n[1]\n")
 
 
+def test_agents_with_one_rendezvous_id_give_their_ranks_one_hash_seed(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    script = write_script(tmp_path, "print(hash('text'))")
+    words = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-id=job", script
+    assert int(launch(tmp_path, *words).stdout) == int(launch(tmp_path, *words).stdout)
+
+
 @pytest.mark.parametrize(
     ("number", "grace_s", "saves"), [("SIGTERM", 20, True), ("SIGUSR1", 20, True), ("SIGINT", 0.2, False)]
 )
