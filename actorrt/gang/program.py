@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from actorrt.actors.objects import ObjectRef, free, put
 from actorrt.actors.serialization import dump_buffers, load_buffers, unpicklable
 from actorrt.actors.state.sources import Archive, Sources, pinned_sources
-from actorrt.actors.state.transfer import Packer
+from actorrt.actors.state.transfer import Arrival, Packer
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.
@@ -24,6 +24,7 @@ class Program(NamedTuple):
     saves_on_request: bool = False
     state: bytes | ObjectRef[bytes] | None = None  # What the caller has changed in modules and libraries.
     sources: Sources | None = None
+    arrival: bytes = Arrival.of(None, None).packed  # Those two, pickled once for all ranks by `shared`.
 
 
 def unwrap(function: Callable[..., Any]) -> Any:
@@ -120,7 +121,7 @@ async def shared(program: Program, data: Mapping[str, Any] | _PackedData | None)
             program = program._replace(
                 data=await share(data if isinstance(data, _PackedData) else dict(data))
             )
-        yield program
+        yield program._replace(arrival=Arrival.of(program.state, program.sources).packed)
 
 
 class ProgramHolder:

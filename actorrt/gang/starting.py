@@ -108,7 +108,7 @@ def _start(
     **fields: Any,
 ) -> Task:
     program, (key, generation, rank) = launch.program, briefing.identity
-    arrival = Arrival(program.state, program.sources, (key, generation, rank))
+    arrival = Arrival(program.arrival, (key, generation, rank))
     here = checkpoint_store.working_folder(briefing.folder, generation, rank)
     return start_task(
         run_rank,

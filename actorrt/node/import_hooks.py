@@ -19,6 +19,7 @@ Statement = tuple[str, Sequence[str] | None, int, str | None]
 class Pinned(Protocol):
     """The user's modules as they were at an earlier time."""
 
+    def locate_quickly(self, name: str, folders: Iterable[str]) -> ModuleSpec | None: ...
     def locate(self, name: str, folders: Iterable[str], found: ModuleSpec | None) -> ModuleSpec | None: ...
     def old_source(self, path: str) -> bytes | None: ...
 
@@ -85,6 +86,8 @@ def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], Non
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if pinned and path and (spec := pinned.locate_quickly(name, path)):
+            return spec
         if name not in _waiting and imports.is_in_library(name):
             return None
         finders = sys.meta_path[sys.meta_path.index(_Finder) + 1 :]
@@ -104,22 +107,26 @@ class OwnLoader(SourceFileLoader):
     """Loads one of the user's own modules."""
 
     def get_code(self, fullname: str | None) -> CodeType | None:
-        if pinned is None:
-            return super().get_code(fullname)  # type: ignore[arg-type]
-        if (source := pinned.old_source(self.path)) is None:
-            code = super().get_code(fullname)  # type: ignore[arg-type]
-            if (source := pinned.old_source(self.path)) is None:  # Again, in case an edit came in between.
-                return code
-        return self.source_to_code(source, self.path)
+        # The file is compared after it has been read, so that an edit cannot come in between.
+        try:
+            code = super().get_code(self.name)
+        except (OSError, SyntaxError, ValueError):
+            if not (pinned and pinned.old_source(self.path) is not None):
+                raise
+        source = pinned.old_source(self.path) if pinned else None
+        return code if source is None else self.source_to_code(source, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
-        if sys.modules.get(self.name) is not module:
-            return super().exec_module(module)
-        with contextlib.ExitStack() as stack:
-            for context in around_own_imports:
-                stack.enter_context(context(self.name))
+        is_imported = sys.modules.get(self.name) is module  # Or else it is only run.
+        if is_imported and around_own_imports:
+            with contextlib.ExitStack() as stack:
+                for context in around_own_imports:
+                    stack.enter_context(context(self.name))
+                super().exec_module(module)
+        else:
             super().exec_module(module)
-        return _run_hooks(self.name, module)
+        if is_imported:
+            _run_hooks(self.name, module)
 
 
 class _HookedLoader:

@@ -33,20 +33,23 @@ def find_changes(used: set[str], may_import_others: bool) -> None:
     early = [name for name in history.early_modules if name in history.snapshots.modules]
     if may_import_others:
         used = used | {name for name in early if name not in history.checked and _only_defines(name)}
-    # Another import hook, such as pytest's, may have loaded a module past ours.
-    unseen = [name for name in used if name not in history.import_times]
-    names = [name for name in early if name in used and name not in history.checked]
-    if not unseen and not (names and _may_have_changed(used)):
-        history.checked.update(names)
+    names = [name for name in list(sys.modules) if name in used and history.needs_check(name)]
+    # A worker does not watch its modules, and another import hook, such as pytest's, may have passed ours.
+    unseen = [name for name in names if name not in history.snapshots.modules]
+    history.checked.update(names)
+    if not (unseen or (names and _may_have_changed(used))):
         return
-    history.checked.update(names := names + unseen)
     fresh = _import_afresh(names)
     history.record(None)
     for name in unseen:
-        history.import_times[name] = 0
+        history.import_times.setdefault(name, 0)
         history.snapshots.take(name)
-    steps = [Step(FIRST_TIME, name, None, "module", list(_differences(name, fresh[name]))) for name in fresh]
-    history.steps[:0] = [step for step in steps if step.changes]
+    for name, checksums in fresh.items():
+        if changes := list(_differences(name, checksums)):
+            if name in unseen:
+                history.steps.append(Step(history.time, name, None, "module", changes))
+            else:
+                history.steps.insert(0, Step(FIRST_TIME, name, None, "module", changes))
 
 
 def _statements(source: str) -> list[ast.stmt]:
@@ -138,7 +141,11 @@ def _differences(name: str, fresh: dict[Path, int | None]) -> Iterator[Change]:
 
 def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
     """The checksums of each module's parts. One whose import fails is left out: a worker's will fail too."""
-    orders = pickle.dumps((names, sys.path, watching.first_argv, os.getpid(), history.early_sources))
+    # An edit since the import is no change of the program's.
+    pinned = sources.pinned_sources(whole=True) or sources.Sources.of(
+        history.early_sources, history.early_sources
+    )
+    orders = pickle.dumps((names, sys.path, watching.first_argv, os.getpid(), pinned))
     command = interpreter.command(sys.executable, __name__, interpreter.own_flags())
     ended = subprocess.run(command, input=orders, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     checksums: dict[str, dict[Path, int | None]] = pickle.loads(ended.stdout) if ended.stdout else {}
@@ -147,10 +154,10 @@ def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
 
 def main() -> None:
     """In the fresh interpreter."""
-    names, sys.path[:], sys.argv[:], callers_pid, texts = pickle.load(sys.stdin.buffer)
+    names, sys.path[:], sys.argv[:], callers_pid, pinned = pickle.load(sys.stdin.buffer)
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    sources.pin(sources.Sources.of(texts, texts))  # An edit since then is no change of the program's.
+    sources.pin(pinned)
     getpid, os.getpid = os.getpid, lambda: callers_pid
     for name in names:
         with contextlib.suppress(Exception, SystemExit):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from actorrt.actors.state import seeds, settings
 from actorrt.actors.state.snapshots import ModuleSnapshots
-from actorrt.node.imports import is_own
+from actorrt.node.imports import is_own, spec_of
 
 FIRST_TIME = 1  # Modules that were imported before actorrt count as imported before this.
 
@@ -123,6 +123,12 @@ class History:
         """In a worker, whose own history goes on from its caller's."""
         self.time = time
         self.import_times.update(import_times)
+
+    def needs_check(self, name: str) -> bool:
+        """Whether the program may have changed this module while nothing was watching."""
+        if name in self.snapshots.modules:
+            return name not in self.checked and name in self.early_modules
+        return not getattr(spec_of(name), "_initializing", False)
 
     def is_edited(self, name: str) -> bool:
         return self._mtimes.get(name) not in (None, _mtime_of(name))

@@ -4,6 +4,7 @@ The first worker goes on from the caller's state, as a plain call would. Each la
 derived from that state, so the program repeats from run to run and no two workers draw the same numbers.
 """
 
+import marshal
 import sys
 import zlib
 from collections.abc import Callable
@@ -61,7 +62,7 @@ _GENERATORS = {
 
 class Seeded(NamedTuple):
     module: str
-    state: Any
+    state: Any  # Only for its first use.
     checksum: int
     use_count: int  # How many actors and runs have started from this very state.
     seeded_by: str | None  # One of the user's modules, on import. A worker that imports it has its own seed.
@@ -95,10 +96,10 @@ def capture(mentions_seed: Callable[[], bool]) -> list[Seeded]:
     found = []
     for name in names:
         state = _GENERATORS[name].read(modules[name])
-        checksum = zlib.crc32(repr(state).encode())
+        checksum = zlib.crc32(marshal.dumps(state, 2))
         last_checksum, count = _uses.get(name, (None, 0))
         _uses[name] = checksum, (count := count + 1 if last_checksum == checksum else 0)
-        found.append(Seeded(name, state, checksum, count, _markers[name][1]))
+        found.append(Seeded(name, None if count else state, checksum, count, _markers[name][1]))
     return found
 
 

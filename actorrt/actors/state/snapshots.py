@@ -88,6 +88,8 @@ class ModuleSnapshots:
         if (parts := parts_of(value)) is None:
             return False
         for way, (before, now) in enumerate(zip(snapshot.parts, parts, strict=True)):
+            if not (before or now):
+                continue
             changed, new_count = [], 0
             for key, part in now.items():
                 if (old := before.get(key, ABSENT)) is part:

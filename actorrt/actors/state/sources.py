@@ -95,8 +95,8 @@ class Pin:
         checksum = self.sources.checksums.get(path)
         if checksum is None and not (self._archive and path in self._archive.extents):
             return None
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            text = file.read()
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            text = file.readall()
             if self.archive.read(path) == text if checksum is None else zlib.crc32(text) == checksum:
                 return None
         text = self.archive.read(path)
@@ -112,6 +112,16 @@ class Pin:
                     f"{path} has changed since this run began, and its command can only run what is on "
                     "disk. Undo the edit, or run the same command again to accept it."
                 )
+        return None
+
+    def locate_quickly(self, name: str, folders: Iterable[str]) -> ModuleSpec | None:
+        """A package's module that the run is known to have, without a look at the disk."""
+        stem = f"{next(iter(folders), '')}/{name.rpartition('.')[2]}"
+        for path, inside in ((f"{stem}/__init__.py", [stem]), (f"{stem}.py", None)):
+            if path in self.sources.checksums:
+                spec = ModuleSpec(name, import_hooks.OwnLoader(name, path), origin=path)
+                spec.has_location, spec.submodule_search_locations = True, inside
+                return spec
         return None
 
     def locate(self, name: str, folders: Iterable[str], found: ModuleSpec | None) -> ModuleSpec | None:

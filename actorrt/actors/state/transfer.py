@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from actorrt.actors import serialization
 from actorrt.actors.objects import ObjectRef
-from actorrt.actors.state import aliases, patches, seeds, sources, usage, values, warning_filters
+from actorrt.actors.state import aliases, patches, seeds, sources, usage, values, warning_filters, watching
 from actorrt.actors.state.history import Step, history
 from actorrt.actors.state.replay import PackedStep, Replay
 from actorrt.actors.state.snapshots import Change
 from actorrt.actors.state.sources import Sources, get_now
 from actorrt.actors.state.values import ATTRIBUTE
 from actorrt.node import import_hooks
-from actorrt.node.imports import is_own
 
 OPTIONAL_BYTES_MAX = 16 << 20  # Of a value that a worker can make itself, or that it is unlikely to use.
 
@@ -29,6 +28,7 @@ class _State(NamedTuple):
     steps: list[PackedStep]
     warning_filters: list[warning_filters.Filter] | None
     seeded: list[seeds.Seeded]
+    may_spawn: bool
 
 
 class Packer:
@@ -61,28 +61,34 @@ class Packer:
     def capture(self, *, with_seeds: bool = True) -> bytes | None:
         """The program's state now, for `Arrival`. None if a worker has it all anyway."""
         with history.lock:
-            if history.early_modules or any(map(self._is_unseen, self._modules)):
-                self._find_early_changes()
+            if any(map(history.needs_check, self.used)) or (
+                not history.checked.issuperset(history.early_modules) and self._may_import_by_name()
+            ):
+                from actorrt.actors.state import (
+                    early_imports,
+                )  # It reads syntax trees, and few programs need it.
+
+                early_imports.find_changes(self.used, self._may_import_by_name())
             steps = history.steps_until_now(_replay.settings_made() if _replay else None)
             time, import_times = history.time + 1, dict(history.import_times)
-        for library, made_by, path, value in patches.capture(["__main__", *history.snapshots.modules]):
+        for library, made_by, path, value in patches.capture(["__main__", *history.import_times]):
             steps.append(Step(time, library, made_by, "patch", [(path, value)]))
         packed = [*(_replay.packed_steps if _replay else ()), *map(self._pack, steps)]
         texts = map(usage.source_of, ["__main__", *import_times])
-        seeded = seeds.capture(lambda: any("seed" in text for text in texts)) if with_seeds else []
-        state = _State(time, import_times if packed else {}, packed, warning_filters.capture(), seeded)
+        seeded = seeds.capture(lambda: any(map(usage.seeds_random, texts))) if with_seeds else []
+        state = _State(
+            time, import_times if packed else {}, packed, warning_filters.capture(), seeded, self._may_spawn()
+        )
         return pickle.dumps(state, 5) if any(state[1:]) else None
 
-    @staticmethod
-    def _is_unseen(module: str) -> bool:
-        return module not in history.import_times and module != "__main__" and is_own(module)
+    def _may_spawn(self) -> bool:
+        """A wrong no costs only time: that worker then finds its changes as a notebook does."""
+        texts = map(usage.source_of, self.used)
+        return "spawn" in usage.names_in(self._codes) or any(map(usage.calls_spawn, texts))
 
-    def _find_early_changes(self) -> None:
-        if any(map(self._is_unseen, self._modules)) or not history.checked.issuperset(history.early_modules):
-            from actorrt.actors.state import early_imports  # It reads syntax trees, and few programs need it.
-
-            texts = [" ".join(usage.names_in(self._codes)), *map(usage.source_of, self.used)]
-            early_imports.find_changes(self.used, any(usage.imports_by_name(it.encode()) for it in texts))
+    def _may_import_by_name(self) -> bool:
+        texts = [" ".join(usage.names_in(self._codes)), *map(usage.source_of, self.used)]
+        return any(usage.imports_by_name(text.encode()) for text in texts)
 
     def _pack(self, step: Step) -> PackedStep:
         """One pickle for all the changes, so that values which share parts go on doing so."""
@@ -135,23 +141,32 @@ class Arrival(NamedTuple):
     It unpickles as a function, to be called just before the user's code.
     """
 
-    state: bytes | ObjectRef[bytes] | None
-    sources: Sources | None
+    packed: bytes
     stream: tuple[int, ...] = ()  # Tells apart the random numbers of a run's workers.
 
+    @classmethod
+    def of(cls, state: bytes | ObjectRef[bytes] | None, pinned: Sources | None) -> "Arrival":
+        return cls(pickle.dumps((state, pinned), 5))
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return adopt, tuple(self)
+        return _arrive, tuple(self)
+
+
+def _arrive(packed: bytes, stream: tuple[int, ...]) -> Callable[[], None]:
+    state, pinned = pickle.loads(packed)
+    return adopt(state, pinned, stream)
 
 
 def arrival_for_child() -> Arrival:
     """For a fresh interpreter that a worker starts. It has no session, and is seeded by whoever uses it."""
     has_script = hasattr(sys.modules["__main__"], "__file__")  # Then it runs that again, changes and all.
     state = None if has_script else Packer().capture(with_seeds=False)
-    return Arrival(state, sources.pinned_sources(whole=True))
+    return Arrival.of(state, sources.pinned_sources(whole=True))
 
 
 def prepare_worker() -> None:
-    """A worker has a history too, for those that it starts. Few start any, so it is kept cheaply."""
+    """Few workers start others, so a worker keeps a history only if its caller expects it to."""
+    import_hooks.around_own_imports.remove(watching.importing)
     history.follows_settings = False
     history.snapshots.checksum_bytes_max = OPTIONAL_BYTES_MAX
 
@@ -166,6 +181,8 @@ def adopt(
         return lambda: None
     state: _State = pickle.loads(packed if isinstance(packed, bytes) else get_now(packed))
     history.inherit(state.time, state.import_times)
+    if state.may_spawn and watching.importing not in import_hooks.around_own_imports:
+        import_hooks.around_own_imports.append(watching.importing)
     if state.steps:
         _replay = Replay(state.steps, state.import_times)
         import_hooks.around_own_imports.insert(0, _replay.importing)
@@ -196,7 +213,7 @@ def pack_actor(
         pinned = collecting.for_actor(packer.used)
     state = packer.capture()
     if state or pinned:
-        pickled = pickle.dumps(_Call(Arrival(state, pinned), pickled), 5)
+        pickled = pickle.dumps(_Call(Arrival.of(state, pinned), pickled), 5)
     return pickled, imports
 
 

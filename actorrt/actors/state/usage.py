@@ -2,7 +2,6 @@
 
 import functools
 import importlib.util
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -11,21 +10,20 @@ from types import CodeType
 from actorrt.node.imports import is_own
 
 _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
+_SPAWN = re.compile(r"(actorrt\.|\)\.|await )spawn\(")
 _BY_NAME = (b"import_module", b"__import__", b"instantiate", b"get_class", b"pydoc")
 
 
 def read_source(path: object) -> str:
     """Empty if there is none."""
     try:
-        return _read(path, os.stat(path).st_mtime_ns) if isinstance(path, str) else ""
+        with open(str(path), "rb") as file:
+            return importlib.util.decode_source(file.read())
     except (OSError, SyntaxError, UnicodeError):
         return ""
 
 
-@functools.lru_cache(maxsize=4096)
-def _read(path: str, mtime_ns: int) -> str:
-    with open(path, "rb") as file:
-        return importlib.util.decode_source(file.read())
+_sources: dict[str, tuple[object, str]] = {}  # By module, with its spec, which a reload replaces.
 
 
 def source_of(module: str) -> str:
@@ -33,12 +31,25 @@ def source_of(module: str) -> str:
     names = getattr(sys.modules.get(module), "__dict__", {})
     if module == "__main__" and isinstance(cells := names.get("_ih"), list):
         return "\n".join(map(str, cells))
-    return read_source(names.get("__file__"))
+    version = names.get("__spec__") or names.get("__file__")
+    if module not in _sources or _sources[module][0] is not version:
+        _sources[module] = version, read_source(names["__file__"]) if "__file__" in names else ""
+    return _sources[module][1]
 
 
 def imports_by_name(source: bytes) -> bool:
     """Whether this code may import modules that it does not spell out."""
     return any(word in source for word in _BY_NAME)
+
+
+@functools.lru_cache(maxsize=4096)
+def calls_spawn(source: str) -> bool:
+    return "spawn(" in source and bool(_SPAWN.search(source))
+
+
+@functools.lru_cache(maxsize=4096)
+def seeds_random(source: str) -> bool:
+    return "random.seed(" in source or ("from random import" in source and "seed(" in source)
 
 
 def names_in(codes: Iterable[CodeType]) -> set[str]:
@@ -59,13 +70,18 @@ def names_in(codes: Iterable[CodeType]) -> set[str]:
 def imported_by(module: str) -> set[str]:
     """The user's loaded modules that one module imports, in its functions too."""
     package = getattr(sys.modules.get(module), "__package__", None) or ""
-    names = {module.rpartition(".")[0]}
-    for origin, listed in _IMPORT.findall(source_of(module)):
+    return set(filter(is_own, _names_imported(source_of(module), package) | {module.rpartition(".")[0]}))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_imported(source: str, package: str) -> frozenset[str]:
+    names: set[str] = set()
+    for origin, listed in _IMPORT.findall(source):
         words = re.findall(r"[\w.]+", listed)
         if level := len(origin) - len(origin.lstrip(".")):
             origin = ".".join(filter(None, [package.rsplit(".", level - 1)[0], origin[level:]]))
         names.update([origin, *(f"{origin}.{word}" for word in words)] if origin else words)
-    return set(filter(is_own, names))
+    return frozenset(names)
 
 
 def used_modules(modules: Iterable[str], codes: Iterable[CodeType]) -> set[str]:

@@ -64,7 +64,12 @@ def _has_fixed_instances(kind: type) -> bool:
     if kind is types.SimpleNamespace:
         return False
     packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__ if base.__name__ != "Generic"}
-    is_descriptor = hasattr(kind, "__get__") and kind.__module__ in ("builtins", "collections", "functools")
+    is_descriptor = hasattr(kind, "__get__") and kind.__module__ in (
+        "builtins",
+        "_collections",
+        "collections",
+        "functools",
+    )
     return issubclass(kind, _FIXED) or is_descriptor or not packages.isdisjoint(_FIXED_PACKAGES)
 
 

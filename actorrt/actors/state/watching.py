@@ -10,14 +10,14 @@ first_argv = sys.argv[:]  # Workers begin with these, and later changes travel a
 
 def start() -> None:
     import_hooks.install()
-    import_hooks.around_own_imports.append(_importing)
+    import_hooks.around_own_imports.append(importing)
     if early := [name for name in list(sys.modules) if imports.is_own(name)]:
         from actorrt.actors.state.history import history
 
         history.adopt_early_modules(early)
 
 
-def _importing(name: str) -> contextlib.AbstractContextManager[None]:
+def importing(name: str) -> contextlib.AbstractContextManager[None]:
     from actorrt.actors.state.history import history
 
     return history.importing(name)

@@ -183,8 +183,11 @@ def test_arguments_are_parsed_on_import_as_they_were_then(tmp_path):
     assert agreed_answer(tmp_path, script, "--epochs", "7", options=options) == "(7, [])"
 
 
-def test_changes_go_on_to_the_workers_of_a_worker(tmp_path):
-    script = """
+@pytest.mark.parametrize(
+    "spawn", ["actorrt.spawn", "getattr(actorrt, 'sp' + 'awn')"], ids=["foreseen", "not"]
+)
+def test_changes_go_on_to_the_workers_of_a_worker(tmp_path, spawn):
+    script = f"""
         import actorrt, one, two
         from actorrt import block, tune
 
@@ -197,9 +200,9 @@ def test_changes_go_on_to_the_workers_of_a_worker(tmp_path):
 
         def fit(config):
             one.VALUE = "trial"
-            return {"seen": block(block(actorrt.spawn(Inner)).read())}
+            return dict(seen=block(block({spawn}(Inner)).read()))
 
-        space = {"x": tune.sample_from(lambda config: two.VALUE)}
+        space = dict(x=tune.sample_from(lambda config: two.VALUE))
         [trial] = block(tune.run(fit, space, fail_fast=True))
         print(trial.config["x"], *trial.last_result["seen"])
     """
