@@ -15,7 +15,33 @@ if sys.platform != "linux":
         "Run it in a Linux container or virtual machine, or on Windows under WSL 2."
     )
 
-import_module("actorrt.actors.state.watching").start()
+
+class _Tripwire:
+    """An import finder that starts the watch over the program's own modules, once there may be one."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
+        package = name.partition(".")[0]
+        if package == "actorrt" or package in sys.stdlib_module_names:
+            return None
+        return import_module(_WATCHING).finder.find_spec(name, path, target)
+
+
+def _may_be_own(module: object) -> bool:
+    spec = vars(module).get("__spec__") if type(module) is type(sys) else None
+    path = getattr(spec, "origin", None) or ""
+    return (
+        path.startswith("/")
+        and "-packages/" not in path
+        and not path.startswith((sys.base_prefix, *__path__))
+    )
+
+
+_WATCHING = "actorrt.actors.state.watching"
+if any(map(_may_be_own, list(sys.modules.values()))):
+    import_module(_WATCHING)
+else:
+    sys.meta_path.insert(0, _Tripwire)  # type: ignore[arg-type]
 
 TYPE_CHECKING = False  # Spares the import of `typing`; type checkers treat the name as true.
 if TYPE_CHECKING:

@@ -31,10 +31,6 @@ pinned: Pinned | None = None
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
-def install() -> None:
-    sys.meta_path.insert(0, _Finder)
-
-
 def when_imported(name: str, hook: Callable[[ModuleType], None]) -> None:
     """Call `hook` with the module: now if it is loaded, and otherwise before its importer goes on."""
     if (module := sys.modules.get(name)) is not None:
@@ -83,14 +79,14 @@ def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], Non
     return stop
 
 
-class _Finder:
+class Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if pinned and path and (spec := pinned.locate_quickly(name, path)):
             return spec
         if name not in _waiting and imports.is_in_library(name):
             return None
-        finders = sys.meta_path[sys.meta_path.index(_Finder) + 1 :]
+        finders = sys.meta_path[sys.meta_path.index(Finder) + 1 :]
         specs = (it.find_spec(name, path, target) for it in finders if hasattr(it, "find_spec"))
         spec = next(filter(None, specs), None)
         if pinned:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from actorrt.node.import_hooks import when_imported
+from actorrt.node.imports import spec_of
 
 
 class Generator(NamedTuple):
@@ -73,9 +74,12 @@ _uses: dict[str, tuple[int, int]] = {}
 
 
 def _loaded() -> dict[str, Any]:
+    """Neither half imported, nor a stand-in of that name."""
     modules = {name: sys.modules.get(name) for name in _GENERATORS}
     return {
-        name: it for name, it in modules.items() if it and not getattr(it.__spec__, "_initializing", False)
+        name: it
+        for name, it in modules.items()
+        if "seed" in getattr(it, "__dict__", ()) and not getattr(spec_of(name), "_initializing", False)
     }
 
 

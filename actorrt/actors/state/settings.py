@@ -326,7 +326,7 @@ def is_same(one: Any, other: Any) -> bool:
 def read_group(group: str) -> Values:
     values: Values = {}
     if (library := sys.modules.get(GROUPS[group].library)) is not None:
-        with contextlib.suppress(AttributeError, KeyError):  # Another version, or one that is half imported.
+        with contextlib.suppress(Exception):  # Another version, a stand-in, or one that is half imported.
             for module, key, value in GROUPS[group].read(library):
                 values[module, (group, key)] = value
     return values

@@ -1,4 +1,7 @@
-"""Starts the program's history. It loads nothing more until the program has a module of its own."""
+"""Importing this starts the program's history.
+
+The package's root imports it as soon as the program may have a module of its own.
+"""
 
 import contextlib
 import sys
@@ -6,10 +9,20 @@ import sys
 from actorrt.node import import_hooks, imports
 
 first_argv = sys.argv[:]  # Workers begin with these, and later changes travel as a setting.
+finder = import_hooks.Finder
 
 
-def start() -> None:
-    import_hooks.install()
+def importing(name: str) -> contextlib.AbstractContextManager[None]:
+    from actorrt.actors.state.history import history
+
+    return history.importing(name)
+
+
+def _start() -> None:
+    # In the tripwire's place, since an import may be going through this list.
+    tripwire = vars(sys.modules["actorrt"])["_Tripwire"]
+    place = next((index for index, it in enumerate(sys.meta_path) if it is tripwire), None)
+    sys.meta_path[place or 0 : 0 if place is None else place + 1] = [finder]
     import_hooks.around_own_imports.append(importing)
     if early := [name for name in list(sys.modules) if imports.is_own(name)]:
         from actorrt.actors.state.history import history
@@ -17,7 +30,4 @@ def start() -> None:
         history.adopt_early_modules(early)
 
 
-def importing(name: str) -> contextlib.AbstractContextManager[None]:
-    from actorrt.actors.state.history import history
-
-    return history.importing(name)
+_start()
