@@ -1,0 +1,8 @@
+from pathlib import Path
+
+DATA = Path("data")
+
+
+def use(dataset):
+    global DATA
+    DATA = DATA / dataset

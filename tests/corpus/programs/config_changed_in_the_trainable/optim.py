@@ -1,0 +1,5 @@
+from config import cfg
+
+
+def build():
+    return cfg.lr, cfg.momentum, cfg.milestones

@@ -1,0 +1,3 @@
+name: long
+solver:
+  steps: 900

@@ -1,0 +1,6 @@
+COLUMNS = ["id", "price"]
+WINDOW = 1
+
+
+def names():
+    return [f"{column}_{WINDOW}d" for column in COLUMNS]

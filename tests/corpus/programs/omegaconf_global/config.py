@@ -1,0 +1,3 @@
+from omegaconf import OmegaConf
+
+cfg = OmegaConf.create({"model": {"width": 2, "depth": "${.width}"}})

@@ -1,0 +1,1 @@
+MODEL = {"depth": 18, "head": {"classes": 10}}

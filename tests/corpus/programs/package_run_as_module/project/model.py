@@ -1,0 +1,5 @@
+from . import defaults
+
+
+def describe():
+    return f"resnet{defaults.MODEL['depth']}/{defaults.MODEL['head']['classes']}"

@@ -1,0 +1,6 @@
+LOSSES = []
+
+
+def register(function):
+    LOSSES.append(function)
+    return function

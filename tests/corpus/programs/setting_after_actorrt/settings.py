@@ -1,0 +1,2 @@
+DATASET = "toy"
+DEBUG = True
