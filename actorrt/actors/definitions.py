@@ -5,6 +5,7 @@ A process has one copy of such a class. When the class arrives again, that copy 
 """
 
 import abc
+import builtins
 import contextlib
 import enum
 import sys
@@ -113,7 +114,7 @@ class Sender:
             pairs = zip(function.__closure__ or (), cells, strict=True)
             cells = tuple(self._cells.setdefault(id(pair[0]), pair)[1] for pair in pairs)
         namespace = fresh
-        if module := references.importable_module_of(function.__globals__):
+        if module := _home_of(function):
             namespace, state[1]["__globals__"] = _Call(vars, module), {}
         elif owner := self._owners.get(function):
             namespace = _Call(_namespace_for, *owner, function.__globals__.get("__name__"), fresh)
@@ -147,6 +148,21 @@ class Sender:
         )
         state = self._as_top_level([*data, *changed.values()]), attributes, slots, filler, changes
         return _make_class, (class_id, make, args), state, None, None, _fill_class
+
+
+def _home_of(function: types.FunctionType) -> types.ModuleType | None:
+    """The module whose globals a closure must share in the worker. One that only names modules needs none."""
+    namespace = function.__globals__
+    used = _globals_in(function.__code__)
+    if all(
+        isinstance(namespace.get(name), types.ModuleType) or _is_builtin(name, namespace) for name in used
+    ):
+        return None
+    return references.importable_module_of(namespace)
+
+
+def _is_builtin(name: str, namespace: Namespace) -> bool:
+    return name not in namespace and name in vars(builtins) and name not in ("globals", "eval", "exec")
 
 
 def _given_attributes(member: enum.Enum) -> dict[str, Any]:
@@ -204,7 +220,7 @@ def _globals_of(function: types.FunctionType) -> dict[Key, Any]:
     """Those that travel with it."""
     namespace = function.__globals__
     names = [name for name in _globals_in(function.__code__) if name in namespace]
-    if not names or references.importable_module_of(namespace):
+    if not names or _home_of(function):
         return {}
     return {(namespace.get("__name__", ""), name): namespace[name] for name in names}
 

@@ -11,7 +11,6 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from actorrt.actors import definitions, serialization
-from actorrt.actors.state import transfer
 from actorrt.node.import_hooks import when_imported
 
 _DEFINITIONS = (type, FunctionType, type(functools.cache(len)))
@@ -33,6 +32,8 @@ def _reduce(_: object, obj: Any) -> Any:
     is_spawning = sys.modules["multiprocessing.context"].get_spawning_popen() is not None
     _has_spawned = _has_spawned or is_spawning
     if is_spawning and isinstance(obj, sys.modules["multiprocessing.process"].BaseProcess):
+        from actorrt.actors.state import transfer  # Not in every template.
+
         make, arguments, *rest = obj.__reduce_ex__(2)
         return _make_process, (transfer.arrival_for_child(), make, arguments), *rest
     if not (_has_spawned and isinstance(obj, _DEFINITIONS) and obj.__module__ == "__main__"):

@@ -27,7 +27,7 @@ from actorrt.actors import (
 )
 from actorrt.actors import handle as handle  # Imported here so that forks have it already.
 from actorrt.actors.executor import Executor
-from actorrt.actors.state import transfer
+from actorrt.actors.state import watching
 from actorrt.node import protocol, signals, stacks
 from actorrt.node.control import Control
 from actorrt.wire import sockets, tls
@@ -48,7 +48,7 @@ def rehearse() -> None:
     faulthandler.enable()
     definitions.binds_in_main = True
     spawned_children.install()
-    transfer.prepare_worker()
+    watching.rest_in_worker()
 
 
 def prepare(for_task: bool) -> None:

@@ -52,9 +52,9 @@ class Launch(NamedTuple):
 
 def preload_for(program: Program, team: Team | None) -> list[str]:
     if team is None:
-        return [*program.preload, run_rank.__module__]
+        return [*program.preload, Arrival.__module__, run_rank.__module__]
     backend = ["torch.distributed", "psutil"] if team.backend else []
-    return [*program.preload, *backend, run_rank.__module__, Membership.__module__]
+    return [*program.preload, *backend, Arrival.__module__, run_rank.__module__, Membership.__module__]
 
 
 def start_lone_rank(launch: Launch, briefing: Briefing, group: PlacementGroup | None) -> Task:

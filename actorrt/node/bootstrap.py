@@ -40,6 +40,8 @@ def main() -> None:
     sys.path[:] = config.path
     sys.argv[:] = config.argv
     importlib.util.find_spec("actorrt_has_no_such_module")  # Lists the path's folders once for all forks.
+    for folder in sys.path:
+        imports.is_installed_file(os.path.join(folder, "_"))  # And resolves their links.
     imports.recorder.install()
     gc.freeze()
     gc.enable()

@@ -13,8 +13,17 @@ _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os
 
 
 @functools.cache
+def _real_path(folder: str) -> str:
+    """With one system call if the folder above is known, as the import path is in a fork."""
+    parent, name = os.path.split(folder)
+    if name in ("", ".", "..") or os.path.islink(folder):
+        return os.path.realpath(folder)
+    return os.path.join(_real_path(parent), name)
+
+
+@functools.cache
 def _is_installed_folder(folder: str) -> bool:
-    folder = os.path.realpath(folder) + os.sep  # An editable install may be a link.
+    folder = os.path.join(_real_path(folder), "")  # An editable install may be a link.
     return folder.startswith(_STDLIB) or any(part in folder for part in _PACKAGE_FOLDERS)
 
 
@@ -26,6 +35,8 @@ def is_installed(spec: ModuleSpec) -> bool:
     """Whether the module is ours, the standard library's, or a non-editable package's."""
     if spec.name.partition(".")[0] == "actorrt":
         return True
+    if type(spec.loader).__name__ == "OwnLoader":  # Known already.
+        return False
     if spec.has_location and spec.origin:
         return is_installed_file(spec.origin)
     return all(_is_installed_folder(folder) for folder in spec.submodule_search_locations or ())

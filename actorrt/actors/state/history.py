@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from actorrt.actors.state import seeds, settings
+from actorrt.actors.state import seeds, settings, watching
 from actorrt.actors.state.snapshots import ModuleSnapshots
 from actorrt.node.imports import is_own, spec_of
 
@@ -44,7 +44,6 @@ class History:
         self.import_times: dict[str, int] = {}
         self.snapshots = ModuleSnapshots()
         self.lock = threading.RLock()
-        self.follows_settings = True
         # Of the modules that were there before actorrt, and of the code that was then running.
         self.early_modules: list[str] = []
         self.early_stack: list[StackFrame] | None = []  # None if it had changed a library's setting.
@@ -103,7 +102,7 @@ class History:
                 changes := self.snapshots.changes(name, renews=True, is_thorough=False)
             ):
                 self.steps.append(Step(self.time, name, made_by, "module", changes))
-        if modules is None and self.follows_settings:
+        if modules is None and not watching.is_worker:
             now = settings.read_all()
             self.steps += self._setting_steps(now, self.time, made_by)
             self._settings = now

@@ -99,7 +99,8 @@ class Replay:
         modules = dict.fromkeys(step.module for step in self.packed_steps)
         self._imported = {module for module in modules if module in sys.modules}
         for module in modules.keys() - self._imported:
-            when_imported(module, functools.partial(self._on_imported, module))
+            # Not before its package is whole, as loading a change may import any part of that.
+            when_imported(module.partition(".")[0], functools.partial(self._on_package_imported, module))
         self._seek(self._time)
 
     @contextlib.contextmanager
@@ -114,6 +115,9 @@ class Replay:
     def settings_made(self) -> settings.Values:
         made = (step for step in self._steps if step.is_made and step.packed.kind == "settings")
         return {(step.packed.module, it.key): it.value for step in made for it in step.changes or ()}
+
+    def _on_package_imported(self, name: str, package: ModuleType) -> None:
+        when_imported(name, functools.partial(self._on_imported, name))
 
     def _on_imported(self, name: str, module: ModuleType) -> None:
         self._imported.add(name)

@@ -271,7 +271,7 @@ def _read_flags(absl: Any) -> Iterator[tuple[str, Any, Any]]:
         is_libraries = imports.spec_of(module) is not None and not is_own(module)
         for flag in flags:
             if not (is_libraries and flag.using_default_value):
-                yield "absl.flags", flag.name, flag.value
+                yield "absl.flags", flag.name, (flag.value, flag.present)
 
 
 def _write_flag(absl: Any, name: str | None, value: Any) -> None:
@@ -282,7 +282,9 @@ def _write_flag(absl: Any, name: str | None, value: Any) -> None:
         return
     if name not in absl.FLAGS:  # The script defined it, or a module that may yet define it again.
         absl.DEFINE(absl.ArgumentParser(), name, None, "", allow_override=True, module_name=sys.argv[0])
-    absl.FLAGS[name].value, absl.FLAGS[name].using_default_value = value, False
+    flag = absl.FLAGS[name]
+    flag.value, flag.present = value
+    flag.using_default_value = False
 
 
 GROUPS: dict[str, Group] = {

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from actorrt.actors.state import watching
 from actorrt.actors.state.values import ABSENT, ATTRIBUTE, Path, is_fixed, parts_of, read
 
 DEPTH_MAX = 12
+_WORKER_CHECKSUM_BYTES_MAX = 16 << 20  # Every worker would pay for more, and few would use it.
 _CONTAINERS_MAX = 20_000  # In one walk. The rest are compared by their checksums.
 
 Change = tuple[Path, Any]  # A part, and its new value.
@@ -28,7 +30,6 @@ class _Snapshot:
 class ModuleSnapshots:
     def __init__(self) -> None:
         self.modules: dict[str, _Snapshot] = {}
-        self.checksum_bytes_max = float("inf")
         self._places: dict[int, Place] = {}  # By the id of a container: where it was first seen.
         self._containers_left = 0
 
@@ -70,7 +71,7 @@ class ModuleSnapshots:
     def _checksum(self, value: object) -> int | None:
         from actorrt.actors.state.checksums import checksum_of  # Most modules hold nothing that needs it.
 
-        return checksum_of(value, self.checksum_bytes_max)
+        return checksum_of(value, _WORKER_CHECKSUM_BYTES_MAX if watching.is_worker else float("inf"))
 
     def _compare(
         self,

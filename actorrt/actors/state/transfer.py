@@ -164,13 +164,6 @@ def arrival_for_child() -> Arrival:
     return Arrival.of(state, sources.pinned_sources(whole=True))
 
 
-def prepare_worker() -> None:
-    """Few workers start others, so a worker keeps a history only if its caller expects it to."""
-    import_hooks.around_own_imports.remove(watching.importing)
-    history.follows_settings = False
-    history.snapshots.checksum_bytes_max = OPTIONAL_BYTES_MAX
-
-
 def adopt(
     packed: bytes | ObjectRef[bytes] | None, pinned: Sources | None, stream: tuple[int, ...] = ()
 ) -> Callable[[], None]:
@@ -213,6 +206,7 @@ def pack_actor(
         pinned = collecting.for_actor(packer.used)
     state = packer.capture()
     if state or pinned:
+        imports.insert(0, __name__)
         pickled = pickle.dumps(_Call(Arrival.of(state, pinned), pickled), 5)
     return pickled, imports
 

@@ -9,6 +9,7 @@ import sys
 from actorrt.node import import_hooks, imports
 
 first_argv = sys.argv[:]  # Workers begin with these, and later changes travel as a setting.
+is_worker = False
 finder = import_hooks.Finder
 
 
@@ -16,6 +17,13 @@ def importing(name: str) -> contextlib.AbstractContextManager[None]:
     from actorrt.actors.state.history import history
 
     return history.importing(name)
+
+
+def rest_in_worker() -> None:
+    """Few workers start others, so a worker keeps a history only if its caller expects it to."""
+    global is_worker
+    is_worker = True
+    import_hooks.around_own_imports.remove(importing)
 
 
 def _start() -> None:

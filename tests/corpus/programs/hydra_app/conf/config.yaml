@@ -1,0 +1,5 @@
+defaults:
+  - optimizer: adam
+  - _self_
+
+name: ${hydra:job.name}-${optimizer.lr}

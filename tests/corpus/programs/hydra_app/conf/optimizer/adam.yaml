@@ -1,0 +1,2 @@
+_target_: types.SimpleNamespace
+lr: 0.001

@@ -1,0 +1,3 @@
+_target_: types.SimpleNamespace
+lr: 0.1
+momentum: 0.9
