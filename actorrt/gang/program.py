@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from actorrt.actors.objects import ObjectRef, free, put
 from actorrt.actors.serialization import dump_buffers, load_buffers, unpicklable
+from actorrt.actors.state.arrival import Arrival
 from actorrt.actors.state.sources import Archive, Sources, pinned_sources
-from actorrt.actors.state.transfer import Arrival, Packer
+from actorrt.actors.state.transfer import Packer
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.

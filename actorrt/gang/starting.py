@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from actorrt.actors.groups import PlacementGroup
 from actorrt.actors.spawning import Options
-from actorrt.actors.state.transfer import Arrival
+from actorrt.actors.state.arrival import Arrival
 from actorrt.actors.tasks import Task, start_task
 from actorrt.gang.member import Membership
 from actorrt.gang.program import Program

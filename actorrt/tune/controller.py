@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from actorrt.actors.serialization import loads
-from actorrt.actors.state.transfer import adopt
+from actorrt.actors.state.arrival import adopt
 from actorrt.gang.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.controller import RunController

@@ -15,7 +15,7 @@ from actorrt.actors.state.history import history
 from actorrt.actors.state.settings import is_same
 from actorrt.actors.state.values import ABSENT, Path
 
-_OF_THE_PROCESS = re.compile(r"^.*(?:environ|getenv|pid|rank|world|cuda|device|gpu|host).*$", re.I | re.M)
+_OF_THE_PROCESS = r"(?im)^.*(?:environ|getenv|pid|rank|world|cuda|device|gpu|host).*$"
 
 
 class _Alias:
@@ -33,7 +33,9 @@ class _Alias:
 @functools.lru_cache(maxsize=64)
 def _own_words(source: str) -> frozenset[str]:
     """The names on the lines where a module looks at its rank, device or process."""
-    return frozenset(word for line in _OF_THE_PROCESS.findall(source) for word in re.findall(r"\w+", line))
+    return frozenset(
+        word for line in re.findall(_OF_THE_PROCESS, source) for word in re.findall(r"\w+", line)
+    )
 
 
 def replace_in(variables: dict[str, Any]) -> list[str]:

@@ -14,14 +14,14 @@ from actorrt.actors.state import usage
 from actorrt.actors.state.values import ABSENT, is_fixed
 from actorrt.node.imports import is_own
 
-_TARGET = re.compile(r"^([ \t]*)([A-Za-z_]\w*(?:\.\w+)+) *=(?!=)", re.MULTILINE)
+_TARGET = r"(?m)^([ \t]*)([A-Za-z_]\w*(?:\.\w+)+) *=(?!=)"
 _OF_THE_PROCESS = ("sys", "os", "actorrt", "__main__")
 
 
 @functools.lru_cache(maxsize=4096)
 def _targets_in(source: str) -> list[tuple[bool, list[str]]]:
     """Each with whether it is assigned at the top level."""
-    found = dict.fromkeys(_TARGET.findall(source))
+    found = dict.fromkeys(re.findall(_TARGET, source))
     return [(not indent, target.split(".")) for indent, target in found if not target.startswith("self.")]
 
 

@@ -1,34 +1,30 @@
-"""Packs a function or class for a worker together with the program's state, and unpacks that state there."""
+"""Packs a function or class for a worker together with the program's state."""
 
 import functools
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from actorrt.actors import serialization
-from actorrt.actors.objects import ObjectRef
-from actorrt.actors.state import aliases, patches, seeds, sources, usage, values, warning_filters, watching
+from actorrt.actors.state import (
+    aliases,
+    arrival,
+    patches,
+    seeds,
+    sources,
+    usage,
+    values,
+    warning_filters,
+)
+from actorrt.actors.state.arrival import Arrival, CallAfterArrival, State
 from actorrt.actors.state.history import Step, history
-from actorrt.actors.state.replay import PackedStep, Replay
+from actorrt.actors.state.replay import PackedStep
 from actorrt.actors.state.snapshots import Change
-from actorrt.actors.state.sources import Sources, get_now
 from actorrt.actors.state.values import ATTRIBUTE
-from actorrt.node import import_hooks
 
 OPTIONAL_BYTES_MAX = 16 << 20  # Of a value that a worker can make itself, or that it is unlikely to use.
-
-_replay: Replay | None = None
-
-
-class _State(NamedTuple):
-    time: int
-    import_times: dict[str, int]
-    steps: list[PackedStep]
-    warning_filters: list[warning_filters.Filter] | None
-    seeded: list[seeds.Seeded]
-    may_spawn: bool
 
 
 class Packer:
@@ -42,7 +38,10 @@ class Packer:
         self, value: Any, what: str = "the value", parts: Iterable[tuple[str, Any]] | None = None
     ) -> tuple[bytes, list[str]]:
         """The pickle, and the installed modules that loading it will import."""
-        return serialization.dumps_with_imports(value, what, parts, self._modules, self._on_function)
+        named: dict[str, None] = {}
+        dumped = serialization.dumps_with_imports(value, what, parts, named, self._on_function)
+        self._modules.update(named)
+        return dumped
 
     def _on_function(self, function: FunctionType, variables: dict[str, Any]) -> None:
         self._codes.append(function.__code__)
@@ -69,14 +68,14 @@ class Packer:
                 )  # It reads syntax trees, and few programs need it.
 
                 early_imports.find_changes(self.used, self._may_import_by_name())
-            steps = history.steps_until_now(_replay.settings_made() if _replay else None)
+            steps = history.steps_until_now(arrival.replay.settings_made() if arrival.replay else None)
             time, import_times = history.time + 1, dict(history.import_times)
         for library, made_by, path, value in patches.capture(["__main__", *history.import_times]):
             steps.append(Step(time, library, made_by, "patch", [(path, value)]))
-        packed = [*(_replay.packed_steps if _replay else ()), *map(self._pack, steps)]
+        packed = [*(arrival.replay.packed_steps if arrival.replay else ()), *map(self._pack, steps)]
         texts = map(usage.source_of, ["__main__", *import_times])
         seeded = seeds.capture(lambda: any(map(usage.seeds_random, texts))) if with_seeds else []
-        state = _State(
+        state = State(
             time, import_times if packed else {}, packed, warning_filters.capture(), seeded, self._may_spawn()
         )
         return pickle.dumps(state, 5) if any(state[1:]) else None
@@ -135,60 +134,11 @@ class Packer:
             yield key, refusals.Missing(fault) if fault else value
 
 
-class Arrival(NamedTuple):
-    """Unpickling this gives a process the state and the source. It comes before anything that may import.
-
-    It unpickles as a function, to be called just before the user's code.
-    """
-
-    packed: bytes
-    stream: tuple[int, ...] = ()  # Tells apart the random numbers of a run's workers.
-
-    @classmethod
-    def of(cls, state: bytes | ObjectRef[bytes] | None, pinned: Sources | None) -> "Arrival":
-        return cls(pickle.dumps((state, pinned), 5))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, tuple(self)
-
-
-def _arrive(packed: bytes, stream: tuple[int, ...]) -> Callable[[], None]:
-    state, pinned = pickle.loads(packed)
-    return adopt(state, pinned, stream)
-
-
 def arrival_for_child() -> Arrival:
     """For a fresh interpreter that a worker starts. It has no session, and is seeded by whoever uses it."""
     has_script = hasattr(sys.modules["__main__"], "__file__")  # Then it runs that again, changes and all.
     state = None if has_script else Packer().capture(with_seeds=False)
     return Arrival.of(state, sources.pinned_sources(whole=True))
-
-
-def adopt(
-    packed: bytes | ObjectRef[bytes] | None, pinned: Sources | None, stream: tuple[int, ...] = ()
-) -> Callable[[], None]:
-    global _replay
-    if pinned:
-        sources.pin(pinned)
-    if packed is None:
-        return lambda: None
-    state: _State = pickle.loads(packed if isinstance(packed, bytes) else get_now(packed))
-    history.inherit(state.time, state.import_times)
-    if state.may_spawn and watching.importing not in import_hooks.around_own_imports:
-        import_hooks.around_own_imports.append(watching.importing)
-    if state.steps:
-        _replay = Replay(state.steps, state.import_times)
-        import_hooks.around_own_imports.insert(0, _replay.importing)
-        _replay.start()
-
-    def finish() -> None:
-        """These two must not be there during the imports, which would draw numbers, and may warn."""
-        if state.warning_filters is not None:
-            warning_filters.restore(state.warning_filters)
-        for seeded in state.seeded:
-            seeds.restore(seeded, stream)
-
-    return finish
 
 
 def pack_actor(
@@ -206,20 +156,6 @@ def pack_actor(
         pinned = collecting.for_actor(packer.used)
     state = packer.capture()
     if state or pinned:
-        imports.insert(0, __name__)
-        pickled = pickle.dumps(_Call(Arrival.of(state, pinned), pickled), 5)
+        imports.insert(0, arrival.__name__)
+        pickled = pickle.dumps(CallAfterArrival(Arrival.of(state, pinned), pickled), 5)
     return pickled, imports
-
-
-class _Call(NamedTuple):
-    arrival: Arrival
-    pickled: bytes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _load_call, tuple(self)
-
-
-def _load_call(finish: Callable[[], None], pickled: bytes) -> Any:
-    call = serialization.loads(pickled)
-    finish()
-    return call

@@ -9,8 +9,8 @@ from types import CodeType
 
 from actorrt.node.imports import is_own
 
-_IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)", re.MULTILINE)
-_SPAWN = re.compile(r"(actorrt\.|\)\.|await )spawn\(")
+_IMPORT = r"(?m)^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)"
+_SPAWN = ("actorrt.spawn(", ").spawn(", "await spawn(")
 _BY_NAME = (b"import_module", b"__import__", b"instantiate", b"get_class", b"pydoc")
 
 
@@ -44,7 +44,7 @@ def imports_by_name(source: bytes) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def calls_spawn(source: str) -> bool:
-    return "spawn(" in source and bool(_SPAWN.search(source))
+    return any(call in source for call in _SPAWN)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -76,7 +76,7 @@ def imported_by(module: str) -> set[str]:
 @functools.lru_cache(maxsize=4096)
 def _names_imported(source: str, package: str) -> frozenset[str]:
     names: set[str] = set()
-    for origin, listed in _IMPORT.findall(source):
+    for origin, listed in re.findall(_IMPORT, source):
         words = re.findall(r"[\w.]+", listed)
         if level := len(origin) - len(origin.lstrip(".")):
             origin = ".".join(filter(None, [package.rsplit(".", level - 1)[0], origin[level:]]))
