@@ -145,6 +145,27 @@ def descendants(pid: int) -> list[tuple[int, str]]:
     return found
 
 
+def command_of(pid: int) -> list[str]:
+    """A process's arguments, or none once it has ended."""
+    try:
+        return os.fsdecode(_read(f"/proc/{pid}/cmdline")).split("\0")
+    except OSError:
+        return []
+
+
+def files_open_for_writing(pid: int, folder: str) -> list[str]:
+    """The files under `folder`, a path without links, that a process has open for writing."""
+    paths = []
+    with contextlib.suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                path = os.readlink(f"/proc/{pid}/fd/{fd}")
+                if path.startswith(f"{folder}/") and os.path.isfile(path):
+                    flags = _read(f"/proc/{pid}/fdinfo/{fd}").partition(b"flags:")[2].split()[0]
+                    paths += [path] if int(flags, 8) & os.O_ACCMODE else []
+    return paths
+
+
 def process_ticks() -> int:
     """The CPU time of all visible processes, and of the children that they have reaped."""
     ticks = 0

@@ -95,10 +95,23 @@ def _conclude(sweep: "SweepFile", results: "Results") -> None:
     if results and len(results.errors) == len(results):
         raise TuneError(f"Every trial failed. Their logs are in {results.path}.")
     if "mode" in sweep.settings:
-        best = results.best
-        words, env = sweep.command.line.fill(best.config, best.id, str(best.path))
+        words, env = _fill_for_rerun(sweep, results)
         variables = [f"{name}={shlex.quote(value)}" for name, value in {**sweep.env, **env}.items()]
         click.echo(f"Best command: {' '.join([*variables, shlex.join(words)])}")
+
+
+def _fill_for_rerun(sweep: "SweepFile", results: "Results") -> tuple[list[str], dict[str, str]]:
+    """The best trial's command, with an id and a folder that no trial has, so that it overwrites nothing."""
+    from actorrt.storage.files import is_url
+    from actorrt.tune.command_line import placeholders
+
+    line, run = sweep.command.line, str(results.path)
+    unused_id = "9" * max(5, len(str(len(results))) + 1)  # A script may read it as a number.
+    folder = ""
+    if any("trial_dir" in placeholders(text) for text in (*line.words, *line.env.values())):
+        folder = os.path.abspath(f"{os.path.basename(run)}-rerun") if is_url(run) else f"{run}/rerun"
+        os.makedirs(folder, exist_ok=True)
+    return line.fill(results.best.config, unused_id, folder)
 
 
 def _show(sweep: "SweepFile") -> None:

@@ -81,7 +81,7 @@ class Release(NamedTuple):
 class CommitCheckpoint(NamedTuple):
     gang: int
     name: str
-    shards: list[str]
+    shards: list[str | None]  # For each rank, the name of its staged folder.
 
 
 class DeleteCheckpoints(NamedTuple):

@@ -54,7 +54,7 @@ class Gang:
         self._next_ruling = NEVER
         self._waiters: list[_Waiter] = []
         self._saving: tuple[Round, dict[str, Any], int] | None = None  # A ruling that awaits its files.
-        self._commits: deque[tuple[Committed, list[str]]] = deque()  # The first is under way.
+        self._commits: deque[tuple[Committed, list[str | None]]] = deque()  # The first is under way.
 
     @property
     def stopping(self) -> bool:
@@ -134,7 +134,9 @@ class Gang:
         self._next_ruling = next_ruling
         if next_ruling == STOP:
             self._outbox.commands.append(SetAlarm(self.key, UNWIND_GRACE_S))
-        if shards := closed.shards:
+        if closed.shards:
+            shards = [report.shard for report in closed.reports]
+            shards += [None] * (self.world_size - len(shards))  # Ranks that take no part in rounds.
             self.saved_iteration = closed.iteration
             name = checkpoint_name(closed.iteration, self.generation)
             self._commits.append((Committed(name, closed.iteration, result), shards))

@@ -14,6 +14,7 @@ from actorrt.actors.failures import pack_exception
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang import commands
 from actorrt.gang.disk import Disk
+from actorrt.gang.folder_claims import FolderClaims
 from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import NODE_LOST, Failure, pack_plain, unpack_plain, unpack_report
 from actorrt.gang.owner import GangOwner
@@ -72,6 +73,7 @@ class GangDriver:
         is_alone = self._session.private or is_url(host.run)
         self._nonce = None if is_alone else served_folder.write_nonce(host.run)
         self._questions = Questions()
+        self._claims = FolderClaims()
         self._tick_timer: asyncio.TimerHandle | None = None
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
@@ -121,6 +123,9 @@ class GangDriver:
         if question[0] == "file":
             return self._disk.run(lambda: pack_plain(served_folder.serve(self._host.run, *question[1:])))
         ticket, answer = self._questions.open(key)
+        if question[0] == "claim":
+            self._questions.answer(ticket, self._claims.claim(key, *question[1:]))
+            return answer
         self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
         return answer
 
@@ -218,7 +223,7 @@ class GangDriver:
                 folder = self._host.folder_of(key)
                 self._disk.delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
 
-    def _commit(self, folder: str, name: str, shards: Sequence[str], starts: int) -> list[str]:
+    def _commit(self, folder: str, name: str, shards: Sequence[str | None], starts: int) -> list[str]:
         """On a thread. If a power cut took this attempt's record, a later attempt would reuse the name."""
         if starts > self._durable_starts and not is_url(folder):
             self._journal.sync()
@@ -238,6 +243,7 @@ class GangDriver:
         self._starts += 1
         launch, folder = self._host.prepare_launch(key), self._host.folder_of(key)
         restored = None if restore is None else (self._location(key, restore), restore.result)
+        self._claims.on_start(key, launch.config, launch.context, is_alone=not self._ranks)
         ranks = self._ranks[key] = Ranks(
             command,
             launch,
@@ -303,10 +309,6 @@ class GangDriver:
         if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
             self._halt(error)
             return
-        if error is None and (clashes := job.result()):
-            logger.warning(
-                "Ranks saved different %s in %s; the lowest rank's is kept.", ", ".join(clashes), command.name
-            )
         self.send(self._core.on_commit_ended, command.gang, None if error is None else _as_failure(error))
 
 

@@ -37,6 +37,7 @@ class Member:
         self._context = self._begin.spec["context"]
         self.takes_part_in_rounds = self._context.get("job_name") not in SERVICE_ROLES
         self._store: Any = None
+        reporter.restore_own_files(self._context["world_size"])
         Member.current = self
         worker_state.on_sigterm = self._on_sigterm
 

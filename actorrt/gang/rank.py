@@ -77,6 +77,7 @@ def _run(
             member.meet()
         finish_arrival()
         returned = _call(trainable, config, keywords, reporter)
+        reporter.check_checkpoints()
         if worker_state.knows_of_preemption:
             return None, tuple(PREEMPTED)
         # Only now, as the function may set CUDA's variables or fork before it starts CUDA.

@@ -1,7 +1,6 @@
 """A rank's end of the report path."""
 
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -24,10 +23,10 @@ from actorrt.gang.messages import (
     WINDOW_REPORTS,
     pack_report,
 )
+from actorrt.gang.staging import Staging
 from actorrt.node.protocol import MoveLog
 from actorrt.storage import checkpoint_store
 from actorrt.storage.checkpoint import Checkpoint
-from actorrt.storage.checkpoint_names import STAGED_PREFIX
 from actorrt.storage.files import is_url
 from actorrt.storage.served_folder import Nonce, is_shared
 
@@ -82,8 +81,7 @@ class Reporter:
         self._started_s = time.monotonic()
         self._pid = os.getpid()
         self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
-        self._staged: set[str] = set()
-        self._is_staging = False
+        self._staging = Staging(self._folder, identity[1], self.asker.ask)
         self._window_reports = self._window_bytes = self._window_checkpoints = 0
 
     @property
@@ -107,23 +105,29 @@ class Reporter:
         return os.getpid() != self._pid
 
     def stage(self) -> str:
-        self._is_staging = True
-        path = checkpoint_store.stage(self._folder, self._identity[1])
-        self._staged.add(path)
-        self._is_staging = False
-        return path
+        return self._staging.stage()
+
+    def restore_own_files(self, world_size: int) -> None:
+        """For a rank of a team, whose files may differ from those that other ranks saved by their names."""
+        if self.restored is not None:
+            from actorrt.gang.restoring import for_rank
+
+            self.restored = for_rank(self.restored, self._identity[2], world_size, self._staging.make_view)
+
+    def check_checkpoints(self) -> None:
+        self._staging.check_reported()
 
     def storage_fault(self, error: BaseException) -> OSError | None:
         from actorrt.storage.faults import storage_fault
 
-        return storage_fault(error, self._folder, was_saving=self._is_staging or bool(self._staged))
+        return storage_fault(error, self._folder, was_saving=self._staging.is_saving)
 
     def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
         if self.in_forked_child():
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
             if not self.stopped:
-                shard = None if folder is None else self._take(folder)
+                shard = None if folder is None else self._staging.take(folder)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
                 payload = self.pack(metrics, step, shard, level)
                 try:
@@ -158,22 +162,7 @@ class Reporter:
                 self._uploader.close()
             if self._line is not None:
                 self._line.drain()
-        for folder in self._staged:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    def _take(self, folder: str) -> str:
-        """Give a checkpoint's files up to the controller, and return the name of their folder."""
-        if folder not in self._staged:
-            if os.path.dirname(folder) == self._folder and os.path.basename(folder).startswith(STAGED_PREFIX):
-                raise ValueError("This folder was already reported. Call new_checkpoint() for each report.")
-            if os.path.commonpath([folder, self._folder]) == folder:
-                raise ValueError(
-                    f"The checkpoint {folder} contains the trial's own folder, so it cannot be copied there. "
-                    "Save your files into actorrt.new_checkpoint() instead."
-                )
-            folder = shutil.copytree(folder, self.stage(), dirs_exist_ok=True)
-        self._staged.remove(folder)
-        return os.path.basename(folder)
+        self._staging.close()
 
     def _what_to_wait_for(self, has_checkpoint: bool) -> int:
         self._window_reports += 1
@@ -202,7 +191,7 @@ class Reporter:
         if self._next_ruling == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
-            shard = self._take(folder)
+            shard = self._staging.take(folder)
             self._next_ruling = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_RULING), shard)
 
     def _ask(self, payload: bytes, shard: str | None) -> int:

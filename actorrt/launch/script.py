@@ -143,6 +143,10 @@ class _Script:
             return
         self._has_left = True
         warmth.report_imports()
+        try:
+            self._member.reporter.check_checkpoints()
+        except ActorrtError as error:
+            failure = failure or Failure("ActorDied", f"{self._title} could not save: {error}")
         with contextlib.suppress(ActorrtError):  # The controller is gone, and this process is next.
             try:
                 self._member.reporter.close()

@@ -57,6 +57,21 @@ class Checkpoint:
         return fetch(self._path, part)
 
 
+class RankCheckpoint(Checkpoint):
+    """A checkpoint on remote storage, with the files that one rank saved in place of other ranks'."""
+
+    __slots__ = ("_own_folder",)
+
+    def __init__(self, url: str, own_folder: str, *, metrics: dict[str, Any]) -> None:
+        super().__init__(url, metrics=metrics)
+        self._own_folder = own_folder
+
+    def _fetch(self, part: str) -> str:
+        from actorrt.storage.remote_checkpoints import fetch
+
+        return fetch(self._path, part, self._own_folder)
+
+
 @dataclass(frozen=True)
 class CheckpointConfig:
     """Keep the `num_to_keep` best checkpoints by `metric` (the newest, with no metric), and the latest.

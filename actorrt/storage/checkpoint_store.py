@@ -15,6 +15,7 @@ from typing import Any
 
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover, staged_name
 from actorrt.storage.files import is_url, read_file, sync_path, write_durably
+from actorrt.storage.rank_files import rank_folder
 
 
 def working_folder(folder: str, generation: int, rank: int) -> str:
@@ -33,23 +34,24 @@ def stage(folder: str, generation: int) -> str:
     return path
 
 
-def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
-    """Merge staged shards, lowest rank first, into the durable checkpoint `name`.
+def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
+    """Merge each rank's staged shard, if it has one, into the durable checkpoint `name`.
 
-    Returns the paths that several shards held with different contents.
+    Returns the paths that several shards held with different contents. See `rank_files` for where those go.
     """
     if is_url(folder):
         from actorrt.storage import remote_checkpoints
 
         return remote_checkpoints.commit(folder, name, shards)
     target = os.path.join(folder, name)
-    for shard in shards:
-        _complete_if_relayed(os.path.join(folder, shard))
-    os.rename(os.path.join(folder, shards[0]), target)
+    staged = [(rank, os.path.join(folder, shard)) for rank, shard in enumerate(shards) if shard is not None]
+    for _, shard in staged:
+        _complete_if_relayed(shard)
+    os.rename(staged[0][1], target)
     clashes: list[str] = []
-    for shard in shards[1:]:
-        clashes += _merge(os.path.join(folder, shard), target)
-        shutil.rmtree(os.path.join(folder, shard))
+    for rank, shard in staged[1:]:
+        clashes += _merge(shard, target, os.path.join(target, rank_folder(rank, len(shards))))
+        shutil.rmtree(shard)
     manifest = {"format_version": MANIFEST_VERSION, **_sync_tree(target)}
     write_durably(f"{target}.json", json.dumps(manifest))
     sync_path(gangs := os.path.dirname(folder))
@@ -98,15 +100,17 @@ def _remove(path: str) -> None:
             os.unlink(path)
 
 
-def _merge(source: str, target: str) -> list[str]:
+def _merge(source: str, target: str, aside: str) -> list[str]:
     clashes = []
     for name in sorted(os.listdir(source)):
         theirs, ours = os.path.join(source, name), os.path.join(target, name)
         if not os.path.lexists(ours):
             os.rename(theirs, ours)
         elif all(stat.S_ISDIR(os.lstat(path).st_mode) for path in (theirs, ours)):
-            clashes += _merge(theirs, ours)
+            clashes += _merge(theirs, ours, os.path.join(aside, name))
         elif not _are_equal(theirs, ours):
+            os.makedirs(aside, exist_ok=True)
+            os.rename(theirs, os.path.join(aside, name))
             clashes.append(ours)
     return clashes
 

@@ -16,7 +16,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from actorrt.storage import remote
+from actorrt.storage import rank_files, remote
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover
 from actorrt.storage.remote_journal import journal_over
 
@@ -38,24 +38,29 @@ def upload_shard(staged: str, folder: str) -> None:
     shutil.rmtree(staged, ignore_errors=True)
 
 
-def commit(folder: str, name: str, shards: Sequence[str]) -> list[str]:
+def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
     if journal := journal_over(folder):
         # Fails if the run was taken over. Otherwise the attempt is on record, so no successor reuses `name`.
         journal.sync()
     sources: dict[str, str] = {}
     sizes: dict[str, int] = {}
     empty_folders, clashes = [], []
-    for shard in (f"{folder}/{shard}" for shard in shards):
+    for rank, shard in ((rank, f"{folder}/{shard}") for rank, shard in enumerate(shards) if shard):
         manifest = json.loads(remote.read(f"{shard}.json"))
         empty_folders += manifest["empty_folders"]
+        folders = rank_files.parents_of(sources)
         for path, size in manifest["files"].items():
-            if path not in sources:
-                sources[path], sizes[path] = f"{shard}/{path}", size
-            elif size != sizes[path] or not _are_equal(sources[path], f"{shard}/{path}"):
+            source = f"{shard}/{path}"
+            if size == sizes.get(path) and _are_equal(sources[path], source):
+                continue
+            stored = path
+            if path in sources or rank_files.collides(path, sources, folders):
                 clashes.append(path)
+                stored = f"{rank_files.rank_folder(rank, len(shards))}/{path}"
+            sources[stored], sizes[stored] = source, size
     remote.for_each(lambda path: remote.copy(sources[path], f"{folder}/{name}/{path}"), sources)
     _write_manifest(f"{folder}/{name}", sizes, empty_folders)
-    delete(folder, shards)
+    delete(folder, filter(None, shards))
     return clashes
 
 
@@ -70,23 +75,32 @@ def delete_leftovers(folder: str, generation: int, keep: Collection[str]) -> Non
     delete(folder, {name.removesuffix(".json") for name in names})
 
 
-def fetch(url: str, part: str = ".") -> str:
-    """Download one file or folder of a checkpoint, or all of it, and return the checkpoint's local folder."""
+def fetch(url: str, part: str = ".", own_folder: str = "") -> str:
+    """Download one file or folder of a checkpoint, or all of it, and return the checkpoint's local folder.
+
+    The files in a rank's `own_folder` take the place of those of the same names.
+    """
     try:
         document = remote.read(f"{url}.json")
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "There is no such checkpoint, or no longer", url) from None
     manifest = _parse_manifest(url, document)
-    root = os.path.join(_downloads_folder(), hashlib.sha256(url.encode() + document).hexdigest()[:16])
+    files = rank_files.as_seen_by(own_folder, manifest["files"])
+    digest = hashlib.sha256(f"{url}/{own_folder}".encode() + document).hexdigest()
+    root = os.path.join(_downloads_folder(), digest[:16])
     os.makedirs(root, exist_ok=True)
     prefix = "" if (part := os.path.normpath(part)) == "." else f"{part}/"
     for path in manifest.get("empty_folders", ()):
         if f"{path}/".startswith(prefix):
             os.makedirs(f"{root}/{path}", exist_ok=True)
-    wanted = (path for path in manifest["files"] if f"{path}/".startswith(prefix))
+    wanted = (path for path in files if f"{path}/".startswith(prefix))
     missing = [path for path in wanted if not os.path.exists(f"{root}/{path}")]
-    remote.for_each(lambda path: remote.download(f"{url}/{path}", f"{root}/{path}"), missing)
+    remote.for_each(lambda path: remote.download(f"{url}/{files[path]}", f"{root}/{path}"), missing)
     return root
+
+
+def files_of(url: str) -> list[str]:
+    return list(_parse_manifest(url, remote.read(f"{url}.json"))["files"])
 
 
 def download_into(folder: str) -> None:

@@ -239,3 +239,36 @@ def test_a_sweep_that_stops_early_gives_the_command_to_go_on(tmp_path):
     stopped = cli("tune", "s.yaml", "--name", "n", cwd=tmp_path, check=False)
     assert stopped.stderr.endswith("To go on after a fix: actorrt tune s.yaml --name n --retry-errored\n")
     assert stopped.stderr.count("exited with code 1") == 1 and "name=" not in stopped.stderr
+
+
+@pytest.mark.parametrize("command", [["train.py"], ["sh", "run.sh"]], ids=["warm", "wrapped"])
+def test_each_trial_of_a_hydra_app_has_its_own_output_folder(sweep, tmp_path, command):
+    script = """
+        import json, pathlib, hydra
+        from hydra.core.hydra_config import HydraConfig
+
+        @hydra.main(version_base=None, config_path=".", config_name="config")
+        def main(config):
+            pathlib.Path(HydraConfig.get().runtime.output_dir, "model").write_text(str(config.x))
+            print(json.dumps({"loss": config.x}))
+
+        main()
+    """
+    (tmp_path / "config.yaml").write_text("x: 0")
+    (tmp_path / "run.sh").write_text(f'{sys.executable} train.py "$@"')
+    results, done = sweep(
+        script, command=command, space={"x": {"grid_search": [1, 2]}}, pass_as="assignments"
+    )
+    assert [(trial.path / "hydra-0" / "model").read_text() for trial in results] == ["1", "2"]
+    assert not (tmp_path / "outputs").exists() and "hydra.run.dir" not in done.stdout
+
+
+def test_pasting_the_best_command_leaves_the_trials_files_alone(sweep, tmp_path):
+    script = 'echo $$ > "$0/model"; echo $$ > "model-$ID"; echo "loss=1"'
+    command, env = ["sh", "-c", script, "${trial_dir}"], {"ID": "${trial_id}"}
+    [trial], done = sweep(command=command, env=env, space={}, pattern=r"loss=(\d)")
+    files = [trial.path / "model", tmp_path / f"model-{trial.id}"]
+    before = [file.read_text() for file in files]
+    subprocess.run(done.stdout.rpartition("Best command: ")[2], shell=True, check=True, cwd=tmp_path)
+    assert [file.read_text() for file in files] == before
+    assert (tmp_path / "runs/run/rerun/model").read_text() == (tmp_path / "model-99999").read_text()

@@ -45,7 +45,7 @@ def test_a_round_closes_with_the_last_rank_and_has_rank_zeros_metrics():
     assert rig.take(CommitCheckpoint) == []
     result = rig.report(9)
     assert (result["rank"], result["training_iteration"]) == (0, 1)
-    assert [commit.shards for commit in rig.take(CommitCheckpoint)] == [["s3"]]
+    assert [commit.shards for commit in rig.take(CommitCheckpoint)] == [[*[None] * 3, "s3", *[None] * 6]]
     assert [rig.report(rank) for rank in range(1, 10)][-1]["training_iteration"] == 2
     assert rig.take(CommitCheckpoint) == []
 

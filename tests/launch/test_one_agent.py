@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -198,3 +199,14 @@ def test_a_mistake_is_one_line(tmp_path, monkeypatch, capsys, words, message):
     assert main(words.split()) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert message in line and not os.listdir(os.environ["ACTORRT_HOME"])
+
+
+def test_launched_ranks_get_their_own_files_back(tmp_path):
+    source = f"""
+        import sys
+        sys.path.append({os.fspath(Path(__file__).parents[2])!r})
+        from tests.train.helpers import restores_own_files
+        restores_own_files()
+    """
+    ran = launch(tmp_path, "--nproc-per-node=2", "--max-restarts=1", write_script(tmp_path, source))
+    assert ran.returncode == 0 and "RuntimeError: once" in ran.stderr, ran.stderr

@@ -22,7 +22,7 @@ from actorrt.storage.journal import Journal, JournalBusy, read_journal
 from actorrt.storage.remote_checkpoints import upload_shard
 from tests.docs.pages import ROOT, run_page
 from tests.support import cli, descendants, is_gone, run_script, start_script, until, wait_until
-from tests.train.helpers import die
+from tests.train.helpers import die, restores_own_files
 
 pytestmark = pytest.mark.network
 
@@ -150,7 +150,15 @@ def test_shards_merge_and_are_fetched_by_the_file(storage, tmp_path):
     file = saved / "model[0]*.pt"
     assert file.read_text() == "zero" and os.listdir(file.parent) == [file.name]
     assert sorted(os.listdir(saved / "é d")) == ["one", "two"] and not (saved / "absent").exists()
-    assert sorted(os.listdir(saved)) == ["differs", "empty", "model[0]*.pt", "nothing", "same", "é d"]
+    assert sorted(os.listdir(saved)) == [
+        ".ranks",
+        "differs",
+        "empty",
+        "model[0]*.pt",
+        "nothing",
+        "same",
+        "é d",
+    ]
     assert (saved.local() / "differs").read_text() == "a"
 
     shard(tmp_path, storage, {"abandoned": ""})
@@ -163,6 +171,11 @@ def test_shards_merge_and_are_fetched_by_the_file(storage, tmp_path):
     assert remote.files_under(storage) == []
     with pytest.raises(FileNotFoundError, match="no such checkpoint"):
         saved.local()
+
+
+async def test_ranks_get_their_own_files_back_from_a_background_writer(cluster, storage):
+    result = await train.run(restores_own_files, num_workers=2, max_failures=1, storage=storage)
+    assert result.restarts == 1 and (result.checkpoint / "state").read_text() == "0 again"
 
 
 def test_a_damaged_manifest_downloads_nothing(storage):

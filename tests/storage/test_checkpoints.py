@@ -7,6 +7,7 @@ import pytest
 
 from actorrt import Checkpoint, CheckpointConfig
 from actorrt.storage import checkpoint_store as store
+from actorrt.storage import rank_files
 from actorrt.storage.checkpoint_names import checkpoint_name
 from actorrt.storage.metrics import cost_of, find_metric, flatten
 
@@ -20,7 +21,7 @@ def shard(folder, generation=0, **files):
     return path.name
 
 
-def test_shards_merge_and_the_lowest_rank_wins_a_clash(tmp_path):
+def test_shards_merge_and_no_file_of_a_clash_is_lost(tmp_path):
     shards = [
         shard(tmp_path, same="s", clash="zero", parts__0="a"),
         shard(tmp_path, same="s", clash="one", parts__1="bb"),
@@ -29,11 +30,25 @@ def test_shards_merge_and_the_lowest_rank_wins_a_clash(tmp_path):
     assert store.commit(str(tmp_path), name, shards) == ["clash"]
     assert (tmp_path / name / "clash").read_text() == "zero"
     manifest = json.loads((tmp_path / f"{name}.json").read_text())
-    sizes = {"clash": 4, "same": 1, "parts/0": 1, "parts/1": 2}
+    sizes = {"clash": 4, "same": 1, "parts/0": 1, "parts/1": 2, ".ranks/1-of-2/clash": 3}
     assert manifest == {"format_version": 1, "files": sizes, "empty_folders": []}
     assert sorted(os.listdir(tmp_path)) == [name, f"{name}.json"]
     store.delete(str(tmp_path), [name])
     assert os.listdir(tmp_path) == []
+
+
+def test_a_rank_sees_its_own_file_where_another_saved_a_folder_and_the_reverse(tmp_path):
+    shards = [shard(tmp_path, a="0", b__x="0", c__x="0"), None, shard(tmp_path, a__x="2", b="2", c__y="2")]
+    store.commit(str(tmp_path), "done", shards)
+    (view := tmp_path / "view").mkdir()
+    rank_files.link_view(str(tmp_path / "done"), ".ranks/2-of-3", str(view))
+    stored = json.loads((tmp_path / "done.json").read_text())["files"]
+    remote_view = rank_files.as_seen_by(".ranks/2-of-3", stored)
+    expected = {"a/x": "2", "b": "2", "c/x": "0", "c/y": "2"}
+    assert {name: (view / name).read_text() for name in expected} == expected
+    assert {
+        name: (tmp_path / "done" / file).read_text() for name, file in remote_view.items() if name[0] != "."
+    } == expected
 
 
 def test_a_commit_does_not_open_pipes_or_follow_links(tmp_path):

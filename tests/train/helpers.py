@@ -1,7 +1,9 @@
 """What the ranks of these tests do. Ranks import this by name, from the checkout."""
 
 import os
+import shutil
 import signal
+import threading
 import time
 
 import actorrt
@@ -20,6 +22,21 @@ def report_step(step, wait=False, **metrics):
         (folder / "step").write_text(str(step))
     shown = {"n": step, "world": context.world_size, "generation": context.generation, **metrics}
     actorrt.report(shown, checkpoint=folder, wait=wait)
+
+
+def restores_own_files(config=None):
+    """Ranks save different files of one name from a thread, fail, and must each get their own back."""
+    rank, saved, folder = actorrt.context().rank, actorrt.get_checkpoint(), actorrt.new_checkpoint()
+    if saved is None:
+        (folder / f"only-{rank}").touch()
+        threading.Timer(0.05, (folder / "state").write_text, [str(rank)]).start()
+        actorrt.report({}, checkpoint=folder, wait=True)
+        raise RuntimeError("once")
+    assert (saved / "state").read_text() == (saved.local() / "state").read_text() == str(rank)
+    assert {"only-0", "only-1"} < set(os.listdir(saved))
+    shutil.copytree(saved, folder, dirs_exist_ok=True)
+    (folder / "state").write_text("0 again")
+    actorrt.report({}, checkpoint=folder)
 
 
 def die():
