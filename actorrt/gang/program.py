@@ -1,19 +1,24 @@
 """The user's function and data, packed once by the caller and opened only by ranks."""
 
+import asyncio
 import contextlib
 import pickle
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from actorrt.actors.handle import view_of
 from actorrt.actors.objects import ObjectRef, free, put
 from actorrt.actors.serialization import dump_buffers, load_buffers, unpicklable
+from actorrt.actors.spawning import get_actor, kill
 from actorrt.actors.state.arrival import Arrival
 from actorrt.actors.state.sources import Archive, Sources, pinned_sources
 from actorrt.actors.state.transfer import Packer
+from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.
+_CALLER_SILENCE_MAX_S = 600.0  # Long enough for a caller to send a holder its data.
 
 
 class Program(NamedTuple):
@@ -126,10 +131,30 @@ async def shared(program: Program, data: Mapping[str, Any] | _PackedData | None)
 
 
 class ProgramHolder:
-    """An actor that owns a program's shared parts, for a run that outlives its caller."""
+    """An actor that owns a program's shared parts, for a run that outlives its caller.
 
-    def __init__(self) -> None:
+    It ends with the run's controller, but outlasts that controller's restarts.
+    """
+
+    def __init__(self, controller_name: str) -> None:
         self._stack = contextlib.AsyncExitStack()
+        self._controller: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self._ending = asyncio.create_task(self._end_by_itself(controller_name))
+
+    def end_with(self, controller: Any) -> None:
+        if not self._controller.done():
+            self._controller.set_result(controller)
+
+    async def _end_by_itself(self, controller_name: str) -> None:
+        with contextlib.suppress(ValueError):  # There is no controller.
+            try:
+                controller = await asyncio.wait_for(self._controller, _CALLER_SILENCE_MAX_S)
+            except TimeoutError:  # The caller died while it was starting the run.
+                controller = await get_actor(controller_name)
+            view = view_of(controller)
+            view.watch()
+            await view.reaching("dead")
+        await kill(current_actor())
 
     async def hold(self, program: Program, packed_data: list[Any]) -> Program:
         data = _PackedData(packed_data) if packed_data else None

@@ -85,13 +85,17 @@ async def _detached(
     if attached:
         yield controller
         return
-    holder = await on_head_node(detached=True).spawn(ProgramHolder)
+    packed_data = pack_data(data)
+    holder = await on_head_node(detached=True).spawn(ProgramHolder, name)
     try:
-        spec = spec._replace(program=await holder.hold(spec.program, pack_data(data)), holder=holder)
+        spec = spec._replace(program=await holder.hold(spec.program, packed_data), holder=holder)
         controller = await _spawn(cls, spec, name=name, detached=True)
     except BaseException:
         await kill(holder)
         raise
+    del packed_data
+    with contextlib.suppress(ActorDied):  # A short run has finished already.
+        await asyncio.shield(holder.end_with(controller))
     yield controller
 
 

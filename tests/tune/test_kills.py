@@ -193,6 +193,23 @@ async def test_a_detached_sweep_outlives_its_caller_and_its_controller(
     assert (tmp_path / "starts").read_text().count("00011") == 1
 
 
+@pytest.mark.parametrize("kind", ["sweep", "training run"])
+async def test_stopping_a_detached_run_frees_its_data(actorrt_session, tmp_path, kind):
+    def fit(config, rows):
+        (tmp_path / "reached").touch()
+        wait_for_file("/never")
+
+    keywords = {"data": {"rows": bytes(1 << 20)}, "name": "run", "storage": tmp_path, "detached": True}
+    run = tune.run(fit, {}, **keywords) if kind == "sweep" else train.run(fit, {}, num_workers=1, **keywords)
+    following = asyncio.ensure_future(run)
+    await until((tmp_path / "reached").exists)
+    assert descendants(name="ProgramHolder")
+    await actorrt.kill(await actorrt.get_actor(f"{kind} {tmp_path}/run"))
+    with pytest.raises(actorrt.ActorrtError, match="was cut off"):
+        await following
+    await until(lambda: not descendants(name="ProgramHolder"))
+
+
 async def test_a_slow_follower_of_a_detached_sweep_still_gets_all_of_it(actorrt_session, tmp_path):
     class Slow:
         ended = 0
