@@ -29,6 +29,12 @@ _WHOLE = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _REAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_TYPED_TAGS: dict[str, tuple[type, ...]] = {
+    "float": (float, int),
+    "int": (int,),
+    "bool": (bool,),
+    "null": (type(None),),
+}
 _LOOKALIKES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u2013\u2014\u2212"  # Typographic quotes and dashes.
 
 
@@ -115,11 +121,16 @@ class Entry:
         self.line = line
         self.is_mapping = isinstance(node, yaml.MappingNode)
         self.is_list = isinstance(node, yaml.SequenceNode)
-        self.is_null = node.tag == "plain" and node.value in ("", "~", "null")
+        self._tag = node.tag.removeprefix(_STANDARD_TAG)
+        self.is_plain = self._tag == "plain"  # A scalar with no quotes and no tag.
+        self.is_null = self._tag == "null" or (self.is_plain and node.value.lower() in ("", "~", "null"))
         self._node = node
         self._path = path
         self._kind = kind
-        if node.tag != "plain" and node.tag.removeprefix(_STANDARD_TAG) not in ("str", "seq", "map"):
+        if self._tag in _TYPED_TAGS:
+            if type(self._typed()) not in _TYPED_TAGS[self._tag]:
+                raise self.error(f"{self._shown()} is no !!{self._tag}. Correct it, or remove the tag.")
+        elif self._tag not in ("plain", "str", "seq", "map"):
             raise self.error(f"the tag {node.tag} is not supported. Write a plain value.")
 
     def error(self, problem: str) -> Exception:
@@ -198,7 +209,7 @@ class Entry:
             return {key: entry.value() for key, entry in self.fields().items()}
         if self.is_list:
             return [entry.value() for entry in self.items()]
-        return self._typed() if self._node.tag == "plain" else self.text()
+        return self._typed() if self.is_plain or self._tag in _TYPED_TAGS else self.text()
 
     def option(self) -> Any:
         """The value, where text may be meant: a number that would lose its spelling, as 1.10, stays text."""
@@ -207,7 +218,8 @@ class Entry:
         if self.is_list:
             return [entry.option() for entry in self.items()]
         value = self.value()
-        return self.text() if type(value) in (int, float) and str(value) != self.text() else value
+        is_respelt = self.is_plain and type(value) in (int, float) and str(value) != self.text()
+        return self.text() if is_respelt else value
 
     def number(self) -> Any:
         """The value, where only a number can be meant, so that quotes make no difference."""
@@ -225,10 +237,10 @@ class Entry:
                 )
             if len(text) > _DIGITS_MAX:
                 raise self.error(f"a whole number has at most {_DIGITS_MAX} digits. If it is text, quote it.")
-            return int(text)
+            return float(text) if self._tag == "float" else int(text)
         if _REAL.fullmatch(text):
             return float(text.lower().replace(".inf", "inf"))
-        return _CONSTANTS.get(text.lower(), text)
+        return (SWITCHES if self._tag == "bool" else _CONSTANTS).get(text.lower(), text)
 
     def _shown(self) -> str:
         return "a mapping" if self.is_mapping else "a list" if self.is_list else repr(self._node.value)

@@ -8,7 +8,7 @@ import click
 
 def engine_options(command: Any) -> Any:
     """The flags of every command that hands work to an engine."""
-    engine = click.option("--engine", metavar="NAME", help="local, slurm or kubernetes.")
+    engine = click.option("--engine", metavar="NAME", type=str.lower, help="local, slurm or kubernetes.")
     options = click.option(
         "-o",
         "--option",

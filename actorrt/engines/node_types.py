@@ -76,7 +76,7 @@ def read_cluster_file(path: str) -> ScalingSettings:
     fields = (top := read_yaml(path, _FILE)).given(["engine", "options", "node_types", *_TIMEOUTS])
     if "node_types" not in fields or not fields["node_types"].fields():
         raise top.error("there are no `node_types`. Give each a name, `resources` and `max_workers`.")
-    name = fields["engine"].text().strip() if "engine" in fields else "local"
+    name = fields["engine"].text().strip().lower() if "engine" in fields else "local"
     with fields.get("engine", top).checking():
         cls = engine_class(name)
     with fields.get("options", top).checking():

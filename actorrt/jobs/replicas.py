@@ -46,7 +46,7 @@ def replicas_of(app: Application, app_id: str, engine: str) -> list[Replica]:
     replicas = []
     for role in app.roles:
         assert role.container is not None
-        resources = role.container.resources
+        resources = {name.lower(): resource for name, resource in role.container.resources.items()}
         first = Replica(
             app_id=app_id,
             role=role.name,

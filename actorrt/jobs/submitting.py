@@ -69,6 +69,7 @@ def _prepare(
     app: Application, engine: str, options: Mapping[str, Any] | None, settings: Options
 ) -> tuple[list[Replica], Engine, ClusterRun | None]:
     """The local engine has no run, as it starts no nodes for a job."""
+    engine = engine.lower() if isinstance(engine, str) else engine
     cls = engine_class(engine)
     check_application(app)
     if not isinstance(options, Mapping | None):

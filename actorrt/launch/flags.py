@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from typing import Any, NoReturn
 
 from actorrt.launch.errors import LaunchError
@@ -87,4 +88,24 @@ def parse_flags(words: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "arguments", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS
     ).required = False
-    return parser.parse_args(words)
+    # argparse would look for its abbreviations among the script's arguments too.
+    end = _script_end(words)
+    flags = parser.parse_args(words[:end])
+    if words[end:]:
+        flags.arguments = [*flags.arguments, *words[end:]]
+    return flags
+
+
+def _script_end(words: list[str]) -> int:
+    """The index after the first word that is neither a flag nor a flag's value."""
+    for index, word in enumerate(words):
+        if not word.startswith("-") and not (index and _takes_value(words[index - 1])):
+            return index + 1
+    return len(words)
+
+
+def _takes_value(word: str) -> bool:
+    if not word.startswith("--"):
+        return bool(re.fullmatch("-m*[rt]", word))
+    switches = (f"--{name}" for name, default, _ in _FLAGS if default is False)
+    return "=" not in word and not any(switch.startswith(word.replace("_", "-")) for switch in switches)
