@@ -119,6 +119,7 @@ def _show(sweep: "SweepFile") -> None:
     click.echo(f"command: {line.words} ({'warm' if sweep.command.script else 'cold'} starts)")
     click.echo(f"pass_as: {line.pass_as}")
     shown = {"env": {**sweep.env, **line.env}, "pattern": sweep.command.patterns}
+    shown |= {f"when_false.{name}": words for name, words in line.when_false.items()}
     shown |= {f"space.{name}": value for name, value in sweep.space.items()}
     for name, value in {**shown, **dict(sorted(sweep.settings.items()))}.items():
         if name in ("scheduler", "searcher"):

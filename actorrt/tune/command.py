@@ -47,7 +47,9 @@ class Command:
         self.__name__ = os.path.basename(program)
         self.__qualname__ = os.path.abspath(program)  # Templates keep each script's imports apart by this.
         self._command_words = line.words
-        self._fingerprint = f"{zlib.crc32(ascii((line, patterns)).encode()):08x}"
+        # Runs of release 0.1.0 must keep their fingerprint, and had no `when_false`.
+        described = ascii((line, patterns)).replace(", when_false={}", "")
+        self._fingerprint = f"{zlib.crc32(described.encode()):08x}"
 
     @property
     def _preload(self) -> list[str]:

@@ -9,6 +9,8 @@ PassAs = Literal["flags", "assignments", "variables"]
 
 TRIAL_PLACEHOLDERS = ("trial_id", "trial_dir")
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_WHOLE_ASSIGNMENT = re.compile(r"[^-=][^=]*=\$\{[^{}]*\}")
+_UNQUOTED = re.compile(r"[\w/:+.$%*@?|-]+( +[\w/:+.$%*@?|-]+)*", re.ASCII)  # In Hydra's grammar.
 
 
 def placeholders(text: str) -> list[str]:
@@ -30,6 +32,7 @@ class CommandLine(NamedTuple):
     words: list[str]
     env: dict[str, str]
     pass_as: PassAs
+    when_false: Mapping[str, list[str]] = {}  # The words for a flag that is false. By default, none.
 
     def fill(
         self, config: Mapping[str, Any], trial_id: str, trial_dir: str
@@ -45,15 +48,16 @@ class CommandLine(NamedTuple):
             if name not in values:
                 raise ValueError(f"The command uses ${{{name}}}, but this trial has only {list(values)}.")
             unplaced.pop(name, None)
-            return _as_text(values[name])
+            is_assigned = self.pass_as == "assignments" and _WHOLE_ASSIGNMENT.fullmatch(match.string)
+            return (_as_override if is_assigned and match.string in self.words else _as_text)(values[name])
 
         words = [_PLACEHOLDER.sub(substitute, word) for word in self.words]
         env = {name: _PLACEHOLDER.sub(substitute, text) for name, text in self.env.items()}
         for name, value in unplaced.items():
             if self.pass_as == "flags":
-                words += _as_flag(name, value)
+                words += self.when_false.get(name, []) if value is False else _as_flag(name, value)
             elif self.pass_as == "assignments":
-                words.append(f"{name}={_as_text(value)}")
+                words.append(f"{name}={_as_override(value)}")
             elif value is not None:
                 env[name] = _as_text(value)
         return words, env
@@ -63,8 +67,34 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def _as_override(value: Any) -> str:
+    """The value in Hydra's grammar. Text is quoted only where Hydra would read it as something else."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_override, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_as_override(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return repr(value) if isinstance(value, float) else _as_text(value)
+    if _UNQUOTED.fullmatch(value) and not _reads_as_constant(value):
+        return value
+    # Backslashes are doubled only where they come before a quote, the closing one included.
+    return "'" + re.sub(r"(\\+)(?='|\Z)", r"\1\1", value).replace("'", "\\'") + "'"
+
+
+def _reads_as_constant(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return text.lower() in ("true", "false", "null")
+    return True
+
+
+def flag_of(name: str) -> str:
+    return name if name.startswith("-") else f"--{name}"
+
+
 def _as_flag(name: str, value: Any) -> list[str]:
-    flag = name if name.startswith("-") else f"--{name}"
+    flag = flag_of(name)
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     if isinstance(value, list):

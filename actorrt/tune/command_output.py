@@ -6,6 +6,11 @@ from typing import Any
 
 from actorrt.storage.metrics import find_metric
 
+# A number with the punctuation that `\S+` takes along, or as torch and numpy print it.
+_DRESSED_NUMBER = re.compile(
+    r"""(?:(?:tensor|[aA]rray|np\.\w+)\(|[("'])?(?:\[+([-+.\w]+)\]+|([-+.\w]*\w))[-,;:.!%|)\]}"']*"""
+)
+
 
 class ResultFinder:
     """A line that holds the sweep's metric ends an iteration. With no metric, any line with values does."""
@@ -39,7 +44,7 @@ class ResultFinder:
         for pattern in self._patterns:
             if match := pattern.search(line):
                 groups = match.groupdict() or {self._metric or "value": match[1]}
-                values.update({name: _number(text) for name, text in groups.items() if text is not None})
+                values.update({name: _captured(text) for name, text in groups.items() if text is not None})
         return values
 
 
@@ -50,6 +55,12 @@ def _json_object(line: str) -> dict[str, Any]:
         return dict(json.loads(line, parse_int=_number))
     except (ValueError, RecursionError):
         return {}
+
+
+def _captured(text: str) -> int | float | str:
+    dressed = _DRESSED_NUMBER.fullmatch(text.strip())
+    number = _number(dressed[1] or dressed[2] if dressed else text)
+    return text if isinstance(number, str) else number
 
 
 def _number(text: str) -> int | float | str:

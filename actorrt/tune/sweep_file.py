@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, get_args
 from actorrt.actors.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
 from actorrt.tune.command import Command
-from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, placeholders
+from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, flag_of, placeholders
 from actorrt.tune.errors import TuneError
 from actorrt.tune.schedulers import HyperBand
-from actorrt.tune.sweep_file_search import read_scheduler, read_searcher, read_space, read_stop
+from actorrt.tune.sweep_file_search import leaf_values, read_scheduler, read_searcher, read_space, read_stop
+from actorrt.tune.switches import find_switch
 from actorrt.yaml_tree import SWITCHES, Entry, FileKind, read_yaml, suggest
 
 _KIND = FileKind("A sweep file", "`command` and `space`", TuneError)
@@ -30,6 +31,7 @@ class SweepFile(NamedTuple):
 
 class WrittenSweep(NamedTuple):
     command_entry: Entry
+    space_entry: Entry
     line: CommandLine
     patterns: list[str]
     space: dict[str, Any]
@@ -48,9 +50,9 @@ def _whole(least: float) -> Callable[[Entry], int]:
 
 def _one_of(*valid: str) -> Callable[[Entry], str]:
     def read(entry: Entry) -> str:
-        if (text := entry.text().strip()) not in valid:
+        if (text := entry.text().strip()).lower() not in valid:
             raise entry.error(f"{entry.name} cannot be {text!r}. {suggest(text, valid)}")
-        return text
+        return text.lower()
 
     return read
 
@@ -96,7 +98,7 @@ _SETTINGS: dict[str, Callable[[Entry], Any]] = {
     "resume": _one_of("auto", "never", "must"),
     **dict.fromkeys(("num_cpus", "num_gpus", "resources", "label_selector"), _request),
 }
-_KEYS = ("command", "space", "pass_as", "env", "pattern", *_SETTINGS)
+_KEYS = ("command", "space", "pass_as", "when_false", "env", "pattern", *_SETTINGS)
 
 
 def enter_sweep_file(path: str) -> SweepFile:
@@ -108,6 +110,7 @@ def enter_sweep_file(path: str) -> SweepFile:
     pauses = isinstance(scheduler, HyperBand) or getattr(scheduler, "promote", False)
     command = Command(written.line, written.settings.get("metric"), written.patterns, pauses)
     _check_program(written.command_entry, command)
+    command.line = _with_ways_off(written)
     return SweepFile(command, written.space, written.settings, written.env)
 
 
@@ -131,8 +134,50 @@ def read_sweep_file(path: str) -> WrittenSweep:
     fixed, varying = _variables(fields["env"], space) if "env" in fields else ({}, {})
     pass_as: Any = _one_of(*get_args(PassAs))(fields["pass_as"]) if "pass_as" in fields else "flags"
     patterns = _patterns(fields["pattern"], metric) if "pattern" in fields else []
-    line = CommandLine(words, varying, pass_as)
-    return WrittenSweep(fields["command"], line, patterns, space, settings, fixed)
+    when_false = _when_false(fields["when_false"], space, pass_as) if "when_false" in fields else {}
+    line = CommandLine(words, varying, pass_as, when_false)
+    return WrittenSweep(fields["command"], fields["space"], line, patterns, space, settings, fixed)
+
+
+def _when_false(entry: Entry, space: dict[str, Any], pass_as: PassAs) -> dict[str, list[str]]:
+    if pass_as != "flags":
+        raise entry.error(f"when_false is for flags, and {pass_as} pass false as it is. Remove it.")
+    words = {}
+    for name, field in entry.fields(leaf_values(space)).items():
+        with field.checking():
+            words[name] = [] if field.is_null else shlex.split(field.text())
+    return words
+
+
+def _with_ways_off(written: WrittenSweep) -> CommandLine:
+    """Find the words for each flag that may be false. Leaving one out is wrong if it is on by default."""
+    line = written.line
+    if line.pass_as != "flags":
+        return line
+    placed = {name for text in [*line.words, *line.env.values()] for name in placeholders(text)}
+    when_false = dict(line.when_false)
+    for name, values in leaf_values(written.space).items():
+        if name in placed or name in when_false or not any(value is False for value in values):
+            continue
+        flag = flag_of(name)
+        switch = find_switch(_python_arguments(line.words), flag)
+        if switch.off is not None:
+            when_false[name] = switch.off
+        elif switch.is_declared or any(value is not False for value in values):
+            raise written.space_entry.error(
+                f"{name} can be false, but leaving out {flag} may not turn it off. "
+                f"If the command takes a value, add {flag}=${{{name}}} to `command`. "
+                f"If it has an opposite flag, write `when_false: {{{name}: --no-{name.lstrip('-')}}}`. "
+                f"If it is off by default, write `when_false: {{{name}: ''}}`."
+            )
+    return line._replace(when_false=when_false)
+
+
+def _python_arguments(words: list[str]) -> list[str] | None:
+    """From the script or `-m` on, whichever interpreter or launcher runs it."""
+    starts = (index for index, word in enumerate(words) if word.endswith(".py") or word == "-m")
+    arguments = words[next(starts, len(words)) :]
+    return None if arguments in ([], ["-m"]) else arguments
 
 
 def _check_objective(fields: dict[str, Entry], settings: dict[str, Any]) -> None:

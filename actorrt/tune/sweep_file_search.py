@@ -15,7 +15,13 @@ from actorrt.yaml_tree import Entry, suggest
 
 _OPTION_LISTS = ("choice", "grid_search")
 _NEED_CHECKPOINTS = ("PopulationBasedTraining", "ResourceChangingScheduler")
-_OTHER_TOOLS_KEYS = ({"values"}, {"value"}, {"min", "max"}, {"distribution", "min", "max"})
+# How other tools spell a distribution: by these keys, with any of the settings beside them, or as a call.
+_OTHER_TOOLS_KEYS = (
+    *("values", "value", "_value", "bounds", "range", "min max", "low high", "lower upper", "start stop"),
+    *("minval maxval", "min_value max_value", "lower_bound upper_bound", "distribution mu sigma"),
+)
+_OTHER_TOOLS_SETTINGS = {"type", "_type", "distribution", "log", "log_scale", "scale", "step", "q", "default"}
+_OTHER_TOOLS_CALLS = r"interval|a?range|linspace|logspace|(suggest_)?categorical|suggest_\w+|log_uniform"
 _EXAMPLE = "{loguniform: [1e-4, 1]} or {choice: [16, 64]}"
 
 
@@ -46,13 +52,13 @@ def _parameter(entry: Entry, is_option: bool) -> Any:
             )
         return [_parameter(item, is_option) for item in entry.items()]
     if not entry.is_mapping:
-        call = re.match(r"(?:tune\.)?(\w+) *[(\[:]", entry.text())
-        if (call and call[1] in distributions) or not entry.text():
-            raise entry.error(f"{entry.name} needs a value, or a distribution such as {_EXAMPLE}.")
-        return entry.value()
+        return _constant(entry, is_option)
     fields = entry.fields()
-    if set(fields) in _OTHER_TOOLS_KEYS:
-        raise entry.error(f"{entry.name} needs a distribution by its name, such as {_EXAMPLE}.")
+    if _is_other_tools_distribution(fields):
+        raise entry.error(
+            f"{entry.name} needs a distribution by its name, such as {{uniform: [0, 1]}}, {_EXAMPLE}. "
+            f"For constants, write keys such as `{entry.name}.{next(iter(fields))}`."
+        )
     for name, field in fields.items():
         if name in distributions:
             if len(fields) > 1:
@@ -63,6 +69,52 @@ def _parameter(entry: Entry, is_option: bool) -> Any:
         if len(fields) == 1 and (is_near or (field.is_list and not is_option)):
             raise field.error(f"unknown distribution {name!r}. {suggest(name, distributions)}")
     return {name: _parameter(field, is_option) for name, field in fields.items()}
+
+
+def _constant(entry: Entry, is_option: bool) -> Any:
+    text = entry.text()
+    if is_option and not entry.is_plain:
+        return entry.value()
+    call = re.match(r"(?:\w+\.)*(\w+) *([(\[:])", text)
+    is_distribution = call is not None and (
+        call[1] in _distributions()
+        or (call[2] == "(" and re.fullmatch(_OTHER_TOOLS_CALLS, call[1], re.IGNORECASE) is not None)
+        or (entry.is_plain and re.fullmatch(r"(tag|sort|shuffle|int|float)\(.*\w\(.*", text) is not None)
+    )
+    if is_distribution or (entry.is_plain and not text):
+        raise entry.error(
+            f"{entry.name} needs a value, or a distribution such as {{uniform: [0, 1]}}, {_EXAMPLE}."
+        )
+    # Between brackets, YAML splits `(64, 64)` at its comma.
+    if entry.is_plain and (text.count("(") != text.count(")") or re.fullmatch(r"\(.*,.*\)", text)):
+        raise entry.error(
+            f"{text!r} is read as text, since YAML has no tuples. Write lists, as in "
+            "{choice: [[64, 64], [128, 128]]}. If it is text, quote it."
+        )
+    return entry.value()
+
+
+def _is_other_tools_distribution(fields: dict[str, Entry]) -> bool:
+    names = {name.lower() for name in fields}
+    return not any(field.is_mapping for field in fields.values()) and any(
+        keys <= names <= keys | _OTHER_TOOLS_SETTINGS
+        for keys in (set(spelling.split()) for spelling in _OTHER_TOOLS_KEYS)
+    )
+
+
+def leaf_values(node: Any, name: str = "") -> dict[str, list[Any]]:
+    """The constants and distributions that each parameter may take, under names such as `optimizer.lr`."""
+    if isinstance(node, domains.Choice):
+        parts = [leaf_values(option, name) for option in node.options]
+    elif isinstance(node, dict):
+        parts = [leaf_values(child, f"{name}.{key}" if name else key) for key, child in node.items()]
+    else:
+        return {name: [node]}
+    values: dict[str, list[Any]] = {}
+    for part in parts:
+        for leaf, found in part.items():
+            values.setdefault(leaf, []).extend(found)
+    return values
 
 
 def _distribution(entry: Entry, function: Callable[..., Any]) -> Any:

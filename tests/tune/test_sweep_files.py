@@ -72,6 +72,63 @@ def test_values_mean_what_they_say(read, encoding):
     assert settings["scheduler"].max_t == 9
 
 
+def test_ordinary_spellings_are_taken(read):
+    sweep = read("""
+        command: echo
+        space:
+          suffix: {grid_search: ["", "(64, 64)", "range(3)", ReLU(0.1)]}
+          tagged: {a: !!float 1e-5, b: !!float 1, c: !!int "7", d: !!bool yes, e: !!null ""}
+          clip: {low: {uniform: [0, 1]}, high: 2}
+        metric: loss
+        mode: MIN
+        pass_as: Assignments
+        seed: NULL
+    """)
+    assert list(sweep.space["suffix"].options) == ["", "(64, 64)", "range(3)", "ReLU(0.1)"]
+    assert repr(sweep.space["tagged"]) == repr({"a": 1e-5, "b": 1.0, "c": 7, "d": True, "e": None})
+    assert (sweep.settings, sweep.command.line.pass_as) == ({"metric": "loss", "mode": "min"}, "assignments")
+
+
+@pytest.mark.parametrize(
+    ("source", "more", "words"),
+    [
+        ("p.add_argument('--aug', action='store_true')", "", []),
+        ("'--aug' in sys.argv", "", []),
+        ("click.option('--aug', is_flag=True)", "", []),
+        ("p.add_argument('--aug', action=argparse.BooleanOptionalAction, default=True)", "", ["--no-aug"]),
+        ("click.option('--aug/--plain', default=True)", "", ["--plain"]),
+        ("p.add_argument('--aug', action='store_true', default=True)", "", None),
+        ("p.add_argument('--aug', action='store_true'); p.set_defaults(aug=True)", "", None),
+        ("p.add_argument('--aug', nargs='?', const=True, default=True)", "", None),
+        ("p.add_argument('--aug', default=True)", "when_false: {aug: --aug 0}", ["--aug", "0"]),
+        ("fire.Fire(main)", "", None),
+        ("fire.Fire(main)", "when_false: {aug: ''}", []),
+    ],
+)
+def test_false_turns_a_flag_off_or_is_refused(read, tmp_path, source, more, words):
+    (tmp_path / "train.py").write_text("from options import parser")
+    (tmp_path / "options.py").write_text(source)
+    text = "command: train.py\nspace: {aug: {grid_search: [true, false]}}\n" + more
+    if words is None:
+        with pytest.raises(tune.TuneError, match="leaving out --aug may not turn it off"):
+            read(text)
+    else:
+        line = read(text).command.line
+        assert [line.fill({"aug": it}, "", "")[0][1:] for it in (True, False)] == [["--aug"], words]
+
+
+def test_hydra_gets_each_assigned_value_as_it_is():
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    parser = OverridesParser.create()
+    texts = ["1.10", "a,b", "", " a", "True", "null", "1e3", "inf", "a=b", "[1]", "f(x)", "é", "adam", "x y"]
+    texts += ["it's", 'a"b', "a\\b", "a\\", "a\\'b"]
+    for value in [*texts, texts, 1e-5, math.inf, -1, None, False, [{"a": "1"}]]:
+        for command in (["run"], ["run", "x=${x}"]):
+            words, _ = CommandLine(command, {}, "assignments").fill({"x": value}, "", "")
+            assert repr(parser.parse_override(words[1]).value()) == repr(value)
+
+
 def test_searchers_and_rules_have_their_python_names(read):
     more = """
         metric: loss
@@ -113,6 +170,16 @@ def test_searchers_and_rules_have_their_python_names(read):
         ("command: echo\nspace:\n  lr: {min: 1, max: 2}", 3, "needs a distribution"),
         ("command: echo\nspace:\n  lr: uniform(1, 2)", 3, "distribution such as"),
         ("command: echo\nspace:\n  lr: {choice: [0,01, 0,1]}", 3, "leading zero"),
+        ("command: echo\nspace:\n  x: {choice: [(64, 64), (128, 128)]}", 3, "[[64, 64], [128, 128]]"),
+        ("command: echo\nspace:\n  x:\n    choice:\n    - (64, 64)", 5, "no tuples"),
+        ("command: echo\nspace:\n  lr: interval(0, 1)", 3, "{uniform: [0, 1]}"),
+        ("command: echo\nspace:\n  lr: tag(log, interval(0.1, 1))", 3, "{uniform: [0, 1]}"),
+        ("command: echo\nspace:\n  lr: np.logspace(0, 1)", 3, "{uniform: [0, 1]}"),
+        ("command: echo\nspace:\n  lr: {low: 0.001, high: 0.1}", 3, "{loguniform: [1e-4, 1]}"),
+        ("command: echo\nspace:\n  lr: {type: float, lower: 1, upper: 2, log: true}", 3, "`lr.type`"),
+        ("command: echo\nspace:\n  lr: !!int 0.5", 3, "is no !!int"),
+        ("command: echo\nspace:\n  x: {choice: [true, false]}", 2, "when_false: {x: --no-x}"),
+        (BASE + "when_false: {y: --no-y}", 3, "unknown key 'y'"),
         ("command: echo\nspace: &a {x: *a}", 2, "alias"),
         ("command: echo ${widht}\nspace: {width: 1}", 1, "Did you mean 'width'?"),
         ("command: echo a | cat\nspace: {}", 1, "no shell"),
@@ -169,6 +236,25 @@ def test_patterns_read_lines_as_a_terminal_shows_them():
     first, second = results_in(output, "loss", [r"epoch (?P<epoch>\w+)", r"loss=(\S+)"])
     assert first == {"epoch": 1, "loss": 0.001}
     assert second["epoch"] == "two" and math.isnan(second["loss"])
+
+
+def test_a_number_is_found_inside_its_punctuation():
+    def found(text):
+        return ResultFinder("accuracy", [r"accuracy (\S+)"]).read(f"accuracy {text} new record")["accuracy"]
+
+    numbers = [
+        "0.9,",
+        "0.9.",
+        "(0.9)",
+        "0.9%;",
+        "9e-1,",
+        "tensor(0.9000,",
+        "tensor([0.9])",
+        "np.float64(0.9)",
+    ]
+    assert [found(text) for text in numbers] == [0.9] * len(numbers)
+    texts = ["1,234", "0,9", "[0.9,", "improved,", "9/10"]
+    assert [found(text) for text in texts] == texts
 
 
 def test_other_commands_do_not_import_the_sweep_code():
