@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from actorrt.storage.metrics import find_metric
+from actorrt.storage.metrics import added_time, find_metric
 
 POINTS_MAX = 400
 _CURVES_KEPT = 512
@@ -25,7 +25,7 @@ class Curves:
         results = [history[curve.places[pick]] for pick in picks]
         return {
             "iteration": [result["training_iteration"] for result in results],
-            "seconds": [round(result["time_total_s"], 6) for result in results],
+            "seconds": [round(added_time(result, "time_total_s"), 6) for result in results],
             "value": [curve.values[pick] for pick in picks],
         }
 

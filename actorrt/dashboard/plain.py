@@ -8,7 +8,6 @@ from typing import Any
 
 from actorrt.storage.metrics import flatten
 
-ADDED_FIELDS = ("training_iteration", "time_total_s", "timestamp")
 _EXACT_INTEGER_MAX = 2**53
 _CELL_CHARS_MAX = 200
 

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from actorrt.dashboard.curves import Curves
-from actorrt.dashboard.plain import ADDED_FIELDS, cells
+from actorrt.dashboard.plain import cells
 from actorrt.errors import ActorrtError
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.runs.logs import log_names, read_log
+from actorrt.runs.numbers import reported_numbers
 from actorrt.runs.opening import Record, RunKind, Settings
 from actorrt.storage.files import is_url
 from actorrt.storage.journal_tail import JournalTail
-from actorrt.storage.metrics import flatten
+from actorrt.storage.metrics import added_names
 from actorrt.storage.run_folder import journal_path
 
 LOG_BYTES_MAX = 256 << 10
@@ -110,8 +111,7 @@ class RunView(ABC):
 def metric_names(history: Sequence[dict[str, Any]]) -> list[str]:
     """Those with numbers, in the order in which they were first reported."""
     one_of_each = {tuple(result): result for result in history}
-    leaves = (leaf for result in one_of_each.values() for leaf in flatten(result))
-    names = (name for name, value in leaves if isinstance(value, int | float) and name not in ADDED_FIELDS)
+    names = (name for result in one_of_each.values() for name, _ in reported_numbers(result))
     return list(dict.fromkeys(names))
 
 
@@ -124,7 +124,7 @@ def describe_checkpoints(
             "name": checkpoint.name,
             "path": f"{folder_of(checkpoint)}/{checkpoint.name}",
             "iteration": checkpoint.iteration,
-            "metrics": cells(checkpoint.result, without=ADDED_FIELDS),
+            "metrics": cells(checkpoint.result, without=added_names(checkpoint.result)),
             "best": checkpoint is best,
             "latest": checkpoint is latest,
         }

@@ -1,18 +1,18 @@
 """A sweep as plain data."""
 
 import contextlib
-import heapq
 import os
 from collections import Counter
 from typing import Any
 
 from actorrt.dashboard.causes import Fault, group_by_cause
-from actorrt.dashboard.plain import ADDED_FIELDS, cells, jsonable
+from actorrt.dashboard.plain import cells, jsonable
 from actorrt.dashboard.run_view import NotFound, RunView, describe_checkpoints, metric_names
 from actorrt.runs.opening import Record
-from actorrt.storage.metrics import cost_of, find_metric
+from actorrt.storage.metrics import added_names, added_time
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger
+from actorrt.tune.ranking import best_trials
 from actorrt.tune.results import Results
 from actorrt.tune.settings import SWEEP
 from actorrt.tune.trial import ENDED, Trial, TrialStatus, trial_folder
@@ -58,13 +58,13 @@ class SweepView(RunView):
         return "finished" if TrialStatus.TERMINATED in statuses else "failed"
 
     def _last_times(self) -> list[float]:
-        return [trial.history[-1]["timestamp"] for trial in self._ledger.trials if trial.history]
+        return [added_time(trial.last_result, "timestamp") for trial in self._ledger.trials if trial.history]
 
     def _describe(self) -> dict[str, Any]:
         counts, best = Counter(map(self._status_of, self._ledger.trials)), None
         with contextlib.suppress(TuneError):
             trial = Results(self._ledger).best
-            value = find_metric(trial.last_result, self.settings["metric"])
+            value = trial._last_value(self.settings["metric"])
             best = {"id": trial.id, "value": jsonable(value), "config": cells(trial.config)}
         return {
             "metric": self._ledger.metric,
@@ -94,12 +94,11 @@ class SweepView(RunView):
     def leaders(self, count: int) -> list[dict[str, Any]]:
         """The rows of the best trials that have not failed or, with no metric, of the first ones."""
         metric, mode = self._ledger.metric, self._ledger.mode
-        trials = [trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR]
-        if metric is not None and mode is not None:
-            costs = ((cost_of(trial.last_result, metric, mode), place) for place, trial in enumerate(trials))
-            ranked = heapq.nsmallest(count, ((cost, place) for cost, place in costs if cost is not None))
-            trials = [trials[place] for _, place in ranked]
-        return [self._row(trial) for trial in trials[:count]]
+        if metric is None or mode is None:
+            trials = [trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR][:count]
+        else:
+            trials = best_trials(self._ledger.trials, metric, mode, count)
+        return [self._row(trial) for trial in trials]
 
     def csv_rows(self) -> list[dict[str, Any]]:
         return Results(self._ledger)._rows()
@@ -139,14 +138,14 @@ class SweepView(RunView):
         return TrialStatus.PENDING if is_stale else trial.status
 
     def _row(self, trial: Trial) -> dict[str, Any]:
-        last = trial.last_result
+        last, values = trial.last_result, trial.last_values
         return {
             "id": trial.id,
             "status": self._status_of(trial).value,
             "iterations": len(trial.history),
-            "seconds": last.get("time_total_s"),
-            "updated": last.get("timestamp"),
+            "seconds": added_time(last, "time_total_s"),
+            "updated": added_time(last, "timestamp"),
             "config": cells(trial.config),
-            "metrics": cells(last, without=ADDED_FIELDS),
+            "metrics": cells(values, without=added_names(values)),
             "error": trial.error and str(trial.error).partition("\n")[0][:_HEADLINE_CHARS_MAX],
         }

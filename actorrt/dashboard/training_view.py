@@ -4,13 +4,14 @@ import time
 from typing import Any
 
 from actorrt.dashboard.causes import Fault, group_by_cause
-from actorrt.dashboard.plain import ADDED_FIELDS, cells, jsonable
+from actorrt.dashboard.plain import cells, jsonable
 from actorrt.dashboard.run_view import NotFound, RunView, describe_checkpoints, metric_names
 from actorrt.gang.messages import Failure
 from actorrt.jobs.controller import JOB
 from actorrt.jobs.ledger import JobLedger
 from actorrt.runs.elastic_ledger import Attempt, ElasticLedger, group_folder
 from actorrt.runs.opening import Record
+from actorrt.storage.metrics import added_names
 from actorrt.train.controller import TRAINING
 from actorrt.train.result import Result
 
@@ -50,7 +51,7 @@ class TrainingView(RunView):
         return {
             "iterations": self._ledger.iteration,
             "restarts": result.restarts,
-            "metrics": cells(result.metrics, without=ADDED_FIELDS),
+            "metrics": cells(result.metrics, without=added_names(result.metrics)),
         }
 
     def details(self) -> dict[str, Any]:

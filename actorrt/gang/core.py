@@ -15,6 +15,7 @@ from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import RanksDisagree, ReportCallbackHandler, Round
 from actorrt.gang.team import Seat
 from actorrt.storage.checkpoint_names import checkpoint_name
+from actorrt.storage.metrics import SPARE_NAMES, added_time
 
 UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.
 
@@ -119,9 +120,10 @@ class Gang:
         if report.step is not None:
             result.setdefault("step", report.step)
         result["training_iteration"] = closed.iteration
-        earlier_s = self.restored.result["time_total_s"] if self.restored else 0.0
-        result["time_total_s"] = earlier_s + report.elapsed_s
-        result["timestamp"] = now_s
+        earlier_s = added_time(self.restored.result, "time_total_s") if self.restored else 0.0
+        total_s = earlier_s + report.elapsed_s
+        result[SPARE_NAMES["time_total_s"] if "time_total_s" in result else "time_total_s"] = total_s
+        result[SPARE_NAMES["timestamp"] if "timestamp" in result else "timestamp"] = now_s
         return result
 
     def save_and_rule(self, closed: Round, result: dict[str, Any], next_ruling: int) -> None:

@@ -1,12 +1,13 @@
 """What every core that owns gangs does alike: it hands each event to its gang, and looks at the result."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from actorrt.gang.commands import Outbox, Release
 from actorrt.gang.core import Gang
 from actorrt.gang.messages import NO_WAIT, STOP, Failure, Report, unpack_report
+from actorrt.gang.metrics import check_round
 from actorrt.gang.rounds import Round
 from actorrt.gang.team import Seat
 from actorrt.gang.teamwork import TeamGang
@@ -43,12 +44,23 @@ class GangOwner(ABC):
     def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
         """Journal a round, and `rule` on it."""
 
+    def _compared_metrics(self, key: int) -> Iterable[str]:
+        """The metrics that the run decides by. A gang that reports anything but a number for one fails."""
+        return ()
+
+    def _take_round(self, gang: Gang, closed: Round, now_s: float) -> None:
+        metrics = closed.reports[0].metrics
+        if failure := check_round(metrics, closed.iteration, self._compared_metrics(gang.key)):
+            gang.fail(failure, retry=False)
+        else:
+            self._on_round(gang, closed, now_s)
+
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._gangs.get(key)) is None:
             if report.wait != NO_WAIT:
                 self.outbox.commands.append(Release(key, generation, rank, STOP))
         elif closed := gang.on_report(generation, rank, report):
-            self._on_round(gang, closed, now_s)
+            self._take_round(gang, closed, now_s)
 
     def on_question(
         self, key: int, generation: int, rank: int, ticket: int, question: list[Any], now_s: float
@@ -84,7 +96,7 @@ class GangOwner(ABC):
                 failure = None if failure is None else Failure(*failure)
                 last_report = None if last_report is None else unpack_report(last_report)
                 if closed := gang.on_rank_done(rank, ticket, failure, last_report, lingers):
-                    self._on_round(gang, closed, now_s)
+                    self._take_round(gang, closed, now_s)
             case ["progress"]:
                 gang.note_progress(rank)
                 self.outbox.reply(ticket)

@@ -10,6 +10,7 @@ from actorrt.integrations.subjects import Position, Snapshot, identity_of, step_
 from actorrt.integrations.tracker import Tracker, Writer
 from actorrt.runs.numbers import reported_numbers
 from actorrt.runs.text import printable
+from actorrt.storage.metrics import added_time
 
 _RUN_TAG = "actorrt.run"
 _TRIAL_TAG = "actorrt.trial"
@@ -114,7 +115,8 @@ class _Runs:
         if snapshot.trial_id:
             tags, name = {**tags, _TRIAL_TAG: snapshot.trial_id}, f"{name}-{snapshot.trial_id}"
         if snapshot.history:
-            began_ms = _milliseconds(snapshot.history[0]["timestamp"] - snapshot.history[0]["time_total_s"])
+            first = snapshot.history[0]
+            began_ms = _milliseconds(added_time(first, "timestamp") - added_time(first, "time_total_s"))
         return _Known.of(self._client.create_run(self._experiment_id, began_ms, tags, name))
 
     def _update(self, run: _Known, snapshot: Snapshot) -> None:
@@ -123,7 +125,7 @@ class _Runs:
         results = _unwritten(snapshot, run.position)
         position = Position.end_of(snapshot.history) if results else run.position
         metrics = [
-            Metric(_key(name), number, _milliseconds(result["timestamp"]), step_of(result))
+            Metric(_key(name), number, _milliseconds(added_time(result, "timestamp")), step_of(result))
             for result in results
             for name, number in reported_numbers(result)
             if name != "step"
@@ -151,7 +153,7 @@ def _unwritten(snapshot: Snapshot, position: Position) -> list[dict[str, Any]]:
     if position.is_on(snapshot.history):
         return snapshot.history[position.length :]
     own = snapshot.history[snapshot.inherited_count :]
-    return [result for result in own if result["timestamp"] > position.timestamp]
+    return [result for result in own if added_time(result, "timestamp") > position.timestamp]
 
 
 def _news(run: _Known, snapshot: Snapshot) -> tuple[dict[str, str], dict[str, str]]:

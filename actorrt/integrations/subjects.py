@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from actorrt.runs.configs import to_plain
 from actorrt.runs.text import describe_error
 from actorrt.storage.files import read_file
-from actorrt.storage.metrics import flatten
+from actorrt.storage.metrics import added_time, flatten
 from actorrt.train.result import Result
 from actorrt.tune.trial import Trial, TrialStatus
 
@@ -37,13 +37,13 @@ class Position(NamedTuple):
 
     @classmethod
     def end_of(cls, history: list[dict[str, Any]]) -> "Position":
-        return cls(len(history), history[-1]["timestamp"]) if history else cls()
+        return cls(len(history), added_time(history[-1], "timestamp")) if history else cls()
 
     def is_on(self, history: list[dict[str, Any]]) -> bool:
         """Not if the history has since been rewound to before this point."""
         if self.length > len(history):
             return False
-        return not self.length or bool(history[self.length - 1]["timestamp"] == self.timestamp)
+        return not self.length or bool(added_time(history[self.length - 1], "timestamp") == self.timestamp)
 
 
 def run_of(subject: Subject) -> str:

@@ -14,11 +14,12 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from actorrt.integrations.subjects import Position, Snapshot, step_of
 from actorrt.runs.numbers import reported_numbers
 from actorrt.runs.text import printable
+from actorrt.storage.metrics import added_time
 
 
 def beginning(snapshot: Snapshot) -> bytes:
     """Its START has a running TensorBoard drop what it read from the file that this one replaces."""
-    began_s = snapshot.history[0]["timestamp"] if snapshot.history else time.time()
+    began_s = added_time(snapshot.history[0], "timestamp") if snapshot.history else time.time()
     start = plugin_data_pb2.SessionStartInfo(start_time_secs=began_s)
     for name, value in snapshot.config.items():
         field = start.hparams[printable(name)]
@@ -39,7 +40,7 @@ def beginning(snapshot: Snapshot) -> bytes:
 
 def scalars(results: Iterable[dict[str, Any]]) -> bytes:
     return _records(
-        Event(wall_time=result["timestamp"], step=step_of(result), summary=Summary(value=values))
+        Event(wall_time=added_time(result, "timestamp"), step=step_of(result), summary=Summary(value=values))
         for result in results
         if (values := _values(result))
     )

@@ -140,6 +140,10 @@ class ElasticCore(GangOwner):
             if self.ledger.latest[key].ending is None:
                 self._record_end(self._gangs[key], "interrupted", None)
 
+    def _compared_metrics(self, key: int) -> Sequence[str]:
+        metric = self.ledger.checkpoints.config.metric
+        return () if metric is None else (metric,)
+
     def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
         result = gang.result_of(closed, now_s)
         if closed.iteration > self.ledger.iteration:

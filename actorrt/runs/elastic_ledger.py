@@ -12,6 +12,7 @@ from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.runs.opening import Record, Settings
 from actorrt.runs.timeline import Timeline
 from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.storage.metrics import added_time
 
 RUN_KIND = "training run"
 RECORDS_VERSION = 1
@@ -96,11 +97,11 @@ class ElasticLedger:
         match record:
             case ["result", group, result]:
                 self.history.append(result)
-                self.timeline.on_round(group, result["training_iteration"], result["timestamp"])
+                self.timeline.on_round(group, result["training_iteration"], added_time(result, "timestamp"))
             case ["round", group, iteration, time_s]:
                 self.timeline.on_round(group, iteration, time_s)
             case ["checkpoint", group, name, iteration, result, *times_s]:
-                time_s = times_s[0] if times_s else result["timestamp"]
+                time_s = times_s[0] if times_s else added_time(result, "timestamp")
                 self.checkpoint_events.append(CheckpointEvent(group, name, iteration, time_s))
                 self.checkpoints.register(Committed(name, iteration, result, group))
             case ["discard", names]:

@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from actorrt.storage.metrics import flatten
-
-ADDED_FIELDS = ("training_iteration", "time_total_s", "timestamp")
+from actorrt.storage.metrics import added_names, flatten
 
 
 def as_number(value: Any) -> float | None:
@@ -14,8 +12,9 @@ def as_number(value: Any) -> float | None:
 
 def reported_numbers(result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     """Under flat names, and without the fields that actorrt adds."""
+    added = added_names(result)
     for name, value in flatten(result):
-        if name not in ADDED_FIELDS and (number := as_number(value)) is not None:
+        if name not in added and (number := as_number(value)) is not None:
             yield name, number
 
 

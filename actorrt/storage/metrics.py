@@ -5,10 +5,24 @@ from typing import Any, Literal
 
 Mode = Literal["min", "max"]
 
+ADDED_FIELDS = ("training_iteration", "time_total_s", "timestamp")
+# Where a time is added if the user has reported a metric of its name.
+SPARE_NAMES = {"time_total_s": "actorrt_time_total_s", "timestamp": "actorrt_timestamp"}
+
 
 def check_mode(mode: object) -> None:
     if mode not in ("min", "max", None):
         raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
+
+
+def added_time(result: Mapping[str, Any], name: str) -> Any:
+    """actorrt's own `timestamp` or `time_total_s`, whatever the user has reported under that name."""
+    return result.get(SPARE_NAMES[name], result.get(name))
+
+
+def added_names(result: Mapping[str, Any]) -> tuple[str, ...]:
+    """The fields of this result that are not the user's."""
+    return tuple(spare if (spare := SPARE_NAMES.get(name, name)) in result else name for name in ADDED_FIELDS)
 
 
 def find_metric(result: Mapping[str, Any], metric: str) -> Any:
@@ -24,8 +38,11 @@ def find_metric(result: Mapping[str, Any], metric: str) -> Any:
 
 
 def cost_of(result: Mapping[str, Any], metric: str, mode: Mode) -> float | None:
-    """The metric with its sign set so that lower is better, or None if it is NaN or no number."""
-    value = find_metric(result, metric)
+    return as_cost(find_metric(result, metric), mode)
+
+
+def as_cost(value: Any, mode: Mode) -> float | None:
+    """The value with its sign set so that lower is better, or None if it is NaN or no number."""
     if not isinstance(value, int | float) or value != value:
         return None
     return value if mode == "min" else -value

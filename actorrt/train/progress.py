@@ -7,9 +7,9 @@ from typing import Self
 
 from actorrt.runs.elastic_ledger import Attempt, ElasticLedger
 from actorrt.runs.notebook import REDRAW_INTERVAL_S, LiveDisplay, in_notebook
-from actorrt.runs.numbers import ADDED_FIELDS
 from actorrt.runs.opening import Record
 from actorrt.runs.text import format_value, printable_lines
+from actorrt.storage.metrics import added_names
 from actorrt.train.display import history_html, status_line
 
 _INTERVAL_S = 5.0
@@ -83,6 +83,7 @@ class Progress:
         return f"Generation {attempt.generation}{group}"
 
     def _last_result(self) -> str:
-        shown = [item for item in self._ledger.history[-1].items() if item[0] not in ADDED_FIELDS]
+        result = self._ledger.history[-1]
+        shown = [item for item in result.items() if item[0] not in added_names(result)]
         values = ", ".join(f"{name}={format_value(value)}" for name, value in shown[:_METRICS_SHOWN_MAX])
         return f"Iteration {self._ledger.iteration}: {values}"

@@ -11,6 +11,7 @@ from actorrt.gang.request import Bundles
 from actorrt.gang.retention import Committed
 from actorrt.runs.configs import is_plain, pack_config, to_plain
 from actorrt.runs.opening import Record
+from actorrt.tune.agenda import POINT_KEY, Agenda
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment
@@ -49,7 +50,7 @@ class Advisers:
         self._ledger = ledger
         self._has_queued = has_queued
         self._experiments: list[Experiment] = []  # By trial.
-        self._sources: deque[tuple[Experiment, int]] = deque()  # With its seed.
+        self._sources: deque[tuple[Experiment, int, Agenda]] = deque()  # With its seed.
         self._made = 0  # By the first source.
         self._sources_seen = 0
         self._adding: Experiment | None = None
@@ -65,10 +66,14 @@ class Advisers:
 
     @property
     def has_more_trials(self) -> bool:
-        while self._sources and self._made >= self._sources[0][0].trial_count and len(self._sources) > 1:
+        while len(self._sources) > 1 and not self._first_source_has_more():
             self._sources.popleft()
             self._made = 0
-        return bool(self._sources) and self._made < self._sources[0][0].trial_count
+        return bool(self._sources) and self._first_source_has_more()
+
+    def _first_source_has_more(self) -> bool:
+        experiment, _, agenda = self._sources[0]
+        return bool(agenda.points_left) or self._made < experiment.trial_count
 
     @property
     def has_waiting(self) -> bool:
@@ -124,19 +129,21 @@ class Advisers:
         if experiment.space is not None:
             seed, self._sources_seen = self.seed + self._sources_seen, self._sources_seen + 1
             experiment.searcher._start(experiment.space, seed, self.metric, self.mode)
-            self._sources.append((experiment, seed))
+            agenda = Agenda(experiment.searcher._point_trials(experiment.space))
+            self._sources.append((experiment, seed, agenda))
 
     def _experiment_of(self, trial: Trial) -> Experiment:
         return self._experiments[trial._number]
 
     def _suggest(self) -> Record:
-        experiment, seed = self._sources[0]
+        experiment, seed, agenda = self._sources[0]
         space = experiment.space
         assert space is not None
+        position, point = agenda.upcoming()
         config, draws = space.draw(
-            experiment.searcher._suggest(space, seed, self._made), trial_seed(seed, self._made)
+            experiment.searcher._suggest(space, seed, self._made, position), trial_seed(seed, self._made)
         )
-        return self._introduce(Trial._plain(config, experiment.resources), None, draws)
+        return self._introduce(Trial._plain(config, experiment.resources), None, {**draws, POINT_KEY: point})
 
     def _introduce(self, trial: Trial, experiment: Experiment | None, draws: dict[str, Any]) -> Record:
         self._ledger.expected, self._adding = trial, experiment
@@ -170,6 +177,7 @@ class Advisers:
         self._experiments.append(self._adding or self._sources[0][0])
         if self._adding is None:
             self._made += 1
+            self._sources[0][2].on_trial_added(draws)
             self._sources[0][0].searcher._on_trial_added(trial, draws)
         self._adding = None
         self._call("on_trial_add", trial)

@@ -26,7 +26,10 @@ from actorrt.tune.plan import Experiment
 from actorrt.tune.plan import Plan as Plan
 from actorrt.tune.pruning import CheckpointPruner
 from actorrt.tune.schedulers import Decision
+from actorrt.tune.schedulers.timed import TimedScheduler
+from actorrt.tune.stopping import StopRule
 from actorrt.tune.trial import ENDED, Trial, TrialStatus
+from actorrt.tune.unreported import UnreportedNames
 
 ALIKE_FAILURES_MAX = 5
 
@@ -49,6 +52,8 @@ class SweepCore(GangOwner):
         self._admitting = True
         self._replaying = False
         self._first_failures: list[str] | None = []  # None once any trial has shown that it can work.
+        self._unreported = UnreportedNames()
+        self._names_by_rule: dict[StopRule, tuple[dict[str, str], set[str]]] = {}
         self.advisers._add_source(plan)
 
     def replay(self, records: Iterable[Record]) -> None:
@@ -58,6 +63,7 @@ class SweepCore(GangOwner):
             trial = self._apply(record)
             if trial is not None and record[0] == "result":
                 self.advisers._rule(trial, record[2])
+                self._unreported.on_result(self._names(trial)[0], trial, record[2])
         self.advisers._to_stop.clear()
         self._replaying = False
 
@@ -110,6 +116,8 @@ class SweepCore(GangOwner):
         result = gang.result_of(closed, now_s)
         trial = self._record(["result", key, result])
         self._carry_out(self.advisers._rule(trial, result), gang, closed, result)
+        if (needed := self._names(trial)[0]) and (name := self._unreported.on_result(needed, trial, result)):
+            self._refuse_unreported(name)
         if self.advisers._to_stop or (self.advisers._paused and len(self._unplaced) < self._plan.max_pending):
             self._go_on()
 
@@ -145,6 +153,29 @@ class SweepCore(GangOwner):
         self._admitting = False
         for key in self._gangs:
             self._set_aside(self.ledger.trials[key])
+
+    # Metrics
+
+    def _compared_metrics(self, key: int) -> Iterable[str]:
+        return self._names(self.ledger.trials[key])[1]
+
+    def _names(self, trial: Trial) -> tuple[dict[str, str], set[str]]:
+        """The metrics that its rules wait for, each with its rule; and all that must be numbers."""
+        stop = self.advisers._experiment_of(trial).stop
+        if stop not in self._names_by_rule:
+            needed = dict.fromkeys(stop.metrics, "`stop`")
+            if isinstance(self._plan.scheduler, TimedScheduler):
+                needed[self._plan.scheduler.time_attr] = "the scheduler's `time_attr`"
+            needed.pop("training_iteration", None)
+            compared = filter(None, [*needed, self.ledger.metric, self.ledger.retention.metric])
+            self._names_by_rule[stop] = needed, set(compared)
+        return self._names_by_rule[stop]
+
+    def _refuse_unreported(self, name: str) -> None:
+        if self.verdict is None:
+            rule = next(needed[name] for needed, _ in self._names_by_rule.values() if name in needed)
+            self.verdict = TuneError(self._unreported.describe(name, rule))
+            self._wind_down()
 
     # Rulings
 
@@ -303,6 +334,8 @@ class SweepCore(GangOwner):
         elif gang.killed and trial._stop is None and not self._admitting:
             self._set_aside(trial)
         else:
+            if trial.history and (trial._stop is None or self._plan.scheduler._completes(trial.last_result)):
+                self._unreported.on_trial_complete(self._names(trial)[0], trial)
             self._record(["terminated", key])
         self._pruner.tidy(trial)
         if gang.killed:
@@ -310,6 +343,8 @@ class SweepCore(GangOwner):
         if trial.status is TrialStatus.PENDING:
             self._backlog.appendleft(trial)
         self._go_on()
+        if missing := self._unreported.missing(is_sweep_over=self._admitting and self.is_finished()):
+            self._refuse_unreported(missing)
 
     def _on_failed(self, trial: Trial, failure: Failure, outcome: Outcome) -> None:
         key = trial._number
@@ -390,7 +425,7 @@ class SweepCore(GangOwner):
         if kind == "terminated":
             self._first_failures = None if not self._replaying else []
             if self._admits_itself:  # The journal has it; a long sweep must not fill the controller.
-                del trial.history[:-1]
+                trial._trim_history()
         return trial
 
 

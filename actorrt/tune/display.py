@@ -11,8 +11,9 @@ from actorrt.errors import RemoteError
 from actorrt.runs import markup
 from actorrt.runs.numbers import number_names
 from actorrt.runs.text import describe_error, format_value
-from actorrt.storage.metrics import cost_of, find_metric, flatten
+from actorrt.storage.metrics import added_names, flatten
 from actorrt.tune.ledger import Ledger
+from actorrt.tune.ranking import best_trials
 from actorrt.tune.summary import Summary
 from actorrt.tune.trial import Trial, TrialStatus
 
@@ -28,21 +29,19 @@ def results_html(ledger: Ledger) -> str:
     counts = Counter(trial.status for trial in trials)
     tally = ", ".join(f"{counts[status]:,} {status.value}" for status in TrialStatus if counts[status])
     parts = [markup.paragraph(f"{len(trials):,} trials in {ledger.run}" + (f": {tally}" if tally else ""))]
-    costs = {}
-    if metric is not None and mode is not None:
-        sound = (trial for trial in trials if trial.status is not TrialStatus.ERROR)
-        costs = {t: cost for t in sound if (cost := cost_of(t.last_result, metric, mode)) is not None}
-    shown = heapq.nsmallest(_ROWS_MAX, trials, key=lambda trial: (trial not in costs, costs.get(trial, 0)))
+    best = best_trials(trials, metric, mode, _ROWS_MAX)
+    shown = [*best, *islice((trial for trial in trials if trial not in best), _ROWS_MAX - len(best))]
     if shown:
-        parts.append(_trials_table(shown, metric, [], first_is_best=bool(costs)))
+        parts.append(_trials_table(shown, metric, [], first_is_best=bool(best)))
     if len(trials) > len(shown):
-        which = "best" if costs else "first"
+        which = "best" if best else "first"
         parts.append(markup.paragraph(f"These are the {which} {len(shown)}. dataframe() has them all."))
     return markup.document(*parts, _causes_table(trials))
 
 
 def trial_html(trial: Trial) -> str:
-    result = {name: value for name, value in trial.last_result.items() if name != "timestamp"}
+    result = trial.last_values
+    result.pop(added_names(result)[-1], None)  # Our timestamp.
     return markup.document(
         markup.paragraph(f"Trial {trial.id or '(not in a sweep)'}: {trial.status.value}"),
         markup.pairs("config", trial.config),
@@ -68,7 +67,7 @@ def _trials_table(
     # When there are too many, those that tell trials apart come first.
     parameters = sorted(names, key=lambda n: (n not in searched, len({c.get(n) for c in configs}) == 1))
     del parameters[_PARAMETER_COLUMNS_MAX:]
-    reported = number_names(trial.last_result for trial in trials)
+    reported = number_names(trial.last_values for trial in trials)
     metrics = list(dict.fromkeys([metric, *reported] if metric else reported))[:_METRIC_COLUMNS_MAX]
     rows = (
         [
@@ -76,7 +75,7 @@ def _trials_table(
             trial.status.value,
             *(config.get(name, "") for name in parameters),
             str(len(trial.history)),
-            *(_cell(find_metric(trial.last_result, name)) for name in metrics),
+            *(_cell(trial._last_value(name)) for name in metrics),
         ]
         for trial, config in zip(trials, configs, strict=True)
     )

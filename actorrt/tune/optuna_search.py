@@ -85,10 +85,11 @@ class OptunaSearch(Searcher):
         self._has_asked = False
         self._measured: dict[str, tuple[int, Any]] = {}  # Each live trial's last iteration with the metric.
 
-    def _suggest(self, space: Space, seed: int, number: int) -> Pick:
+    def _suggest(self, space: Space, seed: int, number: int, position: int | None = None) -> Pick:
         points = self._points.draws_in(space)
         self._has_asked = True
-        return self._study.ask(points[number] if number < len(points) else {})
+        position = number if position is None else position
+        return self._study.ask(points[position] if position < len(points) else {})
 
     def _on_trial_added(self, trial: Trial, draws: Draws) -> None:
         if not self._has_asked:  # In a replay, asking again brings the sampler to the state that it had.

@@ -6,8 +6,8 @@ from itertools import accumulate
 from typing import Any
 
 from actorrt.runs.figures import BLUE, ORANGE, RED, Point, curve, finish_panel, new_figure, nothing_to_plot
-from actorrt.runs.numbers import as_number
-from actorrt.storage.metrics import Mode, find_metric
+from actorrt.storage.metrics import Mode
+from actorrt.tune.ranking import trial_cost
 from actorrt.tune.trial import Trial, TrialStatus
 
 
@@ -21,7 +21,7 @@ def plot_sweep(
     _draw_curves(left, curves, best)
     finish_panel(left, "Curves", x, metric, log)
     _draw_outcomes(right, trials, best, metric, mode)
-    finish_panel(right, "Last reports", "trial", metric, log)
+    finish_panel(right, "Last values", "trial", metric, log)
     return figure
 
 
@@ -47,11 +47,9 @@ def _draw_outcomes(
     panel: Any, trials: Sequence[Trial], best: Trial | None, metric: str, mode: Mode | None
 ) -> None:
     values = {
-        trial._number: value
+        trial._number: float(trial._last_value(metric))
         for trial in trials
-        if trial.status is not TrialStatus.ERROR
-        and (value := as_number(find_metric(trial.last_result, metric))) is not None
-        and not math.isnan(value)
+        if trial_cost(trial, metric, "min") is not None
     }
     panel.plot(list(values), list(values.values()), ".", color=BLUE, alpha=_opacity(len(values) / 10))
     if mode is not None and values:

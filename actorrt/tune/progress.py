@@ -51,6 +51,8 @@ class Progress:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._visible:
+            self._summary.conclude()
         if self._table is not None:
             self._table.close()
             self._table = None

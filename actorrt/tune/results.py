@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, overload
 
 from actorrt.runs.numbers import number_names
-from actorrt.storage.metrics import Mode, check_mode, cost_of, flatten
+from actorrt.storage.metrics import Mode, check_mode, flatten
 from actorrt.storage.run_folder import as_public, locate
 from actorrt.tune.display import results_html
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger
+from actorrt.tune.ranking import best_trials
 from actorrt.tune.settings import SWEEP
 from actorrt.tune.trial import Trial, TrialStatus
 
@@ -33,7 +34,7 @@ class Results(Sequence[Trial]):
 
     @property
     def best(self) -> Trial:
-        """The trial whose last report is best, never a NaN or a failed one. The earliest wins a tie."""
+        """The trial with the best last value of the metric, never a NaN or a failed one."""
         metric, mode = self._ledger.metric, self._ledger.mode
         if metric is None or mode is None:
             raise TuneError("There is no best trial: the sweep was run without `metric` and `mode`.")
@@ -45,14 +46,14 @@ class Results(Sequence[Trial]):
             raise TuneError(
                 f"There is no best trial: all {len(errors)} failed, the first with {errors[0]!r}."
             ) from errors[0]
-        names = sorted({name for trial in candidates for name, _ in flatten(trial.last_result)})
+        names = sorted({name for trial in candidates for name in trial.last_values})
         raise TuneError(
             f"There is no best trial: no last report has a number for {metric!r}. "
             + (f"The reports hold: {', '.join(names)}." if names else "No trial reported anything.")
         )
 
     def dataframe(self) -> Any:
-        """A pandas table with a row for each trial: id, status, last result, `config/...` and error."""
+        """A pandas table with a row for each trial: id, status, last values, `config/...` and error."""
         try:
             import pandas
         except ImportError as error:
@@ -64,7 +65,7 @@ class Results(Sequence[Trial]):
         for trial in self._ledger.trials:
             row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
             ours = {**row, "error": None if trial.error is None else str(trial.error)}
-            for name, value in flatten(trial.last_result):
+            for name, value in trial.last_values.items():
                 row[f"result/{name}" if name in ours else name] = value
             rows.append({**row, **dict(flatten(trial.config, "config/")), **ours})
         return rows
@@ -90,7 +91,7 @@ class Results(Sequence[Trial]):
         if metric is None or metric == ledger.metric:
             metric, mode = ledger.metric, mode or ledger.mode
         if metric is None:
-            metric = next(iter(number_names(trial.last_result for trial in self)), "")
+            metric = next(iter(number_names(trial.last_values for trial in self)), "")
         best = self._best_by(metric, mode) if mode else self._best_by(ledger.metric, ledger.mode)
         return plot_sweep(ledger.trials, best, metric, mode, x, log)
 
@@ -113,12 +114,7 @@ class Results(Sequence[Trial]):
         return results_html(self._ledger)
 
     def _best_by(self, metric: str | None, mode: Mode | None) -> Trial | None:
-        if metric is None or mode is None:
-            return None
-        candidates = (trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR)
-        costs = ((cost_of(trial.last_result, metric, mode), trial._number) for trial in candidates)
-        best = min(((cost, number) for cost, number in costs if cost is not None), default=None)
-        return None if best is None else self[best[1]]
+        return next(iter(best_trials(self._ledger.trials, metric, mode, 1)), None)
 
 
 def load(path: str | os.PathLike[str]) -> Results:

@@ -24,13 +24,24 @@ class Searcher(ABC):
     _max_pending: int | None = None  # A model should choose as late as it can.
     _compares_trials = False  # Whether it needs the sweep's metric and mode.
 
+    _points: Points
+
+    def _point_trials(self, space: Space) -> list[tuple[Draws, int]]:
+        """Each of `points_to_evaluate`, with its number of trials."""
+        points = self._points.draws_in(space)
+        return [(point, math.prod(_open_grids(space, point).values())) for point in points]
+
     @abstractmethod
     def _count_trials(self, space: Space, num_samples: int) -> int:
         """How many trials the sweep has. Raises if the searcher cannot search this space."""
 
     @abstractmethod
-    def _suggest(self, space: Space, seed: int, number: int) -> Pick:
-        """Choose the parameters of trial `number`."""
+    def _suggest(self, space: Space, seed: int, number: int, position: int | None = None) -> Pick:
+        """Choose the parameters of trial `number`.
+
+        `position` counts through the trials of the points, and then the samples. It is `number` unless
+        points were added on a resume.
+        """
 
     def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
         """Called once, in the controller, before any hook."""
@@ -59,23 +70,23 @@ class BasicVariantGenerator(Searcher):
         return f"BasicVariantGenerator({self._points.as_argument()})"
 
     def _count_trials(self, space: Space, num_samples: int) -> int:
-        points = self._points.draws_in(space)
-        from_points = sum(math.prod(_open_grids(space, point).values()) for point in points)
+        points = self._point_trials(space)
+        from_points = sum(count for _, count in points)
         return from_points + max(0, num_samples - len(points)) * math.prod(space.grids.values())
 
-    def _suggest(self, space: Space, seed: int, number: int) -> Pick:
+    def _suggest(self, space: Space, seed: int, number: int, position: int | None = None) -> Pick:
         """Choose the parameters of trial `number`, without listing the grid."""
         rng = Random(trial_seed(seed, number))
         given: Draws = {}
-        for point in self._points.draws_in(space):
-            count = math.prod(_open_grids(space, point).values())
-            if number < count:
+        position = number if position is None else position
+        for point, count in self._point_trials(space):
+            if position < count:
                 given = dict(point)
                 break
-            number -= count
+            position -= count
         grid_point = {}
         for path, size in reversed(_open_grids(space, given).items()):  # The last grid varies fastest.
-            number, grid_point[path] = divmod(number, size)
+            position, grid_point[path] = divmod(position, size)
 
         def pick(path: str, domain: Domain) -> float:
             return grid_point[path] if path in grid_point else domain.sample(rng)

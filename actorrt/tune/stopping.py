@@ -72,6 +72,7 @@ class StopRule:
                 f"stop must be a dict like {{'training_iteration': 10}} or a function of trial and result, "
                 f"not {stop!r}."
             )
+        self.metrics = [stop.metric] if isinstance(stop, Plateau) else list(self._thresholds)
         iterations = self._thresholds.get("training_iteration", NEVER)
         only_counts = self._function is None and self._thresholds.keys() <= {"training_iteration"}
         self._first_ruling = math.ceil(min(max(iterations, 0), NEVER)) if only_counts else 0

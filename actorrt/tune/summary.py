@@ -6,8 +6,9 @@ from typing import Any
 
 from actorrt.runs.opening import Record
 from actorrt.runs.text import format_value, printable
-from actorrt.storage.metrics import cost_of, find_metric
+from actorrt.storage.metrics import find_metric
 from actorrt.tune.ledger import Ledger
+from actorrt.tune.ranking import best_trials, trial_cost
 from actorrt.tune.trial import Trial
 
 LEADERS_MAX = 8
@@ -57,6 +58,13 @@ class Summary:
         elif kind == "revived":
             self.failed_count -= 1
 
+    def conclude(self) -> None:
+        """Rank the trials that did not finish too, as `Results.best` does."""
+        if best := best_trials(self.ledger.trials, self.ledger.metric, self.ledger.mode, LEADERS_MAX):
+            self._leaders = []
+            for trial in best:
+                self._rank(trial)
+
     def status_line(self) -> str:
         parts = [f"{self.finished_count + self.failed_count}/{self.total} trials done"]
         if self.running:
@@ -65,13 +73,13 @@ class Summary:
             parts.append(f"{self.failed_count} failed")
         metric = self.ledger.metric
         if metric is not None and self._leaders:
-            best = find_metric(self.leaders[0].last_result, metric)
+            best = self.leaders[0]._last_value(metric)
             parts.append(f"best {printable(metric)} {format_value(best)}")
         return f"{', '.join(parts)} ({time.monotonic() - self._began_s:.1f} s)"
 
     def best_line(self) -> str | None:
         metric = self.ledger.metric
-        if metric is None or not self.finished_count:
+        if metric is None or not (self.finished_count or self._leaders):
             return None
         if not self._leaders:
             return f"No best trial: no last report has a number for {printable(metric)}."
@@ -81,7 +89,7 @@ class Summary:
 
     def _rank(self, trial: Trial) -> None:
         metric, mode = self.ledger.metric, self.ledger.mode
-        cost = -trial._number if metric is None or mode is None else cost_of(trial.last_result, metric, mode)
+        cost = -trial._number if metric is None or mode is None else trial_cost(trial, metric, mode)
         if cost is not None:
             insort(self._leaders, (cost, trial._number))
             del self._leaders[LEADERS_MAX:]

@@ -10,7 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from actorrt.runs.text import format_value, printable
-from actorrt.storage.metrics import find_metric
 from actorrt.tune.summary import Summary, parameter_value
 from actorrt.tune.trial import Trial
 
@@ -58,6 +57,6 @@ class LiveTable:
         cells += [parameter_value(trial.config, path) for path in self._parameters]
         cells.append(str(len(trial.history)))
         if (metric := self._summary.ledger.metric) is not None:
-            value = find_metric(trial.last_result, metric)
+            value = trial._last_value(metric)
             cells.append("" if value is None else format_value(value))
         return [Text(cell) for cell in cells]

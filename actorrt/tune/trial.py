@@ -8,6 +8,7 @@ from typing import Any
 from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.storage.checkpoint import Checkpoint, CheckpointConfig
+from actorrt.storage.metrics import find_metric, flatten
 from actorrt.storage.run_folder import as_public
 
 
@@ -51,6 +52,8 @@ class Trial:
     _abandoned: tuple[str, ...] = ()  # Its checkpoints from before it took another's.
     _change_resources: Callable[["Trial", Bundles], None] | None = None
     _checkpoints = CheckpointManager(CheckpointConfig())
+    # How many results `_earlier_values` has read, the last of them, and what it found.
+    _scanned: tuple[int, dict[str, Any], dict[str, Any]] | None = None
 
     def __init__(
         self,
@@ -105,6 +108,39 @@ class Trial:
     def last_result(self) -> dict[str, Any]:
         """The last report with the fields that actorrt adds; empty if there was none."""
         return self.history[-1] if self.history else {}
+
+    @property
+    def last_values(self) -> dict[str, Any]:
+        """The last value of each metric, from whichever report. Nested ones are named like `val/loss`."""
+        return {**dict(flatten(self.last_result)), **self._earlier_values()}
+
+    def _last_value(self, metric: str) -> Any:
+        value = find_metric(self.last_result, metric)
+        return self._earlier_values().get(metric) if value is None else value
+
+    def _earlier_values(self) -> dict[str, Any]:
+        """The last values of the metrics that the last result lacks. Each result is read only once."""
+        history = self.history
+        if len(history) < 2 and self._scanned is None:
+            return {}
+        count, last, earlier = self._scanned or (0, None, {})
+        if not (0 < count <= len(history) and history[count - 1] is last):  # Results were dropped since.
+            count, earlier = 0, {}
+        if count == len(history):
+            return earlier
+        values: dict[str, Any] = {}
+        for result in [*reversed(history[max(0, count - 1) :]), earlier]:
+            if not result.keys() <= values.keys():
+                values = {name: value for name, value in flatten(result) if value is not None} | values
+        earlier = {name: value for name, value in values.items() if find_metric(history[-1], name) is None}
+        self._scanned = len(history), history[-1], earlier
+        return earlier
+
+    def _trim_history(self) -> None:
+        """Keep only the last result and `last_values`."""
+        earlier = self._earlier_values()
+        del self.history[:-1]
+        self._scanned = (1, self.history[0], earlier) if earlier else None
 
     @property
     def checkpoint(self) -> Checkpoint | None:

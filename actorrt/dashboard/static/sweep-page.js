@@ -57,7 +57,7 @@ export class SweepPage {
     this.lineageCard = card(["Lineage", this.notes.lineage], null, this.lineage.element);
     this.charts = h("div", { class: "thirds" },
       card(["Learning curves", this.notes.curves], this.choosers.x, this.curves.element),
-      card(["Best so far", quiet("and the better trials' last reports")], null, this.progress.element),
+      card(["Best so far", quiet("and the better trials' last values")], null, this.progress.element),
       card(["Parallel coordinates", this.notes.parallel], null, this.parallel.element),
       card("Parameter against metric", this.choosers.parameter, this.against.element));
     this.element = h("div", { class: "stack" },
