@@ -31,7 +31,6 @@ class SweepFile(NamedTuple):
 
 class WrittenSweep(NamedTuple):
     command_entry: Entry
-    space_entry: Entry
     line: CommandLine
     patterns: list[str]
     space: dict[str, Any]
@@ -136,7 +135,7 @@ def read_sweep_file(path: str) -> WrittenSweep:
     patterns = _patterns(fields["pattern"], metric) if "pattern" in fields else []
     when_false = _when_false(fields["when_false"], space, pass_as) if "when_false" in fields else {}
     line = CommandLine(words, varying, pass_as, when_false)
-    return WrittenSweep(fields["command"], fields["space"], line, patterns, space, settings, fixed)
+    return WrittenSweep(fields["command"], line, patterns, space, settings, fixed)
 
 
 def _when_false(entry: Entry, space: dict[str, Any], pass_as: PassAs) -> dict[str, list[str]]:
@@ -164,7 +163,7 @@ def _with_ways_off(written: WrittenSweep) -> CommandLine:
         if switch.off is not None:
             when_false[name] = switch.off
         elif switch.is_declared or any(value is not False for value in values):
-            raise written.space_entry.error(
+            raise written.command_entry.error(
                 f"{name} can be false, but leaving out {flag} may not turn it off. "
                 f"If the command takes a value, add {flag}=${{{name}}} to `command`. "
                 f"If it has an opposite flag, write `when_false: {{{name}: --no-{name.lstrip('-')}}}`. "

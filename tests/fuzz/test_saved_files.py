@@ -28,6 +28,7 @@ RETYPED_YAML = {
     "document marks": lambda text: f"---\n{text}...\n",
     "comments": lambda text: text.replace("\n", "  # naïve: yes\n"),
     "spaces around colons": lambda text: re.sub(r"(?m)^( *\w+): ", r"\1 :   ", text),
+    "capitals": lambda text: re.sub(r"(?m)(?<=^mode: )\w+|(?<=^engine: )\w+", lambda it: it[0].upper(), text),
     "quoted keys": lambda text: re.sub(r"(?m)^( *)(\w+):", r'\1"\2":', text),
 }
 RETYPED_JSON = {
@@ -138,14 +139,14 @@ def test_what_cannot_be_read_is_named(read, name, spoil, cause):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("sweep.yaml", "mode: min", "mode: Min", "line 13: .*Did you mean 'min'"),
+        ("sweep.yaml", "mode: min", "mode: mini", "line 13: .*Did you mean 'min'"),
         ("sweep.yaml", "metric: loss", "metric: loss.", "'loss.'.*Did you mean 'loss'"),
         ("sweep.yaml", "2400", "2,400", "line 14: .*whole number, not '2,400'"),
         ("sweep.yaml", "0.1]", "0,01]", "line 3: 01 has a leading zero"),
         ("sweep.yaml", "--epochs", "\u2013epochs", "line 1: .*typographic dash"),
         ("sweep.yaml", "warmup: 0.5", "warmup:\n    steps:5", "line 8: 'steps:5' needs an ordinary space"),
         ("sweep.yaml", "3600", "1h", "line 16: .*number of seconds, not '1h'"),
-        ("cluster.yaml", "slurm", "SLURM", "line 1: .*'SLURM'. Choose from: local, slurm"),
+        ("cluster.yaml", "slurm", "slrum", "line 1: .*'slrum'. Choose from: local, slurm"),
         ("application.yaml", "4096", "4 GB", "line 15: .*of MiB, such as 4096, not '4 GB'"),
         ("application.yaml", "REPLICA", "REPLICA.", "line 10: .*APPLICATION or REPLICA"),
         (JSON, '"REPLICA"', '"REPLICA",', r"line 3\d: .*trailing commas"),

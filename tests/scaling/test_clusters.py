@@ -165,10 +165,6 @@ def test_a_cluster_started_from_a_file_scales_and_stops_whole(tmp_path):
             "node_types:\n  a: {resources: {CPU: 1}, max_worker: 1}",
             "line 2: unknown key 'max_worker'. Did you mean",
         ),
-        (
-            "engine: LOCAL\nnode_types: {a: {resources: {CPU: 1}}}",
-            "line 2: .*needs `resources`.*`max_workers`",
-        ),
         ("node_types:\n  a: {resources: {CPU: 1}}", "line 2: .*needs `resources`.*and `max_workers`"),
         (
             "node_types:\n  a: {resources: {CPU: 1}, min_workers: 2, max_workers: 1}",

@@ -178,7 +178,7 @@ def test_searchers_and_rules_have_their_python_names(read):
         ("command: echo\nspace:\n  lr: {low: 0.001, high: 0.1}", 3, "{loguniform: [1e-4, 1]}"),
         ("command: echo\nspace:\n  lr: {type: float, lower: 1, upper: 2, log: true}", 3, "`lr.type`"),
         ("command: echo\nspace:\n  lr: !!int 0.5", 3, "is no !!int"),
-        ("command: echo\nspace:\n  x: {choice: [true, false]}", 2, "when_false: {x: --no-x}"),
+        ("command: echo\nspace:\n  x: {choice: [true, false]}", 1, "when_false: {x: --no-x}"),
         (BASE + "when_false: {y: --no-y}", 3, "unknown key 'y'"),
         ("command: echo\nspace: &a {x: *a}", 2, "alias"),
         ("command: echo ${widht}\nspace: {width: 1}", 1, "Did you mean 'width'?"),
