@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 import sys
 import warnings
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 @click.option("--storage", metavar="FOLDER", help="Where runs are kept, in place of the file's `storage`.")
 @click.option("--num-samples", type=click.IntRange(1), help="Trials in all, in place of the file's number.")
 @click.option("--retry-errored", is_flag=True, help="On resuming, run the failed trials again.")
+@click.option(
+    "--resume",
+    type=click.Choice(["changed", "restart"]),
+    help="If the run's inputs have changed: keep its trials and go on, or set it aside and begin anew.",
+)
 @click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
 @click.option("--check", is_flag=True, help="Show how the file is read, and run nothing.")
 def tune(file: str, address: str | None, check: bool, retry_errored: bool, **given: Any) -> None:
@@ -62,12 +68,14 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
         given["name"] = sweep.settings["name"] = new_name(os.path.basename(file).partition(".")[0])
     vars(warnings)["formatwarning"] = lambda message, *_, **__: f"Warning: {message}\n"
     again = ["actorrt", "tune", file]
-    for key, value in {**given, "address": address}.items():
+    for key, value in {**given, "resume": None, "address": address}.items():
         again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
     resume_command.set(command := shlex.join(again))
     try:
         results = asyncio.run(_run(sweep, address))
     except TuneError as error:
+        if 'resume="restart"' in str(error):
+            raise TuneError(re.sub(r'resume="(\w+)"', r"--resume \1", str(error))) from None
         if not is_giving_up(error):
             raise
         why = str(error).partition("\n")[0]  # The failure itself was shown when it came.

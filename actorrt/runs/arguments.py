@@ -10,9 +10,10 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from types import CodeType
-from typing import Any
+from typing import Any, get_args
 
 from actorrt.gang.program import unwrap
+from actorrt.runs.opening import Resume
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.storage.run_folder import run_path
@@ -47,8 +48,8 @@ def new_name(stem: str) -> str:
 
 
 def choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume: str, function: str) -> str:
-    if resume not in ("auto", "never", "must"):
-        raise ValueError(f"resume must be 'auto', 'never' or 'must', not {resume!r}.")
+    if resume not in get_args(Resume):
+        raise ValueError(f"resume must be one of {', '.join(map(repr, get_args(Resume)))}, not {resume!r}.")
     if name is None:
         if resume == "must":
             raise ValueError("resume='must' needs the `name` of the run to resume.")

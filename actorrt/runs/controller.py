@@ -17,6 +17,7 @@ from actorrt.gang.owner import GangOwner
 from actorrt.gang.program import Program
 from actorrt.gang.starting import Launch
 from actorrt.runs import source_copies
+from actorrt.runs.inputs.parts import Fingerprint, differences, in_words
 from actorrt.runs.opening import Record, Resume, RunKind, Settings
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import journal_path
@@ -38,6 +39,7 @@ class Spec(NamedTuple):
     details: Any  # For its kind of controller.
     holder: Any = None  # Of a detached run: the actor that owns what its ranks read.
     node_id: str = ""  # Where the controller is meant to be, and the folder with it.
+    inputs: Fingerprint | None = None
 
 
 class News(NamedTuple):
@@ -55,7 +57,11 @@ class RunController(ABC):
         # Its successor needs the journal, and would find there that the ranks it lost had failed.
         worker_state.on_given_up = lambda: os._exit(1)
         self._settings, self._journal, records = self.kind.open(spec.run, spec.settings, spec.resume)
-        self._core = self._recover(records)
+        try:
+            self._core = self._recover(records)
+        except Exception:
+            self._journal.close()  # On remote storage, the next call then need not wait for the lease.
+            raise
         call = ["open", spec.settings["created_by"]]
         self._earlier_count = next(
             (i for i, record in enumerate(records) if record[:2] == call), len(records)
@@ -100,12 +106,18 @@ class RunController(ABC):
         is_creator = call_id == self._spec.settings["created_by"]
         return self._settings, self._earlier_count if is_creator else self._read_count + len(self._unread)
 
-    async def attach(self, wanted: Settings, resume: Resume) -> bool:
+    async def attach(self, wanted: Settings, resume: Resume, inputs: Fingerprint | None) -> bool:
         """Whether there is still something to follow. If not, the caller kills this actor, and resumes."""
         if self._over.is_set():
             await self._finish()
             return False
         self.kind.check_resumable(self.run, self._settings, wanted, resume)
+        changes = differences(self._spec.inputs, inputs) if self._spec.inputs and inputs else []
+        if changes or resume == "restart":
+            how = f", with other inputs: {in_words(changes)}" if changes else ""
+            raise self.kind.error(
+                f"The {self.kind.name} in {self.run} is still running{how}. Stop it, or choose another name."
+            )
         return True
 
     async def follow(self, read_count: int) -> News:

@@ -17,6 +17,7 @@ from actorrt.gang.team import Seat, Team, by_node, in_rank_order
 from actorrt.gang.teamwork import TeamGang
 from actorrt.gang.watch import TICK_S
 from actorrt.runs.elastic_ledger import ElasticLedger, Ending, failure_fields
+from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.opening import Record
 from actorrt.runs.quorum import Call, Quorum
 
@@ -55,6 +56,9 @@ class ElasticCore(GangOwner):
         self._short_for_s = 0.0
         self._last_failure: Failure | None = None
         self._slowest_due_s: dict[int, float] = {}  # By group.
+
+    def take_inputs(self, inputs: Fingerprint, changes: list[str]) -> None:
+        self._record(["inputs", inputs, changes])
 
     def start(self, config: bytes | None) -> None:
         """With a `config` this is a new call. The ranks of an earlier controller died with it."""
@@ -123,6 +127,7 @@ class ElasticCore(GangOwner):
         if self._short_for_s > self._plan.node_wait_s:
             waited = f"It waited {self._plan.node_wait_s:g} s for a node. {self._shortage}"
             self._give_up(waited, self._last_failure)
+            self._withdraw_if_fruitless()
 
     def on_shutdown(self) -> None:
         """Let the ranks save, and start no more."""
@@ -199,7 +204,7 @@ class ElasticCore(GangOwner):
 
     def _delete_leftovers(self, group: int) -> None:
         keep = frozenset(name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == group)
-        self.outbox.commands.append(DeleteLeftovers(group, self.ledger.latest[group].generation, keep))
+        self.outbox.commands.append(DeleteLeftovers(group, self.ledger.last_generation(group), keep))
 
     # Seats
 
@@ -248,6 +253,11 @@ class ElasticCore(GangOwner):
             for group, attempt in self.ledger.latest.items():
                 if attempt.generation:  # Ranks that were lost may have gone on staging files for a while.
                     self._delete_leftovers(group)
+        self._withdraw_if_fruitless()
+
+    def _withdraw_if_fruitless(self) -> None:
+        if self.ledger.is_on_trial and self.is_finished():
+            self._record(["withdrawn"])
 
     def _begin(self, group: int, seats: Sequence[Seat]) -> None:
         restore = self.ledger.checkpoints.latest

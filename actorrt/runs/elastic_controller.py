@@ -15,9 +15,11 @@ from actorrt.gang.reservation import Reservation
 from actorrt.gang.starting import Launch
 from actorrt.gang.team import seats_of
 from actorrt.gang.watch import TICK_S
+from actorrt.runs.configs import unpack_config
 from actorrt.runs.controller import RunController
 from actorrt.runs.elastic import ElasticCore, ElasticPlan
 from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
+from actorrt.runs.inputs.parts import differences, in_words
 from actorrt.runs.opening import Record
 from actorrt.storage.files import is_url
 from actorrt.wire.specs import GroupView
@@ -66,28 +68,41 @@ class ElasticController(RunController):
 
     def _recover(self, records: list[Record]) -> ElasticCore:
         self._details: Details = self._spec.details
-        return self._make_core(self.kind.fold(ElasticLedger, self.run, self._settings, records))
+        ledger = self.kind.fold(ElasticLedger, self.run, self._settings, records)
+        if not any(record[:2] == ["open", self._spec.settings["created_by"]] for record in records):
+            ledger.withdraw()  # As this call's `open` will have every other reader do.
+        return self._make_core(ledger)
 
     def _make_core(self, ledger: ElasticLedger) -> ElasticCore:
         if (
             ledger.outcome == "finished"
-            and ledger.config != self._details.config
             and not ledger.checkpoints.kept
+            and (changes := self._changes(ledger))
         ):
             raise self.kind.error(
-                f"The {self.kind.name} in {self.run} has finished with another config, and has no "
-                "checkpoint to go on from. Choose another name."
+                f"The {self.kind.name} in {self.run} has finished with other inputs ({in_words(changes)}), "
+                'and has no checkpoint to go on from. resume="restart" begins anew, and keeps the old run '
+                "under another name."
             )
         return ElasticCore(self._details.plan, ledger, time.time)
 
+    def _changes(self, ledger: ElasticLedger) -> list[str]:
+        if ledger.inputs and self._spec.inputs:
+            return differences(ledger.inputs, self._spec.inputs)
+        if ledger.config in (None, self._details.config):
+            return []
+        return [f"the config was {unpack_config(ledger.config)!r}"]
+
     def _is_done(self) -> bool:
         """Whether an earlier call has left nothing for this one to do."""
-        return self._core.ledger.outcome == "finished" and self._core.ledger.config == self._details.config
+        return self._core.ledger.outcome == "finished" and not self._changes(self._core.ledger)
 
     def _begin(self, own_records: list[Record]) -> None:
         (plan, bundles, config), core, driver = self._details, self._core, self._driver
-        has_begun = any(record[0] == "begun" for record in own_records)
-        driver.send(core.start, None if has_begun or self._is_done() else config)
+        is_new = not (any(record[0] == "begun" for record in own_records) or self._is_done())
+        if is_new and self._spec.inputs and self._spec.inputs != core.ledger.inputs:
+            driver.send(core.take_inputs, self._spec.inputs, self._changes(core.ledger))
+        driver.send(core.start, config if is_new else None)
         if core.is_finished():
             return
         self._request = Request(bundles, team=plan.team)

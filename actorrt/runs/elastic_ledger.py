@@ -3,12 +3,14 @@
 docs/run-format.md lists the records. Changing their meaning takes a new `RECORDS_VERSION`.
 """
 
+import copy
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import Failure
 from actorrt.gang.retention import CheckpointManager, Committed
+from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.opening import Record, Settings
 from actorrt.runs.timeline import Timeline
 from actorrt.storage.checkpoint import CheckpointConfig
@@ -70,6 +72,9 @@ class ElasticLedger:
         self.attempts: list[Attempt] = []
         self.latest: dict[int, Attempt] = {}  # By group.
         self._carried: dict[int, int] = {}
+        self.inputs: Fingerprint | None = None
+        self.input_changes: list[dict[str, Any]] = []
+        self._as_finished: dict[str, Any] | None = None
         # These three are of the latest call that did any work.
         self.failures = 0
         self.finished_groups: set[int] = set()
@@ -84,6 +89,18 @@ class ElasticLedger:
     def restarts(self) -> int:
         return len(self.attempts) - len(self.latest)
 
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether it had finished, and has yet to report with the other inputs that it was then given."""
+        return self._as_finished is not None
+
+    def withdraw(self) -> None:
+        """If it is on trial, be the finished run again."""
+        if self._as_finished is not None:
+            generations = {group: self.last_generation(group) for group in self.latest}
+            vars(self).update(self._as_finished)
+            self._carried.update(generations)  # No later attempt may take the name of a withdrawn one.
+
     def last_generation(self, group: int) -> int:
         return max(
             self.latest[group].generation if group in self.latest else -1, self._carried.get(group, -1)
@@ -97,6 +114,7 @@ class ElasticLedger:
         match record:
             case ["result", group, result]:
                 self.history.append(result)
+                self._as_finished = None
                 self.timeline.on_round(group, result["training_iteration"], added_time(result, "timestamp"))
             case ["round", group, iteration, time_s]:
                 self.timeline.on_round(group, iteration, time_s)
@@ -107,6 +125,10 @@ class ElasticLedger:
             case ["discard", names]:
                 for name in names:
                     self.checkpoints.forget(name)
+            case ["inputs", inputs, changes]:
+                self._change_inputs(inputs, changes)
+            case ["withdrawn"]:
+                self.withdraw()
             case ["begun", config, time_s]:
                 self.timeline.on_work(time_s)
                 self.config, self.failures, self.outcome, self.error = config, 0, None, None
@@ -143,11 +165,23 @@ class ElasticLedger:
                 self.timeline.on_stop(time_s)
                 self.outcome, self.error = "failed", (why, _failure_from(failure))
             case ["open", _, _]:
+                self.withdraw()
                 self.timeline.on_open()
             case ["waiting", _, time_s]:
                 self.timeline.on_work(time_s)
             case _:
                 raise ActorrtError(f"The journal of {self.run} has an unknown {record[0]!r} record.")
+
+    def _change_inputs(self, inputs: Fingerprint, changes: list[str]) -> None:
+        if self.outcome == "finished":
+            unchanging = {id(self.history): list(self.history), id(self.checkpoints): self.checkpoints}
+            self._as_finished, self.outcome = copy.deepcopy(vars(self), unchanging), None
+        self.inputs = inputs
+        if changes:
+            latest = self.checkpoints.latest
+            self.input_changes.append(
+                {"iteration": latest.iteration + 1 if latest else 1, "changes": changes}
+            )
 
 
 def _iteration_of(result: dict[str, object]) -> int:

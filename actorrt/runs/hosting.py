@@ -80,7 +80,7 @@ async def _detached(
     attached = False
     with contextlib.suppress(ValueError, ActorDied):
         controller = await get_actor(name)
-        if not (attached := await controller.attach(spec.settings, spec.resume)):
+        if not (attached := await controller.attach(spec.settings, spec.resume, spec.inputs)):
             await kill(controller)
     if attached:
         yield controller

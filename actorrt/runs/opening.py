@@ -1,10 +1,12 @@
 """Creating a run's folder, or taking over one whose settings match."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from actorrt.errors import ActorrtError
+from actorrt.runs.replacing import move_aside
 from actorrt.storage.damage import damage_named
 from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
@@ -12,7 +14,7 @@ from actorrt.storage.journal import Journal, JournalBusy, JournalError, read_jou
 from actorrt.storage.remote import Superseded
 from actorrt.storage.run_folder import RunFolderError, journal_path, read_settings, write_settings
 
-Resume = Literal["auto", "never", "must"]
+Resume = Literal["auto", "never", "must", "changed", "restart"]
 Settings = dict[str, Any]
 Record = list[Any]
 
@@ -41,6 +43,8 @@ class RunKind(NamedTuple):
         `wanted["created_by"]` names the user's call, so a restarted controller knows the run as its own.
         """
         try:
+            if resume == "restart":
+                wanted = self._make_way(run, wanted)
             self._settle(run, wanted, resume)  # Refuse before touching anything.
             journal, records = Journal.open(journal_path(run), kind=self.name, version=self.version)
             try:
@@ -107,7 +111,7 @@ class RunKind(NamedTuple):
         if changes:
             raise self.error(
                 f"Cannot resume the {self.name} in {run}: {'; '.join(changes)}. "
-                "Undo that, or choose another name."
+                'Undo that, or begin anew with resume="restart", which keeps the old run under another name.'
             )
 
     def explain_halt(self, run: str, error: Exception) -> Exception:
@@ -116,6 +120,15 @@ class RunKind(NamedTuple):
         if isinstance(error, Superseded):
             return self.error(f"The {self.name} in {run} stops here: {error.strerror}.")
         return self.error(f"Cannot write to {run}: {error}. Fix that first. {self.rerun_advice}")
+
+    def _make_way(self, run: str, wanted: Settings) -> Settings:
+        found = read_settings(run, self.name)
+        if found is None or found.get("created_by") == wanted["created_by"]:
+            return wanted
+        Journal.open(journal_path(run), kind=self.name, version=self.version)[
+            0
+        ].close()  # Fails if it is live.
+        return {**wanted, "replaces": move_aside(run)}
 
     def _settle(self, run: str, wanted: Settings, resume: Resume) -> tuple[Settings, bool]:
         found = read_settings(run, self.name)
@@ -128,6 +141,11 @@ class RunKind(NamedTuple):
             return {**wanted, **drawn}, True
         self.check_resumable(run, found, wanted, resume)
         return found, False
+
+
+def announce_replacement(run: str, found: Settings, wanted: Settings) -> None:
+    if found.get("replaces") and found["created_by"] == wanted["created_by"]:
+        print(f"The run that was in {run} is kept as {found['replaces']}, beside it.", file=sys.stderr)
 
 
 def changed(found: Settings, wanted: Settings, names: list[str]) -> list[str]:

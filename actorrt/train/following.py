@@ -20,7 +20,8 @@ from actorrt.runs.elastic import EXCEPTION
 from actorrt.runs.elastic_controller import Details, ElasticController
 from actorrt.runs.elastic_ledger import ElasticLedger
 from actorrt.runs.hosting import follow, hosted
-from actorrt.runs.opening import Record, RunKind
+from actorrt.runs.inputs.parts import Fingerprint, in_words
+from actorrt.runs.opening import Record, RunKind, announce_replacement
 from actorrt.train.errors import TrainError
 from actorrt.train.progress import Progress
 from actorrt.train.result import Result
@@ -34,6 +35,7 @@ async def see_through(
     *,
     detached: bool,
     show: bool,
+    take_inputs: Callable[[], Fingerprint] | None = None,
 ) -> tuple[Result, dict[int, bytes]]:
     """The result, and the values that ranks have sent."""
     details: Details = spec.details
@@ -41,11 +43,12 @@ async def see_through(
         async with hooks, ensure_session():
             options = Request(details.bundles[:1], team=details.plan.team).options
             prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.team))
+            spec = spec._replace(inputs=take_inputs() if take_inputs else None)  # While templates start.
             grace_s = details.plan.team.grace_s  # Ranks on other nodes may be the last to save.
             async with hosted(cls, spec, data, detached, grace_s) as controller:
                 with termination.deferred(controller.shut_down):
-                    result, attachments = await _follow(controller, cls.kind, spec, hooks, show)
-    if error := result.error:
+                    result, attachments, error = await _follow(controller, cls.kind, spec, hooks, show)
+    if error:
         raise error from unpack_exception(attachments[EXCEPTION]) if EXCEPTION in attachments else None
     if result._ledger.outcome is None:
         raise TrainError(f"The training run in {spec.run} was stopped. {cls.kind.rerun_advice}")
@@ -54,27 +57,25 @@ async def see_through(
 
 async def _follow(
     controller: Any, kind: RunKind, spec: Spec, hooks: Callbacks, show: bool
-) -> tuple[Result, dict[int, bytes]]:
+) -> tuple[Result, dict[int, bytes], TrainError | None]:
     settings, earlier_count = await controller.describe(spec.settings["created_by"])
-    if settings.get("code") != spec.settings["code"]:
-        _warn(f"The code of {spec.program.name} has changed since the training run in {spec.run} began.")
+    announce_replacement(spec.run, settings, spec.settings)
     result = Result(ledger := ElasticLedger(spec.run, settings))
     result._is_resumable = kind.is_resumable
-    attachments, read_count, has_worked = {}, 0, False
+    attachments, read_count, has_worked, withdrawal = {}, 0, False, None
     with Progress(ledger, spec.details.plan.groups, show, kind.is_resumable) as progress:
         async for news in follow(controller, kind, spec.run, lambda: ledger.outcome is not None):
             attachments.update(news.attachments)
             for record in news.records:
                 read_count += 1
-                if (
-                    read_count > earlier_count
-                    and record[0] == "begun"
-                    and ledger.config not in (None, record[1])
-                ):
-                    _warn(
-                        f"The training run in {spec.run} goes on with another config than {result.config!r}."
-                    )
+                if record[0] in ("open", "withdrawn"):
+                    withdrawal = None if record[0] == "open" else _explain_withdrawal(result, spec)
                 ledger.apply(record)
+                if read_count > earlier_count and record[0] == "inputs" and record[2]:
+                    _warn(
+                        f"The training run in {spec.run} goes on at iteration "
+                        f"{result.input_changes[-1]['iteration']} with other inputs: {in_words(record[2])}."
+                    )
                 if read_count > earlier_count:
                     has_worked |= record[0] != "open"
                     progress.note(record)
@@ -84,7 +85,20 @@ async def _follow(
             progress.refresh()
         if not has_worked:
             progress.say("It had finished already.")
-    return result, attachments
+    if ledger.inputs is None and settings.get("code") != spec.settings["code"]:
+        _warn(f"The code of {spec.program.name} has changed since the training run in {spec.run} began.")
+    return result, attachments, withdrawal or result.error
+
+
+def _explain_withdrawal(result: Result, spec: Spec) -> TrainError | None:
+    """Before the ledger forgets the call."""
+    if result.error or (spec.resume == "changed" and result._ledger.outcome):
+        return result.error
+    return TrainError(
+        f"The training run in {spec.run} had finished, and reported nothing with its new inputs: "
+        f"{in_words(result.input_changes[-1]['changes'])}. It is left as it was. To train with them from "
+        'the start, pass resume="restart", which keeps the old run under another name.'
+    )
 
 
 async def _call_back(hooks: Callbacks, record: Record, result: Result) -> None:

@@ -39,6 +39,11 @@ class Result:
         return {} if self._ledger.config is None else dict(unpack_config(self._ledger.config))
 
     @property
+    def input_changes(self) -> list[dict[str, Any]]:
+        """For each resume with other inputs: the first `iteration` with them, and the `changes` in words."""
+        return self._ledger.input_changes
+
+    @property
     def history(self) -> list[dict[str, Any]]:
         """Rank 0's metrics for each iteration, once each, however often it was run."""
         return self._ledger.history
@@ -113,4 +118,6 @@ class Result:
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a training run, finished or not, from its folder. This needs no cluster, user code or pickle."""
     run = locate(path)
-    return Result(TRAINING.fold(ElasticLedger, run, *TRAINING.read(run)))
+    ledger = TRAINING.fold(ElasticLedger, run, *TRAINING.read(run))
+    ledger.withdraw()
+    return Result(ledger)

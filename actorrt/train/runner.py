@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from actorrt.gang.program import pack_program
@@ -21,6 +22,8 @@ from actorrt.runs.configs import pack_config, to_plain
 from actorrt.runs.controller import Spec
 from actorrt.runs.elastic import NODE_WAIT_S, ElasticPlan
 from actorrt.runs.elastic_controller import Details
+from actorrt.runs.inputs import fingerprinting
+from actorrt.runs.inputs.parts import shorten
 from actorrt.runs.opening import Resume, Settings
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.train import arguments
@@ -84,7 +87,12 @@ async def run(
     details = Details(plan, bundles, pack_config(to_plain(dict(config))))
     path = choose_path(storage, name, resume, program.name)
     spec = Spec(path, settings_of(fn, checkpoints), resume, program, details)
-    return (await see_through(TrainController, spec, data, hooks, detached=detached, show=progress))[0]
+    given = {f"config[{key!r}]": (value, shorten(repr(to_plain(value)))) for key, value in config.items()}
+    take_inputs = partial(fingerprinting.take, program.sources, fn, given, data)
+    result, _ = await see_through(
+        TrainController, spec, data, hooks, detached=detached, show=progress, take_inputs=take_inputs
+    )
+    return result
 
 
 def settings_of(fn: Callable[..., Any], checkpoints: CheckpointConfig | None) -> Settings:

@@ -111,6 +111,8 @@ class Advisers:
         listed = [[list(path), value] for path, value in changes.items()]
         if checkpoint is None or donor is trial:
             raise ValueError(f"The donor must be another trial that has a checkpoint, and {donor.id} is not.")
+        if not self._ledger.restore_config(donor):
+            return
         if not is_plain(listed):
             raise TypeError(f"The changes to a configuration must be plain data, not {changes!r}.")
         lender = donor._number if checkpoint.lender is None else checkpoint.lender

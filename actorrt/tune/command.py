@@ -41,6 +41,7 @@ class Command:
         self.line = line
         self._metric = metric
         self.patterns = patterns
+        self.fixed_variables: list[str] = []  # Those that its sweep file sets for every trial.
         self._saves_on_request = pausable
         self.script = script_arguments(line.words)
         program = line.words[0] if self.script is None else self.script[self.script[0] == "-m"]

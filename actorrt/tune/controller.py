@@ -13,6 +13,7 @@ from actorrt.runs.opening import Record
 from actorrt.tune.core import SweepCore
 from actorrt.tune.exports import write_all
 from actorrt.tune.hosting import TrialLauncher
+from actorrt.tune.inputs import check_changes
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Plan
 from actorrt.tune.settings import SWEEP
@@ -39,11 +40,14 @@ class SweepController(RunController):
 
     def _recover(self, records: list[Record]) -> SweepCore:
         self._details: Details = self._spec.details
+        self._inputs = inputs = self._spec.inputs if self._settings.get("has_inputs") else None
+        is_mended = inputs is not None and check_changes(self.run, records, inputs, self._spec.resume)
+        self._retries = is_mended or self._details.retry_errored
         # The plan may hold the user's functions, and classes of the user's modules.
         adopt(self._spec.program.state, self._spec.program.sources)
         plan: Plan = loads(self._details.packed_plan)
         try:
-            core = SweepCore(plan, Ledger(self.run, self._settings, plan.space, plan.resources))
+            core = SweepCore(plan, Ledger(self.run, self._settings, plan.space, plan.resources, inputs))
             core.advisers.node_resources = self._details.node_resources
             core.replay(records)
         except Exception:
@@ -54,7 +58,8 @@ class SweepController(RunController):
 
     def _begin(self, own_records: list[Record]) -> None:
         core, details, opened_s = self._core, self._details, own_records[0][2]
-        self._driver.send(lambda: core.start(retry_errored=details.retry_errored and len(own_records) == 1))
+        retries = self._retries and len(own_records) == 1
+        self._driver.send(lambda: core.start(retry_errored=retries, inputs=self._inputs))
         if details.time_budget_s is not None:
             left_s = max(0.0, opened_s + details.time_budget_s - time.time())
             asyncio.get_running_loop().call_later(left_s, self._driver.send, core.on_time_budget_spent)

@@ -17,6 +17,7 @@ from actorrt.gang.request import Bundles, needs_group
 from actorrt.gang.retention import Committed
 from actorrt.gang.rounds import Round
 from actorrt.gang.teamwork import TeamGang
+from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.opening import Record
 from actorrt.tune.admission import Budget
 from actorrt.tune.advisers import Advisers, Exploit, Ruling
@@ -67,8 +68,11 @@ class SweepCore(GangOwner):
         self.advisers._to_stop.clear()
         self._replaying = False
 
-    def start(self, *, retry_errored: bool = False) -> None:
+    def start(self, *, retry_errored: bool = False, inputs: Fingerprint | None = None) -> None:
         """Take up what an earlier controller left unfinished, whose ranks died with it, and go on."""
+        if inputs and (not self.ledger.inputs or differences(self.ledger.inputs[-1], inputs)):
+            self.outbox.records.append(record := ["inputs", inputs])
+            self.ledger.apply(record)
         for trial in self.ledger.trials:
             if retry_errored and trial.status is TrialStatus.ERROR:
                 self._record(["revived", trial._number])
@@ -77,6 +81,9 @@ class SweepCore(GangOwner):
             if trial.status not in ENDED:
                 self._pruner.on_cut_off(trial)
                 self._set_aside(trial)
+            if trial.status not in ENDED and not self.ledger.restore_config(trial):
+                why = f"Trial {trial.id} cannot go on: its config holds an object that has left the space."
+                self._record(["error", trial._number, "TuneError", why, ""])
             self._pruner.tidy(trial)
             if trial.status is TrialStatus.PENDING:
                 self._backlog.append(trial)

@@ -3,16 +3,19 @@
 docs/run-format.md lists the records. Changing their meaning takes a new `RECORDS_VERSION`.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from actorrt.errors import RemoteError
 from actorrt.gang.retention import Committed
-from actorrt.runs.configs import unpack_config
+from actorrt.runs.configs import to_plain, unpack_config
+from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.opening import Record
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
 from actorrt.tune.errors import TuneError
+from actorrt.tune.inputs import of_the_space
 from actorrt.tune.search import trial_seed
 from actorrt.tune.space import Draws, Space
 from actorrt.tune.trial import Trial, TrialStatus
@@ -27,8 +30,12 @@ class Ledger:
         settings: dict[str, Any],
         space: Space | None = None,
         resources: list[dict[str, float]] | None = None,
+        inputs: Fingerprint | None = None,
     ) -> None:
-        """Without `space`, values in a configuration that are not plain data are only described."""
+        """Without `space`, values in a configuration that are not plain data are only described.
+
+        So are those of trials that were drawn from another space than that of these `inputs`.
+        """
         self.run = run
         self.seed: int = settings["seed"]
         self.metric: str | None = settings["metric"]
@@ -40,7 +47,10 @@ class Ledger:
         self.retention = CheckpointConfig(**settings["checkpoints"])
         self.expected: Trial | None = None  # The object that the next "trial" record is about, if one exists.
         self._resources = resources or settings.get("resources") or [{"CPU": 1.0}]
+        self.inputs: list[Fingerprint] = []  # Each version.
         self._space = space
+        self._space_parts = inputs and of_the_space(inputs)
+        self._is_in_another_space = False
         self._result_count = 0
 
     def get_trials(self) -> Sequence[Trial]:
@@ -56,22 +66,39 @@ class Ledger:
                 return trial
             case ["trial", number, config, exact, draws]:
                 return self._add_trial(number, config, exact, draws)
+            case ["inputs", inputs]:
+                self.inputs.append(inputs)
+                self._is_in_another_space = self._space_parts not in (None, of_the_space(inputs))
+                return None
             case ["open", _, _]:
                 return None
         trial = self.trials[record[1]]
         self._update(trial, record)
         return trial
 
+    def restore_config(self, trial: Trial) -> bool:
+        """Whether it has a config to run with. One of another space must look the same in this one."""
+        if trial._draws is not None and self._space is not None:
+            with contextlib.suppress(TuneError, LookupError, TypeError):
+                config = self._space.rebuild(trial._draws, trial_seed(self.seed, trial._number))
+                if to_plain(config) == trial.config:
+                    trial.config, trial._draws = config, None
+        return trial._draws is None
+
     def _add_trial(self, number: int, packed_config: bytes, exact: bool, draws: Draws) -> Trial:
         assert number == len(self.trials)
         trial, self.expected = self.expected, None
         if trial is None:
-            if exact or self._space is None:
+            if exact or self._space is None or self._is_in_another_space:
                 config = unpack_config(packed_config)
             else:
                 config = self._space.rebuild(draws, trial_seed(self.seed, number))
             trial = Trial._plain(config, self._resources)
         trial._enrol(self.run, number, self.retention)
+        if self._is_in_another_space:
+            trial._is_of_another_space, trial._draws = True, None if exact else draws
+        if len(self.inputs) > 1:
+            trial.inputs_version = len(self.inputs)
         self.trials.append(trial)
         return trial
 
@@ -80,6 +107,10 @@ class Ledger:
             case ["attempt", _, generation, iteration]:
                 trial.status, trial._generation = TrialStatus.PENDING, generation
                 del trial.history[iteration:]
+                if len(self.inputs) > 1:
+                    trial.inputs_version = len(self.inputs)
+                    if not self._is_in_another_space:
+                        self.restore_config(trial)
             case ["running", _]:
                 trial.status = TrialStatus.RUNNING
             case ["terminated", _]:
@@ -126,6 +157,7 @@ class Ledger:
         for path, value in changes.items():
             config = _with_value(config, path, value)
         trial.config = dict(config)
+        trial._draws = donor._draws
         earlier = donor.history[: checkpoint.iteration - 1]
         # A controller keeps only the last result of a finished donor, and needs only the right length.
         trial.history[:] = earlier + [checkpoint.result] * (checkpoint.iteration - len(earlier))

@@ -92,6 +92,8 @@ class OptunaSearch(Searcher):
         return self._study.ask(points[position] if position < len(points) else {})
 
     def _on_trial_added(self, trial: Trial, draws: Draws) -> None:
+        if trial._is_of_another_space:  # Its draws mean other values now.
+            return
         if not self._has_asked:  # In a replay, asking again brings the sampler to the state that it had.
             self._space.draw(self._study.ask(draws), trial_seed(self._seed, trial._number))
         self._has_asked = False

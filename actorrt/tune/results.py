@@ -64,6 +64,8 @@ class Results(Sequence[Trial]):
         rows = []
         for trial in self._ledger.trials:
             row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
+            if len(self._ledger.inputs) > 1:
+                row["inputs_version"] = trial.inputs_version
             ours = {**row, "error": None if trial.error is None else str(trial.error)}
             for name, value in trial.last_values.items():
                 row[f"result/{name}" if name in ours else name] = value

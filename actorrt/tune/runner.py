@@ -17,13 +17,15 @@ from actorrt.runs.arguments import choose_path, seconds, whole_number
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.controller import Spec
 from actorrt.runs.hosting import follow, hosted
-from actorrt.runs.opening import Resume
+from actorrt.runs.inputs import fingerprinting
+from actorrt.runs.opening import Resume, announce_replacement
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune import arguments
 from actorrt.tune.controller import Details, SweepController
 from actorrt.tune.exports import exporting
 from actorrt.tune.hosting import node_totals
+from actorrt.tune.inputs import given_by
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Plan
 from actorrt.tune.progress import Progress
@@ -80,7 +82,7 @@ async def run(
         raise ValueError("A detached sweep needs a `name`, by which to attach to it again.")
     searcher = arguments.searcher_or_default(searcher)
     plan = Plan(
-        space=Space(space),
+        space=(space_tree := Space(space)),
         num_samples=whole_number("num_samples", num_samples, 1),
         searcher=searcher,
         scheduler=arguments.scheduler_or_default(scheduler),
@@ -106,7 +108,8 @@ async def run(
     async with hooks, ensure_session():
         prewarm(request.options, program.kind, preload_for(program, team))
         details = Details(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
-        spec = Spec(path, settings, resume, program, details)
+        inputs = fingerprinting.take(program.sources, trainable, given_by(space_tree, stop), data)
+        spec = Spec(path, {**settings, "has_inputs": True}, resume, program, details, inputs=inputs)
         async with exporting(path) as export, hosted(SweepController, spec, data, detached) as controller:
             return await _follow(controller, spec, plan, hooks, export, progress, detached)
 
@@ -123,13 +126,14 @@ async def _follow(
     """Fold the journal into `Results` as it grows."""
     assert plan.space is not None
     settings, earlier_count = await controller.describe(spec.settings["created_by"])
-    if settings.get("code") != spec.settings["code"]:
+    announce_replacement(spec.run, settings, spec.settings)
+    if not settings.get("has_inputs") and settings.get("code") != spec.settings["code"]:
         warnings.warn(
             f"The code of {spec.program.name} has changed since the sweep in {spec.run} began. "
             "Its finished trials are kept as they are.",
             stacklevel=3,
         )
-    ledger = Ledger(spec.run, settings, plan.space, plan.resources)
+    ledger = Ledger(spec.run, settings, plan.space, plan.resources, spec.inputs)
     results = Results(ledger)
     read_count = 0
     summary = Summary(ledger, plan.space.parameters, plan.trial_count)

@@ -51,6 +51,9 @@ class Space:
                 if leaf.grid:
                     self.grids[path] = len(leaf.options)
 
+    def leaves(self) -> Iterator[tuple[str, Any]]:
+        return _leaves(self.tree, "")
+
     def draw(self, pick: Pick, trial_seed: str) -> tuple[dict[str, Any], Draws]:
         """Make a configuration with the values that `pick` chooses."""
         builder = _Builder(dict(pick.draws) if isinstance(pick, Given) else {}, pick, trial_seed)

@@ -94,7 +94,7 @@ _SETTINGS: dict[str, Callable[[Entry], Any]] = {
     "fail_fast": _boolean,
     "name": Entry.text,
     "storage": Entry.text,
-    "resume": _one_of("auto", "never", "must"),
+    "resume": _one_of("auto", "never", "must", "changed", "restart"),
     **dict.fromkeys(("num_cpus", "num_gpus", "resources", "label_selector"), _request),
 }
 _KEYS = ("command", "space", "pass_as", "when_false", "env", "pattern", *_SETTINGS)
@@ -110,6 +110,7 @@ def enter_sweep_file(path: str) -> SweepFile:
     command = Command(written.line, written.settings.get("metric"), written.patterns, pauses)
     _check_program(written.command_entry, command)
     command.line = _with_ways_off(written)
+    command.fixed_variables = list(written.env)
     return SweepFile(command, written.space, written.settings, written.env)
 
 

@@ -38,6 +38,9 @@ class Trial:
     """
 
     # What most trials never change stays on the class, as a sweep may hold very many.
+    inputs_version = 1  # Of the sweep's inputs when it last ran. Each `resume="changed"` adds a version.
+    _is_of_another_space = False
+    _draws: dict[str, Any] | None = None  # Kept while its config is only a description.
     _trainable: Any = None
     _stop_argument: Any = None
     _run = ""

@@ -218,8 +218,9 @@ def test_ctrl_c_prints_the_command_that_resumes(write, tmp_path):
 
     (tmp_path / "gate").touch()
     write(command="train.py --n=${n} ${n}", space={"n": {"grid_search": [0, 1]}})
-    done = cli(*shlex.split(stderr.partition("To resume: actorrt")[2]))
-    assert "Warning: The code of train.py has changed" in done.stderr
+    again = shlex.split(stderr.partition("To resume: actorrt")[2])
+    assert "the command has changed. --resume changed keeps" in cli(*again, check=False).stderr
+    cli(*again, "--resume", "changed")
     [run] = (tmp_path / "runs").iterdir()
     assert [trial.status for trial in tune.load(run)] == ["TERMINATED"] * 2
     assert [len((tmp_path / f"ran{n}").read_text().split()) for n in (0, 1)] == [1, 2]

@@ -236,6 +236,16 @@ def outruns_its_upload(config):
     may_upload.set()
 
 
+async def test_a_restart_keeps_the_old_run_in_the_bucket(storage):
+    for x, resume in ((1, "auto"), (2, "restart")):
+        await tune.run(fails_once, {"x": x}, storage=storage, name="run", max_failures=1, resume=resume)
+    runs = [tune.load(f"{storage}/{name}") for name in sorted(remote.names_in(storage))]
+    assert [(trial.config["x"], (trial.checkpoint / "epoch").read_text()) for [trial] in runs] == [
+        (2, "3"),
+        (1, "3"),
+    ]
+
+
 async def test_training_goes_on_while_a_checkpoint_is_uploaded(storage):
     [trial] = await tune.run(outruns_its_upload, {}, storage=storage, trial_timeout=60)
     assert [result["epoch"] for result in trial.history] == [0, 1, 2]

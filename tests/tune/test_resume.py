@@ -80,14 +80,15 @@ async def test_a_run_is_never_overwritten_and_a_change_is_named(tmp_path):
         ({"seed": 2}, "seed was 1 and is now 2"),
         ({"space": {**SPACE, "x": tune.uniform(0, 2)}}, r"'x' was uniform\(0.0, 1.0\) and is now uniform"),
         ({"space": {**SPACE, "y": 1}}, "'y' was absent and is now 1"),
+        ({"fit": lambda config: 0}, "the function has changed"),
+        ({"stop": {"loss": 1}}, "the stop rule was None and is now {'loss': 1}"),
         ({"name": "other", "resume": "must"}, "there is no sweep in"),
         ({"name": "photos"}, "is not a run"),
         ({"storage": tmp_path / "photos" / "cat.jpg"}, "is not a folder"),
     ]:
         with pytest.raises(tune.TuneError, match=message):
             await sweep(**changes)
-    with pytest.warns(UserWarning, match="has changed"):
-        [again] = await sweep(fit=lambda config: 0)
+    [again] = await sweep()
     assert again.history == trial.history
     assert os.listdir(tmp_path / "photos") == ["cat.jpg"] and not (tmp_path / "other").exists()
 
@@ -138,7 +139,7 @@ async def test_a_journal_that_cannot_grow_stops_the_sweep_resumably(tmp_path):
     where = {"num_samples": 30, "name": "run", "storage": tmp_path}
     with pytest.raises(tune.TuneError, match=r"Cannot write to .*File too large.*resume"):
         await tune.run(note_pid, SPACE, stop=limit_file_size, **where)
-    results = await tune.run(note_pid, SPACE, **where)
+    results = await tune.run(note_pid, SPACE, resume="changed", **where)
     assert [(trial.status, len(trial.history)) for trial in results] == [("TERMINATED", 1)] * 30
 
 

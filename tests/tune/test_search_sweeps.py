@@ -99,7 +99,8 @@ async def test_a_population_larger_than_its_slots_takes_turns_and_copies_its_bes
 ):
     pbt = tune.PopulationBasedTraining(2, {"rate": tune.uniform(0, 1000)}, resample_probability=0)
     stop, keep = dying_once(tmp_path / "died", 0, 5, last=8), actorrt.CheckpointConfig(num_to_keep=1)
-    results = await sweep(trainable, [100, 50, 2, 1], pbt, stop=stop, num_cpus=2, checkpoints=keep)
+    # With a second slot, the others could finish while the worst trial is still starting.
+    results = await sweep(trainable, [100, 50, 2, 1], pbt, stop=stop, num_cpus=4, checkpoints=keep)
     assert (tmp_path / "died").exists() and lengths(results) == [8] * 4
     assert results[3].lineage and results[3].last_result["height"] > 100
     for trial in results:
