@@ -7,7 +7,8 @@ from typing import Any
 
 from actorrt.actors.context import context
 from actorrt.gang.reporting import get_checkpoint, is_in_run, new_checkpoint, report
-from actorrt.train.frameworks import check_world_size, warn_unless_resumed
+from actorrt.train.frameworks import check_resumed, check_world_size
+from actorrt.train.optimizer_settings import OptimizerSettings
 
 try:
     import torch
@@ -39,8 +40,9 @@ class ReportCallback(TrainerCallback):
         self._reported_step = 0
         self._has_evaluated = self._is_preempted = False
         self._output_dir = ""
+        self._settings = OptimizerSettings([])
 
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **parts: Any) -> None:
         self._logs, self._reported_step, self._has_evaluated = {}, state.global_step, False
         if not is_in_run():
             return
@@ -50,13 +52,15 @@ class ReportCallback(TrainerCallback):
                 "load_best_model_at_end cannot work in a run, which takes over the checkpoints. "
                 "Load the result's best_checkpoint instead."
             )
-        warn_unless_resumed(state.global_step, "Pass resume_from_checkpoint=resume_path() to train().")
+        check_resumed(state.global_step, "Pass resume_from_checkpoint=resume_path() to train().")
+        self._settings = OptimizerSettings(_configured_groups(args, parts["optimizer"]))
+        self._settings.reapply(state.global_step, [parts["optimizer"]], [parts["lr_scheduler"]])
         # Each rank saves where `report` can take the files by renaming, and no other trial writes.
         self._output_dir, args.output_dir = args.output_dir, str(new_checkpoint())
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         if self._has_evaluated:  # Only now is it certain that no save follows.
-            self._report(state)
+            self._report(args, state)
         self._is_preempted = False  # save_strategy="best" may have overruled the save.
 
     def on_step_end(
@@ -73,6 +77,7 @@ class ReportCallback(TrainerCallback):
         if state.global_step != self._reported_step:
             self._save_if_preempted(args, control)
         elif not control.should_training_stop and _is_preempted(args):
+            self._restore_output_dir(args)
             raise SystemExit
 
     def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
@@ -82,33 +87,51 @@ class ReportCallback(TrainerCallback):
         self._logs.update(metrics)
         self._has_evaluated = True
 
-    def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, *_: Any, **parts: Any) -> None:
         folder = None
         if is_in_run():
             folder = new_checkpoint()
             saved = Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
             if saved.exists():  # A rank may have had nothing to save.
                 saved.rename(folder)
-        self._report(state, folder)
+            self._settings.save(folder, [parts["optimizer"]])
+        self._report(args, state, folder)
         if self._is_preempted:
+            self._restore_output_dir(args)
             raise SystemExit
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
-        if is_in_run():
-            staged, args.output_dir = args.output_dir, self._output_dir
-            if os.listdir(staged):  # Other callbacks wrote these.
-                shutil.copytree(staged, args.output_dir, dirs_exist_ok=True)
+        self._restore_output_dir(args)
         if self._has_evaluated or state.global_step != self._reported_step:
-            self._report(state)
+            self._report(args, state)
+
+    def _restore_output_dir(self, args: TrainingArguments) -> None:
+        """Keep what other callbacks wrote to the private folder, which goes when the attempt ends."""
+        if self._output_dir:
+            staged, args.output_dir, self._output_dir = args.output_dir, self._output_dir, ""
+            if os.listdir(staged):
+                shutil.copytree(staged, args.output_dir, dirs_exist_ok=True)
 
     def _save_if_preempted(self, args: TrainingArguments, control: TrainerControl) -> None:
         if not control.should_training_stop and _is_preempted(args):
             self._is_preempted = control.should_save = True
 
-    def _report(self, state: TrainerState, folder: Path | None = None) -> None:
+    def _report(self, args: TrainingArguments, state: TrainerState, folder: Path | None = None) -> None:
         logs, self._logs = self._logs, {}
         self._reported_step, self._has_evaluated = state.global_step, False
-        report({**logs, "epoch": state.epoch}, checkpoint=folder, step=state.global_step)
+        try:
+            report({**logs, "epoch": state.epoch}, checkpoint=folder, step=state.global_step)
+        except BaseException:  # A trial that is stopped here never reaches `on_train_end`.
+            self._restore_output_dir(args)
+            raise
+
+
+def _configured_groups(args: TrainingArguments, optimizer: Any) -> list[dict[str, Any]]:
+    """No hook comes before the checkpoint is loaded, but loading leaves the optimizer's defaults alone."""
+    groups = [dict(getattr(optimizer, "defaults", {})) for _ in optimizer.param_groups]
+    if len(groups) == 2 and optimizer.param_groups[1].get("weight_decay") == 0:  # As the Trainer makes them.
+        groups[0]["weight_decay"], groups[1]["weight_decay"] = args.weight_decay, 0
+    return groups
 
 
 def _is_preempted(args: TrainingArguments) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 
 from actorrt.actors.context import context
 from actorrt.gang.reporting import get_checkpoint, is_in_run, new_checkpoint, report
-from actorrt.train.frameworks import check_world_size, warn_unless_resumed
+from actorrt.train.frameworks import check_resumed, check_world_size
+from actorrt.train.optimizer_settings import OptimizerSettings, groups_of
 
 try:
     from lightning.pytorch import LightningModule, Trainer
@@ -36,6 +37,7 @@ class ReportCallback(Checkpoint):
         self._reported: dict[str, Any] = {}
         self._has_news = False  # A resumed Trainer repeats the hooks that followed its last batch.
         self._step = 0
+        self._settings = OptimizerSettings([])
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not is_in_run():
@@ -47,9 +49,13 @@ class ReportCallback(Checkpoint):
             if isinstance(trainer.strategy.checkpoint_io, AsyncCheckpointIO):
                 raise ValueError("Remove AsyncCheckpointIO: a checkpoint must be whole when it is reported.")
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._settings = OptimizerSettings(groups_of(trainer.optimizers))
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step, self._has_news = trainer.global_step, False
-        warn_unless_resumed(self._step, "Pass ckpt_path=resume_path() to fit().")
+        check_resumed(self._step, "Pass ckpt_path=resume_path() to fit().")
+        self._settings.reapply(self._step, trainer.optimizers, trainer.lr_scheduler_configs)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._reported = dict(trainer.callback_metrics)  # Lightning renews them once more after an epoch.
@@ -83,6 +89,7 @@ class ReportCallback(Checkpoint):
         if is_in_run():
             folder = new_checkpoint()
             trainer.save_checkpoint(folder / _FILE_NAME, weights_only=False)
+            self._settings.save(folder, trainer.optimizers)
         report({"epoch": trainer.current_epoch, **metrics}, checkpoint=folder, step=trainer.global_step)
 
 

@@ -81,6 +81,24 @@ def test_sigterm_saves_a_trainer_that_never_would(run, tmp_path):
     assert "train_loss" in result.metrics
 
 
+def test_changed_optimizer_settings_outlast_the_checkpoints(fit, tmp_path):
+    import torch
+
+    def mutated(config):
+        rate, decay = (0.001, 0.1) if actorrt.context().generation else (0.01, 0.0)
+        schedule = {"lr_scheduler_type": "constant"}
+        fit({**config, "arguments": {"learning_rate": rate, "weight_decay": decay, **schedule}})
+
+    result = on_two_ranks(mutated, output_dir=str(tmp_path), faults={"6": "SIGTERM"}, marks=str(tmp_path))
+    groups = torch.load(result.checkpoint / "optimizer.pt")["param_groups"]
+    assert column(groups, "lr") == pytest.approx([0.001] * 2) and column(groups, "weight_decay") == [0.1, 0]
+
+
+def test_a_stopped_trial_keeps_the_files_of_other_callbacks(fit, tmp_path):
+    [trial] = actorrt.block(tune.run(fit, {"output_dir": str(tmp_path)}, stop={"training_iteration": 1}))
+    assert len(trial.history) == 1 and os.listdir(tmp_path) == ["note"]
+
+
 def test_evaluations_and_saves_on_different_steps(run):
     arguments = {"eval_strategy": "steps", "eval_steps": 4, "save_strategy": "steps", "save_steps": 6}
     history = run(arguments={**arguments, "save_total_limit": 1, "metric_for_best_model": "loss"}).history

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 
@@ -41,7 +40,7 @@ def test_two_ranks_train_one_model(unbroken):
     assert column(history, "ranks") == [2] * 4
     assert column(history, "drift") == [0] * 4
     assert history[-1]["val_loss"] < history[0]["val_loss"] / 5
-    assert os.listdir(unbroken.checkpoint) == ["checkpoint.ckpt"]
+    assert sorted(os.listdir(unbroken.checkpoint)) == ["checkpoint.ckpt", "optimizer_settings.json"]
     assert load(unbroken.checkpoint)["global_step"] == 16
 
 
@@ -101,10 +100,18 @@ def test_ranks_that_would_train_apart_are_refused(fit):
         run(fit, trainer={"devices": 1})
 
 
-def test_a_trainer_that_does_not_resume_is_told_so(fit, tmp_path):
-    result = run(fit, max_failures=1, faults={"11": "SIGKILL"}, marks=str(tmp_path), forgets=True)
-    logs = "".join(path.read_text() for path in Path(result.path).rglob("*.log"))
-    assert "Pass ckpt_path=resume_path()" in logs
+def test_a_trainer_that_does_not_resume_is_refused(fit, tmp_path):
+    with pytest.raises(train.TrainError, match=r"Pass ckpt_path=resume_path\(\)"):
+        run(fit, max_failures=1, faults={"11": "SIGKILL"}, marks=str(tmp_path), forgets=True)
+
+
+def test_a_changed_learning_rate_outlasts_the_checkpoints(fit, tmp_path):
+    def mutated(config):
+        fit({**config, "lr": 0.005 if actorrt.context().generation else 0.02})
+
+    result = run(mutated, faults={"8": "SIGTERM"}, marks=str(tmp_path))
+    assert result.restarts == 1
+    assert load(result.checkpoint)["optimizer_states"][0]["param_groups"][0]["lr"] == pytest.approx(0.005)
 
 
 def test_asha_stops_gangs(fit):
