@@ -43,8 +43,19 @@ async def test_every_worker_of_a_cluster_gives_the_direct_answer(program, tmp_pa
         await asyncio.to_thread(check, program, tmp_path, EVERY_WORKER)
 
 
+@pytest.mark.corpus
+@each_program
+def test_an_unchanged_program_resumes_from_another_folder(program, tmp_path):
+    first, second = (run(program, source_of(program), tmp_path, ["resumed"], name) for name in ("a", "b"))
+    assert first and first == second
+
+
+def source_of(program):
+    return "".join(path.read_text() for path in (program.rglob("*.py") if program.is_dir() else [program]))
+
+
 def check(program, folder, workers):
-    source = "".join(path.read_text() for path in (program.rglob("*.py") if program.is_dir() else [program]))
+    source = source_of(program)
     groups = [[worker] for worker in workers] if re.search("^# seeded$", source, re.M) else [workers]
     direct = [json.loads(report["answer"]) for report in run(program, source, folder, ["direct"])]
     for group in groups:
@@ -55,9 +66,9 @@ def check(program, folder, workers):
             assert worker.endswith(report["place"]), f"{worker} ran {report['place']}"
 
 
-def run(program, source, parent, workers):
-    """One process, in a fresh copy at the same path. Gives a report for each comparison and worker."""
-    folder, answers = parent / "program", parent / "program" / "answers.jsonl"
+def run(program, source, parent, workers, name="program"):
+    """One process, in a fresh copy. Gives a report for each comparison and worker."""
+    folder, answers = parent / name, parent / name / "answers.jsonl"
     shutil.rmtree(folder, ignore_errors=True)
     if program.is_dir():
         shutil.copytree(program, folder)
@@ -71,6 +82,7 @@ def run(program, source, parent, workers):
         "PYTHONPATH": os.pathsep.join(filter(None, [str(DRIVER), os.environ.get("PYTHONPATH")])),
         "IPYTHONDIR": str(parent / "ipython"),
         "CORPUS_WORKERS": ",".join(workers),
+        "CORPUS_KEPT": str(parent / "kept"),
         "CORPUS_ANSWERS": str(answers),
     }
     runner = [DRIVER / "run_cells.py"] if interpreter == "ipython" else []

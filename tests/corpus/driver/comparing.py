@@ -12,6 +12,7 @@ import psutil
 import actorrt
 from actorrt import train, tune
 
+_KEPT = os.environ["CORPUS_KEPT"]
 _actors = {}
 
 
@@ -25,6 +26,9 @@ def compare(fit, *, data=None, same_actor=False):
         _record({"answer": _observe(fit, {}, **data)})
         return
     actorrt.block(actorrt.init())
+    if os.environ["CORPUS_WORKERS"] == "resumed":
+        _record({"answer": _run_trainable("trial", fit, data, {"name": "kept", "storage": _KEPT})})
+        sys.exit()
     for worker in os.environ["CORPUS_WORKERS"].split(","):
         kind, start, node = worker.split()
         if start == "cold":
@@ -50,7 +54,7 @@ def _run_actor(worker, fit, data, options, same_actor):
 
 def _run_trainable(kind, fit, data, options):
     trainable = functools.partial(_observe_in_worker, fit)
-    options = {**options, "data": data, "storage": "runs", "progress": False}
+    options = {"data": data, "storage": "runs", "progress": False, **options}
     if kind == "rank":
         return actorrt.block(train.run(trainable, {}, num_workers=1, **options)).metrics
     [trial] = actorrt.block(tune.run(trainable, {}, fail_fast=True, **options))
