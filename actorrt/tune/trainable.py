@@ -99,11 +99,15 @@ def _run_steps(cls: type[Trainable], config: dict[str, Any], /, **data: Any) -> 
     try:
         if restored and cls.save_checkpoint is Trainable.save_checkpoint:
             logger.warning(
-                "%s has no save_checkpoint, so it goes on from iteration %d "
-                "with the state that setup gives it. Define save_checkpoint and load_checkpoint.",
+                "%s has no save_checkpoint, so it takes its first %d steps again. "
+                "Define save_checkpoint and load_checkpoint to spare that.",
                 cls.__name__,
                 trainable.iteration,
             )
+            steps, trainable.iteration = trainable.iteration, 0
+            while trainable.iteration < steps:
+                trainable.step()
+                trainable.iteration += 1
         elif restored:
             returned = restored.local() / _STATE_FILE
             trainable.load_checkpoint(

@@ -143,19 +143,23 @@ async def test_a_sweep_inside_a_trial_uses_that_trials_later_bundles():
 
 async def test_a_class_that_cannot_keep_its_state_does_not_lose_it_silently(capsys):
     class Forgetful(tune.Trainable):
+        weight = 0
+
         def step(self):
-            return {"done": self.iteration == 1}
+            self.weight += 1
+            return {"weight": self.weight, "done": self.iteration == 1}
 
     class Half(Forgetful):
         def save_checkpoint(self, folder):
-            return "state"
+            return self.weight
 
     class Whole(Half):
         def load_checkpoint(self, checkpoint):
-            assert checkpoint == "state"
+            self.weight = checkpoint
 
     with pytest.raises(TypeError, match="both save_checkpoint and load_checkpoint"):
         await tune.run(Half, {})
     for cls in (Whole, Forgetful):
-        assert (await tune.run(cls, {}, scheduler=AlwaysPause())).errors == []
+        [trial] = await tune.run(cls, {}, scheduler=AlwaysPause())
+        assert [result["weight"] for result in trial.history] == [1, 2]
         assert ("has no save_checkpoint" in capsys.readouterr().err) == (cls is Forgetful)

@@ -162,6 +162,13 @@ class Hasher:
             return [*self._all(value.shape, str(value.dtype)), _checksum(flat)]
         if torch and isinstance(value, torch.Tensor) and value.layout is torch.strided:
             return self._all(checksum_of(value.detach().cpu()))
+        if torch and isinstance(value, torch.jit.ScriptFunction):  # Its archive names files and lines.
+            return self._all(value.code)
+        if torch and isinstance(value, torch.jit.ScriptModule):
+            return self._all([getattr(it, "code", None) for it in value.modules()], dict(value.state_dict()))
+        if (omegaconf := sys.modules.get("omegaconf")) and isinstance(value, omegaconf.Container):
+            # Without its caches, which hold the time. A part of a config may refer to the rest.
+            return self._all(*(omegaconf.OmegaConf.to_container(it) for it in (value, value._get_root())))
         reduce = cloudpickle.Pickler.dispatch_table.get(kind) or copyreg.dispatch_table.get(kind)
         reduced = reducers.reduce(value) or (reduce(value) if reduce else value.__reduce_ex__(5))
         if isinstance(reduced, str):
