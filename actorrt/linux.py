@@ -132,6 +132,14 @@ def is_stopped(pid: int) -> bool:
     return _stat(pid)[0] in (b"T", b"t")
 
 
+def main_thread_written_bytes(pid: int) -> int:
+    """By `write` and its kin, but not by `send`. It is 0 where the kernel keeps no count."""
+    try:
+        return int(_read(f"/proc/{pid}/task/{pid}/io").partition(b"wchar:")[2].split()[0])
+    except (OSError, IndexError):
+        return 0
+
+
 def descendants(pid: int) -> list[tuple[int, str]]:
     """The pid and name of each live process beneath one, nearest first."""
     found, parents = [], [pid]

@@ -11,7 +11,7 @@ from actorrt.actors.view import ActorView
 from actorrt.node import assignments
 from actorrt.wire import messages as m
 from actorrt.wire.futures import settle
-from actorrt.wire.specs import ActorStatus, Interface
+from actorrt.wire.specs import Activity, ActorStatus, Interface
 
 # What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
 # would learn it, but only after a program's first ranks had each imported it themselves.
@@ -59,8 +59,11 @@ class Task:
     def send_signal(self, number: int) -> None:
         self._view.session.head.ask(m.SignalWorker(self._view.id, number), lambda value, error: None)
 
-    def read_stacks(self) -> asyncio.Future[str]:
-        return self._view.session.head.request(m.ReadStacks(self._view.id))
+    def read_stacks(self, *, with_children: bool = False) -> asyncio.Future[str]:
+        return self._view.session.head.request(m.ReadStacks(self._view.id, with_children))
+
+    def read_activity(self) -> asyncio.Future[Activity | None]:
+        return self._view.session.head.request(m.ReadActivity(self._view.id))
 
 
 def _with_companions(modules: list[str]) -> list[str]:

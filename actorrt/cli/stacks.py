@@ -2,15 +2,14 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 import click
 
-import actorrt
 from actorrt.cli.finding import find_run, storage_option
 from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_actors, surveying
 from actorrt.errors import ActorrtError
+from actorrt.gang.stack_text import shorten
 from actorrt.node.stacks import without_thread_ids
 from actorrt.runs.text import printable
 from actorrt.storage.files import is_url
@@ -18,13 +17,6 @@ from actorrt.wire import messages as m
 
 _READINGS_MAX = 256  # At once.
 _NAMES_SHOWN_MAX = 12
-_FRAME = '  File "'
-_OWN_FRAME = _FRAME + os.path.dirname(actorrt.__file__) + os.sep
-_PLUMBING = re.compile(
-    r'  File "(<string>", line 1 in <module>|<frozen |'
-    r'.*/(threading|runpy|selectors|queue|subprocess|asyncio/\w+|concurrent/futures/\w+)\.py")'
-)
-_NO_FRAME = "Thread:\n  <no Python frame>"
 
 
 @click.command()
@@ -46,7 +38,7 @@ def stacks(target: str | None, address: str, storage: str | None, full: bool) ->
     by_run: dict[str, list[tuple[Found, str]]] = {}
     for worker, text in asyncio.run(_read(target, address, storage)):
         text = without_thread_ids(text)
-        by_run.setdefault(worker.info["run"] or "", []).append((worker, text if full else _shorten(text)))
+        by_run.setdefault(worker.info["run"] or "", []).append((worker, text if full else shorten(text)))
     sections = [
         line for run in sorted(by_run, key=lambda run: (not run, run)) for line in _lines(run, by_run[run])
     ]
@@ -91,20 +83,6 @@ def _narrow(target: str, storage: str | None, workers: list[Found]) -> list[Foun
 
 def _resolved(run: str) -> str:
     return run if is_url(run) else os.path.realpath(run)
-
-
-def _shorten(text: str) -> str:
-    """Cut each thread off after the outermost call that is the user's, and leave out threads with none."""
-    kept = []
-    for block in text.split("\n\n"):
-        lines = block.split("\n")
-        frames = [index for index, line in enumerate(lines) if line.startswith(_FRAME)]
-        users = [i for i in frames if not (lines[i].startswith(_OWN_FRAME) or _PLUMBING.match(lines[i]))]
-        if users or not (frames or block.endswith(_NO_FRAME)):
-            kept.append("\n".join(lines[: users[-1] + 1] if users else lines))
-        elif not lines[0].startswith("Thread"):  # The heading of a child process.
-            kept.append(lines[0])
-    return "\n\n".join(kept) or "It is idle, or in actorrt's own code, which --full shows."
 
 
 def _lines(run: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:

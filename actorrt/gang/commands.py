@@ -36,6 +36,21 @@ class ReadStacks(NamedTuple):
     rank: int
 
 
+class ReadActivity(NamedTuple):
+    """Send `on_activity`, with these fields and the activity of each rank that has a process."""
+
+    gang: int
+    generation: int
+
+
+class ShowStacks(NamedTuple):
+    """Show a notice to the user, with the ranks grouped by stack."""
+
+    gang: int
+    generation: int
+    text: str
+
+
 class Tell(NamedTuple):
     """Show a notice to the user."""
 
@@ -104,6 +119,8 @@ Command = (
     | KillRanks
     | WarnRanks
     | ReadStacks
+    | ReadActivity
+    | ShowStacks
     | Tell
     | Reply
     | RefreshSeats

@@ -70,6 +70,16 @@ class Gang:
         return self._reports.iteration
 
     @property
+    def progress(self) -> int:
+        """A number that changes whenever the ranks get further."""
+        return self.iteration
+
+    @property
+    def waits_for_owner(self) -> bool:
+        """Whether every rank waits in `report()`, for a ruling or for the disk."""
+        return len(self._blocked) == self.reporters
+
+    @property
     def reporters(self) -> int:
         """How many ranks, from 0 on, take part in rounds."""
         return self.world_size

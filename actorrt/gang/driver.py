@@ -24,8 +24,9 @@ from actorrt.gang.ranks import Ranks
 from actorrt.gang.reporter import Briefing
 from actorrt.gang.reservation import Reservation
 from actorrt.gang.retention import Committed
+from actorrt.gang.stalls import SAMPLE_S
 from actorrt.gang.starting import Launch
-from actorrt.gang.watch import TICK_S
+from actorrt.gang.watch import TICK_S, group_stacks
 from actorrt.node.signals import PREEMPTING
 from actorrt.storage import checkpoint_store, served_folder
 from actorrt.storage.faults import FULL_DISK
@@ -66,6 +67,7 @@ class GangDriver:
         self._journal = journal
         self._reservations: dict[int, Reservation] = {}
         self.on_refresh_seats: Callable[[], None] = lambda: None
+        self.on_notice: Callable[[str], None] = partial(logger.warning, "%s")
         self._session = session.current()
         self._loop = asyncio.get_running_loop()
         self._endpoint = endpoint
@@ -75,6 +77,7 @@ class GangDriver:
         self._questions = Questions()
         self._claims = FolderClaims()
         self._tick_timer: asyncio.TimerHandle | None = None
+        self._sample_timer: asyncio.TimerHandle | None = None
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
         self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
@@ -138,6 +141,11 @@ class GangDriver:
         if not self._halted:
             self._tick_timer = self._loop.call_later(TICK_S, self._tick)
             self.send(self._core.on_tick)
+
+    def _sample(self) -> None:
+        if not self._halted:
+            self._sample_timer = self._loop.call_later(SAMPLE_S, self._sample)
+            self.send(self._core.stalls.on_sample_due)
 
     def flush(self) -> None:
         """Journal the core's records, and only then act on its commands."""
@@ -205,7 +213,11 @@ class GangDriver:
             case commands.ReadStacks(key) if key in self._ranks:
                 self._errands.start(self._read_stacks(self._ranks[key], command))
             case commands.Tell(key, text) if key in self._ranks:
-                logger.warning("%s", ": ".join(filter(None, [self._ranks[key].launch.label, text])))
+                self._tell(self._ranks[key], text)
+            case commands.ReadActivity(key) if key in self._ranks:
+                self._errands.start(self._read_activity(self._ranks[key], command))
+            case commands.ShowStacks(key, _, text) if key in self._ranks:
+                self._errands.start(self._show_stacks(self._ranks[key], text))
             case commands.RefreshSeats():
                 self.on_refresh_seats()
             case commands.Vacate(key):
@@ -236,7 +248,20 @@ class GangDriver:
             answer.set_result(command.next_ruling)
 
     async def _read_stacks(self, ranks: Ranks, command: commands.ReadStacks) -> None:
-        self.send(self._core.on_stacks, *command, await ranks.read_stacks())
+        self.send(self._core.on_stacks, *command, group_stacks(await ranks.read_stacks()))
+
+    async def _read_activity(self, ranks: Ranks, command: commands.ReadActivity) -> None:
+        self.send(self._core.stalls.on_activity, *command, await ranks.read_activity())
+
+    async def _show_stacks(self, ranks: Ranks, text: str) -> None:
+        from actorrt.gang.stack_text import compare_stacks
+
+        team = ranks.launch.request.team
+        services = range(len(team.roles) - team.services, len(team.roles)) if team else ()
+        self._tell(ranks, f"{text}\n{compare_stacks(await ranks.read_stacks(), services)}")
+
+    def _tell(self, ranks: Ranks, text: str) -> None:
+        self.on_notice(": ".join(filter(None, [ranks.launch.label, text])))
 
     def _start_ranks(self, command: commands.StartRanks) -> None:
         key, generation, _, restore, next_ruling, _ = command
@@ -256,6 +281,8 @@ class GangDriver:
             self._reservations[key] = ranks.reservation
         if launch.request.team is not None:
             self.keep_time()
+        if self._sample_timer is None and self._core.expects_progress:
+            self._sample_timer = self._loop.call_later(SAMPLE_S, self._sample)
 
     def _location(self, key: int, checkpoint: Committed) -> str:
         folder = self._host.folder_of(key if checkpoint.lender is None else checkpoint.lender)
@@ -283,6 +310,8 @@ class GangDriver:
             )
         else:
             last_report, failure = ended.result()
+            if failure is None and not ranks.alive:
+                self.send(self._core.stalls.on_returned, key)
             if last_report is not None:
                 self.send(
                     self._core.on_report, key, generation, rank, unpack_report(last_report), time.time()

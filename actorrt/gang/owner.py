@@ -9,6 +9,7 @@ from actorrt.gang.core import Gang
 from actorrt.gang.messages import NO_WAIT, STOP, Failure, Report, unpack_report
 from actorrt.gang.metrics import check_round
 from actorrt.gang.rounds import Round
+from actorrt.gang.stalls import StallWatch
 from actorrt.gang.team import Seat
 from actorrt.gang.teamwork import TeamGang
 
@@ -16,10 +17,13 @@ from actorrt.gang.teamwork import TeamGang
 class GangOwner(ABC):
     """Its `on_` methods are the events that the driver sends. `key` names a gang."""
 
+    expects_progress = True  # Whether a gang that is quiet for long is told of.
+
     def __init__(self) -> None:
         self.outbox = Outbox()
         self.verdict: Exception | None = None  # Why the run gave up, if its caller is to raise that.
         self._gangs: dict[int, Gang] = {}
+        self.stalls = StallWatch(self._gangs, self.outbox)
 
     @abstractmethod
     def is_finished(self) -> bool: ...

@@ -14,8 +14,7 @@ from actorrt.gang.reporter import Briefing
 from actorrt.gang.reservation import Reservation
 from actorrt.gang.starting import Launch, start_lone_rank, start_team
 from actorrt.gang.team import Seat, in_rank_order, seats_of
-from actorrt.gang.watch import group_stacks
-from actorrt.wire.specs import GroupView
+from actorrt.wire.specs import Activity, GroupView
 
 
 class Ranks:
@@ -62,10 +61,17 @@ class Ranks:
         starter = self.launch.starter
         return [starter.kill(task, rank) if starter else task.kill(0) for rank, task in self.tasks.items()]
 
-    async def read_stacks(self) -> str:
-        tasks = self.tasks
-        texts = await asyncio.gather(*(task.read_stacks() for task in tasks.values()), return_exceptions=True)
-        return group_stacks(dict(zip(tasks, map(str, texts), strict=True)))
+    async def read_stacks(self) -> dict[int, str]:
+        """A lone rank's come with its children's, since it may only wait for the user's command."""
+        tasks, is_lone = self.tasks, self.launch.request.team is None
+        readings = [task.read_stacks(with_children=is_lone) for task in tasks.values()]
+        texts = await asyncio.gather(*readings, return_exceptions=True)
+        return dict(zip(tasks, map(str, texts), strict=True))
+
+    async def read_activity(self) -> dict[int, Activity]:
+        tasks = {rank: task for rank, task in self.tasks.items() if task.started.done()}
+        found = await asyncio.gather(*(it.read_activity() for it in tasks.values()), return_exceptions=True)
+        return {rank: it for rank, it in zip(tasks, found, strict=True) if isinstance(it, dict)}
 
     def _on_view(self, view: GroupView) -> None:
         team, seats = self.launch.request.team, seats_of(view)

@@ -46,11 +46,16 @@ class TeamGang(Gang):
         self._last_report: Report | None = None
         self._kill_at_s: float | None = None
         self._watch = ProgressWatch()
+        self._progress_notes = 0
         self._has_told = self._is_stalled = False
 
     @property
     def reporters(self) -> int:
         return self.world_size - self.team.services
+
+    @property
+    def progress(self) -> int:
+        return self.iteration + self._progress_notes
 
     @property
     def has_met(self) -> bool:
@@ -79,6 +84,7 @@ class TeamGang(Gang):
         super().start(restore, next_ruling, seats)
 
     def note_progress(self, rank: int) -> None:
+        self._progress_notes += 1
         self._watch.heard.add(rank)
 
     def on_report(self, generation: int, rank: int, report: Report) -> Round | None:

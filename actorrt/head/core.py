@@ -188,6 +188,8 @@ class HeadCore:
                 self._lose_node(self.state.nodes[node_id], "has left the cluster")
             case m.Stacks(actor_id, text):
                 self._effects.happened("stacks", actor_id, text)
+            case m.WorkerActivity(actor_id, activity):
+                self._effects.happened("activity", actor_id, activity)
             case m.HoldsObjects(owner):
                 self._holdings.on_holds(node_id, owner)
             case m.Dropped(object_id):
@@ -268,6 +270,10 @@ class HeadCore:
                 effects.answer_later("stacks", actor_id, asker)
                 if not self._tell_its_node(actor_id, question):
                     effects.happened("stacks", actor_id, "It is not running, or its node is out of reach.")
+            case m.ReadActivity(actor_id):
+                effects.answer_later("activity", actor_id, asker)
+                if not self._tell_its_node(actor_id, question):
+                    effects.happened("activity", actor_id)
             case m.Release(group_id) if group_id in self.state.groups:
                 effects.answer_later("released", group_id, asker)
                 supervisor.release(self.state.groups[group_id], "was stopped with its placement group")

@@ -146,7 +146,7 @@ class Supervisor:
     def reconcile(self, node: Node, workers: set[tuple[str, int]]) -> None:
         """Repeat the orders that a daemon may have missed while it was out of touch."""
         for actor in list(node.actors.values()):
-            self._effects.happened("stacks", actor.id, "Its node was out of reach.")
+            self._end_readings(actor, "Its node was out of reach.")
             if (actor.id, actor.incarnation) in workers:
                 if actor.doom:
                     self._effects.send(node.id, m.StopWorker(actor.id, actor.incarnation, actor.doom.grace_s))
@@ -219,7 +219,7 @@ class Supervisor:
         former = worker_id(actor.id, actor.incarnation)
         stays = not (node_lost or node.draining)
         self._effects.commit(r.ActorRestarted(actor.id, death, not is_free, stays))
-        self._effects.happened("stacks", actor.id, "It has ended, and is restarting.")
+        self._end_readings(actor, "It has ended, and is restarting.")
         self.owner_gone(former)
         if stays:
             self._start(actor)
@@ -233,13 +233,18 @@ class Supervisor:
         )
         self.placer.withdraw(actor.id)
         self._effects.commit(r.ActorEnded(status))
-        self._effects.happened("stacks", actor.id, "It has ended.")
+        self._end_readings(actor, "It has ended.")
         self.has_work = True
         self.owner_gone(worker_id(actor.id, actor.incarnation))
         for client in sorted(self._watchers.pop(actor.id, ())):
             self._watched[client].remove(actor.id)
             self._effects.send(client, m.ActorUpdate(status))
         self._remove_if_empty(actor.need["group"] or "")
+
+    def _end_readings(self, actor: Actor, reason: str) -> None:
+        """Answer those who wait for what its daemon will no longer say."""
+        self._effects.happened("stacks", actor.id, reason)
+        self._effects.happened("activity", actor.id)
 
     # Placement
 

@@ -9,6 +9,8 @@ from actorrt.runs.elastic_ledger import Ending, failure_fields
 
 
 class JobCore(ElasticCore):
+    expects_progress = False  # A replica may be a server, which is quiet by design.
+
     ledger: JobLedger
     _is_restarting = False  # The last replicas are stopping, after which all start again.
 

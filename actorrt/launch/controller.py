@@ -41,6 +41,7 @@ class Status(NamedTuple):
     outcome: str | None
     error: tuple[str, Failure | None] | None
     exception: bytes | None
+    notice: tuple[float, str] | None  # The latest, and when it was given.
 
 
 class LaunchController(ElasticController):
@@ -106,9 +107,18 @@ class LaunchController(ElasticController):
     def _make_core(self, ledger: ElasticLedger) -> LaunchCore:
         self._plan: LaunchPlan = self._spec.details.plan
         self._present: dict[str, float] = {}  # By node: when its agent last checked in.
+        self._notice: tuple[float, str] | None = None
         self._changed, self._deserted = asyncio.Event(), asyncio.Event()
         self._keeping = asyncio.create_task(self._live_while_wanted())
         return LaunchCore(self._plan, ledger, time.time)
+
+    def _begin(self, own_records: list[Record]) -> None:
+        self._driver.on_notice = self._keep_notice
+        super()._begin(own_records)
+
+    def _keep_notice(self, text: str) -> None:
+        """Every agent shows it. This process's own output reaches only the agent that started it."""
+        self._notice = time.time(), text
 
     async def _move_when_drained(self) -> None:
         """Its agents decide when their workers stop, and the head may be leaving with this node."""
@@ -128,6 +138,7 @@ class LaunchController(ElasticController):
             ledger.outcome if core.is_finished() else None,
             ledger.error,
             core.attachments.get(EXCEPTION),
+            self._notice,
         )
 
     def _rivals(self, agent: Agent) -> set[str]:

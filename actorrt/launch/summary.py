@@ -38,6 +38,10 @@ class Narrator:
             self.group_rank = None
         if status.outcome or status.error:
             return
+        if status.notice and status.notice not in self._told:
+            self._told.add(status.notice)
+            if not is_first:
+                self._notify(status.notice[1])
         for earlier, attempt in zip(status.attempts, status.attempts[1:], strict=False):
             if attempt.generation > known and not is_first and earlier.failure:
                 cause = earlier.failure.message.splitlines()[0]

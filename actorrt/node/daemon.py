@@ -240,8 +240,11 @@ class Daemon:
             case m.SignalWorker(actor_id, number):
                 for life in self._inquiries.lives_of(actor_id):
                     life.send_signal(number)
-            case m.ReadStacks(actor_id):
-                self._readings.start(self._report_stacks(actor_id))
+            case m.ReadStacks(actor_id, with_children):
+                self._readings.start(self._report_stacks(actor_id, with_children))
+            case m.ReadActivity(actor_id):
+                lives = self._inquiries.lives_of(actor_id)
+                self._uplink.report(m.WorkerActivity(actor_id, lives[-1].activity() if lives else None))
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
@@ -254,8 +257,8 @@ class Daemon:
                 if job := self._jobs.get(departed_id):
                     job.tidy(job_ended=True)
 
-    async def _report_stacks(self, actor_id: str) -> None:
-        text = await self._inquiries.read_stacks(actor_id, with_children=False)
+    async def _report_stacks(self, actor_id: str, with_children: bool) -> None:
+        text = await self._inquiries.read_stacks(actor_id, with_children=with_children)
         self._uplink.report(m.Stacks(actor_id, text))
 
     def _on_node_gone(self, node_id: str) -> None:

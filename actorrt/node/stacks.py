@@ -34,6 +34,18 @@ def without_thread_ids(text: str) -> str:
     return "\n".join("Thread:" if "(most recent call first)" in line else line for line in text.splitlines())
 
 
+def own_written_bytes(pid: int) -> int:
+    """What a worker's main thread has written anywhere, except for its stacks.
+
+    A launched rank prints straight to its agent's streams, so no daemon reads that. Other threads are
+    left out, since a heartbeat goes on while training hangs.
+    """
+    if path := linux.find_shared_memory(pid, _FILE_NAME):
+        return linux.main_thread_written_bytes(pid) - os.stat(path).st_size
+    # It has become another program, perhaps a shell that only starts the real one.
+    return sum(map(linux.main_thread_written_bytes, [pid, *dict(linux.descendants(pid))]))
+
+
 async def read_tree(pid: int) -> str:
     """With the processes beneath it, such as a job's command or a data loader's workers."""
     own, children = await read(pid), linux.descendants(pid)

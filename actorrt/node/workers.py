@@ -20,7 +20,7 @@ from actorrt.node.throttle import Throttle
 from actorrt.wire import messages as m
 from actorrt.wire.frames import unpack
 from actorrt.wire.segments import explain_shortage
-from actorrt.wire.specs import Death, WorkerInfo, worker_id
+from actorrt.wire.specs import Activity, Death, WorkerInfo, worker_id
 from actorrt.wire.vocabulary import Message
 
 
@@ -59,6 +59,7 @@ class Worker:
         self._kill_timer: asyncio.TimerHandle | None = None
         self._own_log = own_log
         self._throttles: dict[int, Throttle] = {}
+        self._printed_bytes = 0
         self._started_s = time.time()
         self._reading_stacks = asyncio.Lock()
 
@@ -174,6 +175,15 @@ class Worker:
                 return "It waits for its template's imports."
             return await (stacks.read_tree if with_children else stacks.read)(self._pid)
 
+    def activity(self) -> Activity | None:
+        if self._pid is None:
+            return None
+        try:
+            written = self._printed_bytes + stacks.own_written_bytes(self._pid)
+            return {"written": written, "is_stopped": linux.is_stopped(self._pid)}
+        except OSError:
+            return None
+
     def stop(self, grace_s: float, *, preempted: bool = False) -> None:
         """SIGTERM, and SIGKILL after the grace."""
         self._preempted |= preempted
@@ -241,6 +251,7 @@ class Worker:
                 self._job.all_cold = reason
 
     def _on_lines(self, stream: int, text: bytes) -> None:
+        self._printed_bytes += len(text)
         if stream not in self._throttles:
             self._throttles[stream] = Throttle(functools.partial(self._on_dropped, stream))
         if self._throttles[stream].admits(text):

@@ -46,7 +46,7 @@ class _Inbox:
     """Stands in for the core before the driver, and keeps each event for a later step."""
 
     def __init__(self, core: SweepCore) -> None:
-        self.outbox = core.outbox
+        self.outbox, self.stalls = core.outbox, core.stalls
         self.events: deque[Callable[[], None]] = deque()
         self.arrived = asyncio.Event()
         self._core = core

@@ -7,7 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.version import __version__
-from actorrt.wire.specs import ActorSpec, ActorStatus, Death, GroupView, Need, NodeSpec, Prospect
+from actorrt.wire.specs import Activity, ActorSpec, ActorStatus, Death, GroupView, Need, NodeSpec, Prospect
 from actorrt.wire.vocabulary import Vocabulary
 
 message = Vocabulary()
@@ -114,6 +114,14 @@ class SignalWorker(NamedTuple):
 @message
 class ReadStacks(NamedTuple):
     """Answered with text. Also head to daemon, and client to daemon, which adds the worker's children."""
+
+    actor_id: str
+    with_children: bool = False
+
+
+@message
+class ReadActivity(NamedTuple):
+    """Answered with the worker's `Activity`, or None if it has no process. Also head to daemon."""
 
     actor_id: str
 
@@ -270,6 +278,12 @@ class WorkerGone(NamedTuple):
 class Stacks(NamedTuple):
     actor_id: str
     text: str
+
+
+@message
+class WorkerActivity(NamedTuple):
+    actor_id: str
+    activity: Activity | None
 
 
 @message

@@ -83,6 +83,13 @@ class WorkerInfo(TypedDict):
     has_ended: bool
 
 
+class Activity(TypedDict):
+    """What its daemon sees of a worker's process."""
+
+    written: int  # Bytes of output. Only a rise has a meaning.
+    is_stopped: bool
+
+
 class Package(TypedDict):
     """A working directory. With an empty hash it was not packed, as the cluster has no other node."""
 

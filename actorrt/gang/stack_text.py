@@ -1,0 +1,46 @@
+"""Ranks' stacks as a user reads them: without actorrt's own calls, and with the odd rank named."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Container, Mapping
+
+import actorrt
+from actorrt.gang.watch import group_stacks, name_ranks
+from actorrt.node.stacks import without_thread_ids
+
+_FRAME = '  File "'
+_OWN_FRAME = _FRAME + os.path.dirname(actorrt.__file__) + os.sep
+_PLUMBING = re.compile(
+    r'  File "(<string>", line 1 in <module>|<frozen |'
+    r'.*/(threading|runpy|selectors|queue|subprocess|asyncio/\w+|concurrent/futures/\w+)\.py")'
+)
+_NO_FRAME = "Thread:\n  <no Python frame>"
+_COLLECTIVE = "/torch/distributed/"
+
+
+def shorten(text: str) -> str:
+    """Cut each thread off after the outermost call that is the user's, and leave out threads with none."""
+    kept = []
+    for block in text.split("\n\n"):
+        lines = block.split("\n")
+        frames = [index for index, line in enumerate(lines) if line.startswith(_FRAME)]
+        users = [i for i in frames if not (lines[i].startswith(_OWN_FRAME) or _PLUMBING.match(lines[i]))]
+        if users or not (frames or block.endswith(_NO_FRAME)):
+            kept.append("\n".join(lines[: users[-1] + 1] if users else lines))
+        elif not lines[0].startswith("Thread"):  # The heading of a child process.
+            kept.append(lines[0])
+    return "\n\n".join(kept) or "It is idle, or in actorrt's own code, which `actorrt stacks --full` shows."
+
+
+def compare_stacks(stacks: Mapping[int, str], services: Container[int] = ()) -> str:
+    """A sentence that names the odd ranks, if there are any, and then the stacks by group."""
+    short = {rank: shorten(without_thread_ids(text)) for rank, text in stacks.items()}
+    peers = {rank: text for rank, text in short.items() if rank not in services}
+    # Between groups of one size, those that wait in a collective are the ordinary ones.
+    weights = {text: (count, _COLLECTIVE in text) for text, count in Counter(peers.values()).items()}
+    least = min(weights.values(), default=None)
+    odd = [rank for rank, text in peers.items() if weights[text] == least]
+    if len(odd) < len(peers):
+        return f"The odd one out: {name_ranks(odd)}.\n{group_stacks(short)}"
+    return group_stacks(short)
