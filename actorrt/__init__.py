@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from actorrt.errors import ActorrtError as ActorrtError
     from actorrt.errors import AuthenticationError as AuthenticationError
     from actorrt.errors import Backlogged as Backlogged
+    from actorrt.errors import Deadlock as Deadlock
     from actorrt.errors import ObjectLost as ObjectLost
     from actorrt.errors import RemoteError as RemoteError
     from actorrt.errors import Unschedulable as Unschedulable
@@ -93,6 +94,7 @@ _EXPORTS = {
         "ActorrtError",
         "AuthenticationError",
         "Backlogged",
+        "Deadlock",
         "ObjectLost",
         "RemoteError",
         "Unschedulable",

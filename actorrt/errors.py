@@ -31,6 +31,10 @@ class Unschedulable(ActorrtError):
     """No node could ever fit the request."""
 
 
+class Deadlock(ActorrtError):
+    """This call is one of a cycle of calls that wait for each other, of which none could finish."""
+
+
 class Backlogged(ActorrtError):
     """Too many bytes of calls to one actor are still unanswered."""
 

@@ -30,6 +30,7 @@ class Executor:
     def __init__(self, instance: object, spec: ActorSpec, lost_nodes: list[str]) -> None:
         self._lost_nodes = set(lost_nodes)
         self._nodes_of: dict[Caller, str] = {}
+        self._callers: set[Caller] = set()
         self.instance = instance
         self._label = spec["interface"]["label"]
         self._streams = spec["interface"]["streams"]
@@ -52,6 +53,7 @@ class Executor:
 
     def serve(self, connection: Connection) -> None:
         caller, queue = Caller(connection, self._label), self._queue
+        self._callers.add(caller)
 
         def on_messages(batch: list[Any]) -> None:
             caller.read_in_slice = self._slice
@@ -69,6 +71,7 @@ class Executor:
 
         def on_close(error: Exception | None) -> None:
             self._nodes_of.pop(caller, None)
+            self._callers.discard(caller)
             # Calls that were sent still run, but nobody is left to read a stream.
             for call_id in list(caller.windows):
                 caller.running[call_id]()
@@ -76,6 +79,11 @@ class Executor:
 
         connection.on_messages, connection.on_close, connection.after_read = on_messages, on_close, self._run
         connection.on_lost = functools.partial(fail_lost_call, connection)
+
+    def count_served(self) -> int | None:
+        """From any thread: a number that changes when a call starts. None while a reply is on its way."""
+        callers = list(self._callers)
+        return None if any(it.is_replying() for it in callers) else sum(it.last_started for it in callers)
 
     def fence(self, node_id: str) -> None:
         """Workers of a node that was declared dead may live on behind a partition, and may come back."""

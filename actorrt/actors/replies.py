@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from actorrt import linux
 from actorrt.actors import calls, failures, serialization, warmth
 from actorrt.actors.calls import BATCH_MESSAGES_MAX, encode
 from actorrt.wire.connection import Connection
@@ -32,6 +33,12 @@ class Caller:
         self.windows: dict[int, Callable[[int], None]] = {}  # How to tell each stream what was consumed.
         self.read_in_slice = -1
         self._label = label
+
+    def is_replying(self) -> bool:
+        connection = self.connection
+        if connection.closed or connection.backlog_bytes:
+            return not connection.closed
+        return not connection.is_local and bool(linux.unsent_bytes(connection.fileno()))
 
     def send_value(self, tag: int, call_id: int, method: str, value: Any, hold: bool = False) -> int:
         """Returns its size. Raises TypeError or MemoryError if it was not sent."""

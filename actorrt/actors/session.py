@@ -14,7 +14,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from actorrt import linux
 from actorrt.actors import worker_state
@@ -26,6 +26,11 @@ from actorrt.wire.client import Attachment, Client
 from actorrt.wire.descriptors import OutOfDescriptors
 from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, node_service, worker_id
 from actorrt.wire.vocabulary import Message
+
+if TYPE_CHECKING:
+    from actorrt.actors.wait_watch import WaitWatch
+
+T = TypeVar("T")
 
 logger = logging.getLogger("actorrt")
 
@@ -74,6 +79,7 @@ class Session:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._head: _HeadClient | None = None
         self._node_client: Client | None = None
+        self._wait_watch: WaitWatch | None = None
 
     def is_on(self, node_id: str | None) -> bool:
         return self.node.is_here and self.node.id == node_id
@@ -86,10 +92,9 @@ class Session:
     def loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
-                self._loop = asyncio.SelectorEventLoop()
-                threading.Thread(
-                    target=_run_then_close, args=[self._loop], name="actorrt", daemon=True
-                ).start()
+                loop = asyncio.SelectorEventLoop()
+                threading.Thread(target=_run_then_close, args=[loop], name="actorrt", daemon=True).start()
+                self._loop = loop
             return self._loop
 
     @property
@@ -175,6 +180,20 @@ class Session:
         with contextlib.suppress(RuntimeError):  # Closed, and every view has been told.
             self.loop.call_soon_threadsafe(self.loop.call_later, delay_s, callback)
 
+    def watch_waits(self) -> "WaitWatch":
+        """Look for deadlocks from now on. Only a process that calls or creates something can be in one."""
+        if self._wait_watch is None:
+            from actorrt.actors.wait_watch import WaitWatch
+
+            with self._lock:
+                self._wait_watch = self._wait_watch or WaitWatch(self)
+        return self._wait_watch
+
+    def creation(self, created_id: str, future: asyncio.Future[T]) -> asyncio.Future[T]:
+        """Note that a future ends when this actor or placement group exists."""
+        self.watch_waits().creations[future] = created_id
+        return future
+
     def view_for(self, interface: Interface, status: ActorStatus) -> ActorView:
         with self._lock:
             if (view := self.views.get(status["id"])) is None:
@@ -239,6 +258,10 @@ class _HeadClient(Client):
                 self._printer.show(message)
             case m.NodeGone(node_id):
                 self._session.on_node_gone(node_id)
+            case m.CheckWaits():
+                self._session.watch_waits().tell_now()
+            case m.FailCall():
+                self._session.watch_waits().fail(message)
             case m.StillWaiting(explanation):
                 logger.warning("Still waiting: %s", explanation)
             case _:

@@ -103,7 +103,7 @@ class Options:
         try:
             if answered:
                 view = await answered
-            status = await view.reaching("alive", "dead")
+            status = await view.session.creation(view.id, view.reaching("alive", "dead"))
         except asyncio.CancelledError:
             if not self._get_if_exists:  # Otherwise others may be waiting for it too.
                 request_kill(view, 0)

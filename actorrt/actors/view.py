@@ -35,6 +35,7 @@ class ActorView:
         self._listeners: list[Callable[[ActorStatus], bool]] = []
 
     def new_link(self) -> Link:
+        self.session.watch_waits()
         link = self.links[threading.get_ident()] = Link(self)
         return link
 

@@ -21,6 +21,7 @@ from actorrt.actors import (
     loops,
     profile,
     serialization,
+    session,
     spawned_children,
     warmth,
     worker_state,
@@ -39,6 +40,7 @@ from actorrt.wire.specs import worker_id
 RESULT_BYTES_MAX = 1 << 20
 _ACTOR_THREAD_PATIENCE_S = 2.0
 _KILLED_THREAD_PATIENCE_S = 0.25
+_FALL_ASLEEP_S = 0.1
 
 
 def rehearse() -> None:
@@ -184,16 +186,20 @@ class _Worker:
         with contextlib.nullcontext() if begin.spec["interface"]["coroutines"] else loops.outside_loop():
             instance = self._call_payload()
         self._executor = Executor(instance, begin.spec, begin.lost_nodes)
-        if begin.node_address:
-            self._control.connection.after_read = self._read_fences
-            self._control.connection.watch(asyncio.get_running_loop())
-            self._read_fences()
+        worker_state.count_served = self._executor.count_served
+        self._control.connection.after_read = self._read_orders
+        self._control.connection.watch(asyncio.get_running_loop())
+        self._read_orders()
         warmth.report_imports()
         self._control.send(ready)
 
-    def _read_fences(self) -> None:
+    def _read_orders(self) -> None:
         while self._executor and self._control.inbox:
-            self._executor.fence(*self._control.inbox.popleft())
+            if isinstance(order := self._control.inbox.popleft(), protocol.Fence):
+                self._executor.fence(order.node_id)
+            else:  # Another thread looks, once this one is asleep again.
+                current = session.current()
+                current.call_later(_FALL_ASLEEP_S, current.watch_waits().tell_now)
 
     def _serve(self, connection: Connection) -> None:
         assert self._executor is not None

@@ -20,6 +20,9 @@ pid: int | None = None
 control: Control | None = None
 on_sigterm: Callable[[], None] | None = None  # In place of exiting, unless the SIGTERM is its daemon's.
 on_given_up: Callable[[], None] | None = None  # When the head says that it takes this worker for dead.
+count_served: Callable[[], int | None] = int  # Of calls. None while a reply is still on its way.
+# In a run's controller, of records. None if it may act without any word from its ranks or its caller.
+count_run_events: Callable[[], int | None] | None = None
 exits_fully = False  # Through the interpreter's own shutdown, as a script expects.
 knows_of_preemption = False  # Whether the user's code has seen `context().preempting` true.
 

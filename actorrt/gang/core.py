@@ -80,6 +80,11 @@ class Gang:
         return len(self._blocked) == self.reporters
 
     @property
+    def is_at_rest(self) -> bool:
+        """Whether it has no commit, stop or deadline under way."""
+        return self.has_ranks and not (self.stopping or self._commits)
+
+    @property
     def reporters(self) -> int:
         """How many ranks, from 0 on, take part in rounds."""
         return self.world_size

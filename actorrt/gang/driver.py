@@ -132,6 +132,10 @@ class GangDriver:
         self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
         return answer
 
+    def is_at_rest(self) -> bool:
+        """Whether nothing will happen until a rank does something, or is placed."""
+        return not (self._halted or self._alarms) and self._core.is_at_rest()
+
     def keep_time(self) -> None:
         """Send `on_tick` from now on."""
         if self._tick_timer is None:

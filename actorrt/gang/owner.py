@@ -59,6 +59,9 @@ class GangOwner(ABC):
         else:
             self._on_round(gang, closed, now_s)
 
+    def is_at_rest(self) -> bool:
+        return all(gang.is_at_rest for gang in list(self._gangs.values()))
+
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._gangs.get(key)) is None:
             if report.wait != NO_WAIT:

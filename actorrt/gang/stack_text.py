@@ -5,12 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Container, Mapping
 
-import actorrt
 from actorrt.gang.watch import group_stacks, name_ranks
 from actorrt.node.stacks import without_thread_ids
 
 _FRAME = '  File "'
-_OWN_FRAME = _FRAME + os.path.dirname(actorrt.__file__) + os.sep
+_OWN_FRAME = _FRAME + os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = re.compile(
     r'  File "(<string>", line 1 in <module>|<frozen |'
     r'.*/(threading|runpy|selectors|queue|subprocess|asyncio/\w+|concurrent/futures/\w+)\.py")'

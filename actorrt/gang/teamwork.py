@@ -58,6 +58,11 @@ class TeamGang(Gang):
         return self.iteration + self._progress_notes
 
     @property
+    def is_at_rest(self) -> bool:
+        has_deadline = self._kill_at_s is not None or (self.has_met and self.team.progress_timeout_s)
+        return super().is_at_rest and not has_deadline
+
+    @property
     def has_met(self) -> bool:
         return self._meeting is None
 

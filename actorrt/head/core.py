@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from actorrt.errors import ActorrtError
 from actorrt.head import records as r
+from actorrt.head.deadlocks import Deadlocks
 from actorrt.head.effects import Asker, Effects
 from actorrt.head.holdings import Holdings
 from actorrt.head.overview import list_nodes, overview
@@ -53,6 +54,7 @@ class HeadCore:
         self._awaited_nodes = set(self.state.nodes)  # Nothing is placed until they report or expire.
         self._placer.unreachable.update(self.state.nodes)
         self._expectations = Expectations(self.state, self._effects)
+        self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor, self._tell_its_node)
         self._ending_jobs: set[str] = set()
         self._earmarks_due_s = 0.0
 
@@ -79,6 +81,8 @@ class HeadCore:
         for source in self._expectations.lapsed(self._clock_s):
             self._expect(m.Expect(source, [], None))
         self._notice_long_waits()
+        if not self._awaited_nodes:
+            self._deadlocks.tick(self._clock_s)
         if self._clock_s >= self._earmarks_due_s:
             self._earmarks_due_s = self._clock_s + EARMARK_REVIEW_S
             self._supervisor.has_work |= self._placer.move_earmarks(self._clock_s)
@@ -91,6 +95,7 @@ class HeadCore:
         elif peer in self._owners:
             del self._owners[peer]
             self._supervisor.forget_watcher(peer)
+            self._deadlocks.forget(peer)
             if peer in self.state.jobs:
                 self._deadlines[peer] = (self._clock_s + JOB_RECONNECT_GRACE_S, "")
 
@@ -274,6 +279,9 @@ class HeadCore:
                 effects.answer_later("activity", actor_id, asker)
                 if not self._tell_its_node(actor_id, question):
                     effects.happened("activity", actor_id)
+            case m.Waiting(waits):
+                self._deadlocks.on_waiting(asker[0], waits)
+                effects.answer(asker)
             case m.Release(group_id) if group_id in self.state.groups:
                 effects.answer_later("released", group_id, asker)
                 supervisor.release(self.state.groups[group_id], "was stopped with its placement group")

@@ -1,8 +1,9 @@
 """Words for why a request waits, or can never be placed."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from actorrt.head.state import Group, Node
+from actorrt.head.state import Actor, Group, Node
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import DEVICE_RESOURCES, UNIT, Bundle, describe, show, total_of
@@ -40,6 +41,35 @@ def held_by_creator(asked: str, held: Sequence[Bundle]) -> str:
     return (
         f"{asked}, which is free only once its own creator, holding {describe(total_of(held))}, has ended. "
         "Ask for less in one of the two, or add a node."
+    )
+
+
+def held_by_program(asked: str, holders: Sequence[str]) -> str:
+    titles = [
+        title if count == 1 else f"{title} ({count} of them)" for title, count in Counter(holders).items()
+    ]
+    return (
+        f"{asked}, but the program that waits for it holds the rest itself, in {_listed(titles)}. "
+        "End some of those first, ask for less, run fewer at once, or add a node."
+    )
+
+
+def cycle(actors: Sequence[Actor], methods: Sequence[str]) -> str:
+    """Each actor waits for that method of the next, and the last for the first."""
+    names = [f"{actor.title} ({actor.id})" for actor in actors]
+    if len(actors) == 1:
+        return (
+            f"{sentence(names[0])} waits for its own method {methods[0]}, which cannot start or end "
+            "until that wait is over. Call it on self, or raise max_concurrency."
+        )
+    steps = [
+        f"waits for {f'method {method}' if method else 'the constructor'} of {name}"
+        for method, name in zip(methods, [*names[1:], names[0]], strict=True)
+    ]
+    return (
+        f"{sentence(names[0])} {', which '.join(steps)}. An actor takes no call while a plain method blocks, "
+        "or while it is at its max_concurrency. Do not wait for one of these calls, or use async methods "
+        "with a higher max_concurrency."
     )
 
 

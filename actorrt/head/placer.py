@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from actorrt.head import explain
@@ -72,6 +72,17 @@ class Placer:
         for request in old:
             del self._young[request.requester.id]
         return old
+
+    def fronts(self) -> Collection[Request]:
+        """The oldest request of each shape."""
+        return self._fronts.values()
+
+    def is_feasible(self, request: Request) -> bool:
+        return request.shape in self._feasible
+
+    def fits_beside(self, request: Request, held: list[Place]) -> bool:
+        """Whether it would fit if only `held` were taken, counting nodes that may yet join."""
+        return self._sites.fit_alone(request, held) is not None
 
     def on_sites_changed(self) -> None:
         """Nodes or bundles came or went, so what could ever fit must be judged again."""

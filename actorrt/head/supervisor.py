@@ -285,6 +285,10 @@ class Supervisor:
         if requester.spec["is_task"]:
             self._announce(requester)
 
+    def refuse(self, requester: Actor | Group, reason: str) -> None:
+        self.placer.withdraw(requester.id)
+        self._on_refused(requester, reason)
+
     def _on_refused(self, requester: Actor | Group, reason: str) -> None:
         if isinstance(requester, Actor):
             before = f"{requester.death['message']}\nIt cannot restart. " if requester.death else ""

@@ -245,6 +245,9 @@ class Daemon:
             case m.ReadActivity(actor_id):
                 lives = self._inquiries.lives_of(actor_id)
                 self._uplink.report(m.WorkerActivity(actor_id, lives[-1].activity() if lives else None))
+            case m.CheckWaits(actor_id):
+                for life in self._inquiries.lives_of(actor_id):
+                    life.check_waits()
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)

@@ -130,6 +130,11 @@ class Fence(NamedTuple):
     node_id: str
 
 
+@message
+class TellWaits(NamedTuple):
+    """Tell the head what this actor waits for."""
+
+
 # Worker to daemon
 
 

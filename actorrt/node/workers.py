@@ -116,6 +116,10 @@ class Worker:
         elif self._channels and not self.begin.spec["is_task"]:
             self._channels.send(protocol.Fence(node_id))
 
+    def check_waits(self) -> None:
+        if self._pid is not None and self._channels and not self.begin.spec["is_task"]:
+            self._channels.send(protocol.TellWaits())
+
     def start_over(self, cold_reason: str | None) -> None:
         self._close_channels()
         if self._kill_timer:

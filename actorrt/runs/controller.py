@@ -76,6 +76,7 @@ class RunController(ABC):
         self._exported: asyncio.Future[None] | None = None
         self._followed_s = time.monotonic()
         self._driver = GangDriver(self._core, self, self._journal, own_endpoint())
+        worker_state.count_run_events = self._count_events
         self._begin(records[self._earlier_count :])
         sources = None if self._core.is_finished() else spec.program.sources
         self._source_kept = sources and asyncio.create_task(source_copies.keep(spec.run, sources))
@@ -177,6 +178,11 @@ class RunController(ABC):
     def on_halted(self, error: Exception) -> None:
         self._error = self._error or self.kind.explain_halt(self.run, error)
         self._over.set()
+
+    def _count_events(self) -> int | None:
+        """From another thread, in a search for deadlocks. None if a deadline may yet end the wait."""
+        has_budget = getattr(self._spec.details, "time_budget_s", None) is not None
+        return None if has_budget or not self._driver.is_at_rest() else self._read_count + len(self._unread)
 
     def _check_folder_is_here(self) -> None:
         """Or a controller that has moved to a node with another disk would begin the run anew."""

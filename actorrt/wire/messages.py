@@ -7,7 +7,17 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.version import __version__
-from actorrt.wire.specs import Activity, ActorSpec, ActorStatus, Death, GroupView, Need, NodeSpec, Prospect
+from actorrt.wire.specs import (
+    Activity,
+    ActorSpec,
+    ActorStatus,
+    Death,
+    GroupView,
+    Need,
+    NodeSpec,
+    Prospect,
+    Waits,
+)
 from actorrt.wire.vocabulary import Vocabulary
 
 message = Vocabulary()
@@ -141,6 +151,13 @@ class Free(NamedTuple):
 
 
 @message
+class Waiting(NamedTuple):
+    """Sent when a wait has lasted or has ended, and after a `CheckWaits`."""
+
+    waits: Waits
+
+
+@message
 class Inspect(NamedTuple):
     nodes_only: bool
 
@@ -201,6 +218,19 @@ class ActorUpdate(NamedTuple):
 @message
 class StillWaiting(NamedTuple):
     explanation: str
+
+
+@message
+class CheckWaits(NamedTuple):
+    """Asks for a `Waiting`. Also head to daemon, for an actor that has not sent one."""
+
+    actor_id: str
+
+
+@message
+class FailCall(NamedTuple):
+    call: list[Any]  # As its `Waits` list it.
+    reason: str
 
 
 @message

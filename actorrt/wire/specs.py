@@ -90,6 +90,20 @@ class Activity(TypedDict):
     is_stopped: bool
 
 
+class Waits(TypedDict):
+    """What a process's main thread waits for.
+
+    When `waiting`, its work waits only for what is listed, but a timer or another task may yet end that.
+    When `certain`, nothing else can wake it. An idle actor lists nothing.
+    """
+
+    on: list[list[Any]]  # An actor's or a group's id, and a call's method and id, or "" for its creation.
+    state: Literal["busy", "waiting", "certain"]
+    takes_calls: bool  # It waits in async methods, and not in `block`.
+    has_threads: bool
+    served: int  # Changes when it takes a call.
+
+
 class Package(TypedDict):
     """A working directory. With an empty hash it was not packed, as the cluster has no other node."""
 
