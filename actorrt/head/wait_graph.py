@@ -54,8 +54,11 @@ class WaitGraph:
                 continue
             waited = {entry[0] for client in self._clients(job) for entry in self._waits_of(client)}
             awaited = [it for it in requests if waited & {it.requester.id, self._controller_of(it.requester)}]
+            # Others have the queue's ordinary notice, but a run's requests wait quietly.
+            if not (named := awaited or [it for it in requests if self._controller_of(it.requester)]):
+                continue
             # A trial's own request comes first, so that its failure frees something for the others.
-            request = max(awaited or requests, key=lambda it: (bool(it.held), it.number))
+            request = max(named, key=lambda it: (bool(it.held), it.number))
             holders = [it.title for it in self._things(job) if self._holds_some(it, request)]
             asked = explain.asked(request.requester.title, request.bundles, request.need)
             clients = self._whole_job(job) if awaited else []

@@ -29,7 +29,7 @@ class Timed(Async):
         asyncio.get_running_loop().call_later(600, os._exit, 0)
 
 def kill_once_named(actor):
-    """What is certain fails before it is named, so a wait that lasts until then was left alone."""
+    # What is certain fails before it is named, so a wait that lasts until then was left alone.
     pid = block(actor.pid())
 
     def on_record(record):
@@ -158,5 +158,9 @@ def test_cycles_and_shortages_are_named_and_fail_only_when_certain(ran):
     assert failed.startswith("Unschedulable: ") and "in trial 00000, trial 00001" in failed
     assert finished == "NoneType: None"
 
-    assert (out["other thread"], out["holder's timer"], out["time budget"]) == (["1"], ["answered"], ["ended"])
+    assert (out["other thread"], out["holder's timer"], out["time budget"]) == (
+        ["1"],
+        ["answered"],
+        ["ended"],
+    )
     assert all(held in ran[name][1] for name in ("other thread", "holder's timer", "time budget"))

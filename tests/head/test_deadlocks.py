@@ -8,7 +8,14 @@ from tests.head.harness import Head
 
 
 def waits(*on, **fields):
-    return {"on": list(on), "state": "certain", "takes_calls": False, "has_threads": False, "served": 0, **fields}
+    return {
+        "on": list(on),
+        "state": "certain",
+        "takes_calls": False,
+        "has_threads": False,
+        "served": 0,
+        **fields,
+    }
 
 
 class Waiting(Head):
