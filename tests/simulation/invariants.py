@@ -127,7 +127,7 @@ class Witness:
 
     def on_submitted(self, function, args):
         if function is run_rank:
-            briefing = Briefing(*args[3])
+            briefing = Briefing(*args[4])
             self._launched[briefing.folder] = origin_of(briefing)
             run = briefing.folder.rsplit("/", 2)[0]
             is_durable = self._disk.content(f"{run}/run.json", synced=True)

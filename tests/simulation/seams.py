@@ -12,6 +12,7 @@ import pytest
 
 from actorrt import linux
 from actorrt.actors import profile, serialization, session, worker_state
+from actorrt.actors.state import transfer
 from actorrt.engines import autoscaler
 from actorrt.gang import disk as gang_disk
 from actorrt.head import server
@@ -40,7 +41,7 @@ def installed(world):
         time=lambda: clock.now_s, monotonic=lambda: clock.now_s, process_time=lambda: 0.0
     )
 
-    def pack_payload(value, what="", parts=None):
+    def pack_payload(value, *_, parts=None):
         """A key for the pickle, whose own bytes differ from one interpreter to the next."""
         world.payloads[key := b"%d" % len(world.payloads)] = pickle.dumps(value)
         world.witness.on_submitted(*value[:2])
@@ -65,6 +66,7 @@ def installed(world):
         patch.setattr(session.Session, "watch_waits", lambda _: SimpleNamespace(creations={}))
         patch.setattr(session.logger, "disabled", True)
         patch.setattr(serialization, "dumps_with_imports", pack_payload)
+        patch.setattr(transfer, "pack_actor", lambda call, *_, **__: pack_payload(call))
         patch.setattr(profile, "capture", lambda overrides: (b"", {}))
         patch.setattr(worker_state, "ready", Ready("address", None))
         patch.setattr(worker_state, "count_run_events", None)

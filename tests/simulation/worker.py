@@ -53,7 +53,7 @@ class Worker:
         self._is_preempted |= self.is_warned and number == signal.SIGTERM
         self._exit({"message": "was killed by a signal", "signal": int(number)})
 
-    async def _run_rank(self, function, data, config, briefing, membership):
+    async def _run_rank(self, arrival, function, data, config, briefing, membership):
         ending = await Rank(self._world, self, pickle.loads(function), config, briefing).run(membership)
         self._exit({"message": "returned", "exit_code": 0, "value": pickle.dumps(ending)})
 
