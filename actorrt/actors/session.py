@@ -191,7 +191,8 @@ class Session:
 
     def creation(self, created_id: str, future: asyncio.Future[T]) -> asyncio.Future[T]:
         """Note that a future ends when this actor or placement group exists."""
-        self.watch_waits().creations[future] = created_id
+        with contextlib.suppress(OSError, MemoryError):
+            self.watch_waits().creations[future] = created_id
         return future
 
     def view_for(self, interface: Interface, status: ActorStatus) -> ActorView:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,8 @@ class ActorView:
         self._listeners: list[Callable[[ActorStatus], bool]] = []
 
     def new_link(self) -> Link:
-        self.session.watch_waits()
+        with contextlib.suppress(OSError, MemoryError):  # The call itself reports a shortage, if it has one.
+            self.session.watch_waits()
         link = self.links[threading.get_ident()] = Link(self)
         return link
 

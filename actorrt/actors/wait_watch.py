@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -27,8 +26,7 @@ class WaitWatch:
         self._seen = self._told = waits.busy()
         self._told_on: object = None  # A connection. A head that has restarted knows nothing.
         if session.client_id == session.owner:  # A forked child does not speak for its parent.
-            with contextlib.suppress(OSError, MemoryError):  # The call that led here may still succeed.
-                session.call_later(LOOK_S, self._look_again)
+            session.call_later(LOOK_S, self._look_again)
 
     def tell_now(self) -> None:
         self._tell(self._look()[0])
