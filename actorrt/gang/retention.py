@@ -1,10 +1,13 @@
 """Which committed checkpoints a gang has, which is best, and which may go."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.storage.metrics import cost_of
+from actorrt.storage.metrics import cost_of, flatten
+
+_NEAR_MISS = 0.85
 
 
 class Committed(NamedTuple):
@@ -22,7 +25,7 @@ class CheckpointManager:
             raise ValueError(f"Keeping checkpoints by {config.metric!r} needs mode='min' or mode='max'.")
         self.config = config
         self.kept: dict[str, Committed] = {}
-        self.has_had_any = False
+        self.has_had_any = self._has_seen_metric = False
 
     def register(self, checkpoint: Committed) -> None:
         self.kept[checkpoint.name] = checkpoint
@@ -48,6 +51,20 @@ class CheckpointManager:
             return []
         losers = sorted(self.kept.values(), key=self.rank)[keep:]
         return [loser.name for loser in losers if loser is not latest and loser.name not in in_use]
+
+    def misspelling(self, history: Sequence[dict[str, Any]]) -> str | None:
+        """Why nothing may be deleted, if no result has had the metric, and the last has a name like it."""
+        metric = self.config.metric
+        if metric is None or self.best is not None or self._has_seen_metric or not history:
+            return None
+        near = get_close_matches(metric, dict(flatten(history[-1])), n=1, cutoff=_NEAR_MISS)
+        self._has_seen_metric = bool(near) and any(metric in dict(flatten(it)) for it in reversed(history))
+        if not near or self._has_seen_metric:
+            return None
+        return (
+            f"No report has {metric!r}, by which `checkpoints` are kept. Did you mean {near[0]!r}? "
+            "If it is only measured at times, report it as None until then."
+        )
 
     def _cost(self, checkpoint: Committed) -> float | None:
         metric, mode = self.config.metric, self.config.mode

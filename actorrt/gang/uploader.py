@@ -28,7 +28,7 @@ class Uploader:
         self._folder = folder
         self._sender = ThreadPoolExecutor(1, thread_name_prefix="uploader")
         self._error: Exception | None = None
-        self._fetched = workspace.set_up(self.workspace, folder, generation)
+        workspace.set_up(self.workspace, folder, generation)
         remote_checkpoints.download_into(os.path.join(self.workspace, workspace.DOWNLOADS))
 
     def submit(self, shard: str | None, send: Callable[[], Any]) -> Future[Any]:
@@ -54,7 +54,7 @@ class Uploader:
         if self._error is not None:
             raise self._error
         _wait_for_output_to_be_read()
-        workspace.hand_in(self.workspace, self._folder, self._fetched)
+        workspace.hand_in(self.workspace, self._folder)
 
     def _upload_and_send(self, shard: str | None, send: Callable[[], Any]) -> Any:
         if self._error is not None:

@@ -110,7 +110,7 @@ class ElasticCore(GangOwner):
                 self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
             else:
                 self._record(["checkpoint", key, *checkpoint[:3], self._clock()])
-                self._tidy()
+                self._tidy(after_commit=True)
                 self._grow()
         self._settle(key)
 
@@ -195,10 +195,14 @@ class ElasticCore(GangOwner):
         is_first = all(other.saved_iteration < closed.iteration for other in self._gangs.values())
         return is_first or any(report.wait == WAIT_FOR_DISK for report in closed.reports)
 
-    def _tidy(self) -> None:
+    def _tidy(self, *, after_commit: bool = False) -> None:
         checkpoints = self.ledger.checkpoints
         in_use = [gang.restored.name for gang in self._gangs.values() if gang.restored]
-        if names := checkpoints.surplus(in_use):
+        names = checkpoints.surplus(in_use)
+        if names and (mistake := checkpoints.misspelling(self.ledger.history)):
+            if self.ledger.outcome is None and after_commit:  # A resumed run may be about to report it.
+                self._give_up(mistake, None)
+        elif names:
             self.outbox.commands += [DeleteCheckpoints(checkpoints.kept[n].lender or 0, [n]) for n in names]
             self._record(["discard", names])
 

@@ -82,7 +82,14 @@ def read_settings(run: str, kind: str) -> dict[str, Any] | None:
     if not is_url(run) and any(place.is_file() for place in (Path(run), *Path(run).parents)):
         raise RunFolderError(f"{run} is not a folder, so it cannot hold a run.")
     # These are all that an unfinished creation leaves.
-    if set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}:
+    others = set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}
+    if others and is_url(run):
+        from actorrt.storage import remote
+
+        others &= {
+            path.partition("/")[0] for path in remote.files_under(run)
+        }  # Some stores list empty folders.
+    if others:
         raise RunFolderError(f"{run} holds other files and no {_SETTINGS}, so it is not a run.")
     return None
 

@@ -3,17 +3,19 @@
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection
+from pathlib import Path
 
 from actorrt.home import home_dir
 from actorrt.storage import log_files, remote
 from actorrt.storage.checkpoint_names import OWNED_NAME
 
 DOWNLOADS = ".downloads"
+_FETCHED = f"{DOWNLOADS}.json"  # The stamps of the files that the attempt began with.
 _LOG_NAME = re.compile(r"(rank-\d+\.log)(\.\d+)?")
 _WRITTEN_BY_CONTROLLER = ("params.json", "result.json", "progress.csv")
 
@@ -24,40 +26,48 @@ def workspace_of(folder: str, generation: int, rank: int) -> str:
     return f"{_prefix(folder)}{generation}-{rank}"
 
 
-def set_up(workspace: str, folder: str, generation: int) -> set[Stamp]:
-    """Make the workspace, holding the files that earlier attempts left in theirs, and return those."""
+def set_up(workspace: str, folder: str, generation: int) -> None:
+    """Make the workspace, holding the files that earlier attempts left in theirs."""
     os.makedirs(workspace, exist_ok=True)
     for name in os.listdir(workspace):  # Of an attempt that the journal never heard of.
         if not _LOG_NAME.fullmatch(name):
             path = os.path.join(workspace, name)
             (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
     if not generation:
-        return set()
+        Path(workspace, _FETCHED).write_text("[]")
+        return
     close_abandoned(folder, generation - 1)  # The controller sees only those of its own machine.
     paths = [path for path in remote.files_under(folder) if _is_users(path) and remote.stays_inside(path)]
-    return set(filter(None, remote.for_each(lambda path: _fetch(workspace, folder, path), paths)))
+    fetched = filter(None, remote.for_each(lambda path: _fetch(workspace, folder, path), paths))
+    Path(workspace, _FETCHED).write_text(json.dumps(list(fetched)))
 
 
-def hand_in(workspace: str, folder: str, fetched: Collection[Stamp]) -> None:
-    """Upload the user's files and the log, and delete the workspace.
-
-    Files that are as they were `fetched` stay behind, since another rank may have changed its copies.
-    """
-    found = (os.path.join(parent, name) for parent, _, names in os.walk(workspace) for name in names)
-    files = filter(_is_users, (os.path.relpath(file, workspace) for file in found if os.path.isfile(file)))
-    paths = [path for path in files if _stamp(workspace, path) not in fetched]
-    remote.for_each(lambda path: remote.upload(f"{workspace}/{path}", f"{folder}/{path}"), paths)
-    _close(workspace, folder)
+def hand_in(workspace: str, folder: str) -> None:
+    """Upload the user's files and the log, and delete the workspace."""
+    _close(workspace, folder, is_latest=True)
 
 
 def close_abandoned(folder: str, generation: int) -> None:
-    """Save the logs that killed attempts up to `generation` left on this machine, and delete the rest."""
+    """Hand in what killed attempts up to `generation` left on this machine."""
     parent, prefix = os.path.split(_prefix(folder))
     names = os.listdir(parent) if os.path.isdir(parent) else []
     attempts = [(int(name.split("-")[1]), name) for name in names if name.startswith(prefix)]
     for attempt, name in sorted(attempts):
         if attempt <= generation:
-            _close(os.path.join(parent, name), folder)
+            _close(os.path.join(parent, name), folder, is_latest=attempt == generation)
+
+
+def _upload_changes(workspace: str, folder: str, is_latest: bool) -> None:
+    """Files that are as they were fetched stay behind, since another rank may have changed its copies."""
+    if not (stamps := Path(workspace, _FETCHED)).exists():  # The user's code never began.
+        return
+    fetched = set(map(tuple, json.loads(stamps.read_text() or "[]")))
+    found = (os.path.join(parent, name) for parent, _, names in os.walk(workspace) for name in names)
+    files = filter(_is_users, (os.path.relpath(file, workspace) for file in found if os.path.isfile(file)))
+    paths = {path for path in files if _stamp(workspace, path) not in fetched}
+    if paths and not is_latest:  # A later attempt has run elsewhere, and its files stand.
+        paths -= set(remote.files_under(folder))
+    remote.for_each(lambda path: remote.upload(f"{workspace}/{path}", f"{folder}/{path}"), paths)
 
 
 def _fetch(workspace: str, folder: str, path: str) -> Stamp | None:
@@ -75,11 +85,12 @@ def _stamp(workspace: str, path: str) -> Stamp:
     return path, status.st_ino, status.st_mtime_ns
 
 
-def _close(workspace: str, folder: str) -> None:
+def _close(workspace: str, folder: str, *, is_latest: bool) -> None:
     with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
         stack.callback(os.close, lock := os.open(workspace, os.O_RDONLY))
         with contextlib.suppress(OSError):  # With no locks, a log may at worst be saved twice.
             fcntl.flock(lock, fcntl.LOCK_EX)
+        _upload_changes(workspace, folder, is_latest)
         for name in {found[1] for found in map(_LOG_NAME.fullmatch, os.listdir(workspace)) if found}:
             _append(os.path.join(workspace, name), f"{folder}/{name}")
         shutil.rmtree(workspace, ignore_errors=True)

@@ -173,6 +173,11 @@ class SweepCore(GangOwner):
             needed = dict.fromkeys(stop.metrics, "`stop`")
             if isinstance(self._plan.scheduler, TimedScheduler):
                 needed[self._plan.scheduler.time_attr] = "the scheduler's `time_attr`"
+            kept = self.ledger.retention
+            if kept.metric not in (None, self.ledger.metric) and (
+                kept.num_to_keep or kept.num_to_keep_in_all
+            ):
+                needed[str(kept.metric)] = "`checkpoints`"
             needed.pop("training_iteration", None)
             compared = filter(None, [*needed, self.ledger.metric, self.ledger.retention.metric])
             self._names_by_rule[stop] = needed, set(compared)

@@ -106,7 +106,7 @@ async def test_a_failed_training_run_that_is_run_again_finishes(store):
         await train.run(fit, {"x": 0}, num_workers=1, name="a", callbacks=[store.callback()])
     (run,) = store.runs()
     assert run.info.status == "FAILED" and "ZeroDivisionError" in run.data.tags["actorrt.error"]
-    with pytest.warns(match="another config"):
+    with pytest.warns(match="other inputs"):
         await train.run(fit, {"x": 2}, num_workers=1, name="a", callbacks=[store.callback()])
     (run,) = store.runs()
     assert (run.info.status, run.data.metrics, run.data.tags["actorrt.error"]) == (

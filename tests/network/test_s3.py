@@ -236,6 +236,20 @@ def outruns_its_upload(config):
     may_upload.set()
 
 
+def is_killed_once(config):
+    notes = Path(actorrt.context().trial_dir, "notes")
+    is_first = not notes.exists()
+    with open(notes, "a") as file:
+        file.write("began\n")
+    if is_first:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def test_the_files_of_a_killed_attempt_are_kept(storage):
+    [trial] = await tune.run(is_killed_once, {}, storage=storage, max_failures=1)
+    assert trial.error is None and remote.read(f"{trial.path}/notes") == b"began\n" * 2
+
+
 async def test_a_restart_keeps_the_old_run_in_the_bucket(storage):
     for x, resume in ((1, "auto"), (2, "restart")):
         await tune.run(fails_once, {"x": x}, storage=storage, name="run", max_failures=1, resume=resume)
@@ -395,7 +409,7 @@ async def test_training_survives_a_killed_rank_and_resumes_at_another_size(stora
     first = await train.run(saves_a_sharded_tensor, {"steps": 4}, num_workers=2, max_failures=1, **options)
     assert first.restarts == 1
     assert sorted(os.listdir(first.checkpoint)) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
-    with pytest.warns(UserWarning, match="another config"):
+    with pytest.warns(UserWarning, match="other inputs"):
         await train.run(saves_a_sharded_tensor, {"steps": 5}, num_workers=3, **options)
     result, folder = train.load(f"{storage}/run"), f"{storage}/run/groups/0"
     assert [row["w"] for row in result.history] == [list(range(n, n + 6)) for n in range(1, 6)]
@@ -421,7 +435,7 @@ async def test_a_rank_does_not_put_back_its_old_copy_of_anothers_file(storage):
 
     with pytest.raises(train.TrainError, match="once"):
         await train.run(fit, {"text": "old"}, num_workers=2, name="run", storage=storage)
-    with pytest.warns(UserWarning, match="another config"):
+    with pytest.warns(UserWarning, match="other inputs"):
         await train.run(fit, {"text": "new"}, num_workers=2, name="run", storage=storage)
     assert remote.read(notes) == b"new"
 

@@ -226,3 +226,16 @@ async def test_a_run_of_format_1_opens_and_resumes(cluster, tmp_path):
         (4, 2),
         (5, 2),
     ]
+
+
+async def test_a_misspelt_checkpoint_metric_is_an_error(cluster):
+    def fit(config):
+        for loss in (1, 3, 2):
+            actorrt.report({"val_loss": loss}, checkpoint=actorrt.new_checkpoint(), wait=True)
+
+    keep = actorrt.CheckpointConfig(1, metric="val/loss", mode="min")
+    with pytest.raises(train.TrainError, match="Did you mean 'val_loss'") as caught:
+        await train.run(fit, num_workers=1, checkpoints=keep)
+    assert list(caught.value.result.path.glob("groups/0/checkpoint_000001*"))
+    with pytest.raises(actorrt.tune.TuneError, match="which `checkpoints` needs"):
+        await actorrt.tune.run(fit, {}, checkpoints=keep)

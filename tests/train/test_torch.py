@@ -97,7 +97,7 @@ async def test_process_groups_and_sharded_checkpoints(cluster, monkeypatch):
 
     first = await train.run(reshard, {"n": 1}, num_workers=2, backend="torch", name="r")
     assert sorted(os.listdir(first.checkpoint)) == [".metadata", "__0_0.distcp", "__1_0.distcp"]
-    with pytest.warns(UserWarning, match="another config"):
+    with pytest.warns(UserWarning, match="other inputs"):
         second = await train.run(reshard, {"n": 2}, num_workers=3, backend="torch", name="r")
     assert (second.metrics["own"], second.metrics["all"]) == ([0, 1, 2, 3], list(range(12)))
     assert (second.metrics["threads"], second.metrics["backend"]) == (1, "gloo")
