@@ -84,8 +84,6 @@ def read_settings(run: str, kind: str) -> dict[str, Any] | None:
     # These are all that an unfinished creation leaves.
     others = set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}
     if others and is_url(run):
-        from actorrt.storage import remote
-
         others &= {
             path.partition("/")[0] for path in remote.files_under(run)
         }  # Some stores list empty folders.
