@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import concurrent.futures
 import contextlib
+import importlib
 import math
 import os
 import threading
@@ -178,6 +179,8 @@ async def _enter(arguments: _Arguments | None) -> _Opening | None:
         opening = _opening
         opening.users += 1
     try:
+        if opening.session.private:  # The first spawn needs it, and the daemons are still starting.
+            importlib.import_module("actorrt.actors.spawning")
         await asyncio.shield(asyncio.wrap_future(opening.opened))
     except BaseException:
         await _leave(opening)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import pickle
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -81,7 +81,7 @@ def _pickled(whole: object, function: Callable[..., Any], what: str, packer: Pac
     return Program(named.__name__, f"{named.__module__}.{named.__qualname__}", imports, pickled, None)
 
 
-def collect_sources(used: Iterable[str], words: Sequence[str] = ()) -> Sources:
+def collect_sources(used: Collection[str], words: Sequence[str] = ()) -> Sources:
     """A run that another run's worker starts has that run's source."""
     from actorrt.actors.state import collecting  # Not in every rank.
 

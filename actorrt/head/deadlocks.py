@@ -5,7 +5,6 @@ every process that matters is asked twice more, and must give the same answer. N
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from actorrt.head.effects import Effects
 from actorrt.head.request import Request
@@ -22,14 +21,14 @@ RECHECK_S = 5.0
 _PAUSE_S_PER_WORK = 0.001  # A large cluster is reviewed less often.
 
 
-@dataclass
 class _Case:
-    since_s: float
-    check_at_s: float = 0.0
-    is_told: bool = False
-    asked: list[str] = field(default_factory=list)
-    unanswered: set[str] = field(default_factory=set)
-    answers: list[Waits] | None = None  # To the check before this one.
+    def __init__(self, since_s: float) -> None:
+        self.since_s = since_s
+        self.check_at_s = 0.0
+        self.is_told = False
+        self.asked: list[str] = []
+        self.unanswered: set[str] = set()
+        self.answers: list[Waits] | None = None  # To the check before this one.
 
 
 class Deadlocks:

@@ -19,7 +19,7 @@ Statement = tuple[str, Sequence[str] | None, int, str | None]
 class Pinned(Protocol):
     """The user's modules as they were at an earlier time."""
 
-    def locate_quickly(self, name: str, folders: Iterable[str]) -> ModuleSpec | None: ...
+    def locate_quickly(self, name: str, folders: Iterable[str] | None) -> ModuleSpec | None: ...
     def locate(self, name: str, folders: Iterable[str], found: ModuleSpec | None) -> ModuleSpec | None: ...
     def old_source(self, path: str) -> bytes | None: ...
 
@@ -82,7 +82,7 @@ def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], Non
 class Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
-        if pinned and path and (spec := pinned.locate_quickly(name, path)):
+        if pinned and (spec := pinned.locate_quickly(name, path)):
             return spec
         if name not in _waiting and imports.is_in_library(name):
             return None

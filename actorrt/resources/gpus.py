@@ -1,12 +1,15 @@
 """Which GPUs a node may use. A device's id is whatever names it in CUDA_VISIBLE_DEVICES."""
 
+from __future__ import annotations
+
 import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from actorrt.resources.nvml import Gpu
+if TYPE_CHECKING:  # Workers import this module, and are spared that one.
+    from actorrt.resources.nvml import Gpu
 
 logger = logging.getLogger("actorrt")
 

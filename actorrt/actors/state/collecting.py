@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from actorrt.actors import scripts
 from actorrt.actors.state import usage
@@ -30,7 +30,7 @@ class _Collector:
     def add_file(self, path: str) -> None:
         if path in self.texts:
             return
-        with contextlib.suppress(OSError), open(path, "rb") as file:
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > self._bytes_left or len(self.texts) >= FILES_MAX:
                 self.left_out.append(path)
             else:
@@ -103,7 +103,7 @@ def for_actor(used: Iterable[str]) -> Sources:
     return Sources.of(collector.texts, collector.texts)
 
 
-def for_run(used: Iterable[str], command: Iterable[str] = ()) -> Sources:
+def for_run(used: Collection[str], command: Iterable[str] = ()) -> Sources:
     """The script, the modules that it has imported, and the modules and packages that those may yet import.
 
     For a run of a command, the files among its words stand in for the script.
@@ -130,7 +130,10 @@ def for_run(used: Iterable[str], command: Iterable[str] = ()) -> Sources:
     )
     folder = os.path.dirname(likely[0]) if likely else os.getcwd()
     description = {"git_commit": _git_commit(folder), "python": sys.version, "libraries": _libraries()}
-    return Sources.of(collector.texts, likely, collector.left_out, description)
+    sources = Sources.of(collector.texts, likely, collector.left_out, description)
+    tops = {name.partition(".")[0] for name in used}
+    stems = (path.removesuffix(".py").removesuffix("/__init__") for name in tops for path in _file_of(name))
+    return sources._replace(roots={name: root for root, name in map(os.path.split, stems) if name in tops})
 
 
 def _is_script(path: str) -> bool:

@@ -40,6 +40,7 @@ class Sources(NamedTuple):
     names: list[str]  # Of the modules and packages, at any depth, that the other files belong to.
     began_ns: int
     archive: Archive | ObjectRef[Archive]
+    roots: Mapping[str, str] = {}  # The folder in which the caller found each top-level module that it uses.
 
     @classmethod
     def of(
@@ -64,7 +65,9 @@ class Sources(NamedTuple):
 def _top_names(paths: Collection[str]) -> list[str]:
     """The first parts of the names under which these files can be imported."""
     roots = [os.path.join(os.path.abspath(entry), "") for entry in sys.path if isinstance(entry, str)]
-    names = {path[len(root) :].partition("/")[0] for root in roots for path in paths if path.startswith(root)}
+    names: set[str] = set()
+    for root in {root for root in roots if not imports.is_installed_file(f"{root}_")}:
+        names.update(path[len(root) :].partition("/")[0] for path in paths if path.startswith(root))
     # An editable install's package need not lie on the path.
     names.update(path.split("/")[-2] for path in paths if path.endswith("/__init__.py"))
     return sorted(name.removesuffix(".py") for name in names)
@@ -114,8 +117,12 @@ class Pin:
                 )
         return None
 
-    def locate_quickly(self, name: str, folders: Iterable[str]) -> ModuleSpec | None:
-        """A package's module that the run is known to have, without a look at the disk."""
+    def locate_quickly(self, name: str, folders: Iterable[str] | None) -> ModuleSpec | None:
+        """A module that the run is known to have, without a look at the disk."""
+        if folders is None:
+            if (root := self.sources.roots.get(name)) not in sys.path:
+                return None
+            folders = [str(root)]
         stem = f"{next(iter(folders), '')}/{name.rpartition('.')[2]}"
         for path, inside in ((f"{stem}/__init__.py", [stem]), (f"{stem}.py", None)):
             if path in self.sources.checksums:

@@ -177,6 +177,6 @@ class _Modules:
     def _add_part(self, part: str, module: str, statements: Iterable[ast.stmt]) -> None:
         if part not in self._hasher.parts:
             statements = list(statements)
-            self._hasher.add(part, "\n".join(map(ast.dump, statements)).encode(errors="surrogatepass"))
+            self._hasher.add(part, "\n".join(map(syntax.text_of, statements)).encode(errors="surrogatepass"))
             self._hasher.names |= syntax.names_in(statements)
             self._hasher.modules.update(syntax.imports_in(statements, self._packages[module]))

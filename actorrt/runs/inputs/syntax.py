@@ -18,7 +18,10 @@ _VOLATILE_VARIABLES = (
     r"^(SLURM_|CUDA_|MASTER_|TMP|PYTHON|ACTORRT_|LD_|AWS_)|^(_|PATH|PWD|HOME|USER|RANK|(LOCAL|NODE)_RANK)$"
     r"|WORLD_SIZE|HOST|JOB_|_KEY$|TOKEN$|SECRET|PASSWORD|_THREADS$"
 )
-_OUTSIDE = r"argv|parse_|environ|getenv|^open$|load|read"
+_READS = r"argv|parse_|environ|getenv|^open$"
+_OUTSIDE = f"{_READS}|load|read"
+_IDENTIFIER = re.compile(r"\b(?:id|attr)='(\w+)'")
+_WORD = re.compile(r"\b(?:id|attr|value)='([\w.]+)'|\bname='(\w+)', asname=")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -35,13 +38,27 @@ def parse(source: bytes | str) -> list[ast.stmt]:
         tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return []
-    for node in ast.walk(tree):
+    for node in _statements_in([tree]):
         if (
             isinstance(node, (ast.Module, ast.ClassDef, *_FUNCTIONS))
             and ast.get_docstring(node, False) is not None
         ):
             del node.body[0]
     return tree.body
+
+
+def _statements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """At any depth. Most of a tree is expressions, which this does not enter."""
+    for node in nodes:
+        yield node
+        for block in ("body", "handlers", "cases", "orelse", "finalbody"):
+            yield from _statements_in(getattr(node, block, ()))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def text_of(node: ast.AST) -> str:
+    """It leaves out where the node stands. A search of it is much quicker than a walk of the tree."""
+    return ast.dump(node)
 
 
 def split(statements: list[ast.stmt], *, is_script: bool) -> Module:
@@ -61,29 +78,20 @@ def split(statements: list[ast.stmt], *, is_script: bool) -> Module:
 def _free_order(statement: ast.stmt) -> str:
     """Imports, and constants of different names, may stand in any order."""
     if isinstance(statement, ast.Import | ast.ImportFrom):
-        return ast.dump(statement)
-    is_plain = isinstance(statement, ast.Assign | ast.AnnAssign) and not any(
-        isinstance(node, ast.Call) for node in ast.walk(statement)
-    )
+        return text_of(statement)
+    is_plain = isinstance(statement, ast.Assign | ast.AnnAssign) and "Call(" not in text_of(statement)
     return " ".join(_targets(statement)) if is_plain else ""
 
 
 def names_in(nodes: Iterable[ast.AST]) -> set[str]:
     """Its variables and attributes, what it imports, and the words of strings that may be names."""
-    names: set[str] = set()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
-        if isinstance(node, ast.Constant):
-            names.update(node.value.split(".") if type(node.value) is str and " " not in node.value else ())
-        elif name := getattr(node, "id", None) or getattr(node, "attr", None):
-            names.add(name)
-        elif isinstance(node, ast.alias) and node.asname:
-            names.add(node.name)
-    return names
+    found = {word or alias for node in nodes for word, alias in _WORD.findall(text_of(node))}
+    return {name for word in found for name in word.split(".")}
 
 
 def imports_in(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
     """Names that may be those of modules."""
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in _statements_in(nodes):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -168,14 +176,11 @@ def _reads_volatile_variable(node: ast.Call | ast.Subscript) -> bool:
 def read_from_outside(module: Module) -> set[str]:
     """The variables that a module fills on import from arguments, the environment or files."""
     found: set[str] = set()
-    readers = {
-        name
-        for name, statements in {**module.functions, **module.classes}.items()
-        if any(re.search(r"argv|parse_|environ|getenv|^open$", it) for it in names_in(statements))
-    }
-    for node in (inner for statement in module.others for inner in ast.walk(statement)):
+    definitions = {**module.functions, **module.classes}
+    for node in _statements_in(module.others):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            used = {getattr(it, "id", None) or getattr(it, "attr", "") for it in ast.walk(node.value)}
-            if used & readers or any(re.search(_OUTSIDE, it) for it in used):
+            used = set(_IDENTIFIER.findall(text_of(node.value)))
+            inner = names_in(it for name in used for it in definitions.get(name, ()))
+            if any(re.search(_OUTSIDE, it) for it in used) or any(re.search(_READS, it) for it in inner):
                 found.update(_targets(node))
     return found
