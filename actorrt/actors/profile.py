@@ -1,5 +1,6 @@
 """Captures the caller's surroundings, which its workers then share."""
 
+import functools
 import os
 import sys
 from collections.abc import Mapping
@@ -120,11 +121,14 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
         last = _last = surroundings, pack(profile), worker_env
     _, packed, worker_env = last
     shared, own = _split(overrides)
-    if shared:
-        profile = unpack(packed)
-        _override(profile, shared)
-        packed = pack(profile)
-    return packed, _overridden(worker_env, own)
+    return _repacked(packed, tuple(shared.items())) if shared else packed, _overridden(worker_env, own)
+
+
+@functools.lru_cache(maxsize=8)  # Every trial of a sweep has the same.
+def _repacked(packed: bytes, overrides: tuple[tuple[str, str | None], ...]) -> bytes:
+    profile = unpack(packed)
+    _override(profile, dict(overrides))
+    return pack(profile)
 
 
 def _overridden(variables: dict[str, str], overrides: Mapping[str, str | None]) -> dict[str, str]:

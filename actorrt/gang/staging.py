@@ -1,7 +1,6 @@
 """The folders in which a rank puts its checkpoints together, until it hands them to the controller."""
 
 import contextlib
-import functools
 import glob
 import os
 import shutil
@@ -127,7 +126,6 @@ class Staging:
         """A folder that this process gets from `tempfile` is its own, which its name alone cannot show."""
         make = tempfile.mkdtemp
 
-        @functools.wraps(make)
         def mkdtemp(*args: Any, **keywords: Any) -> Any:
             path = make(*args, **keywords)
             self._private.append(os.path.abspath(os.fsdecode(path)))

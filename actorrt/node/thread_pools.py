@@ -14,7 +14,7 @@ _CHOSEN = "_ACTORRT_CHOSEN_NUM_THREADS"
 def limits(num_cpus: float, given: Mapping[str, str | None]) -> dict[str, str | None]:
     """What to set or unset for a worker that also gets `given`. The user's own values are left alone."""
     chosen = os.environ.get(_CHOSEN, "").split()
-    ours = [name for name in _VARIABLES if f"{name}={os.environ.get(name)}" in chosen]
+    ours = [name for name in _VARIABLES if chosen and f"{name}={os.environ.get(name)}" in chosen]
     free = [name for name in _VARIABLES if name not in given and (name in ours or name not in os.environ)]
     if _OMP not in free:
         return dict.fromkeys([*ours, _CHOSEN] if chosen else [])
