@@ -20,6 +20,7 @@ _randoms: "weakref.WeakValueDictionary[int, random.Random]" = weakref.WeakValueD
 _lasting_randoms: list[random.Random] = []  # Those of them that outlived the imports.
 _bit_generators: list[Any] = []
 _random_states: list[tuple[Any, Any]] = []  # Each with its bit generator.
+_torch_generators: list[Any] = []
 
 _is_finding = _is_watching_numpy = False
 _drawn: set[int] = set()  # The entropy that numpy has taken from the system.
@@ -30,6 +31,8 @@ _candidates: list[tuple[Any, list[Any], bool]] = []  # The same, once they and t
 def reseed() -> None:
     for generator in _lasting_randoms:
         random.Random.seed(generator)
+    for torch_generator in _torch_generators:
+        torch_generator.seed()
     for bit_generator in _bit_generators:
         # Not through `state`, which leaves the seed sequence that `spawn` draws from.
         base: Any = next(it for it in type(bit_generator).__mro__ if it.__module__.startswith("numpy."))
@@ -59,7 +62,7 @@ def finding() -> Iterator[None]:
 
     if not _is_watching_numpy:
         _watch_numpy()
-    _is_finding = True
+    _is_finding, earlier = True, set(sys.modules)
     patches: Any = random.Random
     patches.seed, patches.setstate = seed_and_note, setstate_and_note
     try:
@@ -70,6 +73,10 @@ def finding() -> Iterator[None]:
         _lasting_randoms[:] = _randoms.values()
         sweep()
         _judge_candidates()
+        if "torch" in sys.modules:
+            from actorrt.node import torch_generators
+
+            _torch_generators.extend(torch_generators.find(sys.modules.keys() - earlier))
 
 
 def _note(generator: random.Random, is_from_system: bool) -> None:

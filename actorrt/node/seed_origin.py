@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-_SOURCES = {
+SOURCES = {
     *("urandom", "getrandom", "secrets", "token_bytes", "token_hex", "randbits", "randbelow", "SystemRandom"),
     *("uuid1", "uuid4", "getpid", "getppid", "get_native_id", "now", "utcnow", "today"),
     *(f"{clock}{unit}" for clock in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")),
@@ -95,7 +95,7 @@ def _reaches_source(
             is_in_module = is_attribute and type(value) is ModuleType
             value = vars(value).get(name) if is_in_module else None if is_attribute else scope.get(name)
             is_callable = value is None or callable(value) or type(value) is ModuleType
-            if varies(value) or (name in _SOURCES and is_callable):
+            if varies(value) or (name in SOURCES and is_callable):
                 return True
             if (code, name) in seen:
                 continue

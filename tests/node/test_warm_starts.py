@@ -492,6 +492,31 @@ async def test_private_generators_differ_between_forks_unless_their_seeds_are_co
     assert constant == expected
 
 
+async def test_a_librarys_torch_generators_differ_between_forks_unless_their_seeds_are_constant(
+    cluster, library
+):
+    source = """
+import time, torch
+class Sampler:
+    def __init__(self):
+        self.generator = torch.Generator()
+        self.generator.seed()
+SAMPLER = Sampler()
+TIMED = torch.Generator().manual_seed(time.time_ns())
+CONSTANT = [torch.Generator(), torch.Generator().manual_seed(7), torch.Generator().manual_seed(0xDEADBEEF)]
+"""
+    library("sampling", source)
+
+    def seeds(actor):
+        it = actor.module
+        return [generator.initial_seed() for generator in (it.SAMPLER.generator, it.TIMED, *it.CONSTANT)]
+
+    _, *forks = [await actorrt.spawn(Importer, "sampling") for _ in range(3)]
+    assert all([await actor.was_preloaded() for actor in forks])
+    first, other = [await actor.apply(seeds) for actor in forks]
+    assert [a == b for a, b in zip(first, other, strict=True)] == [False, False, True, True, True]
+
+
 async def test_all_workers_of_a_job_share_a_hash_seed_that_their_variables_do_not_show(cluster, monkeypatch):
     def observe():
         return hash("text"), {name: value for name, value in os.environ.items() if "HASHSEED" in name}
