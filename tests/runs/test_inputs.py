@@ -21,6 +21,9 @@ from helpers import SHIFT
 STARTED = time.time()
 ROOT = pathlib.Path(__file__).parent
 SCALE = 2
+WORKERS = 1 * os.cpu_count()
+OUT = f"out-{STARTED}"
+SIZES = {"model": 18, "started": time.time()}
 TAGS = {"wide", "deep", "tall", "thin"}
 WORD = re.compile(r"\\w+")
 log = logging.getLogger("experiment")
@@ -50,6 +53,7 @@ def fit(config, table):
     """One trial."""
     import lazy
     log.debug("%s %s %s", time.time() - STARTED, ROOT, WORD)
+    model = (WORKERS, OUT, SIZES, time.time())
     total = sum(weight(tag) for tag in TAGS)
     total += args.epochs + int(os.environ.get("BONUS", 0))
     return {"y": config["x"] * SCALE + config["options"].rate() + float(table.sum()) + total
@@ -112,6 +116,8 @@ def test_a_program_resumes_unless_what_it_computes_from_has_changed(tmp_path):
         ("return 4", "return 40"),
         ("VALUE = 6", "VALUE = 7"),
         ("else 0", "else 1"),
+        ("1 * os.cpu", "2 * os.cpu"),
+        ('"model": 18', '"model": 50'),
     ]
     refusal = run_project(folder, "--epochs=2", edits=edits, BONUS="1")
     for named in (
@@ -123,6 +129,8 @@ def test_a_program_resumes_unless_what_it_computes_from_has_changed(tmp_path):
         "the script's weight has changed",
         "the script's args has changed",
         "$BONUS is new",
+        "how WORKERS is computed has changed",
+        "the script's SIZES has changed",
         'resume="changed"',
         'resume="restart"',
     ):

@@ -11,7 +11,7 @@ from actorrt.actors.state import refusals, usage, values
 from actorrt.actors.state.history import history
 from actorrt.actors.state.sources import Archive, Sources, get_now
 from actorrt.node import imports
-from actorrt.runs.inputs import syntax
+from actorrt.runs.inputs import syntax, volatile
 from actorrt.runs.inputs.hashing import Hasher
 from actorrt.runs.inputs.parts import Fingerprint
 
@@ -32,6 +32,7 @@ def take(
     words = getattr(function, "_command_words", None)
     script = None if words else getattr(sys.modules["__main__"], "__file__", None)
     hasher = Hasher(_project_folder(script))
+    hasher.volatile = {} if words else _volatile_in_script()
     for name, (value, shown) in given.items():
         hasher.add(name, value, shown)
     for name, value in (data or {}).items():
@@ -43,14 +44,13 @@ def take(
         modules.add_command(words)
     else:
         hasher.add("Python", version := "{}.{}".format(*sys.version_info), version)  # Its bytecode differs.
-        hasher.skipped = _volatile_in_script()
         hasher.add("the function", function)
     modules.add_used()
     if not words:
         _add_changes(hasher, modules.parsed)
     named = hasher.names if hasher.names & {"environ", "getenv"} else set()
     for name in sorted({*named, *getattr(function, "fixed_variables", ())} & os.environ.keys()):
-        if not syntax.is_volatile_variable(name):
+        if not volatile.is_volatile_variable(name):
             hasher.add(f"${name}", os.environ[name])
     return hasher.parts
 
@@ -64,9 +64,9 @@ def _project_folder(script: str | None) -> str:
     return folder
 
 
-def _volatile_in_script() -> set[str]:
+def _volatile_in_script() -> volatile.Volatile:
     cells = vars(sys.modules["__main__"]).get("_ih") or [usage.source_of("__main__")]
-    return syntax.volatile_names([statement for cell in cells for statement in syntax.parse(cell)])
+    return volatile.find([statement for cell in cells for statement in syntax.parse(cell)])
 
 
 def _add_changes(hasher: Hasher, used: Mapping[str, syntax.Module]) -> None:
@@ -77,7 +77,7 @@ def _add_changes(hasher: Hasher, used: Mapping[str, syntax.Module]) -> None:
             if step.kind == "module" and step.module in used:
                 names = [it for _, it in key if isinstance(it, str)]
                 attribute = next(it for way, it in reversed(key) if way == values.ATTRIBUTE)
-                if hasher.skipped.isdisjoint(names) and not refusals.is_filled_on_demand(
+                if all(hasher.counts(it, value) for it in names) and not refusals.is_filled_on_demand(
                     step.module, attribute
                 ):
                     changes[values.describe(step.module, key)] = value
@@ -169,10 +169,11 @@ class _Modules:
         for definition, lines in module.classes.items():
             self._add_part(f"{name}.{definition}", name, lines)
         if name in sys.modules and not is_script and (outside := syntax.read_from_outside(module)):
-            self._hasher.skipped |= syntax.volatile_names(statements)
+            self._hasher.volatile = volatile.find(statements) | self._hasher.volatile
             variables = vars(sys.modules[name])
-            for variable in sorted(outside & variables.keys() - self._hasher.skipped):
-                self._hasher.add(f"{name}.{variable}", variables[variable])
+            for variable in sorted(outside & variables.keys()):
+                if self._hasher.counts(variable, variables[variable]):
+                    self._hasher.add(f"{name}.{variable}", variables[variable])
 
     def _add_part(self, part: str, module: str, statements: Iterable[ast.stmt]) -> None:
         if part not in self._hasher.parts:

@@ -9,6 +9,7 @@ import logging
 import pickle
 import sys
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
@@ -23,6 +24,8 @@ from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.sources import get_now
 from actorrt.runs.inputs import bytecode
 from actorrt.runs.inputs.parts import Fingerprint
+from actorrt.runs.inputs.syntax import names_in, text_of
+from actorrt.runs.inputs.volatile import Volatile
 
 _ITEMS_MAX = 1000  # A longer list or dict is tried as JSON first, which is much quicker.
 _NUMBERS = (type(None), bool, int, float, complex)
@@ -43,7 +46,7 @@ class Hasher:
         self.parts: Fingerprint = {}
         self.modules: set[str] = set()  # All that the values refer to.
         self.names: set[str] = set()  # Of the definitions, variables and attributes that they use.
-        self.skipped: set[str] = set()  # Variables and fields with these names are left out.
+        self.volatile: Volatile = {}
         self._project = project.rstrip("/") or "<project>"
         self._known: dict[int, tuple[object, bytes]] = {}
 
@@ -53,6 +56,18 @@ class Hasher:
             self.parts[name] = [None, None]  # It may refer to itself.
             shown = shown or (repr(value) if type(value) in _NUMBERS else None)
             self.parts[name] = [self.digest(value).hex(), shown]
+
+    def counts(self, name: str, value: object) -> bool:
+        """Whether a variable or field is compared by its value. If not, it is by how it is computed."""
+        is_data = hasattr(type(value), "__len__") or hasattr(type(value), "state_dict")
+        if name not in self.volatile or (is_data and not isinstance(value, str | bytes)):
+            return True
+        if (part := f"how {name} is computed") not in self.parts:
+            self.add(part, sorted(text_of(it).encode() for it in self.volatile[name]))
+            script = vars(sys.modules["__main__"])
+            for variable in sorted(names_in(self.volatile[name]) & script.keys()):
+                self._add_global("__main__", variable, script[variable])
+        return False
 
     def digest(self, value: Any) -> bytes:
         kind = type(value)
@@ -88,7 +103,7 @@ class Hasher:
         if kind in (list, tuple):
             return self._all(*value)
         if kind is dict:
-            kept = (item for item in value.items() if not (type(item[0]) is str and item[0] in self.skipped))
+            kept = (item for item in value.items() if type(item[0]) is not str or self.counts(*item))
             return sorted(self.digest(key) + self.digest(it) for key, it in kept)
         if isinstance(value, set | frozenset):
             return sorted(self._all(*value))
@@ -126,19 +141,19 @@ class Hasher:
         if references.importable_module_of(namespace):
             self.modules.add(namespace["__name__"])
         else:
-            for variable in sorted(set(_globals_in(code)) & namespace.keys() - self.skipped):
+            for variable in sorted(set(_globals_in(code)) & namespace.keys()):
                 self._add_global(namespace.get("__name__"), variable, namespace[variable])
         # The constructor that `dataclass` writes holds the defaults, which the class holds by name too.
         is_generated = code.co_filename == "<string>" and name.endswith(".__init__")
         defaults = (
-            None if is_generated and self.skipped else (definition.__defaults__, definition.__kwdefaults__)
+            None if is_generated and self.volatile else (definition.__defaults__, definition.__kwdefaults__)
         )
         return self._all(code, defaults, variables)
 
     def _add_global(self, module: object, name: str, value: object) -> None:
         if isinstance(value, ModuleType) and value.__name__ == name:
             self.modules.add(name)
-        elif name not in ("__file__", "__name__"):
+        elif name not in ("__file__", "__name__") and self.counts(name, value):
             self.add(f"the script's {name}" if module == "__main__" else f"{module}.{name}", value)
 
     def _object(self, value: Any) -> list[bytes]:
@@ -156,8 +171,6 @@ class Hasher:
         if numpy and isinstance(value, numpy.ndarray) and kind.__name__ != "MaskedArray":
             if value.dtype.hasobject:
                 return self._all(value.shape, value.tolist())
-            if getattr(value, "filename", None):  # A mapped file may be far larger than memory.
-                value = value.reshape(-1)[:: 1 + value.size // (1 << 16)]
             flat = numpy.ascontiguousarray(value).reshape(-1).view("uint8")
             return [*self._all(value.shape, str(value.dtype)), _checksum(flat)]
         if torch and isinstance(value, torch.Tensor) and value.layout is torch.strided:
@@ -176,7 +189,8 @@ class Hasher:
                 reduced.encode(), getattr(value, "__wrapped__", None), getattr(value, "__module__", None)
             )
         make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
-        return self._all(make, arguments, state, list(items or ()), dict(pairs or ()))
+        entries = (list if isinstance(value, OrderedDict) else dict)(pairs or ())
+        return self._all(make, arguments, state, list(items or ()), entries)
 
 
 def _hash(*pieces: bytes) -> bytes:

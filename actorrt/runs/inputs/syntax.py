@@ -6,23 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-_VOLATILE_CALLS = frozenset(
-    {
-        *("time", "time_ns", "monotonic", "perf_counter", "strftime", "now", "utcnow", "today", "getpid"),
-        *("uuid1", "uuid4", "urandom", "token_hex", "gethostname", "mkdtemp", "TemporaryDirectory"),
-        *("is_available", "device_count", "cpu_count", "getcwd", "cwd", "home"),
-    }
-)
-_SEEDED_BY_THE_SYSTEM = frozenset({"Random", "RandomState", "default_rng"})
-_VOLATILE_VARIABLES = (
-    r"^(SLURM_|CUDA_|MASTER_|TMP|PYTHON|ACTORRT_|LD_|AWS_)|^(_|PATH|PWD|HOME|USER|RANK|(LOCAL|NODE)_RANK)$"
-    r"|WORLD_SIZE|HOST|JOB_|_KEY$|TOKEN$|SECRET|PASSWORD|_THREADS$"
-)
 _READS = r"argv|parse_|environ|getenv|^open$"
 _OUTSIDE = f"{_READS}|load|read"
 _IDENTIFIER = re.compile(r"\b(?:id|attr)='(\w+)'")
 _WORD = re.compile(r"\b(?:id|attr|value)='([\w.]+)'|\bname='(\w+)', asname=")
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Module(NamedTuple):
@@ -40,7 +28,7 @@ def parse(source: bytes | str) -> list[ast.stmt]:
         return []
     for node in _statements_in([tree]):
         if (
-            isinstance(node, (ast.Module, ast.ClassDef, *_FUNCTIONS))
+            isinstance(node, (ast.Module, ast.ClassDef, *FUNCTIONS))
             and ast.get_docstring(node, False) is not None
         ):
             del node.body[0]
@@ -64,7 +52,7 @@ def text_of(node: ast.AST) -> str:
 def split(statements: list[ast.stmt], *, is_script: bool) -> Module:
     module = Module({}, {}, [])
     for statement in statements:
-        if isinstance(statement, (ast.ClassDef, *_FUNCTIONS)):
+        if isinstance(statement, (ast.ClassDef, *FUNCTIONS)):
             is_plain = not (isinstance(statement, ast.ClassDef) or statement.decorator_list)
             (module.functions if is_plain else module.classes).setdefault(statement.name, []).append(
                 statement
@@ -80,7 +68,7 @@ def _free_order(statement: ast.stmt) -> str:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         return text_of(statement)
     is_plain = isinstance(statement, ast.Assign | ast.AnnAssign) and "Call(" not in text_of(statement)
-    return " ".join(_targets(statement)) if is_plain else ""
+    return " ".join(targets_of(statement)) if is_plain else ""
 
 
 def names_in(nodes: Iterable[ast.AST]) -> set[str]:
@@ -100,77 +88,17 @@ def imports_in(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
             yield from (f"{origin}.{alias.name}" for alias in node.names)
 
 
-def _targets(statement: ast.AST) -> list[str]:
+def targets_of(statement: ast.AST, *, plain: bool = True) -> list[str]:
+    """The attributes and keys that it assigns and, if `plain`, the variables."""
     targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
-    parts = (part for target in targets for part in getattr(target, "elts", [target]))
-    keys = (
-        getattr(it, "id", None) or getattr(it, "attr", None) or _text(getattr(it, "slice", None))
-        for it in parts
-    )
-    return [key for key in keys if key]
+    parts = [part for target in targets for part in getattr(target, "elts", [target])]
+    names = [getattr(it, "id", None) for it in parts if plain]
+    names += [getattr(it, "attr", None) or text_in(getattr(it, "slice", None)) for it in parts]
+    return [name for name in names if name]
 
 
-def _text(node: ast.AST | None) -> str | None:
+def text_in(node: ast.AST | None) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
-
-
-def _called(node: ast.Call) -> str:
-    return str(getattr(node.func, "attr", None) or getattr(node.func, "id", ""))
-
-
-def volatile_names(statements: list[ast.stmt]) -> set[str]:
-    """The variables and fields that an unchanged program fills differently each time, as from the clock."""
-    found: set[str] = set()
-
-    def is_volatile(node: ast.AST, known: set[str]) -> bool:
-        """A field of a dict or of a config object is noted by its own name, and leaves the whole unmarked."""
-        fields: list[tuple[str | None, ast.AST]] = []
-        if isinstance(node, ast.Name):
-            return node.id in known
-        if isinstance(node, ast.Dict):
-            fields = [(_text(key), value) for key, value in zip(node.keys, node.values, strict=True)]
-        elif isinstance(node, ast.Call):
-            is_unseeded = _called(node) in _SEEDED_BY_THE_SYSTEM and not (node.args or node.keywords)
-            if is_unseeded or _called(node) in _VOLATILE_CALLS:
-                return True
-            option = node.args and _called(node) == "add_argument" and _text(node.args[-1])
-            fields = [
-                (option.lstrip("-").replace("-", "_") if option else it.arg, it.value) for it in node.keywords
-            ]
-        if isinstance(node, ast.Call | ast.Subscript) and _reads_volatile_variable(node):
-            return True
-        found.update(key for key, value in fields if key and is_volatile(value, known))
-        rest = [
-            it
-            for it in ast.iter_child_nodes(node)
-            if not isinstance(node, ast.Dict) and type(it) is not ast.keyword
-        ]
-        return any([is_volatile(child, known) for child in rest])  # noqa: C419  # Each may have fields.
-
-    def search(block: Iterable[ast.AST], known: set[str]) -> None:
-        for node in block:
-            if isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr):
-                if node.value and is_volatile(node.value, known):
-                    known.update(_targets(node))
-                    found.update(_targets(node))
-            else:
-                is_function = isinstance(node, _FUNCTIONS)
-                search(ast.iter_child_nodes(node), set(known) if is_function else known)
-
-    search(statements, set())
-    return found
-
-
-def is_volatile_variable(name: str) -> bool:
-    """Whether it says where or as whom a program runs, and not what it computes."""
-    return bool(re.search(_VOLATILE_VARIABLES, name))
-
-
-def _reads_volatile_variable(node: ast.Call | ast.Subscript) -> bool:
-    source, key = (
-        (node.func, next(iter(node.args), None)) if isinstance(node, ast.Call) else (node.value, node.slice)
-    )
-    return is_volatile_variable(_text(key) or "") and bool(names_in([source]) & {"environ", "getenv"})
 
 
 def read_from_outside(module: Module) -> set[str]:
@@ -182,5 +110,5 @@ def read_from_outside(module: Module) -> set[str]:
             used = set(_IDENTIFIER.findall(text_of(node.value)))
             inner = names_in(it for name in used for it in definitions.get(name, ()))
             if any(re.search(_OUTSIDE, it) for it in used) or any(re.search(_READS, it) for it in inner):
-                found.update(_targets(node))
+                found.update(targets_of(node))
     return found
