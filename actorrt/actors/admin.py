@@ -48,7 +48,8 @@ class Observer(Client):
 
     async def inspect(self, *, nodes_only: bool) -> Any:
         try:
-            return await asyncio.wait_for(self.request(m.Inspect(nodes_only)), self._answer_s_max)
+            async with asyncio.timeout(self._answer_s_max):
+                return await self.request(m.Inspect(nodes_only))
         except TimeoutError:
             raise self.explain(TimeoutError(f"no answer in {self._answer_s_max:g} s")) from None
 

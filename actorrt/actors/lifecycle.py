@@ -145,7 +145,8 @@ class _Opening:
                     finish_writing(_LAST_CALLS_S_MAX)
                 if self.session.head.connection:
                     with contextlib.suppress(ActorrtError, TimeoutError):
-                        await asyncio.wait_for(self.session.head.request(m.EndJob()), END_JOB_S_MAX)
+                        async with asyncio.timeout(END_JOB_S_MAX):
+                            await self.session.head.request(m.EndJob())
                 self.session.head.close(ActorrtError("The session was shut down."))
                 if self._keeper:
                     await self._keeper.stop()

@@ -73,12 +73,14 @@ def stop(address: str, force: bool) -> None:
 
 async def _dismiss_nodes(address: str, force: bool) -> None:
     async with connect(address) as head:
-        overview = await asyncio.wait_for(head.inspect(nodes_only=False), _DISMISS_S_MAX)
+        async with asyncio.timeout(_DISMISS_S_MAX):
+            overview = await head.inspect(nodes_only=False)
         if any(actor["name"] == AUTOSCALER_NAME for actor in overview["actors"]):  # It may not have reported.
             from actorrt.engines.autoscaler import stop_autoscaler
 
             await stop_autoscaler(address)
-        await asyncio.wait_for(head.request(m.Dismiss(force)), _DISMISS_S_MAX)
+        async with asyncio.timeout(_DISMISS_S_MAX):
+            await head.request(m.Dismiss(force))
 
 
 def _with_descendants(keepers: list[psutil.Process]) -> list[psutil.Process]:

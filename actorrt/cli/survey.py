@@ -74,7 +74,8 @@ class Survey:
             daemon = self._daemons[node_id] = Client(address, self._token, node_service(node_id), 1.0)
             daemon.connect()
         try:
-            return await asyncio.wait_for(daemon.request(question), _ANSWER_S_MAX)
+            async with asyncio.timeout(_ANSWER_S_MAX):
+                return await daemon.request(question)
         except (ActorrtError, TimeoutError) as error:
             self._warn(str(error) or f"Node {node_id} at {address} does not answer, so it is left out.")
             return None
@@ -85,7 +86,8 @@ class Survey:
 
     async def _inspect(self, head: Observer) -> dict[str, Any] | str:
         try:
-            return dict(await asyncio.wait_for(head.inspect(nodes_only=False), _ANSWER_S_MAX))
+            async with asyncio.timeout(_ANSWER_S_MAX):
+                return dict(await head.inspect(nodes_only=False))
         except (ActorrtError, TimeoutError) as error:
             return str(error) or f"The head at {head.address} does not answer. Is its process stopped?"
 

@@ -51,7 +51,8 @@ async def stop_autoscaler(address: str) -> None:
         except ValueError:
             return
         try:
-            errors = await asyncio.wait_for(autoscaler.close(), _CLOSE_S_MAX)
+            async with asyncio.timeout(_CLOSE_S_MAX):
+                errors = await autoscaler.close()
         except (ActorrtError, TimeoutError) as error:
             errors = [str(error) or f"It has not finished in {_CLOSE_S_MAX:g} s."]
         _warn_of(errors)
@@ -113,7 +114,8 @@ class Autoscaler:
         await self._ask_engine()  # It may have been restarted just now.
         names = sorted(self._core.unit_names)
         with contextlib.suppress(ActorrtError, TimeoutError):
-            await asyncio.wait_for(self._dismiss(set(names)), _LEAVE_S_MAX)
+            async with asyncio.timeout(_LEAVE_S_MAX):
+                await self._dismiss(set(names))
         errors = await _release(self._engine, names)
         return errors + [f"Cannot ask the engine: {self._engine_error}"] * bool(self._engine_error)
 

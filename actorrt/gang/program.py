@@ -148,7 +148,8 @@ class ProgramHolder:
     async def _end_by_itself(self, controller_name: str) -> None:
         with contextlib.suppress(ValueError):  # There is no controller.
             try:
-                controller = await asyncio.wait_for(self._controller, _CALLER_SILENCE_MAX_S)
+                async with asyncio.timeout(_CALLER_SILENCE_MAX_S):
+                    controller = await self._controller
             except TimeoutError:  # The caller died while it was starting the run.
                 controller = await get_actor(controller_name)
             view = view_of(controller)

@@ -65,7 +65,8 @@ class RemoteJob(FollowedJob):
             except LostContact as error:
                 await self._report_and_pause(error)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(reading, _LAST_OUTPUT_S_MAX)
+            async with asyncio.timeout(_LAST_OUTPUT_S_MAX):
+                await reading
         await self._watched.clean_up()
 
     async def _watch(self) -> None:

@@ -79,7 +79,8 @@ class Stay:
         self.is_leaving = True
         if self._controller is not None:
             with contextlib.suppress(ActorrtError, TimeoutError):
-                await asyncio.wait_for(self._controller.give_notice(self._node_id), _LAST_CALL_S_MAX / 4)
+                async with asyncio.timeout(_LAST_CALL_S_MAX / 4):
+                    await self._controller.give_notice(self._node_id)
 
     async def wait_for_the_others(self) -> None:
         """Other agents' workers would go down with the head, before they have had their grace."""
@@ -93,7 +94,8 @@ class Stay:
                 self._node_id, after_the_others=has_ended and bool(self._head.listener)
             )
             with contextlib.suppress(ActorrtError, TimeoutError):
-                await asyncio.wait_for(leaving, timeout_s)
+                async with asyncio.timeout(timeout_s):
+                    await leaving
 
     @contextlib.asynccontextmanager
     async def _node(self) -> AsyncIterator[KeeperProcess]:

@@ -162,7 +162,8 @@ class LaunchController(ElasticController):
         alone_since_s = time.monotonic()
         while not self._deserted.is_set() and time.monotonic() - alone_since_s < _FIRST_AGENT_S_MAX:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._deserted.wait(), CHECK_IN_S)
+                async with asyncio.timeout(CHECK_IN_S):
+                    await self._deserted.wait()
             now_s = time.monotonic()
             alone_since_s = now_s if self._present else alone_since_s
             if absent := {

@@ -25,7 +25,7 @@ from actorrt.gang.messages import PREEMPTED, Failure, unpack_plain
 from actorrt.gang.reporter import Briefing, Reporter, TrialStopped
 from actorrt.gang.reporting import send_reports_to
 from actorrt.gang.teamwork import is_echo
-from actorrt.node import signals
+from actorrt.node import signals, stacks
 
 _TEXT_CHARS_MAX = 8000
 _LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
@@ -41,6 +41,7 @@ def run_script(agent: Endpoint, attempt: int, briefing: tuple[Any, ...], members
     member = Member(membership, reporter)
     worker_state.on_sigterm = None
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    stacks.hide_handler()
     member.meet(serves_store=is_script)
     if not is_script:
         _execute(command)

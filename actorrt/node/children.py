@@ -123,4 +123,5 @@ class Children:
         self._none_left.clear()
         if self._on_exit:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._none_left.wait(), timeout_s)
+                async with asyncio.timeout(timeout_s):
+                    await self._none_left.wait()

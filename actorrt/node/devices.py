@@ -44,7 +44,8 @@ class StrangerWatch:
         if self._indexes:
             self._task = asyncio.create_task(self._poll_forever())
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._polled.wait(), _FIRST_POLL_S_MAX)
+                async with asyncio.timeout(_FIRST_POLL_S_MAX):
+                    await self._polled.wait()
 
     async def _poll_forever(self) -> None:
         while True:

@@ -21,13 +21,23 @@ _CHILDREN_S_MAX = 4.0
 
 COMMAND_SITE = os.path.join(os.path.dirname(__file__), "command_site")  # For a command's PYTHONPATH.
 
+_fd = -1
+
 
 def offer() -> None:
     """In a worker."""
-    fd = linux.create_shared_memory(0, _FILE_NAME)
+    global _fd
+    fd = _fd = linux.create_shared_memory(0, _FILE_NAME)
     # A library that saves and restores handlers sees only this one.
     _signal.signal(DUMP_STACKS, lambda *_: faulthandler.dump_traceback(fd))
     faulthandler.register(DUMP_STACKS, fd)
+
+
+def hide_handler() -> None:
+    """For a script, which is to find every signal as an interpreter of its own would have it."""
+    faulthandler.unregister(DUMP_STACKS)
+    _signal.signal(DUMP_STACKS, _signal.SIG_DFL)
+    faulthandler.register(DUMP_STACKS, _fd)
 
 
 def without_thread_ids(text: str) -> str:

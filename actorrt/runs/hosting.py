@@ -64,7 +64,8 @@ async def _owned(
             yield controller
         except BaseException:
             with contextlib.suppress(ActorrtError, TimeoutError):  # The next resume tidies up in any case.
-                await asyncio.wait_for(controller.interrupt(), _INTERRUPT_TIMEOUT_S)
+                async with asyncio.timeout(_INTERRUPT_TIMEOUT_S):
+                    await controller.interrupt()
             raise
         finally:
             with contextlib.suppress(ActorrtError):

@@ -222,7 +222,8 @@ class TuneController:
         if not (host.records or host.inbox.events or host.error):
             host.inbox.arrived.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(host.inbox.arrived.wait(), IDLE_STEP_S)
+                async with asyncio.timeout(IDLE_STEP_S):
+                    await host.inbox.arrived.wait()
         else:
             await asyncio.sleep(0)
         if host.inbox.events and not host.records:

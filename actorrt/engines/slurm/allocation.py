@@ -167,7 +167,8 @@ async def _end(srun: Process) -> None:
     """On SIGTERM it kills its step, so daemons that the head has dismissed get a moment first."""
     for wait_s, then in ((_LEAVE_S, srun.terminate), (_LEAVE_S_MAX, srun.kill)):
         try:
-            await asyncio.wait_for(srun.wait(), wait_s)
+            async with asyncio.timeout(wait_s):
+                await srun.wait()
         except TimeoutError:
             with contextlib.suppress(ProcessLookupError):
                 then()
