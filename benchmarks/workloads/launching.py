@@ -45,7 +45,8 @@ async def start_and_restart_s(
         await job.until(lambda line: line.at >= first_at + kill_after_s and line.step > STEPS_PER_CHECKPOINT)
         killed_at = job.kill(rank=0)
         try:
-            await asyncio.wait_for(job.until_training(), hang_after_s)
+            async with asyncio.timeout(hang_after_s):
+                await job.until_training()
         except TimeoutError:
             require_one_history(job.log)
             return {"start": start_s, "restart": HUNG}

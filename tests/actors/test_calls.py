@@ -131,7 +131,8 @@ async def test_a_timeout_cancels_an_async_method():
     call = actor.forever()
     assert await actor.add(0) == 1
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(call, 0.01)
+        async with asyncio.timeout(0.01):
+            await call
 
     async def unwound():
         return await actor.add(0) == 0

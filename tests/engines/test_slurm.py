@@ -318,7 +318,8 @@ async def test_the_end_of_a_long_job_is_seen_at_once():
     engine._queue._pause_s = slurm_queue._PAUSE_S_MAX  # As after some minutes.
     await until(lambda: engine._queue._due_s > time.monotonic() + 50)
     Path("go").touch()
-    state, _ = await asyncio.wait_for(asyncio.gather(ending, reading), 25)
+    async with asyncio.timeout(25):
+        state, _ = await asyncio.gather(ending, reading)
     assert state.exit_code == 0
 
 

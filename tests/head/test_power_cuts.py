@@ -25,4 +25,5 @@ async def test_a_kill_that_the_head_has_forgotten_is_asked_for_again(actorrt_clu
         await actorrt_cluster.kill_head()
         os.truncate(segment, size_bytes)
         await actorrt_cluster.restart_head()
-        await asyncio.wait_for(killing, 15)
+        async with asyncio.timeout(15):
+            await killing

@@ -105,7 +105,8 @@ async def test_cancel_gives_a_grace_period_and_leaves_nothing(cluster, tmp_path)
     for role in ("wrapped", "deaf"):
         await printed(job, role, "ready")
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(job.wait(), 0.01)
+        async with asyncio.timeout(0.01):
+            await job.wait()
     assert (await job.cancel()).state == "CANCELLED"
     assert await job.logs("wrapped") == "ready\nsaved\n"
     assert all(is_gone(int(pid)) for pid in (await job.logs("deaf")).split()[:2])

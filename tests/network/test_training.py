@@ -165,4 +165,5 @@ async def test_a_controller_that_moves_away_from_its_folder_does_not_begin_anew(
     [here] = [node for node in await actorrt.nodes() if node.labels["host"] == "here"]
     await asyncio.to_thread(cli, "drain", here.id, "--grace", 0)
     with pytest.raises(train.TrainError, match="is not on the node that was to take over"):
-        await asyncio.wait_for(run, 30)
+        async with asyncio.timeout(30):
+            await run

@@ -19,7 +19,8 @@ def test_a_peer_that_dies_with_unread_replies_is_read_to_its_end_and_closed():
             peer.write(pack("x" * 30_000))
         peer.close()
         connection.watch(asyncio.get_running_loop())
-        await asyncio.wait_for(closed.wait(), 30)
+        async with asyncio.timeout(30):
+            await closed.wait()
         return received
 
     assert uvloop.run(main()) == ["x" * 30_000] * 3
