@@ -28,8 +28,9 @@ EVERY_WORKER = [f"{kind} {place}" for place in ("warm here", "cold here", "warm 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
 
 
-@each_program
+@pytest.mark.parametrize("program", PROGRAMS[::8], ids=lambda path: path.stem)
 def test_a_warm_actor_and_trial_give_the_direct_answer(program, tmp_path):
+    """A sample, on a private cluster. The next test has these two workers for every program."""
     check(program, tmp_path, ["actor warm here", "trial warm here"])
 
 

@@ -182,7 +182,7 @@ async def test_average_refuses_different_tensors_and_does_nothing_alone(cluster)
         return {"step": train.average([tensor], 5), "tensor": tensor}
 
     alone = await train.run(fit, num_workers=1)
-    assert (alone.metrics["step"], alone.metrics["tensor"]) == (5, [1.0])
+    assert (alone.metrics["step"], alone.metrics["tensor"]) == (5, 1.0)
     with pytest.raises(
         train.TrainError, match=r"different tensors .group 0: 1 with 1 values.*group 1: 1 with 2"
     ):

@@ -93,7 +93,7 @@ class Search:
         number = sum(call[0] == "_on_trial_added" for call in self.journal)
         config, draws = self.space.draw(self.searcher._suggest(self.space, 7, number), trial_seed(7, number))
         assert self.space.rebuild(draws, trial_seed(7, number)) == config
-        trial = SimpleNamespace(id=str(number), _number=number, config=config)
+        trial = SimpleNamespace(id=str(number), _number=number, config=config, _is_of_another_space=False)
         self.call("_on_trial_added", trial, draws)
         return trial
 
