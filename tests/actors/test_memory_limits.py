@@ -183,8 +183,7 @@ async def test_a_report_that_does_not_fit_fails_alone(actorrt_session, short):
     def fit(config):
         text = "x" * LARGE
         actorrt.report({"step": 1}, wait=True)
-        processes = psutil.Process().parents()[1].children(recursive=True)
-        [controller] = [it.pid for it in processes if it.name() == "SweepController"]
+        [controller] = descendants(psutil.Process().parents()[1].pid, "SweepController")
         with short_of_memory(os.getpid() if short == "trial" else controller):
             try:
                 actorrt.report({"text": text})
@@ -193,6 +192,7 @@ async def test_a_report_that_does_not_fit_fails_alone(actorrt_session, short):
         return None
 
     [trial] = await tune.run(fit, {}, name="run", detached=True, progress=False)
+    assert trial.error is None
     assert [(it["step"], it["training_iteration"]) for it in trial.history] == [(1, 1), (2, 2)]
     assert f"no memory to {'send' if short == 'trial' else 'receive'}" in trial.last_result["error"]
 

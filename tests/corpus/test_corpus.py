@@ -22,13 +22,14 @@ from actorrt.testing import Cluster
 
 DRIVER = Path(__file__).parent / "driver"
 PROGRAMS = sorted(path for path in (Path(__file__).parent / "programs").iterdir() if path.name[0] not in "_.")
+SAMPLE = ("absl_flags", "argparse_on_import", "hydra_app", "logging_basic_config", "notebook_with_a_module")
 KINDS = ("actor", "trial", "rank")
 EVERY_WORKER = [f"{kind} {place}" for place in ("warm here", "cold here", "warm other") for kind in KINDS]
 
 each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
 
 
-@pytest.mark.parametrize("program", PROGRAMS[::8], ids=lambda path: path.stem)
+@pytest.mark.parametrize("program", [it for it in PROGRAMS if it.stem in SAMPLE], ids=lambda path: path.stem)
 def test_a_warm_actor_and_trial_give_the_direct_answer(program, tmp_path):
     """A sample, on a private cluster. The next test has these two workers for every program."""
     check(program, tmp_path, ["actor warm here", "trial warm here"])

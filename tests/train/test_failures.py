@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import ctypes
 import os
 import signal
@@ -266,7 +267,8 @@ def test_sigterm_lets_a_script_save_before_it_dies(tmp_path, whom):
     with start_script(tmp_path, SAVING_SCRIPT) as script:
         wait_until(lambda: len(list(tmp_path.glob("ready-*"))) == 2)
         for pid in [script.pid, *(descendants(script.pid) if whom == "every process" else [])]:
-            os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):  # It has ended with one that was signalled before.
+                os.kill(pid, signal.SIGTERM)
         _, errors = script.communicate(timeout=30)
     assert script.returncode == -signal.SIGTERM and "Traceback" not in errors
     assert run_script(tmp_path, SAVING_SCRIPT).stdout == "warned\n"
