@@ -125,9 +125,8 @@ class RunKind(NamedTuple):
         found = read_settings(run, self.name)
         if found is None or found.get("created_by") == wanted["created_by"]:
             return wanted
-        Journal.open(journal_path(run), kind=self.name, version=self.version)[
-            0
-        ].close()  # Fails if it is live.
+        journal, _ = Journal.open(journal_path(run), kind=self.name, version=self.version)
+        journal.close()  # Opening it has shown that no controller holds it.
         return {**wanted, "replaces": move_aside(run)}
 
     def _settle(self, run: str, wanted: Settings, resume: Resume) -> tuple[Settings, bool]:

@@ -9,7 +9,7 @@ from typing import Any
 from actorrt.actors import scripts
 from actorrt.actors.state import refusals, usage, values
 from actorrt.actors.state.history import history
-from actorrt.actors.state.sources import Archive, Sources, get_now
+from actorrt.actors.state.sources import Archive, Pin, Sources
 from actorrt.node import imports
 from actorrt.runs.inputs import syntax, volatile
 from actorrt.runs.inputs.hashing import Hasher
@@ -37,8 +37,7 @@ def take(
         hasher.add(name, value, shown)
     for name, value in (data or {}).items():
         hasher.add(f"data[{name!r}]", value)
-    archive = sources.archive if isinstance(sources.archive, Archive) else get_now(sources.archive)
-    modules = _Modules(hasher, archive)
+    modules = _Modules(hasher, Pin(sources).archive)
     if words:
         hasher.add("the command", (function.line, function.patterns))
         modules.add_command(words)
@@ -100,27 +99,27 @@ class _Modules:
         self._archive = archive
         self._packages: dict[str, str] = {}
         self._tried: set[str] = set()
+        self._roots = [os.path.join(os.path.abspath(it), "") for it in sys.path if isinstance(it, str)]
 
     def add_command(self, words: list[str]) -> None:
         arguments = scripts.script_arguments(words)
         if arguments and arguments[0] == "-m":
             for name in (arguments[1], f"{arguments[1]}.__main__"):
                 self._add_module(name, is_script=True)
-        for word in words:
-            if (path := os.path.abspath(word)) in self._archive.extents:
-                name = os.path.basename(path)
-                if name.endswith(".py"):
-                    self._add_source(name.removesuffix(".py"), path, is_script=True)
-                else:
-                    lines = [line.strip() for line in self._archive.read(path).splitlines()]
-                    self._hasher.add(name, [line for line in lines if line and not line.startswith(b"#")])
-                    for other in self._archive.extents:
-                        if other.endswith(".py") and any(
-                            os.fsencode(os.path.basename(other)) in it for it in lines
-                        ):
-                            self._add_source(
-                                os.path.basename(other).removesuffix(".py"), other, is_script=True
-                            )
+        for path in map(os.path.abspath, words):
+            if path in self._archive.extents:
+                (self._add_python_script if path.endswith(".py") else self._add_shell_script)(path)
+
+    def _add_python_script(self, path: str) -> None:
+        self._add_source(os.path.basename(path).removesuffix(".py"), path, is_script=True)
+
+    def _add_shell_script(self, path: str) -> None:
+        """With the Python scripts that it names."""
+        lines = [line.strip() for line in self._archive.read(path).splitlines()]
+        self._hasher.add(os.path.basename(path), [it for it in lines if it and not it.startswith(b"#")])
+        for other in self._archive.extents:
+            if other.endswith(".py") and any(os.fsencode(os.path.basename(other)) in it for it in lines):
+                self._add_python_script(other)
 
     def add_used(self) -> None:
         """Until what has been added names nothing more."""
@@ -137,19 +136,16 @@ class _Modules:
                         self._add_part(f"{module_name}.{name}", module_name, statements)
 
     def _modules_among(self, words: set[str]) -> list[str]:
-        roots = [os.path.join(os.path.abspath(root), "") for root in sys.path if isinstance(root, str)]
         stems = (path.removesuffix(".py").removesuffix("/__init__") for path in self._archive.extents)
-        names = (stem[len(root) :].split("/") for stem in stems for root in roots if stem.startswith(root))
+        names = (
+            stem[len(root) :].split("/") for stem in stems for root in self._roots if stem.startswith(root)
+        )
         return sorted(".".join(name) for name in names if words.issuperset(name))
 
     def _path_of(self, name: str) -> str | None:
         if spec := imports.spec_of(name):
             return spec.origin if spec.origin in self._archive.extents else None
-        stems = (
-            os.path.join(os.path.abspath(root), *name.split("."))
-            for root in sys.path
-            if isinstance(root, str)
-        )
+        stems = (root + name.replace(".", "/") for root in self._roots)
         paths = (path for stem in stems for path in (f"{stem}/__init__.py", f"{stem}.py"))
         return next((path for path in paths if path in self._archive.extents), None)
 
