@@ -21,10 +21,6 @@ from actorrt.wire.segments import SHARED_BYTES_MIN
 Reduced = tuple[Any, ...]
 Reducer = Callable[[Any], Reduced | None]
 
-# Release 0.1.0 wrote these names into the journal, with the constructor arguments of detached actors.
-_fill = definitions.fill
-_rebuild_cached_function = wrappers.rebuild_cached_function
-
 # For each type met so far: its reducer anywhere, and its reducer among a script's top-level values.
 _chosen: "weakref.WeakKeyDictionary[type, tuple[Reducer | None, Reducer | None]]" = (
     weakref.WeakKeyDictionary()

@@ -14,6 +14,7 @@ import cloudpickle
 
 from actorrt.actors import assignment_search, blame, definitions, reducers
 from actorrt.node import imports
+from actorrt.storage import upgrade
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
 
@@ -33,6 +34,14 @@ _BY_NAME = frozenset(
 def loads(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
     try:
         return pickle.loads(data, buffers=buffers)
+    finally:
+        definitions.digest_arrivals(reducers.reduce)
+
+
+def load_stored(data: bytes) -> Any:
+    """Like `loads`, for a pickle that an earlier release may have written."""
+    try:
+        return upgrade.loads(data)
     finally:
         definitions.digest_arrivals(reducers.reduce)
 

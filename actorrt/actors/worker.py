@@ -134,8 +134,9 @@ class _Worker:
             self._executor.instance = None
 
     def _call_payload(self) -> Any:
+        loads = serialization.load_stored if self._begin.spec["detached"] else serialization.loads
         try:
-            function, args, kwargs = serialization.loads(self._begin.payload)
+            function, args, kwargs = loads(self._begin.payload)
         except ModuleNotFoundError as error:
             if self._begin.node_address:
                 node = self._begin.node_id

@@ -11,6 +11,7 @@ from typing import Any
 from actorrt.gang.metrics import as_metrics
 from actorrt.gang.reporting import get_checkpoint, new_checkpoint, report, save_on_request
 from actorrt.runs.distributed import Distributed
+from actorrt.storage import upgrade
 
 logger = logging.getLogger("actorrt")
 
@@ -111,7 +112,7 @@ def _run_steps(cls: type[Trainable], config: dict[str, Any], /, **data: Any) -> 
         elif restored:
             returned = restored.local() / _STATE_FILE
             trainable.load_checkpoint(
-                pickle.loads(returned.read_bytes()) if returned.exists() else restored.local()
+                upgrade.loads(returned.read_bytes()) if returned.exists() else restored.local()
             )
         save_on_request(save)
         done = False

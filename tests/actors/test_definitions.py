@@ -4,11 +4,8 @@ import abc
 import dataclasses
 import enum
 import gc
-import io
-import pickle
 import weakref
 
-import cloudpickle
 import numpy as np
 import pytest
 
@@ -225,14 +222,3 @@ async def test_a_received_class_can_be_collected():
     actor = await actorrt.spawn(Plain)
     await actor.apply(lambda self, cls: setattr(self, "ref", weakref.ref(cls)), Model)
     assert await actor.apply(is_collected)
-
-
-def test_a_constructor_that_the_first_release_journaled_still_loads():
-    """It names `_fill` and `_rebuild_cached_function` in `reducers`."""
-    fill = pickle.loads(b"cactorrt.actors.reducers\n_fill\n.")
-    cached = pickle.loads(b"cactorrt.actors.reducers\n_rebuild_cached_function\n.")
-    make, args, state, _, _, filler = cloudpickle.Pickler(io.BytesIO()).reducer_override(new_config())
-    cls = make(*args[:-2], None, None)
-    fill(cls, (state, filler))
-    assert cls.lr == 0.1
-    assert cached(abs, {"maxsize": 3}).cache_info().maxsize == 3

@@ -124,7 +124,7 @@ def _journal_header(data, folder):
 
 
 def _run_targets(name, kind, load):
-    source = Path(__file__).parent.parent / name / "runs" / "version-1"
+    source = Path(__file__).parents[1] / "fixtures" / "version-1" / _STORED_RUNS[name]
     description, records = (source / "run.json").read_bytes(), kind.read_records(str(source))
     settings = json.loads(description)["settings"]
 
@@ -180,6 +180,7 @@ def _sample_handshake():
 _FIRST_SEGMENT = pack_segment({**_KIND, "previous_bytes": None}, [pack_batch([1, "a"]), pack_batch([{2: 3}])])
 _SECOND_HEADER = {**_KIND, "previous_bytes": len(_FIRST_SEGMENT)}
 _MESSAGE = frames.pack(encode(messages.Ask("id", encode(messages.Inspect(False)))))
+_STORED_RUNS = {"tune": "sweep-unfinished", "train": "training-failed"}
 _RARE_RECORDS = {
     "tune": [
         ["exploit", 2, 0, 0, "checkpoint_000003-0", 3, {"loss": 1}, frames.pack([[["shape", 0], 5]])],

@@ -10,7 +10,7 @@ from actorrt.storage.journal import Journal
 from actorrt.wire import messages as m
 from tests.head.harness import Head
 
-VERSION_1 = Path(__file__).parent / "journals" / "version-1"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "version-1" / "head-with-every-record"
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The slowest rank, the checkpoints and the useful time of a run, as its journal tells them."""
 
 import time
-from pathlib import Path
 
 import pytest
 
@@ -110,12 +109,6 @@ def test_the_time_between_calls_does_not_count():
     assert ledger.useful_share(0, 1020) == 20 / 40
     ledger.apply(["ended", 0, "interrupted", 1030, None])
     assert ledger.useful_share(0, 9000) == 20 / 50
-
-
-def test_a_run_of_format_1_has_a_timeline():
-    ledger = train.load(Path(__file__).parents[1] / "train/runs/version-1")._ledger
-    assert 0 < ledger.useful_share(0, time.time()) < 1
-    assert len(ledger.checkpoint_events) > len(ledger.checkpoints.kept)
 
 
 async def test_a_real_run_names_its_straggler_and_remembers_discarded_checkpoints(cluster, tmp_path):

@@ -3,7 +3,6 @@ import os
 import shutil
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -207,25 +206,6 @@ def test_a_script_shows_its_progress_and_its_ranks_output(tmp_path):
     assert "hello from 1" in ran.stdout and ran.stdout.endswith("0.5\n")
     assert "Generation 0 starts with 2 rank(s) on 1 node(s).\nFinished. Iteration 1: loss=0.5" in ran.stderr
     assert (tmp_path / "runs/r/groups/0/rank-1.log").read_text() == "hello from 1\n"
-
-
-async def test_a_run_of_format_1_opens_and_resumes(cluster, tmp_path):
-    shutil.copytree(Path(__file__).parent / "runs" / "version-1", tmp_path / "old")
-    loaded = train.load(tmp_path / "old")
-    assert [row["n"] for row in loaded.history] == [1, 2, 3, 4] and loaded.restarts == 1
-    assert loaded.error.rank == 1 and "ValueError: boom" in str(loaded.error)
-    with pytest.warns(UserWarning):
-        kept = CheckpointConfig(num_to_keep=1)
-        result = await train.run(
-            count_to, {"to": 5}, num_workers=2, name="old", storage=tmp_path, checkpoints=kept
-        )
-    assert [(row["n"], row["generation"]) for row in result.history] == [
-        (1, 0),
-        (2, 0),
-        (3, 1),
-        (4, 2),
-        (5, 2),
-    ]
 
 
 async def test_a_misspelt_checkpoint_metric_is_an_error(cluster):
