@@ -12,7 +12,7 @@ import click
 
 if TYPE_CHECKING:
     from actorrt.tune import Results
-    from actorrt.tune.sweep_file import SweepFile
+    from actorrt.tune.files.sweep_file import SweepFile
 
 
 @click.command()
@@ -51,8 +51,8 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
     """
     from actorrt.storage.run_folder import locate
     from actorrt.tune.errors import TuneError, is_giving_up
+    from actorrt.tune.files.sweep_file import enter_sweep_file
     from actorrt.tune.progress import resume_command
-    from actorrt.tune.sweep_file import enter_sweep_file
 
     given["storage"] = given["storage"] and locate(given["storage"])  # Before it moves to the file's folder.
     given = {key: value for key, value in given.items() if value is not None}
@@ -111,7 +111,7 @@ def _conclude(sweep: "SweepFile", results: "Results") -> None:
 def _fill_for_rerun(sweep: "SweepFile", results: "Results") -> tuple[list[str], dict[str, str]]:
     """The best trial's command, with an id and a folder that no trial has, so that it overwrites nothing."""
     from actorrt.storage.files import is_url
-    from actorrt.tune.command_line import placeholders
+    from actorrt.tune.files.command_line import placeholders
 
     line, run = sweep.command.line, str(results.path)
     unused_id = "9" * max(5, len(str(len(results))) + 1)  # A script may read it as a number.

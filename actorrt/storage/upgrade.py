@@ -12,6 +12,12 @@ from typing import Any
 MOVED = {
     "actorrt.actors.reducers:_fill": "actorrt.actors.definitions:fill",
     "actorrt.actors.reducers:_rebuild_cached_function": "actorrt.actors.wrappers:rebuild_cached_function",
+    "actorrt.tune.domains:Choice": "actorrt.tune.search.domains:Choice",
+    "actorrt.tune.domains:Computed": "actorrt.tune.search.domains:Computed",
+    "actorrt.tune.domains:Normal": "actorrt.tune.search.domains:Normal",
+    "actorrt.tune.domains:Quantized": "actorrt.tune.search.domains:Quantized",
+    "actorrt.tune.domains:RandInt": "actorrt.tune.search.domains:RandInt",
+    "actorrt.tune.domains:Uniform": "actorrt.tune.search.domains:Uniform",
 }
 _PUBLIC_PACKAGES = ("integrations", "jobs", "testing", "train", "tune")
 

@@ -1,7 +1,19 @@
 """Hyper-parameter sweeps."""
 
 from actorrt.tune.admission import FixedResourceManager, PlacementGroupResourceManager
-from actorrt.tune.domains import (
+from actorrt.tune.errors import TuneError
+from actorrt.tune.results import Results, load
+from actorrt.tune.runner import run
+from actorrt.tune.schedulers import (
+    ASHA,
+    Decision,
+    FIFOScheduler,
+    HyperBand,
+    MedianStopping,
+    PopulationBasedTraining,
+    ResourceChangingScheduler,
+)
+from actorrt.tune.search.domains import (
     choice,
     grid_search,
     lograndint,
@@ -16,20 +28,8 @@ from actorrt.tune.domains import (
     sample_from,
     uniform,
 )
-from actorrt.tune.errors import TuneError
-from actorrt.tune.optuna_search import OptunaSearch
-from actorrt.tune.results import Results, load
-from actorrt.tune.runner import run
-from actorrt.tune.schedulers import (
-    ASHA,
-    Decision,
-    FIFOScheduler,
-    HyperBand,
-    MedianStopping,
-    PopulationBasedTraining,
-    ResourceChangingScheduler,
-)
-from actorrt.tune.search import BasicVariantGenerator
+from actorrt.tune.search.optuna_search import OptunaSearch
+from actorrt.tune.search.searchers import BasicVariantGenerator
 from actorrt.tune.stepping import TuneController
 from actorrt.tune.stopping import Plateau
 from actorrt.tune.trainable import Trainable, register_trainable

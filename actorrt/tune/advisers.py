@@ -16,7 +16,7 @@ from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment
 from actorrt.tune.schedulers import Decision, FIFOScheduler
-from actorrt.tune.search import trial_seed
+from actorrt.tune.search.searchers import trial_seed
 from actorrt.tune.trial import Trial, TrialStatus
 
 

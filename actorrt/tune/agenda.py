@@ -1,6 +1,6 @@
 """Which of `points_to_evaluate` have yet to run, also when a resumed sweep is given other points."""
 
-from actorrt.tune.space import Draws
+from actorrt.tune.search.space import Draws
 
 POINT_KEY = ""  # In a trial's recorded draws: those of its point, or None. No parameter has this path.
 

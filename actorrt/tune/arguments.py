@@ -16,7 +16,7 @@ from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
 from actorrt.tune.plan import PENDING_TRIALS_MAX, Plan
 from actorrt.tune.schedulers import FIFOScheduler
-from actorrt.tune.search import BasicVariantGenerator, Searcher
+from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
 from actorrt.tune.trainable import as_function, resolve
 
 PENDING_VARIABLE = "ACTORRT_MAX_PENDING_TRIALS"

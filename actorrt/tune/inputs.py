@@ -6,7 +6,7 @@ from typing import Any
 from actorrt.runs.inputs.parts import Fingerprint, differences, in_words
 from actorrt.runs.opening import Record, Resume
 from actorrt.tune.errors import TuneError
-from actorrt.tune.space import Space
+from actorrt.tune.search.space import Space
 
 _OF_THE_SPACE = "the space's "
 _RESTART = 'resume="restart" begins anew, and keeps the old sweep under another name'

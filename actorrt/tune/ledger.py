@@ -16,8 +16,8 @@ from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
 from actorrt.tune.errors import TuneError
 from actorrt.tune.inputs import of_the_space
-from actorrt.tune.search import trial_seed
-from actorrt.tune.space import Draws, Space
+from actorrt.tune.search.searchers import trial_seed
+from actorrt.tune.search.space import Draws, Space
 from actorrt.tune.trial import Trial, TrialStatus
 
 RECORDS_VERSION = 1

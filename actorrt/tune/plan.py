@@ -6,8 +6,8 @@ from typing import Any
 from actorrt.gang.request import Bundles
 from actorrt.gang.team import Team
 from actorrt.tune.schedulers import FIFOScheduler
-from actorrt.tune.search import BasicVariantGenerator, Searcher
-from actorrt.tune.space import Space
+from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
+from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 
 # Trials wait at the head, so that a free slot is filled without a round trip to the controller.

@@ -31,9 +31,9 @@ from actorrt.tune.plan import Plan
 from actorrt.tune.progress import Progress
 from actorrt.tune.results import Results
 from actorrt.tune.schedulers import FIFOScheduler
-from actorrt.tune.search import Searcher
+from actorrt.tune.search.searchers import Searcher
+from actorrt.tune.search.space import Space
 from actorrt.tune.settings import SWEEP
-from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import Summary
 from actorrt.tune.trial import ENDED, Trial

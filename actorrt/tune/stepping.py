@@ -32,9 +32,9 @@ from actorrt.tune.hosting import TrialLauncher, node_totals
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Experiment, Plan
 from actorrt.tune.schedulers import FIFOScheduler
-from actorrt.tune.search import Searcher
+from actorrt.tune.search.searchers import Searcher
+from actorrt.tune.search.space import Space
 from actorrt.tune.settings import SWEEP
-from actorrt.tune.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.trainable import resolve
 from actorrt.tune.trial import Trial, trial_folder

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from actorrt import jobs
-from actorrt.tune.sweep_file import enter_sweep_file
+from actorrt.tune.files.sweep_file import enter_sweep_file
 from tests.docs.pages import PAGES, ROOT, blocks_of, run_page
 from tests.support import run_script
 

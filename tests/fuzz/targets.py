@@ -21,8 +21,8 @@ from actorrt.resources.selectors import matches, parse_selectors
 from actorrt.storage.journal import JournalError, pack_batch, pack_segment, read_journal, segment_path
 from actorrt.storage.journal_tail import JournalTail
 from actorrt.train.controller import TRAINING
+from actorrt.tune.files.sweep_file import read_sweep_file
 from actorrt.tune.settings import SWEEP
-from actorrt.tune.sweep_file import read_sweep_file
 from actorrt.wire import frames, messages
 from actorrt.wire.handshake import ClientHandshake, ServerHandshake
 from actorrt.wire.proving import Prover

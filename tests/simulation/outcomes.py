@@ -4,7 +4,7 @@ from random import Random
 
 from actorrt.runs.elastic_ledger import ElasticLedger
 from actorrt.tune.ledger import Ledger
-from actorrt.tune.search import trial_seed
+from actorrt.tune.search.searchers import trial_seed
 from tests.simulation.invariants import ALL_ENDS, FENCED, NOTHING_LOST, Violation, folder_of
 from tests.simulation.users import SweepUser
 

@@ -20,7 +20,7 @@ from actorrt.runs.hosting import RESTARTS, on_head_node
 from actorrt.train.controller import TrainController
 from actorrt.tune import controller as sweep_controller
 from actorrt.tune.plan import Plan
-from actorrt.tune.space import Space
+from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.wire import messages as m
 from actorrt.wire.specs import AUTOSCALER_NAME, worker_id

@@ -10,7 +10,7 @@ from actorrt.gang import commands
 from actorrt.gang.messages import NO_WAIT, SAVE, STOP, WAIT_FOR_RULING, Failure, Report
 from actorrt.tune.core import Plan, SweepCore
 from actorrt.tune.ledger import Ledger
-from actorrt.tune.space import Space
+from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 
 SCHEDULERS = {

@@ -13,7 +13,7 @@ from actorrt.gang.messages import NO_WAIT, STOP, WAIT_FOR_RULING, Failure, Repor
 from actorrt.gang.team import Team
 from actorrt.tune.core import Plan, SweepCore
 from actorrt.tune.ledger import Ledger
-from actorrt.tune.space import Space
+from actorrt.tune.search.space import Space
 
 SETTINGS = {
     "seed": 3,

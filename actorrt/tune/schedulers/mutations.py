@@ -5,8 +5,8 @@ from random import Random
 from typing import Any
 
 from actorrt.runs.configs import is_plain, to_plain, unboxed
-from actorrt.tune.domains import Choice, Domain, Numeric
-from actorrt.tune.space import global_generators_seeded
+from actorrt.tune.search.domains import Choice, Domain, Numeric
+from actorrt.tune.search.space import global_generators_seeded
 
 Keys = tuple[Any, ...]
 _Source = Domain | Callable[[], Any]

@@ -7,9 +7,9 @@ from random import Random
 from typing import Any
 
 from actorrt.storage.metrics import Mode
-from actorrt.tune.domains import Domain
-from actorrt.tune.points import Points
-from actorrt.tune.space import Draws, Given, Pick, Space
+from actorrt.tune.search.domains import Domain
+from actorrt.tune.search.points import Points
+from actorrt.tune.search.space import Draws, Given, Pick, Space
 from actorrt.tune.trial import Trial
 
 

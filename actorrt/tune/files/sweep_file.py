@@ -9,12 +9,18 @@ from typing import Any, NamedTuple, get_args
 
 from actorrt.actors.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
-from actorrt.tune.command import Command
-from actorrt.tune.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, flag_of, placeholders
 from actorrt.tune.errors import TuneError
+from actorrt.tune.files.boolean_flags import find_switch
+from actorrt.tune.files.command import Command
+from actorrt.tune.files.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, flag_of, placeholders
+from actorrt.tune.files.search_options import (
+    leaf_values,
+    read_scheduler,
+    read_searcher,
+    read_space,
+    read_stop,
+)
 from actorrt.tune.schedulers import HyperBand
-from actorrt.tune.sweep_file_search import leaf_values, read_scheduler, read_searcher, read_space, read_stop
-from actorrt.tune.switches import find_switch
 from actorrt.yaml_tree import SWITCHES, Entry, FileKind, read_yaml, suggest
 
 _KIND = FileKind("A sweep file", "`command` and `space`", TuneError)

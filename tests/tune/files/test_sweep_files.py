@@ -10,9 +10,9 @@ import pytest
 
 from actorrt import tune
 from actorrt.node.lines import Lines
-from actorrt.tune.command_line import CommandLine
-from actorrt.tune.command_output import ResultFinder
-from actorrt.tune.sweep_file import enter_sweep_file
+from actorrt.tune.files.command_line import CommandLine
+from actorrt.tune.files.command_output import ResultFinder
+from actorrt.tune.files.sweep_file import enter_sweep_file
 
 BASE = "command: echo\nspace: {x: 1}\n"
 

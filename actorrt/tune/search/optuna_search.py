@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from actorrt.storage.metrics import Mode, find_metric
-from actorrt.tune.points import Points
-from actorrt.tune.search import Searcher, trial_seed
-from actorrt.tune.space import Draws, Pick, Space
+from actorrt.tune.search.points import Points
+from actorrt.tune.search.searchers import Searcher, trial_seed
+from actorrt.tune.search.space import Draws, Pick, Space
 from actorrt.tune.trial import Trial, TrialStatus
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-    from actorrt.tune.optuna_study import Study
+    from actorrt.tune.search.optuna_study import Study
 
 
 class _SamplerPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -77,7 +77,7 @@ class OptunaSearch(Searcher):
         return max(num_samples, len(self._points.draws_in(space)))
 
     def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
-        from actorrt.tune.optuna_study import Study
+        from actorrt.tune.search.optuna_study import Study
 
         assert metric is not None and mode is not None
         self._study = Study(pickle.loads(self._packed_sampler), seed, mode)

@@ -11,7 +11,7 @@ import actorrt
 from actorrt import tune
 from tests.support import run_script
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 class Climb(tune.Trainable):

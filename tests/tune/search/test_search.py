@@ -10,8 +10,8 @@ import optuna
 import pytest
 
 from actorrt import tune
-from actorrt.tune.search import trial_seed
-from actorrt.tune.space import Space
+from actorrt.tune.search.searchers import trial_seed
+from actorrt.tune.search.space import Space
 
 NAN = float("nan")
 

@@ -12,8 +12,8 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from actorrt.storage.metrics import Mode
-from actorrt.tune.domains import Choice, Domain, Normal, Quantized, RandInt, Uniform
-from actorrt.tune.space import Draws, Given, Pick
+from actorrt.tune.search.domains import Choice, Domain, Normal, Quantized, RandInt, Uniform
+from actorrt.tune.search.space import Draws, Given, Pick
 
 _TAIL = 1e-6  # A normal distribution is searched by its quantiles, short of the infinite ends.
 

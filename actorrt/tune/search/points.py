@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from actorrt.runs.configs import is_plain, pack_config, to_plain, unboxed
-from actorrt.tune.domains import Choice, Computed, Numeric
-from actorrt.tune.space import Draws, Space, join_path, varies
+from actorrt.tune.search.domains import Choice, Computed, Numeric
+from actorrt.tune.search.space import Draws, Space, join_path, varies
 
 
 class _Mismatch(Exception):

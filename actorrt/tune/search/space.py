@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from actorrt.runs.configs import is_plain, pack_config, to_plain, unboxed, unpack_config
-from actorrt.tune.domains import Choice, Computed, Domain
 from actorrt.tune.errors import TuneError
+from actorrt.tune.search.domains import Choice, Computed, Domain
 
 Draws = dict[str, Any]
 Pick = Callable[[str, Domain], float]

@@ -21,10 +21,10 @@ from actorrt.actors.state import sources
 from actorrt.gang.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
-from actorrt.tune import command_hydra, command_script
-from actorrt.tune.command_line import CommandLine
-from actorrt.tune.command_output import ResultFinder
 from actorrt.tune.errors import TuneError
+from actorrt.tune.files import command_script, hydra_output
+from actorrt.tune.files.command_line import CommandLine
+from actorrt.tune.files.command_output import ResultFinder
 
 STOP_GRACE_S = 5.0
 _STDOUT, _STDERR = 1, 2
@@ -60,9 +60,9 @@ class Command:
         save_on_request(_mark_pause)
         trial = context()
         words, env = self.line.fill(config, trial.trial_id or "", trial.trial_dir or "")
-        if (app := command_hydra.find_hydra_app(words)) is not None:
+        if (app := hydra_output.find_hydra_app(words)) is not None:
             outputs = os.path.join(trial.trial_dir or "", f"hydra-{trial.generation}")
-            words = command_hydra.with_output_folder(words, app, outputs)
+            words = hydra_output.with_output_folder(words, app, outputs)
         script = script_arguments(words)
         if script is not None and not command_script.comes_too_late(env):
             with tempfile.TemporaryFile() as notes:

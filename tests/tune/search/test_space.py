@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from actorrt import tune
 from actorrt.runs.configs import is_plain, pack_config, to_plain, unpack_config
-from actorrt.tune.search import trial_seed
-from actorrt.tune.space import Space
+from actorrt.tune.search.searchers import trial_seed
+from actorrt.tune.search.space import Space
 
 
 def draw(space, number, seed=0):

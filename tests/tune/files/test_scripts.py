@@ -10,7 +10,7 @@ from pathlib import Path
 from actorrt import tune
 from tests.support import run_script, start_script, wait_until
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 SHOWN = """
     import os, time

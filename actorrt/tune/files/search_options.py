@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from actorrt import tune
-from actorrt.tune import domains
-from actorrt.tune.space import Space
+from actorrt.tune.search import domains
+from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.yaml_tree import Entry, suggest
 

@@ -1,0 +1,1 @@
+"""Sweep files, and the trainable that runs their command."""

@@ -1,0 +1,1 @@
+"""Search spaces, and the searchers that draw configurations from them."""
