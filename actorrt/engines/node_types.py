@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from actorrt._util.config_file import Entry, FileKind, read_yaml, suggest
 from actorrt.engines.base import NodeGroup, engine_class
 from actorrt.resources.labels import parse_labels
 from actorrt.resources.offer import DEVICES_MAX
 from actorrt.resources.quantities import DEVICE_RESOURCES, request_bundle, to_floats
 from actorrt.runs.arguments import PROCESSES_MAX, seconds, whole_number
-from actorrt.yaml_tree import Entry, FileKind, read_yaml, suggest
 
 _FILE = FileKind("A cluster file", "`node_types`", ValueError)
 _TYPE_KEYS = ("resources", "labels", "node_config", "min_workers", "max_workers")

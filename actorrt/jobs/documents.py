@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
+from actorrt._util.config_file import SWITCHES, Entry, FileKind, parse_yaml, read_text
 from actorrt.jobs import checks
 from actorrt.jobs.specs import DEFAULT, Application, Container, ElasticRole, Resource, Role, retry_policy_of
 from actorrt.runs.arguments import whole_number
-from actorrt.yaml_tree import SWITCHES, Entry, FileKind, parse_yaml, read_text
 
 FORMAT_VERSION = 1
 

@@ -109,7 +109,7 @@ def _json_pairs(text: str) -> list[tuple[str, Any]]:
 
 def read_labels_file(path: str | os.PathLike[str]) -> dict[str, str]:
     """From a YAML map, whose scalars are taken as written: `1.10`, `no` and `007` stay those strings."""
-    from actorrt.yaml_tree import FileKind, read_yaml  # PyYAML is slow to import.
+    from actorrt._util.config_file import FileKind, read_yaml  # PyYAML is slow to import.
 
     try:
         root = read_yaml(path, FileKind("A labels file", "", _refusal, FILE_BYTES_MAX))

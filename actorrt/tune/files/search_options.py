@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from actorrt import tune
+from actorrt._util.config_file import Entry, suggest
 from actorrt.tune.search import domains
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
-from actorrt.yaml_tree import Entry, suggest
 
 _OPTION_LISTS = ("choice", "grid_search")
 _NEED_CHECKPOINTS = ("PopulationBasedTraining", "ResourceChangingScheduler")

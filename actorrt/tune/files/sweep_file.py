@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
+from actorrt._util.config_file import SWITCHES, Entry, FileKind, read_yaml, suggest
 from actorrt.actors.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
 from actorrt.tune.errors import TuneError
@@ -21,7 +22,6 @@ from actorrt.tune.files.search_options import (
     read_stop,
 )
 from actorrt.tune.schedulers import HyperBand
-from actorrt.yaml_tree import SWITCHES, Entry, FileKind, read_yaml, suggest
 
 _KIND = FileKind("A sweep file", "`command` and `space`", TuneError)
 _SHELL_WORDS = re.compile(r"\|\|?|&&?|;|<|[12&]?>.*")

@@ -1,0 +1,1 @@
+"""Small things that know nothing of the rest of actorrt."""
