@@ -8,6 +8,7 @@ import importlib.util
 import os
 import signal
 import socket
+import warnings
 from typing import Any, NoReturn
 
 import uvloop
@@ -70,6 +71,20 @@ def prepare(for_task: bool) -> None:
     with sockets.listen(sockets.new_local_address("spare")):
         ServerHandshake(b"", "")
     importlib.util.find_spec("actorrt_has_no_such_module")
+
+
+def read_settings() -> dict[tuple[str, str], str]:
+    """In a template: the process-wide settings that a library's import must not change for other workers."""
+    from actorrt.actors.state import settings
+
+    groups = settings.GROUPS.keys() - {"logging", "loguru"}  # Libraries set up loggers of their own.
+    found = {
+        (module.partition(".")[0], str(key)): repr(value)
+        for group in groups
+        for (module, (_, key)), value in settings.read_group(group).items()
+    }
+    raising = [it for it in warnings.filters if it[0] == "error" and it[2].__module__ == "builtins"]
+    return {**found, ("warnings", "filters"): repr(raising)}
 
 
 def main(control: Control) -> NoReturn:

@@ -6,7 +6,7 @@ import sys
 import weakref
 from typing import Any
 
-from actorrt.node import private_generators
+from actorrt.node import randomness
 
 
 def reseed() -> None:
@@ -19,9 +19,13 @@ def reseed() -> None:
 
 def renew_private_entropy() -> None:
     """Draw again what the template's imports drew from the system."""
-    private_generators.reseed()
-    if process := sys.modules.get("multiprocessing.process"):
-        process.current_process().authkey = os.urandom(32)
+    randomness.reseed()
+    for name in ("multiprocessing.process", "multiprocess.process"):
+        if process := sys.modules.get(name):
+            process.current_process().authkey = os.urandom(32)
+    if dummy := getattr(sys.modules.get("sympy.core.symbol"), "Dummy", None):
+        # This keeps apart the dummy symbols of different processes.
+        dummy._base_dummy_index = 10**6 + int.from_bytes(os.urandom(3)) % (8 * 10**6)
 
 
 def disarm_exit_handlers() -> None:

@@ -46,5 +46,7 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     if config.is_template:
-        control = Template(control, entry.prepare).serve()  # Returns only in a forked worker.
+        control = Template(
+            control, entry.prepare, entry.read_settings
+        ).serve()  # Returns only in a forked worker.
     getattr(entry, function_name)(control)

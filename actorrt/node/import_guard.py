@@ -13,7 +13,8 @@ from actorrt.errors import ActorrtError
 from actorrt.node import imports
 from actorrt.node.assignments import Assignment
 from actorrt.node.import_hooks import Statement, watch_statements
-from actorrt.node.preloaded import package_of, preloaded
+from actorrt.node.imports import package_of
+from actorrt.node.preloaded import preloaded
 
 
 class _Change(NamedTuple):
@@ -64,10 +65,8 @@ class ImportGuard:
             return
         if library is None or key.endswith("_NUM_THREADS"):
             readers = preloaded.readers_of(key)
-        elif is_importing:
-            return  # Libraries set their own variables all the time; only thread counts are meant for others.
-        else:  # The user has called a library that sets it, such as dotenv.
-            readers = {name for name in preloaded.readers_of(key) if package_of(name) != library}
+        elif not (readers := preloaded.other_readers_of(key, library)) and is_importing:
+            return  # Libraries set their own variables all the time.
         imports.recorder.note_before_next(Assignment(key).encode())
         if readers:
             self._changes[key] = _Change(original, readers)

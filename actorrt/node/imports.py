@@ -42,6 +42,16 @@ def is_installed(spec: ModuleSpec) -> bool:
     return all(_is_installed_folder(folder) for folder in spec.submodule_search_locations or ())
 
 
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def is_library(module: str) -> bool:
+    """Whether a module that a template has imported is neither the standard library's nor ours."""
+    package = package_of(module)
+    return package not in sys.stdlib_module_names and package != "actorrt"
+
+
 def is_own(name: object) -> bool:
     """Whether that is the name of a loaded module of the user's own, other than the script."""
     spec = spec_of(name) if isinstance(name, str) else None

@@ -75,8 +75,8 @@ class Mismatched(NamedTuple):
 
 
 @message
-class ImportedTooEarly(NamedTuple):
-    """The template has these modules, which the worker must import itself after it has set a variable."""
+class Unsuitable(NamedTuple):
+    """The template has these modules, which this worker must import itself or not at all."""
 
     worker: str
     reason: str

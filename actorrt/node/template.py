@@ -20,12 +20,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 from actorrt import linux
-from actorrt.node import after_fork, assignments, fork_safety, imports, private_generators, protocol
+from actorrt.node import after_fork, assignments, fork_safety, imports, protocol, randomness
 from actorrt.node.control import Control
 from actorrt.node.freshness import Freshness
 from actorrt.node.import_guard import guard
 from actorrt.node.preloaded import preloaded
 from actorrt.node.reaper import Reaper, kill_descendants
+from actorrt.node.side_effects import Change, Settings, SideEffects
 from actorrt.wire.frames import pack, unpack
 
 SPARES_MAX = 6
@@ -43,10 +44,13 @@ class _Assigned(BaseException):
 
 
 class Template:
-    def __init__(self, control: Control, prepare: Callable[[bool], None]) -> None:
+    def __init__(
+        self, control: Control, prepare: Callable[[bool], None], read_settings: Callable[[], Settings]
+    ) -> None:
         """A spare calls `prepare`, saying whether its next work is likely to be a task."""
         self._control = control
         self._prepare = prepare
+        self._read_settings = read_settings
         self._last_was_task = True
         self._pid = os.getpid()
         self._daemon_pid = os.getppid()
@@ -55,7 +59,7 @@ class Template:
         self._workers: dict[int, str] = {}
         self._lessons: dict[str, list[str]] = {}
         self._tried: set[str] = set()
-        self._suited: set[tuple[str, ...]] = set()  # Requests whose assignments no import so far has missed.
+        self._suited: set[tuple[str, ...]] = set()  # Requests that all imports so far are known to suit.
         self._freshness = Freshness()
         self._spares: deque[tuple[int, socket.socket]] = deque()
         self._assigned_count = 0  # The stock grows with it, so that a lone actor does not pay for many.
@@ -145,9 +149,9 @@ class Template:
             return
         self._tried.update(wanted)
         guard.stop_watching()
-        self._import_all(wanted)
+        changes = self._import_all(wanted)
         specs = imports.recorder.take()
-        preloaded.add(specs)
+        preloaded.add(specs, changes, randomness.users)
         guard.watch_imports()
         if not specs:
             return
@@ -164,13 +168,14 @@ class Template:
         elif hazard := fork_safety.find_hazard():
             self._spoil(kind, hazard)
 
-    def _import_all(self, names: list[str]) -> None:
+    def _import_all(self, names: list[str]) -> list[Change]:
         # With this, torch asks NVML rather than CUDA whether there is a GPU, which leaves forks usable.
         asks_nvml = _NVML_CHECK not in os.environ
         os.environ.setdefault(_NVML_CHECK, "1")
         imports.recorder.on_import = self._between_imports
         gc.disable()
-        with preloaded.recording(), private_generators.finding():
+        effects = SideEffects(self._read_settings)
+        with randomness.watching(), preloaded.recording(effects):
             for name in names:
                 # A failure is for the worker to meet, and to report, when it imports the module itself.
                 with contextlib.suppress(Exception, SystemExit):
@@ -183,10 +188,11 @@ class Template:
             os.environ.pop(_NVML_CHECK, None)
         sys.stdout.flush()  # Or every child would print it again.
         sys.stderr.flush()
+        return effects.changes
 
     def _between_imports(self) -> None:
         self._reap()  # Imports take seconds, and a death must not wait.
-        private_generators.sweep()
+        randomness.sweep()
 
     # Forking
 
@@ -196,10 +202,11 @@ class Template:
         modules = assignments.modules_of(request.preload)
         self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *modules])
         read = preloaded.readers.keys() & request.worker_env.keys()
+        may_not_suit = len(modules) < len(request.preload) or preloaded.has_side_effects
         if self._spoiled:
             pass
-        elif len(modules) < len(request.preload) and (found := self._find_too_early(request)):
-            self._control.send(protocol.ImportedTooEarly(request.worker, found[0], sorted(found[1])))
+        elif may_not_suit and (found := self._find_unsuitable(request)):
+            self._control.send(protocol.Unsuitable(request.worker, found[0], sorted(found[1])))
         elif differing := [name for name in read if os.environ.get(name) != request.worker_env[name]]:
             self._control.send(protocol.Mismatched(request.worker, differing))
         else:
@@ -210,12 +217,12 @@ class Template:
         for fd in request.fds:
             os.close(fd)
 
-    def _find_too_early(self, request: protocol.Fork) -> tuple[str, set[str]] | None:
+    def _find_unsuitable(self, request: protocol.Fork) -> tuple[str, set[str]] | None:
         read = [f"{name}={value}" for name, value in request.worker_env.items() if preloaded.readers_of(name)]
         key = (*request.preload, "", *read)
         if key in self._suited:
             return None
-        if not (found := preloaded.find_too_early(request.preload, request.worker_env)):
+        if not (found := preloaded.find_unsuitable(request.preload, request.worker_env)):
             self._suited.add(key)
         return found
 

@@ -35,7 +35,7 @@ class Forkable(Protocol):
 
 
 class LeftOut(NamedTuple):
-    """The modules that some workers must import themselves, since they first set a variable for them."""
+    """The modules that some workers must import themselves, if they need them."""
 
     modules: frozenset[str] = frozenset()
     reason: str | None = None
@@ -133,7 +133,7 @@ class TemplateProcess:
             case protocol.Mismatched(worker_id, variables) if worker_id in self._unforked:
                 self._job.pinned_variables.update(variables)
                 self._unforked.pop(worker_id).start_over(None)
-            case protocol.ImportedTooEarly(worker_id, reason, modules) if worker_id in self._unforked:
+            case protocol.Unsuitable(worker_id, reason, modules) if worker_id in self._unforked:
                 worker = self._unforked.pop(worker_id)
                 self._job.leave_out(worker.kind, worker.begin.spec["preload"], modules, reason)
                 # If it has them although they were left out, another template would too.

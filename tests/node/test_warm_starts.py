@@ -228,10 +228,10 @@ async def test_a_template_learns_lazy_imports_and_remembers_them(library):
 
 
 async def test_imports_are_replayed_in_the_order_in_which_they_started(cluster, library):
-    library("outer", "os.environ['SET_BY_OUTER'] = 'yes'\nfrom inner import SAW")
-    library("inner", "SAW = os.environ.get('SET_BY_OUTER')")
+    library("outer", "from inner import SAW")
+    library("inner", "import sys\nSAW = 'outer' in sys.modules")
     actor = await second("outer")
-    assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, "yes")
+    assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, True)
 
 
 async def test_edited_code_is_never_stale(cluster, own_code, start):
@@ -424,97 +424,149 @@ async def test_a_librarys_variables_are_set_only_once_the_worker_imports_it(clus
 
     library("setter", "os.environ['SET_BY_LIBRARY'] = 'yes'")
     library("user", "import setter")
-    library("reader", "SAW = os.environ.get('SET_BY_LIBRARY')")
     library("second_reader", "import user\nSAW = os.environ.get('SET_BY_LIBRARY')")
     assert await (await second("user")).was_preloaded()
     assert await (await actorrt.spawn(Plain)).run(before_and_after, "user") == (None, "yes")
-    for name, expected in (("reader", None), ("second_reader", "yes")):
-        actor = await second(name)
-        assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, expected)
+    actor = await second("second_reader")
+    assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, "yes")
 
 
-SEEDING = """
-import copy, datetime, multiprocessing, random, secrets, time, zlib
-import numpy as np
+async def test_a_variable_that_one_library_sets_reaches_another_only_in_workers_that_import_both(
+    cluster, library
+):
+    def import_in_order(*names):
+        return [__import__(name) for name in names][-1].SAW
 
-STARTED = time.time()
-ENTROPY = int.from_bytes(os.urandom(4))
-NAME = zlib.crc32(b"name")
+    library("setter", "os.environ['SET_BY_LIBRARY'] = 'yes'")
+    library("reader", "SAW = os.environ.get('SET_BY_LIBRARY')")
+    library("both", "import setter\nfrom reader import SAW")
+    assert await (await second("reader")).was_preloaded()
+    for names, expected in 2 * [(["setter", "reader"], "yes"), (["reader"], None), (["both"], "yes")]:
+        assert await (await actorrt.spawn(Plain)).run(import_in_order, *names) == expected, names
+    actor = await actorrt.spawn(Importer, "reader")
+    assert (await actor.was_preloaded(), await actor.read("SAW")) == (True, None)
+    assert "setter sets SET_BY_LIBRARY" in await cold_reason(actor)
 
-def fresh_seed():
-    seed = secrets.randbits(32)
-    return seed
 
+class Survey:
+    """Imports many libraries, each of which has a `value` function."""
+
+    def __init__(self, names):
+        self.modules = [__import__(name) for name in names]
+
+    def preloaded(self):
+        return [os.getpid() != module.IMPORTED_BY for module in self.modules]
+
+    def values(self):
+        return [module.value() for module in self.modules]
+
+
+RANDOM_PRELUDE = """
+import copy, random, secrets, tempfile, time, uuid
+import numpy as np, torch
 def seeded(generator, *seed):
     generator.seed(*seed)
     return generator
-
-class Sampler:
-    def __init__(self, seed=None, created=None):
-        self.random = np.random.default_rng(seed).random
-
-class Labelled:
-    def __init__(self, label):
-        self.random = np.random.default_rng(3).random
-
-OWN, CONSTANT = {}, {}
 """
-SYSTEM_SEEDS = [
-    *("", "os.getpid()", "int(time.time())", "ENTROPY", "fresh_seed()", "random.getrandbits(32)"),
-    *("datetime.datetime.now().microsecond", "np.random.randint(1 << 30)"),
-]
-CONSTANT_SEEDS = ["0", "42", "NAME", "2**31 - 1"]
 GENERATORS = [
-    *("random.Random({})", "seeded(random.Random(), {})", "copy.deepcopy(random.Random({}))", "Sampler({})"),
+    *("random.Random({})", "seeded(random.Random(), {})", "copy.deepcopy(random.Random({}))"),
     *("np.random.default_rng({})", "np.random.RandomState({})", "np.random.Generator(np.random.Philox({}))"),
 ]
+DRAWS = [
+    *("uuid.uuid4()", "uuid.uuid1()", "os.urandom(8)", "secrets.token_hex()", "tempfile.mktemp()"),
+    *("random.random()", "random.Random().random()", "(G := random.Random()).random()", "np.random.rand()"),
+    *(
+        "np.random.default_rng().random()",
+        "(G := np.random.default_rng()).random()",
+        "torch.rand(2).tolist()",
+    ),
+    *("np.random.SeedSequence().entropy", "(G := torch.Generator()).seed()"),
+]
 
 
-async def test_private_generators_differ_between_forks_unless_their_seeds_are_constant(cluster, library):
-    own = [generator.format(seed) for generator in GENERATORS for seed in SYSTEM_SEEDS]
-    own += ["np.random.default_rng().spawn(1)[0]", "seeded(np.random.RandomState(), int(time.time()))"]
-    constant = [generator.format(seed) for generator in GENERATORS for seed in CONSTANT_SEEDS]
-    constant += ["seeded(np.random.RandomState(), 5)", "Labelled(time.time())"]
-    lines = [f"OWN[{it!r}] = {it}" for it in own] + [f"CONSTANT[{it!r}] = {it}" for it in constant]
-    lines += ["PARENT = np.random.default_rng()", "CACHING = np.random.RandomState()", "CACHING.normal()"]
-    library("seeding", SEEDING + "\n".join(lines))
+async def test_forks_share_no_randomness_that_a_library_took_from_the_system_on_import(cluster, library):
+    def generators(*seeds):
+        return [f"G = {it.format(seed)}\nvalue = G.random" for it in GENERATORS for seed in seeds]
 
-    def draw(actor):
-        it = actor.module
-        own, constant = [{text: g.random() for text, g in kind.items()} for kind in (it.OWN, it.CONSTANT)]
-        own["spawned"], own["cached"] = it.PARENT.spawn(1)[0].random(), it.CACHING.normal()
-        return own | {"authkey": bytes(it.multiprocessing.current_process().authkey)}, constant
+    unseeded = [*generators(""), "G = np.random.default_rng()\nvalue = lambda: G.spawn(1)[0].random()"]
+    constant = [
+        *generators("0", "2**31 - 1"),
+        "value = torch.Generator().manual_seed(0xDEADBEEF).initial_seed",
+    ]
+    drawn = [f"X = {it}\nvalue = lambda: X" for it in DRAWS]
+    drawn += generators("os.getpid()", "time.time_ns() % 2**32", "secrets.randbits(32)")
+    library("seed_source", "import secrets\nSEED = secrets.randbits(32)")
+    drawn += ["from seed_source import SEED\nvalue = random.Random(SEED).random"]
+    sources = [*unseeded, *constant, *drawn]
+    names = [f"random_{index}" for index in range(len(sources))]
+    for name, source in zip(names, sources, strict=True):
+        library(name, RANDOM_PRELUDE + source)
 
-    cold, *forks = [await actorrt.spawn(Importer, "seeding") for _ in range(3)]
-    assert [await actor.was_preloaded() for actor in (cold, *forks)] == [False, True, True]
-    (_, expected), (first, constant), (other, _) = [await actor.apply(draw) for actor in (cold, *forks)]
-    assert [text for text in first if first[text] == other[text]] == []
-    assert constant == expected
+    actors = [await actorrt.spawn(Survey, names) for _ in range(3)]
+    preloaded = await actors[-1].preloaded()
+    assert [source for source, it in zip(sources, preloaded, strict=True) if not it] == drawn
+    assert "on import, so it is not preloaded" in await cold_reason(actors[-1])
+    values = zip(sources, *[await actor.values() for actor in actors], strict=True)
+    distinct = {source: len(set(map(repr, drawn))) for source, *drawn in values}
+    assert distinct == {source: 1 if source in constant else 3 for source in sources}
 
 
-async def test_a_librarys_torch_generators_differ_between_forks_unless_their_seeds_are_constant(
-    cluster, library
-):
-    source = """
-import time, torch
-class Sampler:
-    def __init__(self):
-        self.generator = torch.Generator()
-        self.generator.seed()
-SAMPLER = Sampler()
-TIMED = torch.Generator().manual_seed(time.time_ns())
-CONSTANT = [torch.Generator(), torch.Generator().manual_seed(7), torch.Generator().manual_seed(0xDEADBEEF)]
+CHANGES = {
+    "json.dumps = lambda value: 'patched'": "json.dumps(1)",
+    "json.JSONEncoder.item_separator = ';'": "json.JSONEncoder().encode([1, 2])",
+    "host.SCALE = 2": "host.SCALE",
+    "host.register('extra')": "list(host.REGISTRY)",
+    "host.Model.layers.append(1)": "host.Model.layers",
+    "host.CONFIG.options['mode'] = 'fast'": "host.CONFIG.options",
+    "numpy.seterr(all='raise')": "numpy.geterr()",
+    "warnings.simplefilter('error')": "warnings.filters[0][0] == 'error'",
+}
+HOST = """
+SCALE, REGISTRY = 1, {}
+def register(name): REGISTRY[name] = None
+class Model:
+    layers = []
+    def __init__(self): self.options = {}
+CONFIG = Model()
 """
-    library("sampling", source)
 
-    def seeds(actor):
-        it = actor.module
-        return [generator.initial_seed() for generator in (it.SAMPLER.generator, it.TIMED, *it.CONSTANT)]
 
-    _, *forks = [await actorrt.spawn(Importer, "sampling") for _ in range(3)]
-    assert all([await actor.was_preloaded() for actor in forks])
-    first, other = [await actor.apply(seeds) for actor in forks]
-    assert [a == b for a, b in zip(first, other, strict=True)] == [False, False, True, True, True]
+async def test_what_a_library_changes_elsewhere_is_in_effect_only_in_workers_that_import_it(cluster, library):
+    library("host", HOST)
+    for index, change in enumerate(CHANGES):
+        library(f"changer_{index}", f"import json, warnings, host, numpy\n{change}")
+    library(
+        "observer", f"import json, warnings, host, numpy\nvalue = lambda: [{', '.join(CHANGES.values())}]"
+    )
+    changing = [f"changer_{index}" for index in range(len(CHANGES))]
+
+    async def observe(names, **env):
+        actor = await actorrt.options(env=env).spawn(Importer, "observer")
+        await actor.run(lambda: [__import__(name).IMPORTED_BY for name in names])
+        return await actor.apply(lambda self: self.module.value())
+
+    changed, plain = await observe(changing), await observe([], ACTORRT_START="cold")
+    assert all(one != other for one, other in zip(changed, plain, strict=True))
+    assert [await observe([]), await observe(changing)] == [plain, changed]
+    actor = await actorrt.spawn(Importer, "observer")
+    assert await actor.was_preloaded()
+    assert await cold_reason(actor) == "changer_0 changes json.dumps on import, so it is not preloaded"
+
+
+async def test_a_library_that_changes_another_is_preloaded_for_a_class_that_uses_it(cluster, library):
+    library("host", HOST)
+    library("plugin", "import host\nhost.register('plugin')")
+    plugin = importlib.import_module("plugin")
+    del sys.modules["host"]
+
+    class User:
+        def was_preloaded(self):
+            return os.getpid() != plugin.IMPORTED_BY
+
+    user = await actorrt.spawn(User)
+    del sys.modules["plugin"]
+    assert (await user.was_preloaded(), await cold_reason(user)) == (True, None)
+    assert await (await actorrt.spawn(Importer, "host")).read("REGISTRY") == {}
 
 
 async def test_all_workers_of_a_job_share_a_hash_seed_that_their_variables_do_not_show(cluster, monkeypatch):
@@ -560,8 +612,9 @@ async def test_an_actors_thread_pools_follow_its_cpus_unless_the_user_has_chosen
         assert await counts(num_cpus=1) == "5 - -"
 
 
-async def test_a_workers_exit_leaves_what_its_template_made(library):
-    library("scratch", "import tempfile\nKEPT = tempfile.TemporaryDirectory()\nPATH = KEPT.name")
+async def test_a_workers_exit_leaves_what_its_template_made(library, tmp_path):
+    made = f"os.makedirs(PATH := {str(tmp_path)!r} + f'/{{IMPORTED_BY}}')"
+    library("scratch", f"import weakref\n{made}\nweakref.finalize(os, os.rmdir, PATH)")
     async with actorrt.init():
         actor = await second("scratch")
         path = await actor.read("PATH")
