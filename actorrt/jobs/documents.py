@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-import re
 from collections.abc import Collection
 from typing import Any
 
-import yaml
-
-from actorrt._util.config_file import SWITCHES, Entry, FileKind, parse_yaml, read_text
+from actorrt._util import config_file
+from actorrt._util.config_file import SWITCHES, Entry, FileKind
 from actorrt.jobs import checks
 from actorrt.jobs.specs import DEFAULT, Application, Container, ElasticRole, Resource, Role, retry_policy_of
 from actorrt.runs.arguments import whole_number
@@ -19,7 +17,6 @@ _KIND = FileKind("An application", "`name` and `roles`", ValueError)
 _ROLE_KEYS = [*(field.name for field in dataclasses.fields(Role)), "elastic"]
 _CONTAINER_KEYS = [field.name for field in dataclasses.fields(Container)]
 _RESOURCE_KEYS = [field.name for field in dataclasses.fields(Resource)]
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
 def to_json(app: Application) -> str:
@@ -28,32 +25,20 @@ def to_json(app: Application) -> str:
 
 
 def to_yaml(app: Application) -> str:
-    return yaml.safe_dump(json.loads(to_json(app)), sort_keys=False)
+    return config_file.to_yaml([json.loads(to_json(app))])
 
 
-def from_json(text: str, path: str = "The JSON") -> Application:
-    """Read as YAML, for its lines. That has other escapes in strings, and allows no tabs."""
-    try:
-        json.loads(text, parse_int=str)
-    except json.JSONDecodeError as error:
-        advice = "JSON has double quotes, and no comments, Markdown fences or trailing commas."
-        raise _KIND.error_at(path, error.lineno, f"this is not valid JSON: {error.msg}. {advice}") from None
-    except RecursionError:
-        raise ValueError(f"{path} is nested too deeply. Check that its brackets are closed.") from None
-
-    def respell(string: re.Match[str]) -> str:
-        escaped: str = json.loads(string[0]).encode("unicode_escape").decode()
-        return '"' + escaped.replace('"', '\\"') + '"'
-
-    return from_yaml(_JSON_STRING.sub(respell, text).replace("\t", " "), path)
+def from_json(source: str | bytes, path: str = "The JSON") -> Application:
+    return _application(config_file.parse_json(source, path, _KIND))
 
 
-def from_yaml(text: str, path: str = "The YAML") -> Application:
-    return _application(parse_yaml(text, path, _KIND))
+def from_yaml(source: str | bytes, path: str = "The YAML") -> Application:
+    return _application(config_file.parse_yaml(source, path, _KIND))
 
 
 def read_file(path: str) -> Application:
-    return (from_json if path.lower().endswith(".json") else from_yaml)(read_text(path, _KIND), path)
+    parse = from_json if path.lower().endswith(".json") else from_yaml
+    return parse(config_file.read_bytes(path, _KIND), path)
 
 
 def _fields(entry: Entry, valid: Collection[str], *required: str) -> dict[str, Entry]:
@@ -81,14 +66,14 @@ def _application(root: Entry) -> Application:
     if (version := root.given().get("version")) and _whole(version, 1) > FORMAT_VERSION:
         raise version.error(f"this actorrt reads versions up to {FORMAT_VERSION}. Upgrade actorrt.")
     fields = _fields(root, ("version", "name", "roles"), "name", "roles")
-    app, lines = Application(_name(fields["name"])), dict[str, int]()
+    app, places = Application(_name(fields["name"])), dict[str, str]()
     if not (fields["roles"].is_list and fields["roles"].items()):
         raise fields["roles"].error("roles must be a list of one or more. Begin each with `- name: ...`.")
     for item in fields["roles"].items():
         role = _role(item)
-        if role.name in lines:
-            raise item.error(f"the role on line {lines[role.name]} is named {role.name!r} too. Rename one.")
-        lines[role.name] = item.line
+        if role.name in places:
+            raise item.error(f"the role on {places[role.name]} is named {role.name!r} too. Rename one.")
+        places[role.name] = item.place
         app.of(role)
     with fields["roles"].checking():
         checks.check_application(app)

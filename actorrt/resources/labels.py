@@ -109,7 +109,7 @@ def _json_pairs(text: str) -> list[tuple[str, Any]]:
 
 def read_labels_file(path: str | os.PathLike[str]) -> dict[str, str]:
     """From a YAML map, whose scalars are taken as written: `1.10`, `no` and `007` stay those strings."""
-    from actorrt._util.config_file import FileKind, read_yaml  # PyYAML is slow to import.
+    from actorrt._util.config_file import FileKind, read_yaml  # ruamel.yaml is slow to import.
 
     try:
         root = read_yaml(path, FileKind("A labels file", "", _refusal, FILE_BYTES_MAX))
@@ -121,7 +121,7 @@ def read_labels_file(path: str | os.PathLike[str]) -> dict[str, str]:
     for key, entry in root.fields().items():
         if entry.is_mapping or entry.is_list:
             raise entry.error("A label is one string, not a list or a map. Check the indentation.")
-        entries.append((key, entry.text(), f"{path}, line {entry.line}: "))
+        entries.append((key, entry.text(), f"{path}, {entry.place}: "))
     return check_labels(entries)
 
 

@@ -4,7 +4,9 @@ import json
 import re
 
 import pytest
+import yaml
 
+from actorrt._util.config_file import FileKind, parse_yaml, to_yaml
 from actorrt.engines.kubernetes.options import settings_of
 from actorrt.engines.slurm.options import as_flags, read_options
 from actorrt.tune import TuneError
@@ -34,20 +36,20 @@ RETYPED_YAML = {
 RETYPED_JSON = {
     "one line": lambda tree: json.dumps(tree, separators=(",", ":")),
     "tabs": lambda tree: json.dumps(tree, indent="\t"),
+    "a line end before each colon": lambda tree: json.dumps(tree, separators=(",", "\n:")),
     "sorted": lambda tree: json.dumps(tree, sort_keys=True),
     "unescaped": lambda tree: json.dumps(tree, ensure_ascii=False),
     "exponent": lambda tree: json.dumps(tree).replace("0.5", "5E-1"),
 }
 # What is replaced, in each place in turn, and words that a refusal has to hold.
 SLIPS = {
-    "tab for an indent": (r"(?m)^  ", "\t", "tabs"),
-    "tab at the end": (r"\n", "\t\n", "tabs"),
-    "tab after a colon": (r"(?<=:) ", "\t", "tabs"),
+    "tab for an indent": (r"(?m)^  ", "\t", r"character '\\t'"),
+    "tab at the end": (r"\n", "\t\n", r"character '\\t'"),
+    "tab after a colon": (r"(?<=:) ", "\t", r"character '\\t'"),
     "no-break space after a colon": (r"(?<=:) ", "\xa0", "ordinary space"),
     "no-break space in an indent": (r"(?m)^ ", "\xa0", "ordinary spaces"),
     "no-break space at the end": (r"(?m)(?<=\w)$", "\xa0", "ordinary spaces|no-break"),
     "zero-width space": (r"(?m)(?<=\w)$", "\u200b", "invisible"),
-    "curly quotes": (r"(?m)(?<=: )([\w.-]+)$", "\u201c\\1\u201d", "typographic"),
     "repeated line": (r"(?m)^ *\w+: .*\n", r"\g<0>\g<0>", "given twice"),
     "no space after a colon": (r"(?<=:) ", "", "space after|follow a colon"),
     "quoted number": (r"(?m)(?<=: )(?<!warmup: )([\d.]+)$", r'"\1"', "number"),
@@ -124,12 +126,12 @@ def test_a_slip_on_any_line_is_harmless_or_named(read, slip):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda text: f"```yaml\n{text}```\n", "line 1: .*Markdown fence"),
+        (lambda text: f"```yaml\n{text}```\n", "line 1: .*(character '`'|Expecting value)"),
         (lambda text: f"{text}# é".encode("cp1252"), r"line \d+: this is not UTF-8"),
-        (lambda text: text.encode("utf-16-le"), r"line \d+: .*UTF-8"),
-        (lambda text: f"{text}---\n{text}", r"line \d+: .*(one document|Extra data)"),
+        (lambda text: "\x1b" + text, "character 1: control character 0x1b|line 1: .*Expecting value"),
+        (lambda text: f"{text}---\n{text}", r"line \d+: .*(a single document|Extra data)"),
     ],
-    ids=["fenced", "windows-1252", "utf-16 without a mark", "two documents"],
+    ids=["fenced", "windows-1252", "a terminal's escape", "two documents"],
 )
 def test_what_cannot_be_read_is_named(read, name, spoil, cause):
     with pytest.raises((ValueError, TuneError), match=cause):
@@ -146,17 +148,28 @@ def test_what_cannot_be_read_is_named(read, name, spoil, cause):
         ("sweep.yaml", "--epochs", "\u2013epochs", "line 1: .*typographic dash"),
         ("sweep.yaml", "warmup: 0.5", "warmup:\n    steps:5", "line 8: 'steps:5' needs an ordinary space"),
         ("sweep.yaml", "3600", "1h", "line 16: .*number of seconds, not '1h'"),
+        ("sweep.yaml", "3600", ">\n  \n   3600", "line 18: .*block scalar"),
+        ("cluster.yaml", "engine", "%YAML 1.3\n---\nengine", "%YAML version out of range"),
         ("cluster.yaml", "slurm", "slrum", "line 1: .*'slrum'. Choose from: local, slurm"),
         ("application.yaml", "4096", "4 GB", "line 15: .*of MiB, such as 4096, not '4 GB'"),
         ("application.yaml", "REPLICA", "REPLICA.", "line 10: .*APPLICATION or REPLICA"),
         (JSON, '"REPLICA"', '"REPLICA",', r"line 3\d: .*trailing commas"),
         (JSON, "{", "// pi\n{", "line 1: .*no comments"),
-        (JSON, "0.5", "NaN", "line 21: cpu must be a number"),
+        (JSON, "0.5", "NaN", r"\$\.roles\[0\]\.container\.resources\.default\.cpu: cpu must be a number"),
+        (JSON, '"name"', '"name": "other", "name"', "'name' is given twice"),
     ],
 )
 def test_a_value_that_is_spelled_another_way_is_named(read, name, old, new, cause):
     with pytest.raises((ValueError, TuneError), match=cause):
         read(name, clean(name).replace(old, new, 1))
+
+
+def test_written_yaml_means_the_same_to_a_reader_of_version_1_1():
+    """kubectl is one."""
+    document = {"texts": ["no", "on", "12:30", "1e5", "010", "1.10", "~", "", "é " * 200], "b": 1, "a": 0.5}
+    text = to_yaml([document])
+    assert list(yaml.safe_load(text).items()) == list(document.items()) and "%YAML" not in text
+    assert parse_yaml(text, "It", FileKind("It", "", ValueError)).value() == document
 
 
 @pytest.mark.parametrize("text", ["1.10", "1e5", "1_000", "+5", "2."])

@@ -9,8 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from typing import Any
 
-import yaml
-
+from actorrt._util.config_file import to_yaml
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
 from actorrt.engines.kubernetes import states as reading
 from actorrt.engines.kubernetes.api import Api, Refused
@@ -53,7 +52,7 @@ class KubernetesEngine(Engine):
 
     def describe(self, run: ClusterRun) -> str:
         manifests = Manifests(self.prefix, self.options, None).of_run(run)
-        return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False)
+        return to_yaml(manifests)
 
     async def submit(self, run: ClusterRun) -> None:
         try:
@@ -168,8 +167,3 @@ class KubernetesEngine(Engine):
                 if events := await self._api.find_once("Event", fieldSelector=about):
                     return str(events[0].get("message", ""))
         return ""
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
