@@ -20,13 +20,18 @@ PEER_ENDED = "Another rank of this replica group has ended. Every rank must call
 # What a rank raises because another has gone.
 _ECHO = re.compile(
     r"Connection (closed|reset)|Broken pipe|gloo/transport|NCCL (error|communicator)|ncclRemoteError"
-    r"|Dist(Backend|Network|Store)Error|UnavailableError|ConnectionResetError|EOFError"
+    r"|Dist(Backend|Network|Store)Error|UnavailableError|ConnectionResetError"
     f"|{re.escape(PEER_ENDED)}"
 )
+# Modules whose connections lead to a rank's own children or to a web server, and never to another rank.
+_OWN_CONNECTION = re.compile(r'File ".*/(multiprocessing/|subprocess\.py|http/|urllib3?/|aiohttp/|httpx/)')
 
 
 def is_echo(failure: Failure) -> bool:
-    return not failure.blameless and bool(_ECHO.search(f"{failure.type_name} {failure.message}"))
+    """Whether a failure may be only the result of another rank's end."""
+    if failure.blameless or _OWN_CONNECTION.search(failure.traceback):
+        return False
+    return bool(_ECHO.search(f"{failure.type_name} {failure.message}"))
 
 
 class TeamGang(Gang):

@@ -84,6 +84,23 @@ def test_an_echo_waits_a_moment_for_its_cause(later, ending, rank):
     assert (attempt.ending, attempt.failure.rank, attempt.failure.node_id) == (ending, rank, "n")
 
 
+@pytest.mark.parametrize(
+    "own",
+    [
+        Failure("EOFError", "Ran out of input"),
+        Failure("ConnectionResetError", "Connection reset by peer", '  File "/lib/http/client.py", line 1'),
+        Failure("BrokenPipeError", "Broken pipe", '  File "/lib/multiprocessing/connection.py", line 1'),
+    ],
+)
+def test_a_short_file_or_a_ranks_own_connection_is_no_echo(own):
+    rig = Rig(2)
+    rig.ask(0, "done", list(own), None, False)
+    assert rig.take(commands.KillRanks)
+    rig.end(1, KILLED)
+    rig.end(0, None)
+    assert rig.ledger.attempts[0].failure[:2] == own[:2]
+
+
 def test_a_full_window_beside_a_silent_rank_is_told_of_and_then_fails():
     rig = Rig(3)
     for count in range(256):

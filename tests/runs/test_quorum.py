@@ -106,9 +106,9 @@ def test_a_rank_that_waits_is_told_when_its_peer_returns():
 
 def test_being_told_of_a_peers_end_is_not_the_first_cause():
     rig = Rig(2, groups=2)
-    rig.ask(1, "done", Failure("EOFError", "Ran out of input"), None, False)
+    rig.ask(1, "done", Failure("ConnectionResetError", "by peer"), None, False)
     rig.ask(0, "done", Failure("TrainError", rig.replies[call(rig, 0, 1)]), None, False)
-    assert rig.ledger.attempts[0].failure.type_name == "EOFError"
+    assert rig.ledger.attempts[0].failure.type_name == "ConnectionResetError"
 
 
 def test_a_rank_that_freezes_just_before_its_vote_is_found():
