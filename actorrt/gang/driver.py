@@ -27,6 +27,7 @@ from actorrt.gang.retention import Committed
 from actorrt.gang.stalls import SAMPLE_S
 from actorrt.gang.starting import Launch
 from actorrt.gang.watch import TICK_S, group_stacks
+from actorrt.gang.workspace_recovery import WorkspaceRecovery
 from actorrt.node.signals import PREEMPTING
 from actorrt.storage import checkpoint_store, served_folder
 from actorrt.storage.faults import FULL_DISK
@@ -74,6 +75,8 @@ class GangDriver:
         self._ranks: dict[int, Ranks] = {}
         is_alone = self._session.private or is_url(host.run)
         self._nonce = None if is_alone else served_folder.write_nonce(host.run)
+        self._recovery = WorkspaceRecovery(host.run, endpoint, self._nonce, self._halt)
+        self._known_keys: set[int] = set()  # Gangs that have no unrecovered attempt of an earlier controller.
         self._questions = Questions()
         self._claims = FolderClaims()
         self._tick_timer: asyncio.TimerHandle | None = None
@@ -128,9 +131,15 @@ class GangDriver:
         ticket, answer = self._questions.open(key)
         if question[0] == "claim":
             self._questions.answer(ticket, self._claims.claim(key, *question[1:]))
-            return answer
-        self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
+        elif question[0] == "recovered":
+            self._errands.start(self._answer_once_recovered(key, ticket))
+        else:
+            self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
         return answer
+
+    async def _answer_once_recovered(self, key: int, ticket: int) -> None:
+        await self._recovery.wait(key)
+        self._questions.answer(ticket, None)
 
     def is_at_rest(self) -> bool:
         """Whether nothing will happen until a rank does something, or is placed."""
@@ -164,6 +173,7 @@ class GangDriver:
             self._journal.append(records)
             if records:
                 self._disk.sync_soon()
+            self._recover_inherited(todo)
             for command in todo:
                 self._run(command)
         except Exception as error:
@@ -177,7 +187,19 @@ class GangDriver:
             self.flush()
             self._halted = self._finished = True
             self._disk.after_sync(lambda: None)
+        await asyncio.gather(*map(self._end_for_recovery, list(self._ranks.values())))
+        await self._recovery.wait()
         await self._disk.wait_until_idle()
+
+    async def _end_for_recovery(self, ranks: Ranks) -> None:
+        """Kill the ranks if any may have a workspace, which nobody would upload after this process."""
+        placed = [
+            task for task in ranks.tasks.values() if task.started.done() and not task.started.cancelled()
+        ]
+        if any(self._recovery.may_have_workspace(task.started.result()) for task in placed):
+            ends = [task.ended for task in ranks.tasks.values()]
+            ranks.kill()
+            await asyncio.wait(ends)
 
     async def close(self) -> None:
         """For a host whose process lives on: end the ranks that are left, and give back what they held."""
@@ -187,6 +209,18 @@ class GangDriver:
             self._reservations.popitem()[1].release()
         self._disk.close()
         self._journal.close()
+
+    def _recover_inherited(self, todo: list[commands.Command]) -> None:
+        """The ranks of an earlier controller were killed with it, and may have been on any node."""
+        attempts = {
+            command.gang: (self._host.folder_of(command.gang), command.generation)
+            for command in todo
+            if isinstance(command, commands.DeleteLeftovers)
+            and command.generation >= 0
+            and command.gang not in self._known_keys
+        }
+        self._known_keys.update(attempts)
+        self._recovery.start(attempts, None)
 
     def _flush_soon(self) -> None:
         if not self._flush_is_due:
@@ -270,6 +304,7 @@ class GangDriver:
     def _start_ranks(self, command: commands.StartRanks) -> None:
         key, generation, _, restore, next_ruling, _ = command
         self._starts += 1
+        self._known_keys.add(key)
         launch, folder = self._host.prepare_launch(key), self._host.folder_of(key)
         restored = None if restore is None else (self._location(key, restore), restore.result)
         self._claims.on_start(key, launch.config, launch.context, is_alone=not self._ranks)
@@ -294,14 +329,18 @@ class GangDriver:
 
     def _on_ended(self, key: int, generation: int, rank: int, ended: asyncio.Future[Ending]) -> None:
         ranks = self._ranks[key]
-        del ranks.alive[rank]
+        task = ranks.alive.pop(rank)
+        error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
+        if isinstance(error, ActorDied) and task is not None and not task.started.cancelled():
+            ranks.killed_on.update(filter(self._recovery.may_have_workspace, [task.started.result()]))
         if not ranks.alive:
+            if ranks.killed_on:
+                self._recovery.start({key: (self._host.folder_of(key), generation)}, ranks.killed_on)
             del self._ranks[key]
             self._cancel_alarm(key)
             self._questions.cancel(key)
         if answer := self._waiting.pop((key, generation, rank), None):
             answer.cancel()
-        error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
         if isinstance(error, Unschedulable) and ranks.is_seated:
             self.send(self._core.on_rank_ended, key, rank, NODE_LOST)
         # A rank returns the user's errors. What it raises, every other gang would meet too.

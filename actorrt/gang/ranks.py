@@ -32,6 +32,7 @@ class Ranks:
         self.launch = launch
         self.reservation: Reservation | None = None
         self.alive: dict[int, Task | None] = dict.fromkeys(range(command.world_size))
+        self.killed_on: set[str] = set()  # The nodes on which a killed rank may have left a workspace.
         self.is_seated = False
         self._briefing = briefing
         self._on_placed, self._on_seats, self._on_ended = on_placed, on_seats, on_ended

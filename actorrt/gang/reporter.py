@@ -28,6 +28,7 @@ from actorrt.node.protocol import MoveLog
 from actorrt.storage import checkpoint_store
 from actorrt.storage.checkpoint import Checkpoint
 from actorrt.storage.files import is_url
+from actorrt.storage.log_files import rank_log
 from actorrt.storage.served_folder import Nonce, is_shared
 
 if TYPE_CHECKING:
@@ -59,7 +60,9 @@ class Reporter:
         controller, identity, folder, restore, next_ruling, nonce = briefing
         self.asker = Asker(controller, identity)
         if nonce is not None and not is_shared(nonce):
-            url = _relayed(folder, self.asker, *identity[1:])
+            from actorrt.gang.relay import url_through
+
+            url = url_through(self.asker, folder)
             folder, restore = url, restore and (url.removesuffix(folder) + restore[0], restore[1])
         self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
         self.saver: Callable[[str], None] | None = None
@@ -71,6 +74,9 @@ class Reporter:
         if is_url(folder):
             from actorrt.gang import uploader
 
+            _work_in(checkpoint_store.working_folder(folder, *identity[1:]), identity[2])
+            if identity[1]:  # The files of a killed attempt may still be on their way from another node.
+                self.asker.ask("recovered")
             self._uploader = uploader.Uploader(
                 folder, *identity[1:], partial(self.asker.ask, "progress") if is_watched else None
             )
@@ -203,14 +209,8 @@ class Reporter:
         return ruling
 
 
-def _relayed(folder: str, asker: Asker, generation: int, rank: int) -> str:
-    """Work in a folder of this node's own, and return the URL by which the gang's is reached."""
-    from actorrt.gang.relay import url_through
-    from actorrt.storage.log_files import rank_log
-
-    url = url_through(asker, folder)
-    here = checkpoint_store.working_folder(url, generation, rank)
+def _work_in(workspace: str, rank: int) -> None:
+    """Correct the paths that the controller gave, since this node may have another $ACTORRT_HOME."""
     assert worker_state.begin is not None and worker_state.control is not None
-    worker_state.begin.spec["context"]["trial_dir"] = here
-    worker_state.control.send(MoveLog(rank_log(here, rank)))
-    return url
+    worker_state.begin.spec["context"]["trial_dir"] = workspace
+    worker_state.control.send(MoveLog(rank_log(workspace, rank)))

@@ -54,7 +54,6 @@ class _Standalone:
 
 
 _destination: Destination = _Standalone()
-_has_asked_for_checkpoint = False
 
 
 def send_reports_to(destination: Destination) -> None:
@@ -93,18 +92,7 @@ def report(
 
 def get_checkpoint() -> Checkpoint | None:
     """The checkpoint that this attempt should start from, or None if it starts from nothing."""
-    global _has_asked_for_checkpoint
-    _has_asked_for_checkpoint = True
     return _destination.restored
-
-
-def restored_checkpoint() -> Checkpoint | None:
-    """As `get_checkpoint`, for actorrt's own use: it does not count as the user's having asked."""
-    return _destination.restored
-
-
-def has_asked_for_checkpoint() -> bool:
-    return _has_asked_for_checkpoint
 
 
 def new_checkpoint() -> Path:

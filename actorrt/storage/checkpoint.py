@@ -1,12 +1,14 @@
 """A committed checkpoint, and the rule for which ones to keep."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from actorrt.storage.files import is_url
 from actorrt.storage.metrics import Mode, check_mode
+from actorrt.storage.rank_files import RANKS_FOLDER
 
 
 class Checkpoint:
@@ -70,6 +72,30 @@ class RankCheckpoint(Checkpoint):
         from actorrt.storage.remote_checkpoints import fetch
 
         return fetch(self._path, part, self._own_folder)
+
+
+class ResizedCheckpoint(Checkpoint):
+    """A checkpoint that another number of ranks saved. It refuses the files in which those differed."""
+
+    __slots__ = ("_rank_specific", "_saved_by")
+
+    def __init__(
+        self, path: str, rank_specific: Sequence[str], saved_by: int, *, metrics: dict[str, Any]
+    ) -> None:
+        super().__init__(path, metrics=metrics)
+        self._rank_specific, self._saved_by = rank_specific, saved_by
+
+    def _fetch(self, part: str) -> str:
+        wanted = Path(os.path.normpath(part))
+        for name in self._rank_specific:
+            if wanted.is_relative_to(name) or Path(name).is_relative_to(wanted):
+                raise ValueError(
+                    f"The {self._saved_by} ranks that saved {self} had different contents for {name!r}, so "
+                    "no copy is known to be right at another world size. If the lowest rank's will do, read "
+                    "actorrt.Checkpoint(str(checkpoint)), or save it on rank 0 only. That checkpoint has the "
+                    f"others in {RANKS_FOLDER}/. Or resume with {self._saved_by} ranks."
+                )
+        return super()._fetch(part)
 
 
 @dataclass(frozen=True)

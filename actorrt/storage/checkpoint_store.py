@@ -15,7 +15,7 @@ from typing import Any
 
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover, staged_name
 from actorrt.storage.files import is_url, read_file, sync_path, write_durably
-from actorrt.storage.rank_files import rank_folder
+from actorrt.storage.rank_files import manifest_entry, rank_folder
 
 
 def working_folder(folder: str, generation: int, rank: int) -> str:
@@ -48,15 +48,20 @@ def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
     for _, shard in staged:
         _complete_if_relayed(shard)
     os.rename(staged[0][1], target)
-    clashes: list[str] = []
+    clashes: set[str] = set()
     for rank, shard in staged[1:]:
-        clashes += _merge(shard, target, os.path.join(target, rank_folder(rank, len(shards))))
+        differing = _merge(shard, target, os.path.join(target, rank_folder(rank, len(shards))))
+        clashes.update(os.path.relpath(path, target) for path in differing)
         shutil.rmtree(shard)
-    manifest = {"format_version": MANIFEST_VERSION, **_sync_tree(target)}
+    manifest = {
+        "format_version": MANIFEST_VERSION,
+        **_sync_tree(target),
+        **manifest_entry(clashes, len(shards)),
+    }
     write_durably(f"{target}.json", json.dumps(manifest))
     sync_path(gangs := os.path.dirname(folder))
     sync_path(os.path.dirname(gangs))  # The run's own folder, for which the journal's sync vouches.
-    return [os.path.relpath(path, target) for path in clashes]
+    return sorted(clashes)
 
 
 def delete(folder: str, names: Iterable[str]) -> None:
@@ -109,9 +114,12 @@ def _merge(source: str, target: str, aside: str) -> list[str]:
         elif all(stat.S_ISDIR(os.lstat(path).st_mode) for path in (theirs, ours)):
             clashes += _merge(theirs, ours, os.path.join(aside, name))
         elif not _are_equal(theirs, ours):
+            from actorrt.storage.replicated_files import hold_same_state  # It imports zipfile.
+
+            if not (os.path.isfile(theirs) and os.path.isfile(ours) and hold_same_state(theirs, ours)):
+                clashes.append(ours)
             os.makedirs(aside, exist_ok=True)
             os.rename(theirs, os.path.join(aside, name))
-            clashes.append(ours)
     return clashes
 
 

@@ -1,7 +1,8 @@
 """Files of one name that ranks saved with different contents.
 
 The lowest rank's has the name in the checkpoint. Each other rank's is under `.ranks/<rank>-of-<world size>/`,
-and takes its place when that rank restores at the same size.
+and takes its place when that rank restores at the same size. The manifest lists those whose contents, and
+not only their bytes, differ: at another size these are refused.
 """
 
 import os
@@ -13,6 +14,11 @@ RANKS_FOLDER = ".ranks"
 
 def rank_folder(rank: int, world_size: int) -> str:
     return f"{RANKS_FOLDER}/{rank}-of-{world_size}"
+
+
+def manifest_entry(rank_specific: Collection[str], world_size: int) -> dict[str, object]:
+    entry = {"world_size": world_size, "files": sorted(rank_specific)}
+    return {"rank_specific": entry} if rank_specific else {}
 
 
 def parents_of(paths: Iterable[str]) -> set[str]:

@@ -19,6 +19,7 @@ from typing import Any
 from actorrt.storage import rank_files, remote
 from actorrt.storage.checkpoint_names import MANIFEST_VERSION, is_leftover
 from actorrt.storage.remote_journal import journal_over
+from actorrt.storage.replicated_files import hold_same_state
 
 _downloads: str | None = None
 
@@ -44,24 +45,30 @@ def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
         journal.sync()
     sources: dict[str, str] = {}
     sizes: dict[str, int] = {}
-    empty_folders, clashes = [], []
+    empty_folders, clashes = [], set()
     for rank, shard in ((rank, f"{folder}/{shard}") for rank, shard in enumerate(shards) if shard):
         manifest = json.loads(remote.read(f"{shard}.json"))
         empty_folders += manifest["empty_folders"]
         folders = rank_files.parents_of(sources)
         for path, size in manifest["files"].items():
             source = f"{shard}/{path}"
-            if size == sizes.get(path) and _are_equal(sources[path], source):
+            is_equal, is_replica = (
+                _compare(sources[path], source) if size == sizes.get(path) else (False, False)
+            )
+            if is_equal:
                 continue
             stored = path
             if path in sources or rank_files.collides(path, sources, folders):
-                clashes.append(path)
+                if not is_replica:
+                    clashes.add(path)
                 stored = f"{rank_files.rank_folder(rank, len(shards))}/{path}"
             sources[stored], sizes[stored] = source, size
     remote.for_each(lambda path: remote.copy(sources[path], f"{folder}/{name}/{path}"), sources)
-    _write_manifest(f"{folder}/{name}", sizes, empty_folders)
+    _write_manifest(
+        f"{folder}/{name}", sizes, empty_folders, **rank_files.manifest_entry(clashes, len(shards))
+    )
     delete(folder, filter(None, shards))
-    return clashes
+    return sorted(clashes)
 
 
 def delete(folder: str, names: Iterable[str]) -> None:
@@ -99,10 +106,6 @@ def fetch(url: str, part: str = ".", own_folder: str = "") -> str:
     return root
 
 
-def files_of(url: str) -> list[str]:
-    return list(_parse_manifest(url, remote.read(f"{url}.json"))["files"])
-
-
 def download_into(folder: str) -> None:
     """Keep this process's downloads in a folder that someone else will delete."""
     global _downloads
@@ -122,10 +125,10 @@ def _delete_downloads(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _write_manifest(url: str, files: dict[str, int], empty_folders: list[str]) -> None:
+def _write_manifest(url: str, files: dict[str, int], empty_folders: list[str], **more: object) -> None:
     # The id tells a download of this checkpoint from one of a deleted run that had the same name.
     manifest = {"format_version": MANIFEST_VERSION, "id": os.urandom(8).hex(), "files": files}
-    remote.write(f"{url}.json", json.dumps({**manifest, "empty_folders": empty_folders}).encode())
+    remote.write(f"{url}.json", json.dumps({**manifest, "empty_folders": empty_folders, **more}).encode())
 
 
 def _parse_manifest(url: str, document: bytes) -> dict[str, Any]:
@@ -138,8 +141,10 @@ def _parse_manifest(url: str, document: bytes) -> dict[str, Any]:
     raise OSError(f"{url}.json is damaged. Restore it from a copy.")
 
 
-def _are_equal(first: str, second: str) -> bool:
+def _compare(first: str, second: str) -> tuple[bool, bool]:
+    """Whether two objects have the same bytes, and whether they hold the same model."""
     with tempfile.TemporaryDirectory(prefix="actorrt-") as scratch:
-        remote.download(first, f"{scratch}/first")
-        remote.download(second, f"{scratch}/second")
-        return filecmp.cmp(f"{scratch}/first", f"{scratch}/second", shallow=False)
+        remote.download(first, one := f"{scratch}/first")
+        remote.download(second, other := f"{scratch}/second")
+        is_equal = filecmp.cmp(one, other, shallow=False)
+        return is_equal, is_equal or hold_same_state(one, other)

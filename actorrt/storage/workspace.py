@@ -36,7 +36,6 @@ def set_up(workspace: str, folder: str, generation: int) -> None:
     if not generation:
         Path(workspace, _FETCHED).write_text("[]")
         return
-    close_abandoned(folder, generation - 1)  # The controller sees only those of its own machine.
     paths = [path for path in remote.files_under(folder) if _is_users(path) and remote.stays_inside(path)]
     fetched = filter(None, remote.for_each(lambda path: _fetch(workspace, folder, path), paths))
     Path(workspace, _FETCHED).write_text(json.dumps(list(fetched)))

@@ -7,6 +7,7 @@ from typing import Any
 
 from actorrt.actors.context import context
 from actorrt.gang.reporting import get_checkpoint, is_in_run, new_checkpoint, report
+from actorrt.storage.checkpoint import Checkpoint
 from actorrt.train.frameworks import check_resumed, check_world_size
 from actorrt.train.optimizer_settings import OptimizerSettings
 
@@ -25,7 +26,8 @@ __all__ = ["ReportCallback", "resume_path"]
 def resume_path() -> str | None:
     """What to pass to `Trainer.train` as `resume_from_checkpoint`: this attempt's checkpoint, or None."""
     saved = get_checkpoint()
-    return None if saved is None else os.fspath(saved)
+    # The Trainer names what belongs to one rank after that rank, so any rank's copy of another file will do.
+    return None if saved is None else os.fspath(Checkpoint(str(saved)))
 
 
 class ReportCallback(TrainerCallback):
@@ -35,7 +37,9 @@ class ReportCallback(TrainerCallback):
     after the next optimizer step, and unwinds the function with `SystemExit`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, require_resume: bool = True) -> None:
+        """With `require_resume=False`, the Trainer may start at step 0 though there is a checkpoint."""
+        self._requires_resume = require_resume
         self._logs: dict[str, Any] = {}
         self._reported_step = 0
         self._has_evaluated = self._is_preempted = False
@@ -52,11 +56,11 @@ class ReportCallback(TrainerCallback):
                 "load_best_model_at_end cannot work in a run, which takes over the checkpoints. "
                 "Load the result's best_checkpoint instead."
             )
-        check_resumed(state.global_step, "Pass resume_from_checkpoint=resume_path() to train().")
+        if self._requires_resume:
+            check_resumed(state.global_step, "Pass resume_from_checkpoint=resume_path() to train().")
         self._settings = OptimizerSettings(_configured_groups(args, parts["optimizer"]))
         self._settings.reapply(state.global_step, [parts["optimizer"]], [parts["lr_scheduler"]])
-        # Each rank saves where `report` can take the files by renaming, and no other trial writes.
-        self._output_dir, args.output_dir = args.output_dir, str(new_checkpoint())
+        self._output_dir, args.output_dir = args.output_dir, str(_private_output_dir(state.global_step))
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
         if self._has_evaluated:  # Only now is it certain that no save follows.
@@ -106,11 +110,13 @@ class ReportCallback(TrainerCallback):
             self._report(args, state)
 
     def _restore_output_dir(self, args: TrainingArguments) -> None:
-        """Keep what other callbacks wrote to the private folder, which goes when the attempt ends."""
+        """Copy what other callbacks wrote to the private folder. It stays there too, for a next attempt."""
         if self._output_dir:
-            staged, args.output_dir, self._output_dir = args.output_dir, self._output_dir, ""
-            if os.listdir(staged):
-                shutil.copytree(staged, args.output_dir, dirs_exist_ok=True)
+            private, args.output_dir, self._output_dir = args.output_dir, self._output_dir, ""
+            if os.listdir(private):
+                shutil.copytree(private, args.output_dir, dirs_exist_ok=True)
+            else:
+                os.rmdir(private)
 
     def _save_if_preempted(self, args: TrainingArguments, control: TrainerControl) -> None:
         if not control.should_training_stop and _is_preempted(args):
@@ -124,6 +130,18 @@ class ReportCallback(TrainerCallback):
         except BaseException:  # A trial that is stopped here never reaches `on_train_end`.
             self._restore_output_dir(args)
             raise
+
+
+def _private_output_dir(step: int) -> Path:
+    """A folder that no other rank or trial writes, and that outlasts a crash."""
+    here = context()
+    assert here.trial_dir is not None
+    folder = Path(here.trial_dir, f"output-{here.rank}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for saved in folder.glob(f"{PREFIX_CHECKPOINT_DIR}-*"):
+        if (number := saved.name.rpartition("-")[2]).isdecimal() and int(number) > step:
+            shutil.rmtree(saved)  # A crash cut this save short.
+    return folder
 
 
 def _configured_groups(args: TrainingArguments, optimizer: Any) -> list[dict[str, Any]]:

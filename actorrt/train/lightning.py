@@ -33,7 +33,9 @@ class ReportCallback(Checkpoint):
     As a `Checkpoint` it runs after all other hooks, and replaces the default `ModelCheckpoint`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, require_resume: bool = True) -> None:
+        """With `require_resume=False`, the Trainer may start at step 0 though there is a checkpoint."""
+        self._requires_resume = require_resume
         self._reported: dict[str, Any] = {}
         self._has_news = False  # A resumed Trainer repeats the hooks that followed its last batch.
         self._step = 0
@@ -54,7 +56,8 @@ class ReportCallback(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step, self._has_news = trainer.global_step, False
-        check_resumed(self._step, "Pass ckpt_path=resume_path() to fit().")
+        if self._requires_resume:
+            check_resumed(self._step, "Pass ckpt_path=resume_path() to fit().")
         self._settings.reapply(self._step, trainer.optimizers, trainer.lr_scheduler_configs)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from actorrt.actors.context import context
-from actorrt.gang.reporting import restored_checkpoint
+from actorrt.gang.reporting import get_checkpoint
 
 _FILE_NAME = "optimizer_settings.json"
 _RATES = ("lr", "initial_lr", "max_lr", "min_lr")
@@ -28,7 +28,7 @@ class OptimizerSettings:
 
     def reapply(self, step: int, optimizers: Sequence[Any], schedulers: Sequence[Any]) -> None:
         """Apply what has changed since the checkpoint. A value that the user has set since is left alone."""
-        saved = restored_checkpoint()
+        saved = get_checkpoint()
         if saved is None or saved.metrics.get("step") != step or not (file := saved / _FILE_NAME).exists():
             return
         then = json.loads(file.read_text())

@@ -25,7 +25,8 @@ class Probe(TrainerCallback):
 
     def on_evaluate(self, args, state, control, metrics, **_):
         metrics.update(first_step=self.first_step, called_at=self.called_at, ranks=args.world_size)
-        Path(args.output_dir, "note").write_text("from another callback")
+        with Path(args.output_dir, "note").open("a") as note:
+            note.write(f"{state.global_step} ")
 
 
 def fit(config):

@@ -50,12 +50,13 @@ def fit(config):
     options = {"max_epochs": 4, "devices": actorrt.context().world_size, **config.get("trainer", {})}
     trainer = lightning.Trainer(
         accelerator="cpu",
-        callbacks=[ReportCallback()],
+        callbacks=[ReportCallback(**config.get("callback", {}))],
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
         **options,
     )
     loader = DataLoader(rows, batch_size=8)
-    trainer.fit(model, loader, loader, ckpt_path=None if config.get("forgets") else resume_path())
+    saved = resume_path()
+    trainer.fit(model, loader, loader, ckpt_path=None if config.get("forgets") else saved)
     assert trainer.current_epoch == trainer.max_epochs or trainer.global_step == trainer.max_steps

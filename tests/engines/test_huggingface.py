@@ -99,6 +99,16 @@ def test_a_stopped_trial_keeps_the_files_of_other_callbacks(fit, tmp_path):
     assert len(trial.history) == 1 and os.listdir(tmp_path) == ["note"]
 
 
+def test_a_crash_keeps_the_files_of_other_callbacks(fit, tmp_path):
+    config = {"output_dir": str(tmp_path / "out"), "faults": {"20": "SIGKILL"}, "marks": str(tmp_path)}
+    [trial] = actorrt.block(tune.run(fit, config, name="crash"))
+    assert trial.error and (trial.path / "output-0/note").read_text() == "8 16 "
+    (half_saved := trial.path / "output-0/checkpoint-20").mkdir()
+    actorrt.block(tune.run(fit, config, name="crash", retry_errored=True))
+    assert (tmp_path / "out/note").read_text().split() == ["8", "16", "24", "32", "32"]
+    assert not half_saved.exists()
+
+
 def test_evaluations_and_saves_on_different_steps(run):
     arguments = {"eval_strategy": "steps", "eval_steps": 4, "save_strategy": "steps", "save_steps": 6}
     history = run(arguments={**arguments, "save_total_limit": 1, "metric_for_best_model": "loss"}).history

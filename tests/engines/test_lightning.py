@@ -105,6 +105,12 @@ def test_a_trainer_that_does_not_resume_is_refused(fit, tmp_path):
         run(fit, max_failures=1, faults={"11": "SIGKILL"}, marks=str(tmp_path), forgets=True)
 
 
+def test_a_function_that_loads_its_own_weights_may_start_at_step_0(fit, tmp_path):
+    faults = {"faults": {"11": "SIGKILL"}, "marks": str(tmp_path)}
+    result = run(fit, max_failures=1, forgets=True, callback={"require_resume": False}, **faults)
+    assert column(result.history, "step") == [4, 8, 4, 8, 12, 16]
+
+
 def test_a_changed_learning_rate_outlasts_the_checkpoints(fit, tmp_path):
     def mutated(config):
         fit({**config, "lr": 0.005 if actorrt.context().generation else 0.02})

@@ -12,7 +12,8 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.storage.served_folder import CHUNK_BYTES
-from tests.support import cli, is_gone, until
+from tests.docs.pages import ROOT
+from tests.support import cli, is_gone, start_script, until
 from tests.train.helpers import die, mark, wait_for
 
 pytestmark = pytest.mark.network
@@ -149,6 +150,46 @@ async def test_a_trial_is_retried_on_a_node_that_shares_no_disk(hosts, project, 
     assert (trial.path / "notes-0").read_text().endswith("from 3\n")
     [trial] = await tune.run(saves_many_files, {}, **place)
     assert len(os.listdir(trial.checkpoint)) == 40 and trial.last_result["opened"] <= 16
+    assert workspaces(tmp_path) == []
+
+
+def leaves_notes(config):
+    with open(Path(actorrt.context().trial_dir, "notes"), "a") as notes:
+        notes.write("began\n")
+    print("began", flush=True)
+    if actorrt.context().generation == 0:
+        mark(Path(config["marks"]), "began")
+        die() if config["ending"] == "rank killed" else time.sleep(600)
+
+
+@pytest.mark.parametrize("is_url", [False, True])
+@pytest.mark.parametrize("ending", ["rank killed", "run cancelled", "caller killed"])
+async def test_a_killed_attempts_files_arrive_from_a_node_that_the_run_never_uses_again(
+    hosts, project, tmp_path, ending, is_url
+):
+    await actorrt.init()
+    run, config = (tmp_path if is_url else project) / "r", {"marks": str(tmp_path), "ending": ending}
+    place = {"name": "r", "storage": f"local://{tmp_path}" if is_url else str(project)}
+    there = {**place, "label_selector": {"host": "host2"}}
+    if ending == "caller killed":
+        source = f"""
+            import actorrt.tune
+            from {__name__} import leaves_notes
+            actorrt.block(actorrt.tune.run(leaves_notes, {config}, **{there}))
+        """
+        with start_script(tmp_path, source, env={"PYTHONPATH": str(ROOT)}) as caller:
+            await until((tmp_path / "began").exists)
+            caller.kill()
+        await until(lambda: is_gone(int((tmp_path / "began").read_text())))
+        await tune.run(leaves_notes, config, label_selector={"host": "host3"}, **place)
+    else:
+        sweep = asyncio.create_task(tune.run(leaves_notes, config, **there))
+        await until((tmp_path / "began").exists)
+        if ending == "run cancelled":
+            sweep.cancel()
+        await asyncio.wait([sweep])
+    expected = "began\n" * (2 if ending == "caller killed" else 1)
+    assert [(run / "trials/00000" / name).read_text() for name in ("notes", "rank-0.log")] == [expected] * 2
     assert workspaces(tmp_path) == []
 
 

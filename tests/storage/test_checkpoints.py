@@ -31,7 +31,8 @@ def test_shards_merge_and_no_file_of_a_clash_is_lost(tmp_path):
     assert (tmp_path / name / "clash").read_text() == "zero"
     manifest = json.loads((tmp_path / f"{name}.json").read_text())
     sizes = {"clash": 4, "same": 1, "parts/0": 1, "parts/1": 2, ".ranks/1-of-2/clash": 3}
-    assert manifest == {"format_version": 1, "files": sizes, "empty_folders": []}
+    specific = {"world_size": 2, "files": ["clash"]}
+    assert manifest == {"format_version": 1, "files": sizes, "empty_folders": [], "rank_specific": specific}
     assert sorted(os.listdir(tmp_path)) == [name, f"{name}.json"]
     store.delete(str(tmp_path), [name])
     assert os.listdir(tmp_path) == []

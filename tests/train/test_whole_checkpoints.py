@@ -3,9 +3,15 @@
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 import actorrt
 from actorrt import train, tune
+from actorrt.gang.restoring import for_rank
+from actorrt.storage import checkpoint_store
+from actorrt.storage.remote_checkpoints import upload_shard
 from tests.train.helpers import restores_own_files
 
 
@@ -33,6 +39,34 @@ async def test_each_rank_gets_its_own_file_back(cluster):
     result = await train.run(restores_own_files, num_workers=2, max_failures=1)
     assert result.restarts == 1 and sorted(os.listdir(result.checkpoint)) == ["only-0", "only-1", "state"]
     assert not list(result.path.glob("groups/0/.staged*"))
+
+
+@pytest.mark.parametrize("scheme", ["", "local://"])
+def test_at_another_size_a_replicated_model_is_restored_and_a_ranks_own_file_is_refused(tmp_path, scheme):
+    import torch
+
+    shards, folder = [], f"{scheme}{tmp_path}/gang"
+    for rank in range(2):
+        staged = Path(checkpoint_store.stage(str(tmp_path), 0))
+        state = (norm := torch.nn.BatchNorm1d(2)).state_dict()
+        norm(torch.full([2, 2], rank + 1.0))  # As under DDP, only the running statistics differ.
+        with mock.patch("torch.serialization.location_tag", return_value=f"cuda:{rank}"):
+            torch.save(state, staged / "model.pt")
+        torch.save({**state, "weight": state["weight"] * rank}, staged / "shard.pt")
+        (staged / "rng").write_text(str(rank))
+        upload_shard(str(staged), f"local://{tmp_path}/gang")
+        shards.append(staged.name)
+    checkpoint_store.commit(folder, "saved", shards)
+
+    saved = for_rank(actorrt.Checkpoint(f"{folder}/saved"), 2, 3, None)
+    assert torch.load(saved / "model.pt", map_location="cpu")["running_mean"][0] == pytest.approx(0.1)
+    for name in ("shard.pt", "rng", "."):
+        with pytest.raises(
+            ValueError, match=r"2 ranks that saved .* different contents for '(rng|shard.pt)'"
+        ):
+            saved / name
+    assert (saved / ".ranks/1-of-2/rng").read_text() == "1"
+    assert (actorrt.Checkpoint(str(saved)) / "rng").read_text() == "0"
 
 
 async def test_a_write_after_the_last_report_fails_the_trial(cluster):
