@@ -28,7 +28,7 @@ from actorrt.wire import sockets, tls, tokens
 from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin
 
 if TYPE_CHECKING:
-    from actorrt.engines.node_types import ScalingSettings
+    from actorrt.engines.autoscaling.node_types import ScalingSettings
 
 DEFAULT_PORT = 7411
 LOOPBACK = "127.0.0.1"
@@ -107,7 +107,7 @@ def start(
         raise click.UsageError("--autoscale is the head's to do. Give it with --head.")
     scaling = None
     if autoscale:
-        from actorrt.engines.node_types import read_cluster_file
+        from actorrt.engines.autoscaling.node_types import read_cluster_file
 
         scaling = read_cluster_file(autoscale)
     offer = make_offer(num_cpus, num_gpus, parse_resources(resources), own_labels)
@@ -197,7 +197,7 @@ async def _run(
             observer, daemon["node_id"], keeper, log_path or "the lines above"
         )
     if extras.scaling:
-        from actorrt.engines.autoscaler import start_autoscaler
+        from actorrt.engines.autoscaling.autoscaler import start_autoscaler
 
         await start_autoscaler(address, extras.scaling)
     if not extras.origin:
@@ -207,7 +207,7 @@ async def _run(
         return 0
     await first_of(stop_asked.wait(), keeper.wait())
     if extras.scaling:
-        from actorrt.engines.autoscaler import release_leftovers, stop_autoscaler
+        from actorrt.engines.autoscaling.autoscaler import release_leftovers, stop_autoscaler
 
         is_up = keeper.exit_code is None
         await (stop_autoscaler(address) if is_up else release_leftovers(address, extras.scaling, token))

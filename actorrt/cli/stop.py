@@ -76,7 +76,7 @@ async def _dismiss_nodes(address: str, force: bool) -> None:
         async with asyncio.timeout(_DISMISS_S_MAX):
             overview = await head.inspect(nodes_only=False)
         if any(actor["name"] == AUTOSCALER_NAME for actor in overview["actors"]):  # It may not have reported.
-            from actorrt.engines.autoscaler import stop_autoscaler
+            from actorrt.engines.autoscaling.autoscaler import stop_autoscaler
 
             await stop_autoscaler(address)
         async with asyncio.timeout(_DISMISS_S_MAX):

@@ -1,12 +1,12 @@
 """The one interface behind `actorrt run`, `actorrt submit` and the autoscaler."""
 
 import json
+import pkgutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from actorrt.errors import ActorrtError
@@ -14,7 +14,11 @@ from actorrt.wire.specs import Origin
 
 JOIN_S_MAX = 600.0
 ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB in one word of a command, or in one variable.
-_ENGINES = {"local": "LocalEngine", "slurm": "SlurmEngine", "kubernetes": "KubernetesEngine"}
+_ENGINES = {
+    "local": "local_engine:LocalEngine",
+    "slurm": "slurm:SlurmEngine",
+    "kubernetes": "kubernetes:KubernetesEngine",
+}
 
 
 class EngineError(ActorrtError):
@@ -136,7 +140,7 @@ def engine_class(name: str) -> type[Engine]:
         )
     if name not in _ENGINES:
         raise ValueError(f"There is no engine {name!r}. Choose from: {', '.join(_ENGINES)}.")
-    found: type[Engine] = getattr(import_module(f"actorrt.engines.{name}"), _ENGINES[name])
+    found: type[Engine] = pkgutil.resolve_name(f"actorrt.engines.{_ENGINES[name]}")
     return found
 
 

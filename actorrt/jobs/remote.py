@@ -14,8 +14,8 @@ from dataclasses import replace
 from typing import Literal
 
 from actorrt.engines.base import ClusterRun, Engine, State
-from actorrt.engines.child import ChildRun
-from actorrt.engines.watching import LostContact, WatchedRun
+from actorrt.engines.run_in_child import ChildRun
+from actorrt.engines.run_watcher import LostContact, WatchedRun
 from actorrt.jobs import bulletins
 from actorrt.jobs.followed import FollowedJob, outcome
 from actorrt.jobs.job import Options, ReplicaStatus, Status

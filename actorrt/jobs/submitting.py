@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.engines.base import ClusterRun, Engine, engine_class
-from actorrt.engines.running import run_name
+from actorrt.engines.run_client import run_name
 from actorrt.jobs import local
 from actorrt.jobs.checks import check_application
 from actorrt.jobs.job import Job, Options

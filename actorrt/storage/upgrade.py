@@ -12,6 +12,9 @@ from typing import Any
 MOVED = {
     "actorrt.actors.reducers:_fill": "actorrt.actors.definitions:fill",
     "actorrt.actors.reducers:_rebuild_cached_function": "actorrt.actors.wrappers:rebuild_cached_function",
+    "actorrt.engines.autoscaler:Autoscaler": "actorrt.engines.autoscaling.autoscaler:Autoscaler",
+    "actorrt.engines.node_types:NodeType": "actorrt.engines.autoscaling.node_types:NodeType",
+    "actorrt.engines.node_types:ScalingSettings": "actorrt.engines.autoscaling.node_types:ScalingSettings",
     "actorrt.tune.domains:Choice": "actorrt.tune.search.domains:Choice",
     "actorrt.tune.domains:Computed": "actorrt.tune.search.domains:Computed",
     "actorrt.tune.domains:Normal": "actorrt.tune.search.domains:Normal",

@@ -1,6 +1,6 @@
 """Clusters of real processes on one host, for tests. `actorrt.testing.fixtures` has them for pytest."""
 
 from actorrt.testing.autoscaling import AutoscalingCluster
-from actorrt.testing.cluster import Cluster
+from actorrt.testing.local_cluster import Cluster
 
 __all__ = ["AutoscalingCluster", "Cluster"]

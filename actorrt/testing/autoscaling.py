@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from actorrt.engines.autoscaler import start_autoscaler
-from actorrt.engines.node_types import ScalingSettings, node_type_of, timeout_of
-from actorrt.testing.cluster import Cluster
+from actorrt.engines.autoscaling.autoscaler import start_autoscaler
+from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of, timeout_of
+from actorrt.testing.local_cluster import Cluster
 
 
 class AutoscalingCluster(Cluster):

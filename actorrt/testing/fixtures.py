@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import pytest_asyncio
 
 from actorrt.actors.lifecycle import init
-from actorrt.testing.cluster import Cluster
+from actorrt.testing.local_cluster import Cluster
 
 __all__ = ["actorrt_cluster", "actorrt_session"]
 

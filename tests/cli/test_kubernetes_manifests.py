@@ -10,8 +10,8 @@ import yaml
 from actorrt import jobs
 from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.kubernetes import KubernetesEngine, pod
-from actorrt.engines.kubernetes.contract import EXIT_DISRUPTED
 from actorrt.engines.kubernetes.log import Log
+from actorrt.engines.kubernetes.pod_protocol import EXIT_DISRUPTED
 from tests.support import cli
 
 

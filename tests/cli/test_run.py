@@ -74,8 +74,8 @@ LOSES_A_NODE = """
     import os, signal, sys
     import actorrt
     from actorrt.engines.base import ClusterRun, NodeGroup
-    from actorrt.engines.local import LocalEngine
-    from actorrt.engines.running import see_through
+    from actorrt.engines.local_engine import LocalEngine
+    from actorrt.engines.run_client import see_through
 
     class Unlucky(LocalEngine):
         async def start_nodes(self, name, group, head_address):

@@ -13,8 +13,8 @@ from actorrt import jobs
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
 from actorrt.engines.slurm import SlurmEngine
 from actorrt.engines.slurm import queue as slurm_queue
-from actorrt.engines.slurm.batch import Batch
 from actorrt.engines.slurm.queue import Queue, parse_states
+from actorrt.engines.slurm.sbatch import Batch
 from tests.support import cli, wait_until
 
 HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'

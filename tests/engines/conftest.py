@@ -1,8 +1,9 @@
-"""Real frameworks and schedulers run in a network namespace that has only loopback.
+"""Tests marked `engines` run real frameworks and schedulers, in a network namespace with only loopback.
 
 The default run collects these modules without the frameworks, so they import them only inside functions.
 """
 
+import functools
 import os
 import re
 import subprocess
@@ -14,8 +15,14 @@ import pytest
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.fixture(scope="session", autouse=True)
-def only_loopback():
+@pytest.hookimpl(tryfirst=True)  # Before any fixture starts a server.
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("engines"):
+        require_only_loopback()
+
+
+@functools.cache
+def require_only_loopback():
     with open("/proc/net/route") as routes:
         isolated = len(routes.readlines()) <= 1
     assert isolated, "These tests need a network of their own: run `make test-engines`."

@@ -16,7 +16,7 @@ import actorrt
 from actorrt import jobs, train
 from actorrt.engines.base import EngineError
 from actorrt.engines.kubernetes import KubernetesEngine
-from actorrt.engines.kubernetes import api as kubernetes_api
+from actorrt.engines.kubernetes import api_client as kubernetes_api
 from actorrt.jobs import remote
 from actorrt.wire import tokens
 from tests.engines.exposure import KEY, command_lines, daemons_with

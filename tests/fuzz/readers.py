@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from actorrt.engines.node_types import read_cluster_file
+from actorrt.engines.autoscaling.node_types import read_cluster_file
 from actorrt.jobs import documents
 from actorrt.resources.labels import read_labels_file
 from actorrt.tune.files.sweep_file import read_sweep_file

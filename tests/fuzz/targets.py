@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from actorrt import train, tune
-from actorrt.engines.node_types import read_cluster_file
+from actorrt.engines.autoscaling.node_types import read_cluster_file
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.jobs import Application, documents
 from actorrt.resources.labels import parse_labels, read_labels_file

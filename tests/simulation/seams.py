@@ -13,7 +13,7 @@ import pytest
 from actorrt import linux
 from actorrt.actors import profile, serialization, session, worker_state
 from actorrt.actors.state import transfer
-from actorrt.engines import autoscaler
+from actorrt.engines.autoscaling import autoscaler
 from actorrt.gang import disk as gang_disk
 from actorrt.head import server
 from actorrt.node.protocol import Ready
@@ -22,7 +22,7 @@ from actorrt.storage.journal import Journal
 from actorrt.wire import client
 from tests.simulation.engine import Engine
 
-_INSIDE = ("storage.", "runs.", "gang.", "tune.", "head.", "actors.session", "engines.autoscaler")
+_INSIDE = ("storage.", "runs.", "gang.", "tune.", "head.", "actors.session", "engines.autoscaling.autoscaler")
 _COMPACT_BYTES_MIN = 16 << 10
 
 

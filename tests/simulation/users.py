@@ -8,8 +8,8 @@ import actorrt
 from actorrt import tune
 from actorrt.actors import session
 from actorrt.actors.handle import view_of
-from actorrt.engines.autoscaler import Autoscaler
-from actorrt.engines.node_types import NodeType, ScalingSettings
+from actorrt.engines.autoscaling.autoscaler import Autoscaler
+from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import Program
 from actorrt.gang.team import Team

@@ -11,8 +11,8 @@ from typing import Any
 
 from actorrt._util.config_file import to_yaml
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
-from actorrt.engines.kubernetes import states as reading
-from actorrt.engines.kubernetes.api import Api, Refused
+from actorrt.engines.kubernetes import unit_state
+from actorrt.engines.kubernetes.api_client import Api, Refused
 from actorrt.engines.kubernetes.log import Log
 from actorrt.engines.kubernetes.manifests import CONTAINER, OWNER_LABEL, UNIT_LABEL, Manifest, Manifests
 from actorrt.engines.kubernetes.options import settings_of
@@ -73,8 +73,8 @@ class KubernetesEngine(Engine):
         states = {}
         for unit, own in jobs.items():
             if any(job["metadata"]["name"] == unit for job in own):
-                states[unit] = state = reading.state_of(unit, own, pods[unit])
-                if state.reason == reading.NO_PODS:
+                states[unit] = state = unit_state.state_of(unit, own, pods[unit])
+                if state.reason == unit_state.NO_PODS:
                     states[unit] = state._replace(reason=await self._why_no_pods(own))
         return states
 
@@ -99,12 +99,12 @@ class KubernetesEngine(Engine):
             with contextlib.suppress(EngineError):  # Whoever watches the state reports that.
                 state = (await self.states()).get(name)  # First, so that the last reading has everything.
                 lacks_an_end = False
-                for pod in reading.host_pods(name, await self._pods(name)):
+                for pod in unit_state.host_pods(name, await self._pods(name)):
                     log = logs[pod["metadata"]["name"]]
-                    if not log.is_read and reading.container_state(pod).keys() & {"running", "terminated"}:
+                    if not log.is_read and unit_state.container_state(pod).keys() & {"running", "terminated"}:
                         async for data in self._read(pod, log):
                             yield data
-                        lacks_an_end |= reading.has_ended(pod) and not log.is_read
+                        lacks_an_end |= unit_state.has_ended(pod) and not log.is_read
                 if (state is None or state.phase == "ended") and not lacks_an_end:
                     return
             await asyncio.sleep(self.poll_s)
@@ -112,7 +112,7 @@ class KubernetesEngine(Engine):
     def directions(self, name: str) -> str:
         context = ["--context", self._settings.context] if self._settings.context else []
         kubectl = shlex.join(["kubectl", *context, "-n", self._api.namespace])
-        host = f"{reading.JOB_LABEL}={name},{reading.INDEX_LABEL}=0"
+        host = f"{unit_state.JOB_LABEL}={name},{unit_state.INDEX_LABEL}=0"
         return (
             f"To follow it: `{kubectl} logs -f --tail=-1 -l {host}`. "
             f"To cancel it: `{kubectl} delete job {name}`."
@@ -133,7 +133,7 @@ class KubernetesEngine(Engine):
                     yield f"actorrt: The output of pod {name} cannot be read now. {error}\n".encode()
                 if time.monotonic() - log.failing_since_s < _LOG_RETRY_S_MAX:
                     return
-        log.is_read = reading.has_ended(pod)
+        log.is_read = unit_state.has_ended(pod)
 
     async def _create(self, manifests: list[Manifest]) -> None:
         """The first owns the rest, so that Kubernetes removes them with it."""

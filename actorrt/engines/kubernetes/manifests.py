@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE
 from actorrt.engines.base import ClusterRun, NodeGroup
-from actorrt.engines.kubernetes import contract, shipping
+from actorrt.engines.kubernetes import pod_protocol, shipping
 from actorrt.engines.kubernetes.options import Settings, settings_of
 from actorrt.version import __version__
 from actorrt.wire.tokens import TOKEN_VARIABLE
@@ -32,7 +32,7 @@ class _Part(NamedTuple):
     name: str
     group: NodeGroup
     settings: Settings
-    orders: contract.Orders
+    orders: pod_protocol.Orders
     code: shipping.Code | None
 
 
@@ -50,7 +50,7 @@ class Manifests:
 
     def of_run(self, run: ClusterRun) -> list[Manifest]:
         arguments, script = _locate_script(run, settings_of(self._options, run.groups[0].options))
-        address, manifests = f"{run.name}-0.{run.name}:{contract.HEAD_PORT}", []
+        address, manifests = f"{run.name}-0.{run.name}:{pod_protocol.HEAD_PORT}", []
         for index, group in enumerate(run.groups):
             name = f"{run.name}-g{index}" if index else run.name
             part = self._part(name, run.name, group, address, script)
@@ -71,7 +71,7 @@ class Manifests:
         settings = settings_of(self._options, group.options)
         # Left to detect them, a node would offer all the CPUs and GPUs of its machine.
         group = dataclasses.replace(group, resources={"CPU": 1, "GPU": 0, **group.resources})
-        orders: contract.Orders = {
+        orders: pod_protocol.Orders = {
             "version": __version__,
             "unit": unit,
             "group": group.to_fields(),
@@ -102,13 +102,13 @@ class Manifests:
         return self._object("batch/v1", "Job", part.name, part.orders["unit"], spec=spec)
 
     def _secret(self, part: _Part) -> Manifest:
-        text, data = {contract.ORDERS_FILE: json.dumps(part.orders)}, {}
+        text, data = {pod_protocol.ORDERS_FILE: json.dumps(part.orders)}, {}
         text |= {key: part.settings.env[name] for name, key in _env_keys(part).items()}
         if self._token is None:
             data["token"] = "<the cluster's token>"
-            data |= {contract.CODE_FILE: f"<{part.code.summary}>"} if part.code else {}
+            data |= {pod_protocol.CODE_FILE: f"<{part.code.summary}>"} if part.code else {}
         else:
-            files = {"token": self._token, **({contract.CODE_FILE: part.code.data} if part.code else {})}
+            files = {"token": self._token, **({pod_protocol.CODE_FILE: part.code.data} if part.code else {})}
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
         unit = part.orders["unit"]
         return self._object("v1", "Secret", part.name, unit, immutable=True, stringData=text, data=data)
@@ -128,8 +128,11 @@ def _locate_script(run: ClusterRun, settings: Settings) -> tuple[list[str], ship
     if script.startswith("-") or not os.path.isfile(script):
         return run.arguments, None
     if settings.working_dir:
-        return [f"{contract.CODE_FOLDER}/{shipping.path_inside(settings.working_dir, script)}", *rest], None
-    return [f"{contract.CODE_FOLDER}/{os.path.basename(script)}", *rest], shipping.pack_script(script)
+        return [
+            f"{pod_protocol.CODE_FOLDER}/{shipping.path_inside(settings.working_dir, script)}",
+            *rest,
+        ], None
+    return [f"{pod_protocol.CODE_FOLDER}/{os.path.basename(script)}", *rest], shipping.pack_script(script)
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:
@@ -147,8 +150,8 @@ def _replacing(settings: Settings) -> dict[str, Any]:
         return {"action": action, "onExitCodes": exits}
 
     rules = [
-        on_exit("FailJob", contract.EXIT_FAILED),
-        on_exit("Ignore", contract.EXIT_DISRUPTED),
+        on_exit("FailJob", pod_protocol.EXIT_FAILED),
+        on_exit("Ignore", pod_protocol.EXIT_DISRUPTED),
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
     ]
     return {
@@ -159,11 +162,11 @@ def _replacing(settings: Settings) -> dict[str, Any]:
 
 
 def _pod(part: _Part) -> dict[str, Any]:
-    settings, files = part.settings, [contract.ORDERS_FILE, *[contract.CODE_FILE] * bool(part.code)]
+    settings, files = part.settings, [pod_protocol.ORDERS_FILE, *[pod_protocol.CODE_FILE] * bool(part.code)]
     secret = {"secretName": part.name, "items": [{"key": name, "path": name} for name in files]}
     sources: dict[str, dict[str, Any]] = {
-        contract.SECRET_FOLDER: {"secret": secret},
-        contract.SCRATCH_FOLDER: {"emptyDir": {}},
+        pod_protocol.SECRET_FOLDER: {"secret": secret},
+        pod_protocol.SCRATCH_FOLDER: {"emptyDir": {}},
         "/dev/shm": {"emptyDir": {"medium": "Memory"}},  # The default 64 MiB starves data loaders and NCCL.
         **settings.volumes,
     }
@@ -179,7 +182,7 @@ def _pod(part: _Part) -> dict[str, Any]:
             for name, port in settings.ports.items()
         ],
         "volumeMounts": [{"name": name, "mountPath": path} for path, name in names.items()],
-        "terminationMessagePath": contract.RESULT_PATH,
+        "terminationMessagePath": pod_protocol.RESULT_PATH,
     }
     return {
         "restartPolicy": "Never",
@@ -200,7 +203,7 @@ def _env_keys(part: _Part) -> dict[str, str]:
 def _variables(part: _Part) -> list[dict[str, Any]]:
     """The user's come from the Secret, as more people may read a Job or a pod."""
     plain = {
-        "ACTORRT_HOME": f"{contract.SCRATCH_FOLDER}/home",
+        "ACTORRT_HOME": f"{pod_protocol.SCRATCH_FOLDER}/home",
         ADDRESS_VARIABLE: part.orders["head_address"],  # For `kubectl exec POD -- actorrt status`.
     }
     keys = _env_keys(part) | {TOKEN_VARIABLE: "token"}
@@ -210,7 +213,7 @@ def _variables(part: _Part) -> list[dict[str, Any]]:
             {"name": name, "valueFrom": {"secretKeyRef": {"name": part.name, "key": key}}}
             for name, key in keys.items()
         ),
-        {"name": contract.IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {"name": pod_protocol.IP_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
     ]
 
 

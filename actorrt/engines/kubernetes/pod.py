@@ -13,9 +13,9 @@ import psutil
 
 from actorrt.actors import admin
 from actorrt.actors.launching import KeeperProcess
-from actorrt.engines import hosting
+from actorrt.engines import run_host
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
-from actorrt.engines.kubernetes import contract
+from actorrt.engines.kubernetes import pod_protocol
 from actorrt.engines.nodes import start_node
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
@@ -28,37 +28,37 @@ _YIELD_AFTER_S = 300.0
 
 def container_surroundings() -> tuple[str, dict[str, str]]:
     """The folder and variables of this pod's image. A worker's own are its caller's, from another image."""
-    entry_point = psutil.Process(int(Path(contract.PID_PATH).read_text()))
+    entry_point = psutil.Process(int(Path(pod_protocol.PID_PATH).read_text()))
     env = {name: value for name, value in entry_point.environ().items() if name != tokens.TOKEN_VARIABLE}
     return entry_point.cwd(), env
 
 
 class _Pod:
-    def __init__(self, orders: contract.Orders) -> None:
+    def __init__(self, orders: pod_protocol.Orders) -> None:
         self._orders = orders
-        self._ip = os.environ[contract.IP_VARIABLE]
+        self._ip = os.environ[pod_protocol.IP_VARIABLE]
         self._token = tokens.load_token(create=False)
         self._terminated = asyncio.Event()
 
     async def run(self) -> int:
         """The container's exit code."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._terminated.set)
-        if (fields := self._orders["run"]) and os.environ.get(contract.INDEX_VARIABLE) == "0":
+        if (fields := self._orders["run"]) and os.environ.get(pod_protocol.INDEX_VARIABLE) == "0":
             return await self._host(ClusterRun.from_fields(fields))
         code = await self._join()
-        return contract.EXIT_DISRUPTED if self._terminated.is_set() else code
+        return pod_protocol.EXIT_DISRUPTED if self._terminated.is_set() else code
 
     async def _host(self, run: ClusterRun) -> int:
         async with (
-            hosting.serving(self._ip, contract.HEAD_PORT, self._token) as head,
+            run_host.serving(self._ip, pod_protocol.HEAD_PORT, self._token) as head,
             self._node(head, is_head=True),
         ):
             if self._terminated.is_set():
-                return contract.EXIT_DISRUPTED
-            code = await hosting.run_command(run, head, self._token, None, on_sigterm=self._terminated.set)
+                return pod_protocol.EXIT_DISRUPTED
+            code = await run_host.run_command(run, head, self._token, None, on_sigterm=self._terminated.set)
             if self._terminated.is_set():  # The other nodes stay, for the pod that replaces this one.
-                return contract.EXIT_DISRUPTED
-            await hosting.dismiss(head)
+                return pod_protocol.EXIT_DISRUPTED
+            await run_host.dismiss(head)
             return _conclude(code, "")
 
     async def _join(self) -> int:
@@ -66,7 +66,7 @@ class _Pod:
         found = asyncio.create_task(self._wait_for_head())
         await asyncio.wait([terminated, found], return_when=asyncio.FIRST_COMPLETED)
         if terminated.done() or not found.result():
-            return contract.EXIT_DISRUPTED
+            return pod_protocol.EXIT_DISRUPTED
         try:
             async with (
                 admin.observing(self._orders["head_address"], self._token) as head,
@@ -109,22 +109,24 @@ class _Pod:
 
 
 def _conclude(code: int, reason: str) -> int:
-    Path(contract.RESULT_PATH).write_text(json.dumps([code, reason[:1000].rstrip(".")]))
-    return contract.EXIT_FAILED if code else 0
+    Path(pod_protocol.RESULT_PATH).write_text(json.dumps([code, reason[:1000].rstrip(".")]))
+    return pod_protocol.EXIT_FAILED if code else 0
 
 
-def _prepare() -> contract.Orders:
-    orders: contract.Orders = json.loads(Path(contract.SECRET_FOLDER, contract.ORDERS_FILE).read_text())
+def _prepare() -> pod_protocol.Orders:
+    orders: pod_protocol.Orders = json.loads(
+        Path(pod_protocol.SECRET_FOLDER, pod_protocol.ORDERS_FILE).read_text()
+    )
     if orders["version"] != __version__:
         raise EngineError(
             f"The image has actorrt {__version__}, and the submitter {orders['version']}. "
             "Build the image again, with the submitter's version."
         )
-    if (code := Path(contract.SECRET_FOLDER, contract.CODE_FILE)).exists():
-        unpack_files(code.read_bytes(), contract.CODE_FOLDER)
+    if (code := Path(pod_protocol.SECRET_FOLDER, pod_protocol.CODE_FILE)).exists():
+        unpack_files(code.read_bytes(), pod_protocol.CODE_FOLDER)
     if orders["starts_in_code"]:
-        os.chdir(contract.CODE_FOLDER)
-    Path(contract.PID_PATH).write_text(str(os.getpid()))
+        os.chdir(pod_protocol.CODE_FOLDER)
+    Path(pod_protocol.PID_PATH).write_text(str(os.getpid()))
     tls.configure_from_environment()
     return orders
 

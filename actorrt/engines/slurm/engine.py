@@ -13,11 +13,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, State
-from actorrt.engines.hosting import say
+from actorrt.engines.run_host import say
 from actorrt.engines.slurm import allocation, log
-from actorrt.engines.slurm.batch import Batch, assignments
 from actorrt.engines.slurm.options import as_pattern, log_path, read_options, with_shape
 from actorrt.engines.slurm.queue import Queue, call
+from actorrt.engines.slurm.sbatch import Batch, assignments
 from actorrt.home import home_dir
 from actorrt.resources.gpus import MASK
 from actorrt.wire.tokens import TOKEN_VARIABLE
@@ -177,7 +177,7 @@ class SlurmEngine(Engine):
                 f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
             )
         return Batch(
-            run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.job", text], run.variables
+            run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.batch_entry", text], run.variables
         )
 
     async def _submit(self, batch: Batch) -> str:

@@ -9,11 +9,11 @@ from typing import Any, Literal, overload
 
 from actorrt.actors.nodes import nodes
 from actorrt.engines.base import EngineError
-from actorrt.engines.spark import shares, stage
-from actorrt.engines.spark.executor import Orders, Results, pin
+from actorrt.engines.spark import shares, spark_api
+from actorrt.engines.spark.barrier_task import Orders, Results, pin
 from actorrt.engines.spark.feed import call_with_feed
-from actorrt.engines.spark.hosting import TIMEOUT_S, Hosting
 from actorrt.engines.spark.shuffle import shuffled
+from actorrt.engines.spark.spark_cluster import TIMEOUT_S, Hosting
 from actorrt.gang.program import pack_program
 from actorrt.gang.team import SERVICE_ROLES, Team
 from actorrt.runs.arguments import choose_path, whole_number
@@ -142,7 +142,7 @@ async def _deal(sc: Any, data: Any, takers: list[int], executors: int) -> Any:
         sc.runJob(dealt, lambda _: [], [0])
         return dealt
 
-    job = stage.Job(sc, "actorrt: dealing out the rows", shuffle)
+    job = spark_api.Job(sc, "actorrt: dealing out the rows", shuffle)
     try:
         await asyncio.wait([job.ended])
     finally:

@@ -15,8 +15,8 @@ from functools import partial
 
 from actorrt import linux
 from actorrt.engines.base import ClusterRun, Engine, State
-from actorrt.engines.hosting import say
-from actorrt.engines.running import see_through
+from actorrt.engines.run_client import see_through
+from actorrt.engines.run_host import say
 from actorrt.errors import ActorrtError
 from actorrt.node import interpreter
 from actorrt.wire import tls

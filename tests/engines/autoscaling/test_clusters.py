@@ -10,8 +10,8 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.actors import session
-from actorrt.engines.autoscaler import stop_autoscaler
-from actorrt.engines.node_types import read_cluster_file
+from actorrt.engines.autoscaling.autoscaler import stop_autoscaler
+from actorrt.engines.autoscaling.node_types import read_cluster_file
 from actorrt.testing import AutoscalingCluster
 from actorrt.wire.messages import Drain
 from tests.support import cli, overview, until

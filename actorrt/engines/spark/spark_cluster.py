@@ -15,10 +15,10 @@ from typing import Any
 from actorrt.actors import admin, session
 from actorrt.actors.lifecycle import init
 from actorrt.engines.base import EngineError
-from actorrt.engines.hosting import dismiss, joining_variables, serving, variables_set
 from actorrt.engines.nodes import start_node
-from actorrt.engines.spark import stage
-from actorrt.engines.spark.executor import Orders, Refused, run_node
+from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set
+from actorrt.engines.spark import spark_api
+from actorrt.engines.spark.barrier_task import Orders, Refused, run_node
 from actorrt.errors import Unschedulable
 from actorrt.resources.labels import SPARK_DRIVER_LABEL, SPARK_EXECUTOR_LABEL
 from actorrt.resources.offer import make_offer
@@ -66,15 +66,15 @@ class Hosting:
     ) -> None:
         self._timeout_s = seconds("timeout", timeout) or math.inf
         self._session = init(working_dir=working_dir)
-        self._sc, self._orders = stage.checked_context(sc), orders
-        self._job: stage.Job | None = None
+        self._sc, self._orders = spark_api.checked_context(sc), orders
+        self._job: spark_api.Job | None = None
         self._began_s, self._has_told = 0.0, False
         if session.active or _in_use.locked():
             raise ValueError(
                 "This process already has a session, so it cannot open one on Spark. `await "
                 "actorrt.shutdown()` first. Inside spark.cluster, use train.run_roles."
             )
-        if (most := stage.most_executors(sc)) and most[0] < orders.executors:
+        if (most := spark_api.most_executors(sc)) and most[0] < orders.executors:
             raise Unschedulable(
                 f"This needs {orders.executors} executors, but {most[1]} gives only {most[0]}. "
                 "Ask for fewer, or give Spark more."
@@ -127,16 +127,16 @@ class Hosting:
         finally:
             await asyncio.gather(keeper.stop(), *([self._job.cancel()] if self._job else []))
 
-    async def _start_stage(self, head: admin.Observer, dealt: Any) -> stage.Job:
+    async def _start_stage(self, head: admin.Observer, dealt: Any) -> spark_api.Job:
         sc, count = self._sc, self._orders.executors
         self._began_s = time.monotonic()
-        while (usable := stage.usable_executors(sc)) < count:
+        while (usable := spark_api.usable_executors(sc)) < count:
             await self._pause(f"Spark has only {usable} of the {count} executors that this needs")
         rdd = sc.parallelize([], count) if dealt is None else dealt
-        barrier = rdd.barrier().mapPartitions(partial(run_node, self._orders, stage.is_local(sc)))
+        barrier = rdd.barrier().mapPartitions(partial(run_node, self._orders, spark_api.is_local(sc)))
         crowded = f"Spark does not have {count} executors with a free task slot each"
         while True:
-            job = self._job = stage.Job(sc, f"actorrt: {count} node(s)", barrier.collect)
+            job = self._job = spark_api.Job(sc, f"actorrt: {count} node(s)", barrier.collect)
             has_begun = False
             while not job.ended.done():
                 if len(await _executors(head)) == count:
@@ -195,11 +195,11 @@ class _Lost(EngineError):
     pass
 
 
-def _failed(job: stage.Job) -> EngineError:
+def _failed(job: spark_api.Job) -> EngineError:
     return EngineError(f"The Spark stage of the nodes has ended. {job.failure or 'They have all left.'}")
 
 
-async def _end(head: admin.Observer, job: stage.Job, wait_s: float | None) -> None:
+async def _end(head: admin.Observer, job: spark_api.Job, wait_s: float | None) -> None:
     """Let the stage succeed: Spark would show a cancelled one as a failure, and kill its Python workers."""
     await dismiss(head)
     await asyncio.wait([job.ended], timeout=wait_s)

@@ -8,11 +8,11 @@ import re
 import signal
 
 import actorrt
-from actorrt.engines import autoscaler
-from actorrt.engines.autoscaler import Autoscaler, start_autoscaler, stop_autoscaler
+from actorrt.engines.autoscaling import autoscaler
+from actorrt.engines.autoscaling.autoscaler import Autoscaler, start_autoscaler, stop_autoscaler
+from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
 from actorrt.engines.base import EngineError, State
-from actorrt.engines.local import LocalEngine
-from actorrt.engines.node_types import ScalingSettings, node_type_of
+from actorrt.engines.local_engine import LocalEngine
 from actorrt.testing import Cluster
 from tests.support import cli, overview, until
 

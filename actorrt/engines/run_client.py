@@ -8,8 +8,8 @@ import sys
 
 from actorrt import linux
 from actorrt.engines.base import GONE, ClusterRun, Engine, State
-from actorrt.engines.hosting import host_with, say
-from actorrt.engines.watching import WatchedRun
+from actorrt.engines.run_host import host_with, say
+from actorrt.engines.run_watcher import WatchedRun
 from actorrt.node.reaper import kill_descendants
 from actorrt.runs.arguments import new_name
 from actorrt.runs.racing import first_of

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from actorrt.engines.node_types import NodeType
+from actorrt.engines.autoscaling.node_types import NodeType
 from actorrt.resources.fit import fit, fit_most
 from actorrt.resources.pool import Grant, Pool, planned_node
 from actorrt.resources.quantities import DEVICE_RESOURCES, Bundle, request_bundle, total_of

@@ -4,10 +4,10 @@ from random import Random
 
 import pytest
 
-from actorrt.engines import packing
+from actorrt.engines.autoscaling import bin_packing
+from actorrt.engines.autoscaling.core import DrainIfIdle, ScalingCore, StartUnit, StopUnit
+from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
 from actorrt.engines.base import State
-from actorrt.engines.node_types import ScalingSettings, node_type_of
-from actorrt.engines.scaling import DrainIfIdle, ScalingCore, StartUnit, StopUnit
 from actorrt.resources.fit import fit
 from actorrt.resources.pool import planned_node
 from actorrt.resources.quantities import request_bundle
@@ -84,7 +84,7 @@ def test_the_fewest_nodes_that_fit_are_launched_once(requests, launched):
 
 def test_a_long_queue_costs_few_fit_tests(monkeypatch):
     tests = []
-    monkeypatch.setattr(packing, "fit", lambda *arguments: tests.append(None) or fit(*arguments))
+    monkeypatch.setattr(bin_packing, "fit", lambda *arguments: tests.append(None) or fit(*arguments))
     rig = Rig(a={"resources": CPU, "max_workers": 30})
     assert rig.launched(*[wanted(*[CPU] * 31)] * 500, *[wanted(*[CPU] * 29)] * 500) == ["a"] * 29
     assert len(tests) < 20

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
+from actorrt.engines.autoscaling.bin_packing import Packer, Site, planned_site
+from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.engines.base import GONE, State
-from actorrt.engines.node_types import NodeType, ScalingSettings
-from actorrt.engines.packing import Packer, Site, planned_site
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire.specs import Demand, NodeLoad, Prospect

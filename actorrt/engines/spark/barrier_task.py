@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from actorrt.actors import admin
 from actorrt.engines.base import EngineError
-from actorrt.engines.local import with_gpus
+from actorrt.engines.local_engine import with_gpus
 from actorrt.engines.nodes import start_node
-from actorrt.engines.spark.gpus import Findings, deal_gpus, look
+from actorrt.engines.spark.gpu_assignment import Findings, deal_gpus, look
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
 from actorrt.home import home_dir

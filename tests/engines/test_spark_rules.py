@@ -13,7 +13,7 @@ from actorrt import Unschedulable
 from actorrt.engines import spark
 from actorrt.engines.spark import shares
 from actorrt.engines.spark.feed import Feed
-from actorrt.engines.spark.gpus import POD_VARIABLE, Findings, deal_gpus, look
+from actorrt.engines.spark.gpu_assignment import POD_VARIABLE, Findings, deal_gpus, look
 from actorrt.engines.spark.roles import executors_of
 from actorrt.resources import nvml
 

@@ -13,9 +13,9 @@ from typing import Any
 from actorrt.actors import session, worker_state
 from actorrt.actors.lifecycle import init
 from actorrt.actors.spawning import get_actor, kill
+from actorrt.engines.autoscaling.core import Command, DrainIfIdle, ScalingCore, StartUnit, StopUnit
+from actorrt.engines.autoscaling.node_types import ScalingSettings
 from actorrt.engines.base import Engine, engine_class
-from actorrt.engines.node_types import ScalingSettings
-from actorrt.engines.scaling import Command, DrainIfIdle, ScalingCore, StartUnit, StopUnit
 from actorrt.errors import ActorrtError
 from actorrt.resources import gpus
 from actorrt.runs.hosting import on_head_node

@@ -15,8 +15,8 @@ import psutil
 from actorrt.actors import admin, session
 from actorrt.actors.launching import KeeperProcess
 from actorrt.actors.lifecycle import ADDRESS_VARIABLE, shutdown
-from actorrt.engines.hosting import variables_set
 from actorrt.engines.nodes import start_node
+from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
 from actorrt.resources.offer import make_offer

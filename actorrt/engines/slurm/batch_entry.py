@@ -7,8 +7,8 @@ import sys
 from typing import Any
 
 from actorrt.engines.base import ClusterRun, EngineError
-from actorrt.engines.hosting import say
-from actorrt.engines.running import see_through
+from actorrt.engines.run_client import see_through
+from actorrt.engines.run_host import say
 from actorrt.engines.slurm import SlurmEngine, log
 from actorrt.errors import ActorrtError
 from actorrt.wire import tls, tokens

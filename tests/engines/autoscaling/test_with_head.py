@@ -2,11 +2,11 @@
 
 from random import Random
 
-from actorrt.engines import hosting
+from actorrt.engines import run_host
 from actorrt.engines.arrivals import prospects_of
+from actorrt.engines.autoscaling.core import DrainIfIdle, ScalingCore, StartUnit
+from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
 from actorrt.engines.base import ClusterRun, NodeGroup, State
-from actorrt.engines.node_types import ScalingSettings, node_type_of
-from actorrt.engines.scaling import DrainIfIdle, ScalingCore, StartUnit
 from actorrt.head.prospects import EXPECTATION_S
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.wire import messages as m
@@ -107,7 +107,7 @@ async def test_the_rest_of_an_elastic_run_is_expected_with_the_labels_that_nodes
             return await self.request(m.Inspect(nodes_only))
 
     run = ClusterRun(name="run", arguments=[], groups=[NodeGroup(count=2)], least=1)
-    await hosting._Nodes(run, Observer(), None).expect_the_rest()
+    await run_host._Nodes(run, Observer(), None).expect_the_rest()
     head.ask(m.Reserve("gang", need({"GPU": 1}, {"GPU": 1}, selectors=[model])))
     assert "a node that is expected" in head.why_waiting()["gang"]
 

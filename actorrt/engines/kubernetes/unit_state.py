@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from actorrt.engines.base import State
-from actorrt.engines.kubernetes import contract
+from actorrt.engines.kubernetes import pod_protocol
 from actorrt.engines.kubernetes.manifests import CONTAINER, LEAST_ANNOTATION, Manifest
 
 NO_PODS = "its Job has no pods yet"
@@ -71,7 +71,7 @@ def _condition(thing: Manifest, *types: str, status: str = "True") -> dict[str, 
 
 def _result(pod: Manifest) -> State | None:
     end = container_state(pod).get("terminated", {})
-    if end.get("exitCode") in (0, contract.EXIT_FAILED):
+    if end.get("exitCode") in (0, pod_protocol.EXIT_FAILED):
         with contextlib.suppress(ValueError, TypeError):
             code, reason = json.loads(end.get("message", ""))
             return State("ended", code, reason)

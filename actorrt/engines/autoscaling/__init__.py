@@ -1,0 +1,1 @@
+"""The autoscaler, which adds nodes for waiting requests and removes idle ones."""
