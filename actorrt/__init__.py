@@ -37,7 +37,7 @@ def _may_be_own(module: object) -> bool:
     )
 
 
-_WATCHING = "actorrt.actors.state.watching"
+_WATCHING = "actorrt.actors.state.import_watch"
 if any(map(_may_be_own, list(sys.modules.values()))):
     import_module(_WATCHING)
 else:
@@ -50,22 +50,22 @@ if TYPE_CHECKING:
     from actorrt import testing as testing
     from actorrt import train as train
     from actorrt import tune as tune
-    from actorrt.actors.context import context as context
-    from actorrt.actors.groups import placement_group as placement_group
-    from actorrt.actors.handle import ActorHandle as ActorHandle
-    from actorrt.actors.lifecycle import init as init
-    from actorrt.actors.lifecycle import shutdown as shutdown
+    from actorrt.actors.client.context import context as context
+    from actorrt.actors.client.handle import ActorHandle as ActorHandle
+    from actorrt.actors.client.lifecycle import init as init
+    from actorrt.actors.client.lifecycle import shutdown as shutdown
+    from actorrt.actors.client.nodes import NodeInfo as NodeInfo
+    from actorrt.actors.client.nodes import nodes as nodes
+    from actorrt.actors.client.objects import ObjectRef as ObjectRef
+    from actorrt.actors.client.objects import free as free
+    from actorrt.actors.client.objects import get as get
+    from actorrt.actors.client.objects import put as put
+    from actorrt.actors.client.placement_groups import placement_group as placement_group
+    from actorrt.actors.client.spawning import get_actor as get_actor
+    from actorrt.actors.client.spawning import kill as kill
+    from actorrt.actors.client.spawning import options as options
+    from actorrt.actors.client.spawning import spawn as spawn
     from actorrt.actors.loops import block as block
-    from actorrt.actors.nodes import NodeInfo as NodeInfo
-    from actorrt.actors.nodes import nodes as nodes
-    from actorrt.actors.objects import ObjectRef as ObjectRef
-    from actorrt.actors.objects import free as free
-    from actorrt.actors.objects import get as get
-    from actorrt.actors.objects import put as put
-    from actorrt.actors.spawning import get_actor as get_actor
-    from actorrt.actors.spawning import kill as kill
-    from actorrt.actors.spawning import options as options
-    from actorrt.actors.spawning import spawn as spawn
     from actorrt.errors import ActorDied as ActorDied
     from actorrt.errors import ActorrtError as ActorrtError
     from actorrt.errors import AuthenticationError as AuthenticationError
@@ -81,14 +81,14 @@ if TYPE_CHECKING:
     from actorrt.storage.checkpoint import CheckpointConfig as CheckpointConfig
 
 _EXPORTS = {
-    "actors.context": ["context"],
-    "actors.groups": ["placement_group"],
-    "actors.handle": ["ActorHandle"],
-    "actors.lifecycle": ["init", "shutdown"],
+    "actors.client.context": ["context"],
+    "actors.client.placement_groups": ["placement_group"],
+    "actors.client.handle": ["ActorHandle"],
+    "actors.client.lifecycle": ["init", "shutdown"],
     "actors.loops": ["block"],
-    "actors.nodes": ["NodeInfo", "nodes"],
-    "actors.objects": ["ObjectRef", "free", "get", "put"],
-    "actors.spawning": ["get_actor", "kill", "options", "spawn"],
+    "actors.client.nodes": ["NodeInfo", "nodes"],
+    "actors.client.objects": ["ObjectRef", "free", "get", "put"],
+    "actors.client.spawning": ["get_actor", "kill", "options", "spawn"],
     "errors": [
         "ActorDied",
         "ActorrtError",

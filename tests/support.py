@@ -12,7 +12,7 @@ import time
 import psutil
 
 import actorrt
-from actorrt.actors import session
+from actorrt.actors.client import session
 from actorrt.wire.messages import Inspect
 
 _POLL_S = 0.005

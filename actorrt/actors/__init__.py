@@ -1,1 +1,1 @@
-"""Sessions, handles, calls, shared values, the worker, and all pickling."""
+"""Actors: the caller's side, the worker's side, and what passes between them."""

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from actorrt.wire.specs import bare_status
 
 if TYPE_CHECKING:
-    from actorrt.actors.handle import ActorHandle
-    from actorrt.node.control import Control
+    from actorrt.actors.client.handle import ActorHandle
+    from actorrt.node.daemon_connection import Control
     from actorrt.node.protocol import Begin, Ready
 
 begin: Begin | None = None
@@ -29,7 +29,7 @@ knows_of_preemption = False  # Whether the user's code has seen `context().preem
 
 def current_actor() -> ActorHandle[Any]:
     """The handle of the actor that this process hosts."""
-    from actorrt.actors.handle import handle_for
+    from actorrt.actors.client.handle import handle_for
 
     if begin is None or ready is None:
         raise RuntimeError("This process hosts no actor.")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from actorrt.actors.lifecycle import resolve_address
+from actorrt.actors.client.lifecycle import resolve_address
 from actorrt.cli.connecting import address_option
 from actorrt.cli.finding import existing_storage, storage_option
 from actorrt.runs.text import printable

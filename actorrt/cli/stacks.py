@@ -10,7 +10,7 @@ from actorrt.cli.finding import find_run, storage_option
 from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_actors, surveying
 from actorrt.errors import ActorrtError
 from actorrt.gang.stack_text import shorten
-from actorrt.node.stacks import without_thread_ids
+from actorrt.node.stack_dumps import without_thread_ids
 from actorrt.runs.text import printable
 from actorrt.storage.files import is_url
 from actorrt.wire import messages as m

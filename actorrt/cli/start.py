@@ -13,12 +13,12 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from actorrt.actors import admin, registry
-from actorrt.actors.launching import KeeperProcess
-from actorrt.actors.lifecycle import resolve_address
+from actorrt.actors.client.lifecycle import resolve_address
 from actorrt.cli.flags import parse_resources
 from actorrt.cli.seconds import Seconds
 from actorrt.cli.status import describe_resources
+from actorrt.cluster import admin, registry
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.resources.labels import parse_labels, read_labels_file

@@ -71,7 +71,7 @@ def submit(
 async def _run(app: "Application", engine: str, address: str | None, keywords: dict[str, Any]) -> int:
     """The exit status."""
     from actorrt import jobs
-    from actorrt.actors.lifecycle import init
+    from actorrt.actors.client.lifecycle import init
     from actorrt.runs.text import tell
 
     loop, code = asyncio.get_running_loop(), 1

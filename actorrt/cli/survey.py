@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import click
 
-from actorrt.actors import registry
-from actorrt.actors.admin import Observer
-from actorrt.actors.lifecycle import ADDRESS_VARIABLE, resolve_address
+from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE, resolve_address
+from actorrt.cluster import registry
+from actorrt.cluster.admin import Observer
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.runs.text import printable

@@ -84,7 +84,7 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
 
 
 async def _run(sweep: "SweepFile", address: str | None) -> "Results":
-    from actorrt.actors.lifecycle import init
+    from actorrt.actors.client.lifecycle import init
     from actorrt.actors.scripts import import_root
     from actorrt.tune import run
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.actors.launching import KeeperProcess
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State, origin_of
 from actorrt.engines.nodes import start_node
 from actorrt.resources.offer import Offer, make_offer

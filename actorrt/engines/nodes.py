@@ -1,11 +1,10 @@
 """A node that ends with the process which started it, as engines and test clusters have them."""
 
-from actorrt.actors import admin
-from actorrt.actors.launching import KeeperProcess
-from actorrt.actors.session import HEAD_PATIENCE_S
+from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.resources.offer import Offer
 from actorrt.wire import sockets
-from actorrt.wire.specs import Origin
+from actorrt.wire.specs import HEAD_PATIENCE_S, Origin
 
 
 def start_node(

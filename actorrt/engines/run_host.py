@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from functools import partial
 
 from actorrt import linux
-from actorrt.actors import admin
-from actorrt.actors.launching import KeeperProcess
-from actorrt.actors.lifecycle import ADDRESS_VARIABLE
+from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
+from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.arrivals import prospects_of
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, State
 from actorrt.errors import ActorrtError

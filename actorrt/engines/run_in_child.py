@@ -18,7 +18,7 @@ from actorrt.engines.base import ClusterRun, Engine, State
 from actorrt.engines.run_client import see_through
 from actorrt.engines.run_host import say
 from actorrt.errors import ActorrtError
-from actorrt.node import interpreter
+from actorrt.node.env import interpreter
 from actorrt.wire import tls
 
 _CHUNK_BYTES = 1 << 16

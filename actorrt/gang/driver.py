@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from actorrt.actors import session
-from actorrt.actors.failures import pack_exception
+from actorrt.actors.client import session
+from actorrt.actors.serialization.failures import pack_exception
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang import commands
 from actorrt.gang.disk import Disk

@@ -9,8 +9,9 @@ import os
 import select
 from typing import Any
 
-from actorrt.actors import calls, failures, worker_state
-from actorrt.actors.handle import view_of
+from actorrt.actors import call_protocol, worker_state
+from actorrt.actors.client.handle import view_of
+from actorrt.actors.serialization import failures
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import pack_plain, unpack_plain
 from actorrt.wire.connection import dial
@@ -62,7 +63,7 @@ class Line:
 
     def _send(self, method: str, args: tuple[int | bytes, ...], *, waits: bool) -> Any:
         call_id = self._last_id = self._last_id + 1
-        packed = pack((calls.CALL, call_id, method, (), args))
+        packed = pack((call_protocol.CALL, call_id, method, (), args))
         if waits := waits or len(packed) > BATCH_BYTES_MAX:  # The controller may have no memory for it.
             self._awaited[call_id] = None
         self._unanswered.add(call_id)
@@ -100,11 +101,11 @@ class Line:
     def _on_messages(self, batch: list[Any]) -> None:
         for message in batch:
             self._unanswered.discard(message[1])
-            if message[0] == calls.ERROR:
+            if message[0] == call_protocol.ERROR:
                 self._fail(message[1], failures.unpack_exception(message[2]))
-            elif message[0] != calls.RESULT:
+            elif message[0] != call_protocol.RESULT:
                 self._error = ActorrtError("The run's controller dropped a report.")
-            elif (value := calls.decode(message[2], message)[0]) is not None:
+            elif (value := call_protocol.decode(message[2], message)[0]) is not None:
                 self._answers[message[1]] = (value, message[3]) if len(message) > 3 else value  # Descriptors.
 
     def _on_lost(self, fields: list[Any], error: Exception) -> bool:

@@ -4,21 +4,23 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from actorrt.actors import calls, session
-from actorrt.actors.replies import fail_lost_call
+from actorrt.actors import call_protocol
+from actorrt.actors.client import session
+from actorrt.actors.worker.replies import fail_lost_call
 from actorrt.gang.driver import GangDriver
 from actorrt.gang.line import Endpoint
 from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
+from actorrt.wire.specs import new_id
 
 
 class Mailbox:
     driver: GangDriver
 
     def __init__(self) -> None:
-        current, service = session.current(), f"controller {session.new_id()}"
+        current, service = session.current(), f"controller {new_id()}"
         nearby = remote = sockets.new_local_address("controller")
         socks = [sockets.listen(nearby)]
         if (head := current.head.connection) and not head.is_local:
@@ -31,14 +33,14 @@ class Mailbox:
     def _serve(self, connection: Connection) -> None:
         def reply(call_id: int, answer: asyncio.Future[Any] | None) -> None:
             if answer is None or not answer.cancelled():
-                connection.write(pack((calls.RESULT, call_id, (answer and answer.result(),))))
+                connection.write(pack((call_protocol.RESULT, call_id, (answer and answer.result(),))))
 
         def on_messages(batch: list[Any]) -> None:
             for _, call_id, method, _, args in batch:
                 try:
                     answer = getattr(self.driver, method)(*args)
                 except MemoryError as error:
-                    fail_lost_call(connection, [calls.CALL, call_id], error)
+                    fail_lost_call(connection, [call_protocol.CALL, call_id], error)
                     continue
                 if method == "report":
                     reply(call_id, None)

@@ -8,7 +8,7 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.actors import worker_state
-from actorrt.actors.warmth import report_imports
+from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
 from actorrt.gang import process_group
 from actorrt.gang.ports import claim_port

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from functools import partial
 from typing import Any, NamedTuple
 
-from actorrt.actors.handle import view_of
-from actorrt.actors.objects import ObjectRef, free, put
-from actorrt.actors.serialization import dump_buffers, load_buffers, unpicklable
-from actorrt.actors.spawning import get_actor, kill
-from actorrt.actors.state.arrival import Arrival
+from actorrt.actors.client.handle import view_of
+from actorrt.actors.client.objects import ObjectRef, free, put
+from actorrt.actors.client.spawning import get_actor, kill
+from actorrt.actors.serialization.pickling import dump_buffers, load_buffers, unpicklable
+from actorrt.actors.state.receiving import Arrival
+from actorrt.actors.state.sending import Packer
 from actorrt.actors.state.sources import Archive, Sources, pinned_sources
-from actorrt.actors.state.transfer import Packer
 from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
 
@@ -83,9 +83,9 @@ def _pickled(whole: object, function: Callable[..., Any], what: str, packer: Pac
 
 def collect_sources(used: Collection[str], words: Sequence[str] = ()) -> Sources:
     """A run that another run's worker starts has that run's source."""
-    from actorrt.actors.state import collecting  # Not in every rank.
+    from actorrt.actors.state import source_collector  # Not in every rank.
 
-    return pinned_sources() or collecting.for_run(used, words)
+    return pinned_sources() or source_collector.for_run(used, words)
 
 
 def pack_data(data: Mapping[str, Any] | None) -> list[pickle.PickleBuffer]:

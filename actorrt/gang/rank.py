@@ -11,11 +11,11 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any
 
 from actorrt.actors import cuda, worker_state
-from actorrt.actors.failures import frames_past, message_of, pack_exception
+from actorrt.actors.client.objects import ObjectRef, get
 from actorrt.actors.loops import block
-from actorrt.actors.objects import ObjectRef, get
-from actorrt.actors.serialization import loads
-from actorrt.actors.warmth import note_failure
+from actorrt.actors.serialization.failures import frames_past, message_of, pack_exception
+from actorrt.actors.serialization.pickling import loads
+from actorrt.actors.worker.warm_start import note_failure
 from actorrt.errors import ObjectLost
 from actorrt.gang.messages import PREEMPTED
 from actorrt.gang.metrics import as_metrics

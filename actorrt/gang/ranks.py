@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from actorrt.actors.groups import PlacementGroup
-from actorrt.actors.spawning import KILL_GRACE_S
-from actorrt.actors.tasks import Task
+from actorrt.actors.client.placement_groups import PlacementGroup
+from actorrt.actors.client.spawning import KILL_GRACE_S
+from actorrt.actors.client.tasks import Task
 from actorrt.errors import Unschedulable
 from actorrt.gang.commands import StartRanks
 from actorrt.gang.reporter import Briefing

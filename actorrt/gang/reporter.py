@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from actorrt.actors import worker_state
-from actorrt.actors.warmth import report_imports
+from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
 from actorrt.gang.line import Asker, Endpoint, Line
 from actorrt.gang.messages import (

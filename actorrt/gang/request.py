@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from actorrt.actors.groups import PlacementGroup, group_need
-from actorrt.actors.spawning import Options, options
+from actorrt.actors.client.placement_groups import PlacementGroup, group_need
+from actorrt.actors.client.spawning import Options, options
 from actorrt.gang.team import Team, team_variables
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument

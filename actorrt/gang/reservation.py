@@ -5,16 +5,16 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 
-from actorrt.actors import session
-from actorrt.actors.groups import PlacementGroup
+from actorrt.actors.client import session
+from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.wire import messages as m
-from actorrt.wire.specs import GroupView, Need
+from actorrt.wire.specs import GroupView, Need, new_id
 
 
 class Reservation:
     def __init__(self, need: Need, on_view: Callable[[GroupView], None] | None = None) -> None:
         """A refusal reaches `on_view` as a shortage, and any worker that waits for the group."""
-        self.group = PlacementGroup(session.new_id(), need)
+        self.group = PlacementGroup(new_id(), need)
         self._head = session.current().head
         self._loop = asyncio.get_running_loop()
         self._on_view = on_view

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 
 from actorrt.gang.watch import group_stacks, name_ranks
-from actorrt.node.stacks import without_thread_ids
+from actorrt.node.stack_dumps import without_thread_ids
 
 _FRAME = '  File "'
 _OWN_FRAME = _FRAME + os.path.dirname(os.path.dirname(__file__)) + os.sep

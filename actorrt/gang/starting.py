@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from actorrt.actors.groups import PlacementGroup
-from actorrt.actors.spawning import Options
-from actorrt.actors.state.arrival import Arrival
-from actorrt.actors.tasks import Task, start_task
+from actorrt.actors.client.placement_groups import PlacementGroup
+from actorrt.actors.client.spawning import Options
+from actorrt.actors.client.tasks import Task, start_task
+from actorrt.actors.state.receiving import Arrival
 from actorrt.gang.member import Membership
 from actorrt.gang.program import Program
 from actorrt.gang.rank import run_rank

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from actorrt.node.environment import is_engine_rank_variable
+from actorrt.node.env.worker_variables import is_engine_rank_variable
 from actorrt.resources.gpus import is_mig_slice
 from actorrt.wire.specs import GroupView
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from actorrt.node.stacks import without_thread_ids
+from actorrt.node.stack_dumps import without_thread_ids
 
 TICK_S = 0.1
 NOTICE_S = 10.0

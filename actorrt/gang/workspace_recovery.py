@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Callable, Collection
 from functools import partial
 
-from actorrt.actors import session
-from actorrt.actors.spawning import options
-from actorrt.actors.tasks import start_task
+from actorrt.actors.client import session
+from actorrt.actors.client.spawning import options
+from actorrt.actors.client.tasks import start_task
 from actorrt.errors import ActorrtError
 from actorrt.gang.line import Asker, Endpoint
 from actorrt.resources.labels import NODE_ID_LABEL

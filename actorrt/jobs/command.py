@@ -9,16 +9,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from actorrt.actors import session
-from actorrt.actors.context import context
-from actorrt.actors.lifecycle import ADDRESS_VARIABLE
+from actorrt.actors.client import session
+from actorrt.actors.client.context import context
+from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.gang.team import Place, rank_variables, team_variables
 from actorrt.home import home_dir
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit
-from actorrt.node.stacks import COMMAND_SITE
+from actorrt.node.stack_dumps import COMMAND_SITE
 from actorrt.wire import tokens
 
 _POLL_S = 0.05  # A warning interrupts nothing, so it has to be looked for.

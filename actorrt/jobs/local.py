@@ -7,8 +7,8 @@ import os
 import shlex
 from typing import Any
 
-from actorrt.actors.lifecycle import ensure_session
-from actorrt.actors.nodes import nodes
+from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.client.nodes import nodes
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import pack_command
 from actorrt.gang.request import Bundles

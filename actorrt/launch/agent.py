@@ -8,11 +8,14 @@ from collections.abc import AsyncIterator
 from dataclasses import asdict
 from typing import Any
 
-from actorrt.actors import admin, assignment_search, profile, scripts, session
-from actorrt.actors.launching import KeeperProcess
-from actorrt.actors.lifecycle import init
-from actorrt.actors.spawning import options
-from actorrt.actors.tasks import start_task
+from actorrt.actors import scripts
+from actorrt.actors.client import runtime_env, session
+from actorrt.actors.client.lifecycle import init
+from actorrt.actors.client.spawning import options
+from actorrt.actors.client.tasks import start_task
+from actorrt.actors.serialization import assignment_search
+from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.member import Member
 from actorrt.gang.program import Program
@@ -186,10 +189,10 @@ class Stay:
         overrides = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
         if len(settings.rank_variables) > 1:
             overrides["OMP_NUM_THREADS"] = "1"
-        profile.share_hash_seed(rendezvous.run_id)
+        runtime_env.share_hash_seed(rendezvous.run_id)
         # Templates take this path, and so never preload a module that the script's own files shadow.
         with scripts.path_of_script(command if settings.is_script else None):
-            captured = profile.capture(
+            captured = runtime_env.capture(
                 {name: value for name, value in overrides.items() if name not in os.environ}
             )
         is_named = self._head.listener and rendezvous.backend == "static" and rendezvous.host == "localhost"

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from actorrt.actors.groups import PlacementGroup
-from actorrt.actors.nodes import nodes
-from actorrt.actors.spawning import kill, options
-from actorrt.actors.tasks import Task, start_task
+from actorrt.actors.client.nodes import nodes
+from actorrt.actors.client.placement_groups import PlacementGroup
+from actorrt.actors.client.spawning import kill, options
+from actorrt.actors.client.tasks import Task, start_task
 from actorrt.actors.worker_state import current_actor
 from actorrt.gang.member import Membership
 from actorrt.gang.messages import Failure

@@ -14,10 +14,11 @@ import traceback
 import weakref
 from typing import Any, NoReturn
 
-from actorrt.actors import scripts, warmth, worker_state
-from actorrt.actors.exiting import code_of
-from actorrt.actors.failures import message_of, pack_exception
+from actorrt.actors import scripts, worker_state
+from actorrt.actors.serialization.failures import message_of, pack_exception
 from actorrt.actors.state import sources
+from actorrt.actors.worker import warm_start
+from actorrt.actors.worker.exiting import code_of
 from actorrt.errors import ActorDied, ActorrtError
 from actorrt.gang.line import Endpoint, Line
 from actorrt.gang.member import Member, Membership
@@ -25,7 +26,7 @@ from actorrt.gang.messages import PREEMPTED, Failure, unpack_plain
 from actorrt.gang.reporter import Briefing, Reporter, TrialStopped
 from actorrt.gang.reporting import send_reports_to
 from actorrt.gang.teamwork import is_echo
-from actorrt.node import signals, stacks
+from actorrt.node import signals, stack_dumps
 
 _TEXT_CHARS_MAX = 8000
 _LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
@@ -41,7 +42,7 @@ def run_script(agent: Endpoint, attempt: int, briefing: tuple[Any, ...], members
     member = Member(membership, reporter)
     worker_state.on_sigterm = None
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    stacks.hide_handler()
+    stack_dumps.hide_handler()
     member.meet(serves_store=is_script)
     if not is_script:
         _execute(command)
@@ -118,7 +119,7 @@ class _Script:
                 self._fail(f"exited with code {code}.", "", code)
         except BaseException as error:
             scripts.show_error(error)
-            warmth.note_failure(message := message_of(error))
+            warm_start.note_failure(message := message_of(error))
             lines = "".join(traceback.format_exception(error))
             self._fail(f"raised {type(error).__name__}: {message}", lines, code := 1)
         raise SystemExit(code)
@@ -143,7 +144,7 @@ class _Script:
         if self._has_left or os.getpid() != self._pid:
             return
         self._has_left = True
-        warmth.report_imports()
+        warm_start.report_imports()
         try:
             self._member.reporter.check_checkpoints()
         except ActorrtError as error:
@@ -161,4 +162,4 @@ def _teach_for_a_while() -> None:
     """A script that is killed has no other chance to say what it imported."""
     for delay_s in _LESSON_DELAYS_S:
         time.sleep(delay_s)
-        warmth.report_imports()
+        warm_start.report_imports()

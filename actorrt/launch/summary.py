@@ -5,7 +5,7 @@ import json
 import os
 import time
 
-from actorrt.actors.failures import unpack_exception
+from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.launch.controller import Status
 from actorrt.launch.settings import Notify, Settings
 

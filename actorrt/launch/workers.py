@@ -10,9 +10,8 @@ from typing import Any
 
 import psutil
 
-from actorrt.actors import calls, scripts
-from actorrt.actors.session import new_id
-from actorrt.actors.state import collecting
+from actorrt.actors import call_protocol, scripts
+from actorrt.actors.state import source_collector
 from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import pack_plain
 from actorrt.launch.logs import Logs
@@ -22,6 +21,7 @@ from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
+from actorrt.wire.specs import new_id
 
 _POLL_S = 0.01
 
@@ -31,7 +31,9 @@ class LocalWorkers:
         self._settings = settings
         self._logs = logs
         with scripts.path_of_script(settings.command if settings.is_script else None):
-            self.sources = collecting.for_run((), [sys.executable] * settings.is_script + settings.command)
+            self.sources = source_collector.for_run(
+                (), [sys.executable] * settings.is_script + settings.command
+            )
         self._packed_sources = pickle.dumps(self.sources)
         self.local_ranks: dict[int, int] = {}  # By rank, of the latest generation.
         self._generation = -1
@@ -76,9 +78,9 @@ class LocalWorkers:
                 try:
                     orders, fds = self._admit(*args)
                 except (OSError, psutil.Error) as error:
-                    connection.write(pack((calls.RESULT, call_id, (pack_plain(str(error)),))))
+                    connection.write(pack((call_protocol.RESULT, call_id, (pack_plain(str(error)),))))
                 else:
-                    connection.write_fds([calls.RESULT, call_id, (pack_plain(orders),)], fds)
+                    connection.write_fds([call_protocol.RESULT, call_id, (pack_plain(orders),)], fds)
 
         self._connections.add(connection)
         connection.on_messages = on_messages

@@ -13,17 +13,17 @@ from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from actorrt import linux
-from actorrt.node import devices, protocol, signals
-from actorrt.node.actor_logs import ActorLogs
-from actorrt.node.children import Children
-from actorrt.node.inquiries import Inquiries
+from actorrt.node import protocol, signals, worker_devices
+from actorrt.node.child_processes import Children
+from actorrt.node.env.runtime_env import Surroundings
+from actorrt.node.head_client import Uplink
+from actorrt.node.logs.actor_logs import ActorLogs
+from actorrt.node.object_store import ObjectStore
 from actorrt.node.reaper import signal_parent
-from actorrt.node.store import ObjectStore
-from actorrt.node.surroundings import Surroundings
-from actorrt.node.templates import JobTemplates
-from actorrt.node.uplink import Uplink
-from actorrt.node.usage import UsageSampler
-from actorrt.node.workers import Hooks, Worker
+from actorrt.node.template.template_pool import JobTemplates
+from actorrt.node.usage_sampler import UsageSampler
+from actorrt.node.worker_process import Hooks, Worker
+from actorrt.node.worker_queries import Inquiries
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
@@ -101,7 +101,7 @@ class Daemon:
         self._surroundings = Surroundings(
             self._uplink, self._spec["scope"], is_private=bool(config["first_job"])
         )
-        self._strangers = devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
+        self._strangers = worker_devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
         self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
@@ -216,7 +216,7 @@ class Daemon:
 
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
-            worker_env = devices.gpu_variables((), self._config["offer"])
+            worker_env = worker_devices.gpu_variables((), self._config["offer"])
             template = self._job(asked.job).choose(asked.profile, asked.kind, worker_env, asked.preload)
             if not isinstance(template, str):
                 template.preload(asked.kind, asked.preload)
@@ -286,7 +286,7 @@ class Daemon:
             lost_nodes=list(self._lost_nodes),
             has_real_gpus=any(gpu in config["offer"]["real_gpus"] for gpu in order.devices.get("GPU", ())),
         )
-        worker_env = devices.worker_variables(order.spec, order.devices, config["offer"])
+        worker_env = worker_devices.worker_variables(order.spec, order.devices, config["offer"])
         is_plain = not (order.spec["log_path"] or "gang" in order.spec)
         own_log = self._logs.path_of(order.actor_id) if is_plain else None
         self._logs.on_started(order.actor_id)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 
-from actorrt.node.assignments import is_assignment
+from actorrt.node.env.assignments import is_assignment
 
 _STDLIB = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")

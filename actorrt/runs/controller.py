@@ -7,8 +7,9 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from actorrt.actors import session, worker_state
-from actorrt.actors.spawning import kill
+from actorrt.actors import worker_state
+from actorrt.actors.client import session
+from actorrt.actors.client.spawning import kill
 from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
 from actorrt.gang.driver import GangDriver

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from actorrt import linux
 from actorrt.actors import worker_state
-from actorrt.actors.context import context
-from actorrt.actors.groups import PlacementGroup
+from actorrt.actors.client.context import context
+from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.gang.request import Bundles, Request
 from actorrt.gang.reservation import Reservation
 from actorrt.gang.starting import Launch

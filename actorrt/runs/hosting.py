@@ -6,8 +6,8 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from actorrt.actors import session
-from actorrt.actors.spawning import Options, get_actor, kill, options
+from actorrt.actors.client import session
+from actorrt.actors.client.spawning import Options, get_actor, kill, options
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost
 from actorrt.gang.program import ProgramHolder, pack_data, shared
 from actorrt.resources.labels import NODE_ID_LABEL

@@ -7,7 +7,7 @@ import json
 import logging
 import os
 
-from actorrt.actors.objects import ObjectRef, get
+from actorrt.actors.client.objects import ObjectRef, get
 from actorrt.actors.state.sources import Archive, Sources
 from actorrt.errors import ActorrtError
 from actorrt.storage.files import read_file, write_file

@@ -10,8 +10,16 @@ from typing import Any
 
 # Private names only. A public name needs no row, because it is found by its public import path.
 MOVED = {
-    "actorrt.actors.reducers:_fill": "actorrt.actors.definitions:fill",
-    "actorrt.actors.reducers:_rebuild_cached_function": "actorrt.actors.wrappers:rebuild_cached_function",
+    "actorrt.actors.reducers:_fill": "actorrt.actors.serialization.definitions:fill",
+    "actorrt.actors.reducers:_rebuild_cached_function": (
+        "actorrt.actors.serialization.wrappers:rebuild_cached_function"
+    ),
+    "actorrt.actors.reducers:_module_attribute": "actorrt.actors.serialization.reducers:_module_attribute",
+    "actorrt.actors.reducers:_rebuild_tensor": "actorrt.actors.serialization.reducers:_rebuild_tensor",
+    "actorrt.actors.context:Context": "actorrt.actors.client.context:Context",
+    "actorrt.actors.groups:PlacementGroup": "actorrt.actors.client.placement_groups:PlacementGroup",
+    "actorrt.actors.handle:handle_for": "actorrt.actors.client.handle:handle_for",
+    "actorrt.actors.spawning:Options": "actorrt.actors.client.spawning:Options",
     "actorrt.engines.autoscaler:Autoscaler": "actorrt.engines.autoscaling.autoscaler:Autoscaler",
     "actorrt.engines.node_types:NodeType": "actorrt.engines.autoscaling.node_types:NodeType",
     "actorrt.engines.node_types:ScalingSettings": "actorrt.engines.autoscaling.node_types:ScalingSettings",

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 import pytest_asyncio
 
-from actorrt.actors.lifecycle import init
+from actorrt.actors.client.lifecycle import init
 from actorrt.testing.local_cluster import Cluster
 
 __all__ = ["actorrt_cluster", "actorrt_session"]

@@ -12,9 +12,10 @@ from typing import Self
 
 import psutil
 
-from actorrt.actors import admin, session
-from actorrt.actors.launching import KeeperProcess
-from actorrt.actors.lifecycle import ADDRESS_VARIABLE, shutdown
+from actorrt.actors.client import session
+from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE, shutdown
+from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.nodes import start_node
 from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError

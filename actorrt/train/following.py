@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from actorrt.actors.failures import unpack_exception
-from actorrt.actors.lifecycle import ensure_session
-from actorrt.actors.tasks import prewarm
+from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.client.tasks import prewarm
+from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.gang.request import Request
 from actorrt.gang.starting import preload_for
 from actorrt.runs.callbacks import Callbacks

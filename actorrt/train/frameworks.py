@@ -1,6 +1,6 @@
 """What the callbacks for Lightning and Hugging Face share."""
 
-from actorrt.actors.context import context
+from actorrt.actors.client.context import context
 from actorrt.gang.reporting import get_checkpoint
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from actorrt.actors.context import context
+from actorrt.actors.client.context import context
 from actorrt.gang.reporting import get_checkpoint
 
 _FILE_NAME = "optimizer_settings.json"

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from actorrt.actors import session
-from actorrt.actors.context import Context, context
-from actorrt.actors.lifecycle import ensure_session
-from actorrt.actors.nodes import NodeInfo, nodes
-from actorrt.actors.serialization import dumps, loads
+from actorrt.actors.client import session
+from actorrt.actors.client.context import Context, context
+from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.client.nodes import NodeInfo, nodes
+from actorrt.actors.serialization.pickling import dumps, loads
 from actorrt.errors import Unschedulable
 from actorrt.gang.member import Member
 from actorrt.gang.program import Program, pack_program

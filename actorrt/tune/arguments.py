@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.actors.state.transfer import Packer
+from actorrt.actors.state.sending import Packer
 from actorrt.gang.program import Program, pack_command, pack_program
 from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.team import Team

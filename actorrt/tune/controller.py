@@ -4,8 +4,8 @@ import asyncio
 import time
 from typing import NamedTuple
 
-from actorrt.actors.serialization import loads
-from actorrt.actors.state.arrival import adopt
+from actorrt.actors.serialization.pickling import loads
+from actorrt.actors.state.receiving import adopt
 from actorrt.gang.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.controller import RunController

@@ -1,6 +1,6 @@
 """What both shells of a sweep's core do for its driver."""
 
-from actorrt.actors.nodes import nodes
+from actorrt.actors.client.nodes import nodes
 from actorrt.gang.program import Program
 from actorrt.gang.request import Request
 from actorrt.gang.starting import Launch

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from actorrt.actors.failures import unpack_exception
-from actorrt.actors.lifecycle import ensure_session
-from actorrt.actors.state.transfer import Packer
-from actorrt.actors.tasks import prewarm
+from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.client.tasks import prewarm
+from actorrt.actors.serialization.failures import unpack_exception
+from actorrt.actors.state.sending import Packer
 from actorrt.gang.request import BundlesArgument, Request
 from actorrt.gang.starting import preload_for
 from actorrt.resources.selectors import SelectorArgument

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
-from actorrt.actors import session
-from actorrt.actors.failures import unpack_exception
-from actorrt.actors.lifecycle import ensure_session
+from actorrt.actors.client import session
+from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.gang.driver import GangDriver
 from actorrt.gang.mailbox import Mailbox
 from actorrt.gang.program import Program, shared

@@ -1,15 +1,21 @@
 """The maps that messages and journal records carry."""
 
+import os
 from typing import Any, Literal, NotRequired, TypedDict
 
 AUTOSCALER_NAME = "actorrt autoscaler"
 HEAD_SERVICE = "head"
+HEAD_PATIENCE_S = 300.0  # How long a node or a caller waits for a head that does not answer.
 NODE_TIMEOUT_S = 10.0
 NODE_TIMEOUT_S_MIN = 1.0
 
 
 def node_service(node_id: str) -> str:
     return f"node {node_id}"
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
 
 
 def worker_id(actor_id: str, incarnation: int) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 import actorrt
-from actorrt.node import stacks
+from actorrt.node import stack_dumps
 from tests.chaos import leftovers, workloads
 from tests.chaos.trainables import digest
 from tests.chaos.witness import Witness, note
@@ -66,5 +66,5 @@ async def main(side, storage, last_call):
 
 
 if __name__ == "__main__":
-    stacks.offer()
+    stack_dumps.offer()
     asyncio.run(main(*sys.argv[1:]))

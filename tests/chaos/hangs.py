@@ -5,7 +5,7 @@ import contextlib
 import subprocess
 import time
 
-from actorrt.node import stacks
+from actorrt.node import stack_dumps
 from tests.chaos.processes import census
 from tests.chaos.workloads import SIDES, lane_of
 from tests.support import cli
@@ -50,5 +50,5 @@ async def describe_cluster(address):
         with contextlib.suppress(Exception):
             parts.append(f"{member} ({member.process.name()}) is {member.process.status()}")
             if member.role == "caller":
-                parts.append(await stacks.read(member.process.pid))
+                parts.append(await stack_dumps.read(member.process.pid))
     return "\n".join(parts)

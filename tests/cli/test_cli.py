@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import actorrt
-from actorrt.actors import registry
+from actorrt.cluster import registry
 from actorrt.wire import sockets
 from tests.support import cli, descendants, is_gone, overview, run_script, until, wait_until
 from tests.workers import Mixed, Plain

@@ -11,8 +11,8 @@ import textwrap
 
 import actorrt
 from actorrt import train, tune
-from actorrt.actors import registry
-from actorrt.node import actor_logs
+from actorrt.cluster import registry
+from actorrt.node.logs import actor_logs
 from actorrt.testing import Cluster
 from tests.support import cli, descendants, overview, until, wait_until
 from tests.workers import Plain, wait_for_file

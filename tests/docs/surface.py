@@ -38,7 +38,11 @@ PACKAGES = [
 ADAPTERS = ["actorrt.train.lightning", "actorrt.train.huggingface", "actorrt.testing.fixtures"]
 # Users are handed these, and cannot import them.
 HANDED_OUT = {
-    "actorrt": ["actors.context.Context", "actors.spawning.Options", "actors.groups.PlacementGroup"],
+    "actorrt": [
+        "actors.client.context.Context",
+        "actors.client.spawning.Options",
+        "actors.client.placement_groups.PlacementGroup",
+    ],
     "actorrt.tune": ["tune.schedulers.base.ControllerView"],
     "actorrt.jobs": ["jobs.job.Status", "jobs.job.ReplicaStatus"],
     "actorrt.engines.spark": ["engines.spark.feed.Feed"],

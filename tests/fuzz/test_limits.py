@@ -13,9 +13,9 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from actorrt.actors import spawning
+from actorrt.actors.client import spawning
 from actorrt.errors import ActorrtError
-from actorrt.node.lines import Lines
+from actorrt.node.logs.lines import Lines
 from actorrt.resources.offer import make_offer
 from actorrt.runs.configs import pack_config, unpack_config
 from actorrt.storage import packages

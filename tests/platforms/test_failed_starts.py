@@ -23,7 +23,7 @@ CONDITIONS = {
     "keeper": "event == 'import' and arguments[0] == 'actorrt.head.server'",
     "head": "event == 'socket.__new__' and is_named('actorrt-head')",
     "daemon": "event == 'socket.bind' and is_named('actorrt-node')",
-    "worker": "event == 'import' and arguments[0] == 'actorrt.actors.executor'",
+    "worker": "event == 'import' and arguments[0] == 'actorrt.actors.worker.call_executor'",
 }
 
 

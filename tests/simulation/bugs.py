@@ -9,7 +9,7 @@ import pytest
 from actorrt.gang.core import Gang
 from actorrt.gang.disk import Disk
 from actorrt.head.supervisor import Supervisor
-from actorrt.node.uplink import Uplink
+from actorrt.node.head_client import Uplink
 from tests.simulation.invariants import ALL_ENDS, FENCED, NOTHING_LOST, ONCE, ONE_HOLDER
 
 

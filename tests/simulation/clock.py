@@ -6,7 +6,8 @@ import heapq
 import itertools
 from dataclasses import dataclass
 
-from actorrt.actors import session, worker_state
+from actorrt.actors import worker_state
+from actorrt.actors.client import session
 
 
 class Killed(BaseException):

@@ -2,7 +2,7 @@
 
 from actorrt.node import protocol, signals
 from actorrt.node.daemon import HEAD_SILENCE_S_MAX, STOP_GRACE_S
-from actorrt.node.uplink import Uplink
+from actorrt.node.head_client import Uplink
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m

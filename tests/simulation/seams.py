@@ -11,8 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from actorrt import linux
-from actorrt.actors import profile, serialization, session, worker_state
-from actorrt.actors.state import transfer
+from actorrt.actors import worker_state
+from actorrt.actors.client import runtime_env, session
+from actorrt.actors.serialization import pickling
+from actorrt.actors.state import sending
 from actorrt.engines.autoscaling import autoscaler
 from actorrt.gang import disk as gang_disk
 from actorrt.head import server
@@ -22,7 +24,15 @@ from actorrt.storage.journal import Journal
 from actorrt.wire import client
 from tests.simulation.engine import Engine
 
-_INSIDE = ("storage.", "runs.", "gang.", "tune.", "head.", "actors.session", "engines.autoscaling.autoscaler")
+_INSIDE = (
+    "storage.",
+    "runs.",
+    "gang.",
+    "tune.",
+    "head.",
+    "actors.client.session",
+    "engines.autoscaling.autoscaler",
+)
 _COMPACT_BYTES_MIN = 16 << 10
 
 
@@ -65,9 +75,9 @@ def installed(world):
         patch.setattr(session.Session, "loop", property(lambda _: clock.running))
         patch.setattr(session.Session, "watch_waits", lambda _: SimpleNamespace(creations={}))
         patch.setattr(session.logger, "disabled", True)
-        patch.setattr(serialization, "dumps_with_imports", pack_payload)
-        patch.setattr(transfer, "pack_actor", lambda call, *_, **__: pack_payload(call))
-        patch.setattr(profile, "capture", lambda overrides: (b"", {}))
+        patch.setattr(pickling, "dumps_with_imports", pack_payload)
+        patch.setattr(sending, "pack_actor", lambda call, *_, **__: pack_payload(call))
+        patch.setattr(runtime_env, "capture", lambda overrides: (b"", {}))
         patch.setattr(worker_state, "ready", Ready("address", None))
         patch.setattr(worker_state, "count_run_events", None)
         patch.setattr(worker_state, "on_sigterm", None)

@@ -6,8 +6,8 @@ import pickle
 
 import actorrt
 from actorrt import tune
-from actorrt.actors import session
-from actorrt.actors.handle import view_of
+from actorrt.actors.client import session
+from actorrt.actors.client.handle import view_of
 from actorrt.engines.autoscaling.autoscaler import Autoscaler
 from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.errors import ActorrtError
@@ -23,7 +23,7 @@ from actorrt.tune.plan import Plan
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.wire import messages as m
-from actorrt.wire.specs import AUTOSCALER_NAME, worker_id
+from actorrt.wire.specs import AUTOSCALER_NAME, HEAD_PATIENCE_S, new_id, worker_id
 from tests.simulation.calls import Line
 from tests.simulation.clock import Process
 from tests.simulation.rank import Function
@@ -51,8 +51,8 @@ class User:
         process.start(self._call(process))
 
     async def _call(self, process):
-        job = session.new_id()
-        current = session.active = session.Session("head", b"", session.HEAD_PATIENCE_S, job, job)
+        job = new_id()
+        current = session.active = session.Session("head", b"", HEAD_PATIENCE_S, job, job)
         try:
             await current.locate(wait=True)
             await self.program()
@@ -120,7 +120,7 @@ class RunUser(User):
 
     async def program(self):
         program = Program("fit", "fit", [], pickle.dumps(self.function), None)
-        settings = {**self.settings, "created_by": session.new_id()}
+        settings = {**self.settings, "created_by": new_id()}
         spec = Spec(self.run, settings, "auto", program, self.details, None, session.current().head_node_id)
         options = on_head_node(grace_s=self.grace_s, run=self.run, **RESTARTS)
         handle = await options.spawn(self.controller, spec)

@@ -8,8 +8,9 @@ import socket
 import pytest
 
 import actorrt
-from actorrt.actors import calls, session
-from actorrt.actors.handle import view_of
+from actorrt.actors import call_protocol
+from actorrt.actors.client import session
+from actorrt.actors.client.handle import view_of
 from actorrt.home import home_dir
 from actorrt.wire import frames
 from actorrt.wire.handshake import ClientHandshake
@@ -63,7 +64,9 @@ def wait_for_hang_up(sock):
 
 
 def marking_call(path):
-    return frames.batch_frame(frames.pack([calls.CALL, 1, "echo", [], pickle.dumps((Marker(path),))]), 1)
+    return frames.batch_frame(
+        frames.pack([call_protocol.CALL, 1, "echo", [], pickle.dumps((Marker(path),))]), 1
+    )
 
 
 async def check_all_is_well(actor):
@@ -105,8 +108,8 @@ async def test_garbage_is_cut_off_and_silence_blocks_nobody(actor, target):
         b"\xff" * 64,
         frames.header(frames.MESSAGES, 3) + b"\xc1\xc1\xc1",
         frames.batch_frame(frames.pack(7), 1),
-        frames.batch_frame(frames.pack([calls.CALL]), 1),
-        frames.batch_frame(frames.pack([calls.CALL, [], {}, 0, 0]), 1),
+        frames.batch_frame(frames.pack([call_protocol.CALL]), 1),
+        frames.batch_frame(frames.pack([call_protocol.CALL, [], {}, 0, 0]), 1),
     ],
     ids=["oversized", "garbage", "not msgpack", "not a message", "too short", "wrong types"],
 )

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from actorrt.actors import calls
+from actorrt.actors import call_protocol
 from actorrt.wire import frames, segments
 from actorrt.wire.connection import Connection
 
@@ -36,7 +36,7 @@ def test_values_arrive_in_order_with_their_types(sent, shares_memory):
     received = []
 
     def on_messages(messages):
-        received.extend(list(map(exactly, calls.decode(message[0], message))) for message in messages)
+        received.extend(list(map(exactly, call_protocol.decode(message[0], message))) for message in messages)
 
     near, far = socket.socketpair()
     near.setblocking(False)
@@ -45,7 +45,7 @@ def test_values_arrive_in_order_with_their_types(sent, shares_memory):
     sender.is_local = shares_memory
     try:
         for values in sent:
-            payload, buffers = calls.encode(values)
+            payload, buffers = call_protocol.encode(values)
             if buffers is None:
                 sender.write(frames.pack([payload]))
             else:
@@ -58,6 +58,6 @@ def test_values_arrive_in_order_with_their_types(sent, shares_memory):
     assert received == [list(map(exactly, values)) for values in sent]
 
 
-@given(scalars.filter(lambda value: calls.encode((value,))[0] == (value,)), st.integers(1020, 1030))
+@given(scalars.filter(lambda value: call_protocol.encode((value,))[0] == (value,)), st.integers(1020, 1030))
 def test_long_arrays_are_read_like_short_ones(value, length):
     assert repr(frames.unpack(frames.pack([[value] * length]))) == repr([[value] * length])

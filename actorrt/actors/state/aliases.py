@@ -9,10 +9,10 @@ import re
 from types import FunctionType, ModuleType
 from typing import Any
 
-from actorrt.actors import serialization
-from actorrt.actors.state import usage, values
+from actorrt.actors.serialization import pickling
+from actorrt.actors.state import module_usage, values
 from actorrt.actors.state.history import history
-from actorrt.actors.state.settings import is_same
+from actorrt.actors.state.settings.library_settings import is_same
 from actorrt.actors.state.values import ABSENT, Path
 
 _OF_THE_PROCESS = r"(?im)^.*(?:environ|getenv|pid|rank|world|cuda|device|gpu|host).*$"
@@ -23,11 +23,11 @@ class _Alias:
         self._module, self._path, self._value = module, path, value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if history.is_edited(self._module) or not serialization.can_pickle(self._value):
+        if history.is_edited(self._module) or not pickling.can_pickle(self._value):
             return _resolve, (self._module, self._path)
         # Its own pickle, as the value may refer to the function whose global it is.
-        pickled = serialization.dumps(self._value)
-        return _resolve, (self._module, self._path, pickled, _own_words(usage.source_of(self._module)))
+        pickled = pickling.dumps(self._value)
+        return _resolve, (self._module, self._path, pickled, _own_words(module_usage.source_of(self._module)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -53,7 +53,7 @@ def replace_in(variables: dict[str, Any]) -> list[str]:
 def _resolve(module: str, path: Path, pickled: bytes | None = None, own: frozenset[str] = frozenset()) -> Any:
     value = values.read(importlib.import_module(module), path)
     if pickled is not None:
-        callers = serialization.loads(pickled)
+        callers = pickling.loads(pickled)
         return value if _overlay(value, callers, own, set()) else callers
     if value is ABSENT:
         raise ImportError(f"{values.describe(module, path)} is gone from its module, which has been edited.")

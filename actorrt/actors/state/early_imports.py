@@ -14,12 +14,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from actorrt.actors.state import sources, usage, watching
+from actorrt.actors.state import import_watch, module_usage, sources
 from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.history import FIRST_TIME, Step, history
 from actorrt.actors.state.snapshots import Change, leaves_of
 from actorrt.actors.state.values import ABSENT, Path, read
-from actorrt.node import interpreter
+from actorrt.node.env import interpreter
 
 _GENERATORS = (
     "Random",
@@ -61,7 +61,7 @@ def _statements(source: str) -> list[ast.stmt]:
 
 def _only_defines(name: str) -> bool:
     """Whether the module is safe to import even if no worker would: it does not look like a script."""
-    statements = _statements(usage.source_of(name))
+    statements = _statements(module_usage.source_of(name))
     return not any(
         isinstance(it, ast.With | ast.For | ast.While) or isinstance(getattr(it, "value", None), ast.Call)
         for it in statements
@@ -74,14 +74,15 @@ def _may_have_changed(used: set[str]) -> bool:
     if history.early_stack is None:
         return True
     for code, line, names in history.early_stack:
-        source = usage.read_source(code.co_filename)
+        source = module_usage.read_source(code.co_filename)
         if code.co_name != "<module>" or not source:
             return True
         if names.get("__name__") not in used and _acts_on_modules(source, names, line):
             return True
     running = {frame.names.get("__name__") for frame in history.early_stack}
     return any(
-        usage.imported_by(name) & used and _acts_on_modules(usage.source_of(name), vars(sys.modules[name]))
+        module_usage.imported_by(name) & used
+        and _acts_on_modules(module_usage.source_of(name), vars(sys.modules[name]))
         for name in history.early_modules
         if name not in used and name not in running and name in sys.modules
     )
@@ -145,7 +146,7 @@ def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
     pinned = sources.pinned_sources(whole=True) or sources.Sources.of(
         history.early_sources, history.early_sources
     )
-    orders = pickle.dumps((names, sys.path, watching.first_argv, os.getpid(), pinned))
+    orders = pickle.dumps((names, sys.path, import_watch.first_argv, os.getpid(), pinned))
     command = interpreter.command(sys.executable, __name__, interpreter.own_flags())
     ended = subprocess.run(command, input=orders, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     checksums: dict[str, dict[Path, int | None]] = pickle.loads(ended.stdout) if ended.stdout else {}

@@ -14,7 +14,8 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from actorrt.actors.state import seeds, settings, watching
+from actorrt.actors.state import import_watch
+from actorrt.actors.state.settings import library_settings, seeds
 from actorrt.actors.state.snapshots import ModuleSnapshots
 from actorrt.node.imports import is_own, spec_of
 
@@ -50,13 +51,15 @@ class History:
         self.early_sources: dict[str, bytes] = {}
         self.checked: set[str] = set()  # The early modules whose changes have been looked for.
         self._mtimes: dict[str, int | None] = {}
-        self._settings: settings.Values = {}
+        self._settings: library_settings.Values = {}
         self._depth = 0
 
     def adopt_early_modules(self, names: list[str]) -> None:
         """Call this while actorrt is being imported. See `early_imports.py` for what came before."""
         self.early_modules = names
-        self.early_stack = None if settings.can_shape_imports(settings.read_all()) else _user_frames()
+        self.early_stack = (
+            None if library_settings.can_shape_imports(library_settings.read_all()) else _user_frames()
+        )
         for name in names:
             self.import_times[name], self._mtimes[name] = 0, _mtime_of(name)
             if (path := sys.modules[name].__spec__.origin).endswith(".py"):  # type: ignore[union-attr]
@@ -102,13 +105,13 @@ class History:
                 changes := self.snapshots.changes(name, renews=True, is_thorough=False)
             ):
                 self.steps.append(Step(self.time, name, made_by, "module", changes))
-        if modules is None and not watching.is_worker:
-            now = settings.read_all()
+        if modules is None and not import_watch.is_worker:
+            now = library_settings.read_all()
             self.steps += self._setting_steps(now, self.time, made_by)
             self._settings = now
             seeds.note_changes(made_by)
 
-    def steps_until_now(self, inherited_settings: settings.Values | None) -> list[Step]:
+    def steps_until_now(self, inherited_settings: library_settings.Values | None) -> list[Step]:
         """`inherited_settings` are those that a worker has from its caller."""
         if inherited_settings is not None:
             self._settings = inherited_settings
@@ -116,7 +119,7 @@ class History:
         for name in list(self.snapshots.modules):
             if changes := self.snapshots.changes(name, renews=False, is_thorough=True):
                 steps.append(Step(time, name, None, "module", changes))
-        return steps + self._setting_steps(settings.read_all(), time, None)
+        return steps + self._setting_steps(library_settings.read_all(), time, None)
 
     def inherit(self, time: int, import_times: dict[str, int]) -> None:
         """In a worker, whose own history goes on from its caller's."""
@@ -132,8 +135,8 @@ class History:
     def is_edited(self, name: str) -> bool:
         return self._mtimes.get(name) not in (None, _mtime_of(name))
 
-    def _setting_steps(self, now: settings.Values, time: int, made_by: str | None) -> list[Step]:
-        changes = settings.differences(self._settings, now)
+    def _setting_steps(self, now: library_settings.Values, time: int, made_by: str | None) -> list[Step]:
+        changes = library_settings.differences(self._settings, now)
         return [Step(time, module, made_by, "settings", changed) for module, changed in changes.items()]
 
     def modules_used_by(self, name: str) -> set[str]:

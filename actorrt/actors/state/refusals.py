@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NoReturn
 
-from actorrt.actors.state import usage
+from actorrt.actors.state import module_usage
 
 
 class Missing:
@@ -51,7 +51,7 @@ def is_filled_on_demand(module: str, name: str) -> bool:
         return any(name in (getattr(it, "id", None), getattr(it, "attr", None)) for it in ast.walk(node))
 
     try:
-        tree = ast.parse(usage.source_of(module))
+        tree = ast.parse(module_usage.source_of(module))
     except SyntaxError:
         return False
     for function in ast.walk(tree):

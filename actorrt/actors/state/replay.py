@@ -12,8 +12,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from actorrt.actors import serialization
-from actorrt.actors.state import patches, settings, values
+from actorrt.actors.serialization import pickling
+from actorrt.actors.state import values
+from actorrt.actors.state.settings import library_settings, patches
 from actorrt.actors.state.values import ABSENT
 from actorrt.node.import_hooks import when_imported
 
@@ -43,7 +44,7 @@ class _Step:
 
     def make(self) -> None:
         if self.changes is None:
-            loaded = serialization.load_buffers([bytearray(buffer) for buffer in self.packed.buffers])
+            loaded = pickling.load_buffers([bytearray(buffer) for buffer in self.packed.buffers])
             self.changes = self.changes or [_Change(*change) for change in loaded]
         # Loading may have imported modules, and so have come here already.
         if self.is_made or self.packed.made_by in sys.modules:
@@ -52,7 +53,7 @@ class _Step:
         changes = [change for change in self.changes if not change.is_made]
         for change, previous in zip(changes, self._read(changes), strict=True):
             change.previous, change.is_made = previous, True
-            if not settings.is_same(previous, change.value) or self.packed.kind == "module":
+            if not library_settings.is_same(previous, change.value) or self.packed.kind == "module":
                 self._write(change.key, change.value)
 
     def take_back(self) -> None:
@@ -60,7 +61,7 @@ class _Step:
         self.is_made = False
         changes = (self.changes or [])[::-1]
         for change, now in zip(changes, self._read(changes), strict=True):
-            if settings.is_same(now, change.value):
+            if library_settings.is_same(now, change.value):
                 change.is_made = False
                 if now is not change.previous:
                     self._write(change.key, change.previous)
@@ -72,13 +73,15 @@ class _Step:
         if self.packed.kind == "patch":
             return [patches.read(module, change.key) for change in changes]
         groups = {change.key[0] for change in changes}
-        now = {name: value for group in groups for (_, name), value in settings.read_group(group).items()}
+        now = {
+            name: value for group in groups for (_, name), value in library_settings.read_group(group).items()
+        }
         return [now.get(change.key, ABSENT) for change in changes]
 
     def _write(self, key: Any, value: Any) -> None:
         module = self.packed.module
         if self.packed.kind == "settings":
-            settings.write(key, value)
+            library_settings.write(key, value)
         elif self.packed.kind == "patch":
             patches.write(module, key, value)
         elif (
@@ -112,7 +115,7 @@ class Replay:
         finally:
             self._seek(outer_time)
 
-    def settings_made(self) -> settings.Values:
+    def settings_made(self) -> library_settings.Values:
         made = (step for step in self._steps if step.is_made and step.packed.kind == "settings")
         return {(step.packed.module, it.key): it.value for step in made for it in step.changes or ()}
 

@@ -14,8 +14,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from typing import NamedTuple, TypeVar
 
-from actorrt.actors import session
-from actorrt.actors.objects import ObjectRef, get
+from actorrt.actors.client import session
+from actorrt.actors.client.objects import ObjectRef, get
 from actorrt.node import import_hooks, imports
 
 T = TypeVar("T")

@@ -10,9 +10,10 @@ from collections.abc import Collection, Coroutine
 from random import Random
 from typing import Any
 
-from actorrt.actors import session, worker_state
-from actorrt.actors.lifecycle import init
-from actorrt.actors.spawning import get_actor, kill
+from actorrt.actors import worker_state
+from actorrt.actors.client import session
+from actorrt.actors.client.lifecycle import init
+from actorrt.actors.client.spawning import get_actor, kill
 from actorrt.engines.autoscaling.core import Command, DrainIfIdle, ScalingCore, StartUnit, StopUnit
 from actorrt.engines.autoscaling.node_types import ScalingSettings
 from actorrt.engines.base import Engine, engine_class

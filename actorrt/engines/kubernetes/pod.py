@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from actorrt.actors import admin
-from actorrt.actors.launching import KeeperProcess
+from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines import run_host
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
 from actorrt.engines.kubernetes import pod_protocol

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from actorrt.actors import admin
+from actorrt.cluster import admin
 from actorrt.engines.base import EngineError
 from actorrt.engines.local_engine import with_gpus
 from actorrt.engines.nodes import start_node

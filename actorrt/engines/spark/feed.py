@@ -8,7 +8,7 @@ from typing import Any
 
 import cloudpickle
 
-from actorrt.actors.context import Context, context
+from actorrt.actors.client.context import Context, context
 from actorrt.engines.spark.shares import path_of, read_contents, read_rows
 from actorrt.resources.labels import SPARK_SHARE_LABEL
 from actorrt.train.roles import call_in_role

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, overload
 
-from actorrt.actors.nodes import nodes
+from actorrt.actors.client.nodes import nodes
 from actorrt.engines.base import EngineError
 from actorrt.engines.spark import shares, spark_api
 from actorrt.engines.spark.barrier_task import Orders, Results, pin

@@ -12,8 +12,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
-from actorrt.actors import admin, session
-from actorrt.actors.lifecycle import init
+from actorrt.actors.client import session
+from actorrt.actors.client.lifecycle import init
+from actorrt.cluster import admin
 from actorrt.engines.base import EngineError
 from actorrt.engines.nodes import start_node
 from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set

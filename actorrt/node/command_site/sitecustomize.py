@@ -1,6 +1,6 @@
 """On the PYTHONPATH of a job's command, so that any Python which it starts gives its stacks when asked.
 
-That Python may lack actorrt, so this repeats the signal and the name in `node/stacks.py`.
+That Python may lack actorrt, so this repeats the signal and the name in `node/stack_dumps.py`.
 """
 
 import contextlib

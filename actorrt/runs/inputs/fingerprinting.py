@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from actorrt.actors import scripts
-from actorrt.actors.state import refusals, usage, values
+from actorrt.actors.state import module_usage, refusals, values
 from actorrt.actors.state.history import history
 from actorrt.actors.state.sources import Archive, Pin, Sources
 from actorrt.node import imports
@@ -64,7 +64,7 @@ def _project_folder(script: str | None) -> str:
 
 
 def _volatile_in_script() -> volatile.Volatile:
-    cells = vars(sys.modules["__main__"]).get("_ih") or [usage.source_of("__main__")]
+    cells = vars(sys.modules["__main__"]).get("_ih") or [module_usage.source_of("__main__")]
     return volatile.find([statement for cell in cells for statement in syntax.parse(cell)])
 
 

@@ -17,9 +17,9 @@ from typing import Any
 
 import cloudpickle
 
-from actorrt.actors import digests, reducers, references
-from actorrt.actors.handle import ActorHandle
-from actorrt.actors.objects import ObjectRef
+from actorrt.actors.client.handle import ActorHandle
+from actorrt.actors.client.objects import ObjectRef
+from actorrt.actors.serialization import by_name, digests, reducers
 from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.sources import get_now
 from actorrt.runs.inputs import bytecode
@@ -138,7 +138,7 @@ class Hasher:
         for variable, cell in zip(code.co_freevars, definition.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):
                 variables[variable] = cell.cell_contents
-        if references.importable_module_of(namespace):
+        if by_name.importable_module_of(namespace):
             self.modules.add(namespace["__name__"])
         else:
             for variable in sorted(set(_globals_in(code)) & namespace.keys()):

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from actorrt import linux
-from actorrt.actors import assignment_search, warmth
-from actorrt.actors.context import context
+from actorrt.actors.client.context import context
 from actorrt.actors.scripts import script_arguments
+from actorrt.actors.serialization import assignment_search
 from actorrt.actors.state import sources
+from actorrt.actors.worker import warm_start
 from actorrt.gang.reporting import get_checkpoint, report, save_on_request
-from actorrt.node.lines import Lines, StderrTail
+from actorrt.node.logs.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
 from actorrt.tune.errors import TuneError
 from actorrt.tune.files import command_script, hydra_output
@@ -84,7 +85,7 @@ class Command:
     def _check(self, run: "_Run") -> None:
         if run.wait_status:
             lines, quoted = run.tail.lines(), run.tail.quoted()
-            warmth.note_failure(quoted)
+            warm_start.note_failure(quoted)
             how = describe_exit(run.wait_status)[0]
             if lines and os.WIFEXITED(run.wait_status):
                 raise CommandFailed(f"{self.__name__} {how}: {lines[-1]}{quoted if len(lines) > 1 else ''}")

@@ -12,10 +12,11 @@ import sys
 import threading
 from typing import IO, Any, NoReturn
 
-from actorrt.actors import exiting, scripts, warmth
+from actorrt.actors import scripts
+from actorrt.actors.worker import exiting, warm_start
 from actorrt.gang import reporting
 from actorrt.node import imports
-from actorrt.node.preloaded import preloaded
+from actorrt.node.template.preloaded import preloaded
 from actorrt.wire.frames import ProtocolError, pack, unpack
 
 
@@ -54,7 +55,7 @@ def pass_on(notes: IO[bytes]) -> None:
     """Teach the template what the ended script imported."""
     notes.seek(0)
     with contextlib.suppress(ProtocolError):  # It was killed first.
-        warmth.teach(unpack(notes.read()))
+        warm_start.teach(unpack(notes.read()))
 
 
 class _Learner:

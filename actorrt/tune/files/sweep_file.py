@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 from actorrt._util.config_file import SWITCHES, Entry, FileKind, read_yaml, suggest
-from actorrt.actors.spawning import options
+from actorrt.actors.client.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
 from actorrt.tune.errors import TuneError
 from actorrt.tune.files.boolean_flags import find_switch

@@ -9,7 +9,7 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from actorrt.actors import session
+from actorrt.actors.client import session
 from actorrt.engines.autoscaling.autoscaler import stop_autoscaler
 from actorrt.engines.autoscaling.node_types import read_cluster_file
 from actorrt.testing import AutoscalingCluster

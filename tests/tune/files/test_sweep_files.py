@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from actorrt import tune
-from actorrt.node.lines import Lines
+from actorrt.node.logs.lines import Lines
 from actorrt.tune.files.command_line import CommandLine
 from actorrt.tune.files.command_output import ResultFinder
 from actorrt.tune.files.sweep_file import enter_sweep_file

@@ -1,0 +1,65 @@
+"""The messages between a caller and an actor, which are bare arrays for speed.
+
+    [CALL, id, method, keywords, payload]    the last len(keywords) values are keyword arguments
+    [CANCEL, id]
+    [FROM_NODE, node id]                     first, from a worker on another node
+    [CONSUMED, id, count]                    items of a stream that the caller has taken
+    [RESULT, id, payload]   [ITEM, id, payload]   [ERROR, id, exception]   [DROPPED, id]
+
+A payload is a tuple of values: an array if msgpack carries them all faithfully, else a pickle, or
+None when the pickle and its buffers come attached.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from actorrt.actors.serialization import pickling
+from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import no_memory
+from actorrt.wire.segments import SHARED_BYTES_MIN
+
+CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE = range(8)
+
+BATCH_MESSAGES_MAX = 100  # Longer batches would leave the other end idle.
+STREAM_ITEMS_MAX = 16
+STREAM_BYTES_MAX = 8 << 20
+
+_NoneType = type(None)
+
+
+def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
+    """The payload, and the buffers to attach. On failure see `serialization.unpicklable`."""
+    for value in values:
+        kind = type(value)
+        if kind is int:
+            if not -(1 << 63) <= value < 1 << 64:
+                break
+        elif kind is str or kind is bytes:
+            if len(value) > SHARED_BYTES_MIN:
+                break
+        elif not (kind is float or kind is _NoneType or kind is bool):
+            break
+    else:
+        return values, None
+    buffers = pickling.dump_buffers(values)
+    if len(buffers) == 1 and len(buffers[0]) < SHARED_BYTES_MIN:
+        return buffers[0], None
+    return None, buffers
+
+
+def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
+    """Takes attached buffers off `message`, so that only the values keep them alive."""
+    values: Sequence[Any] = payload
+    try:
+        if payload is None:
+            values = pickling.load_buffers(message.pop())
+        elif type(payload) is bytes:
+            values = pickling.loads(payload)
+    except MemoryError as error:
+        raise no_memory("unpickle a message") from error
+    return values
+
+
+def named_arguments(callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+    named = [(f"{callee}'s args[{index}]", value) for index, value in enumerate(args)]
+    return named + [(f"{callee}'s argument {name}", value) for name, value in kwargs.items()]

@@ -1,0 +1,1 @@
+"""The caller's side: the session, spawning, handles and calls, and shared values."""

@@ -1,0 +1,108 @@
+"""Handles: references to actors, whose attributes are the actor's methods."""
+
+import inspect
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any, Generic, TypeVar
+
+from actorrt.actors.client import session
+from actorrt.actors.client.call_futures import Call, Stream, StreamCall
+from actorrt.actors.client.view import ActorView
+from actorrt.wire.specs import ActorStatus, Interface
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+def _is_stream(method: object) -> bool:
+    forms = (method, inspect.unwrap(method) if inspect.isfunction(method) else None)
+    return any(inspect.isgeneratorfunction(form) or inspect.isasyncgenfunction(form) for form in forms)
+
+
+def _is_async(method: object) -> bool:
+    return inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method)
+
+
+def interface_of(cls: type, max_retries: int) -> Interface:
+    members: dict[str, Any] = {}
+    for base in reversed(cls.__mro__[:-1]):
+        members.update(vars(base))
+    methods = {
+        name: getattr(member, "__func__", member)
+        for name, member in members.items()
+        if (callable(member) or inspect.ismethoddescriptor(member))
+        and (name == "__call__" or name[:2] != "__")
+    }
+    return {
+        "label": cls.__name__,
+        "methods": None if "__getattr__" in members else list(methods),
+        "streams": [name for name, method in methods.items() if _is_stream(method)],
+        "coroutines": [name for name, method in methods.items() if _is_async(method)],
+        "max_retries": max_retries,
+    }
+
+
+class ActorHandle(Generic[T_co]):
+    """Calling a method sends the call at once and returns an `asyncio.Future`.
+
+    A generator method returns an async iterator instead. Handles can be compared, hashed and passed
+    to other actors. Get one from `spawn` or `get_actor`.
+    """
+
+    def __init__(self, view: ActorView) -> None:
+        self.__view = view  # Mangled, so that it hides no method of the actor.
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith(("__", "_ActorHandle__")):
+            raise AttributeError(name)
+        method = vars(self)[name] = _bind(self.__view, name)
+        return method
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _bind(self.__view, "__call__")(*args, **kwargs)
+
+    def __dir__(self) -> list[str]:
+        return self.__view.interface["methods"] or []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        status = self.__view.status
+        return handle_for, (
+            self.__view.interface,
+            status if status["state"] == "dead" else {**status, "death": None},
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ActorHandle) and other.__view.id == self.__view.id
+
+    def __hash__(self) -> int:
+        return hash(self.__view.id)
+
+    def __repr__(self) -> str:
+        return f"<ActorHandle {self.__view.label} {self.__view.id}>"
+
+
+def view_of(handle: ActorHandle[Any]) -> ActorView:
+    if not isinstance(handle, ActorHandle):
+        raise TypeError(f"Expected an actor's handle, as `await spawn(...)` returns, not {handle!r}.")
+    view: ActorView = vars(handle)["_ActorHandle__view"]
+    return view
+
+
+def handle_for(interface: Interface, status: ActorStatus) -> ActorHandle[Any]:
+    return ActorHandle(session.current().view_for(interface, status))
+
+
+def _bind(view: ActorView, name: str) -> Callable[..., Any]:
+    methods, links = view.interface["methods"], view.links
+    if methods is not None and name not in methods:
+        public = ", ".join(method for method in methods if not method.startswith("_")) or "none"
+        raise AttributeError(
+            f"Actor {view.label} has no method {name!r}. A handle offers only methods: {public}."
+        )
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (links.get(get_ident()) or view.new_link()).call(Call, name, args, kwargs)
+
+    def stream(*args: Any, **kwargs: Any) -> Any:
+        return Stream((links.get(get_ident()) or view.new_link()).call(StreamCall, name, args, kwargs))
+
+    return stream if name in view.interface["streams"] else call

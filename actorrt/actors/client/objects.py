@@ -1,0 +1,110 @@
+"""Shared values: written once, and read in place by any number of workers."""
+
+import errno
+import functools
+import os
+import weakref
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from actorrt.actors.client import session
+from actorrt.actors.serialization import pickling
+from actorrt.wire import messages as m
+from actorrt.wire import segments
+from actorrt.wire.client import Attachment
+from actorrt.wire.descriptors import Descriptor
+from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import no_memory
+from actorrt.wire.specs import new_id
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_FILES_IN_FLIGHT_MAX = 16
+_files_in_flight: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
+
+
+class ObjectRef(Generic[T_co]):
+    """A reference to a value from `put`. It is small, and stays a reference when passed to an actor."""
+
+    def __init__(self, fetch: m.FetchObject, sizes: list[int]) -> None:
+        self._fetch = fetch
+        self._sizes = sizes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ObjectRef) and other._fetch.object_id == self._fetch.object_id
+
+    def __hash__(self) -> int:
+        return hash(self._fetch.object_id)
+
+    def __repr__(self) -> str:
+        return f"<ObjectRef {self._fetch.object_id}, {self._fetch.size} bytes>"
+
+
+def _check(ref: object) -> None:
+    if not isinstance(ref, ObjectRef):
+        raise TypeError(f"Expected a reference, as `await put(...)` returns, not {type(ref).__name__}.")
+
+
+async def put(value: T) -> ObjectRef[T]:
+    """Share a snapshot of a value. It lives until it is freed, or until this process ends."""
+    current = session.current()
+    try:
+        buffers = pickling.dump_buffers(value, out_of_band_bytes_min=0)
+    except Exception as error:
+        raise pickling.unpicklable([("the value", value)], error) from error
+    object_id, owner, sizes = new_id(), current.owner or "", [len(buffer) for buffer in buffers]
+    try:
+        attached = _snapshot(buffers, current.node.is_here)
+    except (MemoryError, OSError) as error:
+        raise segments.explain_shortage(error, "share a value", sum(sizes)) from None
+    node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), attached)
+    return ObjectRef(
+        m.FetchObject(object_id, owner, segments.offsets_of(sizes)[-1], node_id, node_address), sizes
+    )
+
+
+def _snapshot(buffers: Sequence[Buffer], node_is_here: bool) -> Attachment:
+    """Large values go into shared memory here if they can, as the daemon has heartbeats to send."""
+    is_large = sum(map(len, buffers)) >= segments.SHARED_BYTES_MIN
+    if node_is_here and is_large and len(_files_in_flight) < _FILES_IN_FLIGHT_MAX:
+        try:
+            _files_in_flight.add(memory := segments.to_shared_memory(buffers))
+            return memory
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+    return [bytes(buffer) for buffer in buffers]
+
+
+async def get(ref: ObjectRef[T]) -> T:
+    """The value, whose large arrays are copy-on-write views of the node's one copy.
+
+    A write stays in what this call returned. Raises ObjectLost if the value is gone.
+    """
+    _check(ref)
+    whole = await session.current().ask_node(ref._fetch, convert=functools.partial(_map, ref._fetch.size))
+    try:
+        value: T = pickling.load_buffers(segments.split(whole, ref._sizes))
+    except MemoryError as error:
+        raise no_memory("unpickle a shared value", len(whole)) from error
+    return value
+
+
+def _map(size: int, attached: list[Any]) -> memoryview:
+    """Takes the descriptor as soon as it arrives, so that a cancelled `get` cannot leak it."""
+    [whole] = attached
+    if isinstance(whole, memoryview):
+        return whole
+    try:
+        return segments.map_or_copy(whole, size, private=True)
+    except (MemoryError, OSError) as error:
+        raise segments.explain_shortage(error, "read a shared value", size) from None
+    finally:
+        os.close(whole)
+
+
+async def free(ref: ObjectRef[Any]) -> None:
+    """Drop a value from every node. What was already read stays valid."""
+    _check(ref)
+    await session.current().head.request(m.Free(ref._fetch.object_id))

@@ -1,0 +1,61 @@
+"""Placement groups: several bundles of resources, reserved all together or not at all."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+
+from actorrt.actors.client import session
+from actorrt.errors import ActorrtError
+from actorrt.resources.fit import STRATEGIES
+from actorrt.resources.quantities import request_bundle, to_floats
+from actorrt.resources.selectors import SelectorArgument, parse_selectors
+from actorrt.wire import messages as m
+from actorrt.wire.specs import Need, new_id
+
+
+class PlacementGroup:
+    """Pass it to `options(placement_group=...)`, here or in another actor."""
+
+    def __init__(self, group_id: str, need: Need) -> None:
+        self.id = group_id
+        self.strategy = need["strategy"]
+        self.bundles = [to_floats(bundle) for bundle in need["bundles"]]
+
+    def __repr__(self) -> str:
+        return f"<PlacementGroup {self.id}, {len(self.bundles)} bundles, {self.strategy}>"
+
+
+def group_need(
+    bundles: Sequence[Mapping[str, float]], strategy: str, label_selector: SelectorArgument
+) -> Need:
+    if not isinstance(bundles, list | tuple) or not all(isinstance(bundle, Mapping) for bundle in bundles):
+        raise TypeError(
+            f"bundles must be a list of dicts such as [{{'CPU': 1}}, {{'GPU': 0.5}}], not {bundles!r}."
+        )
+    if strategy not in STRATEGIES:
+        raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
+    amounts = [request_bundle(None, None, bundle) for bundle in bundles]
+    if not amounts or not all(amounts):
+        raise ValueError(
+            f"A placement group needs at least one bundle, and each must ask for something: {bundles!r}."
+        )
+    selectors = parse_selectors(label_selector)
+    return {"bundles": amounts, "strategy": strategy, "selectors": selectors, "group": None, "bundle": None}
+
+
+def placement_group(
+    bundles: Sequence[Mapping[str, float]], strategy: str = "PACK", label_selector: SelectorArgument = None
+) -> contextlib.AbstractAsyncContextManager[PlacementGroup]:
+    """Wait until every bundle is reserved. Leaving the block kills the group's actors and frees it."""
+    return _reserved(group_need(bundles, strategy, label_selector))
+
+
+@contextlib.asynccontextmanager
+async def _reserved(need: Need) -> AsyncIterator[PlacementGroup]:
+    head, group = session.current().head, PlacementGroup(new_id(), need)
+    try:
+        await session.current().creation(group.id, head.request(m.Reserve(group.id, need)))
+        yield group
+    finally:
+        with contextlib.suppress(ActorrtError):  # A session that has ended has released it.
+            await asyncio.shield(head.request(m.Release(group.id)))

@@ -1,0 +1,149 @@
+"""Captures the caller's surroundings, which its workers then share."""
+
+import functools
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from actorrt import linux
+from actorrt.actors import worker_state
+from actorrt.actors.state import import_watch
+from actorrt.node.env import hash_seed, interpreter
+from actorrt.node.env.runtime_env import relocate
+from actorrt.node.env.worker_variables import PER_WORKER_VARIABLES
+from actorrt.wire.frames import pack, unpack
+from actorrt.wire.specs import Package, Profile
+from actorrt.wire.tokens import TOKEN_VARIABLE
+
+_Value = TypeVar("_Value")
+
+# The last surroundings seen, their packed profile, and their per-worker variables.
+_last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
+_package: Package | None = None
+_inherited: dict[bytes, bytes] = {}  # In a worker: its variables before the user's code ran.
+_hash_seed = hash_seed.derive(str(hash("actorrt")))  # Python cannot tell this process's own seed.
+
+
+def _surroundings() -> tuple[Any, ...]:
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise FileNotFoundError("The working directory was deleted, so no worker can start in it.") from None
+    return cwd, list(sys.path), dict(vars(os.environ)["_data"])
+
+
+def use_package(package: Package | None) -> None:
+    """In a caller: the working directory that workers start in and import from."""
+    global _last, _package
+    _last, _package = None, package
+
+
+def share_hash_seed(job_name: str) -> None:
+    """In each of the callers that make up one job."""
+    global _last, _hash_seed
+    _last, _hash_seed = None, hash_seed.derive(job_name)
+
+
+def package_hash() -> str | None:
+    return (
+        worker_state.begin.spec["package"] if worker_state.begin else _package["hash"] if _package else None
+    )
+
+
+def inherit(packed: bytes, worker_env: dict[str, str]) -> None:
+    """In a worker: until it changes something, what it spawns shares its own template."""
+    global _last, _inherited
+    _last = _surroundings(), packed, worker_env
+    _inherited = _last[0][2]
+    import_watch.first_argv = sys.argv[:]
+
+
+def _changes(before: Mapping[bytes, bytes]) -> dict[str, str | None]:
+    """The shared variables that this process has set since, or with None has unset."""
+    names = {os.fsdecode(name) for name, _ in before.items() ^ os.environb.items()}
+    return _split({name: os.environ.get(name) for name in names})[0]
+
+
+def _override(profile: Profile, overrides: Mapping[str, str | None]) -> None:
+    profile["env"] = _overridden(profile["env"], overrides)
+    profile["changed"] = sorted({*profile.get("changed", ()), *overrides})
+
+
+def _add_changes(profile: Profile) -> None:
+    if begin := worker_state.begin:
+        # A worker passes on its caller's variables, so that its node's do not travel to other nodes.
+        callers: Profile = unpack(begin.profile)
+        profile["env"], profile["scope"] = callers["env"], callers["scope"]
+        profile["changed"] = callers.get("changed", [])
+        profile["hash_seed"] = callers.get("hash_seed", _hash_seed)
+        _override(profile, _changes(_inherited))
+    else:
+        profile["changed"] = list(_changes(linux.initial_environment()))
+
+
+def _add_package(profile: Profile) -> None:
+    if begin := worker_state.begin:
+        package = profile["package"] = unpack(begin.profile)["package"]
+        if begin.package_folder:  # Back to the caller's paths, which each node maps for itself.
+            relocate(profile, begin.package_folder, package["root"])
+    elif _package:
+        profile["package"], root = _package, _package["root"]
+        if not f"{profile['cwd']}/".startswith(f"{root}/"):
+            profile["cwd"] = root
+        if root not in profile["path"]:
+            profile["path"].insert(0, root)
+
+
+def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]:
+    """The packed profile, and the variables that are set for each worker instead. None unsets one."""
+    global _last
+    surroundings = _surroundings()
+    last = _last
+    if last is None or last[0] != surroundings:
+        env, worker_env = _split(os.environ)
+        program = getattr(sys.modules.get("__main__"), "__file__", None) or (sys.argv or [""])[0]
+        profile: Profile = {
+            "executable": sys.executable,
+            "program": os.path.abspath(program) if os.path.isfile(program) else program,
+            "flags": interpreter.own_flags(),
+            "argv": list(map(str, import_watch.first_argv)),
+            "cwd": surroundings[0],
+            "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
+            "env": env,
+            "changed": [],
+            "hash_seed": _hash_seed,
+            "scope": linux.local_socket_scope(),
+            "package": None,
+        }
+        _add_changes(profile)
+        _add_package(profile)
+        last = _last = surroundings, pack(profile), worker_env
+    _, packed, worker_env = last
+    shared, own = _split(overrides)
+    return _repacked(packed, tuple(shared.items())) if shared else packed, _overridden(worker_env, own)
+
+
+@functools.lru_cache(maxsize=8)  # Every trial of a sweep has the same.
+def _repacked(packed: bytes, overrides: tuple[tuple[str, str | None], ...]) -> bytes:
+    profile = unpack(packed)
+    _override(profile, dict(overrides))
+    return pack(profile)
+
+
+def _overridden(variables: dict[str, str], overrides: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**variables, **overrides}.items() if value is not None}
+
+
+def _path() -> list[str]:
+    return [entry for entry in sys.path if isinstance(entry, str)]
+
+
+def _split(variables: Mapping[str, _Value]) -> tuple[dict[str, _Value], dict[str, _Value]]:
+    shared, own = {}, {}
+    for name, value in sorted(variables.items()):
+        if name in PER_WORKER_VARIABLES:
+            own[name] = value
+        elif name != TOKEN_VARIABLE:  # Profiles are journaled.
+            shared[name] = value
+    return shared, own

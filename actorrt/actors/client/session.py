@@ -1,0 +1,322 @@
+"""This process's membership of a cluster.
+
+Calls run on the caller's own loop. Everything else, which is the line to the head and the node, the
+news of deaths and the workers' output, runs on one background thread, so that it goes on between
+loops and while the caller computes. A worker starts that thread only if it needs it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from actorrt import linux
+from actorrt.actors import worker_state
+from actorrt.actors.client.printer import Printer
+from actorrt.actors.client.view import ActorView
+from actorrt.errors import ActorrtError
+from actorrt.wire import messages as m
+from actorrt.wire.client import Attachment, Client
+from actorrt.wire.descriptors import OutOfDescriptors
+from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, new_id, node_service, worker_id
+from actorrt.wire.vocabulary import Message
+
+if TYPE_CHECKING:
+    from actorrt.actors.client.wait_watch import WaitWatch
+
+T = TypeVar("T")
+
+logger = logging.getLogger("actorrt")
+
+_OUTAGE_NOTICE_S = 3.0
+_REMOTE_NODE_PATIENCE_S = 15.0
+_RELOCATE_S = 0.1
+_LOST_NODES_MAX = 1000
+
+
+class HomeNode(NamedTuple):
+    """The node that a process is on or, if it is on none, the head node."""
+
+    id: str
+    address: str
+    labels: dict[str, str]
+    is_here: bool
+
+
+_NO_NODE = HomeNode("", "", {}, False)
+
+
+class Session:
+    def __init__(self, address: str, token: bytes, patience_s: float, job: str, owner: str | None) -> None:
+        self.address = address
+        self.token = token
+        self.private = not patience_s
+        self.job = job
+        self.owner = owner
+        self.client_id = owner or new_id()
+        self.node = _NO_NODE
+        self.head_node_id = ""
+        self.lost_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
+        self.watched: dict[str, ActorView] = {}
+        self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
+        self.crash_reports: Callable[[], str] = str  # Of a private cluster's processes.
+        self._patience_s = patience_s
+        self._reset_thread()
+
+    def _reset_thread(self) -> None:
+        self._lock = threading.RLock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._head: _HeadClient | None = None
+        self._node_client: Client | None = None
+        self._wait_watch: WaitWatch | None = None
+
+    def is_on(self, node_id: str | None) -> bool:
+        return self.node.is_here and self.node.id == node_id
+
+    @property
+    def failure(self) -> Exception | None:
+        return self._head.failure if self._head else None
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                loop = asyncio.SelectorEventLoop()
+                threading.Thread(target=_run_then_close, args=[loop], name="actorrt", daemon=True).start()
+                self._loop = loop
+            return self._loop
+
+    @property
+    def head(self) -> Client:
+        with self._lock:
+            if self._head is None:
+                self._head = _HeadClient(self, self._patience_s)
+                self.loop.call_soon_threadsafe(self._head.connect)
+            return self._head
+
+    @property
+    def node_client(self) -> Client:
+        with self._lock:
+            if self.failure:
+                raise self.failure
+            if self._node_client is None or self._node_client.failure:
+                patience_s = 0 if self.node.is_here else _REMOTE_NODE_PATIENCE_S
+                self._node_client = Client(
+                    self.node.address, self.token, node_service(self.node.id), patience_s
+                )
+                self.loop.call_soon_threadsafe(self._node_client.connect)
+            return self._node_client
+
+    async def ask_node(
+        self, question: Message, attached: Attachment = (), convert: Callable[[Any], Any] | None = None
+    ) -> Any:
+        """Ask this process's node or, if a caller's node has died, the one that takes its place."""
+        deadline_s = time.monotonic() + _REMOTE_NODE_PATIENCE_S
+        while True:
+            if not self.node.id:
+                await self.locate(wait=False)
+            if not self.node.id:
+                raise ActorrtError(
+                    "The cluster has no node to hold shared values. Start one with `actorrt start`."
+                )
+            client = self.node_client
+            try:
+                return await client.request(question, attached, convert)
+            except ActorrtError as error:
+                has_died = client.failure and not isinstance(error.__cause__, OutOfDescriptors)
+                may_move = has_died and not self.private and worker_state.begin is None
+                if not may_move or self.failure or time.monotonic() > deadline_s:
+                    raise
+            await asyncio.sleep(_RELOCATE_S)
+
+    async def locate(self, *, wait: bool) -> None:
+        """Learn which node is the head's and, in a caller, which to use. `wait` is for the first node."""
+        scope = linux.local_socket_scope()
+        while (found := await self.head.request(m.Locate(scope, wait))) is None and wait:
+            pass
+        self._on_located(found, None) if found else self._locate_later()
+
+    def _locate_later(self) -> None:
+        self.head.ask(m.Locate(linux.local_socket_scope(), True), self._on_located)
+
+    def _on_located(self, found: Any, error: Exception | None) -> None:
+        if found:
+            self.head_node_id, spec = found
+            here = spec["scope"] == linux.local_socket_scope()
+            if not self.node.id:
+                self.node = HomeNode(
+                    spec["id"], spec["local_address" if here else "address"], spec["labels"], here
+                )
+        elif not error:
+            self._locate_later()
+
+    def on_node_gone(self, node_id: str) -> None:
+        if node_id not in self.lost_nodes:
+            self.lost_nodes.append(node_id)
+        with self._lock:
+            views = list(self.views.values())
+        for view in views:  # One on this very host may still answer, and so give no other sign.
+            if view.status["node_id"] == node_id:
+                view.watch()
+        if node_id == self.node.id and not self.private:
+            with self._lock:
+                client, self._node_client, self.node = self._node_client, None, _NO_NODE
+            if client:
+                client.close(ActorrtError(f"Node {node_id} has died."))
+            self._locate_later()
+
+    def call_later(self, delay_s: float, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # Closed, and every view has been told.
+            self.loop.call_soon_threadsafe(self.loop.call_later, delay_s, callback)
+
+    def watch_waits(self) -> "WaitWatch":
+        """Look for deadlocks from now on. Only a process that calls or creates something can be in one."""
+        if self._wait_watch is None:
+            from actorrt.actors.client.wait_watch import WaitWatch
+
+            with self._lock:
+                self._wait_watch = self._wait_watch or WaitWatch(self)
+        return self._wait_watch
+
+    def creation(self, created_id: str, future: asyncio.Future[T]) -> asyncio.Future[T]:
+        """Note that a future ends when this actor or placement group exists."""
+        with contextlib.suppress(OSError, MemoryError):
+            self.watch_waits().creations[future] = created_id
+        return future
+
+    def view_for(self, interface: Interface, status: ActorStatus) -> ActorView:
+        with self._lock:
+            if (view := self.views.get(status["id"])) is None:
+                view = self.views[status["id"]] = ActorView(self, interface, status)
+        view.update(status)
+        return view
+
+    def close(self, error: Exception) -> None:
+        """On the background loop, which then stops."""
+        for client in (self._head, self._node_client):
+            if client:
+                client.close(error)
+        self.loop.call_soon(self.loop.stop)
+
+    def on_head_failure(self, error: Exception) -> None:
+        with self._lock:
+            views = list(self.views.values())
+        for view in views:
+            view.on_answer(None, error)
+
+    def after_fork(self) -> None:
+        """A child keeps its handles and acts for the same owner, over connections of its own."""
+        _inherited.append(
+            (self._loop, self._head, self._node_client, [dict(v.links) for v in self.views.values()])
+        )
+        self._reset_thread()
+        self.client_id = new_id()
+        self.watched.clear()
+        for view in self.views.values():
+            view.forget_threads()
+
+
+def _run_then_close(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+class _HeadClient(Client):
+    def __init__(self, session: Session, patience_s: float) -> None:
+        super().__init__(session.address, session.token, HEAD_SERVICE, patience_s)
+        self.waits_for_first = worker_state.begin is not None
+        self._session = session
+        self._warned = False
+        self._printer = Printer()
+
+    def greeting(self) -> list[Message]:
+        session, self._warned = self._session, False
+        if self.was_connected:  # The new connection watches nothing yet.
+            session.loop.call_soon(self._watch_again)
+        return [m.Hello(m.VERSIONS, session.client_id, session.owner, self.was_connected)]
+
+    def _watch_again(self) -> None:
+        for view in list(self._session.watched.values()):
+            self.ask(view.kill or m.Watch(view.id), view.on_answer)  # A power cut may have taken the kill.
+
+    def on_message(self, message: Message) -> None:
+        match message:
+            case m.ActorUpdate(status):
+                if view := self._session.views.get(status["id"]):
+                    view.update(status)
+            case m.Output():
+                self._printer.show(message)
+            case m.NodeGone(node_id):
+                self._session.on_node_gone(node_id)
+            case m.CheckWaits():
+                self._session.watch_waits().tell_now()
+            case m.FailCall():
+                self._session.watch_waits().fail(message)
+            case m.StillWaiting(explanation):
+                logger.warning("Still waiting: %s", explanation)
+            case _:
+                super().on_message(message)
+
+    def on_refused(self) -> None:
+        if worker_state.on_given_up:
+            worker_state.on_given_up()
+
+    def on_outage(self, duration_s: float) -> None:
+        if duration_s > _OUTAGE_NOTICE_S and not self._warned and worker_state.begin is None:
+            self._warned = True
+            logger.warning(
+                "The head at %s does not answer. Calls go on; all else waits up to %g s for it.",
+                self.address,
+                self.patience_s,
+            )
+
+    def explain(self, cause: Exception | None) -> Exception:
+        if self._session.private:
+            reports = self._session.crash_reports()
+            if not self._session.node.id:
+                return ActorrtError(f"The local cluster could not start.{reports}")
+            return ActorrtError(f"The local cluster has ended. Call init() to start another.{reports}")
+        return super().explain(cause)
+
+    def on_failure(self, error: Exception) -> None:
+        self._session.on_head_failure(error)
+        self._printer.close()
+
+
+active: Session | None = None
+_inherited: list[object] = []  # Never freed, as freeing a loop would touch the parent's poller.
+_creation_lock = threading.Lock()
+
+
+def current() -> Session:
+    global active
+    if active is not None:
+        return active
+    begin = worker_state.begin
+    if begin is None:
+        raise ActorrtError("There is no cluster to use. Call `await actorrt.init()` first.")
+    with _creation_lock:
+        if active is None:
+            owner = worker_id(begin.actor_id, begin.incarnation)
+            created = Session(
+                begin.head_address, begin.token, begin.head_patience_s, begin.spec["job"], owner
+            )
+            created.node = HomeNode(begin.node_id, begin.node_local_address, begin.node_labels, True)
+            if os.getpid() != worker_state.pid:
+                created.client_id = new_id()
+            active = created
+        return active
+
+
+def _after_fork() -> None:
+    if active:
+        active.after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,111 @@
+"""Tasks: workers that run one function and exit. The gang's ranks are built on them."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actorrt.actors import call_protocol
+from actorrt.actors.client import runtime_env, session
+from actorrt.actors.client.spawning import KILL_GRACE_S, Options, request_kill, submit
+from actorrt.actors.client.view import ActorView
+from actorrt.actors.serialization import failures, pickling
+from actorrt.node.env import assignments
+from actorrt.wire import messages as m
+from actorrt.wire.futures import settle
+from actorrt.wire.specs import Activity, ActorStatus, Interface
+
+# What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
+# would learn it, but only after a program's first ranks had each imported it themselves.
+_TRAINING_IMPORTS = {"torch": "torch._dynamo"}
+
+
+class Task:
+    """`started` gives its node's id, or is cancelled if it is never placed.
+
+    `ended` gives the function's result, or raises, once the process tree is gone.
+    """
+
+    def __init__(self, view: ActorView) -> None:
+        self._view = view
+        self._loop = asyncio.get_running_loop()
+        self.started: asyncio.Future[str] = self._loop.create_future()
+        self.ended: asyncio.Future[Any] = self._loop.create_future()
+        view.listen(self._on_status)
+
+    def _on_status(self, status: ActorStatus) -> bool:
+        if status["state"] != "waiting":
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self._loop.call_soon_threadsafe(self._settle, status)
+        return status["state"] == "dead"
+
+    def _settle(self, status: ActorStatus) -> None:
+        if status["node_id"]:
+            settle(self.started, status["node_id"], None)
+        if status["state"] != "dead":
+            return
+        self.started.cancel()
+        death = status["death"] or {}
+        try:
+            if "value" not in death:
+                raise failures.cause_of(death, self._view.label)
+            settle(self.ended, pickling.loads(death["value"]), None)
+        except Exception as error:
+            settle(self.ended, None, error)
+
+    def kill(self, grace: float = KILL_GRACE_S) -> asyncio.Future[Any]:
+        """SIGTERM, and SIGKILL after `grace` seconds. The future is done when it has ended."""
+        request_kill(self._view, grace)
+        return self._view.reaching("dead")
+
+    def send_signal(self, number: int) -> None:
+        self._view.session.head.ask(m.SignalWorker(self._view.id, number), lambda value, error: None)
+
+    def read_stacks(self, *, with_children: bool = False) -> asyncio.Future[str]:
+        return self._view.session.head.request(m.ReadStacks(self._view.id, with_children))
+
+    def read_activity(self) -> asyncio.Future[Activity | None]:
+        return self._view.session.head.request(m.ReadActivity(self._view.id))
+
+
+def _with_companions(modules: list[str]) -> list[str]:
+    packages = {name.partition(".")[0] for name in modules}
+    return modules + [companion for package, companion in _TRAINING_IMPORTS.items() if package in packages]
+
+
+def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
+    """Have this node's template start importing for tasks that are about to be started."""
+    current = session.current()
+    # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.
+    if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
+        packed_profile, _ = runtime_env.capture(options._variables())
+        question = m.Prewarm(current.job, packed_profile, kind, _with_companions(list(preload)))
+        current.node_client.ask(question, lambda value, error: None)
+
+
+def start_task(
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    *,
+    options: Options,
+    label: str,
+    kind: str,
+    preload: Sequence[str] = (),
+    **fields: Any,
+) -> Task:
+    """Queue `fn(*args)` for a process of its own. `fields` are those of an `ActorSpec`."""
+    parts = [(label, fn), *call_protocol.named_arguments(label, args, {})]
+    payload, modules = pickling.dumps_with_imports((fn, args, {}), parts=parts)
+    interface: Interface = {"label": label, "methods": [], "streams": [], "coroutines": [], "max_retries": 0}
+    view, _ = submit(
+        options,
+        interface,
+        payload,
+        is_task=True,
+        kind=kind,
+        preload=_with_companions(
+            [*assignments.modules_of(modules), *preload, *filter(assignments.is_assignment, modules)]
+        ),
+        **fields,
+    )
+    return Task(view)

@@ -1,0 +1,221 @@
+"""All pickling: cloudpickle at protocol 5, mended where it would surprise."""
+
+import builtins
+import inspect
+import io
+import marshal
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import cloudpickle
+
+from actorrt.actors.serialization import assignment_search, culprit_search, definitions, reducers
+from actorrt.node import imports
+from actorrt.storage import upgrade
+from actorrt.wire.frames import Buffer
+from actorrt.wire.memory import no_memory
+
+OUT_OF_BAND_BYTES_MIN = 1 << 15
+
+# Every definition refers to a dozen of these, and cloudpickle is slow to find out that they go by name.
+_BY_NAME = frozenset(
+    id(value)
+    for module in (builtins, marshal, cloudpickle.cloudpickle, definitions)
+    for value in vars(module).values()
+    if type(value) in (type, types.FunctionType, types.BuiltinFunctionType)
+    and value.__module__ == module.__name__
+    and getattr(module, value.__qualname__, None) is value
+)
+
+
+def loads(data: Buffer, buffers: Iterable[Buffer] = ()) -> Any:
+    try:
+        return pickle.loads(data, buffers=buffers)
+    finally:
+        definitions.digest_arrivals(reducers.reduce)
+
+
+def load_stored(data: bytes) -> Any:
+    """Like `loads`, for a pickle that an earlier release may have written."""
+    try:
+        return upgrade.loads(data)
+    finally:
+        definitions.digest_arrivals(reducers.reduce)
+
+
+# Called for each function that is pickled by value, with the globals that go with it, which it may replace.
+OnFunction = Callable[[types.FunctionType, dict[str, Any]], None]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    modules: dict[str, None] | None = None
+    seen: list[Any] | None = None  # Functions and classes.
+    sender: definitions.Sender | None = None
+    on_function: OnFunction | None = None
+
+    def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
+        reduced = super()._dynamic_function_reduce(function)
+        if self.on_function:
+            self.on_function(function, reduced[2][1]["__globals__"])
+        return reduced
+
+    def reducer_override(self, obj: Any) -> Any:
+        if id(obj) in _BY_NAME:
+            return NotImplemented
+        if self.seen is not None and issubclass(type(obj), assignment_search.DEFINITIONS):
+            self.seen.append(obj)
+        if reduced := reducers.reduce(obj, self.sender is not None and self.sender.is_in_top_level):
+            if self.modules is not None and issubclass(type(obj), types.ModuleType):
+                self.modules[obj.__name__] = None
+            return reduced
+        reduced = super().reducer_override(obj)
+        if reduced is not NotImplemented:
+            self.sender = self.sender or definitions.Sender(reducers.reduce)
+            return self.sender.mend(obj, reduced)
+        if self.modules is not None and isinstance(name := _module_name(obj), str):
+            self.modules[name] = None
+        return NotImplemented
+
+
+class _MainGlobals:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _main_globals, ()
+
+
+def _main_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])
+
+
+class _MainPickler(_Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, types.FunctionType) and obj.__globals__.get("__name__") == "__main__":
+            self.globals_ref[id(obj.__globals__)] = _MainGlobals()
+        return super().reducer_override(obj)
+
+
+def dumps_for_main(definition: Any) -> bytes:
+    """A pickle whose script functions will have the loader's `__main__` as their globals, and not a copy."""
+    file = io.BytesIO()
+    try:
+        _MainPickler(file, 5).dump(definition)
+    except Exception as error:
+        raise unpicklable([(definition.__name__, definition)], error) from error
+    return file.getvalue()
+
+
+def _module_name(obj: Any) -> object:
+    if issubclass(type(obj), types.ModuleType):
+        return obj.__name__
+    return obj.__module__ if issubclass(type(obj), type | types.FunctionType) else None
+
+
+def _dump(
+    value: Any,
+    modules: dict[str, None] | None = None,
+    on_buffer: Any = None,
+    seen: list[Any] | None = None,
+    on_function: OnFunction | None = None,
+) -> io.BytesIO:
+    file = io.BytesIO()
+    pickler = _Pickler(file, 5, on_buffer)
+    pickler.modules, pickler.seen, pickler.on_function = modules, seen, on_function
+    if type(value) is definitions.TopLevel:
+        pickler.sender, value = definitions.Sender(reducers.reduce, is_top_level=True), value.value
+    pickler.dump(value)
+    return file
+
+
+def can_pickle(value: Any) -> bool:
+    try:
+        _dump(value, on_buffer=lambda buffer: None)
+    except Exception:
+        return False
+    return True
+
+
+def _can_pickle_at_top_level(value: Any) -> bool:
+    return can_pickle(definitions.TopLevel(value))
+
+
+def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError | MemoryError:
+    """The error for a failed pickle of the named `parts`, which names the piece at fault."""
+    parts = list(parts)
+    if isinstance(error, MemoryError):
+        return no_memory(f"pickle {' and '.join(name for name, _ in parts)}")
+    path, culprit = culprit_search.find(parts, can_pickle, _can_pickle_at_top_level) or (
+        parts[0][0],
+        parts[0][1],
+    )
+    kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
+    if inspect.isawaitable(culprit):
+        return TypeError(f"Cannot pickle {path}, which is {culprit!r}. Await it, or block() on it, first.")
+    return TypeError(
+        f"Cannot pickle {path}, of type {kind} ({error}). "
+        "Create it in the process that uses it, or leave it out."
+    )
+
+
+def dumps(value: Any, what: str = "the value") -> bytes:
+    try:
+        return _dump(value).getvalue()
+    except Exception as error:
+        raise unpicklable([(what, value)], error) from error
+
+
+def dumps_with_imports(
+    value: Any,
+    what: str = "the value",
+    parts: Iterable[tuple[str, Any]] | None = None,
+    modules: dict[str, None] | None = None,
+    on_function: OnFunction | None = None,
+) -> tuple[bytes, list[str]]:
+    """Also give the installed modules that loading it will import, and then the variables it may set.
+
+    `modules` gains all the modules that the pickle names.
+    """
+    modules = {} if modules is None else modules
+    seen: list[Any] = []
+    try:
+        data = _dump(value, modules, seen=seen, on_function=on_function).getvalue()
+    except Exception as error:
+        raise unpicklable(parts or [(what, value)], error) from error
+    return data, _installed_behind(modules) + assignment_search.in_pickle(seen, modules)
+
+
+def _installed_behind(names: Iterable[str]) -> list[str]:
+    """A template imports none of the user's own modules, but it can import what those use."""
+    queue, installed = list(names), []
+    seen = {"__main__", "builtins", *queue}
+    for name in queue:
+        if name in ("__main__", "builtins") or (spec := imports.spec_of(name)) is None:
+            continue
+        if imports.is_installed(spec):
+            installed.append(name)
+            continue
+        for used in map(_module_name, list(vars(sys.modules[name]).values())):
+            if isinstance(used, str) and used not in seen:
+                seen.add(used)
+                queue.append(used)
+    return installed
+
+
+def dump_buffers(value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN) -> Sequence[Buffer]:
+    """The pickle, then its large buffers uncopied. On failure see `unpicklable`."""
+    buffers: list[Buffer] = [b""]
+
+    def on_buffer(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if len(view) < out_of_band_bytes_min:
+            return True
+        buffers.append(view)
+        return False
+
+    buffers[0] = _dump(value, on_buffer=on_buffer).getvalue()
+    return buffers
+
+
+def load_buffers(buffers: Sequence[Buffer]) -> Any:
+    return loads(buffers[0], buffers[1:])

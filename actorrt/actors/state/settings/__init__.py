@@ -1,0 +1,1 @@
+"""The process-wide settings of Python and of libraries, which travel with a program's state."""

@@ -1,0 +1,99 @@
+"""Generator methods, which run only as far ahead of their reader as a window allows."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Any
+
+from actorrt.actors import call_protocol
+from actorrt.actors.worker.replies import Caller
+
+
+class _Window:
+    def __init__(self, caller: Caller, call_id: int, method: str, on_room: Callable[[], None]) -> None:
+        self._caller, self._call_id, self._method = caller, call_id, method
+        self._on_room = on_room
+        self._sizes: deque[int] = deque()
+        caller.windows[call_id] = self._on_consumed
+
+    @property
+    def has_room(self) -> bool:
+        return (
+            len(self._sizes) < call_protocol.STREAM_ITEMS_MAX
+            and sum(self._sizes) < call_protocol.STREAM_BYTES_MAX
+        )
+
+    def send(self, item: Any) -> None:
+        self._sizes.append(self._caller.send_value(call_protocol.ITEM, self._call_id, self._method, item))
+
+    def _on_consumed(self, count: int) -> None:
+        for _ in range(count):
+            self._sizes.popleft()
+        if self.has_room:
+            self._on_room()
+
+    def close(self) -> None:
+        del self._caller.windows[self._call_id]
+
+
+async def produce(caller: Caller, call_id: int, method: str, items: AsyncGenerator[Any, None]) -> None:
+    room = asyncio.Event()
+    with contextlib.closing(_Window(caller, call_id, method, room.set)) as window:
+        async with contextlib.aclosing(items):
+            async for item in items:
+                window.send(item)
+                while not window.has_room:
+                    room.clear()
+                    await room.wait()
+
+
+class PlainProducer:
+    """Takes one step at a time, each in the queue of plain calls."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        call_id: int,
+        method: str,
+        items: Generator[Any, None, Any],
+        enqueue: Callable[[Caller, Callable[[], None]], None],
+    ) -> None:
+        self._caller, self._call_id, self._method, self._items = caller, call_id, method, items
+        self._enqueue = enqueue
+        self._window = _Window(caller, call_id, method, self._schedule)
+        self._scheduled = self._cancelled = False
+        caller.running[call_id] = self._cancel
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._enqueue(self._caller, self.step)
+
+    def _cancel(self) -> None:
+        self._cancelled = True
+        self._schedule()
+
+    def step(self) -> None:
+        caller, call_id = self._caller, self._call_id
+        self._scheduled = True
+        try:
+            if self._cancelled:
+                self._items.close()
+                caller.send_dropped(call_id)
+            else:
+                self._window.send(next(self._items))
+                self._scheduled = False
+                if self._window.has_room:
+                    self._schedule()
+                return
+        except StopIteration:
+            caller.send_value(call_protocol.RESULT, call_id, self._method, None)
+        except SystemExit:
+            raise
+        except BaseException as error:
+            caller.send_error(call_id, error)
+            with contextlib.suppress(Exception):
+                self._items.close()
+        self._window.close()
+        del caller.running[call_id]

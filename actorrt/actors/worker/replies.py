@@ -1,0 +1,112 @@
+"""An actor's side of one connection."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from actorrt import linux
+from actorrt.actors import call_protocol
+from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, encode
+from actorrt.actors.serialization import failures, pickling
+from actorrt.actors.worker import warm_start
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack, packer
+from actorrt.wire.memory import no_memory
+
+
+def _pack_error(call_id: int, error: BaseException) -> bytes:
+    return pack((call_protocol.ERROR, call_id, failures.pack_exception(error)))
+
+
+def fail_lost_call(connection: Connection, fields: list[Any], error: Exception) -> bool:
+    """The `on_lost` of a connection that takes calls."""
+    if fields[0] != call_protocol.CALL:
+        return False
+    connection.write(_pack_error(fields[1], error))
+    return True
+
+
+class Caller:
+    def __init__(self, connection: Connection, label: str) -> None:
+        self.connection = connection
+        self.last_started = 0
+        self.cancelled: set[int] = set()  # Calls that have not started.
+        self.running: dict[int, Callable[[], object]] = {}  # How to cancel each.
+        self.windows: dict[int, Callable[[int], None]] = {}  # How to tell each stream what was consumed.
+        self.read_in_slice = -1
+        self._label = label
+
+    def is_replying(self) -> bool:
+        connection = self.connection
+        if connection.closed or connection.backlog_bytes:
+            return not connection.closed
+        return not connection.is_local and bool(linux.unsent_bytes(connection.fileno()))
+
+    def send_value(self, tag: int, call_id: int, method: str, value: Any, hold: bool = False) -> int:
+        """Returns its size. Raises TypeError or MemoryError if it was not sent."""
+        try:
+            payload, buffers = encode((value,))
+        except Exception as error:
+            raise pickling.unpicklable([(f"{self._label}.{method}'s result", value)], error) from None
+        if buffers is not None:
+            self.connection.write_buffers((tag, call_id, None), buffers)
+            return sum(map(len, buffers))
+        try:
+            packed = packer.pack((tag, call_id, payload))
+        except MemoryError:
+            packer.reset()
+            raise no_memory(f"send {self._label}.{method}'s result") from None
+        if not hold:
+            self.connection.write(packed)
+        elif self.connection.hold(packed) >= BATCH_MESSAGES_MAX:
+            self.connection.flush()
+        return len(packed)
+
+    def send_error(self, call_id: int, error: BaseException) -> None:
+        warm_start.note_failure(failures.message_of(error))
+        try:
+            packed = _pack_error(call_id, error)
+        except MemoryError:
+            packed = _pack_error(call_id, no_memory(f"send the {type(error).__name__} that was raised"))
+        self.connection.write(packed)
+
+    def send_dropped(self, call_id: int) -> None:
+        self.connection.write(pack((call_protocol.DROPPED, call_id)))
+
+    def run_task(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        call_id: int,
+        method: str,
+        work: Any,
+        on_done: Callable[[], None],
+    ) -> None:
+        """Run a coroutine, and answer the call with its outcome."""
+        asked_to_cancel = False
+
+        async def run() -> None:
+            try:
+                self.send_value(call_protocol.RESULT, call_id, method, await work)
+            except SystemExit:
+                raise
+            except BaseException as error:
+                if asked_to_cancel and isinstance(error, asyncio.CancelledError):
+                    raise
+                self.send_error(call_id, error)
+
+        def cancel() -> None:
+            nonlocal asked_to_cancel
+            if not asked_to_cancel:
+                asked_to_cancel = True
+                task.cancel()
+
+        def finish(task: asyncio.Task[None]) -> None:
+            del self.running[call_id]
+            if task.cancelled():
+                work.close()  # It may never have begun.
+                self.send_dropped(call_id)
+            on_done()
+
+        task = loop.create_task(run())
+        task.add_done_callback(finish)
+        self.running[call_id] = cancel

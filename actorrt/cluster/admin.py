@@ -1,0 +1,118 @@
+"""Looking at a cluster and starting its parts, for the command line and for test clusters."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Any
+
+from actorrt.cluster.keeper_process import WORKER_ENTRY, KeeperProcess
+from actorrt.errors import ActorrtError
+from actorrt.resources.offer import Offer
+from actorrt.wire import messages as m
+from actorrt.wire import sockets
+from actorrt.wire.client import Client
+from actorrt.wire.specs import HEAD_PATIENCE_S, HEAD_SERVICE, Origin, new_id
+from actorrt.wire.vocabulary import Message
+
+if TYPE_CHECKING:
+    from actorrt.node.daemon import DaemonConfig
+
+START_S_MAX = 60.0
+_ANSWER_S_MAX = 30.0
+_POLL_S = 0.01
+
+
+class Observer(Client):
+    """A line to the head that owns nothing."""
+
+    def __init__(self, address: str, token: bytes, wait_s: float = 0) -> None:
+        """`wait_s` is how long the head may take to come up."""
+        super().__init__(address, token, HEAD_SERVICE, wait_s or _ANSWER_S_MAX)
+        self.waits_for_first = bool(wait_s)
+        self._answer_s_max = wait_s + _ANSWER_S_MAX
+        self._id = new_id()
+        self.keeper: KeeperProcess | None = None
+
+    def greeting(self) -> list[Message]:
+        return [m.Hello(m.VERSIONS, self._id, None, self.was_connected)]
+
+    def on_message(self, message: Message) -> None:
+        """News is for sessions."""
+
+    def explain(self, cause: Exception | None) -> Exception:
+        if self.keeper and (reports := self.keeper.crash_reports()):
+            return ActorrtError(f"The head at {self.address} has ended.{reports}")
+        return super().explain(cause)
+
+    async def inspect(self, *, nodes_only: bool) -> Any:
+        try:
+            async with asyncio.timeout(self._answer_s_max):
+                return await self.request(m.Inspect(nodes_only))
+        except TimeoutError:
+            raise self.explain(TimeoutError(f"no answer in {self._answer_s_max:g} s")) from None
+
+    async def wait_for_node(self, node_id: str, reached: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+        delay_s = _POLL_S
+        while True:
+            nodes: list[dict[str, Any]] = await self.inspect(nodes_only=True)
+            if found := [node for node in nodes if node["id"] == node_id and reached(node)]:
+                return found[0]
+            await asyncio.sleep(delay_s := min(delay_s * 1.05, 0.5))
+
+
+@contextlib.asynccontextmanager
+async def observing(
+    address: str, token: bytes, *, wait_s: float = 0, keeper: KeeperProcess | None = None
+) -> AsyncIterator[Observer]:
+    """`keeper` is the head's, if this process has started it."""
+    observer = Observer(address, token, wait_s)
+    observer.keeper = keeper
+    observer.connect()
+    try:
+        yield observer
+    finally:
+        observer.close(ActorrtError("The connection to the head was closed."))
+
+
+def daemon_config(
+    offer: Offer,
+    sock: socket.socket,
+    host: str,
+    head_address: str,
+    is_head: bool,
+    origin: Origin | None = None,
+) -> "DaemonConfig":
+    return {
+        "node_id": new_id(),
+        "is_head": is_head,
+        "offer": offer,
+        "address": sockets.join_address(host, sock.getsockname()[1]),
+        "head_address": head_address,
+        "head_patience_s": HEAD_PATIENCE_S,
+        "entry": WORKER_ENTRY,
+        "origin": origin,
+        "first_job": None,
+    }
+
+
+async def wait_until_joined(
+    observer: Observer, node_id: str, keeper: KeeperProcess, log: str
+) -> dict[str, Any]:
+    """The node as the head lists it. If it does not join, its keeper is stopped."""
+    joined = asyncio.ensure_future(observer.wait_for_node(node_id, lambda node: node["alive"]))
+    ended = asyncio.ensure_future(keeper.wait())
+    try:
+        await asyncio.wait([joined, ended], timeout=START_S_MAX, return_when=asyncio.FIRST_COMPLETED)
+        if not ended.done() and not joined.done():
+            raise ActorrtError(f"The node did not join in {START_S_MAX:g} s. Its errors are in {log}.")
+        if ended.done() or (joined.exception() and keeper.crash_reports()):
+            raise ActorrtError(f"The node stopped as it started.{keeper.crash_reports()}")
+        return joined.result()
+    except BaseException:
+        await keeper.stop()
+        raise
+    finally:
+        joined.cancel()
+        ended.cancel()
+        await asyncio.gather(joined, ended, return_exceptions=True)

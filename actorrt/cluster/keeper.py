@@ -1,0 +1,255 @@
+"""The parent of a head, a daemon or both, which outlasts them so that nothing else does.
+
+It forks them, so that they share one interpreter's start-up and memory. It starts a head again that
+has died, and a daemon that was declared dead. However they end, it kills what they leave behind.
+"""
+
+import asyncio
+import contextlib
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import TypedDict
+
+import uvloop
+
+from actorrt import linux
+from actorrt.cluster import registry, scratch_folder
+from actorrt.errors import ActorrtError
+from actorrt.head.server import HeadServer
+from actorrt.node.daemon import Daemon, DaemonConfig
+from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
+from actorrt.node.signals import STILL_DRAINING, STOP_NOW
+from actorrt.storage import log_files
+from actorrt.wire import descriptors, tls
+from actorrt.wire.frames import unpack
+
+STOP_S_MAX = 5.0
+HEAD_CRASHES_MAX, HEAD_CRASH_WINDOW_S = 5, 2.0
+_LOG_CHECK_S = 1.0
+_REJOIN = 75  # The exit code of a daemon that wants a new id.
+
+
+class HeadConfig(TypedDict):
+    fds: list[int]
+    folder: str | None  # None: a scratch folder, which goes with the cluster.
+    node_timeout_s: float
+    restarts: bool
+
+
+class KeeperConfig(TypedDict):
+    token: bytes
+    tls_files: list[str] | None
+    tied_to: int | None  # The pid of its parent, if it ends with that one.
+    head: HeadConfig | None
+    daemon: DaemonConfig | None
+    daemon_fds: list[int]
+    log_path: str | None  # Of its stderr, which the head and the daemon share.
+
+
+class Keeper:
+    def __init__(self, config: KeeperConfig, reports_fd: int) -> None:
+        """`reports_fd` is where the process that started this keeper reads why it has failed."""
+        self._config = config
+        self._reports_fd = reports_fd
+        self._reaper = Reaper()
+        self._head_pid = self._daemon_pid = 0
+        self._head_crashes_s: list[float] = []
+        self._stop_asked = self._may_drain = False
+        self._deadline_s = 0.0
+        self._exit_code = 0
+        self._scratch: str | None = None
+        self._wake_fds = os.pipe()
+        self._poller = select.poll()
+
+    def run(self) -> int:
+        config = self._config
+        os.set_blocking(self._wake_fds[1], False)
+        signal.set_wakeup_fd(self._wake_fds[1], warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, STOP_NOW):
+            signal.signal(number, self._ask_to_stop)
+        signal.signal(STILL_DRAINING, self._renew_deadline)
+        self._poller.register(self._wake_fds[0], select.POLLIN)
+        parent_fd = linux.open_process(config["tied_to"]) if config["tied_to"] else None
+        entry = None
+        try:
+            if config["daemon"]:
+                self._start_daemon(config["daemon"])
+            if config["head"]:
+                self._start_head(config["head"])
+            entry = self._register()
+            if parent_fd is not None:
+                self._poller.register(parent_fd, select.POLLIN)
+            patience_s = _LOG_CHECK_S if config["log_path"] else None
+            while not self._stop_asked and config["tied_to"] in (None, os.getppid()):
+                self._wait(0.2 if parent_fd is None and config["tied_to"] else patience_s)
+                if config["log_path"]:
+                    with contextlib.suppress(OSError):
+                        log_files.rotate_if_full(config["log_path"])
+            if parent_fd is not None:
+                self._poller.unregister(parent_fd)
+            self._stop()
+        except BaseException:
+            self._report(f"The keeper failed:\n{traceback.format_exc()}")
+            self._exit_code = 1
+        finally:
+            kill_descendants()
+            if self._scratch:
+                scratch_folder.remove(self._scratch)
+            if entry:
+                with contextlib.suppress(OSError):
+                    registry.remove(entry, registry.TIED)
+        return self._exit_code
+
+    def _report(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._reports_fd, f"{text}\0".encode(errors="replace"))
+            print(f"actorrt: {text}", file=sys.stderr)
+
+    def _register(self) -> registry.Started | None:
+        """So that `actorrt stacks` and `logs` find the cluster of a script or a launched job."""
+        if (daemon := self._config["daemon"]) and self._config["tied_to"]:
+            with contextlib.suppress(OSError):
+                registry.tidy(registry.TIED)
+                return registry.add(
+                    daemon["head_address"], daemon["is_head"], os.getpid(), None, registry.TIED
+                )
+        return None
+
+    def _ask_to_stop(self, number: int, _: object) -> None:
+        if number == signal.SIGTERM and self._config["tied_to"] and not self._config["daemon"]:
+            return  # Other nodes drain through this head, and its owner stops it when they have.
+        self._stop_asked, self._may_drain = True, number == signal.SIGTERM
+
+    def _renew_deadline(self, *_: object) -> None:
+        self._deadline_s = time.monotonic() + STOP_S_MAX
+
+    def _wait(self, timeout_s: float | None) -> None:
+        if any(fd == self._wake_fds[0] for fd, _ in self._poller.poll(timeout_s and timeout_s * 1000)):
+            os.read(self._wake_fds[0], 4096)
+        for pid, wait_status in self._reaper.reap():
+            code = os.waitstatus_to_exitcode(wait_status)
+            if not self._stop_asked and not self._replace(pid, code):
+                self._stop_asked, self._exit_code = True, int(code != 0)
+                if code < 0:  # Otherwise it has said why itself.
+                    role = "head" if pid == self._head_pid else "daemon"
+                    os.write(self._reports_fd, f"The {role} {describe_exit(wait_status)[0]}.\0".encode())
+
+    def _replace(self, pid: int, code: int) -> bool:
+        head, daemon = self._config["head"], self._config["daemon"]
+        if pid == self._daemon_pid and daemon and code == _REJOIN:
+            daemon["node_id"] = os.urandom(8).hex()
+            self._start_daemon(daemon)
+            return True
+        if pid == self._daemon_pid and head and head["folder"]:  # Other nodes still need the head.
+            return True
+        if pid == self._head_pid and head and head["restarts"] and code != 0:
+            now_s = time.monotonic()
+            self._head_crashes_s = [
+                at_s for at_s in self._head_crashes_s if now_s - at_s < HEAD_CRASH_WINDOW_S
+            ]
+            self._head_crashes_s += [now_s] * (code > 0)  # Being killed is no sign of a loop.
+            if len(self._head_crashes_s) < HEAD_CRASHES_MAX:
+                self._start_head(head)
+                return True
+        return False
+
+    def _stop(self) -> None:
+        """The daemon goes first, so that the head hears how its workers ended."""
+        self._stop_asked = True
+        self._renew_deadline()
+        for pid in (self._daemon_pid, self._head_pid):
+            while pid in self._reaper.living and (left_s := self._deadline_s - time.monotonic()) > 0:
+                is_orphan = self._config["tied_to"] not in (None, os.getppid())
+                drains = pid == self._daemon_pid and self._may_drain and not is_orphan
+                send_signal(pid, signal.SIGTERM if drains else STOP_NOW)
+                send_signal(pid, signal.SIGCONT)
+                self._wait(left_s)
+
+    def _start_daemon(self, config: DaemonConfig) -> None:
+        logs = None
+        with contextlib.suppress(OSError):  # Its actors then have no logs.
+            self._scratch = self._scratch or scratch_folder.make()
+            if os.path.isdir(folder := f"{self._scratch}/logs"):  # Of a daemon that was declared dead.
+                scratch_folder.remove(folder)
+            os.mkdir(folder)
+            logs = folder
+
+        async def serve(socks: list[socket.socket]) -> int:
+            return _REJOIN if await Daemon(config, self._config["token"], logs).serve(socks) else 0
+
+        self._daemon_pid = self._fork(
+            "node", self._config["daemon_fds"], lambda socks: uvloop.run(serve(socks))
+        )
+
+    def _start_head(self, config: HeadConfig) -> None:
+        if config["folder"] is None and self._scratch is None:
+            self._scratch = scratch_folder.make()
+        keeper_pid = os.getpid()
+
+        async def serve(socks: list[socket.socket]) -> int:
+            descriptors.raise_limit()
+            server = HeadServer(config["folder"] or self._scratch or "", config["node_timeout_s"])
+            # An engine signals every process at once, and the head must outlast its node's drain.
+            asyncio.get_running_loop().add_signal_handler(
+                signal.SIGTERM, signal_parent, keeper_pid, signal.SIGTERM
+            )
+            await server.serve(socks, self._config["token"], STOP_NOW)
+            return 0
+
+        self._head_pid = self._fork("head", config["fds"], lambda socks: uvloop.run(serve(socks)))
+
+    def _fork(self, role: str, own_fds: list[int], serve: Callable[[list[socket.socket]], int]) -> int:
+        keeper_pid = os.getpid()
+        if pid := os.fork():
+            self._reaper.living.add(pid)
+            return pid
+        code = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGTERM, signal.SIGCHLD, STOP_NOW):
+                signal.signal(number, signal.SIG_DFL)
+            linux.signal_on_parent_death(STOP_NOW, keeper_pid)
+            linux.set_process_name(f"actorrt-{role}")
+            head = self._config["head"]
+            inherited = {*self._wake_fds, *self._config["daemon_fds"], *(head["fds"] if head else ())}
+            for fd in inherited.difference(own_fds):
+                os.close(fd)
+            for fd in own_fds:
+                os.set_inheritable(fd, False)
+                os.set_blocking(fd, False)
+            code = serve([socket.socket(fileno=fd) for fd in own_fds])
+        except ActorrtError as error:
+            self._report(f"The {role} has stopped. {error}")
+        except BaseException:
+            self._report(f"The {role} failed:\n{traceback.format_exc()}")
+        finally:
+            try:
+                kill_descendants()
+                sys.stderr.flush()
+            finally:
+                os._exit(code)
+
+
+def main() -> None:
+    linux.set_process_name("actorrt-keeper")
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    data = sys.stdin.buffer.read()
+    if not data:  # The parent died before it could say what to start.
+        return
+    reports_fd = os.dup(2)
+    os.dup2(1, 2)
+    with open(os.devnull, "r+b", buffering=0) as nothing:
+        os.dup2(nothing.fileno(), 0)
+        os.dup2(nothing.fileno(), 1)
+    gc.freeze()
+    config: KeeperConfig = unpack(data)
+    tls.files = config["tls_files"]
+    os._exit(Keeper(config, reports_fd).run())

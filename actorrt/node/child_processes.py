@@ -1,0 +1,128 @@
+"""The daemon's own child processes, and the pipes and control socket that each process gets."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from actorrt.node import protocol
+from actorrt.node.env import hash_seed, interpreter
+from actorrt.node.logs.capture import STDERR, STDOUT, Capture
+from actorrt.node.reaper import Reaper
+from actorrt.node.signals import BLOCKED_AT_START
+from actorrt.resources.oom import OomKills
+from actorrt.wire import descriptors
+from actorrt.wire.connection import Connection
+from actorrt.wire.frames import pack
+from actorrt.wire.specs import Profile
+from actorrt.wire.vocabulary import Message, encode
+
+
+class Channels:
+    """`child_fds` are stdout, stderr and the control socket; whoever takes them closes them."""
+
+    def __init__(self, capture: Capture, on_message: Callable[[Message], None]) -> None:
+        self.capture = capture
+        self._on_message = on_message
+        ours, theirs = socket.socketpair()
+        # Twice the reserve, so that the workers that do start can still connect to their daemon.
+        if not descriptors.leaves_room(theirs.fileno(), reserves=2):
+            ours.close()
+            theirs.close()
+            raise descriptors.exhausted()
+        ours.setblocking(False)
+        self.control = Connection(ours, self._on_messages, lambda error: None)
+        self.control.watch(asyncio.get_running_loop())
+        self.child_fds = [theirs.detach()]
+        try:
+            for stream in (STDERR, STDOUT):
+                self.child_fds.insert(0, capture.open_pipe(stream))
+        except OSError:
+            for fd in self.child_fds:
+                os.close(fd)
+            self.close()
+            raise
+
+    def _on_messages(self, batch: list[Any]) -> None:
+        for fields in batch:
+            self._on_message(protocol.decode(fields))
+
+    def send(self, message: Message) -> None:
+        self.control.write(pack(encode(message)))
+
+    def close(self) -> str:
+        """Take in the process's last words, and return the tail of its stderr."""
+        while self.control.read():
+            pass
+        self.control.close()
+        return self.capture.close()
+
+
+class Children:
+    def __init__(self, entry: str) -> None:
+        self._entry = entry
+        self._descriptor_limit = descriptors.raise_limit()
+        self.oom_kills = OomKills()
+        self._reaper = Reaper()
+        self._on_exit: dict[int, Callable[[int], None]] = {}
+        self._none_left = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        # A child that was killed with no grace may end after the loop has.
+        signal.signal(signal.SIGCHLD, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._reap))
+
+    def start(
+        self,
+        profile: Profile,
+        channels: Channels,
+        on_exit: Callable[[int], None],
+        *,
+        worker_env: dict[str, str] | None,
+    ) -> int:
+        """Start a cold worker or, with no `worker_env`, a template. Returns its pid."""
+        is_template = worker_env is None
+        channels.send(
+            protocol.Configure(
+                is_template,
+                self._entry,
+                profile.get("argv", [profile["program"]]),
+                profile["cwd"],
+                profile["path"],
+                min(self._descriptor_limit, descriptors.limit()),
+            )
+        )
+        executable = profile["executable"]
+        seeded = hash_seed.variables(profile.get("hash_seed"), profile["env"])
+        targets = (STDOUT, STDERR, protocol.CONTROL_FD)
+        try:
+            pid = os.posix_spawn(
+                executable,
+                interpreter.command(executable, "actorrt.node.template.bootstrap", profile.get("flags", ())),
+                {**profile["env"], **seeded, **(worker_env or {})},
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, *pair) for pair in zip(channels.child_fds, targets, strict=True)
+                ],
+                setsigmask=BLOCKED_AT_START,
+                setsigdef=signal.valid_signals(),
+            )
+        finally:
+            for fd in channels.child_fds:
+                os.close(fd)
+        self._reaper.living.add(pid)
+        self._on_exit[pid] = on_exit
+        return pid
+
+    def _reap(self) -> None:
+        for pid, wait_status in self._reaper.reap():
+            self._on_exit.pop(pid)(wait_status)
+        if not self._on_exit:
+            self._none_left.set()
+
+    async def wait_for_all(self, timeout_s: float) -> None:
+        self._none_left.clear()
+        if self._on_exit:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await self._none_left.wait()

@@ -1,0 +1,1 @@
+"""The interpreter, working directory and environment variables that a worker starts with."""

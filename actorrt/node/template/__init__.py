@@ -1,0 +1,1 @@
+"""Warm starts: templates that import libraries once, and fork workers."""

@@ -1,0 +1,297 @@
+"""A template: a process that imports, and otherwise only forks.
+
+Once it has been used it keeps spare children ready, so that a request does not wait for a fork. They are
+forked several in a row, since after each fork the template has to copy every page that it goes on to write.
+"""
+
+import _signal  # `signal` converts to enums, which copies dozens of pages.
+import atexit
+import contextlib
+import gc
+import importlib
+import importlib.util
+import os
+import select
+import signal
+import socket
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
+
+from actorrt import linux
+from actorrt.node import imports, protocol
+from actorrt.node.daemon_connection import Control
+from actorrt.node.env import assignments
+from actorrt.node.reaper import Reaper, kill_descendants
+from actorrt.node.template import after_fork, fork_safety, randomness
+from actorrt.node.template.freshness import Freshness
+from actorrt.node.template.import_guard import guard
+from actorrt.node.template.preloaded import preloaded
+from actorrt.node.template.side_effects import Change, Settings, SideEffects
+from actorrt.wire.frames import pack, unpack
+
+SPARES_MAX = 6
+
+_SPARES_MIN = 2  # So many trials may end at one moment.
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_WORKER_ENV_BYTES_MAX = 1 << 16
+
+
+class _Assigned(BaseException):
+    """Unwinds the template's stack in a child."""
+
+    def __init__(self, control: Control) -> None:
+        self.control = control
+
+
+class Template:
+    def __init__(
+        self, control: Control, prepare: Callable[[bool], None], read_settings: Callable[[], Settings]
+    ) -> None:
+        """A spare calls `prepare`, saying whether its next work is likely to be a task."""
+        self._control = control
+        self._prepare = prepare
+        self._read_settings = read_settings
+        self._last_was_task = True
+        self._pid = os.getpid()
+        self._daemon_pid = os.getppid()
+        self._cwd = os.getcwd()
+        self._reaper = Reaper()
+        self._workers: dict[int, str] = {}
+        self._lessons: dict[str, list[str]] = {}
+        self._tried: set[str] = set()
+        self._suited: set[tuple[str, ...]] = set()  # Requests that all imports so far are known to suit.
+        self._freshness = Freshness()
+        self._spares: deque[tuple[int, socket.socket]] = deque()
+        self._assigned_count = 0  # The stock grows with it, so that a lone actor does not pay for many.
+        self._wants_spare = False
+        self._spoiled = False
+        self._child_ended = False
+        self._wake_fds = os.pipe()
+        self._signal_handlers = {signal.SIGCHLD: self._on_sigchld, signal.SIGTERM: self._on_sigterm}
+
+    def serve(self) -> Control:
+        """Fork on request until the daemon hangs up. In each child, return its own control line."""
+        linux.set_process_name("actorrt-templ")
+        os.set_blocking(self._wake_fds[1], False)
+        signal.set_wakeup_fd(self._wake_fds[1], warn_on_full_buffer=False)
+        for number, handler in self._signal_handlers.items():
+            signal.signal(number, handler)
+        try:
+            self._work()
+        except _Assigned as assigned:
+            return assigned.control
+        return self._leave()
+
+    def _work(self) -> None:
+        poller = select.poll()
+        for fd in (self._wake_fds[0], self._control.connection.fileno()):
+            poller.register(fd, select.POLLIN)
+        while not self._control.connection.closed:
+            self._reap()
+            if self._control.inbox:
+                message = self._control.inbox.popleft()
+                if isinstance(message, protocol.Learn):
+                    self._lessons.setdefault(message.kind, []).extend(message.modules)
+                elif isinstance(message, protocol.SetVariables):
+                    os.environ.update(message.variables)
+                elif isinstance(message, protocol.Fork):
+                    self._on_fork(message)
+            elif events := poller.poll(0 if self._lessons or self._wants_spare else None):
+                for fd, _ in events:
+                    os.read(fd, 4096) if fd == self._wake_fds[0] else self._control.connection.read()
+            elif self._lessons:
+                self._preload(*self._lessons.popitem())
+            else:
+                self._add_spare()
+
+    def _add_spare(self) -> None:
+        try:
+            if not self._spoiled and len(self._spares) < min(SPARES_MAX, max(1, self._assigned_count)):
+                self._spares.append(self._fork())
+                return
+        except OSError:
+            pass  # A request will meet the same error, and report it.
+        self._wants_spare = False
+
+    def _on_sigterm(self, *_: object) -> None:
+        # An engine signals every process at once, and the workers are to have their grace.
+        if not self._workers or os.getppid() != self._daemon_pid:
+            self._leave()
+
+    def _leave(self) -> NoReturn:
+        if os.getpid() == self._pid:
+            kill_descendants()
+            atexit._run_exitfuncs()
+        os._exit(0)
+
+    def _on_sigchld(self, *_: object) -> None:
+        self._child_ended = True
+
+    def _reap(self) -> None:
+        if self._child_ended:
+            self._child_ended = False
+            for pid, wait_status in self._reaper.reap():
+                if pid in self._workers:
+                    self._control.send(protocol.Exited(self._workers.pop(pid), wait_status))
+                elif any(pid == spare_pid for spare_pid, _ in self._spares):
+                    self._drop_spares()
+
+    def _spoil(self, kind: str | None, reason: str) -> None:
+        self._spoiled = True
+        self._drop_spares()
+        self._control.send(protocol.Spoiled(kind, reason))
+
+    # Importing
+
+    def _preload(self, kind: str, names: Iterable[str]) -> None:
+        wanted = [name for name in names if name not in self._tried and name not in sys.modules]
+        if self._spoiled or not wanted:
+            return
+        self._tried.update(wanted)
+        guard.stop_watching()
+        changes = self._import_all(wanted)
+        specs = imports.recorder.take()
+        preloaded.add(specs, changes, randomness.users)
+        guard.watch_imports()
+        if not specs:
+            return
+        self._drop_spares()
+        self._wants_spare = True
+        self._freshness.add(specs)
+        self._suited.clear()
+        if edited := next((spec for spec in specs if not imports.is_installed(spec)), None):
+            self._spoil(
+                kind, f"a library that it uses imports {edited.origin or edited.name}, which is not installed"
+            )
+        elif linux.child_pids(apart_from=self._reaper.living):
+            self._spoil(kind, "its imports start a process, which all forks would share")
+        elif hazard := fork_safety.find_hazard():
+            self._spoil(kind, hazard)
+
+    def _import_all(self, names: list[str]) -> list[Change]:
+        # With this, torch asks NVML rather than CUDA whether there is a GPU, which leaves forks usable.
+        asks_nvml = _NVML_CHECK not in os.environ
+        os.environ.setdefault(_NVML_CHECK, "1")
+        imports.recorder.on_import = self._between_imports
+        gc.disable()
+        effects = SideEffects(self._read_settings)
+        with randomness.watching(), preloaded.recording(effects):
+            for name in names:
+                # A failure is for the worker to meet, and to report, when it imports the module itself.
+                with contextlib.suppress(Exception, SystemExit):
+                    if name not in sys.modules and _may_preload(name):
+                        importlib.import_module(name)
+        gc.freeze()  # First, or the next allocation would walk all that was imported.
+        gc.enable()
+        imports.recorder.on_import = None
+        if asks_nvml:
+            os.environ.pop(_NVML_CHECK, None)
+        sys.stdout.flush()  # Or every child would print it again.
+        sys.stderr.flush()
+        return effects.changes
+
+    def _between_imports(self) -> None:
+        self._reap()  # Imports take seconds, and a death must not wait.
+        randomness.sweep()
+
+    # Forking
+
+    def _on_fork(self, request: protocol.Fork) -> None:
+        if not self._spoiled and (change := self._freshness.find_change()):
+            self._spoil(None, change)
+        modules = assignments.modules_of(request.preload)
+        self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *modules])
+        read = preloaded.readers.keys() & request.worker_env.keys()
+        may_not_suit = len(modules) < len(request.preload) or preloaded.has_side_effects
+        if self._spoiled:
+            pass
+        elif may_not_suit and (found := self._find_unsuitable(request)):
+            self._control.send(protocol.Unsuitable(request.worker, found[0], sorted(found[1])))
+        elif differing := [name for name in read if os.environ.get(name) != request.worker_env[name]]:
+            self._control.send(protocol.Mismatched(request.worker, differing))
+        else:
+            try:
+                self._assign(request)
+            except OSError as error:
+                self._control.send(protocol.Declined(request.worker, f"the fork failed: {error}"))
+        for fd in request.fds:
+            os.close(fd)
+
+    def _find_unsuitable(self, request: protocol.Fork) -> tuple[str, set[str]] | None:
+        read = [f"{name}={value}" for name, value in request.worker_env.items() if preloaded.readers_of(name)]
+        key = (*request.preload, "", *read)
+        if key in self._suited:
+            return None
+        if not (found := preloaded.find_unsuitable(request.preload, request.worker_env)):
+            self._suited.add(key)
+        return found
+
+    def _assign(self, request: protocol.Fork) -> None:
+        pid, line = self._spares.popleft() if self._spares else self._fork(request.fds)
+        self._assigned_count += 1
+        self._wants_spare = len(self._spares) < _SPARES_MIN
+        self._last_was_task = request.is_task
+        with line:
+            socket.send_fds(line, [pack(request.worker_env)], request.fds, socket.MSG_NOSIGNAL)
+        self._workers[pid] = request.worker
+        self._control.send(protocol.Forked(request.worker, pid))
+
+    def _drop_spares(self) -> None:
+        while self._spares:
+            self._spares.pop()[1].close()  # At which it exits.
+
+    def _fork(self, unrelated_fds: Sequence[int] = ()) -> tuple[int, socket.socket]:
+        """Returns the child's pid and a line to it. The child raises `_Assigned` once it has work."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            if pid := self._fork_without_handlers():
+                self._reaper.living.add(pid)
+                return pid, ours
+            try:
+                lines = [line.detach() for _, line in self._spares]
+                for fd in (ours.detach(), *lines, *self._wake_fds, *unrelated_fds):
+                    os.close(fd)
+                control = self._become_worker(theirs)
+            except BaseException:
+                os._exit(1)
+        raise _Assigned(control)
+
+    def _fork_without_handlers(self) -> int:
+        """A worker may be told to stop before its first instruction, so signals wait until then."""
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, self._signal_handlers)
+        try:
+            if not (pid := fork_safety.fork()):
+                signal.set_wakeup_fd(-1)
+                for number in self._signal_handlers:
+                    _signal.signal(number, _signal.SIG_DFL)
+            return pid
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def _become_worker(self, line: socket.socket) -> Control:
+        linux.set_process_name("actorrt-spare")
+        linux.signal_on_parent_death(signal.SIGKILL, self._pid)
+        linux.become_subreaper()
+        os.setsid()
+        after_fork.reseed()
+        after_fork.renew_private_entropy()
+        after_fork.disarm_exit_handlers()
+        self._prepare(self._last_was_task)
+        worker_env, (stdout, stderr, control), _, _ = socket.recv_fds(line, _WORKER_ENV_BYTES_MAX, 3)
+        for fd, target in ((stdout, 1), (stderr, 2)):
+            os.dup2(fd, target)
+            os.close(fd)
+        os.set_inheritable(control, False)
+        os.chdir(self._cwd)  # Again, as it may have been deleted and made anew.
+        os.environ.update(unpack(worker_env))
+        return Control(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, control))
+
+
+def _may_preload(name: str) -> bool:
+    package, _, _ = name.partition(".")
+    if package == "__main__" or name.endswith(".__main__"):
+        return False
+    spec = imports.spec_of(package) or importlib.util.find_spec(package)
+    return spec is not None and imports.is_installed(spec)

@@ -1,0 +1,291 @@
+"""One worker, as its daemon sees it: from the order to start it until its process tree is gone."""
+
+import asyncio
+import functools
+import os
+import shlex
+import signal
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from actorrt import linux
+from actorrt.node import protocol, signals, stack_dumps
+from actorrt.node.child_processes import Channels
+from actorrt.node.env.runtime_env import Surroundings
+from actorrt.node.logs import actor_logs
+from actorrt.node.logs.capture import STDERR, Capture
+from actorrt.node.logs.throttle import Throttle
+from actorrt.node.reaper import describe_exit, send_signal
+from actorrt.node.template.template_pool import JobTemplates, TemplateProcess
+from actorrt.wire import messages as m
+from actorrt.wire.frames import unpack
+from actorrt.wire.segments import explain_shortage
+from actorrt.wire.specs import Activity, Death, WorkerInfo, worker_id
+from actorrt.wire.vocabulary import Message
+
+
+class Hooks(NamedTuple):
+    on_ready: Callable[[m.WorkerReady], None]
+    on_gone: Callable[[m.WorkerGone], None]
+    on_output: Callable[[m.Output], None]
+
+
+class Worker:
+    def __init__(
+        self,
+        begin: protocol.Begin,
+        worker_env: dict[str, str],
+        job: JobTemplates,
+        hooks: Hooks,
+        own_log: str | None,
+    ) -> None:
+        """`own_log` is where its output goes if it belongs to no run."""
+        self.id = worker_id(begin.actor_id, begin.incarnation)
+        self.kind = begin.spec["kind"]
+        self.begin = begin
+        self._worker_env = worker_env
+        self._job = job
+        self._hooks = hooks
+        self._channels: Channels | None = None
+        self._template: TemplateProcess | None = None
+        self._pid: int | None = None
+        self._profile = begin.profile
+        self._fetch: asyncio.Task[None] | None = None
+        self._preempted = self._is_warned = self._was_killed = False
+        self._start_error: MemoryError | None = None
+        self._forked_at_s = 0.0
+        self._cold_reason: str | None = None
+        self._outcome: protocol.Outcome | None = None
+        self._kill_timer: asyncio.TimerHandle | None = None
+        self._own_log = own_log
+        self._throttles: dict[int, Throttle] = {}
+        self._printed_bytes = 0
+        self._started_s = time.time()
+        self._reading_stacks = asyncio.Lock()
+
+    def describe(self) -> WorkerInfo:
+        spec, context = self.begin.spec, self.begin.spec["context"]
+        gang = spec.get("gang")
+        return {
+            "id": self.begin.actor_id,
+            "label": spec["interface"]["label"],
+            "name": spec["name"],
+            "run": gang.rsplit("/", 2)[0] if gang else spec.get("run"),
+            "gang": gang,
+            "rank": context.get("rank", 0),
+            "role": "{job_name} {task_index}".format(**context) if "job_name" in context else None,
+            "started_s": self._started_s,
+            "has_ended": False,
+        }
+
+    def start(self, surroundings: Surroundings) -> None:
+        job = self.begin.spec["job"]
+
+        def notify(text: str) -> None:
+            self._hooks.on_output(
+                m.Output(job, "actorrt", STDERR, os.fsencode(f"Node {self.begin.node_id} {text}\n"))
+            )
+
+        def on_fetched(fetch: asyncio.Task[None]) -> None:
+            error = None if fetch.cancelled() else fetch.exception()
+            if self._fetch is fetch and not fetch.cancelled():
+                self._fetch = None
+                self._fail_to_start(error) if error else self.start(surroundings)
+
+        try:
+            fitted = surroundings.fit(job, self.begin.profile, notify)
+        except OSError as error:
+            self._fail_to_start(error)
+            return
+        if isinstance(fitted, asyncio.Task):
+            self._fetch = fitted
+            fitted.add_done_callback(on_fetched)
+        else:
+            self._profile, self.begin = fitted[0], self.begin._replace(package_folder=fitted[1])
+            self.start_over(None)
+
+    def _fail_to_start(self, error: BaseException) -> None:
+        self._close_channels()
+        if isinstance(error, Exception):
+            error = explain_shortage(error, "start a worker")
+        self._report_gone({"message": f"could not be started: {error}"})
+
+    def fence(self, node_id: str) -> None:
+        if self._pid is None:
+            self.begin.lost_nodes.append(node_id)
+        elif self._channels and not self.begin.spec["is_task"]:
+            self._channels.send(protocol.Fence(node_id))
+
+    def check_waits(self) -> None:
+        if self._pid is not None and self._channels and not self.begin.spec["is_task"]:
+            self._channels.send(protocol.TellWaits())
+
+    def start_over(self, cold_reason: str | None) -> None:
+        self._close_channels()
+        if self._kill_timer:
+            self._report_gone({"message": "was stopped before it started"})
+            return
+        spec, profile = self.begin.spec, self._profile
+        try:
+            choice = cold_reason or self._job.choose(
+                profile, self.kind, self._worker_env, spec["preload"], is_actor=not spec["is_task"]
+            )
+            self._channels = channels = Channels(self._capture(), self._on_message)
+            if isinstance(choice, str):
+                self._template, self._cold_reason = None, choice
+                pid = self._job.children.start(
+                    unpack(profile), channels, self.on_exit, worker_env=self._worker_env
+                )
+                self.on_started(pid)
+            else:
+                self._template, self._cold_reason = (
+                    choice,
+                    self._job.left_out(self.kind, spec["preload"]).reason,
+                )
+                choice.fork(self, spec, self._worker_env, channels.child_fds)
+        except OSError as error:
+            self._fail_to_start(error)
+
+    def _capture(self) -> Capture:
+        if self._own_log:
+            return Capture(self._on_lines, self._own_log, actor_logs.PART_BYTES_MAX)
+        return Capture(self._on_lines, self.begin.spec["log_path"])
+
+    def on_started(self, pid: int) -> None:
+        assert self._channels is not None
+        self._pid, self._forked_at_s = pid, time.monotonic()
+        linux.prefer_as_oom_victim(pid)
+        try:
+            # Only now, so that a fork which the daemon never heard of cannot have run anything.
+            self._channels.send(self.begin)
+        except MemoryError as error:
+            self._start_error = error
+            self.send_signal(signal.SIGKILL)
+            return
+        if self._is_warned:
+            send_signal(pid, signals.PREEMPTING)
+        if self.begin.spec["is_task"]:
+            self._report_ready("", None)
+
+    def send_signal(self, number: int) -> None:
+        self._is_warned |= number == signals.PREEMPTING
+        self._was_killed |= number == signal.SIGKILL
+        if self._pid is not None:
+            send_signal(self._pid, number)
+
+    async def read_stacks(self, *, with_children: bool) -> str:
+        async with self._reading_stacks:
+            if self._pid is None:
+                return "It waits for its template's imports."
+            return await (stack_dumps.read_tree if with_children else stack_dumps.read)(self._pid)
+
+    def activity(self) -> Activity | None:
+        if self._pid is None:
+            return None
+        try:
+            written = self._printed_bytes + stack_dumps.own_written_bytes(self._pid)
+            return {"written": written, "is_stopped": linux.is_stopped(self._pid)}
+        except OSError:
+            return None
+
+    def stop(self, grace_s: float, *, preempted: bool = False) -> None:
+        """SIGTERM, and SIGKILL after the grace."""
+        self._preempted |= preempted
+        if self._pid is None:
+            self._fetch = None
+            if self._template:
+                self._template.withdraw(self)
+            self._close_channels()
+            self._report_gone({"message": "was stopped before it started"})
+            return
+        if self._kill_timer:
+            self._kill_timer.cancel()
+        elif grace_s:
+            send_signal(self._pid, signals.DISMISSED)
+            send_signal(self._pid, signal.SIGTERM)
+        self._kill_timer = asyncio.get_running_loop().call_later(grace_s, self.send_signal, signal.SIGKILL)
+
+    def on_exit(self, wait_status: int, template_end: str | None = None) -> None:
+        """`template_end` is how its template ended, if that is why it did."""
+        if self._kill_timer:
+            self._kill_timer.cancel()
+        tail = self._close_channels()
+        self._pid = None
+        if self._start_error:
+            self._fail_to_start(self._start_error)
+            return
+        how, signal_number, exit_code = describe_exit(wait_status)
+        # An engine's SIGTERM to every process may end it before its daemon does.
+        self._preempted |= self._is_warned and signal_number == signal.SIGTERM
+        if signal_number == signal.SIGKILL and not (self._was_killed or template_end):
+            how += self._job.children.oom_kills.explain_kill(self._forked_at_s, time.monotonic())
+        death: Death = {"message": how + tail, "signal": signal_number, "exit_code": exit_code}
+        if template_end:
+            death["message"] = f"was killed because its template {template_end}{tail}"
+            death["template_lost"] = True
+        if outcome := self._outcome:
+            death["message"] = outcome.summary
+            if outcome.error is not None:
+                death["error"] = outcome.error
+            if outcome.value is not None:
+                death["value"] = outcome.value
+        self._report_gone(death)
+
+    def _close_channels(self) -> str:
+        channels, self._channels = self._channels, None
+        tail = channels.close() if channels else ""
+        while self._throttles:
+            self._throttles.popitem()[1].flush()
+        return tail
+
+    def _on_message(self, message: Message) -> None:
+        match message:
+            case protocol.Ready(local_address, address):
+                self.begin = self.begin._replace(payload=b"")  # It is too late to start over.
+                self._report_ready(local_address, address)
+            case protocol.Outcome():
+                self._outcome = message
+            case protocol.MoveLog(path) if self._channels:
+                self._channels.capture.log_path = path
+            case protocol.Imported(modules):
+                # The ranks of a run keep their GPUs across restarts.
+                keeps_gpus = self.begin.spec["grace_s"] is not None and self._outcome is None
+                self._job.learn(self._profile, self.kind, modules, self._template, keeps_gpus=keeps_gpus)
+            case protocol.NeedsCold(reason):
+                self._job.all_cold = reason
+
+    def _on_lines(self, stream: int, text: bytes) -> None:
+        self._printed_bytes += len(text)
+        if stream not in self._throttles:
+            self._throttles[stream] = Throttle(functools.partial(self._on_dropped, stream))
+        if self._throttles[stream].admits(text):
+            self._forward(stream, text)
+
+    def _on_dropped(self, stream: int, size_bytes: int) -> None:
+        name = "stderr" if stream == STDERR else "stdout"
+        notice = f"Dropped {size_bytes} bytes of {name}, which came too fast."
+        info = self.describe()
+        target = shlex.quote((info["gang"] and info["run"]) or info["id"])
+        self._forward(STDERR, os.fsencode(f"{notice} Its log has the latest: actorrt logs {target}\n"))
+
+    def _forward(self, stream: int, text: bytes) -> None:
+        spec = self.begin.spec
+        self._hooks.on_output(
+            m.Output(spec["job"], f"{spec['interface']['label']} pid={self._pid}", stream, text)
+        )
+
+    def _report_ready(self, local_address: str, address: str | None) -> None:
+        begin = self.begin
+        self._hooks.on_ready(
+            m.WorkerReady(begin.actor_id, begin.incarnation, local_address, address, self._cold_reason)
+        )
+
+    def _report_gone(self, death: Death) -> None:
+        if self._preempted and "value" not in death:
+            death = {
+                **death,
+                "message": "was stopped because its node is leaving the cluster",
+                "preempted": True,
+            }
+        self._hooks.on_gone(m.WorkerGone(self.begin.actor_id, self.begin.incarnation, death))
