@@ -72,7 +72,7 @@ def run(
     given = parse_privately((*options, *(f"{key}={value}" for key, value in shorthands.items() if value)))
 
     from actorrt.engines.base import ClusterRun, NodeGroup, engine_class
-    from actorrt.engines.run_client import run_name, see_through
+    from actorrt.engines.run_client import run_name, run_to_end
     from actorrt.runs.arguments import count_range
 
     engine = engine or ("slurm" if "SLURM_JOB_ID" in os.environ else "local")
@@ -91,4 +91,4 @@ def run(
         click.echo(chosen.describe(whole), nl=False)
         return
     tls.configure_from_environment()
-    sys.exit(see_through(chosen, whole))
+    sys.exit(run_to_end(chosen, whole))

@@ -33,10 +33,10 @@ class NodeGroup:
     count: int = 1
     resources: dict[str, float] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)  # The engine's own, over those it was made with.
+    options: dict[str, Any] = field(default_factory=dict)  # They override the engine's options.
 
     def to_fields(self) -> dict[str, Any]:
-        """Without the options, which only the submitter needs."""
+        """The group as plain data. It leaves out the options, which only the submitter needs."""
         return {name: value for name, value in vars(self).items() if name != "options"}
 
 
@@ -53,11 +53,11 @@ class ClusterRun:
 
     @property
     def units(self) -> dict[str, NodeGroup]:
-        """By name, where the head is on this host and each group is started on its own."""
+        """The groups by unit name. Each is a unit of its own when the head is on this host."""
         return {f"{self.name}-{index}": group for index, group in enumerate(self.groups)}
 
     def to_fields(self) -> dict[str, Any]:
-        """For the process that hosts it elsewhere."""
+        """The run as plain data, for the process that hosts it on another machine."""
         return {**vars(self), "groups": [group.to_fields() for group in self.groups]}
 
     @classmethod
@@ -65,26 +65,26 @@ class ClusterRun:
         return cls(**{**fields, "groups": [NodeGroup(**group) for group in fields["groups"]]})
 
 
-class State(NamedTuple):
+class UnitState(NamedTuple):
     phase: Literal["pending", "running", "ended"]
     exit_code: int | None = None
     reason: str = ""  # Why it waits, or how it ended.
-    nodes_ended: int = 0  # Of a unit that still runs, as far as its engine can tell.
+    nodes_ended: int = 0  # How many nodes of a running unit have ended, if its engine can tell.
 
 
-GONE = State("ended", None, "it is gone")  # Of a unit that `states` leaves out.
+GONE = UnitState("ended", None, "it is gone")  # The state of a unit that `states` leaves out.
 
 
 class Engine(ABC):
-    """It starts *units*: a group of nodes, or a whole run. The caller names each, and so can find it again.
+    """Starts and stops *units*. A unit is a group of nodes or a whole run, under a name from the caller.
 
-    A name begins with the engine's `prefix`, and `states` lists those of earlier processes too, if they live.
+    Each name begins with the engine's `prefix`. `states` also lists live units that earlier processes began.
     """
 
     poll_s: ClassVar[float] = 2.0  # How often `states` may be asked.
 
     def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
-        """This checks `options`, and contacts nothing."""
+        """Check `options`, without contacting the engine."""
         self.prefix = prefix
         self.options = dict(options)
         self.token = token
@@ -94,12 +94,12 @@ class Engine(ABC):
         """Return once the engine has taken the request."""
 
     @abstractmethod
-    async def states(self) -> dict[str, State]:
-        """By name. One that has ended may be left out."""
+    async def states(self) -> dict[str, UnitState]:
+        """Each unit's state, by name. A unit that has ended may be left out."""
 
     @abstractmethod
     async def stop(self, name: str) -> None:
-        """End a unit, and remove all that was made for it. One that is unknown is no error."""
+        """End a unit, and remove all that was made for it. An unknown name is no error."""
 
     @abstractmethod
     def describe(self, run: ClusterRun) -> str:
@@ -110,11 +110,11 @@ class Engine(ABC):
 
     @property
     def head_host(self) -> str | None:
-        """Where its nodes reach a head on this host. None: they cannot, so a run is submitted whole."""
+        """The address at which nodes reach this host, or None if they cannot and runs must be submitted."""
         return None
 
     def hosting(self, run: ClusterRun) -> AbstractAsyncContextManager[ClusterRun]:
-        """Surrounds a run whose head is on this host, and gives it as far as this engine has room for it."""
+        """Entered around a run whose head is on this host. It yields the run, cut down to what fits."""
         return nullcontext(run)
 
     async def submit(self, run: ClusterRun) -> None:
@@ -124,7 +124,7 @@ class Engine(ABC):
     def output(self, name: str) -> AsyncIterator[bytes]:
         """What a submitted run has printed and goes on to print, until it has ended.
 
-        It outlasts any time in which `states` fails.
+        The stream continues through periods in which `states` fails.
         """
         raise NotImplementedError
 
@@ -149,7 +149,7 @@ def origin_of(name: str, group: NodeGroup) -> Origin:
 
 
 def node_command(name: str, group: NodeGroup, head_address: str) -> list[str]:
-    """One node of the group, in the foreground. It drains on SIGTERM. The engine has to add the token."""
+    """The command that runs one node of the group until SIGTERM drains it. The engine adds the token."""
     words = [sys.executable, "-m", "actorrt", "start", "--block"]
     words += ["--address", head_address, "--wait", f"{JOIN_S_MAX:g}"]
     values = {"resources": group.resources, "labels": group.labels, "origin": origin_of(name, group)}

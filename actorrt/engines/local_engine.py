@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.cluster.keeper_process import KeeperProcess
-from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State, origin_of
+from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, UnitState, origin_of
 from actorrt.engines.nodes import start_node
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
@@ -52,12 +52,12 @@ class LocalEngine(Engine):
                 start_node(offer, host, head_address, self.token, origin=origin_of(name, group))[1]
             )
 
-    async def states(self) -> dict[str, State]:
+    async def states(self) -> dict[str, UnitState]:
         states = {}
         for name, keepers in self._keepers.items():
             codes = [keeper.exit_code for keeper in keepers]
-            ended = State("ended", int(any(codes)), "its daemon has ended")
-            running = State("running", nodes_ended=len(codes) - codes.count(None))
+            ended = UnitState("ended", int(any(codes)), "its daemon has ended")
+            running = UnitState("running", nodes_ended=len(codes) - codes.count(None))
             states[name] = running if None in codes else ended
         return states
 
@@ -67,7 +67,7 @@ class LocalEngine(Engine):
         self._gpus.pop(name, None)
 
     def _offers(self, name: str, group: NodeGroup) -> list[Offer]:
-        """A group that names no GPUs shares out those that are left. A host with none makes them up."""
+        """Each node's offer. By default the nodes split the free GPUs. A host with none fakes them."""
         whole = make_offer(None, None, {k: v for k, v in group.resources.items() if k != "GPU"}, group.labels)
         if not (found := whole["devices"].get("GPU")):
             return [make_offer(None, None, group.resources, group.labels)] * group.count

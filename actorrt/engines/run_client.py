@@ -1,4 +1,4 @@
-"""`actorrt run`: a command against a cluster of its own, here or wherever the engine puts it."""
+"""`actorrt run`: runs a command on a cluster of its own, hosted here or submitted to the engine."""
 
 import asyncio
 import contextlib
@@ -7,14 +7,14 @@ import signal
 import sys
 
 from actorrt import linux
-from actorrt.engines.base import GONE, ClusterRun, Engine, State
-from actorrt.engines.run_host import host_with, say
+from actorrt.engines.base import GONE, ClusterRun, Engine, UnitState
+from actorrt.engines.run_host import host_run, say
 from actorrt.engines.run_watcher import WatchedRun
 from actorrt.node.reaper import kill_descendants
 from actorrt.runs.arguments import new_name
 from actorrt.runs.racing import first_of
 
-_NAME_CHARS_MAX = 45  # With room, in a DNS label, for what engines add.
+_NAME_CHARS_MAX = 45  # This leaves room in a DNS label for the suffixes that engines add.
 
 
 def run_name(stem: str) -> str:
@@ -23,13 +23,13 @@ def run_name(stem: str) -> str:
     return f"{stem.rstrip('-') or 'run'}-{stamp}"
 
 
-def see_through(engine: Engine, run: ClusterRun) -> int:
-    """The command's exit status. Whatever was started for it has ended, unless a message says otherwise."""
+def run_to_end(engine: Engine, run: ClusterRun) -> int:
+    """Run the command and return its exit status. Its cluster has then ended, or a message says why not."""
     if engine.head_host is None:
         return asyncio.run(_follow_submitted(engine, run))
     linux.become_subreaper()
     try:
-        return asyncio.run(host_with(engine, run))
+        return asyncio.run(host_run(engine, run))
     finally:
         kill_descendants()
 
@@ -46,7 +46,7 @@ async def _follow_submitted(engine: Engine, run: ClusterRun) -> int:
 
     watched = WatchedRun(engine, run.name)
     await watched.submit(run)
-    end: State | int = await first_of(_show_until_ended(watched, run.name), signals.get())
+    end: UnitState | int = await first_of(_show_until_ended(watched, run.name), signals.get())
     if isinstance(end, int):
         say(f"Stopping {run.name}.")
         if await first_of(watched.cancel(), until_ctrl_c()):
@@ -60,10 +60,10 @@ async def _follow_submitted(engine: Engine, run: ClusterRun) -> int:
     return 1 if end.exit_code is None else end.exit_code
 
 
-async def _show_until_ended(watched: WatchedRun, name: str) -> State:
+async def _show_until_ended(watched: WatchedRun, name: str) -> UnitState:
     told = ""
 
-    def tell_why_it_waits(state: State) -> None:
+    def tell_why_it_waits(state: UnitState) -> None:
         nonlocal told
         if state.phase == "pending" and state.reason not in (told, ""):
             say(f"{name} is waiting: {(told := state.reason)}")

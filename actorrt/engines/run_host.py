@@ -1,4 +1,4 @@
-"""Hosting a run in this process: its head, the wait for its nodes, and its command."""
+"""Hosts a run in this process: starts its head, waits for its nodes, and runs its command."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,19 @@ import os
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from actorrt import linux
 from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
 from actorrt.cluster import admin
 from actorrt.cluster.keeper_process import KeeperProcess
-from actorrt.engines.arrivals import prospects_of
-from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, State
+from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, UnitState
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
+from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.resources.quantities import request_bundle
 from actorrt.runs.text import tell
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tokens
@@ -26,16 +28,17 @@ _POLL_S = 0.02
 _REFRESH_S = 1.0
 _NOTICE_S = 10.0
 _DISMISS_S_MAX = 3.0
+_LEAVING = ("draining", "dead")
 
-States = Callable[[], Awaitable[dict[str, State]]]
+States = Callable[[], Awaitable[dict[str, UnitState]]]
 
 
 def say(text: str) -> None:
     tell(f"actorrt run: {text}")
 
 
-async def host_with(engine: Engine, run: ClusterRun) -> int:
-    """For an engine whose nodes can reach this host. Returns the command's exit status."""
+async def host_run(engine: Engine, run: ClusterRun) -> int:
+    """Run the command with a head on this host, and return its exit status."""
     assert engine.head_host is not None
     async with engine.hosting(run) as run, serving(engine.head_host, 0, engine.token) as head:
         try:
@@ -72,7 +75,7 @@ async def serving(host: str, port: int, token: bytes) -> AsyncIterator[admin.Obs
 
 
 def joining_variables(address: str, token: bytes) -> dict[str, str]:
-    """With these, `init()` joins that cluster."""
+    """The environment variables with which `init()` joins that cluster."""
     return {ADDRESS_VARIABLE: address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
 
 
@@ -122,7 +125,7 @@ async def run_command(
         nodes = _Nodes(run, head, states)
         if not await nodes.wait_for_least(signals):
             return 128 + signals.get_nowait()
-        await nodes.expect_the_rest()  # Before the command can ask for anything.
+        await nodes.expect_the_rest()  # The head must know of them before the command's first request.
         variables = run.variables | joining_variables(head.address, token)
         command = await asyncio.create_subprocess_exec(
             sys.executable,
@@ -141,7 +144,7 @@ async def run_command(
                 await command.wait()
         return code if code >= 0 else 128 - code
     finally:
-        for number in handled:  # What is left is the clean-up, which a signal must not cut short.
+        for number in handled:  # Only the clean-up remains, and a signal must not interrupt it.
             loop.add_signal_handler(number, lambda: None)
 
 
@@ -159,14 +162,14 @@ def _is_in_foreground() -> bool:
 
 
 class _Nodes:
-    """Those of a run, from the moment that they were started."""
+    """Tracks the nodes of a run from the moment that they were requested."""
 
     def __init__(self, run: ClusterRun, head: admin.Observer, states: States | None) -> None:
         self._run, self._head, self._states = run, head, states
         self._began_s = time.monotonic()
 
     async def wait_for_least(self, signals: asyncio.Queue[int]) -> bool:
-        """False if a signal comes first."""
+        """Wait until the run's minimum of nodes has joined. Returns False if a signal comes first."""
         head, least, asked_s, has_told = self._head, self._run.least, 0.0, False
         while (count := sum(node["alive"] for node in await head.inspect(nodes_only=True))) < least:
             if not signals.empty():
@@ -188,22 +191,45 @@ class _Nodes:
         return True
 
     async def expect_the_rest(self) -> bool:
-        """So that a request which needs them waits, and is not refused. Returns whether the run can go on."""
+        """Tell the head which nodes are due, so that requests wait. Returns whether the run can go on."""
         phases, units, prospects = await self._look()
         await self._head.request(m.Expect(self._run.name, prospects, None))
         has_ended = all(unit.phase == "ended" for unit in units.values())
         return any(prospect["most"] for prospect in prospects) or not ("draining" in phases or has_ended)
 
     async def watch(self, pid: int) -> None:
-        """An engine may warn only the nodes, as Slurm does at the start of a preemption's grace time."""
-        with contextlib.suppress(ActorrtError):  # The command meets the loss of the head too.
+        """Send the command SIGTERM once all nodes are leaving. Slurm warns only the nodes of a preemption."""
+        with contextlib.suppress(ActorrtError):  # The command notices a lost head itself.
             while await self.expect_the_rest():
                 await asyncio.sleep(_REFRESH_S)
             say("Every node is leaving or gone. The script is sent SIGTERM.")
             send_signal(pid, signal.SIGTERM)
 
-    async def _look(self) -> tuple[set[str], dict[str, State], list[Prospect]]:
+    async def _look(self) -> tuple[set[str], dict[str, UnitState], list[Prospect]]:
         units = await self._states() if self._states else None
         nodes = await self._head.inspect(nodes_only=True)
-        prospects = prospects_of(self._run, nodes, units, time.monotonic() - self._began_s > JOIN_S_MAX)
+        prospects = expected_nodes(self._run, nodes, units, time.monotonic() - self._began_s > JOIN_S_MAX)
         return {node["state"] for node in nodes}, units or {}, prospects
+
+
+def expected_nodes(
+    run: ClusterRun, nodes: Sequence[dict[str, Any]], units: Mapping[str, UnitState] | None, is_late: bool
+) -> list[Prospect]:
+    """How many nodes of each group the run can still have, by what its head and its engine say.
+
+    `units` is None if the engine replaces nodes. If `is_late`, nodes that have not joined are not counted.
+    """
+    prospects: list[Prospect] = []
+    for name, group in run.units.items():
+        seen = [node for node in nodes if (node["origin"] or {}).get("type") == group.type]
+        resources = request_bundle(None, None, seen[0]["resources"] if seen else group.resources)
+        labels = dict(seen[0]["labels"] if seen else group.labels)  # A node adds labels that it detects.
+        labels.pop(NODE_ID_LABEL, None)
+        most = group.count
+        if units is not None:
+            unit, phases = units.get(name, UnitState("running")), [node["state"] for node in seen]
+            ended = group.count if unit.phase == "ended" else max(unit.nodes_ended, phases.count("dead"))
+            staying = sum(phase not in _LEAVING for phase in phases)
+            most = staying if is_late else max(staying, group.count - ended - phases.count("draining"))
+        prospects.append({"type": group.type, "resources": resources, "labels": labels, "most": most})
+    return prospects

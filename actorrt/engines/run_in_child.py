@@ -1,6 +1,6 @@
-"""A run whose head is on this host, hosted by a child process so that it can be followed as if submitted.
+"""Hosts a run in a child process, so that the caller can watch it like a submitted one.
 
-Hosting takes a process's signals and its output, which a library must leave to its caller.
+A run's host takes over its process's signals and output, which a library must leave to its caller.
 """
 
 import asyncio
@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from actorrt import linux
-from actorrt.engines.base import ClusterRun, Engine, State
-from actorrt.engines.run_client import see_through
+from actorrt.engines.base import ClusterRun, Engine, UnitState
+from actorrt.engines.run_client import run_to_end
 from actorrt.engines.run_host import say
 from actorrt.errors import ActorrtError
 from actorrt.node.env import interpreter
@@ -31,7 +31,7 @@ class ChildRun:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._name: str | None = None  # Once its child has started.
+        self._name: str | None = None  # It is set once the child has started.
 
     async def submit(self, run: ClusterRun) -> None:
         engine = self._engine
@@ -48,10 +48,14 @@ class ChildRun:
         self._child.stdin.write(pickle.dumps((type(engine), engine.options, engine.token, run)))
         self._child.stdin.close()
 
-    async def states(self) -> dict[str, State]:
+    async def states(self) -> dict[str, UnitState]:
         assert self._name is not None
         code = self._child.returncode
-        return {self._name: State("running") if code is None else State("ended", code, f"exit code {code}")}
+        return {
+            self._name: UnitState("running")
+            if code is None
+            else UnitState("ended", code, f"exit code {code}")
+        }
 
     async def output(self, name: str) -> AsyncIterator[bytes]:
         assert self._child.stdout is not None
@@ -72,7 +76,7 @@ def main() -> None:
     cls, options, token, run = pickle.load(sys.stdin.buffer)
     try:
         tls.configure_from_environment()
-        sys.exit(see_through(cls(run.name, options, token), run))
+        sys.exit(run_to_end(cls(run.name, options, token), run))
     except (ActorrtError, ValueError, OSError) as error:
         say(str(error))
         sys.exit(1)

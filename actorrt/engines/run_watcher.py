@@ -1,4 +1,4 @@
-"""Submitting a run and watching it, for `actorrt run` and for jobs. A failure to watch never stops a run."""
+"""Submits a run to an engine and watches it. If watching fails, the run is left running."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Protocol
 
-from actorrt.engines.base import GONE, ClusterRun, EngineError, State
+from actorrt.engines.base import GONE, ClusterRun, EngineError, UnitState
 from actorrt.errors import ActorrtError
 from actorrt.runs.text import describe_error
 
@@ -23,7 +23,7 @@ class Submitter(Protocol):
     @property
     def poll_s(self) -> float: ...
     async def submit(self, run: ClusterRun) -> None: ...
-    async def states(self) -> dict[str, State]: ...
+    async def states(self) -> dict[str, UnitState]: ...
     def output(self, name: str) -> AsyncIterator[bytes]: ...
     async def stop(self, name: str) -> None: ...
     def directions(self, name: str) -> str: ...
@@ -31,19 +31,19 @@ class Submitter(Protocol):
 
 class WatchedRun:
     def __init__(self, engine: Submitter, name: str) -> None:
-        self.state = State("pending")
+        self.state = UnitState("pending")
         self._engine, self._name = engine, name
 
     async def submit(self, run: ClusterRun) -> None:
         try:
             await self._engine.submit(run)
-        except Exception:  # A request that got no answer may have worked, and its caller is told it has not.
+        except Exception:  # The request may have worked despite the error, so the run is stopped.
             with contextlib.suppress(ActorrtError):  # It would hide the cause.
                 await self._engine.stop(self._name)
             raise
 
-    async def until_ended(self, on_state: Callable[[State], None] = lambda _: None) -> State:
-        """Engines wait out an outage themselves. This raises `LostContact` once they have given up."""
+    async def until_ended(self, on_state: Callable[[UnitState], None] = lambda _: None) -> UnitState:
+        """Wait for the run's end. Raises `LostContact` once the engine has stopped retrying an outage."""
         while self.state.phase != "ended":
             with self._losing_contact(
                 f"Cannot watch {self._name}", "The job was not cancelled, and goes on."
@@ -73,7 +73,7 @@ class WatchedRun:
 
     async def clean_up(self) -> None:
         """Remove what is left of a run that the engine has reported as ended."""
-        if self.state.phase != "ended" or self.state is GONE:  # One that a listing lacks may still run.
+        if self.state.phase != "ended" or self.state is GONE:  # An unlisted run may still be running.
             return
         try:
             await self._engine.stop(self._name)

@@ -13,7 +13,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Literal
 
-from actorrt.engines.base import ClusterRun, Engine, State
+from actorrt.engines.base import ClusterRun, Engine, UnitState
 from actorrt.engines.run_in_child import ChildRun
 from actorrt.engines.run_watcher import LostContact, WatchedRun
 from actorrt.jobs import bulletins
@@ -39,7 +39,7 @@ class RemoteJob(FollowedJob):
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         roles = {group.type: [ReplicaStatus("PENDING")] * group.count for group in run.groups}
         self._status = self._told = Status("PENDING", "", 0, roles)
-        self._unit = State("pending")
+        self._unit = UnitState("pending")
         self._remarks: deque[str] = deque(maxlen=_REMARKS_KEPT)
         self._partial_line = b""
         self._lost = concurrent.futures.Future[None]()  # Is set, and replaced, when contact is lost.
@@ -85,7 +85,7 @@ class RemoteJob(FollowedJob):
         lost.set_result(None)
         await first_of(*pauses)
 
-    def _on_state(self, unit: State) -> None:
+    def _on_state(self, unit: UnitState) -> None:
         if unit.phase == "pending" and unit.reason not in (self._unit.reason, ""):
             self._say(f"Waiting: {unit.reason}")
         self._unit = unit

@@ -28,7 +28,7 @@ _HOST = "127.0.0.1"
 
 
 @dataclass(frozen=True)
-class Node:
+class ClusterNode:
     id: str
     pid: int  # Of its daemon.
 
@@ -77,16 +77,16 @@ class Cluster:
         num_gpus: float | None = None,
         resources: Mapping[str, float] | None = None,
         labels: Mapping[str, str] | None = None,
-    ) -> Node:
+    ) -> ClusterNode:
         """Start a daemon, and return once it has joined. The first is the head node."""
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         async with self._observing() as observer:
             node_id, keeper = start_node(offer, _HOST, self.address, self._token, is_head=not self._keepers)
             self._keepers[node_id] = keeper
             listed = await admin.wait_until_joined(observer, node_id, keeper, "stderr")
-        return Node(listed["id"], listed["pid"])
+        return ClusterNode(listed["id"], listed["pid"])
 
-    async def remove_node(self, node: Node) -> None:
+    async def remove_node(self, node: ClusterNode) -> None:
         """SIGKILL its daemon. Returns once its processes are gone and the head, if it is up, knows."""
         if node.id not in self._keepers:
             raise ValueError(f"{node!r} is not a node that add_node of this cluster returned.")
@@ -152,9 +152,9 @@ class Cluster:
 
 
 async def _kill_child(keeper: KeeperProcess) -> None:
-    """A keeper of one process kills what that leaves, and ends."""
+    """SIGKILL the keeper's child, and wait until the keeper has cleaned up and exited."""
     ended = asyncio.ensure_future(keeper.wait())
-    while not ended.done():  # Again, in case it had not forked yet.
+    while not ended.done():  # It may not have forked yet.
         with contextlib.suppress(psutil.NoSuchProcess):
             for child in psutil.Process(keeper.pid).children():
                 send_signal(child.pid, signal.SIGKILL)

@@ -10,7 +10,7 @@ import yaml
 from actorrt import jobs
 from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.kubernetes import KubernetesEngine, pod
-from actorrt.engines.kubernetes.log import Log
+from actorrt.engines.kubernetes.log import PodLog
 from actorrt.engines.kubernetes.pod_protocol import EXIT_DISRUPTED
 from tests.support import cli
 
@@ -89,16 +89,16 @@ async def test_a_pod_with_no_head_makes_room_for_pod_0(monkeypatch):
     _, secret, _ = yaml.safe_load_all(described({}))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        orders = json.loads(secret["stringData"]["orders.json"])
-        orders["head_address"] = f"127.0.0.1:{deaf.getsockname()[1]}"
-        assert await pod._Pod(orders)._join() == EXIT_DISRUPTED
+        config = json.loads(secret["stringData"]["orders.json"])
+        config["head_address"] = f"127.0.0.1:{deaf.getsockname()[1]}"
+        assert await pod._Pod(config)._join() == EXIT_DISRUPTED
 
 
 def test_a_log_that_is_resumed_has_each_line_once():
     def lines(*stamps):
         return b"".join(b"2030-01-01T00:00:%sZ at %s\n" % (stamp, stamp) for stamp in stamps)
 
-    log = Log()
+    log = PodLog()
     assert log.take(lines(b"01.9", b"02.1", b"02.2")[:-3]) == b"at 01.9\nat 02.1\n"
     assert log.resume()["sinceTime"] == "2030-01-01T00:00:02+00:00"
     assert log.take(lines(b"02.1", b"02.2", b"03.0")) == b"at 02.2\nat 03.0\n"

@@ -75,7 +75,7 @@ LOSES_A_NODE = """
     import actorrt
     from actorrt.engines.base import ClusterRun, NodeGroup
     from actorrt.engines.local_engine import LocalEngine
-    from actorrt.engines.run_client import see_through
+    from actorrt.engines.run_client import run_to_end
 
     class Unlucky(LocalEngine):
         async def start_nodes(self, name, group, head_address):
@@ -90,7 +90,7 @@ LOSES_A_NODE = """
         actorrt.block(reserve())
     groups, least = [NodeGroup(count=2)], int(sys.argv[1])
     run = ClusterRun(name="r", arguments=[__file__, "inside"], groups=groups, least=least)
-    sys.exit(see_through(Unlucky("r", {}, b"0" * 64), run))
+    sys.exit(run_to_end(Unlucky("r", {}, b"0" * 64), run))
 """
 
 

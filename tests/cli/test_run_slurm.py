@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 
 from actorrt import jobs
-from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State
+from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, UnitState
 from actorrt.engines.slurm import SlurmEngine
 from actorrt.engines.slurm import queue as slurm_queue
-from actorrt.engines.slurm.queue import Queue, parse_states
-from actorrt.engines.slurm.sbatch import Batch
+from actorrt.engines.slurm.queue import SlurmQueue, parse_states
+from actorrt.engines.slurm.sbatch import SbatchCall
 from tests.support import cli, wait_until
 
 HOSTILE = 'it\'s "a" $(touch hacked) %j \\ \n#SBATCH --hold\nEOF\n'
@@ -79,7 +79,7 @@ def test_values_reach_sbatch_only_in_its_environment(options, exported, given, t
     monkeypatch.setenv("SET", "the submitter's")
     monkeypatch.setenv("SBATCH_EXPORT", "NONE")
     (tmp_path / "file").write_text("F=f,g\0")
-    batch = Batch("r", options, ["true"], {"OWN": HOSTILE})
+    batch = SbatchCall("r", options, ["true"], {"OWN": HOSTILE})
     assert [word for word in batch.words if word.startswith("--export")] == [f"--export={exported}"]
     assert batch.variables == {**given, "OWN": HOSTILE}
     path = stand_in(tmp_path, "sbatch", 'printf %s "$OWN"')
@@ -119,10 +119,10 @@ def test_reading_the_queue():
     rows = ["9|FAILED|768|p-a|NonZeroExitCode", "3|COMPLETED|0|p-a|None", "4|TIMEOUT|0:15|p-b|TimeLimit"]
     rows += ["5|PENDING|0|p-c|Resources", "6|CANCELLED|0|p-d|None", "7|RUNNING|0|other|None", "odd|name"]
     assert parse_states("\n".join(rows), "p-") == {
-        "p-a": State("ended", 3, "Slurm job 9 has failed"),
-        "p-b": State("ended", 143, "Slurm job 4 reached its time limit"),
-        "p-c": State("pending", None, "Slurm job 5: Resources"),
-        "p-d": State("ended", None, "Slurm job 6 was cancelled"),
+        "p-a": UnitState("ended", 3, "Slurm job 9 has failed"),
+        "p-b": UnitState("ended", 143, "Slurm job 4 reached its time limit"),
+        "p-c": UnitState("pending", None, "Slurm job 5: Resources"),
+        "p-d": UnitState("ended", None, "Slurm job 6 was cancelled"),
     }
 
 
@@ -130,9 +130,9 @@ async def test_a_job_is_not_given_up_while_the_controller_is_away(tmp_path, monk
     stand_in(tmp_path, "sbatch", "echo '12;cluster'")
     monkeypatch.setenv("PATH", stand_in(tmp_path, "squeue", "echo Socket timed out >&2; exit 1"))
     with pytest.raises(EngineError, match="squeue has failed: Socket timed out"):
-        await Queue("p").states()
-    assert await (queue := Queue("p")).submit("p-a", ["sbatch"], "", os.environ) == "12"
-    assert await queue.states() == {"p-a": State("pending")}
+        await SlurmQueue("p").states()
+    assert await (queue := SlurmQueue("p")).submit("p-a", ["sbatch"], "", os.environ) == "12"
+    assert await queue.states() == {"p-a": UnitState("pending")}
 
 
 @pytest.mark.parametrize("is_down", [False, True])
@@ -149,7 +149,7 @@ async def test_squeue_is_called_less_and_less_often_until_a_change_is_expected(i
 
     monkeypatch.setattr(slurm_queue, "call", call)
     monkeypatch.setattr(slurm_queue, "time", SimpleNamespace(monotonic=lambda: now_s))
-    await (queue := Queue("p")).submit("p-a", ["sbatch"], "", {})
+    await (queue := SlurmQueue("p")).submit("p-a", ["sbatch"], "", {})
     while now_s < 3600:
         assert await queue.phase_of("p-a") != "ended"
         now_s += 0.25

@@ -46,7 +46,7 @@ HANDED_OUT = {
     "actorrt.tune": ["tune.schedulers.base.ControllerView"],
     "actorrt.jobs": ["jobs.job.Status", "jobs.job.ReplicaStatus"],
     "actorrt.engines.spark": ["engines.spark.feed.Feed"],
-    "actorrt.testing": ["testing.local_cluster.Node"],
+    "actorrt.testing": ["testing.local_cluster.ClusterNode"],
 }
 # Users can import these, but only actorrt makes them.
 MADE_BY_ACTORRT = {"ActorHandle", "Job", "NodeInfo", "ObjectRef", "Result", "Results", "macros"}

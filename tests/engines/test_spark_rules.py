@@ -13,15 +13,15 @@ from actorrt import Unschedulable
 from actorrt.engines import spark
 from actorrt.engines.spark import shares
 from actorrt.engines.spark.feed import Feed
-from actorrt.engines.spark.gpu_assignment import POD_VARIABLE, Findings, deal_gpus, look
+from actorrt.engines.spark.gpu_assignment import POD_VARIABLE, ExecutorGpus, assign_gpus, find_gpus
 from actorrt.engines.spark.roles import executors_of
 from actorrt.resources import nvml
 
 FOUR = ["0", "1", "2", "3"]
-ASSIGNED = Findings("h", ["5", "7"], True, FOUR)
-IN_POD = Findings("h", [], True, FOUR)
-HAS_GPUS = Findings("h", on_host=FOUR, busy=["0", "2"])
-BARE = Findings("h")
+ASSIGNED = ExecutorGpus("h", ["5", "7"], True, FOUR)
+IN_POD = ExecutorGpus("h", [], True, FOUR)
+HAS_GPUS = ExecutorGpus("h", on_host=FOUR, busy=["0", "2"])
+BARE = ExecutorGpus("h")
 
 
 @pytest.mark.parametrize(
@@ -46,30 +46,35 @@ BARE = Findings("h")
 )
 def test_the_gpu_table(found, asked, outcome):
     if isinstance(outcome, list):
-        assert deal_gpus({("worker", 0): found}, asked) == [outcome]
+        assert assign_gpus({("worker", 0): found}, asked) == [outcome]
     else:
         with pytest.raises(Unschedulable, match=outcome):
-            deal_gpus({("worker", 0): found}, asked)
+            assign_gpus({("worker", 0): found}, asked)
 
 
 @pytest.mark.parametrize(("found", "first"), [(ASSIGNED, "5"), (HAS_GPUS, "1")])
 def test_ps_gets_gpus_only_if_a_count_is_asked(found, first):
-    assert deal_gpus({("ps", 0): found}, None) == [[]]
-    assert deal_gpus({("ps", 0): found}, 1) == [[first]]
+    assert assign_gpus({("ps", 0): found}, None) == [[]]
+    assert assign_gpus({("ps", 0): found}, 1) == [[first]]
 
 
 def on_hosts(*hosts, gpus=FOUR):
     tasks = [("chief", 0), ("worker", 0), ("worker", 1), ("worker", 2)]
-    return {task: Findings(host, on_host=gpus) for task, host in zip(tasks, hosts, strict=False)}
+    return {task: ExecutorGpus(host, on_host=gpus) for task, host in zip(tasks, hosts, strict=False)}
 
 
 def test_tasks_on_one_host_take_devices_by_their_position():
-    assert deal_gpus(on_hosts("1.1.1.1", "1.1.1.1", "1.1.1.1", "2.2.2.2"), 1) == [["0"], ["1"], ["2"], ["0"]]
-    assert deal_gpus(on_hosts("a", "b", "a"), 2) == [["0", "1"], ["0", "1"], ["2", "3"]]
+    assert assign_gpus(on_hosts("1.1.1.1", "1.1.1.1", "1.1.1.1", "2.2.2.2"), 1) == [
+        ["0"],
+        ["1"],
+        ["2"],
+        ["0"],
+    ]
+    assert assign_gpus(on_hosts("a", "b", "a"), 2) == [["0", "1"], ["0", "1"], ["2", "3"]]
 
 
 def test_hosts_compare_exactly():
-    assert deal_gpus(on_hosts("1.1.1.10", "1.1.1.1", "1.1.1.10", "1.1.1.1"), None) == [
+    assert assign_gpus(on_hosts("1.1.1.10", "1.1.1.1", "1.1.1.10", "1.1.1.1"), None) == [
         ["0"],
         ["0"],
         ["1"],
@@ -80,16 +85,16 @@ def test_hosts_compare_exactly():
 def test_a_device_is_never_given_twice_when_they_run_out():
     tasks = on_hosts("a", "a", gpus=["0"])
     with pytest.raises(Unschedulable, match=r"worker 0 needs 1.*\['0'\] go to the tasks before it"):
-        deal_gpus(tasks, None)
-    assert deal_gpus(tasks, None, may_run_out=True) == [["0"], []]
+        assign_gpus(tasks, None)
+    assert assign_gpus(tasks, None, may_run_out=True) == [["0"], []]
     with pytest.raises(Unschedulable):
-        deal_gpus(tasks, 1, may_run_out=True)
+        assign_gpus(tasks, 1, may_run_out=True)
 
 
 def test_detection_is_not_consulted_where_spark_or_kubernetes_decides(monkeypatch):
     monkeypatch.setattr(nvml, "list_gpus", pytest.fail)
-    assert look("h", ["5"], {}) == Findings("h", ["5"])
-    assert look("h", (), {POD_VARIABLE: "10.0.0.1"}) == Findings("h", in_kubernetes=True)
+    assert find_gpus("h", ["5"], {}) == ExecutorGpus("h", ["5"])
+    assert find_gpus("h", (), {POD_VARIABLE: "10.0.0.1"}) == ExecutorGpus("h", in_kubernetes=True)
 
 
 @pytest.mark.parametrize(
@@ -106,13 +111,17 @@ def test_executor_numbers(roles, numbers):
 
 
 @contextlib.contextmanager
-def dealt_out(partitions, takers, batch_size):
+def dealt_out(partitions, receivers, batch_size):
     dealt = [
-        it for index, rows in enumerate(partitions) for it in shares.deal_rows(range(takers), index, rows)
+        it
+        for index, rows in enumerate(partitions)
+        for it in shares.partition_rows(range(receivers), index, rows)
     ]
     random.Random(0).shuffle(dealt)
     with contextlib.ExitStack() as stack:
-        held = [shares.Share(None, [it for to, it in dealt if to == taker]) for taker in range(takers)]
+        held = [
+            shares.Share(None, [it for to, it in dealt if to == receiver]) for receiver in range(receivers)
+        ]
         for share in held:
             stack.callback(share.close)
         most = max(share.rows for share in held)
@@ -120,10 +129,10 @@ def dealt_out(partitions, takers, batch_size):
 
 
 @given(st.lists(st.integers(0, 60), max_size=6), st.integers(1, 5), st.integers(1, 9))
-def test_every_row_reaches_one_task_and_its_result_comes_back_in_order(sizes, takers, batch_size):
+def test_every_row_reaches_one_task_and_its_result_comes_back_in_order(sizes, receivers, batch_size):
     numbers = itertools.count()
     partitions = [list(itertools.islice(numbers, size)) for size in sizes]
-    with dealt_out(partitions, takers, batch_size) as (held, feeds):
+    with dealt_out(partitions, receivers, batch_size) as (held, feeds):
         for share, feed in zip(held, feeds, strict=True):
             batches = list(feed)
             assert batches == list(feed) and all(1 <= len(batch) <= batch_size for batch in batches)
@@ -132,12 +141,12 @@ def test_every_row_reaches_one_task_and_its_result_comes_back_in_order(sizes, ta
                 feed.put([-row for row in batch])
             feed._check_answered()
         files = [(share.pieces, b"".join(share.results())) for share in held]
-    assert shares.in_row_order(files, takers) == [-row for row in range(sum(sizes))]
+    assert shares.in_row_order(files, receivers) == [-row for row in range(sum(sizes))]
 
 
 def test_large_rows_are_dealt_a_few_at_a_time():
     rows = (bytes(1 << 19) for _ in range(100))
-    assert max(len(pickled) for _, (_, pickled) in shares.deal_rows([0, 1], 0, rows)) <= 2 << 20
+    assert max(len(pickled) for _, (_, pickled) in shares.partition_rows([0, 1], 0, rows)) <= 2 << 20
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from actorrt.engines.base import EngineError, State, origin_of
+from actorrt.engines.base import EngineError, UnitState, origin_of
 from tests.simulation.clock import Machine
 from tests.simulation.daemon import Daemon
 
@@ -26,7 +26,7 @@ class Engine:
 
     async def states(self):
         await self._request()
-        states = {name: State("running" if daemon else "pending") for name, daemon in self._units.items()}
+        states = {name: UnitState("running" if daemon else "pending") for name, daemon in self._units.items()}
         await self._request()
         return states
 

@@ -21,6 +21,7 @@ from actorrt.errors import ActorrtError
 from actorrt.resources import gpus
 from actorrt.runs.hosting import on_head_node
 from actorrt.wire import messages as m
+from actorrt.wire.futures import OwnedTasks
 from actorrt.wire.specs import AUTOSCALER_NAME as NAME
 
 logger = logging.getLogger("actorrt")
@@ -28,14 +29,14 @@ logger = logging.getLogger("actorrt")
 _TICK_S = 0.1
 _QUIET_TICK_S = 0.25
 _TICK_S_MAX = 5.0
-_REST_PER_WORK = 4  # So that a long queue does not take a core from the head's host.
+_REST_PER_WORK = 4  # It sleeps this many times as long as it has worked, so that it never takes a core.
 _RETRY_S = 5.0
 _LEAVE_S_MAX = 3.0
 _CLOSE_S_MAX = 30.0
 
 
 async def start_autoscaler(address: str, settings: ScalingSettings) -> None:
-    """In place of any that the cluster has. Returns once the head knows what it can launch."""
+    """Start an autoscaler, replacing any other. Returns once the head knows what it can launch."""
     async with init(address):
         with contextlib.suppress(ValueError):
             await kill(await get_actor(NAME))
@@ -45,7 +46,7 @@ async def start_autoscaler(address: str, settings: ScalingSettings) -> None:
 
 
 async def stop_autoscaler(address: str) -> None:
-    """Release its nodes, those that have yet to start too."""
+    """Stop the autoscaler and release its nodes, including those that have yet to start."""
     async with init(address):
         try:
             autoscaler = await get_actor(NAME)
@@ -62,7 +63,7 @@ async def stop_autoscaler(address: str) -> None:
 
 
 async def release_leftovers(address: str, settings: ScalingSettings, token: bytes) -> None:
-    """For a cluster that has ended, and its autoscaler with it: the engine would go on starting its nodes."""
+    """Release the nodes of a cluster whose autoscaler has died, or the engine would still start them."""
     engine = engine_class(settings.engine)(_prefix(address, token), settings.options, token)
     try:
         async with asyncio.timeout(_CLOSE_S_MAX):
@@ -72,12 +73,12 @@ async def release_leftovers(address: str, settings: ScalingSettings, token: byte
 
 
 def _prefix(address: str, token: bytes) -> str:
-    """The same after a restart, and unlike any other cluster's."""
+    """The prefix of this cluster's unit names. It is unique, and the same after a restart."""
     return f"actorrt-{hashlib.sha256(token + address.encode()).hexdigest()[:8]}"
 
 
 async def _release(engine: Engine, names: Collection[str]) -> list[str]:
-    """Returns what went wrong."""
+    """Stop these units, and return a message for each failure."""
     results = await asyncio.gather(*map(engine.stop, names), return_exceptions=True)
     return [f"Cannot release {name}: {error}" for name, error in zip(names, results, strict=True) if error]
 
@@ -91,28 +92,26 @@ class Autoscaler:
     def __init__(self, settings: ScalingSettings, prefix: str, gpu_mask: str | None) -> None:
         os.environ.pop(gpus.MASK, None)  # It holds no GPU, but the nodes that it starts are to see theirs.
         os.environ.update({} if gpu_mask is None else {gpus.MASK: gpu_mask})
-        worker_state.on_given_up = lambda: os._exit(1)  # Its successor has the engine now.
+        worker_state.on_given_up = lambda: os._exit(1)  # A replacement has taken over the engine.
         self._session = current = session.current()
         self._engine = engine_class(settings.engine)(prefix, settings.options, current.token)
         self._core = ScalingCore(settings, prefix, Random())
-        self._errands: set[asyncio.Task[None]] = set()
+        self._tasks = OwnedTasks()
         self._starts: dict[str, asyncio.Task[None]] = {}
         self._is_known = asyncio.Event()
         self._engine_error = ""
-        self._has_taken_stock = False
-        self._loops = [asyncio.create_task(self._scale()), asyncio.create_task(self._poll_engine())]
-        for task in self._loops:
-            task.add_done_callback(_crash_if_failed)
+        self._has_listed_units = False
+        self._loops = [self._start_task(self._scale()), self._start_task(self._poll_engine())]
 
     async def ready(self) -> None:
         await self._is_known.wait()
 
     async def close(self) -> list[str]:
-        """Returns what went wrong. Its nodes stay expected, so that waiting work is not refused meanwhile."""
+        """Release all nodes and return the errors. The head still expects nodes, so work keeps waiting."""
         for task in self._loops:
             task.cancel()
         await asyncio.gather(*self._starts.values(), return_exceptions=True)
-        await self._ask_engine()  # It may have been restarted just now.
+        await self._ask_engine()  # An autoscaler that has just restarted does not know its units yet.
         names = sorted(self._core.unit_names)
         with contextlib.suppress(ActorrtError, TimeoutError):
             async with asyncio.timeout(_LEAVE_S_MAX):
@@ -121,7 +120,7 @@ class Autoscaler:
         return errors + [f"Cannot ask the engine: {self._engine_error}"] * bool(self._engine_error)
 
     async def _dismiss(self, names: set[str]) -> None:
-        """Work that a drain ends has not failed, and can be resumed."""
+        """Drain these units' nodes, so that their work counts as interrupted and not as failed."""
         head = self._session.head
         while True:
             nodes = await head.request(m.Inspect(nodes_only=True))
@@ -136,7 +135,7 @@ class Autoscaler:
         await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
         self._is_known.set()
         await self._ask_engine()
-        while not self._has_taken_stock:  # What an earlier life has launched is not to be launched again.
+        while not self._has_listed_units:  # Otherwise a restart would launch the same nodes again.
             await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
             await asyncio.sleep(_QUIET_TICK_S)
         while True:
@@ -158,28 +157,27 @@ class Autoscaler:
         accepted = self._core.accepted
         try:
             states = await self._engine.states()
-        except Exception as error:  # Of any kind, as a crash would end the local engine's nodes.
+        except Exception as error:  # A crash here would end the local engine's nodes.
             text = str(error) or type(error).__name__
             if text != self._engine_error:
-                self._core.decide(time.time(), f"Cannot ask the engine: {text}")
+                self._core.log_decision(time.time(), f"Cannot ask the engine: {text}")
             self._engine_error = text
         else:
-            self._engine_error, self._has_taken_stock = "", True
+            self._engine_error, self._has_listed_units = "", True
             self._core.on_states(states, accepted, time.time())
 
     def _run(self, command: Command) -> None:
         match command:
             case StartUnit(name):
-                self._starts[name] = self._errand(self._start(command))
+                self._starts[name] = self._start_task(self._start(command))
                 self._starts[name].add_done_callback(lambda _: self._starts.pop(name))
             case StopUnit(name):
-                self._errand(self._stop(name))
+                self._start_task(self._stop(name))
             case DrainIfIdle(node_id):
-                self._errand(self._drain(node_id))
+                self._start_task(self._drain(node_id))
 
-    def _errand(self, errand: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._errands.add(task := asyncio.create_task(errand))
-        task.add_done_callback(self._errands.discard)
+    def _start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._tasks.start(work)
         task.add_done_callback(_crash_if_failed)
         return task
 
@@ -199,7 +197,7 @@ class Autoscaler:
                 await self._engine.stop(name)
                 return self._core.on_stopped(name)
             except (ActorrtError, OSError) as error:
-                self._core.decide(time.time(), f"Cannot release {name} yet: {error}")
+                self._core.log_decision(time.time(), f"Cannot release {name} yet: {error}")
                 await asyncio.sleep(_RETRY_S)
 
     async def _drain(self, node_id: str) -> None:
@@ -208,7 +206,7 @@ class Autoscaler:
 
 
 def _crash_if_failed(task: asyncio.Task[None]) -> None:
-    """A restart takes stock anew, which is better than going on with a loop missing."""
+    """Exit if a task has failed. A restart rebuilds the state, which is safer than going on without it."""
     if not task.cancelled() and (error := task.exception()):
         task.get_loop().call_exception_handler({"message": "The autoscaler has failed.", "exception": error})
         task.get_loop().call_later(_RETRY_S, os._exit, 1)

@@ -1,4 +1,4 @@
-"""Which nodes the waiting requests call for, by the scheduler's own fit test."""
+"""Works out which new nodes the waiting requests need, with the scheduler's own fit test."""
 
 import bisect
 import itertools
@@ -16,8 +16,8 @@ _LOOK_AHEAD_BUNDLES_MAX = 256
 
 
 @dataclass(eq=False)
-class Site:
-    """A node that is there, on its way, or only thought of."""
+class Bin:
+    """A node to pack requests onto. It is running, starting, or only planned."""
 
     pool: Pool
     labels: Mapping[str, str]
@@ -26,95 +26,97 @@ class Site:
     wanted_by: list[str] = field(default_factory=list)
 
 
-Plan = list[tuple[Site, Grant]]
+Plan = list[tuple[Bin, Grant]]
 
 
-def planned_site(node_type: NodeType) -> Site:
-    return Site(Pool(planned_node(request_bundle(None, None, node_type.resources))), node_type.labels)
+def planned_bin(node_type: NodeType) -> Bin:
+    return Bin(Pool(planned_node(request_bundle(None, None, node_type.resources))), node_type.labels)
 
 
-class Packer:
+class BinPacker:
     def __init__(
-        self, sites: list[Site], room: Sequence[tuple[NodeType, int]], failures: Mapping[str, int]
+        self, bins: list[Bin], room: Sequence[tuple[NodeType, int]], failures: Mapping[str, int]
     ) -> None:
         """`room` is how many more nodes of each type may be launched. Types with `failures` come last."""
         self._failures = failures
-        self.sites = sites
+        self.bins = bins
         self._types = {node_type.name: node_type for node_type, _ in room}
         self._room = {node_type.name: count for node_type, count in room}
-        self._passed: dict[str, int] = {}  # By shape: how many of the first sites have no room for it.
+        self._passed: dict[str, int] = {}  # For each shape of request, how many leading bins have no room.
 
-    def pack(self, requests: Sequence[Wanted]) -> list[Site]:
-        """Oldest first, as the head would. Returns the nodes to launch."""
-        hopeless: set[str] = set()
+    def pack(self, requests: Sequence[Wanted]) -> list[Bin]:
+        """Place the requests oldest first, as the head would, and return the nodes to launch."""
+        unplaceable: set[str] = set()
         for index, request in enumerate(requests):
             shape = repr([request["bundles"], request["most"], request["strategy"], request["selector"]])
             shape += repr(request["avoids"])
-            plan = [] if shape in hopeless else self._plan(request, shape, requests[index:])
-            for site, grant in plan:
-                if site.new_type and not site.wanted_by:
-                    self.sites.append(site)
-                    self._room[site.new_type.name] -= 1
-                site.pool.take(grant)
-                site.wanted_by.append(request["title"])
+            plan = [] if shape in unplaceable else self._plan(request, shape, requests[index:])
+            for candidate, grant in plan:
+                if candidate.new_type and not candidate.wanted_by:
+                    self.bins.append(candidate)
+                    self._room[candidate.new_type.name] -= 1
+                candidate.pool.take(grant)
+                candidate.wanted_by.append(request["title"])
             if not plan:
-                hopeless.add(shape)
+                unplaceable.add(shape)
                 self._earmark(request)
-        return [site for site in self.sites if site.new_type]
+        return [candidate for candidate in self.bins if candidate.new_type]
 
     def _plan(self, request: Wanted, shape: str, queue: Sequence[Wanted]) -> Plan:
         first = self._passed.get(shape, 0)
-        while first < len(self.sites) and not _is_of_use(self.sites[first], request):
+        while first < len(self.bins) and not _is_of_use(self.bins[first], request):
             first += 1
         self._passed[shape] = first
-        useful, again = itertools.tee(site for site in self.sites[first:] if _is_of_use(site, request))
+        useful, again = itertools.tee(
+            candidate for candidate in self.bins[first:] if _is_of_use(candidate, request)
+        )
         if len(best := _fit(request, useful)) == request["most"]:
             return best
-        sites = list(again)
+        bins = list(again)
         types = [t for t in self._types.values() if self._room[t.name] > 0]
-        types = [t for t in types if _is_of_use(planned_site(t), request)]
+        types = [t for t in types if _is_of_use(planned_bin(t), request)]
         types.sort(key=lambda it: (self._failures.get(it.name, 0), _preference(it, request, queue)))
         for node_type in types:
-            known = len(sites)
+            known = len(bins)
             for _ in range(min(self._room[node_type.name], request["most"])):
-                sites.append(site := planned_site(node_type))
-                site.new_type = node_type
-            if (size := len(_fit(request, sites))) > len(best):
-                best = _fit_on_fewest(request, size, sites, known)
+                bins.append(candidate := planned_bin(node_type))
+                candidate.new_type = node_type
+            if (size := len(_fit(request, bins))) > len(best):
+                best = _fit_on_fewest(request, size, bins, known)
             if len(best) == request["most"]:
                 break
         return best
 
     def _earmark(self, request: Wanted) -> None:
-        """It has to wait for these nodes, so they stay, and are of no use to younger requests."""
-        for site in self.sites if request["earmarks"] else ():
-            if site.node_id in request["earmarks"]:
-                site.wanted_by.append(request["title"])
-                for name, units in request["earmarks"][site.node_id].items():
-                    site.pool.free[name] = max(0, site.pool.free[name] - units)
+        """Keep the nodes that this request waits for, and withhold their resources from younger ones."""
+        for candidate in self.bins if request["earmarks"] else ():
+            if candidate.node_id in request["earmarks"]:
+                candidate.wanted_by.append(request["title"])
+                for name, units in request["earmarks"][candidate.node_id].items():
+                    candidate.pool.free[name] = max(0, candidate.pool.free[name] - units)
 
 
-def _is_of_use(site: Site, request: Wanted) -> bool:
-    if site.node_id in request["avoids"] or not matches(request["selector"], site.labels):
+def _is_of_use(candidate: Bin, request: Wanted) -> bool:
+    if candidate.node_id in request["avoids"] or not matches(request["selector"], candidate.labels):
         return False
-    return any(site.pool.find(bundle) is not None for bundle, _ in itertools.groupby(request["bundles"]))
+    return any(candidate.pool.find(bundle) is not None for bundle, _ in itertools.groupby(request["bundles"]))
 
 
-def _fit(request: Wanted, sites: Iterable[Site]) -> Plan:
-    bundles, pools = request["bundles"], ((site, site.pool) for site in sites)
-    strategy = "PACK" if request["strategy"] == "SPREAD" else request["strategy"]  # A wish buys no node.
+def _fit(request: Wanted, bins: Iterable[Bin]) -> Plan:
+    bundles, pools = request["bundles"], ((candidate, candidate.pool) for candidate in bins)
+    strategy = "PACK" if request["strategy"] == "SPREAD" else request["strategy"]  # It is only a preference.
     if request["most"] > len(bundles):
         return fit_most(bundles[0], len(bundles), request["most"], strategy, list(pools)) or []
     return fit(bundles, strategy, pools) or []
 
 
-def _fit_on_fewest(request: Wanted, size: int, sites: list[Site], too_few: int) -> Plan:
-    """`size` bundles, which do fit on all of `sites`, on as few of the first as will do."""
+def _fit_on_fewest(request: Wanted, size: int, bins: list[Bin], too_few: int) -> Plan:
+    """Place `size` bundles on the shortest prefix of `bins` that has room. The whole list must have room."""
     rigid: Wanted = {**request, "bundles": _bundles_of(request)[:size], "most": size}
     count = bisect.bisect_left(
-        range(len(sites)), True, too_few + 1, key=lambda count: bool(_fit(rigid, sites[:count]))
+        range(len(bins)), True, too_few + 1, key=lambda count: bool(_fit(rigid, bins[:count]))
     )
-    return _fit(rigid, sites[:count])
+    return _fit(rigid, bins[:count])
 
 
 def _bundles_of(request: Wanted) -> list[Bundle]:
@@ -122,10 +124,10 @@ def _bundles_of(request: Wanted) -> list[Bundle]:
 
 
 def _preference(node_type: NodeType, request: Wanted, queue: Sequence[Wanted]) -> tuple[object, ...]:
-    """No accelerators for work that has no use for them; then the most work a node; then the smallest."""
+    """A sort key. It prefers no unused accelerators, then the most bundles per node, then the smallest."""
     wanted = total_of(request["bundles"])
     wastes = any(node_type.resources.get(name) and name not in wanted for name in DEVICE_RESOURCES)
-    pool, taken = planned_site(node_type).pool, 0
+    pool, taken = planned_bin(node_type).pool, 0
     for bundle in _bundles_for_one_node(node_type, queue):
         if (grant := pool.find(bundle)) is not None:
             pool.take(grant)

@@ -1,4 +1,4 @@
-"""The autoscaler as a synchronous state machine: what the head and the engine say in, commands out."""
+"""The autoscaler's synchronous core. It turns the head's demand and the engine's states into commands."""
 
 import zlib
 from collections import Counter, deque
@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple
 
-from actorrt.engines.autoscaling.bin_packing import Packer, Site, planned_site
+from actorrt.engines.autoscaling.bin_packing import Bin, BinPacker, planned_bin
 from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
-from actorrt.engines.base import GONE, State
+from actorrt.engines.base import GONE, UnitState
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire.specs import Demand, NodeLoad, Prospect
@@ -54,7 +54,9 @@ class ScalingCore:
     def __init__(self, settings: ScalingSettings, prefix: str, rng: Random) -> None:
         self.decisions: deque[dict[str, Any]] = deque(maxlen=DECISIONS_KEPT)
         self._settings = settings
-        self._types = {f"{prefix}-{zlib.crc32(t.name.encode()):08x}": t for t in settings.types}  # By stem.
+        self._types = {
+            f"{prefix}-{zlib.crc32(t.name.encode()):08x}": t for t in settings.types
+        }  # By name prefix.
         self._prefix = prefix
         self._rng = rng
         self._units: dict[str, _Unit] = {}
@@ -85,7 +87,7 @@ class ScalingCore:
         return commands
 
     def report(self, now_s: float) -> dict[str, Any]:
-        """For `status`."""
+        """What `actorrt status` shows of the autoscaler."""
         types = []
         for node_type in self._settings.types:
             units = self._units_of(node_type)
@@ -116,9 +118,11 @@ class ScalingCore:
             if unit.asked_to_drain == node_id:
                 unit.is_leaving, unit.asked_to_drain, unit.idle_since_s = is_draining, None, None
                 if is_draining:
-                    self.decide(now_s, f"Drains {unit.node_type.name} node {node_id}: it has been idle.")
+                    self.log_decision(
+                        now_s, f"Drains {unit.node_type.name} node {node_id}: it has been idle."
+                    )
 
-    def on_states(self, states: Mapping[str, State], asked_about: set[str], now_s: float) -> None:
+    def on_states(self, states: Mapping[str, UnitState], asked_about: set[str], now_s: float) -> None:
         """`asked_about` are the units that the engine had accepted before it was asked."""
         for name, state in states.items():
             if name not in self.unit_names and name not in asked_about and state.phase != "ended":
@@ -140,19 +144,23 @@ class ScalingCore:
             staying = sum(not unit.is_leaving for unit in self._units_of(node_type))
             for _ in range(min(node_type.min_workers - staying, self._room(node_type, now_s))):
                 self._launch(node_type, f"min_workers is {node_type.min_workers}", now_s)
-        sites = [_site(node) for node in demand["nodes"] if not node["is_draining"]]
-        sites += [planned_site(unit.node_type) for unit in self._units.values() if unit.node_id is None]
-        # Long enough for the other types to have had their turn.
+        bins = [_bin_of(node) for node in demand["nodes"] if not node["is_draining"]]
+        bins += [planned_bin(unit.node_type) for unit in self._units.values() if unit.node_id is None]
+        # A failure counts until every other type has had time to start.
         since_s = now_s - len(self._types) * self._settings.start_timeout_s
         recent = {name: count for name, count in self._failures.items() if self._back_at_s[name] > since_s}
-        packer = Packer(sites, [(it, self._room(it, now_s)) for it in self._settings.types], recent)
-        for site in packer.pack(demand["requests"]):
-            assert site.new_type is not None
-            more = f" and {len(set(site.wanted_by)) - 1} more" if len(set(site.wanted_by)) > 1 else ""
-            self._launch(site.new_type, f"for {site.wanted_by[0]}{more}", now_s)
-        self._drain_idle(nodes, {site.node_id for site in packer.sites if site.wanted_by}, now_s)
+        packer = BinPacker(bins, [(it, self._room(it, now_s)) for it in self._settings.types], recent)
+        for candidate in packer.pack(demand["requests"]):
+            assert candidate.new_type is not None
+            more = (
+                f" and {len(set(candidate.wanted_by)) - 1} more" if len(set(candidate.wanted_by)) > 1 else ""
+            )
+            self._launch(candidate.new_type, f"for {candidate.wanted_by[0]}{more}", now_s)
+        self._drain_idle(
+            nodes, {candidate.node_id for candidate in packer.bins if candidate.wanted_by}, now_s
+        )
 
-    def decide(self, now_s: float, text: str) -> None:
+    def log_decision(self, now_s: float, text: str) -> None:
         self.decisions.append({"time": now_s, "text": text})
 
     def _units_of(self, node_type: NodeType) -> list[_Unit]:
@@ -166,7 +174,7 @@ class ScalingCore:
         return node_type.max_workers - len(self._units_of(node_type)) - released
 
     def _adopt(self, name: str, now_s: float) -> None:
-        """One that this cluster's autoscaler launched before it was restarted."""
+        """Take over a unit that this cluster's autoscaler launched before a restart."""
         if name.startswith(f"{self._prefix}-"):
             node_type = self._types.get(name.rpartition("-")[0], _RETIRED)
             self._units[name] = _Unit(node_type, now_s, is_accepted=True)
@@ -185,18 +193,18 @@ class ScalingCore:
                 unit.node_id, unit.reason = node["id"], ""
                 # A drain is undone if the node joins again under a new id, or the head loses its record.
                 unit.is_leaving = node["is_draining"] or unit.asked_to_drain == node["id"]
-            elif unit.node_id is not None and self._dies_young_again(unit, now_s):
+            elif unit.node_id is not None and self._is_second_early_loss(unit, now_s):
                 self._fail(name, "was lost soon after it joined, as was the one before", now_s)
             elif unit.node_id is not None:
                 how = "has left" if unit.is_leaving else "was lost"
-                self.decide(now_s, f"Releases {unit.node_type.name} node {unit.node_id}: it {how}.")
+                self.log_decision(now_s, f"Releases {unit.node_type.name} node {unit.node_id}: it {how}.")
                 self._release(name)
             elif now_s - unit.since_s > (limit_s := self._settings.start_timeout_s):
                 self._fail(
                     name, f"did not join in {limit_s:g} s" + (unit.reason and f" ({unit.reason})"), now_s
                 )
 
-    def _dies_young_again(self, unit: _Unit, now_s: float) -> bool:
+    def _is_second_early_loss(self, unit: _Unit, now_s: float) -> bool:
         if unit.is_leaving or now_s - unit.since_s > _SHORT_LIFE_S:
             return False
         is_again = unit.node_type.name in self._short_lived
@@ -207,7 +215,7 @@ class ScalingCore:
         stem = next(stem for stem, candidate in self._types.items() if candidate is node_type)
         self._units[name := f"{stem}-{self._rng.getrandbits(32):08x}"] = _Unit(node_type, now_s)
         self._commands.append(StartUnit(name, node_type))
-        self.decide(now_s, f"Launches a {node_type.name} node: {why}.")
+        self.log_decision(now_s, f"Launches a {node_type.name} node: {why}.")
 
     def _release(self, name: str) -> None:
         del self._units[name]
@@ -217,17 +225,17 @@ class ScalingCore:
     def _fail(self, name: str, how: str, now_s: float) -> None:
         type_name = self._units[name].node_type.name
         self._release(name)
-        if self._back_at_s.get(type_name, 0) <= now_s:  # Those that were launched together fail as one.
+        if self._back_at_s.get(type_name, 0) <= now_s:  # Nodes launched together count as one failure.
             pause_s = min(BACK_OFF_S_MAX, BACK_OFF_S_MIN * 2 ** min(self._failures[type_name], 16))
             self._failures[type_name] += 1
             self._back_at_s[type_name] = now_s + pause_s
         left_s = self._back_at_s[type_name] - now_s
-        self.decide(
+        self.log_decision(
             now_s, f"A {type_name} node {how.rstrip('.')}. Backs off from that type for {left_s:.0f} s."
         )
 
     def _drain_idle(self, nodes: Mapping[str, NodeLoad], wanted: set[str | None], now_s: float) -> None:
-        """Never one that a waiting request counts on."""
+        """Drain the nodes that have been idle for too long, except those that a waiting request needs."""
         for node_type in (*self._settings.types, _RETIRED):
             staying = [
                 (name, u) for name, u in self._units.items() if u.node_type is node_type and not u.is_leaving
@@ -244,5 +252,5 @@ class ScalingCore:
                     self._commands.append(DrainIfIdle(unit.node_id))
 
 
-def _site(node: NodeLoad) -> Site:
-    return Site(Pool(node["free"]), node["labels"], node["id"])
+def _bin_of(node: NodeLoad) -> Bin:
+    return Bin(Pool(node["free"]), node["labels"], node["id"])

@@ -27,7 +27,7 @@ class NodeType:
 
     @property
     def group(self) -> NodeGroup:
-        """A node has no more CPUs or GPUs than its type says, or plans would not hold."""
+        """One node of this type. Unstated CPUs and GPUs are 0 and not detected, so it matches the plan."""
         resources = {"CPU": 0.0, "GPU": 0.0, **self.resources}
         return NodeGroup(type=self.name, resources=resources, labels=self.labels, options=self.node_config)
 
@@ -102,7 +102,7 @@ def read_cluster_file(path: str) -> ScalingSettings:
 
 
 def _value(entry: Entry) -> Any:
-    if entry.name == "labels":  # As they were written: 1.10 and `no` are text here.
+    if entry.name == "labels":  # Labels are text, even 1.10 and `no`.
         return {name: it.text() for name, it in entry.fields().items()}
     if entry.name == "resources":
         return {name: it.number() for name, it in entry.fields().items()}

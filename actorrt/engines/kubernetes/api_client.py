@@ -29,7 +29,7 @@ _DENIED = (401, 403)  # An API server that is starting also says these, until it
 _CHUNK_BYTES = 1 << 16
 
 
-class Refused(EngineError):
+class ApiRefusal(EngineError):
     """The server has answered, and has not done what was asked."""
 
     def __init__(self, message: str, status: int = 0) -> None:
@@ -37,12 +37,14 @@ class Refused(EngineError):
         self.status = status
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, context: str, namespace: str) -> None:
         try:
             from kubernetes import client, dynamic
         except ImportError:
-            raise Refused("The Kubernetes engine needs its client: pip install 'kubernetes>=37'.") from None
+            raise ApiRefusal(
+                "The Kubernetes engine needs its client: pip install 'kubernetes>=37'."
+            ) from None
         settings = client.Configuration(retries=False)
         self.namespace = _load_access(settings, context, namespace)
         self._server: str = settings.host
@@ -51,50 +53,50 @@ class Api:
         self._has_answered = self._has_warned = False
 
     async def create(self, manifest: dict[str, Any]) -> Any:
-        """Never repeated, as the first try may have worked."""
+        """Create an object. This is never retried, because the first try may have worked."""
         path, query = self._path(manifest["kind"]), {"fieldValidation": "Strict"}
         return await asyncio.to_thread(self._call, "POST", path, query, manifest)
 
     async def find(self, kind: str, **query: str) -> list[dict[str, Any]]:
-        return list((await self._insist("GET", self._path(kind), query))["items"])
+        return list((await self._call_with_retries("GET", self._path(kind), query))["items"])
 
     async def find_once(self, kind: str, **query: str) -> list[dict[str, Any]]:
-        """For what the caller can do without."""
+        """List objects without retrying, for information that is optional."""
         return list((await asyncio.to_thread(self._call, "GET", self._path(kind), query))["items"])
 
     async def delete(self, kind: str, name: str) -> Any:
-        """The object, which stays until those that it owns have gone. None if there is none."""
+        """Delete an object and return it, or None if it is absent. It stays until its dependents end."""
         try:
-            return await self._insist(
+            return await self._call_with_retries(
                 "DELETE", f"{self._path(kind)}/{name}", {"propagationPolicy": "Foreground"}
             )
-        except Refused as error:
+        except ApiRefusal as error:
             if error.status != 404:
                 raise
         return None
 
     async def follow_log(self, pod: str, **query: str) -> AsyncIterator[bytes]:
-        """Until its container ends, or the stream breaks."""
+        """Stream a pod's log until its container ends or the stream breaks."""
         from urllib3.exceptions import HTTPError
 
         path, query = f"{self._path('Pod')}/{pod}/log", {**query, "follow": "true"}
-        response = await _abandonable(partial(self._open, "GET", path, query))
+        response = await _in_daemon_thread(partial(self._open, "GET", path, query))
         chunks = response.stream(_CHUNK_BYTES)
         with contextlib.suppress(HTTPError, OSError):
-            while data := await _abandonable(partial(next, chunks, b"")):
+            while data := await _in_daemon_thread(partial(next, chunks, b"")):
                 yield data
 
     def _path(self, kind: str) -> str:
         return _COLLECTIONS[kind].format(self.namespace)
 
-    async def _insist(self, method: str, path: str, query: dict[str, str]) -> Any:
-        """A run of days must outlast an upgrade of the control plane."""
+    async def _call_with_retries(self, method: str, path: str, query: dict[str, str]) -> Any:
+        """Retry a call through an outage, because a long run must survive a control plane's upgrade."""
         deadline_s = time.monotonic() + _OUTAGE_S_MAX
         while True:
             try:
                 answer = await asyncio.to_thread(self._call, method, path, query)
             except EngineError as error:
-                is_final = isinstance(error, Refused) and error.status not in _DENIED
+                is_final = isinstance(error, ApiRefusal) and error.status not in _DENIED
                 if is_final or not self._has_answered or time.monotonic() > deadline_s:
                     raise
                 if not self._has_warned:
@@ -133,14 +135,14 @@ class Api:
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 why = json.loads(error.body)["message"]
             if 400 <= status < 500 and status not in (408, 429):
-                raise Refused(f"Kubernetes at {self._server} has refused: {why}", status) from None
+                raise ApiRefusal(f"Kubernetes at {self._server} has refused: {why}", status) from None
             raise EngineError(f"Kubernetes at {self._server} has failed: {why}") from None
         except (HTTPError, OSError) as error:
             raise EngineError(f"Cannot reach Kubernetes at {self._server}: {error}") from None
 
 
 def _load_access(settings: Any, context: str, namespace: str) -> str:
-    """Returns the namespace. With nothing to load, the client would try localhost."""
+    """Load the credentials and return the namespace. Raises if there are none, rather than try localhost."""
     from kubernetes import config
 
     paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
@@ -156,12 +158,12 @@ def _load_access(settings: Any, context: str, namespace: str) -> str:
             config.load_incluster_config(settings)
             return namespace or _OWN_NAMESPACE.read_text().strip()
     except Exception as error:  # A malformed file gives all kinds.
-        raise Refused(f"Cannot load your Kubernetes settings: {error}") from None
-    raise Refused(f"There is no kubeconfig at {paths}. Set KUBECONFIG to the one that kubectl uses.")
+        raise ApiRefusal(f"Cannot load your Kubernetes settings: {error}") from None
+    raise ApiRefusal(f"There is no kubeconfig at {paths}. Set KUBECONFIG to the one that kubectl uses.")
 
 
-async def _abandonable(wait: Callable[[], Any]) -> Any:
-    """As `asyncio.to_thread`, but the loop's end does not wait for it."""
+async def _in_daemon_thread(wait: Callable[[], Any]) -> Any:
+    """Like `asyncio.to_thread`, but closing the loop does not wait for the thread."""
     future = concurrent.futures.Future[Any]()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""Nodes as the pods of indexed Jobs."""
+"""Nodes as the pods of indexed Kubernetes Jobs."""
 
 import asyncio
 import contextlib
@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from actorrt._util.config_file import to_yaml
-from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, State
+from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, UnitState
 from actorrt.engines.kubernetes import unit_state
-from actorrt.engines.kubernetes.api_client import Api, Refused
-from actorrt.engines.kubernetes.log import Log
+from actorrt.engines.kubernetes.api_client import ApiRefusal, KubernetesApi
+from actorrt.engines.kubernetes.log import PodLog
 from actorrt.engines.kubernetes.manifests import CONTAINER, OWNER_LABEL, UNIT_LABEL, Manifest, Manifests
 from actorrt.engines.kubernetes.options import settings_of
 from actorrt.resources.quantities import DEVICE_RESOURCES
@@ -31,11 +31,11 @@ class KubernetesEngine(Engine):
     def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
         super().__init__(prefix, options, token)
         self._settings = settings_of(self.options)
-        self._is_refused = False  # Of a run: nothing was made, and an error in `stop` would hide why.
+        self._is_refused = False  # If so, nothing was made, and an error in `stop` would hide why.
 
     @cached_property
-    def _api(self) -> Api:
-        return Api(self._settings.context, self._settings.namespace)
+    def _api(self) -> KubernetesApi:
+        return KubernetesApi(self._settings.context, self._settings.namespace)
 
     def check(self, group: NodeGroup) -> None:
         settings, common = settings_of(self.options, group.options), self._settings
@@ -51,13 +51,12 @@ class KubernetesEngine(Engine):
                 raise ValueError(f"A pod has a whole number of {name}, not {amount:g}.")
 
     def describe(self, run: ClusterRun) -> str:
-        manifests = Manifests(self.prefix, self.options, None).of_run(run)
-        return to_yaml(manifests)
+        return to_yaml(Manifests(self.prefix, self.options, None).of_run(run))
 
     async def submit(self, run: ClusterRun) -> None:
         try:
             await self._create(Manifests(self.prefix, self.options, self.token).of_run(run))
-        except (Refused, ValueError):
+        except (ApiRefusal, ValueError):
             self._is_refused = True
             raise
 
@@ -68,7 +67,7 @@ class KubernetesEngine(Engine):
             Manifests(self.prefix, self.options, self.token).of_nodes(name, group, head_address)
         )
 
-    async def states(self) -> dict[str, State]:
+    async def states(self) -> dict[str, UnitState]:
         jobs, pods = await self._units("Job"), await self._units("Pod")
         states = {}
         for unit, own in jobs.items():
@@ -79,7 +78,7 @@ class KubernetesEngine(Engine):
         return states
 
     async def stop(self, name: str) -> None:
-        """Returns once its pods have drained."""
+        """Delete the unit's Kubernetes Job, and wait until its pods have drained."""
         if self._is_refused or (job := await self._api.delete("Job", name)) is None:
             return
         grace_s = job.get("spec", {}).get("template", {}).get("spec", {}).get("terminationGracePeriodSeconds")
@@ -94,7 +93,7 @@ class KubernetesEngine(Engine):
 
     async def output(self, name: str) -> AsyncIterator[bytes]:
         """Pod 0's log, and then those of the pods that replace it."""
-        logs: defaultdict[str, Log] = defaultdict(Log)
+        logs: defaultdict[str, PodLog] = defaultdict(PodLog)
         while True:
             with contextlib.suppress(EngineError):  # Whoever watches the state reports that.
                 state = (await self.states()).get(name)  # First, so that the last reading has everything.
@@ -118,8 +117,8 @@ class KubernetesEngine(Engine):
             f"To cancel it: `{kubectl} delete job {name}`."
         )
 
-    async def _read(self, pod: Manifest, log: Log) -> AsyncIterator[bytes]:
-        """Proxies cut quiet streams, so only one that began after the pod's end is known to be whole."""
+    async def _read(self, pod: Manifest, log: PodLog) -> AsyncIterator[bytes]:
+        """Stream a pod's log. Proxies cut quiet streams, so only a read after the pod's end is complete."""
         name = pod["metadata"]["name"]
         try:
             async for data in self._api.follow_log(name, container=CONTAINER, **log.resume()):
@@ -127,7 +126,7 @@ class KubernetesEngine(Engine):
                     yield text
             log.failing_since_s = None
         except EngineError as error:
-            if not (isinstance(error, Refused) and error.status == 404):
+            if not (isinstance(error, ApiRefusal) and error.status == 404):
                 if log.failing_since_s is None:
                     log.failing_since_s = time.monotonic()
                     yield f"actorrt: The output of pod {name} cannot be read now. {error}\n".encode()
@@ -136,7 +135,7 @@ class KubernetesEngine(Engine):
         log.is_read = unit_state.has_ended(pod)
 
     async def _create(self, manifests: list[Manifest]) -> None:
-        """The first owns the rest, so that Kubernetes removes them with it."""
+        """Create the objects. The first owns the rest, so that Kubernetes removes them with it."""
         first, *rest = manifests
         made = (await self._api.create(first))["metadata"]
         owner = {"apiVersion": first["apiVersion"], "kind": first["kind"], "blockOwnerDeletion": True}
@@ -160,7 +159,7 @@ class KubernetesEngine(Engine):
         return await self._api.find("Pod", labelSelector=f"{UNIT_LABEL}={unit}")
 
     async def _why_no_pods(self, jobs: list[Manifest]) -> str:
-        """A quota or an admission rule refuses a pod, not its Job, and only an event tells of that."""
+        """Why a quota or an admission rule has refused the pods. Kubernetes says so only in an event."""
         with contextlib.suppress(EngineError):
             for job in jobs:
                 about = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"

@@ -3,8 +3,8 @@
 from datetime import datetime
 
 
-class Log:
-    """A pod's stamped lines, each once, though a stream can only be resumed at a whole second."""
+class PodLog:
+    """Yields each line of a pod's log once. A resumed stream repeats the lines of its first second."""
 
     def __init__(self) -> None:
         self.is_read = False

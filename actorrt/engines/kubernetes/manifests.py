@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
 from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.kubernetes import pod_protocol, shipping
-from actorrt.engines.kubernetes.options import Settings, settings_of
+from actorrt.engines.kubernetes.options import KubernetesOptions, settings_of
 from actorrt.version import __version__
 from actorrt.wire.tokens import TOKEN_VARIABLE
 
@@ -26,18 +26,18 @@ _PORT_NAME = re.compile(r"(?=.{1,15}$)(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*")
 Manifest = dict[str, Any]
 
 
-class _Part(NamedTuple):
-    """One Job."""
+class _GroupPlan(NamedTuple):
+    """What is needed to write the Kubernetes Job of one group of nodes."""
 
     name: str
     group: NodeGroup
-    settings: Settings
-    orders: pod_protocol.Orders
+    settings: KubernetesOptions
+    config: pod_protocol.PodConfig
     code: shipping.Code | None
 
 
 class Manifests:
-    """In each list, the first object is the Job that owns the others. With no token, they are for show."""
+    """Builds lists of objects, of which the first owns the rest. With no token, they are only for display."""
 
     def __init__(self, prefix: str, options: dict[str, Any], token: bytes | None) -> None:
         self._prefix, self._options, self._token = prefix, options, token
@@ -54,12 +54,12 @@ class Manifests:
         for index, group in enumerate(run.groups):
             name = f"{run.name}-g{index}" if index else run.name
             part = self._part(name, run.name, group, address, script)
-            part.orders["is_of_run"] = True
+            part.config["is_of_run"] = True
             job = self._job(part)
-            job["spec"] |= _replacing(part.settings)
+            job["spec"] |= _failure_policy(part.settings)
             job["spec"]["template"]["spec"]["subdomain"] = run.name
             if not index:
-                part.orders["run"] = dataclasses.replace(run, arguments=arguments).to_fields()
+                part.config["run"] = dataclasses.replace(run, arguments=arguments).to_fields()
                 job["metadata"]["annotations"] = {LEAST_ANNOTATION: str(run.least)}
                 job["spec"]["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
             manifests += [job, self._secret(part)]
@@ -67,11 +67,11 @@ class Manifests:
 
     def _part(
         self, name: str, unit: str, group: NodeGroup, address: str, script: shipping.Code | None
-    ) -> _Part:
+    ) -> _GroupPlan:
         settings = settings_of(self._options, group.options)
         # Left to detect them, a node would offer all the CPUs and GPUs of its machine.
         group = dataclasses.replace(group, resources={"CPU": 1, "GPU": 0, **group.resources})
-        orders: pod_protocol.Orders = {
+        config: pod_protocol.PodConfig = {
             "version": __version__,
             "unit": unit,
             "group": group.to_fields(),
@@ -81,7 +81,7 @@ class Manifests:
             "starts_in_code": bool(settings.working_dir),
         }
         code = shipping.pack_folder(settings.working_dir) if settings.working_dir else script
-        return _Part(name, group, settings, orders, code)
+        return _GroupPlan(name, group, settings, config, code)
 
     def _labels(self, unit: str) -> dict[str, str]:
         return {OWNER_LABEL: self._prefix, UNIT_LABEL: unit}
@@ -91,18 +91,18 @@ class Manifests:
         metadata = _given({"name": name, "namespace": namespace, "labels": self._labels(unit)})
         return {"apiVersion": api, "kind": kind, "metadata": metadata, **fields}
 
-    def _job(self, part: _Part) -> Manifest:
+    def _job(self, part: _GroupPlan) -> Manifest:
         spec = {
             "completionMode": "Indexed",
             "completions": part.group.count,
             "parallelism": part.group.count,
             "ttlSecondsAfterFinished": part.settings.ttl,
-            "template": {"metadata": {"labels": self._labels(part.orders["unit"])}, "spec": _pod(part)},
+            "template": {"metadata": {"labels": self._labels(part.config["unit"])}, "spec": _pod(part)},
         }
-        return self._object("batch/v1", "Job", part.name, part.orders["unit"], spec=spec)
+        return self._object("batch/v1", "Job", part.name, part.config["unit"], spec=spec)
 
-    def _secret(self, part: _Part) -> Manifest:
-        text, data = {pod_protocol.ORDERS_FILE: json.dumps(part.orders)}, {}
+    def _secret(self, part: _GroupPlan) -> Manifest:
+        text, data = {pod_protocol.CONFIG_FILE: json.dumps(part.config)}, {}
         text |= {key: part.settings.env[name] for name, key in _env_keys(part).items()}
         if self._token is None:
             data["token"] = "<the cluster's token>"
@@ -110,7 +110,7 @@ class Manifests:
         else:
             files = {"token": self._token, **({pod_protocol.CODE_FILE: part.code.data} if part.code else {})}
             data = {name: base64.b64encode(content).decode() for name, content in files.items()}
-        unit = part.orders["unit"]
+        unit = part.config["unit"]
         return self._object("v1", "Secret", part.name, unit, immutable=True, stringData=text, data=data)
 
     def _service(self, unit: str) -> Manifest:
@@ -122,7 +122,7 @@ class Manifests:
         return self._object("v1", "Service", unit, unit, spec=spec)
 
 
-def _locate_script(run: ClusterRun, settings: Settings) -> tuple[list[str], shipping.Code | None]:
+def _locate_script(run: ClusterRun, settings: KubernetesOptions) -> tuple[list[str], shipping.Code | None]:
     """The command as a pod runs it, and its script if that travels alone."""
     script, *rest = run.arguments
     if script.startswith("-") or not os.path.isfile(script):
@@ -140,11 +140,11 @@ def _given(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _literal(text: str) -> str:
-    """The kubelet expands $(NAME) in commands and variables, and turns $$ into $."""
+    """Escape `$`, because the kubelet expands $(NAME) in commands and variables."""
     return text.replace("$", "$$")
 
 
-def _replacing(settings: Settings) -> dict[str, Any]:
+def _failure_policy(settings: KubernetesOptions) -> dict[str, Any]:
     def on_exit(action: str, *codes: int) -> dict[str, Any]:
         exits = {"containerName": CONTAINER, "operator": "In", "values": list(codes)}
         return {"action": action, "onExitCodes": exits}
@@ -161,8 +161,8 @@ def _replacing(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _pod(part: _Part) -> dict[str, Any]:
-    settings, files = part.settings, [pod_protocol.ORDERS_FILE, *[pod_protocol.CODE_FILE] * bool(part.code)]
+def _pod(part: _GroupPlan) -> dict[str, Any]:
+    settings, files = part.settings, [pod_protocol.CONFIG_FILE, *[pod_protocol.CODE_FILE] * bool(part.code)]
     secret = {"secretName": part.name, "items": [{"key": name, "path": name} for name in files]}
     sources: dict[str, dict[str, Any]] = {
         pod_protocol.SECRET_FOLDER: {"secret": secret},
@@ -195,16 +195,16 @@ def _pod(part: _Part) -> dict[str, Any]:
     }
 
 
-def _env_keys(part: _Part) -> dict[str, str]:
+def _env_keys(part: _GroupPlan) -> dict[str, str]:
     """Where the Secret has each variable of the option `env`. Not every name would be a valid key."""
     return {name: f"env-{index}" for index, name in enumerate(part.settings.env)}
 
 
-def _variables(part: _Part) -> list[dict[str, Any]]:
-    """The user's come from the Secret, as more people may read a Job or a pod."""
+def _variables(part: _GroupPlan) -> list[dict[str, Any]]:
+    """The container's variables. The user's come from the Secret, because more people may read a pod."""
     plain = {
         "ACTORRT_HOME": f"{pod_protocol.SCRATCH_FOLDER}/home",
-        ADDRESS_VARIABLE: part.orders["head_address"],  # For `kubectl exec POD -- actorrt status`.
+        ADDRESS_VARIABLE: part.config["head_address"],  # For `kubectl exec POD -- actorrt status`.
     }
     keys = _env_keys(part) | {TOKEN_VARIABLE: "token"}
     return [
@@ -217,8 +217,8 @@ def _variables(part: _Part) -> list[dict[str, Any]]:
     ]
 
 
-def _resources(part: _Part) -> dict[str, Any]:
-    """CPUs have no limit, which would throttle heartbeats along with the work."""
+def _resources(part: _GroupPlan) -> dict[str, Any]:
+    """The container's requests and limits. CPUs get no limit, because it would also throttle heartbeats."""
     amounts = _given(part.group.resources)
     devices = {"GPU": part.settings.gpu_resource, "TPU": "google.com/tpu"}
     limits = {

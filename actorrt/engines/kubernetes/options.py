@@ -13,7 +13,7 @@ _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class KubernetesOptions:
     image: str = ""
     namespace: str = ""
     context: str = ""
@@ -31,8 +31,8 @@ class Settings:
     tolerations: list[dict[str, Any]] = field(default_factory=list)
 
 
-def settings_of(*layers: Mapping[str, Any]) -> Settings:
-    """Later layers win, entry by entry. `env.A=1` is one entry of `env`."""
+def settings_of(*layers: Mapping[str, Any]) -> KubernetesOptions:
+    """Check and merge options. Later layers win, entry by entry, and `env.A=1` is one entry of `env`."""
     found: dict[str, Any] = {}
     for key, value in (item for layer in layers for item in layer.items()):
         name, is_entry, entry = key.partition(".")
@@ -47,7 +47,7 @@ def settings_of(*layers: Mapping[str, Any]) -> Settings:
             raise ValueError(
                 f"The Kubernetes engine has no option {key!r}. {suggest(name, [*_VALUES, *_ENTRIES])}"
             )
-    return Settings(**found)
+    return KubernetesOptions(**found)
 
 
 def _text(what: str, value: Any) -> str:

@@ -34,16 +34,16 @@ def container_surroundings() -> tuple[str, dict[str, str]]:
 
 
 class _Pod:
-    def __init__(self, orders: pod_protocol.Orders) -> None:
-        self._orders = orders
+    def __init__(self, config: pod_protocol.PodConfig) -> None:
+        self._config = config
         self._ip = os.environ[pod_protocol.IP_VARIABLE]
         self._token = tokens.load_token(create=False)
         self._terminated = asyncio.Event()
 
     async def run(self) -> int:
-        """The container's exit code."""
+        """Run the pod, and return the container's exit code."""
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._terminated.set)
-        if (fields := self._orders["run"]) and os.environ.get(pod_protocol.INDEX_VARIABLE) == "0":
+        if (fields := self._config["run"]) and os.environ.get(pod_protocol.INDEX_VARIABLE) == "0":
             return await self._host(ClusterRun.from_fields(fields))
         code = await self._join()
         return pod_protocol.EXIT_DISRUPTED if self._terminated.is_set() else code
@@ -59,7 +59,7 @@ class _Pod:
             if self._terminated.is_set():  # The other nodes stay, for the pod that replaces this one.
                 return pod_protocol.EXIT_DISRUPTED
             await run_host.dismiss(head)
-            return _conclude(code, "")
+            return _write_result(code, "")
 
     async def _join(self) -> int:
         terminated = asyncio.create_task(self._terminated.wait())
@@ -69,7 +69,7 @@ class _Pod:
             return pod_protocol.EXIT_DISRUPTED
         try:
             async with (
-                admin.observing(self._orders["head_address"], self._token) as head,
+                admin.observing(self._config["head_address"], self._token) as head,
                 self._node(head, is_head=False) as keeper,
             ):
                 terminated.add_done_callback(lambda _: keeper.drain())
@@ -80,8 +80,8 @@ class _Pod:
             return 1
 
     async def _wait_for_head(self) -> bool:
-        """False if it is time to leave, since pod 0 may be pending for want of this pod's room."""
-        address, is_of_run = self._orders["head_address"], self._orders["is_of_run"]
+        """Wait for the head. Returns False if this pod should exit, as pod 0 may need its resources."""
+        address, is_of_run = self._config["head_address"], self._config["is_of_run"]
         wait_s = _YIELD_AFTER_S if is_of_run else JOIN_S_MAX
         try:
             async with admin.observing(address, self._token, wait_s=wait_s) as head:
@@ -95,9 +95,9 @@ class _Pod:
 
     @contextlib.asynccontextmanager
     async def _node(self, head: admin.Observer, *, is_head: bool) -> AsyncIterator[KeeperProcess]:
-        group = NodeGroup(**self._orders["group"])
+        group = NodeGroup(**self._config["group"])
         offer = make_offer(None, None, group.resources, group.labels)
-        origin = origin_of(self._orders["unit"], group)
+        origin = origin_of(self._config["unit"], group)
         node_id, keeper = start_node(
             offer, self._ip, head.address, self._token, is_head=is_head, origin=origin
         )
@@ -108,35 +108,35 @@ class _Pod:
             await keeper.stop()
 
 
-def _conclude(code: int, reason: str) -> int:
+def _write_result(code: int, reason: str) -> int:
     Path(pod_protocol.RESULT_PATH).write_text(json.dumps([code, reason[:1000].rstrip(".")]))
     return pod_protocol.EXIT_FAILED if code else 0
 
 
-def _prepare() -> pod_protocol.Orders:
-    orders: pod_protocol.Orders = json.loads(
-        Path(pod_protocol.SECRET_FOLDER, pod_protocol.ORDERS_FILE).read_text()
+def _prepare() -> pod_protocol.PodConfig:
+    config: pod_protocol.PodConfig = json.loads(
+        Path(pod_protocol.SECRET_FOLDER, pod_protocol.CONFIG_FILE).read_text()
     )
-    if orders["version"] != __version__:
+    if config["version"] != __version__:
         raise EngineError(
-            f"The image has actorrt {__version__}, and the submitter {orders['version']}. "
+            f"The image has actorrt {__version__}, and the submitter {config['version']}. "
             "Build the image again, with the submitter's version."
         )
     if (code := Path(pod_protocol.SECRET_FOLDER, pod_protocol.CODE_FILE)).exists():
         unpack_files(code.read_bytes(), pod_protocol.CODE_FOLDER)
-    if orders["starts_in_code"]:
+    if config["starts_in_code"]:
         os.chdir(pod_protocol.CODE_FOLDER)
     Path(pod_protocol.PID_PATH).write_text(str(os.getpid()))
     tls.configure_from_environment()
-    return orders
+    return config
 
 
 def main() -> int:
     try:
         return asyncio.run(_Pod(_prepare()).run())
-    except (ActorrtError, ValueError) as error:  # Another pod would meet the same.
+    except (ActorrtError, ValueError) as error:  # A replacement pod would fail in the same way.
         print(error, file=sys.stderr)
-        return _conclude(1, str(error))
+        return _write_result(1, str(error))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ IP_VARIABLE = "ACTORRT_POD_IP"
 INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 
 SECRET_FOLDER = "/run/actorrt-secret"
-ORDERS_FILE, CODE_FILE = "orders.json", "code.zip"
+CONFIG_FILE, CODE_FILE = "orders.json", "code.zip"
 SCRATCH_FOLDER = "/run/actorrt"
 CODE_FOLDER = f"{SCRATCH_FOLDER}/code"
 PID_PATH = f"{SCRATCH_FOLDER}/pid"
@@ -18,8 +18,8 @@ EXIT_FAILED = 70  # Ends the Job.
 EXIT_DISRUPTED = 75  # The pod is replaced, and no retry is spent. With 0, its index would count as done.
 
 
-class Orders(TypedDict):
-    """The same for all pods of a Job."""
+class PodConfig(TypedDict):
+    """What the submitter tells each pod of one Kubernetes Job."""
 
     version: str
     unit: str

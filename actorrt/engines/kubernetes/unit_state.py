@@ -1,11 +1,11 @@
-"""A unit's state, read off its Jobs and pods."""
+"""Derives a unit's state from its Kubernetes Jobs and pods."""
 
 import contextlib
 import json
 from collections import Counter
 from typing import Any
 
-from actorrt.engines.base import State
+from actorrt.engines.base import UnitState
 from actorrt.engines.kubernetes import pod_protocol
 from actorrt.engines.kubernetes.manifests import CONTAINER, LEAST_ANNOTATION, Manifest
 
@@ -14,7 +14,7 @@ INDEX_LABEL = "batch.kubernetes.io/job-completion-index"
 JOB_LABEL = "batch.kubernetes.io/job-name"
 
 
-def state_of(unit: str, jobs: list[Manifest], pods: list[Manifest]) -> State:
+def state_of(unit: str, jobs: list[Manifest], pods: list[Manifest]) -> UnitState:
     """`jobs` include the one that is named after the unit."""
     main = next(job for job in jobs if job["metadata"]["name"] == unit)
     least = main["metadata"].get("annotations", {}).get(LEAST_ANNOTATION)
@@ -22,18 +22,18 @@ def state_of(unit: str, jobs: list[Manifest], pods: list[Manifest]) -> State:
     if hosts and (result := _result(hosts[-1])):
         return result
     if _condition(main, "Complete", "SuccessCriteriaMet"):
-        return State("ended", 0, "its pods have ended")
+        return UnitState("ended", 0, "its pods have ended")
     for job in jobs:
         if failure := _condition(job, "Failed", "FailureTarget"):
             failed = [pod for pod in _oldest_first(pods) if _phase(pod) == "Failed"]
             cause = _describe_end(failed[-1]) if failed else failure.get("message", "its Job has failed")
-            return State("ended", None, cause)
+            return UnitState("ended", None, cause)
     if "deletionTimestamp" in main["metadata"]:
-        return State("ended", None, "its Job was deleted")
+        return UnitState("ended", None, "its Job was deleted")
     running = [pod for pod in pods if _phase(pod) == "Running"]
     if len(running) >= int(least or 1) and (not least or (hosts and hosts[-1] in running)):
-        return State("running")
-    return State("pending", None, _why_pending(pods))
+        return UnitState("running")
+    return UnitState("pending", None, _why_pending(pods))
 
 
 def host_pods(unit: str, pods: list[Manifest]) -> list[Manifest]:
@@ -47,7 +47,7 @@ def host_pods(unit: str, pods: list[Manifest]) -> list[Manifest]:
 
 
 def container_state(pod: Manifest) -> dict[str, Any]:
-    """Its one key is `waiting`, `running` or `terminated`."""
+    """The state of our container, as a dict whose one key is `waiting`, `running` or `terminated`."""
     statuses = pod.get("status", {}).get("containerStatuses", ())
     return next((status["state"] for status in statuses if status["name"] == CONTAINER), {})
 
@@ -69,12 +69,12 @@ def _condition(thing: Manifest, *types: str, status: str = "True") -> dict[str, 
     return next((it for it in conditions if it["type"] in types and it["status"] == status), None)
 
 
-def _result(pod: Manifest) -> State | None:
+def _result(pod: Manifest) -> UnitState | None:
     end = container_state(pod).get("terminated", {})
     if end.get("exitCode") in (0, pod_protocol.EXIT_FAILED):
         with contextlib.suppress(ValueError, TypeError):
             code, reason = json.loads(end.get("message", ""))
-            return State("ended", code, reason)
+            return UnitState("ended", code, reason)
     return None
 
 

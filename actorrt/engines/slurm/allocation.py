@@ -16,7 +16,7 @@ from functools import partial
 import psutil
 
 from actorrt import linux
-from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, State, node_command
+from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, UnitState, node_command
 from actorrt.engines.slurm.queue import call, find_command
 from actorrt.resources.gpus import MASK
 
@@ -29,7 +29,7 @@ _TASK_LAYOUT = re.compile(
 
 
 def node_count() -> int | None:
-    """None outside an allocation."""
+    """How many nodes this allocation has, or None outside one."""
     if "SLURM_JOB_ID" not in os.environ:
         return None
     return int(os.environ.get("SLURM_JOB_NUM_NODES") or os.environ.get("SLURM_NNODES") or 1)
@@ -50,12 +50,12 @@ def fitted(run: ClusterRun, granted: int) -> ClusterRun:
 
 
 def step_command(name: str, group: NodeGroup, head_address: str, first: int = 0) -> list[str]:
-    """One daemon on each of the nodes from the `first` on, with all that the job has there."""
+    """The srun command for one daemon on each node from `first` on, with all that is allocated there."""
     words = ["srun", f"--job-name={name}", f"--nodes={group.count}", f"--ntasks={group.count}"]
     words += ["--ntasks-per-node=1", f"--relative={first}", "--overlap", "--whole", "--cpu-bind=none"]
     words += ["--mpi=none", "--export=ALL", "--quiet"]
-    words += ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]  # One node's end is not the others'.
-    if not group.resources.get("GPU"):  # With none granted there is no mask, and all would be found.
+    words += ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]  # One node's end must not end the rest.
+    if not group.resources.get("GPU"):  # Without a mask, a node that was granted no GPU would detect all.
         words += ["/bin/sh", "-c", f'export {MASK}="${MASK}"; exec "$@"', "sh"]
     return words + node_command(name, group, head_address)
 
@@ -125,8 +125,8 @@ def _address_of(interface: str) -> str:
     return str(hosts[interface])
 
 
-class Steps:
-    """Job steps for each group, on nodes of its own. They end with this process."""
+class SlurmSteps:
+    """Runs each group as Slurm steps on nodes of its own. The steps end with this process."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = variables
@@ -149,14 +149,14 @@ class Steps:
             )
             self._sruns.setdefault(name, {})[srun] = count
 
-    def states(self) -> dict[str, State]:
+    def states(self) -> dict[str, UnitState]:
         states = {}
         for name, sruns in self._sruns.items():
             codes = [srun.returncode for srun in sruns]
             code = next(filter(None, codes), 0)
-            ended = State("ended", code, f"srun has exited with {code}")
+            ended = UnitState("ended", code, f"srun has exited with {code}")
             nodes_ended = sum(count for srun, count in sruns.items() if srun.returncode is not None)
-            states[name] = State("running", nodes_ended=nodes_ended) if None in codes else ended
+            states[name] = UnitState("running", nodes_ended=nodes_ended) if None in codes else ended
         return states
 
     async def stop(self, name: str) -> None:
@@ -164,7 +164,7 @@ class Steps:
 
 
 async def _end(srun: Process) -> None:
-    """On SIGTERM it kills its step, so daemons that the head has dismissed get a moment first."""
+    """End an srun. SIGTERM kills its step, so dismissed daemons first get a moment to leave."""
     for wait_s, then in ((_LEAVE_S, srun.terminate), (_LEAVE_S_MAX, srun.kill)):
         try:
             async with asyncio.timeout(wait_s):

@@ -1,4 +1,4 @@
-"""What the batch script of a submitted run starts: the same run, now inside its allocation."""
+"""The entry point of a submitted run's batch script. It hosts the run inside its allocation."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from actorrt.engines.base import ClusterRun, EngineError
-from actorrt.engines.run_client import see_through
+from actorrt.engines.run_client import run_to_end
 from actorrt.engines.run_host import say
 from actorrt.engines.slurm import SlurmEngine, log
 from actorrt.errors import ActorrtError
@@ -38,7 +38,7 @@ def _run(fields: dict[str, Any]) -> int:
         ) from None
     run = ClusterRun.from_fields(fields)
     tls.configure_from_environment()
-    return see_through(SlurmEngine(run.name, options, tokens.load_token(create=True)), run)
+    return run_to_end(SlurmEngine(run.name, options, tokens.load_token(create=True)), run)
 
 
 if __name__ == "__main__":

@@ -12,12 +12,12 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, State
+from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, UnitState
 from actorrt.engines.run_host import say
 from actorrt.engines.slurm import allocation, log
 from actorrt.engines.slurm.options import as_pattern, log_path, read_options, with_shape
-from actorrt.engines.slurm.queue import Queue, call
-from actorrt.engines.slurm.sbatch import Batch, assignments
+from actorrt.engines.slurm.queue import SlurmQueue, call
+from actorrt.engines.slurm.sbatch import SbatchCall, assignments
 from actorrt.home import home_dir
 from actorrt.resources.gpus import MASK
 from actorrt.wire.tokens import TOKEN_VARIABLE
@@ -33,13 +33,13 @@ class _Submitted(NamedTuple):
 
 
 class SlurmEngine(Engine):
-    poll_s = 0.2  # `Queue` answers most questions from memory.
+    poll_s = 0.2  # `SlurmQueue` caches squeue's answers.
 
     def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
         super().__init__(prefix, options, token)
         self._interface = read_options(options).interface
-        self._queue = Queue(prefix)
-        self._steps: allocation.Steps | None = None  # While a run is hosted here.
+        self._queue = SlurmQueue(prefix)
+        self._steps: allocation.SlurmSteps | None = None  # It is set while a run is hosted here.
         self._submitted: dict[str, _Submitted] = {}  # By run.
 
     @cached_property
@@ -61,7 +61,7 @@ class SlurmEngine(Engine):
 
     @contextlib.asynccontextmanager
     async def hosting(self, run: ClusterRun) -> AsyncIterator[ClusterRun]:
-        """SIGUSR1 is the warning of the time limit. The run takes it as a SIGTERM."""
+        """Host a run in this allocation. Slurm's time-limit warning, SIGUSR1, is treated as SIGTERM."""
         if int(os.environ.get("SLURM_STEP_NUM_TASKS") or 1) > 1:
             raise EngineError("Start actorrt once, without srun. It calls srun itself.")
         options, warned = read_options(self.options, run.groups), asyncio.Event()
@@ -76,13 +76,13 @@ class SlurmEngine(Engine):
             os.kill(os.getpid(), signal.SIGTERM)
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, on_warning)
-        self._steps = allocation.Steps(self._secret)
+        self._steps = allocation.SlurmSteps(self._secret)
         try:
             yield allocation.fitted(run, allocation.node_count() or 0)
         finally:
             self._steps = None
         # Slurm takes a job that ends within its grace time for one that has finished.
-        if await allocation.is_in_grace_time() or (warned.is_set() and _may_return(options.requeues_max)):
+        if await allocation.is_in_grace_time() or (warned.is_set() and _may_requeue(options.requeues_max)):
             say("Requeueing the job.")
             await call(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]])
 
@@ -97,7 +97,7 @@ class SlurmEngine(Engine):
         asked["nodes"] = str(group.count)
         if options.warning_s is not None:
             asked["signal"] = f"TERM@{options.warning_s}"
-        await self._submit(Batch(name, asked, allocation.step_command(name, group, head_address), {}))
+        await self._submit(SbatchCall(name, asked, allocation.step_command(name, group, head_address), {}))
 
     async def submit(self, run: ClusterRun) -> None:
         earlier = self._log_of(run, "%j")  # A file that the user names may hold other runs.
@@ -107,11 +107,11 @@ class SlurmEngine(Engine):
         self._submitted[run.name] = _Submitted(job_id, path, start if path == earlier else 0)
         say(f"Submitted Slurm job {job_id}. Its log is {path}")
 
-    async def states(self) -> dict[str, State]:
+    async def states(self) -> dict[str, UnitState]:
         return self._steps.states() if self._steps else await self._queue.states()
 
     async def output(self, name: str) -> AsyncIterator[bytes]:
-        """The log shows the job's start and end before the next call of squeue would, and brings that on."""
+        """Follow the Slurm job's log. When the log shows its start or its end, squeue is called early."""
         (_, path, offset), phase = self._submitted[name], "pending"
         awaits_start, has_failed = True, False
         while phase != "ended":
@@ -158,7 +158,7 @@ class SlurmEngine(Engine):
         named = log_path(pattern, {"j": job_id, "x": run.name, "u": getpass.getuser()})
         return os.path.abspath(os.path.join(given.get("chdir") or "", named))
 
-    def _batch_of_run(self, run: ClusterRun) -> Batch:
+    def _batch_of_run(self, run: ClusterRun) -> SbatchCall:
         options, most = read_options(self.options, run.groups), sum(group.count for group in run.groups)
         asked = {"output": as_pattern(_run_log(run.name))} | with_shape(options.sbatch, run.groups)
         asked["nodes"] = str(most) if run.least == most else f"{run.least}-{most}"
@@ -176,12 +176,12 @@ class SlurmEngine(Engine):
                 f"The command comes to {len(text):,} bytes in the batch script, and the limit is "
                 f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
             )
-        return Batch(
+        return SbatchCall(
             run.name, asked, [sys.executable, "-m", "actorrt.engines.slurm.batch_entry", text], run.variables
         )
 
-    async def _submit(self, batch: Batch) -> str:
-        """The new job is not to inherit the description of one that this process runs in."""
+    async def _submit(self, batch: SbatchCall) -> str:
+        """Submit a Slurm job, without the variables of any allocation that this process runs in."""
         env = {
             key: value
             for key, value in os.environ.items()
@@ -191,7 +191,7 @@ class SlurmEngine(Engine):
         return await self._queue.submit(batch.name, batch.words, batch.script, env)
 
 
-def _may_return(requeues_max: int) -> bool:
+def _may_requeue(requeues_max: int) -> bool:
     may = int(os.environ.get("SLURM_RESTART_COUNT") or 0) < requeues_max
     if requeues_max and not may:
         say(f"The job is not requeued again, as requeue-at-limit is {requeues_max}.")

@@ -15,7 +15,7 @@ def without_last_line(name: str, data: bytes) -> bytes:
 
 
 def read(path: str, offset: int) -> bytes:
-    """Opened anew each time, which makes NFS look for what other hosts have written."""
+    """Read one chunk. The file is opened each time, because only then does NFS show other hosts' writes."""
     with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
         file.seek(offset)
         return file.read(_CHUNK_BYTES)

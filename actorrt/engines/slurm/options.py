@@ -22,15 +22,15 @@ _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 
 
 @dataclass(frozen=True)
-class Options:
+class SlurmOptions:
     sbatch: dict[str, str | None]  # None for a switch.
     warning_s: int | None  # How long before the time limit the drain begins.
     requeues_max: int
     interface: str | None
 
 
-def read_options(common: Mapping[str, Any], groups: Sequence[NodeGroup] = ()) -> Options:
-    """The groups are to share one job, so they must agree."""
+def read_options(common: Mapping[str, Any], groups: Sequence[NodeGroup] = ()) -> SlurmOptions:
+    """Check and merge the options. The groups share one Slurm job, so theirs must agree."""
     own: dict[str, Any] = {}
     for group in groups:
         for key, value in _with_plain_keys(group.options).items():
@@ -48,11 +48,11 @@ def read_options(common: Mapping[str, Any], groups: Sequence[NodeGroup] = ()) ->
         raise ValueError("interface needs the name of a network interface, as in interface=ib0.")
     if "output" in given:
         log_path(given["output"] or "", {"j": "", "u": "", "x": ""})
-    return Options(given, warning_s, requeues_max, interface or None)
+    return SlurmOptions(given, warning_s, requeues_max, interface or None)
 
 
 def with_shape(given: Mapping[str, str | None], groups: Sequence[NodeGroup]) -> dict[str, str | None]:
-    """Every node is asked for as large as the largest group's, unless the options say it themselves."""
+    """Add sbatch options that make every node as large as the largest group's, unless the user set them."""
     cpus, gpus, memory = (
         max(group.resources.get(name, 0) for group in groups) for name in ("CPU", "GPU", "memory")
     )
@@ -73,12 +73,12 @@ def as_flags(options: Mapping[str, str | None]) -> list[str]:
 
 
 def as_pattern(path: str) -> str:
-    """In a file name that has a backslash Slurm reads only backslashes, and in any other only `%`."""
+    """Escape a path for `--output`. Slurm expands `%` only in a name that has no backslash."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def log_path(pattern: str, values: Mapping[str, str]) -> str:
-    """What a user's `output` names."""
+    """Expand the pattern of a user's `output` option."""
     known = {"%": "%", **values}
     if not pattern or "\\" in pattern or any(key not in known for key in re.findall("%(.?)", pattern)):
         raise ValueError(
@@ -115,7 +115,7 @@ def _requeues_max(text: str | None) -> int:
 
 
 def _warning_s(text: str | None) -> int:
-    """Only the time counts. Which signal is sent, and to whom, depends on the kind of job."""
+    """The seconds in a `signal` option. The engine itself chooses the signal and its receiver."""
     found = re.fullmatch(r"(?:B:)?\w*(?:@([0-9]+))?", text or "?")
     if not found or int(found[1] or 0) > 65535:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Submitting, listing and cancelling this user's batch jobs, through Slurm's own commands."""
+"""Submits, lists and cancels this user's Slurm jobs, through Slurm's own commands."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from subprocess import DEVNULL, PIPE
 
-from actorrt.engines.base import GONE, EngineError, State
+from actorrt.engines.base import GONE, EngineError, UnitState
 
 _ANSWER_S_MAX = 120.0
 _OUTAGE_S_MAX = 900.0
@@ -66,7 +66,7 @@ async def call(words: Sequence[str], stdin: str | None = None, env: Mapping[str,
     return output.decode(errors="replace")
 
 
-def parse_states(listing: str, prefix: str) -> dict[str, State]:
+def parse_states(listing: str, prefix: str) -> dict[str, UnitState]:
     states = {}
     rows = re.findall(rf"^(\d+)\|(\w+)\|([\d:]+)\|({re.escape(prefix)}[^|\n]*)\|(.*)$", listing, re.MULTILINE)
     for job_id, word, status, name, reason in sorted(rows, key=lambda row: int(row[0])):
@@ -75,38 +75,38 @@ def parse_states(listing: str, prefix: str) -> dict[str, State]:
             detail = (
                 "" if reason.strip() in ("None", "TimeLimit", "NonZeroExitCode") else f" ({reason.strip()})"
             )
-            states[name] = State("ended", code, f"Slurm job {job_id} {_ENDINGS[word]}{detail}")
+            states[name] = UnitState("ended", code, f"Slurm job {job_id} {_ENDINGS[word]}{detail}")
         elif word in ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT", "RESIZING"):
-            states[name] = State("running")
+            states[name] = UnitState("running")
         else:
             why = reason.strip() if word == "PENDING" else word.lower()
-            states[name] = State("pending", None, "" if why == "None" else f"Slurm job {job_id}: {why}")
+            states[name] = UnitState("pending", None, "" if why == "None" else f"Slurm job {job_id}: {why}")
     return states
 
 
 def _exit_code(status: str) -> int:
-    """Some versions print `code:signal`, and others a wait status."""
+    """Parse squeue's exit code. Some versions print `code:signal`, and others a wait status."""
     code, colon, number = status.partition(":")
     exited, signalled = (int(code), int(number)) if colon else (int(code) >> 8 & 255, int(code) & 127)
     return 128 + signalled if 0 < signalled < 65 else exited
 
 
-class Queue:
-    """The jobs whose names have a prefix. It calls squeue less and less often while nothing is expected."""
+class SlurmQueue:
+    """The Slurm jobs whose names have a prefix. It calls squeue less often while no change is expected."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._known: dict[str, State] = {}
+        self._known: dict[str, UnitState] = {}
         self._failure = ""  # Of the latest call of squeue.
         self._due_s = self._answered_s = float("-inf")
         self._pause_s = _PAUSE_S_MIN
         self._turn = asyncio.Lock()
 
     async def submit(self, name: str, words: Sequence[str], script: str, env: Mapping[str, str]) -> str:
-        """Returns the job's id."""
-        async with self._turn:  # Or a listing from before could arrive afterwards, and lack it.
+        """Call sbatch, and return the Slurm job's id."""
+        async with self._turn:  # Otherwise an older listing, without this name, could arrive later.
             answer = await call(words, script, env)
-            self._known[name], self._answered_s = State("pending"), time.monotonic()
+            self._known[name], self._answered_s = UnitState("pending"), time.monotonic()
             self.expect_change()
         if not (found := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE)):
             raise EngineError(f"sbatch named no job, but said {answer!r}. Check the options.")
@@ -116,8 +116,8 @@ class Queue:
         """Have `states` ask Slurm soon, and back off anew from there."""
         self._due_s, self._pause_s = min(self._due_s, time.monotonic() + _SETTLE_S), _PAUSE_S_MIN
 
-    async def states(self) -> dict[str, State]:
-        """Jobs outlast a controller that is busy or restarting, so for a while the last answer stands."""
+    async def states(self) -> dict[str, UnitState]:
+        """Each Slurm job's state. While slurmctld is busy or restarting, the last answer is returned."""
         async with self._turn:
             if time.monotonic() >= self._due_s:
                 await self._ask()
@@ -126,14 +126,14 @@ class Queue:
             return dict(self._known)
 
     async def phase_of(self, name: str) -> str:
-        """While squeue fails, the last one that is known."""
+        """The Slurm job's phase, or its last known phase while squeue fails."""
         with contextlib.suppress(EngineError):
             await self.states()
         return self._known.get(name, GONE).phase
 
     async def cancel(self, name: str) -> None:
-        """Returns once its ranks have had Slurm's time to save, and the job is gone."""
-        if self._known.get(name, State("running")).phase == "ended" or not shutil.which("sbatch"):
+        """Cancel a Slurm job, and wait until its grace time has passed and it is gone."""
+        if self._known.get(name, UnitState("running")).phase == "ended" or not shutil.which("sbatch"):
             return
         await call(["scancel", f"--user={os.getuid()}", f"--name={name}"])
         self.expect_change()

@@ -12,8 +12,8 @@ from actorrt.wire.tokens import TOKEN_VARIABLE
 _EXPORT_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")  # sbatch does not split inside quotes.
 
 
-class Batch:
-    """Every user can read a command line, so variables reach the job only through sbatch's environment.
+class SbatchCall:
+    """A call of sbatch. Variables go only in its environment, because any user can read a command line.
 
     Users' options stay out of `#SBATCH` lines, whose quoting cannot carry every text.
     """
@@ -43,7 +43,7 @@ class Batch:
 
 
 def assignments(variables: Mapping[str, str]) -> list[str]:
-    """As they are written before a command in a shell."""
+    """The variables as `NAME=value` words for a shell."""
     return [f"{shlex.quote(name)}={shlex.quote(value)}" for name, value in variables.items()]
 
 

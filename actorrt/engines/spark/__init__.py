@@ -1,4 +1,4 @@
-"""Actors, sweeps, training and TensorFlow-style roles on the executors of a Spark job."""
+"""Actors, sweeps, training and TensorFlow-style roles on the executors of a Spark application."""
 
 from actorrt.engines.spark.roles import run_roles
 from actorrt.engines.spark.spark_cluster import cluster

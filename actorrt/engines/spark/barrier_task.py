@@ -12,7 +12,7 @@ from actorrt.cluster import admin
 from actorrt.engines.base import EngineError
 from actorrt.engines.local_engine import with_gpus
 from actorrt.engines.nodes import start_node
-from actorrt.engines.spark.gpu_assignment import Findings, deal_gpus, look
+from actorrt.engines.spark.gpu_assignment import ExecutorGpus, assign_gpus, find_gpus
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
 from actorrt.home import home_dir
@@ -22,12 +22,12 @@ from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
 from actorrt.wire import tls
 
-_HEAD_PATIENCE_S = 30.0  # A driver that is gone does not come back, and others want the executor.
+_HEAD_PATIENCE_S = 30.0  # A lost driver never returns, so the executor is freed soon.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Orders:
-    """They travel in the stage's closure, which Spark neither logs nor shows."""
+class ExecutorConfig:
+    """What the driver tells each executor. It travels in a closure, which Spark neither logs nor shows."""
 
     head_address: str = ""
     token: bytes = field(default=b"", repr=False)
@@ -39,68 +39,73 @@ class Orders:
     collects: bool = False
 
 
-class Crowded(NamedTuple):
+class SharedExecutor(NamedTuple):
     """Spark has put two tasks on one executor, so nothing was started."""
 
 
-class Refused(NamedTuple):
+class GpuShortage(NamedTuple):
     reason: str
 
 
-class Results(NamedTuple):
-    """A part of an executor's results file. Only its first has the pieces."""
+class ResultChunk(NamedTuple):
+    """A chunk of an executor's results file. Only the first chunk lists the pieces."""
 
     executor: int
     pieces: list[Piece]
     data: bytes
 
 
-def pin(executor: int) -> str:
+def executor_resource(executor: int) -> str:
     """The resource that only this executor's node has."""
     return f"spark-executor-{executor}"
 
 
-def run_node(orders: Orders, is_local: bool, dealt: Iterable[Any]) -> Iterator[Crowded | Refused | Results]:
+def run_node(
+    config: ExecutorConfig, is_local: bool, dealt: Iterable[Any]
+) -> Iterator[SharedExecutor | GpuShortage | ResultChunk]:
     from pyspark import BarrierTaskContext
 
     task = BarrierTaskContext.get()
     number, addresses = task.partitionId(), [info.address for info in task.getTaskInfos()]
     if not is_local and len(set(addresses)) < len(addresses):
-        yield Crowded()
+        yield SharedExecutor()
         return
     folder = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
-    with contextlib.closing(Share(folder, dealt if orders.feeds else ())) as share:
+    with contextlib.closing(Share(folder, dealt if config.feeds else ())) as share:
         tls.configure_from_environment()
         resource = task.resources().get("gpu")
-        own = look(asyncio.run(_own_host(orders)), resource.addresses if resource else (), os.environ)
+        own = find_gpus(asyncio.run(_own_host(config)), resource.addresses if resource else (), os.environ)
         told = [json.loads(text) for text in task.allGather(json.dumps([own, share.rows]))]
-        findings = {name: Findings(*told[other][0]) for other, name in orders.tasks.items()}
+        findings = {name: ExecutorGpus(*told[other][0]) for other, name in config.tasks.items()}
         try:
-            gpus = deal_gpus(findings, orders.num_gpus, may_run_out=not orders.has_roles)
+            gpus = assign_gpus(findings, config.num_gpus, may_run_out=not config.has_roles)
         except Unschedulable as error:
-            yield Refused(str(error))
+            yield GpuShortage(str(error))
             return
-        offer = _offer(task.cpus(), own, dict(zip(orders.tasks, gpus, strict=True)).get(number, []))
+        offer = _offer(task.cpus(), own, dict(zip(config.tasks, gpus, strict=True)).get(number, []))
         offer["labels"][SPARK_EXECUTOR_LABEL] = str(number)
-        if orders.has_roles:
-            offer["resources"][pin(number)], offer["sources"][pin(number)] = UNIT, "Spark"
-        if orders.feeds:
+        if config.has_roles:
+            offer["resources"][executor_resource(number)], offer["sources"][executor_resource(number)] = (
+                UNIT,
+                "Spark",
+            )
+        if config.feeds:
             offer["labels"][SPARK_SHARE_LABEL] = share.seal(max(rows for _, rows in told))
-        _find_a_home(folder)
-        asyncio.run(_serve(orders, own.host, offer))
-        if orders.collects:
-            yield Results(number, share.pieces, b"")
-            yield from (Results(number, [], data) for data in share.results())
+        _ensure_writable_home(folder)
+        asyncio.run(_serve(config, own.host, offer))
+        if config.collects:
+            yield ResultChunk(number, share.pieces, b"")
+            yield from (ResultChunk(number, [], data) for data in share.results())
 
 
-async def _own_host(orders: Orders) -> str:
-    async with admin.observing(orders.head_address, orders.token) as head:
+async def _own_host(config: ExecutorConfig) -> str:
+    async with admin.observing(config.head_address, config.token) as head:
         await head.inspect(nodes_only=True)
         assert head.connection is not None
         return head.connection.own_host()
 
 
-def _offer(cpus: float, found: Findings, gpus: list[str]) -> Offer:
+def _offer(cpus: float, found: ExecutorGpus, gpus: list[str]) -> Offer:
     is_detected = bool(gpus) and not found.assigned
     offer = with_gpus(make_offer(cpus, None if is_detected else 0, None, None), gpus)
     offer["sources"]["CPU"] = "Spark"
@@ -111,16 +116,16 @@ def _offer(cpus: float, found: Findings, gpus: list[str]) -> Offer:
     return offer
 
 
-def _find_a_home(folder: str | None) -> None:
-    """YARN's containers, and most images for Kubernetes, have no home folder that can be written."""
+def _ensure_writable_home(folder: str | None) -> None:
+    """Move ACTORRT_HOME if it is read-only, as it is in YARN's containers and most Kubernetes images."""
     home = home_dir()
     if not os.access(home if os.path.exists(home) else os.path.dirname(home), os.W_OK):
         os.environ["ACTORRT_HOME"] = os.path.join(folder or os.getcwd(), "actorrt")
 
 
-async def _serve(orders: Orders, host: str, offer: Offer) -> None:
+async def _serve(config: ExecutorConfig, host: str, offer: Offer) -> None:
     # Spark cancels a task by SIGKILL, and the node then ends with it.
-    _, keeper = start_node(offer, host, orders.head_address, orders.token, head_patience_s=_HEAD_PATIENCE_S)
+    _, keeper = start_node(offer, host, config.head_address, config.token, head_patience_s=_HEAD_PATIENCE_S)
     try:
         await keeper.wait()
     finally:

@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 
 from actorrt.actors.client.context import Context, context
-from actorrt.engines.spark.shares import path_of, read_contents, read_rows
+from actorrt.engines.spark.shares import path_of, read_index, read_rows
 from actorrt.resources.labels import SPARK_SHARE_LABEL
 from actorrt.train.roles import call_in_role
 
@@ -19,7 +19,7 @@ class Feed:
 
     def __init__(self, share: str, batch_size: int, collects: bool) -> None:
         self._path, self._batch_size, self._collects = path_of(share), batch_size, collects
-        self._pieces, most_rows, self._results_path = read_contents(self._path)
+        self._pieces, most_rows, self._results_path = read_index(self._path)
         self._rows = sum(piece.rows for piece in self._pieces)
         self._batches = min(self._rows, -(-most_rows // batch_size))
         self._sizes_to_answer = self._sizes()
@@ -53,7 +53,7 @@ class Feed:
         self._answered_rows += len(results)
 
     def _sizes(self) -> Iterator[int]:
-        """A share that is short keeps a row back for each batch to come."""
+        """The size of each batch. A short share keeps one row back for each later batch."""
         left = self._rows
         for later in reversed(range(self._batches)):
             left -= (size := min(self._batch_size, left - later))

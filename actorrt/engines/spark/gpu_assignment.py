@@ -10,8 +10,8 @@ from actorrt.resources.gpus import choose_gpus
 POD_VARIABLE = "SPARK_EXECUTOR_POD_IP"
 
 
-class Findings(NamedTuple):
-    """What one executor has."""
+class ExecutorGpus(NamedTuple):
+    """The GPUs that one executor has found."""
 
     host: str
     assigned: Sequence[str] = ()  # By Spark.
@@ -20,18 +20,18 @@ class Findings(NamedTuple):
     busy: Sequence[str] = ()  # Those of the host on which some process computes.
 
 
-def look(host: str, assigned: Sequence[str], env: Mapping[str, str]) -> Findings:
+def find_gpus(host: str, assigned: Sequence[str], env: Mapping[str, str]) -> ExecutorGpus:
     if assigned or POD_VARIABLE in env:
-        return Findings(host, assigned, POD_VARIABLE in env)
+        return ExecutorGpus(host, assigned, POD_VARIABLE in env)
     found = choose_gpus(nvml.list_gpus(), env, None)
     busy = nvml.devices_in_use(found.nvml_indexes) if found.nvml_indexes else ()
-    return Findings(host, on_host=found.ids, busy=sorted(busy))
+    return ExecutorGpus(host, on_host=found.ids, busy=sorted(busy))
 
 
-def deal_gpus(
-    tasks: Mapping[tuple[str, int], Findings], asked: int | None, *, may_run_out: bool = False
+def assign_gpus(
+    tasks: Mapping[tuple[str, int], ExecutorGpus], asked: int | None, *, may_run_out: bool = False
 ) -> list[list[str]]:
-    """Each task's devices. Tasks are given by job name and index, in the order of the cluster spec.
+    """Each task's devices. Tasks are given by role and index, in the order of the cluster spec.
 
     With `may_run_out` and no count asked, a task that finds none free goes without.
     """
@@ -48,13 +48,15 @@ def deal_gpus(
             default = 0 if may_run_out and not usable else 1
         count = asked if asked is not None else 0 if name == "ps" else default
         if count > len(usable):
-            raise Unschedulable(f"The task {name} {index} needs {count} GPU(s), but {_lack(found, earlier)}")
+            raise Unschedulable(
+                f"The task {name} {index} needs {count} GPU(s), but {_describe_shortage(found, earlier)}"
+            )
         dealt.append(usable[:count])
         earlier += dealt[-1]
     return dealt
 
 
-def _lack(found: Findings, earlier: Sequence[str]) -> str:
+def _describe_shortage(found: ExecutorGpus, earlier: Sequence[str]) -> str:
     setting = "spark.executor.resource.gpu.amount and spark.task.resource.gpu.amount"
     if found.assigned:
         return f"Spark assigned it only {list(found.assigned)}. Lower num_gpus, or raise {setting}."

@@ -10,10 +10,10 @@ from typing import Any, Literal, overload
 from actorrt.actors.client.nodes import nodes
 from actorrt.engines.base import EngineError
 from actorrt.engines.spark import shares, spark_api
-from actorrt.engines.spark.barrier_task import Orders, Results, pin
+from actorrt.engines.spark.barrier_task import ExecutorConfig, ResultChunk, executor_resource
 from actorrt.engines.spark.feed import call_with_feed
 from actorrt.engines.spark.shuffle import shuffled
-from actorrt.engines.spark.spark_cluster import TIMEOUT_S, Hosting
+from actorrt.engines.spark.spark_cluster import TIMEOUT_S, SparkCluster
 from actorrt.gang.program import pack_program
 from actorrt.gang.team import SERVICE_ROLES, Team
 from actorrt.runs.arguments import choose_path, whole_number
@@ -89,7 +89,7 @@ async def run_roles(
         most=len(tasks),
         max_failures=whole_number("max_failures", max_failures, -1),
     )
-    orders = Orders(
+    config = ExecutorConfig(
         executors=max(tasks) + 1,
         tasks=tasks,
         num_gpus=None if gpus is None else int(gpus),
@@ -97,22 +97,26 @@ async def run_roles(
         feeds=data is not None,
         collects=bool(collect),
     )
-    hosting = Hosting(spark_context, orders, working_dir, timeout)
+    spark_cluster = SparkCluster(spark_context, config, working_dir, timeout)
     caller = call_in_role if data is None else partial(call_with_feed, batch_size, collect)
     program = pack_program(fn, "the function or its args", config=args, caller=caller)
     path = choose_path(None, None, "never", program.name)
-    takers = [number for number, (name, _) in tasks.items() if name not in SERVICE_ROLES]
-    dealt = None if data is None else await _deal(spark_context, data, takers, orders.executors)
-    async with hosting.running(dealt):
+    receivers = [number for number, (name, _) in tasks.items() if name not in SERVICE_ROLES]
+    dealt = None if data is None else await _deal(spark_context, data, receivers, config.executors)
+    async with spark_cluster.running(dealt):
         offers = [node.resources for node in await nodes()]
         # A task takes its node whole.
         bundles = [
-            {name: amount for name, amount in offer.items() if name in ("CPU", "GPU", pin(number))}
+            {
+                name: amount
+                for name, amount in offer.items()
+                if name in ("CPU", "GPU", executor_resource(number))
+            }
             for number in tasks
-            for offer in [next(offer for offer in offers if pin(number) in offer)]
+            for offer in [next(offer for offer in offers if executor_resource(number) in offer)]
         ]
         values = await run_tasks(fn, program, roles, plan, bundles, path)
-    return _collected(hosting.returned, len(takers)) if collect else values
+    return _collected(spark_cluster.returned, len(receivers)) if collect else values
 
 
 def executors_of(roles: Roles) -> dict[int, Task]:
@@ -126,7 +130,7 @@ def executors_of(roles: Roles) -> dict[int, Task]:
     }
 
 
-async def _deal(sc: Any, data: Any, takers: list[int], executors: int) -> Any:
+async def _deal(sc: Any, data: Any, receivers: list[int], executors: int) -> Any:
     from pyspark import RDD
 
     if not isinstance(data, RDD) and not hasattr(type(data), "rdd"):
@@ -136,13 +140,13 @@ async def _deal(sc: Any, data: Any, takers: list[int], executors: int) -> Any:
         )
 
     def shuffle() -> Any:
-        """Ahead of the stage, which reuses its files, so that `timeout` does not count the time it takes."""
+        """Run the shuffle before the stage, which reuses its files, so that `timeout` does not count it."""
         rows = data if isinstance(data, RDD) else data.rdd
-        dealt = shuffled(rows.mapPartitionsWithIndex(partial(shares.deal_rows, takers)), executors)
+        dealt = shuffled(rows.mapPartitionsWithIndex(partial(shares.partition_rows, receivers)), executors)
         sc.runJob(dealt, lambda _: [], [0])
         return dealt
 
-    job = spark_api.Job(sc, "actorrt: dealing out the rows", shuffle)
+    job = spark_api.SparkJob(sc, "actorrt: dealing out the rows", shuffle)
     try:
         await asyncio.wait([job.ended])
     finally:
@@ -152,7 +156,7 @@ async def _deal(sc: Any, data: Any, takers: list[int], executors: int) -> Any:
     return job.value
 
 
-def _collected(returned: list[Results], takers: int) -> list[Any]:
+def _collected(returned: list[ResultChunk], receivers: int) -> list[Any]:
     by_executor = [list(parts) for _, parts in itertools.groupby(returned, lambda part: part.executor)]
     files = [(parts[0].pieces, b"".join(part.data for part in parts)) for parts in by_executor]
-    return shares.in_row_order(files, takers)
+    return shares.in_row_order(files, receivers)

@@ -1,6 +1,6 @@
-"""Rows on their way to the tasks, and results on their way back.
+"""Carries rows from Spark to the tasks, and their results back.
 
-A shuffle deals the rows out, and the barrier stage is its reducer, so feeding takes no task slot of its own.
+A shuffle distributes the rows. The barrier stage is its reducer, so feeding takes no task slot of its own.
 Each executor keeps its share in a file, which its task reads at its own pace. The files have no name, so
 nothing is left of them however the executor ends.
 """
@@ -19,13 +19,13 @@ import cloudpickle
 
 from actorrt import linux
 
-_ROUND_BYTES = 4 << 20  # What is dealt at once, to all tasks together.
+_ROUND_BYTES = 4 << 20  # The size of one round of pieces, for all tasks together.
 _PIECE_ROWS_MAX = 4096
-_TRAILER = struct.Struct("!Q")  # Where the contents begin.
+_TRAILER = struct.Struct("!Q")  # Where the index begins.
 
 
 class Piece(NamedTuple):
-    """Of one partition: a row, and every Nth after it, where N tasks take rows."""
+    """Some rows of one partition: `first_row` and every Nth after it, where N tasks receive rows."""
 
     partition: int
     first_row: int
@@ -34,24 +34,26 @@ class Piece(NamedTuple):
     size_bytes: int = 0
 
 
-class Contents(NamedTuple):
+class ShareIndex(NamedTuple):
     pieces: list[Piece]
     most_rows: int  # In any task's share.
     results_path: str
 
 
-def deal_rows(
-    takers: Sequence[int], partition: int, rows: Iterable[Any]
+def partition_rows(
+    receivers: Sequence[int], partition: int, rows: Iterable[Any]
 ) -> Iterator[tuple[int, tuple[Piece, bytes]]]:
     """Pieces with their pickled rows, each under the number of the executor that takes it."""
     rows, first_row, each = iter(rows), 0, 1
-    while dealt := list(itertools.islice(rows, each * len(takers))):
+    while dealt := list(itertools.islice(rows, each * len(receivers))):
         size_bytes = 0
-        for turn in range(min(len(takers), len(dealt))):
-            own = dealt[turn :: len(takers)]
+        for turn in range(min(len(receivers), len(dealt))):
+            own = dealt[turn :: len(receivers)]
             size_bytes += len(pickled := cloudpickle.dumps(own))
-            taker = takers[(partition + turn) % len(takers)]  # So that the odd rows do not all go to one.
-            yield taker, (Piece(partition, first_row + turn, len(own)), pickled)
+            receiver = receivers[
+                (partition + turn) % len(receivers)
+            ]  # So that the odd rows do not all go to one.
+            yield receiver, (Piece(partition, first_row + turn, len(own)), pickled)
         first_row += len(dealt)
         each = max(1, min(2 * each, each * _ROUND_BYTES // size_bytes, _PIECE_ROWS_MAX))
 
@@ -70,10 +72,10 @@ class Share:
         self.rows = sum(piece.rows for piece in self.pieces)
 
     def seal(self, most_rows: int) -> str:
-        """Returns what `path_of` takes, in a form fit for a label."""
+        """Write the index, and return a label value from which `path_of` finds the file."""
         start_byte = self._rows.tell()
         results_path = linux.descriptor_path(os.getpid(), self._results.fileno())
-        pickle.dump(Contents(self.pieces, most_rows, results_path), self._rows)
+        pickle.dump(ShareIndex(self.pieces, most_rows, results_path), self._rows)
         self._rows.write(_TRAILER.pack(start_byte))
         self._rows.flush()
         return f"{os.getpid()}.{self._rows.fileno()}"
@@ -90,12 +92,12 @@ def path_of(share: str) -> str:
     return linux.descriptor_path(*map(int, share.split(".")))
 
 
-def read_contents(path: str) -> Contents:
+def read_index(path: str) -> ShareIndex:
     with open(path, "rb") as file:
         file.seek(-_TRAILER.size, os.SEEK_END)
         file.seek(*_TRAILER.unpack(file.read()))
-        contents: Contents = pickle.load(file)
-        return contents
+        index: ShareIndex = pickle.load(file)
+        return index
 
 
 def read_rows(path: str, pieces: Iterable[Piece]) -> Iterator[Any]:
@@ -105,7 +107,7 @@ def read_rows(path: str, pieces: Iterable[Piece]) -> Iterator[Any]:
             yield from pickle.loads(file.read(piece.size_bytes))
 
 
-def in_row_order(shares: Sequence[tuple[Sequence[Piece], bytes]], takers: int) -> list[Any]:
+def in_row_order(shares: Sequence[tuple[Sequence[Piece], bytes]], receivers: int) -> list[Any]:
     """The results of all shares, each of which is its pieces and its results file."""
     sizes: dict[int, int] = {}
     for piece in sorted(piece for pieces, _ in shares for piece in pieces):
@@ -116,7 +118,9 @@ def in_row_order(shares: Sequence[tuple[Sequence[Piece], bytes]], takers: int) -
         results = _unpickled(pickled)
         for piece in pieces:
             first = starts[piece.partition] + piece.first_row
-            ordered[first : first + piece.rows * takers : takers] = itertools.islice(results, piece.rows)
+            ordered[first : first + piece.rows * receivers : receivers] = itertools.islice(
+                results, piece.rows
+            )
     return ordered
 
 

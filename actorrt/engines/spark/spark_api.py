@@ -1,4 +1,4 @@
-"""The driver's dealings with Spark: counting its executors, and running a job beside the event loop."""
+"""The driver's calls to Spark: counting executors, and running a Spark job beside the event loop."""
 
 import asyncio
 import concurrent.futures
@@ -37,7 +37,7 @@ def checked_context(spark_context: Any) -> Any:
 
 
 def is_local(sc: Any) -> bool:
-    """Then the driver is the one executor, and each of its task slots stands for one."""
+    """Whether Spark is in local mode, where each task slot of the driver stands for an executor."""
     return bool(re.fullmatch(r"local(\[.*\])?", sc.master))
 
 
@@ -48,7 +48,7 @@ def usable_executors(sc: Any) -> int:
 
 
 def most_executors(sc: Any) -> tuple[int, str] | None:
-    """How many it will ever have and what says so, where that is known."""
+    """The most executors that Spark will ever have and the setting that says so, or None if unknown."""
     if is_local(sc):
         return usable_executors(sc), f"the master {sc.master}"
     if match := re.match(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)", sc.master):
@@ -60,8 +60,8 @@ def most_executors(sc: Any) -> tuple[int, str] | None:
     return None
 
 
-class Job:
-    """An action on a thread of its own, in a job group of its own."""
+class SparkJob:
+    """Runs a Spark action on a thread of its own, in a Spark job group that can be cancelled."""
 
     def __init__(self, sc: Any, description: str, action: Callable[[], Any]) -> None:
         from pyspark import InheritableThread

@@ -19,7 +19,7 @@ from actorrt.engines.base import EngineError
 from actorrt.engines.nodes import start_node
 from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set
 from actorrt.engines.spark import spark_api
-from actorrt.engines.spark.barrier_task import Orders, Refused, run_node
+from actorrt.engines.spark.barrier_task import ExecutorConfig, GpuShortage, run_node
 from actorrt.errors import Unschedulable
 from actorrt.resources.labels import SPARK_DRIVER_LABEL, SPARK_EXECUTOR_LABEL
 from actorrt.resources.offer import make_offer
@@ -50,46 +50,50 @@ async def cluster(
     is interrupted and raises the cause.
     """
     count = whole_number("num_executors", num_executors, 1)
-    orders = Orders(
+    config = ExecutorConfig(
         executors=count,
         tasks={number: ("executor", number) for number in range(count)},
         num_gpus=None if num_gpus is None else whole_number("num_gpus", num_gpus, 0),
     )
-    async with Hosting(spark_context, orders, working_dir, timeout).running():
+    async with SparkCluster(spark_context, config, working_dir, timeout).running():
         yield
 
 
-class Hosting:
-    """It checks what it is given at once, and starts nothing before `running`."""
+class SparkCluster:
+    """A cluster on Spark's executors. It checks its arguments at once, and starts only in `running`."""
 
     def __init__(
-        self, sc: Any, orders: Orders, working_dir: str | os.PathLike[str] | None, timeout: float | None
+        self,
+        sc: Any,
+        config: ExecutorConfig,
+        working_dir: str | os.PathLike[str] | None,
+        timeout: float | None,
     ) -> None:
         self._timeout_s = seconds("timeout", timeout) or math.inf
         self._session = init(working_dir=working_dir)
-        self._sc, self._orders = spark_api.checked_context(sc), orders
-        self._job: spark_api.Job | None = None
+        self._sc, self._config = spark_api.checked_context(sc), config
+        self._job: spark_api.SparkJob | None = None
         self._began_s, self._has_told = 0.0, False
         if session.active or _in_use.locked():
             raise ValueError(
                 "This process already has a session, so it cannot open one on Spark. `await "
                 "actorrt.shutdown()` first. Inside spark.cluster, use train.run_roles."
             )
-        if (most := spark_api.most_executors(sc)) and most[0] < orders.executors:
+        if (most := spark_api.most_executors(sc)) and most[0] < config.executors:
             raise Unschedulable(
-                f"This needs {orders.executors} executors, but {most[1]} gives only {most[0]}. "
+                f"This needs {config.executors} executors, but {most[1]} gives only {most[0]}. "
                 "Ask for fewer, or give Spark more."
             )
 
     @property
     def returned(self) -> list[Any]:
-        """By the stage's tasks, once `running` has ended well."""
+        """What the stage's tasks have returned, once `running` has ended without an error."""
         assert self._job is not None
         return list(self._job.value)
 
     @contextlib.asynccontextmanager
     async def running(self, dealt: Any = None) -> AsyncIterator[None]:
-        """`dealt` is an RDD that has each executor's rows."""
+        """Run the cluster for the length of the block. `dealt` is an RDD of each executor's rows."""
         if not _in_use.acquire(blocking=False):
             raise ValueError("This process already has a cluster on Spark. Run one after the other.")
         try:
@@ -98,7 +102,7 @@ class Hosting:
             token = os.fsencode(os.environ.get(tokens.TOKEN_VARIABLE, "")).strip() or tokens.new_token()
             host = self._sc.getConf().get("spark.driver.host").strip("[]")
             async with serving(host, 0, token) as head:
-                self._orders = dataclasses.replace(self._orders, head_address=head.address, token=token)
+                self._config = dataclasses.replace(self._config, head_address=head.address, token=token)
                 async with self._nodes(head, host, dealt), self._interrupted_by_loss(head):
                     with variables_set(joining_variables(head.address, token)):
                         async with self._session:
@@ -111,7 +115,7 @@ class Hosting:
         # Controllers run on the head node, so that runs are kept on the driver's disk.
         offer = make_offer(0, 0, {"TPU": 0}, None)
         offer["labels"][SPARK_DRIVER_LABEL] = "true"
-        node_id, keeper = start_node(offer, host, head.address, self._orders.token, is_head=True)
+        node_id, keeper = start_node(offer, host, head.address, self._config.token, is_head=True)
         try:
             await admin.wait_until_joined(head, node_id, keeper, "the lines above")
             job = await self._start_stage(head, dealt)
@@ -119,37 +123,37 @@ class Hosting:
                 yield
             except BaseException as error:
                 await _end(head, job, _END_S_MAX)
-                if job.failure and isinstance(error, Exception):  # What the block met is only its echo.
-                    raise _failed(job) from (None if isinstance(error, _Lost) else error)
+                if job.failure and isinstance(error, Exception):  # The stage's failure is the cause.
+                    raise _failed(job) from (None if isinstance(error, _NodesLost) else error)
                 raise
-            await _end(head, job, None if self._orders.collects else _END_S_MAX)
+            await _end(head, job, None if self._config.collects else _END_S_MAX)
             if job.failure:
                 raise _failed(job)
         finally:
             await asyncio.gather(keeper.stop(), *([self._job.cancel()] if self._job else []))
 
-    async def _start_stage(self, head: admin.Observer, dealt: Any) -> spark_api.Job:
-        sc, count = self._sc, self._orders.executors
+    async def _start_stage(self, head: admin.Observer, dealt: Any) -> spark_api.SparkJob:
+        sc, count = self._sc, self._config.executors
         self._began_s = time.monotonic()
         while (usable := spark_api.usable_executors(sc)) < count:
             await self._pause(f"Spark has only {usable} of the {count} executors that this needs")
         rdd = sc.parallelize([], count) if dealt is None else dealt
-        barrier = rdd.barrier().mapPartitions(partial(run_node, self._orders, spark_api.is_local(sc)))
+        barrier = rdd.barrier().mapPartitions(partial(run_node, self._config, spark_api.is_local(sc)))
         crowded = f"Spark does not have {count} executors with a free task slot each"
         while True:
-            job = self._job = spark_api.Job(sc, f"actorrt: {count} node(s)", barrier.collect)
+            job = self._job = spark_api.SparkJob(sc, f"actorrt: {count} node(s)", barrier.collect)
             has_begun = False
             while not job.ended.done():
                 if len(await _executors(head)) == count:
                     return job
-                # From then on the executors answer for themselves, and reading their rows may take long.
+                # The timeout ends when the tasks begin, because reading their rows may take long.
                 if has_begun := has_begun or job.has_begun():
                     await asyncio.wait([job.ended], timeout=_POLL_S)
                 else:
                     await self._pause(crowded)
             if job.failure or not job.value:
                 raise _failed(job)
-            if isinstance(job.value[0], Refused):
+            if isinstance(job.value[0], GpuShortage):
                 raise Unschedulable(job.value[0].reason)
             await self._pause(crowded, _WATCH_S)
 
@@ -166,13 +170,13 @@ class Hosting:
 
     @contextlib.asynccontextmanager
     async def _interrupted_by_loss(self, head: admin.Observer) -> AsyncIterator[None]:
-        """As `asyncio.timeout` does it. Otherwise the block would wait for nodes that never come back."""
+        """Cancel the block if its nodes are lost, as Spark never replaces them. Like `asyncio.timeout`."""
         owner, job = asyncio.current_task(), self._job
         assert owner is not None and job is not None
         cancels, lost = owner.cancelling(), list[str]()
 
         async def watch() -> None:
-            needed = self._orders.executors if self._orders.has_roles else 0  # A role cannot move.
+            needed = self._config.executors if self._config.has_roles else 0  # A role cannot move.
             while not job.ended.done() and len(await _executors(head)) >= needed:
                 await asyncio.wait([job.ended], timeout=_WATCH_S)
             lost.append("All nodes have left" if job.ended.done() else "A node has left")
@@ -183,25 +187,25 @@ class Hosting:
             yield
         except asyncio.CancelledError:
             if lost and owner.cancelling() <= cancels + 1:
-                raise _Lost(f"{lost[0]}, and Spark's barrier stage starts none again.") from None
+                raise _NodesLost(f"{lost[0]}, and Spark's barrier stage starts none again.") from None
             raise
         finally:
             if lost:
                 owner.uncancel()
             if not watching.cancel():
-                watching.exception()  # The block meets the loss of the head too.
+                watching.exception()  # The block notices a lost head itself.
 
 
-class _Lost(EngineError):
+class _NodesLost(EngineError):
     pass
 
 
-def _failed(job: spark_api.Job) -> EngineError:
+def _failed(job: spark_api.SparkJob) -> EngineError:
     return EngineError(f"The Spark stage of the nodes has ended. {job.failure or 'They have all left.'}")
 
 
-async def _end(head: admin.Observer, job: spark_api.Job, wait_s: float | None) -> None:
-    """Let the stage succeed: Spark would show a cancelled one as a failure, and kill its Python workers."""
+async def _end(head: admin.Observer, job: spark_api.SparkJob, wait_s: float | None) -> None:
+    """Dismiss the nodes, so that the stage succeeds. Cancelling it would kill Spark's Python workers."""
     await dismiss(head)
     await asyncio.wait([job.ended], timeout=wait_s)
 

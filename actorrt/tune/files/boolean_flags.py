@@ -10,28 +10,30 @@ from actorrt.actors.scripts import import_root
 _DECLARATIONS = ("add_argument", "add_option", "option", "Option")  # argparse, optparse, click and typer.
 
 
-class Switch(NamedTuple):
+class BooleanFlag(NamedTuple):
     is_declared: bool
     off: list[str] | None  # The words that turn it off, if the source makes that certain.
 
 
-def find_switch(script: list[str] | None, flag: str) -> Switch:
+def find_boolean_flag(script: list[str] | None, flag: str) -> BooleanFlag:
     """`script` is `script.py ...` or `-m module ...`, or None for another program."""
     nodes = list(_nodes(script)) if script else []
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    ways = {
-        _way_off(call, flag) for call in calls if _name(call.func) in _DECLARATIONS and _names(call, flag)
+    spellings = {
+        _off_spelling(call, flag)
+        for call in calls
+        if _name(call.func) in _DECLARATIONS and _names(call, flag)
     }
-    if not ways:
+    if not spellings:
         is_looked_up = any(_looks_in_argv(node, flag) for node in nodes)
-        return Switch(is_looked_up, [] if is_looked_up else None)
-    way = ways.pop() if len(ways) == 1 else None
-    if way == "" and any(_may_turn_on(call, flag, calls) for call in calls):
-        way = None
-    return Switch(True, None if way is None else way.split())
+        return BooleanFlag(is_looked_up, [] if is_looked_up else None)
+    spelling = spellings.pop() if len(spellings) == 1 else None
+    if spelling == "" and any(_may_turn_on(call, flag, calls) for call in calls):
+        spelling = None
+    return BooleanFlag(True, None if spelling is None else spelling.split())
 
 
-def _way_off(call: ast.Call, flag: str) -> str | None:
+def _off_spelling(call: ast.Call, flag: str) -> str | None:
     """The opposite flag, "" if leaving the flag out is enough, or None."""
     keywords = {keyword.arg: keyword.value for keyword in call.keywords}
     action = _name(keywords.get("action"))
@@ -84,17 +86,17 @@ def _is_off(node: ast.expr | None) -> bool:
 
 
 def _looks_in_argv(node: ast.AST, flag: str) -> bool:
-    """As `"--flag" in sys.argv` does."""
+    """Whether the node is a test such as `"--flag" in sys.argv`."""
     return isinstance(node, ast.Compare) and _name(node.left) == flag and "argv" in ast.unparse(node)
 
 
 def _nodes(script: list[str]) -> Iterator[ast.AST]:
-    """Those of the script, and of the modules beside it that it imports."""
+    """The syntax nodes of the script, and of the modules beside it that it imports."""
     root = import_root(script)
     paths = (
         _files(root, f"{script[1]}.__main__") + _files(root, script[1]) if script[0] == "-m" else script[:1]
     )
-    for path in paths:  # It grows.
+    for path in paths:  # The loop appends to this list.
         try:
             with open(path, "rb") as file:
                 tree = ast.parse(file.read())

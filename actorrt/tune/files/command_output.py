@@ -7,13 +7,13 @@ from typing import Any
 from actorrt.storage.metrics import find_metric
 
 # A number with the punctuation that `\S+` takes along, or as torch and numpy print it.
-_DRESSED_NUMBER = re.compile(
+_WRAPPED_NUMBER = re.compile(
     r"""(?:(?:tensor|[aA]rray|np\.\w+)\(|[("'])?(?:\[+([-+.\w]+)\]+|([-+.\w]*\w))[-,;:.!%|)\]}"']*"""
 )
 
 
 class ResultFinder:
-    """A line that holds the sweep's metric ends an iteration. With no metric, any line with values does."""
+    """Collects values from lines. The metric ends an iteration or, if there is none, any value does."""
 
     def __init__(self, metric: str | None, patterns: list[str]) -> None:
         self._metric = metric
@@ -58,8 +58,8 @@ def _json_object(line: str) -> dict[str, Any]:
 
 
 def _captured(text: str) -> int | float | str:
-    dressed = _DRESSED_NUMBER.fullmatch(text.strip())
-    number = _number(dressed[1] or dressed[2] if dressed else text)
+    wrapped = _WRAPPED_NUMBER.fullmatch(text.strip())
+    number = _number(wrapped[1] or wrapped[2] if wrapped else text)
     return text if isinstance(number, str) else number
 
 

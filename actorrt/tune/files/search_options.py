@@ -162,7 +162,7 @@ def _optuna_sampler(entry: Entry) -> Any:
 
 
 def _named(entry: Entry, classes: dict[str, Any]) -> tuple[str, Entry | None]:
-    """Reads `Name` or `Name: {settings}`."""
+    """Read `Name` or `Name: {settings}`."""
     if not entry.is_mapping:
         if (name := entry.text()) not in classes:
             raise entry.error(f"unknown {entry.name} {name!r}. {suggest(name, classes)}")

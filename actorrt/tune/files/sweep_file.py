@@ -11,7 +11,7 @@ from actorrt._util.config_file import SWITCHES, Entry, FileKind, read_yaml, sugg
 from actorrt.actors.client.spawning import options
 from actorrt.runs.arguments import seconds, whole_number
 from actorrt.tune.errors import TuneError
-from actorrt.tune.files.boolean_flags import find_switch
+from actorrt.tune.files.boolean_flags import find_boolean_flag
 from actorrt.tune.files.command import Command
 from actorrt.tune.files.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, flag_of, placeholders
 from actorrt.tune.files.search_options import (
@@ -115,13 +115,13 @@ def enter_sweep_file(path: str) -> SweepFile:
     pauses = isinstance(scheduler, HyperBand) or getattr(scheduler, "promote", False)
     command = Command(written.line, written.settings.get("metric"), written.patterns, pauses)
     _check_program(written.command_entry, command)
-    command.line = _with_ways_off(written)
+    command.line = _with_false_flags(written)
     command.fixed_variables = list(written.env)
     return SweepFile(command, written.space, written.settings, written.env)
 
 
 def read_sweep_file(path: str) -> WrittenSweep:
-    """It looks at no other file, and changes nothing."""
+    """Read and check a sweep file. This looks at no other file, and changes nothing."""
     root = read_yaml(path, _KIND)
     fields = root.given(_KEYS)
     for required in ("command", "space"):
@@ -155,8 +155,8 @@ def _when_false(entry: Entry, space: dict[str, Any], pass_as: PassAs) -> dict[st
     return words
 
 
-def _with_ways_off(written: WrittenSweep) -> CommandLine:
-    """Find the words for each flag that may be false. Leaving one out is wrong if it is on by default."""
+def _with_false_flags(written: WrittenSweep) -> CommandLine:
+    """Find how to pass each flag that may be false. Leaving a flag out is wrong if it is on by default."""
     line = written.line
     if line.pass_as != "flags":
         return line
@@ -166,7 +166,7 @@ def _with_ways_off(written: WrittenSweep) -> CommandLine:
         if name in placed or name in when_false or not any(value is False for value in values):
             continue
         flag = flag_of(name)
-        switch = find_switch(_python_arguments(line.words), flag)
+        switch = find_boolean_flag(_python_arguments(line.words), flag)
         if switch.off is not None:
             when_false[name] = switch.off
         elif switch.is_declared or any(value is not False for value in values):
@@ -180,7 +180,7 @@ def _with_ways_off(written: WrittenSweep) -> CommandLine:
 
 
 def _python_arguments(words: list[str]) -> list[str] | None:
-    """From the script or `-m` on, whichever interpreter or launcher runs it."""
+    """The command's words from the script or `-m` on, whichever interpreter or launcher runs it."""
     starts = (index for index, word in enumerate(words) if word.endswith(".py") or word == "-m")
     arguments = words[next(starts, len(words)) :]
     return None if arguments in ([], ["-m"]) else arguments
@@ -239,7 +239,7 @@ def _check_placeholders(entry: Entry, texts: list[str], space: dict[str, Any]) -
 
 
 def _variables(entry: Entry, space: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
-    """Those that are the same for every trial, and those with placeholders."""
+    """Split `env` into the variables that are the same for every trial, and those with placeholders."""
     fixed: dict[str, str] = {}
     varying: dict[str, str] = {}
     for name, field in entry.fields().items():

@@ -1,4 +1,4 @@
-"""Schedulers: they rule on each result, and so stop, pause or change trials."""
+"""Schedulers: they see each result, and may stop, pause or change trials."""
 
 from actorrt.tune.schedulers.asha import ASHA
 from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler

@@ -15,7 +15,7 @@ class _Rung:
     def __init__(self, time: float) -> None:
         self.time = time
         self.entries: list[_Entry] = []  # Sorted, best first.
-        self.paused: list[tuple[_Entry, Trial]] = []  # Likewise.
+        self.paused: list[tuple[_Entry, Trial]] = []  # Sorted, best first.
 
 
 class ASHA(TimedScheduler):
@@ -35,9 +35,9 @@ class ASHA(TimedScheduler):
         promote: bool = False,
         time_attr: str = "training_iteration",
     ) -> None:
-        self.max_t = self._above(0, "max_t", max_t)
-        self.grace_period = self._above(0, "grace_period", grace_period)
-        self.reduction_factor = self._above(1, "reduction_factor", reduction_factor)
+        self.max_t = self._checked_above(0, "max_t", max_t)
+        self.grace_period = self._checked_above(0, "grace_period", grace_period)
+        self.reduction_factor = self._checked_above(1, "reduction_factor", reduction_factor)
         if grace_period > max_t:
             raise ValueError(f"ASHA's grace_period ({grace_period}) cannot exceed its max_t ({max_t}).")
         if not isinstance(promote, bool):
@@ -72,7 +72,7 @@ class ASHA(TimedScheduler):
     def choose_trial_to_run(self, controller: ControllerView) -> Trial | None:
         if not self.promote:
             return super().choose_trial_to_run(controller)
-        # A rung with few entries promotes nobody. When no more can come, its best still deserves `max_t`.
+        # A rung with few entries promotes no trial. Once no more can arrive, its best is promoted anyway.
         at_least = 0 if controller.has_more_trials or self._active else 1
         for rung in reversed(self._rungs):
             if rung.paused and self._is_promotable(rung, rung.paused[0][0], at_least):
@@ -85,7 +85,7 @@ class ASHA(TimedScheduler):
     def _completes(self, result: dict[str, Any]) -> bool:
         return (self._time_of(result) or 0) >= self.max_t
 
-    def _rule(
+    def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         if time >= self.max_t:
@@ -102,7 +102,7 @@ class ASHA(TimedScheduler):
         insort(rung.entries, entry)
         if not self.promote:
             return Decision.CONTINUE if self._passes(rung, cost) else Decision.STOP
-        # One that is held already has reached this rung for want of a checkpoint, and will pause at its next.
+        # A trial that was told to pause but had no checkpoint stays held, and pauses at its next one.
         if trial.id not in self._held and self._is_promotable(rung, entry, 0):
             return Decision.CONTINUE
         self._held[trial.id] = (rung, entry)

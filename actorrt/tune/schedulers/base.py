@@ -1,4 +1,4 @@
-"""What every scheduler is: its hooks, its decisions, and what it may ask of the sweep."""
+"""The base of all schedulers: their hooks, their decisions, and what they may ask of the sweep."""
 
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
@@ -36,7 +36,7 @@ class ControllerView(Protocol):
 
     @property
     def paused_trials(self) -> Collection[Trial]:
-        """Longest paused first."""
+        """The paused trials, longest paused first."""
 
     @property
     def has_waiting(self) -> bool:
@@ -103,5 +103,5 @@ class FIFOScheduler:
         return False
 
     def _next_ruling(self, trial: Trial, iteration: int) -> int:
-        """The first iteration after `iteration` that may not simply continue. The trial waits only there."""
+        """The next iteration at which the trial must wait for a decision. Until then it runs on."""
         return NEVER if type(self).on_trial_result is FIFOScheduler.on_trial_result else iteration + 1

@@ -14,15 +14,15 @@ class _Bracket:
     times: list[float]  # Of its rungs. The last is `max_t`.
     vacancies: int
     rung: int = 0  # The one that is to be judged next.
-    members: dict[str, "_Member"] = field(default_factory=dict)
+    members: dict[str, "_BracketTrial"] = field(default_factory=dict)
     awaited: set[str] = field(default_factory=set)  # The members that have yet to reach that rung.
 
-    def ranking(self) -> list["_Member"]:
+    def ranking(self) -> list["_BracketTrial"]:
         return sorted(self.members.values(), key=lambda member: member.costs[self.rung])
 
 
 @dataclass(eq=False)
-class _Member:
+class _BracketTrial:
     trial: Trial
     bracket: _Bracket
     costs: list[float] = field(default_factory=list)  # At each rung that it has reached.
@@ -34,7 +34,7 @@ class _Member:
 
 
 class HyperBand(TimedScheduler):
-    """Deals trials into brackets. At each rung a bracket's trials wait for one another, and the best go on.
+    """Assigns trials to brackets. At each rung a bracket's trials wait for one another, and the best go on.
 
     The first bracket halves most often, and the last runs a few trials straight to `max_t`.
     """
@@ -42,16 +42,16 @@ class HyperBand(TimedScheduler):
     def __init__(
         self, max_t: float = 81, reduction_factor: float = 3, *, time_attr: str = "training_iteration"
     ) -> None:
-        self.max_t = self._above(0, "max_t", max_t)
-        self.reduction_factor = self._above(1, "reduction_factor", reduction_factor)
+        self.max_t = self._checked_above(0, "max_t", max_t)
+        self.reduction_factor = self._checked_above(1, "reduction_factor", reduction_factor)
         super().__init__(time_attr)
         self._most_halvings = 0
         while reduction_factor ** (self._most_halvings + 1) <= max_t:  # A logarithm could round down.
             self._most_halvings += 1
             self._check_rung_count(self._most_halvings + 1)
         self._newest: _Bracket | None = None
-        self._members: dict[str, _Member] = {}
-        self._losers: set[str] = set()  # Until they have ended.
+        self._members: dict[str, _BracketTrial] = {}
+        self._losers: set[str] = set()  # Trials that were cut, and have yet to end.
         self._ready: dict[str, Trial] = {}  # Paused, and free to go on.
 
     def on_trial_add(self, controller: ControllerView, trial: Trial) -> None:
@@ -59,7 +59,7 @@ class HyperBand(TimedScheduler):
             self._newest = self._next_bracket()
         bracket = self._newest
         bracket.vacancies -= 1
-        bracket.members[trial.id] = self._members[trial.id] = _Member(trial, bracket)
+        bracket.members[trial.id] = self._members[trial.id] = _BracketTrial(trial, bracket)
         bracket.awaited.add(trial.id)
 
     def on_trial_pause(self, controller: ControllerView, trial: Trial) -> None:
@@ -93,12 +93,12 @@ class HyperBand(TimedScheduler):
     def _due(self, trial: Trial) -> float:
         if member := self._members.get(trial.id):
             return member.bracket.times[len(member.costs)]
-        return 0 if trial.id in self._losers else self.max_t  # One that failed and was retried runs alone.
+        return 0 if trial.id in self._losers else self.max_t  # A retried trial is in no bracket.
 
     def _completes(self, result: dict[str, Any]) -> bool:
         return (self._time_of(result) or 0) >= self.max_t
 
-    def _rule(
+    def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         member = self._members.get(trial.id)
@@ -124,7 +124,7 @@ class HyperBand(TimedScheduler):
         )
 
     def _halve(self, controller: ControllerView, bracket: _Bracket, reporting: Trial | None = None) -> None:
-        """Judge each rung that all of the bracket has reached."""
+        """At each rung that the whole bracket has reached, keep the best trials and stop the rest."""
         losers: list[Trial] = []
         while bracket.members and not bracket.vacancies and not bracket.awaited:
             ranking = bracket.ranking()

@@ -14,7 +14,7 @@ _SKIPPED_STEPS_MAX = 100  # Bounds the work for one result when `interval` is fa
 
 
 @dataclass
-class _Curve:
+class _TrialCurve:
     time: float = -math.inf
     step: int = 0
     best: float = math.inf
@@ -40,17 +40,17 @@ class MedianStopping(TimedScheduler):
         interval: float = 1,
         time_attr: str = "training_iteration",
     ) -> None:
-        self.grace_period = 0 if grace_period == 0 else self._above(0, "grace_period", grace_period)
-        self.min_trials = self._above(0, "min_trials", min_trials)
-        self.interval = self._above(0, "interval", interval)
+        self.grace_period = 0 if grace_period == 0 else self._checked_above(0, "grace_period", grace_period)
+        self.min_trials = self._checked_above(0, "min_trials", min_trials)
+        self.interval = self._checked_above(0, "interval", interval)
         super().__init__(time_attr)
-        self._curves: defaultdict[str, _Curve] = defaultdict(_Curve)
+        self._curves: defaultdict[str, _TrialCurve] = defaultdict(_TrialCurve)
         self._averages: defaultdict[int, list[float]] = defaultdict(list)  # By step, sorted.
 
     def _due(self, trial: Trial) -> float:
         return 0  # Every result counts towards the average.
 
-    def _rule(
+    def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         curve, cost = self._curves[trial.id], measured_cost(controller, result)

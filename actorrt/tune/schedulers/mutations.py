@@ -92,7 +92,7 @@ def _resample(keys: Keys, source: _Source, rng: Random) -> Any:
 
 
 def _perturb(source: _Source, value: Any, rng: Random) -> tuple[Any] | None:
-    """A neighbour of `value`, boxed since it may be None. A value with no neighbours gives no box."""
+    """A neighbour of `value` in a tuple, since None is a valid value. None if it has no neighbours."""
     if isinstance(source, Choice):
         if value not in source.options:
             return None
@@ -109,5 +109,5 @@ def _perturb(source: _Source, value: Any, rng: Random) -> tuple[Any] | None:
 
 
 def _whole_step(value: int, scaled: float) -> int:
-    """Rounded so that a small integer can grow. With no bounds to go by, it never shrinks to 0."""
+    """Round a scaled integer, so that a small one can still grow and none shrinks to 0."""
     return max(round(scaled), value + 1) if scaled > value > 0 else round(scaled)

@@ -11,7 +11,7 @@ from actorrt.tune.schedulers.mutations import Mutations
 from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost, next_multiple
 from actorrt.tune.trial import Trial
 
-_Standing = tuple[float, str]  # A cost and a trial's id.
+_CostAndId = tuple[float, str]  # A cost and a trial's id.
 
 
 class PopulationBasedTraining(TimedScheduler):
@@ -28,9 +28,9 @@ class PopulationBasedTraining(TimedScheduler):
         resample_probability: float = 0.25,
         time_attr: str = "training_iteration",
     ) -> None:
-        self.interval = self._above(0, "interval", interval)
+        self.interval = self._checked_above(0, "interval", interval)
         self.mutations = Mutations(mutations)
-        if self._above(0, "quantile", quantile) > 0.5:
+        if self._checked_above(0, "quantile", quantile) > 0.5:
             raise ValueError(
                 f"quantile cannot exceed 0.5, where the best and worst meet; it is {quantile!r}."
             )
@@ -39,7 +39,7 @@ class PopulationBasedTraining(TimedScheduler):
         self.quantile = quantile
         self.resample_probability = resample_probability
         super().__init__(time_attr)
-        self._ranking: list[_Standing] = []  # Of the unfinished trials that have been measured, best first.
+        self._ranking: list[_CostAndId] = []  # Of the unfinished trials that have been measured, best first.
         self._ranked: dict[str, tuple[float, Trial]] = {}
         self._due_at: dict[str, float] = {}
 
@@ -56,7 +56,7 @@ class PopulationBasedTraining(TimedScheduler):
     def _due(self, trial: Trial) -> float:
         return self._due_at.get(trial.id, self.interval)
 
-    def _rule(
+    def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         cost = measured_cost(controller, result)
@@ -75,7 +75,7 @@ class PopulationBasedTraining(TimedScheduler):
         # A population larger than the cluster takes turns.
         return Decision.PAUSE if controller.has_waiting else Decision.CONTINUE
 
-    def _choose_donor(self, controller: ControllerView, standing: _Standing, rng: Random) -> Trial | None:
+    def _choose_donor(self, controller: ControllerView, standing: _CostAndId, rng: Random) -> Trial | None:
         count = len(self._ranking)
         share = min(math.ceil(count * self.quantile), count // 2)
         if bisect_left(self._ranking, standing) < count - share:
@@ -83,7 +83,7 @@ class PopulationBasedTraining(TimedScheduler):
         first = rng.randrange(share)
         for offset in range(share):
             donor = self._ranked[self._ranking[(first + offset) % share][1]][1]
-            # A donor that has been stopped has nothing left to run, and one's checkpoint may lag its rank.
+            # Skip a stopped donor. Judge the rest by their checkpoints, which may be older than their ranks.
             if donor._stop is None and (checkpoint := donor.checkpoint):
                 cost = measured_cost(controller, dict(checkpoint.metrics or {}))
                 if (self._ranked[donor.id][0] if cost is None else cost) < standing[0]:

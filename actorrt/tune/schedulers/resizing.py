@@ -50,12 +50,12 @@ class ResourceChangingScheduler(TimedScheduler):
         if not callable(allocate):
             raise TypeError(f"allocate must be a function of controller, trial and result, not {allocate!r}.")
         self.scheduler = scheduler or FIFOScheduler()
-        self.interval = self._above(0, "interval", interval)
+        self.interval = self._checked_above(0, "interval", interval)
         super().__init__(time_attr)
         self._allocate = allocate
         self._compares_trials = self.scheduler._compares_trials
         self._due_at: dict[str, float] = {}
-        self._held: set[str] = set()  # Told to pause by the inner scheduler, which hears of no other pause.
+        self._held: set[str] = set()  # Paused by the inner scheduler, which is told only of these pauses.
         self._resized: dict[str, Trial] = {}  # Paused only to change its resources.
 
     def on_trial_add(self, controller: ControllerView, trial: Trial) -> None:
@@ -97,7 +97,7 @@ class ResourceChangingScheduler(TimedScheduler):
     def _completes(self, result: dict[str, Any]) -> bool:
         return self.scheduler._completes(result)
 
-    def _rule(
+    def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         self._due_at[trial.id] = next_multiple(time, self.interval)

@@ -1,4 +1,4 @@
-"""What the built-in schedulers share: a clock, which is any reported number that grows."""
+"""The base of the built-in schedulers, which measure time by any reported number that grows."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ _SETTING_MAX = 1e100  # So that no product of two overflows.
 
 
 class TimedScheduler(FIFOScheduler, ABC):
-    """Rules on a trial only when its `time_attr` is due. In between, the trial need not wait for answers."""
+    """Decides on a trial only when its `time_attr` is due. In between, the trial does not wait for it."""
 
     _compares_trials = True
 
@@ -32,14 +32,14 @@ class TimedScheduler(FIFOScheduler, ABC):
         time = self._time_of(result)
         if time is None or time < self._due(trial):
             return Decision.CONTINUE
-        return self._rule(controller, trial, result, time)
+        return self._decide(controller, trial, result, time)
 
     @abstractmethod
     def _due(self, trial: Trial) -> float:
-        """The time from which the trial's results are to be ruled on."""
+        """The time from which the trial's results need a decision."""
 
     @abstractmethod
-    def _rule(
+    def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         """Decide on a result that is due."""
@@ -60,7 +60,7 @@ class TimedScheduler(FIFOScheduler, ABC):
                 f"{type(self).__name__} would have more than {RUNGS_MAX} rungs. Raise its reduction_factor."
             )
 
-    def _above(self, bound: float, name: str, value: float) -> float:
+    def _checked_above(self, bound: float, name: str, value: float) -> float:
         if not hasattr(value, "__float__") or not bound < value < _SETTING_MAX:
             raise ValueError(
                 f"{type(self).__name__}'s {name} must be a number above {bound} and below 1e100, "

@@ -18,11 +18,11 @@ from actorrt.tune.trial import Trial, TrialStatus
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
-    from actorrt.tune.search.optuna_study import Study
+    from actorrt.tune.search.optuna_study import OptunaStudy
 
 
 class _SamplerPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Some samplers hold a lock, which pickle refuses. Their copy gets a new one."""
+    """Pickles a sampler with new locks in place of its own, which pickle would refuse."""
 
     def reducer_override(self, part: object) -> Any:
         return (
@@ -48,7 +48,7 @@ class OptunaSearch(Searcher):
 
     _max_pending = 1
     _compares_trials = True
-    _study: "Study"
+    _study: "OptunaStudy"
 
     def __init__(
         self,
@@ -77,10 +77,10 @@ class OptunaSearch(Searcher):
         return max(num_samples, len(self._points.draws_in(space)))
 
     def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
-        from actorrt.tune.search.optuna_study import Study
+        from actorrt.tune.search.optuna_study import OptunaStudy
 
         assert metric is not None and mode is not None
-        self._study = Study(pickle.loads(self._packed_sampler), seed, mode)
+        self._study = OptunaStudy(pickle.loads(self._packed_sampler), seed, mode)
         self._space, self._seed, self._metric = space, seed, metric
         self._has_asked = False
         self._measured: dict[str, tuple[int, Any]] = {}  # Each live trial's last iteration with the metric.

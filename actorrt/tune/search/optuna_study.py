@@ -1,4 +1,4 @@
-"""An Optuna study in memory, spoken to in a sweep's terms. The journal, not Optuna, is what persists."""
+"""Adapts an in-memory Optuna study to a sweep. A resume rebuilds the study from the sweep's journal."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from actorrt.storage.metrics import Mode
 from actorrt.tune.search.domains import Choice, Domain, Normal, Quantized, RandInt, Uniform
-from actorrt.tune.search.space import Draws, Given, Pick
+from actorrt.tune.search.space import Draws, GivenDraws, Pick
 
 _TAIL = 1e-6  # A normal distribution is searched by its quantiles, short of the infinite ends.
 
@@ -59,11 +59,11 @@ def _parameter(domain: Domain) -> _Parameter:
     return _Parameter(f"one of {len(indices)}", lambda t, name: t.suggest_categorical(name, indices))
 
 
-class _Steered(BaseSampler):
-    """Consults the real sampler for every parameter, so that its state moves on, but may overrule it."""
+class _OverridingSampler(BaseSampler):
+    """Asks the real sampler for every parameter, so that its state advances, but may override the value."""
 
     def __init__(self, sampler: BaseSampler) -> None:
-        self.overrule: Callable[[Any], Any] = _same
+        self.override: Callable[[Any], Any] = _same
         self._sampler = sampler
         self._joint: dict[tuple[str, BaseDistribution], Any] = {}
 
@@ -80,12 +80,16 @@ class _Steered(BaseSampler):
         return {}  # So that each comes through `sample_independent`.
 
     def sample_independent(
-        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+        self,
+        study: optuna.Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
     ) -> Any:
         value = self._joint.get((param_name, param_distribution))
         if value is None:
             value = self._sampler.sample_independent(study, trial, param_name, param_distribution)
-        return self.overrule(value)
+        return self.override(value)
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         self._sampler.before_trial(study, trial)
@@ -96,11 +100,11 @@ class _Steered(BaseSampler):
         self._sampler.after_trial(study, trial, state, values)
 
 
-class Study:
+class OptunaStudy:
     def __init__(self, sampler: BaseSampler | None, seed: int, mode: Mode) -> None:
         if sampler is None:
             sampler = optuna.samplers.TPESampler(seed=Random(f"{seed}/optuna").getrandbits(32))
-        self._sampler = _Steered(sampler)
+        self._sampler = _OverridingSampler(sampler)
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each study.
         self.study = optuna.create_study(
@@ -120,16 +124,16 @@ class Study:
         def pick(path: str, domain: Domain) -> Any:
             parameter = _parameter(domain)
 
-            def overrule(value: Any) -> Any:
+            def override(value: Any) -> Any:
                 agrees = path not in settled or parameter.to_draw(value) == settled[path]
                 return value if agrees else parameter.from_draw(settled[path])
 
-            self._sampler.overrule = overrule
+            self._sampler.override = override
             # What a `sample_from` returns may differ in kind between trials, which one name may not.
             name = f"{path}: {parameter.kind}" if "()" in path else path
             return settled.get(path, parameter.to_draw(parameter.suggest(trial, name)))
 
-        return Given({path: draw for path, draw in settled.items() if type(draw) is bytes}, pick)
+        return GivenDraws({path: draw for path, draw in settled.items() if type(draw) is bytes}, pick)
 
     def assign(self, trial_id: str) -> None:
         """Name the trial that was last asked for."""

@@ -9,19 +9,19 @@ from typing import Any
 from actorrt.storage.metrics import Mode
 from actorrt.tune.search.domains import Domain
 from actorrt.tune.search.points import Points
-from actorrt.tune.search.space import Draws, Given, Pick, Space
+from actorrt.tune.search.space import Draws, GivenDraws, Pick, Space
 from actorrt.tune.trial import Trial
 
 
 def trial_seed(seed: int, number: int) -> str:
-    """The source of all randomness in a trial's parameters. It depends on no other trial."""
+    """The seed of all random draws in a trial's parameters. It depends on no other trial."""
     return f"{seed}/{number}"
 
 
 class Searcher(ABC):
-    """The hooks named `_on_*` are called again when a sweep resumes; state must follow from them alone."""
+    """The base of all searchers. A resume replays the `_on_*` hooks, so state must follow from them alone."""
 
-    _max_pending: int | None = None  # A model should choose as late as it can.
+    _max_pending: int | None = None  # A model-based searcher sets this, to choose as late as it can.
     _compares_trials = False  # Whether it needs the sweep's metric and mode.
 
     _points: Points
@@ -91,7 +91,7 @@ class BasicVariantGenerator(Searcher):
         def pick(path: str, domain: Domain) -> float:
             return grid_point[path] if path in grid_point else domain.sample(rng)
 
-        return Given(given, pick)
+        return GivenDraws(given, pick)
 
 
 def _open_grids(space: Space, point: Draws) -> dict[str, int]:

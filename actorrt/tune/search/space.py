@@ -20,8 +20,8 @@ Pick = Callable[[str, Domain], float]
 
 
 @dataclass(frozen=True)
-class Given:
-    """A `Pick` for a trial of which some draws are settled, which may include those of a `sample_from`."""
+class GivenDraws:
+    """A `Pick` that has some draws fixed in advance. These may include the values of a `sample_from`."""
 
     draws: Draws
     others: Pick
@@ -56,7 +56,7 @@ class Space:
 
     def draw(self, pick: Pick, trial_seed: str) -> tuple[dict[str, Any], Draws]:
         """Make a configuration with the values that `pick` chooses."""
-        builder = _Builder(dict(pick.draws) if isinstance(pick, Given) else {}, pick, trial_seed)
+        builder = _Builder(dict(pick.draws) if isinstance(pick, GivenDraws) else {}, pick, trial_seed)
         return builder.build(self.tree), builder.draws
 
     def rebuild(self, draws: Draws, trial_seed: str) -> dict[str, Any]:
@@ -227,7 +227,7 @@ class _ConfigView(Mapping[str, Any]):
 
 @contextlib.contextmanager
 def global_generators_seeded(seed: str) -> Iterator[None]:
-    """`sample_from` functions draw from `random` or `numpy.random`; make that follow the sweep's seed."""
+    """Seed `random` and `numpy.random` within the block, because `sample_from` functions draw from them."""
     numpy = sys.modules.get("numpy")
     state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
     random.seed(seed)

@@ -7,7 +7,7 @@ import pytest
 from actorrt.engines.autoscaling import bin_packing
 from actorrt.engines.autoscaling.core import DrainIfIdle, ScalingCore, StartUnit, StopUnit
 from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
-from actorrt.engines.base import State
+from actorrt.engines.base import UnitState
 from actorrt.resources.fit import fit
 from actorrt.resources.pool import planned_node
 from actorrt.resources.quantities import request_bundle
@@ -97,7 +97,7 @@ def test_a_type_that_refuses_backs_off_and_one_that_never_starts_is_released():
     stop, second = rig.tick(wanted(CPU))
     assert (first.node_type.name, stop, second.node_type.name) == ("a", StopUnit(first.name), "b")
     rig.core.on_started(second.name, None, rig.now_s)
-    rig.core.on_states({second.name: State("pending", None, "Priority")}, rig.core.accepted, rig.now_s)
+    rig.core.on_states({second.name: UnitState("pending", None, "Priority")}, rig.core.accepted, rig.now_s)
     assert rig.tick(wanted(CPU), after_s=19) == []
     stop, third = rig.tick(wanted(CPU), after_s=2)
     assert (stop, third.node_type.name) == (StopUnit(second.name), "c")
@@ -115,7 +115,7 @@ def test_backing_off_doubles():
                 starts.append(rig.now_s)
                 rig.core.on_started(command.name, None, rig.now_s)
                 rig.core.on_states(
-                    {command.name: State("ended", 1, "bad image")}, rig.core.accepted, rig.now_s
+                    {command.name: UnitState("ended", 1, "bad image")}, rig.core.accepted, rig.now_s
                 )
     assert starts == [1, 6, 16, 36]
 
@@ -161,7 +161,7 @@ def test_a_restarted_autoscaler_launches_nothing_twice():
     joined, pending = rig.tick()
     rig.join(joined)
     rig.core = ScalingCore(rig.settings, "c", Random(1))
-    rig.core.on_states({pending.name: State("pending")}, set(), rig.now_s)
+    rig.core.on_states({pending.name: UnitState("pending")}, set(), rig.now_s)
     assert rig.tick() == [] and rig.core.unit_names == {joined.name, pending.name}
 
 

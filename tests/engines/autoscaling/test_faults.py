@@ -11,7 +11,7 @@ import actorrt
 from actorrt.engines.autoscaling import autoscaler
 from actorrt.engines.autoscaling.autoscaler import Autoscaler, start_autoscaler, stop_autoscaler
 from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
-from actorrt.engines.base import EngineError, State
+from actorrt.engines.base import EngineError, UnitState
 from actorrt.engines.local_engine import LocalEngine
 from actorrt.testing import Cluster
 from tests.support import cli, overview, until
@@ -31,7 +31,7 @@ class Unreliable(LocalEngine):
         await asyncio.sleep(self.delay_s)
         if (self.queue.parent / "garbled").exists():
             raise KeyError("items")
-        queued = {name: State("pending", None, "Priority") for name in os.listdir(self.queue)}
+        queued = {name: UnitState("pending", None, "Priority") for name in os.listdir(self.queue)}
         return queued | await super().states()
 
     async def stop(self, name):

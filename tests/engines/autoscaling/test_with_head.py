@@ -3,10 +3,10 @@
 from random import Random
 
 from actorrt.engines import run_host
-from actorrt.engines.arrivals import prospects_of
 from actorrt.engines.autoscaling.core import DrainIfIdle, ScalingCore, StartUnit
 from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
-from actorrt.engines.base import ClusterRun, NodeGroup, State
+from actorrt.engines.base import ClusterRun, NodeGroup, UnitState
+from actorrt.engines.run_host import expected_nodes
 from actorrt.head.prospects import EXPECTATION_S
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.wire import messages as m
@@ -116,6 +116,6 @@ def test_nodes_that_stay_unseen_are_given_up_in_the_end():
     """srun does not tell when one of its many daemons has ended."""
     run = ClusterRun(name="run", arguments=[], groups=[NodeGroup(count=3)], least=1)
     node = {"origin": {"type": "node"}, "resources": {}, "labels": {}, "state": "alive"}
-    units = {"run-0": State("running")}
-    assert [prospects_of(run, [node], units, is_late)[0]["most"] for is_late in (False, True)] == [3, 1]
-    assert prospects_of(run, [node], None, True)[0]["most"] == 3
+    units = {"run-0": UnitState("running")}
+    assert [expected_nodes(run, [node], units, is_late)[0]["most"] for is_late in (False, True)] == [3, 1]
+    assert expected_nodes(run, [node], None, True)[0]["most"] == 3
