@@ -12,12 +12,6 @@ from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import names_in, read_description
 from actorrt.wire import messages as m
 
-_LAUNCHED = (
-    "was started by `actorrt launch`, whose ranks print to their agent's stdout and stderr, as under "
-    "torchrun. Look there, or in its --log-dir. To keep their output in files, launch with "
-    "--log-dir DIR --tee 3."
-)
-
 
 class Source(NamedTuple):
     key: str
@@ -43,8 +37,6 @@ class RunLogs:
         self._kind, settings = description
         self._replicas: list[tuple[str, int]] = settings.get("replicas", [])
         self._parent = f"{run}/{'trials' if self._kind == 'sweep' else 'groups'}"
-        if self._kind == "training run" and settings.get("code", "") is None:
-            raise ActorrtError(f"The run in {printable(run)} {_LAUNCHED}")
         own = {"sweep": "trial", "job": "role"}.get(self._kind, "group")
         for flag in {"trial", "group", "role"} - {own}:
             if getattr(choice, flag) is not None:

@@ -26,7 +26,10 @@ from actorrt.gang.messages import PREEMPTED, Failure, unpack_plain
 from actorrt.gang.reporter import Briefing, Reporter, TrialStopped
 from actorrt.gang.reporting import send_reports_to
 from actorrt.gang.teamwork import is_echo
-from actorrt.node import signals, stack_dumps
+from actorrt.node import protocol, signals, stack_dumps
+from actorrt.storage import checkpoint_store, log_files
+from actorrt.wire.frames import pack
+from actorrt.wire.vocabulary import encode
 
 _TEXT_CHARS_MAX = 8000
 _LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
@@ -38,7 +41,7 @@ def warm_up() -> None:
 
 def run_script(agent: Endpoint, attempt: int, briefing: tuple[Any, ...], membership: Membership) -> NoReturn:
     reporter = Reporter(Briefing(*briefing), is_watched=True)
-    command, is_script = _take_orders(agent, attempt)
+    command, is_script = _take_orders(agent, attempt, Briefing(*briefing).folder)
     member = Member(membership, reporter)
     worker_state.on_sigterm = None
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -50,20 +53,34 @@ def run_script(agent: Endpoint, attempt: int, briefing: tuple[Any, ...], members
     _Script(member).run(command)
 
 
-def _take_orders(agent: Endpoint, attempt: int) -> tuple[list[str], bool]:
-    assert worker_state.begin is not None
+def _take_orders(agent: Endpoint, attempt: int, folder: str) -> tuple[list[str], bool]:
+    assert worker_state.begin is not None and worker_state.control is not None
     place = worker_state.begin.spec["context"]
+    generation, rank = place["generation"], place["rank"]
+    # The rank names its log, since each agent may have a home of its own. A relayed one has a folder already.
+    here = place.get("trial_dir") or checkpoint_store.working_folder(folder, generation, rank)
+    worker_state.control.send(protocol.MoveLog(log_files.rank_log(here, rank)))
     with contextlib.closing(Line(agent)) as line:
-        answer = line.call(
-            "begin", os.getpid(), place["generation"], attempt, place["rank"], place["local_rank"]
-        )
+        folders = os.fsencode(folder), os.fsencode(here)
+        answer = line.call("begin", os.getpid(), generation, attempt, rank, place["local_rank"], *folders)
     if isinstance(answer, bytes):
         raise ActorrtError(f"Its agent cannot start it: {unpack_plain(answer)}.")
-    (command, is_script, variables, packed_sources), fds = unpack_plain(answer[0]), answer[1]
+    command, is_script, variables, packed_sources, streams = unpack_plain(answer[0])
     os.environ.update(variables)
     sources.pin(pickle.loads(packed_sources))
-    for target, fd in enumerate(fds):
+    _take_streams(streams, answer[1])
+    return command, is_script
+
+
+def _take_streams(streams: list[int], fds: list[int]) -> None:
+    """`fds` has stdin, and then the `StreamFds` of each stream."""
+    assert worker_state.control is not None
+    stdin, printed = fds[0], fds[1::3]
+    for_daemon = [fd for fd in fds[1:] if fd not in printed]
+    worker_state.control.connection.write_fds(encode(protocol.Mirror(streams, []))[:-1], for_daemon)
+    for target, fd in enumerate((stdin, printed[0], printed[-1])):
         os.dup2(fd, target)
+    for fd in (stdin, *printed):
         os.close(fd)
     # In place, since a library that the template imported may hold these objects.
     for stream, fd in ((sys.stdout, 1), (sys.stderr, 2)):
@@ -73,10 +90,22 @@ def _take_orders(agent: Endpoint, attempt: int) -> tuple[list[str], bool]:
         _retired.append(stream.detach())
         unbuffered: Any = io.FileIO(fd, "w", closefd=False)
         io.TextIOWrapper.__init__(stream, unbuffered, encoding, errors, write_through=True)
-    return command, is_script
 
 
 _retired: list[object] = []
+
+
+def _drain_output() -> str:
+    """Wait until the daemon has logged what was printed, and return the last lines of stderr."""
+    assert worker_state.control is not None
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # The script may have closed or replaced it.
+            stream.flush()
+    if worker_state.control.connection.write(pack(encode(protocol.Drain()))):
+        with contextlib.suppress(SystemExit):  # The daemon is gone.
+            if isinstance(answer := worker_state.control.receive(), protocol.Drained):
+                return answer.last_lines
+    return ""
 
 
 def _execute(command: list[str]) -> NoReturn:
@@ -116,7 +145,9 @@ class _Script:
             pass
         except SystemExit as exit_request:
             if code := code_of(exit_request):
-                self._fail(f"exited with code {code}.", "", code)
+                is_text = not isinstance(exit_request.code, int)
+                last_words = f": {exit_request.code}" if is_text else f".{_drain_output()}"
+                self._fail(f"exited with code {code}{last_words}", "", code)
         except BaseException as error:
             scripts.show_error(error)
             warm_start.note_failure(message := message_of(error))
@@ -145,6 +176,7 @@ class _Script:
             return
         self._has_left = True
         warm_start.report_imports()
+        _drain_output()  # The reporter may be about to upload the log.
         try:
             self._member.reporter.check_checkpoints()
         except ActorrtError as error:

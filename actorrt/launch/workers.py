@@ -14,6 +14,7 @@ from actorrt.actors import call_protocol, scripts
 from actorrt.actors.state import source_collector
 from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import pack_plain
+from actorrt.launch.leftover_logs import LeftoverLogs
 from actorrt.launch.logs import Logs
 from actorrt.launch.settings import Settings
 from actorrt.node.reaper import is_alive
@@ -36,6 +37,7 @@ class LocalWorkers:
             )
         self._packed_sources = pickle.dumps(self.sources)
         self.local_ranks: dict[int, int] = {}  # By rank, of the latest generation.
+        self.leftover_logs = LeftoverLogs()
         self._generation = -1
         self._processes: dict[int, psutil.Process] = {}  # By local rank.
         self._is_stopping = False
@@ -87,20 +89,21 @@ class LocalWorkers:
         connection.on_close = lambda error: self._connections.discard(connection)
 
     def _admit(
-        self, pid: int, generation: int, attempt: int, rank: int, local_rank: int
+        self, pid: int, generation: int, attempt: int, rank: int, local_rank: int, folder: bytes, here: bytes
     ) -> tuple[Any, list[int]]:
+        """`folder` is the gang's, and `here` is where the worker logs on this host."""
         if self._is_stopping:
             raise OSError("it is stopping")
         if generation != self._generation:
             self._generation, self.local_ranks = generation, {}
         self._processes[local_rank], self.local_ranks[rank] = psutil.Process(pid), local_rank
+        self.leftover_logs.add(os.fsdecode(folder), generation, os.fsdecode(here))
         settings = self._settings
         variables = {
             "TORCHELASTIC_ERROR_FILE": self._logs.error_file(attempt, local_rank),
             "TORCHELASTIC_SIGNALS_TO_HANDLE": ",".join(number.name for number in settings.signals),
         }
         command = [word.replace("${local_rank}", str(local_rank)) for word in settings.command]
-        return (command, settings.is_script, variables, self._packed_sources), [
-            os.dup(0),
-            *self._logs.open_streams(attempt, rank, local_rank),
-        ]
+        streams = self._logs.open_streams(attempt, rank, local_rank)
+        fds = [os.dup(0), *(fd for stream in streams.values() for fd in stream)]
+        return (command, settings.is_script, variables, self._packed_sources, list(streams)), fds

@@ -135,6 +135,11 @@ class TellWaits(NamedTuple):
     """Tell the head what this actor waits for."""
 
 
+@message
+class Drained(NamedTuple):
+    last_lines: str  # Of its stderr, under a heading.
+
+
 # Worker to daemon
 
 
@@ -152,6 +157,19 @@ class Imported(NamedTuple):
 @message
 class MoveLog(NamedTuple):
     path: str
+
+
+@message
+class Mirror(NamedTuple):
+    """Read these streams from new descriptors, and copy them unchanged in place of showing their lines."""
+
+    streams: list[int]
+    fds: list[int]  # Each stream's source, and then its copy.
+
+
+@message
+class Drain(NamedTuple):
+    """Log all that this task has printed so far, and answer with `Drained`."""
 
 
 @message

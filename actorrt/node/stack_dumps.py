@@ -47,8 +47,8 @@ def without_thread_ids(text: str) -> str:
 def own_written_bytes(pid: int) -> int:
     """What a worker's main thread has written anywhere, except for its stacks.
 
-    A launched rank prints straight to its agent's streams, so no daemon reads that. Other threads are
-    left out, since a heartbeat goes on while training hangs.
+    That includes what a launched rank prints, which its daemon copies and does not count. Other threads
+    are left out, since a heartbeat goes on while training hangs.
     """
     if path := linux.find_shared_memory(pid, _FILE_NAME):
         return linux.main_thread_written_bytes(pid) - os.stat(path).st_size

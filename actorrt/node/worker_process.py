@@ -15,6 +15,7 @@ from actorrt.node.child_processes import Channels
 from actorrt.node.env.runtime_env import Surroundings
 from actorrt.node.logs import actor_logs
 from actorrt.node.logs.capture import STDERR, Capture
+from actorrt.node.logs.mirror import MirroredCapture
 from actorrt.node.logs.throttle import Throttle
 from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.node.template.template_pool import JobTemplates, TemplateProcess
@@ -233,8 +234,8 @@ class Worker:
         self._report_gone(death)
 
     def _close_channels(self) -> str:
-        channels, self._channels = self._channels, None
-        tail = channels.close() if channels else ""
+        tail = self._channels.close() if self._channels else ""  # Its last messages may need the channels.
+        self._channels = None
         while self._throttles:
             self._throttles.popitem()[1].flush()
         return tail
@@ -248,6 +249,11 @@ class Worker:
                 self._outcome = message
             case protocol.MoveLog(path) if self._channels:
                 self._channels.capture.log_path = path
+            case protocol.Mirror(streams, fds) if self._channels:
+                (old := self._channels.capture).close()
+                self._channels.capture = MirroredCapture(self._on_lines, old.log_path, streams, fds)
+            case protocol.Drain() if self._channels:
+                self._channels.send(protocol.Drained(self._channels.capture.drain()))
             case protocol.Imported(modules):
                 # The ranks of a run keep their GPUs across restarts.
                 keeps_gpus = self.begin.spec["grace_s"] is not None and self._outcome is None

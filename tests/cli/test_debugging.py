@@ -76,7 +76,7 @@ def test_a_launched_job_shows_its_stacks_though_its_controller_is_stopped(tmp_pa
             ("its controller", []),
         ]
         assert "stopped by a signal" in shown
-        assert "--log-dir" in cli("logs", "job", check=False).stderr
+        wait_until(lambda: "(rank 2) I am 2\n" in cli("logs", "job").stdout)
     wait_until(lambda: not registry.running(registry.TIED))
     assert "No cluster, script or launched job runs on this host" in cli("stacks", check=False).stderr
 

@@ -54,6 +54,23 @@ def test_ddp_crosses_hosts_though_each_knows_its_own_name_as_loopback(pair, tmp_
             assert f"{host.name} met at 10.77.0.2: 3.000\n" in agent.output()
 
 
+def test_a_log_reaches_the_run_from_a_host_that_does_not_share_its_folder(pair, project, tmp_path):
+    source = """
+        import ctypes, os, sys, time
+        print("attempt", attempt := os.environ["TORCHELASTIC_RESTART_COUNT"])
+        if os.environ["RANK"] == "0":
+            time.sleep(600)
+        sys.exit("why") if attempt == "0" else ctypes.string_at(0)
+    """
+    script, runs = write_script(tmp_path, source), project.parent / "runs"
+    flags = "--nnodes=2", "--master-addr", pair[0].ip, "--max-restarts=1", "--run-name=r", "--storage", runs
+    with Agents(tmp_path, *flags) as agents:
+        started = [start(agents, host, "--node-rank", rank, script) for rank, host in enumerate(pair)]
+        assert [agent.wait(60) for agent in started] == [1, 1]
+    log = pair[0].cli("logs", runs / "r", "--rank", 1).stdout
+    assert log.startswith("attempt 0\nwhy\nattempt 1\nFatal Python error: Segmentation fault")
+
+
 def test_a_host_name_that_does_not_resolve_is_never_looked_up(pair, tmp_path):
     host, script = pair[0], write_script(tmp_path, DDP)
     (tmp_path / "resolv.conf").write_text(f"nameserver {HEAD_HOST}\noptions timeout:1 attempts:1\n")

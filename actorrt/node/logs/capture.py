@@ -1,8 +1,6 @@
 """Reads what a child prints, in whole lines."""
 
 import asyncio
-import contextlib
-import fcntl
 import os
 from collections.abc import Callable
 
@@ -11,6 +9,7 @@ from actorrt.storage import log_files
 
 STDOUT, STDERR = 1, 2
 _READ_BYTES = 1 << 16
+_DRAIN_BYTES_MAX = 1 << 20  # More than a pipe holds, so only a process that keeps writing reaches it.
 _PARTIAL_LINE_S = 0.5
 
 
@@ -35,22 +34,32 @@ class Capture:
     def open_pipe(self, stream: int) -> int:
         """Returns the child's end."""
         ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
-        self._fds[stream] = ours
-        self._loop.add_reader(ours, self._read, stream)
+        self._watch(stream, ours)
         return theirs
 
-    def _read(self, stream: int, size: int = _READ_BYTES) -> None:
+    def _watch(self, stream: int, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self._fds[stream] = fd
+        self._loop.add_reader(fd, self._read, stream)
+
+    def _read(self, stream: int) -> int:
+        """Returns how many bytes there were."""
         try:
-            data = os.read(self._fds[stream], size)
+            data = os.read(self._fds[stream], _READ_BYTES)
         except BlockingIOError:
-            return
+            return 0
+        except OSError:  # A pseudo-terminal ends with EIO.
+            data = b""
         if not data:
             self._close_pipe(stream)
-            return
+            return 0
         if stream == STDERR:
             self._tail.add(data)
         self._append_to_log(data)
+        self._pass_on(stream, data)
+        return len(data)
+
+    def _pass_on(self, stream: int, data: bytes) -> None:
         lines, newline, self._partial[stream] = (self._partial[stream] + data).rpartition(b"\n")
         if newline:
             self._on_lines(stream, lines + newline)
@@ -85,13 +94,18 @@ class Capture:
         self._loop.remove_reader(fd)
         os.close(fd)
 
+    def drain(self) -> str:
+        """Take in all that has been printed so far, and return the last lines of stderr under a heading."""
+        for stream in list(self._fds):
+            room = _DRAIN_BYTES_MAX
+            while room > 0 and (count := self._read(stream)):
+                room -= count
+        return self._tail.quoted()
+
     def close(self) -> str:
         """Pass on what is left, and return the last lines of stderr, to append to a cause of death."""
-        for stream, fd in list(self._fds.items()):
-            with contextlib.suppress(OSError):
-                self._read(stream, fcntl.fcntl(fd, fcntl.F_GETPIPE_SZ))
-            if stream in self._fds:
-                self._close_pipe(stream)
+        quoted = self.drain()
+        for stream in list(self._fds):
+            self._close_pipe(stream)
         self._flush_partial_lines()
-        quoted = self._tail.quoted()
         return quoted and f".{quoted}"
