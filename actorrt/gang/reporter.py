@@ -158,6 +158,10 @@ class Reporter:
         self.report(metrics, None, None, False)
         return None
 
+    def wait_for_uploads(self) -> None:
+        if self._uploader is not None and not self.in_forked_child():
+            self._uploader.wait_for_all()
+
     def close(self) -> None:
         """Make sure that the controller has every report before it hears that this rank has ended."""
         if self.in_forked_child():

@@ -5,6 +5,7 @@ import fcntl
 import os
 import sys
 import termios
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -48,13 +49,20 @@ class Uploader:
             self._shown_s = time.monotonic()
             self._show_progress()
 
-    def close(self) -> None:
+    def wait_for_all(self) -> None:
         self.wait(self._sender.submit(int))
+
+    def close(self) -> None:
+        """A launched script closes it on exit, when thread pools take no work. Its agent then hands in."""
+        is_exiting = not threading.main_thread().is_alive()
+        if not is_exiting:
+            self.wait_for_all()
         self._sender.shutdown()
         if self._error is not None:
             raise self._error
-        _wait_for_output_to_be_read()
-        workspace.hand_in(self.workspace, self._folder)
+        if not is_exiting:
+            _wait_for_output_to_be_read()
+            workspace.hand_in(self.workspace, self._folder)
 
     def _upload_and_send(self, shard: str | None, send: Callable[[], Any]) -> Any:
         if self._error is not None:

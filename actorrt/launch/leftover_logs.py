@@ -1,7 +1,7 @@
 """Uploads the logs that an agent's workers have left on a host that does not have the run's folder.
 
-A rank uploads its own log, unless it was killed or is another program. The next generation's ranks then do
-so, and the agent does it for the last generation.
+Only a script that raises or exits with an error uploads its own log. The next generation's ranks upload the
+others, and the agent does so for the last generation.
 """
 
 import asyncio

@@ -153,6 +153,8 @@ class _Script:
             warm_start.note_failure(message := message_of(error))
             lines = "".join(traceback.format_exception(error))
             self._fail(f"raised {type(error).__name__}: {message}", lines, code := 1)
+        if not self._has_left:  # An upload needs thread pools, which stop before exit handlers run.
+            self._member.reporter.wait_for_uploads()
         raise SystemExit(code)
 
     def _at_exit(self) -> None:

@@ -128,3 +128,20 @@ def test_a_programs_log_reaches_remote_storage_from_an_agent_with_a_home_of_its_
         ]
         agents.finish(*pair)
     assert [log_of(tmp_path, rank) for rank in range(2)] == [b"0\n", b"1\n"]
+
+
+def test_a_script_on_remote_storage_ends_with_its_last_checkpoint_and_nothing_added_to_its_log(tmp_path):
+    source = """
+        import atexit, pathlib
+        import actorrt
+
+        atexit.register(print, "last")
+        folder = actorrt.new_checkpoint()
+        for number in range(20):
+            pathlib.Path(folder, str(number)).touch()
+        actorrt.report({"n": 1}, checkpoint=folder)
+    """
+    storage = f"local://{tmp_path}/runs"
+    ran = launch(tmp_path, "--run-name=r", "--storage", storage, write_script(tmp_path, source))
+    assert (ran.returncode, ran.stderr, log_of(tmp_path)) == (0, "", b"last\n")
+    assert train.load(f"{storage}/r").checkpoint.metrics["n"] == 1
