@@ -4,8 +4,8 @@ from contextlib import AbstractAsyncContextManager
 
 import click
 
-from actorrt.actors.client.lifecycle import resolve_address
 from actorrt.cluster.admin import Observer, observing
+from actorrt.cluster.discovery import resolve_address
 from actorrt.wire import tls, tokens
 
 address_option = click.option(

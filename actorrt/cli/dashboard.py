@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import click
 
-from actorrt.actors.client.lifecycle import resolve_address
 from actorrt.cli.connecting import address_option
 from actorrt.cli.finding import existing_storage, storage_option
+from actorrt.cluster.discovery import resolve_address
 from actorrt.runs.text import printable
 from actorrt.wire import tls, tokens
 

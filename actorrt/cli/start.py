@@ -13,19 +13,19 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from actorrt.actors.client.lifecycle import resolve_address
 from actorrt.cli.flags import parse_resources
 from actorrt.cli.seconds import Seconds
 from actorrt.cli.status import describe_resources
 from actorrt.cluster import admin, registry
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.discovery import resolve_address
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.runs.racing import first_of
 from actorrt.wire import sockets, tls, tokens
-from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin
+from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin, new_id
 
 if TYPE_CHECKING:
     from actorrt.engines.autoscaling.node_types import ScalingSettings
@@ -156,11 +156,11 @@ async def _run(
     timeout_s = extras.node_timeout_s
     is_head = address is None
     token = tokens.load_token(create=is_head)
-    head_config: Any = None
+    head = None
     if address is None:
-        socks = [_listen(host or LOOPBACK, port, DEFAULT_PORT)]
+        sock = _listen(host or LOOPBACK, port, DEFAULT_PORT)
         advertised = _own_address() if host and _is_wildcard(host) else host or LOOPBACK
-        address = sockets.join_address(advertised, socks[0].getsockname()[1])
+        address = sockets.join_address(advertised, sock.getsockname()[1])
         folder = registry.head_dir(address)
         if os.path.isdir(folder):
             click.echo(
@@ -168,34 +168,25 @@ async def _run(
                 f"To start afresh, run `actorrt stop --address {address}` first.",
                 err=True,
             )
-        head_config = {
-            "fds": [socks[0].fileno()],
-            "folder": folder,
-            "node_timeout_s": timeout_s,
-            "restarts": True,
-        }
+        head = HeadSetup(sock, folder, timeout_s)
     else:
         async with admin.observing(address, token, wait_s=extras.wait_s) as observer:
             await observer.inspect(nodes_only=True)  # A wrong token or version is refused here, in full view.
             assert observer.connection is not None
             advertised = host if host and not _is_wildcard(host) else observer.connection.own_host()
-        socks = []
-    socks.append(_listen(host or advertised, None if is_head else port))
-    daemon = admin.daemon_config(offer, socks[-1], advertised, address, is_head, extras.origin)
+    listener = _listen(host or advertised, None if is_head else port)
+    setup = NodeSetup(offer, advertised, address, is_head, extras.origin, listener, new_id())
 
-    log_path = None if block else os.path.join(registry.host_dir(), f"node-{daemon['node_id']}.log")
+    log_path = None if block else os.path.join(registry.host_dir(), f"node-{setup.id}.log")
     with _opened(log_path) as log:
-        keeper = KeeperProcess(socks, log)
-    keeper.configure(token, head_config, daemon, keeper.fds[-1:], tied=block)
+        keeper = KeeperProcess(token, head=head, node=setup, tied=block, log=log)
     entry = registry.add(address, is_head, keeper.pid, log_path)
     stop_asked = asyncio.Event()
     if block:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stop_asked.set)
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, keeper.drain)
     async with admin.observing(address, token) as observer:
-        node = await admin.wait_until_joined(
-            observer, daemon["node_id"], keeper, log_path or "the lines above"
-        )
+        node = await admin.wait_until_joined(observer, keeper, log_path or "the lines above")
     if extras.scaling:
         from actorrt.engines.autoscaling.autoscaler import start_autoscaler
 

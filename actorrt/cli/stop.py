@@ -9,9 +9,9 @@ import time
 import click
 import psutil
 
-from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE, resolve_address
 from actorrt.cli.connecting import address_option, connect
 from actorrt.cluster import registry
+from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import is_alive
 from actorrt.node.signals import STOP_NOW

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import click
 
-from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE, resolve_address
 from actorrt.cluster import registry
 from actorrt.cluster.admin import Observer
+from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
 from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.runs.text import printable

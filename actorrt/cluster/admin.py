@@ -1,22 +1,16 @@
-"""Looking at a cluster and starting its parts, for the command line and for test clusters."""
+"""Inspects a cluster without joining it as a session, and waits for a new node to join."""
 
 import asyncio
 import contextlib
-import socket
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from actorrt.cluster.keeper_process import WORKER_ENTRY, KeeperProcess
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.errors import ActorrtError
-from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
-from actorrt.wire import sockets
 from actorrt.wire.client import Client
-from actorrt.wire.specs import HEAD_PATIENCE_S, HEAD_SERVICE, Origin, new_id
+from actorrt.wire.specs import HEAD_SERVICE, new_id
 from actorrt.wire.vocabulary import Message
-
-if TYPE_CHECKING:
-    from actorrt.node.daemon import DaemonConfig
 
 START_S_MAX = 60.0
 _ANSWER_S_MAX = 30.0
@@ -24,7 +18,7 @@ _POLL_S = 0.01
 
 
 class Observer(Client):
-    """A line to the head that owns nothing."""
+    """A connection to the head that owns no actors."""
 
     def __init__(self, address: str, token: bytes, wait_s: float = 0) -> None:
         """`wait_s` is how long the head may take to come up."""
@@ -38,7 +32,7 @@ class Observer(Client):
         return [m.Hello(m.VERSIONS, self._id, None, self.was_connected)]
 
     def on_message(self, message: Message) -> None:
-        """News is for sessions."""
+        """Ignore updates, which are meant for sessions."""
 
     def explain(self, cause: Exception | None) -> Exception:
         if self.keeper and (reports := self.keeper.crash_reports()):
@@ -75,32 +69,9 @@ async def observing(
         observer.close(ActorrtError("The connection to the head was closed."))
 
 
-def daemon_config(
-    offer: Offer,
-    sock: socket.socket,
-    host: str,
-    head_address: str,
-    is_head: bool,
-    origin: Origin | None = None,
-) -> "DaemonConfig":
-    return {
-        "node_id": new_id(),
-        "is_head": is_head,
-        "offer": offer,
-        "address": sockets.join_address(host, sock.getsockname()[1]),
-        "head_address": head_address,
-        "head_patience_s": HEAD_PATIENCE_S,
-        "entry": WORKER_ENTRY,
-        "origin": origin,
-        "first_job": None,
-    }
-
-
-async def wait_until_joined(
-    observer: Observer, node_id: str, keeper: KeeperProcess, log: str
-) -> dict[str, Any]:
+async def wait_until_joined(observer: Observer, keeper: KeeperProcess, log: str) -> dict[str, Any]:
     """The node as the head lists it. If it does not join, its keeper is stopped."""
-    joined = asyncio.ensure_future(observer.wait_for_node(node_id, lambda node: node["alive"]))
+    joined = asyncio.ensure_future(observer.wait_for_node(keeper.node_id, lambda node: node["alive"]))
     ended = asyncio.ensure_future(keeper.wait())
     try:
         await asyncio.wait([joined, ended], timeout=START_S_MAX, return_when=asyncio.FIRST_COMPLETED)

@@ -7,10 +7,8 @@ import socket
 from typing import TYPE_CHECKING, NamedTuple
 
 from actorrt import linux
-from actorrt.errors import ActorrtError
 from actorrt.home import home_dir
 from actorrt.storage.files import replace_file
-from actorrt.wire import sockets
 
 if TYPE_CHECKING:
     import psutil
@@ -85,21 +83,3 @@ def tidy(kind: str) -> list[Started]:
     for entry in (gone := [entry for entry in here if linux.start_ticks(entry.pid) != entry.start_ticks]):
         remove(entry, kind)
     return [entry for entry in here if entry not in gone]
-
-
-def the_only_address() -> str:
-    addresses: list[str] = []
-    for entry in sorted(running(), key=lambda entry: (not entry.is_head, entry.address)):
-        if not any(sockets.same_address(entry.address, known) for known in addresses):
-            addresses.append(entry.address)
-    if len(addresses) == 1:
-        return addresses[0]
-    if addresses:
-        raise ActorrtError(
-            f"Several clusters run on this host: {', '.join(addresses)}. "
-            "Give the address of one, or set ACTORRT_ADDRESS."
-        )
-    raise ActorrtError(
-        f"No cluster was started on this host with ACTORRT_HOME={home_dir()}. "
-        "Start one with `actorrt start --head`, or give an address."
-    )

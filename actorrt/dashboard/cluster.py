@@ -5,9 +5,9 @@ import contextlib
 import time
 from typing import Any
 
-from actorrt.actors.client.lifecycle import resolve_address
 from actorrt.cluster import registry
 from actorrt.cluster.admin import Observer, observing
+from actorrt.cluster.discovery import resolve_address
 from actorrt.errors import ActorrtError
 
 _FRESH_S = 0.9  # However many pages are open, the head is asked only this often.

@@ -8,9 +8,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, UnitState, origin_of
-from actorrt.engines.nodes import start_node
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
 from actorrt.wire import sockets
@@ -48,9 +47,8 @@ class LocalEngine(Engine):
         host = _HOST if sockets.is_local(head_address) else sockets.split_address(head_address)[0]
         offers, keepers = self._offers(name, group), self._keepers.setdefault(name, [])
         for offer in offers:
-            keepers.append(
-                start_node(offer, host, head_address, self.token, origin=origin_of(name, group))[1]
-            )
+            node = NodeSetup(offer, host, head_address, origin=origin_of(name, group))
+            keepers.append(KeeperProcess(self.token, node=node))
 
     async def states(self) -> dict[str, UnitState]:
         states = {}

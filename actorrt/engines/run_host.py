@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from actorrt import linux
-from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.discovery import ADDRESS_VARIABLE
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, UnitState
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
@@ -22,7 +22,7 @@ from actorrt.resources.quantities import request_bundle
 from actorrt.runs.text import tell
 from actorrt.wire import messages as m
 from actorrt.wire import sockets, tokens
-from actorrt.wire.specs import NODE_TIMEOUT_S, Prospect
+from actorrt.wire.specs import Prospect
 
 _POLL_S = 0.02
 _REFRESH_S = 1.0
@@ -59,15 +59,9 @@ async def serving(host: str, port: int, token: bytes) -> AsyncIterator[admin.Obs
         raise EngineError(
             f"The head cannot listen on {sockets.join_address(host, port)}: {error.strerror}."
         ) from None
-    address, keeper = sockets.join_address(host, sock.getsockname()[1]), KeeperProcess([sock])
+    address = sockets.join_address(host, sock.getsockname()[1])
+    keeper = KeeperProcess(token, head=HeadSetup(sock))
     try:
-        keeper.configure(
-            token,
-            {"fds": keeper.fds, "folder": None, "node_timeout_s": NODE_TIMEOUT_S, "restarts": True},
-            None,
-            [],
-            tied=True,
-        )
         async with admin.observing(address, token, keeper=keeper) as observer:
             yield observer
     finally:

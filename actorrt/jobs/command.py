@@ -11,7 +11,7 @@ from typing import Any
 
 from actorrt.actors.client import session
 from actorrt.actors.client.context import context
-from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
+from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.gang.team import Place, rank_variables, team_variables
 from actorrt.home import home_dir

@@ -15,7 +15,7 @@ from actorrt.actors.client.spawning import options
 from actorrt.actors.client.tasks import start_task
 from actorrt.actors.serialization import assignment_search
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.member import Member
 from actorrt.gang.program import Program
@@ -116,20 +116,14 @@ class Stay:
         async with admin.observing(head.address, self._token) as observer:
             if not head.listener:
                 await self._wait_for_head_node(observer)
-            socks = [*filter(None, [head.listener]), listen_on(head.own_host)]
-            daemon = admin.daemon_config(offer, socks[-1], head.own_host, head.address, bool(head.listener))
-            self._node_id, keeper = daemon["node_id"], KeeperProcess(socks)
-            timeout_s = self._settings.rendezvous.silence_s
-            served: Any = {
-                "fds": keeper.fds[:1],
-                "folder": None,
-                "node_timeout_s": timeout_s,
-                "restarts": True,
-            }
-            keeper.configure(
-                self._token, served if head.listener else None, daemon, keeper.fds[-1:], tied=True
+            listener, timeout_s = head.listener, self._settings.rendezvous.silence_s
+            served = HeadSetup(listener, node_timeout_s=timeout_s) if listener else None
+            node = NodeSetup(
+                offer, head.own_host, head.address, bool(served), listener=listen_on(head.own_host)
             )
-            await admin.wait_until_joined(observer, self._node_id, keeper, "the lines above")
+            keeper = KeeperProcess(self._token, head=served, node=node)
+            self._node_id = keeper.node_id
+            await admin.wait_until_joined(observer, keeper, "the lines above")
         try:
             yield keeper
         finally:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from actorrt.actors.client.lifecycle import resolve_address
+from actorrt.cluster.discovery import resolve_address
 from actorrt.launch.errors import HeadLost, LaunchError
 from actorrt.launch.etcd import LEASE_S, Election
 from actorrt.launch.settings import Notify, Rendezvous

@@ -53,7 +53,7 @@ class DaemonConfig(TypedDict):
     head_patience_s: float
     entry: str
     origin: Origin | None
-    first_job: tuple[str, bytes] | None  # A job and a profile whose template should start at once.
+    first_session: tuple[str, bytes] | None  # A job and a profile whose template should start at once.
 
 
 class Daemon:
@@ -99,7 +99,7 @@ class Daemon:
         self._no_workers = asyncio.Event()
         self._jobs: dict[str, JobTemplates] = {}
         self._surroundings = Surroundings(
-            self._uplink, self._spec["scope"], is_private=bool(config["first_job"])
+            self._uplink, self._spec["scope"], is_private=bool(config["first_session"])
         )
         self._strangers = worker_devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
         self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
@@ -114,8 +114,8 @@ class Daemon:
         loop, keeper_pid = asyncio.get_running_loop(), os.getppid()
         loop.add_signal_handler(signal.SIGTERM, self._on_sigterm)
         loop.add_signal_handler(signals.STOP_NOW, self._end, None)
-        if first_job := self._config["first_job"]:
-            self._prewarm(m.Prewarm(*first_job, "", []))
+        if first_session := self._config["first_session"]:
+            self._prewarm(m.Prewarm(*first_session, "", []))
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), *socks]
         listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks]

@@ -13,10 +13,10 @@ from typing import Self
 import psutil
 
 from actorrt.actors.client import session
-from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE, shutdown
+from actorrt.actors.client.lifecycle import shutdown
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess
-from actorrt.engines.nodes import start_node
+from actorrt.cluster.discovery import ADDRESS_VARIABLE
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
@@ -81,9 +81,10 @@ class Cluster:
         """Start a daemon, and return once it has joined. The first is the head node."""
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         async with self._observing() as observer:
-            node_id, keeper = start_node(offer, _HOST, self.address, self._token, is_head=not self._keepers)
-            self._keepers[node_id] = keeper
-            listed = await admin.wait_until_joined(observer, node_id, keeper, "stderr")
+            node = NodeSetup(offer, _HOST, self.address, is_head=not self._keepers)
+            keeper = KeeperProcess(self._token, node=node)
+            self._keepers[keeper.node_id] = keeper
+            listed = await admin.wait_until_joined(observer, keeper, "stderr")
         return ClusterNode(listed["id"], listed["pid"])
 
     async def remove_node(self, node: ClusterNode) -> None:
@@ -123,15 +124,9 @@ class Cluster:
         return sum(keeper.exit_code is None for keeper in self._keepers.values())
 
     def _start_head(self) -> None:
-        self._head = keeper = KeeperProcess([sockets.listen(self.address)])
-        folder, timeout_s = os.path.join(self._home, "head"), self._node_timeout_s
-        keeper.configure(
-            self._token,
-            {"fds": keeper.fds, "folder": folder, "node_timeout_s": timeout_s, "restarts": False},
-            None,
-            [],
-            tied=True,
-        )
+        folder = os.path.join(self._home, "head")
+        head = HeadSetup(sockets.listen(self.address), folder, self._node_timeout_s, restarts=False)
+        self._head = KeeperProcess(self._token, head=head)
 
     @contextlib.asynccontextmanager
     async def _observing(self) -> AsyncIterator[admin.Observer]:

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from actorrt.actors import worker_state
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.session import Session
-from actorrt.cluster.keeper_process import WORKER_ENTRY, KeeperProcess
+from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
@@ -22,7 +23,6 @@ from actorrt.wire import sockets, tls, tokens
 from actorrt.wire.finishing import finish_writing
 from actorrt.wire.specs import HEAD_PATIENCE_S, new_id
 
-ADDRESS_VARIABLE = "ACTORRT_ADDRESS"
 END_JOB_S_MAX = 10.0
 _LAST_CALLS_S_MAX = 5.0
 
@@ -37,18 +37,6 @@ class _Arguments(NamedTuple):
 
     def __str__(self) -> str:
         return f"init({', '.join(f'{k}={v!r}' for k, v in self._asdict().items() if v is not None)})"
-
-
-def resolve_address(address: str) -> str:
-    if address == "auto":
-        address = os.environ.get(ADDRESS_VARIABLE) or "auto"
-    if address == "auto":
-        from actorrt.cluster import registry
-
-        return registry.the_only_address()
-    if not sockets.is_local(address):
-        sockets.split_address(address)
-    return address
 
 
 class _Opening:
@@ -102,25 +90,10 @@ class _Opening:
         except (OSError, AuthenticationError):  # With no usable home, nobody else can join; no matter.
             token = tokens.new_token()
         address, job = sockets.new_local_address("head"), new_id()
-        self._keeper = keeper = KeeperProcess([sockets.listen(address)])
-        # Its one node is never timed out: the keeper sees that daemon's process.
-        keeper.configure(
-            token,
-            {"fds": keeper.fds, "folder": None, "node_timeout_s": math.inf, "restarts": True},
-            {
-                "node_id": new_id(),
-                "is_head": True,
-                "offer": offer,
-                "address": None,
-                "head_address": address,
-                "head_patience_s": 0,
-                "entry": WORKER_ENTRY,
-                "origin": None,
-                "first_job": (job, first_profile),
-            },
-            [],
-            tied=True,
-        )
+        # Its one node is never timed out, since the keeper sees that daemon's process.
+        head = HeadSetup(sockets.listen(address), node_timeout_s=math.inf)
+        node = NodeSetup(offer, None, address, True, head_patience_s=0, first_session=(job, first_profile))
+        self._keeper = keeper = KeeperProcess(token, head=head, node=node)
         private = Session(address, token, 0, job, job)
         private.crash_reports = keeper.crash_reports
         return private

@@ -8,7 +8,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
-from actorrt.actors.client.lifecycle import ADDRESS_VARIABLE
+from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.kubernetes import pod_protocol, shipping
 from actorrt.engines.kubernetes.options import KubernetesOptions, settings_of

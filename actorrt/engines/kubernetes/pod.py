@@ -12,11 +12,10 @@ from pathlib import Path
 import psutil
 
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.engines import run_host
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
 from actorrt.engines.kubernetes import pod_protocol
-from actorrt.engines.nodes import start_node
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.storage.packages import unpack_files
@@ -98,11 +97,9 @@ class _Pod:
         group = NodeGroup(**self._config["group"])
         offer = make_offer(None, None, group.resources, group.labels)
         origin = origin_of(self._config["unit"], group)
-        node_id, keeper = start_node(
-            offer, self._ip, head.address, self._token, is_head=is_head, origin=origin
-        )
+        keeper = KeeperProcess(self._token, node=NodeSetup(offer, self._ip, head.address, is_head, origin))
         try:
-            await admin.wait_until_joined(head, node_id, keeper, "its pod's log")
+            await admin.wait_until_joined(head, keeper, "its pod's log")
             yield keeper
         finally:
             await keeper.stop()

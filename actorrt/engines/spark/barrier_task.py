@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.engines.base import EngineError
 from actorrt.engines.local_engine import with_gpus
-from actorrt.engines.nodes import start_node
 from actorrt.engines.spark.gpu_assignment import ExecutorGpus, assign_gpus, find_gpus
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
@@ -125,7 +125,8 @@ def _ensure_writable_home(folder: str | None) -> None:
 
 async def _serve(config: ExecutorConfig, host: str, offer: Offer) -> None:
     # Spark cancels a task by SIGKILL, and the node then ends with it.
-    _, keeper = start_node(offer, host, config.head_address, config.token, head_patience_s=_HEAD_PATIENCE_S)
+    node = NodeSetup(offer, host, config.head_address, head_patience_s=_HEAD_PATIENCE_S)
+    keeper = KeeperProcess(config.token, node=node)
     try:
         await keeper.wait()
     finally:

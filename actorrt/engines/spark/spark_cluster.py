@@ -15,8 +15,8 @@ from typing import Any
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import init
 from actorrt.cluster import admin
+from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.engines.base import EngineError
-from actorrt.engines.nodes import start_node
 from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set
 from actorrt.engines.spark import spark_api
 from actorrt.engines.spark.barrier_task import ExecutorConfig, GpuShortage, run_node
@@ -115,9 +115,9 @@ class SparkCluster:
         # Controllers run on the head node, so that runs are kept on the driver's disk.
         offer = make_offer(0, 0, {"TPU": 0}, None)
         offer["labels"][SPARK_DRIVER_LABEL] = "true"
-        node_id, keeper = start_node(offer, host, head.address, self._config.token, is_head=True)
+        keeper = KeeperProcess(self._config.token, node=NodeSetup(offer, host, head.address, is_head=True))
         try:
-            await admin.wait_until_joined(head, node_id, keeper, "the lines above")
+            await admin.wait_until_joined(head, keeper, "the lines above")
             job = await self._start_stage(head, dealt)
             try:
                 yield
