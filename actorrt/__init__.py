@@ -74,9 +74,9 @@ if TYPE_CHECKING:
     from actorrt.errors import ObjectLost as ObjectLost
     from actorrt.errors import RemoteError as RemoteError
     from actorrt.errors import Unschedulable as Unschedulable
-    from actorrt.gang.reporting import get_checkpoint as get_checkpoint
-    from actorrt.gang.reporting import new_checkpoint as new_checkpoint
-    from actorrt.gang.reporting import report as report
+    from actorrt.gang.rank.reporting import get_checkpoint as get_checkpoint
+    from actorrt.gang.rank.reporting import new_checkpoint as new_checkpoint
+    from actorrt.gang.rank.reporting import report as report
     from actorrt.storage.checkpoint import Checkpoint as Checkpoint
     from actorrt.storage.checkpoint import CheckpointConfig as CheckpointConfig
 
@@ -99,7 +99,7 @@ _EXPORTS = {
         "RemoteError",
         "Unschedulable",
     ],
-    "gang.reporting": ["get_checkpoint", "new_checkpoint", "report"],
+    "gang.rank.reporting": ["get_checkpoint", "new_checkpoint", "report"],
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -100,7 +100,7 @@ def _lines(run: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
 
 
 def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
-    from actorrt.gang.watch import name_ranks
+    from actorrt.gang.stack_text import name_ranks
 
     names = []
     ranks_by_gang: dict[str, list[int]] = {}

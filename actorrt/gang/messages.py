@@ -1,5 +1,6 @@
 """What a rank and its controller tell each other."""
 
+import re
 from typing import Any, NamedTuple
 
 import msgpack
@@ -13,7 +14,7 @@ NEVER = 1 << 62
 
 # What a report waits for. Each level includes those before it.
 NO_WAIT = 0
-WAIT_FOR_RULING = 1  # Its round has closed and been ruled on.
+WAIT_FOR_DECISION = 1  # Its round has closed and been ruled on.
 WAIT_FOR_WINDOW = 2  # The checkpoints of earlier rounds are committed.
 WAIT_FOR_DISK = 3  # Its own round is durable.
 
@@ -58,6 +59,23 @@ class Failure(NamedTuple):
 
 PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)
 NODE_LOST = Failure("ActorDied", "Its node was lost.", blameless=True)
+PEER_ENDED = "Another rank of this replica group has ended. Every rank must call average() equally often."
+
+# What a rank raises because another has gone.
+_ECHO = re.compile(
+    r"Connection (closed|reset)|Broken pipe|gloo/transport|NCCL (error|communicator)|ncclRemoteError"
+    r"|Dist(Backend|Network|Store)Error|UnavailableError|ConnectionResetError"
+    f"|{re.escape(PEER_ENDED)}"
+)
+# Modules whose connections lead to a rank's own children or to a web server, and never to another rank.
+_OWN_CONNECTION = re.compile(r'File ".*/(multiprocessing/|subprocess\.py|http/|urllib3?/|aiohttp/|httpx/)')
+
+
+def is_echo(failure: Failure) -> bool:
+    """Whether a failure may be only the result of another rank's end."""
+    if failure.blameless or _OWN_CONNECTION.search(failure.traceback):
+        return False
+    return bool(_ECHO.search(f"{failure.type_name} {failure.message}"))
 
 
 def pack_report(*fields: object) -> bytes:

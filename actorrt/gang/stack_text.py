@@ -3,9 +3,8 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
-from actorrt.gang.watch import group_stacks, name_ranks
 from actorrt.node.stack_dumps import without_thread_ids
 
 _FRAME = '  File "'
@@ -16,6 +15,29 @@ _PLUMBING = re.compile(
 )
 _NO_FRAME = "Thread:\n  <no Python frame>"
 _COLLECTIVE = "/torch/distributed/"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Such as "rank 3" or "ranks 0, 2-5"."""
+    runs: list[list[int]] = []
+    for rank in (ordered := sorted(ranks)):
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return f"rank{'s' * (len(ordered) > 1)} {listed}"
+
+
+def group_stacks(stacks: dict[int, str]) -> str:
+    """Every rank's stacks, with equal ones shown once."""
+    ranks_by_text: dict[str, list[int]] = {}
+    for rank, text in sorted(stacks.items()):
+        ranks_by_text.setdefault(without_thread_ids(text), []).append(rank)
+    return "\n\n".join(
+        f"Stacks of {name_ranks(ranks)}, innermost call first:\n{text}"
+        for text, ranks in ranks_by_text.items()
+    )
 
 
 def shorten(text: str) -> str:

@@ -122,7 +122,7 @@ class Group:
         return [index for index in range(len(self.need["bundles"])) if index not in self.places]
 
     def view(self) -> GroupView:
-        seats = [
+        slots = [
             [
                 index,
                 place.node.id,
@@ -132,7 +132,7 @@ class Group:
             ]
             for index, place in self.places.items()
         ]
-        return {"seats": seats, "shortage": self.abandoned}
+        return {"seats": slots, "shortage": self.abandoned}
 
 
 class ClusterState:

@@ -13,7 +13,7 @@ from actorrt.actors.client import session
 from actorrt.actors.client.context import context
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.errors import ActorrtError, AuthenticationError
-from actorrt.gang.team import Place, rank_variables, team_variables
+from actorrt.gang.topology import RankPosition, common_variables, rank_variables
 from actorrt.home import home_dir
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
@@ -104,7 +104,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 
 def _environment(root: str, own: dict[str, str], program: str) -> dict[str, str]:
     # This process is the lone rank of a gang, which would only mislead the command.
-    of_rank = {*rank_variables(Place(0, 1, 0, 1, 0), 1, ""), *team_variables(os.environ)}
+    of_rank = {*rank_variables(RankPosition(0, 1, 0, 1, 0), 1, ""), *common_variables(os.environ)}
     env = {name: value for name, value in os.environ.items() if name not in of_rank}
     env = {"PYTHONUNBUFFERED": "1", **env, "PWD": root, **_membership(), **own}
     if program == sys.executable and not is_installed_file(__file__):

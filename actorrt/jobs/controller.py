@@ -6,7 +6,7 @@ import dataclasses
 import time
 
 from actorrt.errors import ActorrtError
-from actorrt.gang.starting import Launch
+from actorrt.gang.control.starting import Launch
 from actorrt.jobs.core import JobCore
 from actorrt.jobs.ledger import JobLedger
 from actorrt.jobs.replicas import Replica
@@ -39,7 +39,9 @@ class JobController(ElasticController):
 
     def prepare_launch(self, key: int) -> Launch:
         replica, request = self._replicas[key], copy.copy(self._request)
-        request.team = dataclasses.replace(self._details.plan.team, roles=((replica.role, replica.number),))
+        request.distributed = dataclasses.replace(
+            self._details.plan.distributed, roles=((replica.role, replica.number),)
+        )
         config = {"replica": replica}
         return Launch("", config, {}, self._spec.program, request, group=self._group)
 

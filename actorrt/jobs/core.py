@@ -1,7 +1,7 @@
-"""A job's decisions. Each replica is a group of one rank, whose seat is the bundle of the same number."""
+"""A job's decisions. Each replica is a group of one rank, whose slot is the bundle of the same number."""
 
+from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.messages import Failure
-from actorrt.gang.teamwork import TeamGang
 from actorrt.jobs.ledger import JobLedger
 from actorrt.jobs.specs import RetryPolicy
 from actorrt.runs.elastic import ElasticCore
@@ -25,12 +25,12 @@ class JobCore(ElasticCore):
 
     def _go_on(self) -> None:
         self._is_restarting &= bool(self._gangs)
-        if self._are_seats_current and not self._is_restarting:
-            seats, waiting = {seat.bundle: seat for seat in self._free_seats()}, self._waiting_groups()
-            ready = [group for group in waiting if group in seats]
+        if self._are_slots_current and not self._is_restarting:
+            slots, waiting = {slot.bundle: slot for slot in self._free_slots()}, self._waiting_groups()
+            ready = [group for group in waiting if group in slots]
             if ready == waiting or self._gangs:  # An application starts whole, or not at all.
                 for group in ready:
-                    self._begin(group, [seats[group]])
+                    self._begin(group, [slots[group]])
         has_finished = len(self.ledger.finished_groups) == self._plan.groups
         if has_finished and self.ledger.outcome is None:
             self._record(["finished", self._clock()])
@@ -38,7 +38,7 @@ class JobCore(ElasticCore):
     def _update_quorum(self) -> None:
         """Commands never average."""
 
-    def _ending_of(self, gang: TeamGang) -> Ending:
+    def _ending_of(self, gang: DistributedGang) -> Ending:
         ending = super()._ending_of(gang)
         is_ordered = self._is_restarting or (self._is_closing and ending != "finished")
         return "interrupted" if is_ordered else ending

@@ -9,7 +9,7 @@ import sys
 
 from actorrt.engines.base import JOIN_S_MAX
 from actorrt.errors import ActorrtError
-from actorrt.gang.request import Bundles
+from actorrt.gang.bundles import Bundles
 from actorrt.jobs import bulletins
 from actorrt.jobs.bulletins import Orders
 from actorrt.jobs.job import Options, Status

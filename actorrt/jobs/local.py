@@ -10,9 +10,9 @@ from typing import Any
 from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.nodes import nodes
 from actorrt.errors import ActorrtError
+from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import pack_command
-from actorrt.gang.request import Bundles
-from actorrt.gang.team import Team
+from actorrt.gang.topology import DistributedConfig
 from actorrt.jobs.command import resolve, run_replica
 from actorrt.jobs.controller import JOB, JobController
 from actorrt.jobs.followed import FollowedJob, outcome
@@ -109,9 +109,14 @@ class LocalJob(FollowedJob):
 
     def _spec(self, cpus_max: float | None) -> Spec:
         count = len(self._replicas)
-        team = Team(grace_s=self._options.grace_s)
+        distributed = DistributedConfig(grace_s=self._options.grace_s)
         plan = ElasticPlan(
-            team=team, least=1, most=1, groups=count, least_groups=count, node_wait_s=self._node_wait_s
+            distributed=distributed,
+            least=1,
+            most=1,
+            groups=count,
+            least_groups=count,
+            node_wait_s=self._node_wait_s,
         )
         details = Details(plan, self._bundles(cpus_max), pack_config({}))
         # No commands or variables, which may hold the user's secrets.

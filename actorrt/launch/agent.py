@@ -17,9 +17,9 @@ from actorrt.actors.serialization import assignment_search
 from actorrt.cluster import admin
 from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
-from actorrt.gang.member import Member
 from actorrt.gang.program import Program
-from actorrt.gang.team import Team
+from actorrt.gang.rank.member import Member
+from actorrt.gang.topology import DistributedConfig
 from actorrt.launch import script
 from actorrt.launch.controller import CHECK_IN_S, LaunchController, Status
 from actorrt.launch.core import Agent, LaunchPlan
@@ -58,7 +58,7 @@ class Stay:
         self._settings, self._offer, self._head, self._token = settings, offer, head, token
         self._workers, self._narrator = workers, narrator
         self._is_guest = settings.rendezvous.backend == "actorrt"  # The cluster is not the job's own.
-        self._seat = f"launch-{hashlib.sha256(os.fsencode(settings.rendezvous.run_id)).hexdigest()[:12]}"
+        self._slot = f"launch-{hashlib.sha256(os.fsencode(settings.rendezvous.run_id)).hexdigest()[:12]}"
         self._controller: Any = None
         self._node_id = ""
         self.has_joined = self.is_leaving = False
@@ -109,9 +109,9 @@ class Stay:
             offer = {**offer, "resources": {}, "devices": {}, "sources": {}, "nvml_indexes": {}}
         offer = {
             **offer,
-            "resources": {**offer["resources"], self._seat: UNIT},
-            "sources": {**offer["sources"], self._seat: "declared"},
-            "labels": {**offer["labels"], AGENT_LABEL: self._seat},
+            "resources": {**offer["resources"], self._slot: UNIT},
+            "sources": {**offer["sources"], self._slot: "declared"},
+            "labels": {**offer["labels"], AGENT_LABEL: self._slot},
         }
         async with admin.observing(head.address, self._token) as observer:
             if not head.listener:
@@ -233,7 +233,7 @@ class Stay:
         name = os.path.basename(settings.program).removesuffix(".py")
         run = self._narrator.run or choose_path(settings.storage, settings.run_name, "auto", name)
         plan = LaunchPlan(
-            team=Team(strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s),
+            distributed=DistributedConfig(strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s),
             least=settings.least,
             most=settings.most,
             max_failures=settings.max_restarts,
@@ -241,7 +241,7 @@ class Stay:
             run_id=rendezvous.run_id,
             last_call_s=rendezvous.last_call_s,
         )
-        details = Details(plan, [{self._seat: 1.0}] * settings.most, pack_config({"script": name}))
+        details = Details(plan, [{self._slot: 1.0}] * settings.most, pack_config({"script": name}))
         stored: dict[str, Any] = {
             "created_by": os.urandom(8).hex(),
             "code": None,

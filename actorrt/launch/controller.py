@@ -12,11 +12,11 @@ from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import kill, options
 from actorrt.actors.client.tasks import Task, start_task
 from actorrt.actors.worker_state import current_actor
-from actorrt.gang.member import Membership
+from actorrt.gang.control.starting import Launch
 from actorrt.gang.messages import Failure
-from actorrt.gang.reporter import Briefing
-from actorrt.gang.starting import Launch
-from actorrt.gang.team import Seat, elastic_variables, places_of, rank_variables
+from actorrt.gang.rank.member import Membership
+from actorrt.gang.rank.reporter import RankConfig
+from actorrt.gang.topology import Slot, elastic_variables, positions_of, rank_variables
 from actorrt.launch.core import Agent, LaunchCore, LaunchPlan
 from actorrt.launch.errors import LaunchError
 from actorrt.launch.script import run_script
@@ -182,12 +182,12 @@ class _Starter:
         self._plan = plan
         self._agents: list[Agent] = []  # By rank.
 
-    def start(self, briefing: Briefing, group: PlacementGroup, seats: Sequence[Seat]) -> list[Task]:
-        plan, failures, (key, generation, _) = self._plan, self._core.ledger.failures, briefing.identity
-        self._agents = agents = [self._core.seated[seat.node_id] for seat in seats]
+    def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[Task]:
+        plan, failures, (key, generation, _) = self._plan, self._core.ledger.failures, rank_config.identity
+        self._agents = agents = [self._core.placed[slot.node_id] for slot in slots]
         role_sizes, role_ranks = Counter(agent.role for agent in agents), Counter[str]()
-        node_count, tasks = len({seat.node_id for seat in seats}), []
-        for seat, place, agent in zip(seats, places_of(seats), agents, strict=True):
+        node_count, tasks = len({slot.node_id for slot in slots}), []
+        for slot, place, agent in zip(slots, positions_of(slots), agents, strict=True):
             role = {"NAME": agent.role, "RANK": role_ranks[agent.role], "WORLD_SIZE": role_sizes[agent.role]}
             role_ranks[agent.role] += 1
             variables = {
@@ -197,12 +197,12 @@ class _Starter:
                 **{f"ROLE_{name}": str(value) for name, value in role.items()},
                 **agent.rank_variables[place.local_rank],
             }
-            own = briefing._replace(identity=(key, generation, place.rank))
+            own = rank_config._replace(identity=(key, generation, place.rank))
             task = start_task(
                 run_script,
-                (agent.endpoint, failures, tuple(own), Membership(plan.team, seat.host, False)),
+                (agent.endpoint, failures, tuple(own), Membership(plan.distributed, slot.host, False)),
                 options=options(
-                    placement_group=group, bundle=seat.bundle, label_selector={NODE_ID_LABEL: seat.node_id}
+                    placement_group=group, bundle=slot.bundle, label_selector={NODE_ID_LABEL: slot.node_id}
                 ),
                 label=f"rank {place.rank}",
                 kind=agent.kind,
@@ -211,7 +211,7 @@ class _Starter:
                 grace_s=agent.shutdown_timeout_s,
                 surroundings=(agent.profile[0], variables),
                 job=agent.job,
-                gang=briefing.folder,
+                gang=rank_config.folder,
                 keeps_devices=True,
             )
             tasks.append(task)

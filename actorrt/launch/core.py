@@ -1,15 +1,15 @@
-"""A launched job as a state machine: one elastic group, in which each seat is an agent with its workers."""
+"""A launched job as a state machine: one elastic group, in which each slot is an agent with its workers."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from actorrt.gang.line import Endpoint
+from actorrt.gang.control.distributed_gang import DistributedGang
+from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.messages import PREEMPTED, Failure
-from actorrt.gang.team import Seat
-from actorrt.gang.teamwork import TeamGang
-from actorrt.gang.watch import TICK_S
+from actorrt.gang.rpc import Endpoint
+from actorrt.gang.topology import Slot
 from actorrt.runs.elastic import RESIZED, ElasticCore, ElasticPlan
 from actorrt.runs.elastic_ledger import ElasticLedger
 
@@ -46,14 +46,14 @@ class LaunchCore(ElasticCore):
     def __init__(self, plan: LaunchPlan, ledger: ElasticLedger, clock: Callable[[], float]) -> None:
         super().__init__(plan, ledger, clock)
         self.agents: dict[str, Agent] = {}  # By node.
-        self.seated: dict[str, Agent] = {}  # Of the latest generation. One may go before its ranks start.
+        self.placed: dict[str, Agent] = {}  # Of the latest generation. One may go before its ranks start.
         self.leaving: set[str] = set()
         self._last_call_s = plan.last_call_s
         self._first_generation = math.inf  # Of those that this controller has begun.
 
     @property
     def present_count(self) -> int:
-        """Unlike seats, which may be dealt only once there are enough."""
+        """Unlike slots, which may be dealt only once there are enough."""
         return len(self.agents.keys() - self.leaving)
 
     @property
@@ -61,8 +61,8 @@ class LaunchCore(ElasticCore):
         """Whether ranks that were given notice have yet to end."""
         return any(gang.is_warned for gang in self._gangs.values())
 
-    def on_all_seats(self, seats: Sequence[Seat], shortage: str | None) -> None:
-        super().on_all_seats(seats, None)  # Agents may always come, so a shortage is only a wait.
+    def on_all_slots(self, slots: Sequence[Slot], shortage: str | None) -> None:
+        super().on_all_slots(slots, None)  # Agents may always come, so a shortage is only a wait.
 
     def on_agent(self, agent: Agent) -> None:
         self.agents[agent.node_id] = agent
@@ -74,7 +74,7 @@ class LaunchCore(ElasticCore):
     def on_agent_leaving(self, node_id: str) -> None:
         """It signals its own workers. The others go on until those have ended, in case all save together."""
         self.leaving.add(node_id)
-        if (gang := self._gangs.get(0)) and any(seat.node_id == node_id for seat in gang.seats):
+        if (gang := self._gangs.get(0)) and any(slot.node_id == node_id for slot in gang.slots):
             gang.give_notice()
             self._end_once_left()
 
@@ -93,7 +93,7 @@ class LaunchCore(ElasticCore):
         for gang in self._gangs.values():
             gang.on_tick()
         plan, is_waiting = self._plan, bool(self.agents and self._waiting_groups())
-        is_short = len(self._usable_seats()) < plan.least
+        is_short = len(self._usable_slots()) < plan.least
         if is_waiting and not is_short:
             self._last_call_s -= TICK_S
             self._go_on()
@@ -104,32 +104,34 @@ class LaunchCore(ElasticCore):
         elif self._short_for_s and self._last_failure and not plan.max_failures and plan.least == plan.most:
             self._give_up(f"It is down to {count}, and --max-restarts is 0.", self._last_failure)
 
-    def _answer(self, gang: TeamGang, rank: int, ticket: int, question: list[Any], now_s: float) -> None:
+    def _answer(
+        self, gang: DistributedGang, rank: int, ticket: int, question: list[Any], now_s: float
+    ) -> None:
         super()._answer(gang, rank, ticket, question, now_s)
         self._end_once_left()
 
     def _end_once_left(self) -> None:
         if (gang := self._gangs.get(0)) and gang.is_warned and self.leaving:
-            at_work = {gang.seats[rank].node_id for rank in gang.ranks_at_work}
-            was_left = any(seat.node_id in self.leaving for seat in gang.seats)
+            at_work = {gang.slots[rank].node_id for rank in gang.ranks_at_work}
+            was_left = any(slot.node_id in self.leaving for slot in gang.slots)
             if was_left and at_work and at_work.isdisjoint(self.leaving):
                 gang.fail(gang.failure or PREEMPTED)
 
-    def _usable_seats(self) -> list[Seat]:
+    def _usable_slots(self) -> list[Slot]:
         return [
             s
-            for s in self._seats
+            for s in self._slots
             if s.node_id in self.agents and not (s.draining or s.node_id in self.leaving)
         ]
 
-    def _free_seats(self) -> list[Seat]:
-        free = [] if self._gangs else self._usable_seats()
+    def _free_slots(self) -> list[Slot]:
+        free = [] if self._gangs else self._usable_slots()
         if self._last_call_s > 0 and len(free) < self._plan.most:
             return []
-        return sorted(free, key=lambda seat: self._precedence(self.agents[seat.node_id]))
+        return sorted(free, key=lambda slot: self._precedence(self.agents[slot.node_id]))
 
     def _precedence(self, agent: Agent) -> float:
-        """Those who outlived an earlier head keep their order. Ties go by who has had a seat longest."""
+        """Those who outlived an earlier head keep their order. Ties go by who has had a slot longest."""
         if agent.node_rank is not None:
             return agent.node_rank
         if agent.group_rank is not None and agent.generation < self._first_generation:
@@ -143,15 +145,15 @@ class LaunchCore(ElasticCore):
         if (
             gang
             and gang.is_working
-            and len(self._usable_seats()) > len({seat.node_id for seat in gang.seats})
+            and len(self._usable_slots()) > len({slot.node_id for slot in gang.slots})
         ):
             gang.fail(RESIZED)
 
-    def _begin(self, group: int, seats: Sequence[Seat]) -> None:
+    def _begin(self, group: int, slots: Sequence[Slot]) -> None:
         self._last_call_s = 0
         self._first_generation = min(self._first_generation, self.ledger.last_generation(group) + 1)
-        self.seated = {seat.node_id: self.agents[seat.node_id] for seat in seats}
-        super()._begin(group, [seat for seat in seats for _ in self.agents[seat.node_id].rank_variables])
+        self.placed = {slot.node_id: self.agents[slot.node_id] for slot in slots}
+        super()._begin(group, [slot for slot in slots for _ in self.agents[slot.node_id].rank_variables])
 
     def _why_spent(self) -> str:
         return f"That was failure {self.ledger.failures}, with --max-restarts {self._plan.max_failures}."

@@ -9,8 +9,8 @@ import os
 from typing import Any
 
 from actorrt.errors import ActorrtError
-from actorrt.gang.line import Asker
 from actorrt.gang.messages import pack_plain, unpack_plain
+from actorrt.gang.rpc import ControllerClient
 from actorrt.runs.text import tell
 from actorrt.storage.files import is_url
 
@@ -29,7 +29,7 @@ class LeftoverLogs:
         """Call this once the workers have ended."""
         if not any(map(os.path.exists, self._workspaces)):
             return
-        from actorrt.gang.relay import url_through
+        from actorrt.gang.rank.relay import url_through
         from actorrt.storage import workspace
 
         folder, generation = self._latest
@@ -41,7 +41,7 @@ class LeftoverLogs:
             tell(f"actorrt launch: The logs in {left} did not reach the run's folder: {error}")
 
 
-class _AgentAsker(Asker):
+class _AgentAsker(ControllerClient):
     """Asks through the agent's handle, from another thread. A question about files needs no identity."""
 
     def __init__(self, controller: Any) -> None:

@@ -20,12 +20,11 @@ from actorrt.actors.state import sources
 from actorrt.actors.worker import warm_start
 from actorrt.actors.worker.exiting import code_of
 from actorrt.errors import ActorDied, ActorrtError
-from actorrt.gang.line import Endpoint, Line
-from actorrt.gang.member import Member, Membership
-from actorrt.gang.messages import PREEMPTED, Failure, unpack_plain
-from actorrt.gang.reporter import Briefing, Reporter, TrialStopped
-from actorrt.gang.reporting import send_reports_to
-from actorrt.gang.teamwork import is_echo
+from actorrt.gang.messages import PREEMPTED, Failure, is_echo, unpack_plain
+from actorrt.gang.rank.member import Member, Membership
+from actorrt.gang.rank.reporter import RankConfig, Reporter, TrialStopped
+from actorrt.gang.rank.reporting import send_reports_to
+from actorrt.gang.rpc import Endpoint, SyncConnection
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.storage import checkpoint_store, log_files
 from actorrt.wire.frames import pack
@@ -39,14 +38,16 @@ def warm_up() -> None:
     """A task that is over once its template has imported what the script will."""
 
 
-def run_script(agent: Endpoint, attempt: int, briefing: tuple[Any, ...], membership: Membership) -> NoReturn:
-    reporter = Reporter(Briefing(*briefing), is_watched=True)
-    command, is_script = _take_orders(agent, attempt, Briefing(*briefing).folder)
+def run_script(
+    agent: Endpoint, attempt: int, rank_config: tuple[Any, ...], membership: Membership
+) -> NoReturn:
+    reporter = Reporter(RankConfig(*rank_config), is_watched=True)
+    command, is_script = _take_orders(agent, attempt, RankConfig(*rank_config).folder)
     member = Member(membership, reporter)
     worker_state.on_sigterm = None
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     stack_dumps.hide_handler()
-    member.meet(serves_store=is_script)
+    member.rendezvous(serves_store=is_script)
     if not is_script:
         _execute(command)
     send_reports_to(reporter)
@@ -60,7 +61,7 @@ def _take_orders(agent: Endpoint, attempt: int, folder: str) -> tuple[list[str],
     # The rank names its log, since each agent may have a home of its own. A relayed one has a folder already.
     here = place.get("trial_dir") or checkpoint_store.working_folder(folder, generation, rank)
     worker_state.control.send(protocol.MoveLog(log_files.rank_log(here, rank)))
-    with contextlib.closing(Line(agent)) as line:
+    with contextlib.closing(SyncConnection(agent)) as line:
         folders = os.fsencode(folder), os.fsencode(here)
         answer = line.call("begin", os.getpid(), generation, attempt, rank, place["local_rank"], *folders)
     if isinstance(answer, bytes):

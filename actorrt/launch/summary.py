@@ -31,9 +31,9 @@ class Narrator:
         is_first, known = self.run is None, self.generation
         self.run, self.generation, self.failures = status.run, status.generation, status.failures
         last = status.attempts[-1] if status.attempts else None
-        seated = list(dict.fromkeys(last.node_ids)) if last else []
-        if node_id in seated:
-            self.group_rank = seated.index(node_id)
+        placed = list(dict.fromkeys(last.node_ids)) if last else []
+        if node_id in placed:
+            self.group_rank = placed.index(node_id)
         elif last and last.ending is None:
             self.group_rank = None
         if status.outcome or status.error:
@@ -58,7 +58,7 @@ class Narrator:
             timeout_s = settings.rendezvous.join_timeout_s
             count = f"{status.present_count} of {settings.least}"
             self._tell_once(f"Waiting up to {timeout_s:g} s for agents: it has {count}.")
-        elif last and last.ending is None and node_id not in seated and len(seated) == settings.most:
+        elif last and last.ending is None and node_id not in placed and len(placed) == settings.most:
             self._tell_once(f"The job has its {settings.most} agent(s), so this one waits as a spare.")
 
     def _tell_once(self, text: str) -> None:

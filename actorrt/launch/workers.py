@@ -12,8 +12,8 @@ import psutil
 
 from actorrt.actors import call_protocol, scripts
 from actorrt.actors.state import source_collector
-from actorrt.gang.line import Endpoint
 from actorrt.gang.messages import pack_plain
+from actorrt.gang.rpc import Endpoint
 from actorrt.launch.leftover_logs import LeftoverLogs
 from actorrt.launch.logs import Logs
 from actorrt.launch.settings import Settings

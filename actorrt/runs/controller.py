@@ -12,11 +12,11 @@ from actorrt.actors.client import session
 from actorrt.actors.client.spawning import kill
 from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
-from actorrt.gang.driver import GangDriver
-from actorrt.gang.line import own_endpoint
-from actorrt.gang.owner import GangOwner
+from actorrt.gang.control.driver import GangDriver
+from actorrt.gang.control.owner import GangOwner
+from actorrt.gang.control.starting import Launch
 from actorrt.gang.program import Program
-from actorrt.gang.starting import Launch
+from actorrt.gang.rpc import own_endpoint
 from actorrt.runs import source_copies
 from actorrt.runs.inputs.parts import Fingerprint, differences, in_words
 from actorrt.runs.opening import Record, Resume, RunKind, Settings

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from actorrt.gang.request import Bundles
-from actorrt.gang.team import Team
+from actorrt.gang.bundles import Bundles
+from actorrt.gang.topology import DistributedConfig
 
 
 @dataclass(frozen=True)
@@ -14,4 +14,4 @@ class Distributed:
 
     function: Callable[..., Any]
     bundles: Bundles
-    team: Team
+    distributed: DistributedConfig

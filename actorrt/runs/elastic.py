@@ -1,6 +1,6 @@
-"""A run of replica groups as a synchronous state machine: seats and events in, records and commands out.
+"""A run of replica groups as a synchronous state machine: slots and events in, records and commands out.
 
-Each group is a gang, keyed by its number. All sit in one placement group, whose seats this core deals out.
+Each group is a gang, keyed by its number. All sit in one placement group, whose slots this core deals out.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from actorrt.errors import Unschedulable
-from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSeats
-from actorrt.gang.core import Gang
+from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSlots
+from actorrt.gang.control.core import Gang
+from actorrt.gang.control.distributed_gang import DistributedGang
+from actorrt.gang.control.owner import GangOwner
+from actorrt.gang.control.rounds import Round
+from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.messages import NEVER, WAIT_FOR_DISK, Failure, Report
-from actorrt.gang.owner import GangOwner
-from actorrt.gang.rounds import Round
-from actorrt.gang.team import Seat, Team, by_node, in_rank_order
-from actorrt.gang.teamwork import TeamGang
-from actorrt.gang.watch import TICK_S
+from actorrt.gang.topology import DistributedConfig, Slot, by_node, in_rank_order
 from actorrt.runs.elastic_ledger import ElasticLedger, Ending, failure_fields
 from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.opening import Record
@@ -30,8 +30,8 @@ RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
 
 @dataclass(frozen=True, kw_only=True)
 class ElasticPlan:
-    team: Team
-    least: int  # Seats for each group.
+    distributed: DistributedConfig
+    least: int  # Slots for each group.
     most: int
     groups: int = 1
     least_groups: int = 1
@@ -40,7 +40,7 @@ class ElasticPlan:
 
 
 class ElasticCore(GangOwner):
-    _gangs: dict[int, TeamGang]  # type: ignore[assignment]
+    _gangs: dict[int, DistributedGang]  # type: ignore[assignment]
 
     def __init__(self, plan: ElasticPlan, ledger: ElasticLedger, clock: Callable[[], float]) -> None:
         super().__init__()
@@ -49,8 +49,8 @@ class ElasticCore(GangOwner):
         self._plan = plan
         self._clock = clock
         self._quorum = Quorum(self.outbox, plan.least_groups)
-        self._seats: Sequence[Seat] = ()
-        self._are_seats_current = self._has_been_seated = self._is_closing = False
+        self._slots: Sequence[Slot] = ()
+        self._are_slots_current = self._has_had_slots = self._is_closing = False
         self._leaving_node_id: str | None = None  # The controller's own, once that is being drained.
         self._shortage: str | None = None
         self._short_for_s = 0.0
@@ -68,7 +68,7 @@ class ElasticCore(GangOwner):
             self._delete_leftovers(group)
         if config is not None:
             self._record(["begun", config, self._clock()])
-        self._has_been_seated = config is None
+        self._has_had_slots = config is None
         self._tidy()
         self._go_on()
 
@@ -81,22 +81,22 @@ class ElasticCore(GangOwner):
 
     # Events
 
-    def on_all_seats(self, seats: Sequence[Seat], shortage: str | None) -> None:
-        if shortage and not self._has_been_seated and not self.is_finished():
+    def on_all_slots(self, slots: Sequence[Slot], shortage: str | None) -> None:
+        if shortage and not self._has_had_slots and not self.is_finished():
             self.verdict, self._is_closing = Unschedulable(shortage), True
         elif shortage and not self._shortage:
             self._record(["waiting", shortage, self._clock()])
-        self._seats, self._shortage, self._are_seats_current = seats, shortage, True
+        self._slots, self._shortage, self._are_slots_current = slots, shortage, True
         for gang in self._gangs.values():
-            gang.on_seats(seats)
+            gang.on_slots(slots)
         self._warn_if_handing_over()
         self._go_on()
 
     def on_placed(self, key: int, generation: int) -> None:
-        """Its ranks had their seats already."""
+        """Its ranks had their slots already."""
 
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
-        if (gang := self._team(key, generation)) and not gang.stopping:
+        if (gang := self._distributed(key, generation)) and not gang.stopping:
             gang.lags.on_report(rank, now_s)
         super().on_report(key, generation, rank, report, now_s)
 
@@ -119,7 +119,7 @@ class ElasticCore(GangOwner):
         self._settle(key)
 
     def on_tick(self) -> None:
-        self._quorum.on_tick(self._plan.team.progress_timeout_s)
+        self._quorum.on_tick(self._plan.distributed.progress_timeout_s)
         for key, gang in self._gangs.items():
             gang.on_tick(self._quorum.waiting_ranks(key), self._quorum.awaits(key))
         is_stuck = self._shortage and self._waiting_groups() and (self._is_below_minimum() or not self._gangs)
@@ -161,9 +161,11 @@ class ElasticCore(GangOwner):
         if (shards := closed.shards) and not self._is_wanted(closed):
             self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
             closed = closed._replace(reports=[report._replace(shard=None) for report in closed.reports])
-        gang.rule(closed, result, NEVER)
+        gang.decide(closed, result, NEVER)
 
-    def _answer(self, gang: TeamGang, rank: int, ticket: int, question: list[Any], now_s: float) -> None:
+    def _answer(
+        self, gang: DistributedGang, rank: int, ticket: int, question: list[Any], now_s: float
+    ) -> None:
         match question:
             case ["average", *fields]:
                 gang.note_progress(rank)
@@ -210,12 +212,12 @@ class ElasticCore(GangOwner):
         keep = frozenset(name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == group)
         self.outbox.commands.append(DeleteLeftovers(group, self.ledger.last_generation(group), keep))
 
-    # Seats
+    # Slots
 
     def _is_handing_over(self) -> bool:
         """Only while the run has a node that stays."""
         leaving = self._leaving_node_id
-        return bool(leaving) and any(not (seat.draining or seat.node_id == leaving) for seat in self._seats)
+        return bool(leaving) and any(not (slot.draining or slot.node_id == leaving) for slot in self._slots)
 
     def _warn_if_handing_over(self) -> None:
         if self._is_handing_over():
@@ -234,21 +236,21 @@ class ElasticCore(GangOwner):
     def _is_below_minimum(self) -> bool:
         return len(self._gangs) + len(self.ledger.finished_groups) < self._plan.least_groups
 
-    def _free_seats(self) -> list[Seat]:
-        held = {seat.bundle for gang in self._gangs.values() for seat in gang.seats}
-        usable = [seat for seat in self._seats if not (seat.draining or seat.bundle in held)]
-        return in_rank_order(usable, self._plan.team)
+    def _free_slots(self) -> list[Slot]:
+        held = {slot.bundle for gang in self._gangs.values() for slot in gang.slots}
+        usable = [slot for slot in self._slots if not (slot.draining or slot.bundle in held)]
+        return in_rank_order(usable, self._plan.distributed)
 
     def _go_on(self) -> None:
         self._update_quorum()
-        plan, waiting, free = self._plan, self._waiting_groups(), self._free_seats()
-        while waiting and self._are_seats_current and len(free) >= plan.least:
+        plan, waiting, free = self._plan, self._waiting_groups(), self._free_slots()
+        while waiting and self._are_slots_current and len(free) >= plan.least:
             count = min(plan.most, max(plan.least, len(free) // len(waiting)))
             if plan.groups > 1:  # On as few nodes as can be, so that the loss of one hits few groups.
-                free = [s for seats in sorted(by_node(free).values(), key=len, reverse=True) for s in seats]
+                free = [s for slots in sorted(by_node(free).values(), key=len, reverse=True) for s in slots]
             self._begin(waiting.pop(0), free[:count])
             del free[:count]
-        if waiting and self._are_seats_current and self._is_below_minimum():
+        if waiting and self._are_slots_current and self._is_below_minimum():
             self._make_room(plan.least - len(free))
         self._update_quorum()
         has_finished = len(self.ledger.finished_groups) >= plan.groups or self._quorum.is_complete
@@ -263,33 +265,38 @@ class ElasticCore(GangOwner):
         if self.ledger.is_on_trial and self.is_finished():
             self._record(["withdrawn"])
 
-    def _begin(self, group: int, seats: Sequence[Seat]) -> None:
+    def _begin(self, group: int, slots: Sequence[Slot]) -> None:
         restore = self.ledger.checkpoints.latest
         iteration = restore.iteration if restore else 0
         if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
             self._record(["rewind", iteration])
         generation = self.ledger.last_generation(group)
-        gang = self._gangs[group] = TeamGang(
-            group, self.outbox, self._plan.team, world_size=len(seats), retries_left=-1, generation=generation
+        gang = self._gangs[group] = DistributedGang(
+            group,
+            self.outbox,
+            self._plan.distributed,
+            world_size=len(slots),
+            retries_left=-1,
+            generation=generation,
         )
-        gang.start(restore, NEVER, seats)
-        self._has_been_seated = True
+        gang.start(restore, NEVER, slots)
+        self._has_had_slots = True
         self._slowest_due_s[group] = self._clock() + SLOWEST_RECORD_S
         self._record(
-            ["attempt", group, gang.generation, [s.node_id for s in seats], iteration, self._clock()]
+            ["attempt", group, gang.generation, [s.node_id for s in slots], iteration, self._clock()]
         )
 
     def _grow(self) -> None:
         """Just after a commit, when a restart loses least. One at a time, so the rest keep the model."""
         gangs = self._gangs.values()
-        if self._free_seats() and not self._waiting_groups() and all(gang.is_working for gang in gangs):
-            smallest = min(gangs, key=lambda gang: len(gang.seats))
-            if len(smallest.seats) < self._plan.most:
+        if self._free_slots() and not self._waiting_groups() and all(gang.is_working for gang in gangs):
+            smallest = min(gangs, key=lambda gang: len(gang.slots))
+            if len(smallest.slots) < self._plan.most:
                 smallest.fail(RESIZED)
 
     def _make_room(self, missing: int) -> None:
         for gang in self._gangs.values():
-            if gang.is_working and len(gang.seats) - self._plan.least >= missing:
+            if gang.is_working and len(gang.slots) - self._plan.least >= missing:
                 gang.fail(RESIZED)
                 return
 
@@ -309,8 +316,8 @@ class ElasticCore(GangOwner):
         failure, ending = gang.failure, self._ending_of(gang)
         self._record_end(gang, ending, failure)
         if ending != "finished":
-            self._last_failure, self._are_seats_current = failure, False
-            self.outbox.commands.append(RefreshSeats())
+            self._last_failure, self._are_slots_current = failure, False
+            self.outbox.commands.append(RefreshSlots())
         if gang.killed or failure:
             self._delete_leftovers(key)
         self._tidy()
@@ -325,7 +332,7 @@ class ElasticCore(GangOwner):
     def _why_spent(self) -> str:
         return f"That was failure {self.ledger.failures}, with max_failures={self._plan.max_failures}."
 
-    def _ending_of(self, gang: TeamGang) -> Ending:
+    def _ending_of(self, gang: DistributedGang) -> Ending:
         if self.ledger.outcome:
             return "interrupted"
         if gang.failure is None:
@@ -341,13 +348,13 @@ class ElasticCore(GangOwner):
         for gang in self._gangs.values():
             gang.kill()
 
-    def _record_end(self, gang: TeamGang, ending: Ending, failure: Failure | None) -> None:
+    def _record_end(self, gang: DistributedGang, ending: Ending, failure: Failure | None) -> None:
         self._record_slowest(gang)
         if gang.averaged_iteration:
             self._record(["averaged", gang.key, gang.averaged_iteration])
         self._record(["ended", gang.key, ending, self._clock(), failure_fields(failure)])
 
-    def _record_slowest(self, gang: TeamGang) -> None:
+    def _record_slowest(self, gang: DistributedGang) -> None:
         if slowest := gang.lags.slowest():
             self._record(["slowest", gang.key, *slowest])
 

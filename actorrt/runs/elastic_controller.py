@@ -10,11 +10,11 @@ from actorrt import linux
 from actorrt.actors import worker_state
 from actorrt.actors.client.context import context
 from actorrt.actors.client.placement_groups import PlacementGroup
-from actorrt.gang.request import Bundles, Request
-from actorrt.gang.reservation import Reservation
-from actorrt.gang.starting import Launch
-from actorrt.gang.team import seats_of
-from actorrt.gang.watch import TICK_S
+from actorrt.gang.bundles import Bundles, GangRequest
+from actorrt.gang.control.reservation import Reservation
+from actorrt.gang.control.starting import Launch
+from actorrt.gang.control.stragglers import TICK_S
+from actorrt.gang.topology import slots_of
 from actorrt.runs.configs import unpack_config
 from actorrt.runs.controller import RunController
 from actorrt.runs.elastic import ElasticCore, ElasticPlan
@@ -105,13 +105,13 @@ class ElasticController(RunController):
         driver.send(core.start, config if is_new else None)
         if core.is_finished():
             return
-        self._request = Request(bundles, team=plan.team)
+        self._request = GangRequest(bundles, distributed=plan.distributed)
         need = self._request.need
         assert need is not None
-        if not plan.team.roles:
+        if not plan.distributed.roles:
             need["least"] = plan.groups * plan.least
         self._reservation = Reservation(need, self._on_view)
-        driver.on_refresh_seats = self._reservation.refresh
+        driver.on_refresh_slots = self._reservation.refresh
         driver.keep_time()
         linux.yield_on_waking()  # No rank waits for a ruling, so a report need not stop the training.
         # An engine signals every process at once, and this one has yet to commit what the ranks then save.
@@ -132,7 +132,7 @@ class ElasticController(RunController):
         os.kill(os.getpid(), signal.SIGTERM)  # On a draining node, that spends no restart.
 
     def _on_view(self, view: GroupView) -> None:
-        self._driver.send(self._core.on_all_seats, seats_of(view), view["shortage"])
+        self._driver.send(self._core.on_all_slots, slots_of(view), view["shortage"])
 
     def _attachments(self, records: list[Record]) -> dict[int, bytes]:
         return (

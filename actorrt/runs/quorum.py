@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from actorrt.gang.commands import Outbox
-from actorrt.gang.teamwork import PEER_ENDED
-from actorrt.gang.watch import TICK_S
+from actorrt.gang.control.commands import Outbox
+from actorrt.gang.control.stragglers import TICK_S
+from actorrt.gang.messages import PEER_ENDED
 
 FAILURES_IN_A_ROW_MAX = 3
 EXCHANGE_S_MAX = 600.0  # With no deadline of the user's.

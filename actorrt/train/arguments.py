@@ -4,8 +4,8 @@ import importlib.util
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from actorrt.gang.request import trial_bundles
-from actorrt.gang.team import PREEMPTION_GRACE_S, Team
+from actorrt.gang.bundles import trial_bundles
+from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig
 from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.runs.arguments import PROCESSES_MAX, duration, seconds, whole_number
@@ -38,13 +38,13 @@ def worker_bundle(
     return trial_bundles(num_cpus, num_gpus, resources)[0]
 
 
-def team_of(
+def distributed_config_of(
     backend: str | None,
     strategy: str,
     label_selector: SelectorArgument,
     progress_timeout: float | None,
     preemption_grace: float,
-) -> Team:
+) -> DistributedConfig:
     if backend not in (None, "torch"):
         raise ValueError(
             f"backend must be 'torch' or None, not {backend!r}. 'torch' chooses gloo or NCCL; to choose for "
@@ -54,7 +54,7 @@ def team_of(
         raise ImportError("backend='torch' needs PyTorch: pip install torch.")
     if strategy not in STRATEGIES:
         raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
-    return Team(
+    return DistributedConfig(
         backend=backend,
         strategy=strategy,
         selectors=parse_selectors(label_selector),
@@ -80,5 +80,7 @@ def distributed(
     least, most = worker_range(num_workers)
     if least != most:
         raise ValueError(f"A trial has a fixed size, so num_workers must be one count, not {num_workers!r}.")
-    team = team_of(backend, strategy, label_selector, progress_timeout, preemption_grace)
-    return Distributed(checked_function(fn), [worker_bundle(num_cpus, num_gpus, resources)] * most, team)
+    distributed = distributed_config_of(backend, strategy, label_selector, progress_timeout, preemption_grace)
+    return Distributed(
+        checked_function(fn), [worker_bundle(num_cpus, num_gpus, resources)] * most, distributed
+    )

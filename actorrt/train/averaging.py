@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from actorrt.errors import ActorrtError
-from actorrt.gang.member import Member
-from actorrt.gang.process_group import reach_store, serve_store
+from actorrt.gang.rank.member import Member
+from actorrt.gang.rank.process_group import reach_store, serve_store
 from actorrt.runs.arguments import whole_number
 from actorrt.runs.quorum import EXCHANGE_S_MAX, Part
 from actorrt.train.errors import TrainError
@@ -72,7 +72,7 @@ class _Averager:
         )
         address = member.membership.host, self._store.port
         while True:
-            answer = member.asker.ask("average", step, member.reporter.iteration, layout, *address)
+            answer = member.client.ask("average", step, member.reporter.iteration, layout, *address)
             if answer is None:  # The others have finished the model.
                 member.reporter.stop()
             if isinstance(answer, str):
@@ -95,7 +95,7 @@ class _Averager:
             for flat in sums:
                 flat.mul_(part.weight) if part.weight else flat.zero_()
             self._lane.work.put((part.exchange, sums))
-            if not self._member.asker.ask("outcome", part.exchange):
+            if not self._member.client.ask("outcome", part.exchange):
                 return False
             for flat, tensors in zip(sums, by_type.values(), strict=True):
                 for tensor, values in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
@@ -115,7 +115,9 @@ class _Lane:
     def _serve(self, member: Member, part: Part) -> None:
         from torch import distributed
 
-        timeout = datetime.timedelta(seconds=member.membership.team.progress_timeout_s or EXCHANGE_S_MAX)
+        timeout = datetime.timedelta(
+            seconds=member.membership.distributed.progress_timeout_s or EXCHANGE_S_MAX
+        )
         group: Any = None
         error = None
         while error is None and (job := self.work.get()):
@@ -129,7 +131,7 @@ class _Lane:
                 error = f"{type(failure).__name__}: {failure}"
             number, job, flat = job[0], None, None  # Or this thread would keep a copy of the model.
             with contextlib.suppress(ActorrtError, OSError):  # The main thread meets that too.
-                member.asker.ask("vote", number, error)
+                member.client.ask("vote", number, error)
 
 
 _averager: _Averager | None = None

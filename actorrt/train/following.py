@@ -12,8 +12,8 @@ from typing import Any
 from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.tasks import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
-from actorrt.gang.request import Request
-from actorrt.gang.starting import preload_for
+from actorrt.gang.bundles import GangRequest
+from actorrt.gang.control.starting import preload_for
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.controller import Spec
 from actorrt.runs.elastic import EXCEPTION
@@ -41,10 +41,10 @@ async def see_through(
     details: Details = spec.details
     with _Termination(wanted=not detached) as termination:
         async with hooks, ensure_session():
-            options = Request(details.bundles[:1], team=details.plan.team).options
-            prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.team))
+            options = GangRequest(details.bundles[:1], distributed=details.plan.distributed).options
+            prewarm(options, spec.program.kind, preload_for(spec.program, details.plan.distributed))
             spec = spec._replace(inputs=take_inputs() if take_inputs else None)  # While templates start.
-            grace_s = details.plan.team.grace_s  # Ranks on other nodes may be the last to save.
+            grace_s = details.plan.distributed.grace_s  # Ranks on other nodes may be the last to save.
             async with hosted(cls, spec, data, detached, grace_s) as controller:
                 with termination.deferred(controller.shut_down):
                     result, attachments, error = await _follow(controller, cls.kind, spec, hooks, show)

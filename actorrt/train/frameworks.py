@@ -1,7 +1,7 @@
 """What the callbacks for Lightning and Hugging Face share."""
 
 from actorrt.actors.client.context import context
-from actorrt.gang.reporting import get_checkpoint
+from actorrt.gang.rank.reporting import get_checkpoint
 
 
 def check_world_size(world_size: int, remedy: str) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from actorrt.actors.client.context import context
-from actorrt.gang.reporting import get_checkpoint, is_in_run, new_checkpoint, report
+from actorrt.gang.rank.reporting import get_checkpoint, is_in_run, new_checkpoint, report
 from actorrt.train.frameworks import check_resumed, check_world_size
 from actorrt.train.optimizer_settings import OptimizerSettings, groups_of
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from actorrt.actors.client.context import context
-from actorrt.gang.reporting import get_checkpoint
+from actorrt.gang.rank.reporting import get_checkpoint
 
 _FILE_NAME = "optimizer_settings.json"
 _RATES = ("lr", "initial_lr", "max_lr", "min_lr")

@@ -14,10 +14,10 @@ from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.nodes import NodeInfo, nodes
 from actorrt.actors.serialization.pickling import dumps, loads
 from actorrt.errors import Unschedulable
-from actorrt.gang.member import Member
+from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import Program, pack_program
-from actorrt.gang.request import Bundles
-from actorrt.gang.team import PREEMPTION_GRACE_S, SERVICE_ROLES, Team
+from actorrt.gang.rank.member import Member
+from actorrt.gang.topology import PREEMPTION_GRACE_S, SERVICE_ROLES, DistributedConfig
 from actorrt.resources.selectors import SelectorArgument, matches
 from actorrt.runs.arguments import PROCESSES_MAX, choose_path, whole_number
 from actorrt.runs.callbacks import Callbacks
@@ -60,9 +60,9 @@ async def run_roles(
     """
     arguments.checked_function(fn, "fn(args, ctx)")
     tasks = tasks_of(roles)
-    team = arguments.team_of(None, strategy, label_selector, None, preemption_grace)
+    distributed = arguments.distributed_config_of(None, strategy, label_selector, None, preemption_grace)
     plan = ElasticPlan(
-        team=dataclasses.replace(team, roles=tuple(tasks)),
+        distributed=dataclasses.replace(distributed, roles=tuple(tasks)),
         least=len(tasks),
         most=len(tasks),
         max_failures=whole_number("max_failures", max_failures, -1),
@@ -72,7 +72,7 @@ async def run_roles(
     program = pack_program(fn, "the function or its args", config=args, caller=call_in_role)
     path = choose_path(storage, None, "never", program.name)
     async with ensure_session():
-        bundles = await _bundles(tasks, num_cpus, num_gpus, resources, await _usable_nodes(team))
+        bundles = await _bundles(tasks, num_cpus, num_gpus, resources, await _usable_nodes(distributed))
         return await run_tasks(fn, program, roles, plan, bundles, path, progress)
 
 
@@ -86,7 +86,7 @@ async def run_tasks(
     progress: bool = False,
 ) -> dict[str, list[Any]]:
     """`run_roles`, once its arguments are checked and each task has its bundle."""
-    tasks = plan.team.roles
+    tasks = plan.distributed.roles
     details = Details(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
     spec = Spec(path, settings_of(fn, None), "never", program, details)
     _, values = await see_through(RolesController, spec, None, Callbacks(None), detached=False, show=progress)
@@ -130,9 +130,9 @@ def gpu_count(num_gpus: float | None, args: Any) -> float | None:
     return num_gpus
 
 
-async def _usable_nodes(team: Team) -> list[NodeInfo]:
+async def _usable_nodes(distributed: DistributedConfig) -> list[NodeInfo]:
     live = [node for node in await nodes() if node.alive]
-    return next(filter(None, ([n for n in live if matches(s, n.labels)] for s in team.selectors)), [])
+    return next(filter(None, ([n for n in live if matches(s, n.labels)] for s in distributed.selectors)), [])
 
 
 async def _can_grow() -> bool:
@@ -183,4 +183,4 @@ def call_in_role(fn: Callable[[Any, Any], Any], args: Any, ctx: Context | None =
             raise
         value = None
     assert Member.current is not None
-    Member.current.asker.ask("value", dumps(value, "the task's return value"))
+    Member.current.client.ask("value", dumps(value, "the task's return value"))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from actorrt.gang.program import pack_program
-from actorrt.gang.team import PREEMPTION_GRACE_S
+from actorrt.gang.topology import PREEMPTION_GRACE_S
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.arguments import (
     check_call,
@@ -70,7 +70,9 @@ async def run(
         raise ValueError("A detached run needs a `name`, by which to attach to it again.")
     least, most = arguments.worker_range(num_workers)
     plan = ElasticPlan(
-        team=arguments.team_of(backend, strategy, label_selector, progress_timeout, preemption_grace),
+        distributed=arguments.distributed_config_of(
+            backend, strategy, label_selector, progress_timeout, preemption_grace
+        ),
         least=least,
         most=most,
         groups=whole_number("replica_groups", replica_groups, 1),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from actorrt.errors import Unschedulable
-from actorrt.gang.request import Bundles
+from actorrt.gang.bundles import Bundles
 from actorrt.resources.fit import fit
 from actorrt.resources.pool import Grant, Pool, planned_node
 from actorrt.resources.quantities import (

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from actorrt.gang.request import Bundles
+from actorrt.gang.bundles import Bundles
 from actorrt.gang.retention import Committed
 from actorrt.runs.configs import is_plain, pack_config, to_plain
 from actorrt.runs.opening import Record

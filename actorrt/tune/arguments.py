@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.actors.state.sending import Packer
+from actorrt.gang.bundles import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.program import Program, pack_command, pack_program
-from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
-from actorrt.gang.team import Team
+from actorrt.gang.topology import DistributedConfig
 from actorrt.resources.quantities import describe, request_bundle
 from actorrt.runs.arguments import check_call, code_fingerprint, retention, whole_number
 from actorrt.runs.distributed import Distributed
@@ -32,13 +32,13 @@ def checked_trainable(trainable: Any, data: Mapping[str, Any] | None) -> Any:
 
 def unpack_ranks(
     trainable: Any, num_cpus: float | None, num_gpus: float | None, resources: BundlesArgument
-) -> tuple[Any, Bundles, Team | None]:
+) -> tuple[Any, Bundles, DistributedConfig | None]:
     """The function or class, a trial's bundles, and its team if it is a gang."""
     if not isinstance(trainable, Distributed):
         return trainable, trial_bundles(num_cpus, num_gpus, resources), None
     if num_cpus is not None or num_gpus or resources is not None:
         raise ValueError("train.distributed carries the resources of each rank. Give them there, not here.")
-    return trainable.function, trainable.bundles, trainable.team
+    return trainable.function, trainable.bundles, trainable.distributed
 
 
 def program_of(

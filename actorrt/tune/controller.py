@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from actorrt.actors.serialization.pickling import loads
 from actorrt.actors.state.receiving import adopt
-from actorrt.gang.starting import Launch
+from actorrt.gang.control.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.controller import RunController
 from actorrt.runs.opening import Record
@@ -36,7 +36,7 @@ class SweepController(RunController):
         return trial_folder(self.run, key)
 
     def prepare_launch(self, key: int) -> Launch:
-        return self._launcher.prepare(key, self._spec.program, self._team)
+        return self._launcher.prepare(key, self._spec.program, self._distributed)
 
     def _recover(self, records: list[Record]) -> SweepCore:
         self._details: Details = self._spec.details
@@ -53,7 +53,10 @@ class SweepController(RunController):
         except Exception:
             self.kind.fold(Ledger, self.run, self._settings, records)  # Raises unless user code is at fault.
             raise
-        self._launcher, self._team = TrialLauncher(core.ledger, self._details.label_selector, plan), plan.team
+        self._launcher, self._distributed = (
+            TrialLauncher(core.ledger, self._details.label_selector, plan),
+            plan.distributed,
+        )
         return core
 
     def _begin(self, own_records: list[Record]) -> None:

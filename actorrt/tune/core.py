@@ -9,14 +9,14 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from actorrt.gang.commands import SetAlarm, Vacate
-from actorrt.gang.core import Gang, Outcome
+from actorrt.gang.bundles import Bundles, needs_group
+from actorrt.gang.control.commands import ReleaseBundles, SetAlarm
+from actorrt.gang.control.core import Gang, GangOutcome
+from actorrt.gang.control.distributed_gang import DistributedGang
+from actorrt.gang.control.owner import GangOwner
+from actorrt.gang.control.rounds import Round
 from actorrt.gang.messages import NEVER, NO_WAIT, STOP, Failure, Report
-from actorrt.gang.owner import GangOwner
-from actorrt.gang.request import Bundles, needs_group
 from actorrt.gang.retention import Committed
-from actorrt.gang.rounds import Round
-from actorrt.gang.teamwork import TeamGang
 from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.opening import Record
 from actorrt.tune.admission import Budget
@@ -199,27 +199,27 @@ class SweepCore(GangOwner):
         # A recorded stop stands, though a scheduler may now rule on the results that lead up to it again.
         is_stopped = ruling.decision == Decision.STOP if trial._stop is None else iteration >= trial._stop[0]
         if is_stopped or experiment.stop.is_met(trial, result):
-            (gang.save_and_rule if can_save else gang.rule)(closed, result, STOP)
+            (gang.save_and_decide if can_save else gang.decide)(closed, result, STOP)
             self._record_stop(gang)
             return
         # A donor that has reached the end would leave nothing to train.
         if (exploit := ruling.exploit) and not experiment.stop.is_met(trial, exploit.checkpoint.result):
             self._exploits[gang.key] = exploit
             self._pruner.promise(*_address(trial, exploit.checkpoint))
-            gang.rule(closed, result, STOP)
+            gang.decide(closed, result, STOP)
             return
         if ruling.decision == Decision.PAUSE and (trial._pause is None or ruling.resources):
             self._record(["pause", gang.key, iteration, ruling.resources])
         pausing = trial._pause is not None and iteration >= trial._pause[0]
-        next_ruling = STOP if pausing and (has_files or can_save) else self._next_ruling(trial, iteration)
+        next_decision = STOP if pausing and (has_files or can_save) else self._next_decision(trial, iteration)
         saves = can_save and (pausing or ruling.wants_checkpoint)
-        (gang.save_and_rule if saves else gang.rule)(closed, result, next_ruling)
+        (gang.save_and_decide if saves else gang.decide)(closed, result, next_decision)
 
-    def _next_ruling(self, trial: Trial, iteration: int) -> int:
+    def _next_decision(self, trial: Trial, iteration: int) -> int:
         decided = trial._stop or trial._pause
         return min(
-            self._plan.scheduler._next_ruling(trial, iteration),
-            self.advisers._experiment_of(trial).stop.next_ruling(iteration),
+            self._plan.scheduler._next_decision(trial, iteration),
+            self.advisers._experiment_of(trial).stop.next_decision(iteration),
             NEVER if decided is None else max(iteration + 1, decided[0]),
         )
 
@@ -296,8 +296,8 @@ class SweepCore(GangOwner):
         retries_left = -1 if plan.max_failures < 0 else max(0, plan.max_failures - trial._failures)
         settings = {"retries_left": retries_left, "generation": trial._generation}
         gang: Gang
-        if team := self.advisers._experiment_of(trial).team:
-            gang = TeamGang(key, self.outbox, team, world_size=len(trial.resources), **settings)
+        if distributed := self.advisers._experiment_of(trial).distributed:
+            gang = DistributedGang(key, self.outbox, distributed, world_size=len(trial.resources), **settings)
         else:
             gang = Gang(key, self.outbox, world_size=1, **settings)
         self._gangs[key] = gang
@@ -305,10 +305,10 @@ class SweepCore(GangOwner):
         iteration = restore.iteration if restore else 0
         if restore:  # The ranks may read it at any time.
             self._pruner.promise(*_address(trial, restore))
-        gang.start(restore, self._next_ruling(trial, iteration))
+        gang.start(restore, self._next_decision(trial, iteration))
         self._record(["attempt", key, gang.generation, iteration])
         self._unplaced.add(key)
-        if team or needs_group(trial.resources, plan.always_group):
+        if distributed or needs_group(trial.resources, plan.always_group):
             self._grouped.add(key)
         return True
 
@@ -326,7 +326,7 @@ class SweepCore(GangOwner):
             self.budget.give_back(key)
         if key in self._grouped:
             self._grouped.remove(key)
-            self.outbox.commands.append(Vacate(key))
+            self.outbox.commands.append(ReleaseBundles(key))
         if gang.restored:
             self._pruner.withdraw(*_address(trial, gang.restored))
         if failure is not None:
@@ -358,7 +358,7 @@ class SweepCore(GangOwner):
         if missing := self._unreported.missing(is_sweep_over=self._admitting and self.is_finished()):
             self._refuse_unreported(missing)
 
-    def _on_failed(self, trial: Trial, failure: Failure, outcome: Outcome) -> None:
+    def _on_failed(self, trial: Trial, failure: Failure, outcome: GangOutcome) -> None:
         key = trial._number
         if failure.blameless:
             self._pruner.on_cut_off(trial)
@@ -366,8 +366,8 @@ class SweepCore(GangOwner):
             return
         if failure.place:
             failure = failure._replace(message=f"{failure.message} (first in {failure.place})")
-        self._record(["error" if outcome is Outcome.FAILED else "retry", key, *failure[:3]])
-        if outcome is not Outcome.FAILED:
+        self._record(["error" if outcome is GangOutcome.FAILED else "retry", key, *failure[:3]])
+        if outcome is not GangOutcome.FAILED:
             return
         if failure.exception is not None:
             self.exceptions[key] = failure.exception

@@ -1,10 +1,10 @@
 """What both shells of a sweep's core do for its driver."""
 
 from actorrt.actors.client.nodes import nodes
+from actorrt.gang.bundles import GangRequest
+from actorrt.gang.control.starting import Launch
 from actorrt.gang.program import Program
-from actorrt.gang.request import Request
-from actorrt.gang.starting import Launch
-from actorrt.gang.team import Team
+from actorrt.gang.topology import DistributedConfig
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.configs import config_json
 from actorrt.storage.files import write_file_soon
@@ -18,14 +18,17 @@ class TrialLauncher:
         self._ledger = ledger
         self._label_selector = label_selector
         self._plan = plan
-        self._requests: dict[str, Request] = {}
+        self._requests: dict[str, GangRequest] = {}
 
-    def prepare(self, key: int, program: Program, team: Team | None) -> Launch:
+    def prepare(self, key: int, program: Program, distributed: DistributedConfig | None) -> Launch:
         trial, folder = self._ledger.trials[key], trial_folder(self._ledger.run, key)
         write_file_soon(f"{folder}/params.json", config_json(trial.config).encode())
-        if (shape := repr((trial.resources, team))) not in self._requests:
-            self._requests[shape] = Request(
-                trial.resources, self._label_selector, always_group=self._plan.always_group, team=team
+        if (shape := repr((trial.resources, distributed))) not in self._requests:
+            self._requests[shape] = GangRequest(
+                trial.resources,
+                self._label_selector,
+                always_group=self._plan.always_group,
+                distributed=distributed,
             )
         context = {"trial_id": trial.id}
         run_id = f"{self._ledger.run.rpartition('/')[2]}-{trial.id}"

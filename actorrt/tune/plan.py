@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from actorrt.gang.request import Bundles
-from actorrt.gang.team import Team
+from actorrt.gang.bundles import Bundles
+from actorrt.gang.topology import DistributedConfig
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
 from actorrt.tune.search.space import Space
@@ -25,7 +25,7 @@ class Experiment:
     stop: StopRule = field(default_factory=lambda: StopRule(None))
     resources: Bundles = field(default_factory=lambda: [{"CPU": 1.0}])
     saves_on_request: bool = False
-    team: Team | None = None  # With one, each bundle is a rank.
+    distributed: DistributedConfig | None = None  # With one, each bundle is a rank.
     program: Any = None  # For the shell.
 
     def __post_init__(self) -> None:

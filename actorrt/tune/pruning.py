@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable
 
-from actorrt.gang.commands import DeleteCheckpoints, DeleteLeftovers, Outbox
+from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, Outbox
 from actorrt.runs.opening import Record
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.trial import Trial, TrialStatus

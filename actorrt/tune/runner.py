@@ -10,8 +10,8 @@ from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.tasks import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.actors.state.sending import Packer
-from actorrt.gang.request import BundlesArgument, Request
-from actorrt.gang.starting import preload_for
+from actorrt.gang.bundles import BundlesArgument, GangRequest
+from actorrt.gang.control.starting import preload_for
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.arguments import choose_path, seconds, whole_number
 from actorrt.runs.callbacks import Callbacks
@@ -75,7 +75,7 @@ async def run(
     a local cluster and ends it afterwards. docs/sweeps.md describes every argument.
     """
     trainable = arguments.checked_trainable(trainable, data)
-    trainable, bundles, team = arguments.unpack_ranks(trainable, num_cpus, num_gpus, resources)
+    trainable, bundles, distributed = arguments.unpack_ranks(trainable, num_cpus, num_gpus, resources)
     if max_concurrent is not None:
         max_concurrent = whole_number("max_concurrent", max_concurrent, 1)
     if detached and name is None:
@@ -88,7 +88,7 @@ async def run(
         scheduler=arguments.scheduler_or_default(scheduler),
         stop=StopRule(stop),
         resources=bundles,
-        team=team,
+        distributed=distributed,
         saves_on_request=isinstance(trainable, type) or getattr(trainable, "_saves_on_request", False),
         max_concurrent=max_concurrent,
         max_failures=whole_number("max_failures", max_failures, -1),
@@ -97,7 +97,7 @@ async def run(
         max_pending=arguments.pending_limit(None, searcher),
     )
     settings = arguments.settings_of(plan, searcher, trainable, metric, mode, seed, checkpoints)
-    request = Request(plan.resources, label_selector, team=team)
+    request = GangRequest(plan.resources, label_selector, distributed=distributed)
     time_budget = seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)
     packer = Packer()
@@ -106,7 +106,7 @@ async def run(
     path = choose_path(storage, name, resume, program.name)
 
     async with hooks, ensure_session():
-        prewarm(request.options, program.kind, preload_for(program, team))
+        prewarm(request.options, program.kind, preload_for(program, distributed))
         details = Details(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
         inputs = fingerprinting.take(program.sources, trainable, given_by(space_tree, stop), data)
         spec = Spec(path, {**settings, "has_inputs": True}, resume, program, details, inputs=inputs)

@@ -12,11 +12,11 @@ from typing import Any, cast
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.serialization.failures import unpack_exception
-from actorrt.gang.driver import GangDriver
-from actorrt.gang.mailbox import Mailbox
+from actorrt.gang.bundles import BundlesArgument
+from actorrt.gang.control.driver import GangDriver
+from actorrt.gang.control.report_server import ReportServer
+from actorrt.gang.control.starting import Launch
 from actorrt.gang.program import Program, shared
-from actorrt.gang.request import BundlesArgument
-from actorrt.gang.starting import Launch
 from actorrt.runs import source_copies
 from actorrt.runs.arguments import choose_path, whole_number
 from actorrt.runs.callbacks import Callbacks
@@ -82,10 +82,10 @@ class _Host:
             if session.active is None:  # Left unfinished, it must not keep the caller's own session open.
                 await stack.enter_async_context(ensure_session())
             self._core.advisers.node_resources = await node_totals()
-            self._mailbox = stack.enter_context(contextlib.closing(Mailbox()))
+            self._report_server = stack.enter_context(contextlib.closing(ReportServer()))
             _, journal, _ = SWEEP.open(self.run, settings, "never")
-            self.driver = self._mailbox.driver = GangDriver(
-                cast(SweepCore, self.inbox), self, journal, self._mailbox.endpoint
+            self.driver = self._report_server.driver = GangDriver(
+                cast(SweepCore, self.inbox), self, journal, self._report_server.endpoint
             )
             stack.push_async_callback(self.driver.close)
             self.exit_stack = stack.pop_all()
@@ -98,7 +98,7 @@ class _Host:
 
     async def catch_up(self) -> None:
         await asyncio.sleep(0)
-        self._mailbox.read_all()
+        self._report_server.read_all()
 
     def folder_of(self, key: int) -> str:
         return trial_folder(self._core.ledger.run, key)
@@ -106,7 +106,7 @@ class _Host:
     def prepare_launch(self, key: int) -> Launch:
         core = self._core
         experiment = core.advisers._experiment_of(core.ledger.trials[key])
-        return self._launcher.prepare(key, self._shared[id(experiment.program)], experiment.team)
+        return self._launcher.prepare(key, self._shared[id(experiment.program)], experiment.distributed)
 
     def on_flushed(self, records: list[Record]) -> None:
         self.records += records
@@ -164,12 +164,14 @@ class TuneController:
         self._refuse_if_closed()
         if not isinstance(trial, Trial) or trial._run:
             raise ValueError(f"add_trial takes a new tune.Trial(trainable, ...), not {trial!r}.")
-        trainable, bundles, team = arguments.unpack_ranks(resolve(trial._trainable), None, None, None)
-        program, trial.resources = self._program(trainable), bundles if team else trial.resources
+        trainable, bundles, distributed = arguments.unpack_ranks(resolve(trial._trainable), None, None, None)
+        program, trial.resources = self._program(trainable), bundles if distributed else trial.resources
         stop = StopRule(trial._stop_argument)
         self._core.add_trial(
             trial,
-            Experiment(stop=stop, saves_on_request=program.saves_on_request, team=team, program=program),
+            Experiment(
+                stop=stop, saves_on_request=program.saves_on_request, distributed=distributed, program=program
+            ),
         )
 
     def add_experiment(
@@ -183,7 +185,7 @@ class TuneController:
     ) -> None:
         """Its trials are made one by one, as there is room for them."""
         self._refuse_if_closed()
-        trainable, bundles, team = arguments.unpack_ranks(resolve(trainable), None, None, resources)
+        trainable, bundles, distributed = arguments.unpack_ranks(resolve(trainable), None, None, resources)
         program = self._program(trainable)
         self._core.add_experiment(
             Experiment(
@@ -193,7 +195,7 @@ class TuneController:
                 StopRule(stop),
                 bundles,
                 program.saves_on_request,
-                team,
+                distributed,
                 program,
             )
         )

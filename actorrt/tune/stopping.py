@@ -89,6 +89,6 @@ class StopRule:
                 return True
         return False
 
-    def next_ruling(self, iteration: int) -> int:
+    def next_decision(self, iteration: int) -> int:
         """The first iteration after `iteration` at which the rule may be met."""
         return max(iteration + 1, self._first_ruling)

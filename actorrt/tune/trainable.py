@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from actorrt.gang.metrics import as_metrics
-from actorrt.gang.reporting import get_checkpoint, new_checkpoint, report, save_on_request
+from actorrt.gang.plain_metrics import as_metrics
+from actorrt.gang.rank.reporting import get_checkpoint, new_checkpoint, report, save_on_request
 from actorrt.runs.distributed import Distributed
 from actorrt.storage import upgrade
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from actorrt.gang.request import Bundles, BundlesArgument, trial_bundles
+from actorrt.gang.bundles import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.storage.checkpoint import Checkpoint, CheckpointConfig
 from actorrt.storage.metrics import find_metric, flatten

@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from actorrt.gang.driver import GangDriver
-from actorrt.gang.line import Endpoint, Line, own_endpoint
+from actorrt.gang.control.driver import GangDriver
+from actorrt.gang.control.starting import Launch
 from actorrt.gang.messages import NO_WAIT, pack_report
-from actorrt.gang.starting import Launch
-from actorrt.gang.team import Seat, Team
+from actorrt.gang.rpc import Endpoint, SyncConnection, own_endpoint
+from actorrt.gang.topology import DistributedConfig, Slot
 from actorrt.runs.elastic import ElasticCore, ElasticPlan
 from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND, ElasticLedger, group_folder
 from actorrt.storage.journal import Journal
@@ -23,10 +23,10 @@ class Controller:
     def __init__(self, run: str, ranks: int) -> None:
         self.run, self._ranks = run, ranks
         self._results: list[Any] = []
-        plan = ElasticPlan(team=Team(), least=ranks, most=ranks)
+        plan = ElasticPlan(distributed=DistributedConfig(), least=ranks, most=ranks)
         core = ElasticCore(plan, ElasticLedger(run, {"checkpoints": {}}), time.time)
         core.start(b"")
-        core.on_all_seats([Seat(rank, f"{rank // _RANKS_PER_NODE}", "", []) for rank in range(ranks)], None)
+        core.on_all_slots([Slot(rank, f"{rank // _RANKS_PER_NODE}", "", []) for rank in range(ranks)], None)
         for rank in range(ranks):
             core.on_question(0, 0, rank, rank, ["meet", None], time.time())
         core.outbox.take()  # With the order to start a process for each rank.
@@ -74,7 +74,7 @@ class Controller:
 
 class Ranks:
     def __init__(self, endpoint: Endpoint, ranks: int) -> None:
-        self._lines = [Line(endpoint) for _ in range(ranks)]
+        self._lines = [SyncConnection(endpoint) for _ in range(ranks)]
 
     def play_round(self, step: int) -> None:
         for rank, line in enumerate(self._lines):

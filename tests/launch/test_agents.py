@@ -69,7 +69,7 @@ def test_one_restart_count_for_the_job_and_a_spare_that_steps_in(tmp_path):
             agents.world(generation + 1)
         b.kill()
         worlds = [agents.world(4)]
-        if len(worlds[0]) == 2:  # The spare's seat may come a moment after the restart.
+        if len(worlds[0]) == 2:  # The spare's slot may come a moment after the restart.
             worlds.append(agents.world(5))
         last = 3 + len(worlds)
         assert names(worlds[-1]) == ["a", "c", "spare"]

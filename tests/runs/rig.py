@@ -2,38 +2,43 @@
 
 import itertools
 
-from actorrt.gang import commands
+from actorrt.gang.control import commands
+from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.messages import Failure, Report
-from actorrt.gang.team import Seat, Team
-from actorrt.gang.watch import TICK_S
+from actorrt.gang.topology import DistributedConfig, Slot
 from actorrt.runs.elastic import ElasticCore, ElasticPlan
 from actorrt.runs.elastic_ledger import ElasticLedger
 
 KILLED = Failure("ActorDied", "was killed by SIGKILL")
 
 
-def seats(*node_ids):
-    return [Seat(bundle, node_id, "host", []) for bundle, node_id in enumerate(node_ids) if node_id]
+def slots(*node_ids):
+    return [Slot(bundle, node_id, "host", []) for bundle, node_id in enumerate(node_ids) if node_id]
 
 
 class Rig:
-    def __init__(self, size, groups=1, team=None, most=None, **plan):
+    def __init__(self, size, groups=1, distributed=None, most=None, **plan):
         plan = ElasticPlan(
-            team=team or Team(), least=size, most=most or size, groups=groups, max_failures=-1, **plan
+            distributed=distributed or DistributedConfig(),
+            least=size,
+            most=most or size,
+            groups=groups,
+            max_failures=-1,
+            **plan,
         )
         self.ledger = ElasticLedger("/run", {"checkpoints": {}})
         self.now_s = self.start_up_s = 0.0
         self.journal = []
         self.core = ElasticCore(plan, self.ledger, lambda: self.now_s)
-        self.seats = seats(*"n" * size * groups)
+        self.slots = slots(*"n" * size * groups)
         self.commands, self.replies = [], {}
         self._tickets = itertools.count()
         self.core.start(b"")
-        self.seat(self.seats)
+        self.set_slots(self.slots)
 
-    def seat(self, seats, shortage=None):
-        self.seats = seats
-        self.core.on_all_seats(seats, shortage)
+    def set_slots(self, slots, shortage=None):
+        self.slots = slots
+        self.core.on_all_slots(slots, shortage)
         self.flush()
 
     def flush(self):
@@ -46,8 +51,8 @@ class Rig:
                         self.replies[ticket] = value
                     case commands.CommitCheckpoint(key):
                         self.core.on_commit_ended(key, None)
-                    case commands.RefreshSeats():
-                        self.core.on_all_seats(self.seats, self.core._shortage)
+                    case commands.RefreshSlots():
+                        self.core.on_all_slots(self.slots, self.core._shortage)
                     case commands.KillRanks(key):
                         for rank in sorted(self.gang(key)._alive):
                             self.core.on_rank_ended(key, rank, KILLED)

@@ -1,10 +1,10 @@
 import pytest
 
-from actorrt.gang import commands
+from actorrt.gang.control import commands
 from actorrt.gang.messages import NO_WAIT, PREEMPTED, WAIT_FOR_WINDOW, Failure
-from actorrt.gang.team import Team
-from actorrt.gang.watch import group_stacks
-from tests.runs.rig import KILLED, Rig, seats
+from actorrt.gang.stack_text import group_stacks
+from actorrt.gang.topology import DistributedConfig
+from tests.runs.rig import KILLED, Rig, slots
 
 ECHO = Failure("RuntimeError", "Connection reset by peer")
 
@@ -106,27 +106,27 @@ def test_a_full_window_beside_a_silent_rank_is_told_of_and_then_fails():
     for count in range(256):
         rig.report(0, wait=WAIT_FOR_WINDOW if count == 255 else NO_WAIT)
     rig.wait(11)
-    assert "Waiting for ranks 1-2 to report, which holds up rank 0" in rig.take(commands.Tell)[0].text
+    assert "Waiting for ranks 1-2 to report, which holds up rank 0" in rig.take(commands.ShowNotice)[0].text
     rig.wait(48)
-    assert not rig.take(commands.ReadStacks | commands.Tell)
+    assert not rig.take(commands.CollectStacks | commands.ShowNotice)
     rig.wait(2)
-    assert "ranks 1-2 did not report" in rig.take(commands.ReadStacks)[0].message
+    assert "ranks 1-2 did not report" in rig.take(commands.CollectStacks)[0].message
 
 
 def test_silence_is_no_failure_without_a_deadline_and_progress_renews_one():
     rig = Rig(2)
     rig.wait(2000)
-    assert not rig.take(commands.ReadStacks)
-    rig = Rig(2, team=Team(progress_timeout_s=5))
+    assert not rig.take(commands.CollectStacks)
+    rig = Rig(2, distributed=DistributedConfig(progress_timeout_s=5))
     for _ in range(3):
         rig.wait(4)
         rig.report(0)
         rig.ask(1, "progress")
-    assert not rig.take(commands.ReadStacks)
+    assert not rig.take(commands.CollectStacks)
     rig.wait(3)
     rig.report(0)
     rig.wait(3)
-    assert [stall.rank for stall in rig.take(commands.ReadStacks)] == [1]
+    assert [stall.rank for stall in rig.take(commands.CollectStacks)] == [1]
 
 
 def test_equal_stacks_are_shown_once():
@@ -139,18 +139,18 @@ def test_equal_stacks_are_shown_once():
 
 def test_growth_waits_for_a_checkpoint_and_survivors_keep_their_order():
     rig = Rig(1, most=3)
-    rig.seat(seats("n", "b", "a"))
+    rig.set_slots(slots("n", "b", "a"))
     rig.report(0)
     assert rig.gang().generation == 0
     rig.report(0, shard="shard")
     assert [it.node_ids for it in rig.ledger.attempts] == [["n"], ["n", "b", "a"]]
-    rig.seat([*seats("", "b", "a"), *seats("c")])
+    rig.set_slots([*slots("", "b", "a"), *slots("c")])
     assert (rig.ledger.attempts[-1].node_ids, rig.ledger.failures) == (["b", "a", "c"], 0)
 
 
 def test_a_warned_rank_stays_until_the_last_checkpoint_is_durable():
     rig = Rig(2)
-    rig.seat([rig.seats[0], rig.seats[1]._replace(draining=True)])
+    rig.set_slots([rig.slots[0], rig.slots[1]._replace(draining=True)])
     assert rig.take(commands.WarnRanks)
     rig.report(1)
     ticket = rig.ask(1, "done", list(PREEMPTED), None, False)
@@ -163,17 +163,17 @@ def test_a_warned_rank_stays_until_the_last_checkpoint_is_durable():
 
 def test_a_run_goes_on_short_of_a_group_but_not_below_its_minimum():
     rig = Rig(1, groups=3, least_groups=2, node_wait_s=5)
-    rig.seat(seats("n", "n", ""), "No room.")
+    rig.set_slots(slots("n", "n", ""), "No room.")
     rig.wait(60)
     assert sorted(rig.core._gangs) == [0, 1] and rig.ledger.outcome is None
-    rig.seat(seats("n", "", ""), "No room.")
+    rig.set_slots(slots("n", "", ""), "No room.")
     rig.wait(6)
     assert rig.core.is_finished() and rig.ledger.error[0] == "It waited 5 s for a node. No room."
 
 
 def test_groups_that_grow_do_not_all_come_to_depend_on_the_new_node():
     rig = Rig(1, groups=2, most=2)
-    rig.seat(seats("n", "n", "new", "new"))
+    rig.set_slots(slots("n", "n", "new", "new"))
     for group in (0, 1, 1):
         rig.report(0, group=group, shard="shard")
     assert [rig.ledger.latest[group].node_ids for group in (0, 1)] == [["new", "new"], ["n", "n"]]
@@ -181,10 +181,10 @@ def test_groups_that_grow_do_not_all_come_to_depend_on_the_new_node():
 
 @pytest.mark.parametrize("limit", ["progress_timeout_s", "grace_s"])
 def test_ranks_that_return_but_do_not_exit_are_killed_at_a_deadline(limit):
-    rig = Rig(2, team=Team(**{limit: 5}))
+    rig = Rig(2, distributed=DistributedConfig(**{limit: 5}))
     for rank in range(2):
         rig.ask(rank, "done", None, None, False)
     if limit == "grace_s":
         rig.core.on_shutdown()
     rig.wait(6)
-    assert rig.ledger.outcome == "finished" and "ranks 0-1" in rig.take(commands.Tell)[0].text
+    assert rig.ledger.outcome == "finished" and "ranks 0-1" in rig.take(commands.ShowNotice)[0].text

@@ -1,8 +1,8 @@
-from actorrt.gang import commands
+from actorrt.gang.control import commands
 from actorrt.gang.messages import Failure
-from actorrt.gang.team import Team
+from actorrt.gang.topology import DistributedConfig
 from actorrt.runs.quorum import Part
-from tests.runs.rig import KILLED, Rig, seats
+from tests.runs.rig import KILLED, Rig, slots
 
 
 def call(rig, group, step, rank=0):
@@ -67,7 +67,9 @@ def test_a_group_that_others_wait_for_is_named():
     rig = Rig(1, groups=2)
     call(rig, 0, 1)
     rig.wait(11)
-    assert [(it.gang, "other replica groups" in it.text) for it in rig.take(commands.Tell)] == [(1, True)]
+    assert [(it.gang, "other replica groups" in it.text) for it in rig.take(commands.ShowNotice)] == [
+        (1, True)
+    ]
 
 
 def test_a_latecomer_is_dismissed_once_the_model_is_finished():
@@ -91,7 +93,7 @@ def test_groups_that_cannot_reach_each_other_get_an_error():
 
 def test_groups_of_different_sizes_count_equally():
     rig = Rig(1, groups=2, most=2)
-    rig.seat(seats("n", "n", "n"))
+    rig.set_slots(slots("n", "n", "n"))
     rig.report(0, shard="shard")
     tickets = [call(rig, 0, 1), call(rig, 0, 1, rank=1), call(rig, 1, 1)]
     assert [Part(*rig.replies[ticket]).weight for ticket in tickets] == [0.25, 0.25, 0.5]
@@ -112,7 +114,7 @@ def test_being_told_of_a_peers_end_is_not_the_first_cause():
 
 
 def test_a_rank_that_freezes_just_before_its_vote_is_found():
-    rig = Rig(1, groups=2, team=Team(progress_timeout_s=5))
+    rig = Rig(1, groups=2, distributed=DistributedConfig(progress_timeout_s=5))
     call(rig, 0, 1)
     number = Part(*rig.replies[call(rig, 1, 1)]).exchange
     rig.ask(0, "vote", number, None)
@@ -121,7 +123,7 @@ def test_a_rank_that_freezes_just_before_its_vote_is_found():
     assert rig.replies[outcome] is False
     call(rig, 0, 1)
     rig.wait(6)
-    assert [it.gang for it in rig.take(commands.ReadStacks)] == [1]
+    assert [it.gang for it in rig.take(commands.CollectStacks)] == [1]
 
 
 def test_a_replacement_that_the_minimum_needs_is_named():
@@ -130,4 +132,4 @@ def test_a_replacement_that_the_minimum_needs_is_named():
     rig.end(0, KILLED, group=1)
     call(rig, 0, 2)
     rig.wait(11)
-    assert [it.gang for it in rig.take(commands.Tell)] == [1]
+    assert [it.gang for it in rig.take(commands.ShowNotice)] == [1]

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from actorrt.gang import commands
+from actorrt.gang.control import commands
+from actorrt.gang.control.stalls import SAMPLE_S
 from actorrt.gang.stack_text import compare_stacks
-from actorrt.gang.stalls import SAMPLE_S
 from tests.launch.agents import Agents, write_script
 from tests.runs.rig import Rig
 from tests.support import run_script, wait_until
@@ -17,7 +17,7 @@ HURRY = """
 import sys
 
 def hurry(event, args):
-    if event == "import" and (driver := sys.modules.get("actorrt.gang.driver")):
+    if event == "import" and (driver := sys.modules.get("actorrt.gang.control.driver")):
         driver.SAMPLE_S = 0.1
 
 sys.addaudithook(hurry)
@@ -34,7 +34,7 @@ class Watched(Rig):
             self.written += prints
             self.core.stalls.on_sample_due()
             self.flush()
-            for read in self.take(commands.ReadActivity):
+            for read in self.take(commands.SampleActivity):
                 activity = {rank: {"written": self.written, "is_stopped": rank in stopped} for rank in ranks}
                 self.core.stalls.on_activity(*read, activity)
             self.flush()

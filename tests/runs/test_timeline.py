@@ -6,10 +6,10 @@ import pytest
 
 import actorrt
 from actorrt import train
-from actorrt.gang.lags import Lags
+from actorrt.gang.control.stragglers import Lags
 from actorrt.runs.elastic_ledger import ElasticLedger, Slowest
 from actorrt.storage.checkpoint import CheckpointConfig
-from tests.runs.rig import KILLED, Rig, seats
+from tests.runs.rig import KILLED, Rig, slots
 from tests.runs.test_quorum import exchange
 
 
@@ -62,10 +62,10 @@ def test_start_up_waits_and_rewound_results_are_not_useful():
     close_round(rig, 20, shard="shard")
     close_round(rig, 30)
     assert rig.ledger.useful_share(0, 40) == 30 / 40
-    rig.now_s, rig.seats = 35, []
+    rig.now_s, rig.slots = 35, []
     rig.end(0, KILLED)
     rig.now_s, rig.start_up_s = 50, 10
-    rig.seat(seats("n"))
+    rig.set_slots(slots("n"))
     close_round(rig, 90)
     rig.now_s = 100
     rig.end(0)

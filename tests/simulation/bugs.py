@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pytest
 
-from actorrt.gang.core import Gang
-from actorrt.gang.disk import Disk
+from actorrt.gang.control.core import Gang
+from actorrt.gang.control.disk import Disk
 from actorrt.head.supervisor import Supervisor
 from actorrt.node.head_client import Uplink
 from tests.simulation.invariants import ALL_ENDS, FENCED, NOTHING_LOST, ONCE, ONE_HOLDER

@@ -5,8 +5,8 @@ No core is asked whether an invariant holds. The head's verdicts count only once
 
 from collections import Counter, defaultdict
 
-from actorrt.gang.rank import run_rank
-from actorrt.gang.reporter import Briefing
+from actorrt.gang.rank.process import run_rank
+from actorrt.gang.rank.reporter import RankConfig
 from actorrt.resources.quantities import UNIT
 from actorrt.storage.journal import JournalError, read_segments, segment_numbers
 from actorrt.train.controller import TRAINING as TRAINING_KIND
@@ -127,9 +127,9 @@ class Witness:
 
     def on_submitted(self, function, args):
         if function is run_rank:
-            briefing = Briefing(*args[4])
-            self._launched[briefing.folder] = origin_of(briefing)
-            run = briefing.folder.rsplit("/", 2)[0]
+            rank_config = RankConfig(*args[4])
+            self._launched[rank_config.folder] = origin_of(rank_config)
+            run = rank_config.folder.rsplit("/", 2)[0]
             is_durable = self._disk.content(f"{run}/run.json", synced=True)
             self._require(is_durable, NOTHING_LOST, f"ranks start, but a power cut would take {run}")
 

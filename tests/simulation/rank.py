@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from actorrt.gang import messages as g
-from actorrt.gang.reporter import Briefing
+from actorrt.gang.rank.reporter import RankConfig
 from actorrt.storage import checkpoint_store
 from tests.simulation.calls import Line
 
@@ -21,12 +21,12 @@ class Function(NamedTuple):
 
 
 class Rank:
-    def __init__(self, world, worker, function, config, briefing):
+    def __init__(self, world, worker, function, config, rank_config):
         self._world, self._worker, self._function, self._config = world, worker, function, config
-        self._briefing = Briefing(*briefing)
-        self._identity, self._ruling = self._briefing.identity, self._briefing.next_ruling
-        self._origin = origin_of(self._briefing)
-        self._line = Line(world.network, self._briefing.controller[0])
+        self._rank_config = RankConfig(*rank_config)
+        self._identity, self._ruling = self._rank_config.identity, self._rank_config.next_decision
+        self._origin = origin_of(self._rank_config)
+        self._line = Line(world.network, self._rank_config.controller[0])
 
     async def run(self, membership):
         """Returns an `Ending`, as `run_rank` does."""
@@ -44,7 +44,7 @@ class Rank:
 
     async def _train(self):
         function, step = self._function, 0
-        if restore := self._briefing.restore:
+        if restore := self._rank_config.restore:
             if not (saved := self._world.disk.content(f"{restore[0]}/rank-0")):
                 return NO_CHECKPOINT
             step = int(saved.split()[0])
@@ -62,7 +62,7 @@ class Rank:
 
     async def _report(self, step, shard):
         metrics = {"loss": self._config.get("x", 0) + abs(step - 4), "steps": step, "origin": self._origin}
-        wait = g.WAIT_FOR_RULING if step >= self._ruling else g.NO_WAIT
+        wait = g.WAIT_FOR_DECISION if step >= self._ruling else g.NO_WAIT
         wait = g.WAIT_FOR_DISK if step % self._function.waits_every == 0 else wait
         payload = g.pack_report(metrics, None, 0.0, shard, wait)
         if wait == g.NO_WAIT:
@@ -70,13 +70,15 @@ class Rank:
             return
         self._ruling = await self._line.call("report_and_wait", *self._identity, payload)
         if self._ruling == g.SAVE:
-            payload = g.pack_report({}, None, 0.0, self._save(step), g.WAIT_FOR_RULING)
+            payload = g.pack_report({}, None, 0.0, self._save(step), g.WAIT_FOR_DECISION)
             self._ruling = await self._line.call("report_and_wait", *self._identity, payload)
         if wait == g.WAIT_FOR_DISK and self._ruling != g.STOP:
-            self._world.witness.on_acknowledged(self._briefing.folder, step, self._origin, shard is not None)
+            self._world.witness.on_acknowledged(
+                self._rank_config.folder, step, self._origin, shard is not None
+            )
 
     def _save(self, step):
-        path = checkpoint_store.stage(self._briefing.folder, self._identity[1])
+        path = checkpoint_store.stage(self._rank_config.folder, self._identity[1])
         with self._world.disk.open_stream(f"{path}/rank-{self._identity[2]}", "w") as file:
             file.write(f"{step} {self._origin}")
         self._world.witness.on_saved(self._origin, step, self._identity[2])
@@ -86,6 +88,6 @@ class Rank:
         return self._line.call("ask", *self._identity, g.pack_plain(question))
 
 
-def origin_of(briefing):
+def origin_of(rank_config):
     """Names one generation of one gang under one life of a controller."""
-    return "{}/{}/{}".format(briefing.controller[0], *briefing.identity[:2])
+    return "{}/{}/{}".format(rank_config.controller[0], *rank_config.identity[:2])

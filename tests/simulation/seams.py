@@ -16,7 +16,7 @@ from actorrt.actors.client import runtime_env, session
 from actorrt.actors.serialization import pickling
 from actorrt.actors.state import sending
 from actorrt.engines.autoscaling import autoscaler
-from actorrt.gang import disk as gang_disk
+from actorrt.gang.control import disk as gang_disk
 from actorrt.head import server
 from actorrt.node.protocol import Ready
 from actorrt.runs import controller, elastic_controller
@@ -25,6 +25,7 @@ from actorrt.wire import client
 from tests.simulation.engine import Engine
 
 _INSIDE = (
+    "wire.specs",
     "storage.",
     "runs.",
     "gang.",

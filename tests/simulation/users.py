@@ -12,7 +12,7 @@ from actorrt.engines.autoscaling.autoscaler import Autoscaler
 from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import Program
-from actorrt.gang.team import Team
+from actorrt.gang.topology import DistributedConfig
 from actorrt.runs import elastic_controller
 from actorrt.runs.controller import Spec
 from actorrt.runs.elastic import ElasticPlan
@@ -164,7 +164,7 @@ class SweepUser(RunUser):
             scheduler=SCHEDULERS[self.scheduler](),
             stop=StopRule({"training_iteration": 6} if on_request or self.scheduler == "pbt" else None),
             resources=[{"CPU": 1.0, "GPU": rng.choice([0, 0.5])}] * ranks,
-            team=Team(grace_s=0.5) if ranks > 1 else None,
+            distributed=DistributedConfig(grace_s=0.5) if ranks > 1 else None,
             saves_on_request=on_request,
             max_failures=-1,
             always_group=rng.random() < 0.2,
@@ -194,7 +194,7 @@ class TrainingUser(RunUser):
         rng = self.rng
         groups, least, most = rng.choice([(1, 2, 2), (1, 1, 3), (1, 2, 4), (2, 1, 2)])
         self.function = Function(8, rng.uniform(0.1, 0.3), 2, rng.choice([3, 4, 9]), rng.random() < 0.5)
-        team = Team(grace_s=0.5, strategy=rng.choice(["PACK", "SPREAD"]))
-        plan = ElasticPlan(team=team, least=least, most=most, groups=groups, max_failures=-1)
+        distributed = DistributedConfig(grace_s=0.5, strategy=rng.choice(["PACK", "SPREAD"]))
+        plan = ElasticPlan(distributed=distributed, least=least, most=most, groups=groups, max_failures=-1)
         self.settings = {"checkpoints": {"num_to_keep": rng.choice([1, 2])}}
         self.details = elastic_controller.Details(plan, [{"CPU": 1.0}] * (most * groups), b"")

@@ -5,7 +5,8 @@ import signal
 from types import SimpleNamespace
 
 from actorrt.errors import ActorrtError
-from actorrt.gang.rank import run_rank
+from actorrt.gang.control.workspace_recovery import upload_workspaces
+from actorrt.gang.rank.process import run_rank
 from actorrt.runs.controller import RunController
 from actorrt.wire import messages as m
 from actorrt.wire.specs import worker_id
@@ -22,7 +23,7 @@ class Worker:
         self._is_preempted = False
         self._death = {"message": "was killed by SIGKILL", "signal": int(signal.SIGKILL)}
         function, args, _ = pickle.loads(world.payloads[begin.payload])
-        is_controller = function is not run_rank and issubclass(function, RunController)
+        is_controller = isinstance(function, type) and issubclass(function, RunController)
         kind = (
             "rank" if function is run_rank else "controller" if is_controller else function.__name__.lower()
         )
@@ -33,6 +34,9 @@ class Worker:
         if function is run_rank:
             self._report_ready()
             process.call_later(start_s, lambda: process.start(self._run_rank(*args)))
+        elif function is upload_workspaces:  # All machines share one disk, so it finds nothing to do.
+            self._report_ready()
+            process.call_later(start_s, self._return, None)
         else:
             process.call_later(start_s, self._host, function, args)
         world.witness.on_started(self)
@@ -53,9 +57,12 @@ class Worker:
         self._is_preempted |= self.is_warned and number == signal.SIGTERM
         self._exit({"message": "was killed by a signal", "signal": int(number)})
 
-    async def _run_rank(self, arrival, function, data, config, briefing, membership):
-        ending = await Rank(self._world, self, pickle.loads(function), config, briefing).run(membership)
-        self._exit({"message": "returned", "exit_code": 0, "value": pickle.dumps(ending)})
+    async def _run_rank(self, arrival, function, data, config, rank_config, membership):
+        ending = await Rank(self._world, self, pickle.loads(function), config, rank_config).run(membership)
+        self._return(ending)
+
+    def _return(self, value):
+        self._exit({"message": "returned", "exit_code": 0, "value": pickle.dumps(value)})
 
     def _host(self, cls, args):
         try:

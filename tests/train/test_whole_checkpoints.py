@@ -9,7 +9,7 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from actorrt.gang.restoring import for_rank
+from actorrt.gang.rank.restoring import for_rank
 from actorrt.storage import checkpoint_store
 from actorrt.storage.remote_checkpoints import upload_shard
 from tests.train.helpers import restores_own_files

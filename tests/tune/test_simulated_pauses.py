@@ -6,8 +6,8 @@ import msgpack
 import pytest
 
 from actorrt import tune
-from actorrt.gang import commands
-from actorrt.gang.messages import NO_WAIT, SAVE, STOP, WAIT_FOR_RULING, Failure, Report
+from actorrt.gang.control import commands
+from actorrt.gang.messages import NO_WAIT, SAVE, STOP, WAIT_FOR_DECISION, Failure, Report
 from actorrt.tune.core import Plan, SweepCore
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.search.space import Space
@@ -70,7 +70,7 @@ class World:
                         "ruling": ruling,
                         "from": source,
                     }
-                case commands.Release(key, _, _, ruling) if key in self.ranks:
+                case commands.ResumeRank(key, _, _, ruling) if key in self.ranks:
                     self.ranks[key].update(waiting=False, ruling=ruling)
                 case commands.KillRanks(key):
                     self.ranks[key]["killed"] = True
@@ -117,7 +117,7 @@ class World:
             rank["waiting"] = rank["steps"] >= rank["ruling"]
             metrics = {"loss": self.core.ledger.trials[key].config["x"], "steps": rank["steps"]}
             shard = str(rank["steps"]) if saving or not self.on_request else None
-            report = Report(metrics, shard=shard, wait=WAIT_FOR_RULING if rank["waiting"] else NO_WAIT)
+            report = Report(metrics, shard=shard, wait=WAIT_FOR_DECISION if rank["waiting"] else NO_WAIT)
             self.core.on_report(key, rank["generation"], 0, report, 0.0)
 
 

@@ -8,9 +8,9 @@ import msgpack
 import pytest
 
 from actorrt import tune
-from actorrt.gang import commands
-from actorrt.gang.messages import NO_WAIT, STOP, WAIT_FOR_RULING, Failure, Report
-from actorrt.gang.team import Team
+from actorrt.gang.control import commands
+from actorrt.gang.messages import NO_WAIT, STOP, WAIT_FOR_DECISION, Failure, Report
+from actorrt.gang.topology import DistributedConfig
 from actorrt.tune.core import Plan, SweepCore
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.search.space import Space
@@ -28,7 +28,7 @@ SLOTS = 3
 class FakeRank:
     generation: int
     iteration: int
-    next_ruling: int
+    next_decision: int
     restored: str | None
     placed: bool = False
     waiting: bool = False
@@ -65,14 +65,14 @@ class Simulation:
         self.journal += map(msgpack.packb, records)
         for command in todo:
             match command:
-                case commands.StartRanks(key, generation, world_size, restore, next_ruling, _):
+                case commands.StartRanks(key, generation, world_size, restore, next_decision, _):
                     assert restore is None or (key, restore.name) in self.disk
                     iteration, name = (restore.iteration, restore.name) if restore else (0, None)
                     for rank in range(world_size):
                         assert (key, rank) not in self.ranks
-                        self.ranks[key, rank] = FakeRank(generation, iteration, next_ruling, name)
-                case commands.Release(key, _, rank, next_ruling) if (key, rank) in self.ranks:
-                    self.ranks[key, rank].waiting, self.ranks[key, rank].next_ruling = False, next_ruling
+                        self.ranks[key, rank] = FakeRank(generation, iteration, next_decision, name)
+                case commands.ResumeRank(key, _, rank, next_decision) if (key, rank) in self.ranks:
+                    self.ranks[key, rank].waiting, self.ranks[key, rank].next_decision = False, next_decision
                 case commands.KillRanks(key):
                     for (gang, _), process in self.ranks.items():
                         process.killed |= gang == key
@@ -111,17 +111,17 @@ class Simulation:
         elif not process.placed:
             process.placed = True
             self.core.on_placed(key, process.generation)
-        elif process.next_ruling == STOP or process.iteration >= self.epochs:
+        elif process.next_decision == STOP or process.iteration >= self.epochs:
             del self.ranks[key, rank]
             self.core.on_rank_ended(key, rank, None)
         else:
             process.iteration += 1
-            process.waiting = process.iteration >= process.next_ruling
+            process.waiting = process.iteration >= process.next_decision
             x = self.core.ledger.trials[key].config["x"]
             report = Report(
                 {"loss": x + abs(process.iteration - 4), "epoch": process.iteration},
                 shard="shard" if process.iteration % 2 == 0 else None,
-                wait=WAIT_FOR_RULING if process.waiting else NO_WAIT,
+                wait=WAIT_FOR_DECISION if process.waiting else NO_WAIT,
             )
             self.core.on_report(key, process.generation, rank, report, 0.0)
 
@@ -135,7 +135,7 @@ class Simulation:
 @pytest.mark.parametrize("seed", range(60))
 def test_a_sweep_survives_dying_ranks_and_controllers(seed):
     plan = {"num_samples": 20, "max_failures": -1, "resources": [{"CPU": 1}] * (1 + seed % 3)}
-    plan["team"] = Team() if seed % 3 else None
+    plan["distributed"] = DistributedConfig() if seed % 3 else None
     simulation = Simulation(seed, **plan)
     for _ in range(400):
         if not simulation.core.is_finished():

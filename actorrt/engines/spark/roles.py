@@ -15,7 +15,7 @@ from actorrt.engines.spark.feed import call_with_feed
 from actorrt.engines.spark.shuffle import shuffled
 from actorrt.engines.spark.spark_cluster import TIMEOUT_S, SparkCluster
 from actorrt.gang.program import pack_program
-from actorrt.gang.team import SERVICE_ROLES, Team
+from actorrt.gang.topology import SERVICE_ROLES, DistributedConfig
 from actorrt.runs.arguments import choose_path, whole_number
 from actorrt.runs.elastic import ElasticPlan
 from actorrt.train.arguments import checked_function
@@ -84,7 +84,7 @@ async def run_roles(
     if collect and data is None:
         raise ValueError("collect=True gathers one result for each row of `data`. Give that too.")
     plan = ElasticPlan(
-        team=Team(roles=tuple(tasks.values())),
+        distributed=DistributedConfig(roles=tuple(tasks.values())),
         least=len(tasks),
         most=len(tasks),
         max_failures=whole_number("max_failures", max_failures, -1),

@@ -19,7 +19,7 @@ from actorrt.actors.scripts import script_arguments
 from actorrt.actors.serialization import assignment_search
 from actorrt.actors.state import sources
 from actorrt.actors.worker import warm_start
-from actorrt.gang.reporting import get_checkpoint, report, save_on_request
+from actorrt.gang.rank.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.logs.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
 from actorrt.tune.errors import TuneError

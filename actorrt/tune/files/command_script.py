@@ -14,7 +14,7 @@ from typing import IO, Any, NoReturn
 
 from actorrt.actors import scripts
 from actorrt.actors.worker import exiting, warm_start
-from actorrt.gang import reporting
+from actorrt.gang.rank import reporting
 from actorrt.node import imports
 from actorrt.node.template.preloaded import preloaded
 from actorrt.wire.frames import ProtocolError, pack, unpack

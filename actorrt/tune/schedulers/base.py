@@ -102,6 +102,6 @@ class FIFOScheduler:
         """Whether a STOP at this result means that the trial is done, rather than cut short."""
         return False
 
-    def _next_ruling(self, trial: Trial, iteration: int) -> int:
+    def _next_decision(self, trial: Trial, iteration: int) -> int:
         """The next iteration at which the trial must wait for a decision. Until then it runs on."""
         return NEVER if type(self).on_trial_result is FIFOScheduler.on_trial_result else iteration + 1

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from actorrt.gang.request import trial_bundles
+from actorrt.gang.bundles import trial_bundles
 from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler
 from actorrt.tune.schedulers.timed import TimedScheduler, next_multiple
 from actorrt.tune.trial import Trial

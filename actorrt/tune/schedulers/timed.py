@@ -44,7 +44,7 @@ class TimedScheduler(FIFOScheduler, ABC):
     ) -> Decision:
         """Decide on a result that is due."""
 
-    def _next_ruling(self, trial: Trial, iteration: int) -> int:
+    def _next_decision(self, trial: Trial, iteration: int) -> int:
         overridden = type(self).on_trial_result is not TimedScheduler.on_trial_result
         if overridden or self.time_attr != "training_iteration":
             return iteration + 1

@@ -8,7 +8,7 @@ import actorrt
 from actorrt import tune
 from actorrt.actors.client import printer
 from actorrt.cluster import registry
-from actorrt.gang import relay
+from actorrt.gang.rank import relay
 from actorrt.node.logs import actor_logs, throttle
 from actorrt.runs.logs import read_log
 from actorrt.storage import log_files, workspace

@@ -12,14 +12,14 @@ NAN = float("nan")
 def iterations(scheduler, trial_id, scores, mode="min"):
     """How many of `scores` a trial reports. It checks that a stop comes only where the trial would wait."""
     sweep, trial = SimpleNamespace(metric="m", mode=mode), SimpleNamespace(id=trial_id)
-    ruling = scheduler._next_ruling(trial, 0)
+    ruling = scheduler._next_decision(trial, 0)
     for iteration, score in enumerate(scores, 1):
         result = {"m": score, "training_iteration": iteration, "samples": iteration * 100}
         if scheduler.on_trial_result(sweep, trial, result) == tune.Decision.STOP:
             assert iteration >= ruling
             return iteration
         if iteration >= ruling:
-            ruling = scheduler._next_ruling(trial, iteration)
+            ruling = scheduler._next_decision(trial, iteration)
     return len(scores)
 
 
@@ -34,7 +34,7 @@ def test_asha_on_a_worked_example(mode, sign):
 
 def test_asha_gives_the_grace_period_and_waits_only_at_rungs():
     asha = tune.ASHA(max_t=20, grace_period=3, reduction_factor=2)
-    assert asha._next_ruling(SimpleNamespace(id=0), 0) == 3
+    assert asha._next_decision(SimpleNamespace(id=0), 0) == 3
     assert [iterations(asha, n, [score] * 30) for n, score in enumerate([1, 2, 1])] == [20, 3, 20]
 
 
@@ -62,9 +62,9 @@ def test_only_what_may_stop_a_trial_makes_it_wait():
             return tune.Decision.CONTINUE
 
     trial = SimpleNamespace(id=0)
-    assert tune.FIFOScheduler()._next_ruling(trial, 3) == StopRule(None).next_ruling(3) == NEVER
-    assert Custom(grace_period=50)._next_ruling(trial, 3) == StopRule({"m": 1}).next_ruling(3) == 4
-    assert StopRule({"training_iteration": 10}).next_ruling(3) == 10
+    assert tune.FIFOScheduler()._next_decision(trial, 3) == StopRule(None).next_decision(3) == NEVER
+    assert Custom(grace_period=50)._next_decision(trial, 3) == StopRule({"m": 1}).next_decision(3) == 4
+    assert StopRule({"training_iteration": 10}).next_decision(3) == 10
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from actorrt import ActorrtError
-from actorrt.gang import writers
-from actorrt.gang.folder_claims import FolderClaims
-from actorrt.gang.staging import Staging
+from actorrt.gang.control.folder_claims import FolderClaims
+from actorrt.gang.rank import writers
+from actorrt.gang.rank.staging import Staging
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ SERVICE_ROLES = ("ps", "evaluator")  # They never end by themselves.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Team:
+class DistributedConfig:
     """A gang with no team is a lone trial, which meets nobody and has no ranks' variables."""
 
     backend: str | None = None
@@ -28,7 +28,7 @@ class Team:
         return sum(name in SERVICE_ROLES for name, _ in self.roles)
 
 
-class Seat(NamedTuple):
+class Slot(NamedTuple):
     """A bundle of a gang's placement group."""
 
     bundle: int
@@ -37,11 +37,11 @@ class Seat(NamedTuple):
     gpus: list[str]
     draining: bool = False
 
-    def is_same(self, other: "Seat | None") -> bool:
+    def is_same(self, other: "Slot | None") -> bool:
         return other is not None and other[:2] == self[:2]
 
 
-class Place(NamedTuple):
+class RankPosition(NamedTuple):
     """One rank's position in its world. The fields are those of `context()`."""
 
     rank: int
@@ -51,47 +51,47 @@ class Place(NamedTuple):
     node_rank: int
 
 
-def seats_of(view: GroupView) -> list[Seat]:
-    return [Seat(*seat) for seat in view["seats"]]
+def slots_of(view: GroupView) -> list[Slot]:
+    return [Slot(*slot) for slot in view["seats"]]
 
 
-def in_rank_order(seats: Sequence[Seat], team: Team) -> list[Seat]:
+def in_rank_order(slots: Sequence[Slot], distributed: DistributedConfig) -> list[Slot]:
     """Node by node, the longest held first, so that survivors keep their order. A role has its own bundle."""
-    if team.roles:
-        return sorted(seats)
-    return [seat for on_node in by_node(seats).values() for seat in on_node]
+    if distributed.roles:
+        return sorted(slots)
+    return [slot for on_node in by_node(slots).values() for slot in on_node]
 
 
-def by_node(seats: Sequence[Seat]) -> dict[str, list[Seat]]:
-    nodes: dict[str, list[Seat]] = {}
-    for seat in seats:
-        nodes.setdefault(seat.node_id, []).append(seat)
+def by_node(slots: Sequence[Slot]) -> dict[str, list[Slot]]:
+    nodes: dict[str, list[Slot]] = {}
+    for slot in slots:
+        nodes.setdefault(slot.node_id, []).append(slot)
     return nodes
 
 
-def places_of(seats: Sequence[Seat]) -> list[Place]:
-    nodes = by_node(seats)
+def positions_of(slots: Sequence[Slot]) -> list[RankPosition]:
+    nodes = by_node(slots)
     node_ranks, seen = {node_id: rank for rank, node_id in enumerate(nodes)}, dict.fromkeys(nodes, 0)
     places = []
-    for rank, (_, node_id, *_) in enumerate(seats):
-        places.append(Place(rank, len(seats), seen[node_id], len(nodes[node_id]), node_ranks[node_id]))
+    for rank, (_, node_id, *_) in enumerate(slots):
+        places.append(RankPosition(rank, len(slots), seen[node_id], len(nodes[node_id]), node_ranks[node_id]))
         seen[node_id] += 1
     return places
 
 
-def has_mig_slices(on_node: Sequence[Seat]) -> bool:
+def has_mig_slices(on_node: Sequence[Slot]) -> bool:
     """CUDA gives a process only one slice, however many it sees, and NCCL cannot connect slices."""
-    return any(is_mig_slice(gpu) for seat in on_node for gpu in seat.gpus)
+    return any(is_mig_slice(gpu) for slot in on_node for gpu in slot.gpus)
 
 
-def shared_gpus(on_node: Sequence[Seat]) -> list[str]:
+def shared_gpus(on_node: Sequence[Slot]) -> list[str]:
     """The GPUs of a node's ranks, each one's first ahead of the rest, so `cuda:LOCAL_RANK` is its own."""
-    firsts = [gpu for seat in on_node for gpu in seat.gpus[:1]]
-    return list(dict.fromkeys(firsts + [gpu for seat in on_node for gpu in seat.gpus]))
+    firsts = [gpu for slot in on_node for gpu in slot.gpus[:1]]
+    return list(dict.fromkeys(firsts + [gpu for slot in on_node for gpu in slot.gpus]))
 
 
-def rank_variables(place: Place, node_count: int, master_host: str) -> dict[str, str]:
-    """Those of torchrun that follow from the seating. MASTER_PORT is set once rank 0 has claimed one."""
+def rank_variables(place: RankPosition, node_count: int, master_host: str) -> dict[str, str]:
+    """Those of torchrun that follow from the slots. MASTER_PORT is set once rank 0 has claimed one."""
     values: dict[str, Any] = {
         "RANK": place.rank,
         "WORLD_SIZE": place.world_size,
@@ -112,7 +112,7 @@ def elastic_variables(run_id: str, restart_count: int, max_restarts: int) -> dic
     return {f"TORCHELASTIC_{name}": str(value) for name, value in values.items()}
 
 
-def team_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
+def common_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
     """What all ranks set or, with None, unset."""
     outer = [name for name in environment if is_engine_rank_variable(name)]
     handling = "TORCH_NCCL_ASYNC_ERROR_HANDLING"

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from actorrt.actors import worker_state
 from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
-from actorrt.gang.line import Asker, Endpoint, Line
 from actorrt.gang.messages import (
     NO_WAIT,
     SAVE,
     STOP,
+    WAIT_FOR_DECISION,
     WAIT_FOR_DISK,
-    WAIT_FOR_RULING,
     WAIT_FOR_WINDOW,
     WINDOW_BYTES,
     WINDOW_CHECKPOINTS,
     WINDOW_REPORTS,
     pack_report,
 )
-from actorrt.gang.staging import Staging
+from actorrt.gang.rank.staging import Staging
+from actorrt.gang.rpc import ControllerClient, Endpoint, SyncConnection
 from actorrt.node.protocol import MoveLog
 from actorrt.storage import checkpoint_store
 from actorrt.storage.checkpoint import Checkpoint
@@ -32,7 +32,7 @@ from actorrt.storage.log_files import rank_log
 from actorrt.storage.served_folder import Nonce, is_shared
 
 if TYPE_CHECKING:
-    from actorrt.gang.uploader import Uploader
+    from actorrt.gang.rank.uploader import Uploader
 
 RETURNED_BYTES_MAX = 32 * 1024  # A task's return value has to be small.
 
@@ -41,58 +41,58 @@ class TrialStopped(BaseException):
     """Unwinds the user's function. Not an `Exception`, so that `except Exception` lets it through."""
 
 
-class Briefing(NamedTuple):
+class RankConfig(NamedTuple):
     """What a rank knows of its run."""
 
     controller: Endpoint
     identity: tuple[int, int, int]  # Gang, generation and rank.
     folder: str
     restore: tuple[str, dict[str, Any]] | None  # A checkpoint's location and result.
-    next_ruling: int
+    next_decision: int
     nonce: Nonce | None
 
 
 class Reporter:
     """Sends each report at once, and waits only for a ruling, a full window or `wait=True`."""
 
-    def __init__(self, briefing: Briefing, *, is_watched: bool = False) -> None:
+    def __init__(self, rank_config: RankConfig, *, is_watched: bool = False) -> None:
         """If the controller watches for progress, it is told of any that is stuck behind an upload."""
-        controller, identity, folder, restore, next_ruling, nonce = briefing
-        self.asker = Asker(controller, identity)
+        controller, identity, folder, restore, next_decision, nonce = rank_config
+        self.client = ControllerClient(controller, identity)
         if nonce is not None and not is_shared(nonce):
-            from actorrt.gang.relay import url_through
+            from actorrt.gang.rank.relay import url_through
 
-            url = url_through(self.asker, folder)
+            url = url_through(self.client, folder)
             folder, restore = url, restore and (url.removesuffix(folder) + restore[0], restore[1])
         self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
         self.saver: Callable[[str], None] | None = None
         self._controller = controller
-        self._line: Line | None = None  # A function that only returns its metrics never connects.
+        self._line: SyncConnection | None = None  # A function that only returns its metrics never connects.
         self._identity = identity
         self._folder = folder  # On this machine.
         self._uploader: Uploader | None = None
         if is_url(folder):
-            from actorrt.gang import uploader
+            from actorrt.gang.rank import uploader
 
             _work_in(checkpoint_store.working_folder(folder, *identity[1:]), identity[2])
             if identity[1]:  # The files of a killed attempt may still be on their way from another node.
-                self.asker.ask("recovered")
+                self.client.ask("recovered")
             self._uploader = uploader.Uploader(
-                folder, *identity[1:], partial(self.asker.ask, "progress") if is_watched else None
+                folder, *identity[1:], partial(self.client.ask, "progress") if is_watched else None
             )
             self._folder = self._uploader.workspace
         self._iteration: int = restore[1]["training_iteration"] if restore else 0
         self._has_skipped = False
-        self._next_ruling = next_ruling
+        self._next_decision = next_decision
         self._started_s = time.monotonic()
         self._pid = os.getpid()
         self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
-        self._staging = Staging(self._folder, identity[1], self.asker.ask)
+        self._staging = Staging(self._folder, identity[1], self.client.ask)
         self._window_reports = self._window_bytes = self._window_checkpoints = 0
 
     @property
     def stopped(self) -> bool:
-        return self._next_ruling == STOP
+        return self._next_decision == STOP
 
     @property
     def iteration(self) -> int:
@@ -104,7 +104,7 @@ class Reporter:
             self._iteration, self._has_skipped = iteration, True
 
     def stop(self) -> None:
-        self._next_ruling = STOP
+        self._next_decision = STOP
         raise TrialStopped
 
     def in_forked_child(self) -> bool:
@@ -116,7 +116,7 @@ class Reporter:
     def restore_own_files(self, world_size: int) -> None:
         """For a rank of a team, whose files may differ from those that other ranks saved by their names."""
         if self.restored is not None:
-            from actorrt.gang.restoring import for_rank
+            from actorrt.gang.rank.restoring import for_rank
 
             self.restored = for_rank(self.restored, self._identity[2], world_size, self._staging.make_view)
 
@@ -167,7 +167,7 @@ class Reporter:
         if self.in_forked_child():
             return
         with self._guard:
-            self._next_ruling = STOP  # For a thread that is still reporting.
+            self._next_decision = STOP  # For a thread that is still reporting.
             if self._uploader is not None:
                 self._uploader.close()
             if self._line is not None:
@@ -184,25 +184,25 @@ class Reporter:
         ):
             self._window_reports = self._window_bytes = self._window_checkpoints = 0
             return WAIT_FOR_WINDOW
-        return WAIT_FOR_RULING if self._iteration + 1 >= self._next_ruling else NO_WAIT
+        return WAIT_FOR_DECISION if self._iteration + 1 >= self._next_decision else NO_WAIT
 
     def _send(self, payload: bytes, shard: str | None, level: int) -> None:
         self._iteration += 1
         self._window_bytes += len(payload)
         if self._line is None:
             report_imports()
-            self._line = Line(self._controller)
+            self._line = SyncConnection(self._controller)
         if level != NO_WAIT:
-            self._next_ruling = self._ask(payload, shard)
+            self._next_decision = self._ask(payload, shard)
         elif self._uploader is None:
             self._line.send("report", *self._identity, payload)
         else:
             self._uploader.submit(shard, partial(self._line.send, "report", *self._identity, payload))
-        if self._next_ruling == SAVE:
+        if self._next_decision == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
             shard = self._staging.take(folder)
-            self._next_ruling = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_RULING), shard)
+            self._next_decision = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_DECISION), shard)
 
     def _ask(self, payload: bytes, shard: str | None) -> int:
         assert self._line is not None

@@ -145,7 +145,7 @@ def _writing_threads(folder: str, older: Collection[object]) -> Iterator[_Writer
             continue
         stack = _stack(sys._current_frames().get(thread.ident or 0))
         modules = list(map(_module_of, stack))
-        if not stack or "actorrt.gang.reporter" in modules:
+        if not stack or "actorrt.gang.rank.reporter" in modules:
             continue
         description = f"thread {thread.name} was writing it"
         if any(map(_is_executor, modules)):

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 from actorrt.actors import worker_state
 from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
-from actorrt.gang import process_group
-from actorrt.gang.ports import claim_port
-from actorrt.gang.reporter import Reporter
-from actorrt.gang.team import SERVICE_ROLES, Team
+from actorrt.gang.rank import process_group
+from actorrt.gang.rank.ports import claim_port
+from actorrt.gang.rank.reporter import Reporter
+from actorrt.gang.topology import SERVICE_ROLES, DistributedConfig
 from actorrt.node import signals
 from actorrt.wire.sockets import join_address
 
 
 class Membership(NamedTuple):
-    team: Team
+    distributed: DistributedConfig
     host: str
     has_gpu_each: bool
     replica_groups: int = 1
@@ -31,7 +31,7 @@ class Member:
     def __init__(self, membership: Membership, reporter: Reporter) -> None:
         self.membership = membership
         self.reporter = reporter
-        self.asker = reporter.asker
+        self.client = reporter.client
         assert worker_state.begin is not None
         self._begin = worker_state.begin
         self._context = self._begin.spec["context"]
@@ -41,33 +41,33 @@ class Member:
         Member.current = self
         worker_state.on_sigterm = self._on_sigterm
 
-    def meet(self, *, serves_store: bool = True) -> None:
+    def rendezvous(self, *, serves_store: bool = True) -> None:
         """Wait for the others, and set up what needs their addresses."""
-        team, host, has_gpu_each, _ = self.membership
+        distributed, host, has_gpu_each, _ = self.membership
         context = self._context
         rank, offer = context["rank"], None
         # A rank that dials the store before it listens sleeps for up to a second, so it is served first.
         serves = (
             serves_store
             and rank == 0
-            and not team.roles
-            and (team.backend or "torch.distributed" in sys.modules)
+            and not distributed.roles
+            and (distributed.backend or "torch.distributed" in sys.modules)
         )
-        if rank == 0 or team.roles:
+        if rank == 0 or distributed.roles:
             offer = [host, port := claim_port(), bool(serves)]
             self._store = process_group.serve_store(host, port) if serves else None
         process_group.choose_interface(host)
         report_imports()
-        offers = self.asker.ask("meet", offer)
+        offers = self.client.ask("meet", offer)
         master_host, master_port, is_served = offers[0]
         os.environ.update(MASTER_PORT=str(master_port), TORCHELASTIC_USE_AGENT_STORE=str(is_served))
-        if team.roles:
+        if distributed.roles:
             context["cluster_spec"] = spec = dict[str, list[str]]()
-            for other, (name, _) in enumerate(team.roles):
+            for other, (name, _) in enumerate(distributed.roles):
                 spec.setdefault(name, []).append(join_address(*offers[other][:2]))
             task = {"type": context["job_name"], "index": context["task_index"]}
             os.environ["TF_CONFIG"] = json.dumps({"cluster": spec, "task": task, "environment": "cloud"})
-        if team.backend:
+        if distributed.backend:
             store = self._store or process_group.reach_store(master_host, master_port)
             process_group.form(
                 store,
@@ -88,10 +88,10 @@ class Member:
         for stream in (sys.stdout, sys.stderr):  # A failure kills the whole gang at once.
             with contextlib.suppress(Exception):
                 stream.flush()
-        self.asker.ask("done", failure, last_report, self._store is not None)
+        self.client.ask("done", failure, last_report, self._store is not None)
         worker_state.on_sigterm = None
 
     def _on_sigterm(self) -> None:
         os.kill(os.getpid(), signals.PREEMPTING)
         with contextlib.suppress(ActorrtError, OSError):  # Then this rank is about to be killed in any case.
-            self.asker.ask("warned")
+            self.client.ask("warned")

@@ -1,45 +1,34 @@
 """A gang whose ranks depend on each other: they meet, save when warned, and may stall or fail together."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from actorrt.gang.commands import Outbox, ReadStacks, Reply, Tell, WarnRanks
-from actorrt.gang.core import Gang
-from actorrt.gang.lags import Lags
-from actorrt.gang.messages import NODE_LOST, PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report
+from actorrt.gang.control.commands import CollectStacks, Outbox, Reply, ShowNotice, WarnRanks
+from actorrt.gang.control.core import Gang
+from actorrt.gang.control.rounds import Round
+from actorrt.gang.control.stragglers import (
+    AWAITED_S_MAX,
+    FAR_BEHIND_S_MAX,
+    NOTICE_S,
+    TICK_S,
+    Lags,
+    ProgressWatch,
+)
+from actorrt.gang.messages import NODE_LOST, PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report, is_echo
 from actorrt.gang.retention import Committed
-from actorrt.gang.rounds import Round
-from actorrt.gang.team import Seat, Team
-from actorrt.gang.watch import AWAITED_S_MAX, FAR_BEHIND_S_MAX, NOTICE_S, TICK_S, ProgressWatch, name_ranks
+from actorrt.gang.stack_text import name_ranks
+from actorrt.gang.topology import DistributedConfig, Slot
 
 ECHO_S_MAX = 1.5  # Longer than the head takes to declare a daemon dead that has hung up.
 LINGER_S_MAX = 5.0
-PEER_ENDED = "Another rank of this replica group has ended. Every rank must call average() equally often."
-
-# What a rank raises because another has gone.
-_ECHO = re.compile(
-    r"Connection (closed|reset)|Broken pipe|gloo/transport|NCCL (error|communicator)|ncclRemoteError"
-    r"|Dist(Backend|Network|Store)Error|UnavailableError|ConnectionResetError"
-    f"|{re.escape(PEER_ENDED)}"
-)
-# Modules whose connections lead to a rank's own children or to a web server, and never to another rank.
-_OWN_CONNECTION = re.compile(r'File ".*/(multiprocessing/|subprocess\.py|http/|urllib3?/|aiohttp/|httpx/)')
 
 
-def is_echo(failure: Failure) -> bool:
-    """Whether a failure may be only the result of another rank's end."""
-    if failure.blameless or _OWN_CONNECTION.search(failure.traceback):
-        return False
-    return bool(_ECHO.search(f"{failure.type_name} {failure.message}"))
-
-
-class TeamGang(Gang):
-    def __init__(self, key: int, outbox: Outbox, team: Team, **settings: int) -> None:
+class DistributedGang(Gang):
+    def __init__(self, key: int, outbox: Outbox, distributed: DistributedConfig, **settings: int) -> None:
         """One object serves one generation."""
         super().__init__(key, outbox, **settings)
-        self.team = team
-        self.seats: Sequence[Seat] = ()
+        self.distributed = distributed
+        self.slots: Sequence[Slot] = ()
         self.is_warned = False
         self.lags = Lags(self.reporters)
         self.averaged_iteration = 0  # The round in which it last averaged with other gangs.
@@ -56,7 +45,7 @@ class TeamGang(Gang):
 
     @property
     def reporters(self) -> int:
-        return self.world_size - self.team.services
+        return self.world_size - self.distributed.services
 
     @property
     def progress(self) -> int:
@@ -64,7 +53,7 @@ class TeamGang(Gang):
 
     @property
     def is_at_rest(self) -> bool:
-        has_deadline = self._kill_at_s is not None or (self.has_met and self.team.progress_timeout_s)
+        has_deadline = self._kill_at_s is not None or (self.has_met and self.distributed.progress_timeout_s)
         return super().is_at_rest and not has_deadline
 
     @property
@@ -89,9 +78,9 @@ class TeamGang(Gang):
     def ranks_at_work(self) -> set[int]:
         return self._alive - self._done
 
-    def start(self, restore: Committed | None, next_ruling: int, seats: Sequence[Seat] = ()) -> None:
-        self.seats = seats
-        super().start(restore, next_ruling, seats)
+    def start(self, restore: Committed | None, next_decision: int, slots: Sequence[Slot] = ()) -> None:
+        self.slots = slots
+        super().start(restore, next_decision, slots)
 
     def note_progress(self, rank: int) -> None:
         self._progress_notes += 1
@@ -101,15 +90,15 @@ class TeamGang(Gang):
         self._watch.heard.add(rank)
         return super().on_report(generation, rank, report)
 
-    def on_seats(self, seats: Sequence[Seat]) -> None:
+    def on_slots(self, slots: Sequence[Slot]) -> None:
         """The placement group now has these."""
-        current = {seat.bundle: seat for seat in seats}
-        for rank, seat in enumerate(self.seats):
+        current = {slot.bundle: slot for slot in slots}
+        for rank, slot in enumerate(self.slots):
             if rank not in self._alive or rank in self._done:
                 continue
-            if not seat.is_same(current.get(seat.bundle)):
+            if not slot.is_same(current.get(slot.bundle)):
                 self._blame(rank, NODE_LOST)
-            elif current[seat.bundle].draining:
+            elif current[slot.bundle].draining:
                 self.warn()
 
     def on_arrival(self, rank: int, ticket: int, offer: Any) -> None:
@@ -133,10 +122,12 @@ class TeamGang(Gang):
         else:
             self._last_report = last_report if rank == 0 else self._last_report
             self._on_returned(rank)
-            if len(self._finished) == self.reporters and (limit_s := self.team.progress_timeout_s):
+            if len(self._finished) == self.reporters and (limit_s := self.distributed.progress_timeout_s):
                 self._kill_after(limit_s)
         # A warned node leaves with its ranks, and may take the controller along before their commit.
-        linger_s = self.team.grace_s if self.is_warned else LINGER_S_MAX * (lingers and failure is None)
+        linger_s = (
+            self.distributed.grace_s if self.is_warned else LINGER_S_MAX * (lingers and failure is None)
+        )
         self._leaving.append((ticket, self._now_s + linger_s))
         self._dismiss()
         if self._last_report is None or len(self._finished) < self.reporters or self.stopping:
@@ -167,7 +158,7 @@ class TeamGang(Gang):
         """Tell every rank that it is to be preempted, and end them when the grace period does."""
         if not (self.is_warned or self.stopping) and self.has_ranks:
             self.is_warned = True
-            self._kill_after(self.team.grace_s)
+            self._kill_after(self.distributed.grace_s)
             self._outbox.commands.append(WarnRanks(self.key))
 
     def give_notice(self) -> None:
@@ -187,7 +178,7 @@ class TeamGang(Gang):
                 self.fail(self.failure or PREEMPTED)
             elif self.has_ranks:
                 notice = f"Killing {name_ranks(self._alive)}, which returned but did not exit in time."
-                self._outbox.commands.append(Tell(self.key, notice))
+                self._outbox.commands.append(ShowNotice(self.key, notice))
                 self.kill()
         if not (self.stopping or self._is_stalled):
             self._check_progress(excused, is_awaited)
@@ -196,7 +187,7 @@ class TeamGang(Gang):
         self._blame(rank, Failure("TimeoutError", message, stacks))
 
     def _check_progress(self, excused: Collection[int], is_awaited: bool) -> None:
-        limit_s, queues = self.team.progress_timeout_s, self._reports.queues
+        limit_s, queues = self.distributed.progress_timeout_s, self._reports.queues
         waiting = [*self._offers] if self._meeting is not None else [r for r in self._blocked if queues[r]]
         expected: Collection[int] = ()
         if self._meeting is not None:
@@ -215,15 +206,15 @@ class TeamGang(Gang):
             self._is_stalled = True
             message = f"No progress for {limit_s:g} s: {name_ranks(silent)} did not {what}"
             message += f", which held up {held_up}." if held_up else "."
-            self._outbox.commands.append(ReadStacks(self.key, self.generation, message, silent[0]))
+            self._outbox.commands.append(CollectStacks(self.key, self.generation, message, silent[0]))
         elif held_up and not self._has_told and (silent := self._watch.silent_for(NOTICE_S)):
             self._has_told = True
             notice = f"Waiting for {name_ranks(silent)} to {what}, which holds up {held_up}."
-            self._outbox.commands.append(Tell(self.key, f"{notice} That fails after {limit_s:g} s."))
+            self._outbox.commands.append(ShowNotice(self.key, f"{notice} That fails after {limit_s:g} s."))
 
     def _blame(self, rank: int, failure: Failure) -> None:
         """Keep the first cause. An echo may overtake it, so the others get a moment to show a better one."""
-        failure = failure._replace(rank=rank, node_id=self.seats[rank].node_id if self.seats else None)
+        failure = failure._replace(rank=rank, node_id=self.slots[rank].node_id if self.slots else None)
         if failure[:2] == PREEMPTED[:2]:
             self.warn()
             self.failure = self.failure if self.stopping else self.failure or failure

@@ -8,18 +8,18 @@ from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import Options
 from actorrt.actors.client.tasks import Task, start_task
 from actorrt.actors.state.receiving import Arrival
-from actorrt.gang.member import Membership
+from actorrt.gang.bundles import GangRequest
 from actorrt.gang.program import Program
-from actorrt.gang.rank import run_rank
-from actorrt.gang.reporter import Briefing
-from actorrt.gang.request import Request
-from actorrt.gang.team import (
-    Seat,
-    Team,
+from actorrt.gang.rank.member import Membership
+from actorrt.gang.rank.process import run_rank
+from actorrt.gang.rank.reporter import RankConfig
+from actorrt.gang.topology import (
+    DistributedConfig,
+    Slot,
     by_node,
     elastic_variables,
     has_mig_slices,
-    places_of,
+    positions_of,
     rank_variables,
     shared_gpus,
 )
@@ -30,7 +30,7 @@ from actorrt.storage import checkpoint_store, log_files
 class Starter(Protocol):
     """For a team whose ranks are commands: it starts and ends them, and exit code 0 is their success."""
 
-    def start(self, briefing: Briefing, group: PlacementGroup, seats: Sequence[Seat]) -> list[Task]: ...
+    def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[Task]: ...
 
     def kill(self, task: Task, rank: int) -> asyncio.Future[Any]: ...
 
@@ -42,32 +42,36 @@ class Launch(NamedTuple):
     config: dict[str, Any]
     context: dict[str, Any]
     program: Program
-    request: Request
+    request: GangRequest
     run_id: str = ""
     max_restarts: int = 0
     replica_groups: int = 1
-    group: PlacementGroup | None = None  # That of the seats, if its host holds them.
+    group: PlacementGroup | None = None  # That of the slots, if its host holds them.
     starter: Starter | None = None
 
 
-def preload_for(program: Program, team: Team | None) -> list[str]:
-    if team is None:
+def preload_for(program: Program, distributed: DistributedConfig | None) -> list[str]:
+    if distributed is None:
         return [*program.preload, Arrival.__module__, run_rank.__module__]
-    backend = ["torch.distributed", "psutil"] if team.backend else []
+    backend = ["torch.distributed", "psutil"] if distributed.backend else []
     return [*program.preload, *backend, Arrival.__module__, run_rank.__module__, Membership.__module__]
 
 
-def start_lone_rank(launch: Launch, briefing: Briefing, group: PlacementGroup | None) -> Task:
+def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGroup | None) -> Task:
     """It waits at the head for its group, if it has one, and what it spawns takes the other bundles."""
     options = launch.request.options_in(group, 0) if group else launch.request.options
-    return _start(launch, briefing, None, options, launch.label, {}, home_group=group and group.id)
+    return _start(launch, rank_config, None, options, launch.label, {}, home_group=group and group.id)
 
 
-def start_team(
-    launch: Launch, briefing: Briefing, group: PlacementGroup, seats: Sequence[Seat]
+def start_distributed(
+    launch: Launch, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]
 ) -> list[Task]:
-    team, nodes, (key, generation, _) = launch.request.team, by_node(seats), briefing.identity
-    assert team is not None
+    distributed, nodes, (key, generation, _) = (
+        launch.request.distributed,
+        by_node(slots),
+        rank_config.identity,
+    )
+    assert distributed is not None
     gpus = {node_id: shared_gpus(on_node) for node_id, on_node in nodes.items()}
     sliced = {node_id for node_id, on_node in nodes.items() if has_mig_slices(on_node)}
     has_gpu_each = not sliced and all(
@@ -75,24 +79,24 @@ def start_team(
     )
     common = elastic_variables(launch.run_id, generation, launch.max_restarts)
     tasks = []
-    for seat, place in zip(seats, places_of(seats), strict=True):
-        env = {**common, **rank_variables(place, len(nodes), seats[0].host)}
+    for slot, place in zip(slots, positions_of(slots), strict=True):
+        env = {**common, **rank_variables(place, len(nodes), slots[0].host)}
         context, name = place._asdict(), f"rank {place.rank}"
-        if team.roles:
-            context["job_name"], context["task_index"] = team.roles[place.rank]
-            name = "{} {}".format(*team.roles[place.rank])
-        elif seat.node_id in sliced:
+        if distributed.roles:
+            context["job_name"], context["task_index"] = distributed.roles[place.rank]
+            name = "{} {}".format(*distributed.roles[place.rank])
+        elif slot.node_id in sliced:
             env["LOCAL_RANK"] = "0"  # As with torchrun's --virtual-local-rank: it indexes the visible GPUs.
         task = _start(
             launch,
-            briefing._replace(identity=(key, generation, place.rank)),
-            Membership(team, seat.host, has_gpu_each, launch.replica_groups),
-            # By node too, as the bundle may have moved since the seats were seen.
-            launch.request.options_in(group, seat.bundle, {NODE_ID_LABEL: seat.node_id}, env),
+            rank_config._replace(identity=(key, generation, place.rank)),
+            Membership(distributed, slot.host, has_gpu_each, launch.replica_groups),
+            # By node too, as the bundle may have moved since the slots were seen.
+            launch.request.options_in(group, slot.bundle, {NODE_ID_LABEL: slot.node_id}, env),
             f"{launch.label} {name}".lstrip(),
             context,
-            visible_gpus=None if team.roles or seat.node_id in sliced else gpus[seat.node_id],
-            grace_s=team.grace_s,
+            visible_gpus=None if distributed.roles or slot.node_id in sliced else gpus[slot.node_id],
+            grace_s=distributed.grace_s,
         )
         tasks.append(task)
     return tasks
@@ -100,25 +104,25 @@ def start_team(
 
 def _start(
     launch: Launch,
-    briefing: Briefing,
+    rank_config: RankConfig,
     membership: Membership | None,
     options: Options,
     label: str,
     context: dict[str, Any],
     **fields: Any,
 ) -> Task:
-    program, (key, generation, rank) = launch.program, briefing.identity
+    program, (key, generation, rank) = launch.program, rank_config.identity
     arrival = Arrival(program.arrival, (key, generation, rank))
-    here = checkpoint_store.working_folder(briefing.folder, generation, rank)
+    here = checkpoint_store.working_folder(rank_config.folder, generation, rank)
     return start_task(
         run_rank,
-        (arrival, program.function, program.data, launch.config, tuple(briefing), membership),
+        (arrival, program.function, program.data, launch.config, tuple(rank_config), membership),
         options=options,
         label=label,
         kind=program.kind,
-        preload=preload_for(program, launch.request.team),
+        preload=preload_for(program, launch.request.distributed),
         context={**launch.context, **context, "trial_dir": here, "generation": generation},
-        gang=briefing.folder,
+        gang=rank_config.folder,
         log_path=log_files.rank_log(here, rank),
         **fields,
     )

@@ -37,7 +37,7 @@ def own_endpoint() -> Endpoint:
     )
 
 
-class Line:
+class SyncConnection:
     def __init__(self, endpoint: Endpoint) -> None:
         service, node_id, nearby, remote = endpoint
         begin = worker_state.begin
@@ -123,7 +123,7 @@ class Line:
         self._error = ActorrtError(f"The connection to the run's controller was lost ({error or 'closed'}).")
 
 
-class Asker:
+class ControllerClient:
     """Puts a rank's questions to its controller, from any thread or signal handler.
 
     Each takes a line that is idle, so none waits behind another.
@@ -132,14 +132,16 @@ class Asker:
     def __init__(self, endpoint: Endpoint, identity: tuple[int, int, int]) -> None:
         self._endpoint = endpoint
         self._identity = identity
-        self._idle: dict[int, list[Line]] = {}  # By process: a forked child must not use its parent's.
+        self._idle: dict[
+            int, list[SyncConnection]
+        ] = {}  # By process: a forked child must not use its parent's.
 
     def ask(self, *question: Any) -> Any:
         idle = self._idle.setdefault(os.getpid(), [])
         try:
             line = idle.pop()
         except IndexError:
-            line = Line(self._endpoint)
+            line = SyncConnection(self._endpoint)
         try:
             answer = line.call("ask", *self._identity, pack_plain(question))
         except BaseException:

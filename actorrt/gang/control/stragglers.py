@@ -1,7 +1,30 @@
-"""How far each rank's reports lag behind their round's first, by arrival, so that one clock tells all."""
+"""Finds the ranks that lag behind their peers, and those that have stopped making progress."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+TICK_S = 0.1
+NOTICE_S = 10.0
+# With no deadline of the user's, how long a rank may keep others waiting in actorrt's own calls.
+AWAITED_S_MAX = 1800.0
+FAR_BEHIND_S_MAX = 60.0
+
+
+class ProgressWatch:
+    """Counts each rank's silence in ticks, so that a pause of the controller is not held against a rank."""
+
+    def __init__(self) -> None:
+        self.heard: set[int] = set()  # Since the last tick.
+        self._silent_ticks: Counter[int] = Counter()
+
+    def tick(self, expected: Iterable[int]) -> None:
+        """Only the ranks that are `expected` to make progress can be silent."""
+        earlier, heard, self.heard = self._silent_ticks, self.heard, set()
+        self._silent_ticks = Counter({rank: earlier[rank] + 1 for rank in expected if rank not in heard})
+
+    def silent_for(self, duration_s: float) -> list[int]:
+        return sorted(rank for rank, ticks in self._silent_ticks.items() if ticks * TICK_S > duration_s)
 
 
 @dataclass(slots=True)
@@ -11,7 +34,10 @@ class _OpenRound:
 
 
 class Lags:
-    """Of one generation. A report takes constant time, even one that closes a round."""
+    """How long after the first of their round each rank's reports arrive, in one generation.
+
+    Arrival times need only the controller's clock. A report takes constant time, even if it closes a round.
+    """
 
     def __init__(self, ranks: int) -> None:
         self._closed = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from actorrt.gang.retention import Committed
-from actorrt.gang.team import Seat
+from actorrt.gang.topology import Slot
 
 
 class StartRanks(NamedTuple):
@@ -13,8 +13,8 @@ class StartRanks(NamedTuple):
     generation: int
     world_size: int
     restore: Committed | None
-    next_ruling: int
-    seats: Sequence[Seat] = ()
+    next_decision: int
+    slots: Sequence[Slot] = ()
 
 
 class KillRanks(NamedTuple):
@@ -27,7 +27,7 @@ class WarnRanks(NamedTuple):
     gang: int
 
 
-class ReadStacks(NamedTuple):
+class CollectStacks(NamedTuple):
     """Send `on_stacks`, with these fields and every rank's stacks."""
 
     gang: int
@@ -36,7 +36,7 @@ class ReadStacks(NamedTuple):
     rank: int
 
 
-class ReadActivity(NamedTuple):
+class SampleActivity(NamedTuple):
     """Send `on_activity`, with these fields and the activity of each rank that has a process."""
 
     gang: int
@@ -51,7 +51,7 @@ class ShowStacks(NamedTuple):
     text: str
 
 
-class Tell(NamedTuple):
+class ShowNotice(NamedTuple):
     """Show a notice to the user."""
 
     gang: int
@@ -66,11 +66,11 @@ class Reply(NamedTuple):
     durable: bool = False
 
 
-class RefreshSeats(NamedTuple):
-    """Have the host send the seats that it holds for all gangs, as they are now."""
+class RefreshSlots(NamedTuple):
+    """Have the host send the slots that it holds for all gangs, as they are now."""
 
 
-class Vacate(NamedTuple):
+class ReleaseBundles(NamedTuple):
     """Give up the bundles that were reserved for the generation that has just ended."""
 
     gang: int
@@ -83,13 +83,13 @@ class SetAlarm(NamedTuple):
     after_s: float
 
 
-class Release(NamedTuple):
+class ResumeRank(NamedTuple):
     """Answer a rank that waits in `report()`; if `durable`, only once the journal is synced."""
 
     gang: int
     generation: int
     rank: int
-    next_ruling: int
+    next_decision: int
     durable: bool = False
 
 
@@ -118,15 +118,15 @@ Command = (
     StartRanks
     | KillRanks
     | WarnRanks
-    | ReadStacks
-    | ReadActivity
+    | CollectStacks
+    | SampleActivity
     | ShowStacks
-    | Tell
+    | ShowNotice
     | Reply
-    | RefreshSeats
-    | Vacate
+    | RefreshSlots
+    | ReleaseBundles
     | SetAlarm
-    | Release
+    | ResumeRank
     | CommitCheckpoint
     | DeleteCheckpoints
     | DeleteLeftovers

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from actorrt.gang.metrics import as_metrics
+from actorrt.gang.plain_metrics import as_metrics
 from actorrt.storage.checkpoint import Checkpoint
 
 

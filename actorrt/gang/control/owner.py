@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from actorrt.gang.commands import Outbox, Release
-from actorrt.gang.core import Gang
+from actorrt.gang.control.commands import Outbox, ResumeRank
+from actorrt.gang.control.core import Gang
+from actorrt.gang.control.distributed_gang import DistributedGang
+from actorrt.gang.control.rounds import Round
+from actorrt.gang.control.stalls import StallWatch
 from actorrt.gang.messages import NO_WAIT, STOP, Failure, Report, unpack_report
-from actorrt.gang.metrics import check_round
-from actorrt.gang.rounds import Round
-from actorrt.gang.stalls import StallWatch
-from actorrt.gang.team import Seat
-from actorrt.gang.teamwork import TeamGang
+from actorrt.gang.plain_metrics import check_round
+from actorrt.gang.topology import Slot
 
 
 class GangOwner(ABC):
@@ -65,7 +65,7 @@ class GangOwner(ABC):
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._gangs.get(key)) is None:
             if report.wait != NO_WAIT:
-                self.outbox.commands.append(Release(key, generation, rank, STOP))
+                self.outbox.commands.append(ResumeRank(key, generation, rank, STOP))
         elif closed := gang.on_report(generation, rank, report):
             self._take_round(gang, closed, now_s)
 
@@ -73,29 +73,31 @@ class GangOwner(ABC):
         self, key: int, generation: int, rank: int, ticket: int, question: list[Any], now_s: float
     ) -> None:
         """A rank of a team has asked something, and gets a `Reply`. One that is being killed may not."""
-        if gang := self._team(key, generation):
+        if gang := self._distributed(key, generation):
             self._answer(gang, rank, ticket, question, now_s)
 
-    def on_seats(self, key: int, generation: int, seats: Sequence[Seat]) -> None:
+    def on_slots(self, key: int, generation: int, slots: Sequence[Slot]) -> None:
         """What the shell reserved for one generation: first in rank order, then at each change."""
-        if gang := self._team(key, generation):
-            gang.seats = gang.seats or seats
-            gang.on_seats(seats)
+        if gang := self._distributed(key, generation):
+            gang.slots = gang.slots or slots
+            gang.on_slots(slots)
 
     def on_stacks(self, key: int, generation: int, message: str, rank: int, stacks: str) -> None:
-        if gang := self._team(key, generation):
+        if gang := self._distributed(key, generation):
             gang.on_stacks(message, rank, stacks)
 
     def on_tick(self) -> None:
         for gang in self._gangs.values():
-            if isinstance(gang, TeamGang):
+            if isinstance(gang, DistributedGang):
                 gang.on_tick()
 
-    def _team(self, key: int, generation: int) -> TeamGang | None:
+    def _distributed(self, key: int, generation: int) -> DistributedGang | None:
         gang = self._gangs.get(key)
-        return gang if isinstance(gang, TeamGang) and gang.generation == generation else None
+        return gang if isinstance(gang, DistributedGang) and gang.generation == generation else None
 
-    def _answer(self, gang: TeamGang, rank: int, ticket: int, question: list[Any], now_s: float) -> None:
+    def _answer(
+        self, gang: DistributedGang, rank: int, ticket: int, question: list[Any], now_s: float
+    ) -> None:
         match question:
             case ["meet", offer]:
                 gang.on_arrival(rank, ticket, offer)

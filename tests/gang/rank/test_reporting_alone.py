@@ -10,7 +10,7 @@ import pytest
 
 import actorrt
 from actorrt.gang.messages import pack_report, unpack_report
-from actorrt.gang.metrics import as_metrics
+from actorrt.gang.plain_metrics import as_metrics
 
 
 def test_a_training_function_runs_on_its_own_and_keeps_nothing(tmp_path):

@@ -1,19 +1,19 @@
 import pytest
 
 from actorrt import CheckpointConfig
-from actorrt.gang.commands import CommitCheckpoint, KillRanks, Outbox, Release, StartRanks
-from actorrt.gang.core import Gang, Outcome
+from actorrt.gang.control.commands import CommitCheckpoint, KillRanks, Outbox, ResumeRank, StartRanks
+from actorrt.gang.control.core import Gang, GangOutcome
+from actorrt.gang.control.rounds import ReportCallbackHandler
 from actorrt.gang.messages import (
     NEVER,
     STOP,
+    WAIT_FOR_DECISION,
     WAIT_FOR_DISK,
-    WAIT_FOR_RULING,
     WAIT_FOR_WINDOW,
     Failure,
     Report,
 )
 from actorrt.gang.retention import CheckpointManager, Committed
-from actorrt.gang.rounds import ReportCallbackHandler
 
 BOOM = Failure("ValueError", "boom")
 NAN = float("nan")
@@ -31,7 +31,7 @@ class Rig:
         if closed is None:
             return None
         result = self.gang.result_of(closed, 0.0)
-        self.gang.rule(closed, result, ruling)
+        self.gang.decide(closed, result, ruling)
         return result
 
     def take(self, kind):
@@ -62,33 +62,36 @@ def test_starting_a_group_empties_its_queues():
 
 def test_all_ranks_hear_the_same_ruling_and_errors_while_unwinding_do_not_count():
     rig = Rig(2)
-    rig.report(0, wait=WAIT_FOR_RULING)
-    assert rig.take(Release) == []
-    rig.report(1, ruling=STOP, wait=WAIT_FOR_RULING)
-    assert [(release.rank, release.next_ruling) for release in rig.take(Release)] == [(0, STOP), (1, STOP)]
+    rig.report(0, wait=WAIT_FOR_DECISION)
+    assert rig.take(ResumeRank) == []
+    rig.report(1, ruling=STOP, wait=WAIT_FOR_DECISION)
+    assert [(release.rank, release.next_decision) for release in rig.take(ResumeRank)] == [
+        (0, STOP),
+        (1, STOP),
+    ]
     rig.gang.on_rank_ended(0, None)
     rig.gang.on_rank_ended(1, BOOM)
-    assert rig.gang.outcome() is Outcome.FINISHED
+    assert rig.gang.outcome() is GangOutcome.FINISHED
 
 
 def test_a_ruling_waits_for_no_commit_a_window_for_earlier_ones_and_durability_for_its_own():
     rig = Rig(1)
-    rig.report(0, shard="a", wait=WAIT_FOR_RULING)
-    assert len(rig.take(Release)) == 1
+    rig.report(0, shard="a", wait=WAIT_FOR_DECISION)
+    assert len(rig.take(ResumeRank)) == 1
     rig.report(0, shard="b", wait=WAIT_FOR_WINDOW)
-    assert rig.take(Release | CommitCheckpoint) == []
+    assert rig.take(ResumeRank | CommitCheckpoint) == []
     assert rig.gang.on_commit_ended(None).iteration == 1
-    assert [release.durable for release in rig.take(Release)] == [False]
+    assert [release.durable for release in rig.take(ResumeRank)] == [False]
     rig.report(0, shard="c", wait=WAIT_FOR_DISK)
     rig.gang.on_commit_ended(None)
-    assert rig.take(Release) == []
+    assert rig.take(ResumeRank) == []
     rig.gang.on_commit_ended(None)
-    assert [release.durable for release in rig.take(Release)] == [True]
+    assert [release.durable for release in rig.take(ResumeRank)] == [True]
 
 
 def test_a_failure_kills_the_rest_keeps_the_first_cause_and_spends_the_budget():
     rig = Rig(2, retries=1)
-    for expected in (Outcome.RETRY, Outcome.FAILED):
+    for expected in (GangOutcome.RETRY, GangOutcome.FAILED):
         rig.gang.on_rank_ended(1, BOOM)
         assert (len(rig.take(KillRanks)), rig.gang.outcome()) == (1, None)
         rig.gang.on_rank_ended(0, Failure("ActorDied", "an echo"))
@@ -102,12 +105,12 @@ def test_a_restart_waits_for_the_commit_under_way_and_drops_older_reports():
     rig.gang.on_rank_ended(0, BOOM)
     assert rig.gang.outcome() is None
     checkpoint = rig.gang.on_commit_ended(None)
-    assert rig.gang.outcome() is Outcome.RETRY
+    assert rig.gang.outcome() is GangOutcome.RETRY
     rig.outbox.take()
     rig.gang.start(checkpoint, NEVER)
     assert rig.take(StartRanks) == [StartRanks(7, 1, 1, checkpoint, NEVER)]
-    assert rig.report(0, generation=0, shard="late", wait=WAIT_FOR_RULING) is None
-    assert rig.outbox.take()[1] == [Release(7, 0, 0, STOP)]
+    assert rig.report(0, generation=0, shard="late", wait=WAIT_FOR_DECISION) is None
+    assert rig.outbox.take()[1] == [ResumeRank(7, 0, 0, STOP)]
     result = rig.report(0, elapsed_s=0.5)
     assert (result["training_iteration"], result["time_total_s"]) == (2, 2.5)
 
@@ -117,7 +120,7 @@ def test_a_failed_commit_fails_the_gang():
     rig.report(0, shard="a")
     rig.gang.on_rank_ended(0, None)
     assert rig.gang.on_commit_ended(BOOM) is None
-    assert rig.gang.outcome() is Outcome.FAILED
+    assert rig.gang.outcome() is GangOutcome.FAILED
 
 
 def test_different_steps_fail_the_gang_and_name_the_ranks():
@@ -130,7 +133,7 @@ def test_different_steps_fail_the_gang_and_name_the_ranks():
 @pytest.mark.parametrize("exit_first", [True, False])
 def test_a_rank_that_exits_without_its_report_fails_the_gang(exit_first):
     rig = Rig(2)
-    events = [lambda: rig.gang.on_rank_ended(1, None), lambda: rig.report(0, wait=WAIT_FOR_RULING)]
+    events = [lambda: rig.gang.on_rank_ended(1, None), lambda: rig.report(0, wait=WAIT_FOR_DECISION)]
     for event in events if exit_first else reversed(events):
         event()
     assert "Ranks [1] exited without the report that ranks [0] made" in rig.gang.failure.message

@@ -6,9 +6,9 @@ A closed round, an average, an upload and any output are progress. A stall is a 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from actorrt.gang.commands import Outbox, ReadActivity, ShowStacks
-from actorrt.gang.core import Gang
-from actorrt.gang.watch import name_ranks
+from actorrt.gang.control.commands import Outbox, SampleActivity, ShowStacks
+from actorrt.gang.control.core import Gang
+from actorrt.gang.stack_text import name_ranks
 from actorrt.wire.specs import Activity
 
 SAMPLE_S = 5.0
@@ -55,7 +55,7 @@ class StallWatch:
             elif gang.waits_for_owner:
                 quiet.duration_s = 0.0
             else:
-                self._outbox.commands.append(ReadActivity(key, gang.generation))
+                self._outbox.commands.append(SampleActivity(key, gang.generation))
 
     def on_returned(self, key: int) -> None:
         """A function that only returns its result has shown how long that takes."""

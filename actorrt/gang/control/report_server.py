@@ -7,8 +7,8 @@ from typing import Any
 from actorrt.actors import call_protocol
 from actorrt.actors.client import session
 from actorrt.actors.worker.replies import fail_lost_call
-from actorrt.gang.driver import GangDriver
-from actorrt.gang.line import Endpoint
+from actorrt.gang.control.driver import GangDriver
+from actorrt.gang.rpc import Endpoint
 from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
@@ -16,7 +16,7 @@ from actorrt.wire.listener import Listener
 from actorrt.wire.specs import new_id
 
 
-class Mailbox:
+class ReportServer:
     driver: GangDriver
 
     def __init__(self) -> None:

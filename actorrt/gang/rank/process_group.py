@@ -6,7 +6,7 @@ import socket
 from typing import Any
 
 from actorrt.actors import cuda
-from actorrt.gang.ports import family_of
+from actorrt.gang.rank.ports import family_of
 
 STORE_TIMEOUT = datetime.timedelta(minutes=30)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import WINDOW_CHECKPOINTS
-from actorrt.gang.writers import list_files, running_now, wait_for_writers
+from actorrt.gang.rank.writers import list_files, running_now, wait_for_writers
 from actorrt.storage import checkpoint_store
 from actorrt.storage.checkpoint_names import OWNED_NAME, STAGED_PREFIX, staged_name
 from actorrt.storage.rank_files import RANKS_FOLDER

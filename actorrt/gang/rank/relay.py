@@ -8,7 +8,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem, register_implementation
 
-from actorrt.gang.line import Asker
+from actorrt.gang.rpc import ControllerClient
 from actorrt.storage.served_folder import CHUNK_BYTES
 
 PROTOCOL = "relay"
@@ -19,10 +19,10 @@ class RelayFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     protocol = PROTOCOL
     root_marker = "/"
-    asker: Asker
+    client: ControllerClient
 
     def _ask(self, *question: Any) -> Any:
-        value, error = self.asker.ask("file", *question)
+        value, error = self.client.ask("file", *question)
         if error is not None:
             raise OSError(*error)
         return value
@@ -59,7 +59,7 @@ class RelayFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return self._ask("find", path)
 
 
-def url_through(asker: Asker, path: str) -> str:
-    RelayFileSystem.asker = asker
+def url_through(client: ControllerClient, path: str) -> str:
+    RelayFileSystem.client = client
     register_implementation(PROTOCOL, RelayFileSystem, clobber=True)
     return f"{PROTOCOL}://{path}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from actorrt.actors.client.placement_groups import PlacementGroup, group_need
 from actorrt.actors.client.spawning import Options, options
-from actorrt.gang.team import Team, team_variables
+from actorrt.gang.topology import DistributedConfig, common_variables
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.wire.specs import Need
@@ -36,7 +36,7 @@ def needs_group(bundles: Bundles, always: bool) -> bool:
     return any(bundles if always else bundles[1:])
 
 
-class Request:
+class GangRequest:
     """For a team, each bundle is one rank's."""
 
     def __init__(
@@ -45,16 +45,16 @@ class Request:
         label_selector: SelectorArgument = None,
         *,
         always_group: bool = False,
-        team: Team | None = None,
+        distributed: DistributedConfig | None = None,
     ) -> None:
-        self.team = team
+        self.distributed = distributed
         self._bundles = bundles
-        self._team_env = team_variables(os.environ) if team else {}
+        self._common_env = common_variables(os.environ) if distributed else {}
         self.options = self.options_in(None, 0, label_selector)
         self.need: Need | None = None
-        if team is not None:  # Unlike in a user's group, a bundle may be empty.
+        if distributed is not None:  # Unlike in a user's group, a bundle may be empty.
             self.need = {
-                **group_need([{"CPU": 1}], team.strategy, label_selector or team.selectors),
+                **group_need([{"CPU": 1}], distributed.strategy, label_selector or distributed.selectors),
                 "bundles": [request_bundle(None, None, bundle) for bundle in bundles],
             }
         elif needs_group(bundles, always_group):
@@ -74,6 +74,6 @@ class Request:
             placement_group=group,
             bundle=bundle if group else None,
         )
-        chosen._env = {**self._team_env, **(env or {})}
+        chosen._env = {**self._common_env, **(env or {})}
         chosen._sizes_thread_pools = True  # A rank with no CPUs gets one thread.
         return chosen

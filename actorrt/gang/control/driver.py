@@ -12,22 +12,23 @@ from typing import Any, Protocol
 from actorrt.actors.client import session
 from actorrt.actors.serialization.failures import pack_exception
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
-from actorrt.gang import commands
-from actorrt.gang.disk import Disk
-from actorrt.gang.folder_claims import FolderClaims
-from actorrt.gang.line import Endpoint
+from actorrt.gang.control import commands
+from actorrt.gang.control.disk import Disk
+from actorrt.gang.control.folder_claims import FolderClaims
+from actorrt.gang.control.owner import GangOwner
+from actorrt.gang.control.questions import Questions
+from actorrt.gang.control.ranks import Ranks
+from actorrt.gang.control.reservation import Reservation
+from actorrt.gang.control.stalls import SAMPLE_S
+from actorrt.gang.control.starting import Launch
+from actorrt.gang.control.stragglers import TICK_S
+from actorrt.gang.control.workspace_recovery import WorkspaceRecovery
 from actorrt.gang.messages import NODE_LOST, Failure, pack_plain, unpack_plain, unpack_report
-from actorrt.gang.owner import GangOwner
-from actorrt.gang.questions import Questions
-from actorrt.gang.rank import Ending
-from actorrt.gang.ranks import Ranks
-from actorrt.gang.reporter import Briefing
-from actorrt.gang.reservation import Reservation
+from actorrt.gang.rank.process import Ending
+from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.retention import Committed
-from actorrt.gang.stalls import SAMPLE_S
-from actorrt.gang.starting import Launch
-from actorrt.gang.watch import TICK_S, group_stacks
-from actorrt.gang.workspace_recovery import WorkspaceRecovery
+from actorrt.gang.rpc import Endpoint
+from actorrt.gang.stack_text import group_stacks
 from actorrt.node.signals import PREEMPTING
 from actorrt.storage import checkpoint_store, served_folder
 from actorrt.storage.faults import FULL_DISK
@@ -67,7 +68,7 @@ class GangDriver:
         self._host = host
         self._journal = journal
         self._reservations: dict[int, Reservation] = {}
-        self.on_refresh_seats: Callable[[], None] = lambda: None
+        self.on_refresh_slots: Callable[[], None] = lambda: None
         self.on_notice: Callable[[str], None] = partial(logger.warning, "%s")
         self._session = session.current()
         self._loop = asyncio.get_running_loop()
@@ -233,9 +234,9 @@ class GangDriver:
 
     def _run(self, command: commands.Command) -> None:
         match command:
-            case commands.Release(durable=True):
+            case commands.ResumeRank(durable=True):
                 self._disk.after_sync(partial(self._release, command))
-            case commands.Release():
+            case commands.ResumeRank():
                 self._release(command)
             case commands.StartRanks():
                 self._start_ranks(command)
@@ -248,17 +249,17 @@ class GangDriver:
             case commands.WarnRanks(key) if key in self._ranks:
                 for task in self._ranks[key].tasks.values():
                     task.send_signal(PREEMPTING)
-            case commands.ReadStacks(key) if key in self._ranks:
+            case commands.CollectStacks(key) if key in self._ranks:
                 self._errands.start(self._read_stacks(self._ranks[key], command))
-            case commands.Tell(key, text) if key in self._ranks:
+            case commands.ShowNotice(key, text) if key in self._ranks:
                 self._tell(self._ranks[key], text)
-            case commands.ReadActivity(key) if key in self._ranks:
+            case commands.SampleActivity(key) if key in self._ranks:
                 self._errands.start(self._read_activity(self._ranks[key], command))
             case commands.ShowStacks(key, _, text) if key in self._ranks:
                 self._errands.start(self._show_stacks(self._ranks[key], text))
-            case commands.RefreshSeats():
-                self.on_refresh_seats()
-            case commands.Vacate(key):
+            case commands.RefreshSlots():
+                self.on_refresh_slots()
+            case commands.ReleaseBundles(key):
                 self._reservations.pop(key).release()
             case commands.SetAlarm(key, after_s):
                 self._cancel_alarm(key)
@@ -280,29 +281,33 @@ class GangDriver:
             self._durable_starts = starts
         return checkpoint_store.commit(folder, name, shards)
 
-    def _release(self, command: commands.Release) -> None:
+    def _release(self, command: commands.ResumeRank) -> None:
         answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
         if answer is not None and not answer.done():
-            answer.set_result(command.next_ruling)
+            answer.set_result(command.next_decision)
 
-    async def _read_stacks(self, ranks: Ranks, command: commands.ReadStacks) -> None:
+    async def _read_stacks(self, ranks: Ranks, command: commands.CollectStacks) -> None:
         self.send(self._core.on_stacks, *command, group_stacks(await ranks.read_stacks()))
 
-    async def _read_activity(self, ranks: Ranks, command: commands.ReadActivity) -> None:
+    async def _read_activity(self, ranks: Ranks, command: commands.SampleActivity) -> None:
         self.send(self._core.stalls.on_activity, *command, await ranks.read_activity())
 
     async def _show_stacks(self, ranks: Ranks, text: str) -> None:
         from actorrt.gang.stack_text import compare_stacks
 
-        team = ranks.launch.request.team
-        services = range(len(team.roles) - team.services, len(team.roles)) if team else ()
+        distributed = ranks.launch.request.distributed
+        services = (
+            range(len(distributed.roles) - distributed.services, len(distributed.roles))
+            if distributed
+            else ()
+        )
         self._tell(ranks, f"{text}\n{compare_stacks(await ranks.read_stacks(), services)}")
 
     def _tell(self, ranks: Ranks, text: str) -> None:
         self.on_notice(": ".join(filter(None, [ranks.launch.label, text])))
 
     def _start_ranks(self, command: commands.StartRanks) -> None:
-        key, generation, _, restore, next_ruling, _ = command
+        key, generation, _, restore, next_decision, _ = command
         self._starts += 1
         self._known_keys.add(key)
         launch, folder = self._host.prepare_launch(key), self._host.folder_of(key)
@@ -311,14 +316,14 @@ class GangDriver:
         ranks = self._ranks[key] = Ranks(
             command,
             launch,
-            Briefing(self._endpoint, (key, generation, 0), folder, restored, next_ruling, self._nonce),
+            RankConfig(self._endpoint, (key, generation, 0), folder, restored, next_decision, self._nonce),
             partial(self.send, self._core.on_placed, key, generation),
-            partial(self.send, self._core.on_seats, key, generation),
+            partial(self.send, self._core.on_slots, key, generation),
             partial(self._on_ended, key, generation),
         )
         if ranks.reservation is not None:
             self._reservations[key] = ranks.reservation
-        if launch.request.team is not None:
+        if launch.request.distributed is not None:
             self.keep_time()
         if self._sample_timer is None and self._core.expects_progress:
             self._sample_timer = self._loop.call_later(SAMPLE_S, self._sample)
@@ -341,7 +346,7 @@ class GangDriver:
             self._questions.cancel(key)
         if answer := self._waiting.pop((key, generation, rank), None):
             answer.cancel()
-        if isinstance(error, Unschedulable) and ranks.is_seated:
+        if isinstance(error, Unschedulable) and ranks.has_started:
             self.send(self._core.on_rank_ended, key, rank, NODE_LOST)
         # A rank returns the user's errors. What it raises, every other gang would meet too.
         elif isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):

@@ -9,7 +9,7 @@ from actorrt.actors.client import session
 from actorrt.actors.client.spawning import options
 from actorrt.actors.client.tasks import start_task
 from actorrt.errors import ActorrtError
-from actorrt.gang.line import Asker, Endpoint
+from actorrt.gang.rpc import ControllerClient, Endpoint
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.storage.files import is_url
 from actorrt.storage.served_folder import Nonce, is_shared
@@ -51,11 +51,11 @@ class WorkspaceRecovery:
             nodes = await session.current().head.request(m.Inspect(nodes_only=True))
             usable = {node["id"] for node in nodes if node["state"] not in ("draining", "dead")}
             chosen = filter(self.may_have_workspace, usable if node_ids is None else usable & node_ids)
-            await asyncio.gather(*map(partial(self._upload_from, attempts), chosen))
+            await asyncio.gather(*map(partial(self._upload_from, attempts), sorted(chosen)))
 
     async def _upload_from(self, attempts: list[Attempt], node_id: str) -> None:
         task = start_task(
-            _upload_workspaces,
+            upload_workspaces,
             (attempts, self._controller, self._nonce),
             options=options(label_selector={NODE_ID_LABEL: node_id}),
             label="upload of a killed rank's files",
@@ -71,15 +71,15 @@ class WorkspaceRecovery:
             pass
 
 
-def _upload_workspaces(attempts: list[Attempt], controller: Endpoint, nonce: Nonce | None) -> None:
+def upload_workspaces(attempts: list[Attempt], controller: Endpoint, nonce: Nonce | None) -> None:
     from actorrt.storage import workspace
 
     if nonce is not None:
         if is_shared(nonce):
             return
-        from actorrt.gang.relay import url_through
+        from actorrt.gang.rank.relay import url_through
 
-        asker = Asker(controller, (0, 0, 0))  # A request for a file is answered whoever makes it.
-        attempts = [(url_through(asker, folder), generation) for folder, generation in attempts]
+        client = ControllerClient(controller, (0, 0, 0))  # A request for a file is answered whoever makes it.
+        attempts = [(url_through(client, folder), generation) for folder, generation in attempts]
     for folder, generation in attempts:
         workspace.close_abandoned(folder, generation)

@@ -9,18 +9,25 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from actorrt.gang.commands import CommitCheckpoint, KillRanks, Outbox, Release, SetAlarm, StartRanks
+from actorrt.gang.control.commands import (
+    CommitCheckpoint,
+    KillRanks,
+    Outbox,
+    ResumeRank,
+    SetAlarm,
+    StartRanks,
+)
+from actorrt.gang.control.rounds import RanksDisagree, ReportCallbackHandler, Round
 from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
 from actorrt.gang.retention import Committed
-from actorrt.gang.rounds import RanksDisagree, ReportCallbackHandler, Round
-from actorrt.gang.team import Seat
+from actorrt.gang.topology import Slot
 from actorrt.storage.checkpoint_names import checkpoint_name
 from actorrt.storage.metrics import SPARE_NAMES, added_time
 
 UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.
 
 
-class Outcome(Enum):
+class GangOutcome(Enum):
     """How a generation ended."""
 
     FINISHED = auto()
@@ -52,14 +59,14 @@ class Gang:
         self._alive: set[int] = set()
         self._finished: set[int] = set()  # Their function has returned.
         self._blocked: set[int] = set()  # They wait in `report()`.
-        self._next_ruling = NEVER
+        self._next_decision = NEVER
         self._waiters: list[_Waiter] = []
         self._saving: tuple[Round, dict[str, Any], int] | None = None  # A ruling that awaits its files.
         self._commits: deque[tuple[Committed, list[str | None]]] = deque()  # The first is under way.
 
     @property
     def stopping(self) -> bool:
-        return self._next_ruling == STOP
+        return self._next_decision == STOP
 
     @property
     def has_ranks(self) -> bool:
@@ -89,32 +96,32 @@ class Gang:
         """How many ranks, from 0 on, take part in rounds."""
         return self.world_size
 
-    def start(self, restore: Committed | None, next_ruling: int, seats: Sequence[Seat] = ()) -> None:
-        """Begin the next generation, from `restore`. With no `seats`, the shell reserves its own."""
+    def start(self, restore: Committed | None, next_decision: int, slots: Sequence[Slot] = ()) -> None:
+        """Begin the next generation, from `restore`. With no `slots`, the shell reserves its own."""
         assert not self._alive and not self._commits
         if self.failure is not None and not self.failure.blameless and self._retries_left > 0:
             self._retries_left -= 1
         self.generation += 1
         self.restored, self.failure, self.killed = restore, None, False
         self._alive, self._finished, self._blocked = set(range(self.world_size)), set(), set()
-        self._next_ruling = next_ruling
+        self._next_decision = next_decision
         self._waiters, self._saving = [], None
         self.saved_iteration = restore.iteration if restore else 0
         self._reports.on_group_start(self.reporters, self.saved_iteration)
         self._outbox.commands.append(
-            StartRanks(self.key, self.generation, self.world_size, restore, next_ruling, seats)
+            StartRanks(self.key, self.generation, self.world_size, restore, next_decision, slots)
         )
 
     def on_report(self, generation: int, rank: int, report: Report) -> Round | None:
         """Return the round that this report closes, if any. The owner must then `rule` on it."""
         if generation != self.generation or self.stopping or rank not in self._alive:
             if report.wait != NO_WAIT:
-                self._outbox.commands.append(Release(self.key, generation, rank, STOP))
+                self._outbox.commands.append(ResumeRank(self.key, generation, rank, STOP))
             return None
         if self._saving is not None:
-            (saved, result, next_ruling), self._saving = self._saving, None
-            self.rule(
-                saved._replace(reports=[saved.reports[0]._replace(shard=report.shard)]), result, next_ruling
+            (saved, result, next_decision), self._saving = self._saving, None
+            self.decide(
+                saved._replace(reports=[saved.reports[0]._replace(shard=report.shard)]), result, next_decision
             )
             return None
         if report.wait != NO_WAIT:
@@ -141,15 +148,15 @@ class Gang:
         result[SPARE_NAMES["timestamp"] if "timestamp" in result else "timestamp"] = now_s
         return result
 
-    def save_and_rule(self, closed: Round, result: dict[str, Any], next_ruling: int) -> None:
+    def save_and_decide(self, closed: Round, result: dict[str, Any], next_decision: int) -> None:
         """Have a lone rank that waits on this round, and that saves on request, add files to it first."""
-        self._saving, self.saved_iteration = (closed, result, next_ruling), closed.iteration
-        self._outbox.commands.append(Release(self.key, self.generation, 0, SAVE))
+        self._saving, self.saved_iteration = (closed, result, next_decision), closed.iteration
+        self._outbox.commands.append(ResumeRank(self.key, self.generation, 0, SAVE))
 
-    def rule(self, closed: Round, result: dict[str, Any], next_ruling: int) -> None:
+    def decide(self, closed: Round, result: dict[str, Any], next_decision: int) -> None:
         """Commit a round's files, and tell the ranks that wait on it to `STOP` or when to wait next."""
-        self._next_ruling = next_ruling
-        if next_ruling == STOP:
+        self._next_decision = next_decision
+        if next_decision == STOP:
             self._outbox.commands.append(SetAlarm(self.key, UNWIND_GRACE_S))
         if closed.shards:
             shards = [report.shard for report in closed.reports]
@@ -201,18 +208,18 @@ class Gang:
 
     def kill(self) -> None:
         """End this generation now. That alone is no failure."""
-        self._next_ruling = STOP
+        self._next_decision = STOP
         if self._alive and not self.killed:
             self._outbox.commands.append(KillRanks(self.key))
         self.killed = True
 
-    def outcome(self) -> Outcome | None:
+    def outcome(self) -> GangOutcome | None:
         """None while a rank is alive or a checkpoint is being committed."""
         if self._alive or self._commits:
             return None
         if self.failure is None:
-            return Outcome.FINISHED
-        return Outcome.RETRY if self._retries_left or self.failure.blameless else Outcome.FAILED
+            return GangOutcome.FINISHED
+        return GangOutcome.RETRY if self._retries_left or self.failure.blameless else GangOutcome.FAILED
 
     def _on_returned(self, rank: int) -> None:
         if rank < self.reporters:
@@ -239,5 +246,5 @@ class Gang:
             else:
                 self._blocked.discard(waiter.rank)
                 self._outbox.commands.append(
-                    Release(self.key, self.generation, waiter.rank, self._next_ruling, waiter.durable)
+                    ResumeRank(self.key, self.generation, waiter.rank, self._next_decision, waiter.durable)
                 )

@@ -18,12 +18,12 @@ from actorrt.actors.serialization.pickling import loads
 from actorrt.actors.worker.warm_start import note_failure
 from actorrt.errors import ObjectLost
 from actorrt.gang.messages import PREEMPTED
-from actorrt.gang.metrics import as_metrics
-from actorrt.gang.reporter import RETURNED_BYTES_MAX, Briefing, Reporter
-from actorrt.gang.reporting import send_reports_to
+from actorrt.gang.plain_metrics import as_metrics
+from actorrt.gang.rank.reporter import RETURNED_BYTES_MAX, RankConfig, Reporter
+from actorrt.gang.rank.reporting import send_reports_to
 
 if TYPE_CHECKING:
-    from actorrt.gang.member import Member, Membership
+    from actorrt.gang.rank.member import Member, Membership
 
 _TEXT_CHARS_MAX = 8000
 _OWN_FRAMES = ("actorrt.gang.", "actorrt.train.roles", "actorrt.engines.spark.feed")
@@ -37,15 +37,15 @@ def run_rank(
     function: bytes | ObjectRef[bytes],
     data: ObjectRef[dict[str, Any]] | None,
     config: dict[str, Any],
-    briefing: tuple[Any, ...],
+    rank_config: tuple[Any, ...],
     membership: "Membership | None",
 ) -> Ending:
     # The loss of these is the run's failure, not this rank's.
     pickled = function if isinstance(function, bytes) else block(get(function))
-    reporter = Reporter(Briefing(*briefing), is_watched=membership is not None)
+    reporter = Reporter(RankConfig(*rank_config), is_watched=membership is not None)
     if membership is None:
         return _run(finish_arrival, pickled, data, config, reporter, None)
-    from actorrt.gang.member import Member
+    from actorrt.gang.rank.member import Member
 
     member = Member(membership, reporter)
     last_report, failure = _run(finish_arrival, pickled, data, config, reporter, member)
@@ -74,7 +74,7 @@ def _run(
         if cuda.needs_gpus_for_torch(is_rank=member is not None):
             cuda.check_installation()
         if member is not None:
-            member.meet()
+            member.rendezvous()
         finish_arrival()
         returned = _call(trainable, config, keywords, reporter)
         reporter.check_checkpoints()
