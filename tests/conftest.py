@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import actorrt
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.testing.fixtures import actorrt_cluster, actorrt_session  # noqa: F401
 from tests.support import leaving_no_process
 

@@ -16,7 +16,7 @@ from typing import Any
 from actorrt.actors.serialization import pickling
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
-from actorrt.wire.segments import SHARED_BYTES_MIN
+from actorrt.wire.shared_memory import SHARED_BYTES_MIN
 
 CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE = range(8)
 

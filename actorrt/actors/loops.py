@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
-from actorrt.wire.futures import settle, settle_threadsafe
+from actorrt._util.aio import settle, settle_threadsafe
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from actorrt.wire.specs import bare_status
+from actorrt.wire.schemas import bare_status
 
 if TYPE_CHECKING:
     from actorrt.actors.client.handle import ActorHandle

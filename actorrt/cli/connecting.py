@@ -6,7 +6,7 @@ import click
 
 from actorrt.cluster.admin import Observer, observing
 from actorrt.cluster.discovery import resolve_address
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 
 address_option = click.option(
     "--address",

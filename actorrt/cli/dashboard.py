@@ -14,7 +14,7 @@ from actorrt.cli.connecting import address_option
 from actorrt.cli.finding import existing_storage, storage_option
 from actorrt.cluster.discovery import resolve_address
 from actorrt.runs.text import printable
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 
 _NICENESS = 10  # Watching a run must not slow it.
 _OBJECTS_PER_COLLECTION = 200_000  # At the default, collecting is a third of the time to read a large run.

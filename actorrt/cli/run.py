@@ -10,7 +10,7 @@ from actorrt.cli.flags import engine_options, parse_resources
 from actorrt.cli.private_options import parse_privately
 from actorrt.resources.labels import parse_labels
 from actorrt.resources.quantities import gather_amounts, to_floats
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 
 _SHORTHANDS = {
     "partition": "Slurm",

@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from actorrt._util.home import home_dir
 from actorrt.cli.flags import parse_resources
 from actorrt.cli.seconds import Seconds
 from actorrt.cli.status import describe_resources
@@ -20,12 +21,12 @@ from actorrt.cluster import admin, registry
 from actorrt.cluster.discovery import resolve_address
 from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError
-from actorrt.home import home_dir
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.runs.racing import first_of
-from actorrt.wire import sockets, tls, tokens
-from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin, new_id
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls, tokens
+from actorrt.wire.schemas import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin, new_id
 
 if TYPE_CHECKING:
     from actorrt.engines.autoscaling.node_types import ScalingSettings

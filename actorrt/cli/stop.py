@@ -17,7 +17,7 @@ from actorrt.node.reaper import is_alive
 from actorrt.node.signals import STOP_NOW
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
-from actorrt.wire.specs import AUTOSCALER_NAME
+from actorrt.wire.schemas import AUTOSCALER_NAME
 
 _DISMISS_S_MAX = 3.0
 _STOP_S_MAX = 15.0

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import click
 
+from actorrt._util.home import home_dir
 from actorrt.cluster import registry
 from actorrt.cluster.admin import Observer
 from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
 from actorrt.errors import ActorrtError
-from actorrt.home import home_dir
 from actorrt.runs.text import printable
 from actorrt.wire import messages as m
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 from actorrt.wire.client import Client
-from actorrt.wire.specs import WorkerInfo, node_service
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.codec import Message
+from actorrt.wire.schemas import WorkerInfo, node_service
 
 _ANSWER_S_MAX = 10.0
 _ID_CHARS_MIN = 4

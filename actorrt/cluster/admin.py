@@ -9,8 +9,8 @@ from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
-from actorrt.wire.specs import HEAD_SERVICE, new_id
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.codec import Message
+from actorrt.wire.schemas import HEAD_SERVICE, new_id
 
 START_S_MAX = 60.0
 _ANSWER_S_MAX = 30.0

@@ -2,8 +2,8 @@
 
 import os
 
+from actorrt._util.home import home_dir
 from actorrt.errors import ActorrtError
-from actorrt.home import home_dir
 from actorrt.wire import sockets
 
 ADDRESS_VARIABLE = "ACTORRT_ADDRESS"

@@ -19,7 +19,7 @@ from typing import TypedDict
 
 import uvloop
 
-from actorrt import linux
+from actorrt._util import descriptors, linux
 from actorrt.cluster import registry, scratch_folder
 from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
@@ -27,7 +27,7 @@ from actorrt.node.daemon import Daemon, DaemonConfig
 from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
 from actorrt.node.signals import STILL_DRAINING, STOP_NOW
 from actorrt.storage import log_files
-from actorrt.wire import descriptors, tls
+from actorrt.wire.auth import tls
 from actorrt.wire.frames import unpack
 
 STOP_S_MAX = 5.0

@@ -12,14 +12,15 @@ import sys
 import weakref
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from actorrt import linux
+from actorrt._util import linux
+from actorrt._util.aio import settle
 from actorrt.node.env import interpreter
 from actorrt.node.signals import STOP_NOW
 from actorrt.resources.offer import Offer
-from actorrt.wire import sockets, tls
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls
 from actorrt.wire.frames import pack
-from actorrt.wire.futures import settle
-from actorrt.wire.specs import HEAD_PATIENCE_S, NODE_TIMEOUT_S, Origin, new_id
+from actorrt.wire.schemas import HEAD_PATIENCE_S, NODE_TIMEOUT_S, Origin, new_id
 
 if TYPE_CHECKING:
     from actorrt.cluster.keeper import HeadConfig, KeeperConfig

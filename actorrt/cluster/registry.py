@@ -6,8 +6,8 @@ import os
 import socket
 from typing import TYPE_CHECKING, NamedTuple
 
-from actorrt import linux
-from actorrt.home import home_dir
+from actorrt._util import linux
+from actorrt._util.home import home_dir
 from actorrt.storage.files import replace_file
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from actorrt.runs.logs import log_names, read_log
 from actorrt.runs.numbers import reported_numbers
 from actorrt.runs.opening import Record, RunKind, Settings
 from actorrt.storage.files import is_url
-from actorrt.storage.journal_tail import JournalTail
+from actorrt.storage.journal.tail import JournalTail
 from actorrt.storage.metrics import added_names
 from actorrt.storage.run_folder import journal_path
 

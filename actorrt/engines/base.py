@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from actorrt.errors import ActorrtError
-from actorrt.wire.specs import Origin
+from actorrt.wire.schemas import Origin
 
 JOIN_S_MAX = 600.0
 ARGUMENT_BYTES_MAX = 120_000  # Linux allows 128 KiB in one word of a command, or in one variable.

@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.engines.base import GONE, ClusterRun, Engine, UnitState
 from actorrt.engines.run_host import host_run, say
 from actorrt.engines.run_watcher import WatchedRun

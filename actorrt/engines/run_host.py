@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from functools import partial
 from typing import Any
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.cluster import admin
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
@@ -21,8 +21,9 @@ from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
 from actorrt.runs.text import tell
 from actorrt.wire import messages as m
-from actorrt.wire import sockets, tokens
-from actorrt.wire.specs import Prospect
+from actorrt.wire import sockets
+from actorrt.wire.auth import tokens
+from actorrt.wire.schemas import Prospect
 
 _POLL_S = 0.02
 _REFRESH_S = 1.0

@@ -13,13 +13,13 @@ import sys
 from collections.abc import AsyncIterator
 from functools import partial
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.engines.base import ClusterRun, Engine, UnitState
 from actorrt.engines.run_client import run_to_end
 from actorrt.engines.run_host import say
 from actorrt.errors import ActorrtError
 from actorrt.node.env import interpreter
-from actorrt.wire import tls
+from actorrt.wire.auth import tls
 
 _CHUNK_BYTES = 1 << 16
 

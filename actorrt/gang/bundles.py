@@ -8,7 +8,7 @@ from actorrt.actors.client.spawning import Options, options
 from actorrt.gang.topology import DistributedConfig, common_variables
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument
-from actorrt.wire.specs import Need
+from actorrt.wire.schemas import Need
 
 Bundles = list[dict[str, float]]
 BundlesArgument = Mapping[str, float] | Sequence[Mapping[str, float]] | None

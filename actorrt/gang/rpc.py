@@ -16,7 +16,7 @@ from actorrt.errors import ActorrtError
 from actorrt.gang.messages import pack_plain, unpack_plain
 from actorrt.wire.connection import dial
 from actorrt.wire.frames import BATCH_BYTES_MAX, pack
-from actorrt.wire.specs import worker_id
+from actorrt.wire.schemas import worker_id
 
 # A signal handler that reports may take the very answer that its thread is polling for.
 _POLL_MS = 1000

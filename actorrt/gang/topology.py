@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from actorrt.node.env.worker_variables import is_engine_rank_variable
 from actorrt.resources.gpus import is_mig_slice
-from actorrt.wire.specs import GroupView
+from actorrt.wire.schemas import GroupView
 
 PREEMPTION_GRACE_S = 30.0
 SERVICE_ROLES = ("ps", "evaluator")  # They never end by themselves.

@@ -9,15 +9,15 @@ from actorrt.errors import ActorrtError
 from actorrt.head import records as r
 from actorrt.head.deadlocks import Deadlocks
 from actorrt.head.effects import Asker, Effects
-from actorrt.head.holdings import Holdings
+from actorrt.head.object_locations import Holdings
 from actorrt.head.overview import list_nodes, overview
-from actorrt.head.prospects import Expectations, is_idle, node_loads
+from actorrt.head.placement.expected_nodes import Expectations, is_idle, node_loads
 from actorrt.head.state import Actor, ClusterState, Node
 from actorrt.head.supervisor import Supervisor
 from actorrt.wire import messages as m
+from actorrt.wire.codec import Message
 from actorrt.wire.frames import ProtocolError
-from actorrt.wire.specs import NODE_TIMEOUT_S, Demand, worker_id
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.schemas import NODE_TIMEOUT_S, Demand, worker_id
 
 TICK_S = 0.1
 RECONNECT_GRACE_S = 0.4  # A peer whose connection broke, but which lives, dials again well within it.

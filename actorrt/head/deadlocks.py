@@ -7,12 +7,12 @@ every process that matters is asked twice more, and must give the same answer. N
 from collections.abc import Callable
 
 from actorrt.head.effects import Effects
-from actorrt.head.request import Request
+from actorrt.head.placement.request import Request
 from actorrt.head.state import ClusterState
 from actorrt.head.supervisor import Supervisor
 from actorrt.head.wait_graph import Suspicion, WaitGraph
 from actorrt.wire import messages as m
-from actorrt.wire.specs import Waits
+from actorrt.wire.schemas import Waits
 
 REVIEW_S = 0.5
 REQUEST_AGE_S_MIN = 1.0

@@ -3,8 +3,8 @@
 from typing import Any
 
 from actorrt.head.state import ClusterState
+from actorrt.wire.codec import Message
 from actorrt.wire.messages import Answer
-from actorrt.wire.vocabulary import Message
 
 Asker = tuple[str, int]  # A client's id, and the id of its request.
 

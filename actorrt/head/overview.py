@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from actorrt.head.placer import Placer
+from actorrt.head.placement.placer import Placer
 from actorrt.head.state import ClusterState
 from actorrt.resources.quantities import UNIT, Bundle, to_floats, total_of
 from actorrt.wire.frames import unpack
-from actorrt.wire.specs import NodeSpec
+from actorrt.wire.schemas import NodeSpec
 
 
 def _node(spec: NodeSpec, state: str, available: Bundle, reason: str | None) -> dict[str, Any]:

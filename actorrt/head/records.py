@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from actorrt.resources.pool import Grant
-from actorrt.wire.specs import ActorSpec, ActorStatus, Death, Need, NodeSpec, Prospect
-from actorrt.wire.vocabulary import Vocabulary
+from actorrt.wire.codec import Vocabulary
+from actorrt.wire.schemas import ActorSpec, ActorStatus, Death, Need, NodeSpec, Prospect
 
 JOURNAL_KIND = "head"
 JOURNAL_VERSION = 1

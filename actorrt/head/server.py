@@ -10,20 +10,20 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from actorrt._util.aio import OwnedTasks, settle
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
-from actorrt.head.shelf import Shelf
+from actorrt.head.package_store import Shelf
 from actorrt.head.state import ClusterState
 from actorrt.storage.damage import damage_named
 from actorrt.storage.journal import Journal, JournalError
 from actorrt.wire import messages as m
 from actorrt.wire.client import answer_shortage
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
-from actorrt.wire.futures import OwnedTasks, settle
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import HEAD_SERVICE
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import HEAD_SERVICE
 
 SYNC_S = 0.5
 COMPACT_BYTES_MIN = 32 << 20

@@ -4,11 +4,11 @@ from collections import OrderedDict
 from collections.abc import Iterator
 
 from actorrt.head import records as r
-from actorrt.head.index import NodeIndex
+from actorrt.head.placement.index import NodeIndex
 from actorrt.resources.pool import Grant, Pool, whole_node
 from actorrt.resources.quantities import total_of
-from actorrt.wire.sockets import split_address
-from actorrt.wire.specs import (
+from actorrt.wire.codec import Message
+from actorrt.wire.schemas import (
     ActorSpec,
     ActorStatus,
     GroupView,
@@ -18,7 +18,7 @@ from actorrt.wire.specs import (
     bare_status,
     worker_id,
 )
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.sockets import split_address
 
 TOMBSTONES_MAX = 2_000
 LOST_NODES_MAX = 1_000

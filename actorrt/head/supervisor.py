@@ -5,13 +5,13 @@ import signal
 from actorrt.errors import ActorrtError, Unschedulable
 from actorrt.head import records as r
 from actorrt.head.effects import Asker, Effects
-from actorrt.head.explain import sentence
-from actorrt.head.holdings import Holdings
-from actorrt.head.placer import Placed, Placer
-from actorrt.head.request import Plan
+from actorrt.head.object_locations import Holdings
+from actorrt.head.placement.explain import sentence
+from actorrt.head.placement.placer import Placed, Placer
+from actorrt.head.placement.request import Plan
 from actorrt.head.state import Actor, ClusterState, Group, Node
 from actorrt.wire import messages as m
-from actorrt.wire.specs import ActorStatus, Death, GroupView, bare_status, worker_id
+from actorrt.wire.schemas import ActorStatus, Death, GroupView, bare_status, worker_id
 
 ORPHAN_GRACE_S = 1.0
 FAILED_STARTS_MAX = 5

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from actorrt.head import explain
-from actorrt.head.placer import Placer
-from actorrt.head.request import Request
+from actorrt.head.placement import explain
+from actorrt.head.placement.placer import Placer
+from actorrt.head.placement.request import Request
 from actorrt.head.state import Actor, ClusterState, Group
-from actorrt.wire.specs import Waits, worker_id
+from actorrt.wire.schemas import Waits, worker_id
 
 Edge = tuple[str, list[Any]]  # A client, and one entry of what it waits on.
 

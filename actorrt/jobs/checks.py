@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from actorrt.jobs.specs import Application, Container, Resource, Role, retry_policy_of
 from actorrt.resources.quantities import request_bundle
 from actorrt.runs.arguments import PROCESSES_MAX, whole_number
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 _NAME = re.compile(r"\w[\w.-]*")
 _PORT_MAX = 65535

@@ -9,17 +9,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from actorrt._util.home import home_dir
 from actorrt.actors.client import session
 from actorrt.actors.client.context import context
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.gang.topology import RankPosition, common_variables, rank_variables
-from actorrt.home import home_dir
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit
 from actorrt.node.stack_dumps import COMMAND_SITE
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 
 _POLL_S = 0.05  # A warning interrupts nothing, so it has to be looked for.
 _GRANTED_SUFFIXES = ("CUDA_VISIBLE_DEVICES", "_NUM_THREADS")

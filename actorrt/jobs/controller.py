@@ -14,7 +14,7 @@ from actorrt.runs.controller import Spec
 from actorrt.runs.elastic_controller import Details, ElasticController
 from actorrt.runs.elastic_ledger import RECORDS_VERSION
 from actorrt.runs.opening import Record, RunKind
-from actorrt.wire.specs import GroupView
+from actorrt.wire.schemas import GroupView
 
 JOB = RunKind("job", RECORDS_VERSION, ActorrtError, lambda found, wanted: [], is_resumable=False)
 

@@ -16,7 +16,7 @@ from actorrt.jobs.specs import Application
 from actorrt.runs.arguments import duration, new_name
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import locate
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 
 GRACE_S = 30.0
 

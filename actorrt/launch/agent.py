@@ -37,7 +37,7 @@ from actorrt.runs.controller import Spec
 from actorrt.runs.elastic_controller import Details
 from actorrt.runs.hosting import RESTARTS, on_head_node
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 
 _HEAD_RESTART_S_MAX = 1.0  # Its keeper holds the port meanwhile, so a refusal means that it is gone.
 _LAST_CALL_S_MAX = 2.0

@@ -5,11 +5,11 @@ import os
 import tempfile
 from collections.abc import Iterator
 
+from actorrt._util.home import home_dir
 from actorrt.errors import AuthenticationError
-from actorrt.home import home_dir
 from actorrt.launch.errors import LaunchError
 from actorrt.launch.settings import Notify, Settings
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ from actorrt.launch.workers import LocalWorkers
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.runs.racing import first_of
 from actorrt.runs.text import tell
-from actorrt.wire import tls
+from actorrt.wire.auth import tls
 
 _TEE_S = 0.05
 _RETRY_S = 0.2

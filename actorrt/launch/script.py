@@ -26,9 +26,10 @@ from actorrt.gang.rank.reporter import RankConfig, Reporter, TrialStopped
 from actorrt.gang.rank.reporting import send_reports_to
 from actorrt.gang.rpc import Endpoint, SyncConnection
 from actorrt.node import protocol, signals, stack_dumps
-from actorrt.storage import checkpoint_store, log_files
+from actorrt.storage import log_files
+from actorrt.storage.checkpoint import checkpoint_store
+from actorrt.wire.codec import encode
 from actorrt.wire.frames import pack
-from actorrt.wire.vocabulary import encode
 
 _TEXT_CHARS_MAX = 8000
 _LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)

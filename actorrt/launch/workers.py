@@ -22,7 +22,7 @@ from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import new_id
+from actorrt.wire.schemas import new_id
 
 _POLL_S = 0.01
 

@@ -8,17 +8,17 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
+from actorrt._util import descriptors
 from actorrt.node import protocol
 from actorrt.node.env import hash_seed, interpreter
 from actorrt.node.logs.capture import STDERR, STDOUT, Capture
 from actorrt.node.reaper import Reaper
 from actorrt.node.signals import BLOCKED_AT_START
 from actorrt.resources.oom import OomKills
-from actorrt.wire import descriptors
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
-from actorrt.wire.specs import Profile
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import Profile
 
 
 class Channels:

@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
-from actorrt import linux
+from actorrt._util import linux
+from actorrt._util.aio import OwnedTasks, settle
 from actorrt.node import protocol, signals, worker_devices
 from actorrt.node.child_processes import Children
 from actorrt.node.env.runtime_env import Surroundings
@@ -27,14 +28,14 @@ from actorrt.node.worker_queries import Inquiries
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
-from actorrt.wire import sockets, tls
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls
 from actorrt.wire.client import answer_shortage
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
-from actorrt.wire.futures import OwnedTasks, settle
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import Death, NodeSpec, Origin, node_service, worker_id
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import Death, NodeSpec, Origin, node_service, worker_id
 
 logger = logging.getLogger("actorrt")
 

@@ -5,9 +5,9 @@ from collections import deque
 from typing import Any
 
 from actorrt.node import protocol
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
-from actorrt.wire.vocabulary import Message, encode
 
 
 class Control:

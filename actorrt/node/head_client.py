@@ -6,10 +6,10 @@ from typing import Any
 
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
-from actorrt.wire.finishing import finish_writing
+from actorrt.wire.codec import Message, encode
+from actorrt.wire.exit_flush import finish_writing
 from actorrt.wire.frames import pack
-from actorrt.wire.specs import HEAD_SERVICE
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import HEAD_SERVICE
 
 OUTPUT_BACKLOG_BYTES_MAX = 8 << 20
 

@@ -10,17 +10,17 @@ import os
 from collections.abc import Callable, Container
 from typing import Any
 
-from actorrt import linux
+from actorrt._util import descriptors, linux
+from actorrt._util.aio import OwnedTasks
+from actorrt._util.descriptors import Descriptor, OutOfDescriptors
 from actorrt.errors import ActorrtError, ObjectLost
-from actorrt.wire import descriptors, segments
 from actorrt.wire import messages as m
+from actorrt.wire import shared_memory
 from actorrt.wire.client import Client, answer_shortage
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
-from actorrt.wire.descriptors import Descriptor, OutOfDescriptors
 from actorrt.wire.frames import ProtocolError, pack
-from actorrt.wire.futures import OwnedTasks
-from actorrt.wire.specs import node_service
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import node_service
 
 CHUNK_BYTES = 4 << 20
 _CHUNKS_IN_FLIGHT = 4
@@ -33,14 +33,14 @@ class _Held:
 
     def __init__(self, owner: str, origin_id: str, size: int, file: Descriptor | None = None) -> None:
         self.owner, self.origin_id, self.size = owner, origin_id, size
-        if file is None and size >= segments.SHARED_BYTES_MIN:
+        if file is None and size >= shared_memory.SHARED_BYTES_MIN:
             file = Descriptor(linux.create_shared_memory(size))
         self.place: Descriptor | memoryview = file or memoryview(bytearray(size))
         self.filling: asyncio.Task[None] | None = None
 
     def write(self, offset: int, data: memoryview) -> None:
         if isinstance(self.place, Descriptor):
-            segments.write_at(self.place.fd, data, offset)
+            shared_memory.write_at(self.place.fd, data, offset)
         else:
             self.place[offset : offset + len(data)] = data
 
@@ -51,7 +51,7 @@ class _Held:
 
     def give_up_descriptor(self) -> None:
         if isinstance(self.place, Descriptor):
-            self.place = segments.map_or_copy(self.place.fd, self.size, private=False)
+            self.place = shared_memory.map_or_copy(self.place.fd, self.size, private=False)
 
 
 def _lost(object_id: str) -> ObjectLost:
@@ -135,7 +135,7 @@ class ObjectStore:
         except ObjectLost as error:
             answer = encode(m.Answer(request_id, None, ("ObjectLost", str(error))))
         except Exception as error:
-            shortage = segments.explain_shortage(error, "hold or send a shared value")
+            shortage = shared_memory.explain_shortage(error, "hold or send a shared value")
             if isinstance(shortage, MemoryError | OutOfDescriptors):
                 answer_shortage(connection, ["Ask", request_id], shortage)
                 return
@@ -169,13 +169,13 @@ class ObjectStore:
     async def _store(self, asked: m.StoreObject, attached: list[Any]) -> None:
         if isinstance(fd := attached[0], int):
             held = _Held(asked.owner, self._node_id, os.fstat(fd).st_size, Descriptor(fd))
-        elif (size := segments.offsets_of(map(len, attached))[-1]) >= segments.SHARED_BYTES_MIN:
+        elif (size := shared_memory.offsets_of(map(len, attached))[-1]) >= shared_memory.SHARED_BYTES_MIN:
             async with self._writers:
-                file = await asyncio.to_thread(segments.to_shared_memory, attached)
+                file = await asyncio.to_thread(shared_memory.to_shared_memory, attached)
             held = _Held(asked.owner, self._node_id, size, file)
         else:
             held = _Held(asked.owner, self._node_id, size)
-            for offset, buffer in zip(segments.offsets_of(map(len, attached)), attached, strict=False):
+            for offset, buffer in zip(shared_memory.offsets_of(map(len, attached)), attached, strict=False):
                 held.write(offset, buffer)
         self.drop(asked.object_id)  # The question may have been asked before.
         self._hold(asked.object_id, held)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from actorrt.wire.specs import ActorSpec
-from actorrt.wire.vocabulary import Vocabulary
+from actorrt.wire.codec import Vocabulary
+from actorrt.wire.schemas import ActorSpec
 
 CONTROL_FD = 3
 

@@ -9,7 +9,7 @@ import os
 import signal
 from typing import TYPE_CHECKING
 
-from actorrt import linux
+from actorrt._util import linux
 
 if TYPE_CHECKING:
     import psutil

@@ -7,7 +7,7 @@ import faulthandler
 import os
 from collections import Counter
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.node.reaper import send_signal
 from actorrt.node.signals import DUMP_STACKS
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from actorrt.resources import gpus, nvml, tpus
 from actorrt.resources.offer import Offer
-from actorrt.wire.specs import ActorSpec
+from actorrt.wire.schemas import ActorSpec
 
 POLL_S = 2.0
 _FIRST_POLL_S_MAX = 5.0

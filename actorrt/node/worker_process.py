@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.node.child_processes import Channels
 from actorrt.node.env.runtime_env import Surroundings
@@ -20,10 +20,10 @@ from actorrt.node.logs.throttle import Throttle
 from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.node.template.template_pool import JobTemplates, TemplateProcess
 from actorrt.wire import messages as m
+from actorrt.wire.codec import Message
 from actorrt.wire.frames import unpack
-from actorrt.wire.segments import explain_shortage
-from actorrt.wire.specs import Activity, Death, WorkerInfo, worker_id
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.schemas import Activity, Death, WorkerInfo, worker_id
+from actorrt.wire.shared_memory import explain_shortage
 
 
 class Hooks(NamedTuple):

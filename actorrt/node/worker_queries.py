@@ -6,9 +6,9 @@ from typing import Any
 from actorrt.node.logs.actor_logs import ActorLogs
 from actorrt.node.worker_process import Worker
 from actorrt.wire import messages as m
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
-from actorrt.wire.vocabulary import Message, encode
 
 
 class Inquiries:

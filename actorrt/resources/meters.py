@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable, Collection
 from functools import partial
 
-from actorrt import linux
-from actorrt.resources.host import cgroup_folders, cpu_quotas, memory_limits, read_table, read_text
+from actorrt._util import linux
+from actorrt.resources.host_limits import cgroup_folders, cpu_quotas, memory_limits, read_table, read_text
 
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)  # Of /proc/stat: user, nice, system, irq and softirq.
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TypedDict
 
-from actorrt.resources import gpus, host, nvml, tpus
+from actorrt.resources import gpus, host_limits, nvml, tpus
 from actorrt.resources.labels import default_labels, parse_labels
 from actorrt.resources.quantities import UNIT, Bundle, gather_amounts, show, to_units
 
@@ -31,7 +31,7 @@ def make_offer(
     env, own_labels = os.environ, parse_labels(labels)
     amounts = gather_amounts(num_cpus, num_gpus, resources)
     sources = dict.fromkeys(amounts, "declared")
-    for name, detect in (("CPU", host.detect_cpus), ("memory", host.detect_memory)):
+    for name, detect in (("CPU", host_limits.detect_cpus), ("memory", host_limits.detect_memory)):
         if name not in amounts:
             amount, sources[name] = detect(env)
             amounts[name] = to_units(name, amount)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections import deque
 
-from actorrt.resources.host import cgroup_folders, memory_limits, read_table
+from actorrt.resources.host_limits import cgroup_folders, memory_limits, read_table
 
 # A killed process needs time to give its memory back. After this long, the victim was none of ours.
 EXIT_S_MAX = 30.0

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgpack
 
-from actorrt.unpacking import unpack_bounded
+from actorrt._util.unpacking import unpack_bounded
 
 _TUPLE = 1  # The msgpack extension type that keeps a tuple a tuple.
 _TUPLE_DEPTH_MAX = 32  # Each level takes 40 KB of the C stack.

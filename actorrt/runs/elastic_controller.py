@@ -6,7 +6,7 @@ import signal
 import time
 from typing import NamedTuple
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors import worker_state
 from actorrt.actors.client.context import context
 from actorrt.actors.client.placement_groups import PlacementGroup
@@ -22,7 +22,7 @@ from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
 from actorrt.runs.inputs.parts import differences, in_words
 from actorrt.runs.opening import Record
 from actorrt.storage.files import is_url
-from actorrt.wire.specs import GroupView
+from actorrt.wire.schemas import GroupView
 
 
 class Details(NamedTuple):

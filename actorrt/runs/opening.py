@@ -11,7 +11,7 @@ from actorrt.storage.damage import damage_named
 from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal, JournalBusy, JournalError, read_journal
-from actorrt.storage.remote import Superseded
+from actorrt.storage.remote_files import Superseded
 from actorrt.storage.run_folder import RunFolderError, journal_path, read_settings, write_settings
 
 Resume = Literal["auto", "never", "must", "changed", "restart"]

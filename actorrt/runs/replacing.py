@@ -3,7 +3,7 @@
 import os
 import time
 
-from actorrt.storage import remote
+from actorrt.storage import remote_files
 from actorrt.storage.files import is_url, sync_path
 
 
@@ -12,10 +12,10 @@ def move_aside(run: str) -> str:
     target = f"{run}-replaced-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     if is_url(run):
         # Until all is copied nothing is deleted, and the folder is a run until `run.json` goes, last.
-        paths = remote.files_under(run)
-        remote.for_each(lambda path: remote.copy(f"{run}/{path}", f"{target}/{path}"), paths)
-        remote.for_each(lambda path: remote.delete(f"{run}/{path}"), set(paths) - {"run.json"})
-        remote.delete(f"{run}/run.json")
+        paths = remote_files.files_under(run)
+        remote_files.for_each(lambda path: remote_files.copy(f"{run}/{path}", f"{target}/{path}"), paths)
+        remote_files.for_each(lambda path: remote_files.delete(f"{run}/{path}"), set(paths) - {"run.json"})
+        remote_files.delete(f"{run}/run.json")
     else:
         os.rename(run, target)
         sync_path(os.path.dirname(run))

@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 
-from actorrt.storage.remote import StorageError
+from actorrt.storage.remote_files import StorageError
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _PROBE_BYTES = 1 << 16

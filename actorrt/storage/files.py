@@ -66,9 +66,9 @@ def replace_file(path: str, data: bytes | memoryview, *, synced: bool = False) -
 def write_file(location: str, data: bytes) -> None:
     """Write a small file to a path, making its folder, or to a URL. It is not synced."""
     if is_url(location):
-        from actorrt.storage import remote
+        from actorrt.storage import remote_files
 
-        remote.write(location, data)
+        remote_files.write(location, data)
         return
     if not os.path.isdir(folder := os.path.dirname(location) or "."):
         os.makedirs(folder, exist_ok=True)
@@ -79,7 +79,7 @@ def write_file(location: str, data: bytes) -> None:
 def write_file_soon(location: str, data: bytes) -> None:
     """As `write_file`, but inside a remote run that this process holds it goes with the next sync."""
     if is_url(location):
-        from actorrt.storage.remote_journal import journal_over
+        from actorrt.storage.journal.remote_journal import journal_over
 
         if journal := journal_over(location):
             journal.write_with_next_sync(location, data)
@@ -89,9 +89,9 @@ def write_file_soon(location: str, data: bytes) -> None:
 
 def read_file(location: str) -> bytes:
     if is_url(location):
-        from actorrt.storage import remote
+        from actorrt.storage import remote_files
 
-        return remote.read(location)
+        return remote_files.read(location)
     if not stat.S_ISREG(os.stat(location).st_mode):  # A device or a pipe may never end.
         raise OSError(errno.EINVAL, "Not a regular file", location)
     with open(location, "rb") as file:

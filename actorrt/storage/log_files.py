@@ -11,7 +11,7 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
-from actorrt.storage import remote
+from actorrt.storage import remote_files
 from actorrt.storage.files import is_url
 
 PART_BYTES_MAX = 16 << 20
@@ -83,7 +83,7 @@ def delete(path: str) -> None:
 
 def _delete_file(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        (remote.delete if is_url(path) else os.unlink)(path)
+        (remote_files.delete if is_url(path) else os.unlink)(path)
 
 
 def old_parts(path: str) -> list[int]:
@@ -96,7 +96,7 @@ def old_parts(path: str) -> list[int]:
 def names_in(folder: str) -> list[str]:
     """On a disk, only plain files count."""
     if is_url(folder):
-        return remote.names_in(folder)
+        return remote_files.names_in(folder)
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
         return [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
     return []
@@ -153,7 +153,7 @@ def _unfinished_bytes(data: bytes) -> int:
 def _size(path: str) -> int:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         if is_url(path):
-            return remote.size(path)
+            return remote_files.size(path)
         status = os.lstat(path)
         return status.st_size if stat.S_ISREG(status.st_mode) else 0
     return 0
@@ -164,7 +164,7 @@ def _read_range(path: str, offset: int, size: int) -> bytes:
         return b""
     try:
         if is_url(path):
-            return remote.read(path, offset, offset + size)
+            return remote_files.read(path, offset, offset + size)
         fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ELOOP):

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from actorrt._util.home import home_dir
 from actorrt.errors import ActorrtError
-from actorrt.home import home_dir
-from actorrt.storage import remote
+from actorrt.storage import remote_files
 from actorrt.storage.damage import damage_named
 from actorrt.storage.files import is_url, read_file, sync_folders_above, write_durably
 
@@ -27,7 +27,7 @@ def locate(location: str | os.PathLike[str]) -> str:
         raise TypeError(f"Expected the path or URL of a folder, not {location!r}.")
     path = os.fspath(location).removeprefix("file://")
     if is_url(path):
-        remote.check_url(path)
+        remote_files.check_url(path)
         return path.rstrip("/")
     if path.startswith(("s3:/", "gs:/")):
         raise ValueError(f"{path!r} looks like a URL that lost a slash in a Path. Give the URL as a str.")
@@ -50,7 +50,13 @@ def storage_path(storage: str | os.PathLike[str] | None) -> str:
 
 
 def names_in(folder: str) -> list[str]:
-    return remote.names_in(folder) if is_url(folder) else os.listdir(folder) if os.path.isdir(folder) else []
+    return (
+        remote_files.names_in(folder)
+        if is_url(folder)
+        else os.listdir(folder)
+        if os.path.isdir(folder)
+        else []
+    )
 
 
 def journal_path(run: str) -> str:
@@ -85,7 +91,7 @@ def read_settings(run: str, kind: str) -> dict[str, Any] | None:
     others = set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}
     if others and is_url(run):
         others &= {
-            path.partition("/")[0] for path in remote.files_under(run)
+            path.partition("/")[0] for path in remote_files.files_under(run)
         }  # Some stores list empty folders.
     if others:
         raise RunFolderError(f"{run} holds other files and no {_SETTINGS}, so it is not a run.")
@@ -97,7 +103,7 @@ def write_settings(run: str, kind: str, settings: dict[str, Any]) -> None:
     document = {"format_version": FORMAT_VERSION, "kind": kind, "settings": settings}
     path, text = os.path.join(run, _SETTINGS), json.dumps(document, indent=2) + "\n"
     if is_url(run):
-        remote.write(path, text.encode())
+        remote_files.write(path, text.encode())
     else:
         write_durably(path, text)
         sync_folders_above(run)  # Or ranks that outlive a power cut would make it anew, with no run.json.

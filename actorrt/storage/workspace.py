@@ -10,9 +10,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from actorrt.home import home_dir
-from actorrt.storage import log_files, remote
-from actorrt.storage.checkpoint_names import OWNED_NAME
+from actorrt._util.home import home_dir
+from actorrt.storage import log_files, remote_files
+from actorrt.storage.checkpoint.names import OWNED_NAME
 
 DOWNLOADS = ".downloads"
 _FETCHED = f"{DOWNLOADS}.json"  # The stamps of the files that the attempt began with.
@@ -36,8 +36,12 @@ def set_up(workspace: str, folder: str, generation: int) -> None:
     if not generation:
         Path(workspace, _FETCHED).write_text("[]")
         return
-    paths = [path for path in remote.files_under(folder) if _is_users(path) and remote.stays_inside(path)]
-    fetched = filter(None, remote.for_each(lambda path: _fetch(workspace, folder, path), paths))
+    paths = [
+        path
+        for path in remote_files.files_under(folder)
+        if _is_users(path) and remote_files.stays_inside(path)
+    ]
+    fetched = filter(None, remote_files.for_each(lambda path: _fetch(workspace, folder, path), paths))
     Path(workspace, _FETCHED).write_text(json.dumps(list(fetched)))
 
 
@@ -65,13 +69,13 @@ def _upload_changes(workspace: str, folder: str, is_latest: bool) -> None:
     files = filter(_is_users, (os.path.relpath(file, workspace) for file in found if os.path.isfile(file)))
     paths = {path for path in files if _stamp(workspace, path) not in fetched}
     if paths and not is_latest:  # A later attempt has run elsewhere, and its files stand.
-        paths -= set(remote.files_under(folder))
-    remote.for_each(lambda path: remote.upload(f"{workspace}/{path}", f"{folder}/{path}"), paths)
+        paths -= set(remote_files.files_under(folder))
+    remote_files.for_each(lambda path: remote_files.upload(f"{workspace}/{path}", f"{folder}/{path}"), paths)
 
 
 def _fetch(workspace: str, folder: str, path: str) -> Stamp | None:
     try:
-        remote.download(f"{folder}/{path}", file := f"{workspace}/{path}")
+        remote_files.download(f"{folder}/{path}", file := f"{workspace}/{path}")
     except FileNotFoundError:  # A rank that shares the folder has just deleted it.
         return None
     earlier_s = os.path.getmtime(file) - 2  # Or a write within the same tick of the clock would go unseen.
@@ -99,17 +103,17 @@ def _append(log: str, url: str) -> None:
     with tempfile.TemporaryDirectory(dir=os.path.dirname(log), prefix=DOWNLOADS) as scratch:
         whole = os.path.join(scratch, "whole")
         with contextlib.suppress(FileNotFoundError):
-            remote.download(url, whole)
+            remote_files.download(url, whole)
         with open(whole, "ab") as target:
             for file in filter(os.path.exists, log_files.files_of(log)):
                 size = os.path.getsize(whole)
                 if size and size + os.path.getsize(file) > log_files.PART_BYTES_MAX:
-                    log_files.rotate(url, lambda _, part: remote.upload(whole, part))
+                    log_files.rotate(url, lambda _, part: remote_files.upload(whole, part))
                     target.truncate(0)
                 with open(file, "rb") as source:
                     shutil.copyfileobj(source, target)
                 target.flush()
-        remote.upload(whole, url)
+        remote_files.upload(whole, url)
 
 
 def _prefix(folder: str) -> str:

@@ -21,8 +21,9 @@ from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
 from actorrt.resources.offer import make_offer
-from actorrt.wire import sockets, tls, tokens
-from actorrt.wire.specs import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls, tokens
+from actorrt.wire.schemas import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN
 
 _HOST = "127.0.0.1"
 

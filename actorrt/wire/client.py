@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt import errors
+from actorrt._util.aio import settle_threadsafe
+from actorrt._util.descriptors import Descriptor, OutOfDescriptors
 from actorrt.wire import messages
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection, dial
-from actorrt.wire.descriptors import Descriptor, OutOfDescriptors
 from actorrt.wire.frames import Buffer, ProtocolError, pack
-from actorrt.wire.futures import settle_threadsafe
 from actorrt.wire.messages import Answer, Ask, Refused
-from actorrt.wire.specs import HEAD_SERVICE
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import HEAD_SERVICE
 
 Attachment = Sequence[Buffer] | Descriptor
 OnAnswer = Callable[[Any, Exception | None], None]

@@ -19,16 +19,17 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from actorrt import linux
-from actorrt.wire import descriptors, frames, segments, sockets, tls
-from actorrt.wire.courier import LATER, courier
-from actorrt.wire.descriptors import Descriptor
-from actorrt.wire.finishing import open_connections
+from actorrt._util import descriptors, linux
+from actorrt._util.descriptors import Descriptor
+from actorrt.wire import frames, shared_memory, sockets
+from actorrt.wire.auth import tls
+from actorrt.wire.auth.handshake import ClientHandshake, Handshake
+from actorrt.wire.auth.handshake_driver import Prover
+from actorrt.wire.background_io import LATER, courier
+from actorrt.wire.exit_flush import open_connections
 from actorrt.wire.frames import BATCH_BYTES_MAX, Buffer, ProtocolError, batch_frame, pack, unpack
-from actorrt.wire.handshake import ClientHandshake, Handshake
 from actorrt.wire.memory import no_memory
-from actorrt.wire.outbox import Outbox
-from actorrt.wire.proving import Prover
+from actorrt.wire.send_queue import Outbox
 
 logger = logging.getLogger("actorrt")
 
@@ -79,8 +80,8 @@ class Connection:
         self._blobs: list[memoryview] = []
         self._blob_error: Exception | None = None
         self._fds: deque[list[int]] = deque()  # What arrived of each carrier's.
-        self._lender: segments.Lender | None = None
-        self._borrower: segments.Borrower | None = None
+        self._lender: shared_memory.Lender | None = None
+        self._borrower: shared_memory.Borrower | None = None
         self._notices: list[tuple[int, int]] = []
         self._prover = Prover(sock, handshake) if handshake else None
         open_connections.add(self)
@@ -172,8 +173,8 @@ class Connection:
         with self._lock:
             if self._unwritable:
                 return False
-            if self.is_local and sum(sizes) >= segments.SHARED_BYTES_MIN:
-                self._lender = self._lender or segments.Lender()
+            if self.is_local and sum(sizes) >= shared_memory.SHARED_BYTES_MIN:
+                self._lender = self._lender or shared_memory.Lender()
                 if filled := self._lender.fill(buffers):
                     fds = [] if filled[1] is None else [filled[1]]
                     self._queue_carrier([message, len(fds), filled[0], sizes], fds)
@@ -415,7 +416,7 @@ class Connection:
             descriptors.raise_limit()
         if segment_id is None:
             return error or fds or blobs
-        borrower = self._borrower = self._borrower or segments.Borrower(self._notify_lender)
+        borrower = self._borrower = self._borrower or shared_memory.Borrower(self._notify_lender)
         try:
             if error:
                 raise error
@@ -425,7 +426,7 @@ class Connection:
         except (OSError, MemoryError) as cause:
             if not isinstance(cause, MemoryError):  # Otherwise it was mapped, and its loan has ended.
                 borrower.refuse(segment_id)
-            return segments.explain_shortage(cause.with_traceback(None), "receive a message", sum(sizes))
+            return shared_memory.explain_shortage(cause.with_traceback(None), "receive a message", sum(sizes))
 
     def _skip(self, kind: int, size: int, start: Buffer) -> None:
         error = no_memory("receive a message", size)

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgpack
 
-from actorrt.unpacking import TRUSTED_LENGTH_MAX, unpack_bounded
+from actorrt._util.unpacking import TRUSTED_LENGTH_MAX, unpack_bounded
 from actorrt.wire.memory import allocate, no_memory
 
 MESSAGES = 1  # A msgpack array of messages.

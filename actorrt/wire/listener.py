@@ -9,10 +9,12 @@ import socket
 import weakref
 from collections.abc import Callable
 
-from actorrt.wire import descriptors, sockets, tls
+from actorrt._util import descriptors
+from actorrt._util.descriptors import Descriptor
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls
+from actorrt.wire.auth.handshake import FULL, ServerHandshake
 from actorrt.wire.connection import Connection
-from actorrt.wire.descriptors import Descriptor
-from actorrt.wire.handshake import FULL, ServerHandshake
 
 logger = logging.getLogger("actorrt")
 

@@ -2,7 +2,7 @@
 
 import mmap
 
-from actorrt import linux
+from actorrt._util import linux
 
 _LAZY_BYTES_MIN = 1 << 20
 

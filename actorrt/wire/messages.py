@@ -7,7 +7,8 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.version import __version__
-from actorrt.wire.specs import (
+from actorrt.wire.codec import Vocabulary
+from actorrt.wire.schemas import (
     Activity,
     ActorSpec,
     ActorStatus,
@@ -18,7 +19,6 @@ from actorrt.wire.specs import (
     Prospect,
     Waits,
 )
-from actorrt.wire.vocabulary import Vocabulary
 
 message = Vocabulary()
 decode = message.decode

@@ -4,8 +4,7 @@ import errno
 import os
 import socket
 
-from actorrt import linux
-from actorrt.wire import descriptors
+from actorrt._util import descriptors, linux
 
 _BACKLOG = 4096
 

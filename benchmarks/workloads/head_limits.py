@@ -8,7 +8,7 @@ from actorrt.head import records
 from actorrt.head.core import HeadCore
 from actorrt.storage.journal import read_journal
 from actorrt.wire import messages as m
-from actorrt.wire.vocabulary import encode
+from actorrt.wire.codec import encode
 from benchmarks.workloads.checks import require_equal
 from benchmarks.workloads.simulated_cluster import CPUS, SimulatedCluster, need_of
 

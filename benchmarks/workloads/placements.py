@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.selectors import matches
-from actorrt.wire.specs import Need
+from actorrt.wire.schemas import Need
 from benchmarks.workloads.checks import require, require_equal
 from benchmarks.workloads.simulated_cluster import (
     CPUS,

@@ -13,9 +13,9 @@ from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import UNIT
 from actorrt.storage.journal import Journal
 from actorrt.wire import messages as m
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.specs import Need
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import Need
 
 JOB = "job"
 ZONES = 8

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from actorrt import train, tune
-from actorrt.storage.checkpoint_names import checkpoint_name
+from actorrt.storage.checkpoint.names import checkpoint_name
 from actorrt.train.controller import TRAINING
 from actorrt.tune.settings import SWEEP
 from tests.chaos.trainables import TRAINING_STEPS, TRIAL_STEPS, advance, digest

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import actorrt
-from actorrt import linux
+from actorrt._util import linux
 from tests.chaos import invariants, leftovers, witness, workloads
 from tests.chaos.processes import Member
 from tests.chaos.trainables import digest

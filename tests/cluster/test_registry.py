@@ -5,7 +5,7 @@ import os
 import socket
 from pathlib import Path
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.cluster import registry
 
 

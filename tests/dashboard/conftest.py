@@ -6,7 +6,7 @@ from yarl import URL
 
 import actorrt
 from actorrt.dashboard.server import serving
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 from tests.dashboard import scenes
 
 

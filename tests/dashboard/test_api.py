@@ -13,7 +13,7 @@ import actorrt
 from actorrt import jobs, tune
 from actorrt.dashboard.curves import POINTS_MAX, Curves
 from actorrt.testing import Cluster
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 from tests.dashboard.scenes import MARKUP, dashboard, gated
 from tests.support import cli, start_script, until
 

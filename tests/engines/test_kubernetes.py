@@ -18,7 +18,7 @@ from actorrt.engines.base import EngineError
 from actorrt.engines.kubernetes import KubernetesEngine
 from actorrt.engines.kubernetes import api_client as kubernetes_api
 from actorrt.jobs import remote
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 from tests.engines.exposure import KEY, command_lines, daemons_with
 from tests.engines.kube import CORE, JOBS, NAMESPACE, ROOT, ControlPlane, Kubelet
 from tests.support import cli, overview, until, wait_until

@@ -21,7 +21,7 @@ from actorrt.engines.base import ClusterRun, EngineError, NodeGroup
 from actorrt.engines.run_watcher import WatchedRun
 from actorrt.engines.slurm import SlurmEngine
 from actorrt.engines.slurm import queue as slurm_queue
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 from tests.engines.exposure import KEY, command_lines, daemons_with, seen_in_slurm
 from tests.engines.slurm_cluster import cancel_all, jobs, running_slurm, slurm
 from tests.support import cli, until, wait_until

@@ -19,14 +19,14 @@ from actorrt.jobs import Application, documents
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.selectors import matches, parse_selectors
 from actorrt.storage.journal import JournalError, pack_batch, pack_segment, read_journal, segment_path
-from actorrt.storage.journal_tail import JournalTail
+from actorrt.storage.journal.tail import JournalTail
 from actorrt.train.controller import TRAINING
 from actorrt.tune.files.sweep_file import read_sweep_file
 from actorrt.tune.settings import SWEEP
 from actorrt.wire import frames, messages
-from actorrt.wire.handshake import ClientHandshake, ServerHandshake
-from actorrt.wire.proving import Prover
-from actorrt.wire.vocabulary import UnknownMessage, encode
+from actorrt.wire.auth.handshake import ClientHandshake, ServerHandshake
+from actorrt.wire.auth.handshake_driver import Prover
+from actorrt.wire.codec import UnknownMessage, encode
 from tests.fuzz import mutations
 from tests.fuzz.readers import SAMPLES
 

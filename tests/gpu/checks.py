@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import leaving_no_process
 
-from actorrt import linux
+from actorrt._util import linux
 
 PROGRAM_S_MAX = 150
 DEADLINE_S = time.monotonic() + 420  # With the start and the last clean-up, under eight minutes.

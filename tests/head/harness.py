@@ -6,8 +6,8 @@ from actorrt.head.core import TICK_S, HeadCore
 from actorrt.head.records import record
 from actorrt.resources.quantities import UNIT, request_bundle
 from actorrt.wire import messages as m
+from actorrt.wire.codec import encode
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.vocabulary import encode
 
 
 def need(*bundles, strategy="PACK", selectors=({},), group=None, bundle=None):

@@ -9,7 +9,7 @@ import termios
 import pytest
 
 from actorrt import train
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 from tests.launch.agents import LAUNCH, Agents, free_port, launch, write_script
 from tests.support import cli, wait_until
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from actorrt.wire import tokens
+from actorrt.wire.auth import tokens
 from tests.support import cli
 
 HEAD_HOST = "10.77.0.1"

@@ -17,9 +17,10 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from actorrt.storage import checkpoint_store, remote
+from actorrt.storage import remote_files
+from actorrt.storage.checkpoint import checkpoint_store
+from actorrt.storage.checkpoint.remote_checkpoints import upload_shard
 from actorrt.storage.journal import Journal, JournalBusy, read_journal
-from actorrt.storage.remote_checkpoints import upload_shard
 from tests.docs.pages import ROOT, run_page
 from tests.support import cli, descendants, is_gone, run_script, start_script, until, wait_until
 from tests.train.helpers import die, restores_own_files
@@ -78,9 +79,14 @@ def storage(bucket):
 
 
 def pretend_holder_is_elsewhere(journal_url, *, expires_in_s):
-    url = f"{journal_url}/{max(name for name in remote.names_in(journal_url) if name.startswith('epoch-'))}"
-    holder = {**json.loads(remote.read(url)), "scope": "elsewhere", "expires": time.time() + expires_in_s}
-    remote.write(url, json.dumps(holder).encode())
+    epochs = [name for name in remote_files.names_in(journal_url) if name.startswith("epoch-")]
+    url = f"{journal_url}/{max(epochs)}"
+    holder = {
+        **json.loads(remote_files.read(url)),
+        "scope": "elsewhere",
+        "expires": time.time() + expires_in_s,
+    }
+    remote_files.write(url, json.dumps(holder).encode())
 
 
 def shard(tmp_path, folder, files, generation=0):
@@ -136,7 +142,7 @@ def test_a_holder_whose_lease_ran_out_can_neither_record_nor_commit(storage, tmp
         checkpoint_store.commit(folder, "checkpoint_000001-0", [shard(tmp_path, folder, {"a": "1"})])
     old.close()
     assert read_journal(url, **KIND) == ["new"]
-    assert not [name for name in remote.names_in(folder) if name.startswith("checkpoint")]
+    assert not [name for name in remote_files.names_in(folder) if name.startswith("checkpoint")]
 
 
 def test_shards_merge_and_are_fetched_by_the_file(storage, tmp_path):
@@ -163,12 +169,12 @@ def test_shards_merge_and_are_fetched_by_the_file(storage, tmp_path):
 
     shard(tmp_path, storage, {"abandoned": ""})
     later = shard(tmp_path, storage, {"in use": ""}, generation=1)
-    remote.write(f"{storage}/checkpoint_000002-0/half", b"")
+    remote_files.write(f"{storage}/checkpoint_000002-0/half", b"")
     checkpoint_store.delete_leftovers(storage, 0, {"checkpoint_000001-0"})
-    tops = {path.partition("/")[0].removesuffix(".json") for path in remote.files_under(storage)}
+    tops = {path.partition("/")[0].removesuffix(".json") for path in remote_files.files_under(storage)}
     assert tops == {"checkpoint_000001-0", later}
     checkpoint_store.delete(storage, ["checkpoint_000001-0", later])
-    assert remote.files_under(storage) == []
+    assert remote_files.files_under(storage) == []
     with pytest.raises(FileNotFoundError, match="no such checkpoint"):
         saved.local()
 
@@ -179,7 +185,9 @@ async def test_ranks_get_their_own_files_back_from_a_background_writer(cluster, 
 
 
 def test_a_damaged_manifest_downloads_nothing(storage):
-    remote.write(f"{storage}/c.json", json.dumps({"format_version": 1, "files": {"../out": 1}}).encode())
+    remote_files.write(
+        f"{storage}/c.json", json.dumps({"format_version": 1, "files": {"../out": 1}}).encode()
+    )
     with pytest.raises(OSError, match="damaged"):
         actorrt.Checkpoint(f"{storage}/c").local()
 
@@ -205,22 +213,22 @@ async def test_a_sweep_lives_in_a_bucket_and_can_be_copied_out_of_it(storage, tm
     best = tune.load(results.path).best
     assert [result["loss"] for result in best.history] == [1, 0, 1, 2]
     assert [(saved / "epoch").read_text() for saved in (best.best_checkpoint, best.checkpoint)] == ["1", "3"]
-    assert json.loads(remote.read(f"{best.path}/params.json")) == {"x": 0}
-    assert remote.read(f"{best.path}/notes") == b"began\nresumed\n"
-    assert remote.read(f"{best.path}/rank-0.log") == b"epoch 0\nepoch 1\nepoch 2\nepoch 3\n"
+    assert json.loads(remote_files.read(f"{best.path}/params.json")) == {"x": 0}
+    assert remote_files.read(f"{best.path}/notes") == b"began\nresumed\n"
+    assert remote_files.read(f"{best.path}/rank-0.log") == b"epoch 0\nepoch 1\nepoch 2\nepoch 3\n"
     assert cli("logs", results.path, "--trial", 0, "--tail", 2).stdout == "epoch 2\nepoch 3\n"
-    files = remote.files_under(best.path)
+    files = remote_files.files_under(best.path)
     assert [path for path in files if "/" in path] == [
         "checkpoint_000002-0/epoch",
         "checkpoint_000004-1/epoch",
     ]
     assert {"result.json", "progress.csv"} <= set(files)
     assert os.listdir(Path(os.environ["ACTORRT_HOME"], "staging")) == [] and not os.path.exists("s3:")
-    lease = json.loads(remote.read(f"{results.path}/journal/epoch-00000001.json"))
+    lease = json.loads(remote_files.read(f"{results.path}/journal/epoch-00000001.json"))
     assert lease["expires"] == 0  # So another machine can take the run up at once.
 
-    for path in remote.files_under(storage):
-        remote.download(f"{storage}/{path}", str(tmp_path / path))
+    for path in remote_files.files_under(storage):
+        remote_files.download(f"{storage}/{path}", str(tmp_path / path))
     copied = await tune.run(fails_once, {"x": tune.grid_search([0, 1])}, storage=tmp_path, **options)
     assert copied.best.history == best.history and (copied.best.checkpoint / "epoch").read_text() == "3"
 
@@ -228,8 +236,8 @@ async def test_a_sweep_lives_in_a_bucket_and_can_be_copied_out_of_it(storage, tm
 def outruns_its_upload(config):
     import threading
 
-    upload, may_upload = remote.upload, threading.Event()
-    remote.upload = lambda *args: may_upload.wait() and upload(*args)
+    upload, may_upload = remote_files.upload, threading.Event()
+    remote_files.upload = lambda *args: may_upload.wait() and upload(*args)
     for epoch in range(3):
         (folder := actorrt.new_checkpoint()).joinpath("epoch").write_text(str(epoch))
         actorrt.report({"epoch": epoch}, checkpoint=folder)
@@ -247,13 +255,13 @@ def is_killed_once(config):
 
 async def test_the_files_of_a_killed_attempt_are_kept(storage):
     [trial] = await tune.run(is_killed_once, {}, storage=storage, max_failures=1)
-    assert trial.error is None and remote.read(f"{trial.path}/notes") == b"began\n" * 2
+    assert trial.error is None and remote_files.read(f"{trial.path}/notes") == b"began\n" * 2
 
 
 async def test_a_restart_keeps_the_old_run_in_the_bucket(storage):
     for x, resume in ((1, "auto"), (2, "restart")):
         await tune.run(fails_once, {"x": x}, storage=storage, name="run", max_failures=1, resume=resume)
-    runs = [tune.load(f"{storage}/{name}") for name in sorted(remote.names_in(storage))]
+    runs = [tune.load(f"{storage}/{name}") for name in sorted(remote_files.names_in(storage))]
     assert [(trial.config["x"], (trial.checkpoint / "epoch").read_text()) for [trial] in runs] == [
         (2, "3"),
         (1, "3"),
@@ -311,7 +319,7 @@ SWEEP = """
 
 
 def is_at_the_gate(run):
-    trials = tune.load(run) if remote.exists(f"{run}/run.json") else []
+    trials = tune.load(run) if remote_files.exists(f"{run}/run.json") else []
     return len(trials) == 2 and trials[1].checkpoint and trials[1].checkpoint.metrics["epoch"] == 1
 
 
@@ -349,12 +357,12 @@ async def test_a_restarted_controller_and_its_caller_agree(storage):
         def on_trial_result(self, trial, result):
             if not self.killed:
                 self.killed = True
-                holder = json.loads(remote.read(f"{storage}/run/journal/epoch-00000001.json"))
+                holder = json.loads(remote_files.read(f"{storage}/run/journal/epoch-00000001.json"))
                 assert holder["pid"] in descendants()
                 os.kill(holder["pid"], signal.SIGKILL)
 
     results = await tune.run(counts, {}, name="run", storage=storage, callbacks=[KillsTheController()])
-    assert remote.exists(f"{storage}/run/journal/epoch-00000002.json")
+    assert remote_files.exists(f"{storage}/run/journal/epoch-00000002.json")
     assert [result["count"] for result in results[0].history] == list(range(20))
     assert results[0].history == tune.load(results.path)[0].history
 
@@ -367,8 +375,8 @@ def saves_for_ever(config):
 async def test_a_controller_stops_once_its_run_is_taken_over(storage):
     run = f"{storage}/run"
     sweep = asyncio.create_task(tune.run(saves_for_ever, {}, name="run", storage=storage))
-    await until(lambda: remote.exists(f"{run}/trials/00000/checkpoint_000001-0.json"))
-    remote.write(f"{run}/journal/epoch-00000002.json", b"{}")
+    await until(lambda: remote_files.exists(f"{run}/trials/00000/checkpoint_000001-0.json"))
+    remote_files.write(f"{run}/journal/epoch-00000002.json", b"{}")
     with pytest.raises(tune.TuneError, match="taken the run over"):
         await sweep
     assert tune.load(run).errors == []
@@ -413,9 +421,9 @@ async def test_training_survives_a_killed_rank_and_resumes_at_another_size(stora
         await train.run(saves_a_sharded_tensor, {"steps": 5}, num_workers=3, **options)
     result, folder = train.load(f"{storage}/run"), f"{storage}/run/groups/0"
     assert [row["w"] for row in result.history] == [list(range(n, n + 6)) for n in range(1, 6)]
-    tops = {path.partition("/")[0] for path in remote.files_under(folder) if "/" in path}
+    tops = {path.partition("/")[0] for path in remote_files.files_under(folder) if "/" in path}
     assert tops == {"checkpoint_000002-0", "checkpoint_000005-2"}
-    assert re.findall(r"step (\d)", remote.read(f"{folder}/rank-1.log").decode()) == list("12345")
+    assert re.findall(r"step (\d)", remote_files.read(f"{folder}/rank-1.log").decode()) == list("12345")
     assert os.listdir(Path(os.environ["ACTORRT_HOME"], "staging")) == []
 
 
@@ -429,7 +437,9 @@ async def test_a_rank_does_not_put_back_its_old_copy_of_anothers_file(storage):
         if context.rank == 0:
             Path(context.trial_dir, "notes").write_text(config["text"])
         else:
-            wait_until(lambda: remote.exists(notes) and remote.read(notes).decode() == config["text"])
+            wait_until(
+                lambda: remote_files.exists(notes) and remote_files.read(notes).decode() == config["text"]
+            )
         if config["text"] == "old" and context.rank == 1:
             raise ValueError("once")
 
@@ -437,7 +447,7 @@ async def test_a_rank_does_not_put_back_its_old_copy_of_anothers_file(storage):
         await train.run(fit, {"text": "old"}, num_workers=2, name="run", storage=storage)
     with pytest.warns(UserWarning, match="other inputs"):
         await train.run(fit, {"text": "new"}, num_workers=2, name="run", storage=storage)
-    assert remote.read(notes) == b"new"
+    assert remote_files.read(notes) == b"new"
 
 
 def test_the_manuals_sweep(bucket, tmp_path):

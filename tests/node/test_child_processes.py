@@ -47,7 +47,7 @@ def test_a_sigterm_just_after_the_fork_is_the_workers_and_not_the_templates(tmp_
 THREADS_AS_CHILDREN = """
     import os, signal, subprocess, sys
 
-    from actorrt import linux
+    from actorrt._util import linux
     from actorrt.node.reaper import Reaper
 
     def as_on_gvisor(pid, thread, listed=linux._listed_children):

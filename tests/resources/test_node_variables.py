@@ -7,7 +7,7 @@ import actorrt
 from actorrt import train
 from actorrt.engines.run_host import variables_set
 from actorrt.node.env.host_variables import merge
-from actorrt.wire.tokens import TOKEN_VARIABLE, load_token
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE, load_token
 from tests.support import run_script
 from tests.workers import Plain
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import actorrt
-from actorrt.resources.host import cgroup_folders
+from actorrt.resources.host_limits import cgroup_folders
 from actorrt.resources.oom import EXIT_S_MAX, OomKills
-from tests.resources.test_host import V1, V2, mock_root
+from tests.resources.test_host_limits import V1, V2, mock_root
 from tests.support import descendants, run_script, until, wait_until
 from tests.workers import Plain
 

@@ -7,7 +7,7 @@ import pytest
 from actorrt.resources.meters import CpuMeter, MemoryMeter
 from actorrt.wire import messages as m
 from tests.head.harness import Head
-from tests.resources.test_host import V1, V2, mock_root
+from tests.resources.test_host_limits import V1, V2, mock_root
 from tests.support import run_script
 
 TICKS = os.sysconf("SC_CLK_TCK")

@@ -4,8 +4,8 @@ import asyncio
 import inspect
 import itertools
 
+from actorrt._util.aio import settle
 from actorrt.errors import ActorrtError
-from actorrt.wire.futures import settle
 
 
 def serve(network, service, process, instance):

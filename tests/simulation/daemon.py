@@ -6,7 +6,7 @@ from actorrt.node.head_client import Uplink
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m
-from actorrt.wire.specs import worker_id
+from actorrt.wire.schemas import worker_id
 from tests.simulation.clock import Process
 from tests.simulation.worker import Worker
 

@@ -2,7 +2,7 @@
 
 from actorrt.head.core import TICK_S
 from actorrt.head.server import SYNC_S, HeadServer
-from actorrt.wire.specs import HEAD_SERVICE
+from actorrt.wire.schemas import HEAD_SERVICE
 from tests.simulation.clock import Process
 
 FOLDER = "/head"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from actorrt.gang import messages as g
 from actorrt.gang.rank.reporter import RankConfig
-from actorrt.storage import checkpoint_store
+from actorrt.storage.checkpoint import checkpoint_store
 from tests.simulation.calls import Line
 
 LOST_LINE = g.Failure("ActorrtError", "The connection to the run's controller was lost.")

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors import worker_state
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.serialization import pickling
@@ -25,7 +25,7 @@ from actorrt.wire import client
 from tests.simulation.engine import Engine
 
 _INSIDE = (
-    "wire.specs",
+    "wire.schemas",
     "storage.",
     "runs.",
     "gang.",

@@ -23,7 +23,7 @@ from actorrt.tune.plan import Plan
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.wire import messages as m
-from actorrt.wire.specs import AUTOSCALER_NAME, HEAD_PATIENCE_S, new_id, worker_id
+from actorrt.wire.schemas import AUTOSCALER_NAME, HEAD_PATIENCE_S, new_id, worker_id
 from tests.simulation.calls import Line
 from tests.simulation.clock import Process
 from tests.simulation.rank import Function

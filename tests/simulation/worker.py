@@ -9,7 +9,7 @@ from actorrt.gang.control.workspace_recovery import upload_workspaces
 from actorrt.gang.rank.process import run_rank
 from actorrt.runs.controller import RunController
 from actorrt.wire import messages as m
-from actorrt.wire.specs import worker_id
+from actorrt.wire.schemas import worker_id
 from tests.simulation import calls
 from tests.simulation.clock import Process
 from tests.simulation.rank import Rank

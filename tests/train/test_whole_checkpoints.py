@@ -10,8 +10,8 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.gang.rank.restoring import for_rank
-from actorrt.storage import checkpoint_store
-from actorrt.storage.remote_checkpoints import upload_shard
+from actorrt.storage.checkpoint import checkpoint_store
+from actorrt.storage.checkpoint.remote_checkpoints import upload_shard
 from tests.train.helpers import restores_own_files
 
 

@@ -8,13 +8,13 @@ import socket
 import pytest
 
 import actorrt
+from actorrt._util.home import home_dir
 from actorrt.actors import call_protocol
 from actorrt.actors.client import session
 from actorrt.actors.client.handle import view_of
-from actorrt.home import home_dir
 from actorrt.wire import frames
-from actorrt.wire.handshake import ClientHandshake
-from actorrt.wire.specs import HEAD_SERVICE, node_service, worker_id
+from actorrt.wire.auth.handshake import ClientHandshake
+from actorrt.wire.schemas import HEAD_SERVICE, node_service, worker_id
 from tests.support import run_script
 from tests.workers import Plain
 

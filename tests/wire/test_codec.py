@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from actorrt.actors import call_protocol
-from actorrt.wire import frames, segments
+from actorrt.wire import frames, shared_memory
 from actorrt.wire.connection import Connection
 
 EDGES = [-(1 << 63) - 1, -(1 << 63), (1 << 64) - 1, 1 << 64, "\ud800", "\0", -0.0]
@@ -20,7 +20,7 @@ nested = st.recursive(
     lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers() | texts, inner),
     max_leaves=5,
 )
-sizes = st.sampled_from([1 << 15, segments.SHARED_BYTES_MIN, segments.SHARED_BYTES_MIN + 1])
+sizes = st.sampled_from([1 << 15, shared_memory.SHARED_BYTES_MIN, shared_memory.SHARED_BYTES_MIN + 1])
 large = st.builds(lambda make, size: make(size), st.sampled_from([bytes, "é".__mul__, np.arange]), sizes)
 arguments = st.lists(scalars | texts | nested | large, max_size=3).map(tuple)
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from actorrt.errors import AuthenticationError
 from actorrt.wire import frames
-from actorrt.wire.handshake import MAGIC, ClientHandshake, ServerHandshake
+from actorrt.wire.auth.handshake import MAGIC, ClientHandshake, ServerHandshake
 
 
 def parse(stream, chunk_bytes):

@@ -15,19 +15,19 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from actorrt import linux
+from actorrt._util import linux
+from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import call_protocol, worker_state
 from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, CALL, RESULT, encode
 from actorrt.actors.client.call_futures import Call, Request, StreamCall
 from actorrt.actors.loops import DeferredInterrupt, hidden_loop
 from actorrt.actors.serialization import failures, pickling
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
+from actorrt.wire.background_io import LATER, courier
 from actorrt.wire.connection import Connection, dial
-from actorrt.wire.courier import LATER, courier
-from actorrt.wire.descriptors import OutOfDescriptors
 from actorrt.wire.frames import pack, packer
 from actorrt.wire.memory import no_memory
-from actorrt.wire.specs import ActorStatus, Death, worker_id
+from actorrt.wire.schemas import ActorStatus, Death, worker_id
 
 if TYPE_CHECKING:
     from actorrt.actors.client.view import ActorView

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from actorrt._util.aio import settle
 from actorrt.actors import call_protocol, loops, worker_state
 from actorrt.wire.frames import Buffer
-from actorrt.wire.futures import settle
 
 if TYPE_CHECKING:
     from actorrt.actors.client.actor_connection import Link

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from actorrt.actors.client import session
 from actorrt.actors.client.call_futures import Call, Stream, StreamCall
 from actorrt.actors.client.view import ActorView
-from actorrt.wire.specs import ActorStatus, Interface
+from actorrt.wire.schemas import ActorStatus, Interface
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -19,9 +19,10 @@ from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
-from actorrt.wire import sockets, tls, tokens
-from actorrt.wire.finishing import finish_writing
-from actorrt.wire.specs import HEAD_PATIENCE_S, new_id
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls, tokens
+from actorrt.wire.exit_flush import finish_writing
+from actorrt.wire.schemas import HEAD_PATIENCE_S, new_id
 
 END_JOB_S_MAX = 10.0
 _LAST_CALLS_S_MAX = 5.0

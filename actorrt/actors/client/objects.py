@@ -7,15 +7,15 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
+from actorrt._util.descriptors import Descriptor
 from actorrt.actors.client import session
 from actorrt.actors.serialization import pickling
 from actorrt.wire import messages as m
-from actorrt.wire import segments
+from actorrt.wire import shared_memory
 from actorrt.wire.client import Attachment
-from actorrt.wire.descriptors import Descriptor
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
-from actorrt.wire.specs import new_id
+from actorrt.wire.schemas import new_id
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -57,19 +57,19 @@ async def put(value: T) -> ObjectRef[T]:
     try:
         attached = _snapshot(buffers, current.node.is_here)
     except (MemoryError, OSError) as error:
-        raise segments.explain_shortage(error, "share a value", sum(sizes)) from None
+        raise shared_memory.explain_shortage(error, "share a value", sum(sizes)) from None
     node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), attached)
     return ObjectRef(
-        m.FetchObject(object_id, owner, segments.offsets_of(sizes)[-1], node_id, node_address), sizes
+        m.FetchObject(object_id, owner, shared_memory.offsets_of(sizes)[-1], node_id, node_address), sizes
     )
 
 
 def _snapshot(buffers: Sequence[Buffer], node_is_here: bool) -> Attachment:
     """Large values go into shared memory here if they can, as the daemon has heartbeats to send."""
-    is_large = sum(map(len, buffers)) >= segments.SHARED_BYTES_MIN
+    is_large = sum(map(len, buffers)) >= shared_memory.SHARED_BYTES_MIN
     if node_is_here and is_large and len(_files_in_flight) < _FILES_IN_FLIGHT_MAX:
         try:
-            _files_in_flight.add(memory := segments.to_shared_memory(buffers))
+            _files_in_flight.add(memory := shared_memory.to_shared_memory(buffers))
             return memory
         except OSError as error:
             if error.errno != errno.EMFILE:
@@ -85,7 +85,7 @@ async def get(ref: ObjectRef[T]) -> T:
     _check(ref)
     whole = await session.current().ask_node(ref._fetch, convert=functools.partial(_map, ref._fetch.size))
     try:
-        value: T = pickling.load_buffers(segments.split(whole, ref._sizes))
+        value: T = pickling.load_buffers(shared_memory.split(whole, ref._sizes))
     except MemoryError as error:
         raise no_memory("unpickle a shared value", len(whole)) from error
     return value
@@ -97,9 +97,9 @@ def _map(size: int, attached: list[Any]) -> memoryview:
     if isinstance(whole, memoryview):
         return whole
     try:
-        return segments.map_or_copy(whole, size, private=True)
+        return shared_memory.map_or_copy(whole, size, private=True)
     except (MemoryError, OSError) as error:
-        raise segments.explain_shortage(error, "read a shared value", size) from None
+        raise shared_memory.explain_shortage(error, "read a shared value", size) from None
     finally:
         os.close(whole)
 

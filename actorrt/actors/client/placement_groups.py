@@ -10,7 +10,7 @@ from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.wire import messages as m
-from actorrt.wire.specs import Need, new_id
+from actorrt.wire.schemas import Need, new_id
 
 
 class PlacementGroup:

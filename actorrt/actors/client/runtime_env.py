@@ -6,15 +6,15 @@ import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors import worker_state
 from actorrt.actors.state import import_watch
 from actorrt.node.env import hash_seed, interpreter
 from actorrt.node.env.runtime_env import relocate
 from actorrt.node.env.worker_variables import PER_WORKER_VARIABLES
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.specs import Package, Profile
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.schemas import Package, Profile
 
 _Value = TypeVar("_Value")
 

@@ -16,16 +16,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from actorrt import linux
+from actorrt._util import linux
+from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import worker_state
 from actorrt.actors.client.printer import Printer
 from actorrt.actors.client.view import ActorView
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Attachment, Client
-from actorrt.wire.descriptors import OutOfDescriptors
-from actorrt.wire.specs import HEAD_SERVICE, ActorStatus, Interface, new_id, node_service, worker_id
-from actorrt.wire.vocabulary import Message
+from actorrt.wire.codec import Message
+from actorrt.wire.schemas import HEAD_SERVICE, ActorStatus, Interface, new_id, node_service, worker_id
 
 if TYPE_CHECKING:
     from actorrt.actors.client.wait_watch import WaitWatch

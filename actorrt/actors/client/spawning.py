@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
+from actorrt._util.aio import settle_threadsafe
 from actorrt.actors import call_protocol, worker_state
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.handle import ActorHandle, interface_of, view_of
@@ -16,8 +17,7 @@ from actorrt.node.env import thread_pools
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.wire import messages as m
-from actorrt.wire.futures import settle_threadsafe
-from actorrt.wire.specs import ActorSpec, Interface, Need, bare_status, new_id
+from actorrt.wire.schemas import ActorSpec, Interface, Need, bare_status, new_id
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from actorrt._util.aio import settle
 from actorrt.actors import call_protocol
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.spawning import KILL_GRACE_S, Options, request_kill, submit
@@ -12,8 +13,7 @@ from actorrt.actors.client.view import ActorView
 from actorrt.actors.serialization import failures, pickling
 from actorrt.node.env import assignments
 from actorrt.wire import messages as m
-from actorrt.wire.futures import settle
-from actorrt.wire.specs import Activity, ActorStatus, Interface
+from actorrt.wire.schemas import Activity, ActorStatus, Interface
 
 # What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
 # would learn it, but only after a program's first ranks had each imported it themselves.

@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from actorrt._util.aio import settle_threadsafe
 from actorrt.actors.client.actor_connection import Link
 from actorrt.wire import messages as m
-from actorrt.wire.futures import settle_threadsafe
-from actorrt.wire.specs import ActorStatus, Interface, bare_status
+from actorrt.wire.schemas import ActorStatus, Interface, bare_status
 
 if TYPE_CHECKING:
     from actorrt.actors.client.session import Session

@@ -9,7 +9,7 @@ from actorrt.actors.client import waits
 from actorrt.actors.client.call_futures import Call
 from actorrt.errors import Deadlock
 from actorrt.wire import messages as m
-from actorrt.wire.specs import Waits
+from actorrt.wire.schemas import Waits
 
 if TYPE_CHECKING:
     from actorrt.actors.client.session import Session

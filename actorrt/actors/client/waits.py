@@ -15,7 +15,7 @@ from typing import Any
 
 from actorrt.actors import loops, worker_state
 from actorrt.actors.client.call_futures import Call
-from actorrt.wire.specs import Waits
+from actorrt.wire.schemas import Waits
 
 Awaited = Call | str  # A call, or the id of an actor or a placement group that is being created.
 

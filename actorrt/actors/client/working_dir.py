@@ -3,12 +3,12 @@
 import asyncio
 import os
 
-from actorrt.home import home_dir
+from actorrt._util.home import home_dir
 from actorrt.node.env.runtime_env import mark_of
 from actorrt.storage import packages
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
-from actorrt.wire.specs import Package
+from actorrt.wire.schemas import Package
 
 _MARKS_MAX = 8
 

@@ -8,7 +8,7 @@ from typing import Any
 from actorrt.actors.serialization import pickling
 from actorrt.errors import ActorDied, ActorrtError, RemoteError, Unschedulable
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.specs import Death
+from actorrt.wire.schemas import Death
 
 _TEXT_CHARACTERS_MAX = 1 << 18
 _OWN_FRAMES = (

@@ -17,7 +17,7 @@ from typing import Any
 
 from actorrt.actors import cuda
 from actorrt.actors.serialization import by_name, definitions, process_objects, wrappers
-from actorrt.wire.segments import SHARED_BYTES_MIN
+from actorrt.wire.shared_memory import SHARED_BYTES_MIN
 
 Reduced = tuple[Any, ...]
 Reducer = Callable[[Any], Reduced | None]

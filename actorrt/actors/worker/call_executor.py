@@ -20,7 +20,7 @@ from actorrt.actors.worker.replies import Caller, fail_lost_call
 from actorrt.node.imports import recorder
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError
-from actorrt.wire.specs import ActorSpec
+from actorrt.wire.schemas import ActorSpec
 
 _SLICE_S = 0.001  # After this long the loop, other callers and cancellations get their turn.
 _QUICK_S = 0.0001  # Replies are batched only ahead of a method whose last run was this quick.

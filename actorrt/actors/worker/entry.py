@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors import cuda, loops, worker_state
 from actorrt.actors.client import (
     runtime_env,
@@ -25,11 +25,12 @@ from actorrt.actors.worker import exiting, multiprocessing_children, warm_start
 from actorrt.actors.worker.call_executor import Executor
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.node.daemon_connection import Control
-from actorrt.wire import sockets, tls
+from actorrt.wire import sockets
+from actorrt.wire.auth import tls
+from actorrt.wire.auth.handshake import ServerHandshake
 from actorrt.wire.connection import Connection
-from actorrt.wire.handshake import ServerHandshake
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import worker_id
+from actorrt.wire.schemas import worker_id
 
 RESULT_BYTES_MAX = 1 << 20
 _ACTOR_THREAD_PATIENCE_S = 2.0

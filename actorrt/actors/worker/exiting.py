@@ -12,8 +12,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from actorrt import linux
-from actorrt.wire.finishing import finish_writing
+from actorrt._util import linux
+from actorrt.wire.exit_flush import finish_writing
 
 _NOTICE_S = 5.0
 _WRITE_S_MAX = 5.0

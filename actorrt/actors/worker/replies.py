@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors import call_protocol
 from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, encode
 from actorrt.actors.serialization import failures, pickling

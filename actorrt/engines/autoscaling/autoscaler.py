@@ -10,6 +10,7 @@ from collections.abc import Collection, Coroutine
 from random import Random
 from typing import Any
 
+from actorrt._util.aio import OwnedTasks
 from actorrt.actors import worker_state
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import init
@@ -21,8 +22,7 @@ from actorrt.errors import ActorrtError
 from actorrt.resources import gpus
 from actorrt.runs.hosting import on_head_node
 from actorrt.wire import messages as m
-from actorrt.wire.futures import OwnedTasks
-from actorrt.wire.specs import AUTOSCALER_NAME as NAME
+from actorrt.wire.schemas import AUTOSCALER_NAME as NAME
 
 logger = logging.getLogger("actorrt")
 

@@ -10,7 +10,7 @@ from actorrt.resources.fit import fit, fit_most
 from actorrt.resources.pool import Grant, Pool, planned_node
 from actorrt.resources.quantities import DEVICE_RESOURCES, Bundle, request_bundle, total_of
 from actorrt.resources.selectors import matches
-from actorrt.wire.specs import Wanted
+from actorrt.wire.schemas import Wanted
 
 _LOOK_AHEAD_BUNDLES_MAX = 256
 

@@ -12,7 +12,7 @@ from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.engines.base import GONE, UnitState
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import request_bundle
-from actorrt.wire.specs import Demand, NodeLoad, Prospect
+from actorrt.wire.schemas import Demand, NodeLoad, Prospect
 
 BACK_OFF_S_MIN, BACK_OFF_S_MAX = 5.0, 300.0
 DECISIONS_KEPT = 50

@@ -13,7 +13,7 @@ from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.kubernetes import pod_protocol, shipping
 from actorrt.engines.kubernetes.options import KubernetesOptions, settings_of
 from actorrt.version import __version__
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 OWNER_LABEL = "actorrt.io/owner"
 UNIT_LABEL = "actorrt.io/unit"

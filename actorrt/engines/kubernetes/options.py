@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from actorrt._util.config_file import FileKind, parse_yaml, suggest
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 _PORT_MAX = 65535
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

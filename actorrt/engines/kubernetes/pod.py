@@ -20,7 +20,7 @@ from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.resources.offer import make_offer
 from actorrt.storage.packages import unpack_files
 from actorrt.version import __version__
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 
 _YIELD_AFTER_S = 300.0
 

@@ -15,7 +15,7 @@ from functools import partial
 
 import psutil
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.engines.base import ClusterRun, EngineError, NodeGroup, UnitState, node_command
 from actorrt.engines.slurm.queue import call, find_command
 from actorrt.resources.gpus import MASK

@@ -11,7 +11,7 @@ from actorrt.engines.run_client import run_to_end
 from actorrt.engines.run_host import say
 from actorrt.engines.slurm import SlurmEngine, log
 from actorrt.errors import ActorrtError
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 
 
 def main(text: str) -> int:

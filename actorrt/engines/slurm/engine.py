@@ -12,15 +12,15 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from actorrt._util.home import home_dir
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, UnitState
 from actorrt.engines.run_host import say
 from actorrt.engines.slurm import allocation, log
 from actorrt.engines.slurm.options import as_pattern, log_path, read_options, with_shape
 from actorrt.engines.slurm.queue import SlurmQueue, call
 from actorrt.engines.slurm.sbatch import SbatchCall, assignments
-from actorrt.home import home_dir
 from actorrt.resources.gpus import MASK
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 _LOG_POLL_S = 0.1
 _CLIENT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")

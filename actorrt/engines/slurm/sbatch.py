@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from actorrt.engines.slurm.options import as_flags
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 _EXPORT_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")  # sbatch does not split inside quotes.
 

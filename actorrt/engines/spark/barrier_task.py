@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from actorrt._util.home import home_dir
 from actorrt.cluster import admin
 from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.engines.base import EngineError
@@ -15,12 +16,11 @@ from actorrt.engines.local_engine import with_gpus
 from actorrt.engines.spark.gpu_assignment import ExecutorGpus, assign_gpus, find_gpus
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
-from actorrt.home import home_dir
 from actorrt.resources import nvml
 from actorrt.resources.labels import SPARK_EXECUTOR_LABEL, SPARK_SHARE_LABEL
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
-from actorrt.wire import tls
+from actorrt.wire.auth import tls
 
 _HEAD_PATIENCE_S = 30.0  # A lost driver never returns, so the executor is freed soon.
 

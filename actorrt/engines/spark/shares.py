@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from actorrt import linux
+from actorrt._util import linux
 
 _ROUND_BYTES = 4 << 20  # The size of one round of pieces, for all tasks together.
 _PIECE_ROWS_MAX = 4096

@@ -24,7 +24,7 @@ from actorrt.errors import Unschedulable
 from actorrt.resources.labels import SPARK_DRIVER_LABEL, SPARK_EXECUTOR_LABEL
 from actorrt.resources.offer import make_offer
 from actorrt.runs.arguments import seconds, whole_number
-from actorrt.wire import tls, tokens
+from actorrt.wire.auth import tls, tokens
 
 TIMEOUT_S = 120.0
 _POLL_S = 0.05

@@ -21,7 +21,7 @@ from actorrt.gang.control.rounds import RanksDisagree, ReportCallbackHandler, Ro
 from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
 from actorrt.gang.retention import Committed
 from actorrt.gang.topology import Slot
-from actorrt.storage.checkpoint_names import checkpoint_name
+from actorrt.storage.checkpoint.names import checkpoint_name
 from actorrt.storage.metrics import SPARE_NAMES, added_time
 
 UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.

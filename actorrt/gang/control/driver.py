@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from actorrt._util.aio import OwnedTasks
 from actorrt.actors.client import session
 from actorrt.actors.serialization.failures import pack_exception
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
@@ -30,11 +31,11 @@ from actorrt.gang.retention import Committed
 from actorrt.gang.rpc import Endpoint
 from actorrt.gang.stack_text import group_stacks
 from actorrt.node.signals import PREEMPTING
-from actorrt.storage import checkpoint_store, served_folder
+from actorrt.storage import served_folder
+from actorrt.storage.checkpoint import checkpoint_store
 from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
-from actorrt.wire.futures import OwnedTasks
 from actorrt.wire.memory import no_memory
 
 logger = logging.getLogger("actorrt")

@@ -14,7 +14,7 @@ from actorrt.gang.control.reservation import Reservation
 from actorrt.gang.control.starting import Launch, start_distributed, start_lone_rank
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.topology import Slot, in_rank_order, slots_of
-from actorrt.wire.specs import Activity, GroupView
+from actorrt.wire.schemas import Activity, GroupView
 
 
 class Ranks:

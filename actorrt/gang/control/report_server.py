@@ -13,7 +13,7 @@ from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
-from actorrt.wire.specs import new_id
+from actorrt.wire.schemas import new_id
 
 
 class ReportServer:

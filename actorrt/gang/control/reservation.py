@@ -8,7 +8,7 @@ from functools import partial
 from actorrt.actors.client import session
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.wire import messages as m
-from actorrt.wire.specs import GroupView, Need, new_id
+from actorrt.wire.schemas import GroupView, Need, new_id
 
 
 class Reservation:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from actorrt.gang.control.commands import Outbox, SampleActivity, ShowStacks
 from actorrt.gang.control.core import Gang
 from actorrt.gang.stack_text import name_ranks
-from actorrt.wire.specs import Activity
+from actorrt.wire.schemas import Activity
 
 SAMPLE_S = 5.0
 QUIET_S_MIN = 40.0

@@ -24,7 +24,8 @@ from actorrt.gang.topology import (
     shared_gpus,
 )
 from actorrt.resources.labels import NODE_ID_LABEL
-from actorrt.storage import checkpoint_store, log_files
+from actorrt.storage import log_files
+from actorrt.storage.checkpoint import checkpoint_store
 
 
 class Starter(Protocol):

@@ -4,7 +4,7 @@ import errno
 import random
 import socket
 
-from actorrt import linux
+from actorrt._util import linux
 
 _PREFERRED = range(20000, 32768)
 _ATTEMPTS_MAX = 1000

@@ -25,8 +25,7 @@ from actorrt.gang.messages import (
 from actorrt.gang.rank.staging import Staging
 from actorrt.gang.rpc import ControllerClient, Endpoint, SyncConnection
 from actorrt.node.protocol import MoveLog
-from actorrt.storage import checkpoint_store
-from actorrt.storage.checkpoint import Checkpoint
+from actorrt.storage.checkpoint import Checkpoint, checkpoint_store
 from actorrt.storage.files import is_url
 from actorrt.storage.log_files import rank_log
 from actorrt.storage.served_folder import Nonce, is_shared

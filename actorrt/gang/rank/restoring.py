@@ -4,8 +4,7 @@ import json
 import os
 from collections.abc import Callable
 
-from actorrt.storage import rank_files
-from actorrt.storage.checkpoint import Checkpoint, RankCheckpoint, ResizedCheckpoint
+from actorrt.storage.checkpoint import Checkpoint, RankCheckpoint, ResizedCheckpoint, rank_files
 from actorrt.storage.files import is_url, read_file
 
 

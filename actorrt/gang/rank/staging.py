@@ -14,9 +14,9 @@ from typing import Any
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import WINDOW_CHECKPOINTS
 from actorrt.gang.rank.writers import list_files, running_now, wait_for_writers
-from actorrt.storage import checkpoint_store
-from actorrt.storage.checkpoint_names import OWNED_NAME, STAGED_PREFIX, staged_name
-from actorrt.storage.rank_files import RANKS_FOLDER
+from actorrt.storage.checkpoint import checkpoint_store
+from actorrt.storage.checkpoint.names import OWNED_NAME, STAGED_PREFIX, staged_name
+from actorrt.storage.checkpoint.rank_files import RANKS_FOLDER
 
 _ADVICE = "Save your files into actorrt.new_checkpoint() instead."
 _CLOCK_TICK_NS = 10_000_000  # A file's time may lag the clock by this much.

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from actorrt.storage import remote_checkpoints, workspace
+from actorrt.storage import workspace
+from actorrt.storage.checkpoint import remote_checkpoints
 
 _OUTPUT_WAIT_S = 2.0
 _PROGRESS_INTERVAL_S = 0.1

@@ -18,7 +18,7 @@ from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.errors import ActorrtError
 
 logger = logging.getLogger("actorrt")

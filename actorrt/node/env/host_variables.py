@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from actorrt.node.env.worker_variables import PER_WORKER_VARIABLES, is_engine_rank_variable
 from actorrt.resources.gpus import OTHER_MASKS
 from actorrt.resources.labels import TPU_VARIABLES
-from actorrt.wire import tls
-from actorrt.wire.specs import Profile
-from actorrt.wire.tokens import TOKEN_VARIABLE
+from actorrt.wire.auth import tls
+from actorrt.wire.auth.tokens import TOKEN_VARIABLE
+from actorrt.wire.schemas import Profile
 
 # The caller's values of these are wrong on any other host.
 _IDENTITY = (

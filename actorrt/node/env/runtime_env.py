@@ -5,13 +5,13 @@ import os
 import sys
 from collections.abc import Callable
 
+from actorrt._util.home import home_dir
 from actorrt.errors import ActorrtError
-from actorrt.home import home_dir
 from actorrt.node.env import host_variables
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.specs import Package, Profile
+from actorrt.wire.schemas import Package, Profile
 
 CHUNK_BYTES = 4 << 20
 _FITTED_MAX = 64

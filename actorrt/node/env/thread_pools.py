@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from actorrt.wire.specs import Profile
+from actorrt.wire.schemas import Profile
 
 _OMP = "OMP_NUM_THREADS"  # The other libraries follow it.
 _VARIABLES = (_OMP, "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

@@ -3,7 +3,7 @@
 import os
 
 from actorrt.storage import log_files
-from actorrt.wire.specs import WorkerInfo
+from actorrt.wire.schemas import WorkerInfo
 
 PART_BYTES_MAX = 1 << 20
 ENDED_LOGS_MAX = 100

@@ -10,7 +10,7 @@ import signal
 import socket
 import sys
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.node import imports, protocol
 from actorrt.node.daemon_connection import Control
 from actorrt.node.env import hash_seed

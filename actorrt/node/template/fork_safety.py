@@ -6,7 +6,7 @@ import sys
 import time
 import warnings
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.node.template.preloaded import preloaded
 from actorrt.resources.gpus import DRIVER_LIBRARY, MASK
 

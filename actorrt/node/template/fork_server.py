@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.node import imports, protocol
 from actorrt.node.daemon_connection import Control
 from actorrt.node.env import assignments

@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import os
 
-from actorrt.home import home_dir
+from actorrt._util.home import home_dir
 from actorrt.node.env.assignments import is_assignment
 from actorrt.storage.files import replace_file
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.specs import Profile
+from actorrt.wire.schemas import Profile
 
 FORMAT_VERSION = 1
 PROGRAMS_MAX = 200

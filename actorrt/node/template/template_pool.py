@@ -14,9 +14,9 @@ from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.node.template.import_cache import Lessons
 from actorrt.resources.gpus import MASK
 from actorrt.resources.offer import Offer
+from actorrt.wire.codec import Message, encode
 from actorrt.wire.frames import unpack
-from actorrt.wire.specs import ActorSpec, Profile
-from actorrt.wire.vocabulary import Message, encode
+from actorrt.wire.schemas import ActorSpec, Profile
 
 IDLE_S_MAX = 300.0
 IDLE_TEMPLATES_MAX = 4  # For each job.

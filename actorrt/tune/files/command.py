@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors.client.context import context
 from actorrt.actors.scripts import script_arguments
 from actorrt.actors.serialization import assignment_search

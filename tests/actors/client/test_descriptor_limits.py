@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import actorrt
-from actorrt import linux
+from actorrt._util import linux
 from actorrt.actors.client import session
 from actorrt.testing import Cluster
 from tests.support import descendants, run_script, until

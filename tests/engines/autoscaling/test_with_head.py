@@ -7,7 +7,7 @@ from actorrt.engines.autoscaling.core import DrainIfIdle, ScalingCore, StartUnit
 from actorrt.engines.autoscaling.node_types import ScalingSettings, node_type_of
 from actorrt.engines.base import ClusterRun, NodeGroup, UnitState
 from actorrt.engines.run_host import expected_nodes
-from actorrt.head.prospects import EXPECTATION_S
+from actorrt.head.placement.expected_nodes import EXPECTATION_S
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.wire import messages as m
 from tests.head.harness import Head, need

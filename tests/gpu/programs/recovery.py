@@ -12,7 +12,8 @@ from _common import DEVICE, NODE, ON_GPU, expect
 from support import wait_until
 
 import actorrt
-from actorrt import linux, train
+from actorrt import train
+from actorrt._util import linux
 
 KILLS = 3
 FLAGS = ["--standalone", "--local-addr=127.0.0.1", f"--max-restarts={KILLS}"]

@@ -1,0 +1,119 @@
+"""A committed checkpoint, and the rule for which ones to keep."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from actorrt.storage.checkpoint.rank_files import RANKS_FOLDER
+from actorrt.storage.files import is_url
+from actorrt.storage.metrics import Mode, check_mode
+
+
+class Checkpoint:
+    """A folder of files that was reported together with `metrics`. Treat it as read-only.
+
+    From remote storage, `checkpoint / name` downloads only that file or folder; any other use as a path
+    downloads everything. Downloads last until this process ends.
+    """
+
+    __slots__ = ("_path", "metrics")
+
+    def __init__(self, path: str | os.PathLike[str], *, metrics: dict[str, Any] | None = None) -> None:
+        path = os.fspath(path)
+        self._path = path.rstrip("/") if is_url(path) else os.path.abspath(path)
+        self.metrics: dict[str, Any] = {} if metrics is None else metrics
+
+    @property
+    def uri(self) -> str:
+        return self._path if is_url(self._path) else Path(self._path).as_uri()
+
+    def local(self) -> Path:
+        """The whole checkpoint as a folder on this machine."""
+        return Path(self._fetch("."))
+
+    def __truediv__(self, name: str | os.PathLike[str]) -> Path:
+        return Path(self._fetch(os.fspath(name)), name)
+
+    def __fspath__(self) -> str:
+        return self._fetch(".")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Checkpoint) and other._path == self._path
+
+    def __hash__(self) -> int:
+        return hash(self._path)
+
+    def __str__(self) -> str:
+        return self._path
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self._path!r})"
+
+    def _fetch(self, part: str) -> str:
+        if not is_url(self._path):
+            return self._path
+        from actorrt.storage.checkpoint.remote_checkpoints import fetch
+
+        return fetch(self._path, part)
+
+
+class RankCheckpoint(Checkpoint):
+    """A checkpoint on remote storage, with the files that one rank saved in place of other ranks'."""
+
+    __slots__ = ("_own_folder",)
+
+    def __init__(self, url: str, own_folder: str, *, metrics: dict[str, Any]) -> None:
+        super().__init__(url, metrics=metrics)
+        self._own_folder = own_folder
+
+    def _fetch(self, part: str) -> str:
+        from actorrt.storage.checkpoint.remote_checkpoints import fetch
+
+        return fetch(self._path, part, self._own_folder)
+
+
+class ResizedCheckpoint(Checkpoint):
+    """A checkpoint that another number of ranks saved. It refuses the files in which those differed."""
+
+    __slots__ = ("_rank_specific", "_saved_by")
+
+    def __init__(
+        self, path: str, rank_specific: Sequence[str], saved_by: int, *, metrics: dict[str, Any]
+    ) -> None:
+        super().__init__(path, metrics=metrics)
+        self._rank_specific, self._saved_by = rank_specific, saved_by
+
+    def _fetch(self, part: str) -> str:
+        wanted = Path(os.path.normpath(part))
+        for name in self._rank_specific:
+            if wanted.is_relative_to(name) or Path(name).is_relative_to(wanted):
+                raise ValueError(
+                    f"The {self._saved_by} ranks that saved {self} had different contents for {name!r}, so "
+                    "no copy is known to be right at another world size. If the lowest rank's will do, read "
+                    "actorrt.Checkpoint(str(checkpoint)), or save it on rank 0 only. That checkpoint has the "
+                    f"others in {RANKS_FOLDER}/. Or resume with {self._saved_by} ranks."
+                )
+        return super()._fetch(part)
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    """Keep the `num_to_keep` best checkpoints by `metric` (the newest, with no metric), and the latest.
+
+    In a sweep that is for each trial, and `num_to_keep_in_all` bounds those of all finished trials together.
+    """
+
+    num_to_keep: int | None = None
+    metric: str | None = None
+    mode: Mode | None = None
+    num_to_keep_in_all: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name in ("num_to_keep", "num_to_keep_in_all"):
+            if (keep := getattr(self, name)) is not None and (type(keep) is not int or keep < 1):
+                raise ValueError(f"{name} must be a whole number from 1, or None to keep all, not {keep!r}.")
+        if self.metric is not None and not isinstance(self.metric, str):
+            raise TypeError(f"metric must be the name of a reported metric, not {self.metric!r}.")
+        check_mode(self.mode)
