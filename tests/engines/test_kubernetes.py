@@ -36,7 +36,7 @@ def page_file(name):
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory, only_loopback):
+def servers(tmp_path_factory):
     with contextlib.ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name in list(os.environ):
