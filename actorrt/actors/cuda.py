@@ -20,8 +20,8 @@ _OTHER_FRAMEWORKS = (
 
 def own_index() -> int | None:
     """The CUDA index of the first GPU that this worker was granted, if it has one."""
-    begin = worker_state.begin
-    if begin is None or not (granted := begin.devices.get("GPU")) or os.getpid() != worker_state.pid:
+    setup = worker_state.setup
+    if setup is None or not (granted := setup.devices.get("GPU")) or os.getpid() != worker_state.pid:
         return None
     visible = os.environ.get(MASK, "").split(",")
     return visible.index(granted[0]) if granted[0] in visible else 0
@@ -37,11 +37,11 @@ def own_device() -> str:
 
 def needs_gpus_for_torch(*, is_rank: bool = False) -> bool:
     """Whether this worker has real GPUs, and a program that would use them through torch."""
-    begin = worker_state.begin
-    if begin is None or not begin.has_real_gpus or "torch" not in sys.modules:
+    setup = worker_state.setup
+    if setup is None or not setup.has_real_gpus or "torch" not in sys.modules:
         return False
     # Its template may have imported torch for other workers.
-    names_torch = any(name.partition(".")[0] in _BUILT_ON_TORCH for name in begin.spec["preload"])
+    names_torch = any(name.partition(".")[0] in _BUILT_ON_TORCH for name in setup.spec["preload"])
     return (is_rank or names_torch) and not any(name in sys.modules for name in _OTHER_FRAMEWORKS)
 
 
@@ -78,8 +78,8 @@ def check_available() -> None:
 
 
 def _refuse(cause_and_fix: str) -> NoReturn:
-    assert worker_state.begin is not None
-    granted = ",".join(worker_state.begin.devices["GPU"])
+    assert worker_state.setup is not None
+    granted = ",".join(worker_state.setup.devices["GPU"])
     raise ActorrtError(
         f"This worker was granted GPU {granted} on {socket.gethostname()}, but torch cannot use CUDA: "
         f"{cause_and_fix}, or ask for no GPUs."

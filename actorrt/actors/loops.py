@@ -15,7 +15,7 @@ from actorrt._util.aio import settle, settle_threadsafe
 T = TypeVar("T")
 
 # An actor's own loop. Its plain methods run as callbacks of that loop, and may block all the same.
-hosting_loop: asyncio.AbstractEventLoop | None = None
+actor_loop: asyncio.AbstractEventLoop | None = None
 
 
 class _Runners(list[asyncio.Runner]):
@@ -123,7 +123,7 @@ def block(awaitable: Awaitable[T], timeout: float | None = None) -> T:
             return _run(awaitable, timeout)
         except KeyboardInterrupt:
             raise KeyboardInterrupt from None  # Without the loop's frames, and the cancellation's.
-    if running is hosting_loop and asyncio.current_task() is None:
+    if running is actor_loop and asyncio.current_task() is None:
         with outside_loop():
             return _run(awaitable, timeout)
     if inspect.iscoroutine(awaitable):

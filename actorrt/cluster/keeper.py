@@ -113,7 +113,7 @@ class Keeper:
             os.write(self._reports_fd, f"{text}\0".encode(errors="replace"))
             print(f"actorrt: {text}", file=sys.stderr)
 
-    def _register(self) -> registry.Started | None:
+    def _register(self) -> registry.KeeperRecord | None:
         """So that `actorrt stacks` and `logs` find the cluster of a script or a launched job."""
         if (daemon := self._config["daemon"]) and self._config["tied_to"]:
             with contextlib.suppress(OSError):

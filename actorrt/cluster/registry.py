@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 STARTED, TIED = "keeper", "tied"  # A tied one ends with its program, and `stop` leaves it alone.
 
 
-class Started(NamedTuple):
+class KeeperRecord(NamedTuple):
     """One keeper."""
 
     address: str  # Of its cluster.
@@ -51,24 +51,26 @@ def _path(pid: int, kind: str) -> str:
     return os.path.join(host_dir(), f"{kind}-{pid}.json")
 
 
-def add(address: str, is_head: bool, pid: int, log_path: str | None, kind: str = STARTED) -> Started:
-    entry = Started(address, is_head, pid, linux.start_ticks(pid) or 0, linux.local_socket_scope(), log_path)
+def add(address: str, is_head: bool, pid: int, log_path: str | None, kind: str = STARTED) -> KeeperRecord:
+    entry = KeeperRecord(
+        address, is_head, pid, linux.start_ticks(pid) or 0, linux.local_socket_scope(), log_path
+    )
     os.makedirs(host_dir(), mode=0o700, exist_ok=True)
     replace_file(_path(pid, kind), json.dumps({"format_version": FORMAT_VERSION, **entry._asdict()}).encode())
     return entry
 
 
-def remove(entry: Started, kind: str = STARTED) -> None:
+def remove(entry: KeeperRecord, kind: str = STARTED) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(_path(entry.pid, kind))
 
 
-def running(kind: str = STARTED) -> list[Started]:
+def running(kind: str = STARTED) -> list[KeeperRecord]:
     """Those that still run, and that this process can reach."""
     return [entry for entry in tidy(kind) if entry.process()]
 
 
-def tidy(kind: str) -> list[Started]:
+def tidy(kind: str) -> list[KeeperRecord]:
     """Remove the records of keepers that were killed, and return the others within reach."""
     entries, scope = [], linux.local_socket_scope()
     for name in sorted(os.listdir(host_dir()) if os.path.isdir(host_dir()) else []):
@@ -78,7 +80,7 @@ def tidy(kind: str) -> list[Started]:
                 open(os.path.join(host_dir(), name)) as file,
             ):
                 fields = json.load(file)
-                entries.append(Started(*(fields[field] for field in Started._fields)))
+                entries.append(KeeperRecord(*(fields[field] for field in KeeperRecord._fields)))
     here = [entry for entry in entries if entry.scope == scope]
     for entry in (gone := [entry for entry in here if linux.start_ticks(entry.pid) != entry.start_ticks]):
         remove(entry, kind)

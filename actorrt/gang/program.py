@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from functools import partial
 from typing import Any, NamedTuple
 
-from actorrt.actors.client.handle import view_of
+from actorrt.actors.client.handle import current_actor, view_of
 from actorrt.actors.client.objects import ObjectRef, free, put
 from actorrt.actors.client.spawning import get_actor, kill
 from actorrt.actors.serialization.pickling import dump_buffers, load_buffers, unpicklable
 from actorrt.actors.state.receiving import Arrival
 from actorrt.actors.state.sending import Packer
 from actorrt.actors.state.sources import Archive, Sources, pinned_sources
-from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
 
 _INLINE_BYTES_MAX = 16 * 1024  # A larger function is shared, not sent along with every rank.

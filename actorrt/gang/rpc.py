@@ -10,7 +10,7 @@ import select
 from typing import Any
 
 from actorrt.actors import call_protocol, worker_state
-from actorrt.actors.client.handle import view_of
+from actorrt.actors.client.handle import current_actor, view_of
 from actorrt.actors.serialization import failures
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import pack_plain, unpack_plain
@@ -27,7 +27,7 @@ Endpoint = tuple[str, str | None, str, str]
 
 def own_endpoint() -> Endpoint:
     """Where ranks reach the actor that this process hosts."""
-    status = view_of(worker_state.current_actor()).status
+    status = view_of(current_actor()).status
     nearby = status["local_address"] or ""
     return (
         worker_id(status["id"], status["incarnation"]),
@@ -40,7 +40,7 @@ def own_endpoint() -> Endpoint:
 class SyncConnection:
     def __init__(self, endpoint: Endpoint) -> None:
         service, node_id, nearby, remote = endpoint
-        begin = worker_state.begin
+        begin = worker_state.setup
         assert begin is not None
         self._last_id = 0
         self._unanswered: set[int] = set()

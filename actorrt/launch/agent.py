@@ -199,7 +199,7 @@ class Stay:
         )
         return Agent(
             node_id=self._node_id,
-            job=session.current().job,
+            job=session.current().id,
             endpoint=self._workers.endpoint,
             profile=captured,
             kind=os.path.abspath(settings.program),

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from actorrt.actors.client.handle import current_actor
 from actorrt.actors.client.nodes import nodes
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import kill, options
 from actorrt.actors.client.tasks import Task, start_task
-from actorrt.actors.worker_state import current_actor
 from actorrt.gang.control.starting import Launch
 from actorrt.gang.messages import Failure
 from actorrt.gang.rank.member import Membership

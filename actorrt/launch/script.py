@@ -56,8 +56,8 @@ def run_script(
 
 
 def _take_orders(agent: Endpoint, attempt: int, folder: str) -> tuple[list[str], bool]:
-    assert worker_state.begin is not None and worker_state.control is not None
-    place = worker_state.begin.spec["context"]
+    assert worker_state.setup is not None and worker_state.control is not None
+    place = worker_state.setup.spec["context"]
     generation, rank = place["generation"], place["rank"]
     # The rank names its log, since each agent may have a home of its own. A relayed one has a folder already.
     here = place.get("trial_dir") or checkpoint_store.working_folder(folder, generation, rank)
@@ -103,7 +103,7 @@ def _drain_output() -> str:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):  # The script may have closed or replaced it.
             stream.flush()
-    if worker_state.control.connection.write(pack(encode(protocol.Drain()))):
+    if worker_state.control.connection.write(pack(encode(protocol.DrainOutput()))):
         with contextlib.suppress(SystemExit):  # The daemon is gone.
             if isinstance(answer := worker_state.control.receive(), protocol.Drained):
                 return answer.last_lines
@@ -127,11 +127,11 @@ def _execute(command: list[str]) -> NoReturn:
 
 class _Script:
     def __init__(self, member: Member) -> None:
-        assert worker_state.begin is not None
+        assert worker_state.setup is not None
         self._member = member
         self._pid = os.getpid()
         self._has_left = False
-        rank, node_id = worker_state.begin.spec["context"]["rank"], worker_state.begin.node_id
+        rank, node_id = worker_state.setup.spec["context"]["rank"], worker_state.setup.node_id
         self._title = f"Rank {rank} on node {node_id} ({socket.gethostname()})"
 
     def run(self, arguments: list[str]) -> NoReturn:

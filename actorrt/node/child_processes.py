@@ -61,7 +61,7 @@ class Channels:
         return self.capture.close()
 
 
-class Children:
+class ChildProcesses:
     def __init__(self, entry: str) -> None:
         self._entry = entry
         self._descriptor_limit = descriptors.raise_limit()

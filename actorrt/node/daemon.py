@@ -15,16 +15,16 @@ from typing import Any, TypedDict
 from actorrt._util import linux
 from actorrt._util.aio import OwnedTasks, settle
 from actorrt.node import protocol, signals, worker_devices
-from actorrt.node.child_processes import Children
-from actorrt.node.env.runtime_env import Surroundings
-from actorrt.node.head_client import Uplink
+from actorrt.node.child_processes import ChildProcesses
+from actorrt.node.env.runtime_env import RuntimeEnvPreparer
+from actorrt.node.head_client import DaemonHeadClient
 from actorrt.node.logs.actor_logs import ActorLogs
 from actorrt.node.object_store import ObjectStore
 from actorrt.node.reaper import signal_parent
-from actorrt.node.template.template_pool import JobTemplates
+from actorrt.node.template.template_pool import TemplatePool
 from actorrt.node.usage_sampler import UsageSampler
-from actorrt.node.worker_process import Hooks, Worker
-from actorrt.node.worker_queries import Inquiries
+from actorrt.node.worker_process import WorkerCallbacks, WorkerProcess
+from actorrt.node.worker_queries import WorkerQueries
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
@@ -78,7 +78,7 @@ class Daemon:
             "origin": config["origin"],
         }
         self._ended: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        self._uplink = Uplink(
+        self._head = DaemonHeadClient(
             config["head_address"],
             token,
             config["head_patience_s"],
@@ -86,28 +86,28 @@ class Daemon:
             self._on_order,
             self._end,
         )
-        self._children = Children(config["entry"])
+        self._children = ChildProcesses(config["entry"])
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._store = ObjectStore(
             node_id,
             config["address"],
             token,
             self._lost_nodes,
-            lambda owner: self._uplink.report(m.HoldsObjects(owner)),
+            lambda owner: self._head.report(m.HoldsObjects(owner)),
         )
-        self._hooks = Hooks(self._uplink.report, self._on_gone, self._uplink.forward)
-        self._workers: dict[str, Worker] = {}
+        self._callbacks = WorkerCallbacks(self._head.report, self._on_gone, self._head.forward)
+        self._workers: dict[str, WorkerProcess] = {}
         self._no_workers = asyncio.Event()
-        self._jobs: dict[str, JobTemplates] = {}
-        self._surroundings = Surroundings(
-            self._uplink, self._spec["scope"], is_private=bool(config["first_session"])
+        self._pools: dict[str, TemplatePool] = {}
+        self._env_preparer = RuntimeEnvPreparer(
+            self._head, self._spec["scope"], is_private=bool(config["first_session"])
         )
-        self._strangers = worker_devices.StrangerWatch(offer["nvml_indexes"], self._held_gpus)
+        self._foreign_gpu_use = worker_devices.ForeignGpuUseMonitor(offer["nvml_indexes"], self._held_gpus)
         self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
         self._draining = self._terminating = False
-        self._inquiries = Inquiries(node_id, self._workers, self._logs)
+        self._queries = WorkerQueries(node_id, self._workers, self._logs)
         self._readings = OwnedTasks()
 
     async def serve(self, socks: Sequence[socket.socket]) -> bool:
@@ -120,8 +120,8 @@ class Daemon:
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), *socks]
         listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks]
-        await self._strangers.start()
-        self._uplink.connect()
+        await self._foreign_gpu_use.start()
+        self._head.connect()
         beating = asyncio.create_task(self._beat_forever())
         while not self._ended.done():
             await asyncio.wait([self._ended], timeout=TIDY_S)
@@ -129,11 +129,11 @@ class Daemon:
             if self._terminating:
                 signal_parent(keeper_pid, signals.STILL_DRAINING)
         error = self._ended.result()
-        declared_dead = self._uplink.was_refused and self._uplink.joined
-        self._uplink.report(m.Leaving(done=False))
+        declared_dead = self._head.was_refused and self._head.joined
+        self._head.report(m.Leaving(done=False))
         await self._stop_workers(0 if declared_dead else self._stop_grace_s)
         beating.cancel()
-        self._uplink.say_goodbye()
+        self._head.say_goodbye()
         del listeners
         if error and not declared_dead:
             raise error
@@ -145,10 +145,12 @@ class Daemon:
         while True:
             await asyncio.sleep(self._heartbeat_s)
             usage = self._usage.take(asyncio.get_running_loop().time())
-            self._uplink.beat(round(HEAD_SILENCE_S_MAX / self._heartbeat_s), self._strangers.shunned, usage)
+            self._head.beat(
+                round(HEAD_SILENCE_S_MAX / self._heartbeat_s), self._foreign_gpu_use.shunned, usage
+            )
 
     def _held_gpus(self) -> list[str]:
-        return [gpu for worker in self._workers.values() for gpu in worker.begin.devices.get("GPU", ())]
+        return [gpu for worker in self._workers.values() for gpu in worker.setup.devices.get("GPU", ())]
 
     def _end(self, error: Exception | None) -> None:
         settle(self._ended, error, None)
@@ -157,11 +159,11 @@ class Daemon:
         """Leave as soon as the workers that have a grace period have used it."""
         if not self._terminating:
             self._terminating = True
-            self._uplink.report(m.Leaving(done=False))
+            self._head.report(m.Leaving(done=False))
             self._drain(max(self._graces_s(), default=0))
 
     def _graces_s(self) -> list[float]:
-        return [grace_s for worker in self._workers.values() if (grace_s := worker.begin.spec["grace_s"])]
+        return [grace_s for worker in self._workers.values() if (grace_s := worker.setup.spec["grace_s"])]
 
     def _drain(self, wait_s: float) -> None:
         self._draining = True
@@ -175,31 +177,33 @@ class Daemon:
             worker.stop(grace_s, preempted=True)
         if self._workers:
             await self._no_workers.wait()
-        for job in self._jobs.values():
-            job.tidy(job_ended=True)
+        for pool in self._pools.values():
+            pool.tidy(session_ended=True)
         await self._children.wait_for_all(grace_s)
 
     def _tidy(self) -> None:
         self._store.tidy()
         self._children.oom_kills.poll(time.monotonic())
-        for job_id, job in list(self._jobs.items()):
-            job.tidy()
-            if not job.running and not any(w.begin.spec["job"] == job_id for w in self._workers.values()):
-                del self._jobs[job_id]
+        for session_id, pool in list(self._pools.items()):
+            pool.tidy()
+            if not pool.running and not any(
+                w.setup.spec["job"] == session_id for w in self._workers.values()
+            ):
+                del self._pools[session_id]
 
     def _make_join(self, returning: bool, unconfirmed: list[list[object]]) -> m.Join:
-        workers = [(worker.begin.actor_id, worker.begin.incarnation) for worker in self._workers.values()]
-        holders, shunned = self._store.holders(), self._strangers.shunned
+        workers = [(worker.setup.actor_id, worker.setup.incarnation) for worker in self._workers.values()]
+        holders, shunned = self._store.holders(), self._foreign_gpu_use.shunned
         return m.Join(m.VERSIONS, self._spec, returning, unconfirmed, workers, holders, shunned)
 
-    def _job(self, job: str) -> JobTemplates:
-        if job not in self._jobs:
-            on_output = functools.partial(self._on_template_output, job)
-            self._jobs[job] = JobTemplates(self._children, on_output, self._config["offer"])
-        return self._jobs[job]
+    def _pool_for(self, session_id: str) -> TemplatePool:
+        if session_id not in self._pools:
+            on_output = functools.partial(self._on_template_output, session_id)
+            self._pools[session_id] = TemplatePool(self._children, on_output, self._config["offer"])
+        return self._pools[session_id]
 
-    def _on_template_output(self, job: str, stream: int, text: bytes) -> None:
-        self._uplink.forward(m.Output(job, "template", stream, text))
+    def _on_template_output(self, session_id: str, stream: int, text: bytes) -> None:
+        self._head.forward(m.Output(session_id, "template", stream, text))
 
     def _serve_client(self, connection: Connection) -> None:
         def on_messages(batch: list[Any]) -> None:
@@ -208,7 +212,7 @@ class Daemon:
                     self._prewarm(question)
                     connection.write(pack(encode(m.Answer(request_id))))
                 elif isinstance(question, m.ListWorkers | m.ReadStacks | m.ReadLog):
-                    self._readings.start(self._inquiries.answer(connection, request_id, question))
+                    self._readings.start(self._queries.answer(connection, request_id, question))
                 else:
                     self._store.on_question(connection, request_id, question, *attached)
 
@@ -218,7 +222,7 @@ class Daemon:
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
             worker_env = worker_devices.gpu_variables((), self._config["offer"])
-            template = self._job(asked.job).choose(asked.profile, asked.kind, worker_env, asked.preload)
+            template = self._pool_for(asked.job).choose(asked.profile, asked.kind, worker_env, asked.preload)
             if not isinstance(template, str):
                 template.preload(asked.kind, asked.preload)
 
@@ -226,7 +230,7 @@ class Daemon:
         match order:
             case m.StartWorker() if self._ended.done() or self._terminating:
                 death: Death = {"message": "was not started, as its node is leaving", "preempted": True}
-                self._uplink.report(m.WorkerGone(order.actor_id, order.incarnation, death))
+                self._head.report(m.WorkerGone(order.actor_id, order.incarnation, death))
             case m.StartWorker():
                 self._start(order)
             case m.Joined(heartbeat_s, lost_nodes):
@@ -239,31 +243,31 @@ class Daemon:
                 self._stop_grace_s = 0 if force else STOP_GRACE_S
                 self._drain(wait_s)
             case m.SignalWorker(actor_id, number):
-                for life in self._inquiries.lives_of(actor_id):
-                    life.send_signal(number)
+                for running in self._queries.workers_of(actor_id):
+                    running.send_signal(number)
             case m.ReadStacks(actor_id, with_children):
                 self._readings.start(self._report_stacks(actor_id, with_children))
             case m.ReadActivity(actor_id):
-                lives = self._inquiries.lives_of(actor_id)
-                self._uplink.report(m.WorkerActivity(actor_id, lives[-1].activity() if lives else None))
+                workers = self._queries.workers_of(actor_id)
+                self._head.report(m.WorkerActivity(actor_id, workers[-1].activity() if workers else None))
             case m.CheckWaits(actor_id):
-                for life in self._inquiries.lives_of(actor_id):
-                    life.check_waits()
+                for running in self._queries.workers_of(actor_id):
+                    running.check_waits()
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
             case m.Free(object_id):
                 self._store.drop(object_id)
-                self._uplink.report(m.Dropped(object_id))
+                self._head.report(m.Dropped(object_id))
             case m.Departed(departed_id):
                 self._store.on_departed(departed_id)
-                self._surroundings.forget(departed_id)
-                if job := self._jobs.get(departed_id):
-                    job.tidy(job_ended=True)
+                self._env_preparer.forget(departed_id)
+                if pool := self._pools.get(departed_id):
+                    pool.tidy(session_ended=True)
 
     async def _report_stacks(self, actor_id: str, with_children: bool) -> None:
-        text = await self._inquiries.read_stacks(actor_id, with_children=with_children)
-        self._uplink.report(m.Stacks(actor_id, text))
+        text = await self._queries.read_stacks(actor_id, with_children=with_children)
+        self._head.report(m.Stacks(actor_id, text))
 
     def _on_node_gone(self, node_id: str) -> None:
         self._store.on_departed(node_id)
@@ -274,7 +278,7 @@ class Daemon:
 
     def _start(self, order: m.StartWorker) -> None:
         spec, config = self._spec, self._config
-        begin = protocol.Begin(
+        setup = protocol.WorkerSetup(
             *order,
             token=self._token,
             head_address=config["head_address"],
@@ -291,15 +295,15 @@ class Daemon:
         is_plain = not (order.spec["log_path"] or "gang" in order.spec)
         own_log = self._logs.path_of(order.actor_id) if is_plain else None
         self._logs.on_started(order.actor_id)
-        worker = Worker(begin, worker_env, self._job(order.spec["job"]), self._hooks, own_log)
+        worker = WorkerProcess(setup, worker_env, self._pool_for(order.spec["job"]), self._callbacks, own_log)
         if self._workers.setdefault(worker.id, worker) is worker:
-            worker.start(self._surroundings)
+            worker.start(self._env_preparer)
 
     def _on_gone(self, gone: m.WorkerGone) -> None:
         gone_id = worker_id(gone.actor_id, gone.incarnation)
         self._logs.on_ended(self._workers.pop(gone_id).describe())
         self._store.on_departed(gone_id)
-        self._uplink.report(gone)
+        self._head.report(gone)
         if not self._workers:
             self._no_workers.set()
         if (self._draining and not self._workers) or (self._terminating and not self._graces_s()):

@@ -10,7 +10,7 @@ from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 
 
-class Control:
+class DaemonConnection:
     def __init__(self, sock: socket.socket) -> None:
         self.inbox: deque[Message] = deque()
         self.connection = Connection(sock, self._on_messages, self._on_close)

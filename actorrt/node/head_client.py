@@ -14,7 +14,7 @@ from actorrt.wire.schemas import HEAD_SERVICE
 OUTPUT_BACKLOG_BYTES_MAX = 8 << 20
 
 
-class Uplink(Client):
+class DaemonHeadClient(Client):
     waits_for_first = True
 
     def __init__(
@@ -80,9 +80,9 @@ class Uplink(Client):
 
     def beat(self, unanswered_max: int, shunned_devices: list[str], usage: bytes | None) -> None:
         """Also gives up a connection on which the head has been silent for that many beats."""
-        for job in list(self._dropped_bytes):
+        for session_id in list(self._dropped_bytes):
             if self._has_room():
-                self.forward(m.dropped_output(job, self._dropped_bytes.pop(job)))
+                self.forward(m.dropped_output(session_id, self._dropped_bytes.pop(session_id)))
         if self.connection:
             self._unanswered_beats += 1
             self._send(m.Heartbeat(self._reports, shunned_devices, usage))

@@ -79,14 +79,14 @@ def watch_statements(on_import: Callable[[Statement], None]) -> Callable[[], Non
     return stop
 
 
-class Finder:
+class OwnModuleFinder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if pinned and (spec := pinned.locate_quickly(name, path)):
             return spec
         if name not in _waiting and imports.is_in_library(name):
             return None
-        finders = sys.meta_path[sys.meta_path.index(Finder) + 1 :]
+        finders = sys.meta_path[sys.meta_path.index(OwnModuleFinder) + 1 :]
         specs = (it.find_spec(name, path, target) for it in finders if hasattr(it, "find_spec"))
         spec = next(filter(None, specs), None)
         if pinned:

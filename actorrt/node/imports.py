@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from typing import Any
 
 from actorrt.node.env.assignments import is_assignment
 
@@ -42,6 +43,10 @@ def is_installed(spec: ModuleSpec) -> bool:
     return all(_is_installed_folder(folder) for folder in spec.submodule_search_locations or ())
 
 
+def is_installed_module(name: str) -> bool:
+    return (spec := spec_of(name)) is not None and is_installed(spec)
+
+
 def package_of(module: str) -> str:
     return module.partition(".")[0]
 
@@ -66,12 +71,16 @@ def is_in_library(name: str) -> bool:
 
 def spec_of(name: str) -> ModuleSpec | None:
     """The spec of a loaded module; None for an alias, a stand-in, or an import that failed."""
-    try:
-        # Not by plain attribute, which would set a lazy module loading.
-        spec = object.__getattribute__(sys.modules[name], "__dict__").get("__spec__")
-    except (KeyError, AttributeError):
-        return None
+    spec = variables_of(sys.modules.get(name)).get("__spec__")
     return spec if isinstance(spec, ModuleSpec) and spec.name == name else None
+
+
+def variables_of(value: object) -> Any:
+    """Like `vars`, but it runs none of the object's code, which could load a lazy module."""
+    try:
+        return (type if issubclass(type(value), type) else object).__getattribute__(value, "__dict__")
+    except AttributeError:
+        return {}
 
 
 class Recorder:
@@ -102,7 +111,7 @@ class Recorder:
         names, self.started = self.started, []
         return [spec for name in dict.fromkeys(names) if (spec := spec_of(name))]
 
-    def take_lessons(self) -> list[str]:
+    def take_entries(self) -> list[str]:
         """The assignments since the last call, and the installed modules that were imported."""
         assigned = list(dict.fromkeys(filter(is_assignment, self.started)))
         return assigned + [spec.name for spec in self.take() if is_installed(spec)]

@@ -28,7 +28,7 @@ _WRITERS_MAX = 4
 _PEER_PATIENCE_S = 15.0  # Longer than the head takes to declare a node dead.
 
 
-class _Held:
+class _StoredValue:
     """A value's bytes: a file of shared memory, or else memory of the daemon's."""
 
     def __init__(self, owner: str, origin_id: str, size: int, file: Descriptor | None = None) -> None:
@@ -74,8 +74,8 @@ class ObjectStore:
         self._token = token
         self._lost_nodes = lost_nodes
         self._on_new_owner = on_new_owner
-        self._held: dict[str, _Held] = {}
-        self._with_descriptor: set[_Held] = set()
+        self._held: dict[str, _StoredValue] = {}
+        self._with_descriptor: set[_StoredValue] = set()
         self._writers = asyncio.Semaphore(_WRITERS_MAX)
         self._owners: set[str] = set()
         self._peers: dict[str, Client] = {}
@@ -143,7 +143,7 @@ class ObjectStore:
             answer = encode(m.Answer(request_id, None, ("ActorrtError", failure)))
         connection.write(pack(answer))
 
-    def _ration_descriptors(self, new: _Held) -> None:
+    def _ration_descriptors(self, new: _StoredValue) -> None:
         """Values get a quarter of the daemon's limit, and none once workers have taken the rest."""
         if not isinstance(new.place, Descriptor):
             return
@@ -159,7 +159,7 @@ class ObjectStore:
             holders.remove(smallest)
         holders.add(new)
 
-    def _hold(self, object_id: str, held: _Held) -> None:
+    def _hold(self, object_id: str, held: _StoredValue) -> None:
         self._ration_descriptors(held)
         self._held[object_id] = held
         if held.owner not in self._owners:
@@ -168,29 +168,29 @@ class ObjectStore:
 
     async def _store(self, asked: m.StoreObject, attached: list[Any]) -> None:
         if isinstance(fd := attached[0], int):
-            held = _Held(asked.owner, self._node_id, os.fstat(fd).st_size, Descriptor(fd))
+            held = _StoredValue(asked.owner, self._node_id, os.fstat(fd).st_size, Descriptor(fd))
         elif (size := shared_memory.offsets_of(map(len, attached))[-1]) >= shared_memory.SHARED_BYTES_MIN:
             async with self._writers:
                 file = await asyncio.to_thread(shared_memory.to_shared_memory, attached)
-            held = _Held(asked.owner, self._node_id, size, file)
+            held = _StoredValue(asked.owner, self._node_id, size, file)
         else:
-            held = _Held(asked.owner, self._node_id, size)
+            held = _StoredValue(asked.owner, self._node_id, size)
             for offset, buffer in zip(shared_memory.offsets_of(map(len, attached)), attached, strict=False):
                 held.write(offset, buffer)
         self.drop(asked.object_id)  # The question may have been asked before.
         self._hold(asked.object_id, held)
 
-    def _whole(self, object_id: str) -> _Held:
+    def _whole(self, object_id: str) -> _StoredValue:
         held = self._held.get(object_id)
         if held is None or held.filling:
             raise _lost(object_id)
         return held
 
-    async def _fetch(self, asked: m.FetchObject) -> _Held:
+    async def _fetch(self, asked: m.FetchObject) -> _StoredValue:
         if asked.origin_id in self._lost_nodes:
             raise _lost(asked.object_id)
         if asked.object_id not in self._held and asked.origin_id != self._node_id and asked.origin_address:
-            held = _Held(asked.owner, asked.origin_id, asked.size)
+            held = _StoredValue(asked.owner, asked.origin_id, asked.size)
             self._hold(asked.object_id, held)
             held.filling = self._copies.start(self._copy(asked, held))
         if (known := self._held.get(asked.object_id)) and (filling := known.filling):
@@ -207,7 +207,7 @@ class ObjectStore:
                 )
         return self._whole(asked.object_id)
 
-    async def _copy(self, asked: m.FetchObject, held: _Held) -> None:
+    async def _copy(self, asked: m.FetchObject, held: _StoredValue) -> None:
         assert asked.origin_address is not None
         peer = self._peers.get(asked.origin_id)
         if peer is None or peer.failure:

@@ -27,7 +27,7 @@ class Configure(NamedTuple):
 
 
 @message
-class Learn(NamedTuple):
+class Preload(NamedTuple):
     kind: str
     modules: list[str]
 
@@ -90,7 +90,7 @@ class Exited(NamedTuple):
 
 
 @message
-class Spoiled(NamedTuple):
+class Unusable(NamedTuple):
     """The template will fork no more. If the imports of one kind are at fault, this names it."""
 
     kind: str | None
@@ -101,7 +101,7 @@ class Spoiled(NamedTuple):
 
 
 @message
-class Begin(NamedTuple):
+class WorkerSetup(NamedTuple):
     """The head's `StartWorker`, field for field, and from `token` on what its daemon adds."""
 
     actor_id: str
@@ -131,7 +131,7 @@ class Fence(NamedTuple):
 
 
 @message
-class TellWaits(NamedTuple):
+class ReportWaits(NamedTuple):
     """Tell the head what this actor waits for."""
 
 
@@ -168,7 +168,7 @@ class Mirror(NamedTuple):
 
 
 @message
-class Drain(NamedTuple):
+class DrainOutput(NamedTuple):
     """Log all that this task has printed so far, and answer with `Drained`."""
 
 
@@ -180,7 +180,7 @@ class NeedsCold(NamedTuple):
 
 
 @message
-class Outcome(NamedTuple):
+class WorkerResult(NamedTuple):
     error: bytes | None
     value: bytes | None
     summary: str

@@ -24,7 +24,7 @@ COMMAND_SITE = os.path.join(os.path.dirname(__file__), "command_site")  # For a 
 _fd = -1
 
 
-def offer() -> None:
+def install_handler() -> None:
     """In a worker."""
     global _fd
     fd = _fd = linux.create_shared_memory(0, _FILE_NAME)

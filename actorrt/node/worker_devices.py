@@ -30,7 +30,7 @@ def gpu_variables(visible: Iterable[str], offer: Offer) -> dict[str, str]:
     return {} if mask is None else {gpus.MASK: mask}
 
 
-class StrangerWatch:
+class ForeignGpuUseMonitor:
     """A stranger is a process on a GPU that no worker here holds. Pids would mislead in a container."""
 
     def __init__(self, indexes: Mapping[str, int], held: Callable[[], Iterable[str]]) -> None:

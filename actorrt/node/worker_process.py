@@ -12,13 +12,13 @@ from typing import NamedTuple
 from actorrt._util import linux
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.node.child_processes import Channels
-from actorrt.node.env.runtime_env import Surroundings
+from actorrt.node.env.runtime_env import RuntimeEnvPreparer
 from actorrt.node.logs import actor_logs
 from actorrt.node.logs.capture import STDERR, Capture
 from actorrt.node.logs.mirror import MirroredCapture
 from actorrt.node.logs.throttle import Throttle
 from actorrt.node.reaper import describe_exit, send_signal
-from actorrt.node.template.template_pool import JobTemplates, TemplateProcess
+from actorrt.node.template.template_pool import TemplatePool, TemplateProcess
 from actorrt.wire import messages as m
 from actorrt.wire.codec import Message
 from actorrt.wire.frames import unpack
@@ -26,38 +26,38 @@ from actorrt.wire.schemas import Activity, Death, WorkerInfo, worker_id
 from actorrt.wire.shared_memory import explain_shortage
 
 
-class Hooks(NamedTuple):
+class WorkerCallbacks(NamedTuple):
     on_ready: Callable[[m.WorkerReady], None]
     on_gone: Callable[[m.WorkerGone], None]
     on_output: Callable[[m.Output], None]
 
 
-class Worker:
+class WorkerProcess:
     def __init__(
         self,
-        begin: protocol.Begin,
+        setup: protocol.WorkerSetup,
         worker_env: dict[str, str],
-        job: JobTemplates,
-        hooks: Hooks,
+        templates: TemplatePool,
+        callbacks: WorkerCallbacks,
         own_log: str | None,
     ) -> None:
         """`own_log` is where its output goes if it belongs to no run."""
-        self.id = worker_id(begin.actor_id, begin.incarnation)
-        self.kind = begin.spec["kind"]
-        self.begin = begin
+        self.id = worker_id(setup.actor_id, setup.incarnation)
+        self.kind = setup.spec["kind"]
+        self.setup = setup
         self._worker_env = worker_env
-        self._job = job
-        self._hooks = hooks
+        self._templates = templates
+        self._callbacks = callbacks
         self._channels: Channels | None = None
         self._template: TemplateProcess | None = None
         self._pid: int | None = None
-        self._profile = begin.profile
+        self._profile = setup.profile
         self._fetch: asyncio.Task[None] | None = None
         self._preempted = self._is_warned = self._was_killed = False
         self._start_error: MemoryError | None = None
         self._forked_at_s = 0.0
         self._cold_reason: str | None = None
-        self._outcome: protocol.Outcome | None = None
+        self._outcome: protocol.WorkerResult | None = None
         self._kill_timer: asyncio.TimerHandle | None = None
         self._own_log = own_log
         self._throttles: dict[int, Throttle] = {}
@@ -66,10 +66,10 @@ class Worker:
         self._reading_stacks = asyncio.Lock()
 
     def describe(self) -> WorkerInfo:
-        spec, context = self.begin.spec, self.begin.spec["context"]
+        spec, context = self.setup.spec, self.setup.spec["context"]
         gang = spec.get("gang")
         return {
-            "id": self.begin.actor_id,
+            "id": self.setup.actor_id,
             "label": spec["interface"]["label"],
             "name": spec["name"],
             "run": gang.rsplit("/", 2)[0] if gang else spec.get("run"),
@@ -80,30 +80,30 @@ class Worker:
             "has_ended": False,
         }
 
-    def start(self, surroundings: Surroundings) -> None:
-        job = self.begin.spec["job"]
+    def start(self, preparer: RuntimeEnvPreparer) -> None:
+        session_id = self.setup.spec["job"]
 
         def notify(text: str) -> None:
-            self._hooks.on_output(
-                m.Output(job, "actorrt", STDERR, os.fsencode(f"Node {self.begin.node_id} {text}\n"))
+            self._callbacks.on_output(
+                m.Output(session_id, "actorrt", STDERR, os.fsencode(f"Node {self.setup.node_id} {text}\n"))
             )
 
         def on_fetched(fetch: asyncio.Task[None]) -> None:
             error = None if fetch.cancelled() else fetch.exception()
             if self._fetch is fetch and not fetch.cancelled():
                 self._fetch = None
-                self._fail_to_start(error) if error else self.start(surroundings)
+                self._fail_to_start(error) if error else self.start(preparer)
 
         try:
-            fitted = surroundings.fit(job, self.begin.profile, notify)
+            prepared = preparer.prepare(session_id, self.setup.profile, notify)
         except OSError as error:
             self._fail_to_start(error)
             return
-        if isinstance(fitted, asyncio.Task):
-            self._fetch = fitted
-            fitted.add_done_callback(on_fetched)
+        if isinstance(prepared, asyncio.Task):
+            self._fetch = prepared
+            prepared.add_done_callback(on_fetched)
         else:
-            self._profile, self.begin = fitted[0], self.begin._replace(package_folder=fitted[1])
+            self._profile, self.setup = prepared[0], self.setup._replace(package_folder=prepared[1])
             self.start_over(None)
 
     def _fail_to_start(self, error: BaseException) -> None:
@@ -114,35 +114,35 @@ class Worker:
 
     def fence(self, node_id: str) -> None:
         if self._pid is None:
-            self.begin.lost_nodes.append(node_id)
-        elif self._channels and not self.begin.spec["is_task"]:
+            self.setup.lost_nodes.append(node_id)
+        elif self._channels and not self.setup.spec["is_task"]:
             self._channels.send(protocol.Fence(node_id))
 
     def check_waits(self) -> None:
-        if self._pid is not None and self._channels and not self.begin.spec["is_task"]:
-            self._channels.send(protocol.TellWaits())
+        if self._pid is not None and self._channels and not self.setup.spec["is_task"]:
+            self._channels.send(protocol.ReportWaits())
 
     def start_over(self, cold_reason: str | None) -> None:
         self._close_channels()
         if self._kill_timer:
             self._report_gone({"message": "was stopped before it started"})
             return
-        spec, profile = self.begin.spec, self._profile
+        spec, profile = self.setup.spec, self._profile
         try:
-            choice = cold_reason or self._job.choose(
+            choice = cold_reason or self._templates.choose(
                 profile, self.kind, self._worker_env, spec["preload"], is_actor=not spec["is_task"]
             )
             self._channels = channels = Channels(self._capture(), self._on_message)
             if isinstance(choice, str):
                 self._template, self._cold_reason = None, choice
-                pid = self._job.children.start(
+                pid = self._templates.children.start(
                     unpack(profile), channels, self.on_exit, worker_env=self._worker_env
                 )
                 self.on_started(pid)
             else:
                 self._template, self._cold_reason = (
                     choice,
-                    self._job.left_out(self.kind, spec["preload"]).reason,
+                    self._templates.left_out(self.kind, spec["preload"]).reason,
                 )
                 choice.fork(self, spec, self._worker_env, channels.child_fds)
         except OSError as error:
@@ -151,7 +151,7 @@ class Worker:
     def _capture(self) -> Capture:
         if self._own_log:
             return Capture(self._on_lines, self._own_log, actor_logs.PART_BYTES_MAX)
-        return Capture(self._on_lines, self.begin.spec["log_path"])
+        return Capture(self._on_lines, self.setup.spec["log_path"])
 
     def on_started(self, pid: int) -> None:
         assert self._channels is not None
@@ -159,14 +159,14 @@ class Worker:
         linux.prefer_as_oom_victim(pid)
         try:
             # Only now, so that a fork which the daemon never heard of cannot have run anything.
-            self._channels.send(self.begin)
+            self._channels.send(self.setup)
         except MemoryError as error:
             self._start_error = error
             self.send_signal(signal.SIGKILL)
             return
         if self._is_warned:
             send_signal(pid, signals.PREEMPTING)
-        if self.begin.spec["is_task"]:
+        if self.setup.spec["is_task"]:
             self._report_ready("", None)
 
     def send_signal(self, number: int) -> None:
@@ -220,7 +220,7 @@ class Worker:
         # An engine's SIGTERM to every process may end it before its daemon does.
         self._preempted |= self._is_warned and signal_number == signal.SIGTERM
         if signal_number == signal.SIGKILL and not (self._was_killed or template_end):
-            how += self._job.children.oom_kills.explain_kill(self._forked_at_s, time.monotonic())
+            how += self._templates.children.oom_kills.explain_kill(self._forked_at_s, time.monotonic())
         death: Death = {"message": how + tail, "signal": signal_number, "exit_code": exit_code}
         if template_end:
             death["message"] = f"was killed because its template {template_end}{tail}"
@@ -243,23 +243,25 @@ class Worker:
     def _on_message(self, message: Message) -> None:
         match message:
             case protocol.Ready(local_address, address):
-                self.begin = self.begin._replace(payload=b"")  # It is too late to start over.
+                self.setup = self.setup._replace(payload=b"")  # It is too late to start over.
                 self._report_ready(local_address, address)
-            case protocol.Outcome():
+            case protocol.WorkerResult():
                 self._outcome = message
             case protocol.MoveLog(path) if self._channels:
                 self._channels.capture.log_path = path
             case protocol.Mirror(streams, fds) if self._channels:
                 (old := self._channels.capture).close()
                 self._channels.capture = MirroredCapture(self._on_lines, old.log_path, streams, fds)
-            case protocol.Drain() if self._channels:
+            case protocol.DrainOutput() if self._channels:
                 self._channels.send(protocol.Drained(self._channels.capture.drain()))
             case protocol.Imported(modules):
                 # The ranks of a run keep their GPUs across restarts.
-                keeps_gpus = self.begin.spec["grace_s"] is not None and self._outcome is None
-                self._job.learn(self._profile, self.kind, modules, self._template, keeps_gpus=keeps_gpus)
+                keeps_gpus = self.setup.spec["grace_s"] is not None and self._outcome is None
+                self._templates.record_imports(
+                    self._profile, self.kind, modules, self._template, keeps_gpus=keeps_gpus
+                )
             case protocol.NeedsCold(reason):
-                self._job.all_cold = reason
+                self._templates.all_cold = reason
 
     def _on_lines(self, stream: int, text: bytes) -> None:
         self._printed_bytes += len(text)
@@ -276,15 +278,15 @@ class Worker:
         self._forward(STDERR, os.fsencode(f"{notice} Its log has the latest: actorrt logs {target}\n"))
 
     def _forward(self, stream: int, text: bytes) -> None:
-        spec = self.begin.spec
-        self._hooks.on_output(
+        spec = self.setup.spec
+        self._callbacks.on_output(
             m.Output(spec["job"], f"{spec['interface']['label']} pid={self._pid}", stream, text)
         )
 
     def _report_ready(self, local_address: str, address: str | None) -> None:
-        begin = self.begin
-        self._hooks.on_ready(
-            m.WorkerReady(begin.actor_id, begin.incarnation, local_address, address, self._cold_reason)
+        setup = self.setup
+        self._callbacks.on_ready(
+            m.WorkerReady(setup.actor_id, setup.incarnation, local_address, address, self._cold_reason)
         )
 
     def _report_gone(self, death: Death) -> None:
@@ -294,4 +296,4 @@ class Worker:
                 "message": "was stopped because its node is leaving the cluster",
                 "preempted": True,
             }
-        self._hooks.on_gone(m.WorkerGone(self.begin.actor_id, self.begin.incarnation, death))
+        self._callbacks.on_gone(m.WorkerGone(self.setup.actor_id, self.setup.incarnation, death))

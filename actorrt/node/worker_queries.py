@@ -4,25 +4,25 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.node.logs.actor_logs import ActorLogs
-from actorrt.node.worker_process import Worker
+from actorrt.node.worker_process import WorkerProcess
 from actorrt.wire import messages as m
 from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 
 
-class Inquiries:
-    def __init__(self, node_id: str, workers: Mapping[str, Worker], logs: ActorLogs) -> None:
+class WorkerQueries:
+    def __init__(self, node_id: str, workers: Mapping[str, WorkerProcess], logs: ActorLogs) -> None:
         self._node_id = node_id
         self._workers = workers
         self._logs = logs
 
-    def lives_of(self, actor_id: str) -> list[Worker]:
-        return [worker for worker in self._workers.values() if worker.begin.actor_id == actor_id]
+    def workers_of(self, actor_id: str) -> list[WorkerProcess]:
+        return [worker for worker in self._workers.values() if worker.setup.actor_id == actor_id]
 
     async def read_stacks(self, actor_id: str, *, with_children: bool) -> str:
-        lives = self.lives_of(actor_id)
-        return await lives[-1].read_stacks(with_children=with_children) if lives else "It has ended."
+        workers = self.workers_of(actor_id)
+        return await workers[-1].read_stacks(with_children=with_children) if workers else "It has ended."
 
     async def answer(self, connection: Connection, request_id: int, question: Message) -> None:
         value: Any = None

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from actorrt.actors import worker_state
 from actorrt.actors.client import session
+from actorrt.actors.client.handle import current_actor
 from actorrt.actors.client.spawning import kill
-from actorrt.actors.worker_state import current_actor
 from actorrt.errors import ActorrtError
 from actorrt.gang.control.driver import GangDriver
 from actorrt.gang.control.owner import GangOwner
@@ -187,7 +187,7 @@ class RunController(ABC):
 
     def _check_folder_is_here(self) -> None:
         """Or a controller that has moved to a node with another disk would begin the run anew."""
-        begin = worker_state.begin
+        begin = worker_state.setup
         has_moved = begin is not None and begin.incarnation > 0 and begin.node_id != self._spec.node_id
         if has_moved and not is_url(self.run) and not os.path.isdir(journal_path(self.run)):
             raise self.kind.error(

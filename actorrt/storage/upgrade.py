@@ -14,7 +14,7 @@ MOVED = {
     "actorrt.actors.reducers:_rebuild_cached_function": (
         "actorrt.actors.serialization.wrappers:rebuild_cached_function"
     ),
-    "actorrt.actors.reducers:_module_attribute": "actorrt.actors.serialization.reducers:_module_attribute",
+    "actorrt.actors.reducers:_module_attribute": "actorrt.actors.serialization.by_name:attribute",
     "actorrt.actors.reducers:_rebuild_tensor": "actorrt.actors.serialization.reducers:_rebuild_tensor",
     "actorrt.actors.context:Context": "actorrt.actors.client.context:Context",
     "actorrt.actors.groups:PlacementGroup": "actorrt.actors.client.placement_groups:PlacementGroup",

@@ -9,7 +9,7 @@ import pytest
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.disk import Disk
 from actorrt.head.supervisor import Supervisor
-from actorrt.node.head_client import Uplink
+from actorrt.node.head_client import DaemonHeadClient
 from tests.simulation.invariants import ALL_ENDS, FENCED, NOTHING_LOST, ONCE, ONE_HOLDER
 
 
@@ -52,7 +52,7 @@ BUGS = {
     "stolen-name": Bug(ONE_HOLDER, Supervisor, "spawn", _hand_a_name_on_without_stopping_its_holder),
     "early-ack": Bug(NOTHING_LOST, Disk, "after_sync", _act_before_the_journal_is_synced),
     "stale-report": Bug(FENCED, Gang, "on_report", _ignore_the_generation_of_a_report),
-    "lost-report": Bug(ALL_ENDS, Uplink, "greeting", _repeat_no_reports_after_a_reconnection),
+    "lost-report": Bug(ALL_ENDS, DaemonHeadClient, "greeting", _repeat_no_reports_after_a_reconnection),
 }
 
 

@@ -78,7 +78,7 @@ class Clock:
         self.running = process
         asyncio._set_running_loop(process)
         session.active = process and process.session
-        worker_state.begin = process and process.begin
+        worker_state.setup = process and process.begin
         worker_state.on_given_up = process and process.on_given_up
 
 

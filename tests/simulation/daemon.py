@@ -1,8 +1,8 @@
-"""A model of a node's daemon, which talks to the head through the real `Uplink`."""
+"""A model of a node's daemon, which talks to the head through the real `DaemonHeadClient`."""
 
 from actorrt.node import protocol, signals
 from actorrt.node.daemon import HEAD_SILENCE_S_MAX, STOP_GRACE_S
-from actorrt.node.head_client import Uplink
+from actorrt.node.head_client import DaemonHeadClient
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m
@@ -33,7 +33,9 @@ class Daemon:
             "labels": {NODE_ID_LABEL: self.id},
             "origin": origin,
         }
-        self.uplink = Uplink("head", b"", PATIENCE_S, self._make_join, self._on_order, lambda _: self._end())
+        self.uplink = DaemonHeadClient(
+            "head", b"", PATIENCE_S, self._make_join, self._on_order, lambda _: self._end()
+        )
         self._world, self._on_end = world, on_end
         self._heartbeat_s = 0.25
         self._is_draining = self._is_terminating = self._is_ending = False
@@ -73,7 +75,7 @@ class Daemon:
                 death = {"message": "was not started, as its node is leaving", "preempted": True}
                 self.uplink.report(m.WorkerGone(order.actor_id, order.incarnation, death))
             case m.StartWorker() if worker_id(*order[:2]) not in self.workers:
-                begin = protocol.Begin(
+                begin = protocol.WorkerSetup(
                     *order, b"", "head", PATIENCE_S, self.id, "address", None, {}, None, []
                 )
                 self.workers[worker_id(*order[:2])] = Worker(self._world, self, begin)

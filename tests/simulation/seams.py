@@ -74,7 +74,7 @@ def installed(world):
                 patch.setattr(module, "open", world.disk.open_stream, raising=False)
         patch.setattr(client, "dial", world.network.dial)
         patch.setattr(session.Session, "loop", property(lambda _: clock.running))
-        patch.setattr(session.Session, "watch_waits", lambda _: SimpleNamespace(creations={}))
+        patch.setattr(session.Session, "wait_reporter", lambda _: SimpleNamespace(creations={}))
         patch.setattr(session.logger, "disabled", True)
         patch.setattr(pickling, "dumps_with_imports", pack_payload)
         patch.setattr(sending, "pack_actor", lambda call, *_, **__: pack_payload(call))

@@ -4,42 +4,58 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import threading
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from actorrt._util.aio import settle
 from actorrt.actors import call_protocol, loops, worker_state
 from actorrt.wire.frames import Buffer
 
-if TYPE_CHECKING:
-    from actorrt.actors.client.actor_connection import Link
-
 Request = bytes | tuple[tuple[Any, ...], Sequence[Buffer]]  # Packed, or a message with its buffers.
 
 
-class Call(asyncio.Future[Any]):
+class SenderProtocol(Protocol):
+    """What futures, handles and the session need of a `CallSender`."""
+
+    actor_id: str
+    label: str
+    lock: threading.RLock
+
+    def call(
+        self, kind: type[CallFuture], method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any: ...
+    def cancel(self, call: CallFuture) -> None: ...
+    def abandon(self, call: CallFuture) -> None: ...
+    def tell(self, call: CallFuture, message: tuple[Any, ...]) -> None: ...
+    def attach(self, loop: asyncio.AbstractEventLoop, *, proxy: bool = False) -> None: ...
+    def belongs_to_this_thread(self) -> bool: ...
+    def request_sync(self) -> None: ...
+
+
+class CallFuture(asyncio.Future[Any]):
     __slots__ = (
         "id",
-        "link",
         "method",
         "outcome",
+        "proxies",
         "request",
         "retries_left",
+        "sender",
         "size",
-        "stand_ins",
         "withdrawn",
     )
 
     id: int
-    link: Link
+    sender: SenderProtocol
     method: str
     request: Request | None  # Kept only while it may have to be sent again.
     retries_left: int
     size: int
     # Set only when a loop other than its own is involved.
     outcome: tuple[Any, BaseException | None]
-    stand_ins: list[asyncio.Future[Any]]
+    proxies: list[asyncio.Future[Any]]
     withdrawn: bool
 
     def cancel(self, msg: Any = None) -> bool:
@@ -49,47 +65,47 @@ class Call(asyncio.Future[Any]):
         return True
 
     def _withdraw(self) -> None:
-        with self.link.lock:
+        with self.sender.lock:
             self.withdrawn = True
-            self.link.cancel(self)
-        for stand_in in getattr(self, "stand_ins", ()):
+            self.sender.cancel(self)
+        for proxy in getattr(self, "proxies", ()):
             with contextlib.suppress(RuntimeError):  # Its loop is closed.
-                stand_in.get_loop().call_soon_threadsafe(stand_in.cancel)
+                proxy.get_loop().call_soon_threadsafe(proxy.cancel)
 
     def finish(self, value: Any, error: BaseException | None) -> None:
         """From any thread."""
         self.outcome = value, error
-        for future in (self, *getattr(self, "stand_ins", ())):
+        for future in (self, *getattr(self, "proxies", ())):
             loops.settle_anywhere(future, value, error)
 
     def for_blocking(self) -> asyncio.Future[Any]:
         """This call as a future that `block` can run."""
-        if worker_state.would_wait_on_itself(self.link.view.id):
+        if worker_state.would_wait_on_itself(self.sender.actor_id):
             self.cancel()
             raise RuntimeError(
                 f"An actor cannot block on its own method {self.method}: it would wait for ever. "
-                "Call it on self."
+                "CallFuture it on self."
             )
         loop = self.get_loop()
-        if self.link.is_this_threads() and not (loop.is_running() or loop.is_closed()):
-            self.link.attach(loop)
+        if self.sender.belongs_to_this_thread() and not (loop.is_running() or loop.is_closed()):
+            self.sender.attach(loop)
             return self
-        stand_in: asyncio.Future[Any] = loops.hidden_loop().create_future()
-        stand_in.add_done_callback(self._on_stand_in_done)
-        with self.link.lock:
-            self.stand_ins = [*getattr(self, "stand_ins", ()), stand_in]
+        proxy: asyncio.Future[Any] = loops.hidden_loop().create_future()
+        proxy.add_done_callback(self._on_proxy_done)
+        with self.sender.lock:
+            self.proxies = [*getattr(self, "proxies", ()), proxy]
             if hasattr(self, "outcome"):
-                settle(stand_in, *self.outcome)
+                settle(proxy, *self.outcome)
             elif hasattr(self, "withdrawn"):
-                stand_in.cancel()
+                proxy.cancel()
             elif self.done():  # Every failure has an `outcome`.
-                stand_in.set_result(self.result())
-            self.link.attach(stand_in.get_loop(), stand_in=True)
-        return stand_in
+                proxy.set_result(self.result())
+            self.sender.attach(proxy.get_loop(), proxy=True)
+        return proxy
 
-    def _on_stand_in_done(self, stand_in: asyncio.Future[Any]) -> None:
+    def _on_proxy_done(self, proxy: asyncio.Future[Any]) -> None:
         with contextlib.suppress(RuntimeError):  # Its own loop is closed.
-            if stand_in.cancelled():
+            if proxy.cancelled():
                 if not hasattr(self, "withdrawn"):
                     self._withdraw()
                 self.get_loop().call_soon_threadsafe(super().cancel)
@@ -100,10 +116,10 @@ class Call(asyncio.Future[Any]):
 
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else "done" if self.done() else "pending"
-        return f"<call of {self.link.view.label}.{self.method}, {state}>"
+        return f"<call of {self.sender.label}.{self.method}, {state}>"
 
 
-class StreamCall(Call):
+class StreamFuture(CallFuture):
     """Done when its generator has ended."""
 
     __slots__ = ("items", "reader")
@@ -140,7 +156,7 @@ class StreamCall(Call):
 class Stream:
     """What a generator method returns. Closing it, or letting go of it, closes the generator."""
 
-    def __init__(self, call: StreamCall) -> None:
+    def __init__(self, call: StreamFuture) -> None:
         self._call = call
         self._unreported = 0
         self._raised = False
@@ -159,7 +175,7 @@ class Stream:
             if call.reader:
                 raise RuntimeError("Another task is already waiting for this stream's next item.")
             loop = asyncio.get_running_loop()
-            call.link.attach(loop)
+            call.sender.attach(loop)
             call.reader = loop.create_future()
             try:
                 if not (call.items or call.done()):
@@ -169,7 +185,7 @@ class Stream:
         message = call.items.popleft()
         self._unreported += 1
         if not call.items or self._unreported >= call_protocol.STREAM_ITEMS_MAX // 2:
-            call.link.tell(call, (call_protocol.CONSUMED, call.id, self._unreported))
+            call.sender.tell(call, (call_protocol.CONSUMED, call.id, self._unreported))
             self._unreported = 0
         if isinstance(message[2], Exception):  # This item could not be received.
             raise message[2]
@@ -183,4 +199,4 @@ class Stream:
 
     def __del__(self) -> None:
         if not self._call.done():
-            self._call.link.abandon(self._call)
+            self._call.sender.abandon(self._call)

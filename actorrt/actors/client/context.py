@@ -36,13 +36,13 @@ class Context:
 
 def context() -> Context:
     """This process's node and devices and, in a run, its trial and rank. Works without a cluster too."""
-    if begin := worker_state.begin:
-        gpu_ids = list(begin.devices.get("GPU", ()))
+    if setup := worker_state.setup:
+        gpu_ids = list(setup.devices.get("GPU", ()))
         return Context(
-            node_id=begin.node_id,
-            node_labels=dict(begin.node_labels),
+            node_id=setup.node_id,
+            node_labels=dict(setup.node_labels),
             gpu_ids=gpu_ids,
-            **begin.spec["context"],
+            **setup.spec["context"],
         )
     if current := session.active:
         return Context(node_id=current.node.id or None, node_labels=dict(current.node.labels))

@@ -1,14 +1,17 @@
 """Handles: references to actors, whose attributes are the actor's methods."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from threading import get_ident
 from typing import Any, Generic, TypeVar
 
+from actorrt.actors import worker_state
 from actorrt.actors.client import session
-from actorrt.actors.client.call_futures import Call, Stream, StreamCall
-from actorrt.actors.client.view import ActorView
-from actorrt.wire.schemas import ActorStatus, Interface
+from actorrt.actors.client.call_futures import CallFuture, Stream, StreamFuture
+from actorrt.actors.client.call_sender import CallSender
+from actorrt.actors.client.session import ActorView
+from actorrt.wire.schemas import ActorStatus, Interface, bare_status
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -91,8 +94,25 @@ def handle_for(interface: Interface, status: ActorStatus) -> ActorHandle[Any]:
     return ActorHandle(session.current().view_for(interface, status))
 
 
+def current_actor() -> ActorHandle[Any]:
+    """The handle of the actor that this process hosts."""
+    setup, ready = worker_state.setup, worker_state.ready
+    if setup is None or ready is None:
+        raise RuntimeError("This process hosts no actor.")
+    status = bare_status(setup.actor_id, "alive", setup.incarnation, setup.node_id)
+    status["local_address"], status["address"] = ready
+    return handle_for(setup.spec["interface"], status)
+
+
+def _new_sender(view: ActorView) -> CallSender:
+    with contextlib.suppress(OSError, MemoryError):  # The call itself reports a shortage, if it has one.
+        view.session.wait_reporter()
+    sender = view.senders[get_ident()] = CallSender(view)
+    return sender
+
+
 def _bind(view: ActorView, name: str) -> Callable[..., Any]:
-    methods, links = view.interface["methods"], view.links
+    methods, senders = view.interface["methods"], view.senders
     if methods is not None and name not in methods:
         public = ", ".join(method for method in methods if not method.startswith("_")) or "none"
         raise AttributeError(
@@ -100,9 +120,9 @@ def _bind(view: ActorView, name: str) -> Callable[..., Any]:
         )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (links.get(get_ident()) or view.new_link()).call(Call, name, args, kwargs)
+        return (senders.get(get_ident()) or _new_sender(view)).call(CallFuture, name, args, kwargs)
 
     def stream(*args: Any, **kwargs: Any) -> Any:
-        return Stream((links.get(get_ident()) or view.new_link()).call(StreamCall, name, args, kwargs))
+        return Stream((senders.get(get_ident()) or _new_sender(view)).call(StreamFuture, name, args, kwargs))
 
     return stream if name in view.interface["streams"] else call

@@ -24,7 +24,7 @@ from actorrt.wire.auth import tls, tokens
 from actorrt.wire.exit_flush import finish_writing
 from actorrt.wire.schemas import HEAD_PATIENCE_S, new_id
 
-END_JOB_S_MAX = 10.0
+END_SESSION_S_MAX = 10.0
 _LAST_CALLS_S_MAX = 5.0
 
 
@@ -40,7 +40,7 @@ class _Arguments(NamedTuple):
         return f"init({', '.join(f'{k}={v!r}' for k, v in self._asdict().items() if v is not None)})"
 
 
-class _Opening:
+class _SharedSession:
     """A session that this process opened, and how many `init`s share it."""
 
     def __init__(self, arguments: _Arguments) -> None:
@@ -57,10 +57,8 @@ class _Opening:
 
     async def _open(self) -> None:
         await self.session.locate(wait=self.session.private)
-        if self.arguments.working_dir and not self.session.private:
-            from actorrt.actors.client.working_dir import ship
-
-            runtime_env.use_package(await ship(self.arguments.working_dir, self.session.head))
+        if (root := self.arguments.working_dir) and not self.session.private:
+            runtime_env.use_package(await runtime_env.upload_working_dir(root, self.session.head))
 
     @property
     def has_failed(self) -> bool:
@@ -79,8 +77,8 @@ class _Opening:
                 )
         address = resolve_address(address)
         tls.configure_from_environment()
-        job = new_id()
-        return Session(address, tokens.load_token(create=False), HEAD_PATIENCE_S, job, job)
+        session_id = new_id()
+        return Session(address, tokens.load_token(create=False), HEAD_PATIENCE_S, session_id, session_id)
 
     def _start_private(self) -> Session:
         _, num_cpus, num_gpus, resources, labels, _ = self.arguments
@@ -90,20 +88,22 @@ class _Opening:
             token = tokens.load_token(create=True)
         except (OSError, AuthenticationError):  # With no usable home, nobody else can join; no matter.
             token = tokens.new_token()
-        address, job = sockets.new_local_address("head"), new_id()
+        address, session_id = sockets.new_local_address("head"), new_id()
         # Its one node is never timed out, since the keeper sees that daemon's process.
         head = HeadSetup(sockets.listen(address), node_timeout_s=math.inf)
-        node = NodeSetup(offer, None, address, True, head_patience_s=0, first_session=(job, first_profile))
+        node = NodeSetup(
+            offer, None, address, True, head_patience_s=0, first_session=(session_id, first_profile)
+        )
         self._keeper = keeper = KeeperProcess(token, head=head, node=node)
-        private = Session(address, token, 0, job, job)
+        private = Session(address, token, 0, session_id, session_id)
         private.crash_reports = keeper.crash_reports
         return private
 
     def close(self) -> concurrent.futures.Future[None]:
-        global _opening
+        global _shared
         with _lock:
-            if _opening is self:
-                _opening = session.active = None
+            if _shared is self:
+                _shared = session.active = None
             if self._closed is None:
                 closed: concurrent.futures.Future[None] = concurrent.futures.Future()
                 self._closed = closed
@@ -121,7 +121,7 @@ class _Opening:
                     finish_writing(_LAST_CALLS_S_MAX)
                 if self.session.head.connection:
                     with contextlib.suppress(ActorrtError, TimeoutError):
-                        async with asyncio.timeout(END_JOB_S_MAX):
+                        async with asyncio.timeout(END_SESSION_S_MAX):
                             await self.session.head.request(m.EndJob())
                 self.session.head.close(ActorrtError("The session was shut down."))
                 if self._keeper:
@@ -132,47 +132,47 @@ class _Opening:
 
 
 _lock = threading.RLock()
-_opening: _Opening | None = None
+_shared: _SharedSession | None = None
 _closings: set[concurrent.futures.Future[None]] = set()
 
 
-async def _enter(arguments: _Arguments | None) -> _Opening | None:
+async def _enter(arguments: _Arguments | None) -> _SharedSession | None:
     """Open a session or share the open one, whose arguments must match unless None is given."""
-    global _opening
-    if worker_state.begin is not None:
+    global _shared
+    if worker_state.setup is not None:
         if arguments not in (None, _Arguments(), _Arguments("auto")):
             raise ValueError(f"A worker already belongs to its cluster, so it cannot call {arguments}.")
         return None
     with _lock:
-        if _opening and _opening.has_failed:
-            _opening.close()
-        if _opening is None:
-            _opening = _Opening(arguments or _Arguments())
-        elif arguments is not None and arguments != _opening.arguments:
+        if _shared and _shared.has_failed:
+            _shared.close()
+        if _shared is None:
+            _shared = _SharedSession(arguments or _Arguments())
+        elif arguments is not None and arguments != _shared.arguments:
             raise ValueError(
-                f"This process has already called {_opening.arguments}, so it cannot call {arguments}. "
+                f"This process has already called {_shared.arguments}, so it cannot call {arguments}. "
                 "Give the same arguments, or `await actorrt.shutdown()` first."
             )
-        opening = _opening
-        opening.users += 1
+        shared = _shared
+        shared.users += 1
     try:
-        if opening.session.private:  # The first spawn needs it, and the daemons are still starting.
+        if shared.session.private:  # The first spawn needs it, and the daemons are still starting.
             importlib.import_module("actorrt.actors.client.spawning")
-        await asyncio.shield(asyncio.wrap_future(opening.opened))
+        await asyncio.shield(asyncio.wrap_future(shared.opened))
     except BaseException:
-        await _leave(opening)
+        await _leave(shared)
         raise
     with _lock:
-        if _opening is opening:
-            session.active = opening.session
-    return opening
+        if _shared is shared:
+            session.active = shared.session
+    return shared
 
 
-async def _leave(opening: _Opening | None) -> None:
-    if opening is not None:
+async def _leave(shared: _SharedSession | None) -> None:
+    if shared is not None:
         with _lock:
-            opening.users -= 1
-            closed = None if opening.users else opening.close()
+            shared.users -= 1
+            closed = None if shared.users else shared.close()
         if closed:
             await asyncio.wrap_future(closed)
 
@@ -180,7 +180,7 @@ async def _leave(opening: _Opening | None) -> None:
 class _Init:
     def __init__(self, arguments: _Arguments) -> None:
         self._arguments = arguments
-        self._entered: list[_Opening | None] = []
+        self._entered: list[_SharedSession | None] = []
 
     def __await__(self) -> Generator[Any, None, None]:
         return self.__aenter__().__await__()
@@ -217,27 +217,27 @@ def init(
 
 async def shutdown() -> None:
     """End this process's session and what it owns. Does nothing if there is none."""
-    if opening := _opening:
-        await asyncio.wrap_future(opening.close())
+    if shared := _shared:
+        await asyncio.wrap_future(shared.close())
 
 
 @contextlib.asynccontextmanager
 async def ensure_session() -> AsyncIterator[Session]:
     """The open session, or a default one for the length of the block."""
-    opening = await _enter(None)
+    shared = await _enter(None)
     try:
         if not session.current().private or not session.current().head_node_id:
             await session.current().locate(wait=False)
         yield session.current()
     finally:
-        await _leave(opening)
+        await _leave(shared)
 
 
 @atexit.register
 def _close_at_exit() -> None:
-    if _opening is not None and _opening._pid == os.getpid():
-        _opening.close()
-    concurrent.futures.wait(list(_closings), 2 * END_JOB_S_MAX)
+    if _shared is not None and _shared._pid == os.getpid():
+        _shared.close()
+    concurrent.futures.wait(list(_closings), 2 * END_SESSION_S_MAX)
 
 
 def _after_fork() -> None:

@@ -54,7 +54,7 @@ def placement_group(
 async def _reserved(need: Need) -> AsyncIterator[PlacementGroup]:
     head, group = session.current().head, PlacementGroup(new_id(), need)
     try:
-        await session.current().creation(group.id, head.request(m.Reserve(group.id, need)))
+        await session.current().track_creation(group.id, head.request(m.Reserve(group.id, need)))
         yield group
     finally:
         with contextlib.suppress(ActorrtError):  # A session that has ended has released it.

@@ -1,5 +1,6 @@
 """Captures the caller's surroundings, which its workers then share."""
 
+import asyncio
 import functools
 import os
 import sys
@@ -7,16 +8,20 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from actorrt._util import linux
+from actorrt._util.home import home_dir
 from actorrt.actors import worker_state
-from actorrt.actors.state import import_watch
 from actorrt.node.env import hash_seed, interpreter
-from actorrt.node.env.runtime_env import relocate
+from actorrt.node.env.runtime_env import mark_of, relocate
 from actorrt.node.env.worker_variables import PER_WORKER_VARIABLES
+from actorrt.wire import messages as m
 from actorrt.wire.auth.tokens import TOKEN_VARIABLE
+from actorrt.wire.client import Client
 from actorrt.wire.frames import pack, unpack
 from actorrt.wire.schemas import Package, Profile
 
 _Value = TypeVar("_Value")
+
+_MARKS_MAX = 8
 
 # The last surroundings seen, their packed profile, and their per-worker variables.
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
@@ -25,7 +30,7 @@ _inherited: dict[bytes, bytes] = {}  # In a worker: its variables before the use
 _hash_seed = hash_seed.derive(str(hash("actorrt")))  # Python cannot tell this process's own seed.
 
 
-def _surroundings() -> tuple[Any, ...]:
+def _fingerprint() -> tuple[Any, ...]:
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
@@ -39,24 +44,44 @@ def use_package(package: Package | None) -> None:
     _last, _package = None, package
 
 
-def share_hash_seed(job_name: str) -> None:
+async def upload_working_dir(root: str, head: Client) -> Package:
+    """Give the head a copy, for the nodes that lack this folder."""
+    package, data = await asyncio.to_thread(_pack_folder, root)
+    if not await head.request(m.HasPackage(package["hash"])):
+        await head.request(m.StorePackage(package["hash"]), [data])
+    return package
+
+
+def _pack_folder(root: str) -> tuple[Package, bytes]:
+    from actorrt.storage import packages  # Most programs ship nothing.
+
+    names = packages.list_files(root, never=home_dir())  # The home folder holds the token.
+    data = packages.pack_files(root, names)
+    code = [name for name in names if name.endswith(".py")]
+    code.sort(key=lambda name: os.stat(os.path.join(root, name)).st_ctime_ns)
+    sample = [".", *code[-_MARKS_MAX:]]
+    marks = {name: mark for name in sample if (mark := mark_of(os.path.join(root, name)))}
+    return {"hash": packages.hash_of(data), "root": root, "marks": marks}, data
+
+
+def share_hash_seed(shared_name: str) -> None:
     """In each of the callers that make up one job."""
     global _last, _hash_seed
-    _last, _hash_seed = None, hash_seed.derive(job_name)
+    _last, _hash_seed = None, hash_seed.derive(shared_name)
 
 
 def package_hash() -> str | None:
     return (
-        worker_state.begin.spec["package"] if worker_state.begin else _package["hash"] if _package else None
+        worker_state.setup.spec["package"] if worker_state.setup else _package["hash"] if _package else None
     )
 
 
 def inherit(packed: bytes, worker_env: dict[str, str]) -> None:
     """In a worker: until it changes something, what it spawns shares its own template."""
     global _last, _inherited
-    _last = _surroundings(), packed, worker_env
+    _last = _fingerprint(), packed, worker_env
     _inherited = _last[0][2]
-    import_watch.first_argv = sys.argv[:]
+    worker_state.first_argv = sys.argv[:]
 
 
 def _changes(before: Mapping[bytes, bytes]) -> dict[str, str | None]:
@@ -71,9 +96,9 @@ def _override(profile: Profile, overrides: Mapping[str, str | None]) -> None:
 
 
 def _add_changes(profile: Profile) -> None:
-    if begin := worker_state.begin:
+    if setup := worker_state.setup:
         # A worker passes on its caller's variables, so that its node's do not travel to other nodes.
-        callers: Profile = unpack(begin.profile)
+        callers: Profile = unpack(setup.profile)
         profile["env"], profile["scope"] = callers["env"], callers["scope"]
         profile["changed"] = callers.get("changed", [])
         profile["hash_seed"] = callers.get("hash_seed", _hash_seed)
@@ -83,10 +108,10 @@ def _add_changes(profile: Profile) -> None:
 
 
 def _add_package(profile: Profile) -> None:
-    if begin := worker_state.begin:
-        package = profile["package"] = unpack(begin.profile)["package"]
-        if begin.package_folder:  # Back to the caller's paths, which each node maps for itself.
-            relocate(profile, begin.package_folder, package["root"])
+    if setup := worker_state.setup:
+        package = profile["package"] = unpack(setup.profile)["package"]
+        if setup.package_folder:  # Back to the caller's paths, which each node maps for itself.
+            relocate(profile, setup.package_folder, package["root"])
     elif _package:
         profile["package"], root = _package, _package["root"]
         if not f"{profile['cwd']}/".startswith(f"{root}/"):
@@ -98,17 +123,17 @@ def _add_package(profile: Profile) -> None:
 def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]:
     """The packed profile, and the variables that are set for each worker instead. None unsets one."""
     global _last
-    surroundings = _surroundings()
+    fingerprint = _fingerprint()
     last = _last
-    if last is None or last[0] != surroundings:
+    if last is None or last[0] != fingerprint:
         env, worker_env = _split(os.environ)
         program = getattr(sys.modules.get("__main__"), "__file__", None) or (sys.argv or [""])[0]
         profile: Profile = {
             "executable": sys.executable,
             "program": os.path.abspath(program) if os.path.isfile(program) else program,
             "flags": interpreter.own_flags(),
-            "argv": list(map(str, import_watch.first_argv)),
-            "cwd": surroundings[0],
+            "argv": list(map(str, worker_state.first_argv)),
+            "cwd": fingerprint[0],
             "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
             "env": env,
             "changed": [],
@@ -118,7 +143,7 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
         }
         _add_changes(profile)
         _add_package(profile)
-        last = _last = surroundings, pack(profile), worker_env
+        last = _last = fingerprint, pack(profile), worker_env
     _, packed, worker_env = last
     shared, own = _split(overrides)
     return _repacked(packed, tuple(shared.items())) if shared else packed, _overridden(worker_env, own)

@@ -5,6 +5,8 @@ news of deaths and the workers' output, runs on one background thread, so that i
 loops and while the caller computes. A worker starts that thread only if it needs it.
 """
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import logging
@@ -17,18 +19,27 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from actorrt._util import linux
+from actorrt._util.aio import settle_threadsafe
 from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import worker_state
 from actorrt.actors.client.printer import Printer
-from actorrt.actors.client.view import ActorView
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Attachment, Client
 from actorrt.wire.codec import Message
-from actorrt.wire.schemas import HEAD_SERVICE, ActorStatus, Interface, new_id, node_service, worker_id
+from actorrt.wire.schemas import (
+    HEAD_SERVICE,
+    ActorStatus,
+    Interface,
+    bare_status,
+    new_id,
+    node_service,
+    worker_id,
+)
 
 if TYPE_CHECKING:
-    from actorrt.actors.client.wait_watch import WaitWatch
+    from actorrt.actors.client.call_futures import SenderProtocol
+    from actorrt.actors.client.waits import WaitReporter
 
 T = TypeVar("T")
 
@@ -38,6 +49,7 @@ _OUTAGE_NOTICE_S = 3.0
 _REMOTE_NODE_PATIENCE_S = 15.0
 _RELOCATE_S = 0.1
 _LOST_NODES_MAX = 1000
+_PROGRESS = {"waiting": 0, "starting": 1, "alive": 2, "dead": 3}
 
 
 class HomeNode(NamedTuple):
@@ -52,12 +64,88 @@ class HomeNode(NamedTuple):
 _NO_NODE = HomeNode("", "", {}, False)
 
 
+def _recency(status: ActorStatus) -> tuple[bool, int, int]:
+    return status["state"] == "dead", status["incarnation"], _PROGRESS[status["state"]]
+
+
+class ActorView:
+    """What this process knows of one actor. All of its handles and threads share it."""
+
+    def __init__(self, session: Session, interface: Interface, status: ActorStatus) -> None:
+        self.session = session
+        self.interface = interface
+        self.id = status["id"]
+        self.label = interface["label"]
+        self.status = status
+        self.kill: m.Kill | None = None  # If this process has asked for that.
+        self.senders: dict[int, SenderProtocol] = {}  # By thread.
+        self._lock = threading.RLock()
+        self._listeners: list[Callable[[ActorStatus], bool]] = []
+
+    def update(self, status: ActorStatus) -> None:
+        """From any thread. Old news, such as the status in a handle that travelled, is ignored."""
+        with self._lock:
+            if _recency(status) <= _recency(self.status):
+                return
+            self.status = status
+            self._listeners = [listener for listener in self._listeners if not listener(status)]
+        if status["state"] == "dead":
+            self.session.watched.pop(self.id, None)
+        for sender in list(self.senders.values()):
+            sender.request_sync()
+
+    def give_up(self, message: str, *, unschedulable: bool = False) -> None:
+        self.update(bare_status(self.id, "dead", death={"message": message, "unschedulable": unschedulable}))
+
+    def on_answer(self, status: Any, error: Exception | None) -> None:
+        """For questions that the head answers with this actor's status."""
+        if error:
+            self.give_up(f"Actor {self.label} is out of reach. {error}")
+        else:
+            self.update(status)
+
+    def watch(self) -> None:
+        """Have the head report every change from now on."""
+        if self.start_watching():
+            self.session.head.ask(m.Watch(self.id), self.on_answer)
+
+    def start_watching(self) -> bool:
+        if self.id in self.session.watched or self.status["state"] == "dead":
+            return False
+        self.session.watched[self.id] = self
+        return True
+
+    def listen(self, listener: Callable[[ActorStatus], bool]) -> None:
+        """Call it, on any thread, with this status and each later one until it returns True."""
+        with self._lock:
+            if not listener(self.status):
+                self._listeners.append(listener)
+
+    def reaching(self, *states: str) -> asyncio.Future[ActorStatus]:
+        future: asyncio.Future[ActorStatus] = asyncio.get_running_loop().create_future()
+
+        def listener(status: ActorStatus) -> bool:
+            if reached := status["state"] in states:
+                settle_threadsafe(future, status, None)
+            return reached
+
+        self.listen(listener)
+        return future
+
+    def forget_threads(self) -> None:
+        """In a forked child, where only the forking thread exists."""
+        self.senders.clear()
+        self._lock, self._listeners = threading.RLock(), []
+
+
 class Session:
-    def __init__(self, address: str, token: bytes, patience_s: float, job: str, owner: str | None) -> None:
+    def __init__(
+        self, address: str, token: bytes, patience_s: float, session_id: str, owner: str | None
+    ) -> None:
         self.address = address
         self.token = token
         self.private = not patience_s
-        self.job = job
+        self.id = session_id
         self.owner = owner
         self.client_id = owner or new_id()
         self.node = _NO_NODE
@@ -72,9 +160,9 @@ class Session:
     def _reset_thread(self) -> None:
         self._lock = threading.RLock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._head: _HeadClient | None = None
+        self._head: _SessionHeadClient | None = None
         self._node_client: Client | None = None
-        self._wait_watch: WaitWatch | None = None
+        self._wait_reporter: WaitReporter | None = None
 
     def is_on(self, node_id: str | None) -> bool:
         return self.node.is_here and self.node.id == node_id
@@ -96,7 +184,7 @@ class Session:
     def head(self) -> Client:
         with self._lock:
             if self._head is None:
-                self._head = _HeadClient(self, self._patience_s)
+                self._head = _SessionHeadClient(self, self._patience_s)
                 self.loop.call_soon_threadsafe(self._head.connect)
             return self._head
 
@@ -130,7 +218,7 @@ class Session:
                 return await client.request(question, attached, convert)
             except ActorrtError as error:
                 has_died = client.failure and not isinstance(error.__cause__, OutOfDescriptors)
-                may_move = has_died and not self.private and worker_state.begin is None
+                may_move = has_died and not self.private and worker_state.setup is None
                 if not may_move or self.failure or time.monotonic() > deadline_s:
                     raise
             await asyncio.sleep(_RELOCATE_S)
@@ -175,19 +263,22 @@ class Session:
         with contextlib.suppress(RuntimeError):  # Closed, and every view has been told.
             self.loop.call_soon_threadsafe(self.loop.call_later, delay_s, callback)
 
-    def watch_waits(self) -> "WaitWatch":
+    def wait_reporter(self) -> WaitReporter:
         """Look for deadlocks from now on. Only a process that calls or creates something can be in one."""
-        if self._wait_watch is None:
-            from actorrt.actors.client.wait_watch import WaitWatch
+        if self._wait_reporter is None:
+            from actorrt.actors.client.waits import LOOK_S, WaitReporter
 
             with self._lock:
-                self._wait_watch = self._wait_watch or WaitWatch(self)
-        return self._wait_watch
+                if self._wait_reporter is None:
+                    self._wait_reporter = WaitReporter(self.head, self.loop)
+                    if self.client_id == self.owner:  # A forked child does not report for its parent.
+                        self.call_later(LOOK_S, self._wait_reporter.poll)
+        return self._wait_reporter
 
-    def creation(self, created_id: str, future: asyncio.Future[T]) -> asyncio.Future[T]:
+    def track_creation(self, created_id: str, future: asyncio.Future[T]) -> asyncio.Future[T]:
         """Note that a future ends when this actor or placement group exists."""
         with contextlib.suppress(OSError, MemoryError):
-            self.watch_waits().creations[future] = created_id
+            self.wait_reporter().creations[future] = created_id
         return future
 
     def view_for(self, interface: Interface, status: ActorStatus) -> ActorView:
@@ -213,7 +304,7 @@ class Session:
     def after_fork(self) -> None:
         """A child keeps its handles and acts for the same owner, over connections of its own."""
         _inherited.append(
-            (self._loop, self._head, self._node_client, [dict(v.links) for v in self.views.values()])
+            (self._loop, self._head, self._node_client, [dict(v.senders) for v in self.views.values()])
         )
         self._reset_thread()
         self.client_id = new_id()
@@ -227,10 +318,10 @@ def _run_then_close(loop: asyncio.AbstractEventLoop) -> None:
     loop.close()
 
 
-class _HeadClient(Client):
+class _SessionHeadClient(Client):
     def __init__(self, session: Session, patience_s: float) -> None:
         super().__init__(session.address, session.token, HEAD_SERVICE, patience_s)
-        self.waits_for_first = worker_state.begin is not None
+        self.waits_for_first = worker_state.setup is not None
         self._session = session
         self._warned = False
         self._printer = Printer()
@@ -255,9 +346,9 @@ class _HeadClient(Client):
             case m.NodeGone(node_id):
                 self._session.on_node_gone(node_id)
             case m.CheckWaits():
-                self._session.watch_waits().tell_now()
+                self._session.wait_reporter().report_now()
             case m.FailCall():
-                self._session.watch_waits().fail(message)
+                self._session.wait_reporter().fail(message)
             case m.StillWaiting(explanation):
                 logger.warning("Still waiting: %s", explanation)
             case _:
@@ -268,7 +359,7 @@ class _HeadClient(Client):
             worker_state.on_given_up()
 
     def on_outage(self, duration_s: float) -> None:
-        if duration_s > _OUTAGE_NOTICE_S and not self._warned and worker_state.begin is None:
+        if duration_s > _OUTAGE_NOTICE_S and not self._warned and worker_state.setup is None:
             self._warned = True
             logger.warning(
                 "The head at %s does not answer. Calls go on; all else waits up to %g s for it.",
@@ -298,16 +389,16 @@ def current() -> Session:
     global active
     if active is not None:
         return active
-    begin = worker_state.begin
-    if begin is None:
+    setup = worker_state.setup
+    if setup is None:
         raise ActorrtError("There is no cluster to use. Call `await actorrt.init()` first.")
     with _creation_lock:
         if active is None:
-            owner = worker_id(begin.actor_id, begin.incarnation)
+            owner = worker_id(setup.actor_id, setup.incarnation)
             created = Session(
-                begin.head_address, begin.token, begin.head_patience_s, begin.spec["job"], owner
+                setup.head_address, setup.token, setup.head_patience_s, setup.spec["job"], owner
             )
-            created.node = HomeNode(begin.node_id, begin.node_local_address, begin.node_labels, True)
+            created.node = HomeNode(setup.node_id, setup.node_local_address, setup.node_labels, True)
             if os.getpid() != worker_state.pid:
                 created.client_id = new_id()
             active = created

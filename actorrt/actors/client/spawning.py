@@ -9,7 +9,7 @@ from actorrt.actors import call_protocol, worker_state
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.handle import ActorHandle, interface_of, view_of
 from actorrt.actors.client.placement_groups import PlacementGroup
-from actorrt.actors.client.view import ActorView
+from actorrt.actors.client.session import ActorView
 from actorrt.actors.serialization import failures
 from actorrt.actors.state import sending
 from actorrt.errors import Unschedulable
@@ -105,7 +105,7 @@ class Options:
         try:
             if answered:
                 view = await answered
-            status = await view.session.creation(view.id, view.reaching("alive", "dead"))
+            status = await view.session.track_creation(view.id, view.reaching("alive", "dead"))
         except asyncio.CancelledError:
             if not self._get_if_exists:  # Otherwise others may be waiting for it too.
                 request_kill(view, 0)
@@ -142,13 +142,13 @@ def submit(
         "visible_gpus": None,
         "keeps_devices": False,
         "grace_s": None,
-        "job": current.job,
+        "job": current.id,
         "package": runtime_env.package_hash(),
     }
     whole: Any = {**defaults, **options._spec, **fields}
     spec: ActorSpec = whole
     spec.update({"interface": interface, "need": options._need, "worker_env": worker_env})
-    if worker_state.begin and not spec["detached"] and (home_group := worker_state.begin.spec["home_group"]):
+    if worker_state.setup and not spec["detached"] and (home_group := worker_state.setup.spec["home_group"]):
         spec["home_group"] = spec["home_group"] or home_group
         if spec["need"]["group"] is None and any(spec["need"]["bundles"]):
             spec["need"] = {**spec["need"], "group": home_group}

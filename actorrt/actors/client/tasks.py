@@ -8,8 +8,8 @@ from typing import Any
 from actorrt._util.aio import settle
 from actorrt.actors import call_protocol
 from actorrt.actors.client import runtime_env, session
+from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import KILL_GRACE_S, Options, request_kill, submit
-from actorrt.actors.client.view import ActorView
 from actorrt.actors.serialization import failures, pickling
 from actorrt.node.env import assignments
 from actorrt.wire import messages as m
@@ -79,7 +79,7 @@ def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
     # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.
     if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
         packed_profile, _ = runtime_env.capture(options._variables())
-        question = m.Prewarm(current.job, packed_profile, kind, _with_companions(list(preload)))
+        question = m.Prewarm(current.id, packed_profile, kind, _with_companions(list(preload)))
         current.node_client.ask(question, lambda value, error: None)
 
 

@@ -12,13 +12,18 @@ import threading
 from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from actorrt.actors import loops, worker_state
-from actorrt.actors.client.call_futures import Call
+from actorrt.actors.client.call_futures import CallFuture
+from actorrt.errors import Deadlock
+from actorrt.wire import messages as m
+from actorrt.wire.client import Client
 from actorrt.wire.schemas import Waits
 
-Awaited = Call | str  # A call, or the id of an actor or a placement group that is being created.
+Awaited = CallFuture | str  # A call, or the id of an actor or a placement group that is being created.
 
+LOOK_S = 1.0
 _FUTURES_MAX = 1000
 _CALL_TASK = "Caller.run_task.<locals>.run"
 # Functions that wait on a future of their own, and the local variable that holds what they wait for.
@@ -27,31 +32,31 @@ _TASK_GROUP_EXITS = ("TaskGroup.__aexit__", "TaskGroup._aexit")
 _PACKAGE = __file__.removesuffix("actors/client/waits.py")
 
 
-def busy() -> Waits:
+def _busy() -> Waits:
     return {"on": [], "state": "busy", "takes_calls": False, "has_threads": False, "served": 0}
 
 
-def look(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
+def _find_waits(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
     """`creations` has the id that each future of a spawn or a reservation waits for."""
     frames = sys._current_frames()
     frame = frames.pop(threading.main_thread().ident or 0, None)
     served = worker_state.count_served()
     if frame is None or served is None:
-        return busy(), []
+        return _busy(), []
     takes_calls = frame.f_code.co_qualname == "_Worker._run_actor"  # Its loop is written in C.
     if takes_calls and worker_state.count_run_events:
         events = worker_state.count_run_events()
-        return busy() if events is None else {**busy(), "state": "certain", "served": events}, []
-    if not (sleeping := _hosting_loop() if takes_calls else _selector_loop(frame)):
-        return busy(), []
+        return _busy() if events is None else {**_busy(), "state": "certain", "served": events}, []
+    if not (sleeping := _actor_loop() if takes_calls else _selector_loop(frame)):
+        return _busy(), []
     loop, roots, has_timer = sleeping
     if (awaited := _awaited_by(roots, creations)) is None:
-        return busy(), []
+        return _busy(), []
     has_timer = has_timer or any(signal.getitimer(signal.ITIMER_REAL))
     by_all = None if has_timer else _awaited_by([*roots, *asyncio.all_tasks(loop)], creations)
     awaited = by_all or awaited
     waits: Waits = {
-        "on": sorted(map(describe, awaited)),
+        "on": sorted(map(_describe, awaited)),
         "state": "waiting" if by_all is None else "certain",
         "takes_calls": takes_calls,
         "has_threads": by_all is not None and _has_user_threads(frames),
@@ -60,18 +65,18 @@ def look(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
     return waits, awaited
 
 
-def describe(awaited: Awaited) -> list[Any]:
+def _describe(awaited: Awaited) -> list[Any]:
     if isinstance(awaited, str):
         return [awaited, "", 0]
     # A run's caller asks for news every second, and that is all one wait.
-    return [awaited.link.view.id, awaited.method, 0 if awaited.method == "follow" else awaited.id]
+    return [awaited.sender.actor_id, awaited.method, 0 if awaited.method == "follow" else awaited.id]
 
 
 Sleeping = tuple[asyncio.AbstractEventLoop, list[Any], bool]  # The work that it runs for; a timer is set.
 
 
-def _hosting_loop() -> Sleeping:
-    loop = loops.hosting_loop
+def _actor_loop() -> Sleeping:
+    loop = loops.actor_loop
     assert loop is not None
     calls = [it for it in asyncio.all_tasks(loop) if getattr(it.get_coro(), "__qualname__", "") == _CALL_TASK]
     # uvloop has no way to ask for its timers, but keeps them in a set.
@@ -101,7 +106,7 @@ def _awaited_by(roots: Iterable[Any], creations: Mapping[Any, str]) -> list[Awai
         if future in seen or future.done():
             continue
         seen.add(future)
-        if isinstance(future, Call):
+        if isinstance(future, CallFuture):
             awaited.append(future)
         elif future in creations:
             awaited.append(creations[future])
@@ -116,7 +121,7 @@ def _beneath(future: Any) -> list[Any]:
         return list(future._children)
     if not isinstance(future, asyncio.Task):  # It may stand in for a call of another loop.
         owners = [getattr(callback, "__self__", None) for callback, _ in future._callbacks or ()]
-        return [owner for owner in owners if isinstance(owner, Call)] or [None]
+        return [owner for owner in owners if isinstance(owner, CallFuture)] or [None]
     coroutine: Any = future.get_coro()
     while hasattr(inner := getattr(coroutine, "cr_await", None), "cr_frame"):
         coroutine = inner
@@ -146,3 +151,41 @@ def _has_user_threads(frames: Mapping[int, FrameType]) -> bool:
             if ident in lasting if is_library else not path.startswith(own):
                 return True
     return False
+
+
+class WaitReporter:
+    """Reports lasting waits to the head, which looks for deadlocks. It runs on the session's thread."""
+
+    def __init__(self, head: Client, loop: asyncio.AbstractEventLoop) -> None:
+        self.creations: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._head, self._loop = head, loop
+        self._seen = self._told = _busy()
+        self._told_on: object = None  # A connection. A head that has restarted knows nothing.
+
+    def report_now(self) -> None:
+        self._tell(self._look()[0])
+
+    def fail(self, order: m.FailCall) -> None:
+        for call in self._look()[1]:
+            if isinstance(call, CallFuture) and _describe(call) == order.call:
+                call.sender.cancel(call)  # Or the other actor would run it later.
+                call.finish(None, Deadlock(order.reason))
+
+    def poll(self) -> None:
+        self._loop.call_later(LOOK_S, self.poll)
+        earlier, self._seen = self._seen, {**self._look()[0], "served": 0}
+        lasting = self._seen if self._seen["on"] and self._seen == earlier else _busy()
+        if not (lasting["on"] or self._told["on"]):
+            return
+        if lasting != {**self._told, "served": 0} or self._told_on is not self._head.connection:
+            self._tell(lasting)
+
+    def _look(self) -> tuple[Waits, list[Awaited]]:
+        try:
+            return _find_waits(self.creations)
+        except (RuntimeError, LookupError, OSError):  # The main thread has woken and changed what was read.
+            return _busy(), []
+
+    def _tell(self, found: Waits) -> None:
+        self._told, self._told_on = found, self._head.connection
+        self._head.ask(m.Waiting(found), lambda value, error: None)

@@ -15,6 +15,7 @@ import cloudpickle
 
 from actorrt.actors.serialization import digests
 from actorrt.node import imports
+from actorrt.node.imports import is_installed_module, variables_of
 
 Reduced = tuple[Any, ...]
 
@@ -65,13 +66,13 @@ def _is_on_path(package: str, path: tuple[str, ...]) -> bool:
 
 def reduce_module(module: types.ModuleType) -> Reduced | None:
     """cloudpickle knows only modules of the plain type. torch's backends and lazy modules have subclasses."""
-    name = _variables(module).get("__name__", "")
+    name = variables_of(module).get("__name__", "")
     if type(module) is types.ModuleType and name in sys.modules:
         return None
     if sys.modules.get(name) is module:
         return importlib.import_module, (name,)
     parent, _, last = name.rpartition(".")
-    if _variables(sys.modules.get(parent)).get(last) is module:  # As torch.ops.aten is.
+    if variables_of(sys.modules.get(parent)).get(last) is module:  # As torch.ops.aten is.
         return getattr, (sys.modules[parent], last)
     if aliases := [alias for alias, loaded in list(sys.modules.items()) if loaded is module]:
         return importlib.import_module, (aliases[0],)
@@ -91,7 +92,7 @@ def _opaque_attributes(module_count: int) -> dict[int, tuple[object, str, str]]:
     kinds = {id(kind) for kind in _OPAQUE}
     for module in list(sys.modules):
         held = [(name, it) for name, it in _attributes(module) if id(type(it)) in kinds]
-        if held and _is_installed(module):
+        if held and is_installed_module(module):
             for name, value in held:
                 found.setdefault(id(value), (value, module, name))
     return found
@@ -116,7 +117,7 @@ def singletons_of(kind: type) -> dict[int, tuple[object, str, str]]:
     """The instances of a library's class that the class's own module or packages hold, by their ids."""
     found: dict[int, tuple[object, str, str]] = {}
     module = kind.__module__
-    if not (isinstance(module, str) and _is_installed(module)):
+    if not (isinstance(module, str) and is_installed_module(module)):
         return found
     while module:
         found.update({id(it): (it, module, name) for name, it in _attributes(module) if type(it) is kind})
@@ -131,21 +132,8 @@ def has_only_constants(obj: Any) -> bool:
     if not is_plain or any(vars(base).get("__slots__") for base in kind.__mro__):
         return False
     is_python = all(base is object or "__module__" in vars(base) for base in kind.__mro__)
-    return is_python and all(type(value) in digests.ATOMS for value in _variables(obj).values())
-
-
-def _is_installed(module: str) -> bool:
-    return (spec := imports.spec_of(module)) is not None and imports.is_installed(spec)
+    return is_python and all(type(value) in digests.ATOMS for value in variables_of(obj).values())
 
 
 def _attributes(module: str) -> Iterator[tuple[str, Any]]:
-    return iter(list(_variables(sys.modules.get(module)).items()))
-
-
-def _variables(obj: Any) -> dict[str, Any]:
-    """Not by `vars`, which would set a lazy module loading."""
-    try:
-        variables: dict[str, Any] = object.__getattribute__(obj, "__dict__")
-    except AttributeError:
-        return {}
-    return variables
+    return iter(list(variables_of(sys.modules.get(module)).items()))

@@ -27,7 +27,7 @@ def _rename_process() -> None:
 os.register_at_fork(after_in_child=_rename_process)
 
 
-class History:
+class ClassHistory:
     """What this process knows of the changes to one class. It must not keep the class alive."""
 
     def __init__(self, route: tuple[str, ...] = ()) -> None:

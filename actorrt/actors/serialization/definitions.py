@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from actorrt.actors.serialization import by_name, class_versions, digests
-from actorrt.actors.serialization.class_versions import History, Key
+from actorrt.actors.serialization.by_name import Reduced
+from actorrt.actors.serialization.class_versions import ClassHistory, Key
 
-Reduced = tuple[Any, ...]
 Filler = Callable[[Any, Any], object]
 Namespace = dict[str, Any]
 
@@ -33,7 +33,7 @@ _UNVERSIONED = frozenset({"__module__", "__slotnames__", "__firstlineno__", "__a
 # Libraries generate these with the class. They are slow to digest, and nobody changes them in place.
 _GENERATED = ("__dataclass_", "__attrs_", "__pydantic_", "__annotations__", "__orig_bases__")
 
-_histories: "weakref.WeakKeyDictionary[type, History]" = weakref.WeakKeyDictionary()
+_histories: "weakref.WeakKeyDictionary[type, ClassHistory]" = weakref.WeakKeyDictionary()
 _classes: "weakref.WeakValueDictionary[str, type]" = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
 _globals_in: Callable[[types.CodeType], Iterable[str]] = cloudpickle.cloudpickle._extract_code_globals
 
@@ -42,7 +42,9 @@ class _Arrivals(threading.local):
     """The entries that this thread has applied and not yet digested."""
 
     def __init__(self) -> None:
-        self.entries: list[tuple[History, dict[Key, Any], list[types.FunctionType], dict[Key, object]]] = []
+        self.entries: list[
+            tuple[ClassHistory, dict[Key, Any], list[types.FunctionType], dict[Key, object]]
+        ] = []
 
 
 _arrivals = _Arrivals()
@@ -83,7 +85,7 @@ class _Changes(NamedTuple):
     functions: list[types.FunctionType]
 
 
-class Sender:
+class DefinitionReducer:
     """Mends cloudpickle's reductions of the classes and functions in one pickle."""
 
     def __init__(self, reduce: digests.Reducer, is_top_level: bool = False) -> None:
@@ -97,18 +99,18 @@ class Sender:
         """Whether the pickler is inside a function's global or a class's attribute."""
         return self._depth[0] > 0
 
-    def mend(self, definition: Any, reduced: Reduced) -> Reduced:
+    def adjust(self, definition: Any, reduced: Reduced) -> Reduced:
         if len(reduced) != 6:
             return reduced
-        mend = self._mend_class if isinstance(definition, type) else self._mend_function
-        return mend(definition, reduced)
+        adjust = self._adjust_class if isinstance(definition, type) else self._adjust_function
+        return adjust(definition, reduced)
 
     def _as_top_level(self, values: Iterable[Any]) -> tuple[Any, ...]:
         """Goes first in a state, so that the pickler meets these values between the two boundaries."""
         objects = [value for value in values if type(value) not in digests.ATOMS]
         return (_Boundary(self._depth, 1), objects, _Boundary(self._depth, -1)) if objects else ()
 
-    def _mend_function(self, function: types.FunctionType, reduced: Reduced) -> Reduced:
+    def _adjust_function(self, function: types.FunctionType, reduced: Reduced) -> Reduced:
         make, (code, fresh, name, defaults, cells), state, _, _, filler = reduced
         if cells:  # cloudpickle would give each function its own copy of a variable that several share.
             pairs = zip(function.__closure__ or (), cells, strict=True)
@@ -122,7 +124,7 @@ class Sender:
         args = code, namespace, name, defaults, cells
         return make, args, (top_level, state, filler, fresh), None, None, _fill_function
 
-    def _mend_class(self, cls: type, reduced: Reduced) -> Reduced:
+    def _adjust_class(self, cls: type, reduced: Reduced) -> Reduced:
         make, args, (attributes, slots), _, _, filler = reduced
         class_id = args[-2]
         if isinstance(cls, enum.EnumMeta):  # cloudpickle leaves out aliases, and flags that combine others.
@@ -136,7 +138,7 @@ class Sender:
         digester = digests.Digester(self._reduce)
         found = {key: _digest(digester, key, it) for key, it in attributes.items() if key not in _UNVERSIONED}
         script_globals = _digest_globals(digester, found)
-        history = _histories.get(cls) or _histories.setdefault(cls, History())
+        history = _histories.get(cls) or _histories.setdefault(cls, ClassHistory())
         history.note(found)
         for function in digester.functions:
             self._owners.setdefault(function, (class_id, history.route))
@@ -258,7 +260,7 @@ def _fill_class(cls: type, packed: tuple[Any, dict[str, Any], Any, Filler, tuple
     changes = _Changes(*packed[-1])
     values: dict[Key, Any] = {**attributes, **changes.changed_globals}  # type: ignore[dict-item]
     if (history := _histories.get(cls)) is None:
-        history = _histories[cls] = History(changes.route)
+        history = _histories[cls] = ClassHistory(changes.route)
         history.accept(changes.versions)
         history.add_functions(changes.functions)
         fill(cls, ((attributes, slots), filler))
@@ -274,7 +276,7 @@ def _fill_class(cls: type, packed: tuple[Any, dict[str, Any], Any, Filler, tuple
     _arrivals.entries.append((history, values, functions, changes.large_digests))
 
 
-def _apply(cls: type, history: History, keys: list[Key], values: dict[Key, Any]) -> None:
+def _apply(cls: type, history: ClassHistory, keys: list[Key], values: dict[Key, Any]) -> None:
     """Set the changed globals, and delete the deleted attributes."""
     for key in keys:
         if isinstance(key, str) and key not in values:

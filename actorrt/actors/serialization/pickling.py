@@ -53,7 +53,7 @@ OnFunction = Callable[[types.FunctionType, dict[str, Any]], None]
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     modules: dict[str, None] | None = None
     seen: list[Any] | None = None  # Functions and classes.
-    sender: definitions.Sender | None = None
+    by_value: definitions.DefinitionReducer | None = None
     on_function: OnFunction | None = None
 
     def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
@@ -67,14 +67,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if self.seen is not None and issubclass(type(obj), assignment_search.DEFINITIONS):
             self.seen.append(obj)
-        if reduced := reducers.reduce(obj, self.sender is not None and self.sender.is_in_top_level):
+        if reduced := reducers.reduce(obj, self.by_value is not None and self.by_value.is_in_top_level):
             if self.modules is not None and issubclass(type(obj), types.ModuleType):
                 self.modules[obj.__name__] = None
             return reduced
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented:
-            self.sender = self.sender or definitions.Sender(reducers.reduce)
-            return self.sender.mend(obj, reduced)
+            self.by_value = self.by_value or definitions.DefinitionReducer(reducers.reduce)
+            return self.by_value.adjust(obj, reduced)
         if self.modules is not None and isinstance(name := _module_name(obj), str):
             self.modules[name] = None
         return NotImplemented
@@ -123,7 +123,10 @@ def _dump(
     pickler = _Pickler(file, 5, on_buffer)
     pickler.modules, pickler.seen, pickler.on_function = modules, seen, on_function
     if type(value) is definitions.TopLevel:
-        pickler.sender, value = definitions.Sender(reducers.reduce, is_top_level=True), value.value
+        pickler.by_value, value = (
+            definitions.DefinitionReducer(reducers.reduce, is_top_level=True),
+            value.value,
+        )
     pickler.dump(value)
     return file
 

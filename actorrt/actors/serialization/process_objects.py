@@ -11,8 +11,7 @@ import threading
 from typing import Any, NoReturn
 
 from actorrt.actors.serialization import by_name
-
-Reduced = tuple[Any, ...]
+from actorrt.actors.serialization.by_name import Reduced
 
 
 def reduce_lock(lock: Any) -> Reduced:

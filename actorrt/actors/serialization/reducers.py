@@ -17,9 +17,9 @@ from typing import Any
 
 from actorrt.actors import cuda
 from actorrt.actors.serialization import by_name, definitions, process_objects, wrappers
+from actorrt.actors.serialization.by_name import Reduced
 from actorrt.wire.shared_memory import SHARED_BYTES_MIN
 
-Reduced = tuple[Any, ...]
 Reducer = Callable[[Any], Reduced | None]
 
 # For each type met so far: its reducer anywhere, and its reducer among a script's top-level values.
@@ -119,15 +119,11 @@ def _reduce_code(code: types.CodeType) -> Reduced:
 def _reduce_generator(generator: Any) -> Reduced | None:
     """A process-wide random generator goes by reference: a copy would repeat in every worker."""
     if generator is vars(random)["_inst"]:
-        return _module_attribute, ("random", "_inst")
+        return by_name.attribute, ("random", "_inst")
     for module_name, name in (("numpy.random.mtrand", "_rand"), ("torch", "default_generator")):
         if generator is getattr(sys.modules.get(module_name), name, None):
-            return _module_attribute, (module_name, name)
+            return by_name.attribute, (module_name, name)
     return None
-
-
-def _module_attribute(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
 
 
 def _reduce_array(array: Any) -> Reduced | None:
@@ -195,7 +191,7 @@ def _rebuild_storage(saved: bytes, is_cuda: bool) -> Any:
 def _reduce_function(function: types.FunctionType) -> Reduced | None:
     """A tensor that wraps others, as quantized weights do, has no storage and names its device instead."""
     if function.__name__ == "_rebuild_wrapper_subclass" and function.__module__ == "torch._utils":
-        return _module_attribute, (__name__, _rebuild_wrapper_tensor.__name__)
+        return by_name.attribute, (__name__, _rebuild_wrapper_tensor.__name__)
     return wrappers.reduce_compiled_function(function)
 
 

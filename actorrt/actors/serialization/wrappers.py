@@ -11,8 +11,7 @@ from typing import Any
 
 from actorrt.actors import cuda
 from actorrt.actors.serialization import definitions, digests
-
-Reduced = tuple[Any, ...]
+from actorrt.actors.serialization.by_name import Reduced
 
 
 def _has_importable_name(obj: Any) -> bool:

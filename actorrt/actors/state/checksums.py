@@ -23,7 +23,7 @@ class _Checksum:
         self.value = zlib.crc32(view, self.value)
 
 
-class _Pickler(pickle.Pickler):
+class _ChecksumPickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if obj is tuple:
             return NotImplemented
@@ -52,7 +52,7 @@ def checksum_of(value: object, bytes_max: float = float("inf")) -> int | None:
     """None if it is larger than that, or cannot be pickled."""
     checksum = _Checksum(bytes_max)
     try:
-        _Pickler(checksum, 5, buffer_callback=checksum.write).dump(value)
+        _ChecksumPickler(checksum, 5, buffer_callback=checksum.write).dump(value)
     except Exception:
         return None
     return checksum.value

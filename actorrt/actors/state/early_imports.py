@@ -14,7 +14,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from actorrt.actors.state import import_watch, module_usage, sources
+from actorrt.actors import worker_state
+from actorrt.actors.state import module_usage, sources
 from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.history import FIRST_TIME, Step, history
 from actorrt.actors.state.snapshots import Change, leaves_of
@@ -146,7 +147,7 @@ def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
     pinned = sources.pinned_sources(whole=True) or sources.Sources.of(
         history.early_sources, history.early_sources
     )
-    orders = pickle.dumps((names, sys.path, import_watch.first_argv, os.getpid(), pinned))
+    orders = pickle.dumps((names, sys.path, worker_state.first_argv, os.getpid(), pinned))
     command = interpreter.command(sys.executable, __name__, interpreter.own_flags())
     ended = subprocess.run(command, input=orders, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     checksums: dict[str, dict[Path, int | None]] = pickle.loads(ended.stdout) if ended.stdout else {}

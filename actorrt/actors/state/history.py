@@ -14,10 +14,10 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from actorrt.actors.state import import_watch
+from actorrt.actors import worker_state
 from actorrt.actors.state.settings import library_settings, seeds
 from actorrt.actors.state.snapshots import ModuleSnapshots
-from actorrt.node.imports import is_own, spec_of
+from actorrt.node.imports import is_own, spec_of, variables_of
 
 FIRST_TIME = 1  # Modules that were imported before actorrt count as imported before this.
 
@@ -105,7 +105,7 @@ class History:
                 changes := self.snapshots.changes(name, renews=True, is_thorough=False)
             ):
                 self.steps.append(Step(self.time, name, made_by, "module", changes))
-        if modules is None and not import_watch.is_worker:
+        if modules is None and not worker_state.is_worker:
             now = library_settings.read_all()
             self.steps += self._setting_steps(now, self.time, made_by)
             self._settings = now
@@ -149,7 +149,7 @@ class History:
         if type(value) in (int, float, str, bool, type(None)):
             return None
         if issubclass(type(value), ModuleType):
-            name = object.__getattribute__(value, "__dict__").get("__name__")
+            name = variables_of(value).get("__name__")
         elif issubclass(type(value), type | FunctionType):
             name = value.__module__
         else:

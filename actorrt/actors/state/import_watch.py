@@ -6,11 +6,10 @@ The package's root imports it as soon as the program may have a module of its ow
 import contextlib
 import sys
 
+from actorrt.actors import worker_state
 from actorrt.node import import_hooks, imports
 
-first_argv = sys.argv[:]  # Workers begin with these, and later changes travel as a setting.
-is_worker = False
-finder = import_hooks.Finder
+finder = import_hooks.OwnModuleFinder
 
 
 def importing(name: str) -> contextlib.AbstractContextManager[None]:
@@ -19,10 +18,9 @@ def importing(name: str) -> contextlib.AbstractContextManager[None]:
     return history.importing(name)
 
 
-def rest_in_worker() -> None:
+def stop_in_worker() -> None:
     """Few workers start others, so a worker keeps a history only if its caller expects it to."""
-    global is_worker
-    is_worker = True
+    worker_state.is_worker = True
     import_hooks.around_own_imports.remove(importing)
 
 

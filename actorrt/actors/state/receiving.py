@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from actorrt.actors.state.settings.warning_filters import Filter
 
 
-class State(NamedTuple):
+class ProgramState(NamedTuple):
     time: int
     import_times: dict[str, int]
     steps: "list[PackedStep]"
@@ -25,7 +25,7 @@ class State(NamedTuple):
     may_spawn: bool
 
 
-inherited: State | None = None
+inherited: ProgramState | None = None
 replay: "Replay | None" = None
 
 

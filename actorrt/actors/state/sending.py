@@ -10,7 +10,7 @@ from typing import Any
 from actorrt.actors.serialization import pickling
 from actorrt.actors.state import aliases, module_usage, receiving, sources, values
 from actorrt.actors.state.history import Step, history
-from actorrt.actors.state.receiving import Arrival, CallAfterArrival, State
+from actorrt.actors.state.receiving import Arrival, CallAfterArrival, ProgramState
 from actorrt.actors.state.replay import PackedStep
 from actorrt.actors.state.settings import patches, seeds, warning_filters
 from actorrt.actors.state.snapshots import Change
@@ -67,7 +67,7 @@ class Packer:
         packed = [*(receiving.replay.packed_steps if receiving.replay else ()), *map(self._pack, steps)]
         texts = map(module_usage.source_of, ["__main__", *import_times])
         seeded = seeds.capture(lambda: any(map(module_usage.seeds_random, texts))) if with_seeds else []
-        state = State(
+        state = ProgramState(
             time, import_times if packed else {}, packed, warning_filters.capture(), seeded, self._may_spawn()
         )
         return pickle.dumps(state, 5) if any(state[1:]) else None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from actorrt.actors.state import import_watch
+from actorrt.actors import worker_state
 from actorrt.actors.state.values import ABSENT, ATTRIBUTE, Path, is_fixed, parts_of, read
 
 DEPTH_MAX = 12
@@ -71,7 +71,7 @@ class ModuleSnapshots:
     def _checksum(self, value: object) -> int | None:
         from actorrt.actors.state.checksums import checksum_of  # Most modules hold nothing that needs it.
 
-        return checksum_of(value, _WORKER_CHECKSUM_BYTES_MAX if import_watch.is_worker else float("inf"))
+        return checksum_of(value, _WORKER_CHECKSUM_BYTES_MAX if worker_state.is_worker else float("inf"))
 
     def _compare(
         self,

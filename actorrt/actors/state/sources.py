@@ -78,7 +78,7 @@ def get_now(ref: ObjectRef[T]) -> T:
     return asyncio.run_coroutine_threadsafe(get(ref), session.current().loop).result()
 
 
-class Pin:
+class PinnedSources:
     """In a worker."""
 
     def __init__(self, sources: Sources) -> None:
@@ -183,16 +183,16 @@ def _any_beneath(folder: str, paths: Iterable[str]) -> bool:
 
 def pin(sources: Sources) -> None:
     """From now on, this process imports the user's modules as they were."""
-    import_hooks.pinned = Pin(sources)
+    import_hooks.pinned = PinnedSources(sources)
 
 
 def find_edit() -> str | None:
-    return import_hooks.pinned.find_edit() if isinstance(import_hooks.pinned, Pin) else None
+    return import_hooks.pinned.find_edit() if isinstance(import_hooks.pinned, PinnedSources) else None
 
 
 def pinned_sources(*, whole: bool = False) -> Sources | None:
     """With `whole`, they hold the archive itself, and not a reference to it."""
-    if not isinstance(pinned := import_hooks.pinned, Pin):
+    if not isinstance(pinned := import_hooks.pinned, PinnedSources):
         return None
     if not whole:
         return pinned.sources

@@ -8,7 +8,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.node.imports import is_own
+from actorrt.node.imports import is_own, variables_of
 
 ATTRIBUTE, ITEM = 0, 1
 
@@ -81,7 +81,7 @@ def parts_of(value: Any) -> Parts | None:
             return None
         return _NONE, value.copy() if kind is dict else dict(enumerate(value))
     if issubclass(kind, type | types.ModuleType):
-        attributes = dict(_namespace(value))
+        attributes = dict(variables_of(value))
         for name in _BOOKKEEPING.intersection(attributes):
             del attributes[name]
         return attributes, _NONE
@@ -93,21 +93,13 @@ def parts_of(value: Any) -> Parts | None:
         return value.__dict__.copy(), items
     if (slots := _slots_if_open(kind)) is None:
         return None
-    attributes = dict(_namespace(value))
+    attributes = dict(variables_of(value))
     for name, slot in slots.items():
         with contextlib.suppress(AttributeError):
             attributes[name] = slot.__get__(value)
     if not issubclass(kind, dict):
         return attributes, _NONE
     return (attributes, dict(dict.items(value))) if dict.__len__(value) <= _ITEMS_MAX else None
-
-
-def _namespace(value: Any) -> Any:
-    """Not by plain attribute, which would run the user's code or set a lazy module loading."""
-    try:
-        return (type if issubclass(type(value), type) else object).__getattribute__(value, "__dict__")
-    except AttributeError:
-        return {}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -127,7 +119,7 @@ def _slots_if_open(kind: type) -> dict[str, Any] | None:
 def read(value: Any, path: Path) -> Any:
     """The part at the end of the path, or ABSENT."""
     for way, key in path:
-        if way == ATTRIBUTE and key in (namespace := _namespace(value)):
+        if way == ATTRIBUTE and key in (namespace := variables_of(value)):
             value = namespace[key]
         elif parts := parts_of(value):
             value = parts[way].get(key, ABSENT)
@@ -158,7 +150,7 @@ def write(owner: Any, way: int, key: Any, value: Any) -> None:
         elif read(owner, ((way, key),)) is not ABSENT:
             plain.__delattr__(owner, key)
     else:
-        write(_namespace(owner), ITEM, key, value)
+        write(variables_of(owner), ITEM, key, value)
 
 
 def describe(module: str, path: Path) -> str:

@@ -27,7 +27,7 @@ _QUICK_S = 0.0001  # Replies are batched only ahead of a method whose last run w
 _READS_MAX = 64
 
 
-class Executor:
+class CallExecutor:
     def __init__(self, instance: object, spec: ActorSpec, lost_nodes: list[str]) -> None:
         self._lost_nodes = set(lost_nodes)
         self._nodes_of: dict[Caller, str] = {}

@@ -22,9 +22,9 @@ from actorrt.actors.client import (
 from actorrt.actors.serialization import definitions, failures, pickling
 from actorrt.actors.state import import_watch
 from actorrt.actors.worker import exiting, multiprocessing_children, warm_start
-from actorrt.actors.worker.call_executor import Executor
+from actorrt.actors.worker.call_executor import CallExecutor
 from actorrt.node import protocol, signals, stack_dumps
-from actorrt.node.daemon_connection import Control
+from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.wire import sockets
 from actorrt.wire.auth import tls
 from actorrt.wire.auth.handshake import ServerHandshake
@@ -38,23 +38,23 @@ _KILLED_THREAD_PATIENCE_S = 0.25
 _FALL_ASLEEP_S = 0.1
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     """Pay once, before any fork, for what libraries set up on first use."""
     ServerHandshake(b"", "")
     uvloop.new_event_loop().close()
     faulthandler.enable()
     definitions.binds_in_main = True
     multiprocessing_children.install()
-    import_watch.rest_in_worker()
+    import_watch.stop_in_worker()
 
 
 def prepare(for_task: bool) -> None:
     """In a spare: copy now the pages that an actor is going to touch, which is most of its start-up."""
     if for_task:
         return
-    loop = loops.hosting_loop = uvloop.new_event_loop()
+    loop = loops.actor_loop = uvloop.new_event_loop()
     near, far = socket.socketpair()
-    sender, receiver = Control(near), Control(far)
+    sender, receiver = DaemonConnection(near), DaemonConnection(far)
     sender.send(protocol.Imported([]))
     receiver.receive()
     receiver.connection.watch(loop)
@@ -81,26 +81,26 @@ def read_settings() -> dict[tuple[str, str], str]:
     return {**found, ("warnings", "filters"): repr(raising)}
 
 
-def main(control: Control) -> NoReturn:
-    begin = control.receive()
-    assert isinstance(begin, protocol.Begin)
-    _Worker(control, begin).run()
+def main(control: DaemonConnection) -> NoReturn:
+    setup = control.receive()
+    assert isinstance(setup, protocol.WorkerSetup)
+    _Worker(control, setup).run()
 
 
 class _Worker:
-    def __init__(self, control: Control, begin: protocol.Begin) -> None:
+    def __init__(self, control: DaemonConnection, setup: protocol.WorkerSetup) -> None:
         self._control = control
-        self._begin = begin
-        self._executor: Executor | None = None
+        self._setup = setup
+        self._executor: CallExecutor | None = None
         self._listeners: list[Listener] = []
 
     def run(self) -> NoReturn:
-        begin, spec = self._begin, self._begin.spec
-        worker_state.begin, worker_state.pid, worker_state.control = begin, os.getpid(), self._control
-        stack_dumps.offer()
-        tls.files = begin.tls_files
+        setup, spec = self._setup, self._setup.spec
+        worker_state.setup, worker_state.pid, worker_state.control = setup, os.getpid(), self._control
+        stack_dumps.install_handler()
+        tls.files = setup.tls_files
         linux.set_process_name(spec["interface"]["label"])
-        runtime_env.inherit(begin.profile, spec["worker_env"])
+        runtime_env.inherit(setup.profile, spec["worker_env"])
         warm_start.watch()
         _signal.signal(signal.SIGTERM, self._on_sigterm)
         os.register_at_fork(after_in_child=self._restore_sigterm)
@@ -119,7 +119,7 @@ class _Worker:
             )
             warm_start.note_failure(message)
             self._control.send(
-                protocol.Outcome(
+                protocol.WorkerResult(
                     failures.pack_exception(error), None, f"{where} {type(error).__name__}: {message[:1000]}"
                 )
             )
@@ -143,17 +143,17 @@ class _Worker:
             self._executor.instance = None
 
     def _call_payload(self) -> Any:
-        loads = pickling.load_stored if self._begin.spec["detached"] else pickling.loads
+        loads = pickling.load_stored if self._setup.spec["detached"] else pickling.loads
         try:
-            function, args, kwargs = loads(self._begin.payload)
+            function, args, kwargs = loads(self._setup.payload)
         except ModuleNotFoundError as error:
-            if self._begin.node_address:
-                node = self._begin.node_id
+            if self._setup.node_address:
+                node = self._setup.node_id
                 error.add_note(
                     f"Node {node} lacks it. Install it there, or ship it with init(working_dir=...)."
                 )
             raise
-        if not self._begin.spec["is_task"] and cuda.needs_gpus_for_torch():
+        if not self._setup.spec["is_task"] and cuda.needs_gpus_for_torch():
             cuda.check_installation()
         return function(*args, **kwargs)
 
@@ -163,10 +163,10 @@ class _Worker:
             raise ValueError(
                 f"A task's result may pickle to {RESULT_BYTES_MAX} bytes, and this one takes {len(value)}."
             )
-        self._control.send(protocol.Outcome(None, value, "returned"))
+        self._control.send(protocol.WorkerResult(None, value, "returned"))
 
     def _run_actor(self) -> None:
-        loop = loops.hosting_loop = loops.hosting_loop or uvloop.new_event_loop()
+        loop = loops.actor_loop = loops.actor_loop or uvloop.new_event_loop()
         failure: list[BaseException] = []
 
         def construct() -> None:
@@ -182,20 +182,20 @@ class _Worker:
         raise failure[0]
 
     def _construct(self) -> None:
-        begin = self._begin
+        setup = self._setup
         socks = [sockets.listen(local_address := sockets.new_local_address("worker"))]
         address = None
-        if begin.node_address:
-            host = sockets.split_address(begin.node_address)[0]
+        if setup.node_address:
+            host = sockets.split_address(setup.node_address)[0]
             socks.append(sockets.listen(sockets.join_address(host, 0)))
             address = sockets.join_address(host, socks[-1].getsockname()[1])
         worker_state.ready = ready = protocol.Ready(local_address, address)
         # The listeners exist first so that a child forked by the constructor closes them.
-        service = worker_id(begin.actor_id, begin.incarnation)
-        self._listeners = [Listener(sock, begin.token, service, self._serve) for sock in socks]
-        with contextlib.nullcontext() if begin.spec["interface"]["coroutines"] else loops.outside_loop():
+        service = worker_id(setup.actor_id, setup.incarnation)
+        self._listeners = [Listener(sock, setup.token, service, self._serve) for sock in socks]
+        with contextlib.nullcontext() if setup.spec["interface"]["coroutines"] else loops.outside_loop():
             instance = self._call_payload()
-        self._executor = Executor(instance, begin.spec, begin.lost_nodes)
+        self._executor = CallExecutor(instance, setup.spec, setup.lost_nodes)
         worker_state.count_served = self._executor.count_served
         self._control.connection.after_read = self._read_orders
         self._control.connection.watch(asyncio.get_running_loop())
@@ -209,7 +209,7 @@ class _Worker:
                 self._executor.fence(order.node_id)
             else:  # Another thread looks, once this one is asleep again.
                 current = session.current()
-                current.call_later(_FALL_ASLEEP_S, current.watch_waits().tell_now)
+                current.call_later(_FALL_ASLEEP_S, current.wait_reporter().report_now)
 
     def _serve(self, connection: Connection) -> None:
         assert self._executor is not None

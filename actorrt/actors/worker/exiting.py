@@ -19,7 +19,7 @@ _NOTICE_S = 5.0
 _WRITE_S_MAX = 5.0
 
 
-class _OutOfPatience(BaseException):
+class _ThreadsTimedOut(BaseException):
     pass
 
 
@@ -52,11 +52,11 @@ def _join_threads(patience_s: float | None) -> None:
 
     def on_alarm(*_: object) -> None:
         if patience_s is not None:
-            raise _OutOfPatience
+            raise _ThreadsTimedOut
         print(f"actorrt: this worker is done, but waits for its threads: {lingering()}", file=sys.stderr)
 
     if lingering():
-        with contextlib.suppress(_OutOfPatience):
+        with contextlib.suppress(_ThreadsTimedOut):
             signal.signal(signal.SIGALRM, on_alarm)
             signal.setitimer(signal.ITIMER_REAL, patience_s or _NOTICE_S)
             vars(threading)["_shutdown"]()

@@ -15,10 +15,10 @@ def watch() -> None:
 def report_imports() -> None:
     # A child of the worker has a closed line, and keeps what it has recorded.
     if imports.recorder.started and worker_state.control and not worker_state.control.connection.closed:
-        teach(imports.recorder.take_lessons())
+        send_imports(imports.recorder.take_entries())
 
 
-def teach(modules: list[str]) -> None:
+def send_imports(modules: list[str]) -> None:
     if modules and worker_state.control is not None:
         worker_state.control.send(protocol.Imported(modules))
 

@@ -32,8 +32,8 @@ class Member:
         self.membership = membership
         self.reporter = reporter
         self.client = reporter.client
-        assert worker_state.begin is not None
-        self._begin = worker_state.begin
+        assert worker_state.setup is not None
+        self._begin = worker_state.setup
         self._context = self._begin.spec["context"]
         self.takes_part_in_rounds = self._context.get("job_name") not in SERVICE_ROLES
         self._store: Any = None

@@ -214,6 +214,6 @@ class Reporter:
 
 def _work_in(workspace: str, rank: int) -> None:
     """Correct the paths that the controller gave, since this node may have another $ACTORRT_HOME."""
-    assert worker_state.begin is not None and worker_state.control is not None
-    worker_state.begin.spec["context"]["trial_dir"] = workspace
+    assert worker_state.setup is not None and worker_state.control is not None
+    worker_state.setup.spec["context"]["trial_dir"] = workspace
     worker_state.control.send(MoveLog(rank_log(workspace, rank)))

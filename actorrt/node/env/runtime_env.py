@@ -14,7 +14,7 @@ from actorrt.wire.frames import pack, unpack
 from actorrt.wire.schemas import Package, Profile
 
 CHUNK_BYTES = 4 << 20
-_FITTED_MAX = 64
+_PREPARED_MAX = 64
 
 
 def mark_of(path: str) -> list[int] | None:
@@ -47,25 +47,27 @@ def _is_here(package: Package, same_host: bool) -> bool:
     return same_host or all(mark == package["marks"][name] for name, mark in marks.items())
 
 
-class Surroundings:
+class RuntimeEnvPreparer:
     def __init__(self, head: Client, scope: str, *, is_private: bool) -> None:
         self._head = head
         self._is_private = is_private
         self._scope = scope
         self._folder = os.path.join(home_dir(), "packages")
-        self._fitted: dict[tuple[str, bytes], tuple[bytes, str | None]] = {}
+        self._prepared: dict[tuple[str, bytes], tuple[bytes, str | None]] = {}
         self._fetches: dict[str, asyncio.Task[None]] = {}
         self._in_place: set[str] = set()
 
-    def fit(
-        self, job: str, packed: bytes, notify: Callable[[str], None]
+    def prepare(
+        self, session_id: str, packed: bytes, notify: Callable[[str], None]
     ) -> tuple[bytes, str | None] | asyncio.Task[None]:
         """The profile for this node and where its package is unpacked, or a fetch to wait for first."""
-        if (known := self._fitted.get((job, packed))) and (known[1] is None or os.path.isdir(known[1])):
+        if (known := self._prepared.get((session_id, packed))) and (
+            known[1] is None or os.path.isdir(known[1])
+        ):
             return known
         profile: Profile = unpack(packed)
         folder = None
-        if (package := profile["package"]) and not self._uses_in_place(job, package, profile["scope"]):
+        if (package := profile["package"]) and not self._uses_in_place(session_id, package, profile["scope"]):
             folder = os.path.join(self._folder, package["hash"])
             if not os.path.isdir(folder):
                 return self._fetch(package["hash"], folder)
@@ -85,20 +87,20 @@ class Surroundings:
             profile["env"] = host_variables.merge(
                 profile, os.environ, same_host=profile["scope"] == self._scope
             )
-        if len(self._fitted) >= _FITTED_MAX:
-            del self._fitted[next(iter(self._fitted))]
-        fitted = self._fitted[job, packed] = pack(profile), folder
-        return fitted
+        if len(self._prepared) >= _PREPARED_MAX:
+            del self._prepared[next(iter(self._prepared))]
+        prepared = self._prepared[session_id, packed] = pack(profile), folder
+        return prepared
 
-    def _uses_in_place(self, job: str, package: Package, scope: str) -> bool:
+    def _uses_in_place(self, session_id: str, package: Package, scope: str) -> bool:
         """Decided once for a job, as its marks fade when the files are edited."""
-        if job in self._in_place or package["hash"] == "" or _is_here(package, scope == self._scope):
-            self._in_place.add(job)
+        if session_id in self._in_place or package["hash"] == "" or _is_here(package, scope == self._scope):
+            self._in_place.add(session_id)
             return True
         return False
 
-    def forget(self, job: str) -> None:
-        self._in_place.discard(job)
+    def forget(self, session_id: str) -> None:
+        self._in_place.discard(session_id)
 
     def _fetch(self, digest: str, folder: str) -> asyncio.Task[None]:
         if digest not in self._fetches:

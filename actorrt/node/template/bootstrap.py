@@ -12,7 +12,7 @@ import sys
 
 from actorrt._util import linux
 from actorrt.node import imports, protocol
-from actorrt.node.daemon_connection import Control
+from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import hash_seed
 
 
@@ -22,7 +22,7 @@ def main() -> None:
     hash_seed.hide()
     os.set_inheritable(protocol.CONTROL_FD, False)
     daemon_pid = os.getppid()
-    control = Control(socket.socket(fileno=protocol.CONTROL_FD))
+    control = DaemonConnection(socket.socket(fileno=protocol.CONTROL_FD))
     config = control.receive()
     assert isinstance(config, protocol.Configure)
     linux.become_subreaper()
@@ -34,7 +34,7 @@ def main() -> None:
 
     module_name, _, function_name = config.entry.partition(":")
     entry = importlib.import_module(module_name)
-    entry.rehearse()
+    entry.warm_up()
     from actorrt.node.template.fork_server import Template
 
     os.chdir(config.cwd)

@@ -21,14 +21,14 @@ from typing import NoReturn
 
 from actorrt._util import linux
 from actorrt.node import imports, protocol
-from actorrt.node.daemon_connection import Control
+from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import assignments
 from actorrt.node.reaper import Reaper, kill_descendants
 from actorrt.node.template import after_fork, fork_safety, randomness
 from actorrt.node.template.freshness import Freshness
 from actorrt.node.template.import_guard import guard
 from actorrt.node.template.preloaded import preloaded
-from actorrt.node.template.side_effects import Change, Settings, SideEffects
+from actorrt.node.template.side_effects import PackageChange, Settings, SideEffects
 from actorrt.wire.frames import pack, unpack
 
 SPARES_MAX = 6
@@ -41,13 +41,16 @@ _WORKER_ENV_BYTES_MAX = 1 << 16
 class _Assigned(BaseException):
     """Unwinds the template's stack in a child."""
 
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: DaemonConnection) -> None:
         self.control = control
 
 
 class Template:
     def __init__(
-        self, control: Control, prepare: Callable[[bool], None], read_settings: Callable[[], Settings]
+        self,
+        control: DaemonConnection,
+        prepare: Callable[[bool], None],
+        read_settings: Callable[[], Settings],
     ) -> None:
         """A spare calls `prepare`, saying whether its next work is likely to be a task."""
         self._control = control
@@ -59,19 +62,19 @@ class Template:
         self._cwd = os.getcwd()
         self._reaper = Reaper()
         self._workers: dict[int, str] = {}
-        self._lessons: dict[str, list[str]] = {}
+        self._queued_imports: dict[str, list[str]] = {}
         self._tried: set[str] = set()
         self._suited: set[tuple[str, ...]] = set()  # Requests that all imports so far are known to suit.
         self._freshness = Freshness()
         self._spares: deque[tuple[int, socket.socket]] = deque()
         self._assigned_count = 0  # The stock grows with it, so that a lone actor does not pay for many.
         self._wants_spare = False
-        self._spoiled = False
+        self._is_unusable = False
         self._child_ended = False
         self._wake_fds = os.pipe()
         self._signal_handlers = {signal.SIGCHLD: self._on_sigchld, signal.SIGTERM: self._on_sigterm}
 
-    def serve(self) -> Control:
+    def serve(self) -> DaemonConnection:
         """Fork on request until the daemon hangs up. In each child, return its own control line."""
         linux.set_process_name("actorrt-templ")
         os.set_blocking(self._wake_fds[1], False)
@@ -92,23 +95,23 @@ class Template:
             self._reap()
             if self._control.inbox:
                 message = self._control.inbox.popleft()
-                if isinstance(message, protocol.Learn):
-                    self._lessons.setdefault(message.kind, []).extend(message.modules)
+                if isinstance(message, protocol.Preload):
+                    self._queued_imports.setdefault(message.kind, []).extend(message.modules)
                 elif isinstance(message, protocol.SetVariables):
                     os.environ.update(message.variables)
                 elif isinstance(message, protocol.Fork):
                     self._on_fork(message)
-            elif events := poller.poll(0 if self._lessons or self._wants_spare else None):
+            elif events := poller.poll(0 if self._queued_imports or self._wants_spare else None):
                 for fd, _ in events:
                     os.read(fd, 4096) if fd == self._wake_fds[0] else self._control.connection.read()
-            elif self._lessons:
-                self._preload(*self._lessons.popitem())
+            elif self._queued_imports:
+                self._preload(*self._queued_imports.popitem())
             else:
                 self._add_spare()
 
     def _add_spare(self) -> None:
         try:
-            if not self._spoiled and len(self._spares) < min(SPARES_MAX, max(1, self._assigned_count)):
+            if not self._is_unusable and len(self._spares) < min(SPARES_MAX, max(1, self._assigned_count)):
                 self._spares.append(self._fork())
                 return
         except OSError:
@@ -138,16 +141,16 @@ class Template:
                 elif any(pid == spare_pid for spare_pid, _ in self._spares):
                     self._drop_spares()
 
-    def _spoil(self, kind: str | None, reason: str) -> None:
-        self._spoiled = True
+    def _mark_unusable(self, kind: str | None, reason: str) -> None:
+        self._is_unusable = True
         self._drop_spares()
-        self._control.send(protocol.Spoiled(kind, reason))
+        self._control.send(protocol.Unusable(kind, reason))
 
     # Importing
 
     def _preload(self, kind: str, names: Iterable[str]) -> None:
         wanted = [name for name in names if name not in self._tried and name not in sys.modules]
-        if self._spoiled or not wanted:
+        if self._is_unusable or not wanted:
             return
         self._tried.update(wanted)
         guard.stop_watching()
@@ -162,15 +165,15 @@ class Template:
         self._freshness.add(specs)
         self._suited.clear()
         if edited := next((spec for spec in specs if not imports.is_installed(spec)), None):
-            self._spoil(
+            self._mark_unusable(
                 kind, f"a library that it uses imports {edited.origin or edited.name}, which is not installed"
             )
         elif linux.child_pids(apart_from=self._reaper.living):
-            self._spoil(kind, "its imports start a process, which all forks would share")
+            self._mark_unusable(kind, "its imports start a process, which all forks would share")
         elif hazard := fork_safety.find_hazard():
-            self._spoil(kind, hazard)
+            self._mark_unusable(kind, hazard)
 
-    def _import_all(self, names: list[str]) -> list[Change]:
+    def _import_all(self, names: list[str]) -> list[PackageChange]:
         # With this, torch asks NVML rather than CUDA whether there is a GPU, which leaves forks usable.
         asks_nvml = _NVML_CHECK not in os.environ
         os.environ.setdefault(_NVML_CHECK, "1")
@@ -199,13 +202,13 @@ class Template:
     # Forking
 
     def _on_fork(self, request: protocol.Fork) -> None:
-        if not self._spoiled and (change := self._freshness.find_change()):
-            self._spoil(None, change)
+        if not self._is_unusable and (change := self._freshness.find_change()):
+            self._mark_unusable(None, change)
         modules = assignments.modules_of(request.preload)
-        self._preload(request.kind, [*self._lessons.pop(request.kind, ()), *modules])
+        self._preload(request.kind, [*self._queued_imports.pop(request.kind, ()), *modules])
         read = preloaded.readers.keys() & request.worker_env.keys()
         may_not_suit = len(modules) < len(request.preload) or preloaded.has_side_effects
-        if self._spoiled:
+        if self._is_unusable:
             pass
         elif may_not_suit and (found := self._find_unsuitable(request)):
             self._control.send(protocol.Unsuitable(request.worker, found[0], sorted(found[1])))
@@ -270,7 +273,7 @@ class Template:
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
-    def _become_worker(self, line: socket.socket) -> Control:
+    def _become_worker(self, line: socket.socket) -> DaemonConnection:
         linux.set_process_name("actorrt-spare")
         linux.signal_on_parent_death(signal.SIGKILL, self._pid)
         linux.become_subreaper()
@@ -286,7 +289,7 @@ class Template:
         os.set_inheritable(control, False)
         os.chdir(self._cwd)  # Again, as it may have been deleted and made anew.
         os.environ.update(unpack(worker_env))
-        return Control(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, control))
+        return DaemonConnection(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, control))
 
 
 def _may_preload(name: str) -> bool:

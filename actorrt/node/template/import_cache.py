@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 PROGRAMS_MAX = 200
 
 
-class Lessons:
+class ImportCache:
     """Only a cache: if it cannot be read or written, the run learns again."""
 
     def __init__(self, profile: Profile) -> None:

@@ -17,7 +17,7 @@ from actorrt.node.imports import package_of
 from actorrt.node.template.preloaded import preloaded
 
 
-class _Change(NamedTuple):
+class _VariableChange(NamedTuple):
     original: str | None
     readers: set[str]
 
@@ -27,22 +27,22 @@ class ImportGuard:
 
     def __init__(self) -> None:
         self._putenv, self._unsetenv = os.putenv, os.unsetenv
-        self._on_lesson: Callable[[], None] | None = None
+        self._on_new_entries: Callable[[], None] | None = None
         self.stop_watching: Callable[[], None] = lambda: None
         self._statements: set[Statement] = set()  # Those that have been let through.
         self._uncounted: list[Statement] = []  # Those of them that `_imported` does not cover yet.
         self._imported: set[str] = set()  # The preloaded modules that a cold worker would have by now.
         self._replaced: set[str] = set()  # Modules whose preloaded copies were dropped.
-        self._changes: dict[str, _Change] = {}
+        self._changes: dict[str, _VariableChange] = {}
 
     def watch_imports(self) -> None:
         """In a template, once for all of its forks. It has no effect until `install`."""
         if preloaded.has_libraries or preloaded.readers:
             self.stop_watching = watch_statements(self._on_import)
 
-    def install(self, on_lesson: Callable[[], None]) -> None:
-        """`on_lesson` is called when the recorder holds something that the next worker needs."""
-        self._on_lesson = on_lesson
+    def install(self, on_new_entries: Callable[[], None]) -> None:
+        """`on_new_entries` is called when the recorder holds something that the next worker needs."""
+        self._on_new_entries = on_new_entries
         vars(os).update(putenv=self._put, unsetenv=self._unset)
 
     def _put(self, key: Any, value: Any) -> None:
@@ -69,10 +69,10 @@ class ImportGuard:
             return  # Libraries set their own variables all the time.
         imports.recorder.note_before_next(Assignment(key).encode())
         if readers:
-            self._changes[key] = _Change(original, readers)
+            self._changes[key] = _VariableChange(original, readers)
 
     def _on_import(self, statement: Statement) -> None:
-        if self._on_lesson is None:
+        if self._on_new_entries is None:
             return
         name, fromlist, level, package = statement
         if type(fromlist) is not tuple:
@@ -99,8 +99,8 @@ class ImportGuard:
         if not stale:
             return False
         imports.recorder.started += [Assignment(key, is_first=True).encode() for key in missed]
-        assert self._on_lesson is not None
-        self._on_lesson()
+        assert self._on_new_entries is not None
+        self._on_new_entries()
         packages = set(map(package_of, preloaded.importers_of(stale) & reached))
         in_use = set(map(package_of, self._imported))
         if packages & (preloaded.native | in_use | sys.stdlib_module_names):

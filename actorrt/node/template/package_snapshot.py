@@ -6,34 +6,34 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from actorrt.node.imports import variables_of
+
 _DEPTH_MAX = 3  # From a module's variable: an attribute or item, and two more.
 _CONTAINERS = (dict, list, set)
 _ABSENT = object()
 
 
-class _Copy(NamedTuple):
+class _ContainerCopy(NamedTuple):
     name: str  # Of the module, or of the variable that leads to the container.
     kind: Any
     container: Any
     contents: Any
 
 
-class Snapshot:
+class PackageSnapshot:
     """The containers that one package's modules hold, each with a copy of its contents."""
 
     def __init__(self, package: str) -> None:
         self._package = package
         self._is_standard = package in sys.stdlib_module_names
-        self._copies: dict[int, _Copy] = {}
+        self._copies: dict[int, _ContainerCopy] = {}
         self._modules: set[str] = set()
 
     def update(self) -> None:
         """Accept the package as it is now, with any modules that it has loaded since the last call."""
         self.take_changes()
         names, prefix = [self._package], f"{self._package}."
-        if issubclass(type(top := sys.modules.get(self._package)), ModuleType) and "__path__" in _variables(
-            top
-        ):
+        if "__path__" in variables_of(sys.modules.get(self._package)):
             names += [name for name in list(sys.modules) if name.startswith(prefix)]
         for name in names:
             if name not in self._modules and issubclass(type(sys.modules.get(name)), ModuleType):
@@ -49,7 +49,7 @@ class Snapshot:
         return changes
 
     def _add_module(self, name: str) -> None:
-        variables = _variables(sys.modules[name])
+        variables = variables_of(sys.modules[name])
         self._add(name, variables, 0)
         for key, value in list(variables.items()):
             if type(value) not in (FunctionType, str, int) and self._is_watched(key):
@@ -62,7 +62,7 @@ class Snapshot:
             return
         kind: Any = next(it for it in _CONTAINERS if issubclass(type(value), it))
         contents = _contents(kind, value)
-        self._copies[id(value)] = _Copy(name, kind, value, contents)
+        self._copies[id(value)] = _ContainerCopy(name, kind, value, contents)
         if depth > 1 and kind is dict:
             for key, item in contents.items():
                 if type(item) not in (FunctionType, str, int) and self._is_watched(key):
@@ -71,15 +71,11 @@ class Snapshot:
     def _attributes_of(self, value: Any) -> Any:
         """The dict of one of the package's own classes, or of an instance of one."""
         is_class = issubclass(type(value), type)
-        attributes = type.__dict__["__dict__"].__get__(value if is_class else type(value))
+        attributes = variables_of(value if is_class else type(value))
         if str(attributes.get("__module__")).partition(".")[0] != self._package:
             return None
-        if is_class:
-            return gc.get_referents(attributes)[0]
-        try:
-            return _variables(value)
-        except Exception:
-            return None
+        own = gc.get_referents(attributes)[0] if is_class else variables_of(value)
+        return own if issubclass(type(own), dict) else None
 
     def _is_watched(self, key: object) -> bool:
         """Caches and counters change with mere use. So does the standard library's private state."""
@@ -88,7 +84,7 @@ class Snapshot:
         is_private = key.startswith("_" if self._is_standard else "__")
         return not (is_private or "cache" in key.lower() or "counter" in key.lower())
 
-    def _describe(self, copy: _Copy) -> Iterator[str]:
+    def _describe(self, copy: _ContainerCopy) -> Iterator[str]:
         if copy.kind is not dict:
             yield copy.name
             return
@@ -110,15 +106,11 @@ class Snapshot:
         return owner is not None and str(owner.__module__).startswith(self._package)
 
 
-def _variables(value: object) -> Any:
-    return object.__getattribute__(value, "__dict__")  # Plain access would load a lazy module.
-
-
 def _contents(kind: Any, container: Any) -> Any:
     return dict(dict.items(container)) if kind is dict else kind.copy(container)
 
 
-def _is_unchanged(copy: _Copy) -> bool:
+def _is_unchanged(copy: _ContainerCopy) -> bool:
     try:
         return bool(copy.kind.__eq__(copy.contents, copy.container))  # It tries identity first.
     except Exception:

@@ -15,7 +15,7 @@ from actorrt.node.import_hooks import Statement, watch_statements
 from actorrt.node.imports import is_library, package_of
 
 if TYPE_CHECKING:
-    from actorrt.node.template.side_effects import Change, SideEffects
+    from actorrt.node.template.side_effects import PackageChange, SideEffects
 
 # Native code reads these where no recording sees it. Any package may bring one of the libraries that do.
 _SHARED_PREFIXES = (
@@ -70,7 +70,7 @@ class Preloaded:
         self._loading: list[str] = []
         self._writes_seen: dict[str, frozenset[int]] = {}  # By module: those in force when it was loaded.
         self._random_users: dict[str, str] = {}
-        self._changes: list[Change] = []
+        self._changes: list[PackageChange] = []
         self._contested: list[tuple[int, set[str]]] = []  # Each write that other packages' modules read.
 
     @property
@@ -227,7 +227,9 @@ class Preloaded:
             self._replayed.clear()
             self._imports = {}
 
-    def add(self, specs: Iterable[ModuleSpec], changes: "list[Change]", random_users: dict[str, str]) -> None:
+    def add(
+        self, specs: Iterable[ModuleSpec], changes: "list[PackageChange]", random_users: dict[str, str]
+    ) -> None:
         """Take in what one batch of imports has loaded and done."""
         self._changes += changes
         self._random_users = random_users

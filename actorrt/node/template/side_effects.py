@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from actorrt.node.imports import is_library, package_of
 from actorrt.node.template import randomness
-from actorrt.node.template.package_snapshot import Snapshot
+from actorrt.node.template.package_snapshot import PackageSnapshot
 
 # These packages and what they import are not examined, which saves a tenth of their import time. They draw
 # random values only for documentation, temporary names, unique keys and telemetry, and they change other
@@ -25,7 +25,7 @@ _ROUTINE_CHANGES = (
 Settings = Mapping[tuple[str, str], str]  # Process-wide ones, by package and name.
 
 
-class Change(NamedTuple):
+class PackageChange(NamedTuple):
     root: str  # The outermost examined module.
     what: str
     modules: list[str]  # The examined modules that came with it. One of them has made the change.
@@ -35,14 +35,14 @@ class SideEffects:
     """Examines one batch of a template's imports."""
 
     def __init__(self, read_settings: Callable[[], Settings]) -> None:
-        self.changes: list[Change] = []
+        self.changes: list[PackageChange] = []
         self._read_settings = read_settings
         self._loading: list[str] = []
         self._harmless_count = 0  # How many of those belong to harmless packages.
         self._examined: list[str] = []
         self._found: list[str] = []
         self._wanted: set[str] = set()  # The packages that examined modules import, and so can change.
-        self._snapshots: dict[str, Snapshot] = {}
+        self._snapshots: dict[str, PackageSnapshot] = {}
 
     def on_import(self, name: str) -> None:
         """Called before each absolute import, even of a module that is loaded."""
@@ -89,7 +89,7 @@ class SideEffects:
 
     def _update_snapshot(self, package: str) -> None:
         if package != "actorrt":
-            self._snapshots.setdefault(package, Snapshot(package)).update()
+            self._snapshots.setdefault(package, PackageSnapshot(package)).update()
 
     def _end_root(self, root: str, earlier: Settings) -> None:
         for package in self._wanted & self._snapshots.keys() - {package_of(root)}:
@@ -99,5 +99,5 @@ class SideEffects:
             if package != package_of(root) and earlier.get((package, name)) != now.get((package, name)):
                 self._found.append(f"{package}'s {name}")
         if what := next((it for it in self._found if not it.startswith(_ROUTINE_CHANGES)), None):
-            self.changes.append(Change(root, what, self._examined))
+            self.changes.append(PackageChange(root, what, self._examined))
         self._examined, self._found, self._wanted = [], [], set()

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from actorrt.node import protocol
-from actorrt.node.child_processes import Channels, Children
+from actorrt.node.child_processes import Channels, ChildProcesses
 from actorrt.node.env import assignments, thread_pools
 from actorrt.node.logs.capture import Capture
 from actorrt.node.reaper import describe_exit, send_signal
-from actorrt.node.template.import_cache import Lessons
+from actorrt.node.template.import_cache import ImportCache
 from actorrt.resources.gpus import MASK
 from actorrt.resources.offer import Offer
 from actorrt.wire.codec import Message, encode
@@ -28,7 +28,7 @@ class Forkable(Protocol):
 
     id: str
     kind: str
-    begin: protocol.Begin
+    setup: protocol.WorkerSetup
 
     def on_started(self, pid: int) -> None: ...
     def on_exit(self, wait_status: int, template_end: str | None = None) -> None: ...
@@ -52,20 +52,20 @@ class _Key(NamedTuple):
 
 
 class TemplateProcess:
-    def __init__(self, job: "JobTemplates", profile: Profile, left_out: frozenset[str]) -> None:
+    def __init__(self, pool: "TemplatePool", profile: Profile, left_out: frozenset[str]) -> None:
         self.is_unused = True
         self._left_out = left_out
         self.retired = False
-        self.sees_gpus = bool(profile["env"].get(MASK, job.has_gpus))
+        self.sees_gpus = bool(profile["env"].get(MASK, pool.has_gpus))
         self.idle_since_s = time.monotonic()
-        self._job = job
-        self._lessons = job.lessons_for(profile)
-        self._taught: dict[str, int] = {}
+        self._pool = pool
+        self._import_cache = pool.import_cache_for(profile)
+        self._sent_counts: dict[str, int] = {}
         self._unforked: dict[str, Forkable] = {}
         self._forked: dict[str, Forkable] = {}
-        self._channels = Channels(Capture(job.on_output), self._on_message)
+        self._channels = Channels(Capture(pool.on_output), self._on_message)
         try:
-            self.pid = job.children.start(profile, self._channels, self._on_exit, worker_env=None)
+            self.pid = pool.children.start(profile, self._channels, self._on_exit, worker_env=None)
         except OSError:
             self._channels.close()
             raise
@@ -75,30 +75,30 @@ class TemplateProcess:
         return not (self._unforked or self._forked)
 
     def fork(self, worker: Forkable, spec: ActorSpec, worker_env: dict[str, str], fds: list[int]) -> None:
-        self.teach(worker.kind)
+        self.send_cached_imports(worker.kind)
         self.is_unused = False
         self._unforked[worker.id] = worker
-        preload = [*self._allowed(spec["preload"]), *self._lessons.assignments_of(worker.kind)]
+        preload = [*self._allowed(spec["preload"]), *self._import_cache.assignments_of(worker.kind)]
         request = protocol.Fork(worker.id, worker.kind, spec["is_task"], preload, worker_env, fds)
         self._channels.control.write_fds(encode(request)[:-1], fds)
 
     def preload(self, kind: str, modules: list[str]) -> None:
-        self.teach(kind)
-        self._send_lesson(kind, modules)
+        self.send_cached_imports(kind)
+        self._send_preload(kind, modules)
 
-    def teach(self, kind: str) -> None:
-        modules, taught = self._lessons.of(kind), self._taught.get(kind, 0)
-        if len(modules) > taught:
-            self._taught[kind] = len(modules)
-            self._send_lesson(kind, modules[taught:])
+    def send_cached_imports(self, kind: str) -> None:
+        modules, sent_count = self._import_cache.of(kind), self._sent_counts.get(kind, 0)
+        if len(modules) > sent_count:
+            self._sent_counts[kind] = len(modules)
+            self._send_preload(kind, modules[sent_count:])
 
     def set_variables(self, variables: dict[str, str]) -> None:
         self._channels.send(protocol.SetVariables(variables))
 
-    def _send_lesson(self, kind: str, entries: list[str]) -> None:
+    def _send_preload(self, kind: str, entries: list[str]) -> None:
         if modules := assignments.modules_of(self._allowed(entries)):
             self.is_unused = False
-            self._channels.send(protocol.Learn(kind, modules))
+            self._channels.send(protocol.Preload(kind, modules))
 
     def _allowed(self, entries: list[str]) -> Iterable[str]:
         if not (left_out := self._left_out):
@@ -132,16 +132,16 @@ class TemplateProcess:
             case protocol.Declined(worker_id, reason) if worker_id in self._unforked:
                 self._unforked.pop(worker_id).start_over(reason)
             case protocol.Mismatched(worker_id, variables) if worker_id in self._unforked:
-                self._job.pinned_variables.update(variables)
+                self._pool.pinned_variables.update(variables)
                 self._unforked.pop(worker_id).start_over(None)
             case protocol.Unsuitable(worker_id, reason, modules) if worker_id in self._unforked:
                 worker = self._unforked.pop(worker_id)
-                self._job.leave_out(worker.kind, worker.begin.spec["preload"], modules, reason)
+                self._pool.leave_out(worker.kind, worker.setup.spec["preload"], modules, reason)
                 # If it has them although they were left out, another template would too.
                 worker.start_over(reason if self._left_out.issuperset(modules) else None)
-            case protocol.Spoiled(kind, reason):
+            case protocol.Unusable(kind, reason):
                 if kind is not None:
-                    (self._job.cold_gpu_kinds if self.sees_gpus else self._job.cold_kinds)[kind] = reason
+                    (self._pool.cold_gpu_kinds if self.sees_gpus else self._pool.cold_kinds)[kind] = reason
                 self._give_back_unforked(None)
         self._end_if_done()
 
@@ -153,24 +153,26 @@ class TemplateProcess:
 
     def _on_exit(self, wait_status: int) -> None:
         self.retired = True
-        self._job.running.discard(self)
+        self._pool.running.discard(self)
         self._channels.close()
         how, signal_number, _ = describe_exit(wait_status)
         if signal_number == signal.SIGKILL:
-            how += self._job.children.oom_kills.explain_kill(0.0, time.monotonic())
+            how += self._pool.children.oom_kills.explain_kill(0.0, time.monotonic())
         self._give_back_unforked(f"its template {how}")
         workers, self._forked = self._forked, {}
         for worker in workers.values():
             worker.on_exit(signal.SIGKILL, how)
 
 
-class JobTemplates:
+class TemplatePool:
     """The templates of one job, one for each profile.
 
     An import may start CUDA, so a template sees either no GPU or exactly those of the workers that it forks.
     """
 
-    def __init__(self, children: Children, on_output: Callable[[int, bytes], None], offer: Offer) -> None:
+    def __init__(
+        self, children: ChildProcesses, on_output: Callable[[int, bytes], None], offer: Offer
+    ) -> None:
         self.has_gpus = bool(offer["real_gpus"]) or offer["has_unmanaged_gpus"]
         self.children = children
         self.on_output = on_output
@@ -182,13 +184,13 @@ class JobTemplates:
         self.pinned_variables: set[str] = {MASK} if self.has_gpus else set()
         self._current: dict[_Key, TemplateProcess] = {}
         self._left_out: dict[tuple[str, ...], LeftOut] = {}
-        self._lessons: dict[tuple[str, str], Lessons] = {}
+        self._caches: dict[tuple[str, str], ImportCache] = {}
 
-    def lessons_for(self, profile: Profile) -> Lessons:
+    def import_cache_for(self, profile: Profile) -> ImportCache:
         key = profile["executable"], profile["program"]
-        if key not in self._lessons:
-            self._lessons[key] = Lessons(profile)
-        return self._lessons[key]
+        if key not in self._caches:
+            self._caches[key] = ImportCache(profile)
+        return self._caches[key]
 
     def left_out(self, kind: str, preload: Sequence[str]) -> LeftOut:
         return self._left_out.get((kind, *preload), _NOTHING_LEFT_OUT)
@@ -241,7 +243,7 @@ class JobTemplates:
                 return self._current.pop(key)
         return None
 
-    def learn(
+    def record_imports(
         self,
         packed_profile: bytes,
         kind: str,
@@ -252,17 +254,17 @@ class JobTemplates:
     ) -> None:
         """Unless the job keeps its GPUs, a template that sees some imports only while a worker waits."""
         if kind not in self.cold_kinds:
-            self.lessons_for(unpack(packed_profile)).add(kind, modules)
+            self.import_cache_for(unpack(packed_profile)).add(kind, modules)
             if template and not template.retired and (keeps_gpus or not template.sees_gpus):
-                template.teach(kind)
+                template.send_cached_imports(kind)
 
-    def tidy(self, *, job_ended: bool = False) -> None:
+    def tidy(self, *, session_ended: bool = False) -> None:
         """Save what was learned, and end the templates that are no longer worth their memory."""
-        for lessons in self._lessons.values():
-            lessons.save()
+        for cache in self._caches.values():
+            cache.save()
         idle = sorted((t for t in self._current.values() if t.is_idle), key=lambda t: -t.idle_since_s)
         for sees_gpus, most in ((False, IDLE_TEMPLATES_MAX), (True, IDLE_GPU_TEMPLATES_MAX)):
             for rank, template in enumerate(t for t in idle if t.sees_gpus == sees_gpus):
-                if job_ended or rank >= most or time.monotonic() - template.idle_since_s > IDLE_S_MAX:
+                if session_ended or rank >= most or time.monotonic() - template.idle_since_s > IDLE_S_MAX:
                     template.retire()
         self._current = {key: template for key, template in self._current.items() if not template.retired}

@@ -9,7 +9,7 @@ from typing import Any
 from actorrt.actors import scripts
 from actorrt.actors.state import module_usage, refusals, values
 from actorrt.actors.state.history import history
-from actorrt.actors.state.sources import Archive, Pin, Sources
+from actorrt.actors.state.sources import Archive, PinnedSources, Sources
 from actorrt.node import imports
 from actorrt.runs.inputs import syntax, volatile
 from actorrt.runs.inputs.hashing import Hasher
@@ -37,7 +37,7 @@ def take(
         hasher.add(name, value, shown)
     for name, value in (data or {}).items():
         hasher.add(f"data[{name!r}]", value)
-    modules = _Modules(hasher, Pin(sources).archive)
+    modules = _Modules(hasher, PinnedSources(sources).archive)
     if words:
         hasher.add("the command", (function.line, function.patterns))
         modules.add_command(words)

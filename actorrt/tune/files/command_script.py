@@ -55,7 +55,7 @@ def pass_on(notes: IO[bytes]) -> None:
     """Teach the template what the ended script imported."""
     notes.seek(0)
     with contextlib.suppress(ProtocolError):  # It was killed first.
-        warm_start.teach(unpack(notes.read()))
+        warm_start.send_imports(unpack(notes.read()))
 
 
 class _Learner:
@@ -69,7 +69,7 @@ class _Learner:
 
     def _write(self) -> None:
         if os.getpid() == self._pid:
-            self._modules += imports.recorder.take_lessons()
+            self._modules += imports.recorder.take_entries()
             with contextlib.suppress(OSError):
                 os.pwrite(self._fd, pack(self._modules), 0)
 

@@ -203,8 +203,8 @@ async def test_a_broken_connection_to_a_live_actor_fails_only_the_calls_on_it():
     actor = await actorrt.spawn(Mixed)
     pending = actor.forever()
     assert await actor.add() == 2
-    [link] = view_of(actor).links.values()
-    link._connection._sock.shutdown(socket.SHUT_RDWR)
+    [sender] = view_of(actor).senders.values()
+    sender._connection._sock.shutdown(socket.SHUT_RDWR)
     with pytest.raises(actorrt.ActorDied, match="though it lives"):
         await pending
     assert await actor.add() == 3

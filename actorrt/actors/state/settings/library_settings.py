@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from actorrt.actors.state import import_watch
+from actorrt.actors import worker_state
 from actorrt.actors.state.settings import log_settings, loguru_settings
 from actorrt.actors.state.values import ABSENT
 from actorrt.node import imports
@@ -19,28 +19,28 @@ Name = tuple[str, Any]  # A group, and a key in it.
 Values = dict[tuple[str, Name], Any]  # By module and name. Only what differs from its default.
 
 
-class Switch(NamedTuple):
+class Setting(NamedTuple):
     default: Any
     read: Callable[[Any], Any]  # Each takes the library's module.
     write: Callable[[Any, Any], object]
 
 
-def _attribute(path: str, default: Any) -> Switch:
+def _attribute(path: str, default: Any) -> Setting:
     owner, _, name = path.rpartition(".")
     find: Callable[[Any], Any] = operator.attrgetter(owner) if owner else lambda module: module
-    return Switch(
+    return Setting(
         default, operator.attrgetter(path), lambda module, value: setattr(find(module), name, value)
     )
 
 
-def _pair(getter: str, setter: str, default: Any) -> Switch:
+def _pair(getter: str, setter: str, default: Any) -> Setting:
     read, write = operator.attrgetter(getter), operator.attrgetter(setter)
-    return Switch(default, lambda module: read(module)(), lambda module, value: write(module)(value))
+    return Setting(default, lambda module: read(module)(), lambda module, value: write(module)(value))
 
 
-def _keywords(getter: str, setter: str, key: str, default: Any) -> Switch:
+def _keywords(getter: str, setter: str, key: str, default: Any) -> Setting:
     read, write = operator.attrgetter(getter), operator.attrgetter(setter)
-    return Switch(default, lambda it: read(it)()[key], lambda it, value: write(it)(**{key: value}))
+    return Setting(default, lambda it: read(it)()[key], lambda it, value: write(it)(**{key: value}))
 
 
 def _default_device(torch: Any) -> str | None:
@@ -50,13 +50,13 @@ def _default_device(torch: Any) -> str | None:
 
 
 _TORCH = {
-    "default dtype": Switch(
+    "default dtype": Setting(
         "float32",
         lambda torch: str(torch.get_default_dtype()).removeprefix("torch."),
         lambda torch, name: torch.set_default_dtype(getattr(torch, name)),
     ),
-    "default device": Switch(None, _default_device, lambda torch, name: torch.set_default_device(name)),
-    "deterministic algorithms": Switch(
+    "default device": Setting(None, _default_device, lambda torch, name: torch.set_default_device(name)),
+    "deterministic algorithms": Setting(
         (False, False),
         lambda torch: (
             torch.are_deterministic_algorithms_enabled(),
@@ -64,13 +64,13 @@ _TORCH = {
         ),
         lambda torch, mode: torch.use_deterministic_algorithms(mode[0], warn_only=mode[1]),
     ),
-    "anomaly detection": Switch(
+    "anomaly detection": Setting(
         (False, True),
         lambda torch: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
         lambda torch, mode: torch.set_anomaly_enabled(*mode),
     ),
     # It sets a flag of the CPU, and has no getter.
-    "flush denormal": Switch(
+    "flush denormal": Setting(
         False, lambda _: not sys.float_info.min / 2, lambda it, on: it.set_flush_denormal(on)
     ),
     "grad": _pair("is_grad_enabled", "set_grad_enabled", True),
@@ -133,21 +133,21 @@ _JAX = {
     "jax_numpy_rank_promotion": "allow",
 }
 
-SWITCHES: dict[str, dict[str, Switch]] = {
+SETTINGS: dict[str, dict[str, Setting]] = {
     "sys": {
         "recursion limit": _pair("getrecursionlimit", "setrecursionlimit", 1000),
         "digits": _pair("get_int_max_str_digits", "set_int_max_str_digits", 4300),
-        "argv": Switch(
+        "argv": Setting(
             None,
-            lambda _: None if sys.argv == import_watch.first_argv else sys.argv[:],
+            lambda _: None if sys.argv == worker_state.first_argv else sys.argv[:],
             lambda _, argv: sys.argv.__setitem__(
-                slice(None), import_watch.first_argv if argv is None else argv
+                slice(None), worker_state.first_argv if argv is None else argv
             ),
         ),
     },
     "csv": {"field size": _pair("field_size_limit", "field_size_limit", 128 * 1024)},
     "decimal": {
-        name: Switch(
+        name: Setting(
             default,
             lambda decimal, name=name: getattr(decimal.getcontext(), name),  # type: ignore[misc]
             lambda decimal, value, name=name: setattr(decimal.getcontext(), name, value),  # type: ignore[misc]
@@ -155,7 +155,7 @@ SWITCHES: dict[str, dict[str, Switch]] = {
         for name, default in (("prec", 28), ("rounding", "ROUND_HALF_EVEN"))
     },
     "locale": {
-        "all": Switch(
+        "all": Setting(
             None,
             lambda locale: None if _has_plain_locale(locale) else locale.setlocale(locale.LC_ALL),
             lambda locale, name: name and locale.setlocale(locale.LC_ALL, name),
@@ -163,7 +163,7 @@ SWITCHES: dict[str, dict[str, Switch]] = {
     },
     "socket": {"timeout": _pair("getdefaulttimeout", "setdefaulttimeout", None)},
     "multiprocessing": {
-        "start method": Switch(
+        "start method": Setting(
             None,
             lambda it: (
                 method if (method := it.get_start_method(True)) != it.get_all_start_methods()[0] else None
@@ -181,7 +181,7 @@ SWITCHES: dict[str, dict[str, Switch]] = {
         },
     },
     "jax": {
-        name: Switch(
+        name: Setting(
             default,
             operator.attrgetter(f"config.{name}"),
             lambda jax, value, name=name: jax.config.update(name, value),  # type: ignore[misc]
@@ -189,7 +189,7 @@ SWITCHES: dict[str, dict[str, Switch]] = {
         for name, default in _JAX.items()
     },
     "hydra.core.hydra_config": {
-        "config": Switch(
+        "config": Setting(
             None,
             lambda it: it.HydraConfig.instance().cfg,
             lambda it, config: setattr(it.HydraConfig.instance(), "cfg", config),
@@ -202,7 +202,7 @@ def _has_plain_locale(locale: Any) -> bool:
     return all(locale.setlocale(it) == "C" for it in (locale.LC_COLLATE, locale.LC_NUMERIC, locale.LC_TIME))
 
 
-class Group(NamedTuple):
+class SettingsGroup(NamedTuple):
     """Settings that are read together."""
 
     library: str
@@ -210,26 +210,26 @@ class Group(NamedTuple):
     write: Callable[[Any, Any, Any], object]  # Takes the library, a key, and a value or ABSENT.
 
 
-def _switches(library: str) -> Group:
+def _group_of(library: str) -> SettingsGroup:
     def read(module: Any) -> Iterator[tuple[str, Any, Any]]:
-        for key, switch in SWITCHES[library].items():
+        for key, setting in SETTINGS[library].items():
             try:
-                value = switch.read(module)
+                value = setting.read(module)
             except (AttributeError, KeyError, RuntimeError):  # Another version, or one that is half imported.
                 continue
-            if not is_same(value, switch.default):
+            if not is_same(value, setting.default):
                 yield library, key, value
 
     def write(module: Any, key: str, value: Any) -> None:
-        switch = SWITCHES[library][key]
-        switch.write(module, switch.default if value is ABSENT else value)
+        setting = SETTINGS[library][key]
+        setting.write(module, setting.default if value is ABSENT else value)
 
-    return Group(library, read, write)
+    return SettingsGroup(library, read, write)
 
 
 def _options(
     library: str, current: Callable[[Any], Any], defaults: Callable[[Any], Any], write: Callable[..., object]
-) -> Group:
+) -> SettingsGroup:
     """For a library that lists its options and their defaults."""
 
     def read(module: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -238,7 +238,7 @@ def _options(
             if not is_same(value, usual.get(key, ABSENT)):
                 yield library, key, value
 
-    return Group(
+    return SettingsGroup(
         library, read, lambda it, key, value: write(it, key, defaults(it)[key] if value is ABSENT else value)
     )
 
@@ -290,10 +290,10 @@ def _write_flag(absl: Any, name: str | None, value: Any) -> None:
     flag.using_default_value = False
 
 
-GROUPS: dict[str, Group] = {
-    **{library: _switches(library) for library in SWITCHES},
-    "logging": Group("logging", log_settings.read, log_settings.write),
-    "loguru": Group("loguru", loguru_settings.read, loguru_settings.write),
+GROUPS: dict[str, SettingsGroup] = {
+    **{library: _group_of(library) for library in SETTINGS},
+    "logging": SettingsGroup("logging", log_settings.read, log_settings.write),
+    "loguru": SettingsGroup("loguru", loguru_settings.read, loguru_settings.write),
     "pandas": _options(
         "pandas",
         _pandas_options,
@@ -314,8 +314,8 @@ GROUPS: dict[str, Group] = {
         lambda matplotlib: dict(dict.items(matplotlib.rcParamsOrig)),
         lambda matplotlib, key, value: dict.__setitem__(matplotlib.rcParams, key, value),
     ),
-    "omegaconf": Group("omegaconf", _read_resolvers, _write_resolver),
-    "absl": Group("absl.flags", _read_flags, _write_flag),
+    "omegaconf": SettingsGroup("omegaconf", _read_resolvers, _write_resolver),
+    "absl": SettingsGroup("absl.flags", _read_flags, _write_flag),
 }
 
 

@@ -13,13 +13,14 @@ import weakref
 from asyncio import _get_running_loop
 from collections.abc import Callable
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from actorrt._util import linux
 from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import call_protocol, worker_state
 from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, CALL, RESULT, encode
-from actorrt.actors.client.call_futures import Call, Request, StreamCall
+from actorrt.actors.client.call_futures import CallFuture, Request, StreamFuture
+from actorrt.actors.client.session import ActorView
 from actorrt.actors.loops import DeferredInterrupt, hidden_loop
 from actorrt.actors.serialization import failures, pickling
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
@@ -28,9 +29,6 @@ from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import pack, packer
 from actorrt.wire.memory import no_memory
 from actorrt.wire.schemas import ActorStatus, Death, worker_id
-
-if TYPE_CHECKING:
-    from actorrt.actors.client.view import ActorView
 
 BACKLOG_VARIABLE = "ACTORRT_MAX_BACKLOG_BYTES"
 BACKLOG_BYTES_MAX = 1 << 30
@@ -48,19 +46,20 @@ def _backlog_limit() -> int:
     return int(text or BACKLOG_BYTES_MAX)
 
 
-class Link:
+class CallSender:
     """A call is unsent, then sent; if the connection breaks it is in doubt until the cause is known."""
 
     def __init__(self, view: ActorView) -> None:
         self.view = view
+        self.actor_id, self.label = view.id, view.label
         self.lock = _thread.RLock()
         self._thread = get_ident()
         self._with_courier = False
-        self._stood_in = False  # Whether a call was ever waited for on another loop than its own.
+        self._has_proxies = False  # Whether a call was ever waited for on another loop than its own.
         self._stalled_since_s: float | None = None
-        self._unsent: dict[int, Call] = {}
-        self._sent: dict[int, Call] = {}
-        self._in_doubt: dict[int, Call] = {}
+        self._unsent: dict[int, CallFuture] = {}
+        self._sent: dict[int, CallFuture] = {}
+        self._in_doubt: dict[int, CallFuture] = {}
         self._last_id = 0
         self._backlog_bytes = 0
         self._backlog_bytes_max = _backlog_limit()
@@ -73,7 +72,7 @@ class Link:
         self._lost_at_s: float | None = None
         self._redial_at_s = 0.0
 
-    def call(self, kind: type[Call], method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, kind: type[CallFuture], method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if running := _get_running_loop():
             return self._call(kind(loop=running), running, method, args, kwargs)
         with DeferredInterrupt():
@@ -83,19 +82,19 @@ class Link:
 
     def _call(
         self,
-        call: Call,
+        call: CallFuture,
         running: asyncio.AbstractEventLoop | None,
         method: str,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> Call:
+    ) -> CallFuture:
         if running is not self._loop or running is None:
             self.attach(call.get_loop())
-        call.link, call.method, call.retries_left, call.request = self, method, self._max_retries, None
+        call.sender, call.method, call.retries_left, call.request = self, method, self._max_retries, None
         try:
             payload, buffers = encode((*args, *kwargs.values()) if kwargs else args)
         except Exception as error:
-            parts = call_protocol.named_arguments(f"{self.view.label}.{method}", args, kwargs)
+            parts = call_protocol.named_arguments(f"{self.label}.{method}", args, kwargs)
             call.id = 0
             call.set_exception(pickling.unpicklable(parts, error))
             return call
@@ -131,9 +130,9 @@ class Link:
             self.sync()
         return call
 
-    def _fail_for_memory(self, call: Call, size_bytes: int | None) -> Call:
+    def _fail_for_memory(self, call: CallFuture, size_bytes: int | None) -> CallFuture:
         call.request = None
-        call.finish(None, no_memory(f"send the call of {self.view.label}.{call.method}", size_bytes))
+        call.finish(None, no_memory(f"send the call of {self.label}.{call.method}", size_bytes))
         return call
 
     def _send(self, request: Request, batching_on: asyncio.AbstractEventLoop | None) -> bool:
@@ -153,7 +152,7 @@ class Link:
     def _backlogged(self, method: str) -> Backlogged:
         count = len(self._sent) + len(self._unsent) + len(self._in_doubt)
         return Backlogged(
-            f"{self.view.label}.{method} was not sent: {count} calls of {self._backlog_bytes} bytes "
+            f"{self.label}.{method} was not sent: {count} calls of {self._backlog_bytes} bytes "
             f"to this actor are unanswered, and the limit is {self._backlog_bytes_max}. "
             f"Await some first, or raise {BACKLOG_VARIABLE}."
         )
@@ -164,7 +163,7 @@ class Link:
             tag = message[0]
             if tag == call_protocol.ITEM:
                 stream = sent[message[1]]
-                assert isinstance(stream, StreamCall)
+                assert isinstance(stream, StreamFuture)
                 stream.add_item(message)
                 continue
             call = sent.pop(message[1])
@@ -176,7 +175,7 @@ class Link:
                 tag == RESULT
                 and type(message[2]) is list
                 and call.get_loop() is running
-                and not self._stood_in
+                and not self._has_proxies
             ):
                 call.set_result(message[2][0])
             elif tag != call_protocol.DROPPED:
@@ -190,26 +189,26 @@ class Link:
         call = self._sent.pop(call_id)
         self._backlog_bytes -= call.size
         call.request = None
-        error.add_note(f"{self.view.label}.{call.method} has run, and its reply is lost.")
+        error.add_note(f"{self.label}.{call.method} has run, and its reply is lost.")
         call.finish(None, error)
         return True
 
-    def _finish(self, call: Call, message: list[Any]) -> None:
+    def _finish(self, call: CallFuture, message: list[Any]) -> None:
         try:
             if message[0] == RESULT:
                 call.finish(call_protocol.decode(message[2], message)[0], None)
             else:
                 call.finish(None, failures.unpack_exception(message[2]))
         except Exception as error:
-            error.add_note(f"This was raised in loading the result of {self.view.label}.{call.method}.")
+            error.add_note(f"This was raised in loading the result of {self.label}.{call.method}.")
             call.finish(None, error)
 
     # What a pending call may ask
 
-    def is_this_threads(self) -> bool:
+    def belongs_to_this_thread(self) -> bool:
         return get_ident() == self._thread
 
-    def cancel(self, call: Call) -> None:
+    def cancel(self, call: CallFuture) -> None:
         with self.lock:
             if self._unsent.pop(call.id, None) is not None:
                 self._backlog_bytes -= call.size
@@ -217,21 +216,21 @@ class Link:
                 call.retries_left = 0
                 self.tell(call, (call_protocol.CANCEL, call.id))
 
-    def tell(self, call: Call, message: tuple[Any, ...]) -> None:
+    def tell(self, call: CallFuture, message: tuple[Any, ...]) -> None:
         if (connection := self._connection) and call.id in self._sent:
             connection.write(pack(message))
 
-    def abandon(self, call: Call) -> None:
+    def abandon(self, call: CallFuture) -> None:
         """Cancel from a finalizer, which may run on any thread and in the middle of anything."""
         if (connection := self._connection) and call.id in self._sent:
             connection.hold(pack((call_protocol.CANCEL, call.id)))
         with contextlib.suppress(RuntimeError):
             call.get_loop().call_soon_threadsafe(call.cancel)
 
-    def attach(self, loop: asyncio.AbstractEventLoop, *, stand_in: bool = False) -> None:
+    def attach(self, loop: asyncio.AbstractEventLoop, *, proxy: bool = False) -> None:
         """Someone is about to wait on this loop. Another thread's is served by this one's, or the courier."""
-        self._stood_in |= stand_in
-        if not self.is_this_threads():
+        self._has_proxies |= proxy
+        if not self.belongs_to_this_thread():
             self._call_courier()
             return
         self._loop = loop
@@ -242,7 +241,7 @@ class Link:
                     self._connection.watch(loop)
                 self.sync()
 
-    def poke(self) -> None:
+    def request_sync(self) -> None:
         """From any thread: have `sync` run on a loop of this link that is running, or else by the courier."""
         for loop in self._loops:
             if loop.is_running():
@@ -267,7 +266,7 @@ class Link:
                 if self._connection and (self._unsent or self._sent or self._in_doubt):
                     return self._connection.fileno(), select.POLLIN
             elif self._flowing_at is not self.view.status:
-                self.poke()  # The loop may have been between two runs at the last one.
+                self.request_sync()  # The loop may have been between two runs at the last one.
             self._with_courier = bool(self._unsent or self._sent or self._in_doubt)
             return LATER if self._with_courier else None
 
@@ -289,9 +288,9 @@ class Link:
                 pass
             connection.close()
         if superseded and self._in_doubt:
-            self._settle_doubt(status["death"] or {}, restarting=status["state"] != "dead")
+            self._resolve_in_doubt(status["death"] or {}, restarting=status["state"] != "dead")
         if status["state"] == "dead":
-            self._fail_unsent(lambda: failures.error_of(status["death"] or {}, self.view.label))
+            self._fail_unsent(lambda: failures.error_of(status["death"] or {}, self.label))
         elif self._connection is None and (self._unsent or self._in_doubt):
             if status["state"] != "alive":
                 self.view.watch()
@@ -332,8 +331,8 @@ class Link:
             session.call_later(
                 _PATH_CHECK_S, functools.partial(self._keep_checking, weakref.ref(self._connection))
             )
-        if not nearby and worker_state.begin:
-            self._connection.queue(pack((call_protocol.FROM_NODE, worker_state.begin.node_id)))
+        if not nearby and worker_state.setup:
+            self._connection.queue(pack((call_protocol.FROM_NODE, worker_state.setup.node_id)))
         for loop in self._loops:
             if not loop.is_closed():
                 self._connection.watch(loop)
@@ -341,7 +340,7 @@ class Link:
     def _keep_checking(self, connection: weakref.ref[Connection]) -> None:
         if self._connection is not None and self._connection is connection():
             if self._sent or self._in_doubt:
-                self.poke()
+                self.request_sync()
             self.view.session.call_later(_PATH_CHECK_S, functools.partial(self._keep_checking, connection))
 
     def _check_path(self) -> None:
@@ -362,8 +361,8 @@ class Link:
             if not call.retries_left:
                 call.request = None
         if self._in_doubt:
-            self._settle_doubt(
-                {"message": f"The connection to actor {self.view.label} broke, though it lives."}
+            self._resolve_in_doubt(
+                {"message": f"The connection to actor {self.label} broke, though it lives."}
             )
         self.sync()
 
@@ -388,24 +387,24 @@ class Link:
     def _on_unreachable(self, error: Exception | None) -> None:
         """Most likely it has died, and the head is about to say how."""
         if isinstance(error, OutOfDescriptors) and not self._in_doubt:
-            self._fail_unsent(lambda: OutOfDescriptors(f"Cannot connect to actor {self.view.label}. {error}"))
+            self._fail_unsent(lambda: OutOfDescriptors(f"Cannot connect to actor {self.label}. {error}"))
             return
         now_s = time.monotonic()
         self._lost_at_s = self._lost_at_s or now_s
         self.view.watch()
         if now_s - self._lost_at_s < UNREACHABLE_S_MAX:
             self._redial_at_s = now_s + _REDIAL_S
-            self.view.session.call_later(_REDIAL_S * 1.1, self.poke)
+            self.view.session.call_later(_REDIAL_S * 1.1, self.request_sync)
             return
         self._lost_at_s = None
         message = (
-            f"Actor {self.view.label} could not be reached for {UNREACHABLE_S_MAX:g} s ({error}), and the "
+            f"Actor {self.label} could not be reached for {UNREACHABLE_S_MAX:g} s ({error}), and the "
             "head has not declared it dead. Check the head, and the network from this process to its node."
         )
-        self._settle_doubt({"message": message})
-        self._fail_unsent(lambda: ActorDied(message, actor=self.view.label))
+        self._resolve_in_doubt({"message": message})
+        self._fail_unsent(lambda: ActorDied(message, actor=self.label))
 
-    def _settle_doubt(self, death: Death, *, restarting: bool = False) -> None:
+    def _resolve_in_doubt(self, death: Death, *, restarting: bool = False) -> None:
         self._drop_done(self._in_doubt)
         in_doubt, self._in_doubt, again = self._in_doubt, {}, {}
         for call in in_doubt.values():
@@ -419,11 +418,11 @@ class Link:
                 consequence += " The actor is restarting; max_retries would send such calls again."
             call.finish(
                 None,
-                failures.error_of(death, self.view.label, restarting=restarting, consequence=consequence),
+                failures.error_of(death, self.label, restarting=restarting, consequence=consequence),
             )
         self._unsent = {**again, **self._unsent}
 
-    def _drop_done(self, waiting: dict[int, Call]) -> None:
+    def _drop_done(self, waiting: dict[int, CallFuture]) -> None:
         for call in [call for call in waiting.values() if call.done()]:
             self._backlog_bytes -= waiting.pop(call.id).size
 
