@@ -48,7 +48,10 @@ def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
 
 
 def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
-    """Takes attached buffers off `message`, so that only the values keep them alive."""
+    """Return a payload's values.
+
+    Attached buffers are taken off `message`, so that only the values keep them alive.
+    """
     values: Sequence[Any] = payload
     try:
         if payload is None:

@@ -99,7 +99,7 @@ class DeferredInterrupt:
 
 
 def settle_anywhere(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
-    """From any thread. A loop that is stopped may never run again, so its future is set directly."""
+    """Set a future's result from any thread. If its loop is stopped it is set directly."""
     loop = future.get_loop()
     if loop.is_running() and loop is not asyncio._get_running_loop():
         settle_threadsafe(future, value, error)

@@ -35,7 +35,7 @@ def import_root(arguments: list[str]) -> str:
 
 @contextlib.contextmanager
 def path_of_script(arguments: list[str] | None) -> Iterator[None]:
-    """Within, this process has the import path that the script will have. None is for another program."""
+    """Give this process the script's import path for the block. None stands for another program."""
     path = sys.path[:]
     sys.path[: 0 if sys.flags.safe_path else 1] = [import_root(arguments)] if arguments else []
     try:
@@ -91,7 +91,7 @@ def run_main(arguments: list[str]) -> None:
 
 
 def show_error(error: BaseException) -> None:
-    """As the interpreter would, with a traceback that begins at the script."""
+    """Print an error as the interpreter would, with a traceback that begins at the script."""
     frames = error.__traceback__
     while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith("actorrt."):
         frames = frames.tb_next

@@ -1,4 +1,4 @@
-"""What a worker's process knows of itself. In a caller, `setup` is None."""
+"""What this process knows of itself as a worker. In a caller, `setup` is None."""
 
 from __future__ import annotations
 

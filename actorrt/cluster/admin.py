@@ -59,7 +59,7 @@ class Observer(Client):
 async def observing(
     address: str, token: bytes, *, wait_s: float = 0, keeper: KeeperProcess | None = None
 ) -> AsyncIterator[Observer]:
-    """`keeper` is the head's, if this process has started it."""
+    """Connect an observer for the block. `keeper` is the head's, if this process has started it."""
     observer = Observer(address, token, wait_s)
     observer.keeper = keeper
     observer.connect()
@@ -70,7 +70,7 @@ async def observing(
 
 
 async def wait_until_joined(observer: Observer, keeper: KeeperProcess, log: str) -> dict[str, Any]:
-    """The node as the head lists it. If it does not join, its keeper is stopped."""
+    """Wait for a keeper's node, and return it as the head lists it. On failure the keeper is stopped."""
     joined = asyncio.ensure_future(observer.wait_for_node(keeper.node_id, lambda node: node["alive"]))
     ended = asyncio.ensure_future(keeper.wait())
     try:

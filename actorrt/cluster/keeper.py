@@ -114,7 +114,7 @@ class Keeper:
             print(f"actorrt: {text}", file=sys.stderr)
 
     def _register(self) -> registry.KeeperRecord | None:
-        """So that `actorrt stacks` and `logs` find the cluster of a script or a launched job."""
+        """Record this keeper, so that `actorrt stacks` and `logs` find a program's own cluster."""
         if (daemon := self._config["daemon"]) and self._config["tied_to"]:
             with contextlib.suppress(OSError):
                 registry.tidy(registry.TIED)
@@ -162,7 +162,7 @@ class Keeper:
         return False
 
     def _stop(self) -> None:
-        """The daemon goes first, so that the head hears how its workers ended."""
+        """Stop the daemon and then the head, so that the head hears how the daemon's workers ended."""
         self._stop_asked = True
         self._renew_deadline()
         for pid in (self._daemon_pid, self._head_pid):

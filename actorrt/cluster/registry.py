@@ -18,7 +18,7 @@ STARTED, TIED = "keeper", "tied"  # A tied one ends with its program, and `stop`
 
 
 class KeeperRecord(NamedTuple):
-    """One keeper."""
+    """What is recorded of one keeper."""
 
     address: str  # Of its cluster.
     is_head: bool
@@ -66,7 +66,7 @@ def remove(entry: KeeperRecord, kind: str = STARTED) -> None:
 
 
 def running(kind: str = STARTED) -> list[KeeperRecord]:
-    """Those that still run, and that this process can reach."""
+    """The keepers that still run, and that this process can reach."""
     return [entry for entry in tidy(kind) if entry.process()]
 
 

@@ -223,7 +223,7 @@ class Stay:
             label="warm-up",
             kind=agent.kind,
             preload=agent.preload,
-            surroundings=agent.profile,
+            captured_env=agent.profile,
             keeps_devices=True,
         )
         await task.ended

@@ -209,7 +209,7 @@ class _Starter:
                 preload=agent.preload,
                 context={**place._asdict(), "generation": generation},
                 grace_s=agent.shutdown_timeout_s,
-                surroundings=(agent.profile[0], variables),
+                captured_env=(agent.profile[0], variables),
                 job=agent.job,
                 gang=rank_config.folder,
                 keeps_devices=True,

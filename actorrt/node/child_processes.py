@@ -22,7 +22,10 @@ from actorrt.wire.schemas import Profile
 
 
 class Channels:
-    """`child_fds` are stdout, stderr and the control socket; whoever takes them closes them."""
+    """The pipes and the control socket of one process.
+
+    `child_fds` are its stdout, stderr and control socket. Whoever takes them closes them.
+    """
 
     def __init__(self, capture: Capture, on_message: Callable[[Message], None]) -> None:
         self.capture = capture

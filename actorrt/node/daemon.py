@@ -54,7 +54,7 @@ class DaemonConfig(TypedDict):
     head_patience_s: float
     entry: str
     origin: Origin | None
-    first_session: tuple[str, bytes] | None  # A job and a profile whose template should start at once.
+    first_session: tuple[str, bytes] | None  # An id and a profile whose template starts at once.
 
 
 class Daemon:

@@ -1,4 +1,4 @@
-"""A template's or a worker's blocking line to its daemon."""
+"""A template's or a worker's blocking connection to its daemon."""
 
 import socket
 from collections import deque

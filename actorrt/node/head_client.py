@@ -1,4 +1,4 @@
-"""A daemon's line to the head, which loses no report however often it breaks."""
+"""A daemon's connection to the head. It sends each report again until the head has confirmed it."""
 
 from collections import deque
 from collections.abc import Callable
@@ -79,7 +79,10 @@ class DaemonHeadClient(Client):
         finish_writing(1.0)
 
     def beat(self, unanswered_max: int, shunned_devices: list[str], usage: bytes | None) -> None:
-        """Also gives up a connection on which the head has been silent for that many beats."""
+        """Send a heartbeat.
+
+        The connection is dropped if the head has been silent for `unanswered_max` of them.
+        """
         for session_id in list(self._dropped_bytes):
             if self._has_room():
                 self.forward(m.dropped_output(session_id, self._dropped_bytes.pop(session_id)))

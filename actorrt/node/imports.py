@@ -15,7 +15,7 @@ _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os
 
 @functools.cache
 def _real_path(folder: str) -> str:
-    """With one system call if the folder above is known, as the import path is in a fork."""
+    """Resolve links, with one system call if the parent is cached, as the import path is in a fork."""
     parent, name = os.path.split(folder)
     if name in ("", ".", "..") or os.path.islink(folder):
         return os.path.realpath(folder)

@@ -83,7 +83,10 @@ class ObjectStore:
         self._copies = OwnedTasks()
 
     def holders(self) -> list[tuple[str, str]]:
-        """With the owners that have no value here just now, since each owner is announced only once."""
+        """Each owner with a node that its values came from.
+
+        Owners with no value here just now are included, since each owner is announced only once.
+        """
         known = {(owner, self._node_id) for owner in self._owners}
         return sorted(known | {(held.owner, held.origin_id) for held in self._held.values()})
 

@@ -34,14 +34,14 @@ class Preload(NamedTuple):
 
 @message
 class SetVariables(NamedTuple):
-    """Sent only before the template has imported or forked anything."""
+    """Changes a template's environment. It is sent only before the template has imported or forked."""
 
     variables: dict[str, str]
 
 
 @message
 class Fork(NamedTuple):
-    """Comes with the worker's stdout, stderr and control socket."""
+    """Asks for a worker. It comes with that worker's stdout, stderr and control socket."""
 
     worker: str
     kind: str
@@ -174,7 +174,7 @@ class DrainOutput(NamedTuple):
 
 @message
 class NeedsCold(NamedTuple):
-    """Forks are wrong for the whole job."""
+    """Says that all of the session's workers must start cold."""
 
     reason: str
 

@@ -44,13 +44,13 @@ def send_signal(pid: int, signal_number: int) -> None:
 
 
 def signal_parent(parent_pid: int, signal_number: int) -> None:
-    """Does nothing once that parent has ended, as its id may then be a stranger's."""
+    """Signal the parent, unless it has ended and another process may have its id."""
     if os.getppid() == parent_pid:
         send_signal(parent_pid, signal_number)
 
 
 def is_alive(process: "psutil.Process") -> bool:
-    """A zombie is not, and nor is a later process that has the same id."""
+    """Whether a process runs. A zombie does not count, and nor does a later process with the same id."""
     import psutil  # Not in a keeper or a template, where it costs milliseconds.
 
     try:

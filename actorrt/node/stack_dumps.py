@@ -25,7 +25,7 @@ _fd = -1
 
 
 def install_handler() -> None:
-    """In a worker."""
+    """Make this worker write its stacks when it is signalled."""
     global _fd
     fd = _fd = linux.create_shared_memory(0, _FILE_NAME)
     # A library that saves and restores handlers sees only this one.
@@ -34,7 +34,7 @@ def install_handler() -> None:
 
 
 def hide_handler() -> None:
-    """For a script, which is to find every signal as an interpreter of its own would have it."""
+    """Make the signal look unhandled, as a script would find it in an interpreter of its own."""
     faulthandler.unregister(DUMP_STACKS)
     _signal.signal(DUMP_STACKS, _signal.SIG_DFL)
     faulthandler.register(DUMP_STACKS, _fd)
@@ -57,7 +57,7 @@ def own_written_bytes(pid: int) -> int:
 
 
 async def read_tree(pid: int) -> str:
-    """With the processes beneath it, such as a job's command or a data loader's workers."""
+    """Read a worker's stacks and its descendants', such as a job's command or a data loader's workers."""
     own, children = await read(pid), linux.descendants(pid)
     counts: Counter[tuple[str, str]] = Counter()
     with contextlib.suppress(TimeoutError):
@@ -74,7 +74,7 @@ async def read_tree(pid: int) -> str:
 
 
 async def read(pid: int) -> str:
-    """In a daemon. Where there are no stacks to be had, the text says why."""
+    """Read a process's stacks. If there are none to be had, the text says why."""
     try:
         if linux.is_stopped(pid):
             return "It is stopped by a signal or a debugger."

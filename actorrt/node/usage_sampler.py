@@ -1,4 +1,4 @@
-"""Samples of what a node is using, which ride on its heartbeats."""
+"""Samples a node's use of CPUs, memory and GPUs, for its heartbeats."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ _FIRST_SAMPLE_S = 0.9
 
 
 class UsageSampler:
-    """It reads nothing until it is first asked, so a daemon starts no slower."""
+    """Takes the samples. It reads nothing until it is first asked, so a daemon starts no slower."""
 
     def __init__(self, gpu_ids: Sequence[str], nvml_indexes: Mapping[str, int]) -> None:
         self._gpu_ids = gpu_ids

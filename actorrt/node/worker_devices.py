@@ -1,4 +1,4 @@
-"""A node's devices: what a worker is told of its own, and which ones strangers are using."""
+"""A node's devices: the variables that give a worker its own, and which GPUs other programs are using."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ def gpu_variables(visible: Iterable[str], offer: Offer) -> dict[str, str]:
 
 
 class ForeignGpuUseMonitor:
-    """A stranger is a process on a GPU that no worker here holds. Pids would mislead in a container."""
+    """Finds GPUs that are in use although no worker here holds them. Pids would mislead in a container."""
 
     def __init__(self, indexes: Mapping[str, int], held: Callable[[], Iterable[str]]) -> None:
         self.shunned: list[str] = []

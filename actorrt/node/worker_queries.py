@@ -1,4 +1,4 @@
-"""What a daemon tells those who look for its workers, their logs and their stacks."""
+"""Answers questions about a daemon's workers, their logs and their stacks."""
 
 from collections.abc import Mapping
 from typing import Any

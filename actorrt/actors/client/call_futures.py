@@ -73,7 +73,7 @@ class CallFuture(asyncio.Future[Any]):
                 proxy.get_loop().call_soon_threadsafe(proxy.cancel)
 
     def finish(self, value: Any, error: BaseException | None) -> None:
-        """From any thread."""
+        """Set the result or the error. Any thread may call this."""
         self.outcome = value, error
         for future in (self, *getattr(self, "proxies", ())):
             loops.settle_anywhere(future, value, error)
@@ -120,7 +120,7 @@ class CallFuture(asyncio.Future[Any]):
 
 
 class StreamFuture(CallFuture):
-    """Done when its generator has ended."""
+    """The future of a call to a generator method. It is done when the generator has ended."""
 
     __slots__ = ("items", "reader")
 

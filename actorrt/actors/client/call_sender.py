@@ -47,7 +47,10 @@ def _backlog_limit() -> int:
 
 
 class CallSender:
-    """A call is unsent, then sent; if the connection breaks it is in doubt until the cause is known."""
+    """Sends one thread's calls to one actor, and receives the replies.
+
+    A call is unsent, then sent. If the connection breaks, the call is in doubt until the cause is known.
+    """
 
     def __init__(self, view: ActorView) -> None:
         self.view = view
@@ -228,7 +231,10 @@ class CallSender:
             call.get_loop().call_soon_threadsafe(call.cancel)
 
     def attach(self, loop: asyncio.AbstractEventLoop, *, proxy: bool = False) -> None:
-        """Someone is about to wait on this loop. Another thread's is served by this one's, or the courier."""
+        """Serve calls on a loop that someone is about to wait on.
+
+        If that loop is another thread's, this thread's loop or the background thread serves them instead.
+        """
         self._has_proxies |= proxy
         if not self.belongs_to_this_thread():
             self._call_courier()
@@ -242,7 +248,10 @@ class CallSender:
                 self.sync()
 
     def request_sync(self) -> None:
-        """From any thread: have `sync` run on a loop of this link that is running, or else by the courier."""
+        """Have `sync` run on one of this sender's running loops, or else in the background.
+
+        Any thread may call this.
+        """
         for loop in self._loops:
             if loop.is_running():
                 with contextlib.suppress(RuntimeError):
@@ -344,7 +353,10 @@ class CallSender:
             self.view.session.call_later(_PATH_CHECK_S, functools.partial(self._keep_checking, connection))
 
     def _check_path(self) -> None:
-        """The head sees nothing wrong when only two nodes lose each other, and TCP tries for minutes."""
+        """Break a connection on which nothing is acknowledged.
+
+        The head sees nothing wrong when only two nodes lose each other, and TCP tries for minutes.
+        """
         connection, now_s = self._connection, time.monotonic()
         if connection is None or connection.is_local:
             return
@@ -385,7 +397,10 @@ class CallSender:
         self.sync()
 
     def _on_unreachable(self, error: Exception | None) -> None:
-        """Most likely it has died, and the head is about to say how."""
+        """Dial again later, and fail the calls if the actor stays out of reach.
+
+        Most likely the actor has died, and the head is about to say how.
+        """
         if isinstance(error, OutOfDescriptors) and not self._in_doubt:
             self._fail_unsent(lambda: OutOfDescriptors(f"Cannot connect to actor {self.label}. {error}"))
             return

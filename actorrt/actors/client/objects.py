@@ -65,7 +65,10 @@ async def put(value: T) -> ObjectRef[T]:
 
 
 def _snapshot(buffers: Sequence[Buffer], node_is_here: bool) -> Attachment:
-    """Large values go into shared memory here if they can, as the daemon has heartbeats to send."""
+    """Copy the buffers, into shared memory if they are large.
+
+    The caller does that copy where it can, so that the daemon stays free to send heartbeats.
+    """
     is_large = sum(map(len, buffers)) >= shared_memory.SHARED_BYTES_MIN
     if node_is_here and is_large and len(_files_in_flight) < _FILES_IN_FLIGHT_MAX:
         try:
@@ -92,7 +95,7 @@ async def get(ref: ObjectRef[T]) -> T:
 
 
 def _map(size: int, attached: list[Any]) -> memoryview:
-    """Takes the descriptor as soon as it arrives, so that a cancelled `get` cannot leak it."""
+    """Map the value as soon as its descriptor arrives, so that a cancelled `get` cannot leak that."""
     [whole] = attached
     if isinstance(whole, memoryview):
         return whole

@@ -24,7 +24,10 @@ class Printer:
         self._is_running = self._is_closed = False
 
     def show(self, output: m.Output) -> None:
-        """Waits for it, so that output comes before the news that follows it, but only some of the time."""
+        """Queue output, and wait briefly until it is written.
+
+        Output then appears before the result that follows it. A slow terminal gets only a share of the time.
+        """
         with self._changed:
             if self._dropped_bytes or self._backlog_bytes > BACKLOG_BYTES_MAX:
                 self._dropped_bytes += len(output.text)

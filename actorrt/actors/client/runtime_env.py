@@ -1,4 +1,4 @@
-"""Captures the caller's surroundings, which its workers then share."""
+"""Captures the caller's interpreter, working directory, import path and variables, for its workers."""
 
 import asyncio
 import functools
@@ -23,7 +23,7 @@ _Value = TypeVar("_Value")
 
 _MARKS_MAX = 8
 
-# The last surroundings seen, their packed profile, and their per-worker variables.
+# The last directory, path and variables seen, their packed profile, and the per-worker variables.
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
 _package: Package | None = None
 _inherited: dict[bytes, bytes] = {}  # In a worker: its variables before the user's code ran.
@@ -39,7 +39,7 @@ def _fingerprint() -> tuple[Any, ...]:
 
 
 def use_package(package: Package | None) -> None:
-    """In a caller: the working directory that workers start in and import from."""
+    """Set the working directory that this caller's workers start in and import from."""
     global _last, _package
     _last, _package = None, package
 
@@ -65,7 +65,7 @@ def _pack_folder(root: str) -> tuple[Package, bytes]:
 
 
 def share_hash_seed(shared_name: str) -> None:
-    """In each of the callers that make up one job."""
+    """Derive the hash seed from a name, so that the workers of several callers get the same one."""
     global _last, _hash_seed
     _last, _hash_seed = None, hash_seed.derive(shared_name)
 
@@ -77,7 +77,7 @@ def package_hash() -> str | None:
 
 
 def inherit(packed: bytes, worker_env: dict[str, str]) -> None:
-    """In a worker: until it changes something, what it spawns shares its own template."""
+    """Adopt the caller's profile in a worker, so that the actors which it spawns can share its template."""
     global _last, _inherited
     _last = _fingerprint(), packed, worker_env
     _inherited = _last[0][2]

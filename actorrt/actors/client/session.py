@@ -1,7 +1,7 @@
 """This process's membership of a cluster.
 
-Calls run on the caller's own loop. Everything else, which is the line to the head and the node, the
-news of deaths and the workers' output, runs on one background thread, so that it goes on between
+Calls run on the caller's own loop. The connections to the head and the node, which bring actors' deaths
+and workers' output, run on one background thread, so that they are served between
 loops and while the caller computes. A worker starts that thread only if it needs it.
 """
 
@@ -83,7 +83,7 @@ class ActorView:
         self._listeners: list[Callable[[ActorStatus], bool]] = []
 
     def update(self, status: ActorStatus) -> None:
-        """From any thread. Old news, such as the status in a handle that travelled, is ignored."""
+        """Apply a status, from any thread. An older one, as in a handle that travelled, is ignored."""
         with self._lock:
             if _recency(status) <= _recency(self.status):
                 return
@@ -98,7 +98,7 @@ class ActorView:
         self.update(bare_status(self.id, "dead", death={"message": message, "unschedulable": unschedulable}))
 
     def on_answer(self, status: Any, error: Exception | None) -> None:
-        """For questions that the head answers with this actor's status."""
+        """Handle the head's answer to a request that returns this actor's status."""
         if error:
             self.give_up(f"Actor {self.label} is out of reach. {error}")
         else:
@@ -133,7 +133,7 @@ class ActorView:
         return future
 
     def forget_threads(self) -> None:
-        """In a forked child, where only the forking thread exists."""
+        """Drop the other threads' state in a forked child, where only the forking thread exists."""
         self.senders.clear()
         self._lock, self._listeners = threading.RLock(), []
 
@@ -289,7 +289,7 @@ class Session:
         return view
 
     def close(self, error: Exception) -> None:
-        """On the background loop, which then stops."""
+        """Close the connections and stop the background loop. Call this on that loop."""
         for client in (self._head, self._node_client):
             if client:
                 client.close(error)

@@ -120,7 +120,7 @@ def submit(
 ) -> tuple[ActorView, asyncio.Future[ActorView] | None]:
     """Ask the head for a worker. With a name, a future gives the view of whichever actor holds it.
 
-    `fields` are those of its spec. `surroundings` are what `profile.capture` gave in another process.
+    `fields` are those of its spec. `captured_env` is what `runtime_env.capture` gave in another process.
     """
     current = session.current()
     if options._spec["detached"] and current.private:
@@ -133,7 +133,7 @@ def submit(
             f"{interface['label']} and its arguments pickle to {len(payload)} bytes, and the head keeps "
             f"at most {PAYLOAD_BYTES_MAX}. Share large values with put(), and pass the references."
         )
-    packed_profile, worker_env = fields.pop("surroundings", None) or runtime_env.capture(options._variables())
+    packed_profile, worker_env = fields.pop("captured_env", None) or runtime_env.capture(options._variables())
     defaults = {
         "is_task": False,
         "context": {},
@@ -173,7 +173,10 @@ def submit(
 
 
 def _adopt(current: session.Session, status: Any, interface: Interface) -> ActorView:
-    """On the session's thread, so that the view exists before the head's next update for it."""
+    """Make a view of an existing actor.
+
+    This runs on the session's thread, so that the view exists before the head's next update for it.
+    """
     view = current.view_for(interface, status)
     view.start_watching()
     return view

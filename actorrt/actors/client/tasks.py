@@ -21,7 +21,9 @@ _TRAINING_IMPORTS = {"torch": "torch._dynamo"}
 
 
 class Task:
-    """`started` gives its node's id, or is cancelled if it is never placed.
+    """A worker that runs one function.
+
+    `started` gives its node's id, or is cancelled if it is never placed.
 
     `ended` gives the function's result, or raises, once the process tree is gone.
     """

@@ -37,7 +37,10 @@ def _busy() -> Waits:
 
 
 def _find_waits(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
-    """`creations` has the id that each future of a spawn or a reservation waits for."""
+    """Describe what the main thread waits for.
+
+    `creations` has the id that each future of a spawn or a reservation waits for.
+    """
     frames = sys._current_frames()
     frame = frames.pop(threading.main_thread().ident or 0, None)
     served = worker_state.count_served()
@@ -68,7 +71,7 @@ def _find_waits(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
 def _describe(awaited: Awaited) -> list[Any]:
     if isinstance(awaited, str):
         return [awaited, "", 0]
-    # A run's caller asks for news every second, and that is all one wait.
+    # A run's caller polls every second, which counts as one wait.
     return [awaited.sender.actor_id, awaited.method, 0 if awaited.method == "follow" else awaited.id]
 
 

@@ -65,7 +65,10 @@ def _is_on_path(package: str, path: tuple[str, ...]) -> bool:
 
 
 def reduce_module(module: types.ModuleType) -> Reduced | None:
-    """cloudpickle knows only modules of the plain type. torch's backends and lazy modules have subclasses."""
+    """Pickle a module by name if it has a subclass, which cloudpickle cannot handle.
+
+    torch's backends and lazy modules are of that kind.
+    """
     name = variables_of(module).get("__name__", "")
     if type(module) is types.ModuleType and name in sys.modules:
         return None
@@ -80,14 +83,14 @@ def reduce_module(module: types.ModuleType) -> Reduced | None:
 
 
 def reduce_opaque(obj: Any) -> Reduced | None:
-    """By name, if a library's module holds this sentinel, lock or the like."""
+    """Pickle a sentinel, lock or the like by name, if a library's module holds it."""
     found = _opaque_attributes(len(sys.modules)).get(id(obj))
     return (attribute, found[1:]) if found else None
 
 
 @functools.lru_cache(1)
 def _opaque_attributes(module_count: int) -> dict[int, tuple[object, str, str]]:
-    """`module_count` only keys the cache, so that an import renews it."""
+    """Index such objects by id. `module_count` only keys the cache, so that an import renews it."""
     found: dict[int, tuple[object, str, str]] = {}
     kinds = {id(kind) for kind in _OPAQUE}
     for module in list(sys.modules):

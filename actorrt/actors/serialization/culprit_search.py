@@ -20,7 +20,10 @@ _PARTS_MAX = 100_000
 
 
 def find(parts: Iterable[Part], passes: Test, passes_at_top_level: Test) -> Part | None:
-    """The second test is for what lies in a function's global or a class's attribute."""
+    """Return the innermost part that fails its test, with its path.
+
+    The second test is for what lies in a function's global or a class's attribute.
+    """
     found: Part | None = None
     visited: dict[int, Any] = {}
     is_inside = False

@@ -1,7 +1,7 @@
 """How classes and functions travel by value, on top of cloudpickle's way of taking them apart.
 
 A process has one copy of such a class. When the class arrives again, that copy gets the sender's changes; see
-`versions`. A function is a new copy each time, with the globals that it had when it was sent.
+`class_versions`. A function is a new copy each time, with the globals that it had when it was sent.
 """
 
 import abc
@@ -106,7 +106,10 @@ class DefinitionReducer:
         return adjust(definition, reduced)
 
     def _as_top_level(self, values: Iterable[Any]) -> tuple[Any, ...]:
-        """Goes first in a state, so that the pickler meets these values between the two boundaries."""
+        """Wrap values in two markers, between which the pickler treats them as top-level values.
+
+        The result must come first in a state.
+        """
         objects = [value for value in values if type(value) not in digests.ATOMS]
         return (_Boundary(self._depth, 1), objects, _Boundary(self._depth, -1)) if objects else ()
 
@@ -179,7 +182,10 @@ def _fill_enum(cls: Any, state: tuple[dict[str, Any], dict[str, dict[str, Any]]]
 
 
 def _restore_own_attributes(cls: type, attributes: dict[str, Any]) -> None:
-    """cloudpickle leaves out an attribute that equals the base's, which would then follow the base."""
+    """Add the attributes that cloudpickle leaves out because they equal the base's.
+
+    Without them, the copy would follow later changes of the base.
+    """
     for name, value in vars(cls).items():
         is_inherited_too = name not in attributes and not name.startswith(("__", "_abc_"))
         if is_inherited_too and type(value) is not types.MemberDescriptorType:
@@ -219,7 +225,7 @@ def _digest_globals(digester: digests.Digester, found: dict[Any, object]) -> dic
 
 
 def _globals_of(function: types.FunctionType) -> dict[Key, Any]:
-    """Those that travel with it."""
+    """The globals that are pickled along with a function."""
     namespace = function.__globals__
     names = [name for name in _globals_in(function.__code__) if name in namespace]
     if not names or _home_of(function):
@@ -228,7 +234,7 @@ def _globals_of(function: types.FunctionType) -> dict[Key, Any]:
 
 
 def _make_class(class_id: str, make: Callable[..., type], args: tuple[Any, ...]) -> type:
-    """A known class is not made again, as its bases would register the second one in its place."""
+    """Make a class, unless it is known. Its bases would register a second one in the first one's place."""
     known = _classes.get(class_id)
     return make(*args) if known is None else known
 
@@ -311,6 +317,9 @@ def fill(definition: Any, state_and_filler: tuple[Any, Filler]) -> None:
 
 
 def bind_in_main(definition: Any) -> None:
-    """So that plain pickle, as in torch.save or a DataLoader, finds a script's definitions in a worker."""
+    """Put a script's definition into a worker's `__main__`.
+
+    Plain pickle, as in torch.save or a DataLoader, looks for it there.
+    """
     if binds_in_main and definition.__module__ == "__main__" and definition.__qualname__.isidentifier():
         setattr(sys.modules["__main__"], definition.__qualname__, definition)

@@ -44,7 +44,7 @@ class Digester(cloudpickle.Pickler):  # type: ignore[misc]
         self.functions: dict[types.FunctionType, None] = {}  # Those met so far that travel by value.
 
     def digest(self, value: Any) -> object:
-        """Equal for equal values."""
+        """Return a digest that is equal for equal values."""
         kind = type(value)
         if kind in ATOMS:
             return (kind, value) if kind is str or kind is bytes else repr(value)

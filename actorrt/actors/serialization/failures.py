@@ -30,7 +30,7 @@ def message_of(error: BaseException) -> str:
 
 
 def frames_past(error: BaseException, modules: tuple[str, ...]) -> TracebackType | None:
-    """Its traceback, without the outer frames whose module's name begins with one of these."""
+    """An error's traceback, without the outer frames whose module's name begins with one of these."""
     frames = error.__traceback__
     while frames and frames.tb_next and str(frames.tb_frame.f_globals.get("__name__")).startswith(modules):
         frames = frames.tb_next
@@ -108,7 +108,7 @@ def unpack_exception(data: bytes) -> BaseException:
 
 
 def error_of(death: Death, actor: str, *, restarting: bool = False, consequence: str = "") -> ActorrtError:
-    """What a caller is told of a death."""
+    """The error that a call raises when its actor has died."""
     if death.get("unschedulable") and not consequence:
         return Unschedulable(death["message"])
     error = ActorDied(
@@ -125,5 +125,5 @@ def error_of(death: Death, actor: str, *, restarting: bool = False, consequence:
 
 
 def cause_of(death: Death, actor: str) -> BaseException:
-    """What the creator is told: the exception of the constructor or task itself, if it raised."""
+    """The error that a spawn raises: the exception of the constructor or task itself, if there is one."""
     return unpack_exception(death["error"]) if "error" in death else error_of(death, actor)

@@ -1,4 +1,4 @@
-"""All pickling: cloudpickle at protocol 5, mended where it would surprise."""
+"""Pickles values with cloudpickle at protocol 5, and with our corrections to it."""
 
 import builtins
 import inspect
@@ -175,7 +175,7 @@ def dumps_with_imports(
     modules: dict[str, None] | None = None,
     on_function: OnFunction | None = None,
 ) -> tuple[bytes, list[str]]:
-    """Also give the installed modules that loading it will import, and then the variables it may set.
+    """Pickle a value. Also list the installed modules that it needs, and the variables that it may set.
 
     `modules` gains all the modules that the pickle names.
     """
@@ -189,7 +189,7 @@ def dumps_with_imports(
 
 
 def _installed_behind(names: Iterable[str]) -> list[str]:
-    """A template imports none of the user's own modules, but it can import what those use."""
+    """The installed modules among these, and those that the user's own modules among them use."""
     queue, installed = list(names), []
     seen = {"__main__", "builtins", *queue}
     for name in queue:

@@ -24,7 +24,7 @@ def _new_lock(make: str) -> Any:
 
 
 def reduce_condition(condition: Any) -> None:
-    """Events, queues and semaphores are built on one."""
+    """Refuse a condition that a thread waits on. Events, queues and semaphores are built on one."""
     if condition._waiters:
         raise pickle.PicklingError(
             "a thread of this process waits on it, and a copy would not wake that thread"
@@ -41,7 +41,7 @@ def _new_local(kind: type[threading.local]) -> threading.local:
 
 
 def reduce_context_variable(variable: contextvars.ContextVar[Any]) -> Reduced:
-    """Its present value becomes the default, as a worker runs each call in a context of its own."""
+    """Make the present value the default, since a worker runs each call in a context of its own."""
     if reduced := by_name.reduce_opaque(variable):
         return reduced
     try:
@@ -69,6 +69,6 @@ def refuse_running(_: object) -> NoReturn:
 
 
 def check_file(file: Any) -> None:
-    """cloudpickle would turn a file that is open for reading and writing into a buffer in memory."""
+    """Refuse a file that is open for reading and writing, which cloudpickle would turn into a buffer."""
     if "+" in getattr(file, "mode", ""):
         raise pickle.PicklingError("it is open for writing, and a copy would not write to the file")

@@ -37,7 +37,7 @@ def reduce(obj: Any, is_top_level: bool = True) -> Reduced | None:
 
 
 def _choose(kind: type) -> tuple[Reducer | None, Reducer | None]:
-    """By name, as numpy and torch may not be imported."""
+    """Pick a type's reducers by its name, since numpy and torch may not be imported."""
     names = [f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__]
     reducer = _EXACT.get(names[0]) or next((_INHERITED[it] for it in names if it in _INHERITED), None)
     if reducer is None and kind is not type and (singletons := by_name.singletons_of(kind)):
@@ -90,7 +90,7 @@ def _reduce_operator(operator: Any) -> Reduced:
 
 
 def _reduce_argparse_object(obj: Any) -> Reduced:
-    """argparse tells `SUPPRESS` by identity, which a string loses in a pickle."""
+    """Restore `SUPPRESS` on loading. argparse compares it by identity, which a string loses in a pickle."""
     return object.__new__, (type(obj),), vars(obj), None, None, _fill_argparse_object
 
 
@@ -112,7 +112,7 @@ def _reduce_count(count: "itertools.count[Any]") -> Reduced:
 
 
 def _reduce_code(code: types.CodeType) -> Reduced:
-    """cloudpickle drops the file's name, and with it every source line of a traceback."""
+    """Keep the file's name, which cloudpickle drops and a traceback needs for its source lines."""
     return marshal.loads, (marshal.dumps(code),)
 
 
@@ -127,12 +127,12 @@ def _reduce_generator(generator: Any) -> Reduced | None:
 
 
 def _reduce_array(array: Any) -> Reduced | None:
-    """An argument is the callee's to change, even if the caller's is read-only."""
+    """Copy a read-only array, since the callee may change its arguments."""
     return None if array.flags.writeable else tuple(array.copy(order="K").__reduce_ex__(5))
 
 
 def _reduce_tensor(tensor: Any) -> Reduced | None:
-    """torch copies a tensor's whole storage into the pickle, several times over."""
+    """Send only a tensor's own elements. torch would copy its whole storage, several times over."""
     is_plain = tensor.layout is sys.modules["torch"].strided and not (tensor.is_quantized or tensor.is_nested)
     if not is_plain or vars(tensor):
         return None
@@ -189,7 +189,7 @@ def _rebuild_storage(saved: bytes, is_cuda: bool) -> Any:
 
 
 def _reduce_function(function: types.FunctionType) -> Reduced | None:
-    """A tensor that wraps others, as quantized weights do, has no storage and names its device instead."""
+    """Redirect torch's loader of wrapper tensors, such as quantized weights, to the receiver's device."""
     if function.__name__ == "_rebuild_wrapper_subclass" and function.__module__ == "torch._utils":
         return by_name.attribute, (__name__, _rebuild_wrapper_tensor.__name__)
     return wrappers.reduce_compiled_function(function)

@@ -32,7 +32,7 @@ def rebuild_cached_function(function: Callable[..., Any], parameters: dict[str, 
 
 
 def reduce_cached_property(cached: "functools.cached_property[Any]") -> Reduced:
-    """Before Python 3.12 it holds a lock."""
+    """Rebuild the property without the lock that it holds before Python 3.12."""
     return functools.cached_property, (cached.func,), {"attrname": cached.attrname}
 
 
@@ -74,7 +74,7 @@ def reduce_scripted_module(scripted: Any) -> Reduced:
 
 
 def reduce_scripted_function(scripted: Any) -> Reduced:
-    """torch saves it as a module, and without the defaults of its arguments."""
+    """Send its arguments' defaults too, since torch saves it as a module without them."""
     arguments = enumerate(scripted.schema.arguments)
     defaults = [(index, it.name, it.default_value) for index, it in arguments if it.has_default_value()]
     return _load_scripted_function, (_saved(scripted), defaults)
@@ -129,7 +129,7 @@ def reduce_type_alias(alias: Any) -> Reduced | None:
 
 
 def _new_alias(name: str, module: str, value: list[Any]) -> Any:
-    """Only the statement makes an alias whose value is looked up later."""
+    """Run a `type` statement, the only way to make an alias whose value is looked up later."""
     namespace = {"__name__": module, "__value": value}
     exec(f"type {name} = __value[0]", namespace)
     return namespace[name]

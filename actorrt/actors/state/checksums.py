@@ -49,7 +49,7 @@ def _content_of(tensor: Any) -> object:
 
 
 def checksum_of(value: object, bytes_max: float = float("inf")) -> int | None:
-    """None if it is larger than that, or cannot be pickled."""
+    """A value's checksum, or None if it exceeds `bytes_max` or cannot be pickled."""
     checksum = _Checksum(bytes_max)
     try:
         _ChecksumPickler(checksum, 5, buffer_callback=checksum.write).dump(value)

@@ -155,7 +155,7 @@ def _import_afresh(names: list[str]) -> dict[str, dict[Path, int | None]]:
 
 
 def main() -> None:
-    """In the fresh interpreter."""
+    """Import the modules in the fresh interpreter, and write their checksums to stdout."""
     names, sys.path[:], sys.argv[:], callers_pid, pinned = pickle.load(sys.stdin.buffer)
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -112,7 +112,7 @@ class History:
             seeds.note_changes(made_by)
 
     def steps_until_now(self, inherited_settings: library_settings.Values | None) -> list[Step]:
-        """`inherited_settings` are those that a worker has from its caller."""
+        """All changes so far. `inherited_settings` are those that a worker has from its caller."""
         if inherited_settings is not None:
             self._settings = inherited_settings
         time, steps = self.time + 1, list(self.steps)
@@ -122,7 +122,7 @@ class History:
         return steps + self._setting_steps(library_settings.read_all(), time, None)
 
     def inherit(self, time: int, import_times: dict[str, int]) -> None:
-        """In a worker, whose own history goes on from its caller's."""
+        """Continue the caller's history in a worker."""
         self.time = time
         self.import_times.update(import_times)
 

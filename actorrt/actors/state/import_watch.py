@@ -19,7 +19,7 @@ def importing(name: str) -> contextlib.AbstractContextManager[None]:
 
 
 def stop_in_worker() -> None:
-    """Few workers start others, so a worker keeps a history only if its caller expects it to."""
+    """Stop recording. Few workers start others, so one records only if its caller expects that."""
     worker_state.is_worker = True
     import_hooks.around_own_imports.remove(importing)
 

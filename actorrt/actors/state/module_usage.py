@@ -15,7 +15,7 @@ _BY_NAME = (b"import_module", b"__import__", b"instantiate", b"get_class", b"pyd
 
 
 def read_source(path: object) -> str:
-    """Empty if there is none."""
+    """A file's source text, or an empty string if it cannot be read."""
     try:
         with open(str(path), "rb") as file:
             return importlib.util.decode_source(file.read())
@@ -27,7 +27,7 @@ _sources: dict[str, tuple[object, str]] = {}  # By module, with its spec, which 
 
 
 def source_of(module: str) -> str:
-    """For a notebook's `__main__`, the cells that have run."""
+    """A module's source text. For a notebook's `__main__`, that is the cells that have run."""
     names = getattr(sys.modules.get(module), "__dict__", {})
     if module == "__main__" and isinstance(cells := names.get("_ih"), list):
         return "\n".join(map(str, cells))

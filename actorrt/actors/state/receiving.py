@@ -87,7 +87,7 @@ def adopt(packed: bytes | ObjectRef[bytes] | None, pinned: Sources | None) -> No
 
 
 def _finish(stream: tuple[int, ...]) -> None:
-    """These two must not be there during the imports, which would draw numbers, and may warn."""
+    """Restore the warning filters and the seeds, after the imports, which may warn and draw numbers."""
     if inherited and inherited.warning_filters is not None:
         from actorrt.actors.state.settings import warning_filters
 

@@ -57,7 +57,7 @@ class _Step:
                 self._write(change.key, change.value)
 
     def take_back(self) -> None:
-        """What the worker has set itself meanwhile stays."""
+        """Undo the changes, except where the worker has since set a value itself."""
         self.is_made = False
         changes = (self.changes or [])[::-1]
         for change, now in zip(changes, self._read(changes), strict=True):

@@ -41,7 +41,7 @@ class Packer:
             self._modules.update(dict.fromkeys(aliases.replace_in(variables)))
 
     def note_types(self, objects: Iterable[object]) -> None:
-        """For values that are pickled elsewhere."""
+        """Note the modules of values that are pickled elsewhere."""
         self._modules.update(dict.fromkeys(type(it).__module__ for it in objects))
 
     @functools.cached_property
@@ -82,7 +82,7 @@ class Packer:
         return any(module_usage.imports_by_name(text.encode()) for text in texts)
 
     def _pack(self, step: Step) -> PackedStep:
-        """One pickle for all the changes, so that values which share parts go on doing so."""
+        """Pickle all of a step's changes together, so that values which share parts go on doing so."""
         try:
             buffers = pickling.dump_buffers(step.changes)
         except Exception:
@@ -127,7 +127,7 @@ class Packer:
 
 
 def arrival_for_child() -> Arrival:
-    """For a fresh interpreter that a worker starts. It has no session, and is seeded by whoever uses it."""
+    """The state for a fresh interpreter that a worker starts, without seeds, which its user sets."""
     has_script = hasattr(sys.modules["__main__"], "__file__")  # Then it runs that again, changes and all.
     state = None if has_script else Packer().capture(with_seeds=False)
     return Arrival.of(state, sources.pinned_sources(whole=True))

@@ -43,7 +43,10 @@ class ModuleSnapshots:
         return place if place and read(sys.modules.get(place[0]), place[1]) is value else None
 
     def changes(self, name: str, *, renews: bool, is_thorough: bool) -> list[Change]:
-        """With `renews`, the snapshot takes them in. Only if `is_thorough` are checksums compared."""
+        """What has changed in a module since its snapshot.
+
+        With `renews`, the snapshot is updated. Checksums are compared only if `is_thorough`.
+        """
         found: list[Change] = []
         self._containers_left = _CONTAINERS_MAX
         snapshot, module = self.modules[name], sys.modules.get(name)
@@ -115,7 +118,7 @@ class ModuleSnapshots:
 
 
 def _is_dunder(step: tuple[int, Any]) -> bool:
-    """Such as `__dataclass_fields__`, which describes a class and is no state of it."""
+    """Whether it is a name such as `__dataclass_fields__`, which describes a class and is no state of it."""
     return step[0] == ATTRIBUTE and str(step[1]).startswith("__") and str(step[1]).endswith("__")
 
 

@@ -96,7 +96,7 @@ def _file_of(module: str) -> list[str]:
 
 
 def for_actor(used: Iterable[str]) -> Sources:
-    """Only the modules that it uses, so that a restart runs the code that it began with."""
+    """Collect the modules that an actor uses, so that a restart runs the code that it began with."""
     collector = _Collector()
     for path in (path for name in sorted(used) for path in _file_of(name)):
         collector.add_file(path)
@@ -149,7 +149,7 @@ def _git_commit(folder: str) -> str | None:
 
 
 def _libraries() -> dict[str, str]:
-    """From the names of their metadata folders. `importlib.metadata` would read every one of them."""
+    """The installed versions, by the names of their metadata folders. `importlib.metadata` is slower."""
     versions: dict[str, str] = {}
     for folder in sys.path:
         if isinstance(folder, str) and imports.is_installed_file(os.path.join(folder, "_")):

@@ -34,7 +34,10 @@ class Archive(NamedTuple):
 
 
 class Sources(NamedTuple):
-    """It goes to every worker, so it is small. The archive is fetched only if a file may have changed."""
+    """The part of a run's source that goes to every worker.
+
+    It is small. The archive is fetched only if a file may have changed.
+    """
 
     checksums: dict[str, int]  # By absolute path, of the files that a worker is likely to import.
     names: list[str]  # Of the modules and packages, at any depth, that the other files belong to.
@@ -74,12 +77,12 @@ def _top_names(paths: Collection[str]) -> list[str]:
 
 
 def get_now(ref: ObjectRef[T]) -> T:
-    """On the session's thread, since an import cannot await, and its thread may be running a loop."""
+    """Get a shared value on the session's thread, since an import cannot await."""
     return asyncio.run_coroutine_threadsafe(get(ref), session.current().loop).result()
 
 
 class PinnedSources:
-    """In a worker."""
+    """Finds and reads the user's modules in a worker, as they were when the run began."""
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
@@ -191,7 +194,7 @@ def find_edit() -> str | None:
 
 
 def pinned_sources(*, whole: bool = False) -> Sources | None:
-    """With `whole`, they hold the archive itself, and not a reference to it."""
+    """This process's pinned sources. With `whole`, they hold the archive and not a reference to it."""
     if not isinstance(pinned := import_hooks.pinned, PinnedSources):
         return None
     if not whole:

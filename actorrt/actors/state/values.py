@@ -74,7 +74,10 @@ def _has_fixed_instances(kind: type) -> bool:
 
 
 def parts_of(value: Any) -> Parts | None:
-    """None for a value that counts as one piece: a library's object, or a large container."""
+    """A value's attributes and items.
+
+    None for a library's object or a large container, which is one piece.
+    """
     kind: Any = type(value)
     if kind is dict or kind is list:
         if len(value) > _ITEMS_MAX:

@@ -87,7 +87,7 @@ class CallExecutor:
         return None if any(it.is_replying() for it in callers) else sum(it.last_started for it in callers)
 
     def fence(self, node_id: str) -> None:
-        """Workers of a node that was declared dead may live on behind a partition, and may come back."""
+        """Refuse calls from a node that was declared dead. Its workers may live on behind a partition."""
         self._lost_nodes.add(node_id)
         for caller in [caller for caller, node in self._nodes_of.items() if node == node_id]:
             caller.connection.close()
@@ -160,7 +160,7 @@ class CallExecutor:
         return False
 
     def _catch_up(self, caller: Caller) -> None:
-        """Time has passed, in which the next call may have been cancelled."""
+        """Read what the caller has sent meanwhile, since it may have cancelled the next call."""
         for _ in range(_READS_MAX):
             if not caller.connection.read():
                 break

@@ -64,7 +64,7 @@ def _join_threads(patience_s: float | None) -> None:
 
 
 def _close_files() -> None:
-    """The collector lists only this worker's own objects, as the template's are frozen."""
+    """Flush and close this worker's files. The template's objects are frozen, so they are not listed."""
     objects = gc.get_objects()
     file_types = {kind for kind in set(map(type, objects)) if issubclass(kind, _io._IOBase)}
     files: list[Any] = [obj for obj in objects if type(obj) in file_types] if file_types else []

@@ -49,7 +49,7 @@ async def produce(caller: Caller, call_id: int, method: str, items: AsyncGenerat
 
 
 class PlainProducer:
-    """Takes one step at a time, each in the queue of plain calls."""
+    """Runs a plain generator one step at a time. Each step waits in the queue of calls."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A worker's part in warm starts: it teaches its template, and says when a fork was wrong."""
+"""A worker's part in warm starts: it reports its imports, and whether it should not have been forked."""
 
 from actorrt.actors import worker_state
 from actorrt.node import imports, protocol

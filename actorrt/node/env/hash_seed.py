@@ -1,4 +1,4 @@
-"""Gives all workers of a job one seed for the hashes of strings, so that their sets iterate in one order."""
+"""Gives a session's workers one seed for the hashes of strings, so that their sets iterate in one order."""
 
 import os
 import zlib
@@ -20,7 +20,7 @@ def variables(seed: int | None, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def hide() -> None:
-    """In that interpreter: take those variables back."""
+    """Restore the variables in the interpreter that was started with them."""
     if original := os.environ.get(_ORIGINAL):
         os.environ[_VARIABLE] = original[1:]
     elif original is not None:

@@ -18,7 +18,7 @@ _PREPARED_MAX = 64
 
 
 def mark_of(path: str) -> list[int] | None:
-    """Equal on two hosts for one file on a shared disk, and not for a copy."""
+    """A file's inode and ctime, which two hosts see alike on a shared disk, and not for a copy."""
     try:
         status = os.stat(path)
     except OSError:
@@ -93,7 +93,10 @@ class RuntimeEnvPreparer:
         return prepared
 
     def _uses_in_place(self, session_id: str, package: Package, scope: str) -> bool:
-        """Decided once for a job, as its marks fade when the files are edited."""
+        """Whether this node sees the caller's own folder.
+
+        It is decided once, since edits change the marks.
+        """
         if session_id in self._in_place or package["hash"] == "" or _is_here(package, scope == self._scope):
             self._in_place.add(session_id)
             return True

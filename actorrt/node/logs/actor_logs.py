@@ -1,4 +1,4 @@
-"""The logs of a node's plain actors, which outlast those for a while."""
+"""The logs of a node's plain actors, which are kept for a while after an actor has ended."""
 
 import os
 

@@ -22,7 +22,7 @@ class Lines:
         self._partial = b""
 
     def feed(self, data: bytes) -> list[str]:
-        """Empty `data` ends the stream."""
+        """Return the lines that `data` completes. Empty `data` ends the stream."""
         *lines, partial = (self._partial + (data or b"\n")).split(b"\n")
         self._partial = partial[-_LINE_BYTES_MAX:]
         # Of a progress bar that redraws itself only the last state counts.

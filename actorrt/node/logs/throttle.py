@@ -10,7 +10,7 @@ _NOTICE_S = 1.0
 
 
 class Throttle:
-    """`on_dropped` is told the number of bytes, at most once a second."""
+    """A token bucket of bytes. `on_dropped` is told how many were dropped, at most once a second."""
 
     def __init__(self, on_dropped: Callable[[int], None]) -> None:
         self._on_dropped = on_dropped

@@ -10,7 +10,7 @@ from actorrt.node.template import randomness
 
 
 def reseed() -> None:
-    """`random` reseeds itself; these do not."""
+    """Seed the global generators of numpy and torch. That of `random` reseeds itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
@@ -29,7 +29,7 @@ def renew_private_entropy() -> None:
 
 
 def disarm_exit_handlers() -> None:
-    """What the template's imports want cleaned up at exit is the template's to clean."""
+    """Drop the exit handlers that the template's imports registered, since the template runs them."""
     atexit._clear()
     finalize: Any = weakref.finalize
     if finalize._registry:

@@ -246,7 +246,7 @@ class Template:
             self._spares.pop()[1].close()  # At which it exits.
 
     def _fork(self, unrelated_fds: Sequence[int] = ()) -> tuple[int, socket.socket]:
-        """Returns the child's pid and a line to it. The child raises `_Assigned` once it has work."""
+        """Return the child's pid and a socket to it. The child raises `_Assigned` once it has work."""
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             if pid := self._fork_without_handlers():
@@ -262,7 +262,7 @@ class Template:
         raise _Assigned(control)
 
     def _fork_without_handlers(self) -> int:
-        """A worker may be told to stop before its first instruction, so signals wait until then."""
+        """Fork with signals blocked, since a worker may be told to stop before it has reset the handlers."""
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, self._signal_handlers)
         try:
             if not (pid := fork_safety.fork()):

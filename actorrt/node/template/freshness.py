@@ -22,7 +22,10 @@ def stamp_of(path: str) -> Stamp:
 
 
 class Freshness:
-    """The folders on the import path are checked before every fork: installers always touch them."""
+    """Watches a template's files.
+
+    The folders on the import path are checked before every fork, since installers always touch them.
+    """
 
     def __init__(self) -> None:
         self._folders = {folder: stamp_of(folder) for folder in sys.path}

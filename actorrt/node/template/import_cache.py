@@ -15,7 +15,10 @@ PROGRAMS_MAX = 200
 
 
 class ImportCache:
-    """Only a cache: if it cannot be read or written, the run learns again."""
+    """One program's imports by kind of worker.
+
+    If the file cannot be read or written, they are found again.
+    """
 
     def __init__(self, profile: Profile) -> None:
         key = hashlib.sha256(pack([profile["executable"], profile["program"]])).hexdigest()[:32]

@@ -23,7 +23,10 @@ class _VariableChange(NamedTuple):
 
 
 class ImportGuard:
-    """It wraps `os.putenv`, not an audit hook, which would tax every `open` and `id` for good."""
+    """Watches a worker's variables and imports.
+
+    It wraps `os.putenv`, since an audit hook would slow every `open` and `id` for good.
+    """
 
     def __init__(self) -> None:
         self._putenv, self._unsetenv = os.putenv, os.unsetenv
@@ -36,12 +39,15 @@ class ImportGuard:
         self._changes: dict[str, _VariableChange] = {}
 
     def watch_imports(self) -> None:
-        """In a template, once for all of its forks. It has no effect until `install`."""
+        """Hook import statements in a template, for all of its forks. This has no effect until `install`."""
         if preloaded.has_libraries or preloaded.readers:
             self.stop_watching = watch_statements(self._on_import)
 
     def install(self, on_new_entries: Callable[[], None]) -> None:
-        """`on_new_entries` is called when the recorder holds something that the next worker needs."""
+        """Start watching.
+
+        `on_new_entries` is called when the recorder has something that the next worker needs.
+        """
         self._on_new_entries = on_new_entries
         vars(os).update(putenv=self._put, unsetenv=self._unset)
 

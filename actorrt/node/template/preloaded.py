@@ -65,7 +65,7 @@ class Preloaded:
         self._prefix_readers: dict[str, set[str]] = {}
         self._writes: list[_Write] = []
         self._writes_behind: dict[str, set[int]] = {}  # By package: those that its imports have led to.
-        self._imports: dict[str, set[str]] = {}  # Few jobs need them, so they are worked out on demand.
+        self._imports: dict[str, set[str]] = {}  # Seldom needed, so it is worked out on demand.
         self._replayed: set[int] = set()
         self._loading: list[str] = []
         self._writes_seen: dict[str, frozenset[int]] = {}  # By module: those in force when it was loaded.
@@ -126,7 +126,10 @@ class Preloaded:
         return (found[0][0], self.importers_of(set[str]().union(*(it[1] for it in found)))) if found else None
 
     def _find_side_effects(self, preload: Sequence[str]) -> Iterator[tuple[str, set[str]]]:
-        """A change to other packages is allowed only if the worker is sure to import its author."""
+        """The modules with side effects.
+
+        One that changes others may stay if the worker is sure to import it.
+        """
         for module, deed in self._random_users.items():
             yield f"{module} {deed} on import, so it is not preloaded", {module}
         modules = assignments.modules_of(preload)

@@ -49,7 +49,7 @@ _numpy_entropy: dict[int, str | None] = {}  # With the module that asked for it.
 
 
 def reseed() -> None:
-    """In a fork."""
+    """In a fork, seed again the generators that the system had seeded."""
     for generator in _lasting_randoms:
         random.Random.seed(generator)
     for bit_generator in _bit_generators:
@@ -172,7 +172,10 @@ def _is_among(seed: object, literals: list[object]) -> bool:
 
 
 def _hook_numpy(module: ModuleType) -> None:
-    """numpy's classes cannot be patched. But a bit generator asks its module for a lock, and for entropy."""
+    """Watch new bit generators by their requests for a lock and for entropy.
+
+    The classes cannot be patched.
+    """
     names = vars(module)
     lock_name = "RLock" if "RLock" in names else "Lock"
     if lock_name not in names or "randbits" not in names:
@@ -211,7 +214,7 @@ def sweep() -> None:
 
 
 def _judge_bit_generators() -> None:
-    """Only once the imports are over, as they may use a generator or seed it again."""
+    """Decide which to reseed. This waits until the imports are over, as they may use or seed one."""
     process_wide = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
     unexplained = dict(_numpy_entropy)
     for new in _new:

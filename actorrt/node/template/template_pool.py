@@ -19,7 +19,7 @@ from actorrt.wire.frames import unpack
 from actorrt.wire.schemas import ActorSpec, Profile
 
 IDLE_S_MAX = 300.0
-IDLE_TEMPLATES_MAX = 4  # For each job.
+IDLE_TEMPLATES_MAX = 4  # For each session.
 IDLE_GPU_TEMPLATES_MAX = 8  # Besides those, as each GPU may have one.
 
 
@@ -106,7 +106,7 @@ class TemplateProcess:
         return [it for it in entries if it not in left_out and it.partition(".")[0] not in left_out]
 
     def withdraw(self, worker: Forkable) -> None:
-        """Its channels are closed, so a fork that still happens ends at once."""
+        """Forget a worker's request. Its channels are closed, so a fork that still happens ends at once."""
         self._unforked.pop(worker.id, None)
         self._end_if_done()
 
@@ -165,7 +165,7 @@ class TemplateProcess:
 
 
 class TemplatePool:
-    """The templates of one job, one for each profile.
+    """The templates of one session, one for each profile.
 
     An import may start CUDA, so a template sees either no GPU or exactly those of the workers that it forks.
     """
@@ -252,14 +252,17 @@ class TemplatePool:
         *,
         keeps_gpus: bool,
     ) -> None:
-        """Unless the job keeps its GPUs, a template that sees some imports only while a worker waits."""
+        """Cache what a worker has imported, and have its template import that.
+
+        A template that sees GPUs does so at once only if the run keeps them, or else for the next worker.
+        """
         if kind not in self.cold_kinds:
             self.import_cache_for(unpack(packed_profile)).add(kind, modules)
             if template and not template.retired and (keeps_gpus or not template.sees_gpus):
                 template.send_cached_imports(kind)
 
     def tidy(self, *, session_ended: bool = False) -> None:
-        """Save what was learned, and end the templates that are no longer worth their memory."""
+        """Save the import caches, and end the templates that are no longer worth their memory."""
         for cache in self._caches.values():
             cache.save()
         idle = sorted((t for t in self._current.values() if t.is_idle), key=lambda t: -t.idle_since_s)

@@ -569,7 +569,9 @@ async def test_a_library_that_changes_another_is_preloaded_for_a_class_that_uses
     assert await (await actorrt.spawn(Importer, "host")).read("REGISTRY") == {}
 
 
-async def test_all_workers_of_a_job_share_a_hash_seed_that_their_variables_do_not_show(cluster, monkeypatch):
+async def test_all_workers_of_a_session_share_a_hash_seed_that_their_variables_do_not_show(
+    cluster, monkeypatch
+):
     def observe():
         return hash("text"), {name: value for name, value in os.environ.items() if "HASHSEED" in name}
 
@@ -624,7 +626,7 @@ async def test_a_workers_exit_leaves_what_its_template_made(library, tmp_path):
     assert not os.path.exists(path)
 
 
-async def test_a_failed_cuda_fork_turns_the_whole_job_cold(cluster):
+async def test_a_failed_cuda_fork_turns_the_whole_session_cold(cluster):
     def fail_as_torch_does():
         raise RuntimeError(
             "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing..."

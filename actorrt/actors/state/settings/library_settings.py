@@ -44,7 +44,7 @@ def _keywords(getter: str, setter: str, key: str, default: Any) -> Setting:
 
 
 def _default_device(torch: Any) -> str | None:
-    """Only its type, as a worker has GPUs of its own."""
+    """The type of torch's default device. Its index is left out, since a worker has its own GPUs."""
     context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
     return context and str(context.device.type)
 
@@ -230,7 +230,7 @@ def _group_of(library: str) -> SettingsGroup:
 def _options(
     library: str, current: Callable[[Any], Any], defaults: Callable[[Any], Any], write: Callable[..., object]
 ) -> SettingsGroup:
-    """For a library that lists its options and their defaults."""
+    """The group of settings of a library that lists its options and their defaults."""
 
     def read(module: Any) -> Iterator[tuple[str, Any, Any]]:
         usual = defaults(module)

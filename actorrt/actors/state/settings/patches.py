@@ -20,7 +20,7 @@ _OF_THE_PROCESS = ("sys", "os", "actorrt", "__main__")
 
 @functools.lru_cache(maxsize=4096)
 def _targets_in(source: str) -> list[tuple[bool, list[str]]]:
-    """Each with whether it is assigned at the top level."""
+    """The dotted names that this source assigns to, each with whether that is at the top level."""
     found = dict.fromkeys(re.findall(_TARGET, source))
     return [(not indent, target.split(".")) for indent, target in found if not target.startswith("self.")]
 
