@@ -1,6 +1,5 @@
 """Running a user's Python script in this process, as `python script.py` or `python -m module` would."""
 
-import ast
 import builtins
 import contextlib
 import os
@@ -42,29 +41,6 @@ def path_of_script(arguments: list[str] | None) -> Iterator[None]:
         yield
     finally:
         sys.path[:] = path
-
-
-def leading_imports(arguments: list[str]) -> list[str]:
-    """What the script imports at its top level, up to where it may begin to set variables for them."""
-    stem = arguments[1].replace(".", "/") if arguments[0] == "-m" else None
-    modules: list[str] = []
-    for path in [arguments[0]] if stem is None else [f"{stem}.py", f"{stem}/__main__.py"]:
-        with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError), open(path, "rb") as file:
-            for statement in ast.parse(file.read()).body:
-                if isinstance(statement, ast.Import):
-                    modules += [alias.name for alias in statement.names]
-                elif isinstance(statement, ast.ImportFrom):
-                    modules += [statement.module] if statement.module and not statement.level else []
-                elif not isinstance(statement, ast.FunctionDef | ast.ClassDef) and _may_prepare(statement):
-                    break
-    return modules
-
-
-def _may_prepare(statement: ast.stmt) -> bool:
-    return any(
-        getattr(node, "attr", getattr(node, "id", "")) in ("environ", "putenv", "sys")
-        for node in ast.walk(statement)
-    )
 
 
 def run_main(arguments: list[str]) -> None:

@@ -192,11 +192,7 @@ class Stay:
                 {name: value for name, value in overrides.items() if name not in os.environ}
             )
         is_named = self._head.listener and rendezvous.backend == "static" and rendezvous.host == "localhost"
-        imports = (
-            assignment_search.in_script(command) + scripts.leading_imports(command)
-            if settings.is_script
-            else []
-        )
+        imports = assignment_search.in_script(command) if settings.is_script else []
         return Agent(
             node_id=self._node_id,
             job=session.current().id,

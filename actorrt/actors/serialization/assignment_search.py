@@ -70,7 +70,7 @@ def in_pickle(definitions: Iterable[Any], modules: Iterable[str]) -> list[str]:
 
 
 def in_script(arguments: list[str]) -> list[str]:
-    """What a script imports before it can have set a variable, and then its assignments, if it has any."""
+    """What a script imports before it can have set a variable, and then its assignments."""
     from actorrt.actors.scripts import import_root  # Its imports would slow every worker's start.
 
     search = _Search(import_root(arguments))
@@ -83,7 +83,7 @@ def in_script(arguments: list[str]) -> list[str]:
         ):
             search.add_top(compile(file.read(), arguments[0], "exec", dont_inherit=True), "", False)
     found = search.finish()
-    return [*search.leading_imports, *found] if found else []
+    return [*search.leading_imports, *found]
 
 
 def _is_own(name: str) -> bool:

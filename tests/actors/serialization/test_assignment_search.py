@@ -49,8 +49,8 @@ def test_the_ways_to_set_a_variable(tmp_path, statement, expected, in_function):
             ["json", "os", "csv", "B=2"],
         ),
         ("if x:\n    import json\nimport setter", ["os", "A=1"]),
-        ("import tools.env", []),
-        ("import broken, absent", []),
+        ("import tools.env", ["os"]),
+        ("import broken, absent", ["absent"]),
     ],
 )
 def test_a_script_is_followed_into_its_own_modules(tmp_path, monkeypatch, source, expected):
