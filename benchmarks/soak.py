@@ -15,7 +15,7 @@ import psutil
 
 import actorrt
 from actorrt.head.server import COMPACT_BYTES_MIN
-from actorrt.storage.journal import segment_numbers
+from actorrt.storage.journal.segments import segment_numbers
 from actorrt.testing import Cluster
 from benchmarks.usercode.mortal import Mortal
 from benchmarks.workloads.checks import require, require_equal

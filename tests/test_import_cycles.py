@@ -5,7 +5,7 @@ import graphlib
 import grimp
 
 # These packages still have a circle. Delete a name once its package has none.
-EXCEPTIONS = {"elastic", "head", "jobs", "runs", "storage", "train", "tune", "wire"}
+EXCEPTIONS = {"elastic", "jobs", "runs", "train", "tune"}
 
 
 def test_no_modules_import_each_other_in_a_circle():

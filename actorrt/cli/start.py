@@ -13,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.cli.flags import parse_resources
 from actorrt.cli.seconds import Seconds
 from actorrt.cli.status import describe_resources

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.cluster import registry
 from actorrt.cluster.admin import Observer
 from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address

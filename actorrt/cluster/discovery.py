@@ -2,7 +2,7 @@
 
 import os
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.errors import ActorrtError
 from actorrt.wire import sockets
 

@@ -7,7 +7,7 @@ import socket
 from typing import TYPE_CHECKING, NamedTuple
 
 from actorrt._util import linux
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.storage.files import replace_file
 
 if TYPE_CHECKING:

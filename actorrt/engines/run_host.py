@@ -23,7 +23,7 @@ from actorrt.runs.text import tell
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
 from actorrt.wire.auth import tokens
-from actorrt.wire.schemas import Prospect
+from actorrt.wire.schemas import ExpectedNodeType
 
 _POLL_S = 0.02
 _REFRESH_S = 1.0
@@ -175,8 +175,8 @@ class _Nodes:
                     f"After {JOIN_S_MAX:g} s only {progress}. They must be able to reach {head.address}."
                 )
             if self._states and waited_s - asked_s > _REFRESH_S:
-                asked_s, (_, units, prospects) = waited_s, await self._look()
-                if sum(prospect["most"] for prospect in prospects) < least:
+                asked_s, (_, units, expected_types) = waited_s, await self._look()
+                if sum(expected_type["most"] for expected_type in expected_types) < least:
                     why = next((unit.reason for unit in units.values() if unit.reason), "a daemon has ended")
                     raise EngineError(f"Only {progress}, and not all will: {why}. See the lines above.")
             if waited_s > _NOTICE_S and not has_told:
@@ -187,10 +187,12 @@ class _Nodes:
 
     async def expect_the_rest(self) -> bool:
         """Tell the head which nodes are due, so that requests wait. Returns whether the run can go on."""
-        phases, units, prospects = await self._look()
-        await self._head.request(m.Expect(self._run.name, prospects, None))
+        phases, units, expected_types = await self._look()
+        await self._head.request(m.Expect(self._run.name, expected_types, None))
         has_ended = all(unit.phase == "ended" for unit in units.values())
-        return any(prospect["most"] for prospect in prospects) or not ("draining" in phases or has_ended)
+        return any(expected_type["most"] for expected_type in expected_types) or not (
+            "draining" in phases or has_ended
+        )
 
     async def watch(self, pid: int) -> None:
         """Send the command SIGTERM once all nodes are leaving. Slurm warns only the nodes of a preemption."""
@@ -200,21 +202,23 @@ class _Nodes:
             say("Every node is leaving or gone. The script is sent SIGTERM.")
             send_signal(pid, signal.SIGTERM)
 
-    async def _look(self) -> tuple[set[str], dict[str, UnitState], list[Prospect]]:
+    async def _look(self) -> tuple[set[str], dict[str, UnitState], list[ExpectedNodeType]]:
         units = await self._states() if self._states else None
         nodes = await self._head.inspect(nodes_only=True)
-        prospects = expected_nodes(self._run, nodes, units, time.monotonic() - self._began_s > JOIN_S_MAX)
-        return {node["state"] for node in nodes}, units or {}, prospects
+        expected_types = expected_nodes(
+            self._run, nodes, units, time.monotonic() - self._began_s > JOIN_S_MAX
+        )
+        return {node["state"] for node in nodes}, units or {}, expected_types
 
 
 def expected_nodes(
     run: ClusterRun, nodes: Sequence[dict[str, Any]], units: Mapping[str, UnitState] | None, is_late: bool
-) -> list[Prospect]:
+) -> list[ExpectedNodeType]:
     """How many nodes of each group the run can still have, by what its head and its engine say.
 
     `units` is None if the engine replaces nodes. If `is_late`, nodes that have not joined are not counted.
     """
-    prospects: list[Prospect] = []
+    expected_types: list[ExpectedNodeType] = []
     for name, group in run.units.items():
         seen = [node for node in nodes if (node["origin"] or {}).get("type") == group.type]
         resources = request_bundle(None, None, seen[0]["resources"] if seen else group.resources)
@@ -226,5 +230,5 @@ def expected_nodes(
             ended = group.count if unit.phase == "ended" else max(unit.nodes_ended, phases.count("dead"))
             staying = sum(phase not in _LEAVING for phase in phases)
             most = staying if is_late else max(staying, group.count - ended - phases.count("draining"))
-        prospects.append({"type": group.type, "resources": resources, "labels": labels, "most": most})
-    return prospects
+        expected_types.append({"type": group.type, "resources": resources, "labels": labels, "most": most})
+    return expected_types

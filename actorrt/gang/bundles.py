@@ -15,7 +15,7 @@ BundlesArgument = Mapping[str, float] | Sequence[Mapping[str, float]] | None
 
 
 def trial_bundles(num_cpus: float | None, num_gpus: float | None, resources: BundlesArgument) -> Bundles:
-    """One bundle has one CPU unless it names CPUs. A list is taken as it is."""
+    """A trial's bundles. A single one gets one CPU unless it names CPUs, and a list is taken as it is."""
     if isinstance(resources, list | tuple):
         if num_cpus is not None or num_gpus:
             raise ValueError("With a list of bundles in resources, name CPUs and GPUs there, not by keyword.")
@@ -32,12 +32,12 @@ def trial_bundles(num_cpus: float | None, num_gpus: float | None, resources: Bun
 
 
 def needs_group(bundles: Bundles, always: bool) -> bool:
-    """A lone bundle needs none: the rank's own reservation is that bundle."""
+    """Whether the gang needs a placement group. A single bundle is simply the rank's own resources."""
     return any(bundles if always else bundles[1:])
 
 
 class GangRequest:
-    """For a team, each bundle is one rank's."""
+    """The placement request and worker options of a gang. If it is distributed, each rank has a bundle."""
 
     def __init__(
         self,

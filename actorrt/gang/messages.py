@@ -7,14 +7,14 @@ import msgpack
 
 from actorrt.wire.frames import pack
 
-# A controller answers a waiting rank with the next iteration at which to wait for a ruling, or these.
+# A controller answers a waiting rank with the next iteration at which to wait for a decision, or these.
 STOP = -1
 SAVE = -2  # Save the round that was just reported, in a report with no metrics, and wait again.
 NEVER = 1 << 62
 
 # What a report waits for. Each level includes those before it.
 NO_WAIT = 0
-WAIT_FOR_DECISION = 1  # Its round has closed and been ruled on.
+WAIT_FOR_DECISION = 1  # Its round has closed, and the controller has decided on it.
 WAIT_FOR_WINDOW = 2  # The checkpoints of earlier rounds are committed.
 WAIT_FOR_DISK = 3  # Its own round is durable.
 
@@ -79,7 +79,7 @@ def is_echo(failure: Failure) -> bool:
 
 
 def pack_report(*fields: object) -> bytes:
-    """Those of a `Report`, which is not built, as this is on every report's path."""
+    """Pack the fields of a `Report` without building one, to keep each report cheap."""
     return pack(fields)
 
 
@@ -88,7 +88,7 @@ def unpack_report(payload: bytes) -> Report:
 
 
 def pack_plain(value: object) -> bytes:
-    """On any thread."""
+    """Unlike `pack`, this shares no packer, so any thread may call it."""
     payload: bytes = msgpack.packb(value, unicode_errors="surrogatepass")
     return payload
 

@@ -1,4 +1,4 @@
-"""Turning what a user's function reports into plain data."""
+"""Turns what a user's function reports into plain data."""
 
 import reprlib
 from collections.abc import Iterable, Mapping

@@ -81,14 +81,14 @@ def _pickled(whole: object, function: Callable[..., Any], what: str, packer: Pac
 
 
 def collect_sources(used: Collection[str], words: Sequence[str] = ()) -> Sources:
-    """A run that another run's worker starts has that run's source."""
+    """The source that a run pins. One that starts inside another run's worker takes that run's."""
     from actorrt.actors.state import source_collector  # Not in every rank.
 
     return pinned_sources() or source_collector.for_run(used, words)
 
 
 def pack_data(data: Mapping[str, Any] | None) -> list[pickle.PickleBuffer]:
-    """Pickles data for a `ProgramHolder`, which must not load it: it has no GPU for its CUDA tensors."""
+    """Pickle data for a `ProgramHolder`, which must not load it since it has no GPU for CUDA tensors."""
     try:
         return [pickle.PickleBuffer(part) for part in dump_buffers(dict(data), 0)] if data else []
     except Exception as error:

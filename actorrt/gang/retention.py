@@ -53,7 +53,7 @@ class CheckpointManager:
         return [loser.name for loser in losers if loser is not latest and loser.name not in in_use]
 
     def misspelling(self, history: Sequence[dict[str, Any]]) -> str | None:
-        """Why nothing may be deleted, if no result has had the metric, and the last has a name like it."""
+        """An error message if no result has the metric, and the last has a name like it."""
         metric = self.config.metric
         if metric is None or self.best is not None or self._has_seen_metric or not history:
             return None

@@ -1,8 +1,8 @@
-"""A rank's line to its controller: ordinary actor calls on an ordinary connection, but with no event loop.
+"""A rank's blocking calls to its controller. They are ordinary actor calls, made with no event loop.
 
 A handle would do, but a rank is a fresh process that may live for milliseconds, and a handle's first call
 sets up a session, a loop and a thread. A rank needs none of what those are for: it dies with its
-controller, so there is no restart to follow. Any thread may use a line, one at a time.
+controller, so there is no restart to follow. Any thread may use a connection, one at a time.
 """
 
 import os
@@ -126,7 +126,7 @@ class SyncConnection:
 class ControllerClient:
     """Puts a rank's questions to its controller, from any thread or signal handler.
 
-    Each takes a line that is idle, so none waits behind another.
+    Each takes a connection that is idle, so none waits behind another.
     """
 
     def __init__(self, endpoint: Endpoint, identity: tuple[int, int, int]) -> None:
@@ -139,13 +139,13 @@ class ControllerClient:
     def ask(self, *question: Any) -> Any:
         idle = self._idle.setdefault(os.getpid(), [])
         try:
-            line = idle.pop()
+            connection = idle.pop()
         except IndexError:
-            line = SyncConnection(self._endpoint)
+            connection = SyncConnection(self._endpoint)
         try:
-            answer = line.call("ask", *self._identity, pack_plain(question))
+            answer = connection.call("ask", *self._identity, pack_plain(question))
         except BaseException:
-            line.close()
+            connection.close()
             raise
-        idle.append(line)
+        idle.append(connection)
         return unpack_plain(answer)

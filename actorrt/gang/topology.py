@@ -1,4 +1,4 @@
-"""How the ranks of a gang work together, and where each of them sits."""
+"""The layout of a distributed gang: its settings, its ranks' slots, and their torchrun variables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,14 +14,14 @@ SERVICE_ROLES = ("ps", "evaluator")  # They never end by themselves.
 
 @dataclass(frozen=True, kw_only=True)
 class DistributedConfig:
-    """A gang with no team is a lone trial, which meets nobody and has no ranks' variables."""
+    """The settings of a distributed gang. Without them, a gang is one process with no rank variables."""
 
     backend: str | None = None
     strategy: str = "PACK"
     selectors: list[dict[str, str]] = field(default_factory=lambda: [{}])
     progress_timeout_s: float | None = None
     grace_s: float = PREEMPTION_GRACE_S
-    roles: tuple[tuple[str, int], ...] = ()  # Each rank's job name and task index, services last.
+    roles: tuple[tuple[str, int], ...] = ()  # Each rank's TensorFlow job name and task index, services last.
 
     @property
     def services(self) -> int:
@@ -56,7 +56,7 @@ def slots_of(view: GroupView) -> list[Slot]:
 
 
 def in_rank_order(slots: Sequence[Slot], distributed: DistributedConfig) -> list[Slot]:
-    """Node by node, the longest held first, so that survivors keep their order. A role has its own bundle."""
+    """Order slots by node, the longest held first, so that survivors keep their order; roles, by bundle."""
     if distributed.roles:
         return sorted(slots)
     return [slot for on_node in by_node(slots).values() for slot in on_node]
@@ -80,7 +80,7 @@ def positions_of(slots: Sequence[Slot]) -> list[RankPosition]:
 
 
 def has_mig_slices(on_node: Sequence[Slot]) -> bool:
-    """CUDA gives a process only one slice, however many it sees, and NCCL cannot connect slices."""
+    """Whether any GPU is a MIG slice. A process can use only one slice, and NCCL cannot connect them."""
     return any(is_mig_slice(gpu) for slot in on_node for gpu in slot.gpus)
 
 
@@ -91,7 +91,7 @@ def shared_gpus(on_node: Sequence[Slot]) -> list[str]:
 
 
 def rank_variables(place: RankPosition, node_count: int, master_host: str) -> dict[str, str]:
-    """Those of torchrun that follow from the slots. MASTER_PORT is set once rank 0 has claimed one."""
+    """The torchrun variables that follow from the slots. MASTER_PORT is set once rank 0 has claimed one."""
     values: dict[str, Any] = {
         "RANK": place.rank,
         "WORLD_SIZE": place.world_size,
@@ -113,7 +113,7 @@ def elastic_variables(run_id: str, restart_count: int, max_restarts: int) -> dic
 
 
 def common_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
-    """What all ranks set or, with None, unset."""
+    """The variables that all ranks set or, with None, unset."""
     outer = [name for name in environment if is_engine_rank_variable(name)]
     handling = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
     return {**dict.fromkeys(outer), handling: environment.get(handling, "1")}

@@ -1,6 +1,7 @@
 """The head as a synchronous state machine: messages and ticks in, records and messages out.
 
-This part keeps membership, of nodes and of clients, and routes everything else.
+This part tracks which nodes and clients are members, and routes everything else. A session is one program
+that has joined the cluster, with all its workers. Its id is under the key "job" in an actor's spec.
 """
 
 from collections.abc import Iterable
@@ -8,11 +9,12 @@ from collections.abc import Iterable
 from actorrt.errors import ActorrtError
 from actorrt.head import records as r
 from actorrt.head.deadlocks import Deadlocks
-from actorrt.head.effects import Asker, Effects
-from actorrt.head.object_locations import Holdings
+from actorrt.head.effects import Effects, ReplyTo
+from actorrt.head.entries import ActorEntry, NodeEntry
+from actorrt.head.object_locations import ObjectLocations
 from actorrt.head.overview import list_nodes, overview
-from actorrt.head.placement.expected_nodes import Expectations, is_idle, node_loads
-from actorrt.head.state import Actor, ClusterState, Node
+from actorrt.head.placement.expected_nodes import ExpectedNodes, is_idle, node_loads
+from actorrt.head.state import ClusterState
 from actorrt.head.supervisor import Supervisor
 from actorrt.wire import messages as m
 from actorrt.wire.codec import Message
@@ -20,15 +22,15 @@ from actorrt.wire.frames import ProtocolError
 from actorrt.wire.schemas import NODE_TIMEOUT_S, Demand, worker_id
 
 TICK_S = 0.1
-RECONNECT_GRACE_S = 0.4  # A peer whose connection broke, but which lives, dials again well within it.
-JOB_RECONNECT_GRACE_S = 2.0
+RECONNECT_GRACE_S = 0.4  # A live peer whose connection broke reconnects well within this time.
+SESSION_RECONNECT_GRACE_S = 2.0
 WAITING_NOTICE_S = 5.0
 EARMARK_REVIEW_S = 1.0
 HEARTBEAT_S_MAX = 1.0
 _HEARTBEATS_PER_TIMEOUT = 5
 _STALL_S = 0.25
 _LOST_NODES_TOLD = 32
-_GIVEN_UP = m.Refused("The head has given this process up for dead, and has ended what it created.")
+_DECLARED_DEAD = m.Refused("The head has given this process up for dead, and has ended what it created.")
 
 
 class HeadCore:
@@ -38,35 +40,36 @@ class HeadCore:
         self.state = ClusterState()
         for record in history:
             self.state.apply(record)
-        # The core's own clock stands still while the head does, so a pause condemns nobody.
+        # This clock counts only the time that the head was running, so that a stalled head
+        # does not declare healthy nodes dead.
         self._clock_s = 0.0
         self._last_seen_s = now_s
         self._node_timeout_s = node_timeout_s
         self._effects = Effects(self.state)
-        self._holdings = Holdings(self.state, self._effects)
-        self._supervisor = Supervisor(self.state, self._effects, self._holdings, self._clock_s)
+        self._locations = ObjectLocations(self.state, self._effects)
+        self._supervisor = Supervisor(self.state, self._effects, self._locations, self._clock_s)
         self._placer = self._supervisor.placer
         self._owners: dict[str, str | None] = {}  # By connected client.
         self._deadlines = dict.fromkeys(
-            [*self.state.nodes, *self.state.jobs],
+            [*self.state.nodes, *self.state.sessions],
             (node_timeout_s, "did not come back after the head restarted"),
         )
         self._awaited_nodes = set(self.state.nodes)  # Nothing is placed until they report or expire.
         self._placer.unreachable.update(self.state.nodes)
-        self._expectations = Expectations(self.state, self._effects)
+        self._expected = ExpectedNodes(self.state, self._effects)
         self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor, self._tell_its_node)
-        self._ending_jobs: set[str] = set()
+        self._ending_sessions: set[str] = set()
         self._earmarks_due_s = 0.0
 
     def take_effects(self) -> tuple[list[Message], list[tuple[str, Message]]]:
         """Finish deciding, and hand over the records to write and then the messages to send."""
         if not self._awaited_nodes:
             self._supervisor.place()
-        for job in sorted(self._ending_jobs):
-            if job not in self.state.doomed_by_job:
-                self._ending_jobs.remove(job)
-                self._effects.happened("ended", job)
-                self._tell_nodes(m.Departed(job))
+        for session_id in sorted(self._ending_sessions):
+            if session_id not in self.state.doomed_by_session:
+                self._ending_sessions.remove(session_id)
+                self._effects.happened("ended", session_id)
+                self._tell_nodes(m.Departed(session_id))
         return self._effects.take()
 
     def tick(self, now_s: float) -> None:
@@ -77,8 +80,8 @@ class HeadCore:
                 if peer in self.state.nodes:
                     self._lose_node(self.state.nodes[peer], reason)
                 else:
-                    self._close_job(peer)
-        for source in self._expectations.lapsed(self._clock_s):
+                    self._close_session(peer)
+        for source in self._expected.lapsed(self._clock_s):
             self._expect(m.Expect(source, [], None))
         self._notice_long_waits()
         if not self._awaited_nodes:
@@ -96,8 +99,8 @@ class HeadCore:
             del self._owners[peer]
             self._supervisor.forget_watcher(peer)
             self._deadlocks.forget(peer)
-            if peer in self.state.jobs:
-                self._deadlines[peer] = (self._clock_s + JOB_RECONNECT_GRACE_S, "")
+            if peer in self.state.sessions:
+                self._deadlines[peer] = (self._clock_s + SESSION_RECONNECT_GRACE_S, "")
 
     def on_message(self, peer: str, message: Message, now_s: float) -> None:
         self._advance(now_s)
@@ -151,24 +154,24 @@ class HeadCore:
             self._on_report(node_id, m.decode(report))
         workers = {(actor_id, incarnation) for actor_id, incarnation in join.workers}
         self._supervisor.reconcile(node, workers)
-        self._holdings.on_join(node_id, join.object_holders)
+        self._locations.on_join(node_id, join.object_holders)
 
     def _lately_lost(self) -> list[str]:
         return list(self.state.lost_nodes)[-_LOST_NODES_TOLD:]
 
-    def _forget_former_head_node(self, new: Node) -> None:
-        """A head that starts with a new daemon has outlived its old one, and need not wait for it."""
+    def _forget_former_head_node(self, new: NodeEntry) -> None:
+        """Give up the former head's node when a new head node joins, since it will not come back."""
         for node_id in sorted(self._awaited_nodes if new.spec["is_head"] else ()):
             if self.state.nodes[node_id].spec["is_head"]:
                 self._lose_node(self.state.nodes[node_id], "ended with the former head")
 
-    def _drain(self, node: Node, grace_s: float) -> None:
+    def _drain(self, node: NodeEntry, grace_s: float) -> None:
         if node.drain is None or grace_s < node.drain.grace_s:
             self._effects.commit(r.NodeDraining(node.id, grace_s))
             self._supervisor.on_draining(node)
 
     def _expect(self, expect: m.Expect) -> Demand | None:
-        if self._expectations.renew(expect, self._clock_s):
+        if self._expected.renew(expect, self._clock_s):
             self._supervisor.on_node_added()
             self._supervisor.on_sites_changed()
         if expect.report is None:
@@ -181,8 +184,8 @@ class HeadCore:
                 self._supervisor.on_ready(node_id, report)
             case m.WorkerGone():
                 self._supervisor.on_gone(node_id, report)
-            case m.Output(job):
-                self._effects.send(job, report)
+            case m.Output(session_id):
+                self._effects.send(session_id, report)
             case m.Heartbeat(reports, shunned_devices, usage):
                 node = self.state.nodes[node_id]
                 node.pool.shunned, node.usage = shunned_devices, usage or node.usage
@@ -196,24 +199,24 @@ class HeadCore:
             case m.WorkerActivity(actor_id, activity):
                 self._effects.happened("activity", actor_id, activity)
             case m.HoldsObjects(owner):
-                self._holdings.on_holds(node_id, owner)
+                self._locations.on_holds(node_id, owner)
             case m.Dropped(object_id):
-                self._holdings.on_dropped(node_id, object_id)
+                self._locations.on_dropped(node_id, object_id)
             case _:
                 raise ProtocolError(f"a node sent {type(report).__name__}")
 
-    def _lose_node(self, node: Node, reason: str) -> None:
+    def _lose_node(self, node: NodeEntry, reason: str) -> None:
         self._deadlines.pop(node.id, None)
         self._placer.unreachable.discard(node.id)
         self._awaited_nodes.discard(node.id)
-        # Workers outlive a daemon that is only silent. They must hear this before what follows from it.
+        # The workers of a silent daemon may still run. Tell them before their actors restart elsewhere.
         for actor in node.actors.values():
             if (client := worker_id(actor.id, actor.incarnation)) in self._owners:
-                self._effects.send(client, _GIVEN_UP)
+                self._effects.send(client, _DECLARED_DEAD)
         self._supervisor.lose_node(node, reason)
-        self._holdings.node_gone(node.id)
+        self._locations.node_gone(node.id)
         self._effects.send(node.id, m.Refused(f"Node {node.id} was declared dead: it {reason}."))
-        for peer in (*self.state.nodes, *self.state.jobs):
+        for peer in (*self.state.nodes, *self.state.sessions):
             self._effects.send(peer, m.NodeGone(node.id))
 
     def _tell_nodes(self, message: Message) -> None:
@@ -231,7 +234,7 @@ class HeadCore:
 
     def _on_hello(self, hello: m.Hello) -> None:
         if hello.owner == hello.client_id and "." not in hello.client_id:
-            if hello.client_id not in self.state.jobs and not hello.returning:
+            if hello.client_id not in self.state.sessions and not hello.returning:
                 self._effects.commit(r.JobOpened(hello.client_id))
             self._deadlines.pop(hello.client_id, None)
             for node_id in self._lately_lost() if hello.returning else ():  # It may have missed the news.
@@ -239,83 +242,83 @@ class HeadCore:
         if hello.owner is None or self.state.is_live_owner(hello.owner):
             self._owners[hello.client_id] = hello.owner
         else:
-            self._effects.send(hello.client_id, _GIVEN_UP)
+            self._effects.send(hello.client_id, _DECLARED_DEAD)
 
-    def _close_job(self, job: str) -> None:
-        if job in self.state.jobs:
-            self._effects.commit(r.JobClosed(job))
-            self._supervisor.owner_gone(job)
-        self._ending_jobs.add(job)
+    def _close_session(self, session_id: str) -> None:
+        if session_id in self.state.sessions:
+            self._effects.commit(r.JobClosed(session_id))
+            self._supervisor.owner_gone(session_id)
+        self._ending_sessions.add(session_id)
 
-    def _on_question(self, asker: Asker, question: Message) -> None:
-        effects, supervisor, owner = self._effects, self._supervisor, self._owners[asker[0]] or ""
+    def _on_question(self, reply_to: ReplyTo, question: Message) -> None:
+        effects, supervisor, owner = self._effects, self._supervisor, self._owners[reply_to[0]] or ""
         match question:
             case m.Spawn() | m.Reserve() if not self.state.is_live_owner(owner):
                 effects.answer(
-                    asker, error=ActorrtError("This process's session has ended; it can create nothing.")
+                    reply_to, error=ActorrtError("This process's session has ended; it can create nothing.")
                 )
             case m.Spawn():
-                supervisor.spawn(asker, owner, question)
+                supervisor.spawn(reply_to, owner, question)
             case m.Kill(actor_id, grace_s):
-                effects.answer(asker, supervisor.watch(asker[0], actor_id))
+                effects.answer(reply_to, supervisor.watch(reply_to[0], actor_id))
                 if actor := self.state.actors.get(actor_id):
                     supervisor.kill(actor, "was killed on request", grace_s)
             case m.Watch(actor_id):
-                effects.answer(asker, supervisor.watch(asker[0], actor_id))
+                effects.answer(reply_to, supervisor.watch(reply_to[0], actor_id))
             case m.LookUp(name):
-                supervisor.look_up(asker, name)
+                supervisor.look_up(reply_to, name)
             case m.Reserve():
-                supervisor.reserve(asker, owner, question)
+                supervisor.reserve(reply_to, owner, question)
             case m.WatchGroup(group_id, known):
-                supervisor.watch_group(asker, group_id, known)
+                supervisor.watch_group(reply_to, group_id, known)
             case m.SignalWorker(actor_id):
                 self._tell_its_node(actor_id, question)
-                effects.answer(asker)
+                effects.answer(reply_to)
             case m.ReadStacks(actor_id):
-                effects.answer_later("stacks", actor_id, asker)
+                effects.answer_later("stacks", actor_id, reply_to)
                 if not self._tell_its_node(actor_id, question):
                     effects.happened("stacks", actor_id, "It is not running, or its node is out of reach.")
             case m.ReadActivity(actor_id):
-                effects.answer_later("activity", actor_id, asker)
+                effects.answer_later("activity", actor_id, reply_to)
                 if not self._tell_its_node(actor_id, question):
                     effects.happened("activity", actor_id)
             case m.Waiting(waits):
-                self._deadlocks.on_waiting(asker[0], waits)
-                effects.answer(asker)
+                self._deadlocks.on_waiting(reply_to[0], waits)
+                effects.answer(reply_to)
             case m.Release(group_id) if group_id in self.state.groups:
-                effects.answer_later("released", group_id, asker)
+                effects.answer_later("released", group_id, reply_to)
                 supervisor.release(self.state.groups[group_id], "was stopped with its placement group")
             case m.Release():
-                effects.answer(asker)
+                effects.answer(reply_to)
             case m.Free(object_id):
-                self._holdings.free(asker, object_id)
+                self._locations.free(reply_to, object_id)
             case m.Locate(scope) if self.state.nodes:
-                effects.answer(asker, self._locate(scope))
+                effects.answer(reply_to, self._locate(scope))
             case m.Locate(_, wait):
-                effects.answer_later("joined", "", asker) if wait else effects.answer(asker)
+                effects.answer_later("joined", "", reply_to) if wait else effects.answer(reply_to)
             case m.Expect():
-                effects.answer(asker, self._expect(question))
+                effects.answer(reply_to, self._expect(question))
             case m.Drain(node_id, only_if_idle=True) if not is_idle(self.state, node_id):
-                effects.answer(asker)
+                effects.answer(reply_to)
             case m.Drain(node_id, grace_s) if node_id in self.state.nodes:
                 self._drain(self.state.nodes[node_id], grace_s)
                 effects.send(node_id, m.Leave(grace_s, False))
-                effects.answer(asker, len(self.state.nodes[node_id].actors))
+                effects.answer(reply_to, len(self.state.nodes[node_id].actors))
             case m.Drain():
-                effects.answer(asker, 0)
+                effects.answer(reply_to, 0)
             case m.Dismiss(force):
                 self._tell_nodes(m.Leave(0, force))
-                for job in self.state.jobs:
-                    effects.send(job, m.Refused("The cluster was stopped."))
-                effects.answer(asker)
+                for session_id in self.state.sessions:
+                    effects.send(session_id, m.Refused("The cluster was stopped."))
+                effects.answer(reply_to)
             case m.Inspect(nodes_only=True):
-                effects.answer(asker, list_nodes(self.state, self._placer))
+                effects.answer(reply_to, list_nodes(self.state, self._placer))
             case m.Inspect():
-                scaling = self._expectations.overview()
-                effects.answer(asker, overview(self.state, self._placer, self._clock_s) | scaling)
+                scaling = self._expected.overview()
+                effects.answer(reply_to, overview(self.state, self._placer, self._clock_s) | scaling)
             case m.EndJob():
-                effects.answer_later("ended", owner, asker)
-                self._close_job(owner)
+                effects.answer_later("ended", owner, reply_to)
+                self._close_session(owner)
             case _:
                 raise ProtocolError(f"a client asked {type(question).__name__}")
 
@@ -325,13 +328,15 @@ class HeadCore:
         return [head["id"], max(specs, key=lambda spec: (spec["scope"] == scope, spec["is_head"]))]
 
     def _notice_long_waits(self) -> None:
-        """Tell each job, once a tick at most, of a request that has just waited for long."""
+        """Tell each session, once a tick at most, of a request that has just waited for long."""
         told: set[str] = set()
         for request in reversed(self._placer.newly_old(self._clock_s - WAITING_NOTICE_S)):
             requester = request.requester
-            # A task waits by its controller's design, unless holders may be waiting for each other.
+            # A controller queues its tasks on purpose. That is news only if their creator holds resources.
             by_design = (
-                requester.spec["is_task"] if isinstance(requester, Actor) else requester.need.get("quiet")
+                requester.spec["is_task"]
+                if isinstance(requester, ActorEntry)
+                else requester.need.get("quiet")
             )
             is_quiet = request.is_growth or (by_design and not request.held)
             if not is_quiet and requester.creator not in told:

@@ -1,6 +1,6 @@
-"""Naming deadlocks, and failing one wait where it is certain that none can end.
+"""Reports deadlocks, and fails one of the waits where it is certain that none can end.
 
-Processes tell of waits that last. Those reports are of different moments, so before anything is failed
+Processes report their long waits. Those reports are of different moments, so before anything is failed
 every process that matters is asked twice more, and must give the same answer. Nothing here is journaled.
 """
 
@@ -44,7 +44,7 @@ class Deadlocks:
         self._supervisor = supervisor
         self._tell_its_node = tell_its_node
         self._reports: dict[str, Waits] = {}  # By client.
-        self._cases: dict[tuple[str, str], _Case] = {}  # By job and subject.
+        self._cases: dict[tuple[str, str], _Case] = {}  # By session and subject.
         self._due_s = 0.0
 
     def on_waiting(self, client: str, waits: Waits) -> None:
@@ -62,19 +62,21 @@ class Deadlocks:
         suspicions = [*graph.cycles(), *graph.shortages(now_s - REQUEST_AGE_S_MIN)]
         self._due_s = now_s + max(REVIEW_S, graph.work * _PAUSE_S_PER_WORK)
         earlier, self._cases = self._cases, {}
-        resumed: set[str] = set()  # Jobs that run again, so that what else was found of them is out of date.
+        resumed: set[str] = (
+            set()
+        )  # Sessions that run again, so that what else was found of them is out of date.
         for suspicion in suspicions:
-            if suspicion.job in resumed:
+            if suspicion.session_id in resumed:
                 continue
-            key = suspicion.job, suspicion.subject
+            key = suspicion.session_id, suspicion.subject
             case = self._cases[key] = earlier.get(key) or _Case(now_s)
             if self._is_confirmed(suspicion, case, now_s):
                 del self._cases[key]
-                resumed.add(suspicion.job)
+                resumed.add(suspicion.session_id)
                 self._break(suspicion)
             elif not case.is_told and now_s - case.since_s >= NOTICE_S:
                 case.is_told = True
-                self._effects.send(suspicion.job, m.StillWaiting(suspicion.text))
+                self._effects.send(suspicion.session_id, m.StillWaiting(suspicion.text))
 
     def _is_confirmed(self, suspicion: Suspicion, case: _Case, now_s: float) -> bool:
         """Checks again when that is due, and returns whether two checks in a row have found it certain."""
@@ -84,7 +86,7 @@ class Deadlocks:
         elif clients and not case.unanswered:
             answers = [self._reports[client] for client in clients if client in self._reports]
             is_certain = len(answers) == len(clients) and all(
-                it["state"] == "certain" and not (suspicion.is_whole_job and it["has_threads"])
+                it["state"] == "certain" and not (suspicion.is_whole_session and it["has_threads"])
                 for it in answers
             )
             if is_certain and answers == case.answers:
@@ -97,7 +99,7 @@ class Deadlocks:
                 check = m.CheckWaits(client.partition(".")[0])
                 if client in self._reports:
                     self._effects.send(client, check)
-                else:  # An idle actor may have no line to the head.
+                else:  # An idle actor may have no connection to the head.
                     self._tell_its_node(check.actor_id, check)
         return False
 

@@ -6,7 +6,7 @@ from actorrt.head.state import ClusterState
 from actorrt.wire.codec import Message
 from actorrt.wire.messages import Answer
 
-Asker = tuple[str, int]  # A client's id, and the id of its request.
+ReplyTo = tuple[str, int]  # A client's id, and the id of its request.
 
 
 class Effects:
@@ -16,7 +16,7 @@ class Effects:
         self.records: list[Message] = []
         self.messages: list[tuple[str, Message]] = []
         self._state = state
-        self._askers: dict[tuple[str, str], list[Asker]] = {}
+        self._waiting: dict[tuple[str, str], list[ReplyTo]] = {}
 
     def commit(self, record: Message) -> None:
         self._state.apply(record)
@@ -25,15 +25,17 @@ class Effects:
     def send(self, peer: str, message: Message) -> None:
         self.messages.append((peer, message))
 
-    def answer(self, asker: Asker, value: Any = None, error: Exception | None = None) -> None:
-        self.send(asker[0], Answer(asker[1], value, (type(error).__name__, str(error)) if error else None))
+    def answer(self, reply_to: ReplyTo, value: Any = None, error: Exception | None = None) -> None:
+        self.send(
+            reply_to[0], Answer(reply_to[1], value, (type(error).__name__, str(error)) if error else None)
+        )
 
-    def answer_later(self, event: str, subject: str, asker: Asker) -> None:
-        self._askers.setdefault((event, subject), []).append(asker)
+    def answer_later(self, event: str, subject: str, reply_to: ReplyTo) -> None:
+        self._waiting.setdefault((event, subject), []).append(reply_to)
 
     def happened(self, event: str, subject: str, value: Any = None, error: Exception | None = None) -> None:
-        for asker in self._askers.pop((event, subject), ()):
-            self.answer(asker, value, error)
+        for reply_to in self._waiting.pop((event, subject), ()):
+            self.answer(reply_to, value, error)
 
     def take(self) -> tuple[list[Message], list[tuple[str, Message]]]:
         taken = self.records, self.messages

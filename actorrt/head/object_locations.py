@@ -6,12 +6,12 @@ journaled.
 
 from collections.abc import Iterable
 
-from actorrt.head.effects import Asker, Effects
+from actorrt.head.effects import Effects, ReplyTo
 from actorrt.head.state import ClusterState
 from actorrt.wire import messages as m
 
 
-class Holdings:
+class ObjectLocations:
     def __init__(self, state: ClusterState, effects: Effects) -> None:
         self._state = state
         self._effects = effects
@@ -41,8 +41,8 @@ class Holdings:
         for object_id in list(self._freeing):
             self.on_dropped(node_id, object_id)
 
-    def free(self, asker: Asker, object_id: str) -> None:
-        self._effects.answer_later("freed", object_id, asker)
+    def free(self, reply_to: ReplyTo, object_id: str) -> None:
+        self._effects.answer_later("freed", object_id, reply_to)
         self._freeing[object_id] = set(self._state.nodes)
         for node_id in self._state.nodes:
             self._effects.send(node_id, m.Free(object_id))

@@ -11,7 +11,7 @@ from actorrt.storage.files import replace_file
 UNUSED_PACKAGES_MAX = 8
 
 
-class Shelf:
+class PackageStore:
     def __init__(self, folder: str) -> None:
         self._folder = folder
 

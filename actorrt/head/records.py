@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from actorrt.resources.pool import Grant
-from actorrt.wire.codec import Vocabulary
-from actorrt.wire.schemas import ActorSpec, ActorStatus, Death, Need, NodeSpec, Prospect
+from actorrt.wire.codec import MessageTypes
+from actorrt.wire.schemas import ActorSpec, ActorStatus, Death, ExpectedNodeType, Need, NodeSpec
 
 JOURNAL_KIND = "head"
 JOURNAL_VERSION = 1
 
-record = Vocabulary()
+record = MessageTypes()
 
 
 @record
@@ -34,17 +34,19 @@ class NodeLost(NamedTuple):
 @record
 class NodesExpected(NamedTuple):
     source: str
-    prospects: list[Prospect]
+    expected_types: list[ExpectedNodeType]
 
 
 @record
 class JobOpened(NamedTuple):
-    job: str
+    """A program has opened a session. Journals store this name and the next, so they stay as they are."""
+
+    session_id: str
 
 
 @record
 class JobClosed(NamedTuple):
-    job: str
+    session_id: str
 
 
 @record

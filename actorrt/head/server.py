@@ -13,10 +13,11 @@ from typing import Any
 from actorrt._util.aio import OwnedTasks, settle
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
-from actorrt.head.package_store import Shelf
+from actorrt.head.package_store import PackageStore
 from actorrt.head.state import ClusterState
 from actorrt.storage.damage import damage_named
-from actorrt.storage.journal import Journal, JournalError
+from actorrt.storage.journal import JournalError
+from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.wire import messages as m
 from actorrt.wire.client import answer_shortage
 from actorrt.wire.codec import Message, encode
@@ -31,7 +32,7 @@ OUTPUT_BACKLOG_BYTES_MAX = 16 << 20
 
 
 def _must_be_synced(record: Message, state: ClusterState) -> bool:
-    """What outlives a power cut here, and must not be forgotten: other nodes, names, detached actors."""
+    """Whether a record's subject outlives a power cut here: a node, a name or a detached actor."""
     if isinstance(record, records.NodeAdded):
         return not record.spec["is_head"]
     if (actor := state.actors.get(getattr(record, "actor_id", ""))) is None:
@@ -42,10 +43,10 @@ def _must_be_synced(record: Message, state: ClusterState) -> bool:
 
 class HeadServer:
     def __init__(self, folder: str, node_timeout_s: float) -> None:
-        self._shelf = Shelf(os.path.join(folder, "packages"))
+        self._packages = PackageStore(os.path.join(folder, "packages"))
         self._packages_in_use: dict[str, str] = {}  # By client.
-        self._shelf_work = OwnedTasks()
-        self._journal, history = Journal.open(
+        self._package_requests = OwnedTasks()
+        self._journal, history = LocalJournal.open(
             os.path.join(folder, "journal"),
             kind=records.JOURNAL_KIND,
             version=records.JOURNAL_VERSION,
@@ -96,7 +97,9 @@ class HeadServer:
                     message = m.decode(fields)
                     peer = peer or self._introduce(connection, message)
                     if isinstance(message, m.Ask) and message.question[0].endswith("Package"):
-                        self._shelf_work.start(self._use_shelf(peer, connection, message, attached))
+                        self._package_requests.start(
+                            self._answer_package_request(peer, connection, message, attached)
+                        )
                     else:
                         self._core.on_message(peer, message, time.monotonic())
             finally:
@@ -121,7 +124,7 @@ class HeadServer:
             stale.close()
         return peer
 
-    async def _use_shelf(
+    async def _answer_package_request(
         self, peer: str, connection: Connection, ask: m.Ask, attached: list[memoryview]
     ) -> None:
         answer = m.Answer(ask.request_id)
@@ -129,14 +132,14 @@ class HeadServer:
             match m.decode(ask.question):
                 case m.HasPackage(digest):
                     self._packages_in_use[peer] = digest
-                    answer = answer._replace(value=self._shelf.has(digest))
+                    answer = answer._replace(value=self._packages.has(digest))
                 case m.StorePackage(digest):
                     in_use = {actor.spec["package"] or "" for actor in self._core.state.actors.values()}
                     in_use.update(self._packages_in_use.values())
-                    await asyncio.to_thread(self._shelf.store, digest, attached[0], in_use)
+                    await asyncio.to_thread(self._packages.store, digest, attached[0], in_use)
                 case m.ReadPackage(digest, offset, size):
                     answer = answer._replace(
-                        value=await asyncio.to_thread(self._shelf.read, digest, offset, size)
+                        value=await asyncio.to_thread(self._packages.read, digest, offset, size)
                     )
         except Exception as error:
             answer = answer._replace(
@@ -145,7 +148,7 @@ class HeadServer:
         connection.write(pack(encode(answer)))
 
     def _commit(self) -> None:
-        """The one place where effects happen, so that nothing is announced before it is recorded."""
+        """Write the core's records and then send its messages, so that nothing unrecorded is announced."""
         if self._ended.done():
             return
         try:
@@ -175,7 +178,7 @@ class HeadServer:
             self._compact_at_bytes = max(COMPACT_BYTES_MIN, 3 * self._journal.size_bytes)
 
     def _drops(self, peer: str, connection: Connection, output: m.Output) -> bool:
-        """Output is the one thing that a slow caller loses, rather than fill the head's memory."""
+        """Whether to drop this output, because its caller reads so slowly that it would fill our memory."""
         if connection.backlog_bytes > OUTPUT_BACKLOG_BYTES_MAX:
             self._dropped_bytes[peer] = self._dropped_bytes.get(peer, 0) + len(output.text)
             return True

@@ -4,161 +4,46 @@ from collections import OrderedDict
 from collections.abc import Iterator
 
 from actorrt.head import records as r
+from actorrt.head.entries import ActorEntry, Allocation, GroupEntry, NodeEntry
 from actorrt.head.placement.index import NodeIndex
-from actorrt.resources.pool import Grant, Pool, whole_node
+from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import total_of
 from actorrt.wire.codec import Message
 from actorrt.wire.schemas import (
-    ActorSpec,
     ActorStatus,
-    GroupView,
-    Need,
+    ExpectedNodeType,
     NodeSpec,
-    Prospect,
-    bare_status,
     worker_id,
 )
-from actorrt.wire.sockets import split_address
 
 TOMBSTONES_MAX = 2_000
 LOST_NODES_MAX = 1_000
 
 
-class Node:
-    def __init__(self, spec: NodeSpec) -> None:
-        self.id = spec["id"]
-        self.spec = spec
-        self.host = split_address(spec["address"])[0] if spec["address"] else "127.0.0.1"
-        self.pool = Pool(whole_node(spec["resources"], spec["devices"]))
-        self.drain: r.NodeDraining | None = None
-        self.actors: dict[str, Actor] = {}
-        self.places: dict[Place, None] = {}  # Those taken from its own pool.
-        self.usage: bytes | None = None  # Its last sample, packed. No record holds it.
-
-    @property
-    def draining(self) -> bool:
-        return self.drain is not None
-
-
-class Place:
-    """A grant, and the pool that it came from."""
-
-    __slots__ = ("bundle", "grant", "node", "since_s", "source")
-
-    def __init__(self, node: Node, source: Pool, grant: Grant, bundle: int | None = None) -> None:
-        self.node, self.source, self.grant, self.bundle = node, source, grant, bundle
-        self.since_s = 0.0  # By the clock of this head, for which what it inherits is as old as can be.
-        source.take(grant)
-        if bundle is None:
-            node.places[self] = None
-
-    def vacate(self) -> None:
-        self.source.give_back(self.grant)
-        self.node.places.pop(self, None)
-
-
-class Actor:
-    __slots__ = (
-        "creator",
-        "death",
-        "doom",
-        "failed_starts",
-        "id",
-        "incarnation",
-        "payload",
-        "place",
-        "profile",
-        "ready",
-        "restarts",
-        "spec",
-    )
-
-    def __init__(self, added: r.ActorAdded, profile: bytes) -> None:
-        self.id = added.actor_id
-        self.creator = added.creator
-        self.spec: ActorSpec = added.spec
-        self.profile = profile
-        self.payload = added.payload
-        self.incarnation = added.incarnation
-        self.restarts = added.restarts
-        self.death = added.death
-        self.failed_starts = 0  # In a row. A new head counts afresh.
-        self.place: Place | None = None
-        self.ready: r.ActorReady | None = None
-        self.doom: r.ActorDoomed | None = None
-
-    @property
-    def need(self) -> Need:
-        return self.spec["need"]
-
-    @property
-    def title(self) -> str:
-        label, name = self.spec["interface"]["label"], self.spec["name"]
-        return label if self.spec["is_task"] else f"actor {label}" + (f" {name!r}" if name else "")
-
-    def status(self) -> ActorStatus:
-        if self.place is None:
-            return bare_status(self.id, "waiting", self.incarnation, None, self.death)
-        status = bare_status(self.id, "starting", self.incarnation, self.place.node.id, self.death)
-        if self.ready:
-            status["state"] = "alive"
-            status["local_address"], status["address"] = self.ready.local_address, self.ready.address
-        return status
-
-
-class Group:
-    def __init__(self, added: r.GroupAdded) -> None:
-        self.id = added.group_id
-        self.creator = added.creator
-        self.need = added.need
-        self.title = f"placement group {self.id}"
-        self.places: dict[int, Place] = {}
-        self.pools: dict[int, Pool] = {}
-        self.actors: dict[str, Actor] = {}
-        self.abandoned: str | None = None
-        self.doomed = False
-
-    def missing_bundles(self) -> list[int]:
-        return [index for index in range(len(self.need["bundles"])) if index not in self.places]
-
-    def view(self) -> GroupView:
-        slots = [
-            [
-                index,
-                place.node.id,
-                place.node.host,
-                [*place.grant["devices"].get("GPU", ())],
-                place.node.draining,
-            ]
-            for index, place in self.places.items()
-        ]
-        return {"seats": slots, "shortage": self.abandoned}
-
-
 class ClusterState:
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, NodeEntry] = {}
         self.lost_nodes: dict[str, tuple[NodeSpec, str]] = {}
-        self.prospects: dict[str, list[Prospect]] = {}  # By source.
-        self.jobs: dict[str, None] = {}
-        self.actors: dict[str, Actor] = {}
-        self.groups: dict[str, Group] = {}
+        self.expected_types: dict[str, list[ExpectedNodeType]] = {}  # By source.
+        self.sessions: dict[str, None] = {}
+        self.actors: dict[str, ActorEntry] = {}
+        self.groups: dict[str, GroupEntry] = {}
         self.tombstones: OrderedDict[str, ActorStatus] = OrderedDict()
-        self.names: dict[str, Actor] = {}
-        self.owned: dict[str, dict[str, Actor | Group]] = {}
-        self.doomed_by_job: dict[str, set[str]] = {}
+        self.names: dict[str, ActorEntry] = {}
+        self.owned: dict[str, dict[str, ActorEntry | GroupEntry]] = {}
+        self.doomed_by_session: dict[str, set[str]] = {}
         self.index = NodeIndex()
         self._last_profile = b""
 
-    def creator_actor(self, creator: str) -> Actor | None:
+    def creator_actor(self, creator: str) -> ActorEntry | None:
         """The actor behind a worker's id, while that incarnation lives."""
         actor = self.actors.get(creator.partition(".")[0])
         return actor if actor and worker_id(actor.id, actor.incarnation) == creator else None
 
     def is_live_owner(self, owner: str) -> bool:
-        return owner in self.jobs or self.creator_actor(owner) is not None
+        return owner in self.sessions or self.creator_actor(owner) is not None
 
-    def places(self) -> Iterator[Place]:
+    def places(self) -> Iterator[Allocation]:
         yield from (actor.place for actor in self.actors.values() if actor.place)
         yield from (place for group in self.groups.values() for place in group.places.values())
 
@@ -169,7 +54,7 @@ class ClusterState:
             case r.ActorPlaced(actor_id, node_id, bundle, grant):
                 actor, node = self.actors[actor_id], self.nodes[node_id]
                 source = node.pool if bundle is None else self.groups[actor.need["group"] or ""].pools[bundle]
-                actor.place = Place(node, source, grant, bundle)
+                actor.place = Allocation(node, source, grant, bundle)
                 node.actors[actor_id] = actor
                 self.index.on_changed(node)
             case r.ActorReady():
@@ -180,7 +65,7 @@ class ClusterState:
             case r.ActorDoomed():
                 actor = self.actors[record.actor_id]
                 actor.doom = record
-                self.doomed_by_job.setdefault(actor.spec["job"], set()).add(actor.id)
+                self.doomed_by_session.setdefault(actor.spec["job"], set()).add(actor.id)
                 self._drop_name(actor)
             case r.ActorEnded(status):
                 self._end_actor(status)
@@ -191,17 +76,17 @@ class ClusterState:
                 actor.death, actor.ready = death, None
                 if not keeps_place:
                     self._vacate(actor)
-            case r.JobOpened(job):
-                self.jobs[job] = None
-            case r.JobClosed(job):
-                del self.jobs[job]
+            case r.JobOpened(session_id):
+                self.sessions[session_id] = None
+            case r.JobClosed(session_id):
+                del self.sessions[session_id]
             case r.NodeAdded(spec):
-                self.nodes[spec["id"]] = Node(spec)
+                self.nodes[spec["id"]] = NodeEntry(spec)
                 self.index.add(self.nodes[spec["id"]])
-            case r.NodesExpected(source, prospects):
-                self.prospects[source] = prospects
-                if not prospects:
-                    del self.prospects[source]
+            case r.NodesExpected(source, expected_types):
+                self.expected_types[source] = expected_types
+                if not expected_types:
+                    del self.expected_types[source]
             case r.NodeDraining():
                 self.nodes[record.node_id].drain = record
                 self.index.close(self.nodes[record.node_id])
@@ -213,12 +98,12 @@ class ClusterState:
     def _apply_to_group(self, record: Message) -> None:
         match record:
             case r.GroupAdded(group_id, creator):
-                self.groups[group_id] = Group(record)
+                self.groups[group_id] = GroupEntry(record)
                 self.owned.setdefault(creator, {})[group_id] = self.groups[group_id]
             case r.BundlesPlaced(group_id, places):
                 group = self.groups[group_id]
                 for index, node_id, grant in places:
-                    group.places[index] = Place(self.nodes[node_id], self.nodes[node_id].pool, grant)
+                    group.places[index] = Allocation(self.nodes[node_id], self.nodes[node_id].pool, grant)
                     group.pools[index] = Pool(grant)
                     self.index.on_changed(self.nodes[node_id])
             case r.BundlesVacated(group_id, indexes):
@@ -240,7 +125,7 @@ class ClusterState:
     def _add_actor(self, added: r.ActorAdded) -> None:
         if added.profile != self._last_profile:  # Runs of actors share one copy.
             self._last_profile = added.profile
-        actor = self.actors[added.actor_id] = Actor(added, self._last_profile)
+        actor = self.actors[added.actor_id] = ActorEntry(added, self._last_profile)
         if actor.spec["name"] is not None:
             self.names[actor.spec["name"]] = actor
         if not actor.spec["detached"]:
@@ -254,35 +139,35 @@ class ClusterState:
             self._drop_name(actor)
             self._disown(actor)
             if actor.doom:
-                self.doomed_by_job[job := actor.spec["job"]].remove(actor.id)
-                if not self.doomed_by_job[job]:
-                    del self.doomed_by_job[job]
+                self.doomed_by_session[session_id := actor.spec["job"]].remove(actor.id)
+                if not self.doomed_by_session[session_id]:
+                    del self.doomed_by_session[session_id]
             if group := self.groups.get(actor.need["group"] or ""):
                 del group.actors[actor.id]
         self.tombstones[status["id"]] = status
         if len(self.tombstones) > TOMBSTONES_MAX:
             self.tombstones.popitem(last=False)
 
-    def _vacate(self, actor: Actor) -> None:
+    def _vacate(self, actor: ActorEntry) -> None:
         if actor.place:
             self._give_back(actor.place)
             del actor.place.node.actors[actor.id]
             actor.place = None
 
-    def _give_back(self, place: Place) -> None:
+    def _give_back(self, place: Allocation) -> None:
         place.vacate()
         self.index.on_changed(place.node)
 
-    def _drop_name(self, actor: Actor) -> None:
+    def _drop_name(self, actor: ActorEntry) -> None:
         name = actor.spec["name"]
         if name is not None and self.names.get(name) is actor:
             del self.names[name]
 
-    def _disown(self, thing: Actor | Group) -> None:
+    def _disown(self, thing: ActorEntry | GroupEntry) -> None:
         if (siblings := self.owned.get(thing.creator)) and siblings.pop(thing.id, None) and not siblings:
             del self.owned[thing.creator]
 
-    def _lose_node(self, node: Node, reason: str) -> None:
+    def _lose_node(self, node: NodeEntry, reason: str) -> None:
         for group in self.groups.values():
             for index in [index for index, place in group.places.items() if place.node is node]:
                 del group.places[index], group.pools[index]
@@ -299,8 +184,8 @@ class ClusterState:
             yield r.NodeAdded(node.spec)
             if node.drain:
                 yield node.drain
-        yield from map(r.NodesExpected, self.prospects, self.prospects.values())
-        yield from map(r.JobOpened, self.jobs)
+        yield from map(r.NodesExpected, self.expected_types, self.expected_types.values())
+        yield from map(r.JobOpened, self.sessions)
         yield from map(r.ActorEnded, self.tombstones.values())
         for group in self.groups.values():
             yield r.GroupAdded(group.id, group.creator, group.need)
@@ -320,7 +205,7 @@ class ClusterState:
             yield from filter(None, (a.ready, a.doom))
 
     def check(self) -> None:
-        """Cross-check the ledger and the indexes against the records that they derive from."""
+        """Assert that the pools and the indexes agree with the entries that they are derived from."""
         places = list(self.places())
         assert all(self.nodes.get(place.node.id) is place.node for place in places)
         pools = [node.pool for node in self.nodes.values()]
@@ -330,10 +215,10 @@ class ClusterState:
             assert total_of([pool.free, *taken]) == pool.total["amounts"]
         on_nodes = {place for node in self.nodes.values() for place in node.places}
         assert on_nodes == {place for place in places if place.bundle is None}
-        assert set().union(*self.doomed_by_job.values()) == {a.id for a in self.actors.values() if a.doom}
+        assert set().union(*self.doomed_by_session.values()) == {a.id for a in self.actors.values() if a.doom}
         holders = [a for a in self.actors.values() if a.spec["name"] is not None and not a.doom]
         assert len(holders) == len(self.names)
         assert all(self.names[actor.spec["name"] or ""] is actor for actor in holders)
         for owner, things in self.owned.items():
-            doomed = (t.doom if isinstance(t, Actor) else t.doomed for t in things.values())
+            doomed = (t.doom if isinstance(t, ActorEntry) else t.doomed for t in things.values())
             assert self.is_live_owner(owner) or all(doomed)

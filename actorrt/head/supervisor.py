@@ -4,12 +4,13 @@ import signal
 
 from actorrt.errors import ActorrtError, Unschedulable
 from actorrt.head import records as r
-from actorrt.head.effects import Asker, Effects
-from actorrt.head.object_locations import Holdings
+from actorrt.head.effects import Effects, ReplyTo
+from actorrt.head.entries import ActorEntry, GroupEntry, NodeEntry
+from actorrt.head.object_locations import ObjectLocations
 from actorrt.head.placement.explain import sentence
 from actorrt.head.placement.placer import Placed, Placer
 from actorrt.head.placement.request import Plan
-from actorrt.head.state import Actor, ClusterState, Group, Node
+from actorrt.head.state import ClusterState
 from actorrt.wire import messages as m
 from actorrt.wire.schemas import ActorStatus, Death, GroupView, bare_status, worker_id
 
@@ -19,13 +20,15 @@ _KILLS = (signal.SIGKILL, signal.SIGTERM)
 
 
 class Supervisor:
-    def __init__(self, state: ClusterState, effects: Effects, holdings: Holdings, now_s: float) -> None:
+    def __init__(
+        self, state: ClusterState, effects: Effects, locations: ObjectLocations, now_s: float
+    ) -> None:
         self.placer = Placer(state)
         self.now_s = now_s
         self.has_work = True  # Whether the queue should be gone through again.
         self._state = state
         self._effects = effects
-        self._holdings = holdings
+        self._locations = locations
         self._watchers: dict[str, set[str]] = {}  # By actor.
         self._watched: dict[str, set[str]] = {}  # By client.
         for group in state.groups.values():
@@ -36,32 +39,32 @@ class Supervisor:
 
     # Questions from clients
 
-    def spawn(self, asker: Asker, creator: str, spawn: m.Spawn) -> None:
+    def spawn(self, reply_to: ReplyTo, creator: str, spawn: m.Spawn) -> None:
         state, spec = self._state, spawn.spec
         group_id = spec["need"]["group"]
         if spawn.actor_id in state.actors or spawn.actor_id in state.tombstones:
-            self._effects.answer(asker, [self.watch(asker[0], spawn.actor_id), None])
+            self._effects.answer(reply_to, [self.watch(reply_to[0], spawn.actor_id), None])
         elif spec["name"] in state.names:
             if spawn.get_if_exists:
-                self.look_up(asker, spec["name"] or "")
+                self.look_up(reply_to, spec["name"] or "")
             else:
                 taken = f"The name {spec['name']!r} is taken. Pass get_if_exists=True to share that actor."
-                self._effects.answer(asker, error=ValueError(taken))
+                self._effects.answer(reply_to, error=ValueError(taken))
         elif group_id is not None and (group_id not in state.groups or state.groups[group_id].doomed):
             released = f"The placement group {group_id} was released. Spawn inside its `async with` block."
-            self._effects.answer(asker, error=Unschedulable(released))
+            self._effects.answer(reply_to, error=Unschedulable(released))
         else:
             self._effects.commit(r.ActorAdded(spawn.actor_id, creator, spec, spawn.profile, spawn.payload))
             self._request(state.actors[spawn.actor_id])
-            self._effects.answer(asker, [self.watch(asker[0], spawn.actor_id), None])
+            self._effects.answer(reply_to, [self.watch(reply_to[0], spawn.actor_id), None])
 
-    def look_up(self, asker: Asker, name: str) -> None:
+    def look_up(self, reply_to: ReplyTo, name: str) -> None:
         if actor := self._state.names.get(name):
-            self._effects.answer(asker, [self.watch(asker[0], actor.id), actor.spec["interface"]])
+            self._effects.answer(reply_to, [self.watch(reply_to[0], actor.id), actor.spec["interface"]])
             return
         names = ", ".join(map(repr, sorted(self._state.names)[:30])) or "none"
         self._effects.answer(
-            asker, error=ValueError(f"No live actor is named {name!r}. Names in use: {names}.")
+            reply_to, error=ValueError(f"No live actor is named {name!r}. Names in use: {names}.")
         )
 
     def watch(self, client: str, actor_id: str) -> ActorStatus:
@@ -78,7 +81,7 @@ class Supervisor:
         for actor_id in self._watched.pop(client, ()):
             self._watchers[actor_id].remove(client)
 
-    def kill(self, actor: Actor, reason: str, grace_s: float) -> None:
+    def kill(self, actor: ActorEntry, reason: str, grace_s: float) -> None:
         if actor.place is None:
             self._end(actor, {"message": f"{sentence(actor.title)} {reason}."})
         elif actor.doom is None or grace_s < actor.doom.grace_s:
@@ -87,22 +90,22 @@ class Supervisor:
             )
             self._effects.send(actor.place.node.id, m.StopWorker(actor.id, actor.incarnation, grace_s))
 
-    def reserve(self, asker: Asker, creator: str, reserve: m.Reserve) -> None:
+    def reserve(self, reply_to: ReplyTo, creator: str, reserve: m.Reserve) -> None:
         if reserve.group_id not in self._state.groups:
             self._effects.commit(r.GroupAdded(reserve.group_id, creator, reserve.need))
             self._request_bundles(self._state.groups[reserve.group_id])
-        self._effects.answer_later("reserved", reserve.group_id, asker)
+        self._effects.answer_later("reserved", reserve.group_id, reply_to)
         self._announce_if_whole(self._state.groups[reserve.group_id])
 
-    def watch_group(self, asker: Asker, group_id: str, known: GroupView | None) -> None:
+    def watch_group(self, reply_to: ReplyTo, group_id: str, known: GroupView | None) -> None:
         if (group := self._state.groups.get(group_id)) is None:
-            self._effects.answer(asker)
+            self._effects.answer(reply_to)
         elif (view := group.view()) != known:
-            self._effects.answer(asker, view)
+            self._effects.answer(reply_to, view)
         else:
-            self._effects.answer_later("changed", group_id, asker)
+            self._effects.answer_later("changed", group_id, reply_to)
 
-    def release(self, group: Group, reason: str) -> None:
+    def release(self, group: GroupEntry, reason: str) -> None:
         if not group.doomed:
             self._effects.commit(r.GroupDoomed(group.id))
             self.placer.withdraw(group.id)
@@ -111,16 +114,16 @@ class Supervisor:
         self._remove_if_empty(group.id)
 
     def owner_gone(self, owner: str) -> None:
-        self._holdings.owner_gone(owner)
+        self._locations.owner_gone(owner)
         for thing in list(self._state.owned.get(owner, {}).values()):
-            if isinstance(thing, Group):
+            if isinstance(thing, GroupEntry):
                 self.release(thing, "was stopped because the creator of its placement group ended")
             elif thing.id in self._state.actors:
                 self.kill(thing, "was stopped because its creator ended", ORPHAN_GRACE_S)
 
     # Reports from daemons
 
-    def _current(self, node_id: str, actor_id: str, incarnation: int) -> Actor | None:
+    def _current(self, node_id: str, actor_id: str, incarnation: int) -> ActorEntry | None:
         actor = self._state.actors.get(actor_id)
         is_current = (
             actor and actor.incarnation == incarnation and actor.place and actor.place.node.id == node_id
@@ -143,7 +146,7 @@ class Supervisor:
             ):
                 self._move_empty_bundles(group)
 
-    def reconcile(self, node: Node, workers: set[tuple[str, int]]) -> None:
+    def reconcile(self, node: NodeEntry, workers: set[tuple[str, int]]) -> None:
         """Repeat the orders that a daemon may have missed while it was out of touch."""
         for actor in list(node.actors.values()):
             self._end_readings(actor, "Its node was out of reach.")
@@ -159,27 +162,27 @@ class Supervisor:
                 self._effects.send(node.id, m.StopWorker(actor_id, incarnation, 0))
         self.on_sites_changed()
 
-    def lose_node(self, node: Node, reason: str) -> None:
+    def lose_node(self, node: NodeEntry, reason: str) -> None:
         for actor in list(node.actors.values()):
             self._on_death(actor, {"message": f"was lost with its node, which {reason}", "node_lost": True})
-        bereft = self._groups_on(node)
+        affected = self._groups_on(node)
         self._effects.commit(r.NodeLost(node.id, reason))
-        for group in bereft:
+        for group in affected:
             self._announce_view(group)
             self._request_bundles(group)
         self.on_sites_changed()
 
-    def on_draining(self, node: Node) -> None:
+    def on_draining(self, node: NodeEntry) -> None:
         for group in self._groups_on(node):
             self._move_empty_bundles(group)
             self._announce_view(group)
         self.on_sites_changed()
 
-    def _groups_on(self, node: Node) -> list[Group]:
+    def _groups_on(self, node: NodeEntry) -> list[GroupEntry]:
         return [g for g in self._state.groups.values() if any(p.node is node for p in g.places.values())]
 
-    def _move_empty_bundles(self, group: Group) -> None:
-        """Off draining nodes, which may stay for long yet."""
+    def _move_empty_bundles(self, group: GroupEntry) -> None:
+        """Place the unused bundles on draining nodes again now, since such a node may stay for long."""
         used = {actor.place.bundle for actor in group.actors.values() if actor.place}
         empty = [index for index, place in group.places.items() if place.node.draining and index not in used]
         if empty and not group.doomed:
@@ -199,18 +202,18 @@ class Supervisor:
         self.placer.on_sites_changed()
         self.has_work = True
 
-    def _on_death(self, actor: Actor, death: Death) -> None:
+    def _on_death(self, actor: ActorEntry, death: Death) -> None:
         assert actor.place is not None
         node, node_lost = actor.place.node, death.get("node_lost", False)
         how = actor.doom.reason if actor.doom else death["message"]
         where = f"{sentence(actor.title)} ({actor.id}) on node {node.id} ({node.spec['hostname']})"
         death = {**death, "message": f"{where} {how}" + ("" if "\n" in how or how.endswith(".") else ".")}
-        # A constructor that fails by itself will do so again; a kill or a lost node says nothing of it.
+        # A constructor that failed by itself would fail again. One that was killed or lost its node may not.
         by_itself = not (actor.ready or node_lost or death.get("preempted") or death.get("signal") in _KILLS)
         actor.failed_starts = actor.failed_starts + 1 if by_itself else 0
         never_built = by_itself and (actor.incarnation == 0 or actor.failed_starts >= FAILED_STARTS_MAX)
         limit = actor.spec["max_restarts"]
-        # A drain is nobody's crash, so an actor that may restart at all moves for free.
+        # A drain is no crash, so an actor that may restart at all spends no restart on it.
         is_free = death.get("preempted", False)
         may_restart = limit < 0 or actor.restarts < limit or (is_free and limit > 0)
         if actor.doom or never_built or not may_restart:
@@ -227,7 +230,7 @@ class Supervisor:
             self._request(actor)
         self._announce(actor)
 
-    def _end(self, actor: Actor, death: Death) -> None:
+    def _end(self, actor: ActorEntry, death: Death) -> None:
         status = bare_status(
             actor.id, "dead", actor.incarnation, actor.place.node.id if actor.place else None, death
         )
@@ -241,17 +244,17 @@ class Supervisor:
             self._effects.send(client, m.ActorUpdate(status))
         self._remove_if_empty(actor.need["group"] or "")
 
-    def _end_readings(self, actor: Actor, reason: str) -> None:
-        """Answer those who wait for what its daemon will no longer say."""
+    def _end_readings(self, actor: ActorEntry, reason: str) -> None:
+        """Answer the open requests for this actor's stacks and activity, which its daemon will not."""
         self._effects.happened("stacks", actor.id, reason)
         self._effects.happened("activity", actor.id)
 
     # Placement
 
-    def _request(self, requester: Actor | Group) -> None:
+    def _request(self, requester: ActorEntry | GroupEntry) -> None:
         self.has_work |= self.placer.submit(requester, self.now_s)
 
-    def _request_bundles(self, group: Group) -> None:
+    def _request_bundles(self, group: GroupEntry) -> None:
         if group.missing_bundles() and not (group.doomed or group.abandoned):
             self._request(group)
 
@@ -264,8 +267,8 @@ class Supervisor:
                 else:
                     self._on_refused(*decision)
 
-    def _on_placed(self, requester: Actor | Group, plan: Plan) -> None:
-        if isinstance(requester, Group):
+    def _on_placed(self, requester: ActorEntry | GroupEntry, plan: Plan) -> None:
+        if isinstance(requester, GroupEntry):
             pairs = zip(requester.missing_bundles(), plan, strict=False)
             places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
             self._effects.commit(r.BundlesPlaced(requester.id, places))
@@ -285,12 +288,12 @@ class Supervisor:
         if requester.spec["is_task"]:
             self._announce(requester)
 
-    def refuse(self, requester: Actor | Group, reason: str) -> None:
+    def refuse(self, requester: ActorEntry | GroupEntry, reason: str) -> None:
         self.placer.withdraw(requester.id)
         self._on_refused(requester, reason)
 
-    def _on_refused(self, requester: Actor | Group, reason: str) -> None:
-        if isinstance(requester, Actor):
+    def _on_refused(self, requester: ActorEntry | GroupEntry, reason: str) -> None:
+        if isinstance(requester, ActorEntry):
             before = f"{requester.death['message']}\nIt cannot restart. " if requester.death else ""
             self._end(requester, {"message": before + reason, "unschedulable": True})
             return
@@ -299,20 +302,20 @@ class Supervisor:
         self._announce_view(requester)
         self.on_sites_changed()
 
-    def _start(self, actor: Actor) -> None:
+    def _start(self, actor: ActorEntry) -> None:
         assert actor.place is not None
         devices = {name: list(shares) for name, shares in actor.place.grant["devices"].items()}
         start = m.StartWorker(actor.id, actor.incarnation, actor.spec, actor.profile, actor.payload, devices)
         self._effects.send(actor.place.node.id, start)
 
-    def _announce(self, actor: Actor) -> None:
+    def _announce(self, actor: ActorEntry) -> None:
         for client in sorted(self._watchers.get(actor.id, ())):
             self._effects.send(client, m.ActorUpdate(actor.status()))
 
-    def _announce_view(self, group: Group) -> None:
+    def _announce_view(self, group: GroupEntry) -> None:
         self._effects.happened("changed", group.id, group.view())
 
-    def _announce_if_whole(self, group: Group) -> None:
+    def _announce_if_whole(self, group: GroupEntry) -> None:
         if group.abandoned:
             self._effects.happened("reserved", group.id, error=Unschedulable(group.abandoned))
         elif not group.missing_bundles():

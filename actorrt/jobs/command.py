@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.actors.client import session
 from actorrt.actors.client.context import context
 from actorrt.cluster.discovery import ADDRESS_VARIABLE

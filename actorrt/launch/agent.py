@@ -70,7 +70,7 @@ class Stay:
                 current.head.patience_s = _HEAD_RESTART_S_MAX
             try:
                 status = await self._follow(keeper)
-                await self._workers.leftover_logs.hand_in(self._controller)
+                await self._workers.leftover_logs.upload_and_delete(self._controller)
                 await self._leave(_EXIT_BARRIER_S_MAX if self._head.listener else _LAST_CALL_S_MAX, True)
                 return status
             except BaseException as error:
@@ -88,7 +88,7 @@ class Stay:
 
     async def wait_for_the_others(self) -> None:
         """Other agents' workers would go down with the head, before they have had their grace."""
-        await self._workers.leftover_logs.hand_in(self._controller)
+        await self._workers.leftover_logs.upload_and_delete(self._controller)
         if self._controller is not None and self._head.listener:
             with contextlib.suppress(ActorrtError):
                 await self._controller.wait_for_warned_ranks()

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.errors import AuthenticationError
 from actorrt.launch.errors import LaunchError
 from actorrt.launch.settings import Notify, Settings

@@ -25,7 +25,7 @@ class LeftoverLogs:
             self._workspaces.add(working_folder)
             self._latest = folder, generation
 
-    async def hand_in(self, controller: Any) -> None:
+    async def upload_and_delete(self, controller: Any) -> None:
         """Call this once the workers have ended."""
         if not any(map(os.path.exists, self._workspaces)):
             return
@@ -35,7 +35,7 @@ class LeftoverLogs:
         folder, generation = self._latest
         url = folder if is_url(folder) else url_through(_AgentAsker(controller), folder)
         try:
-            await asyncio.to_thread(workspace.close_abandoned, url, generation)
+            await asyncio.to_thread(workspace.recover_abandoned, url, generation)
         except (ActorrtError, OSError) as error:
             left = ", ".join(sorted(filter(os.path.exists, self._workspaces)))
             tell(f"actorrt launch: The logs in {left} did not reach the run's folder: {error}")

@@ -222,7 +222,9 @@ class Daemon:
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
             worker_env = worker_devices.gpu_variables((), self._config["offer"])
-            template = self._pool_for(asked.job).choose(asked.profile, asked.kind, worker_env, asked.preload)
+            template = self._pool_for(asked.session_id).choose(
+                asked.profile, asked.kind, worker_env, asked.preload
+            )
             if not isinstance(template, str):
                 template.preload(asked.kind, asked.preload)
 

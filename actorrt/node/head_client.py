@@ -98,7 +98,9 @@ class DaemonHeadClient(Client):
 
     def forward(self, output: m.Output) -> None:
         if not self._has_room():
-            self._dropped_bytes[output.job] = self._dropped_bytes.get(output.job, 0) + len(output.text)
+            self._dropped_bytes[output.session_id] = self._dropped_bytes.get(output.session_id, 0) + len(
+                output.text
+            )
         elif self.connection:
             self._send(output)
         else:

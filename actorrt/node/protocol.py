@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from actorrt.wire.codec import Vocabulary
+from actorrt.wire.codec import MessageTypes
 from actorrt.wire.schemas import ActorSpec
 
 CONTROL_FD = 3
 
-message = Vocabulary()
+message = MessageTypes()
 decode = message.decode
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:  # Workers import this module, and are spared that one.
+if TYPE_CHECKING:  # Workers import this module, and need not load `nvml`.
     from actorrt.resources.nvml import Gpu
 
 logger = logging.getLogger("actorrt")

@@ -1,4 +1,4 @@
-"""How many CPUs and how much memory this process may use, and what says so."""
+"""How many CPUs and how much memory this process may use, and where each limit comes from."""
 
 import contextlib
 import os

@@ -126,7 +126,7 @@ def read_labels_file(path: str | os.PathLike[str]) -> dict[str, str]:
 
 
 def default_labels(env: Mapping[str, str], accelerator_type: str | None, has_tpu: bool) -> dict[str, str]:
-    """Only from what the node was told: no metadata service is asked."""
+    """The labels that follow from the node's variables and devices. No metadata service is asked."""
     labels = {f"{RESERVED_PREFIX}accelerator-type": accelerator_type} if accelerator_type else {}
     for name, variable in {**_NODE_VARIABLES, **(TPU_VARIABLES if has_tpu else {})}.items():
         if value := env.get(variable, "").strip():

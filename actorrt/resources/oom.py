@@ -12,7 +12,7 @@ _UNCLAIMED_MAX = 4096
 
 
 class OomKills:
-    """The cgroup counts the kernel's kills, but does not name them. So each count explains one SIGKILL."""
+    """The cgroup counts the kernel's kills but does not name the victims, so each explains one SIGKILL."""
 
     def __init__(self, root: str = "/") -> None:
         self._root = root

@@ -1,4 +1,4 @@
-"""The ledger of one node, or of one bundle of a placement group."""
+"""The free and total resources of one node, or of one bundle of a placement group."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypedDict
@@ -33,7 +33,7 @@ class Pool:
         self.total = total
         self.free = dict(total["amounts"])
         self.free_devices = {name: dict(shares) for name, shares in total["devices"].items()}
-        self.shunned: Collection[str] = ()  # Devices to hand out last, as strangers are using them.
+        self.shunned: Collection[str] = ()  # Devices to hand out last, since other programs use them.
 
     def copy(self) -> "Pool":
         pool = Pool({"amounts": self.free, "devices": self.free_devices})

@@ -1,4 +1,4 @@
-"""Naming the folder whose stored records or settings make no sense, though their files are whole."""
+"""Turns an error from interpreting stored records or settings into one that names the damaged file."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ _CAUSE_CHARS_MAX = 200
 
 @contextlib.contextmanager
 def damage_named(what: str, error: Callable[[str], Exception]) -> Iterator[None]:
-    """For code that only interprets what was stored, and runs none of the user's."""
+    """Use this only around code that interprets what was stored, and runs none of the user's."""
     try:
         yield
     except _SYMPTOMS as cause:

@@ -76,17 +76,6 @@ def write_file(location: str, data: bytes) -> None:
         file.write(data)
 
 
-def write_file_soon(location: str, data: bytes) -> None:
-    """As `write_file`, but inside a remote run that this process holds it goes with the next sync."""
-    if is_url(location):
-        from actorrt.storage.journal.remote_journal import journal_over
-
-        if journal := journal_over(location):
-            journal.write_with_next_sync(location, data)
-            return
-    write_file(location, data)
-
-
 def read_file(location: str) -> bytes:
     if is_url(location):
         from actorrt.storage import remote_files

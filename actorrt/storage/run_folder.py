@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.errors import ActorrtError
 from actorrt.storage import remote_files
 from actorrt.storage.damage import damage_named
-from actorrt.storage.files import is_url, read_file, sync_folders_above, write_durably
+from actorrt.storage.files import is_url, read_file, sync_folders_above, write_durably, write_file
 
 FORMAT_VERSION = 1
 
@@ -63,6 +63,17 @@ def journal_path(run: str) -> str:
     return os.path.join(run, _JOURNAL)
 
 
+def write_file_soon(location: str, data: bytes) -> None:
+    """As `write_file`, but inside a remote run that this process holds it goes with the next sync."""
+    if is_url(location):
+        from actorrt.storage.journal.remote_journal import journal_over
+
+        if journal := journal_over(location):
+            journal.write_with_next_sync(location, data)
+            return
+    write_file(location, data)
+
+
 def read_description(run: str) -> tuple[str, dict[str, Any]] | None:
     """The kind and settings of the run in a folder, or None if that has no `run.json`."""
     path = os.path.join(run, _SETTINGS)
@@ -106,4 +117,6 @@ def write_settings(run: str, kind: str, settings: dict[str, Any]) -> None:
         remote_files.write(path, text.encode())
     else:
         write_durably(path, text)
-        sync_folders_above(run)  # Or ranks that outlive a power cut would make it anew, with no run.json.
+        sync_folders_above(
+            run
+        )  # Otherwise ranks that outlive a power cut could recreate it with no run.json.

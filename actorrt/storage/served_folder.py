@@ -11,7 +11,7 @@ Nonce = tuple[str, bytes]  # A file, and what it holds for whoever shares the fo
 
 
 def write_nonce(run: str) -> Nonce:
-    """New for each controller, so that a copy of the folder does not pass for the folder."""
+    """Write a random value, which is new for each controller so that a copy of the folder lacks it."""
     path, nonce = os.path.join(run, _NONCE), os.urandom(16).hex().encode()
     with open(path, "wb") as file:
         file.write(nonce)

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.storage import log_files, remote_files
 from actorrt.storage.checkpoint.names import OWNED_NAME
 
@@ -45,13 +45,13 @@ def set_up(workspace: str, folder: str, generation: int) -> None:
     Path(workspace, _FETCHED).write_text(json.dumps(list(fetched)))
 
 
-def hand_in(workspace: str, folder: str) -> None:
+def upload_and_delete(workspace: str, folder: str) -> None:
     """Upload the user's files and the log, and delete the workspace."""
     _close(workspace, folder, is_latest=True)
 
 
-def close_abandoned(folder: str, generation: int) -> None:
-    """Hand in what killed attempts up to `generation` left on this machine."""
+def recover_abandoned(folder: str, generation: int) -> None:
+    """Upload and delete the workspaces that killed attempts up to `generation` left on this machine."""
     parent, prefix = os.path.split(_prefix(folder))
     names = os.listdir(parent) if os.path.isdir(parent) else []
     attempts = [(int(name.split("-")[1]), name) for name in names if name.startswith(prefix)]
@@ -61,7 +61,7 @@ def close_abandoned(folder: str, generation: int) -> None:
 
 
 def _upload_changes(workspace: str, folder: str, is_latest: bool) -> None:
-    """Files that are as they were fetched stay behind, since another rank may have changed its copies."""
+    """Upload the files that changed since they were fetched. Another rank may have changed the rest."""
     if not (stamps := Path(workspace, _FETCHED)).exists():  # The user's code never began.
         return
     fetched = set(map(tuple, json.loads(stamps.read_text() or "[]")))

@@ -7,7 +7,7 @@ from actorrt.gang.program import Program
 from actorrt.gang.topology import DistributedConfig
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.configs import config_json
-from actorrt.storage.files import write_file_soon
+from actorrt.storage.run_folder import write_file_soon
 from actorrt.tune.ledger import Ledger
 from actorrt.tune.plan import Plan
 from actorrt.tune.trial import trial_folder

@@ -1,8 +1,8 @@
-"""A thread that does for a connection what its own thread has left undone.
+"""The I/O thread, which serves a connection while the thread that owns it is busy.
 
-Connections are served by the thread that uses them. But that thread may run user code for hours, with
-a reply held for batching, a socket full, a handshake half done or answers unread. The courier sees to
-those within milliseconds. It starts when first needed and sleeps when there is nothing to do.
+Each connection is normally served by the thread that uses it. That thread may run user code for hours, and
+leave a reply held for batching, a socket full, a handshake half done or answers unread. The I/O thread deals
+with those within milliseconds. It starts when first needed, and sleeps when there is nothing to do.
 """
 
 import _thread
@@ -17,25 +17,25 @@ _LINGER_S = 0.002
 _LATER_MS = 50
 
 
-LATER = (-1, 0)  # From an errand that has nothing to wait on, but should be run again soon.
+LATER = (-1, 0)  # What `do_io` returns if it has nothing to wait on, but should be called again soon.
 
 
-class Errand(Protocol):
-    def run_errand(self) -> tuple[int, int] | None:
+class IoSource(Protocol):
+    def do_io(self) -> tuple[int, int] | None:
         """Do what can be done now. Returns the descriptor and poll events to wait for, or `LATER`."""
 
 
-class Courier:
+class IoThread:
     def __init__(self) -> None:
-        self._fresh: deque[Errand] = deque()
+        self._fresh: deque[IoSource] = deque()
         self._wake_fds: tuple[int, int] | None = None
         self._start_lock = _thread.RLock()
 
-    def take(self, errand: Errand) -> bool:
-        """Safe on any thread, and in a finalizer. Returns False if the thread cannot start just now."""
+    def schedule(self, source: IoSource) -> bool:
+        """Have `do_io` called soon. Returns False if the thread cannot start. A finalizer may call this."""
         if (wake_fds := self._wake_fds or self._start()) is None:
             return False
-        self._fresh.append(errand)
+        self._fresh.append(source)
         with contextlib.suppress(BlockingIOError):
             os.write(wake_fds[1], b"\0")
         return True
@@ -63,19 +63,19 @@ class Courier:
             return self._wake_fds
 
     def _run(self, wake_fd: int) -> None:
-        waiting: set[Errand] = set()
+        waiting: set[IoSource] = set()
         while True:
             try:
                 self._round(wake_fd, waiting)
             except MemoryError:
                 time.sleep(_LINGER_S)
 
-    def _round(self, wake_fd: int, waiting: set[Errand]) -> None:
+    def _round(self, wake_fd: int, waiting: set[IoSource]) -> None:
         poller = select.poll()
         events = {wake_fd: select.POLLIN}
-        for errand in list(waiting):
-            if (wait := errand.run_errand()) is None:
-                waiting.discard(errand)
+        for source in list(waiting):
+            if (wait := source.do_io()) is None:
+                waiting.discard(source)
             elif wait is not LATER:
                 events[wait[0]] = events.get(wait[0], 0) | wait[1]
         for fd, mask in events.items():
@@ -87,5 +87,5 @@ class Courier:
                 waiting.add(self._fresh.popleft())
 
 
-courier = Courier()
-os.register_at_fork(after_in_child=courier.forget_after_fork)
+io_thread = IoThread()
+os.register_at_fork(after_in_child=io_thread.forget_after_fork)

@@ -16,7 +16,7 @@ def encode(message: Message) -> list[Any]:
     return [type(message).__name__, *message]
 
 
-class Vocabulary:
+class MessageTypes:
     """Use an instance as a class decorator. A field added later needs a default."""
 
     def __init__(self) -> None:

@@ -24,12 +24,11 @@ from actorrt._util.descriptors import Descriptor
 from actorrt.wire import frames, shared_memory, sockets
 from actorrt.wire.auth import tls
 from actorrt.wire.auth.handshake import ClientHandshake, Handshake
-from actorrt.wire.auth.handshake_driver import Prover
-from actorrt.wire.background_io import LATER, courier
-from actorrt.wire.exit_flush import open_connections
+from actorrt.wire.auth.handshake_driver import HandshakeDriver
+from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.frames import BATCH_BYTES_MAX, Buffer, ProtocolError, batch_frame, pack, unpack
 from actorrt.wire.memory import no_memory
-from actorrt.wire.send_queue import Outbox
+from actorrt.wire.send_queue import SendQueue
 
 logger = logging.getLogger("actorrt")
 
@@ -39,6 +38,8 @@ _ANCILLARY_BYTES = socket.CMSG_SPACE(16 * 4)
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC)
 _DESCRIPTORS_CUT = int(socket.MSG_CTRUNC)
 _SEND_FLAGS = int(socket.MSG_NOSIGNAL)
+
+open_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 class Connection:
@@ -72,10 +73,10 @@ class Connection:
         self._readers: list[weakref.ref[Callable[[], bool]]] = []
         self._lock = lock or _thread.RLock()
         self._unwritable = False
-        self._with_courier = False
+        self._is_scheduled = False
         self._flushing_on: set[asyncio.AbstractEventLoop] = set()
         self._held: list[bytes] = []
-        self._outbox = Outbox(sock)
+        self._send_queue = SendQueue(sock)
         self._parser = frames.FrameParser()
         self._blobs: list[memoryview] = []
         self._blob_error: Exception | None = None
@@ -83,7 +84,7 @@ class Connection:
         self._lender: shared_memory.Lender | None = None
         self._borrower: shared_memory.Borrower | None = None
         self._notices: list[tuple[int, int]] = []
-        self._prover = Prover(sock, handshake) if handshake else None
+        self._handshake_driver = HandshakeDriver(sock, handshake) if handshake else None
         open_connections.add(self)
 
     def fileno(self) -> int:
@@ -94,7 +95,7 @@ class Connection:
         with self._lock:
             if self._unwritable:
                 return False
-            return bool(self._outbox.size_bytes or (not self.is_local and linux.unsent_bytes(self._fd)))
+            return bool(self._send_queue.size_bytes or (not self.is_local and linux.unsent_bytes(self._fd)))
 
     def own_host(self) -> str:
         """The address of this host on the route to the peer."""
@@ -102,7 +103,7 @@ class Connection:
 
     @property
     def backlog_bytes(self) -> int:
-        return self._outbox.size_bytes
+        return self._send_queue.size_bytes
 
     def watch(self, loop: asyncio.AbstractEventLoop) -> None:
         """Read whenever this loop runs."""
@@ -130,16 +131,22 @@ class Connection:
         self._held.append(packed)
 
     def hold(self, packed: bytes) -> int:
-        """Keep a message for the next flush, or else the courier. Returns how many are held."""
+        """Keep a message for the next flush, or else the I/O thread. Returns how many are held."""
         self._held.append(packed)
-        if not self._with_courier:
-            self._call_courier()
+        if not self._is_scheduled:
+            self._schedule_io()
         return len(self._held)
 
     def write(self, packed: bytes) -> bool:
         """Send now. Returns False only if the peer is gone and certainly did not get the message."""
         with self._lock:
-            if self._held or self._notices or self._outbox.size_bytes or not self.proven or self._unwritable:
+            if (
+                self._held
+                or self._notices
+                or self._send_queue.size_bytes
+                or not self.proven
+                or self._unwritable
+            ):
                 if self._unwritable:
                     return False
                 self._held.append(packed)
@@ -153,10 +160,10 @@ class Connection:
                 return not self._unwritable
             try:
                 if (sent := self._sock.send(frame, _SEND_FLAGS)) < len(frame):
-                    self._outbox.add(memoryview(frame)[sent:])
-                    self._call_courier()
+                    self._send_queue.add(memoryview(frame)[sent:])
+                    self._schedule_io()
             except OSError:
-                self._outbox.add(frame)
+                self._send_queue.add(frame)
                 self.flush()
                 return not self._unwritable
             except BaseException:
@@ -197,16 +204,16 @@ class Connection:
         self._frame_held()
         try:
             for buffer in buffers:
-                self._outbox.add(frames.header(frames.BLOB, len(buffer)))
-                self._outbox.add(memoryview(buffer))
+                self._send_queue.add(frames.header(frames.BLOB, len(buffer)))
+                self._send_queue.add(memoryview(buffer))
             if self.proven:
-                self._outbox.push()
+                self._send_queue.push()
         except BaseException as error:
             self._break()
-            self._outbox.discard()
+            self._send_queue.discard()
             if not isinstance(error, OSError):
                 raise
-        self._outbox.release_borrowed(2 * len(buffers))
+        self._send_queue.release_borrowed(2 * len(buffers))
 
     def write_fds(self, message: Any, fds: Sequence[int | Descriptor]) -> None:
         """Send now, with descriptors. This connection takes over those that are bare numbers."""
@@ -221,16 +228,16 @@ class Connection:
             try:
                 self._frame_held()
                 if self.proven and not self._unwritable:
-                    self._outbox.push()
+                    self._send_queue.push()
             except OSError:
                 self._break()
             except BaseException:
                 self._break()
                 raise
             if self._unwritable:
-                self._outbox.discard()
-            elif self._outbox.size_bytes and not self._with_courier:
-                self._call_courier()
+                self._send_queue.discard()
+            elif self._send_queue.size_bytes and not self._is_scheduled:
+                self._schedule_io()
 
     def _break(self) -> None:
         """The stream cannot go on: the peer is gone, or an interrupt has cut a frame in two.
@@ -263,28 +270,28 @@ class Connection:
     def _queue_batch(self, batch: list[bytes]) -> None:
         try:
             if len(batch[0]) <= BATCH_BYTES_MAX:
-                self._outbox.add(batch_frame(b"".join(batch), len(batch)))
+                self._send_queue.add(batch_frame(b"".join(batch), len(batch)))
                 return
         except MemoryError:
             pass  # Frames of their own need no copy.
         for packed in batch:
-            self._outbox.add(frames.lone_header(len(packed)))
-            self._outbox.add(packed)
+            self._send_queue.add(frames.lone_header(len(packed)))
+            self._send_queue.add(packed)
 
     def _queue_carrier(self, fields: list[Any], fds: Sequence[Descriptor]) -> None:
         self._frame_held()
         body = pack(fields)
-        self._outbox.add(frames.header(frames.CARRIER, len(body)) + body, fds)
+        self._send_queue.add(frames.header(frames.CARRIER, len(body)) + body, fds)
 
     def _queue_notices(self, notices: list[tuple[int, int]], dropped: list[int]) -> None:
         body = pack([notices, dropped])
-        self._outbox.add(frames.header(frames.NOTICES, len(body)) + body)
+        self._send_queue.add(frames.header(frames.NOTICES, len(body)) + body)
 
-    def _call_courier(self) -> None:
-        self._with_courier = True
-        if courier.take(self):
+    def _schedule_io(self) -> None:
+        self._is_scheduled = True
+        if io_thread.schedule(self):
             return
-        self._with_courier = False  # A process that can start no thread flushes from its loops.
+        self._is_scheduled = False  # A process that can start no thread flushes from its loops.
         for loop in set(self._loops) - self._flushing_on:
             self._flushing_on.add(loop)
             with contextlib.suppress(RuntimeError):  # The loop is closed.
@@ -294,40 +301,40 @@ class Connection:
         self._flushing_on.discard(loop)
         self.flush()
 
-    def run_errand(self) -> tuple[int, int] | None:
+    def do_io(self) -> tuple[int, int] | None:
         with self._lock:
-            self._with_courier = False
+            self._is_scheduled = False
             if self.closed:
                 return None
             if not self.proven:
                 self._shake_hands()
             if self._lender and (dropped := self._lender.drop_idle()):
                 self._queue_notices([], dropped)
-            self._with_courier = True  # So that flush does not call the courier to itself.
+            self._is_scheduled = True  # So that flush does not call the I/O thread to itself.
             self.flush()
-            self._with_courier = False
+            self._is_scheduled = False
             if self._unwritable:
                 return None
-            if self._outbox.size_bytes or self._held or self._notices:
+            if self._send_queue.size_bytes or self._held or self._notices:
                 return self._fd, select.POLLOUT if self.proven else select.POLLIN
             return LATER if self._lender and self._lender.has_idle else None
 
-    # The handshake, which the reader or the courier advances
+    # The handshake, which the reader or the I/O thread advances
 
     def _shake_hands(self) -> None:
-        assert self._prover is not None
-        self.proven = self._prover.advance()
-        if self._prover.failure:
+        assert self._handshake_driver is not None
+        self.proven = self._handshake_driver.advance()
+        if self._handshake_driver.failure:
             self._break()
 
-    def _read_handshake(self, prover: Prover) -> bool:
+    def _read_handshake(self, driver: HandshakeDriver) -> bool:
         if not self.proven:
             self._shake_hands()
         self.flush()
-        if prover.failure:
-            self.close(prover.failure)
+        if driver.failure:
+            self.close(driver.failure)
         elif self.proven:
-            self._prover = None
+            self._handshake_driver = None
             if self.on_proven:
                 self.on_proven()
         return self.proven
@@ -339,8 +346,8 @@ class Connection:
         with self._lock:
             if self.closed:
                 return False
-            if self._prover is not None:
-                return self._read_handshake(self._prover)
+            if self._handshake_driver is not None:
+                return self._read_handshake(self._handshake_driver)
             try:
                 parsed = self._receive()
                 if parsed is None:
@@ -444,8 +451,8 @@ class Connection:
     def _notify_lender(self, segment_id: int, notice: int) -> None:
         if not self.closed:
             self._notices.append((segment_id, notice))
-            if not self._with_courier:
-                self._call_courier()
+            if not self._is_scheduled:
+                self._schedule_io()
 
     def _read_notices(self, notices: list[tuple[int, int]], dropped: list[int]) -> None:
         if self._borrower:
@@ -454,8 +461,8 @@ class Connection:
         if self._lender:
             for segment_id, notice in notices:
                 self._lender.on_notice(segment_id, notice)
-            if not self._with_courier:
-                self._call_courier()  # Which unmaps them if they stay idle.
+            if not self._is_scheduled:
+                self._schedule_io()  # Which unmaps them if they stay idle.
 
     # Closing
 
@@ -480,7 +487,7 @@ class Connection:
         self.closed = self._unwritable = True
         self._loops, self._readers = [], []
         self._sock.close()
-        self._outbox.discard()
+        self._send_queue.discard()
         while self._fds:
             for fd in self._fds.pop():
                 os.close(fd)

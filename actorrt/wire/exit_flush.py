@@ -3,17 +3,11 @@
 import logging
 import select
 import time
-import weakref
-from typing import TYPE_CHECKING
 
 from actorrt.wire.background_io import LATER
-
-if TYPE_CHECKING:
-    from actorrt.wire.connection import Connection
+from actorrt.wire.connection import open_connections
 
 logger = logging.getLogger("actorrt")
-
-open_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 def finish_writing(timeout_s: float) -> None:
@@ -21,13 +15,13 @@ def finish_writing(timeout_s: float) -> None:
     deadline_s = time.monotonic() + timeout_s
     for connection in list(open_connections):
         while (
-            (wait := connection.run_errand())
+            (wait := connection.do_io())
             and wait is not LATER
             and (left_s := deadline_s - time.monotonic()) > 0
         ):
             poller = select.poll()
             poller.register(*wait)
-            poller.poll(min(left_s * 1000, 10))  # The courier may take the event first.
+            poller.poll(min(left_s * 1000, 10))  # The I/O thread may take the event first.
         # Closing with replies unread resets a TCP connection, which discards what the kernel still holds.
         while connection.is_undelivered() and time.monotonic() < deadline_s:
             time.sleep(0.001)

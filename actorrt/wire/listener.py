@@ -19,11 +19,11 @@ from actorrt.wire.connection import Connection
 logger = logging.getLogger("actorrt")
 
 HANDSHAKE_S_MAX = 30.0
-STRANGERS_MAX = 4096
+UNPROVEN_MAX = 4096
 _ACCEPT_RETRY_S = 0.5
 
 _listeners: "weakref.WeakSet[Listener]" = weakref.WeakSet()
-# Closed when there is no other descriptor, so that a peer can still be told why it is turned away.
+# This descriptor is closed when no other is left, so that a peer can still be told why it is turned away.
 _spare: list[Descriptor] = []
 
 
@@ -38,7 +38,7 @@ class Listener:
         self._service = service
         self._on_connection = on_connection
         self._loop = asyncio.get_running_loop()
-        self._strangers: dict[Connection, asyncio.TimerHandle] = {}
+        self._unproven: dict[Connection, asyncio.TimerHandle] = {}
         self._has_warned = False
         self._listen()
         _listeners.add(self)
@@ -52,8 +52,8 @@ class Listener:
         if not self._loop.is_closed():
             self._loop.remove_reader(self._sock.fileno())
         self._sock.close()
-        for stranger in list(self._strangers):
-            stranger.close()
+        for connection in list(self._unproven):
+            connection.close()
 
     def _accept(self) -> None:
         try:
@@ -70,11 +70,11 @@ class Listener:
         sock.setblocking(False)
         if sock.family != socket.AF_UNIX:
             sockets.tune_tcp(sock)
-        if len(self._strangers) >= STRANGERS_MAX:
-            next(iter(self._strangers)).close()
+        if len(self._unproven) >= UNPROVEN_MAX:
+            next(iter(self._unproven)).close()
 
         def forget(error: Exception | None = None) -> None:
-            self._strangers.pop(connection).cancel()
+            self._unproven.pop(connection).cancel()
             connection.on_proven = None
 
         def admit() -> None:
@@ -85,7 +85,7 @@ class Listener:
         connection = Connection(tls.secure(sock, server_side=True), lambda messages: None, forget, handshake)
         connection.on_proven = admit
         connection.watch(self._loop)
-        self._strangers[connection] = self._loop.call_later(HANDSHAKE_S_MAX, self._expire, connection)
+        self._unproven[connection] = self._loop.call_later(HANDSHAKE_S_MAX, self._expire, connection)
 
     def _expire(self, connection: Connection) -> None:
         connection.read()  # The proof may have come while this loop was blocked.

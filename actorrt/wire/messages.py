@@ -7,20 +7,20 @@ import sys
 from typing import Any, NamedTuple
 
 from actorrt.version import __version__
-from actorrt.wire.codec import Vocabulary
+from actorrt.wire.codec import MessageTypes
 from actorrt.wire.schemas import (
     Activity,
     ActorSpec,
     ActorStatus,
     Death,
+    ExpectedNodeType,
     GroupView,
     Need,
     NodeSpec,
-    Prospect,
     Waits,
 )
 
-message = Vocabulary()
+message = MessageTypes()
 decode = message.decode
 
 # Pickled code runs only on the Python that made it.
@@ -45,7 +45,7 @@ class Answer(NamedTuple):
 
 @message
 class Refused(NamedTuple):
-    """The head will have nothing more to do with this client or node."""
+    """The head has rejected this client or node for good."""
 
     reason: str
 
@@ -57,7 +57,7 @@ class Refused(NamedTuple):
 class Hello(NamedTuple):
     versions: str
     client_id: str
-    owner: str | None  # The job or worker on whose behalf it acts; None only looks on.
+    owner: str | None  # The session or worker on whose behalf it acts, or None for an observer.
     returning: bool
 
 
@@ -164,7 +164,7 @@ class Inspect(NamedTuple):
 
 @message
 class EndJob(NamedTuple):
-    pass
+    """End the asker's session, and all that it owns."""
 
 
 @message
@@ -178,13 +178,13 @@ class Drain(NamedTuple):
 
 @message
 class Expect(NamedTuple):
-    """What this source may yet add, which it has to repeat every few seconds.
+    """The nodes that this source may yet add. It has to repeat this every few seconds.
 
     With a `report` for `status`, the answer is the `Demand`.
     """
 
     source: str
-    prospects: list[Prospect]
+    expected_types: list[ExpectedNodeType]
     report: dict[str, Any] | None
 
 
@@ -237,15 +237,18 @@ class FailCall(NamedTuple):
 class Output(NamedTuple):
     """Whole lines that a worker printed. Also daemon to head."""
 
-    job: str
+    session_id: str
     source: str
     stream: int
     text: bytes
 
 
-def dropped_output(job: str, size_bytes: int) -> Output:
+def dropped_output(session_id: str, size_bytes: int) -> Output:
     return Output(
-        job, "actorrt", 2, b"Dropped %d bytes of output that could not be delivered in time.\n" % size_bytes
+        session_id,
+        "actorrt",
+        2,
+        b"Dropped %d bytes of output that could not be delivered in time.\n" % size_bytes,
     )
 
 
@@ -369,7 +372,7 @@ class StopWorker(NamedTuple):
 
 @message
 class Departed(NamedTuple):
-    """A job or a worker is gone: let go of what was kept for it."""
+    """A session or a worker has ended: free what was kept for it."""
 
     id: str
 
@@ -381,7 +384,7 @@ class Departed(NamedTuple):
 class Prewarm(NamedTuple):
     """Workers of this kind are coming: start their template's imports now."""
 
-    job: str
+    session_id: str
     profile: bytes
     kind: str
     preload: list[str]

@@ -19,7 +19,7 @@ def new_id() -> str:
 
 
 def worker_id(actor_id: str, incarnation: int) -> str:
-    """Names one life of an actor: as a service, and as the owner of what it creates."""
+    """The id of one incarnation of an actor, as a service and as the owner of what it creates."""
     return f"{actor_id}.{incarnation}"
 
 
@@ -54,7 +54,7 @@ class Interface(TypedDict):
 
 class ActorSpec(TypedDict):
     interface: Interface
-    job: str
+    job: str  # The id of its session. Journals store this key.
     name: str | None
     detached: bool
     max_restarts: int
@@ -119,7 +119,7 @@ class Package(TypedDict):
 
 
 class Profile(TypedDict):
-    """The caller's surroundings. Workers of one job with equal profiles share a template."""
+    """The caller's runtime environment. Workers of one session with equal profiles share a template."""
 
     executable: str
     flags: NotRequired[list[str]]  # Of the interpreter.
@@ -184,7 +184,7 @@ class Origin(TypedDict):
     type: str
 
 
-class Prospect(TypedDict):
+class ExpectedNodeType(TypedDict):
     """A type of node that may yet join, until `most` of them have."""
 
     type: str

@@ -14,7 +14,7 @@ _PASSING_ERRORS = (errno.EAGAIN, errno.ENOBUFS, errno.ENOMEM, errno.ETOOMANYREFS
 _ZEROS = memoryview(bytes(1 << 17))  # No less than TLS may already have taken of the chunk that it replaces.
 
 
-class Outbox:
+class SendQueue:
     def __init__(self, sock: socket.socket) -> None:
         self._sock = sock
         self._chunks: deque[tuple[Buffer, Sequence[Descriptor]]] = deque()

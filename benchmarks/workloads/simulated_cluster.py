@@ -11,7 +11,7 @@ from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import UNIT
-from actorrt.storage.journal import Journal
+from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.wire import messages as m
 from actorrt.wire.codec import Message, encode
 from actorrt.wire.frames import pack, unpack
@@ -46,7 +46,7 @@ class SimulatedCluster:
         self._now_s = 0.0
         self._numbers = itertools.count()
         self._folder = tempfile.TemporaryDirectory()
-        self.journal, _ = Journal.open(
+        self.journal, _ = LocalJournal.open(
             self._folder.name, kind=records.JOURNAL_KIND, version=records.JOURNAL_VERSION
         )
         self.core = HeadCore([], self._now_s)

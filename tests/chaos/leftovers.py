@@ -10,7 +10,7 @@ import psutil
 
 from tests.chaos.processes import SERVICES
 
-_COURIER = Counter(pipe=2)  # That thread starts at the first write that has to wait.
+_IO_THREAD = Counter(pipe=2)  # That thread starts at the first write that has to wait.
 
 
 def holdings(process):
@@ -32,14 +32,14 @@ def usual_holdings(members):
         if member.role in SERVICES:
             usual[member.role] |= holdings(member.process)
     for role in ("head", "daemon"):
-        usual[role] += _COURIER
+        usual[role] += _IO_THREAD
     usual["head"]["socket"] -= sum(member.role == "daemon" for member in members)
     return usual
 
 
 def in_caller(usual):
     """What this process holds beyond what it did after `init`, and a line to a node for its `data`."""
-    return holdings(psutil.Process()) - usual - _COURIER - Counter(socket=1)
+    return holdings(psutil.Process()) - usual - _IO_THREAD - Counter(socket=1)
 
 
 def in_idle_cluster(members, usual):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from actorrt import train
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from tests.docs.pages import ROOT, run_page
 
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]

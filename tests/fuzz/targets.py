@@ -18,14 +18,15 @@ from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.jobs import Application, documents
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.selectors import matches, parse_selectors
-from actorrt.storage.journal import JournalError, pack_batch, pack_segment, read_journal, segment_path
+from actorrt.storage.journal import JournalError, read_journal
+from actorrt.storage.journal.segments import pack_batch, pack_segment, segment_path
 from actorrt.storage.journal.tail import JournalTail
 from actorrt.train.controller import TRAINING
 from actorrt.tune.files.sweep_file import read_sweep_file
 from actorrt.tune.settings import SWEEP
 from actorrt.wire import frames, messages
 from actorrt.wire.auth.handshake import ClientHandshake, ServerHandshake
-from actorrt.wire.auth.handshake_driver import Prover
+from actorrt.wire.auth.handshake_driver import HandshakeDriver
 from actorrt.wire.codec import UnknownMessage, encode
 from tests.fuzz import mutations
 from tests.fuzz.readers import SAMPLES
@@ -100,9 +101,9 @@ class _Stranger:
 
 def _handshake(data, folder):
     for side in (ClientHandshake, ServerHandshake):
-        prover = Prover(_Stranger(data), side(b"token", "head"))
-        assert not prover.advance()
-        assert isinstance(prover.failure, frames.ProtocolError | AuthenticationError | ConnectionResetError)
+        driver = HandshakeDriver(_Stranger(data), side(b"token", "head"))
+        assert not driver.advance()
+        assert isinstance(driver.failure, frames.ProtocolError | AuthenticationError | ConnectionResetError)
 
 
 def _journal(data, folder):

@@ -19,7 +19,8 @@ from actorrt.node.logs.lines import Lines
 from actorrt.resources.offer import make_offer
 from actorrt.runs.configs import pack_config, unpack_config
 from actorrt.storage import packages
-from actorrt.storage.journal import JournalError, pack_segment, read_journal, segment_path
+from actorrt.storage.journal import JournalError, read_journal
+from actorrt.storage.journal.segments import pack_segment, segment_path
 from actorrt.wire import frames, listener
 from tests.fuzz.readers import READERS
 from tests.fuzz.targets import memory_limit
@@ -206,7 +207,7 @@ def test_of_a_line_of_output_that_never_ends_only_the_end_is_kept():
     assert lines.feed(b"loss=1\n") == ["x" * (1 << 20) + "loss=1"]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("STRANGERS_MAX", 1), ("HANDSHAKE_S_MAX", 0.01)])
+@pytest.mark.parametrize(("limit", "value"), [("UNPROVEN_MAX", 1), ("HANDSHAKE_S_MAX", 0.01)])
 async def test_silent_strangers_are_dropped_when_too_many_or_too_slow(monkeypatch, limit, value):
     monkeypatch.setattr(listener, "HANDSHAKE_S_MAX", 3600)
     monkeypatch.setattr(listener, limit, value)

@@ -95,8 +95,8 @@ def test_a_request_is_only_named_while_a_holder_is_at_work(holder):
 def test_a_request_that_others_may_make_room_for_just_waits(hope):
     head = Waiting("other" if hope == "another job" else "job")
     if hope == "a new node":
-        prospect = {"type": "t", "resources": {"CPU": UNIT}, "labels": {}, "most": 1}
-        head.ask(m.Expect("autoscaler", [prospect], None))
+        expected_type = {"type": "t", "resources": {"CPU": UNIT}, "labels": {}, "most": 1}
+        head.ask(m.Expect("autoscaler", [expected_type], None))
     head.spawn("third", {"CPU": 1})
     head.run({"job": lambda: waits(["third", "", 0]), "a.0": waits, "b.0": waits})
     assert "third" in head.state.actors and not head.named("holds the rest")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from actorrt.head.records import JOURNAL_KIND, JOURNAL_VERSION
-from actorrt.storage.journal import Journal
+from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.wire import messages as m
 from tests.head.harness import Head
 
@@ -16,7 +16,9 @@ VERSION_1 = Path(__file__).parents[1] / "fixtures" / "version-1" / "head-with-ev
 @pytest.fixture
 def head(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "journal")
-    journal, history = Journal.open(str(folder), kind=JOURNAL_KIND, version=JOURNAL_VERSION, private=True)
+    journal, history = LocalJournal.open(
+        str(folder), kind=JOURNAL_KIND, version=JOURNAL_VERSION, private=True
+    )
     journal.close()
     head = Head()
     head.journal = history

@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.resources.quantities import UNIT
-from actorrt.storage.journal import JournalError, read_segments, segment_numbers
+from actorrt.storage.journal import JournalError
+from actorrt.storage.journal.segments import read_segments, segment_numbers
 from actorrt.train.controller import TRAINING as TRAINING_KIND
 from actorrt.tune.settings import SWEEP as SWEEP_KIND
 from actorrt.tune.trial import trial_folder

@@ -20,7 +20,7 @@ from actorrt.gang.control import disk as gang_disk
 from actorrt.head import server
 from actorrt.node.protocol import Ready
 from actorrt.runs import controller, elastic_controller
-from actorrt.storage.journal import Journal
+from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.wire import client
 from tests.simulation.engine import Engine
 
@@ -45,7 +45,7 @@ def _modules():
 
 @contextlib.contextmanager
 def installed(world):
-    clock, append = world.clock, Journal.append
+    clock, append = world.clock, LocalJournal.append
     fakes = world.disk.modules()
     fakes["os"].kill = lambda own_pid, number: clock.running.worker.signal_itself(number)
     fakes["time"] = SimpleNamespace(
@@ -90,7 +90,7 @@ def installed(world):
         patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
         patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
         patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))
-        patch.setattr(Journal, "append", witnessed_append)
+        patch.setattr(LocalJournal, "append", witnessed_append)
         hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, lambda generator: None)  # A killed process runs no `finally`.
         try:

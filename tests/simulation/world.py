@@ -96,7 +96,7 @@ class World:
         if not unfinished:
             state = self.head.state
             unfinished += [actor.title for actor in state.actors.values() if not actor.spec["detached"]]
-            unfinished += [*state.groups, *state.jobs]
+            unfinished += [*state.groups, *state.sessions]
         self._is_over = not unfinished
         if unfinished and self.clock.now_s > FAULTS_UNTIL_S + SETTLE_S_MAX:
             raise Violation(ALL_ENDS, f"{', '.join(unfinished)} did not end in {SETTLE_S_MAX:g} s")

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 import actorrt
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.actors import call_protocol
 from actorrt.actors.client import session
 from actorrt.actors.client.handle import view_of

@@ -24,7 +24,7 @@ from actorrt.actors.client.session import ActorView
 from actorrt.actors.loops import DeferredInterrupt, hidden_loop
 from actorrt.actors.serialization import failures, pickling
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
-from actorrt.wire.background_io import LATER, courier
+from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import pack, packer
 from actorrt.wire.memory import no_memory
@@ -57,7 +57,7 @@ class CallSender:
         self.actor_id, self.label = view.id, view.label
         self.lock = _thread.RLock()
         self._thread = get_ident()
-        self._with_courier = False
+        self._is_scheduled = False
         self._has_proxies = False  # Whether a call was ever waited for on another loop than its own.
         self._stalled_since_s: float | None = None
         self._unsent: dict[int, CallFuture] = {}
@@ -80,7 +80,7 @@ class CallSender:
             return self._call(kind(loop=running), running, method, args, kwargs)
         with DeferredInterrupt():
             call = self._call(kind(loop=hidden_loop()), None, method, args, kwargs)
-            self._call_courier()
+            self._schedule_io()
             return call
 
     def _call(
@@ -237,7 +237,7 @@ class CallSender:
         """
         self._has_proxies |= proxy
         if not self.belongs_to_this_thread():
-            self._call_courier()
+            self._schedule_io()
             return
         self._loop = loop
         if loop not in self._loops:
@@ -257,15 +257,15 @@ class CallSender:
                 with contextlib.suppress(RuntimeError):
                     loop.call_soon_threadsafe(self.sync)
         if self._unsent or self._sent or self._in_doubt:
-            self._call_courier()
+            self._schedule_io()
 
-    def _call_courier(self) -> None:
-        if not self._with_courier:
-            self._with_courier = True
-            if not courier.take(self):
-                self._with_courier = False
+    def _schedule_io(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            if not io_thread.schedule(self):
+                self._is_scheduled = False
 
-    def run_errand(self) -> tuple[int, int] | None:
+    def do_io(self) -> tuple[int, int] | None:
         """Serve the calls that no loop is there for, such as those that a script never waits on."""
         with self.lock:
             if not any(loop.is_running() for loop in self._loops):
@@ -276,8 +276,8 @@ class CallSender:
                     return self._connection.fileno(), select.POLLIN
             elif self._flowing_at is not self.view.status:
                 self.request_sync()  # The loop may have been between two runs at the last one.
-            self._with_courier = bool(self._unsent or self._sent or self._in_doubt)
-            return LATER if self._with_courier else None
+            self._is_scheduled = bool(self._unsent or self._sent or self._in_doubt)
+            return LATER if self._is_scheduled else None
 
     # The connection
 

@@ -77,7 +77,7 @@ class Printer:
         self._backlog.popleft()
         self._backlog_bytes -= len(output.text) + _ENTRY_BYTES
         if self._dropped_bytes and self._backlog_bytes < BACKLOG_BYTES_MAX // 2:
-            self._queue(m.dropped_output(output.job, self._dropped_bytes))
+            self._queue(m.dropped_output(output.session_id, self._dropped_bytes))
             self._dropped_bytes = 0
         self._changed.notify_all()
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from actorrt._util import linux
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.actors import worker_state
 from actorrt.node.env import hash_seed, interpreter
 from actorrt.node.env.runtime_env import mark_of, relocate

@@ -132,14 +132,14 @@ class Autoscaler:
 
     async def _scale(self) -> None:
         core, head = self._core, self._session.head
-        await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+        await head.request(m.Expect(NAME, core.expected_types, core.report(time.time())))
         self._is_known.set()
         await self._ask_engine()
         while not self._has_listed_units:  # Otherwise a restart would launch the same nodes again.
-            await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+            await head.request(m.Expect(NAME, core.expected_types, core.report(time.time())))
             await asyncio.sleep(_QUIET_TICK_S)
         while True:
-            demand = await head.request(m.Expect(NAME, core.prospects, core.report(time.time())))
+            demand = await head.request(m.Expect(NAME, core.expected_types, core.report(time.time())))
             began_s = time.process_time()
             core.on_demand(demand, time.time())
             for command in core.take_commands():

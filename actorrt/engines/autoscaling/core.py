@@ -12,7 +12,7 @@ from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.engines.base import GONE, UnitState
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import request_bundle
-from actorrt.wire.schemas import Demand, NodeLoad, Prospect
+from actorrt.wire.schemas import Demand, ExpectedNodeType, NodeLoad
 
 BACK_OFF_S_MIN, BACK_OFF_S_MAX = 5.0, 300.0
 DECISIONS_KEPT = 50
@@ -67,7 +67,7 @@ class ScalingCore:
         self._commands: list[Command] = []
 
     @property
-    def prospects(self) -> list[Prospect]:
+    def expected_types(self) -> list[ExpectedNodeType]:
         return [
             {
                 "type": t.name,

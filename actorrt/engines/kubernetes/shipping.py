@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.storage import packages
 
 CODE_BYTES_MAX = 850 << 10  # A Secret holds 1 MiB, and the command is in it too.

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, Engine, EngineError, NodeGroup, UnitState
 from actorrt.engines.run_host import say
 from actorrt.engines.slurm import allocation, log

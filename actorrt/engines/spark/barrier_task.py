@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.cluster import admin
 from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.engines.base import EngineError

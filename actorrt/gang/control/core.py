@@ -1,6 +1,6 @@
 """A gang as a synchronous state machine: its ranks, generation, restart budget and commits.
 
-Its owner (see `owner.py`) feeds it events, journals the rounds and commits that it returns, rules on
+Its owner (see `owner.py`) feeds it events, journals the rounds and commits that it returns, decides on
 each round, and asks for the `outcome` after a rank or a commit has ended.
 """
 
@@ -50,7 +50,7 @@ class Gang:
         self.generation = generation
         self.world_size = world_size
         self.restored: Committed | None = None
-        self.failure: Failure | None = None  # The first cause, not its echoes.
+        self.failure: Failure | None = None  # The first cause, and not the errors that followed from it.
         self.killed = False
         self.saved_iteration = 0  # The last round with files, committed or not.
         self._retries_left = retries_left
@@ -61,7 +61,7 @@ class Gang:
         self._blocked: set[int] = set()  # They wait in `report()`.
         self._next_decision = NEVER
         self._waiters: list[_Waiter] = []
-        self._saving: tuple[Round, dict[str, Any], int] | None = None  # A ruling that awaits its files.
+        self._saving: tuple[Round, dict[str, Any], int] | None = None  # A decision that awaits files.
         self._commits: deque[tuple[Committed, list[str | None]]] = deque()  # The first is under way.
 
     @property
@@ -83,7 +83,7 @@ class Gang:
 
     @property
     def waits_for_owner(self) -> bool:
-        """Whether every rank waits in `report()`, for a ruling or for the disk."""
+        """Whether every rank waits in `report()`, for a decision or for the disk."""
         return len(self._blocked) == self.reporters
 
     @property
@@ -113,7 +113,7 @@ class Gang:
         )
 
     def on_report(self, generation: int, rank: int, report: Report) -> Round | None:
-        """Return the round that this report closes, if any. The owner must then `rule` on it."""
+        """Return the round that this report closes, if any. The owner must then `decide` on it."""
         if generation != self.generation or self.stopping or rank not in self._alive:
             if report.wait != NO_WAIT:
                 self._outbox.commands.append(ResumeRank(self.key, generation, rank, STOP))

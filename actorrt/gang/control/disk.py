@@ -19,15 +19,15 @@ class Disk:
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(_THREADS, thread_name_prefix="disk")
-        self._jobs: set[asyncio.Future[Any]] = set()
+        self._running: set[asyncio.Future[Any]] = set()
         self._sync_timer: asyncio.TimerHandle | None = None
         self._is_syncing = False
         self._after_next_sync: list[Callable[[], object]] = []
 
     def run(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
-        self._jobs.add(job := self._loop.run_in_executor(self._threads, work))
-        job.add_done_callback(self._jobs.discard)
-        return job
+        self._running.add(future := self._loop.run_in_executor(self._threads, work))
+        future.add_done_callback(self._running.discard)
+        return future
 
     def delete(self, delete: Callable[[], None]) -> None:
         # Until the journal is durable, a power cut could bring back a record that names these files.
@@ -44,16 +44,16 @@ class Disk:
             self._begin_sync()
 
     async def wait_until_idle(self) -> None:
-        while self._jobs:
-            await asyncio.wait(self._jobs)
+        while self._running:
+            await asyncio.wait(self._running)
 
     def close(self) -> None:
         if self._sync_timer is not None:
             self._sync_timer.cancel()
         self._threads.shutdown()
 
-    def _has_failed(self, job: asyncio.Future[Any]) -> bool:
-        if isinstance(error := job.exception(), Exception):
+    def _has_failed(self, future: asyncio.Future[Any]) -> bool:
+        if isinstance(error := future.exception(), Exception):
             self._on_error(error)
         return error is not None
 
@@ -65,9 +65,9 @@ class Disk:
         actions, self._after_next_sync, self._is_syncing = self._after_next_sync, [], True
         self.run(self._journal.sync).add_done_callback(partial(self._on_synced, actions))
 
-    def _on_synced(self, actions: list[Callable[[], object]], job: asyncio.Future[None]) -> None:
+    def _on_synced(self, actions: list[Callable[[], object]], future: asyncio.Future[None]) -> None:
         self._is_syncing = False
-        if self._has_failed(job):
+        if self._has_failed(future):
             return
         for action in actions:
             action()

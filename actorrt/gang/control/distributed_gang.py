@@ -1,4 +1,4 @@
-"""A gang whose ranks depend on each other: they meet, save when warned, and may stall or fail together."""
+"""A gang whose ranks depend on each other: they rendezvous, are preempted, and fail together."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -19,13 +19,13 @@ from actorrt.gang.retention import Committed
 from actorrt.gang.stack_text import name_ranks
 from actorrt.gang.topology import DistributedConfig, Slot
 
-ECHO_S_MAX = 1.5  # Longer than the head takes to declare a daemon dead that has hung up.
+ECHO_S_MAX = 1.5  # Longer than the head takes to declare a disconnected daemon dead.
 LINGER_S_MAX = 5.0
 
 
 class DistributedGang(Gang):
     def __init__(self, key: int, outbox: Outbox, distributed: DistributedConfig, **settings: int) -> None:
-        """One object serves one generation."""
+        """Each generation gets a new object."""
         super().__init__(key, outbox, **settings)
         self.distributed = distributed
         self.slots: Sequence[Slot] = ()
@@ -34,7 +34,7 @@ class DistributedGang(Gang):
         self.averaged_iteration = 0  # The round in which it last averaged with other gangs.
         self._now_s = 0.0  # By the ticks that it has had.
         self._offers: dict[int, Any] = {}
-        self._meeting: list[int] | None = []  # The tickets of the ranks that wait for the rest to arrive.
+        self._rendezvous: list[int] | None = []  # The tickets of the ranks that wait for the rest to arrive.
         self._done: set[int] = set()  # Their function has ended, well or not.
         self._leaving: list[tuple[int, float]] = []  # Tickets, and until when each waits for the others.
         self._last_report: Report | None = None
@@ -58,7 +58,7 @@ class DistributedGang(Gang):
 
     @property
     def has_met(self) -> bool:
-        return self._meeting is None
+        return self._rendezvous is None
 
     @property
     def is_whole(self) -> bool:
@@ -91,26 +91,26 @@ class DistributedGang(Gang):
         return super().on_report(generation, rank, report)
 
     def on_slots(self, slots: Sequence[Slot]) -> None:
-        """The placement group now has these."""
+        """Take the placement group's current slots, and fail or warn ranks whose slot is lost or draining."""
         current = {slot.bundle: slot for slot in slots}
         for rank, slot in enumerate(self.slots):
             if rank not in self._alive or rank in self._done:
                 continue
             if not slot.is_same(current.get(slot.bundle)):
-                self._blame(rank, NODE_LOST)
+                self._record_failure(rank, NODE_LOST)
             elif current[slot.bundle].draining:
                 self.warn()
 
     def on_arrival(self, rank: int, ticket: int, offer: Any) -> None:
         """Once all ranks have arrived, each is told what the others offered."""
-        assert self._meeting is not None
+        assert self._rendezvous is not None
         self._watch.heard.add(rank)
         self._offers[rank] = offer
-        self._meeting.append(ticket)
+        self._rendezvous.append(ticket)
         if len(self._offers) == self.world_size:
             offers = {rank: offer for rank, offer in self._offers.items() if offer is not None}
-            self._outbox.commands += [Reply(ticket, offers) for ticket in self._meeting]
-            self._meeting = None
+            self._outbox.commands += [Reply(ticket, offers) for ticket in self._rendezvous]
+            self._rendezvous = None
 
     def on_rank_done(
         self, rank: int, ticket: int, failure: Failure | None, last_report: Report | None, lingers: bool
@@ -118,7 +118,7 @@ class DistributedGang(Gang):
         """Returns the round of what rank 0 returned, once every rank has. The ticket lets it exit."""
         self._done.add(rank)
         if failure is not None:
-            self._blame(rank, failure)
+            self._record_failure(rank, failure)
         else:
             self._last_report = last_report if rank == 0 else self._last_report
             self._on_returned(rank)
@@ -129,7 +129,7 @@ class DistributedGang(Gang):
             self.distributed.grace_s if self.is_warned else LINGER_S_MAX * (lingers and failure is None)
         )
         self._leaving.append((ticket, self._now_s + linger_s))
-        self._dismiss()
+        self._let_ranks_exit()
         if self._last_report is None or len(self._finished) < self.reporters or self.stopping:
             return None
         last_report, self._last_report = self._last_report, None
@@ -137,22 +137,22 @@ class DistributedGang(Gang):
 
     def on_commit_ended(self, failure: Failure | None) -> Committed | None:
         checkpoint = super().on_commit_ended(failure)
-        self._dismiss()
+        self._let_ranks_exit()
         return checkpoint
 
     def on_rank_ended(self, rank: int, failure: Failure | None) -> None:
         self._alive.remove(rank)
         if rank not in self._done:
             self._done.add(rank)
-            self._on_returned(rank) if failure is None else self._blame(rank, failure)
-            self._dismiss()
+            self._on_returned(rank) if failure is None else self._record_failure(rank, failure)
+            self._let_ranks_exit()
         if self._alive and min(self._alive) >= self.reporters:
             self.kill()
 
     def on_exit_failed(self, rank: int, failure: Failure) -> None:
         """Its process has ended badly, though it may have said before that it had finished."""
         if rank in self._finished:
-            self._blame(rank, failure)
+            self._record_failure(rank, failure)
 
     def warn(self) -> None:
         """Tell every rank that it is to be preempted, and end them when the grace period does."""
@@ -171,7 +171,7 @@ class DistributedGang(Gang):
         """`excused` ranks wait for their owner. `is_awaited` is whether other gangs wait for this one."""
         self._now_s += TICK_S
         if self._leaving:
-            self._dismiss()
+            self._let_ranks_exit()
         if self._kill_at_s is not None and self._now_s >= self._kill_at_s:
             self._kill_at_s = None
             if len(self._finished) < self.reporters:
@@ -184,24 +184,24 @@ class DistributedGang(Gang):
             self._check_progress(excused, is_awaited)
 
     def on_stacks(self, message: str, rank: int, stacks: str) -> None:
-        self._blame(rank, Failure("TimeoutError", message, stacks))
+        self._record_failure(rank, Failure("TimeoutError", message, stacks))
 
     def _check_progress(self, excused: Collection[int], is_awaited: bool) -> None:
         limit_s, queues = self.distributed.progress_timeout_s, self._reports.queues
-        waiting = [*self._offers] if self._meeting is not None else [r for r in self._blocked if queues[r]]
+        waiting = [*self._offers] if self._rendezvous is not None else [r for r in self._blocked if queues[r]]
         expected: Collection[int] = ()
-        if self._meeting is not None:
+        if self._rendezvous is not None:
             expected = self._alive.difference(waiting) if waiting else ()
         elif waiting or is_awaited or limit_s is not None:
             expected = set(range(self.reporters)).difference(self._done, self._blocked, excused)
         self._watch.tick(expected)
         if not expected:
             return
-        if limit_s is None or self._meeting is not None:  # Imports may take long, and are no progress.
+        if limit_s is None or self._rendezvous is not None:  # Imports may take long without any report.
             is_far = any(len(queues[rank]) >= WINDOW_CHECKPOINTS for rank in self._blocked)
             limit_s = FAR_BEHIND_S_MAX if is_far else AWAITED_S_MAX
         held_up = name_ranks(waiting) if waiting else "other replica groups" if is_awaited else ""
-        what = "start" if self._meeting is not None else "report" if waiting else "report or average"
+        what = "start" if self._rendezvous is not None else "report" if waiting else "report or average"
         if silent := self._watch.silent_for(limit_s):
             self._is_stalled = True
             message = f"No progress for {limit_s:g} s: {name_ranks(silent)} did not {what}"
@@ -212,8 +212,8 @@ class DistributedGang(Gang):
             notice = f"Waiting for {name_ranks(silent)} to {what}, which holds up {held_up}."
             self._outbox.commands.append(ShowNotice(self.key, f"{notice} That fails after {limit_s:g} s."))
 
-    def _blame(self, rank: int, failure: Failure) -> None:
-        """Keep the first cause. An echo may overtake it, so the others get a moment to show a better one."""
+    def _record_failure(self, rank: int, failure: Failure) -> None:
+        """Keep the first cause. An echo may arrive before it, so wait a moment after an echo."""
         failure = failure._replace(rank=rank, node_id=self.slots[rank].node_id if self.slots else None)
         if failure[:2] == PREEMPTED[:2]:
             self.warn()
@@ -236,7 +236,7 @@ class DistributedGang(Gang):
     def _kill_after(self, delay_s: float) -> None:
         self._kill_at_s = min(self._now_s + delay_s, self._kill_at_s or float("inf"))
 
-    def _dismiss(self) -> None:
+    def _let_ranks_exit(self) -> None:
         all_done = (
             self._done.issuperset(range(self.reporters)) if len(self._done) >= self.reporters else False
         )

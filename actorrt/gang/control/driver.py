@@ -85,8 +85,10 @@ class GangDriver:
         self._sample_timer: asyncio.TimerHandle | None = None
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
-        self._unheard: set[tuple[int, int, int]] = set()  # Dead ranks with no report since the last barrier.
-        self._errands = OwnedTasks()
+        self._silent_dead_ranks: set[tuple[int, int, int]] = (
+            set()
+        )  # Dead ranks with no report since the last barrier.
+        self._tasks = OwnedTasks()
         self._disk = Disk(journal, self._halt)
         self._starts = self._durable_starts = 0  # Of generations.
         self._flush_is_due = False
@@ -106,8 +108,8 @@ class GangDriver:
     def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
         if self._halted:
             return
-        if self._unheard:
-            self._unheard.discard((key, generation, rank))
+        if self._silent_dead_ranks:
+            self._silent_dead_ranks.discard((key, generation, rank))
         report = None
         try:
             report = unpack_report(payload)
@@ -134,7 +136,7 @@ class GangDriver:
         if question[0] == "claim":
             self._questions.answer(ticket, self._claims.claim(key, *question[1:]))
         elif question[0] == "recovered":
-            self._errands.start(self._answer_once_recovered(key, ticket))
+            self._tasks.start(self._answer_once_recovered(key, ticket))
         else:
             self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
         return answer
@@ -246,18 +248,18 @@ class GangDriver:
             case commands.Reply(ticket, value):
                 self._questions.answer(ticket, value)
             case commands.KillRanks(key) if key in self._ranks:
-                self._ranks[key].kill()  # Each one's end tells when it is gone.
+                self._ranks[key].kill()  # `_on_ended` hears when each is gone.
             case commands.WarnRanks(key) if key in self._ranks:
                 for task in self._ranks[key].tasks.values():
                     task.send_signal(PREEMPTING)
             case commands.CollectStacks(key) if key in self._ranks:
-                self._errands.start(self._read_stacks(self._ranks[key], command))
+                self._tasks.start(self._read_stacks(self._ranks[key], command))
             case commands.ShowNotice(key, text) if key in self._ranks:
                 self._tell(self._ranks[key], text)
             case commands.SampleActivity(key) if key in self._ranks:
-                self._errands.start(self._read_activity(self._ranks[key], command))
+                self._tasks.start(self._read_activity(self._ranks[key], command))
             case commands.ShowStacks(key, _, text) if key in self._ranks:
-                self._errands.start(self._show_stacks(self._ranks[key], text))
+                self._tasks.start(self._show_stacks(self._ranks[key], text))
             case commands.RefreshSlots():
                 self.on_refresh_slots()
             case commands.ReleaseBundles(key):
@@ -276,7 +278,7 @@ class GangDriver:
                 self._disk.delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
 
     def _commit(self, folder: str, name: str, shards: Sequence[str | None], starts: int) -> list[str]:
-        """On a thread. If a power cut took this attempt's record, a later attempt would reuse the name."""
+        """Commit, on a thread. The attempt's record is synced first, so no later attempt reuses the name."""
         if starts > self._durable_starts and not is_url(folder):
             self._journal.sync()
             self._durable_starts = starts
@@ -349,13 +351,15 @@ class GangDriver:
             answer.cancel()
         if isinstance(error, Unschedulable) and ranks.has_started:
             self.send(self._core.on_rank_ended, key, rank, NODE_LOST)
-        # A rank returns the user's errors. What it raises, every other gang would meet too.
+        # A rank returns the user's errors. What it raises would fail every other gang too, so the run stops.
         elif isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
             self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
             is_success = ranks.launch.starter and isinstance(error, ActorDied) and error.exit_code == 0
-            self._errands.start(
-                self._hear_out(key, generation, rank, None if is_success else _as_failure(error))
+            self._tasks.start(
+                self._end_after_last_reports(
+                    key, generation, rank, None if is_success else _as_failure(error)
+                )
             )
         else:
             last_report, failure = ended.result()
@@ -367,23 +371,25 @@ class GangDriver:
                 )
             self.send(self._core.on_rank_ended, key, rank, None if failure is None else Failure(*failure))
 
-    async def _hear_out(self, key: int, generation: int, rank: int, failure: Failure | None) -> None:
-        """The news of a crash can overtake the rank's last reports, so pass it on only after them."""
+    async def _end_after_last_reports(
+        self, key: int, generation: int, rank: int, failure: Failure | None
+    ) -> None:
+        """Tell the core of a crash only after the rank's last reports, which the news can overtake."""
         identity, quiet_rounds = (key, generation, rank), 0
         with contextlib.suppress(ActorrtError):
             while quiet_rounds < 2:  # One to read what is still in its socket, and one to run that.
-                self._unheard.add(identity)
+                self._silent_dead_ranks.add(identity)
                 await self._host.catch_up()
-                quiet_rounds = quiet_rounds + 1 if identity in self._unheard else 0
-        self._unheard.discard(identity)
+                quiet_rounds = quiet_rounds + 1 if identity in self._silent_dead_ranks else 0
+        self._silent_dead_ranks.discard(identity)
         self.send(self._core.on_rank_ended, key, rank, failure)
 
     def _cancel_alarm(self, key: int) -> None:
         if alarm := self._alarms.pop(key, None):
             alarm.cancel()
 
-    def _on_commit_ended(self, command: commands.CommitCheckpoint, job: asyncio.Future[list[str]]) -> None:
-        error = job.exception()
+    def _on_commit_ended(self, command: commands.CommitCheckpoint, future: asyncio.Future[list[str]]) -> None:
+        error = future.exception()
         if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
             self._halt(error)
             return

@@ -1,4 +1,4 @@
-"""What every core that owns gangs does alike: it hands each event to its gang, and looks at the result."""
+"""The base of every core that owns gangs. It passes each event to its gang, and acts on the result."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from actorrt.gang.topology import Slot
 class GangOwner(ABC):
     """Its `on_` methods are the events that the driver sends. `key` names a gang."""
 
-    expects_progress = True  # Whether a gang that is quiet for long is told of.
+    expects_progress = True  # Whether the user gets a notice when a gang is quiet for long.
 
     def __init__(self) -> None:
         self.outbox = Outbox()
@@ -46,7 +46,7 @@ class GangOwner(ABC):
 
     @abstractmethod
     def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
-        """Journal a round, and `rule` on it."""
+        """Journal a round, and `decide` on it."""
 
     def _compared_metrics(self, key: int) -> Iterable[str]:
         """The metrics that the run decides by. A gang that reports anything but a number for one fails."""
@@ -72,7 +72,7 @@ class GangOwner(ABC):
     def on_question(
         self, key: int, generation: int, rank: int, ticket: int, question: list[Any], now_s: float
     ) -> None:
-        """A rank of a team has asked something, and gets a `Reply`. One that is being killed may not."""
+        """Answer a rank of a distributed gang with a `Reply`. A rank that is being killed may get none."""
         if gang := self._distributed(key, generation):
             self._answer(gang, rank, ticket, question, now_s)
 

@@ -53,7 +53,7 @@ class Ranks:
         return {rank: task for rank, task in self.alive.items() if task is not None}
 
     def kill(self) -> list[asyncio.Future[Any]]:
-        """A team gets no grace: its ranks are likely to be blocked in a collective, where no handler runs."""
+        """Kill every rank. Distributed ones get no grace, since no handler runs inside a collective."""
         was_killed, self._is_killed = self._is_killed, True
         if self.launch.request.distributed is None:
             return [task.kill(KILL_GRACE_S) for task in self.tasks.values()]
@@ -63,7 +63,7 @@ class Ranks:
         return [starter.kill(task, rank) if starter else task.kill(0) for rank, task in self.tasks.items()]
 
     async def read_stacks(self) -> dict[int, str]:
-        """A lone rank's come with its children's, since it may only wait for the user's command."""
+        """Each rank's stacks. A lone rank's include its children's, since it may be running a command."""
         tasks, is_lone = self.tasks, self.launch.request.distributed is None
         readings = [task.read_stacks(with_children=is_lone) for task in tasks.values()]
         texts = await asyncio.gather(*readings, return_exceptions=True)

@@ -13,7 +13,7 @@ from actorrt.wire.schemas import GroupView, Need, new_id
 
 class Reservation:
     def __init__(self, need: Need, on_view: Callable[[GroupView], None] | None = None) -> None:
-        """A refusal reaches `on_view` as a shortage, and any worker that waits for the group."""
+        """If the group can never fit, `on_view` gets a shortage, and workers that wait for it fail."""
         self.group = PlacementGroup(new_id(), need)
         self._head = session.current().head
         self._loop = asyncio.get_running_loop()

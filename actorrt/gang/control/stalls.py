@@ -1,4 +1,4 @@
-"""Telling the user of a gang that has gone much longer without progress than its run ever did.
+"""Tells the user when a gang has gone much longer without progress than its run ever did.
 
 A closed round, an average, an upload and any output are progress. A stall is a guess, so nothing is killed.
 """
@@ -58,7 +58,7 @@ class StallWatch:
                 self._outbox.commands.append(SampleActivity(key, gang.generation))
 
     def on_returned(self, key: int) -> None:
-        """A function that only returns its result has shown how long that takes."""
+        """Count a function's return as progress, so that one which never reports sets the pace too."""
         if quiet := self._quiet.get(key):
             self._on_progress(quiet)
 
@@ -90,7 +90,7 @@ class StallWatch:
         quiet.duration_s, quiet.is_told = 0.0, False
 
     def _tell(self, key: int) -> None:
-        """Gangs that went quiet at about the same time are told of together, once."""
+        """Show one notice for this gang and for all that went quiet at about the same time."""
         least_s = self._quiet[key].duration_s / 2
         keys = [k for k, quiet in self._quiet.items() if not quiet.is_told and quiet.duration_s >= least_s]
         keys.sort(key=lambda k: -self._quiet[k].duration_s)

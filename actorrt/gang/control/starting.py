@@ -29,7 +29,7 @@ from actorrt.storage.checkpoint import checkpoint_store
 
 
 class Starter(Protocol):
-    """For a team whose ranks are commands: it starts and ends them, and exit code 0 is their success."""
+    """Starts and kills ranks that are commands. Such a rank has succeeded if it exits with code 0."""
 
     def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[Task]: ...
 
@@ -37,7 +37,7 @@ class Starter(Protocol):
 
 
 class Launch(NamedTuple):
-    """What sets one gang's ranks apart from another's."""
+    """What is needed to start one gang's ranks."""
 
     label: str
     config: dict[str, Any]
@@ -47,7 +47,7 @@ class Launch(NamedTuple):
     run_id: str = ""
     max_restarts: int = 0
     replica_groups: int = 1
-    group: PlacementGroup | None = None  # That of the slots, if its host holds them.
+    group: PlacementGroup | None = None  # The group that its slots are in, if the controller reserved it.
     starter: Starter | None = None
 
 
@@ -59,7 +59,7 @@ def preload_for(program: Program, distributed: DistributedConfig | None) -> list
 
 
 def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGroup | None) -> Task:
-    """It waits at the head for its group, if it has one, and what it spawns takes the other bundles."""
+    """Start a gang of one rank. If it has a placement group, what it spawns takes the other bundles."""
     options = launch.request.options_in(group, 0) if group else launch.request.options
     return _start(launch, rank_config, None, options, launch.label, {}, home_group=group and group.id)
 

@@ -82,4 +82,4 @@ def upload_workspaces(attempts: list[Attempt], controller: Endpoint, nonce: Nonc
         client = ControllerClient(controller, (0, 0, 0))  # A request for a file is answered whoever makes it.
         attempts = [(url_through(client, folder), generation) for folder, generation in attempts]
     for folder, generation in attempts:
-        workspace.close_abandoned(folder, generation)
+        workspace.recover_abandoned(folder, generation)

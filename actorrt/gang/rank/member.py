@@ -1,4 +1,4 @@
-"""A rank's part in its team: it meets the others, hears of preemption, and says how its function ended."""
+"""A rank of a distributed gang: it joins the rendezvous, hears of preemption, and says how it ended."""
 
 import contextlib
 import json
@@ -83,7 +83,7 @@ class Member:
             error.add_note(f"Raised in {label} on node {node_id} ({socket.gethostname()}).")
 
     def leave(self, failure: tuple[Any, ...] | None, last_report: bytes | None) -> None:
-        """Tell the controller before any socket closes. A rank that serves the store then stays a little."""
+        """Report the end before any socket closes. A rank that serves the store then waits for its peers."""
         worker_state.on_sigterm = lambda: None
         for stream in (sys.stdout, sys.stderr):  # A failure kills the whole gang at once.
             with contextlib.suppress(Exception):

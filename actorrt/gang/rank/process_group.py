@@ -12,7 +12,7 @@ STORE_TIMEOUT = datetime.timedelta(minutes=30)
 
 
 def serve_store(host: str, port: int) -> Any:
-    """A store that listens on one address only, as torch's own would on all."""
+    """Serve a TCP store on one address only. By itself, torch would listen on all."""
     from torch import distributed
 
     listener = socket.create_server((host, port), family=family_of(host), backlog=socket.SOMAXCONN)
@@ -43,7 +43,7 @@ def choose_interface(host: str) -> None:
 
 
 def form(store: Any, rank: int, world_size: int, *, has_real_gpus: bool, has_gpu_each: bool) -> None:
-    """NCCL where every rank has a whole GPU to itself, which it insists on, and otherwise gloo."""
+    """Form the process group: with NCCL if every rank has the whole GPU that it needs, else with gloo."""
     import torch
     from torch import distributed
 
@@ -58,5 +58,5 @@ def form(store: Any, rank: int, world_size: int, *, has_real_gpus: bool, has_gpu
     )
     prefixed = distributed.PrefixStore("default_pg", store)
     distributed.init_process_group(backend, store=prefixed, rank=rank, world_size=world_size)
-    # Or a quick rank could exit while a slow one still connects to it.
+    # Otherwise a quick rank could exit while a slow one still connects to it.
     distributed.all_reduce(torch.zeros(1))

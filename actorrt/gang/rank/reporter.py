@@ -52,10 +52,10 @@ class RankConfig(NamedTuple):
 
 
 class Reporter:
-    """Sends each report at once, and waits only for a ruling, a full window or `wait=True`."""
+    """Sends each report at once, and waits only for a decision, a full window or `wait=True`."""
 
     def __init__(self, rank_config: RankConfig, *, is_watched: bool = False) -> None:
-        """If the controller watches for progress, it is told of any that is stuck behind an upload."""
+        """With `is_watched`, the controller hears of progress even while reports wait behind an upload."""
         controller, identity, folder, restore, next_decision, nonce = rank_config
         self.client = ControllerClient(controller, identity)
         if nonce is not None and not is_shared(nonce):
@@ -66,7 +66,9 @@ class Reporter:
         self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
         self.saver: Callable[[str], None] | None = None
         self._controller = controller
-        self._line: SyncConnection | None = None  # A function that only returns its metrics never connects.
+        self._connection: SyncConnection | None = (
+            None  # A function that only returns its metrics never connects.
+        )
         self._identity = identity
         self._folder = folder  # On this machine.
         self._uploader: Uploader | None = None
@@ -113,7 +115,7 @@ class Reporter:
         return self._staging.stage()
 
     def restore_own_files(self, world_size: int) -> None:
-        """For a rank of a team, whose files may differ from those that other ranks saved by their names."""
+        """Give a distributed rank its own files, where other ranks saved different ones of the same name."""
         if self.restored is not None:
             from actorrt.gang.rank.restoring import for_rank
 
@@ -169,8 +171,8 @@ class Reporter:
             self._next_decision = STOP  # For a thread that is still reporting.
             if self._uploader is not None:
                 self._uploader.close()
-            if self._line is not None:
-                self._line.drain()
+            if self._connection is not None:
+                self._connection.drain()
         self._staging.close()
 
     def _what_to_wait_for(self, has_checkpoint: bool) -> int:
@@ -188,15 +190,15 @@ class Reporter:
     def _send(self, payload: bytes, shard: str | None, level: int) -> None:
         self._iteration += 1
         self._window_bytes += len(payload)
-        if self._line is None:
+        if self._connection is None:
             report_imports()
-            self._line = SyncConnection(self._controller)
+            self._connection = SyncConnection(self._controller)
         if level != NO_WAIT:
             self._next_decision = self._ask(payload, shard)
         elif self._uploader is None:
-            self._line.send("report", *self._identity, payload)
+            self._connection.send("report", *self._identity, payload)
         else:
-            self._uploader.submit(shard, partial(self._line.send, "report", *self._identity, payload))
+            self._uploader.submit(shard, partial(self._connection.send, "report", *self._identity, payload))
         if self._next_decision == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
@@ -204,8 +206,8 @@ class Reporter:
             self._next_decision = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_DECISION), shard)
 
     def _ask(self, payload: bytes, shard: str | None) -> int:
-        assert self._line is not None
-        ask = partial(self._line.call, "report_and_wait", *self._identity, payload)
+        assert self._connection is not None
+        ask = partial(self._connection.call, "report_and_wait", *self._identity, payload)
         ruling: int = (
             ask() if self._uploader is None else self._uploader.wait(self._uploader.submit(shard, ask))
         )

@@ -67,7 +67,7 @@ def is_in_run() -> bool:
 
 
 def save_on_request(saver: Callable[[str], None]) -> None:
-    """Let the controller have `saver` fill a folder, from within a `report` that waits for a ruling."""
+    """Let the controller have `saver` fill a folder, from within a `report` that waits for a decision."""
     _destination.saver = saver
 
 

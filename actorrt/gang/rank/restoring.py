@@ -1,4 +1,4 @@
-"""The checkpoint that one rank of a team starts from, with its own files where the ranks' differed."""
+"""The checkpoint that a distributed rank starts from, with its own files where the ranks' differed."""
 
 import json
 import os

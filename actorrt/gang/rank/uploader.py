@@ -63,7 +63,7 @@ class Uploader:
             raise self._error
         if not is_exiting:
             _wait_for_output_to_be_read()
-            workspace.hand_in(self.workspace, self._folder)
+            workspace.upload_and_delete(self.workspace, self._folder)
 
     def _upload_and_send(self, shard: str | None, send: Callable[[], Any]) -> Any:
         if self._error is not None:

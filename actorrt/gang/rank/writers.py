@@ -49,11 +49,11 @@ class _Writer(NamedTuple):
 
 def running_now() -> set[object]:
     """This process's threads, and the ids of the children that it has through `multiprocessing`."""
-    return {*threading.enumerate(), *_forked_jobs()}
+    return {*threading.enumerate(), *_forked_children()}
 
 
-def _forked_jobs() -> list[int]:
-    """What these were given cannot be seen. Daemons are left out, as a data loader's workers are such."""
+def _forked_children() -> list[int]:
+    """The children from `multiprocessing`, apart from daemons such as a data loader's workers."""
     module = sys.modules.get("multiprocessing")
     return [child.pid for child in module.active_children() if not child.daemon] if module else []
 
@@ -117,12 +117,12 @@ def _thread_errors() -> Iterator[dict[object, BaseException | None]]:
 
 
 def _find_writers(folder: str, older: Collection[object], is_staged: bool) -> list[_Writer]:
-    # A second look finds a job that moved from its queue to its thread during the first.
+    # A second look finds a task that moved from its queue to its thread during the first.
     writers = list(_writing_threads(folder, older)) or list(_writing_threads(folder, older))
     if writers:
         return writers
     real = os.path.realpath(folder)
-    new_pids = (pid for pid in _forked_jobs() if pid not in older and pid not in _idle_places)
+    new_pids = (pid for pid in _forked_children() if pid not in older and pid not in _idle_places)
     writers = [_Writer(f"process {pid} may be writing it", False, None, pid) for pid in new_pids]
     for pid, name in [(os.getpid(), ""), *linux.descendants(os.getpid())]:
         if name and any(_is_inside(word.rpartition("=")[2], folder) for word in linux.command_of(pid)):
@@ -149,18 +149,22 @@ def _writing_threads(folder: str, older: Collection[object]) -> Iterator[_Writer
             continue
         description = f"thread {thread.name} was writing it"
         if any(map(_is_executor, modules)):
-            # A job that is queued may be behind the very one that reports.
+            # A task that is queued may be behind the very one that reports.
             found = _search(_values_in(frame for frame in stack if _is_executor(_module_of(frame))), folder)
-            jobs = [job for job in found if job and not job.done() and (job.running() or not is_in_pool)]
-            yield from (_Writer(description, True, job) for job in jobs)
-            if jobs or modules[0] in _WAITING_MODULES:
+            futures = [
+                future
+                for future in found
+                if future and not future.done() and (future.running() or not is_in_pool)
+            ]
+            yield from (_Writer(description, True, future) for future in futures)
+            if futures or modules[0] in _WAITING_MODULES:
                 continue
         elif thread not in older and "queue" not in modules and list(_search([thread], folder)):
             yield _Writer(description, True, thread)
             continue
         place = (thread.ident, stack[0].f_code, stack[0].f_lineno)
         if modules[0] in _WAITING_MODULES and stack[0].f_code.co_name in ("wait", "select"):
-            # A thread that waits for its next job still has the path of its last one. Only its queue counts.
+            # A thread that waits for its next task still has its last one's path. Only its queue counts.
             stack = [frame for frame in stack if _module_of(frame) == "queue"]
         if place not in _idle_places and list(_search(_values_in(stack), folder)):
             yield _Writer(description, False, thread, place)
@@ -177,21 +181,21 @@ def _values_in(frames: Iterable[FrameType]) -> Iterator[object]:
 
 
 def _search(roots: Iterable[object], folder: str) -> Iterator[Future[Any] | None]:
-    """For each path in `folder` that `roots` lead to, the future of the executor's job that holds it."""
+    """For each path in `folder` that `roots` lead to, the future of the executor's task that holds it."""
     pending: deque[tuple[Any, int, Future[Any] | None]] = deque((root, 0, None) for root in roots)
     seen: dict[tuple[int, int], object] = {}  # Holds each object, so that no other gets its id.
     while pending:
-        value, depth, job = pending.popleft()
-        kind, key = type(value), (id(value), id(job))
+        value, depth, future = pending.popleft()
+        kind, key = type(value), (id(value), id(future))
         if issubclass(kind, str | PurePath):
             if _is_inside(str(value), folder):
-                yield job
+                yield future
         elif depth < _DEPTH_MAX and len(seen) < _OBJECTS_MAX and key not in seen:
             if kind.__name__ == "_WorkItem" and isinstance(getattr(value, "future", None), Future):
-                depth, job = 0, value.future
+                depth, future = 0, value.future
             if parts := _parts_of(value):
                 seen[key] = value
-                pending.extend((part, depth + 1, job) for part in parts)
+                pending.extend((part, depth + 1, future) for part in parts)
 
 
 def _parts_of(value: Any) -> Collection[object]:

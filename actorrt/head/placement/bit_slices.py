@@ -1,22 +1,22 @@
-"""One whole number for each node, kept so that all nodes can be compared at once."""
+"""A bit-sliced index: one whole number for each node, kept so that all can be compared at once."""
 
 from collections.abc import Iterator
 
-NodeSet = int  # Bit n stands for the node in slot n.
+NodeSet = int  # Bit n stands for the node at position n.
 EVERY_NODE: NodeSet = -1
 
 _ANSWERS_MAX = 64
 
 
-def slots_of(nodes: NodeSet) -> Iterator[int]:
-    """Lowest first."""
+def bits_of(nodes: NodeSet) -> Iterator[int]:
+    """The positions of these nodes, lowest first."""
     while nodes:
         lowest = nodes & -nodes
         yield lowest.bit_length() - 1
         nodes ^= lowest
 
 
-class Gauge:
+class BitSlices:
     """Plane b is the set of nodes whose number has bit b, so a question takes one step for each plane."""
 
     __slots__ = ("_at_least", "_planes", "_values")
@@ -26,11 +26,11 @@ class Gauge:
         self._planes: list[NodeSet] = []
         self._at_least: dict[int, NodeSet] = {}  # Answers since the last change.
 
-    def set(self, slot: int, value: int) -> None:
-        if flipped := value ^ self._values.get(slot, 0):
-            self._values[slot] = value
+    def set(self, position: int, value: int) -> None:
+        if flipped := value ^ self._values.get(position, 0):
+            self._values[position] = value
             self._at_least.clear()
-            planes, node = self._planes, 1 << slot
+            planes, node = self._planes, 1 << position
             planes += [0] * (flipped.bit_length() - len(planes))
             while flipped:
                 bit = flipped.bit_length() - 1

@@ -1,4 +1,4 @@
-"""Nodes that are expected or could be launched, and what whoever would launch them needs to know."""
+"""Nodes that an engine has started or could start, and the loads by which the autoscaler decides."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,45 +7,48 @@ from typing import Any
 
 from actorrt.head import records as r
 from actorrt.head.effects import Effects
-from actorrt.head.state import ClusterState, Node
+from actorrt.head.entries import NodeEntry
+from actorrt.head.state import ClusterState
 from actorrt.resources.pool import planned_node
 from actorrt.wire import messages as m
-from actorrt.wire.schemas import AUTOSCALER_NAME, NodeLoad, Prospect
+from actorrt.wire.schemas import AUTOSCALER_NAME, ExpectedNodeType, NodeLoad
 
 EXPECTATION_S = 30.0  # Nodes are no longer expected once their source has been silent for this long.
 
 
-class Expectations:
-    """Who has promised nodes, and until when that is believed."""
+class ExpectedNodes:
+    """The sources that have announced nodes, and when each announcement expires."""
 
     def __init__(self, state: ClusterState, effects: Effects) -> None:
         self._state = state
         self._effects = effects
-        self._until_s = dict.fromkeys(state.prospects, EXPECTATION_S)
+        self._until_s = dict.fromkeys(state.expected_types, EXPECTATION_S)
         self._autoscaler: tuple[str, dict[str, Any] | None] = ("", None)  # Its name, and its last report.
 
     def renew(self, expect: m.Expect, now_s: float) -> bool:
         """Returns whether other nodes are expected than before."""
-        source, prospects, report = expect
+        source, expected_types, report = expect
         self._until_s[source] = now_s + EXPECTATION_S
         if report is not None:
             self._autoscaler = (source, report)
-        if has_changed := prospects != self._state.prospects.get(source, []):
-            self._effects.commit(r.NodesExpected(source, prospects))
+        if has_changed := expected_types != self._state.expected_types.get(source, []):
+            self._effects.commit(r.NodesExpected(source, expected_types))
         return has_changed
 
     def lapsed(self, now_s: float) -> list[str]:
-        return [source for source in self._state.prospects if self._until_s[source] <= now_s]
+        return [source for source in self._state.expected_types if self._until_s[source] <= now_s]
 
     def overview(self) -> dict[str, Any]:
         source, report = self._autoscaler
         return {
-            "autoscaler": self._up_to_date(report) if report and source in self._state.prospects else None,
-            "can_grow": any(imagined_nodes(self._state, 1)),
+            "autoscaler": self._up_to_date(report)
+            if report and source in self._state.expected_types
+            else None,
+            "can_grow": any(future_nodes(self._state, 1)),
         }
 
     def _up_to_date(self, report: dict[str, Any]) -> dict[str, Any]:
-        """A node may have joined or left since the autoscaler last looked."""
+        """Correct the autoscaler's counts for the nodes that have joined or left since its report."""
         origins = (node.spec.get("origin") for node in self._state.nodes.values())
         present, types = Counter(origin["type"] for origin in origins if origin), []
         for row in report["node_types"]:
@@ -56,33 +59,33 @@ class Expectations:
         return {**report, "node_types": types}
 
 
-def imagined_nodes(state: ClusterState, count_max: int) -> Iterator[Node]:
-    """As many of each type as may yet join, up to `count_max`."""
-    if not state.prospects:
+def future_nodes(state: ClusterState, count_max: int) -> Iterator[NodeEntry]:
+    """Stand-ins for the nodes that may yet join, up to `count_max` of each type."""
+    if not state.expected_types:
         return
     origins = (node.spec.get("origin") for node in state.nodes.values() if not node.draining)
     present = Counter(origin["type"] for origin in origins if origin)
-    for prospects in state.prospects.values():
-        for prospect in prospects:
-            for index in range(min(count_max, prospect["most"] - present[prospect["type"]])):
-                yield _imagine(prospect, index)
+    for expected_types in state.expected_types.values():
+        for expected_type in expected_types:
+            for index in range(min(count_max, expected_type["most"] - present[expected_type["type"]])):
+                yield _future_node(expected_type, index)
 
 
-def _imagine(prospect: Prospect, index: int) -> Node:
-    devices = planned_node(prospect["resources"])["devices"]
-    return Node(
+def _future_node(expected_type: ExpectedNodeType, index: int) -> NodeEntry:
+    devices = planned_node(expected_type["resources"])["devices"]
+    return NodeEntry(
         {
-            "id": f"expected {prospect['type']} {index}",
+            "id": f"expected {expected_type['type']} {index}",
             "is_head": False,
             "hostname": "",
             "pid": 0,
             "scope": "",
             "local_address": "",
             "address": None,
-            "resources": prospect["resources"],
+            "resources": expected_type["resources"],
             "devices": {name: list(shares) for name, shares in devices.items()},
             "sources": {},
-            "labels": prospect["labels"],
+            "labels": expected_type["labels"],
         }
     )
 
@@ -91,8 +94,8 @@ def _reserved_node_ids(state: ClusterState) -> set[str]:
     return {place.node.id for group in state.groups.values() for place in group.places.values()}
 
 
-def _has_work(state: ClusterState, node: Node) -> bool:
-    """An autoscaler that fled to one of its own nodes does not count once the head node is back."""
+def _has_work(state: ClusterState, node: NodeEntry) -> bool:
+    """Whether a node has actors. A lone autoscaler does not count if it could return to the head node."""
     if [*islice(node.actors.values(), 2)] != [state.names.get(AUTOSCALER_NAME)]:
         return bool(node.actors)
     return node.spec["is_head"] or not any(n.spec["is_head"] and not n.draining for n in state.nodes.values())

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from actorrt.head.state import Actor, Group, Node
+from actorrt.head.entries import ActorEntry, GroupEntry, NodeEntry
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import DEVICE_RESOURCES, UNIT, Bundle, describe, show, total_of
@@ -54,7 +54,7 @@ def held_by_program(asked: str, holders: Sequence[str]) -> str:
     )
 
 
-def cycle(actors: Sequence[Actor], methods: Sequence[str]) -> str:
+def cycle(actors: Sequence[ActorEntry], methods: Sequence[str]) -> str:
     """Each actor waits for that method of the next, and the last for the first."""
     names = [f"{actor.title} ({actor.id})" for actor in actors]
     if len(actors) == 1:
@@ -73,7 +73,7 @@ def cycle(actors: Sequence[Actor], methods: Sequence[str]) -> str:
     )
 
 
-def beyond_group(asked: str, group: Group, index: int | None) -> str:
+def beyond_group(asked: str, group: GroupEntry, index: int | None) -> str:
     bundles = group.need["bundles"]
     if group.abandoned and not group.places:
         return f"{asked}, in a placement group that does not fit. {group.abandoned}"
@@ -83,7 +83,7 @@ def beyond_group(asked: str, group: Group, index: int | None) -> str:
     return f"{asked}, but its placement group offers it only {offer}. Ask for less, or reserve more."
 
 
-def beyond_cluster(asked: str, bundles: Sequence[Bundle], need: Need, nodes: Sequence[Node]) -> str:
+def beyond_cluster(asked: str, bundles: Sequence[Bundle], need: Need, nodes: Sequence[NodeEntry]) -> str:
     if not nodes:
         return f"{asked}, but the cluster has no node that takes work. Start one with `actorrt start`."
     matching = [

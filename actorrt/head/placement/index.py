@@ -2,45 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
-from actorrt.head.placement.bit_slices import Gauge, NodeSet, slots_of
+from actorrt.head.entries import NodeEntry
+from actorrt.head.placement.bit_slices import BitSlices, NodeSet, bits_of
 from actorrt.resources.labels import AGENT_LABEL, SPARK_DRIVER_LABEL
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import DEVICE_RESOURCES, UNIT, Bundle
 from actorrt.resources.selectors import Selector, parse_expression
 
-if TYPE_CHECKING:
-    from actorrt.head.state import Node
-
-_EMPTY_SLOTS_MIN = 8
-_NOTHING = Gauge()
+_UNUSED_POSITIONS_MIN = 8
+_NOTHING = BitSlices()
 
 
-def load_of(node: "Node") -> int:
-    """Actors that ask for nothing go where this is least. A launcher's agent or a Spark driver is last."""
+def load_of(node: NodeEntry) -> int:
+    """The load by which actors with no resources are spread. Agents' and Spark drivers' nodes come last."""
     labels = node.spec["labels"]
     return (AGENT_LABEL in labels or SPARK_DRIVER_LABEL in labels) << 24 | len(node.actors)
 
 
-class Room:
+class ResourceIndex:
     """What is free in one pool of each node."""
 
     def __init__(self) -> None:
-        self._amounts: dict[str, Gauge] = defaultdict(Gauge)
-        self._roomiest_device = {name: Gauge() for name in DEVICE_RESOURCES}
-        self._whole_devices = {name: Gauge() for name in DEVICE_RESOURCES}
+        self._amounts: dict[str, BitSlices] = defaultdict(BitSlices)
+        self._roomiest_device = {name: BitSlices() for name in DEVICE_RESOURCES}
+        self._whole_devices = {name: BitSlices() for name in DEVICE_RESOURCES}
 
-    def set(self, slot: int, pool: Pool) -> None:
+    def set(self, position: int, pool: Pool) -> None:
         for name, units in pool.free.items():
-            self._amounts[name].set(slot, units)
+            self._amounts[name].set(position, units)
         for name in DEVICE_RESOURCES:
             if devices := pool.free_devices.get(name):
                 shares = [*devices.values()]
-                self._roomiest_device[name].set(slot, max(shares))
-                self._whole_devices[name].set(slot, shares.count(UNIT))
+                self._roomiest_device[name].set(position, max(shares))
+                self._whole_devices[name].set(position, shares.count(UNIT))
 
-    def amount(self, name: str) -> Gauge:
+    def amount(self, name: str) -> BitSlices:
         return self._amounts.get(name, _NOTHING)
 
     def fitting(self, bundle: Bundle, among: NodeSet) -> NodeSet:
@@ -63,72 +60,74 @@ class Room:
     def roomiest(self, names: Iterable[str], among: NodeSet) -> NodeSet:
         """For each of these resources, and each kind of device, one node that has the most of it."""
         found = 0
-        for gauge in (*map(self.amount, names), *self._roomiest_device.values()):
-            best = gauge.highest(among)
+        for numbers in (*map(self.amount, names), *self._roomiest_device.values()):
+            best = numbers.highest(among)
             found |= best & -best
         return found
 
 
 class NodeIndex:
-    """Slots follow the order of joining. A `NodeSet` holds good only until a node is removed."""
+    """Positions follow the order of joining. A `NodeSet` holds good only until a node is removed."""
 
     def __init__(self) -> None:
         self._clear()
 
     def _clear(self) -> None:
-        self.total = Room()
-        self._free = Room()
-        self._load = Gauge()
-        self._nodes: list[Node] = []  # By slot, with those that were removed.
-        self._slots: dict[str, int] = {}
+        self.total = ResourceIndex()
+        self._free = ResourceIndex()
+        self._load = BitSlices()
+        self._nodes: list[NodeEntry] = []  # By position, with those that were removed.
+        self._positions: dict[str, int] = {}
         self._open: NodeSet = 0  # Neither removed nor draining.
         self._labelled: dict[tuple[str, str], NodeSet] = {}
-        self._changed: set[Node] = set()
+        self._changed: set[NodeEntry] = set()
 
-    def add(self, node: "Node") -> None:
-        slot = self._slots[node.id] = len(self._nodes)
+    def add(self, node: NodeEntry) -> None:
+        position = self._positions[node.id] = len(self._nodes)
         self._nodes.append(node)
-        self._open |= (not node.draining) << slot
+        self._open |= (not node.draining) << position
         for label in node.spec["labels"].items():
-            self._labelled[label] = self._labelled.get(label, 0) | 1 << slot
-        self.total.set(slot, Pool(node.pool.total))
+            self._labelled[label] = self._labelled.get(label, 0) | 1 << position
+        self.total.set(position, Pool(node.pool.total))
         self._changed.add(node)
 
-    def on_changed(self, node: "Node") -> None:
-        """Its pool or its actors. They are read at the next question, so a replay costs little."""
+    def on_changed(self, node: NodeEntry) -> None:
+        """Note that its pool or its actors changed. They are read at the next query, to keep replays fast."""
         self._changed.add(node)
 
-    def close(self, node: "Node") -> None:
-        self._open &= ~(1 << self._slots[node.id])
+    def close(self, node: NodeEntry) -> None:
+        self._open &= ~(1 << self._positions[node.id])
 
-    def remove(self, node: "Node") -> None:
+    def remove(self, node: NodeEntry) -> None:
         self.close(node)
         self._changed.discard(node)
-        del self._slots[node.id]
-        if len(self._nodes) > 2 * len(self._slots) + _EMPTY_SLOTS_MIN:
-            living = [self._nodes[slot] for slot in self._slots.values()]
+        del self._positions[node.id]
+        if len(self._nodes) > 2 * len(self._positions) + _UNUSED_POSITIONS_MIN:
+            living = [self._nodes[position] for position in self._positions.values()]
             self._clear()
             for other in living:
                 self.add(other)
 
     def _catch_up(self) -> None:
         for node in self._changed:
-            slot = self._slots[node.id]
-            self._free.set(slot, node.pool)
-            self._load.set(slot, load_of(node))
+            position = self._positions[node.id]
+            self._free.set(position, node.pool)
+            self._load.set(position, load_of(node))
         self._changed.clear()  # Unlike `pop`, this shrinks a table that once held every node.
 
-    def free(self) -> Room:
+    def free(self) -> ResourceIndex:
         if self._changed:
             self._catch_up()
         return self._free
 
     def set_of(self, node_ids: Iterable[str]) -> NodeSet:
         """Ids of no live node are left out."""
-        return sum(1 << slot for slot in {self._slots[it] for it in node_ids if it in self._slots})
+        return sum(
+            1 << position for position in {self._positions[it] for it in node_ids if it in self._positions}
+        )
 
     def matching(self, selector: Selector) -> NodeSet:
-        """Of those that are not draining."""
+        """The nodes that match, apart from those that are draining."""
         nodes = self._open
         for key, expression in selector.items():
             negated, values = parse_expression(expression)
@@ -138,10 +137,10 @@ class NodeIndex:
             nodes &= ~labelled if negated else labelled
         return nodes
 
-    def oldest_first(self, nodes: NodeSet) -> Iterator["Node"]:
-        return map(self._nodes.__getitem__, slots_of(nodes))
+    def oldest_first(self, nodes: NodeSet) -> Iterator[NodeEntry]:
+        return map(self._nodes.__getitem__, bits_of(nodes))
 
-    def least_loaded_first(self, nodes: NodeSet) -> Iterator["Node"]:
+    def least_loaded_first(self, nodes: NodeSet) -> Iterator[NodeEntry]:
         self._catch_up()
         while nodes:
             least = self._load.lowest(nodes)

@@ -1,16 +1,17 @@
-"""Where one request fits: now, if it were alone, or once the young holders have ended.
+"""Finds the nodes on which a request fits: now, on an empty cluster, or once recent work has ended.
 
-The index only says which nodes are worth trying. `fit` has the last word.
+The index only narrows down the nodes to try, and `fit` decides.
 """
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+from actorrt.head.entries import Allocation, NodeEntry
 from actorrt.head.placement.bit_slices import EVERY_NODE, NodeSet
-from actorrt.head.placement.expected_nodes import imagined_nodes
-from actorrt.head.placement.index import Room, load_of
+from actorrt.head.placement.expected_nodes import future_nodes
+from actorrt.head.placement.index import ResourceIndex, load_of
 from actorrt.head.placement.request import Earmark, Plan, Request, Site
-from actorrt.head.state import ClusterState, Node, Place
+from actorrt.head.state import ClusterState
 from actorrt.resources.fit import fit, fit_most
 from actorrt.resources.pool import Grant, Pool
 from actorrt.resources.selectors import Selector, matches
@@ -20,7 +21,7 @@ Pools = Iterable[tuple[Site, Pool]]
 _WIDE_EARMARK_NODES = 4  # From here on, asking the index is quicker than trying each earmarked node.
 
 
-class Sites:
+class NodeSearch:
     def __init__(self, state: ClusterState, unreachable: set[str]) -> None:
         self.reviewed_nodes = 0  # How many `fit_beside_old_holders` has looked at, in all.
         self._state = state
@@ -47,7 +48,7 @@ class Sites:
             return fit(request.bundles, strategy, pools, roomy)
         return fit_most(request.bundles[0], len(request.bundles), request.most, strategy, list(pools))
 
-    def fit_alone(self, request: Request, held: list[Place]) -> tuple[Selector, Plan] | None:
+    def fit_alone(self, request: Request, held: list[Allocation]) -> tuple[Selector, Plan] | None:
         """The first selector under which the request would fit if only `held` were taken."""
         for selector in request.need["selectors"]:
             roomy: Pools | None = None
@@ -55,10 +56,10 @@ class Sites:
                 pools = self._bundles(request, selector)
             else:
                 nodes = _fitting_any(self._index.total, request, self._allowed(request, selector))
-                pools = self._with_imagined(nodes, request, selector)
+                pools = self._with_future_nodes(nodes, request, selector)
                 if len(request.bundles) > 1:
                     nodes = self._index.total.covering(request.total, nodes)
-                    roomy = _emptied(self._with_imagined(nodes, request, selector), held)
+                    roomy = _emptied(self._with_future_nodes(nodes, request, selector), held)
             if plan := fit(request.bundles, request.need["strategy"], _emptied(pools, held), roomy):
                 return selector, plan
         return None
@@ -84,7 +85,7 @@ class Sites:
         return fit(request.bundles, request.need["strategy"], pools(nodes), roomy)
 
     def roomiest(self, request: Request, selector: Selector) -> list[Pool]:
-        """Among them are those with the most that is free, of each thing that it asks for."""
+        """Pools that include, for each resource of the request, the one with most of it free."""
         if request.need["group"] is not None:
             return [pool for _, pool in self._bundles(request, selector)]
         nodes = self._index.free().roomiest(request.total, self._allowed(request, selector))
@@ -95,10 +96,10 @@ class Sites:
         return nodes & ~self._index.set_of(request.avoids) if request.avoids else nodes
 
     def _worth_trying(self, request: Request, selector: Selector, earmarks: Sequence[Earmark]) -> NodeSet:
-        """Those with room for one of its bundles, or none if that cannot be enough."""
+        """The nodes with room for one of its bundles, or none if all of them together have too little."""
         free, nodes = self._index.free(), 0
         for bundle in request.kinds:
-            # Room is asked about first, since it is the cheaper question and a full cluster has none.
+            # Free resources come before labels: that is cheaper to ask, and a full cluster has none.
             if not (fitting := free.fitting(bundle, EVERY_NODE)):
                 continue
             fitting &= self._allowed(request, selector)
@@ -112,7 +113,7 @@ class Sites:
                 return 0
         return nodes
 
-    def _beside_earmarks(self, nodes: Iterable[Node], earmarks: Sequence[Earmark]) -> Pools:
+    def _beside_earmarks(self, nodes: Iterable[NodeEntry], earmarks: Sequence[Earmark]) -> Pools:
         for node in nodes:
             if node.id in self._unreachable:
                 continue
@@ -123,10 +124,10 @@ class Sites:
                     pool.free[name] = max(0, pool.free[name] - units)
             yield (node, None), pool
 
-    def _with_imagined(self, nodes: NodeSet, request: Request, selector: Selector) -> Pools:
+    def _with_future_nodes(self, nodes: NodeSet, request: Request, selector: Selector) -> Pools:
         for node in self._index.oldest_first(nodes):
             yield (node, None), node.pool
-        for node in imagined_nodes(self._state, len(request.bundles)):
+        for node in future_nodes(self._state, len(request.bundles)):
             if matches(selector, node.spec["labels"]):
                 yield (node, None), node.pool
 
@@ -138,14 +139,14 @@ class Sites:
                 yield (node, index), group.pools[index]
 
 
-def _fitting_any(room: Room, request: Request, among: NodeSet) -> NodeSet:
+def _fitting_any(room: ResourceIndex, request: Request, among: NodeSet) -> NodeSet:
     nodes = 0
     for bundle in request.kinds:
         nodes |= room.fitting(bundle, among)
     return nodes
 
 
-def _without_young_holders(node: Node, old_s: float) -> Pool:
+def _without_young_holders(node: NodeEntry, old_s: float) -> Pool:
     young = [place for place in node.places if place.since_s > old_s]
     pool = node.pool.copy() if young else node.pool
     for place in young:
@@ -153,7 +154,7 @@ def _without_young_holders(node: Node, old_s: float) -> Pool:
     return pool
 
 
-def _emptied(sites: Pools, held: list[Place]) -> Iterator[tuple[Site, Pool]]:
+def _emptied(sites: Pools, held: list[Allocation]) -> Iterator[tuple[Site, Pool]]:
     """The pools as they would be if only `held` were taken."""
     grants: dict[int, list[Grant]] = {}
     for place in held:

@@ -6,11 +6,12 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from actorrt.head.entries import ActorEntry, Allocation, GroupEntry
 from actorrt.head.placement import explain
-from actorrt.head.placement.expected_nodes import imagined_nodes
-from actorrt.head.placement.node_search import Sites
+from actorrt.head.placement.expected_nodes import future_nodes
+from actorrt.head.placement.node_search import NodeSearch
 from actorrt.head.placement.request import Earmark, Plan, Request
-from actorrt.head.state import Actor, ClusterState, Group, Place
+from actorrt.head.state import ClusterState
 from actorrt.resources.selectors import Selector
 from actorrt.wire.schemas import Wanted
 
@@ -19,12 +20,12 @@ REVIEWED_NODES_MAX = 2_000  # Once a review of earmarks has looked at so many, t
 
 
 class Placed(NamedTuple):
-    requester: Actor | Group
+    requester: ActorEntry | GroupEntry
     plan: Plan
 
 
-class Refused(NamedTuple):
-    requester: Actor | Group
+class Rejected(NamedTuple):
+    requester: ActorEntry | GroupEntry
     reason: str
 
 
@@ -34,7 +35,7 @@ class Placer:
         self.requests: OrderedDict[str, Request] = OrderedDict()
         self.unreachable: set[str] = set()  # Nodes that get nothing until they reconnect.
         self._state = state
-        self._sites = Sites(state, self.unreachable)
+        self._search = NodeSearch(state, self.unreachable)
         self._shapes: dict[str, OrderedDict[str, Request]] = {}
         self._fronts: dict[str, Request] = {}  # By shape: its oldest request.
         self._young: OrderedDict[str, Request] = OrderedDict()  # Not yet given out by `newly_old`.
@@ -44,7 +45,7 @@ class Placer:
         self._review_from = 0  # The number of a request.
         self._numbers = itertools.count()
 
-    def submit(self, requester: Actor | Group, now_s: float) -> bool:
+    def submit(self, requester: ActorEntry | GroupEntry, now_s: float) -> bool:
         """Returns whether there is anything new to decide: not if it only queues behind one of its shape."""
         replaces = requester.id in self.requests
         self.withdraw(requester.id)
@@ -80,9 +81,9 @@ class Placer:
     def is_feasible(self, request: Request) -> bool:
         return request.shape in self._feasible
 
-    def fits_beside(self, request: Request, held: list[Place]) -> bool:
+    def fits_beside(self, request: Request, held: list[Allocation]) -> bool:
         """Whether it would fit if only `held` were taken, counting nodes that may yet join."""
-        return self._sites.fit_alone(request, held) is not None
+        return self._search.fit_alone(request, held) is not None
 
     def on_sites_changed(self) -> None:
         """Nodes or bundles came or went, so what could ever fit must be judged again."""
@@ -96,26 +97,26 @@ class Placer:
             del self._feasible[shape]
 
     def move_earmarks(self, now_s: float) -> bool:
-        """Stop waiting on nodes whose holders do not end. Returns whether any earmark has moved.
+        """Move earmarks away from nodes whose work does not end. Returns whether any has moved.
 
-        A holder counts as staying once it is half as old as the wait, so that in time any node whose
-        work does turn over comes to qualify.
+        Work that was placed before the middle of a request's wait is assumed to stay. So the longer a
+        request waits, the more nodes whose work does end become candidates.
         """
-        moved, enough = False, self._sites.reviewed_nodes + REVIEWED_NODES_MAX
+        moved, enough = False, self._search.reviewed_nodes + REVIEWED_NODES_MAX
         for request in sorted(self._earmarkers, key=lambda request: request.number < self._review_from):
             if request.requester.id not in self.requests or request.shape not in self._feasible:
                 continue
-            if self._sites.reviewed_nodes >= enough:
+            if self._search.reviewed_nodes >= enough:
                 self._review_from = request.number
                 break
             selector, ideal = self._feasible[request.shape]
             current, old_s = (request.earmark or ideal).by_node.keys(), (request.since_s + now_s) / 2
-            plan = self._sites.fit_beside_old_holders(request, selector, current, old_s)
+            plan = self._search.fit_beside_old_holders(request, selector, current, old_s)
             if plan and {node.id for (node, _), _ in plan} != current:
                 request.earmark, moved = Earmark(plan, self._state.index), True
         return moved
 
-    def decide(self) -> Iterator[Placed | Refused]:
+    def decide(self) -> Iterator[Placed | Rejected]:
         """Go through the queue, oldest first. Apply each decision before taking the next."""
         self._earmarks, self._earmarkers = [], []
         fronts = [(request.number, shape) for shape, request in self._fronts.items()]
@@ -128,32 +129,34 @@ class Placer:
                 if shape in self._fronts:
                     heapq.heappush(fronts, (self._fronts[shape].number, shape))
 
-    def _try(self, request: Request) -> Placed | Refused | None:
+    def _try(self, request: Request) -> Placed | Rejected | None:
         requester, selectors = request.requester, request.need["selectors"]
         # A creator that holds resources may need this request before it can give them up.
         earmarks = () if request.held else self._earmarks
-        if len(selectors) == 1 and (plan := self._sites.fit_now(request, selectors[0], earmarks)):
+        if len(selectors) == 1 and (plan := self._search.fit_now(request, selectors[0], earmarks)):
             return Placed(requester, plan)
         if request.shape not in self._feasible:
-            own = [*requester.places.values()] if isinstance(requester, Group) else []
-            if not (feasible := self._sites.fit_alone(request, request.held + own)):
+            own = [*requester.places.values()] if isinstance(requester, GroupEntry) else []
+            if not (feasible := self._search.fit_alone(request, request.held + own)):
                 if request.is_growth:
                     return None
-                return None if self._awaits_bundles(request) else Refused(requester, self._why_never(request))
+                return (
+                    None if self._awaits_bundles(request) else Rejected(requester, self._why_never(request))
+                )
             self._feasible[request.shape] = feasible[0], Earmark(feasible[1], self._state.index)
         selector, ideal = self._feasible[request.shape]
-        if len(selectors) > 1 and (plan := self._sites.fit_now(request, selector, earmarks)):
+        if len(selectors) > 1 and (plan := self._search.fit_now(request, selector, earmarks)):
             return Placed(requester, plan)
         if request.need["group"] is None and not request.is_growth:
             self._earmarkers.append(request)
             self._earmarks.append(request.earmark or ideal)
         return None
 
-    def _held_by_creators(self, requester: Actor | Group) -> list[Place]:
-        """What cannot be freed while the requester lives, since it dies with its creators."""
-        held: dict[Place, None] = {}
-        child: Actor | Group = requester
-        while isinstance(child, Group) or not child.spec["detached"]:
+    def _held_by_creators(self, requester: ActorEntry | GroupEntry) -> list[Allocation]:
+        """What the requester's creators hold. That is never freed for it, since it dies with them."""
+        held: dict[Allocation, None] = {}
+        child: ActorEntry | GroupEntry = requester
+        while isinstance(child, GroupEntry) or not child.spec["detached"]:
             if (creator := self._state.creator_actor(child.creator)) is None:
                 break
             if creator.place and creator.place.grant["amounts"]:
@@ -173,7 +176,7 @@ class Placer:
     def _why_never(self, request: Request) -> str:
         requester, need = request.requester, request.need
         asked = explain.asked(requester.title, request.bundles, need)
-        if request.held and self._sites.fit_alone(request, []):
+        if request.held and self._search.fit_alone(request, []):
             within_group = need["group"] is not None
             held = [p.grant["amounts"] for p in request.held if (p.bundle is not None) == within_group]
             return explain.held_by_creator(asked, held)
@@ -182,9 +185,13 @@ class Placer:
         nodes = [node for node in self._state.nodes.values() if not node.draining]
         if request.avoids:
             return f"{asked} again, but with STRICT_SPREAD no node is left for that. Add one."
-        if isinstance(requester, Group) and requester.places and self._sites.fit_alone(request, request.held):
+        if (
+            isinstance(requester, GroupEntry)
+            and requester.places
+            and self._search.fit_alone(request, request.held)
+        ):
             return f"{asked} again, but its other bundles leave no room for that. Add a node."
-        nodes += imagined_nodes(self._state, len(request.bundles))
+        nodes += future_nodes(self._state, len(request.bundles))
         return explain.beyond_cluster(asked, request.bundles, need, nodes)
 
     def wanted(self) -> list[Wanted]:
@@ -216,7 +223,7 @@ class Placer:
             yield explain.asked(request.requester.title, request.bundles, request.need) + reason
 
     def _obstacle(self, request: Request) -> tuple[Request | None, str]:
-        """The oldest request that this shape may be giving way to, and why else it waits."""
+        """The older request that this one may be waiting behind, and the text for why else it waits."""
         if request.is_growth:
             return None, f" to grow by, up to {request.most} times, and takes that whenever it is free."
         if request.shape not in self._feasible:
@@ -224,6 +231,6 @@ class Placer:
         selector, ideal = self._feasible[request.shape]
         if not ideal.by_node.keys() <= self._state.nodes.keys():
             return None, ", and waits for a node that is expected or can be launched."
-        rivals = self._earmarkers if self._sites.fit_now(request, selector, ()) else []
+        rivals = self._earmarkers if self._search.fit_now(request, selector, ()) else []
         rival = next((older for older in rivals if request.total.keys() & older.total.keys()), None)
-        return rival, explain.busy(request.bundles, self._sites.roomiest(request, selector))
+        return rival, explain.busy(request.bundles, self._search.roomiest(request, selector))

@@ -2,13 +2,13 @@
 
 from functools import cached_property
 
+from actorrt.head.entries import ActorEntry, Allocation, GroupEntry, NodeEntry
 from actorrt.head.placement.bit_slices import NodeSet
 from actorrt.head.placement.index import NodeIndex
-from actorrt.head.state import Actor, Group, Node, Place
 from actorrt.resources.pool import Grant
 from actorrt.resources.quantities import Bundle, total_of
 
-Site = tuple[Node, int | None]  # A node, and a bundle of the requester's group on it.
+Site = tuple[NodeEntry, int | None]  # A node, and a bundle of the requester's group on it.
 Plan = list[tuple[Site, Grant]]
 
 
@@ -55,11 +55,13 @@ class Request:
         "total",
     )
 
-    def __init__(self, requester: Actor | Group, held: list[Place], number: int, since_s: float) -> None:
+    def __init__(
+        self, requester: ActorEntry | GroupEntry, held: list[Allocation], number: int, since_s: float
+    ) -> None:
         self.requester = requester
         self.need = need = requester.need
-        self.held = held  # By its creator, and by that one's creators.
-        self.earmark: Earmark | None = None  # Once a better place to wait for is known.
+        self.held = held  # What its creator holds, and that one's creators.
+        self.earmark: Earmark | None = None  # Set if it has moved from where it would fit alone.
         self.number = number
         self.since_s = since_s
         self.bundles = need["bundles"]
@@ -67,13 +69,13 @@ class Request:
         self.is_growth = False  # It takes what is free, and neither earmarks nor is refused.
         self.avoids: list[str] = []  # Nodes.
         self.kinds, self.total = self.bundles, self.bundles[0]  # The distinct bundles, and the sum of all.
-        if isinstance(requester, Group):
+        if isinstance(requester, GroupEntry):
             self._ask_for_missing_bundles(requester)
         # Requests of one shape fit alike, so only the oldest of each is tried.
-        unique = requester.id if isinstance(requester, Group) and requester.places else None
+        unique = requester.id if isinstance(requester, GroupEntry) and requester.places else None
         self.shape = repr((need, unique, requester.creator if held else None))
 
-    def _ask_for_missing_bundles(self, group: Group) -> None:
+    def _ask_for_missing_bundles(self, group: GroupEntry) -> None:
         self.bundles = [self.bundles[index] for index in group.missing_bundles()]
         self.most = len(self.bundles)
         if least := self.need.get("least"):

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.errors import ActorrtError
 from actorrt.node.env import host_variables
 from actorrt.wire import messages as m

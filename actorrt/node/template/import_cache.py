@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.node.env.assignments import is_assignment
 from actorrt.storage.files import replace_file
 from actorrt.wire.frames import pack, unpack

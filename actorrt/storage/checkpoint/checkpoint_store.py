@@ -82,7 +82,7 @@ def delete_leftovers(folder: str, generation: int, keep: Collection[str]) -> Non
         from actorrt.storage.checkpoint import remote_checkpoints
 
         remote_checkpoints.delete_leftovers(folder, generation, keep)
-        workspace.close_abandoned(folder, generation)
+        workspace.recover_abandoned(folder, generation)
         return
     with contextlib.suppress(FileNotFoundError):
         for entry in os.listdir(folder):

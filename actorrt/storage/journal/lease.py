@@ -1,4 +1,4 @@
-"""Who holds a journal on remote storage, where there are no locks.
+"""The lease by which one process holds a journal on remote storage, where there are no locks.
 
 Each holder exclusively creates the next `epoch-<n>.json` and keeps renewing it. A wrong guess that a
 holder is gone (a stalled process, a wrong clock) costs that holder its run, but never damages the run.
@@ -80,7 +80,7 @@ class Lease:
 
 
 def last_epoch(folder: str) -> tuple[int, bool]:
-    """Its number, and whether it is still held."""
+    """The number of the last epoch, and whether it is still held."""
     matches = (_EPOCH_NAME.fullmatch(name) for name in remote_files.names_in(folder))
     last = max((int(match[1]) for match in matches if match), default=0)
     return last, last > 0 and _is_held(remote_files.read(_epoch_url(folder, last)))

@@ -4,14 +4,15 @@ Every segment is created exclusively. So once a new holder has written its first
 can add nothing, even if it has not yet noticed the new epoch.
 """
 
+import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 from actorrt.storage import remote_files
-from actorrt.storage.journal import (
-    Journal,
+from actorrt.storage.journal.lease import Lease
+from actorrt.storage.journal.segments import (
     JournalBusy,
     JournalError,
     pack_batch,
@@ -20,7 +21,6 @@ from actorrt.storage.journal import (
     segment_numbers,
     segment_path,
 )
-from actorrt.storage.journal.lease import Lease
 from actorrt.storage.remote_files import Superseded
 
 _TAKEOVER_TRIES = 5
@@ -28,8 +28,8 @@ _TAKEOVER_TRIES = 5
 _held: list["RemoteJournal"] = []
 
 
-class RemoteJournal(Journal):
-    """Unlike on a disk, a batch survives SIGKILL only after `sync`."""
+class RemoteJournal:
+    """A `Journal` in which a batch survives SIGKILL only after `sync`."""
 
     def __init__(self, folder: str, kind: str, version: int, lease: Lease) -> None:
         self.folder = folder
@@ -43,8 +43,8 @@ class RemoteJournal(Journal):
         self._closed = False
 
     @classmethod
-    def take(cls, folder: str, kind: str, version: int) -> tuple[Journal, list[Any]]:
-        lease = Lease.claim(folder)
+    def open(cls, folder: str | os.PathLike[str], *, kind: str, version: int) -> tuple[Self, list[Any]]:
+        lease = Lease.claim(folder := os.fspath(folder))
         if lease is None:
             raise JournalBusy(f"Another process is writing the journal in {folder}. Stop it first.")
         journal = cls(folder, kind, version, lease)
@@ -89,9 +89,6 @@ class RemoteJournal(Journal):
                 raise Superseded
             for _ in batches:
                 self._batches.popleft()
-
-    def compact(self, records: Iterable[Any]) -> None:
-        raise JournalError("A journal on remote storage cannot be compacted: its segments fence its writers.")
 
     def close(self) -> None:
         with self._sync_guard:

@@ -4,9 +4,10 @@ import os
 from typing import Any
 
 from actorrt.storage.files import is_url, read_file
-from actorrt.storage.journal import is_locked, read_rest, read_segments, segment_numbers
 from actorrt.storage.journal.lease import last_epoch
+from actorrt.storage.journal.local_journal import is_locked
 from actorrt.storage.journal.remote_journal import read_remote
+from actorrt.storage.journal.segments import read_rest, read_segments, segment_numbers
 
 
 class JournalTail:
@@ -25,11 +26,11 @@ class JournalTail:
             is_whole, self._segment = self._segment == 0, last or self._segment
             return records, is_whole
         numbers = segment_numbers(os.listdir(self._folder))
-        # A last segment that was stillborn is replaced under the same number.
+        # A last segment that never got its header is replaced under the same number.
         if numbers == self._listed and numbers[-1:] == [self._segment]:
             records, self._offset = read_rest(self._folder, self._segment, self._offset)
             return records, False
-        # A new writer may have disowned the end of the last segment.
+        # A new writer may have cut off the end of the last segment.
         records, self._segment, self._offset = read_segments(
             self._folder, numbers[:], read_file, self._kind, self._version
         )

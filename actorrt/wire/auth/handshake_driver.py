@@ -7,8 +7,8 @@ from actorrt.errors import AuthenticationError
 from actorrt.wire.auth.handshake import Handshake
 
 
-class Prover:
-    """Never reads past the handshake, so the first frame is left for the connection."""
+class HandshakeDriver:
+    """It never reads past the handshake, so the first frame is left for the connection."""
 
     def __init__(self, sock: socket.socket, handshake: Handshake) -> None:
         self.failure: Exception | None = None

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from actorrt._util.home import home_dir
+from actorrt._util.home_folder import home_dir
 from actorrt.errors import AuthenticationError
 
 TOKEN_VARIABLE = "ACTORRT_TOKEN"

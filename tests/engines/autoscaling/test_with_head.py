@@ -29,7 +29,7 @@ class Pair(Head):
     def scale(self):
         for _ in range(5):
             self.scaler_s += 1
-            demand = self.answer(self.ask(m.Expect("scaler", self.scaler.prospects, {}))).value
+            demand = self.answer(self.ask(m.Expect("scaler", self.scaler.expected_types, {}))).value
             self.scaler.on_demand(demand, self.scaler_s)
             for command in self.scaler.take_commands():
                 if isinstance(command, StartUnit):

@@ -1,6 +1,6 @@
 from actorrt.head import records as r
 from actorrt.head.effects import Effects
-from actorrt.head.placement.expected_nodes import Expectations, is_idle
+from actorrt.head.placement.expected_nodes import ExpectedNodes, is_idle
 from actorrt.head.state import ClusterState
 from actorrt.wire.messages import Drain, Expect
 from actorrt.wire.schemas import AUTOSCALER_NAME
@@ -9,10 +9,10 @@ from tests.head.harness import Head, need
 
 def test_status_counts_a_node_that_joined_after_the_autoscalers_last_report():
     state = ClusterState()
-    expectations = Expectations(state, Effects(state))
-    prospect = {"type": "cpu", "resources": {}, "labels": {}, "most": 2}
+    expectations = ExpectedNodes(state, Effects(state))
+    expected_type = {"type": "cpu", "resources": {}, "labels": {}, "most": 2}
     report = {"node_types": [{"name": "cpu", "running": 0, "starting": 2}]}
-    expectations.renew(Expect("autoscaler", [prospect], report), 0)
+    expectations.renew(Expect("autoscaler", [expected_type], report), 0)
     origin = {"unit": "first", "type": "cpu"}
     spec = {"id": "n", "address": None, "resources": {}, "devices": {}, "labels": {}, "origin": origin}
     state.apply(r.NodeAdded(spec))

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from actorrt.head.placement import explain, placer
-from actorrt.head.placement.bit_slices import Gauge, slots_of
-from actorrt.head.placement.expected_nodes import imagined_nodes
-from actorrt.head.placement.node_search import Sites
+from actorrt.head.placement.bit_slices import BitSlices, bits_of
+from actorrt.head.placement.expected_nodes import future_nodes
+from actorrt.head.placement.node_search import NodeSearch
 from actorrt.resources.fit import STRATEGIES, fit, fit_most
 from actorrt.resources.labels import AGENT_LABEL
 from actorrt.resources.pool import Pool
@@ -43,7 +43,7 @@ def ids(plan):
     return plan and [(node.id, bundle, grant) for (node, bundle), grant in plan]
 
 
-class ScannedSites(Sites):
+class ScannedSites(NodeSearch):
     """Works out each answer about nodes again, by visiting them all."""
 
     answers = None  # The kinds of them that were compared.
@@ -79,7 +79,7 @@ class ScannedSites(Sites):
         found = super().fit_alone(request, held)
         if request.need["group"] is None:
             for selector in request.need["selectors"]:
-                nodes = self._scan(request, selector, imagined_nodes(self._state, len(request.bundles)))
+                nodes = self._scan(request, selector, future_nodes(self._state, len(request.bundles)))
                 pools = [((node, None), holding(node.pool, held)) for node in nodes]
                 if expected := fit(request.bundles, request.need["strategy"], pools):
                     assert found and found[0] is selector
@@ -164,13 +164,13 @@ class RandomHead(Head):
                 self.hello(client := f"{creator.id}.{creator.incarnation}")
                 self.spawn(name, self.some_need(1), client)
             case 11:
-                prospect = {
+                expected_type = {
                     "type": "t",
                     "most": rng.randrange(3),
                     "resources": {"CPU": 8 * UNIT},
                     "labels": {},
                 }
-                self.ask(m.Expect("autoscaler", [prospect], None))
+                self.ask(m.Expect("autoscaler", [expected_type], None))
             case 12:
                 self.restart()
                 self.hello("job", returning=True)
@@ -179,7 +179,7 @@ class RandomHead(Head):
 
 
 def test_every_answer_is_that_of_a_scan_of_all_nodes(monkeypatch):
-    monkeypatch.setattr(placer, "Sites", ScannedSites)
+    monkeypatch.setattr(placer, "NodeSearch", ScannedSites)
     monkeypatch.setattr(ScannedSites, "answers", set())
     for seed in range(8):
         head = RandomHead(seed)
@@ -193,15 +193,15 @@ def test_every_answer_is_that_of_a_scan_of_all_nodes(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_gauge_compares_as_its_numbers_do(seed):
-    rng, gauge, values = random.Random(seed), Gauge(), [0] * 70
+    rng, numbers, values = random.Random(seed), BitSlices(), [0] * 70
     for _ in range(200):
-        slot = rng.randrange(len(values))
-        values[slot] = rng.getrandbits(rng.choice([1, 3, 60]))
-        gauge.set(slot, values[slot])
+        position = rng.randrange(len(values))
+        values[position] = rng.getrandbits(rng.choice([1, 3, 60]))
+        numbers.set(position, values[position])
         among, bound = rng.getrandbits(len(values)), rng.choice([2, rng.choice(values) + rng.randint(-1, 1)])
-        asked = {slot: values[slot] for slot in range(len(values)) if among >> slot & 1}
-        assert [*slots_of(gauge.at_least(bound, among))] == [s for s in asked if asked[s] >= bound]
-        for found, best in (gauge.lowest(among), min), (gauge.highest(among), max):
+        asked = {position: values[position] for position in range(len(values)) if among >> position & 1}
+        assert [*bits_of(numbers.at_least(bound, among))] == [s for s in asked if asked[s] >= bound]
+        for found, best in (numbers.lowest(among), min), (numbers.highest(among), max):
             value = best(asked.values())
-            assert [*slots_of(found)] == [s for s in asked if asked[s] == value]
-        assert gauge.sum(among) == sum(asked.values())
+            assert [*bits_of(found)] == [s for s in asked if asked[s] == value]
+        assert numbers.sum(among) == sum(asked.values())

@@ -116,7 +116,7 @@ def test_a_log_on_remote_storage_rotates_too(tmp_path, monkeypatch, reach):
         here = workspace.workspace_of(folder, generation, 0)
         for line in range(3):
             log_files.append(f"{here}/rank-0.log", b"%d: %d\n" % (generation, line), part_bytes_max=5)
-        workspace.hand_in(here, folder)
+        workspace.upload_and_delete(here, folder)
     kept = read_log(tmp_path / "trial", "rank-0.log", start=0, bytes_max=100)
     assert kept.skipped and kept.text == "1: 0\n1: 1\n1: 2\n2: 0\n2: 1\n2: 2\n"
     assert len(os.listdir(tmp_path / "trial")) == log_files.OLD_PARTS_MAX + 1

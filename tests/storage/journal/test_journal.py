@@ -6,14 +6,15 @@ import sys
 
 import pytest
 
-from actorrt.storage.journal import Journal, JournalBusy, JournalError, read_journal
+from actorrt.storage.journal import JournalBusy, JournalError, read_journal
+from actorrt.storage.journal.local_journal import LocalJournal
 
 SCHEMA = {"kind": "test", "version": 1}
 
 
 def write(folder, *batches, **schema):
     """Append as one writer; return the segment and its size before and after each batch."""
-    journal, _ = Journal.open(folder, **{**SCHEMA, **schema})
+    journal, _ = LocalJournal.open(folder, **{**SCHEMA, **schema})
     sizes = [journal.size_bytes]
     for batch in batches:
         journal.append(batch)
@@ -28,19 +29,19 @@ def test_records_come_back_in_order_across_writers(tmp_path):
     write(tmp_path, first, [])
     write(tmp_path)
     write(tmp_path, [2.5], ["z"])
-    journal, records = Journal.open(tmp_path, **SCHEMA)
+    journal, records = LocalJournal.open(tmp_path, **SCHEMA)
     journal.close()
     assert records == [*first, 2.5, "z"] == read_journal(tmp_path, **SCHEMA)
 
 
 def test_what_a_new_writer_reads_would_survive_a_power_cut(tmp_path, monkeypatch):
     folder, synced, fsync = tmp_path / "journal", set(), os.fsync
-    journal, _ = Journal.open(folder, **SCHEMA)
+    journal, _ = LocalJournal.open(folder, **SCHEMA)
     journal.append(["never synced"])
     journal.close()
     [segment] = folder.glob("*.seg")
     monkeypatch.setattr(os, "fsync", lambda fd: synced.add(os.fstat(fd).st_ino) or fsync(fd))
-    journal, records = Journal.open(folder, **SCHEMA)
+    journal, records = LocalJournal.open(folder, **SCHEMA)
     journal.close()
     assert records == ["never synced"]
     assert {path.stat().st_ino for path in (segment, folder, tmp_path)} <= synced
@@ -52,7 +53,7 @@ def test_a_cut_at_any_byte_keeps_whole_batches_and_writing_goes_on(tmp_path):
         folder = tmp_path / str(length)
         folder.mkdir()
         (folder / segment.name).write_bytes(segment.read_bytes()[:length])
-        journal, records = Journal.open(folder, **SCHEMA)
+        journal, records = LocalJournal.open(folder, **SCHEMA)
         journal.append(["next"])
         journal.close()
         assert records == ["a", "b", "c", "d"][: 2 * sum(length >= size for size in sizes[1:])]
@@ -109,23 +110,23 @@ def test_a_shortened_or_missing_earlier_segment_is_damage(tmp_path):
 def test_a_newer_schema_or_another_kind_is_refused(tmp_path):
     write(tmp_path, ["a"], version=2)
     with pytest.raises(JournalError, match=r"test format 2.*Upgrade"):
-        Journal.open(tmp_path, **SCHEMA)
+        LocalJournal.open(tmp_path, **SCHEMA)
     with pytest.raises(JournalError, match="of a test, not of a head"):
-        Journal.open(tmp_path, kind="head", version=2)
+        LocalJournal.open(tmp_path, kind="head", version=2)
     assert read_journal(tmp_path, kind="test", version=3) == ["a"]
 
 
 def test_a_second_writer_is_refused_until_the_first_lets_go(tmp_path):
-    journal, _ = Journal.open(tmp_path, **SCHEMA)
+    journal, _ = LocalJournal.open(tmp_path, **SCHEMA)
     with pytest.raises(JournalBusy):
-        Journal.open(tmp_path, **SCHEMA)
+        LocalJournal.open(tmp_path, **SCHEMA)
     journal.close()
     write(tmp_path, ["a"])
     assert read_journal(tmp_path, **SCHEMA) == ["a"]
 
 
 def test_without_locks_a_superseded_writer_adds_nothing(tmp_path):
-    old, _ = Journal.open(tmp_path, **SCHEMA)
+    old, _ = LocalJournal.open(tmp_path, **SCHEMA)
     old.append(["a"])
     (tmp_path / "lock").unlink()
     write(tmp_path, ["b"])
@@ -137,7 +138,7 @@ def test_without_locks_a_superseded_writer_adds_nothing(tmp_path):
 def test_compaction_replaces_everything_even_if_old_segments_stay(tmp_path):
     old, _ = write(tmp_path, ["a"])
     old_bytes = old.read_bytes()
-    journal, _ = Journal.open(tmp_path, **SCHEMA)
+    journal, _ = LocalJournal.open(tmp_path, **SCHEMA)
     journal.compact(iter(["x", "y"]))
     journal.append(["z"])
     journal.close()
@@ -147,7 +148,7 @@ def test_compaction_replaces_everything_even_if_old_segments_stay(tmp_path):
 
 
 def test_a_failed_compaction_changes_nothing(tmp_path):
-    journal, _ = Journal.open(tmp_path, **SCHEMA)
+    journal, _ = LocalJournal.open(tmp_path, **SCHEMA)
     journal.append(["a"])
     with pytest.raises(TypeError):
         journal.compact(["x", object()])
@@ -157,7 +158,7 @@ def test_a_failed_compaction_changes_nothing(tmp_path):
 
 
 def test_a_batch_that_met_a_full_disk_leaves_no_trace(tmp_path, monkeypatch):
-    journal, _ = Journal.open(tmp_path, **SCHEMA)
+    journal, _ = LocalJournal.open(tmp_path, **SCHEMA)
     pwrite = os.pwrite
 
     def half_then_full(fd, data, offset):

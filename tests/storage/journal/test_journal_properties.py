@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from actorrt.storage.journal import Journal, JournalError, read_journal, segment_path
+from actorrt.storage.journal import JournalError, read_journal
+from actorrt.storage.journal.local_journal import LocalJournal
+from actorrt.storage.journal.segments import segment_path
 from actorrt.storage.journal.tail import JournalTail
 
 KIND = {"kind": "test", "version": 1}
@@ -20,7 +22,7 @@ class JournalAndList(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
-        self.journal, self.expected = Journal.open(self.folder.name, **KIND)
+        self.journal, self.expected = LocalJournal.open(self.folder.name, **KIND)
         self.tail, self.followed = JournalTail(self.folder.name, **KIND), []
 
     def teardown(self):
@@ -40,7 +42,7 @@ class JournalAndList(RuleBasedStateMachine):
     @rule()
     def change_writer(self):
         self.journal.close()
-        self.journal, found = Journal.open(self.folder.name, **KIND)
+        self.journal, found = LocalJournal.open(self.folder.name, **KIND)
         assert found == self.expected
 
     @rule(batch=batches, cut=st.integers(0, 60), rubbish=st.sampled_from([b"", b"\xff" * 99, b"\xc1JRN"]))
@@ -74,7 +76,7 @@ TestJournalAndList.settings = settings(max_examples=30, stateful_step_count=15)
 def test_a_changed_byte_is_named_or_costs_the_last_batch_at_most(writers, data):
     with tempfile.TemporaryDirectory() as folder:
         for written in writers:
-            journal, _ = Journal.open(folder, **KIND)
+            journal, _ = LocalJournal.open(folder, **KIND)
             for batch in written:
                 journal.append(batch)
             journal.close()

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from actorrt.storage import journal as journals
-from actorrt.storage.journal import Journal, segment_path
+from actorrt.storage.journal import Journal, local_journal
+from actorrt.storage.journal.segments import segment_path
 from actorrt.storage.journal.tail import JournalTail
 
 KIND = {"kind": "test", "version": 1}
@@ -45,6 +45,6 @@ def test_a_glance_at_the_lock_does_not_shut_a_writer_out(tmp_path, monkeypatch):
     waited = threading.Event()
     with open(tmp_path / "lock", "w") as glance:
         fcntl.flock(glance, fcntl.LOCK_SH)
-        monkeypatch.setattr(journals.time, "sleep", lambda _: (waited.set(), glance.close()))
+        monkeypatch.setattr(local_journal.time, "sleep", lambda _: (waited.set(), glance.close()))
         Journal.open(tmp_path, **KIND)[0].close()
     assert waited.is_set()

@@ -1,0 +1,164 @@
+"""A journal on a disk. A file lock shows who writes it."""
+
+import _thread
+import fcntl
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from actorrt.storage.files import read_file, sync_descriptor, sync_folders_above, sync_path
+from actorrt.storage.journal.segments import (
+    JournalBusy,
+    pack_batch,
+    pack_frame,
+    pack_segment,
+    read_segments,
+    segment_numbers,
+    segment_path,
+)
+
+_LOCK_TRIES = 500
+_LOCK_RETRY_S = 0.01
+
+
+class LocalJournal:
+    """A `Journal` that can also be compacted."""
+
+    def __init__(self, folder: str, kind: str, version: int, mode: int, lock_fd: int) -> None:
+        self.folder = folder
+        self.segment = 0
+        self.size_bytes = 0  # Of the current segment; compact when it has grown too much.
+        self._header = {"kind": kind, "version": version}
+        self._mode = mode
+        self._lock_fd = lock_fd
+        self._fd = -1
+        self._fd_guard = _thread.allocate_lock()
+        self._folder_synced = False
+
+    @classmethod
+    def open(
+        cls, folder: str | os.PathLike[str], *, kind: str, version: int, private: bool = False
+    ) -> tuple[Self, list[Any]]:
+        """As `Journal.open`. `private` hides the files from other users."""
+        folder = os.fspath(folder)
+        mode = 0o600 if private else 0o666
+        os.makedirs(folder, 0o700 if private else 0o777, exist_ok=True)
+        journal = cls(folder, kind, version, mode, _lock(folder, mode))
+        try:
+            records, last, last_bytes = read_local(folder, kind, version)
+            if last:
+                # The caller will act on these records, which a killed writer may never have synced.
+                sync_path(segment_path(folder, last))
+                sync_folders_above(segment_path(folder, last))
+            journal._start_segment(last + 1, last_bytes if last else None, [])
+        except BaseException:
+            journal.close()
+            raise
+        return journal, records
+
+    @property
+    def records_at_risk(self) -> int:
+        return 0
+
+    def append(self, records: Sequence[Any]) -> None:
+        """Write a batch with one system call. It then survives SIGKILL; after `sync`, a power cut too."""
+        if not records:
+            return
+        frame = pack_frame(pack_batch(records), self.size_bytes)
+        # Writing at an offset lets the next batch cover whatever a failed one (a full disk) left.
+        _write_at(self._fd, frame, self.size_bytes)
+        self.size_bytes += len(frame)
+
+    def sync(self) -> None:
+        with self._fd_guard:
+            if self._fd < 0:
+                return
+            sync_descriptor(self._fd)
+            if not self._folder_synced:
+                sync_path(self.folder)
+                sync_folders_above(self.folder)
+                self._folder_synced = True
+
+    def compact(self, records: Iterable[Any]) -> None:
+        """Atomically and durably replace everything in the journal with `records`."""
+        self._start_segment(self.segment + 1, None, records, durable=True)
+        for number in segment_numbers(os.listdir(self.folder)):
+            if number < self.segment:
+                os.unlink(segment_path(self.folder, number))
+
+    def close(self) -> None:
+        with self._fd_guard:
+            for fd in (self._fd, self._lock_fd):
+                if fd >= 0:
+                    os.close(fd)
+            self._fd = self._lock_fd = -1
+
+    def _start_segment(
+        self, number: int, previous_bytes: int | None, records: Iterable[Any], durable: bool = False
+    ) -> None:
+        draft = os.path.join(self.folder, "next.tmp")
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, self._mode)
+        try:
+            start = pack_segment({**self._header, "previous_bytes": previous_bytes}, [])
+            _write_at(fd, start, 0)
+            size = len(start)
+            for record in records:  # A frame each, so that a snapshot is never in memory twice.
+                frame = pack_frame(pack_batch([record]), size)
+                _write_at(fd, frame, size)
+                size += len(frame)
+            if durable:
+                sync_descriptor(fd)
+            os.rename(draft, segment_path(self.folder, number))
+        except BaseException:
+            os.close(fd)
+            os.unlink(draft)
+            raise
+        with self._fd_guard:
+            if self._fd >= 0:
+                os.close(self._fd)
+            self._fd, self.segment, self.size_bytes = fd, number, size
+        if durable:
+            sync_path(self.folder)
+
+
+def _lock(folder: str, mode: int) -> int:
+    fd = os.open(os.path.join(folder, "lock"), os.O_RDWR | os.O_CREAT, mode)
+    for _ in range(_LOCK_TRIES):
+        if _try_lock(fd, fcntl.LOCK_EX):
+            return fd
+        if not _try_lock(fd, fcntl.LOCK_SH):
+            break
+        fcntl.flock(fd, fcntl.LOCK_UN)  # The lock was held only briefly, by `is_locked`.
+        time.sleep(_LOCK_RETRY_S)
+    os.close(fd)
+    raise JournalBusy(f"Another process is writing the journal in {folder}. Stop it first.")
+
+
+def is_locked(folder: str) -> bool:
+    """Whether a journal on a disk has a live writer."""
+    try:
+        with open(os.path.join(folder, "lock"), "rb") as file:
+            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(fd: int, operation: int) -> bool:
+    try:
+        fcntl.flock(fd, operation | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # Some cluster file systems have no locks. The headers still shut out an older writer.
+    return True
+
+
+def _write_at(fd: int, data: bytes, offset: int) -> None:
+    written = os.pwrite(fd, data, offset)
+    while written < len(data):
+        written += os.pwrite(fd, memoryview(data)[written:], offset + written)
+
+
+def read_local(folder: str, kind: str, version: int) -> tuple[list[Any], int, int]:
+    return read_segments(folder, segment_numbers(os.listdir(folder)), read_file, kind, version)
