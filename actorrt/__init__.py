@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from actorrt.actors.client.spawning import options as options
     from actorrt.actors.client.spawning import spawn as spawn
     from actorrt.actors.loops import block as block
+    from actorrt.catalog.control import cancel as cancel
     from actorrt.errors import ActorDied as ActorDied
     from actorrt.errors import ActorrtError as ActorrtError
     from actorrt.errors import AuthenticationError as AuthenticationError
@@ -89,6 +90,7 @@ _EXPORTS = {
     "actors.client.nodes": ["NodeInfo", "nodes"],
     "actors.client.objects": ["ObjectRef", "free", "get", "put"],
     "actors.client.spawning": ["get_actor", "kill", "options", "spawn"],
+    "catalog.control": ["cancel"],
     "errors": [
         "ActorDied",
         "ActorrtError",

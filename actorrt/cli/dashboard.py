@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 
 import click
 
+from actorrt.catalog.finding import existing_storage
 from actorrt.cli.connecting import address_option
-from actorrt.cli.finding import existing_storage, storage_option
+from actorrt.cli.flags import storage_option
 from actorrt.cluster.discovery import resolve_address
 from actorrt.runs.text import printable
 from actorrt.wire.auth import tls, tokens

@@ -1,9 +1,13 @@
-"""The flags that several commands take to describe nodes and engines."""
+"""The flags that several commands take to describe storage, nodes and engines."""
 
 import json
 from typing import Any
 
 import click
+
+storage_option = click.option(
+    "--storage", metavar="FOLDER", help="Where runs are kept: a folder or a URL. Default: $ACTORRT_HOME/runs."
+)
 
 
 def engine_options(command: Any) -> Any:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import click
 
-from actorrt.cli.finding import find_run, storage_option
+from actorrt.catalog.finding import find_run
+from actorrt.cli.flags import storage_option
 from actorrt.cli.log_sources import Choice, RunLogs, Source, actor_sources
 from actorrt.cli.survey import NoCluster, actors_called, any_cluster_option, list_actors, surveying
 from actorrt.errors import ActorrtError

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from actorrt.cli.cancel import cancel
+from actorrt.cli.clean import clean
 from actorrt.cli.dashboard import dashboard
 from actorrt.cli.drain import drain
 from actorrt.cli.launch import launch
@@ -19,6 +21,7 @@ from actorrt.cli.status import status
 from actorrt.cli.stop import stop
 from actorrt.cli.submit import submit
 from actorrt.cli.tune import tune
+from actorrt.cli.wait import wait
 from actorrt.errors import ActorrtError
 from actorrt.version import __version__
 
@@ -44,7 +47,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[start, stop, status, drain, run, tune, launch, submit, runs, show, logs, stacks, dashboard],
+    commands=[
+        *(start, stop, status, drain),
+        *(run, tune, launch, submit),
+        *(runs, show, logs, stacks, dashboard),
+        *(wait, cancel, clean),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

@@ -5,11 +5,13 @@ from typing import Any
 
 import click
 
-from actorrt.cli.finding import existing_storage, storage_option
+from actorrt.catalog.finding import existing_storage
+from actorrt.cli.flags import storage_option
 from actorrt.cli.tables import moment, table
 from actorrt.runs.text import format_value, printable
 
 _METRICS_SHOWN = 2
+_REASON_CHARS_MAX = 80
 _STATUS_WORDS = {
     "TERMINATED": "done",
     "RUNNING": "running",
@@ -24,17 +26,17 @@ _STATUS_WORDS = {
 @click.option("--all", "show_all", is_flag=True, help="List more than the latest 50.")
 @click.option("--json", "as_json", is_flag=True, help="Print all of them as JSON.")
 def runs(storage: str | None, show_all: bool, as_json: bool) -> None:
-    """List sweeps, training runs and jobs, the latest first. This needs no cluster.
+    """List the runs of every kind, the latest first. This needs no cluster.
 
     \b
     Example:
       actorrt runs --storage /data/runs
     """
-    from actorrt.dashboard.library import Library
-    from actorrt.dashboard.plain import to_json
+    from actorrt.catalog.library import Library
+    from actorrt.runs.plain_json import to_json
 
     library = Library(existing_storage(storage))
-    found, _ = library.summaries()
+    found, _ = library.overviews()
     if as_json:
         return click.echo(to_json(found, indent=2))
     if not found:
@@ -71,6 +73,8 @@ def progress_of(run: Mapping[str, Any]) -> str:
 
 
 def _result_of(run: Mapping[str, Any]) -> str:
+    if run["state"] == "failed":
+        return str(run["reason"]).partition("\n")[0][:_REASON_CHARS_MAX]
     if run.get("best"):
         return f"best {run['metric']} {format_value(run['best']['value'])}"
     metrics = list(run.get("metrics", {}).items())[:_METRICS_SHOWN]

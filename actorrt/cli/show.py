@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from actorrt.cli.finding import find_run, storage_option
+from actorrt.catalog.finding import find_run
+from actorrt.cli.flags import storage_option
 from actorrt.cli.runs import progress_of
 from actorrt.cli.tables import moment, table
 from actorrt.runs.text import format_value, printable
@@ -36,23 +37,26 @@ def show(run: str, storage: str | None, top: int, as_json: bool, as_csv: bool, a
       actorrt show lr-sweep --top 3
       actorrt show lr-sweep --html > report.html
     """
-    from actorrt.dashboard import report
-    from actorrt.dashboard.library import open_view
-    from actorrt.dashboard.plain import jsonable, to_json
-    from actorrt.dashboard.sweep_view import SweepView
+    from actorrt.catalog.reader import read_run
     from actorrt.runs.csv_table import csv_table
+    from actorrt.runs.plain_json import jsonable, to_json
+    from actorrt.tune.summary import SweepSummary
 
     if as_json + as_csv + as_html > 1:
         raise click.UsageError("Give only one of --json, --csv and --html.")
-    view = open_view(find_run(run, storage))
-    if as_html or as_csv:
-        text = report.render(view) if as_html else csv_table(view.csv_rows())
-        return click.echo(text.encode(errors="backslashreplace"), nl=False)
-    details = view.details()
-    if isinstance(view, SweepView):
-        details["leaders"] = view.leaders(top)
+    reader = read_run(find_run(run, storage))
+    summary = reader.summary
+    if as_html:
+        from actorrt.dashboard import report  # The report is the dashboard's own page.
+
+        return click.echo(report.render(reader).encode(errors="backslashreplace"), nl=False)
+    if as_csv:
+        return click.echo(csv_table(summary.rows()).encode(errors="backslashreplace"), nl=False)
+    details = summary.details()
+    if isinstance(summary, SweepSummary):
+        details["leaders"] = summary.leaders(top)
     if as_json:
-        rows = view.table()["trials"] if isinstance(view, SweepView) else jsonable(view.csv_rows())
+        rows = summary.rows_since(0) if isinstance(summary, SweepSummary) else jsonable(summary.rows())
         return click.echo(to_json({**details, "rows": rows}, indent=2))
     return click.echo("\n".join(map(printable, _lines(details))))
 
@@ -60,6 +64,7 @@ def show(run: str, storage: str | None, top: int, as_json: bool, as_csv: bool, a
 def _lines(run: Mapping[str, Any]) -> Iterator[str]:
     yield f"{run['name']}: {run['kind']}, {run['state']}; {progress_of(run)}"
     yield f"In {run['path']}, from {moment(run['started'])} to {moment(run['updated'])}"
+    yield from (run["reason"] or "").splitlines()
     yield from _sweep_lines(run) if "trials" in run else _training_lines(run)
     yield from ("", "Errors, by cause") if run["errors"] else ()
     for cause in run["errors"][:_CAUSES_MAX]:
@@ -105,7 +110,7 @@ def _training_lines(run: Mapping[str, Any]) -> Iterator[str]:
         yield "Last: " + ", ".join(f"{name} {format_value(value)}" for name, value in run["metrics"].items())
     for mark in ("latest", "best"):
         yield from (f"{mark.title()} checkpoint: {it['path']}" for it in run["checkpoints"] if it[mark])
-    yield from filter(None, (run["waiting"], run["failed_because"]))
+    yield from filter(None, [run["waiting"]])
     rows = []
     for group in run["groups"]:
         own = [attempt for attempt in run["attempts"] if attempt["group"] == group["group"]]

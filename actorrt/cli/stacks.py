@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from actorrt.cli.finding import find_run, storage_option
+from actorrt.catalog.finding import find_run
+from actorrt.cli.flags import storage_option
 from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_actors, surveying
 from actorrt.errors import ActorrtError
 from actorrt.gang.stack_text import shorten

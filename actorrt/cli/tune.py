@@ -49,10 +49,10 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
       num_samples: 50
       scheduler: {ASHA: {max_t: 27}}
     """
+    from actorrt.display.progress import resume_command
     from actorrt.storage.run_folder import locate
-    from actorrt.tune.errors import TuneError, is_giving_up
+    from actorrt.tune.errors import GaveUp, TuneError
     from actorrt.tune.files.sweep_file import enter_sweep_file
-    from actorrt.tune.progress import resume_command
 
     given["storage"] = given["storage"] and locate(given["storage"])  # Before it moves to the file's folder.
     given = {key: value for key, value in given.items() if value is not None}
@@ -76,7 +76,7 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
     except TuneError as error:
         if 'resume="restart"' in str(error):
             raise TuneError(re.sub(r'resume="(\w+)"', r"--resume \1", str(error))) from None
-        if not is_giving_up(error):
+        if not isinstance(error, GaveUp):
             raise
         why = str(error).partition("\n")[0]  # The failure itself was shown when it came.
         raise TuneError(f"{why} To go on after a fix: {command} --retry-errored") from None

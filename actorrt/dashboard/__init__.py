@@ -1,1 +1,1 @@
-"""Runs and clusters as plain data, and the web page and reports that show them."""
+"""The web page that shows runs and a cluster, and the same page as a report in one file."""

@@ -4,18 +4,21 @@ import asyncio
 import gzip
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from actorrt.catalog.library import Library
+from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import prometheus
 from actorrt.dashboard.cluster import ClusterWatch
-from actorrt.dashboard.library import Library
-from actorrt.dashboard.plain import name_meant, to_json
-from actorrt.dashboard.run_view import NotFound, RunView
-from actorrt.dashboard.sweep_view import SweepView
+from actorrt.dashboard.curves import Curves
+from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
 from actorrt.errors import ActorrtError
+from actorrt.runs.plain_json import name_meant, to_json
+from actorrt.runs.summary import NotFound
 
 CURVES_MAX = 200
 _LISTING_S = 0.5
@@ -30,7 +33,7 @@ class BadRequest(ActorrtError):
 class Api:
     def __init__(self, library: Library, cluster: ClusterWatch) -> None:
         self._library, self._cluster = library, cluster
-        self._reader = ThreadPoolExecutor(1, thread_name_prefix="actorrt-dashboard")
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="actorrt-dashboard")
 
     def routes(self, prefix: str) -> list[web.RouteDef]:
         run = "api/v1/runs/{run:[^/]+}"
@@ -38,26 +41,26 @@ class Api:
             "metrics": self._metrics,
             "api/v1/cluster": self._overview,
             "api/v1/runs": self._runs,
-            run: self._of_run(lambda view, _: view.details()),
+            run: self._of_run(lambda reader, _: reader.summary.details()),
             f"{run}/trials": self._of_run(
-                lambda view, asked: _sweep(view).table(asked.query.get("since", ""))
+                lambda reader, asked: changed_trials(reader, asked.query.get("since", ""))
             ),
             f"{run}/trials/{{id}}": self._of_run(
-                lambda view, asked: _sweep(view).trial(asked.match_info["id"])
+                lambda reader, asked: sweep_of(reader).trial(asked.match_info["id"])
             ),
-            f"{run}/curves": self._of_run(_curves),
+            f"{run}/curves": self._of_run(partial(_curves, Curves())),
             f"{run}/logs/{{owner}}/{{name}}": self._of_run(_log),
         }
         return [web.get(prefix + path, handler) for path, handler in handlers.items()]
 
     async def close(self) -> None:
-        self._reader.shutdown(wait=False, cancel_futures=True)
+        self._thread.shutdown(wait=False, cancel_futures=True)
         await self._cluster.close()
 
     async def _metrics(self, request: web.Request) -> web.Response:
         cluster = await self._cluster.overview()
         body = await asyncio.get_running_loop().run_in_executor(
-            self._reader, lambda: prometheus.render(cluster, self._library.summaries(_SCRAPE_S)[0])
+            self._thread, lambda: prometheus.render(cluster, self._library.overviews(_SCRAPE_S)[0])
         )
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE})
 
@@ -66,22 +69,22 @@ class Api:
 
     async def _runs(self, request: web.Request) -> web.Response:
         def listing() -> dict[str, Any]:
-            runs, unread = self._library.summaries(_LISTING_S)
+            runs, unread = self._library.overviews(_LISTING_S)
             return {"storage": self._library.storage, "runs": runs, "unread": unread}
 
         return await self._read(request, listing)
 
-    def _of_run(self, pick: Callable[[RunView, web.Request], Any]) -> Handler:
+    def _of_run(self, pick: Callable[[RunReader, web.Request], Any]) -> Handler:
         async def handle(request: web.Request) -> web.Response:
             return await self._read(
-                request, lambda: pick(self._library.view(request.match_info["run"]), request)
+                request, lambda: pick(self._library.reader(request.match_info["run"]), request)
             )
 
         return handle
 
     async def _read(self, request: web.Request, read: Callable[[], Any]) -> web.Response:
         return await asyncio.get_running_loop().run_in_executor(
-            self._reader, lambda: _encode(read(), request)
+            self._thread, lambda: _encode(read(), request)
         )
 
 
@@ -106,27 +109,21 @@ def _encode(value: Any, request: web.Request) -> web.Response:
     return web.Response(body=body, content_type="application/json", headers=headers)
 
 
-def _sweep(view: RunView) -> SweepView:
-    if not isinstance(view, SweepView):
-        raise NotFound(f"This run is a {view.kind.name}, which has no trials.")
-    return view
-
-
-def _curves(view: RunView, request: web.Request) -> dict[str, Any]:
+def _curves(curves: Curves, reader: RunReader, request: web.Request) -> dict[str, Any]:
     metrics = request.query.getall("metric", [])
     trial_ids = [it for it in request.query.get("trials", "").split(",") if it]
-    if not metrics or (isinstance(view, SweepView) and not trial_ids):
+    if not metrics or (reader.kind.name == "sweep" and not trial_ids):
         raise BadRequest("Name what to draw, as in ?metric=loss, and for a sweep also &trials=00000,00001.")
     if len(metrics) * max(1, len(trial_ids)) > CURVES_MAX:
         raise BadRequest(f"Ask for at most {CURVES_MAX} curves at a time.")
-    meant = (name_meant(metric, lambda: view.details()["metric_names"]) for metric in metrics)
-    return {metric: view.curves(metric, trial_ids) for metric in meant}
+    meant = (name_meant(metric, lambda: reader.summary.details()["metric_names"]) for metric in metrics)
+    return {metric: curves_of(reader, curves, metric, trial_ids) for metric in meant}
 
 
-def _log(view: RunView, request: web.Request) -> dict[str, Any]:
+def _log(reader: RunReader, request: web.Request) -> dict[str, Any]:
     start = request.query.get("start")
     if start is not None and not (start.isdecimal() and len(start) < 40):
         raise BadRequest(f"start must be the `end` of an earlier answer, not {start!r}.")
-    return view.log(
-        request.match_info["owner"], request.match_info["name"], None if start is None else int(start)
+    return log_of(
+        reader, request.match_info["owner"], request.match_info["name"], None if start is None else int(start)
     )

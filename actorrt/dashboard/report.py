@@ -7,10 +7,12 @@ import re
 import time
 from typing import Any
 
+from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import assets
-from actorrt.dashboard.plain import to_json
-from actorrt.dashboard.run_view import NotFound, RunView
-from actorrt.dashboard.sweep_view import SweepView
+from actorrt.dashboard.curves import Curves
+from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
+from actorrt.runs.plain_json import to_json
+from actorrt.runs.summary import NotFound
 
 # Every trial has its row. These many have their curves, details and logs too.
 BEST_TRIALS = 50
@@ -21,16 +23,16 @@ _LOG_CHARS_MAX = 16_000
 _POLICY = "default-src 'none'; script-src data: 'unsafe-inline'; style-src data:; img-src data:"
 
 
-def render(view: RunView) -> str:
-    details = view.details()
+def render(reader: RunReader) -> str:
+    details = reader.summary.details()
     snapshot = {"name": details["name"], "time": time.time(), "answers": {"": details}, "curves": {}}
-    if isinstance(view, SweepView):
-        _add_trials(snapshot, view, details)
+    if reader.kind.name == "sweep":
+        _add_trials(snapshot, reader, details)
     else:
         for metric in details["metric_names"][:_METRICS_MAX]:
-            snapshot["curves"][metric] = view.curves(metric, [])
+            snapshot["curves"][metric] = curves_of(reader, Curves(), metric, [])
         for group in details["groups"][:_LOGS_MAX]:
-            _add_logs(snapshot, view, str(group["group"]), group["logs"])
+            _add_logs(snapshot, reader, str(group["group"]), group["logs"])
     modules = {name: _data_url(name) for name in assets.names() if re.fullmatch(r"[\w-]+\.js", name)}
     # With no "<" in it, no text of a user's can end the element.
     data = to_json(snapshot).replace("<", "\\u003c")
@@ -43,20 +45,20 @@ def render(view: RunView) -> str:
     return page.replace("<title>actorrt</title>", head)
 
 
-def _add_trials(snapshot: dict[str, Any], view: SweepView, details: dict[str, Any]) -> None:
-    snapshot["answers"]["trials"] = view.table()
-    chosen = [row["id"] for row in view.leaders(BEST_TRIALS)]
+def _add_trials(snapshot: dict[str, Any], reader: RunReader, details: dict[str, Any]) -> None:
+    snapshot["answers"]["trials"] = changed_trials(reader)
+    chosen = [row["id"] for row in sweep_of(reader).leaders(BEST_TRIALS)]
     for trial_id in chosen + [cause["where"][0] for cause in details["errors"][:CAUSES]]:
-        trial = snapshot["answers"][f"trials/{trial_id}"] = view.trial(trial_id)
+        trial = snapshot["answers"][f"trials/{trial_id}"] = sweep_of(reader).trial(trial_id)
         for metric in sorted(trial["metric_names"], key=lambda it: it != details["metric"])[:_METRICS_MAX]:
-            snapshot["curves"].setdefault(metric, {}).update(view.curves(metric, [trial_id]))
-        _add_logs(snapshot, view, trial_id, trial["logs"])
+            snapshot["curves"].setdefault(metric, {}).update(curves_of(reader, Curves(), metric, [trial_id]))
+        _add_logs(snapshot, reader, trial_id, trial["logs"])
 
 
-def _add_logs(snapshot: dict[str, Any], view: RunView, owner: str, names: list[str]) -> None:
+def _add_logs(snapshot: dict[str, Any], reader: RunReader, owner: str, names: list[str]) -> None:
     for name in names[:_LOGS_MAX]:
         with contextlib.suppress(NotFound):
-            log = view.log(owner, name, None)
+            log = log_of(reader, owner, name, None)
             cut = {"text": log["text"][-_LOG_CHARS_MAX:], "skipped": True}
             is_long = len(log["text"]) > _LOG_CHARS_MAX
             snapshot["answers"][f"logs/{owner}/{name}"] = log | cut if is_long else log

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Iterable
 
 from aiohttp import web
 
+from actorrt.catalog.library import Library
 from actorrt.dashboard import assets
 from actorrt.dashboard.api import Api, explain_errors
 from actorrt.dashboard.cluster import ClusterWatch
 from actorrt.dashboard.guard import Guard, host_name, is_loopback, link_token
-from actorrt.dashboard.library import Library
 from actorrt.errors import ActorrtError
 from actorrt.wire import sockets
 

@@ -10,7 +10,8 @@ from actorrt.runs.text import describe_error
 from actorrt.storage.files import read_file
 from actorrt.storage.metrics import added_time, flatten
 from actorrt.train.result import Result
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial import Trial, state_of
+from actorrt.tune.trial_state import TrialStatus
 
 Subject = Trial | Result
 State = Literal["running", "stopped", "finished", "failed"]  # What is stopped may be resumed.
@@ -47,7 +48,7 @@ class Position(NamedTuple):
 
 
 def run_of(subject: Subject) -> str:
-    return subject._run if isinstance(subject, Trial) else subject._ledger.run
+    return state_of(subject).run if isinstance(subject, Trial) else str(subject.path)
 
 
 def identity_of(run: str) -> str:
@@ -63,8 +64,10 @@ def snapshot_of(subject: Subject, unfinished: State) -> Snapshot | None:
     config = dict(flatten(to_plain(subject.config)))
     error = "" if subject.error is None else describe_error(subject.error)
     if isinstance(subject, Result):
-        return Snapshot("", subject._ledger.outcome or unfinished, config, subject.history[:], 0, error)
-    if subject._generation < 0 and subject.status is TrialStatus.PENDING:
+        outcome = subject._ledger.outcome
+        state: State = "finished" if outcome == "finished" else "failed" if error else unfinished
+        return Snapshot("", state, config, subject.history[:], 0, error)
+    if state_of(subject).generation < 0 and subject.status is TrialStatus.PENDING:
         return None
     ends: dict[TrialStatus, State] = {TrialStatus.TERMINATED: "finished", TrialStatus.ERROR: "failed"}
     inherited_count = subject.lineage[-1]["donor_iteration"] if subject.lineage else 0

@@ -62,7 +62,7 @@ class Tracker(ABC):
         """Bring the copy of a run up to date from what `run` or `load` returned."""
         if not isinstance(results, Results | Result):
             raise TypeError(f"write takes what tune.load or train.load returns, not {results!r}.")
-        copy = _Copy(self._open(results._ledger.run))
+        copy = _Copy(self._open(str(results.path)))
         for subject in [results] if isinstance(results, Result) else results:
             copy.note(subject, "stopped")
         copy.flush()

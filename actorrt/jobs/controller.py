@@ -4,50 +4,55 @@ import asyncio
 import copy
 import dataclasses
 import time
+from typing import NamedTuple
 
+from actorrt.elastic.controller import ElasticController, ElasticDetails
+from actorrt.elastic.core import ElasticCore
+from actorrt.elastic.ledger import ElasticLedger
 from actorrt.errors import ActorrtError
 from actorrt.gang.control.starting import Launch
-from actorrt.jobs.core import JobCore
-from actorrt.jobs.ledger import JobLedger
+from actorrt.jobs.policy import JobFailures, JobScaling
 from actorrt.jobs.replicas import Replica
-from actorrt.runs.controller import Spec
-from actorrt.runs.elastic_controller import Details, ElasticController
-from actorrt.runs.elastic_ledger import RECORDS_VERSION
-from actorrt.runs.opening import Record, RunKind
+from actorrt.runs.kinds import RunKind
 from actorrt.wire.schemas import GroupView
 
-JOB = RunKind("job", RECORDS_VERSION, ActorrtError, lambda found, wanted: [], is_resumable=False)
+JOB = RunKind("job", "job", ActorrtError, is_resumable=False)
+
+
+class JobDetails(NamedTuple):
+    elastic: ElasticDetails
+    replicas: list[Replica]
 
 
 class JobController(ElasticController):
-    """The `details` of its spec are the usual ones, and the replicas."""
-
     kind = JOB
-
-    def __init__(self, spec: Spec) -> None:
-        self._details: Details = spec.details[0]
-        self._replicas: list[Replica] = spec.details[1]
-        self._has_view = asyncio.Event()
-        super().__init__(spec)
 
     async def check_fit(self) -> None:
         """Raise if the cluster could never hold the application."""
         if not self._core.is_finished():
             await self._has_view.wait()
-        if self._core.verdict:
-            raise self._core.verdict
+        if self._error:
+            raise self._error
 
     def prepare_launch(self, key: int) -> Launch:
-        replica, request = self._replicas[key], copy.copy(self._request)
+        replica, request = self._spec.details.replicas[key], copy.copy(self._request)
         request.distributed = dataclasses.replace(
             self._details.plan.distributed, roles=((replica.role, replica.number),)
         )
-        config = {"replica": replica}
-        return Launch("", config, {}, self._spec.program, request, group=self._group)
+        return Launch("", {"replica": replica}, {}, self._spec.program, request, group=self._group)
 
-    def _recover(self, records: list[Record]) -> JobCore:
-        ledger = JOB.fold(lambda run, _: JobLedger(run, self._replicas), self.run, self._settings, records)
-        return JobCore(self._details.plan, ledger, time.time)
+    @property
+    def _details(self) -> ElasticDetails:
+        details: JobDetails = self._spec.details
+        return details.elastic
+
+    def _make_core(self, ledger: ElasticLedger) -> ElasticCore:
+        self._has_view, plan = asyncio.Event(), self._details.plan
+        core = ElasticCore(
+            plan, ledger, time.time, JobScaling(plan), JobFailures(self._spec.details.replicas)
+        )
+        core.expects_progress = False  # A replica may be a server, which is quiet by design.
+        return core
 
     def _on_view(self, view: GroupView) -> None:
         super()._on_view(view)

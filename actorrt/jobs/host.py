@@ -6,16 +6,18 @@ import json
 import os
 import signal
 import sys
+import time
 
 from actorrt.engines.base import JOIN_S_MAX
 from actorrt.errors import ActorrtError
 from actorrt.gang.bundles import Bundles
-from actorrt.jobs import bulletins
-from actorrt.jobs.bulletins import Orders
+from actorrt.jobs import status_lines
 from actorrt.jobs.job import Options, Status
 from actorrt.jobs.local import LocalJob
 from actorrt.jobs.replicas import Replica, role_resource
 from actorrt.jobs.specs import Resource, RetryPolicy
+from actorrt.jobs.status_lines import Orders
+from actorrt.runs.records import RunEnded
 
 _POLL_S = 0.1
 
@@ -25,15 +27,17 @@ class _HostedJob(LocalJob):
 
     _node_wait_s = JOIN_S_MAX
 
-    def __init__(self, replicas: list[Replica], options: Options) -> None:
-        super().__init__(replicas, options)
-        # An engine that preempts the host starts it again, and the earlier journal ends in a cancellation.
-        paths = itertools.chain([self.path], (f"{self.path}.{number}" for number in itertools.count(2)))
-        self.path = next(path for path in paths if not os.path.exists(path))
+    def _choose_path(self) -> str:
+        """An engine that preempts the host starts it again, and the earlier run is then cancelled."""
+        first = super()._choose_path()
+        paths = itertools.chain([first], (f"{first}.{number}" for number in itertools.count(2)))
+        return next(path for path in paths if not os.path.exists(path))
 
     def _last_status(self, failure: Exception | None) -> Status:
         """An engine ends the nodes too, so the controller may be gone before it has heard of the signal."""
-        self._ledger.is_cancelled |= self._cancelled.done()
+        ledger = self._summary.ledger
+        if self._cancelled.done() and ledger.outcome in (None, "interrupted"):
+            ledger.apply(RunEnded("cancelled", "It was cancelled.", time.time()))
         return super()._last_status(failure)
 
     def _bundles(self, cpus_max: float | None) -> Bundles:
@@ -60,7 +64,7 @@ async def _run(orders: Orders) -> int:
         job = _HostedJob(_replicas(orders), Options(orders["grace_s"], orders["storage"], True))
         await job._start()
     except (ActorrtError, ValueError, OSError) as error:
-        sys.stdout.write(bulletins.write(None, Status("FAILED", str(error), 0, {})))
+        sys.stdout.write(status_lines.write(None, Status("FAILED", str(error), 0, {})))
         return 1
 
     async def cancel_when_signalled() -> None:
@@ -71,7 +75,7 @@ async def _run(orders: Orders) -> int:
     while told is None or not told.has_ended:
         await asyncio.sleep(_POLL_S)
         if (status := await job.status()) != told:
-            sys.stdout.write(bulletins.write(told, status))
+            sys.stdout.write(status_lines.write(told, status))
             told = status
     cancelling.cancel()
     return {"SUCCEEDED": 0, "FAILED": 1}.get(told.state, 128 + signal.SIGTERM)
@@ -81,4 +85,4 @@ if __name__ == "__main__":
     # One buffer, so that the lines of several threads stay whole.
     sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     # Removed, or every replica would inherit the variables of all roles.
-    sys.exit(asyncio.run(_run(json.loads(os.environ.pop(bulletins.ORDERS_VARIABLE)))))
+    sys.exit(asyncio.run(_run(json.loads(os.environ.pop(status_lines.ORDERS_VARIABLE)))))

@@ -1,31 +1,30 @@
 """The local engine: a job is a run on an actorrt cluster, which its submitter follows."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import shlex
-from typing import Any
 
-from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.client import session
 from actorrt.actors.client.nodes import nodes
-from actorrt.errors import ActorrtError
+from actorrt.display.progress import Progress
+from actorrt.elastic.controller import ElasticDetails
+from actorrt.elastic.ledger import ElasticLedger, group_folder
+from actorrt.elastic.policies import NODE_WAIT_S, ElasticPlan
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import pack_command
 from actorrt.gang.topology import DistributedConfig
 from actorrt.jobs.command import resolve, run_replica
-from actorrt.jobs.controller import JOB, JobController
+from actorrt.jobs.controller import JOB, JobController, JobDetails
 from actorrt.jobs.followed import FollowedJob, outcome
 from actorrt.jobs.job import Options, Status
-from actorrt.jobs.ledger import JobLedger
 from actorrt.jobs.replicas import Replica
+from actorrt.jobs.summary import JobSummary
+from actorrt.runs.client import RunClient
 from actorrt.runs.configs import pack_config
-from actorrt.runs.controller import Spec
-from actorrt.runs.elastic import NODE_WAIT_S, ElasticPlan
-from actorrt.runs.elastic_controller import Details
-from actorrt.runs.elastic_ledger import group_folder
-from actorrt.runs.hosting import follow, hosted
-from actorrt.runs.opening import Record
+from actorrt.runs.controller import RunSpec
+from actorrt.runs.racing import first_of
+from actorrt.runs.records import Record
 from actorrt.runs.text import printable
 from actorrt.storage.run_folder import run_path
 
@@ -76,38 +75,39 @@ class LocalJob(FollowedJob):
 
     def __init__(self, replicas: list[Replica], options: Options) -> None:
         super().__init__(replicas, options)
-        self.path = run_path(options.storage, self.id)
-        self._ledger = JobLedger(self.path, replicas)
-        self._status = self._ledger.status(False)
+        self.path = self._choose_path()
+        # No commands or variables, which may hold the user's secrets.
+        self._settings = {"created_by": self.id, "replicas": [[it.role, it.number] for it in replicas]}
+        self._summary = JobSummary(JOB, ElasticLedger(self.path, self._settings))
+        self._status = self._summary.status(is_over=False)
+
+    def _choose_path(self) -> str:
+        return run_path(self._options.storage, self.id)
 
     def _log_path(self, key: int) -> str:
         return os.path.join(group_folder(self.path, key), "rank-0.log")
 
     def _last_status(self, failure: Exception | None) -> Status:
-        return self._ledger.status(True, failure)
+        return self._summary.status(is_over=True, error=failure)
 
     def _bundles(self, cpus_max: float | None) -> Bundles:
         return _bundles(self._replicas, cpus_max)
 
     async def _run(self) -> None:
-        async with ensure_session() as session:
+        async with RunClient(JobController) as client:
             cpus_max = None
-            if session.private:  # Elsewhere, only the nodes need to have the images.
+            if session.current().private:  # Elsewhere, only the nodes need to have the images.
                 for replica in self._replicas:
                     _resolve_here(replica)
                 cpus_max = max(node.resources.get("CPU", 0) for node in await nodes())
-            grace_s = self._options.grace_s  # Replicas on other nodes may be the last to end.
-            async with hosted(JobController, self._spec(cpus_max), None, False, grace_s) as controller:
-                await controller.check_fit()
-                self._say(f"Job {self.id} is in {self.path}")
-                self._admitted.set_result(None)
-                canceller = asyncio.create_task(self._pass_on_cancel(controller))
-                try:
-                    await self._follow(controller)
-                finally:
-                    canceller.cancel()
+            async with client.host(self._spec(cpus_max)):
+                await client.controller.check_fit()
+                with Progress(self._summary, visible=self._options.progress) as progress:
+                    self._admitted.set_result(None)
+                    following = client.follow(self._summary.ledger, progress, self._on_record)
+                    await first_of(following, self._pass_on_cancel(client))
 
-    def _spec(self, cpus_max: float | None) -> Spec:
+    def _spec(self, cpus_max: float | None) -> RunSpec:
         count = len(self._replicas)
         distributed = DistributedConfig(grace_s=self._options.grace_s)
         plan = ElasticPlan(
@@ -118,33 +118,15 @@ class LocalJob(FollowedJob):
             least_groups=count,
             node_wait_s=self._node_wait_s,
         )
-        details = Details(plan, self._bundles(cpus_max), pack_config({}))
-        # No commands or variables, which may hold the user's secrets.
-        settings = {"created_by": self.id, "replicas": [[it.role, it.number] for it in self._replicas]}
-        program = pack_command(run_replica, None)
-        return Spec(self.path, settings, "never", program, (details, self._replicas))
+        details = JobDetails(ElasticDetails(plan, self._bundles(cpus_max), pack_config({})), self._replicas)
+        return RunSpec(
+            self.path, self._settings, "never", pack_command(run_replica, None), details, distributed.grace_s
+        )
 
-    async def _pass_on_cancel(self, controller: Any) -> None:
+    async def _pass_on_cancel(self, client: RunClient) -> None:
         await outcome(self._cancelled)
-        with contextlib.suppress(ActorrtError):  # `_follow` meets the same.
-            await controller.shut_down()
+        await client.stop("cancelled", "It was cancelled.")
+        await asyncio.Event().wait()  # The job's end comes through its journal.
 
-    async def _follow(self, controller: Any) -> None:
-        ledger = self._ledger
-        async for news in follow(
-            controller, JOB, self.path, lambda: bool(ledger.outcome or ledger.is_cancelled)
-        ):
-            for record in news.records:
-                ledger.apply(record)
-                self._note(record)
-            self._status = ledger.status(False)
-
-    def _note(self, record: Record) -> None:
-        match record:
-            case ["ended", group, "failed" | "lost" | "preempted", *_]:
-                if failure := self._ledger.latest[group].failure:
-                    self._say(self._ledger.describe(group, failure))
-            case ["attempt", group, generation, *_] if generation:
-                self._say(f"{self._replicas[group].label} starts again.")
-            case ["waiting", shortage, _]:
-                self._say(f"Waiting for a node. {shortage}")
+    def _on_record(self, record: Record, is_new: bool) -> None:
+        self._status = self._summary.status(is_over=False)

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, NodeGroup
-from actorrt.jobs.bulletins import ORDERS_VARIABLE, Orders
 from actorrt.jobs.job import Options
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
+from actorrt.jobs.status_lines import ORDERS_VARIABLE, Orders
 
 _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
 

@@ -16,7 +16,7 @@ from typing import Literal
 from actorrt.engines.base import ClusterRun, Engine, UnitState
 from actorrt.engines.run_in_child import ChildRun
 from actorrt.engines.run_watcher import LostContact, WatchedRun
-from actorrt.jobs import bulletins
+from actorrt.jobs import status_lines
 from actorrt.jobs.followed import FollowedJob, outcome
 from actorrt.jobs.job import Options, ReplicaStatus, Status
 from actorrt.jobs.replicas import Replica
@@ -104,9 +104,9 @@ class RemoteJob(FollowedJob):
                 sys.stdout.write(line)
                 sys.stdout.flush()
             return
-        if line.startswith(bulletins.MARK):
+        if line.startswith(status_lines.MARK):
             with contextlib.suppress(ValueError):  # One that was cut short is only a remark.
-                self._told = bulletins.apply(self._told, line)
+                self._told = status_lines.apply(self._told, line)
                 self._refresh()
                 return
         self._remarks.append(line.rstrip())

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import signal
 from collections.abc import AsyncIterator
-from dataclasses import asdict
 from typing import Any
 
 from actorrt.actors import scripts
@@ -16,33 +16,33 @@ from actorrt.actors.client.tasks import start_task
 from actorrt.actors.serialization import assignment_search
 from actorrt.cluster import admin
 from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
+from actorrt.elastic.controller import ElasticDetails
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.program import Program
 from actorrt.gang.rank.member import Member
 from actorrt.gang.topology import DistributedConfig
 from actorrt.launch import script
 from actorrt.launch.controller import CHECK_IN_S, LaunchController, Status
-from actorrt.launch.core import Agent, LaunchPlan
 from actorrt.launch.errors import HeadLost, LaunchError
+from actorrt.launch.messages import Narrator
+from actorrt.launch.policy import Agent, LaunchPlan
 from actorrt.launch.rendezvous import Head, listen_on
 from actorrt.launch.settings import Settings
-from actorrt.launch.summary import Narrator
 from actorrt.launch.workers import LocalWorkers
 from actorrt.resources.labels import AGENT_LABEL, NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.resources.quantities import UNIT
-from actorrt.runs.arguments import choose_path
+from actorrt.runs.arguments import choose_path, new_settings
+from actorrt.runs.client import RESTARTS, on_head_node
 from actorrt.runs.configs import pack_config
-from actorrt.runs.controller import Spec
-from actorrt.runs.elastic_controller import Details
-from actorrt.runs.hosting import RESTARTS, on_head_node
-from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.runs.controller import RunSpec
 from actorrt.wire.auth import tokens
 
 _HEAD_RESTART_S_MAX = 1.0  # Its keeper holds the port meanwhile, so a refusal means that it is gone.
 _LAST_CALL_S_MAX = 2.0
 _EXIT_BARRIER_S_MAX = 300.0
 _POLL_S = 0.02
+_CANCEL_NOTICE_S = 5.0  # For a script that saves when it sees `preempting`, and has no handler for SIGTERM.
 
 
 class Stay:
@@ -153,7 +153,7 @@ class Stay:
         status, narrator = None, self._narrator
         silent_s = 0.0  # Counted in waits, as this process may itself stand still, on Ctrl-Z or a full pipe.
         call: asyncio.Future[Status | None] | None = None
-        while status is None or status.outcome is None:
+        while status is None or not status.is_over:
             is_joining = status is None
             if call is None and status is None:
                 agent = agent._replace(
@@ -173,6 +173,8 @@ class Stay:
                 if status is not None:
                     self._controller, self.has_joined = controller, True
                     narrator.note(status, self._node_id)
+                    if status.end and status.end.state == "cancelled":
+                        self._workers.stop_later(signal.SIGTERM, _CANCEL_NOTICE_S)
             elif not self._is_guest and silent_s > settings.rendezvous.silence_s + CHECK_IN_S:
                 raise HeadLost(f"The agent that serves this job, at {self._head.address}, has gone silent.")
             if keeper.exit_code is not None or self._node_id in current.lost_nodes:
@@ -237,17 +239,11 @@ class Stay:
             run_id=rendezvous.run_id,
             last_call_s=rendezvous.last_call_s,
         )
-        details = Details(plan, [{self._slot: 1.0}] * settings.most, pack_config({"script": name}))
-        stored: dict[str, Any] = {
-            "created_by": os.urandom(8).hex(),
-            "code": None,
-            "checkpoints": asdict(CheckpointConfig()),
-        }
-        spec = Spec(
-            run, stored, "auto", Program(name, name, [], b"", None, sources=self._workers.sources), details
-        )
+        details = ElasticDetails(plan, [{self._slot: 1.0}] * settings.most, pack_config({"script": name}))
+        program = Program(name, name, [], b"", None, sources=self._workers.sources)
+        spec = RunSpec(run, new_settings(None), "auto", program, details, settings.shutdown_timeout_s)
         shared = on_head_node(
-            name=f"launched job {rendezvous.run_id}",
+            name=f"launch {rendezvous.run_id}",
             run=run,
             get_if_exists=True,
             grace_s=None if self._is_guest else settings.shutdown_timeout_s,

@@ -1,10 +1,10 @@
-"""The controller of a launched job. Agents check in with it, and it lives for as long as one of them does."""
+"""The controller of a launch. Agents check in with it, and it lives for as long as one of them does."""
 
 import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from actorrt.actors.client.handle import current_actor
@@ -12,24 +12,26 @@ from actorrt.actors.client.nodes import nodes
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import kill, options
 from actorrt.actors.client.tasks import Task, start_task
+from actorrt.elastic.controller import ElasticController
+from actorrt.elastic.core import ElasticCore
+from actorrt.elastic.ledger import ElasticLedger
+from actorrt.elastic.timeline import Attempt
 from actorrt.gang.control.starting import Launch
-from actorrt.gang.messages import Failure
 from actorrt.gang.rank.member import Membership
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.topology import Slot, elastic_variables, positions_of, rank_variables
-from actorrt.launch.core import Agent, LaunchCore, LaunchPlan
-from actorrt.launch.errors import LaunchError
+from actorrt.launch.errors import LAUNCH, LaunchError
+from actorrt.launch.policy import Agent, LaunchFailures, LaunchPlan, LaunchScaling
 from actorrt.launch.script import run_script
 from actorrt.resources.labels import NODE_ID_LABEL
-from actorrt.runs.elastic import EXCEPTION
-from actorrt.runs.elastic_controller import ElasticController
-from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND, Attempt, ElasticLedger
-from actorrt.runs.opening import Record, RunKind
+from actorrt.runs.core import FIRST_CAUSE
+from actorrt.runs.records import Row, RunEnded
+from actorrt.wire.schemas import GroupView
 
-LAUNCHED = RunKind(RUN_KIND, RECORDS_VERSION, LaunchError, lambda found, wanted: [])
 CHECK_IN_S = 1.0
 _FIRST_AGENT_S_MAX = 600.0  # It joins once its template has imported the script's libraries.
 _SHOWN_ATTEMPTS = 4
+_DESERTED = "Its agents have all left."
 
 
 class Status(NamedTuple):
@@ -38,21 +40,21 @@ class Status(NamedTuple):
     generation: int
     failures: int
     attempts: list[Attempt]  # The last few.
-    outcome: str | None
-    error: tuple[str, Failure | None] | None
+    end: RunEnded | None
+    is_over: bool  # Whether it has an end, and no rank is left.
     exception: bytes | None
     notice: tuple[float, str] | None  # The latest, and when it was given.
 
 
 class LaunchController(ElasticController):
-    kind = LAUNCHED
-    _core: LaunchCore
+    kind = LAUNCH
     _changed: asyncio.Event
+    moves_when_drained = False  # Its agents decide when workers stop, and the head may leave with this node.
 
     async def join(self, agent: Agent, bounds: tuple[int, int]) -> Status | None:
-        """None if this job is over, so that the agent belongs to a later one of the same id."""
+        """None if this launch is over, so that the agent belongs to a later one of the same id."""
         core, plan = self._core, self._plan
-        if core.is_finished() or self._over.is_set():
+        if core.ledger.end or self._over.is_set():
             return None
         if bounds != (plan.least, plan.most):
             raise LaunchError(f"This job has --nnodes {plan.least}:{plan.most}. Give every agent the same.")
@@ -62,7 +64,8 @@ class LaunchController(ElasticController):
             if self._rivals(agent):
                 raise LaunchError(f"Another agent has --node-rank {agent.node_rank}. Give each its own.")
         self._present[agent.node_id] = time.monotonic()
-        self._driver.send(core.on_agent, agent)
+        self._scaling.agents[agent.node_id] = agent
+        self._driver.send(core.on_node_joined, agent.generation, agent.failures)
         return self._status()
 
     async def check_in(self, node_id: str, known: Status) -> Status | None:
@@ -81,10 +84,11 @@ class LaunchController(ElasticController):
         return self._status()
 
     def give_notice(self, node_id: str) -> None:
-        self._driver.send(self._core.on_agent_leaving, node_id)
+        self._scaling.agents.pop(node_id, None)
+        self._driver.send(self._core.on_node_leaving, node_id)
 
     async def wait_for_warned_ranks(self) -> None:
-        while self._core.is_winding_down:
+        while self._core.has_warned_ranks:
             await asyncio.sleep(CHECK_IN_S / 100)
 
     async def leave(self, node_id: str, *, after_the_others: bool) -> None:
@@ -93,59 +97,61 @@ class LaunchController(ElasticController):
             await asyncio.sleep(CHECK_IN_S / 100)
         self._drop(node_id)
         if not self._present:
-            await self.interrupt()
+            await self.interrupt(_DESERTED)
 
     def prepare_launch(self, key: int) -> Launch:
-        return super().prepare_launch(key)._replace(starter=_Starter(self._core, self._plan))
+        starter = _Starter(self._core, self._plan, self._scaling.assigned, self._present)
+        return super().prepare_launch(key)._replace(starter=starter)
 
-    def on_flushed(self, records: list[Record]) -> None:
-        super().on_flushed(records)
-        self._forget(self._read_count + len(self._unread))  # Nobody follows the records.
+    def on_flushed(self, rows: list[Row]) -> None:
+        super().on_flushed(rows)
+        self._forget(self._row_count)  # Agents follow its status instead.
         self._changed.set()
         self._changed = asyncio.Event()
 
-    def _make_core(self, ledger: ElasticLedger) -> LaunchCore:
+    def _make_core(self, ledger: ElasticLedger) -> ElasticCore:
         self._plan: LaunchPlan = self._spec.details.plan
         self._present: dict[str, float] = {}  # By node: when its agent last checked in.
         self._notice: tuple[float, str] | None = None
         self._changed, self._deserted = asyncio.Event(), asyncio.Event()
         self._keeping = asyncio.create_task(self._live_while_wanted())
-        return LaunchCore(self._plan, ledger, time.time)
+        self._scaling = LaunchScaling(self._plan)
+        return ElasticCore(self._plan, ledger, time.time, self._scaling, LaunchFailures(self._plan))
 
-    def _begin(self, own_records: list[Record]) -> None:
+    def _begin(self) -> None:
         self._driver.on_notice = self._keep_notice
-        super()._begin(own_records)
+        super()._begin()
+
+    def _on_view(self, view: GroupView) -> None:
+        super()._on_view({**view, "shortage": None})  # Agents may always come, so a shortage is only a wait.
 
     def _keep_notice(self, text: str) -> None:
         """Every agent shows it. This process's own output reaches only the agent that started it."""
         self._notice = time.time(), text
 
-    async def _move_when_drained(self) -> None:
-        """Its agents decide when their workers stop, and the head may be leaving with this node."""
-
     def _is_done(self) -> bool:
-        """A job that is launched again runs again."""
+        """A script that is launched again runs again."""
         return False
 
     def _status(self) -> Status:
         core, ledger = self._core, self._core.ledger
         return Status(
             self.run,
-            core.present_count,
+            len(self._scaling.agents),
             ledger.last_generation(0),
             ledger.failures,
             [Attempt(**vars(attempt)) for attempt in ledger.attempts[-_SHOWN_ATTEMPTS:]],
-            ledger.outcome if core.is_finished() else None,
-            ledger.error,
-            core.attachments.get(EXCEPTION),
+            ledger.end,
+            core.is_finished(),
+            core.attachments.get(FIRST_CAUSE),
             self._notice,
         )
 
     def _rivals(self, agent: Agent) -> set[str]:
-        others = self._core.agents.keys() - self._core.leaving - {agent.node_id}
         if agent.node_rank is None:
             return set()
-        return {node_id for node_id in others if self._core.agents[node_id].node_rank == agent.node_rank}
+        same = {it.node_id for it in self._scaling.agents.values() if it.node_rank == agent.node_rank}
+        return same - {agent.node_id}
 
     async def _drop_dead(self, node_ids: set[str]) -> None:
         for node_id in node_ids - {node.id for node in await nodes() if node.alive}:
@@ -153,8 +159,9 @@ class LaunchController(ElasticController):
 
     def _drop(self, node_id: str) -> None:
         if self._present.pop(node_id, None):
-            self._driver.send(self._core.on_agent_gone, node_id)
+            self.give_notice(node_id)
             if not self._present:
+                self._driver.send(self._core.stop, "interrupted", _DESERTED)
                 self._deserted.set()
 
     async def _live_while_wanted(self) -> None:
@@ -170,21 +177,25 @@ class LaunchController(ElasticController):
                 node_id for node_id, seen_s in self._present.items() if now_s - seen_s > 2 * CHECK_IN_S
             }:
                 await self._drop_dead(absent)
-        await self.interrupt()
+        await self.interrupt(_DESERTED)
         await kill(current_actor())
 
 
 class _Starter:
     """Starts each rank with its own agent's interpreter, folder and environment."""
 
-    def __init__(self, core: LaunchCore, plan: LaunchPlan) -> None:
+    def __init__(
+        self, core: ElasticCore, plan: LaunchPlan, assigned: Mapping[str, Agent], present: Container[str]
+    ) -> None:
         self._core = core
         self._plan = plan
+        self._assigned = assigned
+        self._present = present
         self._agents: list[Agent] = []  # By rank.
 
     def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[Task]:
         plan, failures, (key, generation, _) = self._plan, self._core.ledger.failures, rank_config.identity
-        self._agents = agents = [self._core.placed[slot.node_id] for slot in slots]
+        self._agents = agents = [self._assigned[slot.node_id] for slot in slots]
         role_sizes, role_ranks = Counter(agent.role for agent in agents), Counter[str]()
         node_count, tasks = len({slot.node_id for slot in slots}), []
         for slot, place, agent in zip(slots, positions_of(slots), agents, strict=True):
@@ -219,6 +230,6 @@ class _Starter:
 
     def kill(self, task: Task, rank: int) -> asyncio.Future[Any]:
         agent = self._agents[rank]
-        if agent.node_id in self._core.leaving and agent.node_id in self._core.agents:
+        if agent.node_id in self._core.leaving and agent.node_id in self._present:
             return task.ended  # Its agent has signalled it, and keeps the time.
         return task.kill(agent.shutdown_timeout_s)

@@ -1,11 +1,15 @@
-"""The errors of a launched job."""
+"""A launch's kind of run, and its errors."""
 
 from actorrt.errors import ActorrtError
+from actorrt.runs.kinds import RunKind
 
 
 class LaunchError(ActorrtError):
-    """A job cannot start or go on."""
+    """A launch cannot start or go on."""
 
 
 class HeadLost(LaunchError):
-    """This agent has lost its head or its own node, and may look for the job anew."""
+    """This agent has lost its head or its own node, and may look for the launch anew."""
+
+
+LAUNCH = RunKind("launch", "launch", LaunchError)

@@ -13,12 +13,13 @@ from actorrt.launch.errors import HeadLost, LaunchError
 from actorrt.launch.flags import parse_flags
 from actorrt.launch.home import writable_home
 from actorrt.launch.logs import Logs, fill_closed_streams
+from actorrt.launch.messages import Narrator, conclude
 from actorrt.launch.rendezvous import Finder, Head
 from actorrt.launch.settings import Settings, settings_of
-from actorrt.launch.summary import Narrator, conclude
 from actorrt.launch.workers import LocalWorkers
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.runs.racing import first_of
+from actorrt.runs.records import failure_from
 from actorrt.runs.text import tell
 from actorrt.wire.auth import tls
 
@@ -65,9 +66,11 @@ class _Launcher:
             contextlib.closing(LocalWorkers(settings, logs, self._token)) as workers,
         ):
             status = await first_of(self._follow(workers), self._obey_signals(workers), _tee(logs))
-        if status is None or status.outcome == "finished":
-            return int(status is None)
-        failure = status.error[1] if status.error else None
+        if status is None or status.end is None:
+            return 1
+        if status.end.state == "finished":
+            return 0
+        failure = failure_from(status.end.failure)
         local_rank = workers.local_ranks.get(-1 if failure is None or failure.rank is None else failure.rank)
         error_file = "" if local_rank is None else logs.error_file(status.failures - 1, local_rank)
         _say(conclude(status, error_file, logs.folder))

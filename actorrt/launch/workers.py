@@ -51,6 +51,11 @@ class LocalWorkers:
         self._is_stopping = True
         self._signal(number)
 
+    def stop_later(self, number: int, delay_s: float) -> None:
+        if not self._is_stopping:
+            self._is_stopping = True
+            asyncio.get_running_loop().call_later(delay_s, self._signal, number)
+
     async def wait(self) -> None:
         while self._living():
             await asyncio.sleep(_POLL_S)

@@ -1,1 +1,1 @@
-"""What sweeps, training runs and launched jobs share: a journaled run, its controller, and elastic gangs."""
+"""The life cycle that every kind of run shares: its records, ledger, controller, client and summary."""

@@ -7,13 +7,12 @@ import operator
 import os
 import re
 import time
-import zlib
 from collections.abc import Callable, Mapping
-from types import CodeType
 from typing import Any, get_args
 
 from actorrt.gang.program import unwrap
-from actorrt.runs.opening import Resume
+from actorrt.runs.kinds import Resume
+from actorrt.runs.records import Settings
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.storage.run_folder import run_path
@@ -57,24 +56,15 @@ def choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume
     return run_path(storage, name)
 
 
-def code_fingerprint(trainable: Callable[..., Any]) -> str | None:
-    """A checksum of the function's own code that comments and line numbers do not change."""
-    named = inspect.unwrap(unwrap(trainable))
-    if hasattr(named, "_fingerprint"):  # A sweep file's command.
-        return str(named._fingerprint)
-    if isinstance(named, type):
-        named = getattr(named, "step", named.__call__)
-    code = getattr(named, "__code__", None)
-    return None if code is None else f"{zlib.crc32(ascii(_essence(code)).encode()):08x}"
+def new_settings(
+    checkpoints: CheckpointConfig | None, metric: str | None = None, mode: Mode | None = None
+) -> Settings:
+    """What every run keeps in `run.json`."""
+    kept = _retention(checkpoints, metric, mode)
+    return {"created_by": os.urandom(8).hex(), "checkpoints": dataclasses.asdict(kept)}
 
 
-def _essence(constant: object) -> object:
-    if isinstance(constant, CodeType):
-        return constant.co_code, constant.co_names, [_essence(inner) for inner in constant.co_consts]
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
-
-
-def retention(config: CheckpointConfig | None, metric: str | None, mode: Mode | None) -> CheckpointConfig:
+def _retention(config: CheckpointConfig | None, metric: str | None, mode: Mode | None) -> CheckpointConfig:
     """The checkpoint rule, with what it leaves open taken from the sweep."""
     if config is None:
         config = CheckpointConfig()

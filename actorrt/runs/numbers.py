@@ -18,7 +18,7 @@ def reported_numbers(result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
             yield name, number
 
 
-def number_names(results: Iterable[Mapping[str, Any]]) -> list[str]:
+def number_names(results: Iterable[Mapping[str, Any]], *, with_step: bool = False) -> list[str]:
     """What is worth a curve, in the order of first appearance."""
     names = {name: None for result in results for name, _ in reported_numbers(result)}
-    return [name for name in names if name != "step"]
+    return [name for name in names if with_step or name != "step"]

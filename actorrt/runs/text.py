@@ -1,6 +1,7 @@
 """Users' text and values, made fit for a terminal."""
 
 import contextlib
+import os
 import sys
 from typing import Any
 
@@ -25,10 +26,14 @@ def printable_lines(text: str) -> str:
 
 
 def tell(text: str) -> None:
-    """On stderr. That may be closed, or a pipe whose reader has left, which must not end a job."""
+    """Write a line to stderr. If that is closed, or a pipe whose reader has left, the run goes on."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"{printable_lines(text)}\n")
-        sys.stderr.flush()
+        try:
+            sys.stderr.write(f"{printable_lines(text)}\n")
+            sys.stderr.flush()
+        except BrokenPipeError:  # Python would meet it again as it exits, and then exit with 120.
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 def describe_error(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from actorrt.storage import remote_files
 from actorrt.storage.damage import damage_named
 from actorrt.storage.files import is_url, read_file, sync_folders_above, write_durably, write_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SETTINGS = "run.json"
 _JOURNAL = "journal"
@@ -90,12 +90,8 @@ def read_description(run: str) -> tuple[str, dict[str, Any]] | None:
     )
 
 
-def read_settings(run: str, kind: str) -> dict[str, Any] | None:
-    """The settings of the run in a folder, or None if a new run may be made there."""
-    if description := read_description(run):
-        if description[0] != kind:
-            raise RunFolderError(f"{run} holds a {description[0]}, not a {kind}.")
-        return description[1]
+def check_vacant(run: str) -> None:
+    """Raise unless a new run may be made in a folder that has no `run.json`."""
     if not is_url(run) and any(place.is_file() for place in (Path(run), *Path(run).parents)):
         raise RunFolderError(f"{run} is not a folder, so it cannot hold a run.")
     # These are all that an unfinished creation leaves.
@@ -106,7 +102,6 @@ def read_settings(run: str, kind: str) -> dict[str, Any] | None:
         }  # Some stores list empty folders.
     if others:
         raise RunFolderError(f"{run} holds other files and no {_SETTINGS}, so it is not a run.")
-    return None
 
 
 def write_settings(run: str, kind: str, settings: dict[str, Any]) -> None:

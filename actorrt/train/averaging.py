@@ -1,4 +1,4 @@
-"""`train.average`: a rank's side of averaging across replica groups. `runs/quorum.py` is the other."""
+"""`train.average`: a rank's side of averaging across replica groups. `elastic/quorum.py` is the other."""
 
 import contextlib
 import datetime
@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from actorrt.elastic.quorum import EXCHANGE_S_MAX, Part
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank.member import Member
 from actorrt.gang.rank.process_group import reach_store, serve_store
 from actorrt.runs.arguments import whole_number
-from actorrt.runs.quorum import EXCHANGE_S_MAX, Part
 from actorrt.train.errors import TrainError
 
 

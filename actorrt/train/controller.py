@@ -1,16 +1,13 @@
-"""A training run's kind, and its controllers."""
+"""The kinds of run that `train` starts, and their controllers."""
 
-from actorrt.runs.elastic_controller import ElasticController
-from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND
-from actorrt.runs.opening import RunKind, Settings, changed
+from actorrt.elastic.controller import ElasticController
+from actorrt.runs.kinds import RunKind, changed
 from actorrt.train.errors import TrainError
 
-
-def _changes(found: Settings, wanted: Settings) -> list[str]:
-    return changed(found, wanted, ["checkpoints"])
-
-
-TRAINING = RunKind(RUN_KIND, RECORDS_VERSION, TrainError, _changes)
+TRAINING = RunKind(
+    "training", "training run", TrainError, lambda found, wanted: changed(found, wanted, ["checkpoints"])
+)
+ROLES = TRAINING._replace(name="roles", is_resumable=False)
 
 
 class TrainController(ElasticController):
@@ -18,4 +15,4 @@ class TrainController(ElasticController):
 
 
 class RolesController(ElasticController):
-    kind = TRAINING._replace(is_resumable=False)
+    kind = ROLES

@@ -1,11 +1,8 @@
 """The error of a training run."""
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 from actorrt.errors import ActorrtError
-
-if TYPE_CHECKING:
-    from actorrt.train.result import Result
 
 
 class TrainError(ActorrtError):
@@ -17,4 +14,4 @@ class TrainError(ActorrtError):
 
     rank: int | None = None
     node_id: str | None = None
-    result: "Result | None" = None
+    result: Any = None  # A `train.Result`, whose module imports this one.

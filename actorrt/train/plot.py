@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from actorrt.runs.elastic_ledger import ElasticLedger
-from actorrt.runs.figures import BLUE, RED, curve, finish_panel, new_figure, nothing_to_plot
+from actorrt.display.figures import BLUE, RED, curve, finish_panel, new_figure, nothing_to_plot
+from actorrt.elastic.ledger import ElasticLedger
 from actorrt.runs.numbers import as_number, number_names
 from actorrt.storage.metrics import find_metric
 

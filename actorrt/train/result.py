@@ -5,28 +5,30 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from actorrt.display import markup
+from actorrt.display.notebook import summary_html
+from actorrt.elastic.ledger import ElasticLedger
+from actorrt.elastic.summary import ElasticSummary
 from actorrt.gang.retention import Committed
-from actorrt.runs import markup
-from actorrt.runs.configs import unpack_config
-from actorrt.runs.elastic_ledger import ElasticLedger, group_folder
+from actorrt.runs.kinds import RunKind
+from actorrt.runs.records import RunEnded, failure_from
 from actorrt.storage.checkpoint import Checkpoint
 from actorrt.storage.run_folder import as_public, locate
 from actorrt.train.controller import TRAINING
-from actorrt.train.display import history_html, status_line
 from actorrt.train.errors import TrainError
 
 
 class Result:
     """A training run, as its journal describes it. Callbacks get it in place of a trial."""
 
-    def __init__(self, ledger: ElasticLedger) -> None:
-        self._ledger = ledger
-        self._is_resumable = True
+    def __init__(self, summary: ElasticSummary) -> None:
+        self._summary = summary
+        self._ledger = summary.ledger
 
     @property
     def id(self) -> str:
         """The run's name."""
-        return self._ledger.run.rpartition("/")[2]
+        return self._ledger.name
 
     @property
     def path(self) -> Path | str:
@@ -36,7 +38,7 @@ class Result:
     @property
     def config(self) -> dict[str, Any]:
         """As it was stored: a value that is not plain data is only described."""
-        return {} if self._ledger.config is None else dict(unpack_config(self._ledger.config))
+        return self._ledger.config
 
     @property
     def input_changes(self) -> list[dict[str, Any]]:
@@ -73,20 +75,8 @@ class Result:
     @property
     def error(self) -> TrainError | None:
         """Why the run failed, if it did."""
-        if self._ledger.error is None:
-            return None
-        why, failure = self._ledger.error
-        cause = "." if failure is None else f", first in {failure.place or 'its group'}: {failure.summary}"
-        details = f"\n\n{failure.traceback.rstrip()}" if failure and failure.traceback else ""
-        advice = f"Its logs are in {self._ledger.run}."
-        if self.checkpoint is not None and self._is_resumable:
-            place = f"name={self.id!r}, storage={self._ledger.run.rpartition('/')[0]!r}"
-            advice = f"To go on from the last checkpoint, call train.run again with {place}."
-        error = TrainError(f"Training failed{cause}{details}\n\n{why} {advice}")
-        error.result = self
-        if failure is not None:
-            error.rank, error.node_id = failure.rank, failure.node_id
-        return error
+        end = self._ledger.end
+        return explain_failure(self, self._summary.kind, end) if end and end.state == "failed" else None
 
     def plot(
         self, metric: str | Sequence[str] | None = None, *, x: str = "training_iteration", log: bool = False
@@ -100,24 +90,34 @@ class Result:
         return f"Result(metrics={self.metrics!r}, restarts={self.restarts}, path={self._ledger.run!r})"
 
     def _repr_html_(self) -> str:
-        return markup.document(
-            markup.paragraph(f"Training in {self._ledger.run}"),
-            history_html(self._ledger),
-            markup.paragraph(status_line(self._ledger)),
-            markup.pairs("config", self.config),
-            "" if self.error is None else markup.preformatted(str(self.error)),
-        )
+        error = "" if self.error is None else markup.preformatted(str(self.error))
+        return summary_html(self._summary, markup.pairs("config", self.config), error)
 
     def _public(self, checkpoint: Committed | None) -> Checkpoint | None:
         if checkpoint is None:
             return None
-        folder = group_folder(self._ledger.run, checkpoint.lender or 0)
-        return Checkpoint(f"{folder}/{checkpoint.name}", metrics=checkpoint.result)
+        return Checkpoint(
+            f"{self._ledger.folder_of(checkpoint)}/{checkpoint.name}", metrics=checkpoint.result
+        )
+
+
+def explain_failure(result: Result, kind: RunKind, end: RunEnded) -> TrainError:
+    failure = failure_from(end.failure)
+    cause = "." if failure is None else f", first in {failure.place or 'its group'}: {failure.summary}"
+    details = f"\n\n{failure.traceback.rstrip()}" if failure and failure.traceback else ""
+    advice = f"Its logs are in {result.path}."
+    if result.checkpoint is not None and kind.is_resumable:
+        place = f"name={result.id!r}, storage={os.path.dirname(result.path)!r}"
+        advice = f"To go on from the last checkpoint, call train.run again with {place}."
+    error = TrainError(f"Training failed{cause}{details}\n\n{end.reason} {advice}")
+    error.result = result
+    if failure is not None:
+        error.rank, error.node_id = failure.rank, failure.node_id
+    return error
 
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a training run, finished or not, from its folder. This needs no cluster, user code or pickle."""
-    run = locate(path)
-    ledger = TRAINING.fold(ElasticLedger, run, *TRAINING.read(run))
+    ledger = TRAINING.load(ElasticLedger, locate(path))
     ledger.withdraw()
-    return Result(ledger)
+    return Result(ElasticSummary(TRAINING, ledger))

@@ -13,23 +13,21 @@ from actorrt.actors.client.context import Context, context
 from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.nodes import NodeInfo, nodes
 from actorrt.actors.serialization.pickling import dumps, loads
+from actorrt.elastic.controller import ElasticDetails
+from actorrt.elastic.policies import ElasticPlan
 from actorrt.errors import Unschedulable
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import Program, pack_program
 from actorrt.gang.rank.member import Member
 from actorrt.gang.topology import PREEMPTION_GRACE_S, SERVICE_ROLES, DistributedConfig
 from actorrt.resources.selectors import SelectorArgument, matches
-from actorrt.runs.arguments import PROCESSES_MAX, choose_path, whole_number
-from actorrt.runs.callbacks import Callbacks
+from actorrt.runs.arguments import PROCESSES_MAX, choose_path, new_settings, whole_number
 from actorrt.runs.configs import pack_config
-from actorrt.runs.controller import Spec
-from actorrt.runs.elastic import ElasticPlan
-from actorrt.runs.elastic_controller import Details
+from actorrt.runs.controller import RunSpec
 from actorrt.train import arguments
+from actorrt.train.client import run_to_end
 from actorrt.train.controller import RolesController
 from actorrt.train.errors import TrainError
-from actorrt.train.following import see_through
-from actorrt.train.runner import settings_of
 from actorrt.wire.messages import Inspect
 
 Roles = Mapping[str, int | Sequence[int]]
@@ -87,9 +85,9 @@ async def run_tasks(
 ) -> dict[str, list[Any]]:
     """`run_roles`, once its arguments are checked and each task has its bundle."""
     tasks = plan.distributed.roles
-    details = Details(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
-    spec = Spec(path, settings_of(fn, None), "never", program, details)
-    _, values = await see_through(RolesController, spec, None, Callbacks(None), detached=False, show=progress)
+    details = ElasticDetails(plan, bundles, pack_config({"roles": dict(Counter(name for name, _ in tasks))}))
+    spec = RunSpec(path, new_settings(None), "never", program, details, plan.distributed.grace_s)
+    _, values = await run_to_end(RolesController, spec, fn, progress=progress)
     if lost := [
         task for rank, task in enumerate(tasks) if rank not in values and task[0] not in SERVICE_ROLES
     ]:

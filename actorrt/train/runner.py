@@ -1,34 +1,32 @@
 """`train.run`."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from actorrt.elastic.controller import ElasticDetails
+from actorrt.elastic.policies import NODE_WAIT_S, ElasticPlan
 from actorrt.gang.program import pack_program
 from actorrt.gang.topology import PREEMPTION_GRACE_S
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.arguments import (
     check_call,
     choose_path,
-    code_fingerprint,
     duration,
-    retention,
+    new_settings,
     whole_number,
 )
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.configs import pack_config, to_plain
-from actorrt.runs.controller import Spec
-from actorrt.runs.elastic import NODE_WAIT_S, ElasticPlan
-from actorrt.runs.elastic_controller import Details
+from actorrt.runs.controller import RunSpec
 from actorrt.runs.inputs import fingerprinting
 from actorrt.runs.inputs.parts import shorten
-from actorrt.runs.opening import Resume, Settings
+from actorrt.runs.kinds import Resume
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.train import arguments
+from actorrt.train.client import run_to_end
 from actorrt.train.controller import TrainController
-from actorrt.train.following import see_through
 from actorrt.train.result import Result
 
 
@@ -86,24 +84,20 @@ async def run(
     config = {} if config is None else config
     hooks = Callbacks(callbacks)
     program = pack_program(fn, "the function or its config", config=config, data=data)
-    details = Details(plan, bundles, pack_config(to_plain(dict(config))))
+    details = ElasticDetails(plan, bundles, pack_config(to_plain(dict(config))))
     path = choose_path(storage, name, resume, program.name)
-    spec = Spec(path, settings_of(fn, checkpoints), resume, program, details)
+    settings = new_settings(checkpoints)
+    if settings["checkpoints"]["num_to_keep_in_all"] is not None:
+        raise ValueError("num_to_keep_in_all is for the trials of a sweep. Use num_to_keep.")
     given = {f"config[{key!r}]": (value, shorten(repr(to_plain(value)))) for key, value in config.items()}
-    take_inputs = partial(fingerprinting.take, program.sources, fn, given, data)
-    result, _ = await see_through(
-        TrainController, spec, data, hooks, detached=detached, show=progress, take_inputs=take_inputs
+    result, _ = await run_to_end(
+        TrainController,
+        RunSpec(path, settings, resume, program, details, plan.distributed.grace_s),
+        fn,
+        progress=progress,
+        data=data,
+        callbacks=hooks,
+        detached=detached,
+        take_inputs=partial(fingerprinting.take, program.sources, fn, given, data),
     )
     return result
-
-
-def settings_of(fn: Callable[..., Any], checkpoints: CheckpointConfig | None) -> Settings:
-    """What `run.json` holds."""
-    kept = retention(checkpoints, None, None)
-    if kept.num_to_keep_in_all is not None:
-        raise ValueError("num_to_keep_in_all is for the trials of a sweep. Use num_to_keep.")
-    return {
-        "created_by": os.urandom(8).hex(),
-        "code": code_fingerprint(fn),
-        "checkpoints": dataclasses.asdict(kept),
-    }

@@ -33,7 +33,8 @@ from actorrt.tune.search.searchers import BasicVariantGenerator
 from actorrt.tune.stepping import TuneController
 from actorrt.tune.stopping import Plateau
 from actorrt.tune.trainable import Trainable, register_trainable
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial import Trial
+from actorrt.tune.trial_state import TrialStatus
 
 __all__ = [
     "ASHA",

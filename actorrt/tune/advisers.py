@@ -10,29 +10,31 @@ from typing import Any, NamedTuple
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.retention import Committed
 from actorrt.runs.configs import is_plain, pack_config, to_plain
-from actorrt.runs.opening import Record
-from actorrt.tune.agenda import POINT_KEY, Agenda
+from actorrt.runs.records import Record
+from actorrt.tune import records as r
 from actorrt.tune.errors import TuneError
-from actorrt.tune.ledger import Ledger
+from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.plan import Experiment
+from actorrt.tune.point_queue import POINT_KEY, PointQueue
 from actorrt.tune.schedulers import Decision, FIFOScheduler
 from actorrt.tune.search.searchers import trial_seed
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial import Trial, state_of, trial_of
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
 
 class Exploit(NamedTuple):
-    donor: Trial
+    donor: TrialState
     checkpoint: Committed  # With its lender.
     packed_changes: bytes
     donor_line: int  # How often the donor had itself taken over another.
 
 
-class Ruling:
+class SchedulerDecision:
     """All that a scheduler said about one result."""
 
     __slots__ = ("decision", "exploit", "resources", "trial", "wants_checkpoint")
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: TrialState) -> None:
         self.trial = trial
         self.decision = Decision.CONTINUE
         self.wants_checkpoint = False
@@ -41,23 +43,23 @@ class Ruling:
 
 
 class Advisers:
-    """The `controller` that a scheduler sees."""
+    """It is the `controller` that a scheduler sees, whose part of it is `ControllerView`."""
 
-    def __init__(self, scheduler: FIFOScheduler, ledger: Ledger, has_queued: Callable[[], bool]) -> None:
+    def __init__(self, scheduler: FIFOScheduler, ledger: SweepLedger, has_queued: Callable[[], bool]) -> None:
         self.metric, self.mode, self.seed = ledger.metric, ledger.mode, ledger.seed
         self.node_resources: list[dict[str, float]] = []
         self._scheduler = scheduler
         self._ledger = ledger
         self._has_queued = has_queued
         self._experiments: list[Experiment] = []  # By trial.
-        self._sources: deque[tuple[Experiment, int, Agenda]] = deque()  # With its seed.
+        self._sources: deque[tuple[Experiment, int, PointQueue]] = deque()  # With its seed.
         self._made = 0  # By the first source.
         self._sources_seen = 0
         self._adding: Experiment | None = None
-        self._paused: dict[int, Trial] = {}
-        self._running: dict[int, Trial] = {}
-        self._ruling: Ruling | None = None
-        self._to_stop: deque[Trial] = deque()
+        self.paused: dict[int, Trial] = {}  # Those that the scheduler may resume.
+        self._running = ledger.by_status[TrialStatus.RUNNING]
+        self.ruling: SchedulerDecision | None = None
+        self.to_stop: deque[TrialState] = deque()
 
     # For schedulers
 
@@ -72,16 +74,16 @@ class Advisers:
         return bool(self._sources) and self._first_source_has_more()
 
     def _first_source_has_more(self) -> bool:
-        experiment, _, agenda = self._sources[0]
-        return bool(agenda.points_left) or self._made < experiment.trial_count
+        experiment, _, points = self._sources[0]
+        return bool(points.points_left) or self._made < experiment.trial_count
 
     @property
     def has_waiting(self) -> bool:
-        return self._has_queued() or bool(self._paused) or self.has_more_trials
+        return self._has_queued() or bool(self.paused) or self.has_more_trials
 
     @property
     def paused_trials(self) -> Collection[Trial]:
-        return self._paused.values()
+        return self.paused.values()
 
     @property
     def total_resources(self) -> dict[str, float]:
@@ -99,98 +101,104 @@ class Advisers:
                 live[name] = round(live.get(name, 0) + amount, 4)
         return live
 
+    def is_stopping(self, trial: Trial) -> bool:
+        return state_of(trial).stop is not None
+
+    def is_pausing(self, trial: Trial) -> bool:
+        return state_of(trial).pause is not None
+
     def stop_trial(self, trial: Trial) -> None:
-        trial._cut_short = True
-        self._to_stop.append(trial)
+        state_of(trial).is_cut_short = True
+        self.to_stop.append(state_of(trial))
 
     def request_checkpoint(self, trial: Trial) -> None:
         self._ruling_on(trial, "request_checkpoint").wants_checkpoint = True
 
     def exploit(self, trial: Trial, donor: Trial, changes: Mapping[tuple[Any, ...], Any]) -> None:
-        ruling, checkpoint = self._ruling_on(trial, "exploit"), donor._restore_point
+        ruling, source = self._ruling_on(trial, "exploit"), state_of(donor)
         listed = [[list(path), value] for path, value in changes.items()]
-        if checkpoint is None or donor is trial:
+        if (checkpoint := source.restore_point) is None or donor is trial:
             raise ValueError(f"The donor must be another trial that has a checkpoint, and {donor.id} is not.")
-        if not self._ledger.restore_config(donor):
+        if not self._ledger.restore_config(source):
             return
         if not is_plain(listed):
             raise TypeError(f"The changes to a configuration must be plain data, not {changes!r}.")
-        lender = donor._number if checkpoint.lender is None else checkpoint.lender
-        ruling.exploit = Exploit(
-            donor, checkpoint._replace(lender=lender), pack_config(listed), len(donor.lineage)
-        )
+        checkpoint = checkpoint._replace(lender=source.holder_of(checkpoint))
+        ruling.exploit = Exploit(source, checkpoint, pack_config(listed), len(source.lineage))
 
-    def _ruling_on(self, trial: Trial, action: str) -> Ruling:
-        if self._ruling is None or self._ruling.trial is not trial:
+    def _ruling_on(self, trial: Trial, action: str) -> SchedulerDecision:
+        if self.ruling is None or self.ruling.trial is not state_of(trial):
             raise ValueError(f"{action} is for the trial whose result on_trial_result is ruling on.")
-        return self._ruling
+        return self.ruling
 
     # For the core
 
-    def _add_source(self, experiment: Experiment) -> None:
+    def add_source(self, experiment: Experiment) -> None:
         if experiment.space is not None:
             seed, self._sources_seen = self.seed + self._sources_seen, self._sources_seen + 1
             experiment.searcher._start(experiment.space, seed, self.metric, self.mode)
-            agenda = Agenda(experiment.searcher._point_trials(experiment.space))
-            self._sources.append((experiment, seed, agenda))
+            points = PointQueue(experiment.searcher._point_trials(experiment.space))
+            self._sources.append((experiment, seed, points))
 
-    def _experiment_of(self, trial: Trial) -> Experiment:
-        return self._experiments[trial._number]
+    def experiment_of(self, trial: TrialState) -> Experiment:
+        return self._experiments[trial.number]
 
-    def _suggest(self) -> Record:
-        experiment, seed, agenda = self._sources[0]
+    def suggest(self) -> r.TrialAdded:
+        experiment, seed, points = self._sources[0]
         space = experiment.space
         assert space is not None
-        position, point = agenda.upcoming()
+        position, point = points.upcoming()
         config, draws = space.draw(
             experiment.searcher._suggest(space, seed, self._made, position), trial_seed(seed, self._made)
         )
-        return self._introduce(Trial._plain(config, experiment.resources), None, {**draws, POINT_KEY: point})
+        trial = trial_of(TrialState(config, experiment.resources))
+        return self.introduce(trial, None, {**draws, POINT_KEY: point})
 
-    def _introduce(self, trial: Trial, experiment: Experiment | None, draws: dict[str, Any]) -> Record:
+    def introduce(self, trial: Trial, experiment: Experiment | None, draws: dict[str, Any]) -> r.TrialAdded:
         self._ledger.expected, self._adding = trial, experiment
         exact = is_plain(trial.config)
-        return ["trial", len(self._ledger.trials), pack_config(to_plain(trial.config)), exact, draws]
+        return r.TrialAdded(len(self._ledger.states), pack_config(to_plain(trial.config)), exact, draws)
 
-    def _observe(self, record: Record, trial: Trial) -> None:
+    def observe(self, record: Record, trial: TrialState) -> None:
         """Follow a record other than a result."""
-        kind, number = record[0], trial._number
-        was_paused = number in self._paused
-        for members, status in ((self._paused, TrialStatus.PAUSED), (self._running, TrialStatus.RUNNING)):
-            if trial.status is status:
-                members[number] = trial
-            else:
-                members.pop(number, None)
-        if kind == "trial":
-            self._on_added(trial, record[4])
-        elif kind in ("terminated", "error"):
-            if was_paused:
-                trial._cut_short = True
-            self._experiments[number].searcher._on_trial_end(trial)
-            self._call("on_trial_end", trial)
-        elif kind == "paused":
-            self._call("on_trial_pause", trial)
-        elif kind == "attempt" and was_paused:
-            self._call("on_trial_resume", trial)
-        elif kind == "exploit":
-            self._call("on_trial_exploit", trial, self._ledger.trials[record[2]])
+        public, was_paused = self._ledger.trials[trial.number], trial.number in self.paused
+        if trial.status is TrialStatus.PAUSED and not trial.is_cancelled:
+            self.paused[trial.number] = public
+        elif was_paused:
+            del self.paused[trial.number]
+        match record:
+            case r.TrialQueued() if was_paused:
+                self._call("on_trial_resume", public)
+            case r.TrialAdded():
+                self._on_added(trial, record.draws)
+                self._call("on_trial_add", public)
+            case r.TrialTerminated() | r.TrialFailed():
+                if was_paused:
+                    trial.is_cut_short = True
+                self._experiments[trial.number].searcher._on_trial_end(trial)
+                self._call("on_trial_end", public)
+            case r.TrialCancelled():  # Other trials must not wait for it.
+                self._call("on_trial_end", public)
+            case r.TrialPaused():
+                self._call("on_trial_pause", public)
+            case r.TrialExploited():
+                self._call("on_trial_exploit", public, self._ledger.trials[record.donor])
 
-    def _on_added(self, trial: Trial, draws: dict[str, Any]) -> None:
+    def _on_added(self, trial: TrialState, draws: dict[str, Any]) -> None:
         self._experiments.append(self._adding or self._sources[0][0])
         if self._adding is None:
             self._made += 1
             self._sources[0][2].on_trial_added(draws)
             self._sources[0][0].searcher._on_trial_added(trial, draws)
         self._adding = None
-        self._call("on_trial_add", trial)
 
-    def _rule(self, trial: Trial, result: dict[str, Any]) -> Ruling:
-        self._experiments[trial._number].searcher._on_trial_result(trial, result)
-        ruling = self._ruling = Ruling(trial)
+    def rule(self, trial: TrialState, result: dict[str, Any]) -> SchedulerDecision:
+        self._experiments[trial.number].searcher._on_trial_result(trial, result)
+        ruling = self.ruling = SchedulerDecision(trial)
         try:
-            decision = self._call("on_trial_result", trial, result)
+            decision = self._call("on_trial_result", self._ledger.trials[trial.number], result)
         finally:
-            self._ruling = None
+            self.ruling = None
         name = type(self._scheduler).__name__
         if decision not in _DECISIONS:
             raise TuneError(
@@ -202,15 +210,15 @@ class Advisers:
                 f"{name} changed the resources of running trial {trial.id}, so it must return PAUSE."
             )
         if decision == Decision.STOP and not self._scheduler._completes(result):
-            trial._cut_short = True
+            trial.is_cut_short = True
         ruling.decision = decision
         return ruling
 
-    def _choose(self) -> Trial | None:
-        if not self._paused:
+    def choose(self) -> TrialState | None:
+        if not self.paused:
             return None
         chosen: Trial | None = self._call("choose_trial_to_run")
-        return chosen if chosen is not None and chosen._number in self._paused else None
+        return state_of(chosen) if chosen is not None and state_of(chosen).number in self.paused else None
 
     def _call(self, hook: str, *args: Any) -> Any:
         try:

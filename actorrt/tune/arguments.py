@@ -1,6 +1,5 @@
 """Checking the arguments of `tune.run` in the caller, before anything is started."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,8 +8,7 @@ from actorrt.actors.state.sending import Packer
 from actorrt.gang.bundles import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.program import Program, pack_command, pack_program
 from actorrt.gang.topology import DistributedConfig
-from actorrt.resources.quantities import describe, request_bundle
-from actorrt.runs.arguments import check_call, code_fingerprint, retention, whole_number
+from actorrt.runs.arguments import check_call, new_settings, whole_number
 from actorrt.runs.distributed import Distributed
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
@@ -56,7 +54,6 @@ def program_of(
 def settings_of(
     plan: Plan,
     searcher: Searcher,
-    trainable: Any,
     metric: str | None,
     mode: Mode | None,
     seed: int | None,
@@ -65,14 +62,12 @@ def settings_of(
     """What `run.json` holds."""
     metric, mode = objective(metric, mode, plan.scheduler, searcher)
     return {
-        "created_by": os.urandom(8).hex(),
-        "code": None if trainable is None else code_fingerprint(trainable),
+        **new_settings(checkpoints, metric, mode),
         "space": plan.space.description if plan.space else {},
         "parameters": plan.space.parameters if plan.space else [],
         "metric": metric,
         "mode": mode,
         "seed": None if seed is None else whole_number("seed", seed),
-        "checkpoints": dataclasses.asdict(retention(checkpoints, metric, mode)),
         "resources": plan.resources,
     }
 
@@ -112,7 +107,3 @@ def searcher_or_default(searcher: object) -> Searcher:
             f"searcher must be tune.BasicVariantGenerator() or tune.OptunaSearch(), not {searcher!r}."
         )
     return BasicVariantGenerator() if searcher is None else searcher
-
-
-def describe_bundles(bundles: Bundles) -> str:
-    return " and ".join(describe(request_bundle(None, None, bundle)) for bundle in bundles)

@@ -20,8 +20,9 @@ from actorrt.errors import ActorrtError
 from actorrt.runs.configs import config_json, to_plain
 from actorrt.runs.csv_table import csv_table
 from actorrt.storage.files import is_url, read_file, write_file
-from actorrt.tune.results import load
-from actorrt.tune.trial import ENDED, Trial, TrialStatus, trial_folder
+from actorrt.tune.kind import SWEEP
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
 _ENDED_PERIOD_S = 0.25
 _RUNNING_PERIOD_S = 5.0
@@ -35,14 +36,14 @@ _encode = json.JSONEncoder(default=str, check_circular=False).encode
 def write_all(run: str) -> None:
     """Bring the files of every trial up to date with the run's journal. This blocks."""
     exporter = _Exporter(run)
-    for trial in load(run):
+    for trial in SWEEP.load(SweepLedger, run).states:
         exporter.note(trial)
     exporter.write(running_too=True)
     exporter.warn()
 
 
 @contextlib.asynccontextmanager
-async def exporting(run: str) -> AsyncIterator[Callable[[Trial], None]]:
+async def exporting(run: str) -> AsyncIterator[Callable[[TrialState], None]]:
     """Gives a function to call with a trial after each of its records. A thread does the writing."""
     exporter = _Exporter(run)
     thread = threading.Thread(target=exporter.work, name="actorrt-exports", daemon=True)
@@ -68,7 +69,7 @@ class _Exporter:
         self.closing = threading.Event()
         self.abandoned = False
         self._run = run
-        self._changed: set[Trial] = set()
+        self._changed: set[TrialState] = set()
         self._error: Exception | None = None
         self.note = self._changed.add
 
@@ -98,12 +99,12 @@ class _Exporter:
                 stacklevel=2,
             )
 
-    def _write_trial(self, trial: Trial) -> None:
+    def _write_trial(self, trial: TrialState) -> None:
         if self.abandoned:
             return
         self._changed.discard(trial)  # Before it is read, so that a later record marks it again.
         folder, ended, history = (
-            trial_folder(self._run, trial._number),
+            trial.folder,
             trial.status in ENDED,
             trial.history[:],
         )
@@ -119,12 +120,12 @@ class _Exporter:
             self._error = error
 
 
-def _added(trial: Trial, result: dict[str, Any], done: bool) -> dict[str, Any]:
+def _added(trial: TrialState, result: dict[str, Any], done: bool) -> dict[str, Any]:
     """Metrics of the same names are kept."""
     return {"trial_id": result.get("trial_id", trial.id), "done": result.get("done", done)}
 
 
-def _json_lines(trial: Trial, rows: list[dict[str, Any]]) -> str:
+def _json_lines(trial: TrialState, rows: list[dict[str, Any]]) -> str:
     ending = f', "config": {_encode(to_plain(trial.config))}}}\n'
     # Results taken over from a donor were not made with this configuration.
     inherited = trial.lineage[-1]["donor_iteration"] if trial.lineage else 0

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.runs.inputs.parts import Fingerprint, differences, in_words
-from actorrt.runs.opening import Record, Resume
+from actorrt.runs.kinds import Resume
+from actorrt.runs.records import InputsTaken, Reported, Row
 from actorrt.tune.errors import TuneError
 from actorrt.tune.search.space import Space
 
@@ -27,15 +28,15 @@ def of_the_space(inputs: Fingerprint) -> Fingerprint:
     return {name: part for name, part in inputs.items() if name.startswith(_OF_THE_SPACE)}
 
 
-def check_changes(run: str, records: list[Record], inputs: Fingerprint, resume: Resume) -> bool:
+def check_changes(run: str, rows: list[Row], inputs: Fingerprint, resume: Resume) -> bool:
     """Whether the sweep's failures are all that it has, and came from other inputs than these."""
-    earlier = next((record[1] for record in reversed(records) if record[0] == "inputs"), inputs)
+    earlier = next((row[1] for row in reversed(rows) if row[0] == InputsTaken.__name__), inputs)
     if not (changes := differences(earlier, inputs)):
         return False
     refusal = f"Cannot resume the sweep in {run}, as its inputs have changed: {in_words(changes)}."
     if _grids(earlier) != _grids(inputs):  # A trial's number says which point of the grid it is.
         raise TuneError(f"{refusal} A grid cannot change within a sweep. {_RESTART}.")
-    has_results = any(record[0] == "result" for record in records)
+    has_results = any(row[0] == Reported.__name__ for row in rows)
     if resume != "changed" and (has_results or _shown(earlier) != _shown(inputs)):
         raise TuneError(f'{refusal} resume="changed" keeps its trials and goes on; {_RESTART}.')
     return not has_results

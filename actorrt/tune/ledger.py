@@ -1,179 +1,189 @@
-"""The trials of a sweep as a function of its journal. Controller, caller and `load` all fold records here.
-
-docs/run-format.md lists the records. Changing their meaning takes a new `RECORDS_VERSION`.
-"""
+"""The trials of a sweep as a function of its journal."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
 from actorrt.errors import RemoteError
+from actorrt.gang.bundles import Bundles
 from actorrt.gang.retention import Committed
+from actorrt.runs.causes import Fault
 from actorrt.runs.configs import to_plain, unpack_config
 from actorrt.runs.inputs.parts import Fingerprint
-from actorrt.runs.opening import Record
-from actorrt.storage.checkpoint import CheckpointConfig
+from actorrt.runs.ledger import Ledger
+from actorrt.runs.records import InputsTaken, Record, Reported, Settings
 from actorrt.storage.metrics import Mode, check_mode
+from actorrt.tune import records as r
 from actorrt.tune.errors import TuneError
 from actorrt.tune.inputs import of_the_space
 from actorrt.tune.search.searchers import trial_seed
-from actorrt.tune.search.space import Draws, Space
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.search.space import Space
+from actorrt.tune.trial import Trial, state_of, trial_of
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
-RECORDS_VERSION = 1
 
-
-class Ledger:
+class SweepLedger(Ledger):
     def __init__(
         self,
         run: str,
-        settings: dict[str, Any],
+        settings: Settings,
         space: Space | None = None,
-        resources: list[dict[str, float]] | None = None,
+        resources: Bundles | None = None,
         inputs: Fingerprint | None = None,
     ) -> None:
         """Without `space`, values in a configuration that are not plain data are only described.
 
         So are those of trials that were drawn from another space than that of these `inputs`.
         """
-        self.run = run
+        super().__init__(run, settings)
         self.seed: int = settings["seed"]
         self.metric: str | None = settings["metric"]
         self.mode: Mode | None = settings["mode"]
         check_mode(self.mode)
         if not isinstance(self.metric, str | None):
             raise TypeError(f"metric must be a name, not {self.metric!r}")
-        self.trials: list[Trial] = []
-        self.retention = CheckpointConfig(**settings["checkpoints"])
-        self.expected: Trial | None = None  # The object that the next "trial" record is about, if one exists.
-        self._resources = resources or settings.get("resources") or [{"CPU": 1.0}]
-        self.inputs: list[Fingerprint] = []  # Each version.
+        self.states: list[TrialState] = []
+        self.trials: list[Trial] = []  # The same, as users see them.
+        self.by_status: dict[TrialStatus, dict[int, TrialState]] = {status: {} for status in TrialStatus}
+        self.exploits: list[dict[str, Any]] = []
+        self.revision = 0  # Counts the records that are about a trial.
+        self.expected: Trial | None = None  # The object that the next `TrialAdded` is about, if one exists.
+        self.resources = resources or settings.get("resources") or [{"CPU": 1.0}]
         self._space = space
         self._space_parts = inputs and of_the_space(inputs)
         self._is_in_another_space = False
-        self._result_count = 0
 
-    def get_trials(self) -> Sequence[Trial]:
-        return self.trials
+    def trial_in(self, record: Record) -> TrialState | None:
+        """The trial that a record is about."""
+        key = getattr(record, "key", None)
+        return None if key is None else self.states[key]
 
-    def apply(self, record: Record) -> Trial | None:
-        """Fold in one record, and return the trial that it is about."""
-        match record:
-            case ["result", number, result]:
-                trial: Trial = self.trials[number]
-                trial.history.append(result)
-                self._result_count += 1
-                return trial
-            case ["trial", number, config, exact, draws]:
-                return self._add_trial(number, config, exact, draws)
-            case ["inputs", inputs]:
-                self.inputs.append(inputs)
-                self._is_in_another_space = self._space_parts not in (None, of_the_space(inputs))
-                return None
-            case ["open", _, _]:
-                return None
-        trial = self.trials[record[1]]
-        self._update(trial, record)
-        return trial
+    def apply(self, record: Record) -> None:
+        trial: TrialState | None
+        if type(record) is Reported:
+            trial = self.states[record.key]
+            trial.history.append(record.result)
+            self._note_result(record.result)
+        elif type(record) is r.TrialAdded:
+            trial = self._add_trial(*record)
+        elif trial := self.trial_in(record):
+            del self.by_status[trial.status][trial.number]
+            self._update(trial, record)
+            self.by_status[trial.status][trial.number] = trial
+        else:
+            if isinstance(record, InputsTaken):
+                self._is_in_another_space = self._space_parts not in (None, of_the_space(record.parts))
+            super().apply(record)
+            return
+        self.revision = trial.revision = self.revision + 1
 
-    def restore_config(self, trial: Trial) -> bool:
+    def restore_config(self, trial: TrialState) -> bool:
         """Whether it has a config to run with. One of another space must look the same in this one."""
-        if trial._draws is not None and self._space is not None:
+        if trial.draws is not None and self._space is not None:
             with contextlib.suppress(TuneError, LookupError, TypeError):
-                config = self._space.rebuild(trial._draws, trial_seed(self.seed, trial._number))
+                config = self._space.rebuild(trial.draws, trial_seed(self.seed, trial.number))
                 if to_plain(config) == trial.config:
-                    trial.config, trial._draws = config, None
-        return trial._draws is None
+                    trial.config, trial.draws = config, None
+        return trial.draws is None
 
-    def _add_trial(self, number: int, packed_config: bytes, exact: bool, draws: Draws) -> Trial:
-        assert number == len(self.trials)
-        trial, self.expected = self.expected, None
-        if trial is None:
-            if exact or self._space is None or self._is_in_another_space:
+    def _add_trial(
+        self, number: int, packed_config: bytes, is_exact: bool, draws: dict[str, Any]
+    ) -> TrialState:
+        assert number == len(self.states)
+        public, self.expected = self.expected, None
+        if public is None:
+            if is_exact or self._space is None or self._is_in_another_space:
                 config = unpack_config(packed_config)
             else:
                 config = self._space.rebuild(draws, trial_seed(self.seed, number))
-            trial = Trial._plain(config, self._resources)
-        trial._enrol(self.run, number, self.retention)
+            public = trial_of(TrialState(config, self.resources))
+        trial = state_of(public)
+        trial.enrol(self.run, number, self.retention)
         if self._is_in_another_space:
-            trial._is_of_another_space, trial._draws = True, None if exact else draws
+            trial.is_of_another_space, trial.draws = True, None if is_exact else draws
         if len(self.inputs) > 1:
             trial.inputs_version = len(self.inputs)
-        self.trials.append(trial)
+        self.states.append(trial)
+        self.trials.append(public)
+        self.by_status[trial.status][number] = trial
         return trial
 
-    def _update(self, trial: Trial, record: Record) -> None:
+    def _update(self, trial: TrialState, record: Record) -> None:
         match record:
-            case ["attempt", _, generation, iteration]:
-                trial.status, trial._generation = TrialStatus.PENDING, generation
+            case r.TrialQueued(_, generation, iteration):
+                trial.status, trial.generation = TrialStatus.PENDING, generation
                 del trial.history[iteration:]
                 if len(self.inputs) > 1:
                     trial.inputs_version = len(self.inputs)
                     if not self._is_in_another_space:
                         self.restore_config(trial)
-            case ["running", _]:
+            case r.TrialStarted():
                 trial.status = TrialStatus.RUNNING
-            case ["terminated", _]:
+            case r.TrialTerminated():
                 trial.status = TrialStatus.TERMINATED
-            case ["checkpoint", _, name, iteration]:
-                trial._checkpoints.register(Committed(name, iteration, trial.history[iteration - 1]))
+            case r.TrialSaved(_, name, iteration):
+                trial.checkpoints.register(Committed(name, iteration, trial.history[iteration - 1]))
                 self._return_loan(trial)
-            case ["discard", _, names]:
-                trial._abandoned = tuple(name for name in trial._abandoned if name not in names)
-                for name in trial._checkpoints.kept.keys() & names:
-                    trial._checkpoints.forget(name)
-            case ["stop", _, iteration, saved_iteration]:
-                trial._stop, trial._pause = (iteration, saved_iteration), None
-            case ["pause", _, iteration, resources]:
-                trial._pause = (iteration, resources)
-            case ["paused", _]:
-                assert trial._pause is not None
-                trial.resources = trial._pause[1] or trial.resources
-                trial.status, trial._pause = TrialStatus.PAUSED, None
-            case ["resources", _, resources]:
-                trial.resources = resources
-            case ["exploit", _, donor, lender, name, iteration, result, changes]:
-                self._exploit(trial, self.trials[donor], Committed(name, iteration, result, lender), changes)
-            case ["retry", *_]:
+            case r.TrialCheckpointsDiscarded(_, names):
+                trial.abandoned = tuple(name for name in trial.abandoned if name not in names)
+                for name in trial.checkpoints.kept.keys() & names:
+                    trial.checkpoints.forget(name)
+            case r.StopDecided(_, iteration, saved_iteration):
+                trial.stop, trial.pause = (iteration, saved_iteration), None
+            case r.PauseDecided(_, iteration, resources):
+                trial.pause = (iteration, resources)
+            case r.TrialPaused():
+                assert trial.pause is not None
+                trial.resources = trial.pause[1] or trial.resources
+                trial.status, trial.pause = TrialStatus.PAUSED, None
+            case r.TrialResized(_, bundles):
+                trial.resources = bundles
+            case r.TrialExploited(_, donor, lender, name, iteration, result, changes):
+                self._exploit(trial, self.states[donor], Committed(name, iteration, result, lender), changes)
+            case r.TrialRetried():
+                trial.status, trial.failures = TrialStatus.PENDING, trial.failures + 1
+                trial.faults = [*trial.faults, Fault(trial.id, *record[1:])]
+            case r.TrialFailed():
+                trial.status, trial.error = TrialStatus.ERROR, RemoteError(*record[1:])
+                trial.faults = [*trial.faults, Fault(trial.id, *record[1:])]
+            case r.TrialInterrupted():
                 trial.status = TrialStatus.PENDING
-                trial._failures += 1
-            case ["interrupted", _]:
-                trial.status = TrialStatus.PENDING
-            case ["revived", _]:
-                trial.status, trial.error, trial._failures = TrialStatus.PENDING, None, 0
-            case ["error", _, type_name, message, traceback]:
-                trial.status, trial.error = TrialStatus.ERROR, RemoteError(type_name, message, traceback)
-            case _:
-                raise TuneError(f"The journal of {self.run} has an unknown {record[0]!r} record.")
+            case r.TrialCancelled():
+                trial.status, trial.is_cancelled, trial.pause = TrialStatus.PAUSED, True, None
+            case r.TrialRevived():
+                trial.status, trial.is_cancelled = TrialStatus.PENDING, False
+                trial.error, trial.failures = None, 0
 
-    def _exploit(self, trial: Trial, donor: Trial, checkpoint: Committed, packed_changes: bytes) -> None:
+    def _exploit(
+        self, trial: TrialState, donor: TrialState, checkpoint: Committed, packed_changes: bytes
+    ) -> None:
         """The trial becomes a branch of the donor. Its own checkpoints belong to a line that has ended."""
-        if not 0 < checkpoint.iteration <= self._result_count:
+        if not 0 < checkpoint.iteration <= self.result_count:
             raise ValueError(f"no trial has reached iteration {checkpoint.iteration}")
         changes = {tuple(path): value for path, value in unpack_config(packed_changes)}
         entry = {"iteration": len(trial.history), "donor": donor.id, "donor_iteration": checkpoint.iteration}
         trial.lineage.append({**entry, "changes": {"/".join(map(str, k)): v for k, v in changes.items()}})
+        self.exploits.append({"trial": trial.id, **trial.lineage[-1]})
         config = donor.config
         for path, value in changes.items():
             config = _with_value(config, path, value)
         trial.config = dict(config)
-        trial._draws = donor._draws
+        trial.draws = donor.draws
         earlier = donor.history[: checkpoint.iteration - 1]
         # A controller keeps only the last result of a finished donor, and needs only the right length.
         trial.history[:] = earlier + [checkpoint.result] * (checkpoint.iteration - len(earlier))
-        trial._abandoned += tuple(trial._checkpoints.kept)
-        trial._checkpoints.kept.clear()
+        trial.abandoned += tuple(trial.checkpoints.kept)
+        trial.checkpoints.kept.clear()
         self._return_loan(trial)
         assert checkpoint.lender is not None
-        self.trials[checkpoint.lender]._lent += (checkpoint.name,)
-        trial._borrowed, trial.status = checkpoint, TrialStatus.PENDING
-        trial._stop = trial._pause = None
+        self.states[checkpoint.lender].lent += (checkpoint.name,)
+        trial.borrowed, trial.status = checkpoint, TrialStatus.PENDING
+        trial.stop = trial.pause = None
 
-    def _return_loan(self, trial: Trial) -> None:
-        if (borrowed := trial._borrowed) and borrowed.lender is not None:
-            lender, trial._borrowed = self.trials[borrowed.lender], None
-            position = lender._lent.index(borrowed.name)
-            lender._lent = lender._lent[:position] + lender._lent[position + 1 :]
+    def _return_loan(self, trial: TrialState) -> None:
+        if (borrowed := trial.borrowed) and borrowed.lender is not None:
+            lender, trial.borrowed = self.states[borrowed.lender], None
+            position = lender.lent.index(borrowed.name)
+            lender.lent = lender.lent[:position] + lender.lent[position + 1 :]
 
 
 def _with_value(node: Any, path: tuple[Any, ...], value: Any) -> Any:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from actorrt.runs.figures import BLUE, ORANGE, RED, Point, curve, finish_panel, new_figure, nothing_to_plot
+from actorrt.display.figures import BLUE, ORANGE, RED, Point, curve, finish_panel, new_figure, nothing_to_plot
 from actorrt.storage.metrics import Mode
 from actorrt.tune.ranking import trial_cost
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
 
 def plot_sweep(
-    trials: Sequence[Trial], best: Trial | None, metric: str, mode: Mode | None, x: str, log: bool
+    trials: Sequence[TrialState], best: TrialState | None, metric: str, mode: Mode | None, x: str, log: bool
 ) -> Any:
     curves = {trial: points for trial in trials if (points := curve(trial.history, x, metric))}
     if not curves:
@@ -25,7 +25,7 @@ def plot_sweep(
     return figure
 
 
-def _draw_curves(panel: Any, curves: dict[Trial, list[Point]], best: Trial | None) -> None:
+def _draw_curves(panel: Any, curves: dict[TrialState, list[Point]], best: TrialState | None) -> None:
     from matplotlib.collections import LineCollection  # One artist, however many trials there are.
 
     for has_failed, colour in ((False, BLUE), (True, RED)):
@@ -44,10 +44,10 @@ def _draw_curves(panel: Any, curves: dict[Trial, list[Point]], best: Trial | Non
 
 
 def _draw_outcomes(
-    panel: Any, trials: Sequence[Trial], best: Trial | None, metric: str, mode: Mode | None
+    panel: Any, trials: Sequence[TrialState], best: TrialState | None, metric: str, mode: Mode | None
 ) -> None:
     values = {
-        trial._number: float(trial._last_value(metric))
+        trial.number: float(trial.last_value(metric))
         for trial in trials
         if trial_cost(trial, metric, "min") is not None
     }
@@ -55,8 +55,8 @@ def _draw_outcomes(
     if mode is not None and values:
         so_far = list(accumulate(values.values(), min if mode == "min" else max))
         panel.step(list(values), so_far, where="post", color=ORANGE, linewidth=2.2, label="best so far")
-    if best is not None and best._number in values:
-        panel.plot(best._number, values[best._number], "o", color=ORANGE)
+    if best is not None and best.number in values:
+        panel.plot(best.number, values[best.number], "o", color=ORANGE)
 
 
 def _opacity(count: float) -> float:

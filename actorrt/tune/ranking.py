@@ -4,17 +4,19 @@ import heapq
 from collections.abc import Iterable
 
 from actorrt.storage.metrics import Mode, as_cost
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
 
-def trial_cost(trial: Trial, metric: str, mode: Mode) -> float | None:
+def trial_cost(trial: TrialState, metric: str, mode: Mode) -> float | None:
     """Its last value of the metric, lower being better. None if it failed, or that is missing or NaN."""
-    return None if trial.status is TrialStatus.ERROR else as_cost(trial._last_value(metric), mode)
+    return None if trial.status is TrialStatus.ERROR else as_cost(trial.last_value(metric), mode)
 
 
-def best_trials(trials: Iterable[Trial], metric: str | None, mode: Mode | None, count: int) -> list[Trial]:
+def best_trials(
+    trials: Iterable[TrialState], metric: str | None, mode: Mode | None, count: int
+) -> list[TrialState]:
     """Up to `count` trials, best first. The earliest wins a tie."""
     if metric is None or mode is None:
         return []
     costs = {trial: cost for trial in trials if (cost := trial_cost(trial, metric, mode)) is not None}
-    return heapq.nsmallest(count, costs, key=costs.__getitem__)
+    return heapq.nsmallest(count, costs, key=lambda trial: (costs[trial], trial.number))

@@ -5,22 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
 
+from actorrt.display.notebook import summary_html
 from actorrt.runs.numbers import number_names
-from actorrt.storage.metrics import Mode, check_mode, flatten
+from actorrt.runs.records import Record, Reported
+from actorrt.storage.metrics import Mode, check_mode
 from actorrt.storage.run_folder import as_public, locate
-from actorrt.tune.display import results_html
 from actorrt.tune.errors import TuneError
-from actorrt.tune.ledger import Ledger
+from actorrt.tune.kind import SWEEP
+from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.ranking import best_trials
-from actorrt.tune.settings import SWEEP
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.records import TrialFailed, TrialStarted, TrialTerminated
+from actorrt.tune.summary import SweepSummary
+from actorrt.tune.trial import Trial
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
 
 class Results(Sequence[Trial]):
     """The trials of a sweep, in the order they were created."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: SweepLedger) -> None:
         self._ledger = ledger
+        self._summary = SweepSummary(SWEEP, ledger)
 
     @property
     def path(self) -> Path | str:
@@ -30,7 +35,7 @@ class Results(Sequence[Trial]):
     @property
     def errors(self) -> list[BaseException]:
         """The `error` of each trial that failed."""
-        return [trial.error for trial in self._ledger.trials if trial.error is not None]
+        return [trial.error for trial in self._ledger.states if trial.error is not None]
 
     @property
     def best(self) -> Trial:
@@ -38,9 +43,9 @@ class Results(Sequence[Trial]):
         metric, mode = self._ledger.metric, self._ledger.mode
         if metric is None or mode is None:
             raise TuneError("There is no best trial: the sweep was run without `metric` and `mode`.")
-        if (best := self._best_by(metric, mode)) is not None:
-            return best
-        candidates = [trial for trial in self._ledger.trials if trial.status is not TrialStatus.ERROR]
+        if best := self._summary.best(1):
+            return self._ledger.trials[best[0].number]
+        candidates = [trial for trial in self._ledger.states if trial.status is not TrialStatus.ERROR]
         errors = self.errors
         if errors and not candidates:
             raise TuneError(
@@ -58,19 +63,7 @@ class Results(Sequence[Trial]):
             import pandas
         except ImportError as error:
             raise ImportError("dataframe() needs pandas: pip install pandas.") from error
-        return pandas.DataFrame(self._rows())
-
-    def _rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for trial in self._ledger.trials:
-            row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
-            if len(self._ledger.inputs) > 1:
-                row["inputs_version"] = trial.inputs_version
-            ours = {**row, "error": None if trial.error is None else str(trial.error)}
-            for name, value in trial.last_values.items():
-                row[f"result/{name}" if name in ours else name] = value
-            rows.append({**row, **dict(flatten(trial.config, "config/")), **ours})
-        return rows
+        return pandas.DataFrame(self._summary.rows())
 
     def plot(
         self,
@@ -95,7 +88,7 @@ class Results(Sequence[Trial]):
         if metric is None:
             metric = next(iter(number_names(trial.last_values for trial in self)), "")
         best = self._best_by(metric, mode) if mode else self._best_by(ledger.metric, ledger.mode)
-        return plot_sweep(ledger.trials, best, metric, mode, x, log)
+        return plot_sweep(ledger.states, best, metric, mode, x, log)
 
     @overload
     def __getitem__(self, index: int) -> Trial: ...
@@ -107,19 +100,30 @@ class Results(Sequence[Trial]):
         return self._ledger.trials[index]
 
     def __len__(self) -> int:
-        return len(self._ledger.trials)
+        return len(self._ledger.states)
 
     def __repr__(self) -> str:
         return f"Results({len(self)} trials, {len(self.errors)} failed, path={self._ledger.run!r})"
 
     def _repr_html_(self) -> str:
-        return results_html(self._ledger)
+        return summary_html(self._summary)
 
-    def _best_by(self, metric: str | None, mode: Mode | None) -> Trial | None:
-        return next(iter(best_trials(self._ledger.trials, metric, mode, 1)), None)
+    def _best_by(self, metric: str | None, mode: Mode | None) -> TrialState | None:
+        return next(iter(best_trials(self._ledger.states, metric, mode, 1)), None)
 
 
 def load(path: str | os.PathLike[str]) -> Results:
     """Read a sweep, finished or not, from its folder. This needs no cluster, user code or pickle."""
-    run = locate(path)
-    return Results(SWEEP.fold(Ledger, run, *SWEEP.read(run)))
+    return Results(SWEEP.load(SweepLedger, locate(path)))
+
+
+def hook_of(record: Record) -> tuple[str, int] | None:
+    """The callback that a record calls for, and its trial's number."""
+    match record:
+        case Reported(key):
+            return "on_trial_result", key
+        case TrialStarted(key):
+            return "on_trial_start", key
+        case TrialTerminated(key) | TrialFailed(key):
+            return "on_trial_end", key
+    return None

@@ -1,42 +1,43 @@
 """`tune.run`: the caller's side of a sweep. It starts the controller and follows its journal."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.tasks import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.actors.state.sending import Packer
+from actorrt.display.progress import Progress
 from actorrt.gang.bundles import BundlesArgument, GangRequest
 from actorrt.gang.control.starting import preload_for
+from actorrt.gang.topology import PREEMPTION_GRACE_S
 from actorrt.resources.selectors import SelectorArgument
+from actorrt.runs import upgrade
 from actorrt.runs.arguments import choose_path, seconds, whole_number
 from actorrt.runs.callbacks import Callbacks
-from actorrt.runs.controller import Spec
-from actorrt.runs.hosting import follow, hosted
+from actorrt.runs.client import RunClient
+from actorrt.runs.controller import RunSpec
 from actorrt.runs.inputs import fingerprinting
-from actorrt.runs.opening import Resume, announce_replacement
+from actorrt.runs.kinds import Resume
+from actorrt.runs.records import Record
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune import arguments
-from actorrt.tune.controller import Details, SweepController
+from actorrt.tune.controller import SweepController, SweepDetails
+from actorrt.tune.endings import raise_if_failed
 from actorrt.tune.exports import exporting
-from actorrt.tune.hosting import node_totals
 from actorrt.tune.inputs import given_by
-from actorrt.tune.ledger import Ledger
+from actorrt.tune.kind import SWEEP
+from actorrt.tune.launcher import node_totals
+from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.plan import Plan
-from actorrt.tune.progress import Progress
-from actorrt.tune.results import Results
+from actorrt.tune.records import TrialFailed
+from actorrt.tune.results import Results, hook_of
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import Searcher
 from actorrt.tune.search.space import Space
-from actorrt.tune.settings import SWEEP
 from actorrt.tune.stopping import Stop, StopRule
-from actorrt.tune.summary import Summary
-from actorrt.tune.trial import ENDED, Trial
+from actorrt.tune.summary import SweepSummary
 
 
 async def run(
@@ -96,7 +97,7 @@ async def run(
         trial_timeout_s=seconds("trial_timeout", trial_timeout),
         max_pending=arguments.pending_limit(None, searcher),
     )
-    settings = arguments.settings_of(plan, searcher, trainable, metric, mode, seed, checkpoints)
+    settings = arguments.settings_of(plan, searcher, metric, mode, seed, checkpoints)
     request = GangRequest(plan.resources, label_selector, distributed=distributed)
     time_budget = seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)
@@ -105,60 +106,25 @@ async def run(
     program = arguments.program_of(trainable, data, packer)
     path = choose_path(storage, name, resume, program.name)
 
-    async with hooks, ensure_session():
+    async with RunClient(SweepController, hooks, detached=detached) as client:
         prewarm(request.options, program.kind, preload_for(program, distributed))
-        details = Details(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
+        details = SweepDetails(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
         inputs = fingerprinting.take(program.sources, trainable, given_by(space_tree, stop), data)
-        spec = Spec(path, {**settings, "has_inputs": True}, resume, program, details, inputs=inputs)
-        async with exporting(path) as export, hosted(SweepController, spec, data, detached) as controller:
-            return await _follow(controller, spec, plan, hooks, export, progress, detached)
+        grace_s = distributed.grace_s if distributed else PREEMPTION_GRACE_S
+        spec = RunSpec(path, {**settings, "has_inputs": True}, resume, program, details, grace_s, inputs)
+        async with exporting(path) as export, client.host(spec, data):
+            upgrade.warn_if_code_changed(path, client.settings, trainable)
+            ledger = SweepLedger(path, client.settings, plan.space, plan.resources, inputs)
+            hooks.bind(results := Results(ledger), hook_of)
 
+            def on_record(record: Record, is_new: bool) -> None:
+                if trial := ledger.trial_in(record):
+                    if type(record) is TrialFailed and (raised := client.attachments.pop(record.key, None)):
+                        trial.error = unpack_exception(raised)
+                    export(trial)
 
-async def _follow(
-    controller: Any,
-    spec: Spec,
-    plan: Plan,
-    hooks: Callbacks,
-    export: Callable[[Trial], None],
-    show: bool,
-    detached: bool,
-) -> Results:
-    """Fold the journal into `Results` as it grows."""
-    assert plan.space is not None
-    settings, earlier_count = await controller.describe(spec.settings["created_by"])
-    announce_replacement(spec.run, settings, spec.settings)
-    if not settings.get("has_inputs") and settings.get("code") != spec.settings["code"]:
-        warnings.warn(
-            f"The code of {spec.program.name} has changed since the sweep in {spec.run} began. "
-            "Its finished trials are kept as they are.",
-            stacklevel=3,
-        )
-    ledger = Ledger(spec.run, settings, plan.space, plan.resources, spec.inputs)
-    results = Results(ledger)
-    read_count = 0
-    summary = Summary(ledger, plan.space.parameters, plan.trial_count)
-    with Progress(
-        summary, arguments.describe_bundles(plan.resources), visible=show, detached=detached
-    ) as progress:
-        async for news in follow(controller, SWEEP, spec.run, partial(_has_ended, ledger, plan.trial_count)):
-            for record in news.records:
-                read_count += 1
-                trial, kind = ledger.apply(record), record[0]
-                if trial is None:
-                    continue
-                if kind == "error" and trial._number in news.attachments:
-                    trial.error = unpack_exception(news.attachments[trial._number])
-                export(trial)
-                is_new = read_count > earlier_count
-                progress.note(record, trial, is_new)
-                if is_new:
-                    await hooks.on_record(record, trial)
-            if news.records and read_count > earlier_count:
-                await hooks.on_step_end(results)
-            if not news.finished:
-                progress.refresh()
+            summary = SweepSummary(SWEEP, ledger, parameters=space_tree.parameters)
+            with Progress(summary, visible=progress, detached=detached) as display:
+                client.raise_if_stopped(await client.follow(ledger, display, on_record))
+                raise_if_failed(ledger)
     return results
-
-
-def _has_ended(ledger: Ledger, trial_count: int) -> bool:
-    return sum(trial.status in ENDED for trial in ledger.trials) == len(ledger.trials) >= trial_count

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -17,27 +18,33 @@ from actorrt.gang.control.driver import GangDriver
 from actorrt.gang.control.report_server import ReportServer
 from actorrt.gang.control.starting import Launch
 from actorrt.gang.program import Program, shared
-from actorrt.runs import source_copies
+from actorrt.runs import cancel_requests, source_copies
 from actorrt.runs.arguments import choose_path, whole_number
 from actorrt.runs.callbacks import Callbacks
-from actorrt.runs.opening import Record
+from actorrt.runs.controller import record_halt
+from actorrt.runs.records import RECORDS, Opened, Record, Row
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune import arguments
 from actorrt.tune.admission import Budget, FixedResourceManager, PlacementGroupResourceManager
 from actorrt.tune.core import SweepCore
+from actorrt.tune.endings import raise_if_failed
 from actorrt.tune.errors import TuneError
 from actorrt.tune.exports import write_all
-from actorrt.tune.hosting import TrialLauncher, node_totals
-from actorrt.tune.ledger import Ledger
+from actorrt.tune.kind import SWEEP
+from actorrt.tune.launcher import TrialLauncher, node_totals
+from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.plan import Experiment, Plan
+from actorrt.tune.records import TrialFailed
+from actorrt.tune.results import hook_of
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import Searcher
 from actorrt.tune.search.space import Space
-from actorrt.tune.settings import SWEEP
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.trainable import resolve
-from actorrt.tune.trial import Trial, trial_folder
+from actorrt.tune.trial import Trial, arguments_of, state_of
+from actorrt.tune.trial_state import trial_folder
+from actorrt.wire.codec import encode
 
 IDLE_STEP_S = 1.0
 
@@ -83,11 +90,14 @@ class _Host:
                 await stack.enter_async_context(ensure_session())
             self._core.advisers.node_resources = await node_totals()
             self._report_server = stack.enter_context(contextlib.closing(ReportServer()))
-            _, journal, _ = SWEEP.open(self.run, settings, "never")
+            _, self._journal, _ = SWEEP.open(self.run, settings, "never")
+            self._journal.append([encode(Opened(settings["created_by"], time.time()))])
             self.driver = self._report_server.driver = GangDriver(
-                cast(SweepCore, self.inbox), self, journal, self._report_server.endpoint
+                cast(SweepCore, self.inbox), self, self._journal, self._report_server.endpoint
             )
             stack.push_async_callback(self.driver.close)
+            serving = cancel_requests.serve(self.run, settings["created_by"], self.inbox.cancel)
+            stack.callback(asyncio.create_task(serving).cancel)
             self.exit_stack = stack.pop_all()
 
     async def share(self, program: Program) -> None:
@@ -105,14 +115,16 @@ class _Host:
 
     def prepare_launch(self, key: int) -> Launch:
         core = self._core
-        experiment = core.advisers._experiment_of(core.ledger.trials[key])
+        experiment = core.advisers.experiment_of(core.ledger.states[key])
         return self._launcher.prepare(key, self._shared[id(experiment.program)], experiment.distributed)
 
-    def on_flushed(self, records: list[Record]) -> None:
-        self.records += records
+    def on_flushed(self, rows: list[Row]) -> None:
+        self.records += map(RECORDS.decode, rows)
 
     def on_halted(self, error: Exception) -> None:
-        self.error = self.error or SWEEP.explain_halt(self.run, error)
+        if self.error is None:
+            self.error = SWEEP.explain_halt(self.run, error)
+            record_halt(self._core, self._journal, self.error)
         self.inbox.arrived.set()
 
 
@@ -151,22 +163,22 @@ class TuneController:
             always_group=not isinstance(resource_manager, FixedResourceManager),
         )
         seed = int.from_bytes(os.urandom(4)) if seed is None else seed
-        self._settings = arguments.settings_of(
-            self._plan, self._searcher, None, metric, mode, seed, checkpoints
-        )
-        ledger = Ledger(choose_path(storage, None, "never", "sweep"), self._settings)
-        self._core = SweepCore(self._plan, ledger, admits_itself=False)
+        self._settings = arguments.settings_of(self._plan, self._searcher, metric, mode, seed, checkpoints)
+        ledger = SweepLedger(choose_path(storage, None, "never", "sweep"), self._settings)
+        self._core = SweepCore(self._plan, ledger, time.time, is_stepped=True)
+        self._hooks.bind(ledger.trials, hook_of)
         self._programs: dict[int, tuple[Any, Program]] = {}
         self._host: _Host | None = None
         self._closed = False
 
     def add_trial(self, trial: Trial) -> None:
         self._refuse_if_closed()
-        if not isinstance(trial, Trial) or trial._run:
+        if not isinstance(trial, Trial) or trial.id:
             raise ValueError(f"add_trial takes a new tune.Trial(trainable, ...), not {trial!r}.")
-        trainable, bundles, distributed = arguments.unpack_ranks(resolve(trial._trainable), None, None, None)
-        program, trial.resources = self._program(trainable), bundles if distributed else trial.resources
-        stop = StopRule(trial._stop_argument)
+        trainable, stop_argument = arguments_of(trial)
+        trainable, bundles, distributed = arguments.unpack_ranks(resolve(trainable), None, None, None)
+        program, stop = self._program(trainable), StopRule(stop_argument)
+        state_of(trial).resources = bundles if distributed else trial.resources
         self._core.add_trial(
             trial,
             Experiment(
@@ -187,7 +199,7 @@ class TuneController:
         self._refuse_if_closed()
         trainable, bundles, distributed = arguments.unpack_ranks(resolve(trainable), None, None, resources)
         program = self._program(trainable)
-        self._core.add_experiment(
+        self._core.advisers.add_source(
             Experiment(
                 Space({} if space is None else space),
                 whole_number("num_samples", num_samples, 1),
@@ -204,7 +216,7 @@ class TuneController:
         return list(self._core.ledger.trials)
 
     def is_finished(self) -> bool:
-        return self._closed or self._core.is_finished()
+        return self._closed or not self._core.has_work()
 
     def live_resources(self) -> dict[str, float]:
         """What the RUNNING trials hold, over all of their bundles."""
@@ -234,10 +246,14 @@ class TuneController:
         try:
             await self._tell_callbacks(host)
         finally:
-            if host.error or self._core.is_finished():
+            if host.error or not self._core.has_work():
                 await self._close()
-        if error := host.error or (self._core.verdict if self._closed else None):
-            raise error
+        if host.error:
+            raise host.error
+        if self._closed:
+            raise_if_failed(self._core.ledger)
+            if self._core.ledger.outcome == "cancelled":
+                raise TuneError(f"The sweep in {host.run} was cancelled.")
 
     async def __aenter__(self) -> "TuneController":
         return self
@@ -267,16 +283,18 @@ class TuneController:
     async def _tell_callbacks(self, host: _Host) -> None:
         records, host.records = host.records, []
         for record in records:
-            trial = self._core.ledger.trials[record[1]]
-            if exception := self._core.exceptions.pop(record[1], None):
-                trial.error = unpack_exception(exception)
-            await self._hooks.on_record(record, trial)
-        await self._hooks.on_step_end(self._core.ledger.trials)
+            if isinstance(record, TrialFailed) and (raised := self._core.attachments.pop(record.key, None)):
+                self._core.ledger.states[record.key].error = unpack_exception(raised)
+            await self._hooks.on_record(record)
+        await self._hooks.on_step_end()
 
     async def _close(self) -> None:
         was_closed, self._closed = self._closed, True
         if self._host and not was_closed:
-            self._host.driver.send(self._core.interrupt)
+            if self._core.has_work():
+                self._host.driver.send(self._core.interrupt, "Its controller was closed early.")
+            elif self._core.ledger.end is None:
+                self._host.driver.send(self._core.conclude)
             await self._host.exit_stack.aclose()
             await asyncio.to_thread(write_all, self._core.ledger.run)
             await self._hooks.on_run_end()

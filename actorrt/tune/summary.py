@@ -1,95 +1,237 @@
-"""A running tally of a sweep, and the words for it. Its cost for each record does not grow."""
+"""The summary of a sweep. What a live display asks of it costs no more as finished trials pile up."""
 
-import time
-from bisect import insort
+import shlex
+from collections.abc import Iterable
+from itertools import chain, islice, takewhile
 from typing import Any
 
-from actorrt.runs.opening import Record
+from actorrt.resources.quantities import describe, request_bundle
+from actorrt.runs.causes import Fault
+from actorrt.runs.kinds import RunKind
+from actorrt.runs.ledger import Ledger
+from actorrt.runs.numbers import number_names
+from actorrt.runs.plain_json import cells, jsonable
+from actorrt.runs.records import Record
+from actorrt.runs.summary import NotFound, Summary, TextTable, describe_checkpoints
 from actorrt.runs.text import format_value, printable
-from actorrt.storage.metrics import find_metric
-from actorrt.tune.ledger import Ledger
-from actorrt.tune.ranking import best_trials, trial_cost
-from actorrt.tune.trial import Trial
+from actorrt.storage.metrics import added_names, added_time, find_metric, flatten
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.ranking import best_trials
+from actorrt.tune.records import TrialFailed, TrialRetried
+from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
-LEADERS_MAX = 8
+_LEADERS_MAX = 20
+_RUNNING_ROWS_MAX = 8
+_PARAMETER_COLUMNS_MAX = 8
+_METRIC_COLUMNS_MAX = 5
+_CAUSES_TOLD_MAX = 10
+_HEADLINE_CHARS_MAX = 200
 
 
-def parameter_value(config: dict[str, Any], path: str) -> str:
-    """The value at a path of the space, as text."""
+class SweepSummary(Summary):
+    ledger: SweepLedger
+
+    def __init__(self, kind: RunKind, ledger: SweepLedger, *, parameters: list[str] | None = None) -> None:
+        super().__init__(kind, ledger)
+        self._parameters: list[str] = ledger.settings["parameters"] if parameters is None else parameters
+        self._leaders: list[TrialState] = []  # The best of the terminated trials, which never change.
+        self._ranked_revision = 0
+        self._causes_told: set[object] = set()
+
+    def start_over(self, ledger: Ledger) -> None:
+        super().start_over(ledger)
+        self._leaders, self._ranked_revision = [], 0
+
+    def best(self, count: int) -> list[TrialState]:
+        """The best trials by their last value of the metric, finished or not."""
+        ledger, by_status = self.ledger, self.ledger.by_status
+        if count > _LEADERS_MAX:
+            return best_trials(ledger.states, ledger.metric, ledger.mode, count)
+        newest_first = reversed(by_status[TrialStatus.TERMINATED].values())
+        changed = takewhile(lambda trial: trial.revision > self._ranked_revision, newest_first)
+        self._leaders = best_trials(chain(self._leaders, changed), ledger.metric, ledger.mode, _LEADERS_MAX)
+        self._ranked_revision = ledger.revision
+        unfinished = (by_status[status].values() for status in TrialStatus if status not in ENDED)
+        return best_trials(chain(self._leaders, *unfinished), ledger.metric, ledger.mode, count)
+
+    # Data
+
+    def details(self) -> dict[str, Any]:
+        return {
+            **super().details(),
+            "parameters": self._parameters,
+            "exploits": jsonable(self.ledger.exploits),
+        }
+
+    def leaders(self, count: int) -> list[dict[str, Any]]:
+        """The rows of the best trials or, with no metric, of the first ones that have not failed."""
+        unfailed = (trial for trial in self.ledger.states if trial.status is not TrialStatus.ERROR)
+        return [self._row(it) for it in (self.best(count) if self.ledger.mode else islice(unfailed, count))]
+
+    def rows_since(self, revision: int, *, with_unfinished: bool = False) -> list[dict[str, Any]]:
+        return [
+            self._row(trial)
+            for trial in self.ledger.states
+            if trial.revision > revision or (with_unfinished and trial.status not in ENDED)
+        ]
+
+    def trial(self, trial_id: str) -> dict[str, Any]:
+        trial = self.find(trial_id)
+        samples = {tuple(result): result for result in trial.history}
+        return {
+            **self._row(trial),
+            "config": jsonable(trial.config),
+            "metric_names": number_names(samples.values(), with_step=True),
+            "path": trial.folder,
+            "resources": trial.resources,
+            "failures": [fault.as_dict() for fault in trial.faults],
+            "checkpoints": describe_checkpoints(trial.checkpoints, lambda _: trial.folder),
+            "lineage": jsonable(trial.lineage),
+            "logs": self.logs_of(trial_id),
+        }
+
+    def find(self, trial_id: str) -> TrialState:
+        trials = self.ledger.states
+        if not (trial_id.isdecimal() and len(trial_id) < 12 and int(trial_id) < len(trials)):
+            raise NotFound(f"There is no trial {trial_id!r}. This sweep has {len(trials)}, numbered from 0.")
+        return trials[int(trial_id)]
+
+    def folder_of(self, owner: str) -> str:
+        return self.find(owner).folder
+
+    def history_of(self, owner: str) -> list[dict[str, Any]]:
+        return self.find(owner).history
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for trial in self.ledger.states:
+            row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
+            if len(self.ledger.inputs) > 1:
+                row["inputs_version"] = trial.inputs_version
+            ours = {**row, "error": None if trial.error is None else str(trial.error)}
+            for name, value in trial.last_values.items():
+                row[f"result/{name}" if name in ours else name] = value
+            rows.append({**row, **dict(flatten(trial.config, "config/")), **ours})
+        return rows
+
+    def _figures(self) -> dict[str, Any]:
+        ledger, best = self.ledger, None
+        counts = dict.fromkeys((status.value for status in TrialStatus), 0)
+        for status, trials in ledger.by_status.items():
+            counts[self._shown_status(status)] += len(trials)
+        for trial in self.best(1):
+            value = jsonable(trial.last_value(str(ledger.metric)))
+            best = {"id": trial.id, "value": value, "config": cells(trial.config)}
+        figures = {"metric": ledger.metric, "mode": ledger.mode, "trials": counts}
+        return {**figures, "reports": ledger.result_count, "best": best}
+
+    def _last_times(self) -> Iterable[float]:
+        return (added_time(trial.last_result, "timestamp") for trial in self.ledger.states if trial.history)
+
+    def _faults(self) -> Iterable[Fault]:
+        return (trial.faults[-1] for _, trial in sorted(self.ledger.by_status[TrialStatus.ERROR].items()))
+
+    def _shown_status(self, status: TrialStatus) -> str:
+        """Nothing runs without a controller, whatever a killed one last wrote."""
+        return (TrialStatus.PENDING if status is TrialStatus.RUNNING and not self.is_live else status).value
+
+    def _row(self, trial: TrialState) -> dict[str, Any]:
+        last, values = trial.last_result, trial.last_values
+        return {
+            "id": trial.id,
+            "status": self._shown_status(trial.status),
+            "iterations": len(trial.history),
+            "seconds": added_time(last, "time_total_s"),
+            "updated": added_time(last, "timestamp"),
+            "config": cells(trial.config),
+            "metrics": cells(values, without=added_names(values)),
+            "error": trial.error and trial.faults[-1].headline[:_HEADLINE_CHARS_MAX],
+        }
+
+    # Words
+
+    def done_and_total(self) -> tuple[int, int]:
+        ledger = self.ledger
+        return sum(len(ledger.by_status[it]) for it in ENDED), max(ledger.planned, len(ledger.states))
+
+    def status_line(self) -> str:
+        parts = ["{}/{} trials done".format(*self.done_and_total())]
+        for status, word in ((TrialStatus.RUNNING, "running"), (TrialStatus.ERROR, "failed")):
+            if trials := self.ledger.by_status[status]:
+                parts.append(f"{len(trials)} {word}")
+        metric = str(self.ledger.metric)
+        parts += (f"best {printable(metric)} {format_value(it.last_value(metric))}" for it in self.best(1))
+        return ", ".join(parts)
+
+    def table(self, rows_max: int, *, is_narrow: bool = False) -> TextTable:
+        """The best trials, then the first ones that have no rank, then some that are running."""
+        ledger, best = self.ledger, self.best(rows_max)
+        others = islice((trial for trial in ledger.states if trial not in best), rows_max - len(best))
+        running = islice(ledger.by_status[TrialStatus.RUNNING].values(), _RUNNING_ROWS_MAX)
+        trials = list(dict.fromkeys([*best, *others, *running]))
+        parameters = self._parameters if is_narrow else self._telling_names(trials)
+        parameters = parameters[:_PARAMETER_COLUMNS_MAX]
+        reported = number_names(trial.last_values for trial in trials)
+        metrics = list(dict.fromkeys(filter(None, [ledger.metric, *reported])))
+        del metrics[1 if is_narrow else _METRIC_COLUMNS_MAX :]
+        rows = [
+            [
+                *(trial.id, trial.status.value),
+                *(format_value(_value_at(trial.config, name)) for name in parameters),
+                str(len(trial.history)),
+                *(_cell(trial.last_value(name)) for name in metrics),
+            ]
+            for trial in trials
+        ]
+        return TextTable(["trial", "status", *parameters, "iter", *metrics], rows, bool(best))
+
+    def describe(self, record: Record) -> str | None:
+        """The first failure in full, and a line for each of the next few causes."""
+        if not isinstance(record, TrialFailed | TrialRetried) or len(self._causes_told) > _CAUSES_TOLD_MAX:
+            return None
+        fault = self.ledger.states[record.key].faults[-1]
+        if fault.cause in self._causes_told:
+            return None
+        self._causes_told.add(fault.cause)
+        opening = f"Trial {fault.where} failed" + " and will be retried" * isinstance(record, TrialRetried)
+        if len(self._causes_told) == 1:
+            return f"{opening}:\n{fault.in_full}"
+        if len(self._causes_told) <= _CAUSES_TOLD_MAX:
+            return f"{opening}: {fault.headline}"
+        return f"Further failures are not shown. For all of them: actorrt show {shlex.quote(self.ledger.run)}"
+
+    def waiting_for(self) -> str | None:
+        if self.ledger.by_status[TrialStatus.RUNNING] or self.ledger.end:
+            return None
+        return " and ".join(describe(request_bundle(None, None, bundle)) for bundle in self.ledger.resources)
+
+    def conclusion(self) -> str | None:
+        for best in self.best(1):
+            values = (
+                f"{printable(it)}={format_value(_value_at(best.config, it))}" for it in self._parameters
+            )
+            return f"Best is trial {best.id}: {', '.join(values)}".removesuffix(": ")
+        if self.ledger.metric is not None and self.ledger.by_status[TrialStatus.TERMINATED]:
+            return f"No best trial: no last report has a number for {printable(self.ledger.metric)}."
+        return None
+
+    def _telling_names(self, trials: list[TrialState]) -> list[str]:
+        """The names in their configs, with those that tell them apart first."""
+        configs = [{name: format_value(value) for name, value in flatten(trial.config)} for trial in trials]
+        names = {name: None for config in configs for name in config}
+        return sorted(names, key=lambda n: (n not in self._parameters, len({c.get(n) for c in configs}) == 1))
+
+
+def _value_at(config: dict[str, Any], path: str) -> Any:
+    """A path of the space may lead through lists too."""
     node: Any = find_metric(config, path)
     if node is None:
         node = config
         for key in path.split("/"):
             children = node.items() if isinstance(node, dict) else enumerate(node or ())
             node = next((child for name, child in children if str(name) == key), None)
-    return format_value(node)
+    return node
 
 
-class Summary:
-    def __init__(self, ledger: Ledger, parameters: list[str], trial_count: int) -> None:
-        self.ledger = ledger
-        self.parameters = parameters
-        self.running: dict[str, Trial] = {}
-        self.finished_count = 0
-        self.failed_count = 0
-        self._trial_count = trial_count
-        self._leaders: list[tuple[float, int]] = []  # Of the finished trials: cost and number, best first.
-        self._began_s = time.monotonic()
-
-    @property
-    def leaders(self) -> list[Trial]:
-        """The best finished trials or, with no metric, the latest."""
-        return [self.ledger.trials[number] for _, number in self._leaders]
-
-    @property
-    def total(self) -> int:
-        return max(self._trial_count, len(self.ledger.trials))
-
-    def note(self, record: Record, trial: Trial) -> None:
-        kind = record[0]
-        if kind == "running":
-            self.running[trial.id] = trial
-        elif kind in ("terminated", "error", "retry", "interrupted", "paused", "exploit"):
-            self.running.pop(trial.id, None)
-            self.failed_count += kind == "error"
-            if kind == "terminated":
-                self.finished_count += 1
-                self._rank(trial)
-        elif kind == "revived":
-            self.failed_count -= 1
-
-    def conclude(self) -> None:
-        """Rank the trials that did not finish too, as `Results.best` does."""
-        if best := best_trials(self.ledger.trials, self.ledger.metric, self.ledger.mode, LEADERS_MAX):
-            self._leaders = []
-            for trial in best:
-                self._rank(trial)
-
-    def status_line(self) -> str:
-        parts = [f"{self.finished_count + self.failed_count}/{self.total} trials done"]
-        if self.running:
-            parts.append(f"{len(self.running)} running")
-        if self.failed_count:
-            parts.append(f"{self.failed_count} failed")
-        metric = self.ledger.metric
-        if metric is not None and self._leaders:
-            best = self.leaders[0]._last_value(metric)
-            parts.append(f"best {printable(metric)} {format_value(best)}")
-        return f"{', '.join(parts)} ({time.monotonic() - self._began_s:.1f} s)"
-
-    def best_line(self) -> str | None:
-        metric = self.ledger.metric
-        if metric is None or not (self.finished_count or self._leaders):
-            return None
-        if not self._leaders:
-            return f"No best trial: no last report has a number for {printable(metric)}."
-        best = self.leaders[0]
-        values = [f"{printable(path)}={parameter_value(best.config, path)}" for path in self.parameters]
-        return f"Best is trial {best.id}" + (f": {', '.join(values)}" if values else "")
-
-    def _rank(self, trial: Trial) -> None:
-        metric, mode = self.ledger.metric, self.ledger.mode
-        cost = -trial._number if metric is None or mode is None else trial_cost(trial, metric, mode)
-        if cost is not None:
-            insort(self._leaders, (cost, trial._number))
-            del self._leaders[LEADERS_MAX:]
+def _cell(value: Any) -> str:
+    return "" if value is None else format_value(value)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from actorrt.actors.client.context import context
 from actorrt.gang.plain_metrics import as_metrics
 from actorrt.gang.rank.reporting import get_checkpoint, new_checkpoint, report, save_on_request
 from actorrt.runs.distributed import Distributed
@@ -115,12 +116,13 @@ def _run_steps(cls: type[Trainable], config: dict[str, Any], /, **data: Any) -> 
                 upgrade.loads(returned.read_bytes()) if returned.exists() else restored.local()
             )
         save_on_request(save)
-        done = False
-        while not done:
+        done, is_preempted, here = False, False, context()
+        while not (done or is_preempted):
             metrics, folder = as_metrics(trainable.step()), None
             trainable.iteration += 1
-            done = bool(metrics.get("done"))
-            if done or (trainable.checkpoint_every and trainable.iteration % trainable.checkpoint_every == 0):
+            done, is_preempted = bool(metrics.get("done")), here.preempting
+            is_due = trainable.checkpoint_every and trainable.iteration % trainable.checkpoint_every == 0
+            if done or is_due or is_preempted:
                 save(folder := new_checkpoint())
             report(metrics, checkpoint=folder)
     finally:

@@ -3,13 +3,15 @@
 import time
 from typing import Any
 
+from actorrt.elastic.core import ElasticCore
+from actorrt.elastic.ledger import ElasticLedger, group_folder
+from actorrt.elastic.policies import ElasticPlan
 from actorrt.gang.control.driver import GangDriver
 from actorrt.gang.control.starting import Launch
 from actorrt.gang.messages import NO_WAIT, pack_report
 from actorrt.gang.rpc import Endpoint, SyncConnection, own_endpoint
 from actorrt.gang.topology import DistributedConfig, Slot
-from actorrt.runs.elastic import ElasticCore, ElasticPlan
-from actorrt.runs.elastic_ledger import RECORDS_VERSION, RUN_KIND, ElasticLedger, group_folder
+from actorrt.runs.records import VERSION
 from actorrt.storage.journal import Journal
 
 _RANKS_PER_NODE = 8
@@ -30,7 +32,7 @@ class Controller:
         for rank in range(ranks):
             core.on_question(0, 0, rank, rank, ["meet", None], time.time())
         core.outbox.take()  # With the order to start a process for each rank.
-        journal, _ = Journal.open(run, kind=RUN_KIND, version=RECORDS_VERSION)
+        journal, _ = Journal.open(run, kind="training run", version=VERSION)
         self._driver = GangDriver(core, self, journal, own_endpoint())
         self._driver.keep_time()
 
@@ -66,7 +68,7 @@ class Controller:
         return group_folder(self.run, key)
 
     def on_flushed(self, records: list[list[Any]]) -> None:
-        self._results += [record[2] for record in records if record[0] == "result"]
+        self._results += [record[2] for record in records if record[0] == "Reported"]
 
     def on_halted(self, error: Exception) -> None:
         raise error

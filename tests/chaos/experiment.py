@@ -63,13 +63,16 @@ class Experiment:
                     helper.cancel()
         except* Hang as hang:
             self.violate([f"{hang.exceptions[0]}\n{await hangs.describe_cluster(ADDRESS)}"])
-        if (charged := self._records["retry"]) > (killed := self._saboteur.killed_trials):
+        if (charged := self._records["TrialRetried"]) > (killed := self._saboteur.killed_trials):
             self.violate([f"trials were charged for {charged} failures, but only {killed} were killed"])
         self.violate(f"{log} has a traceback" for log in cluster.logs() if self._has_our_traceback(log))
 
     def summary(self):
         hits, resumed = self._saboteur.hits, Counter(event["reason"] for event in self._witness.of("resumed"))
-        attempts = {name: self._records[name] for name in ("attempt", "exploit", "paused")}
+        attempts = {
+            name: self._records[name]
+            for name in ("TrialQueued", "GroupStarted", "TrialExploited", "TrialPaused")
+        }
         return "\n".join(
             f"{title}: {', '.join(f'{name} {count}' for name, count in counts.items()) or 'none'}"
             for title, counts in [

@@ -8,7 +8,7 @@ from pathlib import Path
 from actorrt import train, tune
 from actorrt.storage.checkpoint.names import checkpoint_name
 from actorrt.train.controller import TRAINING
-from actorrt.tune.settings import SWEEP
+from actorrt.tune.kind import SWEEP
 from tests.chaos.trainables import TRAINING_STEPS, TRIAL_STEPS, advance, digest
 from tests.chaos.workloads import ELASTIC_RANKS, REPEATABLE, RUNGS, TRIALS, histories, is_sweep, lane_of
 
@@ -24,19 +24,19 @@ class FinishedRun:
         self.is_sweep = is_sweep(self.name)
         self.outcome = (tune.load if self.is_sweep else train.load)(path)
         self.histories = histories(self.outcome)
-        self.records = (SWEEP if self.is_sweep else TRAINING).read_records(str(path))
+        self.records = (SWEEP if self.is_sweep else TRAINING).read_rows(str(path))
         self.events = [event for event in events if event["run"] == self.name]
 
-    def of(self, kind):
-        return [record for record in self.records if record[0] == kind]
+    def of(self, *kinds):
+        return [record for record in self.records if record[0] in kinds]
 
     def seen(self, kind):
         return [event for event in self.events if event["kind"] == kind]
 
     def was_restarted(self):
         """By a fault: pauses and exploits do not count."""
-        endings = {record[2] for record in self.of("ended")}
-        return bool(self.of("retry") or self.of("interrupted") or endings - {"finished"})
+        endings = {record[2] for record in self.of("GroupEnded")}
+        return bool(self.of("TrialRetried", "TrialInterrupted") or endings - {"finished"})
 
     def sizes(self):
         return {result["ranks"] for history in self.histories for result in history}
@@ -48,11 +48,11 @@ class FinishedRun:
         """Each that the journal has committed and not given up, and the result that came with it."""
         results, named = {}, {}
         for kind, *fields in self.records:
-            if kind == "result":
+            if kind == "Reported":
                 results[fields[0], fields[1]["training_iteration"]] = fields[1]
-            elif kind == "checkpoint":
+            elif kind in ("TrialSaved", "GroupSaved"):
                 named[self.folder_of(fields[0]) / fields[1]] = results[fields[0], fields[2]]
-            elif kind == "discard":
+            elif kind.endswith("CheckpointsDiscarded"):
                 for name in fields[-1]:
                     named.pop(self.folder_of(fields[0] if self.is_sweep else 0) / name, None)
         return named
@@ -118,7 +118,7 @@ def has_no_other_checkpoints(run):
 
 def has_lost_nothing_acknowledged(run):
     """What `report(wait=True)` has returned from is journaled, and is undone only by PBT's exploits."""
-    committed = {(gang, name) for _, gang, name, *_ in run.of("checkpoint")}
+    committed = {(gang, name) for _, gang, name, *_ in run.of("TrialSaved", "GroupSaved")}
     for event in run.seen("acknowledged"):
         gang, step, generation = event["gang"], event["step"], event["generation"]
         what = f"step {step} of history {gang} was acknowledged to attempt {generation}"
@@ -141,9 +141,9 @@ def returned_what_is_stored(run):
 def was_charged_only_for_kills(run):
     """No other fault spends `max_failures`, and none makes the user's code raise."""
     if run.is_sweep:
-        failures = [record[2:5] for record in run.of("retry")]
+        failures = [record[2:5] for record in run.of("TrialRetried")]
     else:
-        failures = [record[4][:3] for record in run.of("ended") if record[2] == "failed"]
+        failures = [record[4][:3] for record in run.of("GroupEnded") if record[2] == "failed"]
     for type_name, message, traceback in failures:
         text = f"{type_name} {message}"
         if "template" in text or not (

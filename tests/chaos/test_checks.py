@@ -50,7 +50,9 @@ DAMAGE = {
     "began from step 2": lambda run: see(run, "began", step=2, generation=1),
     "other results than its folder has": lambda run: run.seen("finished")[0].update(returned="other"),
     "was not trained with": lambda run: run.outcome[0].config.update(lr=2),
-    "was charged for": lambda run: run.records.append(["retry", 0, "ActorDied", "Its creator ended.", ""]),
+    "was charged for": lambda run: run.records.append(
+        ["TrialRetried", 0, "ActorDied", "Its creator ended.", ""]
+    ),
 }
 
 

@@ -18,12 +18,14 @@ from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.jobs import Application, documents
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.selectors import matches, parse_selectors
+from actorrt.runs.kinds import describe_run
+from actorrt.runs.records import VERSION
 from actorrt.storage.journal import JournalError, read_journal
 from actorrt.storage.journal.segments import pack_batch, pack_segment, segment_path
 from actorrt.storage.journal.tail import JournalTail
 from actorrt.train.controller import TRAINING
 from actorrt.tune.files.sweep_file import read_sweep_file
-from actorrt.tune.settings import SWEEP
+from actorrt.tune.kind import SWEEP
 from actorrt.wire import frames, messages
 from actorrt.wire.auth.handshake import ClientHandshake, ServerHandshake
 from actorrt.wire.auth.handshake_driver import HandshakeDriver
@@ -126,22 +128,23 @@ def _journal_header(data, folder):
 
 def _run_targets(name, kind, load):
     source = Path(__file__).parents[1] / "fixtures" / "version-1" / _STORED_RUNS[name]
-    description, records = (source / "run.json").read_bytes(), kind.read_records(str(source))
+    description, records = (source / "run.json").read_bytes(), kind.read_rows(str(source))
     settings = json.loads(description)["settings"]
 
     def check(folder, description, batch):
         (folder / "journal").mkdir(exist_ok=True)
-        header = {"kind": kind.name, "version": kind.version, "previous_bytes": None}
+        header = {"kind": kind.schema, "version": VERSION, "previous_bytes": None}
         Path(segment_path(folder / "journal", 1)).write_bytes(pack_segment(header, [batch]))
         (folder / "run.json").write_bytes(description)
         with _may_refuse(ActorrtError, folder):
             repr(load(folder))
-            kind.check_resumable(str(folder), kind.read(str(folder))[0], settings, "auto")
+            kind.check_resumable(str(folder), describe_run(str(folder))[1], settings, "auto")
 
+    stored = pack_batch(read_journal(source / "journal", kind=kind.schema, version=VERSION))
     batch = pack_batch(records + _RARE_RECORDS[name])
     return {
         f"{name}-records": Target(
-            lambda data, folder: check(folder, description, data), [batch], mutations.of_msgpack
+            lambda data, folder: check(folder, description, data), [batch, stored], mutations.of_msgpack
         ),
         f"{name}-run-json": Target(
             lambda data, folder: check(folder, data, batch), [description], mutations.of_json
@@ -184,11 +187,16 @@ _MESSAGE = frames.pack(encode(messages.Ask("id", encode(messages.Inspect(False))
 _STORED_RUNS = {"tune": "sweep-unfinished", "train": "training-failed"}
 _RARE_RECORDS = {
     "tune": [
-        ["exploit", 2, 0, 0, "checkpoint_000003-0", 3, {"loss": 1}, frames.pack([[["shape", 0], 5]])],
-        ["resources", 2, [{"CPU": 2.0}]],
-        ["revived", 1],
+        ["TrialExploited", 2, 0, 0, "checkpoint_000003-0", 3, {"loss": 1}, frames.pack([[["shape", 0], 5]])],
+        ["TrialResized", 2, [{"CPU": 2.0}]],
+        ["TrialCancelled", 1],
+        ["TrialRevived", 1],
     ],
-    "train": [["rewind", 1], ["carried", 0, 1, 1], ["failed", 1.0, "why", ["Error", "text", "", 0, "node"]]],
+    "train": [
+        ["Rewound", 1],
+        ["AttemptsCarriedOver", 0, 1, 1],
+        ["RunEnded", "failed", "why", 1.0, ["Error", "text", "", 0, "node"]],
+    ],
 }
 
 TARGETS = {

@@ -10,7 +10,8 @@ import pytest
 from actorrt import train, tune
 from actorrt.integrations import TensorBoardCallback, tracker
 from actorrt.runs.configs import pack_config
-from actorrt.tune.ledger import Ledger
+from actorrt.runs.records import RECORDS
+from actorrt.tune.ledger import SweepLedger
 from tests.integrations import tracked
 
 
@@ -132,11 +133,15 @@ async def test_a_new_run_of_the_same_name_leaves_the_old_events(cluster, tmp_pat
 
 
 async def test_thousands_of_running_trials_hold_no_file_or_thread(tmp_path):
-    ledger = Ledger(str(tmp_path), {"seed": 0, "metric": None, "mode": None, "checkpoints": {}})
+    ledger = SweepLedger(
+        str(tmp_path), {"seed": 0, "metric": None, "mode": None, "parameters": [], "checkpoints": {}}
+    )
     for number in range(2_000):
-        ledger.apply(["trial", number, pack_config({"x": number}), True, []])
-        ledger.apply(["running", number])
-        ledger.apply(["result", number, {"loss": number, "training_iteration": 1, "timestamp": 1.0}])
+        ledger.apply(RECORDS.decode(["TrialAdded", number, pack_config({"x": number}), True, []]))
+        ledger.apply(RECORDS.decode(["TrialStarted", number]))
+        ledger.apply(
+            RECORDS.decode(["Reported", number, {"loss": number, "training_iteration": 1, "timestamp": 1.0}])
+        )
     callback = TensorBoardCallback()
     descriptors, threads = psutil.Process().num_fds(), threading.active_count()
     await callback.on_step_end(ledger.trials)

@@ -8,38 +8,42 @@ from html.parser import HTMLParser
 import pytest
 
 from actorrt import train, tune
+from actorrt.elastic.ledger import ElasticLedger
+from actorrt.elastic.records import GroupStarted
+from actorrt.elastic.summary import ElasticSummary
 from actorrt.runs.configs import pack_config
-from actorrt.runs.elastic_ledger import ElasticLedger
-from actorrt.tune.ledger import Ledger
+from actorrt.runs.records import Begun, Reported
+from actorrt.train.controller import TRAINING
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.records import TrialAdded, TrialFailed, TrialTerminated
 
 ODD = "<script>alert(1)</script> $\\frac$ &amp;"
 
 
 def results_of(trials, metric="loss", mode="min", run="/runs/a"):
     """Each trial is a config, its reports, and maybe an error."""
-    ledger = Ledger(run, {"seed": 0, "metric": metric, "mode": mode, "checkpoints": {}})
+    ledger = SweepLedger(
+        run, {"seed": 0, "metric": metric, "mode": mode, "parameters": [], "checkpoints": {}}
+    )
     for number, (config, reports, *error) in enumerate(trials):
-        ledger.apply(["trial", number, pack_config(config), True, []])
+        ledger.apply(TrialAdded(number, pack_config(config), True, {}))
         for iteration, report in enumerate(reports, 1):
-            ledger.apply(["result", number, {**report, "training_iteration": iteration}])
-        ledger.apply(["error", number, "ValueError", error[0], error[0]] if error else ["terminated", number])
+            ledger.apply(Reported(number, {**report, "training_iteration": iteration}))
+        ledger.apply(
+            TrialFailed(number, "ValueError", error[0], error[0]) if error else TrialTerminated(number)
+        )
     return tune.Results(ledger)
 
 
 def result_of(reports, config=None, starts=(0,)):
-    ledger = ElasticLedger("/runs/b", {"checkpoints": {}})
-    ledger.apply(["begun", pack_config(config or {}), 0.0])
+    ledger = ElasticLedger("/runs/b", {})
+    ledger.apply(Begun(pack_config(config or {}), 0.0))
     for generation, iteration in enumerate(starts):
-        ledger.apply(["attempt", 0, generation, ["node"], iteration, 0.0])
+        ledger.apply(GroupStarted(0, generation, ["node"], iteration, 0.0))
     for iteration, report in enumerate(reports, 1):
-        ledger.apply(
-            [
-                "result",
-                0,
-                {**report, "training_iteration": iteration, "time_total_s": iteration / 2, "timestamp": 0.0},
-            ]
-        )
-    return train.Result(ledger)
+        added = {"training_iteration": iteration, "time_total_s": iteration / 2, "timestamp": 0.0}
+        ledger.apply(Reported(0, report | added))
+    return train.Result(ElasticSummary(TRAINING, ledger))
 
 
 def losses(*values):
@@ -84,12 +88,12 @@ def test_the_table_has_the_best_first_and_counts_errors():
         ["00004", "TERMINATED", "5", "1", "6", "60"],
         ["00001", "ERROR", "2", "2", "0", "0"],
         ["00002", "TERMINATED", "3", "2", "nan", "nan"],
-        ["error", "trials", "first"],
+        ["error", "count", "first"],
         ["ValueError: boom", "1", "00001"],
     ]
     assert Page(results_of(SWEEP, mode="max")).rows[1][0] == "00004"
     assert Page(results_of(SWEEP, None, None)).rows[1][0] == "00000"
-    assert "0 trials" in Page(results_of([])).text
+    assert "0/0 trials" in Page(results_of([])).text
 
 
 def test_users_text_stays_text():
@@ -104,11 +108,11 @@ def test_users_text_stays_text():
 def test_the_table_of_a_large_sweep_is_short():
     wide = {f"fixed{n}": "x" * 1000 for n in range(20)}
     results = results_of(
-        ({**(wide if n > 19_900 else {}), "n": n}, [{"loss": -n}], *[f"error {n}"] * (n < 500))
+        ({**(wide if n > 19_900 else {}), "n": n}, [{"loss": -n}], *[f"error {chr(0x4E00 + n)}"] * (n < 500))
         for n in range(20_000)
     )
     page = Page(results)
-    assert len(results._repr_html_()) < 20_000 and "19,500 TERMINATED, 500 ERROR" in page.text
+    assert len(results._repr_html_()) < 20_000 and "20000/20000 trials done, 500 failed" in page.text
     assert page.rows[1][:3] == ["19999", "TERMINATED", "19999"] and "and 495 other causes" in page.text
 
 
@@ -152,7 +156,8 @@ def test_a_missing_library_names_its_package():
         sys.modules.update(matplotlib=None, tensorboard=None, mlflow=None)
         from actorrt import train, tune
         from actorrt.integrations import MLflowCallback, TensorBoardCallback
-        for call in (tune.Results(None).plot, train.Result(None).plot, TensorBoardCallback, MLflowCallback):
+        plots = [object.__new__(cls).plot for cls in (tune.Results, train.Result)]
+        for call in (*plots, TensorBoardCallback, MLflowCallback):
             try:
                 call()
             except ImportError as error:

@@ -85,7 +85,7 @@ def test_a_sweep_shows_live_and_resumes_after_an_interrupt(kernel, tmp_path):
         ["3", "True"],
     ]
     assert len(second.displays) == 1 and "Best is trial 00002: x=3" in second.updates[-1]["text/html"]
-    assert "2 TERMINATED, 1 ERROR" in second.result["text/html"]
+    assert "3/3 trials done, 1 failed" in second.result["text/html"]
 
     for failed in ("results[0]", "tune.load(results.path)[0]"):
         assert ", in fit\n" in kernel.run(failed).result["text/html"]

@@ -8,8 +8,8 @@ import pytest
 from actorrt.gang.control import commands
 from actorrt.gang.control.stalls import SAMPLE_S
 from actorrt.gang.stack_text import compare_stacks
+from tests.elastic.rig import Rig
 from tests.launch.agents import Agents, write_script
-from tests.runs.rig import Rig
 from tests.support import run_script, wait_until
 
 # Every worker imports this first, so that a controller samples fifty times as fast.

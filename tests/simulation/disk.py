@@ -105,6 +105,7 @@ class Disk:
                 fspath=os.fspath,
                 environ={},
                 _exit=self._clock.exit,
+                utime=lambda path: None,
                 getpid=lambda: None,
                 urandom=self._clock.rng.randbytes,
             ),

@@ -8,11 +8,12 @@ from collections import Counter, defaultdict
 from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.resources.quantities import UNIT
+from actorrt.runs.records import VERSION
 from actorrt.storage.journal import JournalError
 from actorrt.storage.journal.segments import read_segments, segment_numbers
 from actorrt.train.controller import TRAINING as TRAINING_KIND
-from actorrt.tune.settings import SWEEP as SWEEP_KIND
-from actorrt.tune.trial import trial_folder
+from actorrt.tune.kind import SWEEP as SWEEP_KIND
+from actorrt.tune.trial_state import trial_folder
 from tests.simulation import head
 from tests.simulation.rank import LOST_LINE, NO_CHECKPOINT, origin_of
 from tests.simulation.users import CLOUD, SWEEP, TRAINING
@@ -25,6 +26,7 @@ ALL_ENDS = "once faults stop, all work ends"
 SOUND = "no code fails by itself"
 
 _KINDS = {SWEEP: SWEEP_KIND, TRAINING: TRAINING_KIND}
+_SAVES = ("TrialSaved", "GroupSaved")
 _EXPLAINED = ("ActorDied", "Preempted", "Resized", LOST_LINE.type_name)
 
 
@@ -73,7 +75,7 @@ class Witness:
         numbers = segment_numbers(self._disk.content(folder, synced=synced) or ())
         try:
             return read_segments(
-                folder, numbers, lambda path: self._disk.content(path, synced=synced), kind.name, kind.version
+                folder, numbers, lambda path: self._disk.content(path, synced=synced), kind.schema, VERSION
             )[0]
         except JournalError as error:
             raise Violation(NOTHING_LOST, error) from None
@@ -151,11 +153,17 @@ class Witness:
         run = folder.rpartition("/")[0]
         for record in records:
             match record:
-                case ["result", key, result]:
+                case ["Reported", key, result]:
                     self._require_latest(folder_of(run, key), result["origin"], record)
-                case ["checkpoint", key, name, iteration, *_]:
+                case ["TrialSaved" | "GroupSaved", key, name, iteration, *_]:
                     self._on_committed(folder_of(run, key), name, iteration)
-                case ["retry" | "error", _, cause, text, _] | ["ended", _, _, _, [cause, text, *_]]:
+                case ["TrialRetried" | "TrialFailed", _, cause, text, _] | [
+                    "GroupEnded",
+                    _,
+                    _,
+                    _,
+                    [cause, text, *_],
+                ]:
                     invariant = NOTHING_LOST if cause == NO_CHECKPOINT.type_name else SOUND
                     self._require(cause in _EXPLAINED, invariant, f"a gang failed with {cause}: {text}")
 
@@ -179,7 +187,10 @@ class Witness:
 
     def _check_attempt_is_durable(self, folder, origin):
         """Or after a power cut another attempt would get its number, and with that its checkpoints' names."""
-        attempt = ["attempt", *map(int, origin.split("/")[1:])]
+        attempt = [
+            "TrialQueued" if folder.startswith(SWEEP) else "GroupStarted",
+            *map(int, origin.split("/")[1:]),
+        ]
         is_durable = any(r[:3] == attempt for r in self.records(folder.rsplit("/", 2)[0], synced=True))
         self._require(is_durable, FENCED, f"{origin} commits, but its number could be given out again")
 
@@ -188,7 +199,7 @@ class Witness:
             content, run = self._disk.content, folder.rsplit("/", 2)[0]
             if any(not data == content(p) == content(p, synced=True, given=run) for p, data in files.items()):
                 is_discarded = any(
-                    record[0] == "discard"
+                    record[0].endswith("CheckpointsDiscarded")
                     and name in record[-1]
                     and (run == TRAINING or folder_of(run, record[1]) == folder)
                     for record in self.records(run, synced=True)
@@ -200,8 +211,8 @@ class Witness:
         """A rank's `report(wait=True)` has returned. Another replica group may have supplied that step."""
         run = folder.rsplit("/", 2)[0]
         records = self.records(run, synced=True)
-        results = [record[2] for record in records if record[0] == "result"]
-        saved = [record for record in records if record[0] == "checkpoint" and record[3] >= step]
+        results = [record[2] for record in records if record[0] == "Reported"]
+        saved = [record for record in records if record[0] in _SAVES and record[3] >= step]
         if run == SWEEP:
             results = [result for result in results if result["origin"] == origin]
             saved = [record for record in saved if folder_of(run, record[1]) == folder]
@@ -227,7 +238,7 @@ class Witness:
             records = self.records(run)
             is_kept = records[: len(acknowledged)] == acknowledged
             self._require(is_kept, NOTHING_LOST, f"a power cut took records of {run} that were acknowledged")
-            surviving |= {(folder_of(run, r[1]), r[2]) for r in records if r[0] == "checkpoint"}
+            surviving |= {(folder_of(run, r[1]), r[2]) for r in records if r[0] in _SAVES}
         self._committed = {key: files for key, files in self._committed.items() if key in surviving}
 
 

@@ -2,8 +2,9 @@
 
 from random import Random
 
-from actorrt.runs.elastic_ledger import ElasticLedger
-from actorrt.tune.ledger import Ledger
+from actorrt.elastic.ledger import ElasticLedger
+from actorrt.runs.records import RECORDS
+from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.search.searchers import trial_seed
 from tests.simulation.invariants import ALL_ENDS, FENCED, NOTHING_LOST, Violation, folder_of
 from tests.simulation.users import SweepUser
@@ -32,18 +33,18 @@ def _check_history(history):
 
 
 def _check_sweep(user, records):
-    ledger, ended, steps = Ledger(user.run, user.settings), set(), user.function.steps
+    ledger, ended, steps = SweepLedger(user.run, user.settings), set(), user.function.steps
     for record in records:
         match record:
-            case ["terminated", number]:
+            case ["TrialTerminated", number]:
                 ended.add(number)
-            case ["attempt" | "result" | "checkpoint", number, *_]:
+            case ["TrialQueued" | "Reported" | "TrialSaved", number, *_]:
                 _require(number not in ended, FENCED, f"{record} follows its trial's end")
-            case ["exploit", _, donor, _, _, iteration, result, _]:
-                is_own = ledger.trials[donor].history[iteration - 1] == result
+            case ["TrialExploited", _, donor, _, _, iteration, result, _]:
+                is_own = ledger.states[donor].history[iteration - 1] == result
                 _require(is_own, FENCED, f"{record} is from a line that its donor has left")
-        ledger.apply(record)
-    trials = ledger.trials
+        ledger.apply(RECORDS.decode(record))
+    trials = ledger.states
     _require(len(ended) == len(trials) == user.plan.num_samples, ALL_ENDS, f"only {ended} have ended")
     for trial in trials:
         _check_history(trial.history)
@@ -51,14 +52,14 @@ def _check_sweep(user, records):
         is_whole = len(trial.history) in (lengths or range(1, steps + 1))
         _require(is_whole, NOTHING_LOST, f"trial {trial.id} has {len(trial.history)} results")
         if not trial.lineage:
-            drawn = {"x": Random(trial_seed(ledger.seed, trial._number)).random()}
+            drawn = {"x": Random(trial_seed(ledger.seed, trial.number)).random()}
             _require(trial.config == drawn, NOTHING_LOST, f"trial {trial.id} has another configuration")
         if (every := user.function.saves_every) and ledger.retention.num_to_keep_in_all is None:
-            latest = trial._restore_point
+            latest = trial.restore_point
             is_saved = (latest.iteration if latest else 0) == len(trial.history) // every * every
             _require(is_saved, NOTHING_LOST, f"trial {trial.id} lacks its last checkpoint")
     _require(max(len(trial.history) for trial in trials) == steps, NOTHING_LOST, "no trial ran to the end")
-    kept = {f"{folder_of(user.run, t._number)}/{name}" for t in trials for name in t._checkpoints.kept}
+    kept = {f"{folder_of(user.run, t.number)}/{name}" for t in trials for name in t.checkpoints.kept}
     limit = ledger.retention.num_to_keep_in_all or 2 * len(trials)
     _require(len(kept) <= limit, ALL_ENDS, f"{sorted(kept)} are kept")
     return kept
@@ -67,7 +68,7 @@ def _check_sweep(user, records):
 def _check_training(user, records):
     ledger, steps = ElasticLedger(user.run, user.settings), user.function.steps
     for record in records:
-        ledger.apply(record)
+        ledger.apply(RECORDS.decode(record))
     _require(ledger.outcome == "finished", ALL_ENDS, f"the training run ended as {ledger.outcome}")
     _check_history(ledger.history)
     is_whole = len(ledger.history) == ledger.checkpoints.latest.iteration == steps

@@ -19,7 +19,7 @@ from actorrt.engines.autoscaling import autoscaler
 from actorrt.gang.control import disk as gang_disk
 from actorrt.head import server
 from actorrt.node.protocol import Ready
-from actorrt.runs import controller, elastic_controller
+from actorrt.runs import controller
 from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.wire import client
 from tests.simulation.engine import Engine
@@ -28,6 +28,7 @@ _INSIDE = (
     "wire.schemas",
     "storage.",
     "runs.",
+    "elastic.",
     "gang.",
     "tune.",
     "head.",
@@ -86,7 +87,7 @@ def installed(world):
         patch.setattr(linux, "local_socket_scope", lambda: "")
         patch.setattr(gang_disk, "ThreadPoolExecutor", lambda *_, **__: None)
         patch.setattr(controller.RunController, "catch_up", catch_up)
-        patch.setattr(elastic_controller, "context", lambda: clock.running.worker.context())
+        patch.setattr(controller, "context", lambda: clock.running.worker.context())
         patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
         patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
         patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))

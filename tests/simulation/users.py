@@ -8,15 +8,15 @@ import actorrt
 from actorrt import tune
 from actorrt.actors.client import session
 from actorrt.actors.client.handle import view_of
+from actorrt.elastic import controller as elastic_controller
+from actorrt.elastic.policies import ElasticPlan
 from actorrt.engines.autoscaling.autoscaler import Autoscaler
 from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import Program
 from actorrt.gang.topology import DistributedConfig
-from actorrt.runs import elastic_controller
-from actorrt.runs.controller import Spec
-from actorrt.runs.elastic import ElasticPlan
-from actorrt.runs.hosting import RESTARTS, on_head_node
+from actorrt.runs.client import RESTARTS, on_head_node
+from actorrt.runs.controller import RunSpec
 from actorrt.train.controller import TrainController
 from actorrt.tune import controller as sweep_controller
 from actorrt.tune.plan import Plan
@@ -120,8 +120,16 @@ class RunUser(User):
 
     async def program(self):
         program = Program("fit", "fit", [], pickle.dumps(self.function), None)
-        settings = {**self.settings, "created_by": new_id()}
-        spec = Spec(self.run, settings, "auto", program, self.details, None, session.current().head_node_id)
+        settings = {**self.settings, "created_by": session.new_id()}
+        spec = RunSpec(
+            self.run,
+            settings,
+            "auto",
+            program,
+            self.details,
+            self.grace_s,
+            node_id=session.current().head_node_id,
+        )
         options = on_head_node(grace_s=self.grace_s, run=self.run, **RESTARTS)
         handle = await options.spawn(self.controller, spec)
         try:
@@ -142,14 +150,16 @@ class RunUser(User):
             except ConnectionResetError:
                 line = None
                 continue
-            records += news.records
+            records += news.rows
             self.world.witness.on_followed(self.run, records)
             if news.finished:
+                if (end := [row for row in records if row[0] == "RunEnded"][-1])[1] != "finished":
+                    raise ActorrtError(end[2])
                 return records
 
 
 class SweepUser(RunUser):
-    run, controller, grace_s = SWEEP, sweep_controller.SweepController, None
+    run, controller, grace_s = SWEEP, sweep_controller.SweepController, 1.0
 
     def __init__(self, world):
         super().__init__(world)
@@ -183,7 +193,7 @@ class SweepUser(RunUser):
             "space": {},
             "parameters": [],
         }
-        self.details = sweep_controller.Details(pickle.dumps(self.plan), None, None, False, [])
+        self.details = sweep_controller.SweepDetails(pickle.dumps(self.plan), None, None, False, [])
 
 
 class TrainingUser(RunUser):
@@ -197,4 +207,4 @@ class TrainingUser(RunUser):
         distributed = DistributedConfig(grace_s=0.5, strategy=rng.choice(["PACK", "SPREAD"]))
         plan = ElasticPlan(distributed=distributed, least=least, most=most, groups=groups, max_failures=-1)
         self.settings = {"checkpoints": {"num_to_keep": rng.choice([1, 2])}}
-        self.details = elastic_controller.Details(plan, [{"CPU": 1.0}] * (most * groups), b"")
+        self.details = elastic_controller.ElasticDetails(plan, [{"CPU": 1.0}] * (most * groups), b"")

@@ -204,7 +204,8 @@ def test_a_script_shows_its_progress_and_its_ranks_output(tmp_path):
     """
     ran = run_script(tmp_path, source)
     assert "hello from 1" in ran.stdout and ran.stdout.endswith("0.5\n")
-    assert "Generation 0 starts with 2 rank(s) on 1 node(s).\nFinished. Iteration 1: loss=0.5" in ran.stderr
+    assert "Generation 0 starts with 2 rank(s) on 1 node(s).\nFinished at iteration 1" in ran.stderr
+    assert "0 restart(s): loss=0.5" in ran.stderr
     assert (tmp_path / "runs/r/groups/0/rank-1.log").read_text() == "hello from 1\n"
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import actorrt
 from actorrt import tune
+from actorrt.tune.trial import state_of
 from tests.support import until
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -124,7 +125,7 @@ async def test_a_killed_controller_comes_back_and_callbacks_see_each_result_once
     running = asyncio.create_task(tune.run(gated, {"gate": str(tmp_path / "gate")}, num_samples=2, **where))
     await until(lambda: held_at_the_gate(tmp_path / "run", 2))
     os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
-    await until(lambda: all(trial._generation == 1 for trial in tune.load(tmp_path / "run")))
+    await until(lambda: all(state_of(trial).generation == 1 for trial in tune.load(tmp_path / "run")))
     (tmp_path / "gate").touch()
     results = await running
     assert_resumed_at_the_gate(results)
@@ -148,7 +149,7 @@ async def test_an_unreadable_run_says_why(tmp_path):
     with pytest.raises(tune.TuneError, match="no sweep in"):
         tune.load(tmp_path / "absent")
     [segment] = (results.path / "journal").glob("*.seg")
-    segment.write_bytes(segment.read_bytes().replace(b"attempt", b"attempT", 1))
+    segment.write_bytes(segment.read_bytes().replace(b"TrialQueued", b"TrialQueueD", 1))
     with pytest.raises(tune.TuneError, match=f"{segment.name} is damaged at byte"):
         tune.load(results.path)
     (results.path / "run.json").write_text('{"format_version": 99, "kind": "sweep", "settings": {}}')

@@ -272,8 +272,8 @@ async def test_a_sweep_that_waits_for_resources_says_so(capfd, monkeypatch):
     class Hog:
         pass
 
-    monkeypatch.setattr("actorrt.tune.progress._LINE_INTERVAL_S", 0)
-    monkeypatch.setattr("actorrt.tune.progress._WAITING_NOTICE_S", 0)
+    monkeypatch.setattr("actorrt.display.progress._PlainLines.interval_s", 0)
+    monkeypatch.setattr("actorrt.display.progress._WAITING_NOTICE_S", 0)
     hog = await actorrt.options(resources={"a": 2}).spawn(Hog)
     sweep = asyncio.create_task(tune.run(count_up, {"epochs": 1}, resources={"a": 1}))
     await until(lambda: re.search(r"waiting for .*\ba\b.* to be free", capfd.readouterr().err))

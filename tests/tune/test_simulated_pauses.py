@@ -8,10 +8,13 @@ import pytest
 from actorrt import tune
 from actorrt.gang.control import commands
 from actorrt.gang.messages import NO_WAIT, SAVE, STOP, WAIT_FOR_DECISION, Failure, Report
-from actorrt.tune.core import Plan, SweepCore
-from actorrt.tune.ledger import Ledger
+from actorrt.runs.records import RECORDS
+from actorrt.tune.core import SweepCore
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.plan import Plan
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
+from actorrt.wire.codec import encode
 
 SCHEDULERS = {
     "promote": lambda: tune.ASHA(max_t=9, reduction_factor=3, promote=True),
@@ -31,14 +34,14 @@ class World:
         self.restart()
 
     def ledger(self):
-        ledger = Ledger("/run", self.settings)
+        ledger = SweepLedger("/run", self.settings)
         for record in map(msgpack.unpackb, self.journal):
             if (
-                record[0] == "exploit"
+                record[0] == "TrialExploited"
             ):  # The checkpoint is one that the donor's present line made or began from.
                 donor = ledger.trials[record[2]]
                 assert donor.history[record[5] - 1] == record[6]
-            ledger.apply(record)
+            ledger.apply(RECORDS.decode(record))
         return ledger
 
     def restart(self):
@@ -51,14 +54,14 @@ class World:
             saves_on_request=self.on_request,
         )
         self.ranks, self.commits = {}, {}
-        self.core = SweepCore(plan, Ledger("/run", self.settings))
-        self.core.replay(map(msgpack.unpackb, self.journal))
+        self.core = SweepCore(plan, SweepLedger("/run", self.settings), float)
+        self.core.replay(map(RECORDS.decode, map(msgpack.unpackb, self.journal)))
         self.core.start()
         self.flush()
 
     def flush(self):
         records, todo = self.core.outbox.take()
-        self.journal += map(msgpack.packb, records)
+        self.journal += map(msgpack.packb, map(encode, records))
         for command in todo:
             match command:
                 case commands.StartRanks(key, generation, _, restore, ruling):
@@ -130,17 +133,17 @@ def test_every_trial_ends_whole_and_only_the_kept_checkpoints_remain(scheduler, 
         for count in range(5000):
             if not world.core.is_finished():
                 world.step(fault_rate=0.05 if count < 400 else 0)
-        trials = world.ledger().trials
+        trials = world.ledger().states
         assert [trial.status for trial in trials] == ["TERMINATED"] * 12
         for trial in trials:
             assert [result["steps"] for result in trial.history] == list(range(1, len(trial.history) + 1))
             assert 1 <= len(trial.history) <= 9
         assert max(len(trial.history) for trial in trials) == 9
-        assert world.disk.keys() == {(t._number, name) for t in trials for name in t._checkpoints.kept}
+        assert world.disk.keys() == {(t.number, name) for t in trials for name in t.checkpoints.kept}
         assert 1 <= len(world.disk) <= 3
         kinds |= {msgpack.unpackb(record)[0] for record in world.journal}
-    assert {"paused", "interrupted", "retry"} < kinds
-    assert ("exploit" in kinds) == (scheduler == "pbt")
+    assert {"TrialPaused", "TrialInterrupted", "TrialRetried"} < kinds
+    assert ("TrialExploited" in kinds) == (scheduler == "pbt")
 
 
 def test_a_restart_finishes_the_deletion_of_a_trials_last_checkpoint():

@@ -11,9 +11,12 @@ from actorrt import tune
 from actorrt.gang.control import commands
 from actorrt.gang.messages import NO_WAIT, STOP, WAIT_FOR_DECISION, Failure, Report
 from actorrt.gang.topology import DistributedConfig
-from actorrt.tune.core import Plan, SweepCore
-from actorrt.tune.ledger import Ledger
+from actorrt.runs.records import RECORDS
+from actorrt.tune.core import SweepCore
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.plan import Plan
 from actorrt.tune.search.space import Space
+from actorrt.wire.codec import encode
 
 SETTINGS = {
     "seed": 3,
@@ -44,10 +47,11 @@ class Simulation:
         self.disk = set()
         self.restart_controller()
 
-    def restart_controller(self):
+    def restart_controller(self, *, is_new_call=False):
+        self.journal += [msgpack.packb(["Opened", "call", 0.0])] * is_new_call
         self.ranks, self.commits = {}, {}
-        self.core = SweepCore(self.make_plan(), Ledger("/run", SETTINGS))
-        self.core.replay(self.records())
+        self.core = SweepCore(self.make_plan(), SweepLedger("/run", SETTINGS), float)
+        self.core.replay(map(RECORDS.decode, self.records()))
         self.core.start()
         self.flush()
 
@@ -55,14 +59,14 @@ class Simulation:
         return [msgpack.unpackb(record) for record in self.journal]
 
     def trials(self):
-        ledger = Ledger("/run", SETTINGS)
+        ledger = SweepLedger("/run", SETTINGS)
         for record in self.records():
-            ledger.apply(record)
-        return ledger.trials
+            ledger.apply(RECORDS.decode(record))
+        return ledger.states
 
     def flush(self):
         records, todo = self.core.outbox.take()
-        self.journal += map(msgpack.packb, records)
+        self.journal += map(msgpack.packb, map(encode, records))
         for command in todo:
             match command:
                 case commands.StartRanks(key, generation, world_size, restore, next_decision, _):
@@ -149,17 +153,17 @@ def test_a_sweep_survives_dying_ranks_and_controllers(seed):
         assert [result["epoch"] for result in trial.history] == counted
         assert [result["training_iteration"] for result in trial.history] == counted
         assert len(trial.history) in (1, 3, 9)
-        assert len(trial._checkpoints.kept) <= 2
-        latest = trial._checkpoints.latest
+        assert len(trial.checkpoints.kept) <= 2
+        latest = trial.checkpoints.latest
         assert (latest.iteration if latest else 0) == len(trial.history) // 2 * 2
     assert len(min(trials, key=lambda trial: trial.config["x"]).history) == 9
-    assert simulation.disk == {(t._number, name) for t in trials for name in t._checkpoints.kept}
+    assert simulation.disk == {(t.number, name) for t in trials for name in t.checkpoints.kept}
     ended = set()
     for kind, number, *fields in simulation.records():
         assert number not in ended
-        if kind == "terminated":
+        if kind == "TrialTerminated":
             ended.add(number)
-        elif kind == "stop":
+        elif kind == "StopDecided":
             assert len(trials[number].history) == fields[0]
 
 
@@ -179,8 +183,8 @@ def test_crashes_spend_max_failures_and_the_loss_of_a_controller_does_not():
         simulation.restart_controller()
         simulation.advance(0, 0, crash=True)
         simulation.flush()
-    kinds = [record[0] for record in simulation.records() if record[0] in ("retry", "error")]
-    assert kinds == ["retry", "retry", "error"] and simulation.core.is_finished()
+    kinds = [record[0] for record in simulation.records() if record[0] in ("TrialRetried", "TrialFailed")]
+    assert kinds == ["TrialRetried", "TrialRetried", "TrialFailed"] and simulation.core.is_finished()
 
 
 def test_trials_are_made_lazily_and_within_max_concurrent():
@@ -195,10 +199,12 @@ def test_trials_are_made_lazily_and_within_max_concurrent():
 def test_a_spent_time_budget_ends_running_trials_and_leaves_the_rest_to_a_resume():
     simulation = Simulation(0, num_samples=6)
     simulation.step()
-    simulation.core.on_time_budget_spent()
+    simulation.core.on_time_budget_spent(1.0)
     simulation.flush()
     assert sorted(trial.status for trial in simulation.finish()) == ["PENDING"] * 4 + ["TERMINATED"]
     simulation.restart_controller()
+    assert simulation.core.is_finished()
+    simulation.restart_controller(is_new_call=True)
     assert [trial.status for trial in simulation.finish()] == ["TERMINATED"] * 6
 
 
@@ -237,7 +243,7 @@ def test_a_trial_that_repeats_results_up_to_its_recorded_stop_is_not_stopped_ear
             return tune.Decision.STOP if self.has_stopped else tune.Decision.CONTINUE
 
     simulation = Simulation(0, scheduler=StopsOnceAndThenAlways)
-    while not any(record[0] == "stop" for record in simulation.records()):
+    while not any(record[0] == "StopDecided" for record in simulation.records()):
         simulation.step()
     simulation.restart_controller()  # The checkpoint of that iteration was not yet committed.
     assert [len(trial.history) for trial in simulation.finish()] == [2]

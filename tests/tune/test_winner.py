@@ -5,8 +5,8 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from actorrt.dashboard.library import open_view
-from actorrt.tune.agenda import Agenda
+from actorrt.catalog.reader import read_run
+from actorrt.tune.point_queue import PointQueue
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -37,8 +37,8 @@ async def test_every_reader_ranks_by_the_last_value_of_the_metric(tmp_path, caps
     html = results._repr_html_()
     assert html.index(">00001<") < html.index(">00000<") < html.index(">00002<")
     assert list(results.plot().axes[1].lines[0].get_ydata()) == [2, 1, 3]
-    view = open_view(str(results.path))
-    assert view.summary()["best"]["value"] == 1
+    view = read_run(str(results.path)).summary
+    assert view.overview()["best"]["value"] == 1
     assert [row["metrics"]["val/loss"] for row in view.leaders(3)] == [1, 2, 3]
     # The user's metrics keep their names, and the clocks still work.
     assert (
@@ -133,7 +133,7 @@ async def test_points_that_are_added_to_a_finished_sweep_are_run_once(searcher):
 
 
 def test_the_points_of_a_run_that_did_not_record_them_are_not_repeated():
-    agenda = Agenda([({"x": 0.25}, 2), ({"x": 0.5}, 2)])
+    agenda = PointQueue([({"x": 0.25}, 2), ({"x": 0.5}, 2)])
     for x, grid in [(0.5, 0), (0.5, 1), (0.25, 0)]:
         agenda.on_trial_added({"x": x, "grid": grid})
     assert agenda.upcoming() == (1, {"x": 0.25})

@@ -20,12 +20,15 @@ export const statusWords = (run) =>
 export const trialLink = (id, text = id) =>
   h("a", { href: route.withChanges({ trial: id }), onclick: (event) => (event.currentTarget.href = route.withChanges({ trial: id })) }, text);
 
-export function showHeading(element, { name, kind, state, path, waiting, failed_because: why }) {
-  show(element, [name, state, waiting, why], () => [
+const resumeAdvice = (kind) => (["job", "roles"].includes(kind) ? "" : " Start it again with the same name and storage to resume it.");
+
+export function showHeading(element, { name, kind, state, path, waiting, reason }) {
+  show(element, [name, state, waiting, reason], () => [
     h("div", { class: "row" }, h("h1", null, name), pill(state), quiet(kind, " · ", h("span", { class: "mono" }, path))),
     waiting && notice("warn", waiting),
-    why && notice("bad", why),
-    state === "interrupted" && notice("warn", "This run has stopped before its end. Start it again with the same name and storage to resume it."),
+    state === "failed" && notice("bad", reason),
+    state === "finished" && quiet(reason),
+    ["interrupted", "cancelled"].includes(state) && notice("warn", `This run has stopped before its end. ${reason}${resumeAdvice(kind)}`),
   ]);
 }
 

@@ -20,7 +20,7 @@ from actorrt.engines.autoscaling.node_types import ScalingSettings
 from actorrt.engines.base import Engine, engine_class
 from actorrt.errors import ActorrtError
 from actorrt.resources import gpus
-from actorrt.runs.hosting import on_head_node
+from actorrt.runs.client import on_head_node
 from actorrt.wire import messages as m
 from actorrt.wire.schemas import AUTOSCALER_NAME as NAME
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal, overload
 
 from actorrt.actors.client.nodes import nodes
+from actorrt.elastic.policies import ElasticPlan
 from actorrt.engines.base import EngineError
 from actorrt.engines.spark import shares, spark_api
 from actorrt.engines.spark.barrier_task import ExecutorConfig, ResultChunk, executor_resource
@@ -17,7 +18,6 @@ from actorrt.engines.spark.spark_cluster import TIMEOUT_S, SparkCluster
 from actorrt.gang.program import pack_program
 from actorrt.gang.topology import SERVICE_ROLES, DistributedConfig
 from actorrt.runs.arguments import choose_path, whole_number
-from actorrt.runs.elastic import ElasticPlan
 from actorrt.train.arguments import checked_function
 from actorrt.train.roles import Roles, Task, call_in_role, gpu_count, run_tasks, tasks_of
 

@@ -137,13 +137,13 @@ Command = (
 class Outbox:
     """A core's output. The shell journals the records as one batch, and only then runs the commands."""
 
-    records: list[list[Any]] = field(default_factory=list)
+    records: list[tuple[Any, ...]] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
 
     def reply(self, ticket: int, value: Any = None) -> None:
         self.commands.append(Reply(ticket, value))
 
-    def take(self) -> tuple[list[list[Any]], list[Command]]:
+    def take(self) -> tuple[list[tuple[Any, ...]], list[Command]]:
         taken = self.records, self.commands
         self.records, self.commands = [], []
         return taken

@@ -36,6 +36,7 @@ from actorrt.storage.checkpoint import checkpoint_store
 from actorrt.storage.faults import FULL_DISK
 from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
+from actorrt.wire.codec import encode
 from actorrt.wire.memory import no_memory
 
 logger = logging.getLogger("actorrt")
@@ -56,7 +57,7 @@ class Host(Protocol):
 
     def prepare_launch(self, key: int) -> Launch: ...
 
-    def on_flushed(self, records: list[list[Any]]) -> None:
+    def on_flushed(self, rows: list[list[Any]]) -> None:
         """These records, which may be none, are in the journal and their commands have begun."""
 
     def on_halted(self, error: Exception) -> None:
@@ -70,6 +71,7 @@ class GangDriver:
         self._journal = journal
         self._reservations: dict[int, Reservation] = {}
         self.on_refresh_slots: Callable[[], None] = lambda: None
+        self.on_refusal: Callable[[], object] = lambda: None  # Before the core hears of one.
         self.on_notice: Callable[[str], None] = partial(logger.warning, "%s")
         self._session = session.current()
         self._loop = asyncio.get_running_loop()
@@ -174,7 +176,7 @@ class GangDriver:
             return
         records, todo = self._core.outbox.take()
         try:
-            self._journal.append(records)
+            self._journal.append(rows := list(map(encode, records)))
             if records:
                 self._disk.sync_soon()
             self._recover_inherited(todo)
@@ -183,7 +185,7 @@ class GangDriver:
         except Exception as error:
             self._halt(error)
         else:
-            self._host.on_flushed(records)
+            self._host.on_flushed(rows)
 
     async def finish(self) -> None:
         """Take no more events, and return once the journal is durable and no file is being changed."""
@@ -351,8 +353,11 @@ class GangDriver:
             answer.cancel()
         if isinstance(error, Unschedulable) and ranks.has_started:
             self.send(self._core.on_rank_ended, key, rank, NODE_LOST)
+        elif isinstance(error, Unschedulable):
+            self.on_refusal()
+            self.send(self._core.on_rank_ended, key, rank, _as_failure(error)._replace(blameless=True))
         # A rank returns the user's errors. What it raises would fail every other gang too, so the run stops.
-        elif isinstance(error, Unschedulable | ObjectLost | OSError) or (error and self._session.failure):
+        elif isinstance(error, ObjectLost | OSError) or (error and self._session.failure):
             self._halt(error if isinstance(error, Exception) else ActorrtError("The cluster has ended."))
         elif error is not None:
             is_success = ranks.launch.starter and isinstance(error, ActorDied) and error.exit_code == 0

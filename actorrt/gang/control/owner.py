@@ -21,16 +21,8 @@ class GangOwner(ABC):
 
     def __init__(self) -> None:
         self.outbox = Outbox()
-        self.verdict: Exception | None = None  # Why the run gave up, if its caller is to raise that.
         self._gangs: dict[int, Gang] = {}
         self.stalls = StallWatch(self._gangs, self.outbox)
-
-    @abstractmethod
-    def is_finished(self) -> bool: ...
-
-    @abstractmethod
-    def interrupt(self) -> None:
-        """The shell is about to exit, and the ranks with it."""
 
     @abstractmethod
     def on_placed(self, key: int, generation: int) -> None: ...

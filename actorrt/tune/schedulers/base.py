@@ -57,6 +57,12 @@ class ControllerView(Protocol):
 
     def get_trials(self) -> Sequence[Trial]: ...
 
+    def is_stopping(self, trial: Trial) -> bool:
+        """Whether it has been told to stop."""
+
+    def is_pausing(self, trial: Trial) -> bool:
+        """Whether it has been told to pause, and has yet to save."""
+
     def stop_trial(self, trial: Trial) -> None:
         """End a paused or running trial as TERMINATED."""
 
@@ -92,7 +98,7 @@ class FIFOScheduler:
         """The trial now goes on from the donor's checkpoint."""
 
     def on_trial_end(self, controller: ControllerView, trial: Trial) -> None:
-        """The trial has become TERMINATED or ERROR. One that failed may be retried and report again."""
+        """The trial has ended or been cancelled. Unless it is TERMINATED, it may report again later."""
 
     def choose_trial_to_run(self, controller: ControllerView) -> Trial | None:
         """A paused trial to resume, or None for a new one if any remain. It must change no state."""

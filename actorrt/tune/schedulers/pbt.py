@@ -83,8 +83,8 @@ class PopulationBasedTraining(TimedScheduler):
         first = rng.randrange(share)
         for offset in range(share):
             donor = self._ranked[self._ranking[(first + offset) % share][1]][1]
-            # Skip a stopped donor. Judge the rest by their checkpoints, which may be older than their ranks.
-            if donor._stop is None and (checkpoint := donor.checkpoint):
+            # A donor that has been stopped has nothing left to run, and one's checkpoint may lag its rank.
+            if not controller.is_stopping(donor) and (checkpoint := donor.checkpoint):
                 cost = measured_cost(controller, dict(checkpoint.metrics or {}))
                 if (self._ranked[donor.id][0] if cost is None else cost) < standing[0]:
                     return donor

@@ -101,7 +101,7 @@ class ResourceChangingScheduler(TimedScheduler):
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
         self._due_at[trial.id] = next_multiple(time, self.interval)
-        wanted = None if trial._pause else self._allocate(controller, trial, result)
+        wanted = None if controller.is_pausing(trial) else self._allocate(controller, trial, result)
         if wanted is None or trial_bundles(None, None, wanted) == trial.resources:
             return Decision.CONTINUE
         trial.update_resources(wanted)

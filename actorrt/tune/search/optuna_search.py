@@ -13,7 +13,7 @@ from actorrt.storage.metrics import Mode, find_metric
 from actorrt.tune.search.points import Points
 from actorrt.tune.search.searchers import Searcher, trial_seed
 from actorrt.tune.search.space import Draws, Pick, Space
-from actorrt.tune.trial import Trial, TrialStatus
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -91,25 +91,25 @@ class OptunaSearch(Searcher):
         position = number if position is None else position
         return self._study.ask(points[position] if position < len(points) else {})
 
-    def _on_trial_added(self, trial: Trial, draws: Draws) -> None:
-        if trial._is_of_another_space:  # Its draws mean other values now.
+    def _on_trial_added(self, trial: TrialState, draws: Draws) -> None:
+        if trial.is_of_another_space:  # Its draws mean other values now.
             return
         if not self._has_asked:  # In a replay, asking again brings the sampler to the state that it had.
-            self._space.draw(self._study.ask(draws), trial_seed(self._seed, trial._number))
+            self._space.draw(self._study.ask(draws), trial_seed(self._seed, trial.number))
         self._has_asked = False
         self._study.assign(trial.id)
 
-    def _on_trial_result(self, trial: Trial, result: dict[str, Any]) -> None:
+    def _on_trial_result(self, trial: TrialState, result: dict[str, Any]) -> None:
         value = find_metric(result, self._metric)
         if value is not None:
             self._measured[trial.id] = (result["training_iteration"], value)
 
-    def _on_trial_end(self, trial: Trial) -> None:
+    def _on_trial_end(self, trial: TrialState) -> None:
         if trial.status is TrialStatus.ERROR:  # A retry may end with no further result, so the last is kept.
             self._study.tell_failed(trial.id)
             return
         iteration, value = self._measured.pop(trial.id, (0, None))
         if isinstance(value, int | float):
-            self._study.tell(trial.id, value, iteration, cut_short=trial._cut_short)
+            self._study.tell(trial.id, value, iteration, cut_short=trial.is_cut_short)
         else:
             self._study.tell_failed(trial.id)

@@ -10,7 +10,7 @@ from actorrt.storage.metrics import Mode
 from actorrt.tune.search.domains import Domain
 from actorrt.tune.search.points import Points
 from actorrt.tune.search.space import Draws, GivenDraws, Pick, Space
-from actorrt.tune.trial import Trial
+from actorrt.tune.trial_state import TrialState
 
 
 def trial_seed(seed: int, number: int) -> str:
@@ -47,13 +47,13 @@ class Searcher(ABC):
         """Called once, in the controller, before any hook."""
         return
 
-    def _on_trial_added(self, trial: Trial, draws: Draws) -> None:
+    def _on_trial_added(self, trial: TrialState, draws: Draws) -> None:
         return None
 
-    def _on_trial_result(self, trial: Trial, result: dict[str, Any]) -> None:
+    def _on_trial_result(self, trial: TrialState, result: dict[str, Any]) -> None:
         return None
 
-    def _on_trial_end(self, trial: Trial) -> None:
+    def _on_trial_end(self, trial: TrialState) -> None:
         return None
 
 

@@ -16,7 +16,7 @@ CONTINUE, PAUSE, STOP = tune.Decision.CONTINUE, tune.Decision.PAUSE, tune.Decisi
 
 
 class FakeTrial:
-    _stop = _pause = checkpoint = None
+    checkpoint = None
 
     def __init__(self, number, config):
         self.id, self.number, self.config = f"{number:05d}", number, config
@@ -38,6 +38,7 @@ class FakeController:
         self.trials, self.running, self.paused_trials, self.to_stop = [], [], [], []
         self.exploits, self.resumed = [], []
         self.stop_trial = self.to_stop.append
+        self.is_stopping = self.is_pausing = lambda trial: False
 
     @property
     def has_more_trials(self):

@@ -93,13 +93,13 @@ class Search:
         number = sum(call[0] == "_on_trial_added" for call in self.journal)
         config, draws = self.space.draw(self.searcher._suggest(self.space, 7, number), trial_seed(7, number))
         assert self.space.rebuild(draws, trial_seed(7, number)) == config
-        trial = SimpleNamespace(id=str(number), _number=number, config=config, _is_of_another_space=False)
+        trial = SimpleNamespace(id=str(number), number=number, config=config, is_of_another_space=False)
         self.call("_on_trial_added", trial, draws)
         return trial
 
     def tell(self, trial, value, status=tune.TrialStatus.TERMINATED, cut_short=False):
         self.call("_on_trial_result", trial, {"m": value, "training_iteration": 2})
-        self.call("_on_trial_end", SimpleNamespace(id=trial.id, status=status, _cut_short=cut_short))
+        self.call("_on_trial_end", SimpleNamespace(id=trial.id, status=status, is_cut_short=cut_short))
 
     def optimise(self, objective, count):
         """Two trials at a time, which end in the opposite order."""

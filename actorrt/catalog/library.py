@@ -1,0 +1,87 @@
+"""The runs under one storage. Readers of those in use are kept, and only overviews of the rest."""
+
+import math
+import os
+import time
+from collections import OrderedDict
+from typing import Any
+
+from actorrt.catalog.reader import RunReader, read_run
+from actorrt.errors import ActorrtError
+from actorrt.runs.plain_json import name_meant
+from actorrt.runs.summary import NotFound
+from actorrt.storage.files import is_url
+from actorrt.storage.run_folder import journal_path, names_in, read_description, run_path
+
+_IDLE_READERS_KEPT = 4
+_REMOTE_LOOK_S = 30.0
+_NAME_BYTES_MAX = 255
+
+
+class Library:
+    """It is for one thread."""
+
+    def __init__(self, storage: str) -> None:
+        """`storage` may also be the folder of one run, which is then the only one."""
+        parent, _, name = storage.rpartition("/")
+        self._only = name if read_description(storage) else None
+        self.storage = (parent or "/") if self._only else storage
+        self._readers: OrderedDict[str, RunReader] = OrderedDict()
+        self._overviews: dict[str, tuple[object, dict[str, Any] | None]] = {}
+
+    def reader(self, name: str) -> RunReader:
+        name = name_meant(name, lambda: names_in(self.storage))
+        try:
+            run = run_path(self.storage, name)
+        except ValueError:
+            run = None
+        if run is None or len(os.fsencode(name)) > _NAME_BYTES_MAX or self._only not in (None, name):
+            raise NotFound(f"There is no run named {name!r} in {self.storage}.")
+        # One that fails halfway through its records is not put back.
+        reader = self._readers[name] = read_run(run, self._readers.pop(name, None))
+        idle = [name for name, kept in self._readers.items() if not kept.summary.is_live]
+        for unused in idle[:-_IDLE_READERS_KEPT]:
+            del self._readers[unused]
+        return reader
+
+    def overviews(self, patience_s: float = math.inf) -> tuple[list[dict[str, Any]], int]:
+        """The latest first, and how many folders there was no time to read. The next call goes on."""
+        names = [self._only] if self._only else names_in(self.storage)
+        stamps = {name: self._stamp(name) for name in names}
+        self._overviews = {name: known for name, known in self._overviews.items() if name in stamps}
+        deadline_s = time.monotonic() + patience_s
+        for name in sorted(
+            stamps, key=lambda name: (name not in self._overviews, stamps[name]), reverse=True
+        ):
+            stamp, overview = self._overviews.get(name, (None, None))
+            if stamp != stamps[name] or (overview and overview["state"] == "running"):
+                self._overviews[name] = (stamps[name], self._read_overview(name))
+                if time.monotonic() > deadline_s:
+                    break
+        found = [overview for _, overview in self._overviews.values() if overview]
+        found.sort(key=lambda run: (run["state"] != "running", -(run["updated"] or 0), run["name"]))
+        return found, len(stamps) - len(self._overviews)
+
+    def _read_overview(self, name: str) -> dict[str, Any] | None:
+        is_kept = name in self._readers or len(self._readers) < _IDLE_READERS_KEPT
+        try:
+            reader = self.reader(name)
+        except NotFound:
+            return None
+        except (ActorrtError, OSError) as error:
+            unknown = dict.fromkeys(("kind", "reason", "started", "updated"))
+            path = os.path.join(self.storage, name)
+            return {"name": name, "path": path, **unknown, "state": "unreadable", "problem": str(error)}
+        if not (reader.summary.is_live or is_kept):
+            del self._readers[name]
+        return reader.overview()
+
+    def _stamp(self, name: str) -> tuple[float, ...]:
+        """It changes when a run is made or resumed."""
+        if is_url(self.storage):
+            return (time.monotonic() // _REMOTE_LOOK_S,)
+        run = os.path.join(self.storage, name)
+        try:
+            return tuple(os.stat(folder).st_mtime_ns for folder in (journal_path(run), run))
+        except OSError:
+            return ()

@@ -1,0 +1,341 @@
+"""A run of replica groups as a synchronous state machine: slots and events in, records and commands out.
+
+Each group is a gang, keyed by its number. All are in one placement group, whose bundles this core assigns to
+ranks as its policies advise.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from actorrt.elastic import records as r
+from actorrt.elastic.ledger import ElasticLedger
+from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsView, RestartAll, ScalingPolicy
+from actorrt.elastic.quorum import AverageCall, Quorum
+from actorrt.errors import Unschedulable
+from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSlots
+from actorrt.gang.control.core import Gang
+from actorrt.gang.control.distributed_gang import DistributedGang
+from actorrt.gang.control.rounds import Round
+from actorrt.gang.messages import NEVER, PREEMPTED, WAIT_FOR_DISK, Failure, Report
+from actorrt.gang.topology import Slot, in_rank_order
+from actorrt.runs.core import RestartBudget, RunCore
+from actorrt.runs.inputs.parts import Fingerprint
+from actorrt.runs.records import Begun, InputsTaken, Reported, failure_fields
+
+SLOWEST_RECORD_S = 5.0
+
+RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
+
+
+class ElasticCore(RunCore):
+    ledger: ElasticLedger
+    _gangs: dict[int, DistributedGang]  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        plan: ElasticPlan,
+        ledger: ElasticLedger,
+        clock: Callable[[], float],
+        scaling: ScalingPolicy | None = None,
+        failures: FailurePolicy | None = None,
+    ) -> None:
+        super().__init__(ledger, clock)
+        self.leaving: set[str] = set()  # Nodes whose ranks have been signalled there.
+        self._plan = plan
+        self._scaling = scaling or ScalingPolicy(plan)
+        self._failures = failures or FailurePolicy(RestartBudget(plan.max_failures))
+        self._quorum = Quorum(self.outbox, plan.least_groups)
+        self._slots: Sequence[Slot] = ()
+        self._are_slots_current = self._has_had_slots = self._is_restarting_all = False
+        self._shortage: str | None = None
+        self._last_failure: Failure | None = None
+        self._slowest_due_s: dict[int, float] = {}  # By group.
+
+    @property
+    def has_warned_ranks(self) -> bool:
+        return any(gang.is_warned for gang in self._gangs.values())
+
+    def take_inputs(self, inputs: Fingerprint, changes: list[str]) -> None:
+        self._record(InputsTaken(inputs, changes))
+
+    def start(self, config: bytes | None) -> None:
+        """With a `config` this is a new call. The ranks of an earlier controller died with it."""
+        for group, attempt in self.ledger.latest.items():
+            if attempt.ending is None:
+                self._record(r.GroupEnded(group, "interrupted", self._clock(), None))
+            self._delete_leftovers(group)
+        if config is not None:
+            self._record(Begun(config, self._clock(), self._plan.groups))
+        self._has_had_slots = config is None
+        self._tidy()
+        self._go_on()
+
+    # Events
+
+    def on_all_slots(self, slots: Sequence[Slot], shortage: str | None) -> None:
+        if shortage and not self._has_had_slots and self.ledger.end is None:
+            raise Unschedulable(shortage)
+        if shortage and not self._shortage:
+            self._record(r.NodesAwaited(shortage, self._clock()))
+        self._slots, self._shortage, self._are_slots_current = slots, shortage, True
+        for gang in self._gangs.values():
+            gang.on_slots(slots)
+        if self._is_handing_over():
+            self._warn_all()
+        self._go_on()
+
+    def on_node_joined(self, generation: int, failures: int) -> None:
+        """The node saw group 0 get this far, perhaps under an earlier head."""
+        if failures > self.ledger.failures or generation > self.ledger.last_generation(0):
+            self._record(r.AttemptsCarriedOver(0, generation, failures))
+        self._go_on()
+
+    def on_node_leaving(self, node_id: str) -> None:
+        """Its ranks are signalled there. Their peers go on until then, as all may save together."""
+        self.leaving.add(node_id)
+        for gang in self._gangs.values():
+            if any(slot.node_id == node_id for slot in gang.slots):
+                gang.give_notice()
+                self._end_once_left(gang)
+
+    def on_placed(self, key: int, generation: int) -> None:
+        """Its ranks had their slots already."""
+
+    def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
+        if (gang := self._distributed(key, generation)) and not gang.stopping:
+            gang.lags.on_report(rank, now_s)
+        super().on_report(key, generation, rank, report, now_s)
+
+    def on_alarm(self, key: int) -> None:
+        self._gangs[key].kill()
+
+    def on_commit_ended(self, key: int, failure: Failure | None) -> None:
+        if checkpoint := self._gangs[key].on_commit_ended(failure):
+            latest = self.ledger.checkpoints.latest
+            if latest and latest.iteration >= checkpoint.iteration:  # Another group was quicker.
+                self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
+            else:
+                self._record(r.GroupSaved(key, *checkpoint[:3], self._clock()))
+                self._tidy(after_commit=True)
+                self._resize(has_just_saved=True)
+        self._settle(key)
+
+    def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
+        gang = self._gangs[key]
+        if self._failures.counts_exit_status and failure is not None and not failure.blameless:
+            gang.on_exit_failed(rank, failure)
+        gang.on_rank_ended(rank, failure)
+        self._end_once_left(gang)
+        self._settle(key)
+
+    def on_tick(self) -> None:
+        self._quorum.on_tick(self._plan.distributed.progress_timeout_s)
+        for key, gang in self._gangs.items():
+            gang.on_tick(self._quorum.waiting_ranks(key), self._quorum.awaits(key))
+        if give_up := self._scaling.on_tick(view := self._view()):
+            self._give_up(give_up)
+        if view.waiting:
+            self._go_on()
+
+    def _compared_metrics(self, key: int) -> Sequence[str]:
+        metric = self.ledger.checkpoints.config.metric
+        return () if metric is None else (metric,)
+
+    def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
+        result = gang.result_of(closed, now_s)
+        if closed.iteration > self.ledger.iteration:
+            self._record(Reported(gang.key, result))
+        else:
+            self._record(r.RoundRepeated(gang.key, closed.iteration, now_s))
+        if now_s >= self._slowest_due_s[gang.key]:
+            self._slowest_due_s[gang.key] = now_s + SLOWEST_RECORD_S
+            self._record_slowest(self._gangs[gang.key])
+        if (shards := closed.shards) and not self._is_wanted(closed):
+            self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
+            closed = closed._replace(reports=[report._replace(shard=None) for report in closed.reports])
+        gang.decide(closed, result, NEVER)
+
+    def _answer(
+        self, gang: DistributedGang, rank: int, ticket: int, question: list[Any], now_s: float
+    ) -> None:
+        match question:
+            case ["average", *fields]:
+                gang.note_progress(rank)
+                self._quorum.on_call(gang.key, rank, AverageCall(ticket, *fields))
+            case ["outcome", number]:
+                self._quorum.on_outcome_asked(number, ticket)
+            case ["vote", number, error]:
+                if len(groups := self._quorum.on_vote(number, error)) > 1:
+                    for group in self._gangs.keys() & groups:
+                        self._gangs[group].averaged_iteration = self._gangs[group].iteration + 1
+                self.outbox.reply(ticket)
+            case ["value", value]:
+                self.attachments[rank] = value
+                self.outbox.reply(ticket)
+            case _:
+                super()._answer(gang, rank, ticket, question, now_s)
+                if question[0] == "done":
+                    self._end_once_left(gang)
+                    self._update_quorum()
+                elif question[0] == "meet" and gang.has_met:
+                    self._record(r.GroupRunning(gang.key, now_s))
+
+    # Checkpoints
+
+    def _is_wanted(self, closed: Round) -> bool:
+        """The first group to save an iteration supplies its checkpoint."""
+        latest = self.ledger.checkpoints.latest
+        if latest and latest.iteration >= closed.iteration:
+            return False
+        is_first = all(other.saved_iteration < closed.iteration for other in self._gangs.values())
+        return is_first or any(report.wait == WAIT_FOR_DISK for report in closed.reports)
+
+    def _tidy(self, *, after_commit: bool = False) -> None:
+        checkpoints = self.ledger.checkpoints
+        in_use = [gang.restored.name for gang in self._gangs.values() if gang.restored]
+        names = checkpoints.surplus(in_use)
+        if names and (mistake := checkpoints.misspelling(self.ledger.history)):
+            if self.ledger.end is None and after_commit:  # A resumed run may be about to report it.
+                self._give_up(GiveUp(mistake, None))
+        elif names:
+            self.outbox.commands += [DeleteCheckpoints(checkpoints.kept[n].lender or 0, [n]) for n in names]
+            self._record(r.CheckpointsDiscarded(names))
+
+    def _delete_leftovers(self, group: int) -> None:
+        keep = frozenset(name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == group)
+        self.outbox.commands.append(DeleteLeftovers(group, self.ledger.last_generation(group), keep))
+
+    # Starting groups
+
+    def _view(self) -> GroupsView:
+        plan, ledger, gangs = self._plan, self.ledger, self._gangs
+        is_held_back = ledger.end or self._is_restarting_all or self._is_handing_over()
+        groups = () if is_held_back or self._quorum.is_complete else range(plan.groups)
+        waiting = [group for group in groups if group not in gangs and group not in ledger.finished_groups]
+        held = {slot.bundle for gang in gangs.values() for slot in gang.slots}
+        free = [s for s in self._slots if not (s.draining or s.bundle in held or s.node_id in self.leaving)]
+        is_below_minimum = len(gangs) + len(ledger.finished_groups) < plan.least_groups
+        free = in_rank_order(free, plan.distributed)
+        return GroupsView(ledger, gangs, waiting, free, is_below_minimum, self._shortage, self._last_failure)
+
+    def _go_on(self) -> None:
+        self._is_restarting_all &= bool(self._gangs)
+        self._update_quorum()
+        if self._are_slots_current:
+            for group, slots in self._scaling.assign(self._view()).items():
+                self._begin(group, slots)
+            self._resize(has_just_saved=False)
+        self._update_quorum()
+        has_finished = len(self.ledger.finished_groups) >= self._plan.groups or self._quorum.is_complete
+        if has_finished and not self._gangs and self.ledger.outcome not in ("finished", "failed"):
+            self._end("finished", "Its ranks have finished.")
+            for group, attempt in self.ledger.latest.items():
+                if attempt.generation:  # Ranks that were lost may have gone on staging files for a while.
+                    self._delete_leftovers(group)
+        if self.is_finished():
+            self._withdraw_unproven_inputs()
+
+    def _begin(self, group: int, slots: Sequence[Slot]) -> None:
+        restore = self.ledger.checkpoints.latest
+        iteration = restore.iteration if restore else 0
+        if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
+            self._record(r.Rewound(iteration))
+        generation = self.ledger.last_generation(group)
+        gang = self._gangs[group] = DistributedGang(
+            group,
+            self.outbox,
+            self._plan.distributed,
+            world_size=len(slots),
+            retries_left=-1,
+            generation=generation,
+        )
+        gang.start(restore, NEVER, slots)
+        self._has_had_slots = True
+        self._slowest_due_s[group] = self._clock() + SLOWEST_RECORD_S
+        node_ids = [slot.node_id for slot in slots]
+        self._record(r.GroupStarted(group, gang.generation, node_ids, iteration, self._clock()))
+
+    def _resize(self, *, has_just_saved: bool) -> None:
+        if (group := self._scaling.resize(self._view(), has_just_saved=has_just_saved)) is not None:
+            self._gangs[group].fail(RESIZED)
+
+    def _update_quorum(self) -> None:
+        gangs = self._gangs.items()
+        finishing = {key for key, gang in gangs if gang.has_returned} | self.ledger.finished_groups
+        self._quorum.update({key: gang.world_size for key, gang in gangs if gang.is_whole}, finishing)
+
+    # Ending groups
+
+    def _is_handing_over(self) -> bool:
+        """Only while the run has a node that stays."""
+        leaving = self._draining_node_id
+        return bool(leaving) and any(not (slot.draining or slot.node_id == leaving) for slot in self._slots)
+
+    def _warn_all(self) -> None:
+        for gang in self._gangs.values():
+            gang.give_notice() if self._failures.counts_exit_status else gang.warn()
+
+    def _abandon_gangs(self) -> None:
+        for key, gang in self._gangs.items():
+            if self.ledger.latest[key].ending is None:
+                self._record_end(gang, "interrupted", None)
+        self._withdraw_unproven_inputs()
+
+    def _withdraw_unproven_inputs(self) -> None:
+        if self.ledger.has_unproven_inputs:
+            self._record(r.InputsWithdrawn())
+
+    def _end_once_left(self, gang: DistributedGang) -> None:
+        if gang.is_warned and any(slot.node_id in self.leaving for slot in gang.slots):
+            at_work = {gang.slots[rank].node_id for rank in gang.ranks_at_work}
+            if at_work and at_work.isdisjoint(self.leaving):
+                gang.fail(gang.failure or PREEMPTED)
+
+    def _settle(self, key: int) -> None:
+        gang = self._gangs[key]
+        if gang.outcome() is None:
+            self._update_quorum()
+            return
+        del self._gangs[key]
+        ended = self._record_end(gang, self._ending_of(gang), gang.failure)
+        if ended.ending != "finished":
+            self._last_failure, self._are_slots_current = gang.failure, False
+            self.outbox.commands.append(RefreshSlots())
+        if gang.killed or gang.failure:
+            self._delete_leftovers(key)
+        self._tidy()
+        match self._failures.decide(self.ledger, ended, gang.failure):
+            case GiveUp() as give_up:
+                self._give_up(give_up)
+            case RestartAll():
+                self._is_restarting_all = True
+                self._record(r.AllRestarted(self._clock()))
+                self._warn_all()
+        self._go_on()
+
+    def _ending_of(self, gang: DistributedGang) -> r.GroupEnding:
+        if self._is_restarting_all or self.ledger.outcome == "failed" or (self.ledger.end and gang.failure):
+            return "interrupted"
+        if gang.failure is None:
+            return "finished"
+        if gang.failure is RESIZED:
+            return "resized"
+        return "preempted" if gang.is_warned else "lost" if gang.failure.blameless else "failed"
+
+    def _give_up(self, decision: GiveUp) -> None:
+        self._end("failed", *decision)
+        for gang in self._gangs.values():
+            gang.warn() if self._failures.warns_on_giving_up else gang.kill()
+
+    def _record_end(
+        self, gang: DistributedGang, ending: r.GroupEnding, failure: Failure | None
+    ) -> r.GroupEnded:
+        self._record_slowest(gang)
+        if gang.averaged_iteration:
+            self._record(r.GroupAveraged(gang.key, gang.averaged_iteration))
+        self._record(ended := r.GroupEnded(gang.key, ending, self._clock(), failure_fields(failure)))
+        return ended
+
+    def _record_slowest(self, gang: DistributedGang) -> None:
+        if slowest := gang.lags.slowest():
+            self._record(r.SlowestRankSeen(gang.key, *slowest))

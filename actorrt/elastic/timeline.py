@@ -1,0 +1,136 @@
+"""The attempts of a run of replica groups, and how much of their time led to results that still count."""
+
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from actorrt.elastic.records import GroupEnding
+from actorrt.gang.messages import Failure
+
+
+class Slowest(NamedTuple):
+    """The rank whose reports reached the controller latest."""
+
+    rank: int
+    node_id: str
+    lag_s: float  # Behind the first report of a round, on average.
+    share: float  # Of the rounds, those in which it was last.
+
+
+@dataclass
+class Attempt:
+    """One generation of one replica group."""
+
+    group: int
+    generation: int
+    node_ids: list[str]  # By rank.
+    iteration: int  # That of the checkpoint which it started from.
+    started_s: float
+    ended_s: float | None = None
+    ending: GroupEnding | None = None
+    failure: Failure | None = None
+    running_s: float | None = None  # When its ranks had all started and met.
+    first_result_time: float | None = None  # These two count results that were undone later, too.
+    last_result_time: float | None = None
+    useful_s: float = 0.0  # From `running_s`, or else `started_s`, to its last result that still counts.
+    slowest: Slowest | None = None
+
+
+@dataclass
+class Span:
+    """A stretch in which a controller worked on the run."""
+
+    started_s: float
+    seen_s: float  # The time of its last record.
+    finished_s: dict[int, float] = field(default_factory=dict)  # By group, which then needs no more time.
+
+
+class _Rounds:
+    """Those of one attempt that still count."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.averaged_through = 0
+        self._iterations, self._times_s = array("q"), array("d")
+
+    def add(self, iteration: int, time_s: float) -> None:
+        self._iterations.append(iteration)
+        self._times_s.append(time_s)
+        if self.attempt.first_result_time is None:
+            self.attempt.first_result_time = time_s
+        self.attempt.last_result_time = time_s
+        self._update()
+
+    def undo_after(self, iteration: int) -> None:
+        kept = bisect_right(self._iterations, iteration)
+        del self._iterations[kept:], self._times_s[kept:]
+        self._update()
+
+    def _update(self) -> None:
+        attempt = self.attempt
+        since_s = attempt.started_s if attempt.running_s is None else attempt.running_s
+        attempt.useful_s = max(0.0, self._times_s[-1] - since_s) if self._times_s else 0.0
+
+
+class Timeline:
+    """The ledger tells it of each record, and it keeps the attempts' times up to date."""
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._span: Span | None = None  # The last one, until another call takes up the run.
+        self._has_stopped = False
+        self._rounds: defaultdict[int, list[_Rounds]] = defaultdict(list)  # By group, then attempt.
+
+    def on_open(self) -> None:
+        self._span = None
+
+    def on_work(self, time_s: float) -> Span:
+        if self._span is None:
+            self._span = Span(time_s, time_s)
+            self.spans.append(self._span)
+        self._span.seen_s, self._has_stopped = time_s, False
+        return self._span
+
+    def on_attempt(self, attempt: Attempt) -> None:
+        self.on_work(attempt.started_s).finished_s.pop(attempt.group, None)
+        if earlier := self._rounds[attempt.group]:
+            earlier[-1].undo_after(max(attempt.iteration, earlier[-1].averaged_through))
+        earlier.append(_Rounds(attempt))
+
+    def on_round(self, group: int, iteration: int, time_s: float) -> None:
+        self.on_work(time_s)
+        self._rounds[group][-1].add(iteration, time_s)
+
+    def on_averaged(self, group: int, iteration: int) -> None:
+        """That much of its work lives on in the other groups, whatever this one restores."""
+        self._rounds[group][-1].averaged_through = iteration
+
+    def on_rewind(self, iteration: int) -> None:
+        for attempts in self._rounds.values():
+            for rounds in attempts:
+                rounds.undo_after(iteration)
+
+    def on_ended(self, attempt: Attempt, time_s: float) -> None:
+        if attempt.ending == "interrupted":
+            self.on_stop(time_s)
+        elif attempt.ending == "finished":
+            self.on_work(time_s).finished_s[attempt.group] = time_s
+        else:
+            self.on_work(time_s)
+
+    def on_stop(self, time_s: float) -> None:
+        if self._span is not None:  # Otherwise this is a later call, which closes what a dead one left.
+            self._span.seen_s, self._has_stopped = time_s, True
+
+    def useful_share(self, group: int, now_s: float) -> float | None:
+        attempts = [rounds.attempt for rounds in self._rounds.get(group, ())]
+        if all(attempt.first_result_time is None for attempt in attempts):
+            return None
+        total_s = 0.0
+        for span in self.spans:
+            is_going = span is self._span and not self._has_stopped
+            ended_s = span.finished_s.get(group, max(now_s, span.seen_s) if is_going else span.seen_s)
+            total_s += ended_s - span.started_s
+        return min(1.0, sum(attempt.useful_s for attempt in attempts) / total_s) if total_s > 0 else None

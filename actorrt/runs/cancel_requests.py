@@ -1,0 +1,48 @@
+"""How a run's controller and other programs reach each other through the run's folder.
+
+That works whichever cluster the run is on, and whoever may write to the folder may cancel the run. A request
+names the call that it is meant for, so one that nobody took cannot cancel a later resume.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+from actorrt.storage.files import is_url
+from actorrt.storage.run_folder import journal_path, names_in
+
+_POLL_S = 0.25
+_REMOTE_POLL_S = 2.0
+_WHOLE_RUN = "run"
+
+
+def cancel_request(run: str, call_id: str, trial: int | None) -> str:
+    """The path of the empty file that asks for it."""
+    return f"{run}/cancel-{call_id}-{_WHOLE_RUN if trial is None else trial}"
+
+
+async def serve(run: str, call_id: str, on_cancel: Callable[[int | None], None]) -> None:
+    """In the controller: keep showing that it lives, and pass on each request for as long as it stands."""
+    prefix = f"cancel-{call_id}-"
+    while True:
+        await asyncio.sleep(_REMOTE_POLL_S if is_url(run) else _POLL_S)
+        with contextlib.suppress(OSError):  # The journal reports an outage.
+            for name in await asyncio.to_thread(names_in, run) if is_url(run) else names_in(run):
+                target = name.removeprefix(prefix)
+                if name.startswith(prefix) and (target == _WHOLE_RUN or target.isdecimal()):
+                    on_cancel(None if target == _WHOLE_RUN else int(target))
+            if not is_url(run):
+                os.utime(f"{journal_path(run)}/lock")
+
+
+def silence_s(run: str) -> float:
+    """How long ago a controller last showed that it lives.
+
+    The journal's lock alone does not tell: it is free while a controller restarts, and some file systems do
+    not share locks between hosts. On remote storage the lease covers both.
+    """
+    with contextlib.suppress(OSError):
+        return time.time() - os.path.getmtime(f"{journal_path(run)}/lock")
+    return float("inf")

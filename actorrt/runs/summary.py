@@ -1,0 +1,140 @@
+"""What a run amounts to, as plain data and words.
+
+The terminal, the notebook, the command line and the dashboard draw a summary, and work out nothing of their
+own. docs/dashboard.md describes the data.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from actorrt.errors import ActorrtError
+from actorrt.gang.retention import CheckpointManager, Committed
+from actorrt.runs.causes import Fault, group_by_cause
+from actorrt.runs.kinds import RunKind
+from actorrt.runs.ledger import Ledger
+from actorrt.runs.logs import log_names
+from actorrt.runs.numbers import number_names
+from actorrt.runs.plain_json import cells
+from actorrt.runs.records import Record
+from actorrt.storage.files import is_url
+from actorrt.storage.metrics import added_names
+
+_NO_END = "Its controller was killed or lost before it could record an end."
+
+
+class NotFound(ActorrtError):
+    """There is no such run, or the run has no such part."""
+
+
+class TextTable(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    first_is_best: bool = False
+
+
+class Summary(ABC):
+    """It reads its ledger as that is now. An `owner` is a trial's id or a replica group's number."""
+
+    def __init__(self, kind: RunKind, ledger: Ledger) -> None:
+        self.kind = kind
+        self.ledger = ledger
+        self.is_live = False  # Whether a controller holds the run.
+
+    def start_over(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+
+    # Data
+
+    def overview(self) -> dict[str, Any]:
+        """For a list of runs."""
+        ledger, end = self.ledger, self.ledger.end
+        state, reason = ("running", None) if self.is_live else end[:2] if end else ("interrupted", _NO_END)
+        times = [call.time_s for call in ledger.calls]
+        return {
+            "name": ledger.name,
+            "path": ledger.run,
+            "kind": self.kind.name,
+            "state": state,
+            "reason": reason,
+            "started": min(times, default=None),
+            "updated": max([*times, *self._last_times(), *([end.time_s] if end else [])], default=None),
+            **self._figures(),
+        }
+
+    def details(self) -> dict[str, Any]:
+        errors = [{**alike[0].as_dict(), "where": [it.where for it in alike]} for alike in self.causes()]
+        metric_names = number_names(self.ledger.result_samples.values(), with_step=True)
+        return {**self.overview(), "metric_names": metric_names, "errors": errors}
+
+    def causes(self) -> list[list[Fault]]:
+        return group_by_cause(self._faults())
+
+    def logs_of(self, owner: str) -> list[str]:
+        folder, run = self.folder_of(owner), self.ledger.run
+        is_inside = is_url(folder) or os.path.realpath(folder).startswith(f"{os.path.realpath(run)}/")
+        return log_names(folder) if is_inside else []
+
+    @abstractmethod
+    def folder_of(self, owner: str) -> str: ...
+
+    @abstractmethod
+    def history_of(self, owner: str) -> Sequence[dict[str, Any]]: ...
+
+    @abstractmethod
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each trial, or for each iteration."""
+
+    @abstractmethod
+    def _figures(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _last_times(self) -> Iterable[float]: ...
+
+    @abstractmethod
+    def _faults(self) -> Iterable[Fault]: ...
+
+    # Words
+
+    @property
+    def heading(self) -> str:
+        return f"{self.kind.noun.capitalize()} in {self.ledger.run}"
+
+    @abstractmethod
+    def status_line(self) -> str:
+        """Empty if this kind of run has no progress to show."""
+
+    @abstractmethod
+    def table(self, rows_max: int, *, is_narrow: bool = False) -> TextTable: ...
+
+    @abstractmethod
+    def describe(self, record: Record) -> str | None:
+        """What to tell the user of a record that the ledger has just taken, if anything."""
+
+    def done_and_total(self) -> tuple[int, int] | None:
+        return None
+
+    def waiting_for(self) -> str | None:
+        """What the run needs to go on, if nothing of it is running."""
+        return None
+
+    def conclusion(self) -> str | None:
+        return None
+
+
+def describe_checkpoints(
+    manager: CheckpointManager, folder_of: Callable[[Committed], str]
+) -> list[dict[str, Any]]:
+    best, latest = manager.best if manager.config.metric else None, manager.latest
+    return [
+        {
+            "name": checkpoint.name,
+            "path": f"{folder_of(checkpoint)}/{checkpoint.name}",
+            "iteration": checkpoint.iteration,
+            "metrics": cells(checkpoint.result, without=added_names(checkpoint.result)),
+            "best": checkpoint is best,
+            "latest": checkpoint is latest,
+        }
+        for checkpoint in manager.kept.values()
+    ]

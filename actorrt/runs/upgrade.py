@@ -1,0 +1,114 @@
+"""Reads runs of format 1, which release 0.1.0 wrote, as today's. Nothing on the disk is rewritten."""
+
+import inspect
+import warnings
+import zlib
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from actorrt.gang.program import unwrap
+from actorrt.runs.records import Row, RunEnded, Settings
+from actorrt.storage.metrics import added_time
+from actorrt.wire.codec import encode
+
+_NO_REASON = "Release 0.1.0 kept no reason."
+
+# These records have kept their fields, and only have new names.
+_COMMON_NAMES = {"open": "Opened", "result": "Reported"}
+_SWEEP_NAMES = _COMMON_NAMES | {
+    "trial": "TrialAdded",
+    "attempt": "TrialQueued",
+    "running": "TrialStarted",
+    "checkpoint": "TrialSaved",
+    "discard": "TrialCheckpointsDiscarded",
+    "stop": "StopDecided",
+    "pause": "PauseDecided",
+    "paused": "TrialPaused",
+    "resources": "TrialResized",
+    "exploit": "TrialExploited",
+    "retry": "TrialRetried",
+    "interrupted": "TrialInterrupted",
+    "terminated": "TrialTerminated",
+    "error": "TrialFailed",
+    "revived": "TrialRevived",
+}
+_GROUP_NAMES = _COMMON_NAMES | {
+    "begun": "Begun",
+    "attempt": "GroupStarted",
+    "carried": "AttemptsCarriedOver",
+    "rewind": "Rewound",
+    "running": "GroupRunning",
+    "round": "RoundRepeated",
+    "slowest": "SlowestRankSeen",
+    "averaged": "GroupAveraged",
+    "checkpoint": "GroupSaved",
+    "discard": "CheckpointsDiscarded",
+    "ended": "GroupEnded",
+    "waiting": "NodesAwaited",
+    "restarted": "AllRestarted",
+}
+
+
+def kind_of(stored: str, settings: Settings) -> str:
+    """Format 1 stored roles and launches as training runs too. A launch had no function's code."""
+    if stored != "training run":
+        return stored
+    return "training" if settings.get("code") else "launch"
+
+
+def rows_of(schema: str, rows: list[Row]) -> list[Row]:
+    """Upgrades the rows of format 1, which have names in lower case, and come before any later ones."""
+    count = next((index for index, row in enumerate(rows) if not row[0].islower()), len(rows))
+    if not count:
+        return rows
+    old, later = rows[:count], rows[count:]
+    if schema != "sweep":
+        return [*map(_group_row, old), *later]
+    return [*([_SWEEP_NAMES[name], *fields] for name, *fields in old), *_end_of_sweep(old), *later]
+
+
+def _group_row(row: Row) -> Row:
+    match row:
+        case ["finished" | "cancelled" as state, time_s]:
+            return encode(RunEnded(state, _NO_REASON, time_s))
+        case ["failed", time_s, reason, failure]:
+            return encode(RunEnded("failed", reason, time_s, failure))
+    return [_GROUP_NAMES[row[0]], *row[1:]]
+
+
+def _end_of_sweep(rows: list[Row]) -> list[Row]:
+    """Format 1 did not record a sweep's end. One whose trials had all ended was shown as over."""
+    states = {row[1]: row[0] for row in rows if row[0] in ("trial", "revived", "terminated", "error")}
+    if rows[0][0] != "open" or not states or {"trial", "revived"} & set(states.values()):
+        return []
+    times = [row[2] for row in rows if row[0] == "open"]
+    times += (added_time(row[2], "timestamp") for row in rows if row[0] == "result")
+    state: Any = "finished" if "terminated" in states.values() else "failed"
+    return [encode(RunEnded(state, _NO_REASON, max(times)))]
+
+
+def warn_if_code_changed(run: str, settings: Settings, function: Callable[..., Any]) -> None:
+    """Format 1 has no fingerprint of a run's inputs, but only a checksum of its function's bytecode."""
+    if "code" in settings and settings["code"] != _checksum(function):
+        warnings.warn(
+            f"The code of {unwrap(function).__name__} has changed since the run in {run} began. "
+            "Its results so far are kept as they are.",
+            stacklevel=3,
+        )
+
+
+def _checksum(function: Callable[..., Any]) -> str | None:
+    named = inspect.unwrap(unwrap(function))
+    if hasattr(named, "_fingerprint"):  # A sweep file's command.
+        return str(named._fingerprint)
+    if isinstance(named, type):
+        named = getattr(named, "step", named.__call__)
+    code = getattr(named, "__code__", None)
+    return None if code is None else f"{zlib.crc32(ascii(_without_positions(code)).encode()):08x}"
+
+
+def _without_positions(constant: object) -> object:
+    if isinstance(constant, CodeType):
+        return constant.co_code, constant.co_names, [_without_positions(it) for it in constant.co_consts]
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant

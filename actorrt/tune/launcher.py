@@ -1,0 +1,46 @@
+"""What both shells of a sweep's core do for its driver."""
+
+from actorrt.actors.client.nodes import nodes
+from actorrt.gang.bundles import GangRequest
+from actorrt.gang.control.starting import Launch
+from actorrt.gang.program import Program
+from actorrt.gang.topology import DistributedConfig
+from actorrt.resources.selectors import SelectorArgument
+from actorrt.runs.configs import config_json
+from actorrt.storage.run_folder import write_file_soon
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.plan import Plan
+
+
+class TrialLauncher:
+    def __init__(self, ledger: SweepLedger, label_selector: SelectorArgument, plan: Plan) -> None:
+        self._ledger = ledger
+        self._label_selector = label_selector
+        self._plan = plan
+        self._requests: dict[str, GangRequest] = {}
+
+    def prepare(self, key: int, program: Program, distributed: DistributedConfig | None) -> Launch:
+        trial, folder = self._ledger.states[key], self._ledger.states[key].folder
+        write_file_soon(f"{folder}/params.json", config_json(trial.config).encode())
+        if (shape := repr((trial.resources, distributed))) not in self._requests:
+            self._requests[shape] = GangRequest(
+                trial.resources,
+                self._label_selector,
+                always_group=self._plan.always_group,
+                distributed=distributed,
+            )
+        context = {"trial_id": trial.id}
+        run_id = f"{self._ledger.name}-{trial.id}"
+        return Launch(
+            f"trial {trial.id}",
+            trial.config,
+            context,
+            program,
+            self._requests[shape],
+            run_id,
+            self._plan.max_failures,
+        )
+
+
+async def node_totals() -> list[dict[str, float]]:
+    return [dict(node.resources) for node in await nodes() if node.alive]

@@ -1,0 +1,125 @@
+"""The records of a sweep. `key` is a trial's number. docs/run-format.md says more of each."""
+
+from typing import Any, NamedTuple
+
+from actorrt.gang.bundles import Bundles
+from actorrt.runs.records import RECORDS
+
+
+@RECORDS
+class TrialAdded(NamedTuple):
+    key: int
+    config: bytes
+    is_exact: bool  # If not, `config` only describes some values, and `draws` can rebuild them.
+    draws: dict[str, Any]
+
+
+@RECORDS
+class TrialQueued(NamedTuple):
+    """An attempt waits to be placed. The results after `iteration` no longer count."""
+
+    key: int
+    generation: int
+    iteration: int
+
+
+@RECORDS
+class TrialStarted(NamedTuple):
+    key: int
+
+
+@RECORDS
+class TrialSaved(NamedTuple):
+    key: int
+    name: str
+    iteration: int
+
+
+@RECORDS
+class TrialCheckpointsDiscarded(NamedTuple):
+    key: int
+    names: list[str]
+
+
+@RECORDS
+class StopDecided(NamedTuple):
+    """If the checkpoint of `saved_iteration` is lost before its commit, it runs up to `iteration` again."""
+
+    key: int
+    iteration: int
+    saved_iteration: int
+
+
+@RECORDS
+class PauseDecided(NamedTuple):
+    """It is to pause at its first checkpoint from `iteration` on."""
+
+    key: int
+    iteration: int
+    resources: Bundles | None  # For afterwards.
+
+
+@RECORDS
+class TrialPaused(NamedTuple):
+    key: int
+
+
+@RECORDS
+class TrialResized(NamedTuple):
+    key: int
+    resources: Bundles
+
+
+@RECORDS
+class TrialExploited(NamedTuple):
+    """It goes on from the donor's checkpoint, which is in the lender's folder."""
+
+    key: int
+    donor: int
+    lender: int | None
+    name: str
+    iteration: int
+    result: dict[str, Any]
+    changes: bytes
+
+
+@RECORDS
+class TrialRetried(NamedTuple):
+    key: int
+    type_name: str
+    message: str
+    traceback: str
+
+
+@RECORDS
+class TrialFailed(NamedTuple):
+    key: int
+    type_name: str
+    message: str
+    traceback: str
+
+
+@RECORDS
+class TrialInterrupted(NamedTuple):
+    """The attempt has ended through no fault of its own."""
+
+    key: int
+
+
+@RECORDS
+class TrialCancelled(NamedTuple):
+    """It stays paused until the sweep is resumed."""
+
+    key: int
+
+
+@RECORDS
+class TrialTerminated(NamedTuple):
+    key: int
+
+
+@RECORDS
+class TrialRevived(NamedTuple):
+    """A failed or cancelled trial is queued again, with its retries restored."""
+
+    key: int

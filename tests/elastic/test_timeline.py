@@ -1,0 +1,132 @@
+"""The slowest rank, the checkpoints and the useful time of a run, as its journal tells them."""
+
+import time
+
+import pytest
+
+import actorrt
+from actorrt import train
+from actorrt.elastic import records as r
+from actorrt.elastic.ledger import ElasticLedger
+from actorrt.elastic.timeline import Slowest
+from actorrt.gang.control.stragglers import Lags
+from actorrt.runs.records import Begun, Opened, Reported
+from actorrt.storage.checkpoint import CheckpointConfig
+from tests.elastic.rig import KILLED, Rig, slots
+from tests.elastic.test_quorum import exchange
+
+
+def close_round(rig, at_s, group=0, **fields):
+    rig.now_s = at_s
+    for rank in range(rig.gang(group).world_size):
+        rig.report(rank, group, **fields)
+
+
+def replayed(rig):
+    ledger = ElasticLedger("/run", {"checkpoints": {}})
+    for record in rig.journal:
+        ledger.apply(record)
+    assert ledger.attempts == rig.ledger.attempts
+    return ledger
+
+
+def test_a_report_is_measured_against_the_first_of_its_own_round():
+    lags = Lags(3)
+    for rank, at_s in [(0, 0), (0, 1), (2, 1), (2, 2)]:
+        lags.on_report(rank, at_s)
+    assert lags.slowest() is None
+    for rank, at_s in [(1, 4), (1, 6), (1, 7), (0, 7), (2, 8)]:
+        lags.on_report(rank, at_s)
+    assert lags.slowest() == (1, (4 + 5 + 0) / 3, 2 / 3)
+
+
+def test_the_slowest_rank_is_journaled_now_and_then_and_at_the_end():
+    rig = Rig(2)
+    for number in range(100):
+        for rank, lag_s in [(1, 0), (0, 0.125)] if number < 80 else [(0, 0), (1, 0)]:
+            rig.now_s = number / 4 + lag_s
+            rig.report(rank)
+    assert sum(isinstance(record, r.SlowestRankSeen) for record in rig.journal) == 4
+    rig.end(1, KILLED)
+    assert [attempt.slowest for attempt in replayed(rig).attempts] == [Slowest(0, "n", 0.1, 0.8), None]
+
+
+def test_a_lone_rank_is_not_the_slowest():
+    rig = Rig(1)
+    close_round(rig, 60)
+    rig.end(0)
+    assert rig.ledger.attempts[0].slowest is None
+
+
+def test_start_up_waits_and_rewound_results_are_not_useful():
+    rig = Rig(1)
+    assert rig.ledger.timeline.useful_share(0, 5) is None
+    close_round(rig, 10)
+    close_round(rig, 20, shard="shard")
+    close_round(rig, 30)
+    assert rig.ledger.timeline.useful_share(0, 40) == 30 / 40
+    rig.now_s, rig.slots = 35, []
+    rig.end(0, KILLED)
+    rig.now_s, rig.start_up_s = 50, 10
+    rig.set_slots(slots("n"))
+    close_round(rig, 90)
+    rig.now_s = 100
+    rig.end(0)
+    ledger = replayed(rig)
+    assert [
+        (it.running_s, it.first_result_time, it.last_result_time, it.useful_s) for it in ledger.attempts
+    ] == [
+        (0, 10, 30, 20),
+        (60, 90, 90, 30),
+    ]
+    assert ledger.timeline.useful_share(0, 5000) == 50 / 100
+
+
+@pytest.mark.parametrize(("averages", "useful_s"), [(False, 11), (True, 21)])
+def test_a_group_that_is_never_first_is_useful_up_to_what_it_saved_or_averaged(averages, useful_s):
+    rig = Rig(1, groups=2)
+    for number in (1, 2, 3):
+        if averages and number == 2:
+            exchange(rig, {0: 2, 1: 2})
+        for group in (0, 1):
+            close_round(rig, number * 10 + group, group, shard="shard" if number == 1 else None)
+    rig.end(0, KILLED, group=1)
+    assert [(it.group, it.useful_s) for it in replayed(rig).attempts] == [(0, 30), (1, useful_s), (1, 0)]
+
+
+def test_the_time_between_calls_does_not_count():
+    rig = Rig(1)
+    close_round(rig, 10, shard="shard")
+    close_round(rig, 20)
+    ledger = replayed(rig)
+    for record in [
+        Opened("second call", 1000),
+        r.GroupEnded(0, "interrupted", 1000, None),
+        Begun(b"", 1000),
+        r.Rewound(1),
+        r.GroupStarted(0, 1, ["n"], 1, 1000),
+        r.GroupRunning(0, 1005),
+        Reported(0, {"training_iteration": 2, "timestamp": 1015}),
+    ]:
+        ledger.apply(record)
+    assert ledger.timeline.useful_share(0, 1020) == 20 / 40
+    ledger.apply(r.GroupEnded(0, "interrupted", 1030, None))
+    assert ledger.timeline.useful_share(0, 9000) == 20 / 50
+
+
+async def test_a_real_run_names_its_straggler_and_remembers_discarded_checkpoints(cluster, tmp_path):
+    def fit(config):
+        for _ in range(3):
+            time.sleep(0.2 * (actorrt.context().rank == 1))
+            actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
+
+    kept = CheckpointConfig(num_to_keep=1)
+    result = await train.run(fit, {}, num_workers=3, storage=tmp_path, checkpoints=kept)
+    ledger = train.load(result.path)._ledger
+    [attempt], events = ledger.attempts, ledger.commits
+    assert attempt.slowest[:2] == (1, attempt.node_ids[1])
+    assert attempt.started_s < attempt.running_s < attempt.first_result_time < attempt.last_result_time
+    assert attempt.useful_s == attempt.last_result_time - attempt.running_s
+    assert [(event.group, event.iteration) for event in events] == [(0, 1), (0, 2), (0, 3)]
+    assert [events[-1].name] == list(ledger.checkpoints.kept)
+    assert attempt.last_result_time < events[-1].time_s < attempt.ended_s
