@@ -28,7 +28,7 @@ _NoneType = type(None)
 
 
 def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
-    """The payload, and the buffers to attach. On failure see `serialization.unpicklable`."""
+    """The payload, and the buffers to attach. On failure see `pickling.unpicklable`."""
     for value in values:
         kind = type(value)
         if kind is int:

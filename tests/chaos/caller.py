@@ -66,5 +66,5 @@ async def main(side, storage, last_call):
 
 
 if __name__ == "__main__":
-    stack_dumps.offer()
+    stack_dumps.install_handler()
     asyncio.run(main(*sys.argv[1:]))

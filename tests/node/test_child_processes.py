@@ -7,10 +7,10 @@ LATE_END = """
 
     import uvloop
 
-    from actorrt.node.child_processes import Children
+    from actorrt.node.child_processes import ChildProcesses
 
     async def serve():
-        Children("")
+        ChildProcesses("")
 
     uvloop.run(serve())
     signal.raise_signal(signal.SIGCHLD)
@@ -35,7 +35,7 @@ EARLY_SIGNAL = """
             print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 
     os.register_at_fork(after_in_child=lambda: signal.raise_signal(signal.SIGTERM))
-    Forking(control=None, prepare=None).serve()
+    Forking(control=None, prepare=None, read_settings=None).serve()
 """
 
 

@@ -7,7 +7,7 @@ import asyncio, contextlib, pickle
 from unittest import mock
 import torch, actorrt
 from actorrt import train
-from actorrt.actors import serialization
+from actorrt.actors.serialization import pickling
 from actorrt.testing import Cluster
 
 
@@ -33,7 +33,7 @@ class Sent:
 
     def __reduce__(self):
         with on_a_gpu():
-            return pickle.loads, (serialization.dumps(self.value),)
+            return pickle.loads, (pickling.dumps(self.value),)
 
 
 @contextlib.contextmanager
@@ -118,8 +118,8 @@ def rank(config, found):
 
 async def main():
     with on_a_gpu():
-        plain, ours = pickle.dumps(samples()), serialization.dumps(samples())
-        assert len(serialization.dumps(samples()["view"])) < 2000
+        plain, ours = pickle.dumps(samples()), pickling.dumps(samples())
+        assert len(pickling.dumps(samples()["view"])) < 2000
     try:
         pickle.loads(plain)
     except RuntimeError as error:

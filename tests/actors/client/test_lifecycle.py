@@ -40,7 +40,10 @@ def sockets():
 
 
 def sockets_of(pids):
-    links = (os.readlink(fd) for pid in pids for fd in os.scandir(f"/proc/{pid}/fd"))
+    links = []
+    for fd in (fd for pid in pids for fd in os.scandir(f"/proc/{pid}/fd")):
+        with contextlib.suppress(FileNotFoundError):  # It was closed after the listing.
+            links.append(os.readlink(fd))
     return {link[len("socket:[") : -1] for link in links if link.startswith("socket:")} & sockets()
 
 
