@@ -58,3 +58,9 @@ class RemoteError(ActorrtError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.type_name, self.message, self.traceback), self.__dict__
+
+
+class CommandFailed(ActorrtError):
+    """The command of a trial or a replica could not start, or has ended badly."""
+
+    _hides_traceback = True  # Its frames would be ours, and not the command's.

@@ -1,8 +1,10 @@
-"""What asyncio lacks for shells: settling a future that may be done, and owning tasks that come and go."""
+"""What asyncio lacks: settling a future that may be done, owning tasks, and waiting for the first."""
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def settle(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
@@ -28,3 +30,15 @@ class OwnedTasks(set[asyncio.Task[None]]):
         self.add(task := asyncio.create_task(work))
         task.add_done_callback(self.discard)
         return task
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """The result of the one that ends first, once the others have unwound. The earlier wins a tie."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

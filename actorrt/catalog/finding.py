@@ -4,7 +4,7 @@ import difflib
 import os
 
 from actorrt.errors import ActorrtError
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import locate, names_in, read_description, run_path, storage_path
 

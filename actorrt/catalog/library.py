@@ -8,7 +8,7 @@ from typing import Any
 
 from actorrt.catalog.reader import RunReader, read_run
 from actorrt.errors import ActorrtError
-from actorrt.runs.plain_json import name_meant
+from actorrt.runs.formatting.plain_json import name_meant
 from actorrt.runs.summary import NotFound
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import journal_path, names_in, read_description, run_path

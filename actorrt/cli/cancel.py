@@ -5,7 +5,7 @@ import asyncio
 import click
 
 from actorrt.cli.flags import storage_option
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 
 
 @click.command()

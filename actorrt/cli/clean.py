@@ -11,7 +11,7 @@ import click
 from actorrt.cli.flags import storage_option
 from actorrt.cli.tables import moment, table
 from actorrt.errors import ActorrtError
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 
 if TYPE_CHECKING:
     from actorrt.catalog.reader import RunReader

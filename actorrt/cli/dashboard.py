@@ -14,7 +14,7 @@ from actorrt.catalog.finding import existing_storage
 from actorrt.cli.connecting import address_option
 from actorrt.cli.flags import storage_option
 from actorrt.cluster.discovery import resolve_address
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 from actorrt.wire.auth import tls, tokens
 
 _NICENESS = 10  # Watching a run must not slow it.

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from actorrt.cli.connecting import address_option, connect
-from actorrt.cli.seconds import Seconds
+from actorrt.cli.flags import Seconds
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 

@@ -1,6 +1,7 @@
 """The flags that several commands take to describe storage, nodes and engines."""
 
 import json
+import math
 from typing import Any
 
 import click
@@ -47,3 +48,11 @@ def parse_resources(text: str | None) -> dict[str, float]:
             f"--resources takes a JSON object of numbers, such as '{{\"licence\": 2}}', not {text!r}."
         )
     return parsed
+
+
+class Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        """NaN is inside every range, as far as comparisons can tell."""
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return seconds

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from actorrt.cli.survey import Found, Survey
 from actorrt.errors import ActorrtError
+from actorrt.runs.formatting.text import printable
 from actorrt.runs.logs import LogPart, log_names, rank_of, read_log
-from actorrt.runs.text import printable
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import names_in, read_description
 from actorrt.wire import messages as m
@@ -19,7 +19,7 @@ class Source(NamedTuple):
     read: Callable[[int | None, int], Awaitable[LogPart]]  # Takes the start, and the most bytes.
 
 
-class Choice(NamedTuple):
+class LogFilter(NamedTuple):
     trial: int | None = None
     group: int | None = None
     role: str | None = None
@@ -28,35 +28,35 @@ class Choice(NamedTuple):
 
 
 class RunLogs:
-    def __init__(self, run: str, choice: Choice) -> None:
+    def __init__(self, run: str, wanted: LogFilter) -> None:
         if (description := read_description(run)) is None:
             raise ActorrtError(
                 f"The run's folder, {printable(run)}, is not on this host. Run this where it is."
             )
-        self._run, self._choice = run, choice
+        self._run, self._wanted = run, wanted
         self._kind, settings = description
         self._replicas: list[tuple[str, int]] = settings.get("replicas", [])
         self._parent = f"{run}/{'trials' if self._kind == 'sweep' else 'groups'}"
         own = {"sweep": "trial", "job": "role"}.get(self._kind, "group")
         for flag in {"trial", "group", "role"} - {own}:
-            if getattr(choice, flag) is not None:
+            if getattr(wanted, flag) is not None:
                 raise ActorrtError(
                     f"This is a {self._kind}, so --{flag} does not apply. Use --{own} or --rank."
                 )
         roles = sorted({role for role, _ in self._replicas})
-        if choice.role not in (None, *roles):
-            raise ActorrtError(f"This job has no role {choice.role!r}. It has {', '.join(map(repr, roles))}.")
+        if wanted.role not in (None, *roles):
+            raise ActorrtError(f"This job has no role {wanted.role!r}. It has {', '.join(map(repr, roles))}.")
 
-    def sources(self, choice: Choice | None = None) -> list[Source]:
-        choice = choice or self._choice
+    def sources(self, wanted: LogFilter | None = None) -> list[Source]:
+        wanted = wanted or self._wanted
         sources = []
         for key in sorted((name for name in names_in(self._parent) if name.isdecimal()), key=int):
-            if {choice.trial, choice.group, choice.key} <= {None, int(key)}:
+            if {wanted.trial, wanted.group, wanted.key} <= {None, int(key)}:
                 folder = f"{self._parent}/{key}"
                 for name in (names := log_names(folder)):
                     role, rank = self._replicas[int(key)] if self._replicas else (None, rank_of(name))
-                    asked = rank if choice.key is None else rank_of(name)
-                    if choice.role in (None, role) and choice.rank in (None, asked):
+                    asked = rank if wanted.key is None else rank_of(name)
+                    if wanted.role in (None, role) and wanted.rank in (None, asked):
                         title = f"{role} {rank}" if role else self._title(key, rank, len(names))
                         sources.append(
                             Source(f"{key}/{name}", title, functools.partial(_read_file, folder, name))
@@ -64,7 +64,7 @@ class RunLogs:
         return sources
 
     def explain_absence(self) -> str:
-        if titles := [source.title for source in self.sources(Choice())]:
+        if titles := [source.title for source in self.sources(LogFilter())]:
             listed = ", ".join(titles if len(titles) <= 6 else [*titles[:3], "...", titles[-1]])
             text = f"There is no such log: only what has printed has one. There are logs of {listed}."
         else:

@@ -10,11 +10,11 @@ import click
 
 from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
-from actorrt.cli.log_sources import Choice, RunLogs, Source, actor_sources
+from actorrt.cli.log_sources import LogFilter, RunLogs, Source, actor_sources
 from actorrt.cli.survey import NoCluster, actors_called, any_cluster_option, list_actors, surveying
 from actorrt.errors import ActorrtError
+from actorrt.runs.formatting.text import printable
 from actorrt.runs.logs import LogPart
-from actorrt.runs.text import printable
 from actorrt.storage.log_files import OLD_PARTS_MAX, PART_BYTES_MAX
 from actorrt.storage.run_folder import RunFolderError
 
@@ -59,24 +59,24 @@ def logs(
       actorrt logs resnet --rank 0 --tail 20 --follow
       actorrt logs parameter-server --address 10.0.0.1:7411
     """
-    choice = Choice(trial, group, role, rank)
+    wanted = LogFilter(trial, group, role, rank)
     try:
         run = find_run(target, storage)
     except ActorrtError as error:
-        if storage or choice != Choice() or isinstance(error, RunFolderError):
+        if storage or wanted != LogFilter() or isinstance(error, RunFolderError):
             raise
         asyncio.run(_show_actors(target, address, tail, follow, error))
     else:
-        asyncio.run(_show_run(run, choice, tail, follow))
+        asyncio.run(_show_run(run, wanted, tail, follow))
 
 
-async def _show_run(run: str, choice: Choice, tail: int | None, follow: bool) -> None:
-    run_logs = RunLogs(run, choice)
+async def _show_run(run: str, wanted: LogFilter, tail: int | None, follow: bool) -> None:
+    run_logs = RunLogs(run, wanted)
     if not (sources := run_logs.sources()):
         if not follow:
             raise ActorrtError(run_logs.explain_absence())
         click.echo(f"{run_logs.explain_absence()} Waiting.", err=True)
-    screen = _Screen(tail, follow, titled=follow and choice.trial is None and choice.rank is None)
+    screen = _Screen(tail, follow, titled=follow and wanted.trial is None and wanted.rank is None)
     try:
         await screen.show(sources)
         while follow:
@@ -94,7 +94,7 @@ async def _show_actors(target: str, address: str, tail: int | None, follow: bool
                 raise ActorrtError(f"{no_run}\nNor is there a log of such an actor. {list_actors(workers)}")
             if (gang := (info := chosen[-1].info)["gang"]) is not None:
                 run, _, key = gang.rsplit("/", 2)
-                await _show_run(run, Choice(rank=info["rank"], key=int(key)), tail, follow)
+                await _show_run(run, LogFilter(rank=info["rank"], key=int(key)), tail, follow)
                 return
             ids = {worker.info["id"] for worker in chosen}
             while True:

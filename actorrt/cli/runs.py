@@ -8,7 +8,7 @@ import click
 from actorrt.catalog.finding import existing_storage
 from actorrt.cli.flags import storage_option
 from actorrt.cli.tables import moment, table
-from actorrt.runs.text import format_value, printable
+from actorrt.runs.formatting.text import format_value, printable
 
 _METRICS_SHOWN = 2
 _REASON_CHARS_MAX = 80
@@ -33,7 +33,7 @@ def runs(storage: str | None, show_all: bool, as_json: bool) -> None:
       actorrt runs --storage /data/runs
     """
     from actorrt.catalog.library import Library
-    from actorrt.runs.plain_json import to_json
+    from actorrt.runs.formatting.plain_json import to_json
 
     library = Library(existing_storage(storage))
     found, _ = library.overviews()

@@ -10,7 +10,7 @@ from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
 from actorrt.cli.runs import progress_of
 from actorrt.cli.tables import moment, table
-from actorrt.runs.text import format_value, printable
+from actorrt.runs.formatting.text import format_value, printable
 
 _COLUMNS_MAX = 8
 _CAUSES_MAX = 10
@@ -38,8 +38,8 @@ def show(run: str, storage: str | None, top: int, as_json: bool, as_csv: bool, a
       actorrt show lr-sweep --html > report.html
     """
     from actorrt.catalog.reader import read_run
-    from actorrt.runs.csv_table import csv_table
-    from actorrt.runs.plain_json import jsonable, to_json
+    from actorrt.runs.formatting.csv_table import csv_table
+    from actorrt.runs.formatting.plain_json import jsonable, to_json
     from actorrt.tune.summary import SweepSummary
 
     if as_json + as_csv + as_html > 1:

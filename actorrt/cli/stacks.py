@@ -12,7 +12,7 @@ from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_ac
 from actorrt.errors import ActorrtError
 from actorrt.gang.stack_text import shorten
 from actorrt.node.stack_dumps import without_thread_ids
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 from actorrt.storage.files import is_url
 from actorrt.wire import messages as m
 

@@ -13,9 +13,9 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from actorrt._util.aio import first_of
 from actorrt._util.home_folder import home_dir
-from actorrt.cli.flags import parse_resources
-from actorrt.cli.seconds import Seconds
+from actorrt.cli.flags import Seconds, parse_resources
 from actorrt.cli.status import describe_resources
 from actorrt.cluster import admin, registry
 from actorrt.cluster.discovery import resolve_address
@@ -23,7 +23,6 @@ from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.offer import Offer, make_offer
-from actorrt.runs.racing import first_of
 from actorrt.wire import sockets
 from actorrt.wire.auth import tls, tokens
 from actorrt.wire.schemas import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin, new_id

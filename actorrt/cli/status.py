@@ -12,7 +12,7 @@ import click
 from actorrt.cli.connecting import address_option, connect
 from actorrt.cli.tables import table
 from actorrt.resources.labels import NODE_ID_LABEL
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 
 _DECISIONS_SHOWN = 15
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from actorrt.cli.flags import engine_options
+from actorrt.cli.flags import Seconds, engine_options
 from actorrt.cli.private_options import parse_privately
-from actorrt.cli.seconds import Seconds
 from actorrt.errors import ActorrtError
 
 if TYPE_CHECKING:
@@ -72,7 +71,7 @@ async def _run(app: "Application", engine: str, address: str | None, keywords: d
     """The exit status."""
     from actorrt import jobs
     from actorrt.actors.client.lifecycle import init
-    from actorrt.runs.text import tell
+    from actorrt.runs.formatting.text import tell
 
     loop, code = asyncio.get_running_loop(), 1
     cancellations: list[asyncio.Task[Any]] = []

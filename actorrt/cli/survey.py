@@ -13,7 +13,7 @@ from actorrt.cluster import registry
 from actorrt.cluster.admin import Observer
 from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
 from actorrt.errors import ActorrtError
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 from actorrt.wire import messages as m
 from actorrt.wire.auth import tls, tokens
 from actorrt.wire.client import Client

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 
 ROWS_MAX = 50
 

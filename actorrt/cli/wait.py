@@ -6,7 +6,7 @@ import sys
 import click
 
 from actorrt.cli.flags import storage_option
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.text import printable
 
 _EXIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4}  # 2 is for bad usage.
 

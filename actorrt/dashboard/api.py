@@ -17,7 +17,7 @@ from actorrt.dashboard.cluster import ClusterWatch
 from actorrt.dashboard.curves import Curves
 from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
 from actorrt.errors import ActorrtError
-from actorrt.runs.plain_json import name_meant, to_json
+from actorrt.runs.formatting.plain_json import name_meant, to_json
 from actorrt.runs.summary import NotFound
 
 CURVES_MAX = 200

@@ -11,7 +11,7 @@ from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import assets
 from actorrt.dashboard.curves import Curves
 from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
-from actorrt.runs.plain_json import to_json
+from actorrt.runs.formatting.plain_json import to_json
 from actorrt.runs.summary import NotFound
 
 # Every trial has its row. These many have their curves, details and logs too.

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from actorrt.runs.numbers import as_number, number_names
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.numbers import as_number, number_names
+from actorrt.runs.formatting.text import printable
 from actorrt.storage.metrics import find_metric
 
 try:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from actorrt.runs.text import format_value, printable, printable_lines
+from actorrt.runs.formatting.text import format_value, printable, printable_lines
 from actorrt.storage.metrics import flatten
 
 _LINE_CHARS_MAX = 300

@@ -5,8 +5,8 @@ from collections import deque
 from typing import Any
 
 from actorrt.display import markup
+from actorrt.runs.formatting.text import printable_lines
 from actorrt.runs.summary import Summary
-from actorrt.runs.text import printable_lines
 
 _MESSAGES_MAX = 14
 _LIVE_ROWS_MAX = 8

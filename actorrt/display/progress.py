@@ -8,9 +8,9 @@ from typing import Protocol, Self
 
 from actorrt.display.notebook import NotebookScreen, in_notebook
 from actorrt.display.terminal import TerminalScreen
+from actorrt.runs.formatting.text import tell
 from actorrt.runs.records import Record, Reported
 from actorrt.runs.summary import Summary
-from actorrt.runs.text import tell
 
 _WAITING_NOTICE_S = 2.0
 

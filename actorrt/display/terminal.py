@@ -4,8 +4,8 @@ import contextlib
 import sys
 from typing import Any
 
+from actorrt.runs.formatting.text import printable, printable_lines, tell
 from actorrt.runs.summary import Summary
-from actorrt.runs.text import printable, printable_lines, tell
 
 _ROWS_MAX = 8
 

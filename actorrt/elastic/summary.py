@@ -9,10 +9,10 @@ from actorrt.elastic.ledger import ElasticLedger, group_folder
 from actorrt.elastic.timeline import Attempt
 from actorrt.gang.messages import Failure
 from actorrt.runs.causes import Fault
-from actorrt.runs.plain_json import cells, jsonable
+from actorrt.runs.formatting.plain_json import cells, jsonable
+from actorrt.runs.formatting.text import format_value
 from actorrt.runs.records import Record
 from actorrt.runs.summary import NotFound, Summary, TextTable, describe_checkpoints
-from actorrt.runs.text import format_value
 from actorrt.storage.metrics import added_names, flatten
 
 EVENTS_MAX = 1000  # The latest attempts, and the latest checkpoints, that are listed.

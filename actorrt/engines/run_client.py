@@ -7,12 +7,12 @@ import signal
 import sys
 
 from actorrt._util import linux
+from actorrt._util.aio import first_of
 from actorrt.engines.base import GONE, ClusterRun, Engine, UnitState
 from actorrt.engines.run_host import host_run, say
 from actorrt.engines.run_watcher import WatchedRun
 from actorrt.node.reaper import kill_descendants
 from actorrt.runs.arguments import new_name
-from actorrt.runs.racing import first_of
 
 _NAME_CHARS_MAX = 45  # This leaves room in a DNS label for the suffixes that engines add.
 

@@ -19,7 +19,7 @@ from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
-from actorrt.runs.text import tell
+from actorrt.runs.formatting.text import tell
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
 from actorrt.wire.auth import tokens

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from actorrt.engines.base import GONE, ClusterRun, EngineError, UnitState
 from actorrt.errors import ActorrtError
-from actorrt.runs.text import describe_error
+from actorrt.runs.formatting.text import describe_error
 
 logger = logging.getLogger("actorrt")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from actorrt.integrations.subjects import Position, Snapshot, identity_of, step_of
 from actorrt.integrations.tracker import Tracker, Writer
-from actorrt.runs.numbers import reported_numbers
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.numbers import reported_numbers
+from actorrt.runs.formatting.text import printable
 from actorrt.storage.metrics import added_time
 
 _RUN_TAG = "actorrt.run"

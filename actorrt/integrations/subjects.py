@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from actorrt.runs.configs import to_plain
-from actorrt.runs.text import describe_error
+from actorrt.runs.formatting.text import describe_error
 from actorrt.storage.files import read_file
 from actorrt.storage.metrics import added_time, flatten
 from actorrt.train.result import Result

@@ -12,8 +12,8 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from actorrt.integrations.subjects import Position, Snapshot, step_of
-from actorrt.runs.numbers import reported_numbers
-from actorrt.runs.text import printable
+from actorrt.runs.formatting.numbers import reported_numbers
+from actorrt.runs.formatting.text import printable
 from actorrt.storage.metrics import added_time
 
 

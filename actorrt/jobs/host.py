@@ -12,11 +12,11 @@ from actorrt.engines.base import JOIN_S_MAX
 from actorrt.errors import ActorrtError
 from actorrt.gang.bundles import Bundles
 from actorrt.jobs import status_lines
-from actorrt.jobs.job import Options, Status
+from actorrt.jobs.job import Status, SubmitOptions
 from actorrt.jobs.local import LocalJob
 from actorrt.jobs.replicas import Replica, role_resource
 from actorrt.jobs.specs import Resource, RetryPolicy
-from actorrt.jobs.status_lines import Orders
+from actorrt.jobs.status_lines import HostConfig
 from actorrt.runs.records import RunEnded
 
 _POLL_S = 0.1
@@ -45,7 +45,7 @@ class _HostedJob(LocalJob):
         return [{**bundle, role_resource(replica.role): 1} for replica, bundle in pairs]
 
 
-def _replicas(orders: Orders) -> list[Replica]:
+def _replicas(orders: HostConfig) -> list[Replica]:
     replicas = []
     for count, fields in orders["roles"]:
         fields |= {
@@ -56,12 +56,12 @@ def _replicas(orders: Orders) -> list[Replica]:
     return replicas
 
 
-async def _run(orders: Orders) -> int:
+async def _run(orders: HostConfig) -> int:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     try:
-        job = _HostedJob(_replicas(orders), Options(orders["grace_s"], orders["storage"], True))
+        job = _HostedJob(_replicas(orders), SubmitOptions(orders["grace_s"], orders["storage"], True))
         await job._start()
     except (ActorrtError, ValueError, OSError) as error:
         sys.stdout.write(status_lines.write(None, Status("FAILED", str(error), 0, {})))

@@ -16,7 +16,7 @@ State = Literal["PENDING", "RUNNING", "SUCCEEDED", "FAILED", "CANCELLED"]
 _LOG_POLL_S = 0.1
 
 
-class Options(NamedTuple):
+class SubmitOptions(NamedTuple):
     """The keywords of `submit`."""
 
     grace_s: float

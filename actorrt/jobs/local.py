@@ -5,6 +5,7 @@ import logging
 import os
 import shlex
 
+from actorrt._util.aio import first_of
 from actorrt.actors.client import session
 from actorrt.actors.client.nodes import nodes
 from actorrt.display.progress import Progress
@@ -14,18 +15,17 @@ from actorrt.elastic.policies import NODE_WAIT_S, ElasticPlan
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import pack_command
 from actorrt.gang.topology import DistributedConfig
-from actorrt.jobs.command import resolve, run_replica
 from actorrt.jobs.controller import JOB, JobController, JobDetails
-from actorrt.jobs.followed import FollowedJob, outcome
-from actorrt.jobs.job import Options, Status
+from actorrt.jobs.job import Status, SubmitOptions
+from actorrt.jobs.replica_process import resolve, run_replica
 from actorrt.jobs.replicas import Replica
 from actorrt.jobs.summary import JobSummary
+from actorrt.jobs.threaded_job import ThreadedJob, outcome
 from actorrt.runs.client import RunClient
 from actorrt.runs.configs import pack_config
 from actorrt.runs.controller import RunSpec
-from actorrt.runs.racing import first_of
+from actorrt.runs.formatting.text import printable
 from actorrt.runs.records import Record
-from actorrt.runs.text import printable
 from actorrt.storage.run_folder import run_path
 
 logger = logging.getLogger("actorrt")
@@ -70,10 +70,10 @@ def _bundles(replicas: list[Replica], cpus_max: float | None) -> Bundles:
     return bundles
 
 
-class LocalJob(FollowedJob):
+class LocalJob(ThreadedJob):
     _node_wait_s = NODE_WAIT_S
 
-    def __init__(self, replicas: list[Replica], options: Options) -> None:
+    def __init__(self, replicas: list[Replica], options: SubmitOptions) -> None:
         super().__init__(replicas, options)
         self.path = self._choose_path()
         # No commands or variables, which may hold the user's secrets.

@@ -8,17 +8,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, NodeGroup
-from actorrt.jobs.job import Options
+from actorrt.jobs.job import SubmitOptions
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
-from actorrt.jobs.status_lines import ORDERS_VARIABLE, Orders
+from actorrt.jobs.status_lines import ORDERS_VARIABLE, HostConfig
 
 _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
 
 
 def plan(
-    replicas: list[Replica], engine: str, engine_options: Mapping[str, Any], options: Options
+    replicas: list[Replica], engine: str, engine_options: Mapping[str, Any], options: SubmitOptions
 ) -> ClusterRun:
-    orders: Orders = {"roles": [], "grace_s": options.grace_s, "storage": options.storage}
+    orders: HostConfig = {"roles": [], "grace_s": options.grace_s, "storage": options.storage}
     counts, groups = Counter(replica.role for replica in replicas), []
     for first in (replica for replica in replicas if replica.number == 0):
         if engine == "kubernetes":

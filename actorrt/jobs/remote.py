@@ -13,14 +13,14 @@ from collections import deque
 from dataclasses import replace
 from typing import Literal
 
+from actorrt._util.aio import first_of
 from actorrt.engines.base import ClusterRun, Engine, UnitState
 from actorrt.engines.run_in_child import ChildRun
 from actorrt.engines.run_watcher import LostContact, WatchedRun
 from actorrt.jobs import status_lines
-from actorrt.jobs.followed import FollowedJob, outcome
-from actorrt.jobs.job import Options, ReplicaStatus, Status
+from actorrt.jobs.job import ReplicaStatus, Status, SubmitOptions
 from actorrt.jobs.replicas import Replica
-from actorrt.runs.racing import first_of
+from actorrt.jobs.threaded_job import ThreadedJob, outcome
 from actorrt.storage import log_files
 
 _REPLICA_LINE = re.compile(r"\((\S+ \d+) pid=\d+\) (.*\n)", re.DOTALL)
@@ -29,8 +29,10 @@ _RETRY_S = 30.0
 _REMARKS_KEPT = 5
 
 
-class RemoteJob(FollowedJob):
-    def __init__(self, replicas: list[Replica], options: Options, engine: Engine, run: ClusterRun) -> None:
+class RemoteJob(ThreadedJob):
+    def __init__(
+        self, replicas: list[Replica], options: SubmitOptions, engine: Engine, run: ClusterRun
+    ) -> None:
         super().__init__(replicas, options)
         self._watched = WatchedRun(engine if engine.head_host is None else ChildRun(engine), run.name)
         self._cluster_run = run

@@ -14,7 +14,7 @@ MARK = "actorrt status: "
 ORDERS_VARIABLE = "_ACTORRT_JOB_ORDERS"  # Not an argument: orders hold the roles' variables.
 
 
-class Orders(TypedDict):
+class HostConfig(TypedDict):
     roles: list[tuple[int, dict[str, Any]]]  # Each role's count, and its first replica.
     grace_s: float
     storage: str | None

@@ -8,7 +8,7 @@ from actorrt.engines.base import ClusterRun, Engine, engine_class
 from actorrt.engines.run_client import run_name
 from actorrt.jobs import local
 from actorrt.jobs.checks import check_application
-from actorrt.jobs.job import Job, Options
+from actorrt.jobs.job import Job, SubmitOptions
 from actorrt.jobs.planning import plan
 from actorrt.jobs.remote import RemoteJob
 from actorrt.jobs.replicas import Replica, replicas_of
@@ -58,15 +58,15 @@ def describe(
     return local.describe(replicas) if run is None else chosen.describe(run).rstrip("\n")
 
 
-def _settings(grace: float, storage: Folder, progress: bool) -> Options:
+def _settings(grace: float, storage: Folder, progress: bool) -> SubmitOptions:
     folder = None if storage is None else locate(storage)
     if folder and is_url(folder):
         raise ValueError(f"A job's storage must be a folder, and {storage!r} is a URL.")
-    return Options(duration("grace", grace), folder, progress)
+    return SubmitOptions(duration("grace", grace), folder, progress)
 
 
 def _prepare(
-    app: Application, engine: str, options: Mapping[str, Any] | None, settings: Options
+    app: Application, engine: str, options: Mapping[str, Any] | None, settings: SubmitOptions
 ) -> tuple[list[Replica], Engine, ClusterRun | None]:
     """The local engine has no run, as it starts no nodes for a job."""
     engine = engine.lower() if isinstance(engine, str) else engine

@@ -21,14 +21,14 @@ from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.program import Program
 from actorrt.gang.rank.member import Member
 from actorrt.gang.topology import DistributedConfig
-from actorrt.launch import script
-from actorrt.launch.controller import CHECK_IN_S, LaunchController, Status
+from actorrt.launch.controller import CHECK_IN_S, LaunchController, LaunchStatus
 from actorrt.launch.errors import HeadLost, LaunchError
-from actorrt.launch.messages import Narrator
+from actorrt.launch.messages import AgentMessages
 from actorrt.launch.policy import Agent, LaunchPlan
+from actorrt.launch.ranks import script
+from actorrt.launch.ranks.local_workers import LocalWorkers
 from actorrt.launch.rendezvous import Head, listen_on
-from actorrt.launch.settings import Settings
-from actorrt.launch.workers import LocalWorkers
+from actorrt.launch.settings import LaunchSettings
 from actorrt.resources.labels import AGENT_LABEL, NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.resources.quantities import UNIT
@@ -45,25 +45,25 @@ _POLL_S = 0.02
 _CANCEL_NOTICE_S = 5.0  # For a script that saves when it sees `preempting`, and has no handler for SIGTERM.
 
 
-class Stay:
+class AgentSession:
     def __init__(
         self,
-        settings: Settings,
+        settings: LaunchSettings,
         offer: Offer,
         head: Head,
         token: bytes,
         workers: LocalWorkers,
-        narrator: Narrator,
+        messages: AgentMessages,
     ) -> None:
         self._settings, self._offer, self._head, self._token = settings, offer, head, token
-        self._workers, self._narrator = workers, narrator
+        self._workers, self._messages = workers, messages
         self._is_guest = settings.rendezvous.backend == "actorrt"  # The cluster is not the job's own.
         self._slot = f"launch-{hashlib.sha256(os.fsencode(settings.rendezvous.run_id)).hexdigest()[:12]}"
         self._controller: Any = None
         self._node_id = ""
         self.has_joined = self.is_leaving = False
 
-    async def see_through(self) -> Status:
+    async def run(self) -> LaunchStatus:
         async with self._node() as keeper, init(self._head.address):
             current = session.current()
             if not self._is_guest:
@@ -146,18 +146,18 @@ class Stay:
                 raise HeadLost(str(error)) from None
             raise LaunchError(f"{error} If another program has that port, give the agents another.") from None
 
-    async def _follow(self, keeper: KeeperProcess) -> Status:
+    async def _follow(self, keeper: KeeperProcess) -> LaunchStatus:
         settings, current = self._settings, session.current()
         agent = self._describe()
         controller, _ = await asyncio.gather(self._find_controller(), self._warm_up(agent))
-        status, narrator = None, self._narrator
+        status, messages = None, self._messages
         silent_s = 0.0  # Counted in waits, as this process may itself stand still, on Ctrl-Z or a full pipe.
-        call: asyncio.Future[Status | None] | None = None
+        call: asyncio.Future[LaunchStatus | None] | None = None
         while status is None or not status.is_over:
             is_joining = status is None
             if call is None and status is None:
                 agent = agent._replace(
-                    generation=narrator.generation, failures=narrator.failures, group_rank=narrator.group_rank
+                    generation=messages.generation, failures=messages.failures, group_rank=messages.group_rank
                 )
                 call = controller.join(agent, (settings.least, settings.most))
             call = call or controller.check_in(self._node_id, status)
@@ -172,7 +172,7 @@ class Stay:
                     raise HeadLost("The last job with this id is still ending.")
                 if status is not None:
                     self._controller, self.has_joined = controller, True
-                    narrator.note(status, self._node_id)
+                    messages.note(status, self._node_id)
                     if status.end and status.end.state == "cancelled":
                         self._workers.stop_later(signal.SIGTERM, _CANCEL_NOTICE_S)
             elif not self._is_guest and silent_s > settings.rendezvous.silence_s + CHECK_IN_S:
@@ -229,7 +229,7 @@ class Stay:
     async def _find_controller(self) -> Any:
         settings, rendezvous = self._settings, self._settings.rendezvous
         name = os.path.basename(settings.program).removesuffix(".py")
-        run = self._narrator.run or choose_path(settings.storage, settings.run_name, "auto", name)
+        run = self._messages.run or choose_path(settings.storage, settings.run_name, "auto", name)
         plan = LaunchPlan(
             distributed=DistributedConfig(strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s),
             least=settings.least,

@@ -22,7 +22,7 @@ from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.topology import Slot, elastic_variables, positions_of, rank_variables
 from actorrt.launch.errors import LAUNCH, LaunchError
 from actorrt.launch.policy import Agent, LaunchFailures, LaunchPlan, LaunchScaling
-from actorrt.launch.script import run_script
+from actorrt.launch.ranks.script import run_script
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.core import FIRST_CAUSE
 from actorrt.runs.records import Row, RunEnded
@@ -34,7 +34,7 @@ _SHOWN_ATTEMPTS = 4
 _DESERTED = "Its agents have all left."
 
 
-class Status(NamedTuple):
+class LaunchStatus(NamedTuple):
     run: str
     present_count: int
     generation: int
@@ -51,7 +51,7 @@ class LaunchController(ElasticController):
     _changed: asyncio.Event
     moves_when_drained = False  # Its agents decide when workers stop, and the head may leave with this node.
 
-    async def join(self, agent: Agent, bounds: tuple[int, int]) -> Status | None:
+    async def join(self, agent: Agent, bounds: tuple[int, int]) -> LaunchStatus | None:
         """None if this launch is over, so that the agent belongs to a later one of the same id."""
         core, plan = self._core, self._plan
         if core.ledger.end or self._over.is_set():
@@ -68,7 +68,7 @@ class LaunchController(ElasticController):
         self._driver.send(core.on_node_joined, agent.generation, agent.failures)
         return self._status()
 
-    async def check_in(self, node_id: str, known: Status) -> Status | None:
+    async def check_in(self, node_id: str, known: LaunchStatus) -> LaunchStatus | None:
         """Returns at a change, or after a second. None: this controller was restarted, so join again."""
         if node_id not in self._present:
             return None
@@ -133,9 +133,9 @@ class LaunchController(ElasticController):
         """A script that is launched again runs again."""
         return False
 
-    def _status(self) -> Status:
+    def _status(self) -> LaunchStatus:
         core, ledger = self._core, self._core.ledger
-        return Status(
+        return LaunchStatus(
             self.run,
             len(self._scaling.agents),
             ledger.last_generation(0),

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from actorrt._util.home_folder import home_dir
 from actorrt.errors import AuthenticationError
 from actorrt.launch.errors import LaunchError
-from actorrt.launch.settings import Notify, Settings
+from actorrt.launch.settings import LaunchSettings, Notify
 from actorrt.wire.auth import tokens
 
 
 @contextlib.contextmanager
-def writable_home(settings: Settings, notify: Notify) -> Iterator[bytes]:
+def writable_home(settings: LaunchSettings, notify: Notify) -> Iterator[bytes]:
     """Gives the token."""
     try:
         os.makedirs(home_dir(), mode=0o700, exist_ok=True)

@@ -6,21 +6,21 @@ import logging
 import signal
 import time
 
+from actorrt._util.aio import first_of
 from actorrt.errors import ActorrtError
-from actorrt.launch.agent import Stay
-from actorrt.launch.controller import Status
+from actorrt.launch.agent import AgentSession
+from actorrt.launch.controller import LaunchStatus
 from actorrt.launch.errors import HeadLost, LaunchError
 from actorrt.launch.flags import parse_flags
 from actorrt.launch.home import writable_home
-from actorrt.launch.logs import Logs, fill_closed_streams
-from actorrt.launch.messages import Narrator, conclude
-from actorrt.launch.rendezvous import Finder, Head
-from actorrt.launch.settings import Settings, settings_of
-from actorrt.launch.workers import LocalWorkers
+from actorrt.launch.messages import AgentMessages, conclude
+from actorrt.launch.ranks.local_workers import LocalWorkers
+from actorrt.launch.ranks.torchrun_logs import TorchrunLogs, fill_closed_streams
+from actorrt.launch.rendezvous import Head, HeadFinder
+from actorrt.launch.settings import LaunchSettings, settings_of
 from actorrt.resources.offer import Offer, make_offer
-from actorrt.runs.racing import first_of
+from actorrt.runs.formatting.text import tell
 from actorrt.runs.records import failure_from
-from actorrt.runs.text import tell
 from actorrt.wire.auth import tls
 
 _TEE_S = 0.05
@@ -49,18 +49,18 @@ def _say(text: str) -> None:
 
 
 class _Launcher:
-    def __init__(self, settings: Settings, offer: Offer, token: bytes) -> None:
+    def __init__(self, settings: LaunchSettings, offer: Offer, token: bytes) -> None:
         self._settings, self._offer, self._token = settings, offer, token
-        self._finder = Finder(settings.rendezvous, _say)
-        self._narrator = Narrator(settings, _say)
-        self._stay: Stay | None = None
+        self._finder = HeadFinder(settings.rendezvous, _say)
+        self._messages = AgentMessages(settings, _say)
+        self._agent_session: AgentSession | None = None
         self._signalled: asyncio.Queue[signal.Signals] = asyncio.Queue()
 
     async def run(self) -> int:
         settings = self._settings
         for number in settings.signals:
             asyncio.get_running_loop().add_signal_handler(number, self._signalled.put_nowait, number)
-        logs = Logs(settings.logs, settings.rendezvous.run_id, settings.role)
+        logs = TorchrunLogs(settings.logs, settings.rendezvous.run_id, settings.role)
         with (
             contextlib.closing(logs),
             contextlib.closing(LocalWorkers(settings, logs, self._token)) as workers,
@@ -76,16 +76,18 @@ class _Launcher:
         _say(conclude(status, error_file, logs.folder))
         return 1
 
-    async def _follow(self, workers: LocalWorkers) -> Status | None:
+    async def _follow(self, workers: LocalWorkers) -> LaunchStatus | None:
         settings, rendezvous = self._settings, self._settings.rendezvous
         deadline_s = time.monotonic() + (timeout_s := rendezvous.join_timeout_s)
         while True:
             head = await self._finder.find(timeout_s)
-            self._stay = stay = Stay(settings, self._offer, head, self._token, workers, self._narrator)
+            self._agent_session = agent_session = AgentSession(
+                settings, self._offer, head, self._token, workers, self._messages
+            )
             try:
-                return await first_of(stay.see_through(), self._watch(head, stay))
+                return await first_of(agent_session.run(), self._watch(head, agent_session))
             except HeadLost as error:
-                if stay.has_joined and self._narrator.generation >= 0:
+                if agent_session.has_joined and self._messages.generation >= 0:
                     if not settings.max_restarts and settings.least == settings.most:
                         raise LaunchError(f"The job failed, as --max-restarts is 0. {error}") from None
                     _say(f"{error} Looking for the job anew.")
@@ -96,28 +98,30 @@ class _Launcher:
                 await self._finder.resign()
             await asyncio.sleep(_RETRY_S)
 
-    async def _watch(self, head: Head, stay: Stay) -> None:
+    async def _watch(self, head: Head, agent_session: AgentSession) -> None:
         try:
             await self._finder.watch(head)
         except LaunchError:
-            if not stay.is_leaving:
+            if not agent_session.is_leaving:
                 raise
         await asyncio.Event().wait()  # Its workers are using their grace.
 
     async def _obey_signals(self, workers: LocalWorkers) -> None:
         number, timeout_s = await self._signalled.get(), self._settings.shutdown_timeout_s
         _say(f"Got {number.name}. Its workers have {timeout_s:g} s to end.")
-        if stay := self._stay:
-            await stay.give_notice()
+        if agent_session := self._agent_session:
+            await agent_session.give_notice()
         workers.stop(number)
-        await first_of(self._wait_for_workers(workers, stay), asyncio.sleep(timeout_s), self._second_ctrl_c())
+        await first_of(
+            self._wait_for_workers(workers, agent_session), asyncio.sleep(timeout_s), self._second_ctrl_c()
+        )
         if stubborn := workers.kill():
             _say(f"Killed local rank(s) {', '.join(map(str, stubborn))} with SIGKILL, as they had not ended.")
 
-    async def _wait_for_workers(self, workers: LocalWorkers, stay: Stay | None) -> None:
+    async def _wait_for_workers(self, workers: LocalWorkers, agent_session: AgentSession | None) -> None:
         await workers.wait()
-        if stay:
-            await stay.wait_for_the_others()
+        if agent_session:
+            await agent_session.wait_for_the_others()
 
     async def _second_ctrl_c(self) -> None:
         """Engines send SIGTERM twice, so no other signal cuts the wait short."""
@@ -125,7 +129,7 @@ class _Launcher:
             pass
 
 
-async def _tee(logs: Logs) -> None:
+async def _tee(logs: TorchrunLogs) -> None:
     while True:
         await asyncio.sleep(_TEE_S)
         logs.pass_on()

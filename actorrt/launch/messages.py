@@ -7,18 +7,18 @@ import shlex
 import time
 
 from actorrt.actors.serialization.failures import unpack_exception
-from actorrt.launch.controller import Status
-from actorrt.launch.settings import Notify, Settings
+from actorrt.launch.controller import LaunchStatus
+from actorrt.launch.settings import LaunchSettings, Notify
 from actorrt.runs.records import failure_from
 
 _WAITING_NOTICE_S = 3.0
 _TRACEBACK_LINES_MAX = 15
 
 
-class Narrator:
+class AgentMessages:
     """It also remembers the job, for a head that takes over."""
 
-    def __init__(self, settings: Settings, notify: Notify) -> None:
+    def __init__(self, settings: LaunchSettings, notify: Notify) -> None:
         self.run: str | None = None
         self.generation = -1
         self.failures = 0
@@ -28,7 +28,7 @@ class Narrator:
         self._told: set[object] = set()
         self._joined_s: float | None = None
 
-    def note(self, status: Status, node_id: str) -> None:
+    def note(self, status: LaunchStatus, node_id: str) -> None:
         settings, self._joined_s = self._settings, self._joined_s or time.monotonic()
         is_first, known = self.run is None, self.generation
         self.run, self.generation, self.failures = status.run, status.generation, status.failures
@@ -69,7 +69,7 @@ class Narrator:
             self._notify(text)
 
 
-def conclude(status: Status, error_file: str, log_folder: str | None) -> str:
+def conclude(status: LaunchStatus, error_file: str, log_folder: str | None) -> str:
     """The summary. `error_file` is the first cause's, if that was on this host."""
     assert status.end is not None
     why, failure, recorded = status.end.reason, failure_from(status.end.failure), _read(error_file)
@@ -98,7 +98,9 @@ def _callstack(recorded: dict[str, object]) -> str:
     return str(extra.get("py_callstack", "")) if isinstance(extra, dict) else ""
 
 
-def _write_own_error_file(status: Status, recorded: dict[str, object], cause: str, lines: list[str]) -> None:
+def _write_own_error_file(
+    status: LaunchStatus, recorded: dict[str, object], cause: str, lines: list[str]
+) -> None:
     """For whatever started this agent, in the form of torch's `@record`."""
     if path := os.environ.get("TORCHELASTIC_ERROR_FILE"):
         death = unpack_exception(status.exception) if status.exception else None

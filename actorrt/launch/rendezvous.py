@@ -28,7 +28,7 @@ class Head(NamedTuple):
     listener: socket.socket | None  # If this agent is to serve it.
 
 
-class Finder:
+class HeadFinder:
     def __init__(self, rendezvous: Rendezvous, notify: Notify) -> None:
         self._settings = rendezvous
         self._notify = notify

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from actorrt.actors.scripts import script_arguments
 from actorrt.launch import devices
 from actorrt.launch.errors import LaunchError
-from actorrt.launch.logs import LogSettings
+from actorrt.launch.ranks.torchrun_logs import LogSettings
 from actorrt.resources.offer import Offer
 from actorrt.runs.arguments import count_range
 
@@ -59,7 +59,7 @@ class Rendezvous:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class LaunchSettings:
     rendezvous: Rendezvous
     least: int
     most: int
@@ -81,7 +81,7 @@ class Settings:
         return self.command[self.command[0] == "-m"]
 
 
-def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Settings:
+def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> LaunchSettings:
     _refuse_or_note(flags, notify)
     least, most = count_range("--nnodes", flags.nnodes)
     if flags.max_restarts < 0:
@@ -91,7 +91,7 @@ def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Sett
         raise LaunchError(f"--node-rank must be from 0 to {most - 1}, by --nnodes, not {flags.node_rank}.")
     command, is_script = _command(flags)
     timeout = flags.shutdown_timeout or os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT") or "30"
-    return Settings(
+    return LaunchSettings(
         rendezvous=rendezvous,
         least=least,
         most=most,

@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
+from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import unwrap
+from actorrt.gang.topology import DistributedConfig
 from actorrt.runs.kinds import Resume
 from actorrt.runs.records import Settings
 from actorrt.storage.checkpoint import CheckpointConfig
@@ -18,6 +20,15 @@ from actorrt.storage.metrics import Mode
 from actorrt.storage.run_folder import run_path
 
 PROCESSES_MAX = 100_000  # Of one run's ranks or replicas, and of the nodes that a type keeps.
+
+
+@dataclasses.dataclass(frozen=True)
+class Distributed:
+    """What `train.distributed` returns, for `tune.run`."""
+
+    function: Callable[..., Any]
+    bundles: Bundles
+    distributed: DistributedConfig
 
 
 def check_call(function: Callable[..., Any], data: Mapping[str, Any] | None, noun: str = "function") -> None:

@@ -16,9 +16,9 @@ from actorrt.gang.program import ProgramHolder, pack_data, shared
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.callbacks import Callbacks
 from actorrt.runs.controller import News, RunController, RunSpec
+from actorrt.runs.formatting.text import describe_error, tell
 from actorrt.runs.ledger import Ledger
 from actorrt.runs.records import RECORDS, EndState, Record, RunEnded
-from actorrt.runs.text import describe_error, tell
 from actorrt.storage.journal import JournalError
 from actorrt.storage.run_folder import journal_path
 

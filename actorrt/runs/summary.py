@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from actorrt.errors import ActorrtError
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.runs.causes import Fault, group_by_cause
+from actorrt.runs.formatting.numbers import number_names
+from actorrt.runs.formatting.plain_json import cells
 from actorrt.runs.kinds import RunKind
 from actorrt.runs.ledger import Ledger
 from actorrt.runs.logs import log_names
-from actorrt.runs.numbers import number_names
-from actorrt.runs.plain_json import cells
 from actorrt.runs.records import Record
 from actorrt.storage.files import is_url
 from actorrt.storage.metrics import added_names

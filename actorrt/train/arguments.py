@@ -8,8 +8,7 @@ from actorrt.gang.bundles import trial_bundles
 from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig
 from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
-from actorrt.runs.arguments import PROCESSES_MAX, duration, seconds, whole_number
-from actorrt.runs.distributed import Distributed
+from actorrt.runs.arguments import PROCESSES_MAX, Distributed, duration, seconds, whole_number
 
 
 def checked_function(fn: object, call: str = "fn(config)") -> Callable[..., Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from actorrt.display.figures import BLUE, RED, curve, finish_panel, new_figure, nothing_to_plot
 from actorrt.elastic.ledger import ElasticLedger
-from actorrt.runs.numbers import as_number, number_names
+from actorrt.runs.formatting.numbers import as_number, number_names
 from actorrt.storage.metrics import find_metric
 
 _PANELS_BY_DEFAULT_MAX = 6

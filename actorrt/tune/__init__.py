@@ -1,6 +1,7 @@
 """Hyper-parameter sweeps."""
 
-from actorrt.tune.admission import FixedResourceManager, PlacementGroupResourceManager
+from actorrt.tune.control.admission import FixedResourceManager, PlacementGroupResourceManager
+from actorrt.tune.control.step_controller import TuneController
 from actorrt.tune.errors import TuneError
 from actorrt.tune.results import Results, load
 from actorrt.tune.runner import run
@@ -30,7 +31,6 @@ from actorrt.tune.search.domains import (
 )
 from actorrt.tune.search.optuna_search import OptunaSearch
 from actorrt.tune.search.searchers import BasicVariantGenerator
-from actorrt.tune.stepping import TuneController
 from actorrt.tune.stopping import Plateau
 from actorrt.tune.trainable import Trainable, register_trainable
 from actorrt.tune.trial import Trial

@@ -8,11 +8,10 @@ from actorrt.actors.state.sending import Packer
 from actorrt.gang.bundles import Bundles, BundlesArgument, trial_bundles
 from actorrt.gang.program import Program, pack_command, pack_program
 from actorrt.gang.topology import DistributedConfig
-from actorrt.runs.arguments import check_call, new_settings, whole_number
-from actorrt.runs.distributed import Distributed
+from actorrt.runs.arguments import Distributed, check_call, new_settings, whole_number
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode, check_mode
-from actorrt.tune.plan import PENDING_TRIALS_MAX, Plan
+from actorrt.tune.control.plan import PENDING_TRIALS_MAX, Plan
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
 from actorrt.tune.trainable import as_function, resolve
@@ -82,16 +81,16 @@ def pending_limit(given: int | None, searcher: Searcher) -> int:
 
 
 def objective(
-    metric: str | None, mode: Mode | None, *advisers: FIFOScheduler | Searcher
+    metric: str | None, mode: Mode | None, *algorithms: FIFOScheduler | Searcher
 ) -> tuple[str | None, Mode | None]:
     check_mode(mode)
     if metric is not None and not isinstance(metric, str):
         raise TypeError(f"metric must be the name of one reported metric, not {metric!r}.")
     if metric is not None and mode is None:
         raise ValueError(f"metric={metric!r} needs a mode: 'min' if lower is better, else 'max'.")
-    for adviser in advisers:
-        if mode is None and adviser._compares_trials:
-            raise ValueError(f"{type(adviser).__name__} compares trials, so it needs `metric` and `mode`.")
+    for algorithm in algorithms:
+        if mode is None and algorithm._compares_trials:
+            raise ValueError(f"{type(algorithm).__name__} compares trials, so it needs `metric` and `mode`.")
     return "value" if metric is None and mode is not None else metric, mode
 
 

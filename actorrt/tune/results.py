@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, overload
 
 from actorrt.display.notebook import summary_html
-from actorrt.runs.numbers import number_names
+from actorrt.runs.formatting.numbers import number_names
 from actorrt.runs.records import Record, Reported
 from actorrt.storage.metrics import Mode, check_mode
 from actorrt.storage.run_folder import as_public, locate

@@ -23,14 +23,13 @@ from actorrt.runs.records import Record
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune import arguments
-from actorrt.tune.controller import SweepController, SweepDetails
-from actorrt.tune.endings import raise_if_failed
-from actorrt.tune.exports import exporting
+from actorrt.tune.control.controller import SweepController, SweepDetails
+from actorrt.tune.control.endings import raise_if_failed
+from actorrt.tune.control.plan import Plan
+from actorrt.tune.control.trial_launch import node_totals
 from actorrt.tune.inputs import given_by
 from actorrt.tune.kind import SWEEP
-from actorrt.tune.launcher import node_totals
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Plan
 from actorrt.tune.records import TrialFailed
 from actorrt.tune.results import Results, hook_of
 from actorrt.tune.schedulers import FIFOScheduler
@@ -38,6 +37,7 @@ from actorrt.tune.search.searchers import Searcher
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import SweepSummary
+from actorrt.tune.trial_files import exporting
 
 
 async def run(

@@ -7,13 +7,13 @@ from typing import Any
 
 from actorrt.resources.quantities import describe, request_bundle
 from actorrt.runs.causes import Fault
+from actorrt.runs.formatting.numbers import number_names
+from actorrt.runs.formatting.plain_json import cells, jsonable
+from actorrt.runs.formatting.text import format_value, printable
 from actorrt.runs.kinds import RunKind
 from actorrt.runs.ledger import Ledger
-from actorrt.runs.numbers import number_names
-from actorrt.runs.plain_json import cells, jsonable
 from actorrt.runs.records import Record
 from actorrt.runs.summary import NotFound, Summary, TextTable, describe_checkpoints
-from actorrt.runs.text import format_value, printable
 from actorrt.storage.metrics import added_names, added_time, find_metric, flatten
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.ranking import best_trials

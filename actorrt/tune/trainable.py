@@ -11,7 +11,7 @@ from typing import Any
 from actorrt.actors.client.context import context
 from actorrt.gang.plain_metrics import as_metrics
 from actorrt.gang.rank.reporting import get_checkpoint, new_checkpoint, report, save_on_request
-from actorrt.runs.distributed import Distributed
+from actorrt.runs.arguments import Distributed
 from actorrt.storage import upgrade
 
 logger = logging.getLogger("actorrt")

@@ -18,8 +18,8 @@ from actorrt.gang.topology import DistributedConfig
 from actorrt.runs.client import RESTARTS, on_head_node
 from actorrt.runs.controller import RunSpec
 from actorrt.train.controller import TrainController
-from actorrt.tune import controller as sweep_controller
-from actorrt.tune.plan import Plan
+from actorrt.tune.control import controller as sweep_controller
+from actorrt.tune.control.plan import Plan
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.wire import messages as m

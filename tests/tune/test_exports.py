@@ -10,7 +10,7 @@ import pytest
 
 import actorrt
 from actorrt import tune
-from actorrt.tune import exports
+from actorrt.tune import trial_files
 
 FILES = ("params.json", "result.json", "progress.csv")
 
@@ -43,7 +43,7 @@ async def test_late_metrics_have_columns_and_text_stays_text(cluster):
 
 
 async def test_a_running_trial_has_files_and_a_rewind_leaves_each_iteration_once(cluster, monkeypatch):
-    monkeypatch.setattr(exports, "_RUNNING_PERIOD_S", 0)
+    monkeypatch.setattr(trial_files, "_RUNNING_PERIOD_S", 0)
 
     def fit(config):
         context = actorrt.context()
@@ -72,7 +72,7 @@ async def test_missing_and_stale_files_are_rebuilt(cluster, mender):
     shutil.rmtree(results[0].path)
     for name in FILES:
         os.truncate(results[1].path / name, 5)
-    await run() if mender == "resume" else exports.write_all(str(results.path))
+    await run() if mender == "resume" else trial_files.write_all(str(results.path))
     assert [path.read_bytes() for path in paths] == before
     assert paths[-1].stat().st_mtime_ns == untouched
 

@@ -9,9 +9,9 @@ from actorrt import tune
 from actorrt.gang.control import commands
 from actorrt.gang.messages import NO_WAIT, SAVE, STOP, WAIT_FOR_DECISION, Failure, Report
 from actorrt.runs.records import RECORDS
-from actorrt.tune.core import SweepCore
+from actorrt.tune.control.core import SweepCore
+from actorrt.tune.control.plan import Plan
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Plan
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.wire.codec import encode

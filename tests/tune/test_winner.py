@@ -6,7 +6,7 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.catalog.reader import read_run
-from actorrt.tune.point_queue import PointQueue
+from actorrt.tune.control.point_queue import PointQueue
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

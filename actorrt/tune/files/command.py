@@ -19,10 +19,10 @@ from actorrt.actors.scripts import script_arguments
 from actorrt.actors.serialization import assignment_search
 from actorrt.actors.state import sources
 from actorrt.actors.worker import warm_start
+from actorrt.errors import CommandFailed
 from actorrt.gang.rank.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.logs.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
-from actorrt.tune.errors import TuneError
 from actorrt.tune.files import command_script, hydra_output
 from actorrt.tune.files.command_line import CommandLine
 from actorrt.tune.files.command_output import ResultFinder
@@ -31,10 +31,6 @@ STOP_GRACE_S = 5.0
 _STDOUT, _STDERR = 1, 2
 _READ_BYTES = 1 << 16
 _POLL_S = 0.05  # Only where the kernel cannot signal a process's end on a descriptor.
-
-
-class CommandFailed(TuneError):
-    _hides_traceback = True  # Its frames would be ours, and not the command's.
 
 
 class Command:

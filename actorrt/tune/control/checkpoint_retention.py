@@ -12,7 +12,7 @@ from actorrt.tune.records import TrialCheckpointsDiscarded
 from actorrt.tune.trial_state import TrialState, TrialStatus
 
 
-class CheckpointPruner:
+class CheckpointRetention:
     def __init__(self, ledger: SweepLedger, outbox: Outbox, record: Callable[[Record], object]) -> None:
         self.promised: Counter[tuple[int, str]] = Counter()  # Some attempt reads these, or is about to.
         self._ledger = ledger

@@ -26,15 +26,14 @@ from actorrt.runs.records import RECORDS, Opened, Record, Row
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune import arguments
-from actorrt.tune.admission import Budget, FixedResourceManager, PlacementGroupResourceManager
-from actorrt.tune.core import SweepCore
-from actorrt.tune.endings import raise_if_failed
+from actorrt.tune.control.admission import Budget, FixedResourceManager, PlacementGroupResourceManager
+from actorrt.tune.control.core import SweepCore
+from actorrt.tune.control.endings import raise_if_failed
+from actorrt.tune.control.plan import Experiment, Plan
+from actorrt.tune.control.trial_launch import TrialLauncher, node_totals
 from actorrt.tune.errors import TuneError
-from actorrt.tune.exports import write_all
 from actorrt.tune.kind import SWEEP
-from actorrt.tune.launcher import TrialLauncher, node_totals
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Experiment, Plan
 from actorrt.tune.records import TrialFailed
 from actorrt.tune.results import hook_of
 from actorrt.tune.schedulers import FIFOScheduler
@@ -43,6 +42,7 @@ from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.trainable import resolve
 from actorrt.tune.trial import Trial, arguments_of, state_of
+from actorrt.tune.trial_files import write_all
 from actorrt.tune.trial_state import trial_folder
 from actorrt.wire.codec import encode
 
@@ -88,7 +88,7 @@ class _Host:
         async with contextlib.AsyncExitStack() as stack:
             if session.active is None:  # Left unfinished, it must not keep the caller's own session open.
                 await stack.enter_async_context(ensure_session())
-            self._core.advisers.node_resources = await node_totals()
+            self._core.algorithms.node_resources = await node_totals()
             self._report_server = stack.enter_context(contextlib.closing(ReportServer()))
             _, self._journal, _ = SWEEP.open(self.run, settings, "never")
             self._journal.append([encode(Opened(settings["created_by"], time.time()))])
@@ -115,7 +115,7 @@ class _Host:
 
     def prepare_launch(self, key: int) -> Launch:
         core = self._core
-        experiment = core.advisers.experiment_of(core.ledger.states[key])
+        experiment = core.algorithms.experiment_of(core.ledger.states[key])
         return self._launcher.prepare(key, self._shared[id(experiment.program)], experiment.distributed)
 
     def on_flushed(self, rows: list[Row]) -> None:
@@ -199,7 +199,7 @@ class TuneController:
         self._refuse_if_closed()
         trainable, bundles, distributed = arguments.unpack_ranks(resolve(trainable), None, None, resources)
         program = self._program(trainable)
-        self._core.advisers.add_source(
+        self._core.algorithms.add_source(
             Experiment(
                 Space({} if space is None else space),
                 whole_number("num_samples", num_samples, 1),
@@ -220,7 +220,7 @@ class TuneController:
 
     def live_resources(self) -> dict[str, float]:
         """What the RUNNING trials hold, over all of their bundles."""
-        return self._core.advisers.live_resources()
+        return self._core.algorithms.live_resources()
 
     async def step(self) -> None:
         """Start what may start or else handle one event, for which it waits a second at most."""
@@ -276,7 +276,7 @@ class TuneController:
         await host.open(self._settings)
         if isinstance(self._manager, FixedResourceManager):
             total = self._manager.total
-            self._core.budget = Budget(self._core.advisers.total_resources if total is None else total)
+            self._core.budget = Budget(self._core.algorithms.total_resources if total is None else total)
         self._host = host
         return host
 

@@ -18,17 +18,17 @@ from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.records import Begun, EndState, InputsTaken, Record, Reported
 from actorrt.tune import records as r
-from actorrt.tune.admission import Budget
-from actorrt.tune.advisers import Advisers, Exploit, SchedulerDecision
-from actorrt.tune.endings import AlikeFailures, how_it_went
+from actorrt.tune.control.admission import Budget
+from actorrt.tune.control.algorithms import Algorithms, Exploit, SchedulerVerdict
+from actorrt.tune.control.checkpoint_retention import CheckpointRetention
+from actorrt.tune.control.endings import AlikeFailures, how_it_went
+from actorrt.tune.control.missing_metrics import MissingMetrics
+from actorrt.tune.control.plan import Experiment, Plan
+from actorrt.tune.control.preemption import WarnedTrials
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Experiment, Plan
-from actorrt.tune.preemption import WarnedTrials
-from actorrt.tune.pruning import CheckpointPruner
 from actorrt.tune.schedulers import Decision
 from actorrt.tune.trial import Trial
 from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
-from actorrt.tune.unreported import UnreportedNames
 
 _PLANNED_MAX = (1 << 63) - 1  # What a journal can hold.
 
@@ -41,11 +41,11 @@ class SweepCore(RunCore):
     ) -> None:
         """If it `is_stepped`, only `admit` makes and queues trials, and only `conclude` finishes it."""
         super().__init__(ledger, clock)
-        self.advisers = Advisers(plan.scheduler, ledger, lambda: bool(self._unplaced or self._backlog))
+        self.algorithms = Algorithms(plan.scheduler, ledger, lambda: bool(self._unplaced or self._backlog))
         self.budget: Budget | None = None
         self._plan = plan
         self._is_stepped = is_stepped
-        self._pruner = CheckpointPruner(ledger, self.outbox, self._record)
+        self._retention = CheckpointRetention(ledger, self.outbox, self._record)
         self._warned = WarnedTrials(self.outbox)
         self._cancelling: set[int] = set()
         self._unplaced: set[int] = set()
@@ -54,8 +54,8 @@ class SweepCore(RunCore):
         self._exploits: dict[int, Exploit] = {}
         self._replaying = False
         self._alike_failures = AlikeFailures()
-        self._unreported = UnreportedNames(ledger, plan.scheduler, self.advisers.experiment_of)
-        self.advisers.add_source(plan)
+        self._missing_metrics = MissingMetrics(ledger, plan.scheduler, self.algorithms.experiment_of)
+        self.algorithms.add_source(plan)
 
     def replay(self, records: Iterable[Record]) -> None:
         """Recover from a journal. The scheduler sees everything again; the recorded decisions stand."""
@@ -63,9 +63,9 @@ class SweepCore(RunCore):
         for record in records:
             self._apply(record)
             if isinstance(record, Reported):
-                self.advisers.rule(trial := self.ledger.states[record.key], record.result)
-                self._unreported.on_result(trial, record.result)
-        self.advisers.to_stop.clear()
+                self.algorithms.rule(trial := self.ledger.states[record.key], record.result)
+                self._missing_metrics.on_result(trial, record.result)
+        self.algorithms.to_stop.clear()
         self._replaying = False
 
     def start(self, *, retry_errored: bool = False, inputs: Fingerprint | None = None) -> None:
@@ -80,27 +80,27 @@ class SweepCore(RunCore):
             if is_new and (trial.is_cancelled or (retry_errored and trial.status is TrialStatus.ERROR)):
                 self._record(r.TrialRevived(trial.number))
             if trial.status not in ENDED or trial.checkpoints.has_had_any:  # A deletion may be half done.
-                self._pruner.delete_leftovers(trial)
+                self._retention.delete_leftovers(trial)
             if trial.status not in ENDED:
-                self._pruner.on_cut_off(trial)
+                self._retention.on_cut_off(trial)
                 self._set_aside(trial)
             if trial.status not in ENDED and not ledger.restore_config(trial):
                 why = f"Trial {trial.id} cannot go on: its config holds an object that has left the space."
                 self._record(r.TrialFailed(trial.number, "TuneError", why, ""))
-            self._pruner.tidy(trial)
+            self._retention.tidy(trial)
             if trial.status is TrialStatus.PENDING:
                 self._backlog.append(trial)
         self._go_on()
 
     def add_trial(self, trial: Trial, experiment: Experiment) -> None:
-        self._add(self.advisers.introduce(trial, experiment, {}))
+        self._add(self.algorithms.introduce(trial, experiment, {}))
 
     def has_work(self) -> bool:
-        return bool(self._gangs) or (self.ledger.end is None and self.advisers.has_waiting)
+        return bool(self._gangs) or (self.ledger.end is None and self.algorithms.has_waiting)
 
     def conclude(self) -> None:
         """Record the end of a sweep that has no work left."""
-        if mistake := self._unreported.find_missing(is_sweep_over=True):
+        if mistake := self._missing_metrics.find_missing(is_sweep_over=True):
             self._end("failed", mistake)
         else:
             self._end(*how_it_went(self.ledger))
@@ -130,19 +130,21 @@ class SweepCore(RunCore):
         result = gang.result_of(closed, now_s)
         trial = self.ledger.states[key]
         self._record(Reported(key, result))
-        self._carry_out(self.advisers.rule(trial, result), gang, closed, result)
+        self._carry_out(self.algorithms.rule(trial, result), gang, closed, result)
         if key in self._warned:
             self._warned.on_round(gang, now_s)
-        if mistake := self._unreported.on_result(trial, result):
+        if mistake := self._missing_metrics.on_result(trial, result):
             self._wind_down("failed", mistake)
-        if self.advisers.to_stop or (self.advisers.paused and len(self._unplaced) < self._plan.max_pending):
+        if self.algorithms.to_stop or (
+            self.algorithms.paused and len(self._unplaced) < self._plan.max_pending
+        ):
             self._go_on()
 
     def on_commit_ended(self, key: int, failure: Failure | None) -> None:
         gang, trial = self._gangs[key], self.ledger.states[key]
         if checkpoint := gang.on_commit_ended(failure):
             self._record(r.TrialSaved(key, checkpoint.name, checkpoint.iteration))
-            self._pruner.tidy(trial)
+            self._retention.tidy(trial)
         self._settle(gang)
 
     def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
@@ -184,41 +186,41 @@ class SweepCore(RunCore):
                 self._go_on()
 
     def _compared_metrics(self, key: int) -> Iterable[str]:
-        return self._unreported.compared(self.ledger.states[key])
+        return self._missing_metrics.compared(self.ledger.states[key])
 
-    # Rulings
+    # Acting on the scheduler's decisions
 
     def _carry_out(
-        self, ruling: SchedulerDecision, gang: Gang, closed: Round, result: dict[str, Any]
+        self, verdict: SchedulerVerdict, gang: Gang, closed: Round, result: dict[str, Any]
     ) -> None:
-        trial, iteration = ruling.trial, closed.iteration
-        experiment, public = self.advisers.experiment_of(trial), self.ledger.trials[trial.number]
+        trial, iteration = verdict.trial, closed.iteration
+        experiment, public = self.algorithms.experiment_of(trial), self.ledger.trials[trial.number]
         has_files = any(report.shard for report in closed.reports)
         can_save = experiment.saves_on_request and not has_files and closed.reports[0].wait != NO_WAIT
         # A recorded stop stands, though a scheduler may now rule on the results that lead up to it again.
-        is_stopped = ruling.decision == Decision.STOP if trial.stop is None else iteration >= trial.stop[0]
+        is_stopped = verdict.decision == Decision.STOP if trial.stop is None else iteration >= trial.stop[0]
         if is_stopped or experiment.stop.is_met(public, result):
             (gang.save_and_decide if can_save else gang.decide)(closed, result, STOP)
             self._record_stop(gang)
             return
         # A donor that has reached the end would leave nothing to train.
-        if (exploit := ruling.exploit) and not experiment.stop.is_met(public, exploit.checkpoint.result):
+        if (exploit := verdict.exploit) and not experiment.stop.is_met(public, exploit.checkpoint.result):
             self._exploits[gang.key] = exploit
-            self._pruner.promise(trial, exploit.checkpoint)
+            self._retention.promise(trial, exploit.checkpoint)
             gang.decide(closed, result, STOP)
             return
-        if ruling.decision == Decision.PAUSE and (trial.pause is None or ruling.resources):
-            self._record(r.PauseDecided(gang.key, iteration, ruling.resources))
+        if verdict.decision == Decision.PAUSE and (trial.pause is None or verdict.resources):
+            self._record(r.PauseDecided(gang.key, iteration, verdict.resources))
         pausing = gang.key in self._warned or (trial.pause is not None and iteration >= trial.pause[0])
         next_decision = STOP if pausing and (has_files or can_save) else self._next_decision(trial, iteration)
-        saves = can_save and (pausing or ruling.wants_checkpoint)
+        saves = can_save and (pausing or verdict.wants_checkpoint)
         (gang.save_and_decide if saves else gang.decide)(closed, result, next_decision)
 
     def _next_decision(self, trial: TrialState, iteration: int) -> int:
         decided = trial.stop or trial.pause
         return min(
             self._plan.scheduler._next_decision(self.ledger.trials[trial.number], iteration),
-            self.advisers.experiment_of(trial).stop.next_decision(iteration),
+            self.algorithms.experiment_of(trial).stop.next_decision(iteration),
             NEVER if decided is None else max(iteration + 1, decided[0]),
         )
 
@@ -226,9 +228,9 @@ class SweepCore(RunCore):
         self._record(r.StopDecided(gang.key, gang.iteration, gang.saved_iteration))
 
     def _change_resources(self, trial: TrialState, bundles: Bundles) -> None:
-        ruling = self.advisers.ruling
-        if ruling is not None and ruling.trial is trial:
-            ruling.resources = bundles
+        verdict = self.algorithms.verdict
+        if verdict is not None and verdict.trial is trial:
+            verdict.resources = bundles
         elif self._replaying:
             return
         elif trial.number in self._gangs:
@@ -261,12 +263,12 @@ class SweepCore(RunCore):
         return self.ledger.end is None and not self._is_handing_over()
 
     def _go_on(self) -> None:
-        while self.advisers.to_stop:
-            self._stop_trial(self.advisers.to_stop.popleft())
+        while self.algorithms.to_stop:
+            self._stop_trial(self.algorithms.to_stop.popleft())
         if not self._is_stepped:
             self.admit()
         if not self._gangs:
-            self._pruner.delete_late_leftovers()
+            self._retention.delete_late_leftovers()
             if self.ledger.end is None and not (self._is_stepped or self.has_work()):
                 self.conclude()
 
@@ -276,23 +278,23 @@ class SweepCore(RunCore):
 
     def admit(self) -> None:
         """Queue, resume and make trials, as far as the limits allow."""
-        plan, advisers, backlog = self._plan, self.advisers, self._backlog
+        plan, algorithms, backlog = self._plan, self.algorithms, self._backlog
         while self._is_admitting and len(self._gangs) < (plan.max_concurrent or NEVER):
-            if advisers.to_stop:
-                self._stop_trial(advisers.to_stop.popleft())
+            if algorithms.to_stop:
+                self._stop_trial(algorithms.to_stop.popleft())
             elif len(self._unplaced) >= plan.max_pending:
                 return
             elif backlog and self._begin(backlog[0]):
                 backlog.popleft()
             elif len(self._unplaced) + len(backlog) >= plan.max_pending:
                 return
-            elif not backlog and (chosen := advisers.choose()):
+            elif not backlog and (chosen := algorithms.choose()):
                 if not self._begin(chosen):
                     return
-            elif advisers.has_more_trials:
-                self._add(advisers.suggest())
-            elif advisers.paused and not self._gangs:  # Nothing could change the scheduler's mind.
-                self._terminate(self.ledger.states[next(iter(advisers.paused))])
+            elif algorithms.has_more_trials:
+                self._add(algorithms.suggest())
+            elif algorithms.paused and not self._gangs:  # Nothing could change the scheduler's mind.
+                self._terminate(self.ledger.states[next(iter(algorithms.paused))])
             else:
                 return
 
@@ -302,7 +304,7 @@ class SweepCore(RunCore):
             return False
         settings = {"retries_left": -1, "generation": trial.generation}
         gang: Gang
-        if distributed := self.advisers.experiment_of(trial).distributed:
+        if distributed := self.algorithms.experiment_of(trial).distributed:
             gang = DistributedGang(key, self.outbox, distributed, world_size=len(trial.resources), **settings)
         else:
             gang = Gang(key, self.outbox, world_size=1, **settings)
@@ -310,7 +312,7 @@ class SweepCore(RunCore):
         restore = trial.restore_point
         iteration = restore.iteration if restore else 0
         if restore:  # The ranks may read it at any time.
-            self._pruner.promise(trial, restore)
+            self._retention.promise(trial, restore)
         gang.start(restore, self._next_decision(trial, iteration))
         self._record(r.TrialQueued(key, gang.generation, iteration))
         self._unplaced.add(key)
@@ -334,7 +336,7 @@ class SweepCore(RunCore):
             self._grouped.remove(key)
             self.outbox.commands.append(ReleaseBundles(key))
         if gang.restored:
-            self._pruner.withdraw(trial, gang.restored)
+            self._retention.withdraw(trial, gang.restored)
         if failure is not None:
             self._drop_exploit(trial)
             self._on_failed(trial, failure, outcome)
@@ -346,33 +348,33 @@ class SweepCore(RunCore):
                 self._record(r.TrialInterrupted(key))
             self._drop_exploit(trial)
             if gang.restored:  # It may have been borrowed until this moment.
-                self._pruner.tidy(self.ledger.states[trial.holder_of(gang.restored)])
+                self._retention.tidy(self.ledger.states[trial.holder_of(gang.restored)])
         elif self._has_reached_pause(trial) and gang.stopping:
             self._record(r.TrialPaused(key))
         elif gang.stopping and trial.stop is None and (key in self._warned or self.ledger.end):
             self._set_aside(trial)
         else:
             if trial.history and (trial.stop is None or self._plan.scheduler._completes(trial.last_result)):
-                self._unreported.on_trial_complete(trial)
+                self._missing_metrics.on_trial_complete(trial)
             self._alike_failures.on_success()
             self._record(r.TrialTerminated(key))
-        self._pruner.tidy(trial)
+        self._retention.tidy(trial)
         if gang.killed:
-            self._pruner.delete_leftovers(trial)
+            self._retention.delete_leftovers(trial)
         if key in self._cancelling and trial.status not in ENDED:
             self._record(r.TrialCancelled(key))
         elif trial.status is TrialStatus.PENDING:
             self._backlog.appendleft(trial)
         self._cancelling.discard(key)
         self._warned.forget(key)
-        if mistake := self._unreported.find_missing(is_sweep_over=False):
+        if mistake := self._missing_metrics.find_missing(is_sweep_over=False):
             self._wind_down("failed", mistake)
         self._go_on()
 
     def _on_failed(self, trial: TrialState, failure: Failure, outcome: GangOutcome) -> None:
         key = trial.number
         if failure.blameless:
-            self._pruner.on_cut_off(trial)
+            self._retention.on_cut_off(trial)
             self._record(r.TrialInterrupted(key))
             if failure.type_name == Unschedulable.__name__ and self._is_admitting:
                 self._end("failed", failure.message, failure._replace(exception=None))
@@ -390,7 +392,7 @@ class SweepCore(RunCore):
             self.attachments[key] = failure.exception
         if self._plan.fail_fast:
             self._wind_down("failed", f"Trial {trial.id} failed, and fail_fast is set.", failure)
-        elif self._alike_failures.on_failed(trial.faults[-1]) and self.advisers.has_more_trials:
+        elif self._alike_failures.on_failed(trial.faults[-1]) and self.algorithms.has_more_trials:
             self._wind_down("failed", AlikeFailures.REASON, failure)
 
     def _wind_down(self, state: EndState, reason: str, failure: Failure | None = None) -> None:
@@ -417,16 +419,16 @@ class SweepCore(RunCore):
 
     def _drop_exploit(self, trial: TrialState) -> None:
         if exploit := self._exploits.pop(trial.number, None):
-            self._pruner.withdraw(trial, exploit.checkpoint)
+            self._retention.withdraw(trial, exploit.checkpoint)
 
     def _has_reached_pause(self, trial: TrialState) -> bool:
         latest = trial.checkpoints.latest
         return trial.pause is not None and latest is not None and latest.iteration >= trial.pause[0]
 
     def _terminate(self, trial: TrialState) -> None:
-        self._pruner.tidy(trial)
+        self._retention.tidy(trial)
         self._record(r.TrialTerminated(trial.number))
-        self._pruner.tidy(trial)
+        self._retention.tidy(trial)
 
     def _set_aside(self, trial: TrialState) -> None:
         """A trial whose last checkpoint was not yet committed must run up to its stop or pause again."""
@@ -448,6 +450,6 @@ class SweepCore(RunCore):
             return
         if type(record) is r.TrialAdded:
             trial.change_resources = self._change_resources
-        self.advisers.observe(record, trial)
+        self.algorithms.observe(record, trial)
         if type(record) is r.TrialTerminated and not self._is_stepped:
             trial.trim_history()  # The journal has it, and a long sweep must not fill the controller.

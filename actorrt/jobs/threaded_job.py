@@ -7,9 +7,9 @@ import sys
 import threading
 from abc import abstractmethod
 
-from actorrt.jobs.job import Job, Options, Status
+from actorrt.jobs.job import Job, Status, SubmitOptions
 from actorrt.jobs.replicas import Replica
-from actorrt.runs.text import tell
+from actorrt.runs.formatting.text import tell
 from actorrt.storage import log_files
 
 
@@ -17,10 +17,10 @@ async def outcome(future: "concurrent.futures.Future[None]") -> None:
     await asyncio.shield(asyncio.wrap_future(future))
 
 
-class FollowedJob(Job):
+class ThreadedJob(Job):
     _status: Status
 
-    def __init__(self, replicas: list[Replica], options: Options) -> None:
+    def __init__(self, replicas: list[Replica], options: SubmitOptions) -> None:
         super().__init__(replicas)
         self._options = options
         self._admitted = concurrent.futures.Future[None]()

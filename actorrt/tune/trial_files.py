@@ -18,7 +18,7 @@ from typing import Any
 
 from actorrt.errors import ActorrtError
 from actorrt.runs.configs import config_json, to_plain
-from actorrt.runs.csv_table import csv_table
+from actorrt.runs.formatting.csv_table import csv_table
 from actorrt.storage.files import is_url, read_file, write_file
 from actorrt.tune.kind import SWEEP
 from actorrt.tune.ledger import SweepLedger

@@ -13,7 +13,7 @@ from actorrt._util.home_folder import home_dir
 from actorrt.actors.client import session
 from actorrt.actors.client.context import context
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
-from actorrt.errors import ActorrtError, AuthenticationError
+from actorrt.errors import AuthenticationError, CommandFailed
 from actorrt.gang.topology import RankPosition, common_variables, rank_variables
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
@@ -23,10 +23,6 @@ from actorrt.wire.auth import tokens
 
 _POLL_S = 0.05  # A warning interrupts nothing, so it has to be looked for.
 _GRANTED_SUFFIXES = ("CUDA_VISIBLE_DEVICES", "_NUM_THREADS")
-
-
-class CommandFailed(ActorrtError):
-    _hides_traceback = True  # Its frames would be ours, and not the command's.
 
 
 def resolve(replica: Replica) -> tuple[str, list[str], dict[str, str]]:

@@ -12,8 +12,8 @@ import tempfile
 from dataclasses import dataclass
 from string import Template
 
-from actorrt.launch.console import Console, Relay, StreamFds
 from actorrt.launch.errors import LaunchError
+from actorrt.launch.ranks.console import Console, Relay, StreamFds
 from actorrt.node.logs.capture import STDERR, STDOUT
 
 _STREAMS = {STDOUT: "stdout", STDERR: "stderr"}
@@ -106,7 +106,7 @@ class _Tail:
         self._file.close()
 
 
-class Logs:
+class TorchrunLogs:
     def __init__(self, settings: LogSettings, run_id: str, role: str) -> None:
         self._settings = settings
         self._role = role

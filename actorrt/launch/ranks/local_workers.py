@@ -14,9 +14,9 @@ from actorrt.actors import call_protocol, scripts
 from actorrt.actors.state import source_collector
 from actorrt.gang.messages import pack_plain
 from actorrt.gang.rpc import Endpoint
-from actorrt.launch.leftover_logs import LeftoverLogs
-from actorrt.launch.logs import Logs
-from actorrt.launch.settings import Settings
+from actorrt.launch.ranks.leftover_logs import LeftoverLogs
+from actorrt.launch.ranks.torchrun_logs import TorchrunLogs
+from actorrt.launch.settings import LaunchSettings
 from actorrt.node.reaper import is_alive
 from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
@@ -28,7 +28,7 @@ _POLL_S = 0.01
 
 
 class LocalWorkers:
-    def __init__(self, settings: Settings, logs: Logs, token: bytes) -> None:
+    def __init__(self, settings: LaunchSettings, logs: TorchrunLogs, token: bytes) -> None:
         self._settings = settings
         self._logs = logs
         with scripts.path_of_script(settings.command if settings.is_script else None):

@@ -8,8 +8,8 @@ from actorrt.gang.topology import DistributedConfig
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.configs import config_json
 from actorrt.storage.run_folder import write_file_soon
+from actorrt.tune.control.plan import Plan
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Plan
 
 
 class TrialLauncher:

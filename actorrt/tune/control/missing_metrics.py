@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from actorrt.storage.metrics import ADDED_FIELDS, find_metric, flatten
+from actorrt.tune.control.plan import Experiment
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Experiment
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.schedulers.timed import TimedScheduler
 from actorrt.tune.stopping import StopRule
@@ -18,7 +18,7 @@ RESULTS_MAX = 100  # A trial may never end. So many of its results may hold only
 _NEAR_MISS = 0.9
 
 
-class UnreportedNames:
+class MissingMetrics:
     """A method that returns a message does so once it is plain that no trial reports the name."""
 
     def __init__(

@@ -12,10 +12,10 @@ from actorrt.gang.retention import Committed
 from actorrt.runs.configs import is_plain, pack_config, to_plain
 from actorrt.runs.records import Record
 from actorrt.tune import records as r
+from actorrt.tune.control.plan import Experiment
+from actorrt.tune.control.point_queue import POINT_KEY, PointQueue
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Experiment
-from actorrt.tune.point_queue import POINT_KEY, PointQueue
 from actorrt.tune.schedulers import Decision, FIFOScheduler
 from actorrt.tune.search.searchers import trial_seed
 from actorrt.tune.trial import Trial, state_of, trial_of
@@ -29,7 +29,7 @@ class Exploit(NamedTuple):
     donor_line: int  # How often the donor had itself taken over another.
 
 
-class SchedulerDecision:
+class SchedulerVerdict:
     """All that a scheduler said about one result."""
 
     __slots__ = ("decision", "exploit", "resources", "trial", "wants_checkpoint")
@@ -42,7 +42,7 @@ class SchedulerDecision:
         self.resources: Bundles | None = None
 
 
-class Advisers:
+class Algorithms:
     """It is the `controller` that a scheduler sees, whose part of it is `ControllerView`."""
 
     def __init__(self, scheduler: FIFOScheduler, ledger: SweepLedger, has_queued: Callable[[], bool]) -> None:
@@ -58,7 +58,7 @@ class Advisers:
         self._adding: Experiment | None = None
         self.paused: dict[int, Trial] = {}  # Those that the scheduler may resume.
         self._running = ledger.by_status[TrialStatus.RUNNING]
-        self.ruling: SchedulerDecision | None = None
+        self.verdict: SchedulerVerdict | None = None
         self.to_stop: deque[TrialState] = deque()
 
     # For schedulers
@@ -112,10 +112,10 @@ class Advisers:
         self.to_stop.append(state_of(trial))
 
     def request_checkpoint(self, trial: Trial) -> None:
-        self._ruling_on(trial, "request_checkpoint").wants_checkpoint = True
+        self._verdict_on(trial, "request_checkpoint").wants_checkpoint = True
 
     def exploit(self, trial: Trial, donor: Trial, changes: Mapping[tuple[Any, ...], Any]) -> None:
-        ruling, source = self._ruling_on(trial, "exploit"), state_of(donor)
+        verdict, source = self._verdict_on(trial, "exploit"), state_of(donor)
         listed = [[list(path), value] for path, value in changes.items()]
         if (checkpoint := source.restore_point) is None or donor is trial:
             raise ValueError(f"The donor must be another trial that has a checkpoint, and {donor.id} is not.")
@@ -124,12 +124,12 @@ class Advisers:
         if not is_plain(listed):
             raise TypeError(f"The changes to a configuration must be plain data, not {changes!r}.")
         checkpoint = checkpoint._replace(lender=source.holder_of(checkpoint))
-        ruling.exploit = Exploit(source, checkpoint, pack_config(listed), len(source.lineage))
+        verdict.exploit = Exploit(source, checkpoint, pack_config(listed), len(source.lineage))
 
-    def _ruling_on(self, trial: Trial, action: str) -> SchedulerDecision:
-        if self.ruling is None or self.ruling.trial is not state_of(trial):
+    def _verdict_on(self, trial: Trial, action: str) -> SchedulerVerdict:
+        if self.verdict is None or self.verdict.trial is not state_of(trial):
             raise ValueError(f"{action} is for the trial whose result on_trial_result is ruling on.")
-        return self.ruling
+        return self.verdict
 
     # For the core
 
@@ -192,27 +192,27 @@ class Advisers:
             self._sources[0][0].searcher._on_trial_added(trial, draws)
         self._adding = None
 
-    def rule(self, trial: TrialState, result: dict[str, Any]) -> SchedulerDecision:
+    def rule(self, trial: TrialState, result: dict[str, Any]) -> SchedulerVerdict:
         self._experiments[trial.number].searcher._on_trial_result(trial, result)
-        ruling = self.ruling = SchedulerDecision(trial)
+        verdict = self.verdict = SchedulerVerdict(trial)
         try:
             decision = self._call("on_trial_result", self._ledger.trials[trial.number], result)
         finally:
-            self.ruling = None
+            self.verdict = None
         name = type(self._scheduler).__name__
         if decision not in _DECISIONS:
             raise TuneError(
                 f"{name}.on_trial_result returned {decision!r}. It must return a tune.Decision: "
                 "CONTINUE, PAUSE, STOP or NOOP."
             )
-        if ruling.resources is not None and decision not in (Decision.PAUSE, Decision.STOP):
+        if verdict.resources is not None and decision not in (Decision.PAUSE, Decision.STOP):
             raise TuneError(
                 f"{name} changed the resources of running trial {trial.id}, so it must return PAUSE."
             )
         if decision == Decision.STOP and not self._scheduler._completes(result):
             trial.is_cut_short = True
-        ruling.decision = decision
-        return ruling
+        verdict.decision = decision
+        return verdict
 
     def choose(self) -> TrialState | None:
         if not self.paused:

@@ -10,14 +10,14 @@ from actorrt.gang.control.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.controller import RunController
 from actorrt.runs.records import RECORDS, Row
-from actorrt.tune.core import SweepCore
-from actorrt.tune.exports import write_all
+from actorrt.tune.control.core import SweepCore
+from actorrt.tune.control.plan import Plan
+from actorrt.tune.control.trial_launch import TrialLauncher
 from actorrt.tune.inputs import check_changes
 from actorrt.tune.kind import SWEEP
-from actorrt.tune.launcher import TrialLauncher
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.plan import Plan
 from actorrt.tune.records import TrialFailed
+from actorrt.tune.trial_files import write_all
 from actorrt.tune.trial_state import trial_folder
 
 
@@ -50,7 +50,7 @@ class SweepController(RunController):
         try:
             ledger = SweepLedger(self.run, self._settings, plan.space, plan.resources, inputs)
             core = SweepCore(plan, ledger, time.time)
-            core.advisers.node_resources = self._details.node_resources
+            core.algorithms.node_resources = self._details.node_resources
             core.replay(map(RECORDS.decode, rows))
         except Exception:
             self.kind.fold(

@@ -11,7 +11,7 @@ from typing import Any
 from actorrt.errors import ActorrtError
 from actorrt.gang.messages import pack_plain, unpack_plain
 from actorrt.gang.rpc import ControllerClient
-from actorrt.runs.text import tell
+from actorrt.runs.formatting.text import tell
 from actorrt.storage.files import is_url
 
 

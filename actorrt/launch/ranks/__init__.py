@@ -1,0 +1,1 @@
+"""An agent's worker processes, and their output."""

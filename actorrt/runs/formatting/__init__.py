@@ -1,0 +1,1 @@
+"""Users' values as text, JSON, CSV and numbers to draw."""
