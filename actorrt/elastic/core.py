@@ -246,7 +246,6 @@ class ElasticCore(RunCore):
             self.outbox,
             self._plan.distributed,
             world_size=len(slots),
-            retries_left=-1,
             generation=generation,
         )
         gang.start(restore, NEVER, slots)
@@ -293,7 +292,7 @@ class ElasticCore(RunCore):
 
     def _settle(self, key: int) -> None:
         gang = self._gangs[key]
-        if gang.outcome() is None:
+        if not gang.has_ended:
             self._update_quorum()
             return
         del self._gangs[key]
@@ -304,9 +303,12 @@ class ElasticCore(RunCore):
         if gang.killed or gang.failure:
             self._delete_leftovers(key)
         self._tidy()
-        match self._failures.decide(self.ledger, ended, gang.failure):
-            case GiveUp() as give_up:
-                self._give_up(give_up)
+        decision = self._failures.decide(self.ledger, ended, gang.failure)
+        if ended.ending == "failed" and not gang.may_retry:
+            decision = GiveUp("A restart would fail in the same way.", gang.failure)
+        match decision:
+            case GiveUp():
+                self._give_up(decision)
             case RestartAll():
                 self._is_restarting_all = True
                 self._record(r.AllRestarted(self._clock()))

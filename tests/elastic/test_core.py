@@ -1,7 +1,7 @@
 import pytest
 
 from actorrt.gang.control import commands
-from actorrt.gang.messages import NO_WAIT, PREEMPTED, WAIT_FOR_WINDOW, Failure
+from actorrt.gang.messages import NO_WAIT, PREEMPTED, WAIT_FOR_WINDOW, Failure, Report
 from actorrt.gang.stack_text import group_stacks
 from actorrt.gang.topology import DistributedConfig
 from tests.elastic.rig import KILLED, Rig, slots
@@ -188,3 +188,10 @@ def test_ranks_that_return_but_do_not_exit_are_killed_at_a_deadline(limit):
         rig.core.stop("interrupted", "SIGTERM")
     rig.wait(6)
     assert rig.ledger.outcome == "finished" and "ranks 0-1" in rig.take(commands.ShowNotice)[0].text
+
+
+def test_a_failure_that_would_only_happen_again_is_not_retried():
+    rig = Rig(1)
+    rig.core.on_report(0, 0, 0, Report({"training_iteration": 7}), 0.0)
+    rig.flush()
+    assert rig.core.is_finished() and rig.ledger.outcome == "failed" and rig.ledger.restarts == 0

@@ -1,12 +1,11 @@
-"""A gang as a synchronous state machine: its ranks, generation, restart budget and commits.
+"""A gang as a synchronous state machine: its ranks, generation and commits.
 
 Its owner (see `owner.py`) feeds it events, journals the rounds and commits that it returns, decides on
-each round, and asks for the `outcome` after a rank or a commit has ended.
+each round, and checks `has_ended` after a rank or a commit has ended.
 """
 
 from collections import deque
 from collections.abc import Sequence
-from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from actorrt.gang.control.commands import (
@@ -27,14 +26,6 @@ from actorrt.storage.metrics import SPARE_NAMES, added_time
 UNWIND_GRACE_S = 30.0  # How long ranks that were told to stop may spend in their `finally` blocks.
 
 
-class GangOutcome(Enum):
-    """How a generation ended."""
-
-    FINISHED = auto()
-    RETRY = auto()
-    FAILED = auto()
-
-
 class _Waiter(NamedTuple):
     rank: int
     committed_through: int  # Released once no commit up to this iteration is pending.
@@ -42,10 +33,8 @@ class _Waiter(NamedTuple):
 
 
 class Gang:
-    def __init__(
-        self, key: int, outbox: Outbox, *, world_size: int, retries_left: int, generation: int = -1
-    ) -> None:
-        """`generation` is the last one that was started. A negative `retries_left` is unlimited."""
+    def __init__(self, key: int, outbox: Outbox, *, world_size: int, generation: int = -1) -> None:
+        """`generation` is the last one that was started."""
         self.key = key
         self.generation = generation
         self.world_size = world_size
@@ -53,7 +42,7 @@ class Gang:
         self.failure: Failure | None = None  # The first cause, and not the errors that followed from it.
         self.killed = False
         self.saved_iteration = 0  # The last round with files, committed or not.
-        self._retries_left = retries_left
+        self.may_retry = True  # Not after a failure that would only happen again.
         self._outbox = outbox
         self._reports = ReportCallbackHandler()
         self._alive: set[int] = set()
@@ -71,6 +60,11 @@ class Gang:
     @property
     def has_ranks(self) -> bool:
         return bool(self._alive)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether no rank is alive, and no checkpoint is being committed."""
+        return not (self._alive or self._commits)
 
     @property
     def iteration(self) -> int:
@@ -98,9 +92,7 @@ class Gang:
 
     def start(self, restore: Committed | None, next_decision: int, slots: Sequence[Slot] = ()) -> None:
         """Begin the next generation, from `restore`. With no `slots`, the shell reserves its own."""
-        assert not self._alive and not self._commits
-        if self.failure is not None and not self.failure.blameless and self._retries_left > 0:
-            self._retries_left -= 1
+        assert self.has_ended
         self.generation += 1
         self.restored, self.failure, self.killed = restore, None, False
         self._alive, self._finished, self._blocked = set(range(self.world_size)), set(), set()
@@ -201,9 +193,7 @@ class Gang:
     def fail(self, failure: Failure, *, retry: bool = True) -> None:
         """End this generation as failed, unless it was already ending."""
         if not self.stopping:
-            self.failure = failure
-            if not retry:
-                self._retries_left = 0
+            self.failure, self.may_retry = failure, retry
         self.kill()
 
     def kill(self) -> None:
@@ -212,14 +202,6 @@ class Gang:
         if self._alive and not self.killed:
             self._outbox.commands.append(KillRanks(self.key))
         self.killed = True
-
-    def outcome(self) -> GangOutcome | None:
-        """None while a rank is alive or a checkpoint is being committed."""
-        if self._alive or self._commits:
-            return None
-        if self.failure is None:
-            return GangOutcome.FINISHED
-        return GangOutcome.RETRY if self._retries_left or self.failure.blameless else GangOutcome.FAILED
 
     def _on_returned(self, rank: int) -> None:
         if rank < self.reporters:

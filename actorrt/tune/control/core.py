@@ -10,7 +10,7 @@ from typing import Any
 from actorrt.errors import Unschedulable
 from actorrt.gang.bundles import Bundles, needs_group
 from actorrt.gang.control.commands import ReleaseBundles, SetAlarm
-from actorrt.gang.control.core import Gang, GangOutcome
+from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
 from actorrt.gang.messages import NEVER, NO_WAIT, STOP, Failure, Report
@@ -302,12 +302,13 @@ class SweepCore(RunCore):
         key, plan = trial.number, self._plan
         if self.budget is not None and not self.budget.take(key, trial.resources):
             return False
-        settings = {"retries_left": -1, "generation": trial.generation}
         gang: Gang
         if distributed := self.algorithms.experiment_of(trial).distributed:
-            gang = DistributedGang(key, self.outbox, distributed, world_size=len(trial.resources), **settings)
+            gang = DistributedGang(
+                key, self.outbox, distributed, world_size=len(trial.resources), generation=trial.generation
+            )
         else:
-            gang = Gang(key, self.outbox, world_size=1, **settings)
+            gang = Gang(key, self.outbox, world_size=1, generation=trial.generation)
         self._gangs[key] = gang
         restore = trial.restore_point
         iteration = restore.iteration if restore else 0
@@ -324,8 +325,7 @@ class SweepCore(RunCore):
 
     def _settle(self, gang: Gang) -> None:
         """Decide what becomes of a trial once nothing of its attempt is under way."""
-        outcome = gang.outcome()
-        if outcome is None:
+        if not gang.has_ended:
             return
         key, trial, failure = gang.key, self.ledger.states[gang.key], gang.failure
         del self._gangs[key]
@@ -339,7 +339,7 @@ class SweepCore(RunCore):
             self._retention.withdraw(trial, gang.restored)
         if failure is not None:
             self._drop_exploit(trial)
-            self._on_failed(trial, failure, outcome)
+            self._on_failed(trial, failure, may_retry=gang.may_retry)
         elif exploit := self._exploits.get(key):
             donor, (name, iteration, result, lender), changes, donor_line = exploit
             if len(donor.lineage) == donor_line:
@@ -371,7 +371,7 @@ class SweepCore(RunCore):
             self._wind_down("failed", mistake)
         self._go_on()
 
-    def _on_failed(self, trial: TrialState, failure: Failure, outcome: GangOutcome) -> None:
+    def _on_failed(self, trial: TrialState, failure: Failure, *, may_retry: bool) -> None:
         key = trial.number
         if failure.blameless:
             self._retention.on_cut_off(trial)
@@ -382,9 +382,7 @@ class SweepCore(RunCore):
             return
         if failure.place:
             failure = failure._replace(message=f"{failure.message} (first in {failure.place})")
-        if outcome is GangOutcome.RETRY and not RestartBudget(self._plan.max_failures).is_spent(
-            trial.failures + 1
-        ):
+        if may_retry and not RestartBudget(self._plan.max_failures).is_spent(trial.failures + 1):
             self._record(r.TrialRetried(key, *failure[:3]))
             return
         self._record(r.TrialFailed(key, *failure[:3]))

@@ -2,7 +2,7 @@ import pytest
 
 from actorrt import CheckpointConfig
 from actorrt.gang.control.commands import CommitCheckpoint, KillRanks, Outbox, ResumeRank, StartRanks
-from actorrt.gang.control.core import Gang, GangOutcome
+from actorrt.gang.control.core import Gang
 from actorrt.gang.control.rounds import ReportCallbackHandler
 from actorrt.gang.messages import (
     NEVER,
@@ -20,9 +20,9 @@ NAN = float("nan")
 
 
 class Rig:
-    def __init__(self, world_size, retries=0):
+    def __init__(self, world_size):
         self.outbox = Outbox()
-        self.gang = Gang(7, self.outbox, world_size=world_size, retries_left=retries)
+        self.gang = Gang(7, self.outbox, world_size=world_size)
         self.gang.start(None, NEVER)
 
     def report(self, rank, ruling=NEVER, generation=None, **fields):
@@ -71,7 +71,7 @@ def test_all_ranks_hear_the_same_ruling_and_errors_while_unwinding_do_not_count(
     ]
     rig.gang.on_rank_ended(0, None)
     rig.gang.on_rank_ended(1, BOOM)
-    assert rig.gang.outcome() is GangOutcome.FINISHED
+    assert rig.gang.has_ended and rig.gang.failure is None
 
 
 def test_a_ruling_waits_for_no_commit_a_window_for_earlier_ones_and_durability_for_its_own():
@@ -89,23 +89,21 @@ def test_a_ruling_waits_for_no_commit_a_window_for_earlier_ones_and_durability_f
     assert [release.durable for release in rig.take(ResumeRank)] == [True]
 
 
-def test_a_failure_kills_the_rest_keeps_the_first_cause_and_spends_the_budget():
-    rig = Rig(2, retries=1)
-    for expected in (GangOutcome.RETRY, GangOutcome.FAILED):
-        rig.gang.on_rank_ended(1, BOOM)
-        assert (len(rig.take(KillRanks)), rig.gang.outcome()) == (1, None)
-        rig.gang.on_rank_ended(0, Failure("ActorDied", "an echo"))
-        assert (rig.gang.outcome(), rig.gang.failure) == (expected, BOOM)
-        rig.gang.start(None, NEVER)
+def test_a_failure_kills_the_rest_and_keeps_the_first_cause():
+    rig = Rig(2)
+    rig.gang.on_rank_ended(1, BOOM)
+    assert (len(rig.take(KillRanks)), rig.gang.has_ended) == (1, False)
+    rig.gang.on_rank_ended(0, Failure("ActorDied", "an echo"))
+    assert rig.gang.has_ended and rig.gang.failure == BOOM
 
 
 def test_a_restart_waits_for_the_commit_under_way_and_drops_older_reports():
-    rig = Rig(1, retries=1)
+    rig = Rig(1)
     rig.report(0, shard="a", elapsed_s=2.0)
     rig.gang.on_rank_ended(0, BOOM)
-    assert rig.gang.outcome() is None
+    assert not rig.gang.has_ended
     checkpoint = rig.gang.on_commit_ended(None)
-    assert rig.gang.outcome() is GangOutcome.RETRY
+    assert rig.gang.has_ended
     rig.outbox.take()
     rig.gang.start(checkpoint, NEVER)
     assert rig.take(StartRanks) == [StartRanks(7, 1, 1, checkpoint, NEVER)]
@@ -120,7 +118,7 @@ def test_a_failed_commit_fails_the_gang():
     rig.report(0, shard="a")
     rig.gang.on_rank_ended(0, None)
     assert rig.gang.on_commit_ended(BOOM) is None
-    assert rig.gang.outcome() is GangOutcome.FAILED
+    assert rig.gang.has_ended and rig.gang.failure == BOOM
 
 
 def test_different_steps_fail_the_gang_and_name_the_ranks():
