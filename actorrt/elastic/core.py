@@ -197,8 +197,13 @@ class ElasticCore(RunCore):
         if names and (mistake := checkpoints.misspelling(self.ledger.history)):
             if self.ledger.end is None and after_commit:  # A resumed run may be about to report it.
                 self._give_up(GiveUp(mistake, None))
-        elif names:
-            self.outbox.commands += [DeleteCheckpoints(checkpoints.kept[n].lender or 0, [n]) for n in names]
+        else:
+            self._discard(names)
+
+    def _discard(self, names: list[str]) -> None:
+        if names:
+            kept = self.ledger.checkpoints.kept
+            self.outbox.commands += [DeleteCheckpoints(kept[name].lender or 0, [name]) for name in names]
             self._record(r.CheckpointsDiscarded(names))
 
     def _delete_leftovers(self, group: int) -> None:
@@ -296,6 +301,8 @@ class ElasticCore(RunCore):
             self._update_quorum()
             return
         del self._gangs[key]
+        own = [name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == key]
+        self._discard(gang.incomplete(own))
         ended = self._record_end(gang, self._ending_of(gang), gang.failure)
         if ended.ending != "finished":
             self._last_failure, self._are_slots_current = gang.failure, False

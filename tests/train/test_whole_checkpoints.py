@@ -103,3 +103,20 @@ async def test_trials_may_take_turns_with_a_folder_unless_files_are_left_in_it(c
     space = {"place": tune.grid_search(["shared", "stale"]), "x": tune.grid_search(["p", "q"])}
     results = await tune.run(saves_to, space, data={"root": tmp_path}, max_concurrent=1)
     assert [trial.config for trial in results if trial.error] == [{"place": "stale", "x": "q"}]
+
+
+@pytest.mark.parametrize("kind", ["sweep", "training"])
+async def test_a_retry_never_starts_from_a_checkpoint_that_was_written_too_late(cluster, kind):
+    def fit(config):
+        if saved := actorrt.get_checkpoint():
+            return {"restored": saved.metrics["step"]}
+        for step in (1, 2):
+            actorrt.report({}, checkpoint=(folder := actorrt.new_checkpoint()), step=step, wait=True)
+        (folder / "optimizer.pt").touch()
+        return None
+
+    if kind == "sweep":
+        [done] = await tune.run(fit, {}, max_failures=1)
+    else:
+        done = await train.run(fit, num_workers=1, max_failures=1)
+    assert done.last_result["restored"] == done.checkpoint.metrics["step"] == 1

@@ -5,7 +5,7 @@ each round, and checks `has_ended` after a rank or a commit has ended.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from actorrt.gang.control.commands import (
@@ -18,6 +18,7 @@ from actorrt.gang.control.commands import (
 )
 from actorrt.gang.control.rounds import RanksDisagree, ReportCallbackHandler, Round
 from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
+from actorrt.gang.messages import WINDOW_CHECKPOINTS
 from actorrt.gang.retention import Committed
 from actorrt.gang.topology import Slot
 from actorrt.storage.checkpoint.names import checkpoint_name
@@ -43,6 +44,8 @@ class Gang:
         self.killed = False
         self.saved_iteration = 0  # The last round with files, committed or not.
         self.may_retry = True  # Not after a failure that would only happen again.
+        self.incomplete_shards: set[str] = set()  # Their ranks wrote files for them too late.
+        self._recent: deque[tuple[str, list[str]]] = deque(maxlen=2 * WINDOW_CHECKPOINTS)  # With their shards.
         self._outbox = outbox
         self._reports = ReportCallbackHandler()
         self._alive: set[int] = set()
@@ -155,6 +158,7 @@ class Gang:
             shards += [None] * (self.world_size - len(shards))  # Ranks that take no part in rounds.
             self.saved_iteration = closed.iteration
             name = checkpoint_name(closed.iteration, self.generation)
+            self._recent.append((name, closed.shards))
             self._commits.append((Committed(name, closed.iteration, result), shards))
             if len(self._commits) == 1:
                 self._begin_commit()
@@ -202,6 +206,11 @@ class Gang:
         if self._alive and not self.killed:
             self._outbox.commands.append(KillRanks(self.key))
         self.killed = True
+
+    def incomplete(self, kept: Collection[str]) -> list[str]:
+        """Those of the `kept` checkpoints that no attempt may start from."""
+        bad = self.incomplete_shards
+        return [name for name, shards in self._recent if name in kept and bad.intersection(shards)]
 
     def _on_returned(self, rank: int) -> None:
         if rank < self.reporters:

@@ -65,7 +65,11 @@ class GangOwner(ABC):
         self, key: int, generation: int, rank: int, ticket: int, question: list[Any], now_s: float
     ) -> None:
         """Answer a rank of a distributed gang with a `Reply`. A rank that is being killed may get none."""
-        if gang := self._distributed(key, generation):
+        if question[0] == "incomplete":  # A lone rank may say this too.
+            if key in self._gangs:
+                self._gangs[key].incomplete_shards.add(question[1])
+            self.outbox.reply(ticket)
+        elif gang := self._distributed(key, generation):
             self._answer(gang, rank, ticket, question, now_s)
 
     def on_slots(self, key: int, generation: int, slots: Sequence[Slot]) -> None:

@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +31,8 @@ class Staging:
         self._started_ns = time.time_ns() - _CLOCK_TICK_NS
         self._open: dict[str, set[object]] = {}  # With the threads and processes that are older than each.
         self._running: set[object] = set()  # Those that outlasted the latest report.
-        self._reported: deque[str] = deque()  # Empty folders under the reported names, to catch late writes.
+        # Empty folders under the reported names, to catch late writes. Each gives the name of its shard.
+        self._reported: dict[str, str] = {}
         self._view: str | None = None
         self._private = [folder]  # No other trial writes beneath these.
         self._note_temporary_folders()
@@ -57,9 +57,10 @@ class Staging:
             os.rename(folder, shard)
             del self._open[folder]
             os.mkdir(folder)
-            self._reported.append(folder)
+            self._reported[folder] = os.path.basename(shard)
             if len(self._reported) > WINDOW_CHECKPOINTS:
-                shutil.rmtree(self._reported.popleft(), ignore_errors=True)
+                del self._reported[oldest := next(iter(self._reported))]
+                shutil.rmtree(oldest, ignore_errors=True)
         else:
             self._copy(folder, shard)
         # These came with a copy of an earlier checkpoint, and would hide the ranks' new files.
@@ -72,9 +73,10 @@ class Staging:
 
     def check_reported(self) -> None:
         """Raise if something that `take` could not see has written a folder after its report."""
-        for folder in list(self._reported):
+        for folder, shard in list(self._reported.items()):
             with contextlib.suppress(FileNotFoundError):
                 if late := sorted(os.listdir(folder)):
+                    self._ask("incomplete", shard)
                     raise ActorrtError(
                         f"A checkpoint lacks {', '.join(late)}, which was written after report() had taken "
                         "its folder. Wait for whatever writes the files before you call report()."

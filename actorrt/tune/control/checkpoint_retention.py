@@ -37,7 +37,7 @@ class CheckpointRetention:
         """Discard what the limits leave no room for, unless an attempt starts from it."""
         if not (trial.checkpoints.kept or trial.abandoned):
             return
-        self._discard(trial, [*trial.checkpoints.surplus(), *trial.abandoned])
+        self.discard(trial, [*trial.checkpoints.surplus(), *trial.abandoned])
         if outranked := self._outranked.pop(trial.number, None):
             self._discard_outranked(trial, outranked)
         limit = self._ledger.retention.num_to_keep_in_all
@@ -55,10 +55,10 @@ class CheckpointRetention:
             self._discard_outranked(self._ledger.states[number], [name])
 
     def _discard_outranked(self, trial: TrialState, names: list[str]) -> None:
-        if in_use := self._discard(trial, names):
+        if in_use := self.discard(trial, names):
             self._outranked.setdefault(trial.number, []).extend(in_use)
 
-    def _discard(self, trial: TrialState, names: list[str]) -> list[str]:
+    def discard(self, trial: TrialState, names: list[str]) -> list[str]:
         """Returns those that are still in use."""
         names = [name for name in names if name in trial.checkpoints.kept or name in trial.abandoned]
         in_use = [name for name in names if name in trial.lent or (trial.number, name) in self.promised]

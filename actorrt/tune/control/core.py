@@ -337,6 +337,7 @@ class SweepCore(RunCore):
             self.outbox.commands.append(ReleaseBundles(key))
         if gang.restored:
             self._retention.withdraw(trial, gang.restored)
+        self._retention.discard(trial, gang.incomplete(trial.checkpoints.kept))
         if failure is not None:
             self._drop_exploit(trial)
             self._on_failed(trial, failure, may_retry=gang.may_retry)
