@@ -48,11 +48,11 @@ def submit(
     """
     parsed = parse_privately(options)
 
-    from actorrt.jobs.documents import read_file
+    from actorrt.jobs.application import read_application
     from actorrt.jobs.submitting import describe
     from actorrt.storage.run_folder import locate
 
-    app, engine = read_file(file), engine or "local"
+    app, engine = read_application(file), engine or "local"
     if address and engine != "local":
         raise click.UsageError(
             f"With --engine {engine} the job has a cluster of its own. Leave --address out."

@@ -1,7 +1,8 @@
 """Applications of several roles: describing them, and running them."""
 
+from actorrt.jobs.application import Application
 from actorrt.jobs.job import Job
-from actorrt.jobs.specs import Application, Container, ElasticRole, Resource, RetryPolicy, Role, macros
+from actorrt.jobs.specs import Container, ElasticRole, Resource, RetryPolicy, Role, macros
 from actorrt.jobs.submitting import submit
 
 __all__ = [

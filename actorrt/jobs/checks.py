@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from actorrt.jobs.specs import Application, Container, Resource, Role, retry_policy_of
+from actorrt.jobs.specs import Container, Resource, Role, retry_policy_of
 from actorrt.resources.quantities import request_bundle
 from actorrt.runs.arguments import PROCESSES_MAX, whole_number
 from actorrt.wire.auth.tokens import TOKEN_VARIABLE
@@ -52,14 +52,12 @@ def check_amount(name: str, amount: object) -> None:
         request_bundle(None, None, {name.upper(): amount})
 
 
-def check_application(app: Application) -> None:
-    if not isinstance(app, Application):
-        raise TypeError(f"Expected an Application, such as Application('name').of(role), not {app!r}.")
-    check_name("An application's name", app.name)
-    if not app.roles:
-        raise ValueError(f"The application {app.name!r} has no roles. Add some, as in .of({_EXAMPLE}).")
+def check_application(name: str, roles: list[Role]) -> None:
+    check_name("An application's name", name)
+    if not roles:
+        raise ValueError(f"The application {name!r} has no roles. Add some, as in .of({_EXAMPLE}).")
     names = set()
-    for role in app.roles:
+    for role in roles:
         if not isinstance(role, Role):
             raise TypeError(f"A role must be like {_EXAMPLE}, not {role!r}.")
         check_name("A role's name", role.name)
@@ -70,7 +68,7 @@ def check_application(app: Application) -> None:
             _check_role(role)
         except (TypeError, ValueError) as error:
             raise type(error)(f"Role {role.name!r}: {error}") from None
-    whole_number("The sum of num_replicas", sum(role.num_replicas for role in app.roles), 1, PROCESSES_MAX)
+    whole_number("The sum of num_replicas", sum(role.num_replicas for role in roles), 1, PROCESSES_MAX)
 
 
 def _check_role(role: Role) -> None:

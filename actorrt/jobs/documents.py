@@ -1,44 +1,20 @@
-"""Applications as JSON and YAML, with the fields of the dataclasses as keys. See docs/jobs.md."""
+"""Reads an application from JSON or YAML, with the fields of the dataclasses as keys. See docs/jobs.md."""
 
 import dataclasses
-import json
 from collections.abc import Collection
 from typing import Any
 
-from actorrt._util import config_file
 from actorrt._util.config_file import SWITCHES, Entry, FileKind
 from actorrt.jobs import checks
-from actorrt.jobs.specs import DEFAULT, Application, Container, ElasticRole, Resource, Role, retry_policy_of
+from actorrt.jobs.specs import DEFAULT, Container, ElasticRole, Resource, Role, retry_policy_of
 from actorrt.runs.arguments import whole_number
 
 FORMAT_VERSION = 1
 
-_KIND = FileKind("An application", "`name` and `roles`", ValueError)
+KIND = FileKind("An application", "`name` and `roles`", ValueError)
 _ROLE_KEYS = [*(field.name for field in dataclasses.fields(Role)), "elastic"]
 _CONTAINER_KEYS = [field.name for field in dataclasses.fields(Container)]
 _RESOURCE_KEYS = [field.name for field in dataclasses.fields(Resource)]
-
-
-def to_json(app: Application) -> str:
-    checks.check_application(app)
-    return json.dumps({"version": FORMAT_VERSION, **dataclasses.asdict(app)}, indent=2, default=int) + "\n"
-
-
-def to_yaml(app: Application) -> str:
-    return config_file.to_yaml([json.loads(to_json(app))])
-
-
-def from_json(source: str | bytes, path: str = "The JSON") -> Application:
-    return _application(config_file.parse_json(source, path, _KIND))
-
-
-def from_yaml(source: str | bytes, path: str = "The YAML") -> Application:
-    return _application(config_file.parse_yaml(source, path, _KIND))
-
-
-def read_file(path: str) -> Application:
-    parse = from_json if path.lower().endswith(".json") else from_yaml
-    return parse(config_file.read_bytes(path, _KIND), path)
 
 
 def _fields(entry: Entry, valid: Collection[str], *required: str) -> dict[str, Entry]:
@@ -61,12 +37,13 @@ def _name(entry: Entry) -> str:
     return name
 
 
-def _application(root: Entry) -> Application:
+def read(root: Entry) -> tuple[str, list[Role]]:
+    """An application's name and roles."""
     # Before the keys are checked, since a later version may have others.
     if (version := root.given().get("version")) and _whole(version, 1) > FORMAT_VERSION:
         raise version.error(f"this actorrt reads versions up to {FORMAT_VERSION}. Upgrade actorrt.")
     fields = _fields(root, ("version", "name", "roles"), "name", "roles")
-    app, places = Application(_name(fields["name"])), dict[str, str]()
+    name, roles, places = _name(fields["name"]), [], dict[str, str]()
     if not (fields["roles"].is_list and fields["roles"].items()):
         raise fields["roles"].error("roles must be a list of one or more. Begin each with `- name: ...`.")
     for item in fields["roles"].items():
@@ -74,10 +51,10 @@ def _application(root: Entry) -> Application:
         if role.name in places:
             raise item.error(f"the role on {places[role.name]} is named {role.name!r} too. Rename one.")
         places[role.name] = item.place
-        app.of(role)
+        roles.append(role)
     with fields["roles"].checking():
-        checks.check_application(app)
-    return app
+        checks.check_application(name, roles)
+    return name, roles
 
 
 def _role(entry: Entry) -> Role:

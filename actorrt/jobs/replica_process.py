@@ -79,9 +79,9 @@ def run_replica(config: dict[str, Any]) -> None:
 
 def _enter_container() -> str:
     """Take the variables of this node's image in place of the host's, and return its working directory."""
-    from actorrt.engines.kubernetes.pod import container_surroundings
+    from actorrt.engines.kubernetes.pod import container_environment
 
-    folder, env = container_surroundings()
+    folder, env = container_environment()
     granted = {name: value for name, value in os.environ.items() if name.endswith(_GRANTED_SUFFIXES)}
     os.environ.clear()
     os.environ.update(env | granted)

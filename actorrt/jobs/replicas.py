@@ -4,7 +4,8 @@ import copy
 import re
 from typing import NamedTuple
 
-from actorrt.jobs.specs import DEFAULT, Application, Resource, RetryPolicy, retry_policy_of
+from actorrt.jobs.application import Application
+from actorrt.jobs.specs import DEFAULT, Resource, RetryPolicy, retry_policy_of
 
 _MACRO = re.compile(r"\$(\$?)\{(app_id|img_root|replica_id)\}")
 OWN_CONTAINER = ""  # The image of a replica whose node runs in it.

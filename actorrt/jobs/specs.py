@@ -1,4 +1,4 @@
-"""What an application is: plain dataclasses, whose builders change them and return them."""
+"""The parts of an application: plain dataclasses, whose builders change them and return them."""
 
 import dataclasses
 import os
@@ -115,38 +115,6 @@ class ElasticRole(Role):
     def __eq__(self, other: object) -> bool:
         """It is read back from a file as the `Role` that it has built."""
         return isinstance(other, Role) and dataclasses.astuple(self) == dataclasses.astuple(other)
-
-
-@dataclass
-class Application:
-    name: str
-    roles: list[Role] = field(default_factory=list)
-
-    def of(self, *roles: Role) -> Self:
-        self.roles += roles
-        return self
-
-    def to_json(self) -> str:
-        from actorrt.jobs import documents
-
-        return documents.to_json(self)
-
-    def to_yaml(self) -> str:
-        from actorrt.jobs import documents
-
-        return documents.to_yaml(self)
-
-    @staticmethod
-    def from_json(text: str) -> "Application":
-        from actorrt.jobs import documents
-
-        return documents.from_json(text)
-
-    @staticmethod
-    def from_yaml(text: str) -> "Application":
-        from actorrt.jobs import documents
-
-        return documents.from_yaml(text)
 
 
 def retry_policy_of(value: object) -> RetryPolicy:

@@ -7,12 +7,12 @@ from typing import Any
 from actorrt.engines.base import ClusterRun, Engine, engine_class
 from actorrt.engines.run_client import run_name
 from actorrt.jobs import local
+from actorrt.jobs.application import Application
 from actorrt.jobs.checks import check_application
 from actorrt.jobs.job import Job, SubmitOptions
 from actorrt.jobs.planning import plan
 from actorrt.jobs.remote import RemoteJob
 from actorrt.jobs.replicas import Replica, replicas_of
-from actorrt.jobs.specs import Application
 from actorrt.runs.arguments import duration, new_name
 from actorrt.storage.files import is_url
 from actorrt.storage.run_folder import locate
@@ -71,7 +71,9 @@ def _prepare(
     """The local engine has no run, as it starts no nodes for a job."""
     engine = engine.lower() if isinstance(engine, str) else engine
     cls = engine_class(engine)
-    check_application(app)
+    if not isinstance(app, Application):
+        raise TypeError(f"Expected an Application, such as Application('name').of(role), not {app!r}.")
+    check_application(app.name, app.roles)
     if not isinstance(options, Mapping | None):
         raise TypeError(f"options must be a dict of the engine's options, not {options!r}.")
     app_id = (new_name if engine == "local" else run_name)(app.name)

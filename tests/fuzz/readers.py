@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from actorrt.engines.autoscaling.node_types import read_cluster_file
-from actorrt.jobs import documents
+from actorrt.jobs.application import read_application
 from actorrt.resources.labels import read_labels_file
 from actorrt.tune.files.sweep_file import read_sweep_file
 
@@ -21,6 +21,6 @@ def _plain(value):
 READERS = {
     "labels": read_labels_file,
     "sweep": lambda path: _plain(read_sweep_file(path)._replace(command_entry=None)),
-    "application": documents.read_file,
+    "application": read_application,
     "cluster": read_cluster_file,
 }

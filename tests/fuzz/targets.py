@@ -15,7 +15,8 @@ import psutil
 from actorrt import train, tune
 from actorrt.engines.autoscaling.node_types import read_cluster_file
 from actorrt.errors import ActorrtError, AuthenticationError
-from actorrt.jobs import Application, documents
+from actorrt.jobs import Application
+from actorrt.jobs.application import read_application
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.selectors import matches, parse_selectors
 from actorrt.runs.kinds import describe_run
@@ -162,7 +163,7 @@ def _label_text(data, folder):
 
 
 def _read_application(path):
-    app = documents.read_file(path)
+    app = read_application(path)
     assert Application.from_json(app.to_json()) == app
 
 

@@ -25,7 +25,7 @@ from actorrt.wire.auth import tls, tokens
 _YIELD_AFTER_S = 300.0
 
 
-def container_surroundings() -> tuple[str, dict[str, str]]:
+def container_environment() -> tuple[str, dict[str, str]]:
     """The folder and variables of this pod's image. A worker's own are its caller's, from another image."""
     entry_point = psutil.Process(int(Path(pod_protocol.PID_PATH).read_text()))
     env = {name: value for name, value in entry_point.environ().items() if name != tokens.TOKEN_VARIABLE}

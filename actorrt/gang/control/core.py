@@ -17,8 +17,17 @@ from actorrt.gang.control.commands import (
     StartRanks,
 )
 from actorrt.gang.control.rounds import RanksDisagree, ReportCallbackHandler, Round
-from actorrt.gang.messages import NEVER, NO_WAIT, SAVE, STOP, WAIT_FOR_DISK, WAIT_FOR_WINDOW, Failure, Report
-from actorrt.gang.messages import WINDOW_CHECKPOINTS
+from actorrt.gang.messages import (
+    NEVER,
+    NO_WAIT,
+    SAVE,
+    STOP,
+    WAIT_FOR_DISK,
+    WAIT_FOR_WINDOW,
+    WINDOW_CHECKPOINTS,
+    Failure,
+    Report,
+)
 from actorrt.gang.retention import Committed
 from actorrt.gang.topology import Slot
 from actorrt.storage.checkpoint.names import checkpoint_name
@@ -45,7 +54,9 @@ class Gang:
         self.saved_iteration = 0  # The last round with files, committed or not.
         self.may_retry = True  # Not after a failure that would only happen again.
         self.incomplete_shards: set[str] = set()  # Their ranks wrote files for them too late.
-        self._recent: deque[tuple[str, list[str]]] = deque(maxlen=2 * WINDOW_CHECKPOINTS)  # With their shards.
+        self._recent: deque[tuple[str, list[str]]] = deque(
+            maxlen=2 * WINDOW_CHECKPOINTS
+        )  # With their shards.
         self._outbox = outbox
         self._reports = ReportCallbackHandler()
         self._alive: set[int] = set()
