@@ -10,7 +10,7 @@ from actorrt.storage.run_folder import locate, names_in, read_description, run_p
 
 
 def existing_storage(storage: str | None) -> str:
-    """The default one need not exist yet."""
+    """Return the storage's folder, or raise if it is missing. The default one need not exist yet."""
     folder = storage_path(storage)
     if storage is not None and not is_url(folder) and not os.path.isdir(folder):
         raise ActorrtError(

@@ -19,7 +19,7 @@ _NAME_BYTES_MAX = 255
 
 
 class Library:
-    """It is for one thread."""
+    """Lists the runs under one storage, and gives their readers. Only one thread may use it."""
 
     def __init__(self, storage: str) -> None:
         """`storage` may also be the folder of one run, which is then the only one."""
@@ -45,7 +45,7 @@ class Library:
         return reader
 
     def overviews(self, patience_s: float = math.inf) -> tuple[list[dict[str, Any]], int]:
-        """The latest first, and how many folders there was no time to read. The next call goes on."""
+        """List the runs, latest first, and count the folders that are left for the next call to read."""
         names = [self._only] if self._only else names_in(self.storage)
         stamps = {name: self._stamp(name) for name in names}
         self._overviews = {name: known for name, known in self._overviews.items() if name in stamps}
@@ -77,7 +77,7 @@ class Library:
         return reader.overview()
 
     def _stamp(self, name: str) -> tuple[float, ...]:
-        """It changes when a run is made or resumed."""
+        """A value that changes when a run is made or resumed."""
         if is_url(self.storage):
             return (time.monotonic() // _REMOTE_LOOK_S,)
         run = os.path.join(self.storage, name)

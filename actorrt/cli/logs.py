@@ -112,7 +112,7 @@ async def _show_actors(target: str, address: str, tail: int | None, follow: bool
 
 
 class _Screen:
-    """Where there are several logs, each line begins with whose it is."""
+    """Prints logs. Where there are several, each line begins with whose it is."""
 
     def __init__(self, tail: int | None, follow: bool, *, titled: bool) -> None:
         self.is_blank = tail != 0
@@ -123,7 +123,7 @@ class _Screen:
         self._rested_s, self._is_behind = time.monotonic(), False
 
     async def show(self, sources: Sequence[Source]) -> None:
-        """What is new in them."""
+        """Print what is new in these logs."""
         self._titled |= len({source.title for source in sources}) > 1
         tail, self._tail = self._tail, None  # A log that appears later is new as a whole.
         for source in sources:
@@ -136,7 +136,7 @@ class _Screen:
                 self.finish()
 
     async def rest(self) -> None:
-        """For longer if there is much to look through, as in a large sweep."""
+        """Wait before the next look, for longer if there is much to look through, as in a large sweep."""
         await asyncio.sleep(0 if self._is_behind else max(_POLL_S, time.monotonic() - self._rested_s))
         self._rested_s, self._is_behind = time.monotonic(), False
 

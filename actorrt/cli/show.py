@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,7 +12,9 @@ from actorrt.cli.runs import progress_of
 from actorrt.cli.tables import moment, table
 from actorrt.runs.formatting.text import format_value, printable
 
-_COLUMNS_MAX = 8
+if TYPE_CHECKING:
+    from actorrt.runs.summary import TextTable
+
 _CAUSES_MAX = 10
 _PLACES_SHOWN = 5
 _LINES_SHOWN = 12
@@ -58,14 +60,14 @@ def show(run: str, storage: str | None, top: int, as_json: bool, as_csv: bool, a
     if as_json:
         rows = summary.rows_since(0) if isinstance(summary, SweepSummary) else jsonable(summary.rows())
         return click.echo(to_json({**details, "rows": rows}, indent=2))
-    return click.echo("\n".join(map(printable, _lines(details))))
+    return click.echo("\n".join(map(printable, _lines(details, summary.table(top)))))
 
 
-def _lines(run: Mapping[str, Any]) -> Iterator[str]:
+def _lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
     yield f"{run['name']}: {run['kind']}, {run['state']}; {progress_of(run)}"
     yield f"In {run['path']}, from {moment(run['started'])} to {moment(run['updated'])}"
     yield from (run["reason"] or "").splitlines()
-    yield from _sweep_lines(run) if "trials" in run else _training_lines(run)
+    yield from _sweep_lines(run, trials) if "trials" in run else _training_lines(run)
     yield from ("", "Errors, by cause") if run["errors"] else ()
     for cause in run["errors"][:_CAUSES_MAX]:
         places = cause["where"]
@@ -82,27 +84,14 @@ def _lines(run: Mapping[str, Any]) -> Iterator[str]:
         yield from ("", f"For the output: actorrt logs {shlex.quote(run['path'])}{trial}")
 
 
-def _sweep_lines(run: Mapping[str, Any]) -> Iterator[str]:
-    if not (leaders := run["leaders"]):
-        reason = f": no last report has a number for {run['metric']}" if run["metric"] else ""
-        yield from ("", f"No best trial{reason}.")
-        return
-    config_names = dict.fromkeys(name for row in leaders for name in row["config"])
-    varied = [
-        name for name in config_names if any(f"{name}/".startswith(f"{it}/") for it in run["parameters"])
-    ]
-    parameters = (varied or list(config_names))[:_COLUMNS_MAX]
-    metrics = [run["metric"]] if run["metric"] else list(leaders[0]["metrics"])[:_COLUMNS_MAX]
-    yield from ("", f"Best trials, by {run['mode']} {run['metric']}" if run["mode"] else "First trials")
-    rows = [
-        [
-            *(row["id"], row["status"], row["iterations"]),
-            *(format_value(row["metrics"].get(name, "-")) for name in metrics),
-            *(format_value(row["config"].get(name, "-")) for name in parameters),
-        ]
-        for row in leaders
-    ]
-    yield from table(["TRIAL", "STATUS", "ITERATIONS", *metrics, *parameters], rows, len(rows))
+def _sweep_lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
+    if trials.first_is_best:
+        yield from ("", f"Best trials, by {run['mode']} {run['metric']}")
+    elif run["metric"]:
+        yield from ("", f"No best trial: no last report has a number for {run['metric']}.")
+    else:
+        yield from ("", "First trials")
+    yield from table(trials.headings, trials.rows, len(trials.rows))
 
 
 def _training_lines(run: Mapping[str, Any]) -> Iterator[str]:

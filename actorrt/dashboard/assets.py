@@ -11,5 +11,5 @@ def text_of(name: str) -> str:
 
 
 def names() -> list[str]:
-    """Of the styles, scripts and pictures."""
+    """Name the styles, scripts and pictures."""
     return sorted(str(path.relative_to(FOLDER)) for path in FOLDER.rglob("*") if path.suffix in CONTENT_TYPES)

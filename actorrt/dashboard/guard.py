@@ -25,7 +25,7 @@ def link_token(token: bytes) -> str:
 
 
 def host_name(authority: str) -> str:
-    """Of a host with or without scheme and port. Empty if it is none."""
+    """The host's name in an address, with or without scheme and port. It is empty if there is none."""
     try:
         return urlsplit(authority if "://" in authority else f"//{authority}").hostname or ""
     except ValueError:
@@ -81,7 +81,7 @@ class Guard:
         return any(hmac.compare_digest(text, secret) for secret in self._secrets)
 
     def _foreign(self, request: web.Request) -> str | None:
-        """Ports are free, since a tunnel changes them."""
+        """Say why a request is from another site, if it is. Any port will do, since a tunnel changes it."""
         host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
         if not (is_loopback(name := host_name(host)) or name in self._allowed_hosts):
             return f"The host {name!r} is not allowed. If it is yours, start the dashboard with --allow-host."

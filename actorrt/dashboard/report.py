@@ -65,7 +65,7 @@ def _add_logs(snapshot: dict[str, Any], reader: RunReader, owner: str, names: li
 
 
 def _data_url(name: str) -> str:
-    """A module in such a URL has no folder, so it finds the others through the import map."""
+    """Put a file in a URL. A module there has no folder, so it finds the others through the import map."""
     text = assets.text_of(name).replace(' from "./', ' from "')
     content_type = assets.CONTENT_TYPES[name[name.rindex(".") :]]
     return f"data:{content_type};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"

@@ -24,7 +24,7 @@ Point = tuple[float, float]
 
 
 class _Plot(Figure):
-    """Unknown to pyplot, which would keep it for ever, and have a notebook show it twice."""
+    """A figure that pyplot does not know, since pyplot would keep it and a notebook show it twice."""
 
     def _repr_png_(self) -> bytes:
         self.savefig(image := io.BytesIO(), format="png")
@@ -53,7 +53,7 @@ def finish_panel(panel: Any, title: str, x: str, y: str, log: bool) -> None:
 
 
 def curve(history: Iterable[Mapping[str, Any]], x: str, metric: str) -> list[Point]:
-    """A result that lacks either number is left out. A NaN stays, and leaves a gap."""
+    """The points of a curve. A result that lacks either number is left out, and a NaN leaves a gap."""
     points = (
         (as_number(find_metric(result, x)), as_number(find_metric(result, metric))) for result in history
     )

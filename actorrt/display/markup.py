@@ -15,7 +15,7 @@ _LEFT = 'style="text-align: left"'
 
 
 def document(*parts: str) -> str:
-    """The classes keep Jupyter from typesetting what stands between two dollar signs."""
+    """Wrap HTML in classes that keep Jupyter from typesetting what stands between two dollar signs."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 

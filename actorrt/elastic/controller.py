@@ -99,7 +99,7 @@ class ElasticController(RunController):
         self._reservation = Reservation(need, self._on_view)
         driver.on_refresh_slots = self._reservation.refresh
         driver.keep_time()
-        linux.yield_on_waking()  # No rank waits for a ruling, so a report need not stop the training.
+        linux.yield_on_waking()  # No rank waits for a decision, so a report need not stop the training.
 
     def _on_view(self, view: GroupView) -> None:
         self._driver.send(self._core.on_all_slots, slots_of(view), view["shortage"])

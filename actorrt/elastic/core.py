@@ -59,7 +59,7 @@ class ElasticCore(RunCore):
         self._record(InputsTaken(inputs, changes))
 
     def start(self, config: bytes | None) -> None:
-        """With a `config` this is a new call. The ranks of an earlier controller died with it."""
+        """Close the attempts that died with an earlier controller, and go on. A new call gives a `config`."""
         for group, attempt in self.ledger.latest.items():
             if attempt.ending is None:
                 self._record(r.GroupEnded(group, "interrupted", self._clock(), None))
@@ -85,13 +85,13 @@ class ElasticCore(RunCore):
         self._go_on()
 
     def on_node_joined(self, generation: int, failures: int) -> None:
-        """The node saw group 0 get this far, perhaps under an earlier head."""
+        """Take in a node that saw group 0 get this far, perhaps under an earlier head."""
         if failures > self.ledger.failures or generation > self.ledger.last_generation(0):
             self._record(r.AttemptsCarriedOver(0, generation, failures))
         self._go_on()
 
     def on_node_leaving(self, node_id: str) -> None:
-        """Its ranks are signalled there. Their peers go on until then, as all may save together."""
+        """Warn the groups on a node that signals its own ranks. None is killed, as all may save."""
         self.leaving.add(node_id)
         for gang in self._gangs.values():
             if any(slot.node_id == node_id for slot in gang.slots):
@@ -99,7 +99,7 @@ class ElasticCore(RunCore):
                 self._end_once_left(gang)
 
     def on_placed(self, key: int, generation: int) -> None:
-        """Its ranks had their slots already."""
+        """Do nothing, since the ranks had their slots before they started."""
 
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._distributed(key, generation)) and not gang.stopping:
@@ -183,7 +183,7 @@ class ElasticCore(RunCore):
     # Checkpoints
 
     def _is_wanted(self, closed: Round) -> bool:
-        """The first group to save an iteration supplies its checkpoint."""
+        """Whether to commit a round's files. The first group to save an iteration supplies its checkpoint."""
         latest = self.ledger.checkpoints.latest
         if latest and latest.iteration >= closed.iteration:
             return False
@@ -271,7 +271,7 @@ class ElasticCore(RunCore):
     # Ending groups
 
     def _is_handing_over(self) -> bool:
-        """Only while the run has a node that stays."""
+        """Whether the controller is to move. It does so only if the run has a node that stays."""
         leaving = self._draining_node_id
         return bool(leaving) and any(not (slot.draining or slot.node_id == leaving) for slot in self._slots)
 

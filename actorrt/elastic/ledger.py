@@ -71,7 +71,7 @@ class ElasticLedger(Ledger):
         return self._as_finished is not None
 
     def withdraw(self) -> None:
-        """If its inputs are unproven, be the finished run again."""
+        """Undo all since the new inputs, if they are unproven, so that the run is finished again."""
         if self._as_finished is not None:
             generations = {group: self.last_generation(group) for group in self.latest}
             vars(self).update(self._as_finished, has_begun=self.has_begun)

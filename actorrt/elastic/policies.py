@@ -107,7 +107,7 @@ class FailurePolicy:
     def decide(
         self, ledger: ElasticLedger, ended: GroupEnded, failure: Failure | None
     ) -> GiveUp | RestartAll | None:
-        """None lets that group start again, unless it has finished."""
+        """Decide what follows a group's end. With None it starts again, unless it has finished."""
         if ended.ending == "failed" and self._budget.is_spent(ledger.failures):
             return GiveUp(self._budget.explain(ledger.failures), failure)
         return None

@@ -65,7 +65,7 @@ class Quorum:
         self._error = ""
 
     def update(self, live: Mapping[int, int], finishing: Collection[int]) -> None:
-        """`finishing` groups have come to their end with no failure, as far as is known."""
+        """Take the live groups' sizes, and the groups that have come to their end with no known failure."""
         gone = self._live.keys() - live.keys()
         self._live, self._finished_count = dict(live), len(finishing)
         self._answer_all(sorted(gone & self._calls.keys()), PEER_ENDED)
@@ -99,7 +99,7 @@ class Quorum:
         return []
 
     def on_tick(self, limit_s: float | None) -> None:
-        """A rank that freezes between its exchange and its vote trips no timeout of torch's."""
+        """Time out an exchange. torch cannot do so for a rank that freezes just before its vote."""
         if (exchange := self._exchange) and exchange.votes:
             exchange.waited_s += TICK_S
             if exchange.waited_s > (limit_s or EXCHANGE_S_MAX):

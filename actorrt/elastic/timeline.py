@@ -48,7 +48,7 @@ class Span:
 
 
 class _Rounds:
-    """Those of one attempt that still count."""
+    """The rounds of one attempt that still count."""
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
@@ -75,7 +75,7 @@ class _Rounds:
 
 
 class Timeline:
-    """The ledger tells it of each record, and it keeps the attempts' times up to date."""
+    """Keeps the attempts' times up to date, as the ledger tells it of each record."""
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
@@ -104,7 +104,7 @@ class Timeline:
         self._rounds[group][-1].add(iteration, time_s)
 
     def on_averaged(self, group: int, iteration: int) -> None:
-        """That much of its work lives on in the other groups, whatever this one restores."""
+        """Count a group's work up to `iteration` as useful, since the other groups now have it too."""
         self._rounds[group][-1].averaged_through = iteration
 
     def on_rewind(self, iteration: int) -> None:

@@ -40,7 +40,7 @@ def check_port(name: str, port: object) -> None:
 
 
 def check_amount(name: str, amount: object) -> None:
-    """Of one field of a `Resource`."""
+    """Check one field of a `Resource`."""
     if isinstance(amount, bool) or not isinstance(amount, int | float):
         unit = " of MiB, such as 4096" if name == "memMB" else ", such as 2 or 0.5"
         raise TypeError(f"{name} must be a number{unit}, not {amount!r}.")

@@ -23,18 +23,18 @@ _POLL_S = 0.1
 
 
 class _HostedJob(LocalJob):
-    """Each replica has a node of its role's."""
+    """A job on a cluster of its own, where each replica has a node of its role's."""
 
     _node_wait_s = JOIN_S_MAX
 
     def _choose_path(self) -> str:
-        """An engine that preempts the host starts it again, and the earlier run is then cancelled."""
+        """Pick an unused folder. An engine that preempts the host starts it again, after a cancelled run."""
         first = super()._choose_path()
         paths = itertools.chain([first], (f"{first}.{number}" for number in itertools.count(2)))
         return next(path for path in paths if not os.path.exists(path))
 
     def _last_status(self, failure: Exception | None) -> Status:
-        """An engine ends the nodes too, so the controller may be gone before it has heard of the signal."""
+        """Count the job as cancelled after a signal, even if its controller was gone before it heard."""
         ledger = self._summary.ledger
         if self._cancelled.done() and ledger.outcome in (None, "interrupted"):
             ledger.apply(RunEnded("cancelled", "It was cancelled.", time.time()))
@@ -45,9 +45,9 @@ class _HostedJob(LocalJob):
         return [{**bundle, role_resource(replica.role): 1} for replica, bundle in pairs]
 
 
-def _replicas(orders: HostConfig) -> list[Replica]:
+def _replicas(config: HostConfig) -> list[Replica]:
     replicas = []
-    for count, fields in orders["roles"]:
+    for count, fields in config["roles"]:
         fields |= {
             "resource": Resource(**fields["resource"]),
             "retry_policy": RetryPolicy(fields["retry_policy"]),
@@ -56,12 +56,12 @@ def _replicas(orders: HostConfig) -> list[Replica]:
     return replicas
 
 
-async def _run(orders: HostConfig) -> int:
+async def _run(config: HostConfig) -> int:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     try:
-        job = _HostedJob(_replicas(orders), SubmitOptions(orders["grace_s"], orders["storage"], True))
+        job = _HostedJob(_replicas(config), SubmitOptions(config["grace_s"], config["storage"], True))
         await job._start()
     except (ActorrtError, ValueError, OSError) as error:
         sys.stdout.write(status_lines.write(None, Status("FAILED", str(error), 0, {})))
@@ -85,4 +85,4 @@ if __name__ == "__main__":
     # One buffer, so that the lines of several threads stay whole.
     sys.stdout = sys.stderr = open(1, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
     # Removed, or every replica would inherit the variables of all roles.
-    sys.exit(asyncio.run(_run(json.loads(os.environ.pop(status_lines.ORDERS_VARIABLE)))))
+    sys.exit(asyncio.run(_run(json.loads(os.environ.pop(status_lines.CONFIG_VARIABLE)))))

@@ -55,7 +55,7 @@ def _resolve_here(replica: Replica) -> tuple[str, list[str], dict[str, str]]:
 
 
 def _bundles(replicas: list[Replica], cpus_max: float | None) -> Bundles:
-    """Beyond `cpus_max` they share, so that an application for larger machines can be tried here."""
+    """Each replica's bundle. Beyond `cpus_max` they share CPUs, so that a large application can be tried."""
     wanted, share = sum(replica.resource.cpu for replica in replicas), 1.0
     if cpus_max is not None and wanted > cpus_max:
         share = cpus_max / wanted

@@ -10,7 +10,7 @@ from typing import Any
 from actorrt.engines.base import ARGUMENT_BYTES_MAX, ClusterRun, NodeGroup
 from actorrt.jobs.job import SubmitOptions
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica, role_resource
-from actorrt.jobs.status_lines import ORDERS_VARIABLE, HostConfig
+from actorrt.jobs.status_lines import CONFIG_VARIABLE, HostConfig
 
 _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
 
@@ -18,7 +18,7 @@ _LEAVING_S = 15  # For a pod's own processes, after its replica's grace period.
 def plan(
     replicas: list[Replica], engine: str, engine_options: Mapping[str, Any], options: SubmitOptions
 ) -> ClusterRun:
-    orders: HostConfig = {"roles": [], "grace_s": options.grace_s, "storage": options.storage}
+    config: HostConfig = {"roles": [], "grace_s": options.grace_s, "storage": options.storage}
     counts, groups = Counter(replica.role for replica in replicas), []
     for first in (replica for replica in replicas if replica.number == 0):
         if engine == "kubernetes":
@@ -26,9 +26,9 @@ def plan(
         else:
             image, own = _shared_folder(first, engine), {}
         count, resource = counts[first.role], vars(first.resource)
-        orders["roles"].append((count, {**first._asdict(), "image": image, "resource": resource}))
+        config["roles"].append((count, {**first._asdict(), "image": image, "resource": resource}))
         groups.append(NodeGroup(type=first.role, count=count, resources=_resources(first), options=own))
-    if len(text := json.dumps(orders)) > ARGUMENT_BYTES_MAX:
+    if len(text := json.dumps(config)) > ARGUMENT_BYTES_MAX:
         raise ValueError(
             f"The roles' commands and variables come to {len(text):,} bytes, and the limit is "
             f"{ARGUMENT_BYTES_MAX:,}. Put long texts in files."
@@ -36,7 +36,7 @@ def plan(
     return ClusterRun(
         name=replicas[0].app_id,
         arguments=["-P", "-m", "actorrt.jobs.host"],
-        variables={ORDERS_VARIABLE: text},
+        variables={CONFIG_VARIABLE: text},
         groups=groups,
         least=len(replicas),
     )

@@ -79,7 +79,7 @@ class RemoteJob(ThreadedJob):
             await self._watched.until_ended(self._on_state)
 
     async def _report_and_pause(self, error: LostContact) -> None:
-        """Whoever waits gets the error. A first `cancel` cuts the pause short."""
+        """Give the error to whoever waits, and pause before the next try. A first `cancel` ends the pause."""
         self._why_lost = str(error)
         self._status = replace(self._status, message=self._why_lost)
         pauses = [asyncio.sleep(_RETRY_S), *([] if self._cancelled.done() else [outcome(self._cancelled)])]
@@ -115,7 +115,7 @@ class RemoteJob(ThreadedJob):
         self._say(line.rstrip())
 
     def _refresh(self) -> None:
-        """An end counts only once nothing is left. The engine may yet start a cancelled host again."""
+        """Update the status. An end is held back, since the engine may yet start a cancelled host again."""
         status = self._told
         if status.has_ended:
             status = replace(status, state="PENDING" if status.state == "CANCELLED" else "RUNNING")

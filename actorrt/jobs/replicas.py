@@ -38,12 +38,12 @@ class Replica(NamedTuple):
 
 
 def role_resource(role: str) -> str:
-    """A node that an engine has started for a role has one of this, which its replica takes."""
+    """Name the resource by which a replica claims a node that an engine has started for its role."""
     return f"role:{role}"
 
 
 def replicas_of(app: Application, app_id: str, engine: str) -> list[Replica]:
-    """Of an application that has been checked. They share nothing with it, so it may be changed."""
+    """List the replicas of a checked application. They share nothing with it, so it may be changed."""
     replicas = []
     for role in app.roles:
         assert role.container is not None

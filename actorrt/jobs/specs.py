@@ -113,7 +113,7 @@ class ElasticRole(Role):
         return super().runs("python", *self._launcher_words, script, *args, **env)
 
     def __eq__(self, other: object) -> bool:
-        """It is read back from a file as the `Role` that it has built."""
+        """Compare as a `Role`, which is what it becomes when it is read back from a file."""
         return isinstance(other, Role) and dataclasses.astuple(self) == dataclasses.astuple(other)
 
 

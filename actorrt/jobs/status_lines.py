@@ -1,7 +1,7 @@
 """What a submitter and its job's host tell each other.
 
 The status comes back as lines of output, which every engine carries. A replica's own lines begin with its
-name in parentheses, so none can be taken for a bulletin.
+name in parentheses, so none can be taken for a status line.
 """
 
 import json
@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from actorrt.jobs.job import ReplicaStatus, Status
 
 MARK = "actorrt status: "
-ORDERS_VARIABLE = "_ACTORRT_JOB_ORDERS"  # Not an argument: orders hold the roles' variables.
+CONFIG_VARIABLE = "_ACTORRT_JOB_ORDERS"  # Not an argument: it holds the roles' variables.
 
 
 class HostConfig(TypedDict):
@@ -21,7 +21,7 @@ class HostConfig(TypedDict):
 
 
 def write(known: Status | None, status: Status) -> str:
-    """Names only the replicas that have changed."""
+    """Make a status line, which names only the replicas that have changed."""
     changes = [
         [role, number, *astuple(replica)]
         for role, replicas in status.roles.items()

@@ -68,7 +68,7 @@ def _settings(grace: float, storage: Folder, progress: bool) -> SubmitOptions:
 def _prepare(
     app: Application, engine: str, options: Mapping[str, Any] | None, settings: SubmitOptions
 ) -> tuple[list[Replica], Engine, ClusterRun | None]:
-    """The local engine has no run, as it starts no nodes for a job."""
+    """Check an application, and plan its cluster. The local engine starts no nodes, so it gets no plan."""
     engine = engine.lower() if isinstance(engine, str) else engine
     cls = engine_class(engine)
     if not isinstance(app, Application):

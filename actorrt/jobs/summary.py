@@ -32,7 +32,7 @@ class JobSummary(ElasticSummary):
         return "{} {}".format(*self.ledger.settings["replicas"][group])
 
     def status_line(self) -> str:
-        """Replicas report nothing, and their own output is what there is to see."""
+        """Nothing, since replicas do not report. Their own output shows their progress."""
         return ""
 
     def describe(self, record: Record) -> str | None:
@@ -47,7 +47,7 @@ class JobSummary(ElasticSummary):
         return None
 
     def status(self, *, is_over: bool, error: Exception | None = None) -> Status:
-        """Its end counts once it `is_over`. `error` is what cut it off."""
+        """The job's status. Its end counts only once it `is_over`. `error` is what cut it off."""
         ledger, end = self.ledger, self.ledger.end
         state: State = "RUNNING" if ledger.latest else "PENDING"
         message = end.reason if end and end.state == "failed" else ledger.shortage or ""

@@ -50,7 +50,7 @@ class ThreadedJob(Job):
 
     @abstractmethod
     async def _run(self) -> None:
-        """See it to its end. What is raised before it is `_admitted` is raised by `submit`."""
+        """Run the job to its end. What is raised before it is `_admitted` is raised by `submit`."""
 
     @abstractmethod
     def _last_status(self, failure: Exception | None) -> Status: ...

@@ -1,4 +1,4 @@
-"""One agent's stay with one head: it adds a node, joins the job, and follows it to its end."""
+"""An agent's session with one head: it adds a node, joins the launch, and follows it to its end."""
 
 import asyncio
 import contextlib
@@ -57,7 +57,7 @@ class AgentSession:
     ) -> None:
         self._settings, self._offer, self._head, self._token = settings, offer, head, token
         self._workers, self._messages = workers, messages
-        self._is_guest = settings.rendezvous.backend == "actorrt"  # The cluster is not the job's own.
+        self._is_guest = settings.rendezvous.backend == "actorrt"  # The cluster is not the launch's own.
         self._slot = f"launch-{hashlib.sha256(os.fsencode(settings.rendezvous.run_id)).hexdigest()[:12]}"
         self._controller: Any = None
         self._node_id = ""
@@ -87,7 +87,7 @@ class AgentSession:
                     await self._controller.give_notice(self._node_id)
 
     async def wait_for_the_others(self) -> None:
-        """Other agents' workers would go down with the head, before they have had their grace."""
+        """Keep the head up until other agents' workers have had their grace, since they end with it."""
         await self._workers.leftover_logs.upload_and_delete(self._controller)
         if self._controller is not None and self._head.listener:
             with contextlib.suppress(ActorrtError):
@@ -130,7 +130,7 @@ class AgentSession:
             await keeper.stop()
 
     async def _wait_for_head_node(self, observer: admin.Observer) -> None:
-        """The controller is to live there. A wrong token or a stranger on the port shows here too."""
+        """Wait for the node that is to host the controller. This also finds a wrong token or port."""
         observer.patience_s = _HEAD_RESTART_S_MAX
         try:
             while not (self._is_guest | any(it["is_head"] for it in await observer.inspect(nodes_only=True))):
@@ -163,7 +163,9 @@ class AgentSession:
             call = call or controller.check_in(self._node_id, status)
             call.add_done_callback(lambda it: it.cancelled() or it.exception())  # It may be left behind.
             await asyncio.wait([call], timeout=CHECK_IN_S / 2)
-            if self.is_leaving:  # Its workers keep their node until they have ended, whatever the job does.
+            if (
+                self.is_leaving
+            ):  # Its workers keep their node until they have ended, whatever the launch does.
                 await asyncio.Event().wait()
             silent_s += CHECK_IN_S / 2
             if call.done():
@@ -213,7 +215,7 @@ class AgentSession:
         )
 
     async def _warm_up(self, agent: Agent) -> None:
-        """Before it joins, so that a job which is under way does not stand still for these imports."""
+        """Import the script's libraries before joining, so that a launch under way does not wait for them."""
         task = start_task(
             script.warm_up,
             (),

@@ -52,7 +52,7 @@ class LaunchController(ElasticController):
     moves_when_drained = False  # Its agents decide when workers stop, and the head may leave with this node.
 
     async def join(self, agent: Agent, bounds: tuple[int, int]) -> LaunchStatus | None:
-        """None if this launch is over, so that the agent belongs to a later one of the same id."""
+        """Admit an agent. None means that this launch is over, so the agent joins the next of this id."""
         core, plan = self._core, self._plan
         if core.ledger.end or self._over.is_set():
             return None
@@ -69,7 +69,7 @@ class LaunchController(ElasticController):
         return self._status()
 
     async def check_in(self, node_id: str, known: LaunchStatus) -> LaunchStatus | None:
-        """Returns at a change, or after a second. None: this controller was restarted, so join again."""
+        """Return the status at a change, or after a second. None asks the agent to join a new controller."""
         if node_id not in self._present:
             return None
         self._present[node_id] = time.monotonic()
@@ -92,7 +92,7 @@ class LaunchController(ElasticController):
             await asyncio.sleep(CHECK_IN_S / 100)
 
     async def leave(self, node_id: str, *, after_the_others: bool) -> None:
-        """An agent that serves the head goes last."""
+        """Remove an agent. The one that serves the head waits here until the others have left."""
         while after_the_others and self._present.keys() - {node_id}:
             await asyncio.sleep(CHECK_IN_S / 100)
         self._drop(node_id)
@@ -126,11 +126,11 @@ class LaunchController(ElasticController):
         super()._on_view({**view, "shortage": None})  # Agents may always come, so a shortage is only a wait.
 
     def _keep_notice(self, text: str) -> None:
-        """Every agent shows it. This process's own output reaches only the agent that started it."""
+        """Keep a notice for every agent to show. Our own output reaches only the one that started us."""
         self._notice = time.time(), text
 
     def _is_done(self) -> bool:
-        """A script that is launched again runs again."""
+        """Never, since a script that is launched again runs again."""
         return False
 
     def _status(self) -> LaunchStatus:
@@ -165,7 +165,7 @@ class LaunchController(ElasticController):
                 self._deserted.set()
 
     async def _live_while_wanted(self) -> None:
-        """An agent's node ends with it, however it ends, which is how a killed one is noticed."""
+        """Drop agents whose nodes have ended, which is how a killed one shows, and exit once none is left."""
         alone_since_s = time.monotonic()
         while not self._deserted.is_set() and time.monotonic() - alone_since_s < _FIRST_AGENT_S_MAX:
             with contextlib.suppress(TimeoutError):

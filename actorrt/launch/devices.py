@@ -38,7 +38,7 @@ def worker_count(text: str, offer: Offer) -> int:
 
 
 def _count_unmanaged(text: str, offer: Offer) -> int:
-    """Importing torch takes seconds, so it is asked only on a host that shows signs of such devices."""
+    """Ask torch for other devices. Its import takes seconds, so only if the host shows signs of some."""
     if not (offer["has_unmanaged_gpus"] or any(map(glob.glob, _ACCELERATOR_FILES))):
         return 0
     asked = subprocess.run(

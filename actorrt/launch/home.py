@@ -14,7 +14,7 @@ from actorrt.wire.auth import tokens
 
 @contextlib.contextmanager
 def writable_home(settings: LaunchSettings, notify: Notify) -> Iterator[bytes]:
-    """Gives the token."""
+    """Make sure of a home folder that can be written, and give the token."""
     try:
         os.makedirs(home_dir(), mode=0o700, exist_ok=True)
         tempfile.TemporaryFile(dir=home_dir()).close()

@@ -1,4 +1,4 @@
-"""An agent from start to exit: it follows its job from head to head, until that ends or a signal comes."""
+"""An agent from start to exit: it follows its launch from head to head, until that ends or a signal comes."""
 
 import asyncio
 import contextlib
@@ -124,7 +124,7 @@ class _Launcher:
             await agent_session.wait_for_the_others()
 
     async def _second_ctrl_c(self) -> None:
-        """Engines send SIGTERM twice, so no other signal cuts the wait short."""
+        """Wait for a second Ctrl-C. Engines send SIGTERM twice, so no other signal ends the grace."""
         while await self._signalled.get() != signal.SIGINT:
             pass
 

@@ -1,4 +1,4 @@
-"""What an agent says of its job: a line for each restart, and one short summary of a failure."""
+"""What an agent says of its launch: a line for each restart, and one short summary of a failure."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ _TRACEBACK_LINES_MAX = 15
 
 
 class AgentMessages:
-    """It also remembers the job, for a head that takes over."""
+    """Tells the user of changes in the launch's status, and remembers it for a head that takes over."""
 
     def __init__(self, settings: LaunchSettings, notify: Notify) -> None:
         self.run: str | None = None
@@ -70,7 +70,7 @@ class AgentMessages:
 
 
 def conclude(status: LaunchStatus, error_file: str, log_folder: str | None) -> str:
-    """The summary. `error_file` is the first cause's, if that was on this host."""
+    """Say why the launch has failed or stopped. `error_file` is the first cause's, if it is on this host."""
     assert status.end is not None
     why, failure, recorded = status.end.reason, failure_from(status.end.failure), _read(error_file)
     if status.end.state != "failed":
@@ -101,7 +101,7 @@ def _callstack(recorded: dict[str, object]) -> str:
 def _write_own_error_file(
     status: LaunchStatus, recorded: dict[str, object], cause: str, lines: list[str]
 ) -> None:
-    """For whatever started this agent, in the form of torch's `@record`."""
+    """Write the error for whatever started this agent, in the form of torch's `@record`."""
     if path := os.environ.get("TORCHELASTIC_ERROR_FILE"):
         death = unpack_exception(status.exception) if status.exception else None
         code = -(getattr(death, "signal", None) or 0) or getattr(death, "exit_code", None) or 1

@@ -52,7 +52,7 @@ class HeadFinder:
             await asyncio.sleep(_RETRY_S)
 
     async def watch(self, head: Head) -> None:
-        """Raises once etcd names another head. While etcd is down, the job goes on."""
+        """Raise once etcd names another head. While etcd is down, the launch goes on."""
         if (election := self._election) is None:
             await asyncio.Event().wait()
             return
@@ -152,7 +152,7 @@ class HeadFinder:
         )
 
     def _is_own_alias(self, resolved: str) -> bool:
-        """Debian gives a host's own name a loopback address, which other hosts resolve otherwise."""
+        """Whether a name is this host's own, to which Debian gives a loopback address."""
         name = self._settings.host
         return name not in ("localhost", resolved) and ipaddress.ip_address(resolved).is_loopback
 

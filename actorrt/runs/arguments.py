@@ -116,7 +116,7 @@ def seconds(name: str, value: Any) -> float | None:
 
 
 def duration(name: str, value: object) -> float:
-    """Seconds, from 0."""
+    """Check a number of seconds, which may be 0."""
     if not isinstance(value, bool) and value == 0:
         return 0.0
     if (checked := seconds(name, value)) is None:

@@ -28,7 +28,7 @@ class Callbacks:
         return self._count
 
     def bind(self, trials: Sequence[Any], hook_of: HookOf) -> None:
-        """`trials` may grow. A training run gives its `Result` as the only one."""
+        """Set the trials that callbacks are given. A training run gives its `Result` as the only one."""
         self._trials, self._hook_of = trials, hook_of
 
     async def on_record(self, record: Record) -> None:

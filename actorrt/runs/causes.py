@@ -43,7 +43,7 @@ class Fault(NamedTuple):
 
 
 def group_by_cause(faults: Iterable[Fault]) -> list[list[Fault]]:
-    """The commonest cause first."""
+    """Group failures by cause, with the commonest first."""
     groups: dict[tuple[object, ...], list[Fault]] = {}
     for fault in faults:
         groups.setdefault(fault.cause, []).append(fault)

@@ -34,7 +34,7 @@ class Display(Protocol):
 
 
 class RunClient:
-    """Use it with `async with`, which gives it a cluster, and `host` the run inside that."""
+    """A caller's hold on one run. `async with` gives it a cluster, and `host` the run's controller."""
 
     def __init__(
         self, cls: type[RunController], callbacks: Callbacks | None = None, *, detached: bool = False
@@ -99,13 +99,13 @@ class RunClient:
             await self.controller.stop(state, reason)
 
     def raise_if_stopped(self, end: RunEnded) -> None:
-        """What a stopped run has so far must not be taken for its result."""
+        """Raise for a run that was stopped, so that what it has so far is not taken for its result."""
         if end.state in ("cancelled", "interrupted"):
             how = "was cancelled." if end.state == "cancelled" else f"was stopped. {end.reason}"
             raise self.kind.error(f"The {self.kind.noun} in {self._run} {how} {self.kind.rerun_advice}")
 
     async def _news(self, ledger: Ledger, read_count: int) -> News:
-        """Since records are counted, a controller's restart goes unseen."""
+        """Get the rows after `read_count`, from the controller or, if that has ended, from the journal."""
         try:
             news: News = await self.controller.follow(read_count)
             return news
@@ -149,7 +149,7 @@ class RunClient:
 
 
 def on_head_node(*, grace_s: float | None = None, run: str | None = None, **more: Any) -> Options:
-    """With `grace_s`, a node that is sent SIGTERM keeps the actor, and so the head, for up to that long."""
+    """Options for an actor on the head node. If that is sent SIGTERM, it keeps the actor for `grace_s`."""
     chosen = options(label_selector=[{NODE_ID_LABEL: session.current().head_node_id}, {}], **more)
     chosen._spec["grace_s"] = grace_s
     if run:
@@ -158,7 +158,7 @@ def on_head_node(*, grace_s: float | None = None, run: str | None = None, **more
 
 
 async def _spawn(cls: type[RunController], spec: RunSpec, **more: Any) -> Any:
-    """A controller that moves and finds no folder gives up. If the run had not begun, it begins elsewhere."""
+    """Spawn the controller. If it loses its node before the run has begun, spawn it on the new head node."""
     current = session.current()
     while True:
         spec = spec._replace(node_id=current.head_node_id)

@@ -224,7 +224,7 @@ class RunController(ABC):
         return self._read_count + len(self._unread)
 
     def _count_events(self) -> int | None:
-        """From another thread, in a search for deadlocks. None if a deadline may yet end the wait."""
+        """Count the records, for the thread that looks for deadlocks. None if a deadline may end the wait."""
         return None if self._core.has_deadline or not self._driver.is_at_rest() else self._row_count
 
     def _check_folder_is_here(self) -> None:

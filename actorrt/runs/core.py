@@ -24,7 +24,7 @@ class RestartBudget(NamedTuple):
 
 
 class RunCore(GangOwner):
-    """Its state changes only by records, so a replay of the journal rebuilds what a dead controller knew."""
+    """The base of every run's core. Its state changes only by records, so a replay rebuilds it."""
 
     has_deadline = False  # Whether it may end with no word from its ranks or its caller.
 
@@ -54,13 +54,13 @@ class RunCore(GangOwner):
             self.stop("cancelled", "It was cancelled.")
 
     def interrupt(self, reason: str) -> None:
-        """The controller is about to exit, and the ranks with it."""
+        """End the run at once. The controller is about to exit, and the ranks with it."""
         if self.ledger.end is None:
             self._end("interrupted", reason)
         self._abandon_gangs()
 
     def on_own_node_draining(self, node_id: str) -> None:
-        """Ranks end with their controller, so they are to save first, wherever they are."""
+        """Have all ranks save, wherever they are, because they end with their controller."""
         self._draining_node_id = node_id
         if self._is_handing_over():
             self._warn_all()

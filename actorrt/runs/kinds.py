@@ -136,7 +136,7 @@ class RunKind(NamedTuple):
         return self.error(f"Cannot write to {run}: {error}. Fix that first. {self.rerun_advice}")
 
     def _read_settings(self, run: str) -> Settings | None:
-        """None if a new run may be made there."""
+        """Read the settings of a run of this kind. None means that a new run may be made there."""
         if (found := describe_run(run)) is None:
             check_vacant(run)
             return None
@@ -170,7 +170,7 @@ def changed(found: Settings, wanted: Settings, names: list[str]) -> list[str]:
 
 
 def _move_aside(run: str) -> str:
-    """Returns the run's new name."""
+    """Rename a run so that another can take its name, and return the new name."""
     target = f"{run}-replaced-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     if is_url(run):
         # Until all is copied nothing is deleted, and the folder is a run until `run.json` goes, last.

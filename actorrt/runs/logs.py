@@ -11,7 +11,7 @@ _NAME = re.compile(r"rank-([0-9]{1,9})\.log")
 
 
 def log_names(folder: str | os.PathLike[str]) -> list[str]:
-    """Such as "rank-0.log", by rank. Each stands for its older parts too."""
+    """List the logs in a folder, such as "rank-0.log", by rank. Each stands for its older parts too."""
     return sorted(filter(_NAME.fullmatch, log_files.names_in(locate(folder))), key=rank_of)
 
 
@@ -24,7 +24,7 @@ def rank_of(name: str) -> int:
 def read_log(
     folder: str | os.PathLike[str], name: str, *, start: int | None = None, bytes_max: int
 ) -> LogPart:
-    """From `start`, which is 0 or an earlier part's `end`, or with None the last lines.
+    """Read a log from `start`, which is 0 or an earlier part's `end`. None reads its last lines.
 
     A log that does not exist yet is empty, and so is a link.
     """

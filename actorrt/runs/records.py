@@ -64,7 +64,7 @@ class RunEnded(NamedTuple):
 
 
 def failure_fields(failure: Failure | None) -> FailureFields:
-    """Leaves out the pickled exception, since a journal is read without the user's code."""
+    """A failure as a record holds it: without its pickle, since a journal is read without the user's code."""
     return None if failure is None else [*failure[:3], failure.rank, failure.node_id]
 
 

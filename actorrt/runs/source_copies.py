@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 async def keep(run: str, sources: Sources) -> None:
-    """The run's workers do not read this copy, so the run goes on without it."""
+    """Copy the source into the run's folder. No worker reads the copy, so a failure is only a warning."""
     try:
         archive = await get(sources.archive) if isinstance(sources.archive, ObjectRef) else sources.archive
         await asyncio.to_thread(_write, f"{run}/source", archive)
@@ -28,7 +28,7 @@ async def keep(run: str, sources: Sources) -> None:
 
 
 def _write(folder: str, archive: Archive) -> None:
-    """Each call with other source, or other libraries, adds the next number."""
+    """Write the archive under the next number, unless the last one has the same source and libraries."""
     import zipfile
 
     root = os.path.commonpath([os.path.dirname(path) for path in archive.extents] or ["/"])

@@ -35,7 +35,7 @@ class TextTable(NamedTuple):
 
 
 class Summary(ABC):
-    """It reads its ledger as that is now. An `owner` is a trial's id or a replica group's number."""
+    """A live view of a run's ledger. An `owner` is a trial's id or a replica group's number."""
 
     def __init__(self, kind: RunKind, ledger: Ledger) -> None:
         self.kind = kind
@@ -48,7 +48,7 @@ class Summary(ABC):
     # Data
 
     def overview(self) -> dict[str, Any]:
-        """For a list of runs."""
+        """The run's entry in a list of runs."""
         ledger, end = self.ledger, self.ledger.end
         state, reason = ("running", None) if self.is_live else end[:2] if end else ("interrupted", _NO_END)
         times = [call.time_s for call in ledger.calls]
@@ -84,7 +84,7 @@ class Summary(ABC):
 
     @abstractmethod
     def rows(self) -> list[dict[str, Any]]:
-        """One for each trial, or for each iteration."""
+        """A flat row for each trial, or for each iteration."""
 
     @abstractmethod
     def _figures(self) -> dict[str, Any]: ...
@@ -103,7 +103,7 @@ class Summary(ABC):
 
     @abstractmethod
     def status_line(self) -> str:
-        """Empty if this kind of run has no progress to show."""
+        """The run's progress in one line. It is empty if this kind of run has none to show."""
 
     @abstractmethod
     def table(self, rows_max: int, *, is_narrow: bool = False) -> TextTable: ...

@@ -51,7 +51,7 @@ _GROUP_NAMES = _COMMON_NAMES | {
 
 
 def kind_of(stored: str, settings: Settings) -> str:
-    """Format 1 stored roles and launches as training runs too. A launch had no function's code."""
+    """Name a run's kind. Format 1 stored roles and launches as training runs, a launch with no code."""
     if stored != "training run":
         return stored
     return "training" if settings.get("code") else "launch"
@@ -78,7 +78,7 @@ def _group_row(row: Row) -> Row:
 
 
 def _end_of_sweep(rows: list[Row]) -> list[Row]:
-    """Format 1 did not record a sweep's end. One whose trials had all ended was shown as over."""
+    """Supply the end that format 1 did not record, for a sweep whose trials had all ended."""
     states = {row[1]: row[0] for row in rows if row[0] in ("trial", "revived", "terminated", "error")}
     if rows[0][0] != "open" or not states or {"trial", "revived"} & set(states.values()):
         return []
@@ -89,7 +89,7 @@ def _end_of_sweep(rows: list[Row]) -> list[Row]:
 
 
 def warn_if_code_changed(run: str, settings: Settings, function: Callable[..., Any]) -> None:
-    """Format 1 has no fingerprint of a run's inputs, but only a checksum of its function's bytecode."""
+    """Compare a function with the checksum of its bytecode, which format 1 has in place of a fingerprint."""
     if "code" in settings and settings["code"] != _checksum(function):
         warnings.warn(
             f"The code of {unwrap(function).__name__} has changed since the run in {run} began. "

@@ -1,4 +1,4 @@
-"""Checking what describes a team of ranks, in the caller, before anything is started."""
+"""Checking the arguments that describe ranks, in the caller, before anything is started."""
 
 import importlib.util
 from collections.abc import Callable, Mapping

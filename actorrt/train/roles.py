@@ -99,7 +99,7 @@ async def run_tasks(
 
 
 def tasks_of(roles: Roles) -> list[Task]:
-    """In the order of their ranks: the chief first, and services last."""
+    """List the tasks in the order of their ranks: the chief first, and services last."""
     if not isinstance(roles, Mapping) or not all(isinstance(name, str) and name for name in roles):
         raise TypeError(f"roles must be like {{'chief': 1, 'worker': 3}}, not {roles!r}.")
     counts, owners = {}, dict[int, str]()

@@ -30,7 +30,7 @@ def checked_trainable(trainable: Any, data: Mapping[str, Any] | None) -> Any:
 def unpack_ranks(
     trainable: Any, num_cpus: float | None, num_gpus: float | None, resources: BundlesArgument
 ) -> tuple[Any, Bundles, DistributedConfig | None]:
-    """The function or class, a trial's bundles, and its team if it is a gang."""
+    """The function or class, a trial's bundles, and its settings if it is distributed."""
     if not isinstance(trainable, Distributed):
         return trainable, trial_bundles(num_cpus, num_gpus, resources), None
     if num_cpus is not None or num_gpus or resources is not None:

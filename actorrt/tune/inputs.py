@@ -29,7 +29,7 @@ def of_the_space(inputs: Fingerprint) -> Fingerprint:
 
 
 def check_changes(run: str, rows: list[Row], inputs: Fingerprint, resume: Resume) -> bool:
-    """Whether the sweep's failures are all that it has, and came from other inputs than these."""
+    """Refuse changed inputs, unless they may be accepted. Returns whether to retry the failed trials."""
     earlier = next((row[1] for row in reversed(rows) if row[0] == InputsTaken.__name__), inputs)
     if not (changes := differences(earlier, inputs)):
         return False

@@ -77,7 +77,7 @@ class SweepLedger(Ledger):
         self.revision = trial.revision = self.revision + 1
 
     def restore_config(self, trial: TrialState) -> bool:
-        """Whether it has a config to run with. One of another space must look the same in this one."""
+        """Rebuild a config that is only described, if this space gives the same. True if it can run."""
         if trial.draws is not None and self._space is not None:
             with contextlib.suppress(TuneError, LookupError, TypeError):
                 config = self._space.rebuild(trial.draws, trial_seed(self.seed, trial.number))

@@ -43,7 +43,7 @@ class TrialCheckpointsDiscarded(NamedTuple):
 
 @RECORDS
 class StopDecided(NamedTuple):
-    """If the checkpoint of `saved_iteration` is lost before its commit, it runs up to `iteration` again."""
+    """The trial ends at `iteration`. It runs there again if its last checkpoint is lost uncommitted."""
 
     key: int
     iteration: int

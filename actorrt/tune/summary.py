@@ -132,7 +132,7 @@ class SweepSummary(Summary):
         return (trial.faults[-1] for _, trial in sorted(self.ledger.by_status[TrialStatus.ERROR].items()))
 
     def _shown_status(self, status: TrialStatus) -> str:
-        """Nothing runs without a controller, whatever a killed one last wrote."""
+        """A trial's status for users. With no controller none is running, whatever the journal last says."""
         return (TrialStatus.PENDING if status is TrialStatus.RUNNING and not self.is_live else status).value
 
     def _row(self, trial: TrialState) -> dict[str, Any]:
@@ -223,7 +223,7 @@ class SweepSummary(Summary):
 
 
 def _value_at(config: dict[str, Any], path: str) -> Any:
-    """A path of the space may lead through lists too."""
+    """Look up a path of the space, which may lead through lists too."""
     node: Any = find_metric(config, path)
     if node is None:
         node = config

@@ -121,7 +121,7 @@ class _Exporter:
 
 
 def _added(trial: TrialState, result: dict[str, Any], done: bool) -> dict[str, Any]:
-    """Metrics of the same names are kept."""
+    """The `trial_id` and `done` of a row. The user's metrics of those names are kept."""
     return {"trial_id": result.get("trial_id", trial.id), "done": result.get("done", done)}
 
 

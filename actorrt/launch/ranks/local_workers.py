@@ -61,7 +61,7 @@ class LocalWorkers:
             await asyncio.sleep(_POLL_S)
 
     def kill(self) -> list[int]:
-        """Returns the local ranks that were still there."""
+        """Kill the workers, and return the local ranks that were still there."""
         stubborn = self._living()
         self._signal(signal.SIGKILL)
         return stubborn
@@ -83,11 +83,11 @@ class LocalWorkers:
         def on_messages(batch: list[Any]) -> None:
             for _, call_id, _, _, args in batch:
                 try:
-                    orders, fds = self._admit(*args)
+                    answer, fds = self._admit(*args)
                 except (OSError, psutil.Error) as error:
                     connection.write(pack((call_protocol.RESULT, call_id, (pack_plain(str(error)),))))
                 else:
-                    connection.write_fds([call_protocol.RESULT, call_id, (pack_plain(orders),)], fds)
+                    connection.write_fds([call_protocol.RESULT, call_id, (pack_plain(answer),)], fds)
 
         self._connections.add(connection)
         connection.on_messages = on_messages

@@ -32,7 +32,7 @@ from actorrt.wire.codec import encode
 from actorrt.wire.frames import pack
 
 _TEXT_CHARS_MAX = 8000
-_LESSON_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
+_IMPORT_REPORT_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def warm_up() -> None:
@@ -43,7 +43,7 @@ def run_script(
     agent: Endpoint, attempt: int, rank_config: tuple[Any, ...], membership: Membership
 ) -> NoReturn:
     reporter = Reporter(RankConfig(*rank_config), is_watched=True)
-    command, is_script = _take_orders(agent, attempt, RankConfig(*rank_config).folder)
+    command, is_script = _ask_agent(agent, attempt, RankConfig(*rank_config).folder)
     member = Member(membership, reporter)
     worker_state.on_sigterm = None
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -55,7 +55,7 @@ def run_script(
     _Script(member).run(command)
 
 
-def _take_orders(agent: Endpoint, attempt: int, folder: str) -> tuple[list[str], bool]:
+def _ask_agent(agent: Endpoint, attempt: int, folder: str) -> tuple[list[str], bool]:
     assert worker_state.setup is not None and worker_state.control is not None
     place = worker_state.setup.spec["context"]
     generation, rank = place["generation"], place["rank"]
@@ -139,7 +139,7 @@ class _Script:
         # As in any interpreter. Or the template's finalizers would run while modules are torn down.
         atexit.register(setattr, weakref.finalize, "_shutdown", True)
         atexit.register(self._at_exit)  # Early, so that it runs after the script's own, which may report.
-        _thread.start_new_thread(_teach_for_a_while, ())
+        _thread.start_new_thread(_keep_reporting_imports, ())
         code = 0
         try:
             scripts.run_main(arguments)
@@ -194,8 +194,8 @@ class _Script:
             self._member.leave(failure, None)
 
 
-def _teach_for_a_while() -> None:
-    """A script that is killed has no other chance to say what it imported."""
-    for delay_s in _LESSON_DELAYS_S:
+def _keep_reporting_imports() -> None:
+    """Report the script's imports from time to time, since one that is killed cannot do so at its end."""
+    for delay_s in _IMPORT_REPORT_DELAYS_S:
         time.sleep(delay_s)
         warm_start.report_imports()

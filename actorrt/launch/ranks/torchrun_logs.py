@@ -46,7 +46,7 @@ class LogSettings:
 
 
 def fill_closed_streams() -> None:
-    """Or a socket would get that number, and the workers would take it for their stream."""
+    """Open /dev/null on closed standard streams. Otherwise workers might print to a socket there."""
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
@@ -64,7 +64,7 @@ def _choice(flag: str, text: str) -> Choice:
 
 
 def _needles(text: str) -> list[str]:
-    """Two commas stand for one that does not separate."""
+    """Split a filter at its commas. Two commas stand for one that does not separate."""
     return [word.replace(",,", ",") for word in re.findall(r"(?:,,|[^,])+", text)]
 
 

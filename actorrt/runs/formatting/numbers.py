@@ -11,7 +11,7 @@ def as_number(value: Any) -> float | None:
 
 
 def reported_numbers(result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
-    """Under flat names, and without the fields that actorrt adds."""
+    """Yield a result's numbers under flat names, without the fields that actorrt adds."""
     added = added_names(result)
     for name, value in flatten(result):
         if name not in added and (number := as_number(value)) is not None:
@@ -19,6 +19,6 @@ def reported_numbers(result: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
 
 
 def number_names(results: Iterable[Mapping[str, Any]], *, with_step: bool = False) -> list[str]:
-    """What is worth a curve, in the order of first appearance."""
+    """Name the metrics that are numbers, in the order in which they first appear."""
     names = {name: None for result in results for name, _ in reported_numbers(result)}
     return [name for name in names if with_step or name != "step"]

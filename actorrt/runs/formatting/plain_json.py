@@ -25,7 +25,7 @@ def jsonable(value: Any) -> Any:
 
 
 def cells(nested: Mapping[Any, Any], without: tuple[str, ...] = ()) -> dict[str, Any]:
-    """For a table's row: flat, with a list or a long text as a short text."""
+    """Flatten values for a table's row. A list or a long text becomes a short text."""
     return {
         name: value if type(value) is float and math.isfinite(value) else _cell(value)
         for name, value in flatten(nested)
@@ -42,7 +42,7 @@ def _cell(value: Any) -> Any:
 
 
 def name_meant(asked: str, known: Callable[[], Iterable[str]]) -> str:
-    """A URL has U+FFFD where a name has a lone surrogate, as one from a file's name may."""
+    """Find the name that a URL means. It has U+FFFD where a name from a file has a lone surrogate."""
     if "\ufffd" not in asked:
         return asked
     return next((name for name in known() if re.sub("[\ud800-\udfff]", "\ufffd", name) == asked), asked)

@@ -27,7 +27,7 @@ class FixedResourceManager:
 
 
 class Budget:
-    """One ledger for a whole sweep. As on a node, a fraction of a GPU never spans two devices."""
+    """The resources of a whole sweep. As on a node, a fraction of a GPU never spans two devices."""
 
     def __init__(self, total: Mapping[str, float]) -> None:
         self._pool = Pool(planned_node(gather_amounts(None, None, total)))

@@ -43,7 +43,7 @@ class SchedulerVerdict:
 
 
 class Algorithms:
-    """It is the `controller` that a scheduler sees, whose part of it is `ControllerView`."""
+    """Calls the scheduler and the searchers. It is also the `ControllerView` that a scheduler is given."""
 
     def __init__(self, scheduler: FIFOScheduler, ledger: SweepLedger, has_queued: Callable[[], bool]) -> None:
         self.metric, self.mode, self.seed = ledger.metric, ledger.mode, ledger.seed

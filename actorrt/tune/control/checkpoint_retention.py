@@ -59,7 +59,7 @@ class CheckpointRetention:
             self._outranked.setdefault(trial.number, []).extend(in_use)
 
     def discard(self, trial: TrialState, names: list[str]) -> list[str]:
-        """Returns those that are still in use."""
+        """Give up checkpoints, and return those that must stay because they are in use."""
         names = [name for name in names if name in trial.checkpoints.kept or name in trial.abandoned]
         in_use = [name for name in names if name in trial.lent or (trial.number, name) in self.promised]
         if free := [name for name in names if name not in in_use]:
@@ -72,7 +72,7 @@ class CheckpointRetention:
         self._outbox.commands.append(DeleteLeftovers(trial.number, trial.generation, keep))
 
     def on_cut_off(self, trial: TrialState) -> None:
-        """Ranks that were lost, rather than seen to end, may go on staging files for a while."""
+        """Note a trial whose ranks were lost. They may go on staging files, so it is tidied again later."""
         self._cut_off.add(trial.number)
 
     def delete_late_leftovers(self) -> None:

@@ -430,7 +430,7 @@ class SweepCore(RunCore):
         self._retention.tidy(trial)
 
     def _set_aside(self, trial: TrialState) -> None:
-        """A trial whose last checkpoint was not yet committed must run up to its stop or pause again."""
+        """Settle a trial that is not running. If its last checkpoint was lost, it stays pending."""
         latest, stop = trial.restore_point, trial.stop
         if stop and len(trial.history) >= stop[0] and (latest.iteration if latest else 0) >= stop[1]:
             self._terminate(trial)

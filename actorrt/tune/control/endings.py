@@ -32,7 +32,7 @@ class AlikeFailures:
 
 
 def how_it_went(ledger: SweepLedger) -> tuple[EndState, str]:
-    """For a sweep with no trial left to run."""
+    """The state and the reason of a sweep that has no trial left to run."""
     failed, cancelled = (len(ledger.by_status[it]) for it in (TrialStatus.ERROR, TrialStatus.PAUSED))
     if ledger.states and failed == len(ledger.states):
         return "failed", _ALL_FAILED
@@ -42,7 +42,7 @@ def how_it_went(ledger: SweepLedger) -> tuple[EndState, str]:
 
 
 def raise_if_failed(ledger: SweepLedger) -> None:
-    """Failed trials alone raise nothing, since `Results.errors` has them."""
+    """Raise why a sweep has failed. Failed trials alone raise nothing, since `Results.errors` has them."""
     if (end := ledger.end) is None or end.state != "failed" or end.reason == _ALL_FAILED:
         return
     if end.failure is None:

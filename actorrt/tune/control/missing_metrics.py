@@ -19,7 +19,7 @@ _NEAR_MISS = 0.9
 
 
 class MissingMetrics:
-    """A method that returns a message does so once it is plain that no trial reports the name."""
+    """Watches for such names. Its methods return a message once it is plain that no trial reports one."""
 
     def __init__(
         self, ledger: SweepLedger, scheduler: FIFOScheduler, experiment_of: Callable[[TrialState], Experiment]

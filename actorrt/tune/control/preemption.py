@@ -10,7 +10,7 @@ _UNHEEDED_S = 2.0
 
 
 class WarnedTrials:
-    """A trial of several ranks has its own grace period, as in a training run. This times the others.
+    """Times the trials of one process. One of several ranks has a grace period, as a training run has.
 
     Most of those never look at `context().preempting`, so each is stopped at its next checkpoint. One that
     has never saved and reports on regardless is not waited for.

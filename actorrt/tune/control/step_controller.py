@@ -59,7 +59,7 @@ class _Inbox:
         self._core = core
 
     def on_tick(self) -> None:
-        """It changes no trial, so it is no step of its own."""
+        """Pass a tick on at once. It changes no trial, so it needs no step of its own."""
         self._core.on_tick()
 
     def __getattr__(self, name: str) -> Callable[..., None]:

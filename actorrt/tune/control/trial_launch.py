@@ -1,4 +1,4 @@
-"""What both shells of a sweep's core do for its driver."""
+"""Describes a trial's ranks to the driver, for both shells of a sweep's core."""
 
 from actorrt.actors.client.nodes import nodes
 from actorrt.gang.bundles import GangRequest
