@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import inspect
+import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
+from click.testing import CliRunner
 
 import actorrt
 from actorrt.actors.client import session
@@ -109,3 +113,17 @@ def run_script(folder, source, *args, check=True, timeout=90, **options):
 async def overview():
     """What `actorrt status --json` shows, of the cluster that this process has joined."""
     return await session.current().head.request(Inspect(nodes_only=False))
+
+
+def command(*args, **options):
+    """As `cli`, but quicker, since it runs on a thread of this process."""
+    from actorrt.cli.main import main
+
+    with ThreadPoolExecutor(1) as pool:
+        invoke = partial(CliRunner().invoke, main, list(map(str, args)), catch_exceptions=False, **options)
+        return pool.submit(invoke).result()
+
+
+def listed_runs(*args):
+    """By name, what `actorrt runs --json` says of each run."""
+    return {run["name"]: run for run in json.loads(command("runs", "--json", *args).stdout)}

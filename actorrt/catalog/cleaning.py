@@ -14,6 +14,7 @@ from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.records import CheckpointsDiscarded
 from actorrt.errors import ActorrtError
 from actorrt.gang.retention import CheckpointManager
+from actorrt.runs.cancel_requests import request_prefix
 from actorrt.runs.records import VERSION, Record
 from actorrt.storage import remote_files
 from actorrt.storage.checkpoint import checkpoint_store
@@ -56,6 +57,12 @@ def is_live(reader: RunReader) -> bool:
     return may_be_live(reader)
 
 
+def why_to_keep(reader: RunReader) -> str | None:
+    if os.path.islink(reader.run):  # Such as `latest`. The run is removed only under its own name.
+        return "a link"
+    return "live" if is_live(reader) else None
+
+
 def surplus_of(reader: RunReader) -> list[Surplus]:
     ledger, found = reader.summary.ledger, []
     if isinstance(ledger, SweepLedger):
@@ -81,14 +88,15 @@ def remove_surplus(listed: RunReader) -> None:
 def remove_run(listed: RunReader) -> list[str]:
     """Returns the names in its folder that are not the run's, which are left."""
     run = listed.run
+    requests = tuple(request_prefix(call.call_id) for call in listed.summary.ledger.calls)
     with _held(listed):
-        names = [name for name in names_in(run) if name in _OWN_NAMES or name.startswith("cancel-")]
-        for name in names:
-            _delete(f"{run}/{name}")
+        for name in names_in(run):
+            if name in _OWN_NAMES or name.startswith(requests):
+                _delete(f"{run}/{name}")
     _delete(journal_path(run))
     _delete(f"{run}/run.json")
     if not (others := names_in(run)) and not is_url(run):
-        (os.unlink if os.path.islink(run) else os.rmdir)(run)
+        os.rmdir(run)
     return others
 
 

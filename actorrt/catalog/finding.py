@@ -21,7 +21,7 @@ def existing_storage(storage: str | None) -> str:
 
 def find_run(run: str | os.PathLike[str], storage: str | os.PathLike[str] | None) -> str:
     """The folder of a run that is given by its name under `storage`, its path or its URL."""
-    is_name, run = isinstance(run, str) and "/" not in run and run not in ("", ".", ".."), os.fspath(run)
+    is_name, run = isinstance(run, str) and "/" not in run and run not in (".", ".."), os.fspath(run)
     places = [run_path(storage, run)] if is_name else []
     if storage is None or not is_name:
         places.append(locate(run))

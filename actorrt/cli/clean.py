@@ -68,8 +68,8 @@ def clean(
         surplus = sum(
             cleaning.size_of(f"{it.folder}/{name}") for it in cleaning.surplus_of(reader) for name in it.names
         )
-        is_live = is_choosing and cleaning.is_live(reader)
-        note = "live, so left alone" if is_live else ""
+        why_kept = cleaning.why_to_keep(reader) if is_choosing else None
+        note = f"{why_kept}, so left alone" if why_kept else ""
         rows.append(
             [
                 run["name"],
@@ -80,7 +80,7 @@ def clean(
                 note,
             ]
         )
-        if is_choosing and not is_live and (cleaning.surplus_of(reader) or not checkpoints):
+        if is_choosing and not why_kept and (cleaning.surplus_of(reader) or not checkpoints):
             chosen.append(reader)
             freed += surplus if checkpoints else size
     if rows:
@@ -116,7 +116,9 @@ def _read_runs(patterns: tuple[str, ...], storage: str | None) -> list["RunReade
     readable = {run["name"]: run["path"] for run in overviews if run["state"] != "unreadable"}
     paths = [] if patterns else list(readable.values())
     for pattern in patterns:
-        if pattern in readable or "/" in pattern or not re.search(r"[*?\[]", pattern):
+        if pattern in readable:
+            paths.append(readable[pattern])
+        elif "/" in pattern or not re.search(r"[*?\[]", pattern):
             paths.append(find_run(pattern, storage))
         elif matching := fnmatch.filter(readable, pattern):
             paths += map(readable.__getitem__, matching)

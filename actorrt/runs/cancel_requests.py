@@ -18,14 +18,18 @@ _REMOTE_POLL_S = 2.0
 _WHOLE_RUN = "run"
 
 
+def request_prefix(call_id: str) -> str:
+    return f"cancel-{call_id}-"
+
+
 def cancel_request(run: str, call_id: str, trial: int | None) -> str:
     """The path of the empty file that asks for it."""
-    return f"{run}/cancel-{call_id}-{_WHOLE_RUN if trial is None else trial}"
+    return f"{run}/{request_prefix(call_id)}{_WHOLE_RUN if trial is None else trial}"
 
 
 async def serve(run: str, call_id: str, on_cancel: Callable[[int | None], None]) -> None:
     """In the controller: keep showing that it lives, and pass on each request for as long as it stands."""
-    prefix = f"cancel-{call_id}-"
+    prefix = request_prefix(call_id)
     while True:
         await asyncio.sleep(_REMOTE_POLL_S if is_url(run) else _POLL_S)
         with contextlib.suppress(OSError):  # The journal reports an outage.
