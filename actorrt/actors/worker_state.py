@@ -24,6 +24,7 @@ count_served: Callable[[], int | None] = int  # Of calls. None while a reply is 
 # In a run's controller, of records. None if it may act without any word from its ranks or its caller.
 count_run_events: Callable[[], int | None] | None = None
 exits_fully = False  # Through the interpreter's own shutdown, as a script expects.
+has_outlived_sigterm = False  # Whether a lone trial was sent SIGTERM, and then warned.
 knows_of_preemption = False  # Whether the user's code has seen `context().preempting` true.
 
 

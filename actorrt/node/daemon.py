@@ -159,8 +159,9 @@ class Daemon:
         """Leave as soon as the workers that have a grace period have used it."""
         if not self._terminating:
             self._terminating = True
-            self._head.report(m.Leaving(done=False))
+            # Workers hear first, so that a controller here knows why the head then refuses its trials.
             self._drain(max(self._graces_s(), default=0))
+            self._head.report(m.Leaving(done=False))
 
     def _graces_s(self) -> list[float]:
         return [grace_s for worker in self._workers.values() if (grace_s := worker.setup.spec["grace_s"])]

@@ -91,6 +91,7 @@ async def run(
         resources=bundles,
         distributed=distributed,
         saves_on_request=isinstance(trainable, type) or getattr(trainable, "_saves_on_request", False),
+        can_save=getattr(trainable, "_can_save", True),
         max_concurrent=max_concurrent,
         max_failures=whole_number("max_failures", max_failures, -1),
         fail_fast=fail_fast,

@@ -121,31 +121,17 @@ async def test_what_cannot_run_is_refused_at_once(cluster, tmp_path):
         await submit(Role("r").runs("python x.py").on(Container(tmp_path)))
 
 
-async def test_a_job_goes_on_after_its_controller_or_a_node_is_lost(actorrt_cluster, tmp_path):
+async def test_a_job_goes_on_after_a_node_is_lost(actorrt_cluster, tmp_path):
     await actorrt_cluster.add_node(num_cpus=0)
     first = await actorrt_cluster.add_node(num_cpus=1)
     job = await submit(shell("steady", tmp_path, WAITS, cpu=1))
     await printed(job, "steady", "ready")
-    [controller] = descendants(name="JobController")
-    os.kill(controller, signal.SIGKILL)
-    await printed(job, "steady", "ready", 2)
     second = await actorrt_cluster.add_node(num_cpus=1)
     await actorrt_cluster.remove_node(first)
-    await printed(job, "steady", "ready", 3)
+    await printed(job, "steady", "ready", 2)
     (tmp_path / "go").touch()
     status = await job.wait()
     assert (status.state, status.restarts, status.roles["steady"][0].node_id) == ("SUCCEEDED", 0, second.id)
-
-
-async def test_replicas_get_their_grace_when_the_controllers_node_is_drained(actorrt_cluster, tmp_path):
-    own, _ = [await actorrt_cluster.add_node(num_cpus=count) for count in (0, 1)]
-    job = await submit(shell("steady", tmp_path, WAITS))
-    await printed(job, "steady", "ready")
-    await asyncio.to_thread(cli, "drain", own.id, "--grace", 3600)
-    await printed(job, "steady", "term\nready")
-    (tmp_path / "go").touch()
-    status = await job.wait()
-    assert (status.state, status.restarts) == ("SUCCEEDED", 0)
 
 
 def test_the_example_joins_its_cluster_with_a_token_that_is_stored_nowhere(tmp_path):

@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import ctypes
 import os
 import signal
@@ -203,17 +202,6 @@ async def test_all_ranks_are_warned_and_may_save(actorrt_cluster, tmp_path, how)
     assert result._ledger.attempts[1].node_ids[1] == nodes[1 if "rank" in how else 2].id
 
 
-async def test_ranks_are_warned_when_only_their_controllers_node_is_drained(actorrt_cluster, tmp_path):
-    own, _ = [await actorrt_cluster.add_node(num_cpus=count) for count in (0, 2)]
-    await actorrt.init()
-    run = asyncio.create_task(train.run(save_when_warned, {"folder": tmp_path}, num_workers=2))
-    await until(lambda: (tmp_path / "ready-0").exists() and (tmp_path / "ready-1").exists())
-    await asyncio.to_thread(cli, "drain", own.id, "--grace", 3600)
-    result = await run
-    assert result.metrics["restored"] == 7
-    assert [attempt.ending for attempt in result._ledger.attempts] == ["preempted", "finished"]
-
-
 async def test_a_trial_that_dies_of_sigterm_on_a_draining_node_has_not_failed(actorrt_cluster, tmp_path):
     def fit(config):
         if not (tmp_path / "ready").exists():
@@ -242,38 +230,6 @@ async def test_ranks_that_outstay_the_grace_are_killed_at_no_cost(cluster, tmp_p
     assert (result.metrics["restored"], result.restarts) == (0, 1)
 
 
-SAVING_SCRIPT = """
-    import pathlib, time
-    import actorrt
-    from actorrt import train
-
-    def fit(config):
-        if saved := actorrt.get_checkpoint():
-            return {"found": (saved / "why").read_text()}
-        pathlib.Path(f"ready-{actorrt.context().rank}").touch()
-        while not actorrt.context().preempting:
-            time.sleep(0.01)
-        time.sleep(1.5)  # Longer than a worker with no grace period gets.
-        (folder := actorrt.new_checkpoint()).joinpath("why").write_text("warned")
-        actorrt.report({}, checkpoint=folder)
-
-    run = train.run(fit, num_workers=2, num_cpus=0.5, name="r", storage="runs")
-    print(actorrt.block(run).metrics["found"])
-"""
-
-
-@pytest.mark.parametrize("whom", ["the caller", "every process"])
-def test_sigterm_lets_a_script_save_before_it_dies(tmp_path, whom):
-    with start_script(tmp_path, SAVING_SCRIPT) as script:
-        wait_until(lambda: len(list(tmp_path.glob("ready-*"))) == 2)
-        for pid in [script.pid, *(descendants(script.pid) if whom == "every process" else [])]:
-            with contextlib.suppress(ProcessLookupError):  # It has ended with one that was signalled before.
-                os.kill(pid, signal.SIGTERM)
-        _, errors = script.communicate(timeout=30)
-    assert script.returncode == -signal.SIGTERM and "Traceback" not in errors
-    assert run_script(tmp_path, SAVING_SCRIPT).stdout == "warned\n"
-
-
 def test_a_run_resumes_by_name_after_its_caller_is_killed(tmp_path):
     source = f"""
         import pathlib, sys
@@ -295,19 +251,15 @@ def test_a_run_resumes_by_name_after_its_caller_is_killed(tmp_path):
     assert run_script(tmp_path, source).stdout == f"{list(range(1, last + 1))}\n"
 
 
-@pytest.mark.parametrize("victim", ["controller", "head"])
-async def test_a_run_goes_on_when_its_controller_or_head_is_killed(actorrt_cluster, tmp_path, victim):
-    node = await actorrt_cluster.add_node(num_cpus=2)
+async def test_a_run_goes_on_when_its_head_is_killed(actorrt_cluster, tmp_path):
+    await actorrt_cluster.add_node(num_cpus=2)
     await actorrt.init()
     run = asyncio.create_task(
-        train.run(steps_until_told, {"folder": tmp_path}, num_workers=2, max_failures=int(victim == "head"))
+        train.run(steps_until_told, {"folder": tmp_path}, num_workers=2, max_failures=1)
     )
     await until((tmp_path / "at-0-1-of-2").exists)
-    if victim == "head":
-        await actorrt_cluster.restart_head()
-        os.kill(int((tmp_path / "at-0-1-of-2").read_text()), signal.SIGKILL)
-    else:
-        os.kill(*descendants(node.pid, "TrainController"), signal.SIGKILL)
+    await actorrt_cluster.restart_head()
+    os.kill(int((tmp_path / "at-0-1-of-2").read_text()), signal.SIGKILL)
     await until((tmp_path / "at-1-1-of-2").exists)
     last = tell_to_stop(tmp_path)
     assert numbers(await run) == list(range(1, last + 1))

@@ -7,6 +7,7 @@ import pytest
 import actorrt
 from actorrt import tune
 from actorrt.tune import Decision
+from tests.support import command, listed_runs
 from tests.workers import Plain
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -102,6 +103,8 @@ async def test_a_sweep_whose_first_trials_all_fail_alike_stops_and_can_be_retrie
     stopped = tune.load(tmp_path / "run")
     assert 5 <= len(stopped.errors) < 12
     assert {trial.status for trial in stopped} <= {"ERROR", "PENDING"}
+    run = listed_runs("--storage", tmp_path)["run"]
+    assert run["state"] == "failed" and "first 5 trials all failed alike" in run["reason"]
 
     (tmp_path / "data").write_text("7")
     assert len((await tune.run(needs_file, **call)).errors) == len(stopped.errors)
@@ -118,6 +121,9 @@ async def test_fail_fast_stops_at_the_first_error_and_leaves_the_others_resumabl
     with pytest.raises(tune.TuneError, match=r"(?s)fail_fast.*KeyError: 'first'"):
         await tune.run(fit, {"x": tune.grid_search([1, 0])}, fail_fast=True, name="run", storage=tmp_path)
     assert [trial.status for trial in tune.load(tmp_path / "run")] == ["PENDING", "ERROR"]
+    run = listed_runs("--storage", tmp_path)["run"]
+    assert (run["state"], run["reason"]) == ("failed", "Trial 00001 failed, and fail_fast is set.")
+    assert "KeyError: 'first'" in command("show", run["path"]).stdout
 
 
 async def test_the_whole_sweep_keeps_only_its_best_checkpoints():

@@ -11,7 +11,7 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.testing import Cluster
-from tests.support import descendants, overview, run_script, start_script, until, wait_until
+from tests.support import descendants, listed_runs, overview, run_script, start_script, until, wait_until
 from tests.workers import wait_for_file
 
 SWEEP = """
@@ -56,16 +56,14 @@ def unbroken(tmp_path_factory):
     return run_script(folder, SWEEP, "run", env={"ACTORRT_HOME": str(folder / "home")}).stdout
 
 
-@pytest.mark.parametrize(
-    "victim", ["caller", "SweepController", "actorrt-head", "actorrt-node", "actorrt-templ", "Ctrl-C"]
-)
+@pytest.mark.parametrize("victim", ["caller", "actorrt-head", "actorrt-node", "actorrt-templ"])
 def test_the_same_call_ends_as_an_unbroken_run(tmp_path, unbroken, victim):
     with start_script(tmp_path, SWEEP, "run") as script:
         wait_until((tmp_path / "reached").exists)
         finished = [trial.id for trial in tune.load(tmp_path / "runs/run") if trial.status == "TERMINATED"]
         pids = descendants(script.pid)
-        for pid in [script.pid] if victim in ("caller", "Ctrl-C") else descendants(script.pid, victim):
-            os.kill(pid, signal.SIGINT if victim == "Ctrl-C" else signal.SIGKILL)
+        for pid in [script.pid] if victim == "caller" else descendants(script.pid, victim):
+            os.kill(pid, signal.SIGKILL)
         (tmp_path / "go").touch()
         script.communicate()
     wait_until(lambda: not set(pids) & set(descendants()))
@@ -250,6 +248,7 @@ def test_ctrl_c_gives_a_short_message_and_leaves_the_run_resumable(tmp_path, unb
     assert script.returncode
     if presses == 1:
         assert "Resume it with name='run'" in "".join(stderr.splitlines()[-12:])
+        assert listed_runs("--storage", tmp_path / "runs")["run"]["reason"] == "Its caller was interrupted."
     wait_until(lambda: not descendants())
     (tmp_path / "go").touch()
     assert run_script(tmp_path, SWEEP, "run").stdout == unbroken

@@ -14,7 +14,7 @@ import pytest
 
 import actorrt
 from actorrt import tune
-from tests.support import until
+from tests.support import listed_runs, until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -298,6 +298,8 @@ async def test_a_trial_that_ignores_sigterm_times_out_and_others_go_on():
 async def test_a_time_budget_ends_an_endless_sweep():
     results = await tune.run(lambda config: time.sleep(600), {}, num_samples=10**9, time_budget=0.5)
     assert 0 < len(results) < 20 and {trial.status for trial in results} <= {"TERMINATED", "PENDING"}
+    [run] = listed_runs().values()
+    assert (run["state"], run["reason"]) == ("finished", "Its time budget of 0.5 s is spent.")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ This runs once in every trial's fresh process, so it does as little as it can.
 
 import asyncio
 import contextlib
+import os
+import signal
 import traceback
 from collections.abc import Callable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -21,11 +23,13 @@ from actorrt.gang.messages import PREEMPTED
 from actorrt.gang.plain_metrics import as_metrics
 from actorrt.gang.rank.reporter import RETURNED_BYTES_MAX, RankConfig, Reporter
 from actorrt.gang.rank.reporting import send_reports_to
+from actorrt.node import signals
 
 if TYPE_CHECKING:
     from actorrt.gang.rank.member import Member, Membership
 
 _TEXT_CHARS_MAX = 8000
+_WARNING_S_MAX = 1.0
 _OWN_FRAMES = ("actorrt.gang.", "actorrt.train.roles", "actorrt.engines.spark.feed")
 
 # A rank's last report if it returned one, and the fields of its `Failure` if it raised.
@@ -44,6 +48,7 @@ def run_rank(
     pickled = function if isinstance(function, bytes) else block(get(function))
     reporter = Reporter(RankConfig(*rank_config), is_watched=membership is not None)
     if membership is None:
+        worker_state.on_sigterm = _on_sigterm
         return _run(finish_arrival, pickled, data, config, reporter, None)
     from actorrt.gang.rank.member import Member
 
@@ -51,6 +56,16 @@ def run_rank(
     last_report, failure = _run(finish_arrival, pickled, data, config, reporter, member)
     member.leave(failure, last_report)
     return None, None
+
+
+def _on_sigterm() -> None:
+    """Let a lone trial live on to save if a warning follows, as when an engine signals every process."""
+    if signal.sigtimedwait([signals.PREEMPTING], _WARNING_S_MAX):
+        worker_state.has_outlived_sigterm = True
+        os.kill(os.getpid(), signals.PREEMPTING)  # The wait has consumed it.
+    else:
+        worker_state.on_sigterm = None
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _run(
@@ -90,6 +105,8 @@ def _run(
             raise
         if reporter.stopped:
             return None, None
+        if worker_state.has_outlived_sigterm:  # Its child processes have not, which is no fault of its own.
+            return None, tuple(PREEMPTED)
         if isinstance(error, SystemExit) and (worker_state.knows_of_preemption or not error.code):
             return None, tuple(PREEMPTED) if worker_state.knows_of_preemption else None
         if fault := reporter.storage_fault(error):  # Also the run's failure: a resume tries again.

@@ -407,8 +407,8 @@ class SweepCore(RunCore):
             self._warn(gang)
 
     def _warn(self, gang: Gang) -> None:
-        if gang.key in self._unplaced:
-            self._unplaced.remove(gang.key)
+        if gang.key in self._unplaced or not self._plan.can_save:
+            self._unplaced.discard(gang.key)
             gang.kill()
         self._warned.warn(gang)
 

@@ -48,6 +48,7 @@ class Plan(Experiment):
     max_concurrent: int | None = None
     max_failures: int = 0
     fail_fast: bool = False
+    can_save: bool = True  # A sweep file's command cannot, so it gets no time for that.
     trial_timeout_s: float | None = None
     max_pending: int = PENDING_TRIALS_MAX
     always_group: bool = False  # Reserve a placement group even for a trial of one bundle.

@@ -34,6 +34,8 @@ _POLL_S = 0.05  # Only where the kernel cannot signal a process's end on a descr
 
 
 class Command:
+    _can_save = False
+
     def __init__(self, line: CommandLine, metric: str | None, patterns: list[str], pausable: bool) -> None:
         self.line = line
         self._metric = metric
