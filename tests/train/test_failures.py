@@ -207,6 +207,7 @@ async def test_a_trial_that_dies_of_sigterm_on_a_draining_node_has_not_failed(ac
         if not (tmp_path / "ready").exists():
             mark(tmp_path, "ready")
             wait_for(lambda: actorrt.context().preempting)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # As a library may. Or it would live on to save.
             os.kill(os.getpid(), signal.SIGTERM)
             signal.pause()
         return 1
