@@ -338,6 +338,7 @@ class SweepCore(RunCore):
         if gang.restored:
             self._retention.withdraw(trial, gang.restored)
         self._retention.discard(trial, gang.incomplete(trial.checkpoints.kept))
+        is_short_of_its_stop = trial.stop is None or gang.iteration < trial.stop[0]
         if failure is not None:
             self._drop_exploit(trial)
             self._on_failed(trial, failure, may_retry=gang.may_retry)
@@ -352,7 +353,7 @@ class SweepCore(RunCore):
                 self._retention.tidy(self.ledger.states[trial.holder_of(gang.restored)])
         elif self._has_reached_pause(trial) and gang.stopping:
             self._record(r.TrialPaused(key))
-        elif gang.stopping and trial.stop is None and (key in self._warned or self.ledger.end):
+        elif gang.stopping and is_short_of_its_stop and (key in self._warned or self.ledger.end):
             self._set_aside(trial)
         else:
             if trial.history and (trial.stop is None or self._plan.scheduler._completes(trial.last_result)):

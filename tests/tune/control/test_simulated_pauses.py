@@ -155,3 +155,16 @@ def test_a_restart_finishes_the_deletion_of_a_trials_last_checkpoint():
     assert {number for number, _ in kept} < {number for number, _ in written}
     world.restart()
     assert world.disk == kept
+
+
+def test_a_trial_that_is_running_up_to_its_recorded_stop_again_stays_unfinished_when_the_sweep_stops():
+    world = World(0, tune.FIFOScheduler, False)
+    while world.core.ledger.states[0].stop is None:
+        world.advance(0, world.ranks[0], crash=False)
+        world.flush()
+    world.restart()  # None of its checkpoints was committed.
+    world.core.stop("interrupted", "Its caller got SIGTERM.")
+    world.flush()
+    world.advance(0, world.ranks[0], crash=False)
+    trial = world.core.ledger.states[0]
+    assert (trial.status.name, trial.history) == ("PENDING", [])
