@@ -159,7 +159,7 @@ class AgentSession:
                 agent = agent._replace(
                     generation=messages.generation, failures=messages.failures, group_rank=messages.group_rank
                 )
-                call = controller.join(agent, (settings.least, settings.most))
+                call = controller.join(agent, (settings.least, settings.most), self.has_joined)
             call = call or controller.check_in(self._node_id, status)
             call.add_done_callback(lambda it: it.cancelled() or it.exception())  # It may be left behind.
             await asyncio.wait([call], timeout=CHECK_IN_S / 2)

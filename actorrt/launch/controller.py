@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from actorrt.actors.client import session
 from actorrt.actors.client.handle import current_actor
 from actorrt.actors.client.nodes import nodes
 from actorrt.actors.client.placement_groups import PlacementGroup
@@ -30,6 +31,7 @@ from actorrt.wire.schemas import GroupView
 
 CHECK_IN_S = 1.0
 _FIRST_AGENT_S_MAX = 600.0  # It joins once its template has imported the script's libraries.
+_LAST_AGENT_S_MAX = 5.0  # An ended launch holds its id no longer than this with no agent.
 _SHOWN_ATTEMPTS = 4
 _DESERTED = "Its agents have all left."
 
@@ -51,11 +53,16 @@ class LaunchController(ElasticController):
     _changed: asyncio.Event
     moves_when_drained = False  # Its agents decide when workers stop, and the head may leave with this node.
 
-    async def join(self, agent: Agent, bounds: tuple[int, int]) -> LaunchStatus | None:
+    async def join(self, agent: Agent, bounds: tuple[int, int], has_joined: bool) -> LaunchStatus | None:
         """Admit an agent. None means that this launch is over, so the agent joins the next of this id."""
         core, plan = self._core, self._plan
         if core.ledger.end or self._over.is_set():
-            return None
+            is_own = has_joined or agent.job == session.current().id  # Or it has started this controller.
+            if not is_own or core.ledger.outcome == "interrupted":
+                return None
+            self._present[agent.node_id] = time.monotonic()
+            await asyncio.sleep(CHECK_IN_S)  # The others are to learn of the end too, before this one leaves.
+            return self._status()
         if bounds != (plan.least, plan.most):
             raise LaunchError(f"This job has --nnodes {plan.least}:{plan.most}. Give every agent the same.")
         if self._rivals(agent):
@@ -166,13 +173,14 @@ class LaunchController(ElasticController):
 
     async def _live_while_wanted(self) -> None:
         """Drop agents whose nodes have ended, which is how a killed one shows, and exit once none is left."""
-        alone_since_s = time.monotonic()
-        while not self._deserted.is_set() and time.monotonic() - alone_since_s < _FIRST_AGENT_S_MAX:
+        alone_since_s, limit_s = time.monotonic(), _FIRST_AGENT_S_MAX
+        while not self._deserted.is_set() and time.monotonic() - alone_since_s < limit_s:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CHECK_IN_S):
                     await self._deserted.wait()
             now_s = time.monotonic()
             alone_since_s = now_s if self._present else alone_since_s
+            limit_s = _LAST_AGENT_S_MAX if self._over.is_set() else limit_s
             if absent := {
                 node_id for node_id, seen_s in self._present.items() if now_s - seen_s > 2 * CHECK_IN_S
             }:
