@@ -1,4 +1,4 @@
-"""The core of a training run, with no processes."""
+"""The core of a run of replica groups, with no processes."""
 
 import itertools
 
@@ -17,25 +17,16 @@ def slots(*node_ids):
     return [Slot(bundle, node_id, "host", []) for bundle, node_id in enumerate(node_ids) if node_id]
 
 
-class Rig:
-    def __init__(self, size, groups=1, distributed=None, most=None, **plan):
-        plan = ElasticPlan(
-            distributed=distributed or DistributedConfig(),
-            least=size,
-            most=most or size,
-            groups=groups,
-            max_failures=-1,
-            **plan,
-        )
-        self.ledger = ElasticLedger("/run", {"checkpoints": {}})
+class CoreRig:
+    def __init__(self, plan, slots, *policies, **settings):
+        self.ledger = ElasticLedger("/run", {"checkpoints": {}, **settings})
         self.now_s = self.start_up_s = 0.0
         self.journal = []
-        self.core = ElasticCore(plan, self.ledger, lambda: self.now_s)
-        self.slots = slots(*"n" * size * groups)
+        self.core = ElasticCore(plan, self.ledger, lambda: self.now_s, *policies)
         self.commands, self.replies = [], {}
         self._tickets = itertools.count()
         self.core.start(b"")
-        self.set_slots(self.slots)
+        self.set_slots(slots)
 
     def set_slots(self, slots, shortage=None):
         self.slots = slots
@@ -101,3 +92,18 @@ class Rig:
     @property
     def registered(self):
         return list(self.ledger.checkpoints.kept)
+
+
+class Rig(CoreRig):
+    """A training run that has all its slots."""
+
+    def __init__(self, size, groups=1, distributed=None, most=None, **plan):
+        plan = ElasticPlan(
+            distributed=distributed or DistributedConfig(),
+            least=size,
+            most=most or size,
+            groups=groups,
+            max_failures=-1,
+            **plan,
+        )
+        super().__init__(plan, slots(*"n" * size * groups))
