@@ -6,11 +6,26 @@ from typing import NamedTuple
 
 import pytest
 
+from actorrt.elastic.core import ElasticCore
+from actorrt.elastic.policies import RestartAll
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.disk import Disk
 from actorrt.head.supervisor import Supervisor
+from actorrt.jobs.policy import JobFailures
+from actorrt.launch.policy import LaunchScaling
 from actorrt.node.head_client import DaemonHeadClient
-from tests.simulation.invariants import ALL_ENDS, FENCED, NOTHING_LOST, ONCE, ONE_HOLDER
+from actorrt.runs.core import RunCore
+from tests.simulation.invariants import (
+    AGENTS,
+    ALL_ENDS,
+    BUDGET,
+    FENCED,
+    NOTHING_LOST,
+    ONCE,
+    ONE_HOLDER,
+    TRUE_END,
+    WHOLE,
+)
 
 
 class Bug(NamedTuple):
@@ -47,12 +62,32 @@ def _repeat_no_reports_after_a_reconnection(greeting, self):
     return [join._replace(unconfirmed=[]), *output]
 
 
+def _record_every_stop_as_a_cancel(stop, self, state, reason):
+    stop(self, "cancelled", reason)
+
+
+def _count_a_resize_as_a_failure(ending_of, self, gang):
+    return "failed" if (ending := ending_of(self, gang)) == "resized" else ending
+
+
+def _reverse_the_agents_of_every_other_generation(usable, self, view):
+    return usable(self, view)[:: -1 if view.ledger.last_generation(0) % 2 else 1]
+
+
+def _restart_every_replica_alone(decide, self, *args):
+    return None if isinstance(decision := decide(self, *args), RestartAll) else decision
+
+
 BUGS = {
     "early-free": Bug(ONCE, Supervisor, "kill", _free_resources_before_the_process_has_ended),
     "stolen-name": Bug(ONE_HOLDER, Supervisor, "spawn", _hand_a_name_on_without_stopping_its_holder),
     "early-ack": Bug(NOTHING_LOST, Disk, "after_sync", _act_before_the_journal_is_synced),
     "stale-report": Bug(FENCED, Gang, "on_report", _ignore_the_generation_of_a_report),
     "lost-report": Bug(ALL_ENDS, DaemonHeadClient, "greeting", _repeat_no_reports_after_a_reconnection),
+    "wrong-end": Bug(TRUE_END, RunCore, "stop", _record_every_stop_as_a_cancel),
+    "costly-resize": Bug(BUDGET, ElasticCore, "_ending_of", _count_a_resize_as_a_failure),
+    "reordered-agents": Bug(AGENTS, LaunchScaling, "_usable", _reverse_the_agents_of_every_other_generation),
+    "lone-restart": Bug(WHOLE, JobFailures, "decide", _restart_every_replica_alone),
 }
 
 

@@ -5,7 +5,9 @@ import inspect
 import itertools
 
 from actorrt._util.aio import settle
+from actorrt.actors.client.handle import view_of
 from actorrt.errors import ActorrtError
+from actorrt.wire.schemas import worker_id
 
 
 def serve(network, service, process, instance):
@@ -17,8 +19,8 @@ def serve(network, service, process, instance):
                 connection.send([(call_id, None, error)])
 
         def on_messages(batch):
-            for call_id, method, args in batch:
-                if inspect.iscoroutine(value := getattr(instance, method)(*args)):
+            for call_id, method, args, keywords in batch:
+                if inspect.iscoroutine(value := getattr(instance, method)(*args, **keywords)):
                     process.start(answer(call_id, process.create_task(value)))
                 elif call_id is not None:
                     connection.send([(call_id, value, None)])
@@ -34,13 +36,13 @@ class Line:
         self._ids = itertools.count()
         self._pending = {}
 
-    def send(self, method, *args, call_id=None):
+    def send(self, method, *args, call_id=None, **keywords):
         if not (self._connection.is_open and self._connection.peer):
             raise ConnectionResetError
-        self._connection.send([(call_id, method, args)])
+        self._connection.send([(call_id, method, args, keywords)])
 
-    def call(self, method, *args):
-        self.send(method, *args, call_id=(call_id := next(self._ids)))
+    def call(self, method, *args, **keywords):
+        self.send(method, *args, call_id=(call_id := next(self._ids)), **keywords)
         self._pending[call_id] = asyncio.get_running_loop().create_future()
         return self._pending[call_id]
 
@@ -51,3 +53,20 @@ class Line:
     def _on_close(self, error):
         for answer in self._pending.values():
             settle(answer, None, ConnectionResetError())
+
+
+class Handle:
+    """Repeats a call to the actor's next incarnation, as `max_retries` does."""
+
+    def __init__(self, network, actor):
+        self._network, self._view, self._line = network, view_of(actor), None
+
+    async def call(self, method, *args, **keywords):
+        while (status := await self._view.reaching("alive", "dead"))["state"] == "alive":
+            self._line = self._line or Line(self._network, worker_id(status["id"], status["incarnation"]))
+            try:
+                return await self._line.call(method, *args, **keywords)
+            except ConnectionResetError:
+                self._line = None
+                await asyncio.sleep(0.1)
+        raise ActorrtError(status["death"]["message"])

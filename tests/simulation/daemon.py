@@ -34,7 +34,7 @@ class Daemon:
             "origin": origin,
         }
         self.uplink = DaemonHeadClient(
-            "head", b"", PATIENCE_S, self._make_join, self._on_order, lambda _: self._end()
+            "head", b"", PATIENCE_S, self._make_join, self._on_order, lambda _: self.end()
         )
         self._world, self._on_end = world, on_end
         self._heartbeat_s = 0.25
@@ -56,7 +56,7 @@ class Daemon:
         if self._is_ending:
             self._exit_if_empty()
         elif (self._is_draining and not self.workers) or (self._is_terminating and not self._graces_s()):
-            self._end()
+            self.end()
 
     def _graces_s(self):
         return [grace_s for worker in self.workers.values() if (grace_s := worker.begin.spec["grace_s"])]
@@ -98,9 +98,9 @@ class Daemon:
         self._is_draining = True
         for worker in self.workers.values():
             worker.is_warned = True
-        self.process.call_later(wait_s if self.workers else 0, self._end)
+        self.process.call_later(wait_s if self.workers else 0, self.end)
 
-    def _end(self):
+    def end(self):
         if not self._is_ending:
             self._is_ending = True
             self.uplink.report(m.Leaving(done=False))

@@ -5,29 +5,29 @@ No core is asked whether an invariant holds. The head's verdicts count only once
 
 from collections import Counter, defaultdict
 
-from actorrt.gang.rank.process import run_rank
-from actorrt.gang.rank.reporter import RankConfig
 from actorrt.resources.quantities import UNIT
+from actorrt.runs.kinds import SCHEMAS
 from actorrt.runs.records import VERSION
 from actorrt.storage.journal import JournalError
 from actorrt.storage.journal.segments import read_segments, segment_numbers
-from actorrt.train.controller import TRAINING as TRAINING_KIND
-from actorrt.tune.kind import SWEEP as SWEEP_KIND
 from actorrt.tune.trial_state import trial_folder
 from tests.simulation import head
-from tests.simulation.rank import LOST_LINE, NO_CHECKPOINT, origin_of
-from tests.simulation.users import CLOUD, SWEEP, TRAINING
+from tests.simulation.rank import CRASH, LOST_LINE, NO_CHECKPOINT, origin_of, rank_config_of
+from tests.simulation.users import CLOUD, JOB, LAUNCH, SWEEP
 
 ONCE = "no resource or device is given out twice"
 ONE_HOLDER = "a name has one live holder"
 NOTHING_LOST = "no committed checkpoint or acknowledged result is lost"
 FENCED = "no old generation commits"
 ALL_ENDS = "once faults stop, all work ends"
+TRUE_END = "a run's end says what happened, and no attempt follows it"
+BUDGET = "only failures spend restarts, and the budget holds"
+AGENTS = "a launch stays within MIN:MAX, and survivors keep their order"
+WHOLE = "a job starts whole, and restarts as its retry policies say"
 SOUND = "no code fails by itself"
 
-_KINDS = {SWEEP: SWEEP_KIND, TRAINING: TRAINING_KIND}
 _SAVES = ("TrialSaved", "GroupSaved")
-_EXPLAINED = ("ActorDied", "Preempted", "Resized", LOST_LINE.type_name)
+_EXPLAINED = ("ActorDied", "Preempted", "Resized", LOST_LINE.type_name, CRASH.type_name)
 
 
 class Violation(Exception):
@@ -55,7 +55,12 @@ class Witness:
         self._committed = {}  # By folder and name: the files that a checkpoint has to have.
         self._known_for_good = set()  # Nodes and actors in the synced part of the head's journal.
         self._have_committed = set()  # Generations.
-        self._acknowledged = {SWEEP: [], TRAINING: []}  # Records, as far as anybody was told of them.
+        self._acknowledged = defaultdict(list)  # By run: records, as far as anybody was told of them.
+        self._calls = {}  # By run: the id of its latest call.
+        self._crashed = set()  # Generations in which a rank has really failed.
+        self._completed = set()  # Generations of a job's replicas that have done all their work.
+        self._standing_requests = set()  # Calls, each with the trial that is to stop or None.
+        self.requests = set()  # Calls, each with the state that was asked for and the trial or None.
         self._removals_seen = 0
 
     def check(self):
@@ -71,11 +76,11 @@ class Witness:
 
     def records(self, run, *, synced=False):
         """What the real reader finds on the disk, now or after the worst power cut."""
-        folder, kind = f"{run}/journal", _KINDS[run]
+        folder, schema = f"{run}/journal", SCHEMAS[run.rpartition("/")[2].partition("-")[0]]
         numbers = segment_numbers(self._disk.content(folder, synced=synced) or ())
         try:
             return read_segments(
-                folder, numbers, lambda path: self._disk.content(path, synced=synced), kind.schema, VERSION
+                folder, numbers, lambda path: self._disk.content(path, synced=synced), schema, VERSION
             )[0]
         except JournalError as error:
             raise Violation(NOTHING_LOST, error) from None
@@ -129,8 +134,7 @@ class Witness:
                 self._require(first is worker, ONE_HOLDER, f"{first.id} and {worker.id} both run as {name!r}")
 
     def on_submitted(self, function, args):
-        if function is run_rank:
-            rank_config = RankConfig(*args[4])
+        if rank_config := rank_config_of(function, args):
             self._launched[rank_config.folder] = origin_of(rank_config)
             run = rank_config.folder.rsplit("/", 2)[0]
             is_durable = self._disk.content(f"{run}/run.json", synced=True)
@@ -138,6 +142,34 @@ class Witness:
 
     def on_saved(self, origin, step, rank):
         self._savers[origin, step].append(rank)
+
+    def on_crashed(self, origin):
+        self._crashed.add(origin)
+
+    def on_completed(self, origin):
+        self._completed.add(origin)
+
+    # Requests to stop
+
+    def call_of(self, folder):
+        return self._calls[folder.rsplit("/", 2)[0]]
+
+    def on_asked_to_stop(self, call_id, state, trial=None):
+        self.requests.add((call_id, state, trial))
+        self._standing_requests.add((call_id, trial))
+
+    def is_asked_to_stop(self, call_id, key):
+        return not self._standing_requests.isdisjoint([(call_id, None), (call_id, key)])
+
+    def on_followed_to_its_end(self, run, records):
+        last = [record[0] for record in records if record[0] in ("Begun", "RunEnded")][-1:]
+        self._require(last == ["RunEnded"], TRUE_END, f"{run} is over, but has no end")
+
+    def on_turned_away(self, has_taken_part):
+        """A controller has refused an agent, which then begins the launch anew."""
+        ends = [record[1] for record in self.records(LAUNCH) if record[0] == "RunEnded"]
+        is_right = not has_taken_part or ends[-1:] in ([], ["interrupted"])
+        self._require(is_right, TRUE_END, f"an agent is not told that its launch has ended as {ends[-1:]}")
 
     # Journals
 
@@ -153,6 +185,15 @@ class Witness:
         run = folder.rpartition("/")[0]
         for record in records:
             match record:
+                case ["GroupEnded", key, "failed", *_]:
+                    origin = self._launched[folder_of(run, key)]
+                    self._require(origin in self._crashed, BUDGET, f"no rank has failed, but {record}")
+                case ["GroupEnded", key, "finished", *_] if run.startswith(JOB):
+                    origin = self._launched[folder_of(run, key)]
+                    self._require(origin in self._completed, TRUE_END, f"work is left, but {record}")
+            match record:
+                case ["Opened", call_id, _]:
+                    self._calls[run] = call_id
                 case ["Reported", key, result]:
                     self._require_latest(folder_of(run, key), result["origin"], record)
                 case ["TrialSaved" | "GroupSaved", key, name, iteration, *_]:
@@ -201,7 +242,7 @@ class Witness:
                 is_discarded = any(
                     record[0].endswith("CheckpointsDiscarded")
                     and name in record[-1]
-                    and (run == TRAINING or folder_of(run, record[1]) == folder)
+                    and (run != SWEEP or folder_of(run, record[1]) == folder)
                     for record in self.records(run, synced=True)
                 )
                 self._require(is_discarded, NOTHING_LOST, f"{folder}/{name} is not whole and durable")
@@ -233,9 +274,10 @@ class Witness:
         self._acknowledged[run] = longer
 
     def on_power_cut(self):
-        surviving, self.may_have_litter = set(), set(_KINDS)
-        for run, acknowledged in self._acknowledged.items():
-            records = self.records(run)
+        surviving, self.may_have_litter = set(), set(self._calls)
+        self._standing_requests.clear()
+        for run in self._calls:
+            records, acknowledged = self.records(run), self._acknowledged[run]
             is_kept = records[: len(acknowledged)] == acknowledged
             self._require(is_kept, NOTHING_LOST, f"a power cut took records of {run} that were acknowledged")
             surviving |= {(folder_of(run, r[1]), r[2]) for r in records if r[0] in _SAVES}

@@ -1,14 +1,18 @@
 """A model of a rank and its user's function. Its "model" is the number of steps behind it."""
 
 import asyncio
+import signal
 from typing import NamedTuple
 
 from actorrt.gang import messages as g
+from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
+from actorrt.launch.ranks.script import run_script
 from actorrt.storage.checkpoint import checkpoint_store
 from tests.simulation.calls import Line
 
 LOST_LINE = g.Failure("ActorrtError", "The connection to the run's controller was lost.")
+CRASH = g.Failure("Crash", "The program has failed.")
 NO_CHECKPOINT = g.Failure("NoCheckpoint", "The checkpoint to start from is not whole.")
 
 
@@ -26,6 +30,7 @@ class Rank:
         self._rank_config = RankConfig(*rank_config)
         self._identity, self._ruling = self._rank_config.identity, self._rank_config.next_decision
         self._origin = origin_of(self._rank_config)
+        self._call_id = world.witness.call_of(self._rank_config.folder)
         self._line = Line(world.network, self._rank_config.controller[0])
 
     async def run(self, membership):
@@ -39,6 +44,7 @@ class Rank:
                 return None, failure and tuple(failure)
             await self._ask("done", failure, None, False)
         except ConnectionResetError:
+            self._worker.note_crash()
             return None, tuple(LOST_LINE)
         return None, None
 
@@ -51,6 +57,10 @@ class Rank:
         while step < function.steps and self._ruling != g.STOP:
             await asyncio.sleep(function.step_s * (0.5 + self._world.rng.random()))
             step += 1
+            if self._crashes():
+                return CRASH
+            if step == function.steps:
+                await self._wait_if_asked_to_stop()
             # Ranks have to agree on a warning. Here the first to reach a step speaks for all.
             is_warned = self._world.agreements.setdefault((self._origin, step), self._worker.is_warned)
             is_leaving = function.heeds_warnings and is_warned
@@ -59,6 +69,15 @@ class Rank:
             if is_leaving and self._ruling != g.STOP:
                 return g.PREEMPTED
         return None
+
+    def _crashes(self):
+        return False
+
+    async def _wait_if_asked_to_stop(self):
+        """It cannot finish before it is warned, so a run that ignores the request never ends."""
+        witness, key = self._world.witness, self._identity[0]
+        while witness.is_asked_to_stop(self._call_id, key) and not self._worker.is_warned:
+            await asyncio.sleep(0.1)
 
     async def _report(self, step, shard):
         metrics = {"loss": self._config.get("x", 0) + abs(step - 4), "steps": step, "origin": self._origin}
@@ -86,6 +105,57 @@ class Rank:
 
     def _ask(self, *question):
         return self._line.call("ask", *self._identity, g.pack_plain(question))
+
+
+class Script(Rank):
+    """A launched rank. It may fail, even after it has said that it is done, and exit well on SIGTERM."""
+
+    async def run(self, membership):
+        """Returns its exit code."""
+        self._failure = None
+        _, lost_line = await super().run(membership)
+        return int(bool(lost_line) or self._failure is CRASH or self._crashes())
+
+    def on_sigterm(self, *, is_expected):
+        """`is_expected` is whether the controller has been told."""
+        if not is_expected:
+            self._worker.note_crash()
+        if is_expected and self._world.rng.random() < 0.5:
+            self._ruling = g.STOP
+        else:
+            self._worker.signal_itself(signal.SIGTERM)
+
+    async def _train(self):
+        self._failure = await super()._train()
+        return self._failure
+
+    def _crashes(self):
+        if crashes := self._world.faults.strikes("script fails", 0.02):
+            self._worker.note_crash()
+        return crashes
+
+
+class Command(Rank):
+    """A replica of a job, which reports nothing."""
+
+    async def _train(self):
+        for _ in range(self._world.rng.randint(1, self._function.steps)):
+            await asyncio.sleep(self._function.step_s)
+            if self._worker.is_warned:
+                return g.PREEMPTED
+            if self._world.faults.strikes("replica fails", 0.06):
+                self._worker.note_crash()
+                return CRASH
+        await self._wait_if_asked_to_stop()
+        if self._worker.is_warned:
+            return g.PREEMPTED
+        self._world.witness.on_completed(self._origin)
+        return None
+
+
+def rank_config_of(function, args):
+    """None unless this task is a rank."""
+    return RankConfig(*args[-2]) if function in (run_rank, run_script) else None
 
 
 def origin_of(rank_config):

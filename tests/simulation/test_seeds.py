@@ -7,20 +7,23 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.__main__ import run_seed
+from tests.simulation.launches import LaunchUser
 from tests.simulation.users import ActorUser, Operator
 from tests.simulation.world import World
 
-BATCH = 100
+BATCH = 120
 EVERY_BATCH_HAS = {
     *("kill worker", "kill controller", "kill head", "kill daemon", "kill caller", "lose machine", "pause"),
     *("partition", "slow link", "stall stream", "reset connection"),
     *("question heard twice", "reports repeated"),
     *("kill between two system calls", "torn write", "power cut", "unsynced bytes lost"),
     *("preempt node", "drain node", "engine error"),
+    *("agent leaves: launch", "script fails", "replica fails", "cancel trial: sweep"),
+    *(f"{event}: {run}" for event in ("cancel", "SIGTERM") for run in ("sweep", "training", "launch", "job")),
 }
 
 
-@pytest.mark.parametrize("first", range(0, 300, BATCH))
+@pytest.mark.parametrize("first", range(0, 240, BATCH))
 def test_the_invariants_hold(first):
     failures, _, faults = zip(*map(run_seed, range(first, first + BATCH)), strict=True)
     assert not any(failures), "\n".join(filter(None, failures))
@@ -57,3 +60,9 @@ def test_the_invariants_hold_for_an_autoscaler_that_keeps_dying():
     """The usual seeds seldom restart one that has nodes."""
     for seed in range(12):
         World(seed, users=[ActorUser, Operator], faults=["kill_controller"]).run()
+
+
+def test_the_invariants_hold_for_a_launch_whose_controller_keeps_dying():
+    """The usual seeds seldom kill one between the end of its launch and the exit of its agents."""
+    for seed in range(12):
+        World(seed, users=[LaunchUser], faults=["kill_controller"]).run()

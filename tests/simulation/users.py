@@ -7,7 +7,6 @@ import pickle
 import actorrt
 from actorrt import tune
 from actorrt.actors.client import session
-from actorrt.actors.client.handle import view_of
 from actorrt.elastic import controller as elastic_controller
 from actorrt.elastic.policies import ElasticPlan
 from actorrt.engines.autoscaling.autoscaler import Autoscaler
@@ -15,20 +14,26 @@ from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import Program
 from actorrt.gang.topology import DistributedConfig
+from actorrt.jobs.controller import JobController, JobDetails
+from actorrt.jobs.replicas import Replica
+from actorrt.jobs.specs import RetryPolicy
+from actorrt.runs.cancel_requests import cancel_request
 from actorrt.runs.client import RESTARTS, on_head_node
 from actorrt.runs.controller import RunSpec
+from actorrt.storage.files import write_file
 from actorrt.train.controller import TrainController
 from actorrt.tune.control import controller as sweep_controller
 from actorrt.tune.control.plan import Plan
 from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import StopRule
 from actorrt.wire import messages as m
-from actorrt.wire.schemas import AUTOSCALER_NAME, HEAD_PATIENCE_S, new_id, worker_id
-from tests.simulation.calls import Line
+from actorrt.wire.schemas import AUTOSCALER_NAME, HEAD_PATIENCE_S, new_id
+from tests.simulation.calls import Handle
 from tests.simulation.clock import Process
+from tests.simulation.faults import FAULTS_UNTIL_S
 from tests.simulation.rank import Function
 
-SWEEP, TRAINING = "/runs/sweep", "/runs/training"
+SWEEP, TRAINING, LAUNCH, JOB = "/runs/sweep", "/runs/training", "/runs/launch", "/runs/job"
 SCHEDULERS = {
     "fifo": tune.FIFOScheduler,
     "asha": lambda: tune.ASHA(max_t=6, reduction_factor=2),
@@ -46,7 +51,7 @@ class User:
         self.machine = self.rng.choice([world.head.machine, world.laptop])
 
     def start(self):
-        process = Process(self.world.clock, self.machine, "caller")
+        self.process = process = Process(self.world.clock, self.machine, "caller")
         process.on_death.append(lambda _: self.is_done or self.world.later(0.1, 0.5, self.start))
         process.start(self._call(process))
 
@@ -116,46 +121,74 @@ class Operator(User):
 
 
 class RunUser(User):
-    """Calls one named run until it has been followed to its end."""
+    """Calls one named run until it has finished. It may be cancelled, and its caller may get SIGTERM."""
+
+    resume = "auto"
+
+    def __init__(self, world):
+        super().__init__(world)
+        self.followed = {}  # By run: the records that a call has followed to their end.
+        self._controller = self._call_id = None
+        for kind, act in [("cancel", self.cancel), ("SIGTERM", self.on_sigterm)]:
+            if self.rng.random() < 0.3:
+                self.sometime(kind, act)
+
+    def sometime(self, kind, act):
+        """`act` returns whether it found something to act on."""
+        noun = self.run.rpartition("/")[2]
+        self.world.later(0.2, FAULTS_UNTIL_S, lambda: act() and self.world.note("fault", f"{kind}: {noun}"))
+
+    def cancel(self, trial=None):
+        """As `actorrt cancel`, which asks the last call in the journal."""
+        calls = [record[1] for record in self.world.witness.records(self.run) if record[0] == "Opened"]
+        if calls:
+            write_file(cancel_request(self.run, calls[-1], trial), b"")
+            self.world.witness.on_asked_to_stop(calls[-1], "cancelled", trial)
+        return calls
+
+    def on_sigterm(self):
+        if is_following := self._controller and self.process.is_alive:
+            self.world.witness.on_asked_to_stop(self._call_id, "interrupted")
+            self.process.start(self._stop())
+        return is_following
+
+    async def _stop(self):
+        with contextlib.suppress(ActorrtError):
+            await self._controller.call("stop", "interrupted", "Its caller got SIGTERM.")
 
     async def program(self):
-        program = Program("fit", "fit", [], pickle.dumps(self.function), None)
-        settings = {**self.settings, "created_by": session.new_id()}
+        self._controller, self._call_id = None, session.new_id()
         spec = RunSpec(
             self.run,
-            settings,
-            "auto",
-            program,
+            {**self.settings, "created_by": self._call_id},
+            self.resume,
+            Program("fit", "fit", [], pickle.dumps(self.function), None),
             self.details,
             self.grace_s,
             node_id=session.current().head_node_id,
         )
         options = on_head_node(grace_s=self.grace_s, run=self.run, **RESTARTS)
-        handle = await options.spawn(self.controller, spec)
+        actor = await options.spawn(self.controller, spec)
+        self._controller = Handle(self.world.network, actor)
         try:
-            self.followed = await self._follow(view_of(handle))
+            records = self.followed[self.run] = await self._follow()
         finally:
-            await actorrt.kill(handle)
+            await actorrt.kill(actor)
+        if not self._is_complete(records):
+            raise ActorrtError("The run has more to do.")
 
-    async def _follow(self, view):
-        records, line = [], None
-        while True:
+    async def _follow(self):
+        records, finished = [], False
+        while not finished:
             await asyncio.sleep(self.rng.random() * 0.5)
-            status = await view.reaching("alive", "dead")
-            if status["state"] == "dead":
-                raise ActorrtError(status["death"]["message"])
-            line = line or Line(self.world.network, worker_id(status["id"], status["incarnation"]))
-            try:
-                news = await line.call("follow", len(records))
-            except ConnectionResetError:
-                line = None
-                continue
-            records += news.rows
+            rows, _, finished = await self._controller.call("follow", len(records))
+            records += rows
             self.world.witness.on_followed(self.run, records)
-            if news.finished:
-                if (end := [row for row in records if row[0] == "RunEnded"][-1])[1] != "finished":
-                    raise ActorrtError(end[2])
-                return records
+        self.world.witness.on_followed_to_its_end(self.run, records)
+        return records
+
+    def _is_complete(self, records):
+        return [record[1] for record in records if record[0] == "RunEnded"][-1:] == ["finished"]
 
 
 class SweepUser(RunUser):
@@ -194,6 +227,16 @@ class SweepUser(RunUser):
             "parameters": [],
         }
         self.details = sweep_controller.SweepDetails(pickle.dumps(self.plan), None, None, False, [])
+        for _ in range(rng.choice([0, 0, 1, 3])):
+            self.sometime("cancel trial", self._cancel_a_trial)
+
+    def _cancel_a_trial(self):
+        trials = [record[1] for record in self.world.witness.records(self.run) if record[0] == "TrialAdded"]
+        return trials and self.cancel(self.rng.choice(trials))
+
+    def _is_complete(self, records):
+        ended = [record for record in records if record[0] == "TrialTerminated"]
+        return super()._is_complete(records) and len(ended) == self.plan.num_samples
 
 
 class TrainingUser(RunUser):
@@ -208,3 +251,29 @@ class TrainingUser(RunUser):
         plan = ElasticPlan(distributed=distributed, least=least, most=most, groups=groups, max_failures=-1)
         self.settings = {"checkpoints": {"num_to_keep": rng.choice([1, 2])}}
         self.details = elastic_controller.ElasticDetails(plan, [{"CPU": 1.0}] * (most * groups), b"")
+
+
+class JobUser(RunUser):
+    """A job cannot be resumed, so each call submits another."""
+
+    run, controller, grace_s, resume = JOB, JobController, 0.5, "never"
+
+    def __init__(self, world):
+        super().__init__(world)
+        rng, self.replicas = self.rng, []
+        for role in ("trainer", "server")[: rng.randint(1, 2)]:
+            retries = rng.choice([0, 1, 2, -1]), rng.choice(list(RetryPolicy))
+            first = Replica("job", role, 0, [], {}, "", None, {}, *retries)
+            self.replicas += [first._replace(number=number) for number in range(rng.randint(1, 2))]
+        count, self.runs = len(self.replicas), []
+        self.function = Function(8, rng.uniform(0.1, 0.3), None, 1, True)
+        distributed = DistributedConfig(grace_s=self.grace_s)
+        plan = ElasticPlan(distributed=distributed, least=1, most=1, groups=count, least_groups=count)
+        self.settings = {"replicas": [[replica.role, replica.number] for replica in self.replicas]}
+        elastic = elastic_controller.ElasticDetails(plan, [{"CPU": 1.0}] * count, b"")
+        self.details = JobDetails(elastic, self.replicas)
+
+    async def program(self):
+        self.run = f"{JOB}-{len(self.runs)}"
+        self.runs.append(self.run)
+        await super().program()

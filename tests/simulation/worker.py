@@ -12,7 +12,7 @@ from actorrt.wire import messages as m
 from actorrt.wire.schemas import worker_id
 from tests.simulation import calls
 from tests.simulation.clock import Process
-from tests.simulation.rank import Rank
+from tests.simulation.rank import Command, Rank, Script, origin_of, rank_config_of
 
 
 class Worker:
@@ -20,20 +20,21 @@ class Worker:
         self.id, self.daemon, self.begin = worker_id(begin.actor_id, begin.incarnation), daemon, begin
         self.is_warned = False
         self._world = world
-        self._is_preempted = False
+        self.script = None
+        self._is_preempted = self._is_end_expected = False
         self._death = {"message": "was killed by SIGKILL", "signal": int(signal.SIGKILL)}
         function, args, _ = pickle.loads(world.payloads[begin.payload])
         is_controller = isinstance(function, type) and issubclass(function, RunController)
-        kind = (
-            "rank" if function is run_rank else "controller" if is_controller else function.__name__.lower()
-        )
+        self._rank_config = rank_config_of(function, args)
+        kind = "rank" if self._rank_config else "controller" if is_controller else function.__name__.lower()
         self.process = process = Process(world.clock, daemon.process.machine, kind)
         process.begin, process.worker = begin, self
         process.on_death.append(self._on_death)
         start_s = world.rng.random() * 0.03
-        if function is run_rank:
+        if self._rank_config:
             self._report_ready()
-            process.call_later(start_s, lambda: process.start(self._run_rank(*args)))
+            run = self._run_rank if function is run_rank else self._run_script
+            process.call_later(start_s, lambda: process.start(run(*args)))
         elif function is upload_workspaces:  # All machines share one disk, so it finds nothing to do.
             self._report_ready()
             process.call_later(start_s, self._return, None)
@@ -44,11 +45,16 @@ class Worker:
     def stop(self, grace_s, *, preempted=False):
         """Most processes end on SIGTERM at once, and some only on the SIGKILL after it."""
         self._is_preempted |= preempted
+        self._is_end_expected = True
         if grace_s:
             delay_s = grace_s if self._world.rng.random() < 0.2 else 0.005
             self.daemon.process.call_later(delay_s, self.process.kill)
         else:
             self.process.kill()
+
+    def note_crash(self):
+        """The rank has ended for a reason that may spend a restart."""
+        self._world.witness.on_crashed(origin_of(self._rank_config))
 
     def context(self):
         return SimpleNamespace(preempting=self.is_warned, node_id=self.daemon.id)
@@ -58,8 +64,15 @@ class Worker:
         self._exit({"message": "was killed by a signal", "signal": int(number)})
 
     async def _run_rank(self, arrival, function, data, config, rank_config, membership):
-        ending = await Rank(self._world, self, pickle.loads(function), config, rank_config).run(membership)
-        self._return(ending)
+        cls = Command if "replica" in config else Rank
+        self._return(
+            await cls(self._world, self, pickle.loads(function), config, rank_config).run(membership)
+        )
+
+    async def _run_script(self, function, attempt, rank_config, membership):
+        self.script = Script(self._world, self, pickle.loads(function), {}, rank_config)
+        code = await self.script.run(membership)
+        self._exit({"message": f"exited with code {code}", "exit_code": code})
 
     def _return(self, value):
         self._exit({"message": "returned", "exit_code": 0, "value": pickle.dumps(value)})
@@ -77,11 +90,13 @@ class Worker:
         self.daemon.uplink.report(m.WorkerReady(*self.begin[:2], "address", None, None))
 
     def _exit(self, death):
-        self._death = death
+        self._death, self._is_end_expected = death, True
         self.process.kill()
 
     def _on_death(self, with_machine):
         self._world.witness.on_ended(self)
+        if self._rank_config and not self._is_end_expected and self.daemon.process.is_alive:
+            self.note_crash()
         self.daemon.process.call_later(self._world.rng.random() * 0.01, self._report_gone)
 
     def _report_gone(self):

@@ -9,13 +9,15 @@ from tests.simulation.daemon import Daemon
 from tests.simulation.disk import Disk
 from tests.simulation.faults import FAULTS_UNTIL_S, Faults
 from tests.simulation.invariants import ALL_ENDS, SOUND, Violation, Witness
+from tests.simulation.launches import LaunchUser
 from tests.simulation.network import Network
-from tests.simulation.users import ActorUser, Operator, RunUser, SweepUser, TrainingUser
+from tests.simulation.users import ActorUser, JobUser, Operator, RunUser, SweepUser, TrainingUser
 
 SETTLE_S_MAX = 90.0
 EVENTS_MAX = 200_000
 _TRACE_LINE_MAX = 600
 _NODES = [{"CPU": 2, "GPU": 2}, {"CPU": 3, "GPU": 1}, {"CPU": 2}]
+_RUNS = [[SweepUser], [SweepUser], [TrainingUser], [TrainingUser, SweepUser], [LaunchUser], [JobUser], []]
 
 
 class World:
@@ -30,7 +32,7 @@ class World:
         self.payloads, self.daemons, self.units, self.agreements = {}, {}, {}, {}
         self.head, self.laptop = head.Head(self, Machine("first")), Machine("laptop")
         self.witness, self.faults = Witness(self), Faults(self, faults)
-        runs = self.rng.choice([[SweepUser], [SweepUser], [TrainingUser], [TrainingUser, SweepUser], []])
+        runs = self.rng.choice(_RUNS)
         users = users or [ActorUser, *runs, *[Operator] * (self.rng.random() < 0.3)]
         self._is_scaled = Operator in users
         self.users = [user(self) for user in users]
@@ -70,7 +72,7 @@ class World:
                 raise Violation(ALL_ENDS, f"it is still busy after {EVENTS_MAX} events")
         for user in self.users:
             if isinstance(user, RunUser):
-                outcomes.check_run(self, user)
+                outcomes.check_runs(self, user)
 
     def _begin(self):
         for folder in (head.FOLDER, "/runs"):
