@@ -25,6 +25,13 @@ class OutOfDescriptors(ActorrtError, OSError):
     """This process, or its peer, has reached its limit on open files."""
 
 
+def write_at(fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    rest = memoryview(data)
+    while rest:
+        written = os.pwrite(fd, rest, offset)
+        rest, offset = rest[written:], offset + written
+
+
 def limit() -> int:
     soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return 1 << 30 if soft == resource.RLIM_INFINITY else soft

@@ -128,6 +128,15 @@ def start_ticks(pid: int) -> int | None:
         return None
 
 
+def is_running(pid: int, since_ticks: int) -> bool:
+    """Whether the process with these `start_ticks` still runs. A zombie does not."""
+    try:
+        stat = _stat(pid)
+    except OSError:
+        return False
+    return stat[0] != b"Z" and int(stat[19]) == since_ticks
+
+
 def is_stopped(pid: int) -> bool:
     return _stat(pid)[0] in (b"T", b"t")
 

@@ -32,7 +32,7 @@ class KeeperRecord(NamedTuple):
 
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(self.pid)
-            if linux.start_ticks(self.pid) == self.start_ticks and process.status() != psutil.STATUS_ZOMBIE:
+            if linux.is_running(self.pid, self.start_ticks):
                 return process
         return None
 

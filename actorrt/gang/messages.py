@@ -50,11 +50,9 @@ class Failure(NamedTuple):
 
     @property
     def place(self) -> str:
-        return (
-            ""
-            if self.rank is None
-            else f"rank {self.rank}" + (f" on node {self.node_id}" if self.node_id else "")
-        )
+        if self.rank is None:
+            return ""
+        return f"rank {self.rank}" + (f" on node {self.node_id}" if self.node_id else "")
 
 
 PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import operator
 import pickle
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -39,10 +40,6 @@ def unwrap(function: Callable[..., Any]) -> Any:
     return function if hasattr(function, "__qualname__") else type(function)
 
 
-def _call_with(function: Callable[..., Any], config: Any, /, **data: Any) -> Any:
-    return function(config, **data)
-
-
 def _with_own_config(call: Callable[..., Any], _: object, /, **data: Any) -> Any:
     return call(**data)
 
@@ -52,7 +49,7 @@ def pack_program(
     what: str,
     *,
     config: Any = ...,
-    caller: Callable[..., Any] = _call_with,
+    caller: Callable[..., Any] = operator.call,
     data: Mapping[str, Any] | None = None,
     packer: Packer | None = None,
 ) -> Program:

@@ -132,9 +132,7 @@ class ControllerClient:
     def __init__(self, endpoint: Endpoint, identity: tuple[int, int, int]) -> None:
         self._endpoint = endpoint
         self._identity = identity
-        self._idle: dict[
-            int, list[SyncConnection]
-        ] = {}  # By process: a forked child must not use its parent's.
+        self._idle: dict[int, list[SyncConnection]] = {}  # By pid, so that a forked child makes its own.
 
     def ask(self, *question: Any) -> Any:
         idle = self._idle.setdefault(os.getpid(), [])

@@ -47,7 +47,7 @@ class HeadCore:
         self._node_timeout_s = node_timeout_s
         self._effects = Effects(self.state)
         self._locations = ObjectLocations(self.state, self._effects)
-        self._supervisor = Supervisor(self.state, self._effects, self._locations, self._clock_s)
+        self._supervisor = Supervisor(self.state, self._effects, self._locations)
         self._placer = self._supervisor.placer
         self._owners: dict[str, str | None] = {}  # By connected client.
         self._deadlines = dict.fromkeys(
@@ -57,7 +57,7 @@ class HeadCore:
         self._awaited_nodes = set(self.state.nodes)  # Nothing is placed until they report or expire.
         self._placer.unreachable.update(self.state.nodes)
         self._expected = ExpectedNodes(self.state, self._effects)
-        self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor, self._tell_its_node)
+        self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor)
         self._ending_sessions: set[str] = set()
         self._earmarks_due_s = 0.0
 
@@ -194,10 +194,8 @@ class HeadCore:
                 self._drain(self.state.nodes[node_id], 0)
             case m.Leaving():
                 self._lose_node(self.state.nodes[node_id], "has left the cluster")
-            case m.Stacks(actor_id, text):
-                self._effects.happened("stacks", actor_id, text)
-            case m.WorkerActivity(actor_id, activity):
-                self._effects.happened("activity", actor_id, activity)
+            case m.Reading(kind, actor_id, value):
+                self._effects.happened(kind, actor_id, value)
             case m.HoldsObjects(owner):
                 self._locations.on_holds(node_id, owner)
             case m.Dropped(object_id):
@@ -222,13 +220,6 @@ class HeadCore:
     def _tell_nodes(self, message: Message) -> None:
         for node_id in self.state.nodes:
             self._effects.send(node_id, message)
-
-    def _tell_its_node(self, actor_id: str, message: Message) -> bool:
-        actor = self.state.actors.get(actor_id)
-        if actor is None or actor.place is None or actor.place.node.id in self._placer.unreachable:
-            return False
-        self._effects.send(actor.place.node.id, message)
-        return True
 
     # Clients
 
@@ -272,15 +263,15 @@ class HeadCore:
             case m.WatchGroup(group_id, known):
                 supervisor.watch_group(reply_to, group_id, known)
             case m.SignalWorker(actor_id):
-                self._tell_its_node(actor_id, question)
+                supervisor.tell_its_node(actor_id, question)
                 effects.answer(reply_to)
             case m.ReadStacks(actor_id):
                 effects.answer_later("stacks", actor_id, reply_to)
-                if not self._tell_its_node(actor_id, question):
+                if not supervisor.tell_its_node(actor_id, question):
                     effects.happened("stacks", actor_id, "It is not running, or its node is out of reach.")
             case m.ReadActivity(actor_id):
                 effects.answer_later("activity", actor_id, reply_to)
-                if not self._tell_its_node(actor_id, question):
+                if not supervisor.tell_its_node(actor_id, question):
                     effects.happened("activity", actor_id)
             case m.Waiting(waits):
                 self._deadlocks.on_waiting(reply_to[0], waits)

@@ -4,8 +4,6 @@ Processes report their long waits. Those reports are of different moments, so be
 every process that matters is asked twice more, and must give the same answer. Nothing here is journaled.
 """
 
-from collections.abc import Callable
-
 from actorrt.head.effects import Effects
 from actorrt.head.placement.request import Request
 from actorrt.head.state import ClusterState
@@ -32,17 +30,10 @@ class _Case:
 
 
 class Deadlocks:
-    def __init__(
-        self,
-        state: ClusterState,
-        effects: Effects,
-        supervisor: Supervisor,
-        tell_its_node: Callable[[str, m.CheckWaits], object],
-    ) -> None:
+    def __init__(self, state: ClusterState, effects: Effects, supervisor: Supervisor) -> None:
         self._state = state
         self._effects = effects
         self._supervisor = supervisor
-        self._tell_its_node = tell_its_node
         self._reports: dict[str, Waits] = {}  # By client.
         self._cases: dict[tuple[str, str], _Case] = {}  # By session and subject.
         self._due_s = 0.0
@@ -62,9 +53,7 @@ class Deadlocks:
         suspicions = [*graph.cycles(), *graph.shortages(now_s - REQUEST_AGE_S_MIN)]
         self._due_s = now_s + max(REVIEW_S, graph.work * _PAUSE_S_PER_WORK)
         earlier, self._cases = self._cases, {}
-        resumed: set[str] = (
-            set()
-        )  # Sessions that run again, so that what else was found of them is out of date.
+        resumed: set[str] = set()  # Sessions that run again, so their other suspicions are out of date.
         for suspicion in suspicions:
             if suspicion.session_id in resumed:
                 continue
@@ -100,7 +89,7 @@ class Deadlocks:
                 if client in self._reports:
                     self._effects.send(client, check)
                 else:  # An idle actor may have no connection to the head.
-                    self._tell_its_node(check.actor_id, check)
+                    self._supervisor.tell_its_node(check.actor_id, check)
         return False
 
     def _break(self, suspicion: Suspicion) -> None:

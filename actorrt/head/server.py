@@ -127,25 +127,22 @@ class HeadServer:
     async def _answer_package_request(
         self, peer: str, connection: Connection, ask: m.Ask, attached: list[memoryview]
     ) -> None:
-        answer = m.Answer(ask.request_id)
+        value: bool | bytes | None = None
+        failure = None
         try:
             match m.decode(ask.question):
                 case m.HasPackage(digest):
                     self._packages_in_use[peer] = digest
-                    answer = answer._replace(value=self._packages.has(digest))
+                    value = self._packages.has(digest)
                 case m.StorePackage(digest):
                     in_use = {actor.spec["package"] or "" for actor in self._core.state.actors.values()}
                     in_use.update(self._packages_in_use.values())
                     await asyncio.to_thread(self._packages.store, digest, attached[0], in_use)
                 case m.ReadPackage(digest, offset, size):
-                    answer = answer._replace(
-                        value=await asyncio.to_thread(self._packages.read, digest, offset, size)
-                    )
+                    value = await asyncio.to_thread(self._packages.read, digest, offset, size)
         except Exception as error:
-            answer = answer._replace(
-                error=("ActorrtError", f"The head cannot keep the working directory: {error}")
-            )
-        connection.write(pack(encode(answer)))
+            failure = ("ActorrtError", f"The head cannot keep the working directory: {error}")
+        connection.write(pack(encode(m.Answer(ask.request_id, value, failure))))
 
     def _commit(self) -> None:
         """Write the core's records and then send its messages, so that nothing unrecorded is announced."""

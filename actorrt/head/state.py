@@ -7,14 +7,8 @@ from actorrt.head import records as r
 from actorrt.head.entries import ActorEntry, Allocation, GroupEntry, NodeEntry
 from actorrt.head.placement.index import NodeIndex
 from actorrt.resources.pool import Pool
-from actorrt.resources.quantities import total_of
 from actorrt.wire.codec import Message
-from actorrt.wire.schemas import (
-    ActorStatus,
-    ExpectedNodeType,
-    NodeSpec,
-    worker_id,
-)
+from actorrt.wire.schemas import ActorStatus, ExpectedNodeType, NodeSpec, worker_id
 
 TOMBSTONES_MAX = 2_000
 LOST_NODES_MAX = 1_000
@@ -42,10 +36,6 @@ class ClusterState:
 
     def is_live_owner(self, owner: str) -> bool:
         return owner in self.sessions or self.creator_actor(owner) is not None
-
-    def places(self) -> Iterator[Allocation]:
-        yield from (actor.place for actor in self.actors.values() if actor.place)
-        yield from (place for group in self.groups.values() for place in group.places.values())
 
     def apply(self, record: Message) -> None:
         match record:
@@ -203,22 +193,3 @@ class ClusterState:
             if a.place:
                 yield r.ActorPlaced(a.id, a.place.node.id, a.place.bundle, a.place.grant)
             yield from filter(None, (a.ready, a.doom))
-
-    def check(self) -> None:
-        """Assert that the pools and the indexes agree with the entries that they are derived from."""
-        places = list(self.places())
-        assert all(self.nodes.get(place.node.id) is place.node for place in places)
-        pools = [node.pool for node in self.nodes.values()]
-        pools += [pool for group in self.groups.values() for pool in group.pools.values()]
-        for pool in pools:
-            taken = [place.grant["amounts"] for place in places if place.source is pool]
-            assert total_of([pool.free, *taken]) == pool.total["amounts"]
-        on_nodes = {place for node in self.nodes.values() for place in node.places}
-        assert on_nodes == {place for place in places if place.bundle is None}
-        assert set().union(*self.doomed_by_session.values()) == {a.id for a in self.actors.values() if a.doom}
-        holders = [a for a in self.actors.values() if a.spec["name"] is not None and not a.doom]
-        assert len(holders) == len(self.names)
-        assert all(self.names[actor.spec["name"] or ""] is actor for actor in holders)
-        for owner, things in self.owned.items():
-            doomed = (t.doom if isinstance(t, ActorEntry) else t.doomed for t in things.values())
-            assert self.is_live_owner(owner) or all(doomed)

@@ -12,6 +12,7 @@ from actorrt.head.placement.placer import Placed, Placer
 from actorrt.head.placement.request import Plan
 from actorrt.head.state import ClusterState
 from actorrt.wire import messages as m
+from actorrt.wire.codec import Message
 from actorrt.wire.schemas import ActorStatus, Death, GroupView, bare_status, worker_id
 
 ORPHAN_GRACE_S = 1.0
@@ -20,11 +21,9 @@ _KILLS = (signal.SIGKILL, signal.SIGTERM)
 
 
 class Supervisor:
-    def __init__(
-        self, state: ClusterState, effects: Effects, locations: ObjectLocations, now_s: float
-    ) -> None:
+    def __init__(self, state: ClusterState, effects: Effects, locations: ObjectLocations) -> None:
         self.placer = Placer(state)
-        self.now_s = now_s
+        self.now_s = 0.0
         self.has_work = True  # Whether the queue should be gone through again.
         self._state = state
         self._effects = effects
@@ -89,6 +88,13 @@ class Supervisor:
                 r.ActorDoomed(actor.id, actor.doom.reason if actor.doom else reason, grace_s)
             )
             self._effects.send(actor.place.node.id, m.StopWorker(actor.id, actor.incarnation, grace_s))
+
+    def tell_its_node(self, actor_id: str, message: Message) -> bool:
+        actor = self._state.actors.get(actor_id)
+        if actor is None or actor.place is None or actor.place.node.id in self.placer.unreachable:
+            return False
+        self._effects.send(actor.place.node.id, message)
+        return True
 
     def reserve(self, reply_to: ReplyTo, creator: str, reserve: m.Reserve) -> None:
         if reserve.group_id not in self._state.groups:
@@ -265,7 +271,7 @@ class Supervisor:
                 if isinstance(decision, Placed):
                     self._on_placed(*decision)
                 else:
-                    self._on_refused(*decision)
+                    self.refuse(*decision)
 
     def _on_placed(self, requester: ActorEntry | GroupEntry, plan: Plan) -> None:
         if isinstance(requester, GroupEntry):
@@ -290,9 +296,6 @@ class Supervisor:
 
     def refuse(self, requester: ActorEntry | GroupEntry, reason: str) -> None:
         self.placer.withdraw(requester.id)
-        self._on_refused(requester, reason)
-
-    def _on_refused(self, requester: ActorEntry | GroupEntry, reason: str) -> None:
         if isinstance(requester, ActorEntry):
             before = f"{requester.death['message']}\nIt cannot restart. " if requester.death else ""
             self._end(requester, {"message": before + reason, "unschedulable": True})

@@ -252,7 +252,8 @@ class Daemon:
                 self._readings.start(self._report_stacks(actor_id, with_children))
             case m.ReadActivity(actor_id):
                 workers = self._queries.workers_of(actor_id)
-                self._head.report(m.WorkerActivity(actor_id, workers[-1].activity() if workers else None))
+                activity = workers[-1].activity() if workers else None
+                self._head.report(m.Reading("activity", actor_id, activity))
             case m.CheckWaits(actor_id):
                 for running in self._queries.workers_of(actor_id):
                     running.check_waits()
@@ -270,7 +271,7 @@ class Daemon:
 
     async def _report_stacks(self, actor_id: str, with_children: bool) -> None:
         text = await self._queries.read_stacks(actor_id, with_children=with_children)
-        self._head.report(m.Stacks(actor_id, text))
+        self._head.report(m.Reading("stacks", actor_id, text))
 
     def _on_node_gone(self, node_id: str) -> None:
         self._store.on_departed(node_id)

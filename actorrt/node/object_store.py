@@ -12,7 +12,7 @@ from typing import Any
 
 from actorrt._util import descriptors, linux
 from actorrt._util.aio import OwnedTasks
-from actorrt._util.descriptors import Descriptor, OutOfDescriptors
+from actorrt._util.descriptors import Descriptor, OutOfDescriptors, write_at
 from actorrt.errors import ActorrtError, ObjectLost
 from actorrt.wire import messages as m
 from actorrt.wire import shared_memory
@@ -40,7 +40,7 @@ class _StoredValue:
 
     def write(self, offset: int, data: memoryview) -> None:
         if isinstance(self.place, Descriptor):
-            shared_memory.write_at(self.place.fd, data, offset)
+            write_at(self.place.fd, data, offset)
         else:
             self.place[offset : offset + len(data)] = data
 

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 logger = logging.getLogger("actorrt")
@@ -76,15 +76,8 @@ def _instances(nvml: Any, handle: object) -> list[str]:
 
 def devices_in_use(indexes: Mapping[str, int]) -> set[str]:
     """Of these device ids, with their NVML indexes, those on which some process computes."""
-    import pynvml
-
-    busy = set()
-    with contextlib.suppress(pynvml.NVMLError), _session() as nvml:
-        for device, index in indexes.items():
-            with contextlib.suppress(nvml.NVMLError):
-                if nvml.nvmlDeviceGetComputeRunningProcesses(nvml.nvmlDeviceGetHandleByIndex(index)):
-                    busy.add(device)
-    return busy
+    processes = _ask_each(indexes, lambda nvml, handle: nvml.nvmlDeviceGetComputeRunningProcesses(handle))
+    return {device for device, running in processes.items() if running}
 
 
 class GpuUse(NamedTuple):
@@ -98,14 +91,18 @@ class GpuUse(NamedTuple):
 
 def measure(indexes: Mapping[str, int]) -> dict[str, GpuUse]:
     """The use of these device ids, with their NVML indexes. A broken one is left out."""
+    return _ask_each(indexes, _use_of)
+
+
+def _ask_each(indexes: Mapping[str, int], ask: Callable[[Any, object], Any]) -> dict[str, Any]:
     import pynvml
 
-    uses = {}
+    answers = {}
     with contextlib.suppress(pynvml.NVMLError), _session() as nvml:
         for device, index in indexes.items():
             with contextlib.suppress(nvml.NVMLError):
-                uses[device] = _use_of(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
-    return uses
+                answers[device] = ask(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
+    return answers
 
 
 def _use_of(nvml: Any, handle: object) -> GpuUse:

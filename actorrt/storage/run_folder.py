@@ -50,13 +50,9 @@ def storage_path(storage: str | os.PathLike[str] | None) -> str:
 
 
 def names_in(folder: str) -> list[str]:
-    return (
-        remote_files.names_in(folder)
-        if is_url(folder)
-        else os.listdir(folder)
-        if os.path.isdir(folder)
-        else []
-    )
+    if is_url(folder):
+        return remote_files.names_in(folder)
+    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def journal_path(run: str) -> str:
@@ -96,10 +92,8 @@ def check_vacant(run: str) -> None:
         raise RunFolderError(f"{run} is not a folder, so it cannot hold a run.")
     # These are all that an unfinished creation leaves.
     others = set(names_in(run)) - {_JOURNAL, _SETTINGS, f"{_SETTINGS}.tmp"}
-    if others and is_url(run):
-        others &= {
-            path.partition("/")[0] for path in remote_files.files_under(run)
-        }  # Some stores list empty folders.
+    if others and is_url(run):  # Some stores list empty folders.
+        others &= {path.partition("/")[0] for path in remote_files.files_under(run)}
     if others:
         raise RunFolderError(f"{run} holds other files and no {_SETTINGS}, so it is not a run.")
 
@@ -112,6 +106,5 @@ def write_settings(run: str, kind: str, settings: dict[str, Any]) -> None:
         remote_files.write(path, text.encode())
     else:
         write_durably(path, text)
-        sync_folders_above(
-            run
-        )  # Otherwise ranks that outlive a power cut could recreate it with no run.json.
+        # Otherwise ranks that outlive a power cut could recreate the folder with no run.json.
+        sync_folders_above(run)

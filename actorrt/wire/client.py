@@ -31,6 +31,10 @@ def _rebuild(name: str, text: str) -> Exception:
     return kind(text)
 
 
+def _ignore(value: object, error: Exception | None) -> None:
+    pass
+
+
 def answer_shortage(connection: Connection, fields: list[Any], error: Exception) -> bool:
     """Fail a question for lack of memory or descriptors. It serves as a server's `on_lost`."""
     if fields[0] != "Ask":
@@ -114,7 +118,7 @@ class Client:
         self._dialling.watch(loop)
         self._timer = loop.call_later(_DIAL_S_MAX, self._expire_dial, self._dialling)
 
-    def ask(self, question: Message, on_answer: OnAnswer, attached: Attachment = ()) -> None:
+    def ask(self, question: Message, on_answer: OnAnswer = _ignore, attached: Attachment = ()) -> None:
         with self._lock:
             if (error := self.failure) is None:
                 request_id = next(self._request_ids)

@@ -28,11 +28,12 @@ _spare: list[Descriptor] = []
 
 
 class Listener:
-    """`on_connection` gets each proven connection, and sets its `on_messages` and `on_close`."""
+    """`on_connection` gets each proven connection, and sets its `on_messages` and any other hooks."""
 
     def __init__(
         self, sock: socket.socket, token: bytes, service: str, on_connection: Callable[[Connection], None]
     ) -> None:
+        self.connections: weakref.WeakSet[Connection] = weakref.WeakSet()  # All that it has accepted.
         self._sock = sock
         self._token = token
         self._service = service
@@ -49,10 +50,11 @@ class Listener:
             self._loop.add_reader(fd, self._accept)
 
     def close(self) -> None:
+        """Stop listening, and close its connections."""
         if not self._loop.is_closed():
             self._loop.remove_reader(self._sock.fileno())
         self._sock.close()
-        for connection in list(self._unproven):
+        for connection in list(self.connections):
             connection.close()
 
     def _accept(self) -> None:
@@ -75,7 +77,7 @@ class Listener:
 
         def forget(error: Exception | None = None) -> None:
             self._unproven.pop(connection).cancel()
-            connection.on_proven = None
+            connection.on_proven, connection.on_close = None, lambda error: None
 
         def admit() -> None:
             forget()
@@ -85,6 +87,7 @@ class Listener:
         connection = Connection(tls.secure(sock, server_side=True), lambda messages: None, forget, handshake)
         connection.on_proven = admit
         connection.watch(self._loop)
+        self.connections.add(connection)
         self._unproven[connection] = self._loop.call_later(HANDSHAKE_S_MAX, self._expire, connection)
 
     def _expire(self, connection: Connection) -> None:

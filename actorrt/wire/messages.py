@@ -4,7 +4,7 @@ A client is any process with a session: a caller, or a worker that uses the clus
 """
 
 import sys
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from actorrt.version import __version__
 from actorrt.wire.codec import MessageTypes
@@ -308,15 +308,12 @@ class WorkerGone(NamedTuple):
 
 
 @message
-class Stacks(NamedTuple):
-    actor_id: str
-    text: str
+class Reading(NamedTuple):
+    """The result of a `ReadStacks` or a `ReadActivity`."""
 
-
-@message
-class WorkerActivity(NamedTuple):
+    kind: Literal["stacks", "activity"]
     actor_id: str
-    activity: Activity | None
+    value: str | Activity | None
 
 
 @message

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 
 from actorrt._util import descriptors, linux
-from actorrt._util.descriptors import Descriptor
+from actorrt._util.descriptors import Descriptor, write_at
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import allocate, no_memory
 
@@ -36,13 +36,6 @@ def offsets_of(sizes: Iterable[int]) -> list[int]:
 
 def split(view: memoryview, sizes: Sequence[int]) -> list[memoryview]:
     return [view[start : start + size] for start, size in zip(offsets_of(sizes), sizes, strict=False)]
-
-
-def write_at(fd: int, data: Buffer, offset: int) -> None:
-    rest = memoryview(data)
-    while rest:
-        written = os.pwrite(fd, rest, offset)
-        rest, offset = rest[written:], offset + written
 
 
 def to_shared_memory(buffers: Sequence[Buffer], spare_bytes: int = 0) -> Descriptor:
@@ -134,7 +127,7 @@ class _Borrowed:
     """Mapped shared while it has its descriptor. Without one it is private, and cannot be reused."""
 
     def __init__(self, fd: int) -> None:
-        self.fd: int | None = fd
+        self.memory: Descriptor | None = Descriptor(fd)
         self.on_loan = False
         self.mapping = linux.Mapping(fd, os.fstat(fd).st_size)
         _reusable.add(self)
@@ -142,15 +135,10 @@ class _Borrowed:
             self.make_private()
 
     def make_private(self) -> None:
-        if (fd := self.fd) is not None:
-            self.fd = None
+        if (memory := self.memory) is not None:
+            self.memory = None
             _reusable.discard(self)
-            self.mapping.make_private(fd)
-            os.close(fd)
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        if self.fd is not None:
-            close(self.fd)
+            self.mapping.make_private(memory.fd)
 
 
 _reusable: "weakref.WeakSet[_Borrowed]" = weakref.WeakSet()
@@ -195,9 +183,9 @@ class Borrower:
 
     def release(self, segment_id: int, segment: _Borrowed) -> None:
         segment.on_loan = False
-        if segment.fd is None:
+        if segment.memory is None:
             self.drop(segment_id)
-        self._notify(segment_id, RELEASED_FOR_GOOD if segment.fd is None else RELEASED)
+        self._notify(segment_id, RELEASED_FOR_GOOD if segment.memory is None else RELEASED)
 
 
 class _Loan:

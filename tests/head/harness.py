@@ -8,6 +8,7 @@ from actorrt.resources.quantities import UNIT, request_bundle
 from actorrt.wire import messages as m
 from actorrt.wire.codec import encode
 from actorrt.wire.frames import pack, unpack
+from tests.head.consistency import check_state
 
 
 def need(*bundles, strategy="PACK", selectors=({},), group=None, bundle=None):
@@ -42,7 +43,7 @@ class Head:
         records, messages = self.core.take_effects()
         self.journal += stored(records)
         self.sent += messages
-        self.state.check()
+        check_state(self.state)
         self.core._supervisor.has_work = True
         assert self.core.take_effects() == ([], []), "a pass over the queue was skipped that had work to do"
         if records:

@@ -149,7 +149,9 @@ def test_shards_merge_and_are_fetched_by_the_file(storage, tmp_path):
     first = {"model[0]*.pt": "zero", "same": "x", "differs": "a", "empty": None, "é d/one": "1"}
     second = {"same": "x", "differs": "b", "é d/two": "2", "nothing": ""}
     shards = [shard(tmp_path, storage, files) for files in (first, second)]
-    assert checkpoint_store.commit(storage, "checkpoint_000001-0", shards) == ["differs"]
+    checkpoint_store.commit(storage, "checkpoint_000001-0", shards)
+    manifest = json.loads(remote_files.read(f"{storage}/checkpoint_000001-0.json"))
+    assert manifest["rank_specific"]["files"] == ["differs"]
 
     saved = actorrt.Checkpoint(f"{storage}/checkpoint_000001-0")
     assert saved.uri == str(saved) == f"{storage}/checkpoint_000001-0"

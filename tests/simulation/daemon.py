@@ -86,9 +86,9 @@ class Daemon:
                 for worker in self.workers.values():
                     worker.is_warned |= worker.begin.actor_id == actor_id
             case m.ReadStacks(actor_id):
-                self.uplink.report(m.Stacks(actor_id, "Stacks."))
+                self.uplink.report(m.Reading("stacks", actor_id, "Stacks."))
             case m.ReadActivity(actor_id):
-                self.uplink.report(m.WorkerActivity(actor_id, {"written": 0, "is_stopped": False}))
+                self.uplink.report(m.Reading("activity", actor_id, {"written": 0, "is_stopped": False}))
             case m.Joined(heartbeat_s):
                 self._heartbeat_s = heartbeat_s
             case m.Leave(wait_s):

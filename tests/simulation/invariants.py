@@ -11,6 +11,7 @@ from actorrt.runs.records import VERSION
 from actorrt.storage.journal import JournalError
 from actorrt.storage.journal.segments import read_segments, segment_numbers
 from actorrt.tune.trial_state import trial_folder
+from tests.head.consistency import check_state
 from tests.simulation import head
 from tests.simulation.rank import CRASH, LOST_LINE, NO_CHECKPOINT, origin_of, rank_config_of
 from tests.simulation.users import CLOUD, JOB, LAUNCH, SWEEP
@@ -177,7 +178,7 @@ class Witness:
         if records:
             self._world.note("writes", folder, records)
         if folder.startswith(head.FOLDER):
-            self._world.head.state.check()
+            check_state(self._world.head.state)
             self._condemned.update(
                 record[1] for record in records if record[0] in ("NodeLost", "ActorDoomed")
             )

@@ -25,6 +25,7 @@ from actorrt.wire import client
 from tests.simulation.engine import Engine
 
 _INSIDE = (
+    "_util.descriptors",
     "wire.schemas",
     "storage.",
     "runs.",

@@ -61,7 +61,7 @@ class Task:
         return self._view.reaching("dead")
 
     def send_signal(self, number: int) -> None:
-        self._view.session.head.ask(m.SignalWorker(self._view.id, number), lambda value, error: None)
+        self._view.session.head.ask(m.SignalWorker(self._view.id, number))
 
     def read_stacks(self, *, with_children: bool = False) -> asyncio.Future[str]:
         return self._view.session.head.request(m.ReadStacks(self._view.id, with_children))
@@ -82,7 +82,7 @@ def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
     if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
         packed_profile, _ = runtime_env.capture(options._variables())
         question = m.Prewarm(current.id, packed_profile, kind, _with_companions(list(preload)))
-        current.node_client.ask(question, lambda value, error: None)
+        current.node_client.ask(question)
 
 
 def start_task(

@@ -191,4 +191,4 @@ class WaitReporter:
 
     def _tell(self, found: Waits) -> None:
         self._told, self._told_on = found, self._head.connection
-        self._head.ask(m.Waiting(found), lambda value, error: None)
+        self._head.ask(m.Waiting(found))

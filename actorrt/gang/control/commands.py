@@ -47,7 +47,6 @@ class ShowStacks(NamedTuple):
     """Show a notice to the user, with the ranks grouped by stack."""
 
     gang: int
-    generation: int
     text: str
 
 

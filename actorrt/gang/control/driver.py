@@ -29,7 +29,8 @@ from actorrt.gang.rank.process import Ending
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.retention import Committed
 from actorrt.gang.rpc import Endpoint
-from actorrt.gang.stack_text import group_stacks
+from actorrt.gang.stack_text import compare_stacks, group_stacks
+from actorrt.gang.topology import SERVICE_ROLES
 from actorrt.node.signals import PREEMPTING
 from actorrt.storage import served_folder
 from actorrt.storage.checkpoint import checkpoint_store
@@ -87,9 +88,7 @@ class GangDriver:
         self._sample_timer: asyncio.TimerHandle | None = None
         self._alarms: dict[int, asyncio.TimerHandle] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
-        self._silent_dead_ranks: set[tuple[int, int, int]] = (
-            set()
-        )  # Dead ranks with no report since the last barrier.
+        self._silent_dead_ranks: set[tuple[int, int, int]] = set()  # No report since the last barrier.
         self._tasks = OwnedTasks()
         self._disk = Disk(journal, self._halt)
         self._starts = self._durable_starts = 0  # Of generations.
@@ -260,7 +259,7 @@ class GangDriver:
                 self._tell(self._ranks[key], text)
             case commands.SampleActivity(key) if key in self._ranks:
                 self._tasks.start(self._read_activity(self._ranks[key], command))
-            case commands.ShowStacks(key, _, text) if key in self._ranks:
+            case commands.ShowStacks(key, text) if key in self._ranks:
                 self._tasks.start(self._show_stacks(self._ranks[key], text))
             case commands.RefreshSlots():
                 self.on_refresh_slots()
@@ -279,12 +278,12 @@ class GangDriver:
                 folder = self._host.folder_of(key)
                 self._disk.delete(partial(checkpoint_store.delete_leftovers, folder, generation, keep))
 
-    def _commit(self, folder: str, name: str, shards: Sequence[str | None], starts: int) -> list[str]:
+    def _commit(self, folder: str, name: str, shards: Sequence[str | None], starts: int) -> None:
         """Commit, on a thread. The attempt's record is synced first, so no later attempt reuses the name."""
         if starts > self._durable_starts and not is_url(folder):
             self._journal.sync()
             self._durable_starts = starts
-        return checkpoint_store.commit(folder, name, shards)
+        checkpoint_store.commit(folder, name, shards)
 
     def _release(self, command: commands.ResumeRank) -> None:
         answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
@@ -298,14 +297,8 @@ class GangDriver:
         self.send(self._core.stalls.on_activity, *command, await ranks.read_activity())
 
     async def _show_stacks(self, ranks: Ranks, text: str) -> None:
-        from actorrt.gang.stack_text import compare_stacks
-
-        distributed = ranks.launch.request.distributed
-        services = (
-            range(len(distributed.roles) - distributed.services, len(distributed.roles))
-            if distributed
-            else ()
-        )
+        roles = distributed.roles if (distributed := ranks.launch.request.distributed) else ()
+        services = [rank for rank, (name, _) in enumerate(roles) if name in SERVICE_ROLES]
         self._tell(ranks, f"{text}\n{compare_stacks(await ranks.read_stacks(), services)}")
 
     def _tell(self, ranks: Ranks, text: str) -> None:
@@ -393,7 +386,7 @@ class GangDriver:
         if alarm := self._alarms.pop(key, None):
             alarm.cancel()
 
-    def _on_commit_ended(self, command: commands.CommitCheckpoint, future: asyncio.Future[list[str]]) -> None:
+    def _on_commit_ended(self, command: commands.CommitCheckpoint, future: asyncio.Future[None]) -> None:
         error = future.exception()
         if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
             self._halt(error)

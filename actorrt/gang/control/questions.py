@@ -4,32 +4,27 @@ import asyncio
 import itertools
 from typing import Any
 
+from actorrt._util.aio import settle
 from actorrt.gang.messages import pack_plain
 
 
 class Questions:
     def __init__(self) -> None:
         self._tickets = itertools.count()
-        self._answers: dict[int, asyncio.Future[bytes]] = {}  # By ticket.
-        self._tickets_by_gang: dict[int, set[int]] = {}
+        self._open: dict[int, tuple[int, asyncio.Future[bytes]]] = {}  # By ticket: a gang, and the answer.
 
     def open(self, key: int) -> tuple[int, asyncio.Future[bytes]]:
-        ticket, tickets = next(self._tickets), self._tickets_by_gang.setdefault(key, set())
-        answer = self._answers[ticket] = asyncio.get_running_loop().create_future()
-        tickets.add(ticket)
-
-        def forget(_: object) -> None:
-            tickets.discard(ticket)
-            del self._answers[ticket]
-
-        answer.add_done_callback(forget)
+        ticket, answer = next(self._tickets), asyncio.get_running_loop().create_future()
+        self._open[ticket] = key, answer
+        answer.add_done_callback(lambda _: self._open.pop(ticket))
         return ticket, answer
 
     def answer(self, ticket: int, value: Any) -> None:
-        if (answer := self._answers.get(ticket)) and not answer.done():
-            answer.set_result(pack_plain(value))
+        if ticket in self._open:
+            settle(self._open[ticket][1], pack_plain(value), None)
 
     def cancel(self, key: int) -> None:
         """The gang's ranks have all ended."""
-        for ticket in self._tickets_by_gang.pop(key, ()):
-            self._answers[ticket].cancel()
+        for asker, answer in self._open.values():
+            if asker == key:
+                answer.cancel()

@@ -27,7 +27,6 @@ class ReportServer:
             socks.append(sockets.listen(sockets.join_address(head.own_host(), 0)))
             remote = sockets.join_address(*socks[-1].getsockname()[:2])
         self.endpoint: Endpoint = (service, current.node.id if current.node.is_here else None, nearby, remote)
-        self._connections: set[Connection] = set()
         self._listeners = [Listener(sock, current.token, service, self._serve) for sock in socks]
 
     def _serve(self, connection: Connection) -> None:
@@ -47,16 +46,13 @@ class ReportServer:
                 else:
                     answer.add_done_callback(partial(reply, call_id))
 
-        self._connections.add(connection)
         connection.on_messages, connection.on_lost = on_messages, partial(fail_lost_call, connection)
-        connection.on_close = lambda error: self._connections.discard(connection)
 
     def read_all(self) -> None:
-        for connection in list(self._connections):
-            connection.read()
+        for listener in self._listeners:
+            for connection in list(listener.connections):
+                connection.read()
 
     def close(self) -> None:
         for listener in self._listeners:
             listener.close()
-        for connection in list(self._connections):
-            connection.close()

@@ -19,7 +19,7 @@ class Reservation:
         self._loop = asyncio.get_running_loop()
         self._on_view = on_view
         self._watch_number = 0
-        self._head.ask(m.Reserve(self.group.id, need), _ignore)
+        self._head.ask(m.Reserve(self.group.id, need))
         if on_view is not None:
             self.refresh()
 
@@ -29,7 +29,7 @@ class Reservation:
 
     def release(self) -> None:
         self._on_view = None
-        self._head.ask(m.Release(self.group.id), _ignore)
+        self._head.ask(m.Release(self.group.id))
 
     def _watch(self, known: GroupView | None) -> None:
         self._watch_number += 1
@@ -43,7 +43,3 @@ class Reservation:
         if view is not None and self._on_view is not None and number == self._watch_number:
             self._watch(view)
             self._on_view(view)
-
-
-def _ignore(value: object, error: Exception | None) -> None:
-    pass

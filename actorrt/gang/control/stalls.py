@@ -81,7 +81,7 @@ class StallWatch:
                 f"A signal or a debugger has stopped {name_ranks(still_stopped)}. "
                 "The run waits: send SIGCONT to go on."
             )
-            self._outbox.commands.append(ShowStacks(key, generation, notice))
+            self._outbox.commands.append(ShowStacks(key, notice))
         elif not quiet.is_told and quiet.duration_s >= max(QUIET_S_MIN, LONGER_BY * self._longest_s):
             self._tell(key)
 
@@ -104,4 +104,4 @@ class StallWatch:
                 notice += f"{unshown} more are as quiet, which `actorrt stacks` shows. "
             if index < _SHOWN_GANGS_MAX:
                 notice += "It may be stuck, and is left running."
-                self._outbox.commands.append(ShowStacks(told, quiet.generation, notice))
+                self._outbox.commands.append(ShowStacks(told, notice))

@@ -67,11 +67,8 @@ def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGro
 def start_distributed(
     launch: Launch, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]
 ) -> list[Task]:
-    distributed, nodes, (key, generation, _) = (
-        launch.request.distributed,
-        by_node(slots),
-        rank_config.identity,
-    )
+    distributed, nodes = launch.request.distributed, by_node(slots)
+    key, generation, _ = rank_config.identity
     assert distributed is not None
     gpus = {node_id: shared_gpus(on_node) for node_id, on_node in nodes.items()}
     sliced = {node_id for node_id, on_node in nodes.items() if has_mig_slices(on_node)}

@@ -12,10 +12,6 @@ _ATTEMPTS_MAX = 1000
 _claims: list[socket.socket] = []
 
 
-def family_of(host: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in host else socket.AF_INET
-
-
 def claim_port() -> int:
     """A free port that the kernel never picks by itself, and no other rank does while this one lives."""
     automatic, rng = linux.automatic_ports(), random.Random()

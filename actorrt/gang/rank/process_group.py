@@ -6,7 +6,6 @@ import socket
 from typing import Any
 
 from actorrt.actors import cuda
-from actorrt.gang.rank.ports import family_of
 
 STORE_TIMEOUT = datetime.timedelta(minutes=30)
 
@@ -15,7 +14,8 @@ def serve_store(host: str, port: int) -> Any:
     """Serve a TCP store on one address only. By itself, torch would listen on all."""
     from torch import distributed
 
-    listener = socket.create_server((host, port), family=family_of(host), backlog=socket.SOMAXCONN)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]
     return distributed.TCPStore(
         host, port, None, True, STORE_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()

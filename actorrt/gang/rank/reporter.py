@@ -66,9 +66,7 @@ class Reporter:
         self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
         self.saver: Callable[[str], None] | None = None
         self._controller = controller
-        self._connection: SyncConnection | None = (
-            None  # A function that only returns its metrics never connects.
-        )
+        self._connection: SyncConnection | None = None  # Made for the first report, if there is one.
         self._identity = identity
         self._folder = folder  # On this machine.
         self._uploader: Uploader | None = None
@@ -82,7 +80,7 @@ class Reporter:
                 folder, *identity[1:], partial(self.client.ask, "progress") if is_watched else None
             )
             self._folder = self._uploader.workspace
-        self._iteration: int = restore[1]["training_iteration"] if restore else 0
+        self.iteration: int = restore[1]["training_iteration"] if restore else 0
         self._has_skipped = False
         self._next_decision = next_decision
         self._started_s = time.monotonic()
@@ -95,14 +93,10 @@ class Reporter:
     def stopped(self) -> bool:
         return self._next_decision == STOP
 
-    @property
-    def iteration(self) -> int:
-        return self._iteration
-
     def skip_to(self, iteration: int) -> None:
         """Count on from where another replica group is."""
-        if iteration > self._iteration:
-            self._iteration, self._has_skipped = iteration, True
+        if iteration > self.iteration:
+            self.iteration, self._has_skipped = iteration, True
 
     def stop(self) -> None:
         self._next_decision = STOP
@@ -140,7 +134,7 @@ class Reporter:
                 try:
                     self._send(payload, shard, level)
                 except MemoryError:  # The controller has not counted it.
-                    self._iteration -= 1
+                    self.iteration -= 1
                     raise
             if self.stopped:
                 raise TrialStopped
@@ -148,7 +142,7 @@ class Reporter:
     def pack(
         self, metrics: dict[str, Any], step: int | None = None, shard: str | None = None, level: int = NO_WAIT
     ) -> bytes:
-        iteration = self._iteration + 1 if self._has_skipped else None
+        iteration = self.iteration + 1 if self._has_skipped else None
         return pack_report(metrics, step, time.monotonic() - self._started_s, shard, level, iteration)
 
     def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
@@ -185,10 +179,10 @@ class Reporter:
         ):
             self._window_reports = self._window_bytes = self._window_checkpoints = 0
             return WAIT_FOR_WINDOW
-        return WAIT_FOR_DECISION if self._iteration + 1 >= self._next_decision else NO_WAIT
+        return WAIT_FOR_DECISION if self.iteration + 1 >= self._next_decision else NO_WAIT
 
     def _send(self, payload: bytes, shard: str | None, level: int) -> None:
-        self._iteration += 1
+        self.iteration += 1
         self._window_bytes += len(payload)
         if self._connection is None:
             report_imports()

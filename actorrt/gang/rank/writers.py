@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
@@ -223,11 +224,7 @@ def _is_inside(path: str, folder: str) -> bool:
 
 def _stack(frame: FrameType | None) -> list[FrameType]:
     """Innermost first."""
-    frames = []
-    while frame is not None:
-        frames.append(frame)
-        frame = frame.f_back
-    return frames
+    return [] if frame is None else [outer for outer, _ in traceback.walk_stack(frame)]
 
 
 def _module_of(frame: FrameType) -> str:

@@ -138,11 +138,9 @@ class Placer:
         if request.shape not in self._feasible:
             own = [*requester.places.values()] if isinstance(requester, GroupEntry) else []
             if not (feasible := self._search.fit_alone(request, request.held + own)):
-                if request.is_growth:
+                if request.is_growth or self._awaits_bundles(request):
                     return None
-                return (
-                    None if self._awaits_bundles(request) else Rejected(requester, self._why_never(request))
-                )
+                return Rejected(requester, self._why_never(request))
             self._feasible[request.shape] = feasible[0], Earmark(feasible[1], self._state.index)
         selector, ideal = self._feasible[request.shape]
         if len(selectors) > 1 and (plan := self._search.fit_now(request, selector, earmarks)):

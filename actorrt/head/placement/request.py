@@ -16,7 +16,6 @@ class Earmark:
     """The plan that a request waits for, which younger requests must leave room for."""
 
     def __init__(self, plan: Plan, index: NodeIndex) -> None:
-        self.plan = plan
         self._index = index
         self.by_node: dict[str, Bundle] = {}
         for (node, _), grant in plan:

@@ -41,7 +41,6 @@ class LocalWorkers:
         self._generation = -1
         self._processes: dict[int, psutil.Process] = {}  # By local rank.
         self._is_stopping = False
-        self._connections: set[Connection] = set()
         service, address = f"agent {new_id()}", sockets.new_local_address("agent")
         self.endpoint: Endpoint = (service, None, address, address)
         self._listener = Listener(sockets.listen(address), token, service, self._serve)
@@ -68,8 +67,6 @@ class LocalWorkers:
 
     def close(self) -> None:
         self._listener.close()
-        for connection in list(self._connections):
-            connection.close()
 
     def _living(self) -> list[int]:
         return [local_rank for local_rank, process in sorted(self._processes.items()) if is_alive(process)]
@@ -89,9 +86,7 @@ class LocalWorkers:
                 else:
                     connection.write_fds([call_protocol.RESULT, call_id, (pack_plain(answer),)], fds)
 
-        self._connections.add(connection)
         connection.on_messages = on_messages
-        connection.on_close = lambda error: self._connections.discard(connection)
 
     def _admit(
         self, pid: int, generation: int, attempt: int, rank: int, local_rank: int, folder: bytes, here: bytes

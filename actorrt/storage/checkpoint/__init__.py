@@ -19,6 +19,7 @@ class Checkpoint:
     """
 
     __slots__ = ("_path", "metrics")
+    _own_folder = ""  # Only a `RankCheckpoint` has one.
 
     def __init__(self, path: str | os.PathLike[str], *, metrics: dict[str, Any] | None = None) -> None:
         path = os.fspath(path)
@@ -56,7 +57,7 @@ class Checkpoint:
             return self._path
         from actorrt.storage.checkpoint.remote_checkpoints import fetch
 
-        return fetch(self._path, part)
+        return fetch(self._path, part, self._own_folder)
 
 
 class RankCheckpoint(Checkpoint):
@@ -67,11 +68,6 @@ class RankCheckpoint(Checkpoint):
     def __init__(self, url: str, own_folder: str, *, metrics: dict[str, Any]) -> None:
         super().__init__(url, metrics=metrics)
         self._own_folder = own_folder
-
-    def _fetch(self, part: str) -> str:
-        from actorrt.storage.checkpoint.remote_checkpoints import fetch
-
-        return fetch(self._path, part, self._own_folder)
 
 
 class ResizedCheckpoint(Checkpoint):

@@ -34,15 +34,16 @@ def stage(folder: str, generation: int) -> str:
     return path
 
 
-def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
+def commit(folder: str, name: str, shards: Sequence[str | None]) -> None:
     """Merge each rank's staged shard, if it has one, into the durable checkpoint `name`.
 
-    Returns the paths that several shards held with different contents. See `rank_files` for where those go.
+    See `rank_files` for the paths that several shards hold with different contents.
     """
     if is_url(folder):
         from actorrt.storage.checkpoint import remote_checkpoints
 
-        return remote_checkpoints.commit(folder, name, shards)
+        remote_checkpoints.commit(folder, name, shards)
+        return
     target = os.path.join(folder, name)
     staged = [(rank, os.path.join(folder, shard)) for rank, shard in enumerate(shards) if shard is not None]
     for _, shard in staged:
@@ -61,7 +62,6 @@ def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
     write_durably(f"{target}.json", json.dumps(manifest))
     sync_path(gangs := os.path.dirname(folder))
     sync_path(os.path.dirname(gangs))  # The run's own folder, for which the journal's sync vouches.
-    return sorted(clashes)
 
 
 def delete(folder: str, names: Iterable[str]) -> None:

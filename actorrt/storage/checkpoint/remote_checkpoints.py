@@ -42,7 +42,7 @@ def upload_shard(staged: str, folder: str) -> None:
     shutil.rmtree(staged, ignore_errors=True)
 
 
-def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
+def commit(folder: str, name: str, shards: Sequence[str | None]) -> None:
     if journal := journal_over(folder):
         # Fails if the run was taken over. Otherwise the attempt is on record, so no successor reuses `name`.
         journal.sync()
@@ -71,7 +71,6 @@ def commit(folder: str, name: str, shards: Sequence[str | None]) -> list[str]:
         f"{folder}/{name}", sizes, empty_folders, **rank_files.manifest_entry(clashes, len(shards))
     )
     delete(folder, filter(None, shards))
-    return sorted(clashes)
 
 
 def delete(folder: str, names: Iterable[str]) -> None:

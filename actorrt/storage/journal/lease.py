@@ -13,8 +13,6 @@ import threading
 import time
 from typing import Any
 
-import psutil
-
 from actorrt._util import linux
 from actorrt.storage import remote_files
 
@@ -27,7 +25,7 @@ class Lease:
     def __init__(self, folder: str, epoch: int) -> None:
         self.epoch = epoch
         self._folder = folder
-        self._lost = False
+        self.known_lost = False
         self._holder = {
             "id": os.urandom(8).hex(),
             "host": socket.gethostname(),
@@ -50,15 +48,11 @@ class Lease:
         lease._renewer.start()
         return lease
 
-    @property
-    def known_lost(self) -> bool:
-        return self._lost
-
     def is_lost(self) -> bool:
         """Ask the store whether a later epoch has begun."""
-        if not self._lost and remote_files.exists(_epoch_url(self._folder, self.epoch + 1)):
-            self._lost = True
-        return self._lost
+        if not self.known_lost and remote_files.exists(_epoch_url(self._folder, self.epoch + 1)):
+            self.known_lost = True
+        return self.known_lost
 
     def release(self) -> None:
         self._released.set()
@@ -99,10 +93,4 @@ def _is_held(document: bytes) -> bool:
 
 
 def _is_known_dead(holder: dict[str, Any]) -> bool:
-    if holder["scope"] != linux.pid_scope():
-        return False
-    try:
-        is_zombie = psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-    return bool(is_zombie or linux.start_ticks(holder["pid"]) != holder["start_ticks"])
+    return holder["scope"] == linux.pid_scope() and not linux.is_running(holder["pid"], holder["start_ticks"])

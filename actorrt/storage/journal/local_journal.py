@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from actorrt._util.descriptors import write_at
 from actorrt.storage.files import read_file, sync_descriptor, sync_folders_above, sync_path
 from actorrt.storage.journal.segments import (
     JournalBusy,
@@ -67,7 +68,7 @@ class LocalJournal:
             return
         frame = pack_frame(pack_batch(records), self.size_bytes)
         # Writing at an offset lets the next batch cover whatever a failed one (a full disk) left.
-        _write_at(self._fd, frame, self.size_bytes)
+        write_at(self._fd, frame, self.size_bytes)
         self.size_bytes += len(frame)
 
     def sync(self) -> None:
@@ -101,11 +102,11 @@ class LocalJournal:
         fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, self._mode)
         try:
             start = pack_segment({**self._header, "previous_bytes": previous_bytes}, [])
-            _write_at(fd, start, 0)
+            write_at(fd, start, 0)
             size = len(start)
             for record in records:  # A frame each, so that a snapshot is never in memory twice.
                 frame = pack_frame(pack_batch([record]), size)
-                _write_at(fd, frame, size)
+                write_at(fd, frame, size)
                 size += len(frame)
             if durable:
                 sync_descriptor(fd)
@@ -152,12 +153,6 @@ def _try_lock(fd: int, operation: int) -> bool:
     except OSError:
         pass  # Some cluster file systems have no locks. The headers still shut out an older writer.
     return True
-
-
-def _write_at(fd: int, data: bytes, offset: int) -> None:
-    written = os.pwrite(fd, data, offset)
-    while written < len(data):
-        written += os.pwrite(fd, memoryview(data)[written:], offset + written)
 
 
 def read_local(folder: str, kind: str, version: int) -> tuple[list[Any], int, int]:

@@ -14,6 +14,7 @@ from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import UNIT
 from actorrt.resources.selectors import matches
 from actorrt.wire import messages as m
+from tests.head.consistency import all_places, check_state
 from tests.head.harness import Head, need, stored
 
 BUNDLES = [
@@ -89,7 +90,7 @@ class ScannedSites(NodeSearch):
 
     def fit_beside_old_holders(self, request, selector, preferred, old_s):
         found = super().fit_beside_old_holders(request, selector, preferred, old_s)
-        old = [place for place in self._state.places() if place.since_s <= old_s]
+        old = [place for place in all_places(self._state) if place.since_s <= old_s]
         nodes = sorted(self._scan(request, selector), key=lambda node: node.id not in preferred)
         pools = [((node, None), holding(node.pool, old)) for node in nodes]
         self._compare("later", request, found, fit(request.bundles, request.need["strategy"], pools))
@@ -187,7 +188,7 @@ def test_every_answer_is_that_of_a_scan_of_all_nodes(monkeypatch):
             head.add_some_node(f"first{number}")
         for number in range(600 if seed == 0 else 120):  # The long one loses enough nodes to renumber them.
             head.step(f"x{number}")
-        head.state.check()
+        check_state(head.state)
     assert len(ScannedSites.answers) == 12, "each question came up for one and for more bundles, met and not"
 
 

@@ -27,7 +27,7 @@ def test_shards_merge_and_no_file_of_a_clash_is_lost(tmp_path):
         shard(tmp_path, same="s", clash="one", parts__1="bb"),
     ]
     name = checkpoint_name(3, 0)
-    assert store.commit(str(tmp_path), name, shards) == ["clash"]
+    store.commit(str(tmp_path), name, shards)
     assert (tmp_path / name / "clash").read_text() == "zero"
     manifest = json.loads((tmp_path / f"{name}.json").read_text())
     sizes = {"clash": 4, "same": 1, "parts/0": 1, "parts/1": 2, ".ranks/1-of-2/clash": 3}
@@ -65,7 +65,8 @@ def test_links_of_one_name_in_two_shards_are_compared_by_where_they_point(tmp_pa
     for rank, name in enumerate(shards):
         (tmp_path / name / "latest").symlink_to(f"a{rank}")
         (tmp_path / name / "same").symlink_to("nowhere")
-    assert store.commit(str(tmp_path), "done", shards) == ["latest"]
+    store.commit(str(tmp_path), "done", shards)
+    assert json.loads((tmp_path / "done.json").read_text())["rank_specific"]["files"] == ["latest"]
     assert os.readlink(tmp_path / "done" / "latest") == "a0"
 
 
