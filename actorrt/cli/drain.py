@@ -37,7 +37,7 @@ def drain(node: str, address: str, grace: float, no_wait: bool) -> None:
 
 async def _drain(name: str, address: str, grace_s: float, wait: bool) -> None:
     async with connect(address) as head:
-        node_id = _find(name, [node for node in await head.inspect(nodes_only=True) if node["alive"]])
+        node_id = _find(name, await head.live_nodes())
         actors = await head.request(m.Drain(node_id, grace_s))
         click.echo(f"Node {node_id} takes no new work. Its {actors} actor(s) have up to {grace_s:g} s.")
         if wait:

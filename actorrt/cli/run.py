@@ -10,7 +10,7 @@ from actorrt.cli.flags import engine_options, parse_resources
 from actorrt.cli.private_options import parse_privately
 from actorrt.resources.labels import parse_labels
 from actorrt.resources.quantities import gather_amounts, to_floats
-from actorrt.wire.auth import tls, tokens
+from actorrt.wire.auth import tokens
 
 _SHORTHANDS = {
     "partition": "Slurm",
@@ -90,5 +90,4 @@ def run(
     if dry_run:
         click.echo(chosen.describe(whole), nl=False)
         return
-    tls.configure_from_environment()
     sys.exit(run_to_end(chosen, whole))

@@ -10,7 +10,7 @@ from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
 from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_actors, surveying
 from actorrt.errors import ActorrtError
-from actorrt.gang.stack_text import shorten
+from actorrt.gang.stack_text import name_ranks, shorten
 from actorrt.node.stack_dumps import without_thread_ids
 from actorrt.runs.formatting.text import printable
 from actorrt.storage.files import is_url
@@ -101,8 +101,6 @@ def _lines(run: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
 
 
 def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
-    from actorrt.gang.stack_text import name_ranks
-
     names = []
     ranks_by_gang: dict[str, list[int]] = {}
     for worker in workers:

@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 import sys
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
@@ -22,23 +22,16 @@ from actorrt.cluster.discovery import resolve_address
 from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError
 from actorrt.resources.labels import parse_labels, read_labels_file
-from actorrt.resources.offer import Offer, make_offer
+from actorrt.resources.offer import make_offer
 from actorrt.wire import sockets
 from actorrt.wire.auth import tls, tokens
-from actorrt.wire.schemas import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, Origin, new_id
+from actorrt.wire.schemas import NODE_TIMEOUT_S, NODE_TIMEOUT_S_MIN, new_id
 
 if TYPE_CHECKING:
     from actorrt.engines.autoscaling.node_types import ScalingSettings
 
 DEFAULT_PORT = 7411
 LOOPBACK = "127.0.0.1"
-
-
-class _Extras(NamedTuple):
-    node_timeout_s: float
-    wait_s: float
-    origin: Origin | None
-    scaling: "ScalingSettings | None"
 
 
 @click.command()
@@ -112,9 +105,18 @@ def start(
         scaling = read_cluster_file(autoscale)
     offer = make_offer(num_cpus, num_gpus, parse_resources(resources), own_labels)
     tls.configure_from_environment()
-    joining = resolve_address(address) if address else None
-    extras = _Extras(node_timeout or NODE_TIMEOUT_S, wait, json.loads(origin) if origin else None, scaling)
-    sys.exit(asyncio.run(_run(offer, joining, host, port, block, extras)))
+    address = address and resolve_address(address)
+    token, named_host = tokens.load_token(create=head), None if _is_wildcard(host) else host
+    if address:
+        # A wrong token or version is refused here, in full view.
+        routed_host = asyncio.run(admin.reach_head(address, token, wait))
+        served, advertised = None, named_host or routed_host
+    else:
+        advertised = named_host or (_own_address() if host else LOOPBACK)
+        served, address = _open_head(host or LOOPBACK, port, advertised, node_timeout or NODE_TIMEOUT_S)
+    listener = _listen(host or advertised, None if head else port)
+    setup = NodeSetup(offer, advertised, address, head, json.loads(origin or "null"), listener, new_id())
+    sys.exit(asyncio.run(_run(token, served, setup, block, scaling)))
 
 
 def _listen(host: str, port: int | None, preferred_port: int = 0) -> socket.socket:
@@ -133,9 +135,9 @@ def _listen(host: str, port: int | None, preferred_port: int = 0) -> socket.sock
         ) from None
 
 
-def _is_wildcard(host: str) -> bool:
+def _is_wildcard(host: str | None) -> bool:
     with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_unspecified
+        return ipaddress.ip_address(host or "").is_unspecified
     return False
 
 
@@ -150,33 +152,23 @@ def _own_address() -> str:
     )
 
 
-async def _run(
-    offer: Offer, address: str | None, host: str | None, port: int | None, block: bool, extras: _Extras
-) -> int:
-    timeout_s = extras.node_timeout_s
-    is_head = address is None
-    token = tokens.load_token(create=is_head)
-    head = None
-    if address is None:
-        sock = _listen(host or LOOPBACK, port, DEFAULT_PORT)
-        advertised = _own_address() if host and _is_wildcard(host) else host or LOOPBACK
-        address = sockets.join_address(advertised, sock.getsockname()[1])
-        folder = registry.head_dir(address)
-        if os.path.isdir(folder):
-            click.echo(
-                f"Resuming the cluster that was at {address}, whose nodes have {timeout_s:g} s to come back. "
-                f"To start afresh, run `actorrt stop --address {address}` first.",
-                err=True,
-            )
-        head = HeadSetup(sock, folder, timeout_s)
-    else:
-        async with admin.observing(address, token, wait_s=extras.wait_s) as observer:
-            await observer.inspect(nodes_only=True)  # A wrong token or version is refused here, in full view.
-            assert observer.connection is not None
-            advertised = host if host and not _is_wildcard(host) else observer.connection.own_host()
-    listener = _listen(host or advertised, None if is_head else port)
-    setup = NodeSetup(offer, advertised, address, is_head, extras.origin, listener, new_id())
+def _open_head(host: str, port: int | None, advertised: str, timeout_s: float) -> tuple[HeadSetup, str]:
+    """Listen for a new or resumed head, and return its setup and its address."""
+    sock = _listen(host, port, DEFAULT_PORT)
+    address = sockets.join_address(advertised, sock.getsockname()[1])
+    if os.path.isdir(folder := registry.head_dir(address)):
+        click.echo(
+            f"Resuming the cluster that was at {address}, whose nodes have {timeout_s:g} s to come back. "
+            f"To start afresh, run `actorrt stop --address {address}` first.",
+            err=True,
+        )
+    return HeadSetup(sock, folder, timeout_s), address
 
+
+async def _run(
+    token: bytes, head: HeadSetup | None, setup: NodeSetup, block: bool, scaling: "ScalingSettings | None"
+) -> int:
+    address, is_head = setup.head_address, setup.is_head
     log_path = None if block else os.path.join(registry.host_dir(), f"node-{setup.id}.log")
     with _opened(log_path) as log:
         keeper = KeeperProcess(token, head=head, node=setup, tied=block, log=log)
@@ -187,21 +179,21 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, keeper.drain)
     async with admin.observing(address, token) as observer:
         node = await admin.wait_until_joined(observer, keeper, log_path or "the lines above")
-    if extras.scaling:
+    if scaling:
         from actorrt.engines.autoscaling.autoscaler import start_autoscaler
 
-        await start_autoscaler(address, extras.scaling)
-    if not extras.origin:
+        await start_autoscaler(address, scaling)
+    if not setup.origin:
         _print_welcome(node, address, is_head)
     if not block:
         keeper.let_go()
         return 0
     await first_of(stop_asked.wait(), keeper.wait())
-    if extras.scaling:
+    if scaling:
         from actorrt.engines.autoscaling.autoscaler import release_leftovers, stop_autoscaler
 
         is_up = keeper.exit_code is None
-        await (stop_autoscaler(address) if is_up else release_leftovers(address, extras.scaling, token))
+        await (stop_autoscaler(address) if is_up else release_leftovers(address, scaling, token))
     await keeper.stop()
     registry.remove(entry)
     return int(keeper.exit_code != 0)

@@ -1,6 +1,7 @@
 """`actorrt tune`. The sweep's code is imported only when it runs, so that other commands start quickly."""
 
 import asyncio
+import contextlib
 import os
 import re
 import shlex
@@ -91,9 +92,7 @@ async def _run(sweep: "SweepFile", address: str | None) -> "Results":
     if script := sweep.command.script:
         # Templates take this path, and so never preload a module that the script's own files shadow.
         sys.path[: 0 if sys.flags.safe_path else 1] = [import_root(script)]
-    if address is None:
-        return await run(sweep.command, sweep.space, **sweep.settings)
-    async with init(address):
+    async with contextlib.nullcontext() if address is None else init(address):
         return await run(sweep.command, sweep.space, **sweep.settings)
 
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
@@ -46,6 +46,9 @@ class Observer(Client):
         except TimeoutError:
             raise self.explain(TimeoutError(f"no answer in {self._answer_s_max:g} s")) from None
 
+    async def live_nodes(self) -> list[dict[str, Any]]:
+        return [node for node in await self.inspect(nodes_only=True) if node["alive"]]
+
     async def wait_for_node(self, node_id: str, reached: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
         delay_s = _POLL_S
         while True:
@@ -67,6 +70,27 @@ async def observing(
         yield observer
     finally:
         observer.close(ActorrtError("The connection to the head was closed."))
+
+
+async def reach_head(address: str, token: bytes, wait_s: float = 0) -> str:
+    """Return this host's address on the route to a head. Raises if the head is absent or refuses it."""
+    async with observing(address, token, wait_s=wait_s) as observer:
+        await observer.inspect(nodes_only=True)
+        assert observer.connection is not None
+        return observer.connection.own_host()
+
+
+@contextlib.asynccontextmanager
+async def running_node(
+    observer: Observer, token: bytes, node: NodeSetup, log: str
+) -> AsyncIterator[KeeperProcess]:
+    """Run a node for the length of the block, which begins once it has joined."""
+    keeper = KeeperProcess(token, node=node)
+    await wait_until_joined(observer, keeper, log)
+    try:
+        yield keeper
+    finally:
+        await keeper.stop()
 
 
 async def wait_until_joined(observer: Observer, keeper: KeeperProcess, log: str) -> dict[str, Any]:

@@ -75,23 +75,10 @@ class UnitState(NamedTuple):
 GONE = UnitState("ended", None, "it is gone")  # The state of a unit that `states` leaves out.
 
 
-class Engine(ABC):
-    """Starts and stops *units*. A unit is a group of nodes or a whole run, under a name from the caller.
-
-    Each name begins with the engine's `prefix`. `states` also lists live units that earlier processes began.
-    """
+class Submitter(ABC):
+    """Lists and stops *units*, and may host a run as one. A unit is a group of nodes or a whole run."""
 
     poll_s: ClassVar[float] = 2.0  # How often `states` may be asked.
-
-    def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
-        """Check `options`, without contacting the engine."""
-        self.prefix = prefix
-        self.options = dict(options)
-        self.token = token
-
-    @abstractmethod
-    async def start_nodes(self, name: str, group: NodeGroup, head_address: str) -> None:
-        """Return once the engine has taken the request."""
 
     @abstractmethod
     async def states(self) -> dict[str, UnitState]:
@@ -100,22 +87,6 @@ class Engine(ABC):
     @abstractmethod
     async def stop(self, name: str) -> None:
         """End a unit, and remove all that was made for it. An unknown name is no error."""
-
-    @abstractmethod
-    def describe(self, run: ClusterRun) -> str:
-        """What would be submitted or started. It never holds the token."""
-
-    def check(self, group: NodeGroup) -> None:  # noqa: B027
-        """Raise if this engine could never start such nodes."""
-
-    @property
-    def head_host(self) -> str | None:
-        """The address at which nodes reach this host, or None if they cannot and runs must be submitted."""
-        return None
-
-    def hosting(self, run: ClusterRun) -> AbstractAsyncContextManager[ClusterRun]:
-        """Entered around a run whose head is on this host. It yields the run, cut down to what fits."""
-        return nullcontext(run)
 
     async def submit(self, run: ClusterRun) -> None:
         """Have the engine host the run, as the unit `run.name`, whose exit code is the command's."""
@@ -131,6 +102,39 @@ class Engine(ABC):
     def directions(self, name: str) -> str:
         """A sentence on how to follow and cancel a submitted run with the engine's own commands."""
         raise NotImplementedError
+
+
+class Engine(Submitter):
+    """A submitter that also starts nodes. Each unit has a name from the caller, which begins with `prefix`.
+
+    `states` also lists live units that earlier processes began.
+    """
+
+    def __init__(self, prefix: str, options: Mapping[str, Any], token: bytes) -> None:
+        """Check `options`, without contacting the engine."""
+        self.prefix = prefix
+        self.options = dict(options)
+        self.token = token
+
+    @abstractmethod
+    async def start_nodes(self, name: str, group: NodeGroup, head_address: str) -> None:
+        """Return once the engine has taken the request."""
+
+    @abstractmethod
+    def describe(self, run: ClusterRun) -> str:
+        """What would be submitted or started. It never holds the token."""
+
+    def check(self, group: NodeGroup) -> None:
+        """Raise if this engine could never start such nodes."""
+
+    @property
+    def head_host(self) -> str | None:
+        """The address at which nodes reach this host, or None if they cannot and runs must be submitted."""
+        return None
+
+    def hosting(self, run: ClusterRun) -> AbstractAsyncContextManager[ClusterRun]:
+        """Entered around a run whose head is on this host. It yields the run, cut down to what fits."""
+        return nullcontext(run)
 
 
 def engine_class(name: str) -> type[Engine]:

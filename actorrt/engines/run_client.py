@@ -13,6 +13,7 @@ from actorrt.engines.run_host import host_run, say
 from actorrt.engines.run_watcher import WatchedRun
 from actorrt.node.reaper import kill_descendants
 from actorrt.runs.arguments import new_name
+from actorrt.wire.auth import tls
 
 _NAME_CHARS_MAX = 45  # This leaves room in a DNS label for the suffixes that engines add.
 
@@ -25,6 +26,7 @@ def run_name(stem: str) -> str:
 
 def run_to_end(engine: Engine, run: ClusterRun) -> int:
     """Run the command and return its exit status. Its cluster has then ended, or a message says why not."""
+    tls.configure_from_environment()
     if engine.head_host is None:
         return asyncio.run(_follow_submitted(engine, run))
     linux.become_subreaper()

@@ -91,7 +91,7 @@ async def dismiss(head: admin.Observer) -> None:
     with contextlib.suppress(ActorrtError, TimeoutError):
         async with asyncio.timeout(_DISMISS_S_MAX):
             await head.request(m.Dismiss(False))
-            while any(node["alive"] for node in await head.inspect(nodes_only=True)):
+            while await head.live_nodes():
                 await asyncio.sleep(_POLL_S)
 
 
@@ -166,7 +166,7 @@ class _Nodes:
     async def wait_for_least(self, signals: asyncio.Queue[int]) -> bool:
         """Wait until the run's minimum of nodes has joined. Returns False if a signal comes first."""
         head, least, asked_s, has_told = self._head, self._run.least, 0.0, False
-        while (count := sum(node["alive"] for node in await head.inspect(nodes_only=True))) < least:
+        while (count := len(await head.live_nodes())) < least:
             if not signals.empty():
                 return False
             waited_s, progress = time.monotonic() - self._began_s, f"{count} of {least} node(s) have joined"

@@ -14,19 +14,16 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from actorrt._util import linux
-from actorrt.engines.base import ClusterRun, Engine, UnitState
+from actorrt.engines.base import ClusterRun, Engine, Submitter, UnitState
 from actorrt.engines.run_client import run_to_end
 from actorrt.engines.run_host import say
 from actorrt.errors import ActorrtError
 from actorrt.node.env import interpreter
-from actorrt.wire.auth import tls
 
 _CHUNK_BYTES = 1 << 16
 
 
-class ChildRun:
-    """A `Submitter` of one run."""
-
+class ChildRun(Submitter):
     poll_s = 0.1
 
     def __init__(self, engine: Engine) -> None:
@@ -50,12 +47,9 @@ class ChildRun:
 
     async def states(self) -> dict[str, UnitState]:
         assert self._name is not None
-        code = self._child.returncode
-        return {
-            self._name: UnitState("running")
-            if code is None
-            else UnitState("ended", code, f"exit code {code}")
-        }
+        if (code := self._child.returncode) is None:
+            return {self._name: UnitState("running")}
+        return {self._name: UnitState("ended", code, f"exit code {code}")}
 
     async def output(self, name: str) -> AsyncIterator[bytes]:
         assert self._child.stdout is not None
@@ -75,7 +69,6 @@ class ChildRun:
 def main() -> None:
     cls, options, token, run = pickle.load(sys.stdin.buffer)
     try:
-        tls.configure_from_environment()
         sys.exit(run_to_end(cls(run.name, options, token), run))
     except (ActorrtError, ValueError, OSError) as error:
         say(str(error))

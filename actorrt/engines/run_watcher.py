@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
 
-from actorrt.engines.base import GONE, ClusterRun, EngineError, UnitState
+from actorrt.engines.base import GONE, ClusterRun, EngineError, Submitter, UnitState
 from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.text import describe_error
 
@@ -15,18 +14,6 @@ logger = logging.getLogger("actorrt")
 
 class LostContact(EngineError):
     """The engine cannot be asked about a run, or told to stop it. The run was left as it is."""
-
-
-class Submitter(Protocol):
-    """The part of an `Engine` that serves a submitted run."""
-
-    @property
-    def poll_s(self) -> float: ...
-    async def submit(self, run: ClusterRun) -> None: ...
-    async def states(self) -> dict[str, UnitState]: ...
-    def output(self, name: str) -> AsyncIterator[bytes]: ...
-    async def stop(self, name: str) -> None: ...
-    def directions(self, name: str) -> str: ...
 
 
 class WatchedRun:

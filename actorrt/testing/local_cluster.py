@@ -6,7 +6,7 @@ import os
 import signal
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -102,7 +102,7 @@ class Cluster:
         """Return once the head is in touch with every daemon that runs, and has given up the others."""
         async with self._observing() as observer, asyncio.timeout(admin.START_S_MAX + self._node_timeout_s):
             while True:
-                nodes = [node for node in await observer.inspect(nodes_only=True) if node["alive"]]
+                nodes = await observer.live_nodes()
                 if len(nodes) >= self._least_nodes() and not any(
                     node["state"] == "unreachable" or node["id"] in self._removed for node in nodes
                 ):
@@ -129,14 +129,12 @@ class Cluster:
         head = HeadSetup(sockets.listen(self.address), folder, self._node_timeout_s, restarts=False)
         self._head = KeeperProcess(self._token, head=head)
 
-    @contextlib.asynccontextmanager
-    async def _observing(self) -> AsyncIterator[admin.Observer]:
+    def _observing(self) -> contextlib.AbstractAsyncContextManager[admin.Observer]:
         if self._head is None:
             raise ActorrtError(
                 "The cluster's head is down. Enter it with `async with`, or call restart_head()."
             )
-        async with admin.observing(self.address, self._token, keeper=self._head) as observer:
-            yield observer
+        return admin.observing(self.address, self._token, keeper=self._head)
 
     async def _stop(self) -> None:
         if session.active and session.active.address == self.address:

@@ -1,7 +1,6 @@
 """The few calls that the engine makes to an API server, as plain JSON through the official client."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import json
 import logging
@@ -13,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from actorrt._util.aio import settle_threadsafe
 from actorrt.engines.base import EngineError
 
 logger = logging.getLogger("actorrt")
@@ -164,14 +164,13 @@ def _load_access(settings: Any, context: str, namespace: str) -> str:
 
 async def _in_daemon_thread(wait: Callable[[], Any]) -> Any:
     """Like `asyncio.to_thread`, but closing the loop does not wait for the thread."""
-    future = concurrent.futures.Future[Any]()
+    future = asyncio.get_running_loop().create_future()
 
     def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(wait())
-            except Exception as error:
-                future.set_exception(error)
+        try:
+            settle_threadsafe(future, wait(), None)
+        except Exception as error:
+            settle_threadsafe(future, None, error)
 
     threading.Thread(target=run, name="actorrt pod log", daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return await future

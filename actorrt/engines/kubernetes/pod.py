@@ -1,12 +1,11 @@
 """A pod's entry point. Every pod is a node, and pod 0 of a run hosts its head and its command too."""
 
 import asyncio
-import contextlib
 import json
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 import psutil
@@ -83,8 +82,7 @@ class _Pod:
         address, is_of_run = self._config["head_address"], self._config["is_of_run"]
         wait_s = _YIELD_AFTER_S if is_of_run else JOIN_S_MAX
         try:
-            async with admin.observing(address, self._token, wait_s=wait_s) as head:
-                await head.inspect(nodes_only=True)
+            await admin.reach_head(address, self._token, wait_s)
         except ActorrtError as error:
             if not is_of_run or isinstance(error, AuthenticationError):
                 raise
@@ -92,17 +90,12 @@ class _Pod:
             return False
         return True
 
-    @contextlib.asynccontextmanager
-    async def _node(self, head: admin.Observer, *, is_head: bool) -> AsyncIterator[KeeperProcess]:
+    def _node(self, head: admin.Observer, *, is_head: bool) -> AbstractAsyncContextManager[KeeperProcess]:
         group = NodeGroup(**self._config["group"])
         offer = make_offer(None, None, group.resources, group.labels)
         origin = origin_of(self._config["unit"], group)
-        keeper = KeeperProcess(self._token, node=NodeSetup(offer, self._ip, head.address, is_head, origin))
-        try:
-            await admin.wait_until_joined(head, keeper, "its pod's log")
-            yield keeper
-        finally:
-            await keeper.stop()
+        node = NodeSetup(offer, self._ip, head.address, is_head, origin)
+        return admin.running_node(head, self._token, node, "its pod's log")
 
 
 def _write_result(code: int, reason: str) -> int:

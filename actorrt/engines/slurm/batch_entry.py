@@ -11,7 +11,7 @@ from actorrt.engines.run_client import run_to_end
 from actorrt.engines.run_host import say
 from actorrt.engines.slurm import SlurmEngine, log
 from actorrt.errors import ActorrtError
-from actorrt.wire.auth import tls, tokens
+from actorrt.wire.auth import tokens
 
 
 def main(text: str) -> int:
@@ -37,7 +37,6 @@ def _run(fields: dict[str, Any]) -> int:
             f"Slurm has not passed the variable {missing} from sbatch to the job. Ask your site to allow it."
         ) from None
     run = ClusterRun.from_fields(fields)
-    tls.configure_from_environment()
     return run_to_end(SlurmEngine(run.name, options, tokens.load_token(create=True)), run)
 
 

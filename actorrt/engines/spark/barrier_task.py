@@ -74,7 +74,8 @@ def run_node(
     with contextlib.closing(Share(folder, dealt if config.feeds else ())) as share:
         tls.configure_from_environment()
         resource = task.resources().get("gpu")
-        own = find_gpus(asyncio.run(_own_host(config)), resource.addresses if resource else (), os.environ)
+        host = asyncio.run(admin.reach_head(config.head_address, config.token))
+        own = find_gpus(host, resource.addresses if resource else (), os.environ)
         told = [json.loads(text) for text in task.allGather(json.dumps([own, share.rows]))]
         findings = {name: ExecutorGpus(*told[other][0]) for other, name in config.tasks.items()}
         try:
@@ -85,24 +86,15 @@ def run_node(
         offer = _offer(task.cpus(), own, dict(zip(config.tasks, gpus, strict=True)).get(number, []))
         offer["labels"][SPARK_EXECUTOR_LABEL] = str(number)
         if config.has_roles:
-            offer["resources"][executor_resource(number)], offer["sources"][executor_resource(number)] = (
-                UNIT,
-                "Spark",
-            )
+            offer["resources"][executor_resource(number)] = UNIT
+            offer["sources"][executor_resource(number)] = "Spark"
         if config.feeds:
             offer["labels"][SPARK_SHARE_LABEL] = share.seal(max(rows for _, rows in told))
         _ensure_writable_home(folder)
-        asyncio.run(_serve(config, own.host, offer))
+        asyncio.run(_serve(config, host, offer))
         if config.collects:
             yield ResultChunk(number, share.pieces, b"")
             yield from (ResultChunk(number, [], data) for data in share.results())
-
-
-async def _own_host(config: ExecutorConfig) -> str:
-    async with admin.observing(config.head_address, config.token) as head:
-        await head.inspect(nodes_only=True)
-        assert head.connection is not None
-        return head.connection.own_host()
 
 
 def _offer(cpus: float, found: ExecutorGpus, gpus: list[str]) -> Offer:

@@ -1,7 +1,6 @@
 """The driver's calls to Spark: counting executors, and running a Spark job beside the event loop."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import os
 import re
@@ -9,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from actorrt._util.aio import settle_threadsafe
 from actorrt.engines.base import EngineError
 
 _CANCEL_S_MAX = 10.0
@@ -69,8 +69,8 @@ class SparkJob:
         self._sc, self._group = sc, f"actorrt-{os.urandom(6).hex()}"
         self.value: Any = None
         self.failure: str | None = None
-        self._outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
-        self.ended = asyncio.wrap_future(self._outcome)  # Wait with `asyncio.wait`, which never cancels it.
+        # Wait for it with `asyncio.wait`, which never cancels it.
+        self.ended = asyncio.get_running_loop().create_future()
         InheritableThread(target=self._run, args=(description, action), daemon=True).start()
 
     def _run(self, description: str, action: Callable[[], Any]) -> None:
@@ -80,7 +80,7 @@ class SparkJob:
         except Exception as error:
             self.failure = cause_of(error)
         finally:
-            self._outcome.set_result(None)
+            settle_threadsafe(self.ended, None, None)
 
     def has_begun(self) -> bool:
         """Whether its tasks run. Those of a barrier stage begin together."""

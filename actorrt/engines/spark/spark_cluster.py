@@ -15,7 +15,7 @@ from typing import Any
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import init
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import NodeSetup
 from actorrt.engines.base import EngineError
 from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set
 from actorrt.engines.spark import spark_api
@@ -103,7 +103,11 @@ class SparkCluster:
             host = self._sc.getConf().get("spark.driver.host").strip("[]")
             async with serving(host, 0, token) as head:
                 self._config = dataclasses.replace(self._config, head_address=head.address, token=token)
-                async with self._nodes(head, host, dealt), self._interrupted_by_loss(head):
+                async with (
+                    admin.running_node(head, token, _driver_node(host, head.address), "the lines above"),
+                    self._stage(head, dealt),
+                    self._interrupted_by_loss(head),
+                ):
                     with variables_set(joining_variables(head.address, token)):
                         async with self._session:
                             yield
@@ -111,13 +115,9 @@ class SparkCluster:
             _in_use.release()
 
     @contextlib.asynccontextmanager
-    async def _nodes(self, head: admin.Observer, host: str, dealt: Any) -> AsyncIterator[None]:
-        # Controllers run on the head node, so that runs are kept on the driver's disk.
-        offer = make_offer(0, 0, {"TPU": 0}, None)
-        offer["labels"][SPARK_DRIVER_LABEL] = "true"
-        keeper = KeeperProcess(self._config.token, node=NodeSetup(offer, host, head.address, is_head=True))
+    async def _stage(self, head: admin.Observer, dealt: Any) -> AsyncIterator[None]:
+        """Run the barrier stage of the executors' nodes for the length of the block."""
         try:
-            await admin.wait_until_joined(head, keeper, "the lines above")
             job = await self._start_stage(head, dealt)
             try:
                 yield
@@ -130,7 +130,8 @@ class SparkCluster:
             if job.failure:
                 raise _failed(job)
         finally:
-            await asyncio.gather(keeper.stop(), *([self._job.cancel()] if self._job else []))
+            if self._job:
+                await self._job.cancel()
 
     async def _start_stage(self, head: admin.Observer, dealt: Any) -> spark_api.SparkJob:
         sc, count = self._sc, self._config.executors
@@ -170,34 +171,39 @@ class SparkCluster:
 
     @contextlib.asynccontextmanager
     async def _interrupted_by_loss(self, head: admin.Observer) -> AsyncIterator[None]:
-        """Cancel the block if its nodes are lost, as Spark never replaces them. Like `asyncio.timeout`."""
-        owner, job = asyncio.current_task(), self._job
-        assert owner is not None and job is not None
-        cancels, lost = owner.cancelling(), list[str]()
+        """Cancel the block if its nodes are lost, as Spark never replaces them."""
+        job, interruption = self._job, asyncio.timeout(None)
+        assert job is not None
 
-        async def watch() -> None:
+        async def watch() -> str:
             needed = self._config.executors if self._config.has_roles else 0  # A role cannot move.
             while not job.ended.done() and len(await _executors(head)) >= needed:
                 await asyncio.wait([job.ended], timeout=_WATCH_S)
-            lost.append("All nodes have left" if job.ended.done() else "A node has left")
-            owner.cancel()
+            interruption.reschedule(0)
+            return "All nodes have left" if job.ended.done() else "A node has left"
 
         watching = asyncio.create_task(watch())
         try:
-            yield
-        except asyncio.CancelledError:
-            if lost and owner.cancelling() <= cancels + 1:
-                raise _NodesLost(f"{lost[0]}, and Spark's barrier stage starts none again.") from None
-            raise
+            async with interruption:
+                yield
+        except TimeoutError:
+            if not interruption.expired():
+                raise
+            raise _NodesLost(f"{watching.result()}, and Spark's barrier stage starts none again.") from None
         finally:
-            if lost:
-                owner.uncancel()
             if not watching.cancel():
                 watching.exception()  # The block notices a lost head itself.
 
 
 class _NodesLost(EngineError):
     pass
+
+
+def _driver_node(host: str, head_address: str) -> NodeSetup:
+    """The head node. Controllers run there, so that runs are kept on the driver's disk."""
+    offer = make_offer(0, 0, {"TPU": 0}, None)
+    offer["labels"][SPARK_DRIVER_LABEL] = "true"
+    return NodeSetup(offer, host, head_address, is_head=True)
 
 
 def _failed(job: spark_api.SparkJob) -> EngineError:
@@ -211,5 +217,4 @@ async def _end(head: admin.Observer, job: spark_api.SparkJob, wait_s: float | No
 
 
 async def _executors(head: admin.Observer) -> list[dict[str, Any]]:
-    nodes = await head.inspect(nodes_only=True)
-    return [node for node in nodes if node["alive"] and SPARK_EXECUTOR_LABEL in node["labels"]]
+    return [node for node in await head.live_nodes() if SPARK_EXECUTOR_LABEL in node["labels"]]
