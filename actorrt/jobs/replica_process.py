@@ -18,6 +18,7 @@ from actorrt.gang.topology import RankPosition, common_variables, rank_variables
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit
+from actorrt.node.signals import reset_for_exec
 from actorrt.node.stack_dumps import COMMAND_SITE
 from actorrt.wire.auth import tokens
 
@@ -63,7 +64,7 @@ def run_replica(config: dict[str, Any]) -> None:
             env=_environment(root, own_env, words[0]),
             stdin=subprocess.DEVNULL,
             process_group=0,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+            preexec_fn=reset_for_exec,
         )
     except (OSError, ValueError) as error:
         raise CommandFailed(f"could not be started: {error}") from None

@@ -15,3 +15,10 @@ DUMP_STACKS = signal.SIGURG  # It is ignored by default, so it cannot kill a pro
 
 def is_pending(number: int) -> bool:
     return number in signal.sigpending()
+
+
+def reset_for_exec() -> None:
+    """Undo what Python ignores and what a worker blocks, because a program would inherit both."""
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())

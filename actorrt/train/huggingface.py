@@ -8,8 +8,7 @@ from typing import Any
 from actorrt.actors.client.context import context
 from actorrt.gang.rank.reporting import get_checkpoint, is_in_run, new_checkpoint, report
 from actorrt.storage.checkpoint import Checkpoint
-from actorrt.train.frameworks import check_resumed, check_world_size
-from actorrt.train.optimizer_settings import OptimizerSettings
+from actorrt.train.frameworks import OptimizerSettings, check_resumed, check_world_size
 
 try:
     import torch

@@ -113,12 +113,10 @@ def _drain_output() -> str:
 def _execute(command: list[str]) -> NoReturn:
     if edit := sources.find_edit():
         raise ActorrtError(edit)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     # Ignored, so that a notice which it cannot read does not kill it.
     for number in signals.BLOCKED_AT_START:
         signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signals.reset_for_exec()
     try:
         os.execvp(command[0], command)
     except OSError as error:

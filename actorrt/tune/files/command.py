@@ -23,6 +23,7 @@ from actorrt.errors import CommandFailed
 from actorrt.gang.rank.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.logs.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit
+from actorrt.node.signals import reset_for_exec
 from actorrt.tune.files import command_script, hydra_output
 from actorrt.tune.files.command_line import CommandLine
 from actorrt.tune.files.command_output import ResultFinder
@@ -65,22 +66,20 @@ class Command:
         script = script_arguments(words)
         if script is not None and not command_script.comes_too_late(env):
             with tempfile.TemporaryFile() as notes:
-                run = self._new_run(lambda: command_script.become_script(script, env, notes))
                 try:
-                    run.follow()
+                    self._run(lambda: command_script.become_script(script, env, notes))
                 finally:
                     command_script.pass_on(notes)
-            return self._check(run)
-        if edit := sources.find_edit():
+        elif edit := sources.find_edit():
             raise CommandFailed(edit)
-        run = self._new_run(lambda: _execute(words if script is None else [sys.executable, *script], env))
-        run.follow()
-        return self._check(run)
+        else:
+            self._run(lambda: _execute(words if script is None else [sys.executable, *script], env))
 
-    def _new_run(self, become: Callable[[], NoReturn]) -> "_Run":
-        return _Run(become, ResultFinder(self._metric, self.patterns))
-
-    def _check(self, run: "_Run") -> None:
+    def _run(self, become: Callable[[], NoReturn]) -> None:
+        """Call `become` in a child process and report its results. Raises if it fails or has none."""
+        finder = ResultFinder(self._metric, self.patterns)
+        run = _Run(become)
+        result_count = run.follow(finder)
         if run.wait_status:
             lines, quoted = run.tail.lines(), run.tail.quoted()
             warm_start.note_failure(quoted)
@@ -88,8 +87,8 @@ class Command:
             if lines and os.WIFEXITED(run.wait_status):
                 raise CommandFailed(f"{self.__name__} {how}: {lines[-1]}{quoted if len(lines) > 1 else ''}")
             raise CommandFailed(f"{self.__name__} {how}.{quoted}")
-        if self._metric is not None and not run.result_count:
-            raise CommandFailed(f"{self.__name__} {run.finder.describe_absence()}")
+        if self._metric is not None and not result_count:
+            raise CommandFailed(f"{self.__name__} {finder.describe_absence()}")
 
 
 def _mark_pause(folder: str) -> None:
@@ -98,8 +97,7 @@ def _mark_pause(folder: str) -> None:
 
 
 def _execute(words: list[str], env: dict[str, str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that.
-        signal.signal(number, signal.SIG_DFL)
+    reset_for_exec()
     try:
         os.execvpe(words[0], words, {"PYTHONUNBUFFERED": "1", **os.environ, **env})
     except (OSError, ValueError) as error:
@@ -110,9 +108,7 @@ def _execute(words: list[str], env: dict[str, str]) -> NoReturn:
 class _Run:
     """One child process, in a process group of its own."""
 
-    def __init__(self, become: Callable[[], NoReturn], finder: ResultFinder) -> None:
-        self.finder = finder
-        self.result_count = 0
+    def __init__(self, become: Callable[[], NoReturn]) -> None:
         self.wait_status = 0
         self.tail = StderrTail()
         pipes = {stream: os.pipe() for stream in (_STDOUT, _STDERR)}
@@ -133,19 +129,20 @@ class _Run:
         self._streams = {ours: stream for stream, (ours, _) in pipes.items()}
         self._lines = {stream: Lines() for stream in pipes}
 
-    def follow(self) -> None:
-        """Report results until the command ends. If `report` stops the trial, end the command."""
-        paused = get_checkpoint()
+    def follow(self, finder: ResultFinder) -> int:
+        """Report results until the command ends, and count them. If `report` stops the trial, end it."""
+        paused, count = get_checkpoint(), 0
         known_count = paused.metrics["training_iteration"] if paused else 0
         try:
             for stream, data in self._output():
                 if stream == _STDERR:
                     self.tail.add(data)
                 for line in self._lines[stream].feed(data):
-                    if (result := self.finder.read(line)) is not None:
-                        self.result_count += 1
-                        if self.result_count > known_count:
+                    if (result := finder.read(line)) is not None:
+                        count += 1
+                        if count > known_count:
                             report(result)
+            return count
         except BaseException:
             self._stop()
             raise
