@@ -30,6 +30,10 @@ async def cancel(
     or trial that has ended already is left as it is.
     """
     reader = await asyncio.to_thread(lambda: read_run(find_run(run, storage)))
+    if reader.is_old and reader.summary.is_live:
+        raise ActorrtError(
+            f"Release 0.1.0 is running {reader.run}, and takes no request to cancel. Stop its caller instead."
+        )
     if trial is not None:
         if not isinstance(reader.summary, SweepSummary):
             raise ActorrtError(f"This is a {reader.kind.noun}, which has no trials. Cancel all of it.")

@@ -9,6 +9,7 @@ from actorrt.elastic.summary import ElasticSummary
 from actorrt.jobs.controller import JOB
 from actorrt.jobs.summary import JobSummary
 from actorrt.launch.errors import LAUNCH
+from actorrt.runs import upgrade
 from actorrt.runs.kinds import RunKind, describe_run
 from actorrt.runs.records import RECORDS, VERSION, Record, Settings
 from actorrt.runs.summary import NotFound, Summary
@@ -47,6 +48,7 @@ class RunReader:
         with damage_named(f"{run}/run.json", RunFolderError):
             self.summary: Summary = summary_class(self.kind, self._ledger_class(run, settings))
         self.epoch = os.urandom(4).hex()  # Revisions of another epoch mean nothing.
+        self.is_old = False  # Whether release 0.1.0 wrote the last record.
         self._overview: dict[str, Any] | None = None
 
     def refresh(self, on_record: Callable[[Record], object] = id) -> None:
@@ -64,6 +66,7 @@ class RunReader:
                 self.summary.ledger.apply(record)
                 if not is_whole:
                     on_record(record)
+            self.is_old = upgrade.is_old(rows[-1]) if rows else self.is_old
             self.overview()
 
     def overview(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`actorrt wait`."""
 
 import asyncio
+import contextlib
 import sys
 
 import click
@@ -8,7 +9,8 @@ import click
 from actorrt.cli.flags import storage_option
 from actorrt.runs.formatting.text import printable
 
-_EXIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4}  # 2 is for bad usage.
+# 2 is for bad usage. Only Ctrl-C leaves a run that is still running.
+_EXIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4, "running": 130}
 
 
 @click.command()
@@ -30,7 +32,8 @@ def wait(run: str, storage: str | None, quiet: bool) -> None:
     from actorrt.display.progress import Progress
 
     reader = read_run(find_run(run, storage))
-    with Progress(reader.summary, visible=not quiet, detached=True) as progress:
+    with Progress(reader.summary, visible=not quiet) as progress, contextlib.suppress(KeyboardInterrupt):
         asyncio.run(control.follow(reader, progress))
-    click.echo(printable("{name}: {state}. {reason}".format_map(reader.overview())))
-    sys.exit(_EXIT_CODES[reader.overview()["state"]])
+    found = reader.overview()
+    click.echo(printable(f"{found['name']}: {found['state']}. {found['reason'] or 'It goes on.'}"))
+    sys.exit(_EXIT_CODES[found["state"]])

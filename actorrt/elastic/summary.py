@@ -67,6 +67,8 @@ class ElasticSummary(Summary):
     def status_line(self) -> str:
         ledger, latest = self.ledger, self.ledger.checkpoints.latest
         state = f"{ledger.end.state.capitalize()} at" if ledger.end else "At"
+        if ledger.end and any(attempt.ending is None for attempt in ledger.latest.values()):
+            state = "Stopping at"
         saved = f"last checkpoint at iteration {latest.iteration:,}" if latest else "no checkpoint"
         shown = list(self._last_metrics().items())[:_METRICS_SHOWN_MAX]
         values = ", ".join(f"{name}={format_value(value)}" for name, value in shown)

@@ -31,7 +31,6 @@ async def serve(run: str, call_id: str, on_cancel: Callable[[int | None], None])
     """In the controller: keep showing that it lives, and pass on each request for as long as it stands."""
     prefix = request_prefix(call_id)
     while True:
-        await asyncio.sleep(_REMOTE_POLL_S if is_url(run) else _POLL_S)
         with contextlib.suppress(OSError):  # The journal reports an outage.
             for name in await asyncio.to_thread(names_in, run) if is_url(run) else names_in(run):
                 target = name.removeprefix(prefix)
@@ -39,6 +38,7 @@ async def serve(run: str, call_id: str, on_cancel: Callable[[int | None], None])
                     on_cancel(None if target == _WHOLE_RUN else int(target))
             if not is_url(run):
                 os.utime(f"{journal_path(run)}/lock")
+        await asyncio.sleep(_REMOTE_POLL_S if is_url(run) else _POLL_S)
 
 
 def silence_s(run: str) -> float:

@@ -57,9 +57,13 @@ def kind_of(stored: str, settings: Settings) -> str:
     return "training" if settings.get("code") else "launch"
 
 
+def is_old(row: Row) -> bool:
+    return bool(row[0].islower())
+
+
 def rows_of(schema: str, rows: list[Row]) -> list[Row]:
     """Upgrades the rows of format 1, which have names in lower case, and come before any later ones."""
-    count = next((index for index, row in enumerate(rows) if not row[0].islower()), len(rows))
+    count = next((index for index, row in enumerate(rows) if not is_old(row)), len(rows))
     if not count:
         return rows
     old, later = rows[:count], rows[count:]

@@ -1,6 +1,8 @@
 """`actorrt cancel`. tests/runs/test_life_cycle.py has it, and `actorrt wait`, on every kind of run."""
 
 import asyncio
+import contextlib
+import shutil
 import time
 from functools import partial
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.runs import cancel_requests
+from actorrt.storage.journal import Journal
 from tests.support import command, listed_runs, until
 from tests.train.helpers import report_step, restored_step
 
@@ -127,3 +130,10 @@ async def test_a_stepped_sweep_is_cancelled(cluster, tmp_path):
         await stepping
     assert [(it.status, len(it.history)) for it in controller.get_trials()] == [("PAUSED", 2), ("PENDING", 2)]
     assert listed_runs()[name]["state"] == "cancelled"
+
+
+async def test_a_run_that_release_0_1_0_holds_is_not_waited_for_in_vain(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/version-1/sweep-unfinished", tmp_path / "r")
+    journal, _ = Journal.open(str(run / "journal"), kind="sweep", version=1)
+    with contextlib.closing(journal), pytest.raises(actorrt.ActorrtError, match="Stop its caller"):
+        await actorrt.cancel(run)

@@ -22,7 +22,7 @@ from actorrt.storage.checkpoint import checkpoint_store
 from actorrt.storage.checkpoint.remote_checkpoints import upload_shard
 from actorrt.storage.journal import Journal, JournalBusy, read_journal
 from tests.docs.pages import ROOT, run_page
-from tests.support import cli, descendants, is_gone, run_script, start_script, until, wait_until
+from tests.support import cli, command, descendants, is_gone, run_script, start_script, until, wait_until
 from tests.train.helpers import die, restores_own_files
 
 pytestmark = pytest.mark.network
@@ -343,6 +343,25 @@ def test_a_live_sweep_is_refused_and_a_killed_one_resumes_at_once(storage, tmp_p
     results = tune.load(f"{storage}/run")
     assert [trial.status for trial in results] == ["TERMINATED"] * 2 and results[0].history == finished
     assert [(r["epoch"], r["resumed"]) for r in results[1].history] == [(n, n >= 2) for n in range(4)]
+
+
+def test_a_sweep_in_a_bucket_is_cancelled_and_removed(storage, tmp_path):
+    run, heeding = f"{storage}/run", SWEEP.replace('os.path.exists("gate")', "actorrt.context().preempting")
+    with start_script(tmp_path, heeding, storage) as caller:
+        try:
+            wait_until(lambda: is_at_the_gate(run), timeout=60)
+            assert "live, so left alone" in command("clean", run, "-y").stdout
+            assert command("cancel", run).stdout.startswith("run: cancelled.")
+            assert "was cancelled" in caller.communicate(timeout=30)[1]
+        finally:
+            caller.kill()
+    assert command("wait", run).exit_code == 3
+    assert "Removed the surplus" in command("clean", "--storage", storage, "--checkpoints", "-y").stdout
+    assert [(trial.checkpoint / "epoch").read_text() for trial in tune.load(run)] == ["3", "2"]
+    assert sum(path.endswith("/epoch") for path in remote_files.files_under(run)) == 2
+    remote_files.write(f"{run}/notes.txt", b"")
+    command("clean", "--storage", storage, "--state", "cancelled", "-y")
+    assert remote_files.files_under(storage) == ["run/notes.txt"]
 
 
 def counts(config):
