@@ -51,6 +51,11 @@ def package_of(module: str) -> str:
     return module.partition(".")[0]
 
 
+def absolute_name(name: str, level: int, package: str) -> str:
+    """The module that an import in `package` names. `level` counts its leading dots."""
+    return ".".join(filter(None, [package.rsplit(".", level - 1)[0], name])) if level else name
+
+
 def is_library(module: str) -> bool:
     """Whether a module that a template has imported is neither the standard library's nor ours."""
     package = package_of(module)

@@ -84,7 +84,7 @@ class CallFuture(asyncio.Future[Any]):
             self.cancel()
             raise RuntimeError(
                 f"An actor cannot block on its own method {self.method}: it would wait for ever. "
-                "CallFuture it on self."
+                "Call it on self."
             )
         loop = self.get_loop()
         if self.sender.belongs_to_this_thread() and not (loop.is_running() or loop.is_closed()):

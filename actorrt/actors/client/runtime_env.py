@@ -95,24 +95,20 @@ def _override(profile: Profile, overrides: Mapping[str, str | None]) -> None:
     profile["changed"] = sorted({*profile.get("changed", ()), *overrides})
 
 
-def _add_changes(profile: Profile) -> None:
-    if setup := worker_state.setup:
-        # A worker passes on its caller's variables, so that its node's do not travel to other nodes.
-        callers: Profile = unpack(setup.profile)
-        profile["env"], profile["scope"] = callers["env"], callers["scope"]
-        profile["changed"] = callers.get("changed", [])
-        profile["hash_seed"] = callers.get("hash_seed", _hash_seed)
-        _override(profile, _changes(_inherited))
-    else:
-        profile["changed"] = list(_changes(linux.initial_environment()))
+def _pass_on_callers(profile: Profile, callers: Profile, package_folder: str | None) -> None:
+    """A worker passes on its caller's variables and paths, so that its node's do not reach other nodes."""
+    profile["env"], profile["scope"] = callers["env"], callers["scope"]
+    profile["changed"] = callers.get("changed", [])
+    profile["hash_seed"] = callers.get("hash_seed", _hash_seed)
+    _override(profile, _changes(_inherited))
+    package = profile["package"] = callers["package"]
+    if package and package_folder:
+        relocate(profile, package_folder, package["root"])
 
 
-def _add_package(profile: Profile) -> None:
-    if setup := worker_state.setup:
-        package = profile["package"] = unpack(setup.profile)["package"]
-        if setup.package_folder:  # Back to the caller's paths, which each node maps for itself.
-            relocate(profile, setup.package_folder, package["root"])
-    elif _package:
+def _add_own(profile: Profile) -> None:
+    profile["changed"] = list(_changes(linux.initial_environment()))
+    if _package:
         profile["package"], root = _package, _package["root"]
         if not f"{profile['cwd']}/".startswith(f"{root}/"):
             profile["cwd"] = root
@@ -128,21 +124,24 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
     if last is None or last[0] != fingerprint:
         env, worker_env = _split(os.environ)
         program = getattr(sys.modules.get("__main__"), "__file__", None) or (sys.argv or [""])[0]
+        path = [entry for entry in sys.path if isinstance(entry, str)]
         profile: Profile = {
             "executable": sys.executable,
             "program": os.path.abspath(program) if os.path.isfile(program) else program,
             "flags": interpreter.own_flags(),
             "argv": list(map(str, worker_state.first_argv)),
             "cwd": fingerprint[0],
-            "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in _path()],
+            "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in path],
             "env": env,
             "changed": [],
             "hash_seed": _hash_seed,
             "scope": linux.local_socket_scope(),
             "package": None,
         }
-        _add_changes(profile)
-        _add_package(profile)
+        if setup := worker_state.setup:
+            _pass_on_callers(profile, unpack(setup.profile), setup.package_folder)
+        else:
+            _add_own(profile)
         last = _last = fingerprint, pack(profile), worker_env
     _, packed, worker_env = last
     shared, own = _split(overrides)
@@ -158,10 +157,6 @@ def _repacked(packed: bytes, overrides: tuple[tuple[str, str | None], ...]) -> b
 
 def _overridden(variables: dict[str, str], overrides: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value for name, value in {**variables, **overrides}.items() if value is not None}
-
-
-def _path() -> list[str]:
-    return [entry for entry in sys.path if isinstance(entry, str)]
 
 
 def _split(variables: Mapping[str, _Value]) -> tuple[dict[str, _Value], dict[str, _Value]]:

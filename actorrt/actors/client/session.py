@@ -247,9 +247,7 @@ class Session:
     def on_node_gone(self, node_id: str) -> None:
         if node_id not in self.lost_nodes:
             self.lost_nodes.append(node_id)
-        with self._lock:
-            views = list(self.views.values())
-        for view in views:  # One on this very host may still answer, and so give no other sign.
+        for view in self.list_views():  # One on this very host may still answer, and so give no other sign.
             if view.status["node_id"] == node_id:
                 view.watch()
         if node_id == self.node.id and not self.private:
@@ -281,6 +279,10 @@ class Session:
             self.wait_reporter().creations[future] = created_id
         return future
 
+    def list_views(self) -> list[ActorView]:
+        with self._lock:
+            return list(self.views.values())
+
     def view_for(self, interface: Interface, status: ActorStatus) -> ActorView:
         with self._lock:
             if (view := self.views.get(status["id"])) is None:
@@ -294,12 +296,6 @@ class Session:
             if client:
                 client.close(error)
         self.loop.call_soon(self.loop.stop)
-
-    def on_head_failure(self, error: Exception) -> None:
-        with self._lock:
-            views = list(self.views.values())
-        for view in views:
-            view.on_answer(None, error)
 
     def after_fork(self) -> None:
         """A child keeps its handles and acts for the same owner, over connections of its own."""
@@ -376,7 +372,8 @@ class _SessionHeadClient(Client):
         return super().explain(cause)
 
     def on_failure(self, error: Exception) -> None:
-        self._session.on_head_failure(error)
+        for view in self._session.list_views():
+            view.on_answer(None, error)
         self._printer.close()
 
 

@@ -9,6 +9,7 @@ import gc
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
@@ -147,9 +148,8 @@ def _has_user_threads(frames: Mapping[int, FrameType]) -> bool:
     lasting = {thread.ident for thread in threading.enumerate() if not thread.daemon}
     own = (_PACKAGE, threading.__file__.removesuffix("threading.py"), "<frozen ")
     for ident, innermost in frames.items():
-        frame: FrameType | None = innermost
-        while frame:
-            path, frame = frame.f_code.co_filename, frame.f_back
+        for frame, _ in traceback.walk_stack(innermost):
+            path = frame.f_code.co_filename
             is_library = "-packages/" in path and not path.startswith(_PACKAGE)
             if ident in lasting if is_library else not path.startswith(own):
                 return True

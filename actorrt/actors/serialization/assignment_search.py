@@ -170,9 +170,7 @@ class _Search:
             previous = offset
 
     def _add_import(self, statement: _Import, package: str) -> None:
-        name = statement.name
-        if statement.level:
-            name = ".".join(filter(None, [package.rsplit(".", statement.level - 1)[0], name]))
+        name = imports.absolute_name(statement.name, statement.level, package)
         leading_count = len(self.leading_imports)
         spec = self.add_module(name) if name else None
         if spec and spec.submodule_search_locations is not None:

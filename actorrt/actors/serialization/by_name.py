@@ -8,7 +8,6 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
@@ -138,5 +137,5 @@ def has_only_constants(obj: Any) -> bool:
     return is_python and all(type(value) in digests.ATOMS for value in variables_of(obj).values())
 
 
-def _attributes(module: str) -> Iterator[tuple[str, Any]]:
-    return iter(list(variables_of(sys.modules.get(module)).items()))
+def _attributes(module: str) -> list[tuple[str, Any]]:
+    return list(variables_of(sys.modules.get(module)).items())

@@ -9,20 +9,19 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from actorrt.actors.serialization.definitions import METHOD_TYPES
+from actorrt.actors.serialization.definitions import METHOD_TYPES, globals_in
 
 Part = tuple[str, Any]
-Test = Callable[[Any], bool]
 
 _GLOBAL = " -> its global "
 _DEPTH_MAX = 30
 _PARTS_MAX = 100_000
 
 
-def find(parts: Iterable[Part], passes: Test, passes_at_top_level: Test) -> Part | None:
-    """Return the innermost part that fails its test, with its path.
+def find(parts: Iterable[Part], passes: Callable[[Any, bool], bool]) -> Part | None:
+    """Return the innermost part that fails the test, with its path.
 
-    The second test is for what lies in a function's global or a class's attribute.
+    The test is also told whether the part lies in a function's global or a class's attribute.
     """
     found: Part | None = None
     visited: dict[int, Any] = {}
@@ -33,9 +32,7 @@ def find(parts: Iterable[Part], passes: Test, passes_at_top_level: Test) -> Part
         return is_inside or _GLOBAL in path or (in_class and not isinstance(value, METHOD_TYPES))
 
     def fails(part: Part) -> bool:
-        return id(part[1]) not in visited and not (passes_at_top_level if is_top_level(*part) else passes)(
-            part[1]
-        )
+        return id(part[1]) not in visited and not passes(part[1], is_top_level(*part))
 
     # Naming the part is a courtesy: an object that fights inspection is named as a whole.
     with contextlib.suppress(Exception):
@@ -81,15 +78,8 @@ def _parts_of_function(path: str, function: types.FunctionType) -> Iterator[Part
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
             yield f"{path} -> its variable {name}", cell.cell_contents
-    for name in _names_in(function.__code__):
+    for name in globals_in(function.__code__):
         if name in function.__globals__:
             yield f"{path}{_GLOBAL}{name}", function.__globals__[name]
     yield f"{path}.__defaults__", function.__defaults__
     yield f"{path}.__kwdefaults__", function.__kwdefaults__
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)

@@ -35,7 +35,7 @@ _GENERATED = ("__dataclass_", "__attrs_", "__pydantic_", "__annotations__", "__o
 
 _histories: "weakref.WeakKeyDictionary[type, ClassHistory]" = weakref.WeakKeyDictionary()
 _classes: "weakref.WeakValueDictionary[str, type]" = cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
-_globals_in: Callable[[types.CodeType], Iterable[str]] = cloudpickle.cloudpickle._extract_code_globals
+globals_in: Callable[[types.CodeType], Iterable[str]] = cloudpickle.cloudpickle._extract_code_globals
 
 
 class _Arrivals(threading.local):
@@ -50,7 +50,7 @@ class _Arrivals(threading.local):
 _arrivals = _Arrivals()
 
 
-class _Call:
+class Call:
     """Pickles as the result of a call that the loader makes."""
 
     def __init__(self, function: Callable[..., Any], *args: Any) -> None:
@@ -69,12 +69,6 @@ class _Boundary:
     def __reduce__(self) -> Reduced:
         self._depth[0] += self._step
         return tuple, ()
-
-
-class TopLevel(NamedTuple):
-    """Has a value pickled as if it were a script's global."""
-
-    value: Any
 
 
 class _Changes(NamedTuple):
@@ -120,9 +114,9 @@ class DefinitionReducer:
             cells = tuple(self._cells.setdefault(id(pair[0]), pair)[1] for pair in pairs)
         namespace = fresh
         if module := _home_of(function):
-            namespace, state[1]["__globals__"] = _Call(vars, module), {}
+            namespace, state[1]["__globals__"] = Call(vars, module), {}
         elif owner := self._owners.get(function):
-            namespace = _Call(_namespace_for, *owner, function.__globals__.get("__name__"), fresh)
+            namespace = Call(_namespace_for, *owner, function.__globals__.get("__name__"), fresh)
         top_level = self._as_top_level(state[1]["__globals__"].values())
         args = code, namespace, name, defaults, cells
         return make, args, (top_level, state, filler, fresh), None, None, _fill_function
@@ -158,7 +152,7 @@ class DefinitionReducer:
 def _home_of(function: types.FunctionType) -> types.ModuleType | None:
     """The module whose globals a closure must share in the worker. One that only names modules needs none."""
     namespace = function.__globals__
-    used = _globals_in(function.__code__)
+    used = globals_in(function.__code__)
     if all(
         isinstance(namespace.get(name), types.ModuleType) or _is_builtin(name, namespace) for name in used
     ):
@@ -227,7 +221,7 @@ def _digest_globals(digester: digests.Digester, found: dict[Any, object]) -> dic
 def _globals_of(function: types.FunctionType) -> dict[Key, Any]:
     """The globals that are pickled along with a function."""
     namespace = function.__globals__
-    names = [name for name in _globals_in(function.__code__) if name in namespace]
+    names = [name for name in globals_in(function.__code__) if name in namespace]
     if not names or _home_of(function):
         return {}
     return {(namespace.get("__name__", ""), name): namespace[name] for name in names}

@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Any
 
 from actorrt.actors.serialization import pickling
+from actorrt.actors.serialization.definitions import Call
 from actorrt.errors import ActorDied, ActorrtError, RemoteError, Unschedulable
 from actorrt.wire.frames import pack, unpack
 from actorrt.wire.schemas import Death
@@ -53,20 +54,11 @@ def _bare(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str
     return error
 
 
-class _Stripped:
+def _stripped(error: BaseException) -> Call:
     """Pickles as the exception, rebuilt without its constructor and without what cannot travel."""
-
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        error, can_pickle = self._error, pickling.can_pickle
-        args = tuple(arg if can_pickle(arg) else _Shown(repr(arg)) for arg in error.args)
-        return _bare, (
-            type(error),
-            args,
-            {name: item for name, item in vars(error).items() if can_pickle(item)},
-        )
+    args = tuple(arg if pickling.can_pickle(arg) else _Shown(repr(arg)) for arg in error.args)
+    attributes = {name: item for name, item in vars(error).items() if pickling.can_pickle(item)}
+    return Call(_bare, type(error), args, attributes)
 
 
 class _Shown(str):
@@ -75,13 +67,11 @@ class _Shown(str):
 
 def _pickled(error: BaseException) -> bytes | None:
     """A pickle that gives back the same type and message, if there is one."""
-    for candidate in (error, _Stripped(error)):
+    for is_whole in (True, False):
         with contextlib.suppress(Exception):
-            data = pickling.dumps(candidate)
+            data = pickling.dumps(error if is_whole else _stripped(error))
             copy = pickling.loads(data)
-            if type(copy) is type(error) and (
-                candidate is not error or message_of(copy) == message_of(error)
-            ):
+            if type(copy) is type(error) and (not is_whole or message_of(copy) == message_of(error)):
                 str(copy)
                 return data
     return None

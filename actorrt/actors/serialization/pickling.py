@@ -56,6 +56,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     by_value: definitions.DefinitionReducer | None = None
     on_function: OnFunction | None = None
 
+    def __init__(self, on_buffer: Callable[[pickle.PickleBuffer], object] | None = None) -> None:
+        self.file = io.BytesIO()
+        super().__init__(self.file, 5, on_buffer)
+
+    def dump_or_explain(self, value: Any, parts: Iterable[tuple[str, Any]]) -> bytes:
+        try:
+            self.dump(value)
+            return self.file.getvalue()
+        except Exception as error:
+            raise unpicklable(parts, error) from error
+
     def _dynamic_function_reduce(self, function: types.FunctionType) -> Any:
         reduced = super()._dynamic_function_reduce(function)
         if self.on_function:
@@ -80,11 +91,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
 
-class _MainGlobals:
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _main_globals, ()
-
-
 def _main_globals() -> dict[str, Any]:
     return vars(sys.modules["__main__"])
 
@@ -92,18 +98,13 @@ def _main_globals() -> dict[str, Any]:
 class _MainPickler(_Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, types.FunctionType) and obj.__globals__.get("__name__") == "__main__":
-            self.globals_ref[id(obj.__globals__)] = _MainGlobals()
+            self.globals_ref[id(obj.__globals__)] = definitions.Call(_main_globals)
         return super().reducer_override(obj)
 
 
 def dumps_for_main(definition: Any) -> bytes:
     """A pickle whose script functions will have the loader's `__main__` as their globals, and not a copy."""
-    file = io.BytesIO()
-    try:
-        _MainPickler(file, 5).dump(definition)
-    except Exception as error:
-        raise unpicklable([(definition.__name__, definition)], error) from error
-    return file.getvalue()
+    return _MainPickler().dump_or_explain(definition, [(definition.__name__, definition)])
 
 
 def _module_name(obj: Any) -> object:
@@ -112,35 +113,15 @@ def _module_name(obj: Any) -> object:
     return obj.__module__ if issubclass(type(obj), type | types.FunctionType) else None
 
 
-def _dump(
-    value: Any,
-    modules: dict[str, None] | None = None,
-    on_buffer: Any = None,
-    seen: list[Any] | None = None,
-    on_function: OnFunction | None = None,
-) -> io.BytesIO:
-    file = io.BytesIO()
-    pickler = _Pickler(file, 5, on_buffer)
-    pickler.modules, pickler.seen, pickler.on_function = modules, seen, on_function
-    if type(value) is definitions.TopLevel:
-        pickler.by_value, value = (
-            definitions.DefinitionReducer(reducers.reduce, is_top_level=True),
-            value.value,
-        )
-    pickler.dump(value)
-    return file
-
-
-def can_pickle(value: Any) -> bool:
+def can_pickle(value: Any, is_top_level: bool = False) -> bool:
+    """With `is_top_level`, the value is pickled as if it were a script's global."""
+    pickler = _Pickler(lambda buffer: None)
+    pickler.by_value = definitions.DefinitionReducer(reducers.reduce, is_top_level)
     try:
-        _dump(value, on_buffer=lambda buffer: None)
+        pickler.dump(value)
     except Exception:
         return False
     return True
-
-
-def _can_pickle_at_top_level(value: Any) -> bool:
-    return can_pickle(definitions.TopLevel(value))
 
 
 def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError | MemoryError:
@@ -148,10 +129,7 @@ def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError
     parts = list(parts)
     if isinstance(error, MemoryError):
         return no_memory(f"pickle {' and '.join(name for name, _ in parts)}")
-    path, culprit = culprit_search.find(parts, can_pickle, _can_pickle_at_top_level) or (
-        parts[0][0],
-        parts[0][1],
-    )
+    path, culprit = culprit_search.find(parts, can_pickle) or parts[0]
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     if inspect.isawaitable(culprit):
         return TypeError(f"Cannot pickle {path}, which is {culprit!r}. Await it, or block() on it, first.")
@@ -162,10 +140,7 @@ def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError
 
 
 def dumps(value: Any, what: str = "the value") -> bytes:
-    try:
-        return _dump(value).getvalue()
-    except Exception as error:
-        raise unpicklable([(what, value)], error) from error
+    return _Pickler().dump_or_explain(value, [(what, value)])
 
 
 def dumps_with_imports(
@@ -180,12 +155,10 @@ def dumps_with_imports(
     `modules` gains all the modules that the pickle names.
     """
     modules = {} if modules is None else modules
-    seen: list[Any] = []
-    try:
-        data = _dump(value, modules, seen=seen, on_function=on_function).getvalue()
-    except Exception as error:
-        raise unpicklable(parts or [(what, value)], error) from error
-    return data, _installed_behind(modules) + assignment_search.in_pickle(seen, modules)
+    pickler = _Pickler()
+    pickler.modules, pickler.seen, pickler.on_function = modules, [], on_function
+    data = pickler.dump_or_explain(value, parts or [(what, value)])
+    return data, _installed_behind(modules) + assignment_search.in_pickle(pickler.seen, modules)
 
 
 def _installed_behind(names: Iterable[str]) -> list[str]:
@@ -216,7 +189,9 @@ def dump_buffers(value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN)
         buffers.append(view)
         return False
 
-    buffers[0] = _dump(value, on_buffer=on_buffer).getvalue()
+    pickler = _Pickler(on_buffer)
+    pickler.dump(value)
+    buffers[0] = pickler.file.getvalue()
     return buffers
 
 

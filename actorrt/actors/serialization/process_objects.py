@@ -66,9 +66,3 @@ def reduce_process_pool(pool: Any) -> Reduced:
 
 def refuse_running(_: object) -> NoReturn:
     raise pickle.PicklingError("it stands for work that runs in this process")
-
-
-def check_file(file: Any) -> None:
-    """Refuse a file that is open for reading and writing, which cloudpickle would turn into a buffer."""
-    if "+" in getattr(file, "mode", ""):
-        raise pickle.PicklingError("it is open for writing, and a copy would not write to the file")

@@ -79,8 +79,8 @@ _reduce_stream = _own("sys", "stdout", "stderr", "__stdout__", "__stderr__")
 def _reduce_file(file: Any) -> Reduced | None:
     if reduced := _reduce_stream(file):
         return reduced
-    if type(file) is io.TextIOWrapper:
-        process_objects.check_file(file)
+    if type(file) is io.TextIOWrapper and "+" in getattr(file, "mode", ""):  # cloudpickle would copy it.
+        raise pickle.PicklingError("it is open for writing, and a copy would not write to the file")
     return None
 
 
@@ -114,16 +114,6 @@ def _reduce_count(count: "itertools.count[Any]") -> Reduced:
 def _reduce_code(code: types.CodeType) -> Reduced:
     """Keep the file's name, which cloudpickle drops and a traceback needs for its source lines."""
     return marshal.loads, (marshal.dumps(code),)
-
-
-def _reduce_generator(generator: Any) -> Reduced | None:
-    """A process-wide random generator goes by reference: a copy would repeat in every worker."""
-    if generator is vars(random)["_inst"]:
-        return by_name.attribute, ("random", "_inst")
-    for module_name, name in (("numpy.random.mtrand", "_rand"), ("torch", "default_generator")):
-        if generator is getattr(sys.modules.get(module_name), name, None):
-            return by_name.attribute, (module_name, name)
-    return None
 
 
 def _reduce_array(array: Any) -> Reduced | None:
@@ -211,7 +201,7 @@ _EXACT: dict[str, Reducer] = {
     "functools.cached_property": wrappers.reduce_cached_property,
     "itertools.count": _reduce_count,
     "os._Environ": _own("os", "environ", "environb"),
-    "random.Random": _reduce_generator,
+    "random.Random": _own("random", "_inst"),  # A copy of a global generator would repeat in every worker.
     "random.SystemRandom": lambda _: (random.SystemRandom, ()),
     "threading.Condition": process_objects.reduce_condition,
     "typing.NewType": wrappers.reduce_new_type,
@@ -226,9 +216,9 @@ _EXACT: dict[str, Reducer] = {
     "loguru.Logger": _own("loguru", "logger"),
     "matplotlib.RcParams": _own("matplotlib", "rcParams"),
     "mpmath.MPContext": _own("mpmath", "mp"),
-    "numpy.RandomState": _reduce_generator,
+    "numpy.RandomState": _own("numpy.random.mtrand", "_rand"),
     "numpy.ndarray": _reduce_array,
-    "torch.Generator": _reduce_generator,
+    "torch.Generator": _own("torch", "default_generator"),
     "torch.OpOverload": _reduce_operator,
     "torch.OpOverloadPacket": _reduce_operator,
     "torch.OptimizedModule": wrappers.reduce_compiled_module,

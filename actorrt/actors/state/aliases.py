@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from actorrt.actors.serialization import pickling
+from actorrt.actors.serialization.definitions import Call
 from actorrt.actors.state import module_usage, values
 from actorrt.actors.state.history import history
 from actorrt.actors.state.settings.library_settings import is_same
@@ -18,16 +19,11 @@ from actorrt.actors.state.values import ABSENT, Path
 _OF_THE_PROCESS = r"(?im)^.*(?:environ|getenv|pid|rank|world|cuda|device|gpu|host).*$"
 
 
-class _Alias:
-    def __init__(self, module: str, path: Path, value: Any) -> None:
-        self._module, self._path, self._value = module, path, value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if history.is_edited(self._module) or not pickling.can_pickle(self._value):
-            return _resolve, (self._module, self._path)
-        # Its own pickle, as the value may refer to the function whose global it is.
-        pickled = pickling.dumps(self._value)
-        return _resolve, (self._module, self._path, pickled, _own_words(module_usage.source_of(self._module)))
+def _alias(module: str, path: Path, value: Any) -> Call:
+    if history.is_edited(module) or not pickling.can_pickle(value):
+        return Call(_resolve, module, path)
+    # Its own pickle, as the value may refer to the function whose global it is.
+    return Call(_resolve, module, path, pickling.dumps(value), _own_words(module_usage.source_of(module)))
 
 
 @functools.lru_cache(maxsize=64)
@@ -45,7 +41,7 @@ def replace_in(variables: dict[str, Any]) -> list[str]:
         if issubclass(type(value), type | FunctionType | ModuleType):
             continue
         if place := history.snapshots.place_of(value):
-            variables[name] = _Alias(*place, value)
+            variables[name] = _alias(*place, value)
             modules.append(place[0])
     return modules
 

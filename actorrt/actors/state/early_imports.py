@@ -22,11 +22,8 @@ from actorrt.actors.state.snapshots import Change, leaves_of
 from actorrt.actors.state.values import ABSENT, Path, read
 from actorrt.node.env import interpreter
 
-_GENERATORS = (
-    "Random",
-    "RandomState",
-    "Generator",
-)  # One that the system seeded must stay each worker's own.
+# A generator that the system seeded must stay each worker's own.
+_GENERATORS = ("Random", "RandomState", "Generator")
 
 
 def find_changes(used: set[str], may_import_others: bool) -> None:
@@ -53,16 +50,9 @@ def find_changes(used: set[str], may_import_others: bool) -> None:
                 history.steps.insert(0, Step(FIRST_TIME, name, None, "module", changes))
 
 
-def _statements(source: str) -> list[ast.stmt]:
-    try:
-        return ast.parse(source).body
-    except (SyntaxError, ValueError):
-        return []
-
-
 def _only_defines(name: str) -> bool:
     """Whether the module is safe to import even if no worker would: it does not look like a script."""
-    statements = _statements(module_usage.source_of(name))
+    statements = module_usage.statements_of(module_usage.source_of(name))
     return not any(
         isinstance(it, ast.With | ast.For | ast.While) or isinstance(getattr(it, "value", None), ast.Call)
         for it in statements
@@ -95,7 +85,7 @@ def _acts_on_modules(source: str, names: dict[str, Any], last_line: float = floa
         is_scripts = callable(value) and getattr(value, "__module__", None) == "__main__"
         return is_scripts or name == "importlib" or history.home_of(value) is not None
 
-    for statement in _statements(source):
+    for statement in module_usage.statements_of(source):
         if statement.lineno >= last_line:
             break
         nodes = list(_run_at_once(statement))

@@ -1,17 +1,19 @@
 """Which of the user's modules a function uses, read from their source."""
 
+import ast
 import functools
 import importlib.util
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import CodeType
 
-from actorrt.node.imports import is_own
+from actorrt.node.imports import absolute_name, is_own
+
+IMPORTS_BY_NAME = frozenset({"import_module", "__import__", "instantiate", "get_class"})
 
 _IMPORT = r"(?m)^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)"
 _SPAWN = ("actorrt.spawn(", ").spawn(", "await spawn(")
-_BY_NAME = (b"import_module", b"__import__", b"instantiate", b"get_class", b"pydoc")
 
 
 def read_source(path: object) -> str:
@@ -37,9 +39,17 @@ def source_of(module: str) -> str:
     return _sources[module][1]
 
 
+def statements_of(source: bytes | str) -> list[ast.stmt]:
+    """The source's top-level statements, or none if it is not Python."""
+    try:
+        return ast.parse(source).body
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+
+
 def imports_by_name(source: bytes) -> bool:
     """Whether this code may import modules that it does not spell out."""
-    return any(word in source for word in _BY_NAME)
+    return any(word.encode() in source for word in (*IMPORTS_BY_NAME, "pydoc"))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -52,18 +62,21 @@ def seeds_random(source: str) -> bool:
     return "random.seed(" in source or ("from random import" in source and "seed(" in source)
 
 
+def with_nested(codes: Iterable[CodeType]) -> Iterator[CodeType]:
+    """This code, and that of the functions and classes within it."""
+    for code in codes:
+        yield code
+        yield from with_nested(it for it in code.co_consts if isinstance(it, CodeType))
+
+
 def names_in(codes: Iterable[CodeType]) -> set[str]:
     """The globals, attributes and modules that this code names, and its strings."""
     names: set[str] = set()
-    for code in codes:
+    for code in with_nested(codes):
         names.update(code.co_names)
         for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                names |= names_in([constant])
-            elif isinstance(constant, str | tuple):
-                names.update(
-                    it for it in (constant if isinstance(constant, tuple) else [constant]) if type(it) is str
-                )
+            items = constant if isinstance(constant, tuple) else [constant]
+            names.update(it for it in items if type(it) is str)
     return names
 
 
@@ -78,8 +91,7 @@ def _names_imported(source: str, package: str) -> frozenset[str]:
     names: set[str] = set()
     for origin, listed in re.findall(_IMPORT, source):
         words = re.findall(r"[\w.]+", listed)
-        if level := len(origin) - len(origin.lstrip(".")):
-            origin = ".".join(filter(None, [package.rsplit(".", level - 1)[0], origin[level:]]))
+        origin = absolute_name(origin.lstrip("."), len(origin) - len(origin.lstrip(".")), package)
         names.update([origin, *(f"{origin}.{word}" for word in words)] if origin else words)
     return frozenset(names)
 

@@ -46,17 +46,8 @@ class Arrival(NamedTuple):
         return _arrive, tuple(self)
 
 
-class CallAfterArrival(NamedTuple):
-    """Unpickles as the pickled call itself."""
-
-    arrival: Arrival
-    pickled: bytes
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _load_call, tuple(self)
-
-
-def _load_call(finish: Callable[[], None], pickled: bytes) -> Any:
+def load_call(finish: Callable[[], None], pickled: bytes) -> Any:
+    """Load a pickled call after an `Arrival`, which has unpickled as `finish`."""
     call = pickling.loads(pickled)
     finish()
     return call

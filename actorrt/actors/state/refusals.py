@@ -2,7 +2,7 @@
 
 import ast
 import dis
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -50,10 +50,7 @@ def is_filled_on_demand(module: str, name: str) -> bool:
     def names_it(node: ast.AST) -> bool:
         return any(name in (getattr(it, "id", None), getattr(it, "attr", None)) for it in ast.walk(node))
 
-    try:
-        tree = ast.parse(module_usage.source_of(module))
-    except SyntaxError:
-        return False
+    tree = ast.Module(module_usage.statements_of(module_usage.source_of(module)), [])
     for function in ast.walk(tree):
         if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
             nodes = list(ast.walk(function))
@@ -73,11 +70,6 @@ def is_filled_on_demand(module: str, name: str) -> bool:
 
 def is_only_read(name: str, codes: Iterable[CodeType]) -> bool:
     """Whether this code reads an attribute of that name, and never sets one."""
-    uses = {it.opname for it in _instructions(codes) if it.argval == name}
+    instructions = (it for code in module_usage.with_nested(codes) for it in dis.get_instructions(code))
+    uses = {it.opname for it in instructions if it.argval == name}
     return bool(uses & {"LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"}) and "STORE_ATTR" not in uses
-
-
-def _instructions(codes: Iterable[CodeType]) -> Iterator[dis.Instruction]:
-    for code in codes:
-        yield from dis.get_instructions(code)
-        yield from _instructions(it for it in code.co_consts if isinstance(it, CodeType))

@@ -8,9 +8,10 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from actorrt.actors.serialization import pickling
+from actorrt.actors.serialization.definitions import Call
 from actorrt.actors.state import aliases, module_usage, receiving, sources, values
 from actorrt.actors.state.history import Step, history
-from actorrt.actors.state.receiving import Arrival, CallAfterArrival, ProgramState
+from actorrt.actors.state.receiving import Arrival, ProgramState
 from actorrt.actors.state.replay import PackedStep
 from actorrt.actors.state.settings import patches, seeds, warning_filters
 from actorrt.actors.state.snapshots import Change
@@ -55,9 +56,7 @@ class Packer:
             if any(map(history.needs_check, self.used)) or (
                 not history.checked.issuperset(history.early_modules) and self._may_import_by_name()
             ):
-                from actorrt.actors.state import (
-                    early_imports,
-                )  # It reads syntax trees, and few programs need it.
+                from actorrt.actors.state import early_imports  # Few programs need it.
 
                 early_imports.find_changes(self.used, self._may_import_by_name())
             steps = history.steps_until_now(receiving.replay.settings_made() if receiving.replay else None)
@@ -149,5 +148,5 @@ def pack_actor(
     state = packer.capture()
     if state or pinned:
         imports.insert(0, receiving.__name__)
-        pickled = pickle.dumps(CallAfterArrival(Arrival.of(state, pinned), pickled), 5)
+        pickled = pickle.dumps(Call(receiving.load_call, Arrival.of(state, pinned), pickled), 5)
     return pickled, imports

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from actorrt.node.env import assignments
 from actorrt.node.import_hooks import Statement, watch_statements
-from actorrt.node.imports import is_library, package_of
+from actorrt.node.imports import absolute_name, is_library, package_of
 
 if TYPE_CHECKING:
     from actorrt.node.template.side_effects import PackageChange, SideEffects
@@ -82,8 +82,7 @@ class Preloaded:
     def named_by(self, statement: Statement) -> list[str]:
         """The preloaded modules that an import names, or else their nearest preloaded parent."""
         name, fromlist, level, package = statement
-        if level:
-            name = ".".join(filter(None, [str(package).rsplit(".", level - 1)[0], name]))
+        name = absolute_name(name, level, str(package))
         children = [child for item in fromlist or () if (child := f"{name}.{item}") in self.statements]
         while name and name not in self.statements:
             name = name.rpartition(".")[0]

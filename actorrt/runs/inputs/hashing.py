@@ -10,7 +10,6 @@ import pickle
 import sys
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,7 +18,7 @@ import cloudpickle
 
 from actorrt.actors.client.handle import ActorHandle
 from actorrt.actors.client.objects import ObjectRef
-from actorrt.actors.serialization import by_name, digests, reducers
+from actorrt.actors.serialization import by_name, definitions, digests, reducers
 from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.sources import get_now
 from actorrt.runs.inputs import bytecode
@@ -37,7 +36,6 @@ _DERIVED = frozenset(
         *("_abc_impl", "_value2member_map_", "_hashable_values_", "__signature__", "__class_vars__"),
     }
 )
-_globals_in: Callable[[CodeType], Iterable[str]] = cloudpickle.cloudpickle._extract_code_globals
 
 
 class Hasher:
@@ -141,7 +139,7 @@ class Hasher:
         if by_name.importable_module_of(namespace):
             self.modules.add(namespace["__name__"])
         else:
-            for variable in sorted(set(_globals_in(code)) & namespace.keys()):
+            for variable in sorted(set(definitions.globals_in(code)) & namespace.keys()):
                 self._add_global(namespace.get("__name__"), variable, namespace[variable])
         # The constructor that `dataclass` writes holds the defaults, which the class holds by name too.
         is_generated = code.co_filename == "<string>" and name.endswith(".__init__")

@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from actorrt.actors.state.module_usage import statements_of
+from actorrt.node.imports import absolute_name
+
 _READS = r"argv|parse_|environ|getenv|^open$"
 _OUTSIDE = f"{_READS}|load|read"
 _IDENTIFIER = re.compile(r"\b(?:id|attr)='(\w+)'")
@@ -22,10 +25,7 @@ class Module(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def parse(source: bytes | str) -> list[ast.stmt]:
     """Without docstrings. Nothing, if it is not Python."""
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return []
+    tree = ast.Module(statements_of(source), [])
     for node in _statements_in([tree]):
         if (
             isinstance(node, (ast.Module, ast.ClassDef, *FUNCTIONS))
@@ -83,8 +83,7 @@ def imports_in(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else ""
-            yield (origin := ".".join(filter(None, [above, node.module])))
+            yield (origin := absolute_name(node.module or "", node.level, package))
             yield from (f"{origin}.{alias.name}" for alias in node.names)
 
 
