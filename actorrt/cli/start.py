@@ -19,8 +19,9 @@ from actorrt.cli.flags import Seconds, parse_resources
 from actorrt.cli.status import describe_resources
 from actorrt.cluster import admin, registry
 from actorrt.cluster.discovery import resolve_address
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
 from actorrt.errors import ActorrtError
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.labels import parse_labels, read_labels_file
 from actorrt.resources.offer import make_offer
 from actorrt.wire import sockets

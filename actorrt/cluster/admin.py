@@ -5,8 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.errors import ActorrtError
+from actorrt.node.setup import NodeSetup
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
 from actorrt.wire.codec import Message

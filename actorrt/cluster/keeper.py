@@ -14,43 +14,30 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from typing import TypedDict
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 import uvloop
 
 from actorrt._util import descriptors, linux
 from actorrt.cluster import registry, scratch_folder
+from actorrt.cluster.keeper_process import HeadSetup, KeeperConfig
 from actorrt.errors import ActorrtError
 from actorrt.head.server import HeadServer
-from actorrt.node.daemon import Daemon, DaemonConfig
+from actorrt.node.daemon import Daemon
 from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
+from actorrt.node.setup import NodeSetup
 from actorrt.node.signals import STILL_DRAINING, STOP_NOW
 from actorrt.storage import log_files
 from actorrt.wire.auth import tls
-from actorrt.wire.frames import unpack
+from actorrt.wire.schemas import new_id
 
 STOP_S_MAX = 5.0
 HEAD_CRASHES_MAX, HEAD_CRASH_WINDOW_S = 5, 2.0
 _LOG_CHECK_S = 1.0
 _REJOIN = 75  # The exit code of a daemon that wants a new id.
 
-
-class HeadConfig(TypedDict):
-    fds: list[int]
-    folder: str | None  # None: a scratch folder, which goes with the cluster.
-    node_timeout_s: float
-    restarts: bool
-
-
-class KeeperConfig(TypedDict):
-    token: bytes
-    tls_files: list[str] | None
-    tied_to: int | None  # The pid of its parent, if it ends with that one.
-    head: HeadConfig | None
-    daemon: DaemonConfig | None
-    daemon_fds: list[int]
-    log_path: str | None  # Of its stderr, which the head and the daemon share.
+_Serve = Callable[[], Coroutine[Any, Any, int]]  # It gives the exit code.
 
 
 class Keeper:
@@ -77,22 +64,22 @@ class Keeper:
             signal.signal(number, self._ask_to_stop)
         signal.signal(STILL_DRAINING, self._renew_deadline)
         self._poller.register(self._wake_fds[0], select.POLLIN)
-        parent_fd = linux.open_process(config["tied_to"]) if config["tied_to"] else None
+        parent_fd = linux.open_process(config.tied_to) if config.tied_to else None
         entry = None
         try:
-            if config["daemon"]:
-                self._start_daemon(config["daemon"])
-            if config["head"]:
-                self._start_head(config["head"])
+            if config.node:
+                self._start_daemon(config.node)
+            if config.head:
+                self._start_head(config.head)
             entry = self._register()
             if parent_fd is not None:
                 self._poller.register(parent_fd, select.POLLIN)
-            patience_s = _LOG_CHECK_S if config["log_path"] else None
-            while not self._stop_asked and config["tied_to"] in (None, os.getppid()):
-                self._wait(0.2 if parent_fd is None and config["tied_to"] else patience_s)
-                if config["log_path"]:
+            patience_s = _LOG_CHECK_S if config.log_path else None
+            while not self._stop_asked and config.tied_to in (None, os.getppid()):
+                self._wait(0.2 if parent_fd is None and config.tied_to else patience_s)
+                if config.log_path:
                     with contextlib.suppress(OSError):
-                        log_files.rotate_if_full(config["log_path"])
+                        log_files.rotate_if_full(config.log_path)
             if parent_fd is not None:
                 self._poller.unregister(parent_fd)
             self._stop()
@@ -115,16 +102,14 @@ class Keeper:
 
     def _register(self) -> registry.KeeperRecord | None:
         """Record this keeper, so that `actorrt stacks` and `logs` find a program's own cluster."""
-        if (daemon := self._config["daemon"]) and self._config["tied_to"]:
+        if (node := self._config.node) and self._config.tied_to:
             with contextlib.suppress(OSError):
                 registry.tidy(registry.TIED)
-                return registry.add(
-                    daemon["head_address"], daemon["is_head"], os.getpid(), None, registry.TIED
-                )
+                return registry.add(node.head_address, node.is_head, os.getpid(), None, registry.TIED)
         return None
 
     def _ask_to_stop(self, number: int, _: object) -> None:
-        if number == signal.SIGTERM and self._config["tied_to"] and not self._config["daemon"]:
+        if number == signal.SIGTERM and self._config.tied_to and not self._config.node:
             return  # Other nodes drain through this head, and its owner stops it when they have.
         self._stop_asked, self._may_drain = True, number == signal.SIGTERM
 
@@ -143,14 +128,13 @@ class Keeper:
                     os.write(self._reports_fd, f"The {role} {describe_exit(wait_status)[0]}.\0".encode())
 
     def _replace(self, pid: int, code: int) -> bool:
-        head, daemon = self._config["head"], self._config["daemon"]
-        if pid == self._daemon_pid and daemon and code == _REJOIN:
-            daemon["node_id"] = os.urandom(8).hex()
-            self._start_daemon(daemon)
+        head, node = self._config.head, self._config.node
+        if pid == self._daemon_pid and node and code == _REJOIN:
+            self._start_daemon(node._replace(id=new_id()))
             return True
-        if pid == self._daemon_pid and head and head["folder"]:  # Other nodes still need the head.
+        if pid == self._daemon_pid and head and head.folder:  # Other nodes still need the head.
             return True
-        if pid == self._head_pid and head and head["restarts"] and code != 0:
+        if pid == self._head_pid and head and head.restarts and code != 0:
             now_s = time.monotonic()
             self._head_crashes_s = [
                 at_s for at_s in self._head_crashes_s if now_s - at_s < HEAD_CRASH_WINDOW_S
@@ -167,13 +151,13 @@ class Keeper:
         self._renew_deadline()
         for pid in (self._daemon_pid, self._head_pid):
             while pid in self._reaper.living and (left_s := self._deadline_s - time.monotonic()) > 0:
-                is_orphan = self._config["tied_to"] not in (None, os.getppid())
+                is_orphan = self._config.tied_to not in (None, os.getppid())
                 drains = pid == self._daemon_pid and self._may_drain and not is_orphan
                 send_signal(pid, signal.SIGTERM if drains else STOP_NOW)
                 send_signal(pid, signal.SIGCONT)
                 self._wait(left_s)
 
-    def _start_daemon(self, config: DaemonConfig) -> None:
+    def _start_daemon(self, node: NodeSetup) -> None:
         logs = None
         with contextlib.suppress(OSError):  # Its actors then have no logs.
             self._scratch = self._scratch or scratch_folder.make()
@@ -182,31 +166,29 @@ class Keeper:
             os.mkdir(folder)
             logs = folder
 
-        async def serve(socks: list[socket.socket]) -> int:
-            return _REJOIN if await Daemon(config, self._config["token"], logs).serve(socks) else 0
+        async def serve() -> int:
+            return _REJOIN if await Daemon(node, self._config.token, logs).serve() else 0
 
-        self._daemon_pid = self._fork(
-            "node", self._config["daemon_fds"], lambda socks: uvloop.run(serve(socks))
-        )
+        self._daemon_pid = self._fork("node", node.listener, serve)
 
-    def _start_head(self, config: HeadConfig) -> None:
-        if config["folder"] is None and self._scratch is None:
+    def _start_head(self, head: HeadSetup) -> None:
+        if head.folder is None and self._scratch is None:
             self._scratch = scratch_folder.make()
         keeper_pid = os.getpid()
 
-        async def serve(socks: list[socket.socket]) -> int:
+        async def serve() -> int:
             descriptors.raise_limit()
-            server = HeadServer(config["folder"] or self._scratch or "", config["node_timeout_s"])
+            server = HeadServer(head.folder or self._scratch or "", head.node_timeout_s)
             # An engine signals every process at once, and the head must outlast its node's drain.
             asyncio.get_running_loop().add_signal_handler(
                 signal.SIGTERM, signal_parent, keeper_pid, signal.SIGTERM
             )
-            await server.serve(socks, self._config["token"], STOP_NOW)
+            await server.serve([head.listener], self._config.token, STOP_NOW)
             return 0
 
-        self._head_pid = self._fork("head", config["fds"], lambda socks: uvloop.run(serve(socks)))
+        self._head_pid = self._fork("head", head.listener, serve)
 
-    def _fork(self, role: str, own_fds: list[int], serve: Callable[[list[socket.socket]], int]) -> int:
+    def _fork(self, role: str, own: socket.socket | None, serve: _Serve) -> int:
         keeper_pid = os.getpid()
         if pid := os.fork():
             self._reaper.living.add(pid)
@@ -218,14 +200,15 @@ class Keeper:
                 signal.signal(number, signal.SIG_DFL)
             linux.signal_on_parent_death(STOP_NOW, keeper_pid)
             linux.set_process_name(f"actorrt-{role}")
-            head = self._config["head"]
-            inherited = {*self._wake_fds, *self._config["daemon_fds"], *(head["fds"] if head else ())}
-            for fd in inherited.difference(own_fds):
+            for fd in self._wake_fds:
                 os.close(fd)
-            for fd in own_fds:
-                os.set_inheritable(fd, False)
-                os.set_blocking(fd, False)
-            code = serve([socket.socket(fileno=fd) for fd in own_fds])
+            for listener in self._config.listeners:
+                if listener is own:
+                    listener.set_inheritable(False)
+                    listener.setblocking(False)
+                else:
+                    listener.close()
+            code = uvloop.run(serve())
         except ActorrtError as error:
             self._report(f"The {role} has stopped. {error}")
         except BaseException:
@@ -250,6 +233,6 @@ def main() -> None:
         os.dup2(nothing.fileno(), 0)
         os.dup2(nothing.fileno(), 1)
     gc.freeze()
-    config: KeeperConfig = unpack(data)
-    tls.files = config["tls_files"]
+    config = KeeperConfig.unpack(data)
+    tls.files = config.tls_files
     os._exit(Keeper(config, reports_fd).run())

@@ -1,7 +1,5 @@
 """Starts a keeper, and through it a head, a daemon or both."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
@@ -10,23 +8,18 @@ import socket
 import subprocess
 import sys
 import weakref
-from typing import IO, TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
 
 from actorrt._util import linux
 from actorrt._util.aio import settle
 from actorrt.node.env import interpreter
+from actorrt.node.setup import NodeSetup
 from actorrt.node.signals import STOP_NOW
-from actorrt.resources.offer import Offer
-from actorrt.wire import sockets
+from actorrt.wire import frames, sockets
 from actorrt.wire.auth import tls
-from actorrt.wire.frames import pack
-from actorrt.wire.schemas import HEAD_PATIENCE_S, NODE_TIMEOUT_S, Origin, new_id
+from actorrt.wire.schemas import NODE_TIMEOUT_S, new_id
 
-if TYPE_CHECKING:
-    from actorrt.cluster.keeper import HeadConfig, KeeperConfig
-    from actorrt.node.daemon import DaemonConfig
-
-_WORKER_ENTRY = "actorrt.actors.worker.entry:main"
 _EXIT_POLL_S = 0.02
 _REPORT_BYTES_MAX = 1 << 16
 
@@ -38,16 +31,34 @@ class HeadSetup(NamedTuple):
     restarts: bool = True
 
 
-class NodeSetup(NamedTuple):
-    offer: Offer
-    host: str | None  # Where other nodes reach it. With None it takes no connections from other hosts.
-    head_address: str
-    is_head: bool = False
-    origin: Origin | None = None
-    listener: socket.socket | None = None  # By default, a free port of `host`.
-    id: str | None = None  # By default, a new one.
-    head_patience_s: float = HEAD_PATIENCE_S
-    first_session: tuple[str, bytes] | None = None  # An id and a profile whose template starts at once.
+class KeeperConfig(NamedTuple):
+    token: bytes
+    tls_files: list[str] | None
+    tied_to: int | None  # The pid of its parent, if it ends with that one.
+    head: HeadSetup | None
+    node: NodeSetup | None
+    log_path: str | None  # Of its stderr, which the head and the daemon share.
+
+    @property
+    def listeners(self) -> list[socket.socket]:
+        return [setup.listener for setup in (self.head, self.node) if setup and setup.listener]
+
+    def pack(self) -> bytes:
+        """A listener travels as its descriptor, which the keeper inherits."""
+        head, node = (_with_listener(it, socket.socket.fileno) for it in (self.head, self.node))
+        return frames.pack(self._replace(head=head, node=node))
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "KeeperConfig":
+        token, tls_files, tied_to, head, node, log_path = frames.unpack(data)
+        setups = head and HeadSetup(*head), node and NodeSetup(*node)
+        head, node = (_with_listener(it, lambda fd: socket.socket(fileno=fd)) for it in setups)
+        return cls(token, tls_files, tied_to, head, node, log_path)
+
+
+def _with_listener(setup: Any, convert: Callable[[Any], object]) -> Any:
+    is_listening = setup and setup.listener is not None
+    return setup._replace(listener=convert(setup.listener)) if is_listening else setup
 
 
 class KeeperProcess:
@@ -67,17 +78,10 @@ class KeeperProcess:
     ) -> None:
         if node and node.host and not node.listener:
             node = node._replace(listener=sockets.listen(sockets.join_address(node.host, 0)))
-        self.node_id = (node.id or new_id()) if node else ""
-        config: KeeperConfig = {
-            "token": token,
-            "tls_files": tls.files,
-            "tied_to": os.getpid() if tied else None,
-            "head": _head_config(head) if head else None,
-            "daemon": _daemon_config(node, self.node_id) if node else None,
-            "daemon_fds": [node.listener.fileno()] if node and node.listener else [],
-            "log_path": log.name if log else None,
-        }
-        listeners = [setup.listener for setup in (head, node) if setup and setup.listener]
+        node = node and node._replace(id=node.id or new_id())
+        self.node_id = node.id if node else ""
+        tied_to = os.getpid() if tied else None
+        config = KeeperConfig(token, tls.files, tied_to, head, node, log.name if log else None)
         # This memory is the keeper's stderr while it imports. Its lasting stderr arrives as its stdout.
         self._reports_fd = linux.create_shared_memory(0, "crash-reports")
         weakref.finalize(self, os.close, self._reports_fd).atexit = False
@@ -86,15 +90,15 @@ class KeeperProcess:
             stdin=subprocess.PIPE,
             stdout=log or sys.__stderr__ or subprocess.DEVNULL,
             stderr=self._reports_fd,
-            pass_fds=[listener.fileno() for listener in listeners],
+            pass_fds=[listener.fileno() for listener in config.listeners],
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
         )
         self.pid = self._process.pid
-        for listener in listeners:
-            listener.close()
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(pack(config))
+            stdin.write(config.pack())
+        for listener in config.listeners:
+            listener.close()
 
     def let_go(self) -> None:
         """Leave the keeper running, without a warning when this object is freed."""
@@ -135,27 +139,3 @@ class KeeperProcess:
                 os.close(fd)
         while self.exit_code is None:
             await asyncio.sleep(_EXIT_POLL_S)
-
-
-def _head_config(head: HeadSetup) -> HeadConfig:
-    return {
-        "fds": [head.listener.fileno()],
-        "folder": head.folder,
-        "node_timeout_s": head.node_timeout_s,
-        "restarts": head.restarts,
-    }
-
-
-def _daemon_config(node: NodeSetup, node_id: str) -> DaemonConfig:
-    port = node.listener.getsockname()[1] if node.listener else 0
-    return {
-        "node_id": node_id,
-        "is_head": node.is_head,
-        "offer": node.offer,
-        "address": sockets.join_address(node.host, port) if node.host else None,
-        "head_address": node.head_address,
-        "head_patience_s": node.head_patience_s,
-        "entry": _WORKER_ENTRY,
-        "origin": node.origin,
-        "first_session": node.first_session,
-    }

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, UnitState, origin_of
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import Offer, make_offer
 from actorrt.resources.quantities import UNIT
 from actorrt.wire import sockets

@@ -15,7 +15,7 @@ from actorrt.actors.client.spawning import options
 from actorrt.actors.client.tasks import start_task
 from actorrt.actors.serialization import assignment_search
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
 from actorrt.elastic.controller import ElasticDetails
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.program import Program
@@ -29,6 +29,7 @@ from actorrt.launch.ranks import script
 from actorrt.launch.ranks.local_workers import LocalWorkers
 from actorrt.launch.rendezvous import Head, listen_on
 from actorrt.launch.settings import LaunchSettings
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.labels import AGENT_LABEL, NODE_ID_LABEL
 from actorrt.resources.offer import Offer
 from actorrt.resources.quantities import UNIT

@@ -65,8 +65,7 @@ class Channels:
 
 
 class ChildProcesses:
-    def __init__(self, entry: str) -> None:
-        self._entry = entry
+    def __init__(self) -> None:
         self._descriptor_limit = descriptors.raise_limit()
         self.oom_kills = OomKills()
         self._reaper = Reaper()
@@ -89,7 +88,6 @@ class ChildProcesses:
         channels.send(
             protocol.Configure(
                 is_template,
-                self._entry,
                 profile.get("argv", [profile["program"]]),
                 profile["cwd"],
                 profile["path"],

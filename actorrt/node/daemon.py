@@ -9,8 +9,7 @@ import signal
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any
 
 from actorrt._util import linux
 from actorrt._util.aio import OwnedTasks, settle
@@ -21,12 +20,11 @@ from actorrt.node.head_client import DaemonHeadClient
 from actorrt.node.logs.actor_logs import ActorLogs
 from actorrt.node.object_store import ObjectStore
 from actorrt.node.reaper import signal_parent
+from actorrt.node.setup import NodeSetup
 from actorrt.node.template.template_pool import TemplatePool
 from actorrt.node.usage_sampler import UsageSampler
-from actorrt.node.worker_process import WorkerCallbacks, WorkerProcess
-from actorrt.node.worker_queries import WorkerQueries
+from actorrt.node.worker_process import WorkerProcess
 from actorrt.resources.labels import NODE_ID_LABEL
-from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
 from actorrt.wire.auth import tls
@@ -35,7 +33,7 @@ from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
 from actorrt.wire.listener import Listener
-from actorrt.wire.schemas import Death, NodeSpec, Origin, node_service, worker_id
+from actorrt.wire.schemas import Death, NodeSpec, node_service, worker_id
 
 logger = logging.getLogger("actorrt")
 
@@ -45,81 +43,69 @@ STOP_GRACE_S = 1.0
 LOST_NODES_MAX = 32
 
 
-class DaemonConfig(TypedDict):
-    node_id: str
-    is_head: bool
-    offer: Offer
-    address: str | None
-    head_address: str
-    head_patience_s: float
-    entry: str
-    origin: Origin | None
-    first_session: tuple[str, bytes] | None  # An id and a profile whose template starts at once.
-
-
 class Daemon:
-    def __init__(self, config: DaemonConfig, token: bytes, log_folder: str | None) -> None:
+    def __init__(self, config: NodeSetup, token: bytes, log_folder: str | None) -> None:
         self._config = config
         self._logs = ActorLogs(log_folder)
         self._token = token
-        offer, node_id = config["offer"], config["node_id"]
+        offer, node_id = config.offer, config.id
+        port = config.listener.getsockname()[1] if config.listener else 0
+        address = sockets.join_address(config.host, port) if config.host else None
         self._spec: NodeSpec = {
             "resources": offer["resources"],
             "devices": offer["devices"],
             "sources": offer["sources"],
             "id": node_id,
-            "is_head": config["is_head"],
+            "is_head": config.is_head,
             "hostname": socket.gethostname(),
             "pid": os.getpid(),
             "scope": linux.local_socket_scope(),
             "local_address": sockets.new_local_address("node"),
-            "address": config["address"],
+            "address": address,
             "labels": {**offer["labels"], NODE_ID_LABEL: node_id},
-            "origin": config["origin"],
+            "origin": config.origin,
         }
         self._ended: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         self._head = DaemonHeadClient(
-            config["head_address"],
+            config.head_address,
             token,
-            config["head_patience_s"],
+            config.head_patience_s,
             self._make_join,
             self._on_order,
             self._end,
         )
-        self._children = ChildProcesses(config["entry"])
+        self._children = ChildProcesses()
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._store = ObjectStore(
             node_id,
-            config["address"],
+            address,
             token,
             self._lost_nodes,
             lambda owner: self._head.report(m.HoldsObjects(owner)),
         )
-        self._callbacks = WorkerCallbacks(self._head.report, self._on_gone, self._head.forward)
         self._workers: dict[str, WorkerProcess] = {}
         self._no_workers = asyncio.Event()
         self._pools: dict[str, TemplatePool] = {}
         self._env_preparer = RuntimeEnvPreparer(
-            self._head, self._spec["scope"], is_private=bool(config["first_session"])
+            self._head, self._spec["scope"], is_private=bool(config.first_session)
         )
         self._foreign_gpu_use = worker_devices.ForeignGpuUseMonitor(offer["nvml_indexes"], self._held_gpus)
         self._usage = UsageSampler(offer["devices"].get("GPU", []), offer["nvml_indexes"])
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
         self._draining = self._terminating = False
-        self._queries = WorkerQueries(node_id, self._workers, self._logs)
         self._readings = OwnedTasks()
 
-    async def serve(self, socks: Sequence[socket.socket]) -> bool:
+    async def serve(self) -> bool:
         """Run until a stop, a drain or the loss of the head. Returns whether to come back under a new id."""
         loop, keeper_pid = asyncio.get_running_loop(), os.getppid()
         loop.add_signal_handler(signal.SIGTERM, self._on_sigterm)
         loop.add_signal_handler(signals.STOP_NOW, self._end, None)
-        if first_session := self._config["first_session"]:
+        if first_session := self._config.first_session:
             self._prewarm(m.Prewarm(*first_session, "", []))
         service = node_service(self._spec["id"])
-        socks = [sockets.listen(self._spec["local_address"]), *socks]
-        listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks]
+        socks = [sockets.listen(self._spec["local_address"]), self._config.listener]
+        listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks if sock]
         await self._foreign_gpu_use.start()
         self._head.connect()
         beating = asyncio.create_task(self._beat_forever())
@@ -200,7 +186,7 @@ class Daemon:
     def _pool_for(self, session_id: str) -> TemplatePool:
         if session_id not in self._pools:
             on_output = functools.partial(self._on_template_output, session_id)
-            self._pools[session_id] = TemplatePool(self._children, on_output, self._config["offer"])
+            self._pools[session_id] = TemplatePool(self._children, on_output, self._config.offer)
         return self._pools[session_id]
 
     def _on_template_output(self, session_id: str, stream: int, text: bytes) -> None:
@@ -213,7 +199,7 @@ class Daemon:
                     self._prewarm(question)
                     connection.write(pack(encode(m.Answer(request_id))))
                 elif isinstance(question, m.ListWorkers | m.ReadStacks | m.ReadLog):
-                    self._readings.start(self._queries.answer(connection, request_id, question))
+                    self._readings.start(self._answer(connection, request_id, question))
                 else:
                     self._store.on_question(connection, request_id, question, *attached)
 
@@ -222,7 +208,7 @@ class Daemon:
 
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
-            worker_env = worker_devices.gpu_variables((), self._config["offer"])
+            worker_env = worker_devices.gpu_variables((), self._config.offer)
             template = self._pool_for(asked.session_id).choose(
                 asked.profile, asked.kind, worker_env, asked.preload
             )
@@ -246,16 +232,16 @@ class Daemon:
                 self._stop_grace_s = 0 if force else STOP_GRACE_S
                 self._drain(wait_s)
             case m.SignalWorker(actor_id, number):
-                for running in self._queries.workers_of(actor_id):
+                for running in self._workers_of(actor_id):
                     running.send_signal(number)
             case m.ReadStacks(actor_id, with_children):
                 self._readings.start(self._report_stacks(actor_id, with_children))
             case m.ReadActivity(actor_id):
-                workers = self._queries.workers_of(actor_id)
+                workers = self._workers_of(actor_id)
                 activity = workers[-1].activity() if workers else None
                 self._head.report(m.Reading("activity", actor_id, activity))
             case m.CheckWaits(actor_id):
-                for running in self._queries.workers_of(actor_id):
+                for running in self._workers_of(actor_id):
                     running.check_waits()
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
@@ -269,8 +255,30 @@ class Daemon:
                 if pool := self._pools.get(departed_id):
                     pool.tidy(session_ended=True)
 
+    def _workers_of(self, actor_id: str) -> list[WorkerProcess]:
+        return [worker for worker in self._workers.values() if worker.setup.actor_id == actor_id]
+
+    async def _read_stacks(self, actor_id: str, *, with_children: bool) -> str:
+        workers = self._workers_of(actor_id)
+        return await workers[-1].read_stacks(with_children=with_children) if workers else "It has ended."
+
+    async def _answer(self, connection: Connection, request_id: int, question: Message) -> None:
+        value: Any = None
+        error = None
+        try:
+            match question:
+                case m.ListWorkers():
+                    value = [*self._logs.ended.values(), *(it.describe() for it in self._workers.values())]
+                case m.ReadStacks(actor_id):
+                    value = await self._read_stacks(actor_id, with_children=True)
+                case m.ReadLog():
+                    value = list(self._logs.read(*question))
+        except (OSError, ValueError) as cause:
+            error = ("ActorrtError", f"Node {self._config.id} cannot read that: {cause}")
+        connection.write(pack(encode(m.Answer(request_id, value, error))))
+
     async def _report_stacks(self, actor_id: str, with_children: bool) -> None:
-        text = await self._queries.read_stacks(actor_id, with_children=with_children)
+        text = await self._read_stacks(actor_id, with_children=with_children)
         self._head.report(m.Reading("stacks", actor_id, text))
 
     def _on_node_gone(self, node_id: str) -> None:
@@ -285,21 +293,22 @@ class Daemon:
         setup = protocol.WorkerSetup(
             *order,
             token=self._token,
-            head_address=config["head_address"],
-            head_patience_s=config["head_patience_s"],
+            head_address=config.head_address,
+            head_patience_s=config.head_patience_s,
             node_id=spec["id"],
             node_local_address=spec["local_address"],
             node_address=spec["address"],
             node_labels=spec["labels"],
             tls_files=tls.files,
             lost_nodes=list(self._lost_nodes),
-            has_real_gpus=any(gpu in config["offer"]["real_gpus"] for gpu in order.devices.get("GPU", ())),
+            has_real_gpus=any(gpu in config.offer["real_gpus"] for gpu in order.devices.get("GPU", ())),
         )
-        worker_env = worker_devices.worker_variables(order.spec, order.devices, config["offer"])
+        worker_env = worker_devices.worker_variables(order.spec, order.devices, config.offer)
         is_plain = not (order.spec["log_path"] or "gang" in order.spec)
         own_log = self._logs.path_of(order.actor_id) if is_plain else None
         self._logs.on_started(order.actor_id)
-        worker = WorkerProcess(setup, worker_env, self._pool_for(order.spec["job"]), self._callbacks, own_log)
+        pool = self._pool_for(order.spec["job"])
+        worker = WorkerProcess(setup, worker_env, pool, self._head, self._on_gone, own_log)
         if self._workers.setdefault(worker.id, worker) is worker:
             worker.start(self._env_preparer)
 

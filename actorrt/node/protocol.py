@@ -16,7 +16,6 @@ class Configure(NamedTuple):
     """The first message to a fresh interpreter."""
 
     is_template: bool
-    entry: str
     argv: list[str]
     cwd: str
     path: list[str]

@@ -7,12 +7,12 @@ import shlex
 import signal
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from actorrt._util import linux
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.node.child_processes import Channels
 from actorrt.node.env.runtime_env import RuntimeEnvPreparer
+from actorrt.node.head_client import DaemonHeadClient
 from actorrt.node.logs import actor_logs
 from actorrt.node.logs.capture import STDERR, Capture
 from actorrt.node.logs.mirror import MirroredCapture
@@ -26,19 +26,14 @@ from actorrt.wire.schemas import Activity, Death, WorkerInfo, worker_id
 from actorrt.wire.shared_memory import explain_shortage
 
 
-class WorkerCallbacks(NamedTuple):
-    on_ready: Callable[[m.WorkerReady], None]
-    on_gone: Callable[[m.WorkerGone], None]
-    on_output: Callable[[m.Output], None]
-
-
 class WorkerProcess:
     def __init__(
         self,
         setup: protocol.WorkerSetup,
         worker_env: dict[str, str],
         templates: TemplatePool,
-        callbacks: WorkerCallbacks,
+        head: DaemonHeadClient,
+        on_gone: Callable[[m.WorkerGone], None],
         own_log: str | None,
     ) -> None:
         """`own_log` is where its output goes if it belongs to no run."""
@@ -47,7 +42,8 @@ class WorkerProcess:
         self.setup = setup
         self._worker_env = worker_env
         self._templates = templates
-        self._callbacks = callbacks
+        self._head = head
+        self._on_gone = on_gone
         self._channels: Channels | None = None
         self._template: TemplateProcess | None = None
         self._pid: int | None = None
@@ -84,7 +80,7 @@ class WorkerProcess:
         session_id = self.setup.spec["job"]
 
         def notify(text: str) -> None:
-            self._callbacks.on_output(
+            self._head.forward(
                 m.Output(session_id, "actorrt", STDERR, os.fsencode(f"Node {self.setup.node_id} {text}\n"))
             )
 
@@ -124,9 +120,6 @@ class WorkerProcess:
 
     def start_over(self, cold_reason: str | None) -> None:
         self._close_channels()
-        if self._kill_timer:
-            self._report_gone({"message": "was stopped before it started"})
-            return
         spec, profile = self.setup.spec, self._profile
         try:
             choice = cold_reason or self._templates.choose(
@@ -140,10 +133,8 @@ class WorkerProcess:
                 )
                 self.on_started(pid)
             else:
-                self._template, self._cold_reason = (
-                    choice,
-                    self._templates.left_out(self.kind, spec["preload"]).reason,
-                )
+                self._template = choice
+                self._cold_reason = self._templates.left_out(self.kind, spec["preload"]).reason
                 choice.fork(self, spec, self._worker_env, channels.child_fds)
         except OSError as error:
             self._fail_to_start(error)
@@ -279,13 +270,13 @@ class WorkerProcess:
 
     def _forward(self, stream: int, text: bytes) -> None:
         spec = self.setup.spec
-        self._callbacks.on_output(
+        self._head.forward(
             m.Output(spec["job"], f"{spec['interface']['label']} pid={self._pid}", stream, text)
         )
 
     def _report_ready(self, local_address: str, address: str | None) -> None:
         setup = self.setup
-        self._callbacks.on_ready(
+        self._head.report(
             m.WorkerReady(setup.actor_id, setup.incarnation, local_address, address, self._cold_reason)
         )
 
@@ -296,4 +287,4 @@ class WorkerProcess:
                 "message": "was stopped because its node is leaving the cluster",
                 "preempted": True,
             }
-        self._callbacks.on_gone(m.WorkerGone(self.setup.actor_id, self.setup.incarnation, death))
+        self._on_gone(m.WorkerGone(self.setup.actor_id, self.setup.incarnation, death))

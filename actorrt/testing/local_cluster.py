@@ -16,10 +16,11 @@ from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import shutdown
 from actorrt.cluster import admin
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
 from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import make_offer
 from actorrt.wire import sockets
 from actorrt.wire.auth import tls, tokens

@@ -10,7 +10,7 @@ LATE_END = """
     from actorrt.node.child_processes import ChildProcesses
 
     async def serve():
-        ChildProcesses("")
+        ChildProcesses()
 
     uvloop.run(serve())
     signal.raise_signal(signal.SIGCHLD)

@@ -15,8 +15,9 @@ from actorrt.actors import worker_state
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.session import Session
 from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
 from actorrt.errors import ActorrtError, AuthenticationError
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
 from actorrt.wire import sockets

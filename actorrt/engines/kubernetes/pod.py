@@ -11,11 +11,12 @@ from pathlib import Path
 import psutil
 
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines import run_host
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, EngineError, NodeGroup, origin_of
 from actorrt.engines.kubernetes import pod_protocol
 from actorrt.errors import ActorrtError, AuthenticationError
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import make_offer
 from actorrt.storage.packages import unpack_files
 from actorrt.version import __version__

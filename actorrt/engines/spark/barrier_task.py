@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from actorrt._util.home_folder import home_dir
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess, NodeSetup
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.base import EngineError
 from actorrt.engines.local_engine import with_gpus
 from actorrt.engines.spark.gpu_assignment import ExecutorGpus, assign_gpus, find_gpus
 from actorrt.engines.spark.shares import Piece, Share
 from actorrt.errors import Unschedulable
+from actorrt.node.setup import NodeSetup
 from actorrt.resources import nvml
 from actorrt.resources.labels import SPARK_EXECUTOR_LABEL, SPARK_SHARE_LABEL
 from actorrt.resources.offer import Offer, make_offer

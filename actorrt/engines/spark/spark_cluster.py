@@ -15,12 +15,12 @@ from typing import Any
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import init
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import NodeSetup
 from actorrt.engines.base import EngineError
 from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set
 from actorrt.engines.spark import spark_api
 from actorrt.engines.spark.barrier_task import ExecutorConfig, GpuShortage, run_node
 from actorrt.errors import Unschedulable
+from actorrt.node.setup import NodeSetup
 from actorrt.resources.labels import SPARK_DRIVER_LABEL, SPARK_EXECUTOR_LABEL
 from actorrt.resources.offer import make_offer
 from actorrt.runs.arguments import seconds, whole_number

@@ -15,6 +15,8 @@ from actorrt.node import imports, protocol
 from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import hash_seed
 
+_WORKER_ENTRY = "actorrt.actors.worker.entry"  # By name, since it belongs to a higher layer.
+
 
 def main() -> None:
     os.setsid()  # Some builds of Python cannot ask posix_spawn for this.
@@ -32,8 +34,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
 
-    module_name, _, function_name = config.entry.partition(":")
-    entry = importlib.import_module(module_name)
+    entry = importlib.import_module(_WORKER_ENTRY)
     entry.warm_up()
     from actorrt.node.template.fork_server import Template
 
@@ -46,8 +47,6 @@ def main() -> None:
     imports.recorder.install()
     gc.freeze()
     gc.enable()
-    if config.is_template:
-        control = Template(
-            control, entry.prepare, entry.read_settings
-        ).serve()  # Returns only in a forked worker.
-    getattr(entry, function_name)(control)
+    if config.is_template:  # `serve` returns only in a forked worker.
+        control = Template(control, entry.prepare, entry.read_settings).serve()
+    entry.main(control)

@@ -1,12 +1,16 @@
-"""Whether a template can still be forked after what it has imported."""
+"""Makes forking safe: finds the imports that rule it out, and undoes what forks would otherwise share."""
 
+import atexit
 import ctypes
 import os
 import sys
 import time
 import warnings
+import weakref
+from typing import Any
 
 from actorrt._util import linux
+from actorrt.node.template import randomness
 from actorrt.node.template.preloaded import preloaded
 from actorrt.resources.gpus import DRIVER_LIBRARY, MASK
 
@@ -57,3 +61,32 @@ def _cuda_is_initialised() -> bool:
     if driver is None:
         return False
     return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED)
+
+
+def reseed() -> None:
+    """Draw again what the template's imports drew from the system. `random` reseeds itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+    randomness.reseed()
+    for name in ("multiprocessing.process", "multiprocess.process"):
+        if process := sys.modules.get(name):
+            process.current_process().authkey = os.urandom(32)
+    if dummy := getattr(sys.modules.get("sympy.core.symbol"), "Dummy", None):
+        # This keeps apart the dummy symbols of different processes.
+        dummy._base_dummy_index = 10**6 + int.from_bytes(os.urandom(3)) % (8 * 10**6)
+
+
+def disarm_exit_handlers() -> None:
+    """Drop the exit handlers that the template's imports registered, since the template runs them."""
+    atexit._clear()
+    finalize: Any = weakref.finalize
+    if finalize._registry:
+        for entry in finalize._registry.values():
+            entry.atexit = False
+    finalize._registered_with_atexit = False
+    # These two were registered on import, but act on what this worker will create.
+    for module_name, handler in (("logging", "shutdown"), ("multiprocessing.util", "_exit_function")):
+        if module := sys.modules.get(module_name):
+            atexit.register(getattr(module, handler))

@@ -24,7 +24,7 @@ from actorrt.node import imports, protocol
 from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import assignments
 from actorrt.node.reaper import Reaper, kill_descendants
-from actorrt.node.template import after_fork, fork_safety, randomness
+from actorrt.node.template import fork_safety, randomness
 from actorrt.node.template.freshness import Freshness
 from actorrt.node.template.import_guard import guard
 from actorrt.node.template.preloaded import preloaded
@@ -278,9 +278,8 @@ class Template:
         linux.signal_on_parent_death(signal.SIGKILL, self._pid)
         linux.become_subreaper()
         os.setsid()
-        after_fork.reseed()
-        after_fork.renew_private_entropy()
-        after_fork.disarm_exit_handlers()
+        fork_safety.reseed()
+        fork_safety.disarm_exit_handlers()
         self._prepare(self._last_was_task)
         worker_env, (stdout, stderr, control), _, _ = socket.recv_fds(line, _WORKER_ENV_BYTES_MAX, 3)
         for fd, target in ((stdout, 1), (stderr, 2)):

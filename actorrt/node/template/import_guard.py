@@ -5,6 +5,7 @@ Most such assignments are foreseen, and the template then leaves the module out.
 
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -125,10 +126,10 @@ class ImportGuard:
         return True
 
 
-def _find_writer(frame: FrameType | None) -> tuple[str | None, bool]:
+def _find_writer(innermost: FrameType) -> tuple[str | None, bool]:
     """The library that sets a variable, or None for the user's code, and whether it is being imported."""
     library = None
-    while frame:
+    for frame, _ in traceback.walk_stack(innermost):
         package, file = package_of(str(frame.f_globals.get("__name__"))), frame.f_code.co_filename
         if package == "actorrt":
             return library or package, False
@@ -138,7 +139,6 @@ def _find_writer(frame: FrameType | None) -> tuple[str | None, bool]:
             library = library or package
         if frame.f_code.co_name == "<module>":
             return library or package, True
-        frame = frame.f_back
     return library, False
 
 

@@ -183,7 +183,7 @@ async def test_a_plain_method_may_block_on_other_actors(cls):
 
 async def test_blocking_on_oneself_is_an_error_not_a_hang():
     actor = await actorrt.spawn(Plain)
-    with pytest.raises(RuntimeError, match="cannot block on its own method add: .* Call it on self"):
+    with pytest.raises(RuntimeError, match=r"cannot block on its own method add: .* Call it on self"):
         await actor.run(lambda: actorrt.block(actor.add()))
 
 
