@@ -15,10 +15,7 @@ import uvloop
 
 from actorrt._util import linux
 from actorrt.actors import cuda, loops, worker_state
-from actorrt.actors.client import (
-    runtime_env,
-    session,
-)
+from actorrt.actors.client import runtime_env, session
 from actorrt.actors.serialization import definitions, failures, pickling
 from actorrt.actors.state import import_watch
 from actorrt.actors.worker import exiting, multiprocessing_children, warm_start
@@ -40,6 +37,7 @@ _FALL_ASLEEP_S = 0.1
 
 def warm_up() -> None:
     """Pay once, before any fork, for what libraries set up on first use."""
+    importlib.import_module("actorrt.actors.client.handle")  # A worker may get one with no file left to open.
     ServerHandshake(b"", "")
     uvloop.new_event_loop().close()
     faulthandler.enable()
