@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from actorrt.runs.formatting.text import write_line
+
 if TYPE_CHECKING:
     from actorrt.tune import Results
     from actorrt.tune.files.sweep_file import SweepFile
@@ -104,7 +106,7 @@ def _conclude(sweep: "SweepFile", results: "Results") -> None:
     if "mode" in sweep.settings:
         words, env = _fill_for_rerun(sweep, results)
         variables = [f"{name}={shlex.quote(value)}" for name, value in {**sweep.env, **env}.items()]
-        click.echo(f"Best command: {' '.join([*variables, shlex.join(words)])}")
+        write_line(sys.stdout, f"Best command: {' '.join([*variables, shlex.join(words)])}")
 
 
 def _fill_for_rerun(sweep: "SweepFile", results: "Results") -> tuple[list[str], dict[str, str]]:

@@ -7,7 +7,7 @@ import sys
 import click
 
 from actorrt.cli.flags import storage_option
-from actorrt.runs.formatting.text import printable
+from actorrt.runs.formatting.text import printable, write_line
 
 # 2 is for bad usage. Only Ctrl-C leaves a run that is still running.
 _EXIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4, "running": 130}
@@ -35,5 +35,7 @@ def wait(run: str, storage: str | None, quiet: bool) -> None:
     with Progress(reader.summary, visible=not quiet) as progress, contextlib.suppress(KeyboardInterrupt):
         asyncio.run(control.follow(reader, progress))
     found = reader.overview()
-    click.echo(printable(f"{found['name']}: {found['state']}. {found['reason'] or 'It goes on.'}"))
+    write_line(
+        sys.stdout, printable(f"{found['name']}: {found['state']}. {found['reason'] or 'It goes on.'}")
+    )
     sys.exit(_EXIT_CODES[found["state"]])

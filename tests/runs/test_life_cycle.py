@@ -252,6 +252,22 @@ def test_a_run_goes_on_when_the_reader_of_its_output_has_left(tmp_path, call):
     assert run["reports"] == 600 if "tune" in call else run["iterations"] == 200
 
 
+def test_commands_exit_with_their_runs_outcome_when_nobody_reads_their_output(tmp_path):
+    sweep = {
+        "command": "echo loss=1",
+        "space": {"x": 1},
+        "pattern": "loss=(.)",
+        "metric": "loss",
+        "mode": "min",
+    }
+    (tmp_path / "sweep.json").write_text(json.dumps(sweep))
+    for words in (["tune", tmp_path / "sweep.json", "--name", "r"], ["wait", "r"]):
+        piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen([sys.executable, "-m", "actorrt", *words], **piped) as process:
+            process.stdout.close()
+        assert process.returncode == 0, words
+
+
 async def test_a_sweep_and_a_training_run_call_callbacks_alike_through_restarts(cluster):
     class Recorder(list):
         def on_trial_start(self, trial):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from actorrt.errors import RemoteError
 from actorrt.runs.configs import to_plain
@@ -26,14 +26,18 @@ def printable_lines(text: str) -> str:
 
 
 def tell(text: str) -> None:
-    """Write a line to stderr. If that is closed, or a pipe whose reader has left, the run goes on."""
+    write_line(sys.stderr, printable_lines(text))
+
+
+def write_line(stream: TextIO, text: str) -> None:
+    """If the stream is closed, or a pipe whose reader has left, the program goes on."""
     with contextlib.suppress(OSError, ValueError, AttributeError):
         try:
-            sys.stderr.write(f"{printable_lines(text)}\n")
-            sys.stderr.flush()
+            stream.write(f"{text}\n")
+            stream.flush()
         except BrokenPipeError:  # Python would meet it again as it exits, and then exit with 120.
             with open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def describe_error(error: BaseException) -> str:
