@@ -71,7 +71,7 @@ class LaunchController(ElasticController):
             if self._rivals(agent):
                 raise LaunchError(f"Another agent has --node-rank {agent.node_rank}. Give each its own.")
         self._present[agent.node_id] = time.monotonic()
-        self._scaling.agents[agent.node_id] = agent
+        self._scaling.admit(agent, core.ledger.latest.get(0))
         self._driver.send(core.on_node_joined, agent.generation, agent.failures)
         return self._status()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsView, ScalingPolicy
+from actorrt.elastic.timeline import Attempt
 from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.rpc import Endpoint
 from actorrt.gang.topology import Slot
@@ -51,6 +52,12 @@ class LaunchScaling(ScalingPolicy):
         self.assigned: dict[str, Agent] = {}  # Of the latest generation. One may go before its ranks start.
         self._last_call_s = plan.last_call_s
         self._first_generation = math.inf  # Of those that this controller has begun.
+
+    def admit(self, agent: Agent, last: Attempt | None) -> None:
+        """Take in an agent. The `last` attempt supplies its rank, if it never heard of that attempt."""
+        if last and agent.generation < last.generation and agent.node_id in last.node_ids:
+            agent = agent._replace(group_rank=list(dict.fromkeys(last.node_ids)).index(agent.node_id))
+        self.agents[agent.node_id] = agent
 
     def assign(self, view: GroupsView) -> dict[int, list[Slot]]:
         free, generation = self._usable(view), view.ledger.last_generation(0)

@@ -1,5 +1,6 @@
 """A launch's policies in the real core, with no processes."""
 
+from actorrt.elastic.records import GroupStarted
 from actorrt.gang.topology import DistributedConfig
 from actorrt.launch.policy import Agent, LaunchFailures, LaunchPlan, LaunchScaling
 from tests.elastic.rig import KILLED, CoreRig, slots
@@ -18,7 +19,7 @@ class Rig(CoreRig):
         fields = {"rank_variables": [{}], "generation": -1, "failures": 0, **fields}
         for node_id in node_ids:
             agent = Agent(**dict.fromkeys(Agent._fields) | fields | {"node_id": node_id})
-            self.scaling.agents[node_id] = agent
+            self.scaling.admit(agent, self.ledger.latest.get(0))
             self.core.on_node_joined(agent.generation, agent.failures)
             self.set_slots(slots(*self.scaling.agents)[: self.plan.most])
 
@@ -60,6 +61,14 @@ def test_agents_bring_their_order_and_their_failures_to_a_new_head():
     assert (rig.generations, rig.gang().generation) == (["abn"], 5)
     rig.end(0, KILLED)
     assert rig.ledger.end[:2] == ("failed", "That was failure 3, with --max-restarts 2.")
+
+
+def test_an_agent_keeps_its_place_though_the_controller_died_before_telling_it():
+    rig = Rig(2, 2)
+    rig.ledger.apply(GroupStarted(0, 0, ["a", "b"], 0, 0.0))
+    rig.join("b", generation=0, group_rank=1)
+    rig.join("a")
+    assert rig.generations == ["ab", "ab"]
 
 
 def test_below_its_minimum_it_waits_unless_it_is_of_a_fixed_size_with_no_restarts():

@@ -23,7 +23,7 @@ from tests.simulation.invariants import (
 from tests.simulation.launches import LaunchUser
 from tests.simulation.users import JobUser, SweepUser
 
-_NO_ROOM = ", but the "  # As in "It needs two bundles, but the cluster has one."
+_NO_ROOM = ", but "  # As in "It needs two bundles, but the cluster has one."
 _REASONS_TO_FAIL = (_NO_ROOM, "That was failure", "is down to")
 
 
