@@ -93,8 +93,11 @@ def remove_run(listed: RunReader) -> list[str]:
         for name in names_in(run):
             if name in _OWN_NAMES or name.startswith(requests):
                 _delete(f"{run}/{name}")
-    _delete(journal_path(run))
+    # In this order the folder stays a run that can be read, and removed again, if this is cut short.
+    for name in sorted(names_in(journal_path(run)), reverse=True):
+        _delete(f"{journal_path(run)}/{name}")
     _delete(f"{run}/run.json")
+    _delete(journal_path(run))
     if not (others := names_in(run)) and not is_url(run):
         os.rmdir(run)
     return others

@@ -40,7 +40,7 @@ class Summary(ABC):
     def __init__(self, kind: RunKind, ledger: Ledger) -> None:
         self.kind = kind
         self.ledger = ledger
-        self.is_live = False  # Whether a controller holds the run.
+        self.is_live = True  # Whether a controller holds the run. A reader of its folder finds that out.
 
     def start_over(self, ledger: Ledger) -> None:
         self.ledger = ledger

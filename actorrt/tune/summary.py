@@ -157,7 +157,7 @@ class SweepSummary(Summary):
     def status_line(self) -> str:
         parts = ["{}/{} trials done".format(*self.done_and_total())]
         for status, word in ((TrialStatus.RUNNING, "running"), (TrialStatus.ERROR, "failed")):
-            if trials := self.ledger.by_status[status]:
+            if (trials := self.ledger.by_status[status]) and self._shown_status(status) == status:
                 parts.append(f"{len(trials)} {word}")
         metric = str(self.ledger.metric)
         parts += (f"best {printable(metric)} {format_value(it.last_value(metric))}" for it in self.best(1))

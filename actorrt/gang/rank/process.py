@@ -93,7 +93,8 @@ def _run(
         finish_arrival()
         returned = _call(trainable, config, keywords, reporter)
         reporter.check_checkpoints()
-        if worker_state.knows_of_preemption:
+        # A SIGTERM that it outlived may have ended its children, and so cut its result short.
+        if worker_state.knows_of_preemption or worker_state.has_outlived_sigterm:
             return None, tuple(PREEMPTED)
         # Only now, as the function may set CUDA's variables or fork before it starts CUDA.
         if cuda.needs_gpus_for_torch(is_rank=member is not None):
