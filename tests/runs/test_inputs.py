@@ -5,11 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 import actorrt
 from actorrt import train, tune
+from actorrt.gang.program import collect_sources
+from actorrt.runs.inputs import fingerprinting
+from tests.support import run_script
 
 SCRIPT = '''
 import argparse, asyncio, dataclasses, enum, functools, json, logging, os, pathlib, random, re, sys, time
@@ -225,3 +229,28 @@ async def test_a_finished_training_run_is_relabelled_only_by_training(cluster, t
     assert [row["lr"] for row in result.history] == [0.1, 0.1, 0.5]
     assert [change["iteration"] for change in stored()[-1]] == [3]
     assert [row.get("lr") for row in (await call("restart", lr=0.5, to=1)).history] == [0.5, None]
+
+
+def test_an_edit_shows_in_a_module_that_only_pydoc_locates(tmp_path):
+    source = """
+        from pydoc import locate
+        import actorrt
+        from actorrt import tune
+        actorrt.block(tune.run(lambda config: locate("model.size")(), {}, name="r"))
+    """
+    for size, is_refused in ((1, False), (1, False), (22, True)):
+        (tmp_path / "model.py").write_text(f"def size():\n    return {size}\n")
+        assert ("inputs have changed" in run_script(tmp_path, source, check=False).stderr) == is_refused
+
+
+def test_a_fingerprint_stays_when_a_function_of_ours_moves(monkeypatch):
+    function = partial(map, actorrt.report)
+    sources = collect_sources(())
+
+    def inputs():
+        return fingerprinting.take(sources, function, {}, None)
+
+    before = inputs()
+    monkeypatch.setattr(actorrt.report, "__module__", "actorrt.moved")
+    monkeypatch.setitem(sys.modules, "actorrt.moved", actorrt)
+    assert inputs() == before != {}

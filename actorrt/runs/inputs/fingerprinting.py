@@ -15,6 +15,7 @@ from actorrt.runs.inputs import syntax, volatile
 from actorrt.runs.inputs.hashing import Hasher
 from actorrt.runs.inputs.parts import Fingerprint
 
+_IMPORTS_BY_NAME = module_usage.IMPORTS_BY_NAME | {"locate"}  # That is pydoc's.
 _FINDS_BY_NAME = frozenset({"getattr", "globals", "vars", "eval", "__dict__"})
 _SETTINGS_THAT_COMPUTE = ("torch", "jax", "decimal", "sklearn", "absl")
 _ONLY_SHOWN = ("PRINT_OPTS", "warn always", "sharing", "anomaly")
@@ -126,7 +127,7 @@ class _Modules:
         while count != (count := len(hasher.parts) + len(self.parsed)):
             for name in sorted(hasher.modules):
                 self._add_module(name)
-            if hasher.names & module_usage.IMPORTS_BY_NAME:  # Then any word may be a module's name.
+            if hasher.names & _IMPORTS_BY_NAME:  # Then any word may be a module's name.
                 for name in self._modules_among(hasher.names):
                     self._add_module(name)
             for module_name, module in list(self.parsed.items()):

@@ -122,7 +122,9 @@ class Hasher:
             self.modules.add(definition.__module__)
             if definition.__module__ != "builtins":  # How objects are taken apart names `getattr`.
                 self.names.update(name.split("."))
-            return [f"{definition.__module__} {name}".encode()]
+            # Our own modules may move in a later release, which must still resume the run.
+            module = "actorrt" if definition.__module__.startswith("actorrt.") else definition.__module__
+            return [f"{module} {name}".encode()]
         if isinstance(definition, type):
             members = {key: it for key, it in vars(definition).items() if key not in _DERIVED}
             fields = list(getattr(definition, "__dataclass_fields__", ()))
