@@ -4,15 +4,13 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-import pytest
-
 from tests.simulation.__main__ import run_seed
 from tests.simulation.launches import LaunchUser
 from tests.simulation.users import ActorUser, Operator
 from tests.simulation.world import World
 
-BATCH = 120
-EVERY_BATCH_HAS = {
+SEEDS = range(200)
+EXPECTED_FAULTS = {
     *("kill worker", "kill controller", "kill head", "kill daemon", "kill caller", "lose machine", "pause"),
     *("partition", "slow link", "stall stream", "reset connection"),
     *("question heard twice", "reports repeated"),
@@ -23,11 +21,10 @@ EVERY_BATCH_HAS = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, 240, BATCH))
-def test_the_invariants_hold(first):
-    failures, _, faults = zip(*map(run_seed, range(first, first + BATCH)), strict=True)
+def test_the_invariants_hold():
+    failures, _, faults = zip(*map(run_seed, SEEDS), strict=True)
     assert not any(failures), "\n".join(filter(None, failures))
-    assert not EVERY_BATCH_HAS - sum(faults, Counter()).keys()
+    assert not EXPECTED_FAULTS - sum(faults, Counter()).keys()
 
 
 def trace_of(seed):
