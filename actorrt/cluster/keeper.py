@@ -6,7 +6,6 @@ has died, and a daemon that was declared dead. However they end, it kills what t
 
 import asyncio
 import contextlib
-import gc
 import os
 import select
 import signal
@@ -232,7 +231,6 @@ def main() -> None:
     with open(os.devnull, "r+b", buffering=0) as nothing:
         os.dup2(nothing.fileno(), 0)
         os.dup2(nothing.fileno(), 1)
-    gc.freeze()
     config = KeeperConfig.unpack(data)
     tls.files = config.tls_files
     os._exit(Keeper(config, reports_fd).run())

@@ -21,5 +21,8 @@ def command(executable: str, module: str, flags: Sequence[str] = ()) -> list[str
     root = os.path.abspath(os.path.join(__file__, *4 * [os.pardir]))
     # This very copy of actorrt, even if it is not the installed one.
     ours = "sys.path.insert(0, sys.argv[1]); import actorrt; del sys.path[0]"
-    code = f"import sys; {ours}; from {module} import main; main()"
+    # Nothing that is imported here becomes garbage, and forks share the pages of what is frozen.
+    code = (
+        f"import gc, sys; gc.disable(); {ours}; from {module} import main; gc.freeze(); gc.enable(); main()"
+    )
     return [executable, *flags, "-P", "-c", code, root]
