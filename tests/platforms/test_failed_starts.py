@@ -21,7 +21,7 @@ sys.addaudithook(sabotage)
 """
 CONDITIONS = {
     "keeper": "event == 'import' and arguments[0] == 'actorrt.head.server'",
-    "head": "event == 'socket.__new__' and is_named('actorrt-head')",
+    "head": "event == 'open' and 'journal' in str(arguments[0]) and is_named('actorrt-head')",
     "daemon": "event == 'socket.bind' and is_named('actorrt-node')",
     "worker": "event == 'import' and arguments[0] == 'actorrt.actors.worker.call_executor'",
 }

@@ -103,7 +103,10 @@ async def test_a_killed_template_spends_no_failures(cluster):
     assert (trial.status, trial.last_result["value"]) == ("TERMINATED", 1)
 
 
-async def test_a_controller_whose_daemon_goes_silent_blames_no_trial_and_makes_way(tmp_path):
+async def test_a_controller_whose_daemon_goes_silent_blames_no_trial_and_makes_way(tmp_path, monkeypatch):
+    # Earlier tests leave seeds and settings that travel. Were they shared, they would die with the node.
+    monkeypatch.setattr("actorrt.gang.program._INLINE_BYTES_MAX", 2**20)
+
     def fit(config):
         if (generation := actorrt.context().generation) == 0:
             (tmp_path / "reached").touch()
