@@ -19,7 +19,7 @@ from actorrt.cli.flags import Seconds, parse_resources
 from actorrt.cli.status import describe_resources
 from actorrt.cluster import admin, registry
 from actorrt.cluster.discovery import resolve_address
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
+from actorrt.cluster.keeper_config import HeadSetup, start_keeper
 from actorrt.errors import ActorrtError
 from actorrt.node.setup import NodeSetup
 from actorrt.resources.labels import parse_labels, read_labels_file
@@ -172,7 +172,7 @@ async def _run(
     address, is_head = setup.head_address, setup.is_head
     log_path = None if block else os.path.join(registry.host_dir(), f"node-{setup.id}.log")
     with _opened(log_path) as log:
-        keeper = KeeperProcess(token, head=head, node=setup, tied=block, log=log)
+        keeper = start_keeper(token, head=head, node=setup, tied=block, log=log)
     entry = registry.add(address, is_head, keeper.pid, log_path)
     stop_asked = asyncio.Event()
     if block:

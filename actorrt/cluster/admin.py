@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from actorrt.cluster.keeper_config import start_keeper
 from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.errors import ActorrtError
 from actorrt.node.setup import NodeSetup
@@ -86,7 +87,7 @@ async def running_node(
     observer: Observer, token: bytes, node: NodeSetup, log: str
 ) -> AsyncIterator[KeeperProcess]:
     """Run a node for the length of the block, which begins once it has joined."""
-    keeper = KeeperProcess(token, node=node)
+    keeper = start_keeper(token, node=node)
     await wait_until_joined(observer, keeper, log)
     try:
         yield keeper

@@ -20,9 +20,8 @@ import uvloop
 
 from actorrt._util import descriptors, linux
 from actorrt.cluster import registry, scratch_folder
-from actorrt.cluster.keeper_process import HeadSetup, KeeperConfig
+from actorrt.cluster.keeper_config import HeadSetup, KeeperConfig
 from actorrt.errors import ActorrtError
-from actorrt.head.server import HeadServer
 from actorrt.node.daemon import Daemon
 from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
 from actorrt.node.setup import NodeSetup
@@ -171,6 +170,8 @@ class Keeper:
         self._daemon_pid = self._fork("node", node.listener, serve)
 
     def _start_head(self, head: HeadSetup) -> None:
+        from actorrt.head.server import HeadServer  # The daemon is starting meanwhile, and never needs it.
+
         if head.folder is None and self._scratch is None:
             self._scratch = scratch_folder.make()
         keeper_pid = os.getpid()

@@ -1,4 +1,7 @@
-"""Starts a keeper, and through it a head, a daemon or both."""
+"""A keeper as its parent sees it.
+
+This imports little, so that a keeper can start while its parent imports the rest.
+"""
 
 import asyncio
 import contextlib
@@ -8,80 +11,26 @@ import socket
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable
-from typing import IO, Any, NamedTuple
+from typing import IO
 
 from actorrt._util import linux
 from actorrt._util.aio import settle
 from actorrt.node.env import interpreter
-from actorrt.node.setup import NodeSetup
 from actorrt.node.signals import STOP_NOW
-from actorrt.wire import frames, sockets
-from actorrt.wire.auth import tls
-from actorrt.wire.schemas import NODE_TIMEOUT_S, new_id
 
 _EXIT_POLL_S = 0.02
 _REPORT_BYTES_MAX = 1 << 16
 
 
-class HeadSetup(NamedTuple):
-    listener: socket.socket
-    folder: str | None = None  # For its journal. By default, a scratch folder that goes with the keeper.
-    node_timeout_s: float = NODE_TIMEOUT_S
-    restarts: bool = True
-
-
-class KeeperConfig(NamedTuple):
-    token: bytes
-    tls_files: list[str] | None
-    tied_to: int | None  # The pid of its parent, if it ends with that one.
-    head: HeadSetup | None
-    node: NodeSetup | None
-    log_path: str | None  # Of its stderr, which the head and the daemon share.
-
-    @property
-    def listeners(self) -> list[socket.socket]:
-        return [setup.listener for setup in (self.head, self.node) if setup and setup.listener]
-
-    def pack(self) -> bytes:
-        """A listener travels as its descriptor, which the keeper inherits."""
-        head, node = (_with_listener(it, socket.socket.fileno) for it in (self.head, self.node))
-        return frames.pack(self._replace(head=head, node=node))
-
-    @classmethod
-    def unpack(cls, data: bytes) -> "KeeperConfig":
-        token, tls_files, tied_to, head, node, log_path = frames.unpack(data)
-        setups = head and HeadSetup(*head), node and NodeSetup(*node)
-        head, node = (_with_listener(it, lambda fd: socket.socket(fileno=fd)) for it in setups)
-        return cls(token, tls_files, tied_to, head, node, log_path)
-
-
-def _with_listener(setup: Any, convert: Callable[[Any], object]) -> Any:
-    is_listening = setup and setup.listener is not None
-    return setup._replace(listener=convert(setup.listener)) if is_listening else setup
-
-
 class KeeperProcess:
-    """Starts a keeper that runs a head, a node's daemon or both. It takes over their listening sockets.
+    """A keeper, which imports its code and then waits for `configure`. It takes over the listening sockets.
 
-    A keeper that is `tied` ends when this process does. Its errors go to `log`, or else to this stderr.
+    Its errors go to `log`, or else to this stderr.
     """
 
-    def __init__(
-        self,
-        token: bytes,
-        *,
-        head: HeadSetup | None = None,
-        node: NodeSetup | None = None,
-        tied: bool = True,
-        log: IO[bytes] | None = None,
-    ) -> None:
-        if node and node.host and not node.listener:
-            node = node._replace(listener=sockets.listen(sockets.join_address(node.host, 0)))
-        node = node and node._replace(id=node.id or new_id())
-        self.node_id = node.id if node else ""
-        tied_to = os.getpid() if tied else None
-        config = KeeperConfig(token, tls.files, tied_to, head, node, log.name if log else None)
+    def __init__(self, listeners: list[socket.socket], log: IO[bytes] | None = None) -> None:
+        self.node_id = ""
+        self._listeners = listeners
         # This memory is the keeper's stderr while it imports. Its lasting stderr arrives as its stdout.
         self._reports_fd = linux.create_shared_memory(0, "crash-reports")
         weakref.finalize(self, os.close, self._reports_fd).atexit = False
@@ -90,15 +39,23 @@ class KeeperProcess:
             stdin=subprocess.PIPE,
             stdout=log or sys.__stderr__ or subprocess.DEVNULL,
             stderr=self._reports_fd,
-            pass_fds=[listener.fileno() for listener in config.listeners],
+            pass_fds=[listener.fileno() for listener in listeners],
             start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
         )
         self.pid = self._process.pid
+
+    def configure(self, packed: bytes) -> None:
+        """Send the packed `KeeperConfig`."""
         assert self._process.stdin is not None
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(config.pack())
-        for listener in config.listeners:
+            stdin.write(packed)
+        for listener in self._listeners:
             listener.close()
+
+    def abandon(self) -> None:
+        """End a keeper whose config could not be made."""
+        with self._process:
+            self._process.kill()
 
     def let_go(self) -> None:
         """Leave the keeper running, without a warning when this object is freed."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from actorrt.cluster.keeper_config import start_keeper
 from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.base import ClusterRun, Engine, EngineError, NodeGroup, UnitState, origin_of
 from actorrt.node.setup import NodeSetup
@@ -49,7 +50,7 @@ class LocalEngine(Engine):
         offers, keepers = self._offers(name, group), self._keepers.setdefault(name, [])
         for offer in offers:
             node = NodeSetup(offer, host, head_address, origin=origin_of(name, group))
-            keepers.append(KeeperProcess(self.token, node=node))
+            keepers.append(start_keeper(self.token, node=node))
 
     async def states(self) -> dict[str, UnitState]:
         states = {}

@@ -13,7 +13,7 @@ from typing import Any
 from actorrt._util import linux
 from actorrt.cluster import admin
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
+from actorrt.cluster.keeper_config import HeadSetup, start_keeper
 from actorrt.engines.base import JOIN_S_MAX, ClusterRun, Engine, EngineError, UnitState
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
@@ -61,7 +61,7 @@ async def serving(host: str, port: int, token: bytes) -> AsyncIterator[admin.Obs
             f"The head cannot listen on {sockets.join_address(host, port)}: {error.strerror}."
         ) from None
     address = sockets.join_address(host, sock.getsockname()[1])
-    keeper = KeeperProcess(token, head=HeadSetup(sock))
+    keeper = start_keeper(token, head=HeadSetup(sock))
     try:
         async with admin.observing(address, token, keeper=keeper) as observer:
             yield observer

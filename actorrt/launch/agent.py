@@ -15,7 +15,8 @@ from actorrt.actors.client.spawning import options
 from actorrt.actors.client.tasks import start_task
 from actorrt.actors.serialization import assignment_search
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
+from actorrt.cluster.keeper_config import HeadSetup, start_keeper
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.elastic.controller import ElasticDetails
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.program import Program
@@ -122,7 +123,7 @@ class AgentSession:
             node = NodeSetup(
                 offer, head.own_host, head.address, bool(served), listener=listen_on(head.own_host)
             )
-            keeper = KeeperProcess(self._token, head=served, node=node)
+            keeper = start_keeper(self._token, head=served, node=node)
             self._node_id = keeper.node_id
             await admin.wait_until_joined(observer, keeper, "the lines above")
         try:

@@ -16,7 +16,8 @@ from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import shutdown
 from actorrt.cluster import admin
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
+from actorrt.cluster.keeper_config import HeadSetup, start_keeper
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
@@ -84,7 +85,7 @@ class Cluster:
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         async with self._observing() as observer:
             node = NodeSetup(offer, _HOST, self.address, is_head=not self._keepers)
-            keeper = KeeperProcess(self._token, node=node)
+            keeper = start_keeper(self._token, node=node)
             self._keepers[keeper.node_id] = keeper
             listed = await admin.wait_until_joined(observer, keeper, "stderr")
         return ClusterNode(listed["id"], listed["pid"])
@@ -128,7 +129,7 @@ class Cluster:
     def _start_head(self) -> None:
         folder = os.path.join(self._home, "head")
         head = HeadSetup(sockets.listen(self.address), folder, self._node_timeout_s, restarts=False)
-        self._head = KeeperProcess(self._token, head=head)
+        self._head = start_keeper(self._token, head=head)
 
     def _observing(self) -> contextlib.AbstractAsyncContextManager[admin.Observer]:
         if self._head is None:

@@ -1,154 +1,75 @@
-"""`init` and `shutdown`: opening, sharing and ending this process's one session."""
+"""`init` and `shutdown`: opening, sharing and ending this process's one session.
+
+The session's own code is imported late, once a private cluster is starting.
+"""
+
+from __future__ import annotations
 
 import asyncio
 import atexit
 import concurrent.futures
 import contextlib
 import importlib
-import math
 import os
 import threading
 from collections.abc import AsyncIterator, Generator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from actorrt.actors import worker_state
-from actorrt.actors.client import runtime_env, session
-from actorrt.actors.client.session import Session
-from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
-from actorrt.cluster.keeper_process import HeadSetup, KeeperProcess
-from actorrt.errors import ActorrtError, AuthenticationError
-from actorrt.node.setup import NodeSetup
-from actorrt.resources.offer import make_offer
-from actorrt.wire import messages as m
+from actorrt.actors.client.init_arguments import END_SESSION_S_MAX, Arguments, PrivateStart
+from actorrt.cluster.discovery import ADDRESS_VARIABLE
+from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.wire import sockets
-from actorrt.wire.auth import tls, tokens
-from actorrt.wire.exit_flush import finish_writing
-from actorrt.wire.schemas import HEAD_PATIENCE_S, new_id
 
-END_SESSION_S_MAX = 10.0
-_LAST_CALLS_S_MAX = 5.0
-
-
-class _Arguments(NamedTuple):
-    address: str | None = None
-    num_cpus: float | None = None
-    num_gpus: float | None = None
-    resources: Mapping[str, float] | None = None
-    labels: Mapping[str, str] | None = None
-    working_dir: str | None = None
-
-    def __str__(self) -> str:
-        return f"init({', '.join(f'{k}={v!r}' for k, v in self._asdict().items() if v is not None)})"
-
-
-class _SharedSession:
-    """A session that this process opened, and how many `init`s share it."""
-
-    def __init__(self, arguments: _Arguments) -> None:
-        self.arguments = arguments
-        self.users = 0
-        self._pid = os.getpid()
-        self._keeper: KeeperProcess | None = None
-        self._closed: concurrent.futures.Future[None] | None = None
-        address = arguments.address or os.environ.get(ADDRESS_VARIABLE)
-        root = arguments.working_dir
-        runtime_env.use_package({"hash": "", "root": root, "marks": {}} if root else None)
-        self.session = self._join(address) if address else self._start_private()
-        self.opened = asyncio.run_coroutine_threadsafe(self._open(), self.session.loop)
-
-    async def _open(self) -> None:
-        await self.session.locate(wait=self.session.private)
-        if (root := self.arguments.working_dir) and not self.session.private:
-            runtime_env.use_package(await runtime_env.upload_working_dir(root, self.session.head))
-
-    @property
-    def has_failed(self) -> bool:
-        started_here = self._keeper is not None and self._pid == os.getpid()
-        return bool(
-            self.session.failure or (started_here and self._keeper and self._keeper.exit_code is not None)
-        )
-
-    def _join(self, address: str) -> Session:
-        for name in ("labels", "resources", "num_cpus", "num_gpus"):
-            if getattr(self.arguments, name) is not None:
-                what = name if name in ("labels", "resources") else f"{name} and other resources"
-                raise ValueError(
-                    f"When joining an existing cluster ({address}), {what} must not be provided. Drop {name} "
-                    "from init(), and give it to `actorrt start` for each node."
-                )
-        address = resolve_address(address)
-        tls.configure_from_environment()
-        session_id = new_id()
-        return Session(address, tokens.load_token(create=False), HEAD_PATIENCE_S, session_id, session_id)
-
-    def _start_private(self) -> Session:
-        _, num_cpus, num_gpus, resources, labels, _ = self.arguments
-        offer = make_offer(num_cpus, num_gpus, resources, labels)
-        first_profile = runtime_env.capture({})[0]
-        try:
-            token = tokens.load_token(create=True)
-        except (OSError, AuthenticationError):  # With no usable home, nobody else can join; no matter.
-            token = tokens.new_token()
-        address, session_id = sockets.new_local_address("head"), new_id()
-        # Its one node is never timed out, since the keeper sees that daemon's process.
-        head = HeadSetup(sockets.listen(address), node_timeout_s=math.inf)
-        node = NodeSetup(
-            offer, None, address, True, head_patience_s=0, first_session=(session_id, first_profile)
-        )
-        self._keeper = keeper = KeeperProcess(token, head=head, node=node)
-        private = Session(address, token, 0, session_id, session_id)
-        private.crash_reports = keeper.crash_reports
-        return private
-
-    def close(self) -> concurrent.futures.Future[None]:
-        global _shared
-        with _lock:
-            if _shared is self:
-                _shared = session.active = None
-            if self._closed is None:
-                closed: concurrent.futures.Future[None] = concurrent.futures.Future()
-                self._closed = closed
-                closed.set_running_or_notify_cancel()  # It goes on if whoever awaits it is cancelled.
-                self._closing = asyncio.run_coroutine_threadsafe(self._close(closed), self.session.loop)
-                _closings.add(closed)
-                closed.add_done_callback(_closings.discard)
-            return self._closed
-
-    async def _close(self, closed: concurrent.futures.Future[None]) -> None:
-        try:
-            self.opened.cancel()
-            if self._pid == os.getpid():
-                if not self.session.private:  # Calls to actors that outlive this session still count.
-                    finish_writing(_LAST_CALLS_S_MAX)
-                if self.session.head.connection:
-                    with contextlib.suppress(ActorrtError, TimeoutError):
-                        async with asyncio.timeout(END_SESSION_S_MAX):
-                            await self.session.head.request(m.EndJob())
-                self.session.head.close(ActorrtError("The session was shut down."))
-                if self._keeper:
-                    await self._keeper.stop()
-        finally:
-            self.session.close(ActorrtError("The session was shut down."))
-            closed.set_result(None)
-
+if TYPE_CHECKING:
+    from actorrt.actors.client.session import Session
+    from actorrt.actors.client.shared_session import SharedSession
 
 _lock = threading.RLock()
-_shared: _SharedSession | None = None
+_shared: SharedSession | None = None
 _closings: set[concurrent.futures.Future[None]] = set()
 
 
-async def _enter(arguments: _Arguments | None) -> _SharedSession | None:
+def _open(arguments: Arguments) -> SharedSession:
+    """Start a private cluster's keeper first, so that it and this process import side by side."""
+    start: str | PrivateStart = arguments.address or os.environ.get(ADDRESS_VARIABLE, "")
+    with contextlib.ExitStack() as undo:
+        if not start:
+            address = sockets.new_local_address("head")
+            listener = undo.enter_context(sockets.listen(address))
+            start = PrivateStart(address, listener, KeeperProcess([listener]))
+            undo.callback(start.keeper.abandon)
+        from actorrt.actors.client.shared_session import SharedSession
+
+        shared = SharedSession(arguments, start)
+        undo.pop_all()
+    return shared
+
+
+def _close(shared: SharedSession) -> concurrent.futures.Future[None]:
+    from actorrt.actors.client import session
+
+    global _shared
+    with _lock:
+        if _shared is shared:
+            _shared = session.active = None
+        _closings.add(closed := shared.close())
+        closed.add_done_callback(_closings.discard)
+        return closed
+
+
+async def _enter(arguments: Arguments | None) -> SharedSession | None:
     """Open a session or share the open one, whose arguments must match unless None is given."""
     global _shared
     if worker_state.setup is not None:
-        if arguments not in (None, _Arguments(), _Arguments("auto")):
+        if arguments not in (None, Arguments(), Arguments("auto")):
             raise ValueError(f"A worker already belongs to its cluster, so it cannot call {arguments}.")
         return None
     with _lock:
         if _shared and _shared.has_failed:
-            _shared.close()
+            _close(_shared)
         if _shared is None:
-            _shared = _SharedSession(arguments or _Arguments())
+            _shared = _open(arguments or Arguments())
         elif arguments is not None and arguments != _shared.arguments:
             raise ValueError(
                 f"This process has already called {_shared.arguments}, so it cannot call {arguments}. "
@@ -163,25 +84,27 @@ async def _enter(arguments: _Arguments | None) -> _SharedSession | None:
     except BaseException:
         await _leave(shared)
         raise
+    from actorrt.actors.client import session
+
     with _lock:
         if _shared is shared:
             session.active = shared.session
     return shared
 
 
-async def _leave(shared: _SharedSession | None) -> None:
+async def _leave(shared: SharedSession | None) -> None:
     if shared is not None:
         with _lock:
             shared.users -= 1
-            closed = None if shared.users else shared.close()
+            closed = None if shared.users else _close(shared)
         if closed:
             await asyncio.wrap_future(closed)
 
 
 class _Init:
-    def __init__(self, arguments: _Arguments) -> None:
+    def __init__(self, arguments: Arguments) -> None:
         self._arguments = arguments
-        self._entered: list[_SharedSession | None] = []
+        self._entered: list[SharedSession | None] = []
 
     def __await__(self) -> Generator[Any, None, None]:
         return self.__aenter__().__await__()
@@ -213,18 +136,20 @@ def init(
     root = None if working_dir is None else os.path.realpath(os.path.expanduser(working_dir))
     if root is not None and not os.path.isdir(root):
         raise NotADirectoryError(f"working_dir must be a folder, and {root} is none.")
-    return _Init(_Arguments(address, num_cpus, num_gpus, resources, labels, root))
+    return _Init(Arguments(address, num_cpus, num_gpus, resources, labels, root))
 
 
 async def shutdown() -> None:
     """End this process's session and what it owns. Does nothing if there is none."""
     if shared := _shared:
-        await asyncio.wrap_future(shared.close())
+        await asyncio.wrap_future(_close(shared))
 
 
 @contextlib.asynccontextmanager
 async def ensure_session() -> AsyncIterator[Session]:
     """The open session, or a default one for the length of the block."""
+    from actorrt.actors.client import session
+
     shared = await _enter(None)
     try:
         if not session.current().private or not session.current().head_node_id:
@@ -236,8 +161,8 @@ async def ensure_session() -> AsyncIterator[Session]:
 
 @atexit.register
 def _close_at_exit() -> None:
-    if _shared is not None and _shared._pid == os.getpid():
-        _shared.close()
+    if _shared is not None and _shared.pid == os.getpid():
+        _close(_shared)
     concurrent.futures.wait(list(_closings), 2 * END_SESSION_S_MAX)
 
 

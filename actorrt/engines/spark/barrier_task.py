@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from actorrt._util.home_folder import home_dir
 from actorrt.cluster import admin
-from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.keeper_config import start_keeper
 from actorrt.engines.base import EngineError
 from actorrt.engines.local_engine import with_gpus
 from actorrt.engines.spark.gpu_assignment import ExecutorGpus, assign_gpus, find_gpus
@@ -119,7 +119,7 @@ def _ensure_writable_home(folder: str | None) -> None:
 async def _serve(config: ExecutorConfig, host: str, offer: Offer) -> None:
     # Spark cancels a task by SIGKILL, and the node then ends with it.
     node = NodeSetup(offer, host, config.head_address, head_patience_s=_HEAD_PATIENCE_S)
-    keeper = KeeperProcess(config.token, node=node)
+    keeper = start_keeper(config.token, node=node)
     try:
         await keeper.wait()
     finally:
