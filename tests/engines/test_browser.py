@@ -188,7 +188,8 @@ def test_the_cluster_page(page, expect, tmp_path, fake_nvml):
             async with actorrt.init("auto"):
                 first = await actorrt.options(num_cpus=1, name=sys.argv[1]).spawn(Learner)
                 second = await actorrt.options(num_gpus=0.5).spawn(Learner)
-                await actorrt.options(num_cpus=1).spawn(Learner)
+                # With no time limit, a wait for the program's own CPU would soon fail.
+                await asyncio.wait_for(actorrt.options(num_cpus=1).spawn(Learner), 600)
         asyncio.run(main())
     """
     with dashboard() as link, contextlib.ExitStack() as stack:
