@@ -122,7 +122,7 @@ def start_again(job, *changes):
 def assert_resumed(process):
     assert process.wait(60) == 0
     shown, result = Path("shown").read_text(), train.load("runs/r")
-    assert shown.count("finished after 1 restart") == 1 and shown.count("Training in") == 2
+    assert shown.count("finished after 1 restart") == 1 and shown.count("Training run in") == 2
     assert "Traceback" not in shown
     assert [row["step"] for row in result.history] == [0, 1, 2]
     assert result.metrics["shards"] == [True, True]
