@@ -125,7 +125,7 @@ class _Runs:
         results = _unwritten(snapshot, run.position)
         position = Position.end_of(snapshot.history) if results else run.position
         metrics = [
-            Metric(_key(name), number, _milliseconds(added_time(result, "timestamp")), step_of(result))
+            Metric(_key(name), number, _time_ms(result, run.position), step_of(result))
             for result in results
             for name, number in reported_numbers(result)
             if name != "step"
@@ -153,7 +153,15 @@ def _unwritten(snapshot: Snapshot, position: Position) -> list[dict[str, Any]]:
     if position.is_on(snapshot.history):
         return snapshot.history[position.length :]
     own = snapshot.history[snapshot.inherited_count :]
+    if not own and snapshot.state == "finished":  # It took over a last checkpoint, and ends with that result.
+        return snapshot.history[-1:]
     return [result for result in own if added_time(result, "timestamp") > position.timestamp]
+
+
+def _time_ms(result: dict[str, Any], position: Position) -> int:
+    """MLflow shows a step's latest value, and a donor's result may be older than those that it replaces."""
+    time_s = added_time(result, "timestamp")
+    return _milliseconds(time_s) if time_s >= position.timestamp else _milliseconds(position.timestamp) + 1
 
 
 def _news(run: _Known, snapshot: Snapshot) -> tuple[dict[str, str], dict[str, str]]:

@@ -70,9 +70,8 @@ def snapshot_of(subject: Subject, unfinished: State) -> Snapshot | None:
     if state_of(subject).generation < 0 and subject.status is TrialStatus.PENDING:
         return None
     ends: dict[TrialStatus, State] = {TrialStatus.TERMINATED: "finished", TrialStatus.ERROR: "failed"}
-    inherited_count = subject.lineage[-1]["donor_iteration"] if subject.lineage else 0
     state = ends.get(subject.status, unfinished)
-    return Snapshot(subject.id, state, config, subject.history[:], inherited_count, error)
+    return Snapshot(subject.id, state, config, subject.history[:], state_of(subject).inherited_count, error)
 
 
 def step_of(result: Mapping[str, Any]) -> int:

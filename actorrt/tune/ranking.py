@@ -15,8 +15,13 @@ def trial_cost(trial: TrialState, metric: str, mode: Mode) -> float | None:
 def best_trials(
     trials: Iterable[TrialState], metric: str | None, mode: Mode | None, count: int
 ) -> list[TrialState]:
-    """Up to `count` trials, best first. The earliest wins a tie."""
+    """Up to `count` trials, best first. The earliest wins a tie.
+
+    One that has only a donor's results loses to that donor, since its own config has trained nothing.
+    """
     if metric is None or mode is None:
         return []
     costs = {trial: cost for trial in trials if (cost := trial_cost(trial, metric, mode)) is not None}
-    return heapq.nsmallest(count, costs, key=lambda trial: (costs[trial], trial.number))
+    return heapq.nsmallest(
+        count, costs, key=lambda it: (costs[it], it.inherited_count == len(it.history), it.number)
+    )

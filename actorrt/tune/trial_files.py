@@ -128,7 +128,7 @@ def _added(trial: TrialState, result: dict[str, Any], done: bool) -> dict[str, A
 def _json_lines(trial: TrialState, rows: list[dict[str, Any]]) -> str:
     ending = f', "config": {_encode(to_plain(trial.config))}}}\n'
     # Results taken over from a donor were not made with this configuration.
-    inherited = trial.lineage[-1]["donor_iteration"] if trial.lineage else 0
+    inherited = trial.inherited_count
     return "".join(
         _encode(row) + "\n" if index < inherited or "config" in row else _encode(row)[:-1] + ending
         for index, row in enumerate(rows)

@@ -80,6 +80,11 @@ class TrialState:
     def last_values(self) -> dict[str, Any]:
         return {**dict(flatten(self.last_result)), **self._earlier_values()}
 
+    @property
+    def inherited_count(self) -> int:
+        """How many of its results it took over from another trial."""
+        return self.lineage[-1]["donor_iteration"] if self.lineage else 0
+
     def last_value(self, metric: str) -> Any:
         value = find_metric(self.last_result, metric)
         return self._earlier_values().get(metric) if value is None else value

@@ -124,6 +124,20 @@ async def test_a_configuration_that_changes_is_a_tag(store):
         assert store.history(run, "score")[-1] == (6, trial.last_result["score"])
 
 
+async def test_a_trial_that_takes_over_a_last_checkpoint_ends_with_its_result(store):
+    callback = store.callback()
+
+    class Eager:
+        """Writes after every result, so that the trial's own are there before it takes the donor's."""
+
+        async def on_trial_result(self, trial, result):
+            await callback.on_step_end([trial])
+
+    trial = (await tracked.population(callback, Eager(), seed=1))[0]
+    assert trial.lineage[-1]["donor_iteration"] == 6
+    assert store.runs()[0].data.metrics["score"] == trial.last_result["score"]
+
+
 async def test_a_run_that_its_user_deleted_stays_deleted(store, caplog):
     results = await tune.run(lambda config: 1, {}, num_samples=2, callbacks=[store.callback()])
     store.client.delete_run(store.runs()[0].info.run_id)

@@ -79,7 +79,7 @@ def climbing(config):
         actorrt.report({"score": config["x"] + epoch}, checkpoint=folder)
 
 
-async def population(callback):
+async def population(*callbacks, seed=None):
     scheduler = tune.PopulationBasedTraining(2, {"x": tune.uniform(100, 200)})
     space = {"x": tune.grid_search([90.0, 60.0, 30.0, 1.0])}
     results = await tune.run(
@@ -89,7 +89,8 @@ async def population(callback):
         mode="max",
         scheduler=scheduler,
         max_concurrent=1,
-        callbacks=[callback],
+        seed=seed,
+        callbacks=callbacks,
     )
     assert any(trial.lineage for trial in results)
     return results

@@ -9,6 +9,7 @@ import pytest
 
 import actorrt
 from actorrt import tune
+from tests.integrations import tracked
 from tests.support import run_script
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -158,6 +159,13 @@ async def test_optuna_with_asha_resumes_to_the_trials_of_an_unbroken_sweep(clust
 
 def printed(name, output):
     return float(re.search(name + r": ([\d.]+)", output)[1])
+
+
+async def test_a_copy_of_a_last_checkpoint_does_not_beat_its_donor(cluster):
+    results = await tracked.population(seed=1)
+    assert results[0].lineage[-1]["donor_iteration"] == 6, "it had nothing left to train"
+    assert results.best.last_result["score"] == results[0].last_result["score"]
+    assert results.best.last_result["score"] == results.best.config["x"] + 5
 
 
 def test_the_pbt_example(tmp_path):
