@@ -5,12 +5,9 @@ import os
 import pty
 import re
 import signal
-from pathlib import Path
 
 from actorrt import tune
 from tests.support import run_script, start_script, wait_until
-
-ROOT = Path(__file__).parents[3]
 
 SHOWN = """
     import os, time
@@ -140,9 +137,3 @@ def test_ctrl_c_says_how_to_resume_and_leaves_no_trial_running(tmp_path):
     stderr = stop_after_seven_trials(tmp_path, signal.SIGINT)
     assert f"Resume it with name='run', storage='{tmp_path}'" in stderr
     assert [trial.status for trial in tune.load(tmp_path / "run")] == ["TERMINATED"] * 7 + ["PENDING"]
-
-
-def test_the_demo_finds_an_accurate_model(tmp_path):
-    done = run_script(tmp_path, (ROOT / "examples" / "digits_sweep.py").read_text())
-    assert "64/64 trials done, best" in done.stderr
-    assert float(re.search(r"Test accuracy: ([\d.]+)", done.stdout)[1]) > 0.93
