@@ -73,7 +73,8 @@ def test_the_rollouts_learn_through_their_crashes(tmp_path):
 
 
 def test_every_example_is_named_by_a_test():
-    """Spark's is named by its page, whose command a test runs."""
-    texts = [path.read_text() for path in [*(ROOT / "tests").rglob("test_*.py"), ROOT / "docs" / "spark.md"]]
+    """Spark's is named by its page, whose command a test runs, and the demo by the target that CI checks."""
+    paths = [*(ROOT / "tests").rglob("test_*.py"), ROOT / "docs" / "spark.md", ROOT / "Makefile"]
+    texts = [path.read_text() for path in paths]
     names = [path.name for path in (ROOT / "examples").iterdir() if path.name != "__pycache__"]
     assert [name for name in names if not any(re.search(f'["/]{name}', text) for text in texts)] == []
