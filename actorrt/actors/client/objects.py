@@ -1,10 +1,11 @@
 """Shared values: written once, and read in place by any number of workers."""
 
+import asyncio
 import errno
 import functools
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
 from actorrt._util.descriptors import Descriptor
@@ -41,6 +42,16 @@ class ObjectRef(Generic[T_co]):
         return f"<ObjectRef {self._fetch.object_id}, {self._fetch.size} bytes>"
 
 
+class ByValue:
+    """Stands for a shared value in a message. Its receiver gets the value itself."""
+
+    def __init__(self, ref: ObjectRef[Any]) -> None:
+        self.ref = ref
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return get_now, (self.ref,)
+
+
 def _check(ref: object) -> None:
     if not isinstance(ref, ObjectRef):
         raise TypeError(f"Expected a reference, as `await put(...)` returns, not {type(ref).__name__}.")
@@ -48,16 +59,40 @@ def _check(ref: object) -> None:
 
 async def put(value: T) -> ObjectRef[T]:
     """Share a snapshot of a value. It lives until it is freed, or until this process ends."""
+    return await _start_put(value)
+
+
+def put_now(value: T) -> ObjectRef[T]:
+    """As `put`, but it blocks until the node has the value. Any thread but the session's may call it."""
+    return _wait_for(_start_put(value))
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    loop = session.current().loop
+    if asyncio._get_running_loop() is loop:
+        work.close()
+        raise RuntimeError("actorrt's background thread cannot wait for a shared value.")
+    return asyncio.run_coroutine_threadsafe(work, loop).result()
+
+
+def _start_put(value: T) -> Coroutine[Any, Any, ObjectRef[T]]:
+    """Take the snapshot on this thread. The coroutine stores it."""
     current = session.current()
     try:
         buffers = pickling.dump_buffers(value, out_of_band_bytes_min=0)
     except Exception as error:
         raise pickling.unpicklable([("the value", value)], error) from error
-    object_id, owner, sizes = new_id(), current.owner or "", [len(buffer) for buffer in buffers]
+    sizes = [len(buffer) for buffer in buffers]
     try:
         attached = _snapshot(buffers, current.node.is_here)
     except (MemoryError, OSError) as error:
         raise shared_memory.explain_shortage(error, "share a value", sum(sizes)) from None
+    return _store(attached, sizes)
+
+
+async def _store(attached: Attachment, sizes: list[int]) -> ObjectRef[Any]:
+    current = session.current()
+    object_id, owner = new_id(), current.owner or ""
     node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), attached)
     return ObjectRef(
         m.FetchObject(object_id, owner, shared_memory.offsets_of(sizes)[-1], node_id, node_address), sizes
@@ -86,7 +121,21 @@ async def get(ref: ObjectRef[T]) -> T:
     A write stays in what this call returned. Raises ObjectLost if the value is gone.
     """
     _check(ref)
-    whole = await session.current().ask_node(ref._fetch, convert=functools.partial(_map, ref._fetch.size))
+    return _load(ref, await _read(ref))
+
+
+def get_now(ref: ObjectRef[T]) -> T:
+    """As `get`, for code that cannot await, such as an import. Any thread but the session's may call it."""
+    return _load(ref, _wait_for(_read(ref)))
+
+
+async def _read(ref: ObjectRef[Any]) -> memoryview:
+    convert = functools.partial(_map, ref._fetch.size)
+    whole: memoryview = await session.current().ask_node(ref._fetch, convert=convert)
+    return whole
+
+
+def _load(ref: ObjectRef[T], whole: memoryview) -> T:
     try:
         value: T = pickling.load_buffers(shared_memory.split(whole, ref._sizes))
     except MemoryError as error:

@@ -4,10 +4,10 @@ import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from actorrt.actors.client.objects import ObjectRef
+from actorrt.actors.client.objects import ObjectRef, get_now
 from actorrt.actors.serialization import pickling
 from actorrt.actors.state import import_watch, sources
-from actorrt.actors.state.sources import Sources, get_now
+from actorrt.actors.state.sources import Sources
 from actorrt.node import import_hooks
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """The user's modules as they were when a run began, which its workers import despite later edits."""
 
 import _imp
-import asyncio
 import contextlib
 import importlib.util
 import linecache
@@ -12,13 +11,10 @@ import time
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from actorrt.actors.client import session
-from actorrt.actors.client.objects import ObjectRef, get
+from actorrt.actors.client.objects import ObjectRef, get_now
 from actorrt.node import import_hooks, imports
-
-T = TypeVar("T")
 
 _CHECKSUMS_MAX = 64
 
@@ -74,11 +70,6 @@ def _top_names(paths: Collection[str]) -> list[str]:
     # An editable install's package need not lie on the path.
     names.update(path.split("/")[-2] for path in paths if path.endswith("/__init__.py"))
     return sorted(name.removesuffix(".py") for name in names)
-
-
-def get_now(ref: ObjectRef[T]) -> T:
-    """Get a shared value on the session's thread, since an import cannot await."""
-    return asyncio.run_coroutine_threadsafe(get(ref), session.current().loop).result()
 
 
 class PinnedSources:

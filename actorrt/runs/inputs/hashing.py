@@ -17,10 +17,9 @@ from typing import Any
 import cloudpickle
 
 from actorrt.actors.client.handle import ActorHandle
-from actorrt.actors.client.objects import ObjectRef
+from actorrt.actors.client.objects import ObjectRef, get_now
 from actorrt.actors.serialization import by_name, definitions, digests, reducers
 from actorrt.actors.state.checksums import checksum_of
-from actorrt.actors.state.sources import get_now
 from actorrt.runs.inputs import bytecode
 from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.inputs.syntax import names_in, text_of

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import actorrt
+from actorrt.actors.client.objects import ByValue, put_now
 from tests.support import until
 from tests.workers import Mixed, Plain, wait_for_file
 
@@ -235,3 +236,13 @@ async def test_returning_a_call_says_to_wait_for_it():
     first, second = await actorrt.spawn(Plain), await actorrt.spawn(Plain)
     with pytest.raises(TypeError, match=r"result, which is <call of Plain.add.*Await it"):
         await first.run(lambda: second.add())
+
+
+async def test_a_value_that_is_shared_from_plain_code_arrives_in_place_of_its_reference():
+    async def total(values):
+        return values["array"].sum()
+
+    actor, array = await actorrt.spawn(Mixed), np.ones(MEGA)
+    shared = ByValue(put_now(array))
+    array[:] = 0
+    assert await actor.run(np.sum, shared) == await actor.run_async(total, {"array": shared}) == MEGA
