@@ -15,18 +15,18 @@ import select
 import socket
 import struct
 import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from actorrt._util import descriptors, linux
+from actorrt._util import linux
 from actorrt._util.descriptors import Descriptor
-from actorrt.wire import frames, shared_memory, sockets
+from actorrt.wire import frames, sockets
+from actorrt.wire.attachments import Attachments
 from actorrt.wire.auth import tls
 from actorrt.wire.auth.handshake import ClientHandshake, Handshake
 from actorrt.wire.auth.handshake_driver import HandshakeDriver
 from actorrt.wire.background_io import LATER, io_thread
-from actorrt.wire.frames import BATCH_BYTES_MAX, Buffer, ProtocolError, batch_frame, pack, unpack
+from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, unpack
 from actorrt.wire.memory import no_memory
 from actorrt.wire.send_queue import SendQueue
 
@@ -78,12 +78,8 @@ class Connection:
         self._held: list[bytes] = []
         self._send_queue = SendQueue(sock)
         self._parser = frames.FrameParser()
-        self._blobs: list[memoryview] = []
-        self._blob_error: Exception | None = None
-        self._fds: deque[list[int]] = deque()  # What arrived of each carrier's.
-        self._lender: shared_memory.Lender | None = None
-        self._borrower: shared_memory.Borrower | None = None
-        self._notices: list[tuple[int, int]] = []
+        self._attachments = Attachments(self._send_queue)
+        self._notices = self._attachments.notices
         self._handshake_driver = HandshakeDriver(sock, handshake) if handshake else None
         open_connections.add(self)
 
@@ -176,36 +172,27 @@ class Connection:
 
         After a MemoryError the peer gets nothing of the message, and the connection goes on.
         """
-        sizes = [len(buffer) for buffer in buffers]
         with self._lock:
             if self._unwritable:
                 return False
-            if self.is_local and sum(sizes) >= shared_memory.SHARED_BYTES_MIN:
-                self._lender = self._lender or shared_memory.Lender()
-                if filled := self._lender.fill(buffers):
-                    fds = [] if filled[1] is None else [filled[1]]
-                    self._queue_carrier([message, len(fds), filled[0], sizes], fds)
+            self._frame_held()
+            if not (self.is_local and self._attachments.queue_in_segment(message, buffers)):
+                try:
+                    self._write_blobs(buffers)
+                except BaseException as error:
+                    self._attachments.queue_carrier(None)
                     self.flush()
-                    return not self._unwritable
-            try:
-                self._write_blobs(buffers)
-            except BaseException as error:
-                self._queue_carrier([None, 0, None, None], [])  # The peer drops the blobs.
-                self.flush()
-                if isinstance(error, MemoryError):
-                    raise no_memory("send a message", sum(sizes)) from None
-                raise
-            self._queue_carrier([message, 0, None, None], [])
+                    if isinstance(error, MemoryError):
+                        raise no_memory("send a message", sum(map(len, buffers))) from None
+                    raise
+                self._attachments.queue_carrier(message)
             self.flush()
             return not self._unwritable
 
     def _write_blobs(self, buffers: Sequence[Buffer]) -> None:
         """Send what the socket takes now, and queue a copy of the rest."""
-        self._frame_held()
         try:
-            for buffer in buffers:
-                self._send_queue.add(frames.header(frames.BLOB, len(buffer)))
-                self._send_queue.add(memoryview(buffer))
+            self._attachments.queue_blobs(buffers)
             if self.proven:
                 self._send_queue.push()
         except BaseException as error:
@@ -218,8 +205,9 @@ class Connection:
     def write_fds(self, message: Any, fds: Sequence[int | Descriptor]) -> None:
         """Send now, with descriptors. This connection takes over those that are bare numbers."""
         with self._lock:
-            self._queue_carrier(
-                [message, len(fds), None, None], [Descriptor(fd) if isinstance(fd, int) else fd for fd in fds]
+            self._frame_held()
+            self._attachments.queue_carrier(
+                message, [Descriptor(fd) if isinstance(fd, int) else fd for fd in fds]
             )
             self.flush()
 
@@ -249,43 +237,13 @@ class Connection:
             self._sock.shutdown(socket.SHUT_RDWR)
 
     def _frame_held(self) -> None:
+        if self._notices:
+            self._attachments.queue_notices()
         # Other threads and finalizers append without the lock, so only a counted prefix is taken.
-        if count := len(self._notices):
-            self._queue_notices(self._notices[:count], [])
-            del self._notices[:count]
         if count := len(self._held):
             batch = self._held[:count]
             del self._held[:count]
-            if sum(map(len, batch)) <= BATCH_BYTES_MAX:
-                self._queue_batch(batch)
-                return
-            start = size = 0
-            for index, packed in enumerate(batch):
-                size += len(packed)
-                if size > BATCH_BYTES_MAX and index > start:
-                    self._queue_batch(batch[start:index])
-                    start, size = index, len(packed)
-            self._queue_batch(batch[start:])
-
-    def _queue_batch(self, batch: list[bytes]) -> None:
-        try:
-            if len(batch[0]) <= BATCH_BYTES_MAX:
-                self._send_queue.add(batch_frame(b"".join(batch), len(batch)))
-                return
-        except MemoryError:
-            pass  # Frames of their own need no copy.
-        for packed in batch:
-            self._send_queue.add(frames.lone_header(len(packed)))
-            self._send_queue.add(packed)
-
-    def _queue_carrier(self, fields: list[Any], fds: Sequence[Descriptor]) -> None:
-        self._frame_held()
-        body = pack(fields)
-        self._send_queue.add(frames.header(frames.CARRIER, len(body)) + body, fds)
-
-    def _queue_notices(self, notices: list[tuple[int, int]], dropped: list[int]) -> None:
-        body = pack([notices, dropped])
-        self._send_queue.add(frames.header(frames.NOTICES, len(body)) + body)
+            self._send_queue.add_messages(batch)
 
     def _schedule_io(self) -> None:
         self._is_scheduled = True
@@ -308,8 +266,7 @@ class Connection:
                 return None
             if not self.proven:
                 self._shake_hands()
-            if self._lender and (dropped := self._lender.drop_idle()):
-                self._queue_notices([], dropped)
+            self._attachments.drop_idle_segments()
             self._is_scheduled = True  # So that flush does not call the I/O thread to itself.
             self.flush()
             self._is_scheduled = False
@@ -317,7 +274,7 @@ class Connection:
                 return None
             if self._send_queue.size_bytes or self._held or self._notices:
                 return self._fd, select.POLLOUT if self.proven else select.POLLIN
-            return LATER if self._lender and self._lender.has_idle else None
+            return LATER if self._attachments.has_idle_segments else None
 
     # The handshake, which the reader or the I/O thread advances
 
@@ -387,21 +344,24 @@ class Connection:
         if self.is_local:
             data, ancillary, flags, _ = self._sock.recvmsg(_READ_BYTES, _ANCILLARY_BYTES, _RECEIVE_FLAGS)
             if ancillary or flags & _DESCRIPTORS_CUT:  # One read never has those of two carriers.
-                self._fds.append([fd for _, _, rights in ancillary for fd in array.array("i", rights)])
+                fds = [fd for _, _, rights in ancillary for fd in array.array("i", rights)]
+                self._attachments.received_fds.append(fds)
         else:
             data = self._sock.recv(tls.READ_BYTES if self._encrypted else _READ_BYTES)
         return parser.feed(data) if data else None
 
     def _read_special(self, kind: int, body: Buffer) -> None:
         if kind == frames.BLOB:
-            self._blobs.append(memoryview(bytearray(body) if isinstance(body, bytes) else body))
+            self._attachments.on_blob(body)
         elif kind == frames.NOTICES:
-            self._read_notices(*unpack(body))
+            self._attachments.on_notices(*unpack(body))
+            if self._attachments.has_idle_segments and not self._is_scheduled:
+                self._schedule_io()  # Which unmaps them if they stay idle.
         elif kind == frames.SKIPPED:
             self._skip(*frames.open_skipped(body))
         else:
             message, fd_count, segment_id, sizes = unpack(body)
-            attached = self._take_attached(fd_count, segment_id, sizes)
+            attached = self._attachments.take(fd_count, segment_id, sizes, self._notify_lender)
             if message is None:  # Its sender gave it up.
                 return
             if isinstance(attached, Exception):
@@ -411,34 +371,10 @@ class Connection:
                 del attached  # So that only the message keeps a segment on loan.
                 self.on_messages([message])
 
-    def _take_attached(
-        self, fd_count: int, segment_id: int | None, sizes: list[int]
-    ) -> list[Any] | Exception:
-        blobs, error, self._blobs, self._blob_error = self._blobs, self._blob_error, [], None
-        fds = self._fds.popleft() if fd_count and self._fds else []
-        if len(fds) != fd_count:
-            for fd in fds:
-                os.close(fd)
-            error = descriptors.exhausted()
-            descriptors.raise_limit()
-        if segment_id is None:
-            return error or fds or blobs
-        borrower = self._borrower = self._borrower or shared_memory.Borrower(self._notify_lender)
-        try:
-            if error:
-                raise error
-            if fds:
-                borrower.add(segment_id, fds[0])
-            return borrower.borrow(segment_id, sizes)
-        except (OSError, MemoryError) as cause:
-            if not isinstance(cause, MemoryError):  # Otherwise it was mapped, and its loan has ended.
-                borrower.refuse(segment_id)
-            return shared_memory.explain_shortage(cause.with_traceback(None), "receive a message", sum(sizes))
-
     def _skip(self, kind: int, size: int, start: Buffer) -> None:
         error = no_memory("receive a message", size)
         if kind == frames.BLOB:
-            self._blob_error = error
+            self._attachments.blob_error = error
         else:
             self._lose(frames.leading_fields(start) if kind == frames.MESSAGES else [], error)
 
@@ -446,23 +382,11 @@ class Connection:
         if not (len(fields) > 1 and self.on_lost and self.on_lost(fields, error)):
             raise error
 
-    # Shared segments
-
     def _notify_lender(self, segment_id: int, notice: int) -> None:
         if not self.closed:
             self._notices.append((segment_id, notice))
             if not self._is_scheduled:
                 self._schedule_io()
-
-    def _read_notices(self, notices: list[tuple[int, int]], dropped: list[int]) -> None:
-        if self._borrower:
-            for segment_id in dropped:
-                self._borrower.drop(segment_id)
-        if self._lender:
-            for segment_id, notice in notices:
-                self._lender.on_notice(segment_id, notice)
-            if not self._is_scheduled:
-                self._schedule_io()  # Which unmaps them if they stay idle.
 
     # Closing
 
@@ -488,12 +412,8 @@ class Connection:
         self._loops, self._readers = [], []
         self._sock.close()
         self._send_queue.discard()
-        while self._fds:
-            for fd in self._fds.pop():
-                os.close(fd)
-        if self._borrower:
-            self._borrower.drop_all()
-        self._lender = self.on_lost = None
+        self._attachments.close()
+        self.on_lost = None
 
     def __del__(self) -> None:
         if not self.closed:

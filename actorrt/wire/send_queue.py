@@ -1,14 +1,15 @@
-"""The bytes and descriptors that a socket has not yet taken."""
+"""The frames and descriptors that a socket has not yet taken."""
 
 import array
 import errno
 import socket
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from actorrt._util import descriptors
 from actorrt._util.descriptors import Descriptor
-from actorrt.wire.frames import Buffer
+from actorrt.wire.frames import BATCH_BYTES_MAX, Buffer, batch_frame, header, lone_header, pack
 
 _PASSING_ERRORS = (errno.EAGAIN, errno.ENOBUFS, errno.ENOMEM, errno.ETOOMANYREFS)
 _ZEROS = memoryview(bytes(1 << 17))  # No less than TLS may already have taken of the chunk that it replaces.
@@ -25,6 +26,23 @@ class SendQueue:
         if data:
             self._chunks.append((data, fds))
             self.size_bytes += len(data)
+
+    def add_frame(self, kind: int, fields: list[Any], fds: Sequence[Descriptor] = ()) -> None:
+        body = pack(fields)
+        self.add(header(kind, len(body)) + body, fds)
+
+    def add_messages(self, batch: list[bytes]) -> None:
+        """Queue packed messages, in as few frames as `BATCH_BYTES_MAX` allows."""
+        for part in (batch,) if sum(map(len, batch)) <= BATCH_BYTES_MAX else _split(batch):
+            try:
+                if len(part[0]) <= BATCH_BYTES_MAX:
+                    self.add(batch_frame(b"".join(part), len(part)))
+                    continue
+            except MemoryError:
+                pass  # Frames of their own need no copy.
+            for packed in part:
+                self.add(lone_header(len(packed)))
+                self.add(packed)
 
     def push(self) -> None:
         """Write until the socket is full. Raises OSError if the peer is gone."""
@@ -69,6 +87,16 @@ class SendQueue:
     def discard(self) -> None:
         self._chunks.clear()
         self.size_bytes = 0
+
+
+def _split(batch: list[bytes]) -> list[list[bytes]]:
+    parts, start, size = [], 0, 0
+    for index, packed in enumerate(batch):
+        size += len(packed)
+        if size > BATCH_BYTES_MAX and index > start:
+            parts.append(batch[start:index])
+            start, size = index, len(packed)
+    return [*parts, batch[start:]]
 
 
 def _is_borrowed(data: Buffer) -> bool:
