@@ -307,7 +307,7 @@ class HeadCore:
             case m.Inspect():
                 scaling = self._expected.overview()
                 effects.answer(reply_to, overview(self.state, self._placer, self._clock_s) | scaling)
-            case m.EndJob():
+            case m.EndSession():
                 effects.answer_later("ended", owner, reply_to)
                 self._close_session(owner)
             case _:

@@ -163,7 +163,7 @@ class Inspect(NamedTuple):
 
 
 @message
-class EndJob(NamedTuple):
+class EndSession(NamedTuple):
     """End the asker's session, and all that it owns."""
 
 

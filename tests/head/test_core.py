@@ -216,7 +216,7 @@ def test_the_ledger_stays_exact_and_all_work_ends_under_random_events(seed):
         elif placed:
             rng.choice([head.exit, head.ready, lambda name: head.ask(m.Kill(name, 1))])(rng.choice(placed))
     head.hello("job", returning=True)
-    ending = head.ask(m.EndJob())
+    ending = head.ask(m.EndSession())
     while head.state.actors:
         head.exit(next(filter(head.node_of, head.state.actors)))
     assert head.answer(ending)

@@ -65,7 +65,7 @@ class User:
         except ActorrtError as error:
             self.world.note("fails", error)
         with contextlib.suppress(ActorrtError):
-            await current.head.request(m.EndJob())
+            await current.head.request(m.EndSession())
         process.kill()
 
 

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from actorrt.cluster.keeper_process import KeeperProcess
 
-END_SESSION_S_MAX = 10.0
-
 
 class Arguments(NamedTuple):
     address: str | None = None

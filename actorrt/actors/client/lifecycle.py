@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from actorrt.actors import worker_state
-from actorrt.actors.client.init_arguments import END_SESSION_S_MAX, Arguments, PrivateStart
+from actorrt.actors.client.init_arguments import Arguments, PrivateStart
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.wire import sockets
@@ -163,7 +163,10 @@ async def ensure_session() -> AsyncIterator[Session]:
 def _close_at_exit() -> None:
     if _shared is not None and _shared.pid == os.getpid():
         _close(_shared)
-    concurrent.futures.wait(list(_closings), 2 * END_SESSION_S_MAX)
+    if _closings:
+        from actorrt.actors.client.shared_session import END_SESSION_S_MAX
+
+        concurrent.futures.wait(list(_closings), 2 * END_SESSION_S_MAX)
 
 
 def _after_fork() -> None:

@@ -8,7 +8,7 @@ import os
 import socket
 
 from actorrt.actors.client import runtime_env
-from actorrt.actors.client.init_arguments import END_SESSION_S_MAX, Arguments, PrivateStart
+from actorrt.actors.client.init_arguments import Arguments, PrivateStart
 from actorrt.actors.client.session import Session
 from actorrt.cluster.discovery import resolve_address
 from actorrt.cluster.keeper_config import HeadSetup, start_keeper
@@ -21,6 +21,7 @@ from actorrt.wire.auth import tls, tokens
 from actorrt.wire.exit_flush import finish_writing
 from actorrt.wire.schemas import HEAD_PATIENCE_S, new_id
 
+END_SESSION_S_MAX = 10.0
 _LAST_CALLS_S_MAX = 5.0
 
 
@@ -99,7 +100,7 @@ class SharedSession:
                 if self.session.head.connection:
                     with contextlib.suppress(ActorrtError, TimeoutError):
                         async with asyncio.timeout(END_SESSION_S_MAX):
-                            await self.session.head.request(m.EndJob())
+                            await self.session.head.request(m.EndSession())
                 self.session.head.close(ActorrtError("The session was shut down."))
                 if self._keeper:
                     await self._keeper.stop()
