@@ -41,6 +41,11 @@ def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
             break
     else:
         return values, None
+    return encode_pickled(values)
+
+
+def encode_pickled(values: object) -> tuple[Any, Sequence[Buffer] | None]:
+    """As `encode`, for anything that unpickles to a tuple of values."""
     buffers = pickling.dump_buffers(values)
     if len(buffers) == 1 and len(buffers[0]) < SHARED_BYTES_MIN:
         return buffers[0], None
@@ -61,6 +66,11 @@ def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
     except MemoryError as error:
         raise no_memory("unpickle a message") from error
     return values
+
+
+def fill_in(buffers: Sequence[Buffer], late: dict[int, Any]) -> tuple[Any, ...]:
+    """Values that were pickled earlier, with those that came later put in their places."""
+    return tuple(late.get(index, value) for index, value in enumerate(pickling.load_buffers(buffers)))
 
 
 def named_arguments(callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:

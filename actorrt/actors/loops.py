@@ -1,69 +1,23 @@
-"""Event loops for code that has none: `block`, and the hidden loops behind it."""
+"""`block`: waiting from code that has no `await`, by running a loop until the wait is over."""
 
 import _signal
 import asyncio
-import contextlib
 import contextvars
 import inspect
-import os
 import threading
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar, overload
 
-from actorrt._util.aio import settle, settle_threadsafe
+from actorrt.actors import worker_state
+from actorrt.actors.futures import AnyLoopFuture, Gathered
+from actorrt.actors.hidden_loops import Loop
+from actorrt.actors.hidden_loops import hidden_loop as hidden_loop
+from actorrt.actors.hidden_loops import outside_loop as outside_loop
 
 T = TypeVar("T")
 
 # An actor's own loop. Its plain methods run as callbacks of that loop, and may block all the same.
-actor_loop: asyncio.AbstractEventLoop | None = None
-
-
-class _Runners(list[asyncio.Runner]):
-    """One thread's hidden loops: a second one is made only while the first is running."""
-
-    def __init__(self) -> None:
-        self._pid = os.getpid()
-
-    def __del__(self, getpid: Any = os.getpid, inherited: list[object] = []) -> None:  # noqa: B006
-        if getpid() != self._pid:
-            inherited.extend(self)  # Closing them here would empty the parent's poller.
-            return
-        for runner in self:
-            with contextlib.suppress(Exception):
-                runner.get_loop().close()
-
-
-class _Local(threading.local):
-    def __init__(self) -> None:
-        self.runners = _Runners()
-
-
-_local = _Local()
-os.register_at_fork(after_in_child=_local.__init__)  # type: ignore[misc]
-
-
-def _idle_runner() -> asyncio.Runner:
-    runners = _local.runners
-    for runner in runners:
-        if not runner.get_loop().is_running():
-            return runner
-    runners.append(asyncio.Runner(loop_factory=asyncio.SelectorEventLoop))
-    return runners[-1]
-
-
-def hidden_loop() -> asyncio.AbstractEventLoop:
-    return _idle_runner().get_loop()
-
-
-@contextlib.contextmanager
-def outside_loop() -> Iterator[None]:
-    """Hide the running loop, so that the code inside may block."""
-    loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(loop)
+actor_loop: Loop | None = None
 
 
 class DeferredInterrupt:
@@ -98,61 +52,146 @@ class DeferredInterrupt:
                 raise KeyboardInterrupt from None
 
 
-def settle_anywhere(future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
-    """Set a future's result from any thread. If its loop is stopped it is set directly."""
-    loop = future.get_loop()
-    if loop.is_running() and loop is not asyncio._get_running_loop():
-        settle_threadsafe(future, value, error)
-        return
-    with contextlib.suppress(RuntimeError, asyncio.InvalidStateError):  # Closed, or cancelled meanwhile.
-        settle(future, value, error)
-        if loop.is_running() and loop is not asyncio._get_running_loop():
-            loop.call_soon_threadsafe(int)  # It has started meanwhile, and may be asleep.
+@overload
+def block(awaitable: Awaitable[T], timeout: float | None = None) -> T: ...
+@overload
+def block(awaitable: Sequence[Awaitable[T]], timeout: float | None = None) -> list[T]: ...
+def block(awaitable: Any, timeout: float | None = None) -> Any:
+    """Wait for an awaitable, or a list of them, from code without `await`.
 
-
-def block(awaitable: Awaitable[T], timeout: float | None = None) -> T:
-    """Wait for an awaitable from code without `await`: a script, a plain method, a trainable.
-
-    After `timeout` seconds it is cancelled, and TimeoutError is raised.
+    After `timeout` seconds it raises TimeoutError. A call then goes on, and can be waited for again;
+    a coroutine, such as `spawn(...)`, is cancelled. Ctrl-C cancels both.
     """
-    if not inspect.isawaitable(awaitable):
-        raise TypeError(f"block() takes an awaitable, such as handle.method(), not {awaitable!r}.")
     running = asyncio._get_running_loop()
-    if running is None:
-        try:
-            return _run(awaitable, timeout)
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt from None  # Without the loop's frames, and the cancellation's.
-    if running is actor_loop and asyncio.current_task() is None:
-        with outside_loop():
-            return _run(awaitable, timeout)
-    if inspect.iscoroutine(awaitable):
-        awaitable.close()
+    try:
+        if running is None:
+            return _block(awaitable, timeout)
+        if running is actor_loop and asyncio.current_task() is None:
+            with outside_loop():
+                return _block(awaitable, timeout)
+        from actorrt.actors import notebook_cells
+
+        if notebook_cells.is_in_cell():
+            with notebook_cells.lending(running, awaitable):
+                return _block(awaitable, timeout)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt from None  # Without the loop's frames, and the cancellation's.
+    _close_coroutines(awaitable)
     raise RuntimeError(
-        "block() cannot wait inside a coroutine or a notebook cell, where an event loop is running. "
-        "Write `await x` instead of `block(x)`."
+        "block() cannot wait inside a coroutine, where an event loop is running. Write `await x` instead "
+        "of `block(x)`, `async with` instead of `with`, and `async for` instead of `for`."
     )
 
 
-def _run(awaitable: Awaitable[T], timeout: float | None) -> T:
-    if not asyncio.isfuture(awaitable):
-        return _idle_runner().run(_within(awaitable, timeout), context=contextvars.copy_context())
-    future: asyncio.Future[T] = awaitable
-    if not future.done() and (for_blocking := getattr(future, "for_blocking", None)):
-        future = for_blocking()
-    if future.done():
-        return future.result()
+def _block(awaitable: Any, timeout: float | None) -> Any:
+    if isinstance(awaitable, AnyLoopFuture):
+        if not awaitable.done():
+            loop = hidden_loop()
+            if worker_state.setup:
+                awaitable.check_blockable()
+            awaitable.serve_on(loop)
+            _run_until_done(loop, awaitable, timeout)
+        return awaitable.result()
+    if asyncio.isfuture(awaitable):
+        if not awaitable.done():
+            _run_until_done(_idle_loop_of(awaitable), awaitable, timeout)
+        return awaitable.result()
+    if inspect.isawaitable(awaitable):
+        runner = asyncio.Runner(loop_factory=hidden_loop)
+        return runner.run(_within(awaitable, timeout), context=contextvars.copy_context())
+    if isinstance(awaitable, list | tuple):
+        return _block_on_all(awaitable, timeout)
+    raise TypeError(
+        f"block() takes an awaitable, such as handle.method(), or a list of them, not {awaitable!r}."
+    )
+
+
+def _block_on_all(awaitables: Sequence[Any], timeout: float | None) -> Any:
+    if all(issubclass(kind, AnyLoopFuture) for kind in set(map(type, awaitables))):
+        gathered = Gathered(tuple(awaitables))
+        try:
+            return _block(gathered, timeout)
+        finally:
+            if not gathered.done():
+                gathered.detach()
+    for index, item in enumerate(awaitables):
+        if not inspect.isawaitable(item):
+            _close_coroutines(awaitables)
+            raise TypeError(f"block() takes a list of awaitables, and item {index} is {item!r}.")
+    return _block(_gather(awaitables, timeout), None)
+
+
+async def _gather(awaitables: Sequence[Awaitable[Any]], timeout: float | None) -> list[Any]:
+    """Wait for a list that has coroutines in it. They end with the wait, while its calls go on."""
+    futures = [asyncio.ensure_future(item) for item in awaitables]
+    own = [future for future, item in zip(futures, awaitables, strict=True) if future is not item]
+    try:
+        done, pending = await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_EXCEPTION)
+        values = [future.result() for future in futures if future in done]
+        if pending:
+            raise _timed_out(timeout)
+        return values
+    except asyncio.CancelledError:
+        own = futures
+        raise
+    finally:
+        for future in own:
+            future.cancel()
+        await asyncio.gather(*own, return_exceptions=True)
+
+
+def _idle_loop_of(future: asyncio.Future[Any]) -> Loop:
     loop = future.get_loop()
     if loop.is_running() or loop.is_closed():
         raise RuntimeError(
             "block() was given a future of an event loop that it cannot run. Await it on that loop, "
-            "or block on each call by itself."
+            "or give block() a list of the calls."
         )
-    waited = future if timeout is None else loop.create_task(_within(future, timeout))
-    with DeferredInterrupt(lambda: loop.call_soon_threadsafe(waited.cancel)):
-        return loop.run_until_complete(waited)
+    return loop
+
+
+def _run_until_done(loop: Loop, future: asyncio.Future[Any], timeout: float | None) -> None:
+    """Unlike `run_until_complete`, this needs only the one turn of the loop that reads the reply."""
+    is_waiting = True
+
+    def stop(_: object = None) -> None:
+        nonlocal is_waiting
+        if is_waiting and asyncio._get_running_loop() is loop:
+            is_waiting = False
+            loop.stop()
+        elif is_waiting:
+            loop.call_soon_threadsafe(stop)
+
+    timer = None if timeout is None else loop.call_later(timeout, stop)
+    try:
+        with DeferredInterrupt(lambda: loop.call_soon_threadsafe(future.cancel)):
+            if isinstance(future, AnyLoopFuture):
+                future.add_listener(stop)
+            else:
+                future.add_done_callback(stop)
+            while is_waiting:
+                loop.run_forever()
+    finally:
+        is_waiting = False
+        if timer:
+            timer.cancel()
+        if is_pending := not future.done():
+            future.remove_done_callback(stop)
+    if is_pending:
+        raise _timed_out(timeout)
+
+
+def _timed_out(timeout: float | None) -> TimeoutError:
+    return TimeoutError(f"No result came in {timeout} s. A call goes on: wait for it again, or cancel() it.")
 
 
 async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
     async with asyncio.timeout(timeout):
         return await awaitable
+
+
+def _close_coroutines(refused: object) -> None:
+    """Spare the warning that they were never awaited."""
+    for item in refused if isinstance(refused, list | tuple) else [refused]:
+        if inspect.iscoroutine(item):
+            item.close()

@@ -2,7 +2,7 @@
 
 A connection owns its socket rather than sit on an asyncio transport, because it must write with no
 loop running, be read by whichever of its thread's loops runs, and pass descriptors.
-Any thread may use it, but one that does not run its loops closes it only while they are stopped.
+Any thread may use it.
 """
 
 import _thread
@@ -108,7 +108,15 @@ class Connection:
             reader = self.read
             self._readers = [known for known in self._readers if known()]
             self._readers.append(weakref.ref(reader, lambda _: self._on_reader_dropped(loop)))
-            loop.add_reader(self._fd, reader)
+            if _runs_elsewhere(loop):
+                loop.call_soon_threadsafe(self._add_reader, loop, reader)
+            else:
+                loop.add_reader(self._fd, reader)
+
+    def _add_reader(self, loop: asyncio.AbstractEventLoop, reader: Callable[[], bool]) -> None:
+        with self._lock:
+            if not self.closed:
+                loop.add_reader(self._fd, reader)
 
     def _on_reader_dropped(self, loop: asyncio.AbstractEventLoop) -> None:
         """When a peer resets the socket, uvloop calls the reader once and then silently drops it."""
@@ -394,10 +402,17 @@ class Connection:
         with self._lock:
             if self.closed:
                 return
+            elsewhere = [loop for loop in self._loops if _runs_elsewhere(loop)]
             for loop in self._loops:
-                if not loop.is_closed():
+                if not (loop.is_closed() or loop in elsewhere):
                     loop.remove_reader(self._fd)
             self.flush()
+            if elsewhere:  # The descriptor's number stays taken until those loops have let go of it.
+                self._break()
+                descriptor = Descriptor(self._sock.detach())
+                for loop in elsewhere:
+                    with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
+                        loop.call_soon_threadsafe(_remove_reader, loop, descriptor)
             self._abandon()
             self.on_close(error)
 
@@ -418,6 +433,14 @@ class Connection:
     def __del__(self) -> None:
         if not self.closed:
             self._abandon()
+
+
+def _runs_elsewhere(loop: asyncio.AbstractEventLoop) -> bool:
+    return loop.is_running() and loop is not asyncio._get_running_loop()
+
+
+def _remove_reader(loop: asyncio.AbstractEventLoop, descriptor: Descriptor) -> None:
+    loop.remove_reader(descriptor.fd)
 
 
 def dial(

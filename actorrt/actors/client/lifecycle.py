@@ -115,6 +115,16 @@ class _Init:
     async def __aexit__(self, *exc_info: object) -> None:
         await _leave(self._entered.pop())
 
+    def __enter__(self) -> None:
+        from actorrt.actors.loops import block
+
+        block(self.__aenter__())
+
+    def __exit__(self, *exc_info: object) -> None:
+        from actorrt.actors.loops import block
+
+        block(self.__aexit__())
+
 
 def init(
     address: str | None = None,
@@ -127,7 +137,7 @@ def init(
 ) -> _Init:
     """Join a cluster, or start a private one that ends with this process.
 
-    Await it and later `shutdown()`, or use it with `async with`. With no address it joins
+    Await it and later `shutdown()`, or use it in `with` or `async with`. With no address it joins
     `ACTORRT_ADDRESS` if that is set; "auto" also finds the cluster started on this host. `working_dir`
     is shipped to the nodes that lack it. The other arguments describe a private cluster's node.
     """

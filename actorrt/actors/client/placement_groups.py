@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from actorrt.actors.client import session
+from actorrt.actors.loops import block
 from actorrt.errors import ActorrtError
 from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.quantities import request_bundle, to_floats
@@ -43,19 +44,33 @@ def group_need(
     return {"bundles": amounts, "strategy": strategy, "selectors": selectors, "group": None, "bundle": None}
 
 
+class _Reservation:
+    def __init__(self, need: Need) -> None:
+        self._need = need
+
+    async def __aenter__(self) -> PlacementGroup:
+        current, group = session.current(), PlacementGroup(new_id(), self._need)
+        self._head, self._group_id = current.head, group.id
+        try:
+            await current.track_creation(group.id, self._head.request(m.Reserve(group.id, self._need)))
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return group
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with contextlib.suppress(ActorrtError):  # A session that has ended has released it.
+            await asyncio.shield(self._head.request(m.Release(self._group_id)))
+
+    def __enter__(self) -> PlacementGroup:
+        return block(self.__aenter__())
+
+    def __exit__(self, *exc_info: object) -> None:
+        block(self.__aexit__())
+
+
 def placement_group(
     bundles: Sequence[Mapping[str, float]], strategy: str = "PACK", label_selector: SelectorArgument = None
-) -> contextlib.AbstractAsyncContextManager[PlacementGroup]:
+) -> _Reservation:
     """Wait until every bundle is reserved. Leaving the block kills the group's actors and frees it."""
-    return _reserved(group_need(bundles, strategy, label_selector))
-
-
-@contextlib.asynccontextmanager
-async def _reserved(need: Need) -> AsyncIterator[PlacementGroup]:
-    head, group = session.current().head, PlacementGroup(new_id(), need)
-    try:
-        await session.current().track_creation(group.id, head.request(m.Reserve(group.id, need)))
-        yield group
-    finally:
-        with contextlib.suppress(ActorrtError):  # A session that has ended has released it.
-            await asyncio.shield(head.request(m.Release(group.id)))
+    return _Reservation(group_need(bundles, strategy, label_selector))

@@ -28,7 +28,7 @@ LOOK_S = 1.0
 _FUTURES_MAX = 1000
 _CALL_TASK = "Caller.run_task.<locals>.run"
 # Functions that wait on a future of their own, and the local variable that holds what they wait for.
-_STAND_FOR = {"_wait": "fs", "wait_for": "fut", "Stream.__anext__": "call"}
+_STAND_FOR = {"_wait": "fs", "wait_for": "fut"}
 _TASK_GROUP_EXITS = ("TaskGroup.__aexit__", "TaskGroup._aexit")
 _PACKAGE = __file__.removesuffix("actors/client/waits.py")
 
@@ -94,7 +94,7 @@ def _selector_loop(frame: FrameType) -> Sleeping | None:
     if frame.f_code.co_name != "select" or turn is None or turn.f_code.co_name != "_run_once":
         return None
     run = turn.f_back and turn.f_back.f_back
-    if run is None or run.f_code.co_name != "run_until_complete":
+    if run is None or run.f_code.co_name not in ("run_until_complete", "_run_until_done"):
         return None
     return turn.f_locals["self"], [run.f_locals["future"]], turn.f_locals["timeout"] is not None
 
@@ -111,7 +111,9 @@ def _awaited_by(roots: Iterable[Any], creations: Mapping[Any, str]) -> list[Awai
             continue
         seen.add(future)
         if isinstance(future, CallFuture):
-            awaited.append(future)
+            if (ahead := _holding_back(future)) is None:
+                awaited.append(future)
+            todo += ahead or ()
         elif future in creations:
             awaited.append(creations[future])
         else:
@@ -119,13 +121,18 @@ def _awaited_by(roots: Iterable[Any], creations: Mapping[Any, str]) -> list[Awai
     return awaited
 
 
+def _holding_back(call: CallFuture) -> Iterable[Any] | None:
+    """The pending arguments that keep a call from being sent: its own, and those of earlier calls."""
+    held = list(getattr(call.sender, "held", {}).items())
+    return [part for call_id, parts in held if call_id <= call.id for part in parts] or None
+
+
 def _beneath(future: Any) -> list[Any]:
     """The futures whose end would end this one or wake it. None stands for something unknown."""
     if hasattr(future, "_children"):  # From `gather`.
         return list(future._children)
-    if not isinstance(future, asyncio.Task):  # It may stand in for a call of another loop.
-        owners = [getattr(callback, "__self__", None) for callback, _ in future._callbacks or ()]
-        return [owner for owner in owners if isinstance(owner, CallFuture)] or [None]
+    if not isinstance(future, asyncio.Task):
+        return list(getattr(future, "parts", None) or [None])
     coroutine: Any = future.get_coro()
     while hasattr(inner := getattr(coroutine, "cr_await", None), "cr_frame"):
         coroutine = inner

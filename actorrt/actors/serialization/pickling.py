@@ -132,7 +132,10 @@ def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError
     path, culprit = culprit_search.find(parts, can_pickle) or parts[0]
     kind = f"{type(culprit).__module__}.{type(culprit).__qualname__}".removeprefix("builtins.")
     if inspect.isawaitable(culprit):
-        return TypeError(f"Cannot pickle {path}, which is {culprit!r}. Await it, or block() on it, first.")
+        return TypeError(
+            f"Cannot pickle {path}, which is {culprit!r}. Await it, or block() on it, first. "
+            "A call is replaced by its value only where it is a whole argument of another call."
+        )
     return TypeError(
         f"Cannot pickle {path}, of type {kind} ({error}). "
         "Create it in the process that uses it, or leave it out."

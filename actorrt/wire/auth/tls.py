@@ -68,6 +68,7 @@ class TlsSocket:
     def __init__(self, sock: socket.socket, context: ssl.SSLContext, server_side: bool) -> None:
         self.family, self.fileno, self.getsockname = sock.family, sock.fileno, sock.getsockname
         self.close, self.shutdown, self.setsockopt = sock.close, sock.shutdown, sock.setsockopt
+        self.detach = sock.detach
         self._sock = sock
         self._lock = threading.Lock()
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()

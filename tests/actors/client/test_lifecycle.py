@@ -222,7 +222,7 @@ def test_classes_and_closures_from_a_notebook_work():
         run("import actorrt\nawait actorrt.init()\nscale = 3\nclass A:\n  def f(self, g): return g(scale)")
         run("a = await actorrt.spawn(A)")
         assert run("print(await a.f(lambda x: x * scale))") == "9\n"
-        assert "await" in run("actorrt.block(a.f(str))")
+        assert run("print(actorrt.block([a.f(str)]) == [await a.f(str)])") == "True\n"
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

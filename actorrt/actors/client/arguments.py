@@ -1,0 +1,70 @@
+"""Calls as arguments of other calls: each is replaced by its value."""
+
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from actorrt.actors import call_protocol
+from actorrt.actors.futures import AnyLoopFuture
+from actorrt.actors.serialization import definitions
+from actorrt.wire.frames import Buffer
+
+OnReady = Callable[[tuple[Any, ...] | None, BaseException | None], None]
+
+
+def has_calls(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, AnyLoopFuture) for value in values)
+
+
+def without_calls(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(None if isinstance(value, AnyLoopFuture) else value for value in values)
+
+
+def resolve(values: tuple[Any, ...], on_ready: OnReady) -> None:
+    """Call `on_ready` once: with each call replaced by its value, or with the first call's error.
+
+    It runs as a listener of the last call to end, or of the first to fail, or now if they have. See
+    `AnyLoopFuture.listen` for the locks that may be held then.
+    """
+    calls = [value for value in values if isinstance(value, AnyLoopFuture)]
+    # Unlike `+=`, these are safe when calls end on several threads.
+    succeeded, failed = itertools.count(1), itertools.count(1)
+
+    def on_end(call: AnyLoopFuture[Any]) -> None:
+        if (error := call.outcome[1]) is not None:
+            if next(failed) == 1:
+                on_ready(None, error)
+        elif next(succeeded) == len(calls):
+            on_ready(tuple(it.outcome[0] if isinstance(it, AnyLoopFuture) else it for it in values), None)
+
+    for call in calls:
+        call.listen(on_end)
+    if not calls:
+        on_ready(values, None)
+
+
+class PartialPayload:
+    """A call's arguments as they are now, with gaps for the values of the calls among them."""
+
+    def __init__(self, values: tuple[Any, ...]) -> None:
+        self._gaps = [index for index, value in enumerate(values) if isinstance(value, AnyLoopFuture)]
+        self.calls = tuple(values[index] for index in self._gaps)
+        payload, buffers = call_protocol.encode(without_calls(values))
+        self._plain: tuple[Any, ...] = ()  # Such values cannot change, so they need no copy.
+        self._pickled: list[bytearray] = []
+        if type(payload) is tuple:
+            self._plain = payload
+        else:
+            self._pickled = [bytearray(buffer) for buffer in buffers or [payload]]
+        self.size_bytes = sum(
+            len(it) for it in (*self._plain, *self._pickled) if isinstance(it, str | bytes | bytearray)
+        )
+
+    def complete(self, results: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
+        """As `call_protocol.encode` of all the arguments, given the values of `calls`."""
+        late = dict(zip(self._gaps, results, strict=True))
+        if self._plain:
+            return call_protocol.encode(tuple(late.get(i, value) for i, value in enumerate(self._plain)))
+        buffers = [pickle.PickleBuffer(buffer) for buffer in self._pickled]
+        return call_protocol.encode_pickled(definitions.Call(call_protocol.fill_in, buffers, late))
