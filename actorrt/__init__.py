@@ -54,6 +54,8 @@ if TYPE_CHECKING:
     from actorrt.actors.client.handle import ActorHandle as ActorHandle
     from actorrt.actors.client.lifecycle import init as init
     from actorrt.actors.client.lifecycle import shutdown as shutdown
+    from actorrt.actors.client.listing import ActorInfo as ActorInfo
+    from actorrt.actors.client.listing import actors as actors
     from actorrt.actors.client.nodes import NodeInfo as NodeInfo
     from actorrt.actors.client.nodes import nodes as nodes
     from actorrt.actors.client.objects import ObjectRef as ObjectRef
@@ -78,6 +80,7 @@ if TYPE_CHECKING:
     from actorrt.gang.rank.reporting import get_checkpoint as get_checkpoint
     from actorrt.gang.rank.reporting import new_checkpoint as new_checkpoint
     from actorrt.gang.rank.reporting import report as report
+    from actorrt.groups.queue import Queue as Queue
     from actorrt.storage.checkpoint import Checkpoint as Checkpoint
     from actorrt.storage.checkpoint import CheckpointConfig as CheckpointConfig
 
@@ -86,6 +89,7 @@ _EXPORTS = {
     "actors.client.placement_groups": ["placement_group"],
     "actors.client.handle": ["ActorHandle"],
     "actors.client.lifecycle": ["init", "shutdown"],
+    "actors.client.listing": ["ActorInfo"],
     "actors.loops": ["block"],
     "actors.client.nodes": ["NodeInfo", "nodes"],
     "actors.client.objects": ["ObjectRef", "free", "get", "put"],
@@ -102,10 +106,11 @@ _EXPORTS = {
         "Unschedulable",
     ],
     "gang.rank.reporting": ["get_checkpoint", "new_checkpoint", "report"],
+    "groups.queue": ["Queue"],
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ["integrations", "jobs", "testing", "train", "tune"]
+_PACKAGES = ["actors", "integrations", "jobs", "testing", "train", "tune"]
 
 if not TYPE_CHECKING:
     __all__ = sorted([*_MODULE_OF, *_PACKAGES])

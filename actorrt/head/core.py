@@ -12,7 +12,7 @@ from actorrt.head.deadlocks import Deadlocks
 from actorrt.head.effects import Effects, ReplyTo
 from actorrt.head.entries import ActorEntry, NodeEntry
 from actorrt.head.object_locations import ObjectLocations
-from actorrt.head.overview import list_nodes, overview
+from actorrt.head.overview import list_actors, list_nodes, overview
 from actorrt.head.placement.expected_nodes import ExpectedNodes, is_idle, node_loads
 from actorrt.head.state import ClusterState
 from actorrt.head.supervisor import Supervisor
@@ -307,6 +307,8 @@ class HeadCore:
             case m.Inspect():
                 scaling = self._expected.overview()
                 effects.answer(reply_to, overview(self.state, self._placer, self._clock_s) | scaling)
+            case m.ListActors():
+                effects.answer(reply_to, list_actors(self.state))
             case m.EndSession():
                 effects.answer_later("ended", owner, reply_to)
                 self._close_session(owner)

@@ -36,6 +36,23 @@ def list_nodes(state: ClusterState, placer: Placer) -> list[dict[str, Any]]:
     return nodes + [_node(spec, "dead", {}, reason) for spec, reason in state.lost_nodes.values()]
 
 
+def list_actors(state: ClusterState) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": actor.id,
+            "class_name": actor.spec["kind"].rpartition(".")[2],
+            "name": actor.spec["name"],
+            "node_id": actor.place.node.id if actor.place else None,
+            "state": "stopping" if actor.doom else actor.status()["state"],
+            "resources": to_floats(actor.need["bundles"][0]),
+            "restarts": actor.incarnation,
+            "rank": actor.spec["context"].get("rank"),
+        }
+        for actor in state.actors.values()
+        if not (actor.spec["is_task"] or actor.spec["kind"].startswith("actorrt."))
+    ]
+
+
 def _with_use(listed: dict[str, Any], state: ClusterState) -> dict[str, Any]:
     node = state.nodes.get(listed["id"])
     sample = node.usage if node and listed["state"] != "unreachable" else None

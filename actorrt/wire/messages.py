@@ -163,6 +163,11 @@ class Inspect(NamedTuple):
 
 
 @message
+class ListActors(NamedTuple):
+    """Answered with the fields of an `ActorInfo` for each of the users' actors."""
+
+
+@message
 class EndSession(NamedTuple):
     """End the asker's session, and all that it owns."""
 

@@ -71,6 +71,7 @@ class ActorSpec(TypedDict):
     visible_gpus: list[str] | None  # If they are not just those that it was granted.
     keeps_devices: bool  # Its variables for devices stay as they were given.
     grace_s: float | None  # How long a daemon that got SIGTERM waits for it.
+    threads: NotRequired[int | None]  # For its plain methods, which otherwise run on its main thread.
     run: NotRequired[str]  # The folder of the run that it controls.
     gang: NotRequired[str]  # The folder of the trial or replica group that it is a rank of.
 

@@ -49,7 +49,17 @@ HANDED_OUT = {
     "actorrt.testing": ["testing.local_cluster.ClusterNode"],
 }
 # Users can import these, but only actorrt makes them.
-MADE_BY_ACTORRT = {"ActorHandle", "Job", "NodeInfo", "ObjectRef", "Result", "Results", "macros"}
+MADE_BY_ACTORRT = {
+    "ActorGroup",
+    "ActorHandle",
+    "ActorInfo",
+    "Job",
+    "NodeInfo",
+    "ObjectRef",
+    "Result",
+    "Results",
+    "macros",
+}
 PROTOCOLS = ["__aenter__", "__call__", "__fspath__", "__getitem__", "__iter__", "__len__", "__truediv__"]
 NOT_IMPORTABLE = "class that is not importable"
 PRIVATE_VARIABLES = {"ACTORRT_POD_IP"}

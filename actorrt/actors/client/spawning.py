@@ -197,12 +197,15 @@ def options(
     max_restarts: int = 0,
     max_retries: int = 0,
     max_concurrency: int | None = None,
+    threads: int | None = None,
 ) -> Options:
     """Settings for `.spawn(cls, ...)`. By default an actor reserves nothing and is never restarted."""
     _check_count("max_restarts", max_restarts, -1)
     _check_count("max_retries", max_retries, -1)
     if max_concurrency is not None:
         _check_count("max_concurrency", max_concurrency, 1)
+    if threads is not None:
+        _check_count("threads", threads, 1)
     if name is not None and not (isinstance(name, str) and name):
         raise ValueError(f"name must be a non-empty string, not {name!r}.")
     if get_if_exists and name is None:
@@ -225,6 +228,7 @@ def options(
         detached=bool(detached),
         max_restarts=max_restarts,
         max_concurrency=max_concurrency,
+        threads=threads,
     )
 
 

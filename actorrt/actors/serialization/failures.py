@@ -16,6 +16,8 @@ _OWN_FRAMES = (
     "actorrt.actors.worker.call_executor",
     "actorrt.actors.worker.generator_methods",
     "actorrt.actors.worker.entry",
+    "actorrt.actors.worker.replies",
+    "actorrt.actors.worker.threaded_methods",
 )
 
 

@@ -33,6 +33,10 @@ class CallExecutor:
         self._nodes_of: dict[Caller, str] = {}
         self._callers: set[Caller] = set()
         self.instance = instance
+        if threads := spec.get("threads"):
+            from actorrt.actors.worker.threaded_methods import ThreadedActor
+
+            self.instance = ThreadedActor(instance, spec["interface"], threads)
         self._label = spec["interface"]["label"]
         self._streams = spec["interface"]["streams"]
         self._tasks_max = spec["max_concurrency"]

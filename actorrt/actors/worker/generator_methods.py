@@ -10,17 +10,31 @@ from actorrt.actors import call_protocol
 from actorrt.actors.worker.replies import Caller
 
 
+class Offer:
+    """An item after which an `async` generator waits until its reader has taken it.
+
+    `on_taken` runs as soon as that is known, even if the reader closes the stream in the same moment.
+    """
+
+    def __init__(self, value: Any, on_taken: Callable[[], None]) -> None:
+        self.value = value
+        self.on_taken = on_taken
+        self.is_taken = False
+
+
 class _Window:
     def __init__(self, caller: Caller, call_id: int, method: str, on_room: Callable[[], None]) -> None:
         self._caller, self._call_id, self._method = caller, call_id, method
         self._on_room = on_room
         self._sizes: deque[int] = deque()
+        self.offer: Offer | None = None
         caller.windows[call_id] = self._on_consumed
 
     @property
     def has_room(self) -> bool:
         return (
-            len(self._sizes) < call_protocol.STREAM_ITEMS_MAX
+            self.offer is None
+            and len(self._sizes) < call_protocol.STREAM_ITEMS_MAX
             and sum(self._sizes) < call_protocol.STREAM_BYTES_MAX
         )
 
@@ -30,6 +44,9 @@ class _Window:
     def _on_consumed(self, count: int) -> None:
         for _ in range(count):
             self._sizes.popleft()
+        if (offer := self.offer) and not self._sizes:
+            offer.is_taken, self.offer = True, None
+            offer.on_taken()
         if self.has_room:
             self._on_room()
 
@@ -38,10 +55,14 @@ class _Window:
 
 
 async def produce(caller: Caller, call_id: int, method: str, items: AsyncGenerator[Any, None]) -> None:
+    if caller.connection.closed:  # Since the call was started, and so there was no window to close.
+        return
     room = asyncio.Event()
     with contextlib.closing(_Window(caller, call_id, method, room.set)) as window:
         async with contextlib.aclosing(items):
             async for item in items:
+                if type(item) is Offer:
+                    window.offer, item = item, item.value
                 window.send(item)
                 while not window.has_room:
                     room.clear()

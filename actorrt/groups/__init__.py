@@ -1,0 +1,1 @@
+"""Groups of ranked actors, and queues between actors."""

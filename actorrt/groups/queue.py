@@ -1,0 +1,66 @@
+"""A first-in, first-out queue that any process of the cluster can use."""
+
+import asyncio
+import contextlib
+import pickle
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from actorrt.actors.client.handle import ActorHandle, interface_of
+from actorrt.actors.client.spawning import options, submit
+from actorrt.actors.serialization import pickling
+from actorrt.groups.queue_actor import QueueActor
+from actorrt.wire.frames import Buffer
+
+T = TypeVar("T")
+
+
+class _PickledItem:
+    """An item that stays pickled on its way through the queue's actor."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.buffers = buffers
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _PickledItem, ([pickle.PickleBuffer(buffer) for buffer in self.buffers],)
+
+
+class Queue(Generic[T]):
+    """Holds at most `maxsize` items, or with 0 any number. It ends with the process that made it."""
+
+    def __init__(self, maxsize: int = 0) -> None:
+        if type(maxsize) is not int or maxsize < 0:
+            raise ValueError(f"maxsize must be a whole number, where 0 means no limit, not {maxsize!r}.")
+        self.maxsize = maxsize
+        interface = interface_of(QueueActor, 0)
+        interface["label"] = "Queue"
+        payload = pickling.dumps((QueueActor, (maxsize,), {}))
+        view, _ = submit(options(), interface, payload, kind="Queue", preload=[__name__])
+        self._actor: ActorHandle[QueueActor] = ActorHandle(view)
+
+    async def put(self, item: T, *, timeout: float | None = None) -> None:
+        """Add an item, once there is room. If this is cancelled or times out, the item is not added."""
+        try:
+            pickled = _PickledItem(pickling.dump_buffers(item))
+        except Exception as error:
+            raise pickling.unpicklable([("the item", item)], error) from error
+        await _take_offer(self._actor.put(pickled), timeout)
+
+    async def get(self, *, timeout: float | None = None) -> T:
+        """Remove the oldest item, once there is one. If this is cancelled or times out, the item stays."""
+        pickled = await _take_offer(self._actor.get(), timeout)
+        item: T = pickling.load_buffers(pickled.buffers)
+        return item
+
+    async def qsize(self) -> int:
+        size: int = await self._actor.qsize()
+        return size
+
+    def __repr__(self) -> str:
+        return f"<Queue maxsize={self.maxsize}>"
+
+
+async def _take_offer(stream: Any, timeout: float | None) -> Any:
+    """Nothing here can be cancelled once the stream has given its item, which is what accepts the offer."""
+    async with contextlib.aclosing(stream), asyncio.timeout(timeout):
+        return await anext(stream)
