@@ -11,7 +11,6 @@ import click
 
 from actorrt.cli.flags import Seconds, engine_options
 from actorrt.cli.private_options import parse_privately
-from actorrt.errors import ActorrtError
 
 if TYPE_CHECKING:
     from actorrt.jobs import Application
@@ -74,19 +73,14 @@ async def _run(app: "Application", engine: str, address: str | None, keywords: d
     from actorrt.runs.formatting.text import tell
 
     loop, code = asyncio.get_running_loop(), 1
-    cancellations: list[asyncio.Task[Any]] = []
 
-    async def cancel() -> None:
-        with contextlib.suppress(ActorrtError):  # `wait` raises the same.
-            await job.cancel()
-
-    def on_signal(number: int) -> None:
+    def on_signal(number: signal.Signals) -> None:
         nonlocal code
-        if not cancellations:
+        if code == 1:  # Only the first counts, as engines send SIGTERM twice.
             hurry = "kills it at once" if engine == "local" else "stops waiting for that"
             tell(f"Cancelling the job. Ctrl-C {hurry}.")
             code = 128 + number
-            cancellations.append(loop.create_task(cancel()))
+            job._ask_to_stop("interrupted", f"Its caller got {number.name}.")
             loop.remove_signal_handler(signal.SIGINT)
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # Local replicas die with their submitter.
 

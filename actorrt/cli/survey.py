@@ -113,7 +113,7 @@ async def surveying(address: str) -> AsyncIterator[Survey]:
         addresses := sorted({it.address for it in registry.running() + registry.running(registry.TIED)})
     ):
         raise NoCluster(
-            f"No cluster, script or launched job runs on this host with ACTORRT_HOME={home_dir()}. "
+            f"No cluster, script or launch runs on this host with ACTORRT_HOME={home_dir()}. "
             "Run this on one of its hosts, with its ACTORRT_HOME, or give its head's --address."
         )
     tls.configure_from_environment()

@@ -33,7 +33,7 @@ class WatchedRun:
         """Wait for the run's end. Raises `LostContact` once the engine has stopped retrying an outage."""
         while self.state.phase != "ended":
             with self._losing_contact(
-                f"Cannot watch {self._name}", "The job was not cancelled, and goes on."
+                f"Cannot watch {self._name}", "The run was not cancelled, and goes on."
             ):
                 self.state = (await self._engine.states()).get(self._name, GONE)
                 on_state(self.state)
@@ -55,7 +55,7 @@ class WatchedRun:
             self._warn_of_output(error)
 
     async def cancel(self) -> None:
-        with self._losing_contact(f"Cannot cancel {self._name}", "The job may go on."):
+        with self._losing_contact(f"Cannot cancel {self._name}", "The run may go on."):
             await self._engine.stop(self._name)
 
     async def clean_up(self) -> None:
@@ -76,7 +76,7 @@ class WatchedRun:
 
     def _warn_of_output(self, error: Exception) -> None:
         logger.warning(
-            "%s", self._report(f"Cannot show the output of {self._name}", error, "The job goes on.")
+            "%s", self._report(f"Cannot show the output of {self._name}", error, "The run goes on.")
         )
 
     def _report(self, what: str, error: Exception, outcome: str) -> str:

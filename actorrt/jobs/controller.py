@@ -4,24 +4,17 @@ import asyncio
 import copy
 import dataclasses
 import time
-from typing import NamedTuple
 
-from actorrt.elastic.controller import ElasticController, ElasticDetails
+from actorrt.elastic.controller import ElasticController
 from actorrt.elastic.core import ElasticCore
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.errors import ActorrtError
 from actorrt.gang.control.starting import Launch
 from actorrt.jobs.policy import JobFailures, JobScaling
-from actorrt.jobs.replicas import Replica
 from actorrt.runs.kinds import RunKind
 from actorrt.wire.schemas import GroupView
 
 JOB = RunKind("job", "job", ActorrtError, is_resumable=False)
-
-
-class JobDetails(NamedTuple):
-    elastic: ElasticDetails
-    replicas: list[Replica]
 
 
 class JobController(ElasticController):
@@ -35,22 +28,15 @@ class JobController(ElasticController):
             raise self._error
 
     def prepare_launch(self, key: int) -> Launch:
-        replica, request = self._spec.details.replicas[key], copy.copy(self._request)
+        replica, request = self._spec.details.plan.replicas[key], copy.copy(self._request)
         request.distributed = dataclasses.replace(
             self._details.plan.distributed, roles=((replica.role, replica.number),)
         )
         return Launch("", {"replica": replica}, {}, self._spec.program, request, group=self._group)
 
-    @property
-    def _details(self) -> ElasticDetails:
-        details: JobDetails = self._spec.details
-        return details.elastic
-
     def _make_core(self, ledger: ElasticLedger) -> ElasticCore:
-        self._has_view, plan = asyncio.Event(), self._details.plan
-        core = ElasticCore(
-            plan, ledger, time.time, JobScaling(plan), JobFailures(self._spec.details.replicas)
-        )
+        self._has_view, plan = asyncio.Event(), self._spec.details.plan
+        core = ElasticCore(plan, ledger, time.time, JobScaling(plan), JobFailures(plan.replicas))
         core.expects_progress = False  # A replica may be a server, which is quiet by design.
         return core
 

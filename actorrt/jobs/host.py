@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import sys
-import time
 
 from actorrt.engines.base import JOIN_S_MAX
 from actorrt.errors import ActorrtError
@@ -17,7 +16,6 @@ from actorrt.jobs.local import LocalJob
 from actorrt.jobs.replicas import Replica, role_resource
 from actorrt.jobs.specs import Resource, RetryPolicy
 from actorrt.jobs.status_lines import HostConfig
-from actorrt.runs.records import RunEnded
 
 _POLL_S = 0.1
 
@@ -28,17 +26,10 @@ class _HostedJob(LocalJob):
     _node_wait_s = JOIN_S_MAX
 
     def _choose_path(self) -> str:
-        """Pick an unused folder. An engine that preempts the host starts it again, after a cancelled run."""
+        """Pick an unused folder. A host that its engine has preempted has left a run in the first."""
         first = super()._choose_path()
         paths = itertools.chain([first], (f"{first}.{number}" for number in itertools.count(2)))
         return next(path for path in paths if not os.path.exists(path))
-
-    def _last_status(self, failure: Exception | None) -> Status:
-        """Count the job as cancelled after a signal, even if its controller was gone before it heard."""
-        ledger = self._summary.ledger
-        if self._cancelled.done() and ledger.outcome in (None, "interrupted"):
-            ledger.apply(RunEnded("cancelled", "It was cancelled.", time.time()))
-        return super()._last_status(failure)
 
     def _bundles(self, cpus_max: float | None) -> Bundles:
         pairs = zip(self._replicas, super()._bundles(cpus_max), strict=True)
@@ -57,27 +48,21 @@ def _replicas(config: HostConfig) -> list[Replica]:
 
 
 async def _run(config: HostConfig) -> int:
-    signalled = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    loop = asyncio.get_running_loop()
     try:
         job = _HostedJob(_replicas(config), SubmitOptions(config["grace_s"], config["storage"], True))
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            loop.add_signal_handler(number, job._ask_to_stop, "interrupted", f"Its host got {number.name}.")
         await job._start()
     except (ActorrtError, ValueError, OSError) as error:
         sys.stdout.write(status_lines.write(None, Status("FAILED", str(error), 0, {})))
         return 1
-
-    async def cancel_when_signalled() -> None:
-        await signalled.wait()
-        await job.cancel()
-
-    told, cancelling = None, asyncio.create_task(cancel_when_signalled())
+    told = None
     while told is None or not told.has_ended:
         await asyncio.sleep(_POLL_S)
         if (status := await job.status()) != told:
             sys.stdout.write(status_lines.write(told, status))
             told = status
-    cancelling.cancel()
     return {"SUCCEEDED": 0, "FAILED": 1}.get(told.state, 128 + signal.SIGTERM)
 
 

@@ -11,16 +11,16 @@ from actorrt.actors.client.nodes import nodes
 from actorrt.display.progress import Progress
 from actorrt.elastic.controller import ElasticDetails
 from actorrt.elastic.ledger import ElasticLedger, group_folder
-from actorrt.elastic.policies import NODE_WAIT_S, ElasticPlan
+from actorrt.elastic.policies import NODE_WAIT_S
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import pack_command
 from actorrt.gang.topology import DistributedConfig
-from actorrt.jobs.controller import JOB, JobController, JobDetails
-from actorrt.jobs.job import Status, SubmitOptions
+from actorrt.jobs.controller import JOB, JobController
+from actorrt.jobs.job import Job, Status, SubmitOptions, outcome
+from actorrt.jobs.policy import JobPlan
 from actorrt.jobs.replica_process import resolve, run_replica
 from actorrt.jobs.replicas import Replica
 from actorrt.jobs.summary import JobSummary
-from actorrt.jobs.threaded_job import ThreadedJob, outcome
 from actorrt.runs.client import RunClient
 from actorrt.runs.configs import pack_config
 from actorrt.runs.controller import RunSpec
@@ -54,23 +54,7 @@ def _resolve_here(replica: Replica) -> tuple[str, list[str], dict[str, str]]:
         raise ValueError(f"Role {replica.role!r}: {error}") from None
 
 
-def _bundles(replicas: list[Replica], cpus_max: float | None) -> Bundles:
-    """Each replica's bundle. Beyond `cpus_max` they share CPUs, so that a large application can be tried."""
-    wanted, share = sum(replica.resource.cpu for replica in replicas), 1.0
-    if cpus_max is not None and wanted > cpus_max:
-        share = cpus_max / wanted
-        logger.warning(
-            "The application asks for %g CPUs, so its replicas share this machine's %g.", wanted, cpus_max
-        )
-    bundles = []
-    for resource in (replica.resource for replica in replicas):
-        cpu = resource.cpu if share == 1 else int(resource.cpu * share * 1000) / 1000
-        amounts = {"CPU": cpu, "GPU": resource.gpu, "memory": resource.memMB << 20}
-        bundles.append({name: amount for name, amount in amounts.items() if amount})
-    return bundles
-
-
-class LocalJob(ThreadedJob):
+class LocalJob(Job):
     _node_wait_s = NODE_WAIT_S
 
     def __init__(self, replicas: list[Replica], options: SubmitOptions) -> None:
@@ -88,10 +72,22 @@ class LocalJob(ThreadedJob):
         return os.path.join(group_folder(self.path, key), "rank-0.log")
 
     def _last_status(self, failure: Exception | None) -> Status:
-        return self._summary.status(is_over=True, error=failure)
+        return self._summary.status(is_over=True, error=failure, was_stopped=self._stop_request.done())
 
     def _bundles(self, cpus_max: float | None) -> Bundles:
-        return _bundles(self._replicas, cpus_max)
+        """Each replica's bundle. Beyond `cpus_max` they share CPUs, so a large job can be tried."""
+        wanted, share = sum(replica.resource.cpu for replica in self._replicas), 1.0
+        if cpus_max is not None and wanted > cpus_max:
+            share = cpus_max / wanted
+            logger.warning(
+                "The application asks for %g CPUs, so its replicas share this machine's %g.", wanted, cpus_max
+            )
+        bundles = []
+        for resource in (replica.resource for replica in self._replicas):
+            cpu = resource.cpu if share == 1 else int(resource.cpu * share * 1000) / 1000
+            amounts = {"CPU": cpu, "GPU": resource.gpu, "memory": resource.memMB << 20}
+            bundles.append({name: amount for name, amount in amounts.items() if amount})
+        return bundles
 
     async def _run(self) -> None:
         async with RunClient(JobController) as client:
@@ -105,27 +101,27 @@ class LocalJob(ThreadedJob):
                 with Progress(self._summary, visible=self._options.progress) as progress:
                     self._admitted.set_result(None)
                     following = client.follow(self._summary.ledger, progress, self._on_record)
-                    await first_of(following, self._pass_on_cancel(client))
+                    await first_of(following, self._pass_on_stop(client))
 
     def _spec(self, cpus_max: float | None) -> RunSpec:
         count = len(self._replicas)
         distributed = DistributedConfig(grace_s=self._options.grace_s)
-        plan = ElasticPlan(
+        plan = JobPlan(
             distributed=distributed,
             least=1,
             most=1,
             groups=count,
             least_groups=count,
             node_wait_s=self._node_wait_s,
+            replicas=self._replicas,
         )
-        details = JobDetails(ElasticDetails(plan, self._bundles(cpus_max), pack_config({})), self._replicas)
+        details = ElasticDetails(plan, self._bundles(cpus_max), pack_config({}))
         return RunSpec(
             self.path, self._settings, "never", pack_command(run_replica, None), details, distributed.grace_s
         )
 
-    async def _pass_on_cancel(self, client: RunClient) -> None:
-        await outcome(self._cancelled)
-        await client.stop("cancelled", "It was cancelled.")
+    async def _pass_on_stop(self, client: RunClient) -> None:
+        await client.stop(*await outcome(self._stop_request))
         await asyncio.Event().wait()  # The job's end comes through its journal.
 
     def _on_record(self, record: Record, is_new: bool) -> None:

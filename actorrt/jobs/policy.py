@@ -1,7 +1,9 @@
 """The policies of a job. Each replica is a group of one rank, in the bundle of the same number."""
 
+from dataclasses import dataclass
+
 from actorrt.elastic.ledger import ElasticLedger
-from actorrt.elastic.policies import FailurePolicy, GiveUp, GroupsView, RestartAll, ScalingPolicy
+from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsView, RestartAll, ScalingPolicy
 from actorrt.elastic.records import GroupEnded
 from actorrt.gang.messages import Failure
 from actorrt.gang.topology import Slot
@@ -9,6 +11,11 @@ from actorrt.jobs.replicas import Replica
 from actorrt.jobs.specs import RetryPolicy
 from actorrt.jobs.summary import describe_failure
 from actorrt.runs.core import RestartBudget
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobPlan(ElasticPlan):
+    replicas: list[Replica]
 
 
 class JobScaling(ScalingPolicy):

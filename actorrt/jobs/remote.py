@@ -18,9 +18,9 @@ from actorrt.engines.base import ClusterRun, Engine, UnitState
 from actorrt.engines.run_in_child import ChildRun
 from actorrt.engines.run_watcher import LostContact, WatchedRun
 from actorrt.jobs import status_lines
-from actorrt.jobs.job import ReplicaStatus, Status, SubmitOptions
+from actorrt.jobs.job import Job, ReplicaStatus, Status, SubmitOptions, outcome
 from actorrt.jobs.replicas import Replica
-from actorrt.jobs.threaded_job import ThreadedJob, outcome
+from actorrt.runs.formatting.text import tell
 from actorrt.storage import log_files
 
 _REPLICA_LINE = re.compile(r"\((\S+ \d+) pid=\d+\) (.*\n)", re.DOTALL)
@@ -29,7 +29,7 @@ _RETRY_S = 30.0
 _REMARKS_KEPT = 5
 
 
-class RemoteJob(ThreadedJob):
+class RemoteJob(Job):
     def __init__(
         self, replicas: list[Replica], options: SubmitOptions, engine: Engine, run: ClusterRun
     ) -> None:
@@ -72,8 +72,8 @@ class RemoteJob(ThreadedJob):
         await self._watched.clean_up()
 
     async def _watch(self) -> None:
-        if not self._cancelled.done():
-            await first_of(self._watched.until_ended(self._on_state), outcome(self._cancelled))
+        if not self._stop_request.done():
+            await first_of(self._watched.until_ended(self._on_state), outcome(self._stop_request))
         if self._watched.state.phase != "ended":
             await self._watched.cancel()
             await self._watched.until_ended(self._on_state)
@@ -82,7 +82,10 @@ class RemoteJob(ThreadedJob):
         """Give the error to whoever waits, and pause before the next try. A first `cancel` ends the pause."""
         self._why_lost = str(error)
         self._status = replace(self._status, message=self._why_lost)
-        pauses = [asyncio.sleep(_RETRY_S), *([] if self._cancelled.done() else [outcome(self._cancelled)])]
+        pauses = [
+            asyncio.sleep(_RETRY_S),
+            *([] if self._stop_request.done() else [outcome(self._stop_request)]),
+        ]
         lost, self._lost = self._lost, concurrent.futures.Future()
         lost.set_result(None)
         await first_of(*pauses)
@@ -114,6 +117,10 @@ class RemoteJob(ThreadedJob):
         self._remarks.append(line.rstrip())
         self._say(line.rstrip())
 
+    def _say(self, text: str) -> None:
+        if self._options.progress:
+            tell(text)
+
     def _refresh(self) -> None:
         """Update the status. An end is held back, since the engine may yet start a cancelled host again."""
         status = self._told
@@ -126,9 +133,9 @@ class RemoteJob(ThreadedJob):
     def _last_status(self, failure: Exception | None) -> Status:
         status = self._told
         if status.state not in ("SUCCEEDED", "FAILED"):
-            if self._unit.exit_code == 0 and not self._cancelled.done():  # Its last lines were lost.
+            if self._unit.exit_code == 0 and not self._stop_request.done():  # Its last lines were lost.
                 status = replace(status, state="SUCCEEDED", message="")
-            elif self._cancelled.done() and not failure:
+            elif self._stop_request.done() and not failure:
                 status = replace(status, state="CANCELLED", message="")
             else:
                 cause = str(failure or self._unit.reason or "its cluster has ended").rstrip(".")

@@ -46,13 +46,15 @@ class JobSummary(ElasticSummary):
                 return super().describe(record)
         return None
 
-    def status(self, *, is_over: bool, error: Exception | None = None) -> Status:
+    def status(self, *, is_over: bool, error: Exception | None = None, was_stopped: bool = False) -> Status:
         """The job's status. Its end counts only once it `is_over`. `error` is what cut it off."""
         ledger, end = self.ledger, self.ledger.end
         state: State = "RUNNING" if ledger.latest else "PENDING"
         message = end.reason if end and end.state == "failed" else ledger.shortage or ""
         if is_over and end and end.state != "interrupted":
             state = _STATE_AFTER[end.state]
+        elif was_stopped:  # Its controller may have been gone before it heard.
+            state = "CANCELLED"
         elif is_over:
             state, message = "FAILED", f"The job was cut off. {error and (error.__cause__ or error)}"
         roles: dict[str, list[ReplicaStatus]] = {}

@@ -77,7 +77,7 @@ class AgentSession:
                 return status
             except BaseException as error:
                 if isinstance(error, ActorrtError) and (current.failure or isinstance(error, ActorDied)):
-                    raise HeadLost(f"This agent has lost its job. {current.failure or error}") from None
+                    raise HeadLost(f"This agent has lost its launch. {current.failure or error}") from None
                 await self._leave(_LAST_CALL_S_MAX, False)
                 raise
 
@@ -173,14 +173,16 @@ class AgentSession:
             if call.done():
                 status, call, silent_s = call.result(), None, 0.0
                 if status is None and is_joining:
-                    raise HeadLost("The last job with this id is still ending.")
+                    raise HeadLost("The last launch with this id is still ending.")
                 if status is not None:
                     self._controller, self.has_joined = controller, True
                     messages.note(status, self._node_id)
                     if status.end and status.end.state == "cancelled":
                         self._workers.stop_later(signal.SIGTERM, _CANCEL_NOTICE_S)
             elif not self._is_guest and silent_s > settings.rendezvous.silence_s + CHECK_IN_S:
-                raise HeadLost(f"The agent that serves this job, at {self._head.address}, has gone silent.")
+                raise HeadLost(
+                    f"The agent that serves this launch, at {self._head.address}, has gone silent."
+                )
             if keeper.exit_code is not None or self._node_id in current.lost_nodes:
                 raise HeadLost("This agent's node has ended, or was declared dead.")
         return status
@@ -201,7 +203,7 @@ class AgentSession:
         imports = assignment_search.in_script(command) if settings.is_script else []
         return Agent(
             node_id=self._node_id,
-            job=session.current().id,
+            session_id=session.current().id,
             endpoint=self._workers.endpoint,
             profile=captured,
             kind=os.path.abspath(settings.program),
@@ -242,6 +244,7 @@ class AgentSession:
             node_wait_s=rendezvous.join_timeout_s,
             run_id=rendezvous.run_id,
             last_call_s=rendezvous.last_call_s,
+            earlier_call_id=self._messages.call_id,
         )
         details = ElasticDetails(plan, [{self._slot: 1.0}] * settings.most, pack_config({"script": name}))
         program = Program(name, name, [], b"", None, sources=self._workers.sources)

@@ -38,6 +38,7 @@ _DESERTED = "Its agents have all left."
 
 class LaunchStatus(NamedTuple):
     run: str
+    call_id: str
     present_count: int
     generation: int
     failures: int
@@ -57,14 +58,18 @@ class LaunchController(ElasticController):
         """Admit an agent. None means that this launch is over, so the agent joins the next of this id."""
         core, plan = self._core, self._plan
         if core.ledger.end or self._over.is_set():
-            is_own = has_joined or agent.job == session.current().id  # Or it has started this controller.
+            is_own = (
+                has_joined or agent.session_id == session.current().id
+            )  # Or it has started this controller.
             if not is_own or core.ledger.outcome == "interrupted":
                 return None
             self._present[agent.node_id] = time.monotonic()
             await asyncio.sleep(CHECK_IN_S)  # The others are to learn of the end too, before this one leaves.
             return self._status()
         if bounds != (plan.least, plan.most):
-            raise LaunchError(f"This job has --nnodes {plan.least}:{plan.most}. Give every agent the same.")
+            raise LaunchError(
+                f"This launch has --nnodes {plan.least}:{plan.most}. Give every agent the same."
+            )
         if self._rivals(agent):
             await asyncio.sleep(CHECK_IN_S)  # It may replace one that was killed a moment ago.
             await self._drop_dead(self._rivals(agent))
@@ -137,13 +142,16 @@ class LaunchController(ElasticController):
         self._notice = time.time(), text
 
     def _is_done(self) -> bool:
-        """Never, since a script that is launched again runs again."""
-        return False
+        """A script that is launched again runs again. But an agent may only have missed its launch's end."""
+        ledger = self._core.ledger
+        is_same_launch = any(call.call_id == self._plan.earlier_call_id for call in ledger.calls)
+        return is_same_launch and ledger.outcome in ("finished", "failed", "cancelled")
 
     def _status(self) -> LaunchStatus:
         core, ledger = self._core, self._core.ledger
         return LaunchStatus(
             self.run,
+            self._spec.call_id,
             len(self._scaling.agents),
             ledger.last_generation(0),
             ledger.failures,
@@ -229,7 +237,7 @@ class _Starter:
                 context={**place._asdict(), "generation": generation},
                 grace_s=agent.shutdown_timeout_s,
                 captured_env=(agent.profile[0], variables),
-                job=agent.job,
+                job=agent.session_id,
                 gang=rank_config.folder,
                 keeps_devices=True,
             )

@@ -20,11 +20,11 @@ _IGNORED = "Accepted, and ignored."
 _FLAGS: list[tuple[str, Any, str]] = [
     ("nnodes", "1:1", "How many agents take part: N, or MIN:MAX."),
     ("nproc-per-node", "1", "Workers on this host: a number, cpu, gpu or auto."),
-    ("max-restarts", 0, "Failures that the whole job may have."),
+    ("max-restarts", 0, "Failures that the whole launch may have."),
     ("standalone", False, "One host, with no rendezvous."),
     ("rdzv-backend", "static", "How agents find their head: static, c10d, etcd or actorrt."),
     ("rdzv-endpoint", "", "HOST:PORT of the serving agent, of etcd, or of an actorrt cluster."),
-    ("rdzv-id", "none", "The job's id, the same for all its agents."),
+    ("rdzv-id", "none", "The launch's id, the same for all its agents."),
     ("rdzv-conf", "", "Such as join_timeout=600,last_call_timeout=5."),
     ("node-rank", 0, "With static: this agent's rank. Agent 0 serves."),
     ("master-addr", "127.0.0.1", "With static: the host of agent 0."),

@@ -20,6 +20,7 @@ class AgentMessages:
 
     def __init__(self, settings: LaunchSettings, notify: Notify) -> None:
         self.run: str | None = None
+        self.call_id: str | None = None
         self.generation = -1
         self.failures = 0
         self.group_rank: int | None = None
@@ -31,7 +32,8 @@ class AgentMessages:
     def note(self, status: LaunchStatus, node_id: str) -> None:
         settings, self._joined_s = self._settings, self._joined_s or time.monotonic()
         is_first, known = self.run is None, self.generation
-        self.run, self.generation, self.failures = status.run, status.generation, status.failures
+        self.run, self.call_id = status.run, status.call_id
+        self.generation, self.failures = status.generation, status.failures
         last = status.attempts[-1] if status.attempts else None
         placed = list(dict.fromkeys(last.node_ids)) if last else []
         if node_id in placed:
@@ -61,7 +63,7 @@ class AgentMessages:
             count = f"{status.present_count} of {settings.least}"
             self._tell_once(f"Waiting up to {timeout_s:g} s for agents: it has {count}.")
         elif last and last.ending is None and node_id not in placed and len(placed) == settings.most:
-            self._tell_once(f"The job has its {settings.most} agent(s), so this one waits as a spare.")
+            self._tell_once(f"The launch has its {settings.most} agent(s), so this one waits as a spare.")
 
     def _tell_once(self, text: str) -> None:
         if (self.generation, text) not in self._told:
@@ -74,16 +76,18 @@ def conclude(status: LaunchStatus, error_file: str, log_folder: str | None) -> s
     assert status.end is not None
     why, failure, recorded = status.end.reason, failure_from(status.end.failure), _read(error_file)
     if status.end.state != "failed":
-        return f"The job has stopped. {why} To go on: --run-name {shlex.quote(os.path.basename(status.run))}"
+        return (
+            f"The launch has stopped. {why} To go on: --run-name {shlex.quote(os.path.basename(status.run))}"
+        )
     if failure is None:
-        return f"The job failed. {why}"
+        return f"The launch failed. {why}"
     lines = (failure.traceback or _callstack(recorded)).rstrip().splitlines()[-_TRACEBACK_LINES_MAX:]
     is_named = failure.message.startswith("Rank ") or not failure.place
     cause = failure.summary if is_named else f"{failure.place}: {failure.summary}"
     _write_own_error_file(status, recorded, cause, lines)
     logs = [f"Logs and error files: {log_folder}"] if log_folder else []
     return "\n".join(
-        [f"The job failed. {why}", f"First cause: {cause}", *(f"    {line}" for line in lines), *logs]
+        [f"The launch failed. {why}", f"First cause: {cause}", *(f"    {line}" for line in lines), *logs]
     )
 
 

@@ -16,7 +16,7 @@ class Agent(NamedTuple):
     """What the controller knows of an agent: enough to start its workers as that agent would."""
 
     node_id: str
-    job: str
+    session_id: str
     endpoint: Endpoint
     profile: tuple[bytes, dict[str, str]]
     kind: str
@@ -36,6 +36,7 @@ class Agent(NamedTuple):
 class LaunchPlan(ElasticPlan):
     run_id: str
     last_call_s: float
+    earlier_call_id: str | None = None  # Of the controller that its agent has lost, if any.
 
 
 class LaunchFailures(FailurePolicy):

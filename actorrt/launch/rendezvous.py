@@ -65,7 +65,7 @@ class HeadFinder:
                 absent_s = 0 if leader else absent_s + pause_s
                 # After an outage of etcd, the serving agent gets a moment to claim its key again.
                 if leader not in (None, head.address) or absent_s > 1.5 * pause_s:
-                    raise HeadLost("The agent that served this job has lost its lease in etcd.")
+                    raise HeadLost("The agent that served this launch has lost its lease in etcd.")
 
     async def resign(self) -> None:
         if self._election:

@@ -247,7 +247,7 @@ class WorkerProcess:
                 self._channels.send(protocol.Drained(self._channels.capture.drain()))
             case protocol.Imported(modules):
                 # The ranks of a run keep their GPUs across restarts.
-                keeps_gpus = self.setup.spec["grace_s"] is not None and self._outcome is None
+                keeps_gpus = "world_size" in self.setup.spec["context"] and self._outcome is None
                 self._templates.record_imports(
                     self._profile, self.kind, modules, self._template, keeps_gpus=keeps_gpus
                 )

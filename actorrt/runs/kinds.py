@@ -113,7 +113,7 @@ class RunKind(NamedTuple):
 
     def upgraded(self, run: str, rows: list[Row]) -> list[Row]:
         with damage_named(f"The journal of {run}", self.error):
-            return upgrade.rows_of(self.schema, rows)
+            return upgrade.rows_of(run, self.schema, rows)
 
     def check_resumable(self, run: str, found: Settings, wanted: Settings, resume: Resume) -> None:
         with damage_named(f"{run}/run.json", self.error):

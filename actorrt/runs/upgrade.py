@@ -1,6 +1,9 @@
 """Reads runs of format 1, which release 0.1.0 wrote, as today's. Nothing on the disk is rewritten."""
 
+import ast
+import contextlib
 import inspect
+import math
 import warnings
 import zlib
 from collections.abc import Callable
@@ -10,9 +13,12 @@ from typing import Any
 from actorrt.gang.program import unwrap
 from actorrt.runs.records import Row, RunEnded, Settings
 from actorrt.storage.metrics import added_time
+from actorrt.storage.run_folder import read_description
 from actorrt.wire.codec import encode
 
 _NO_REASON = "Release 0.1.0 kept no reason."
+# What a sweep still recorded once it had given up.
+_WINDING_DOWN = ("checkpoint", "discard", "paused", "interrupted", "terminated")
 
 # These records have kept their fields, and only have new names.
 _COMMON_NAMES = {"open": "Opened", "result": "Reported"}
@@ -61,7 +67,7 @@ def is_old(row: Row) -> bool:
     return bool(row[0].islower())
 
 
-def rows_of(schema: str, rows: list[Row]) -> list[Row]:
+def rows_of(run: str, schema: str, rows: list[Row]) -> list[Row]:
     """Upgrades the rows of format 1, which have names in lower case, and come before any later ones."""
     count = next((index for index, row in enumerate(rows) if not is_old(row)), len(rows))
     if not count:
@@ -69,7 +75,7 @@ def rows_of(schema: str, rows: list[Row]) -> list[Row]:
     old, later = rows[:count], rows[count:]
     if schema != "sweep":
         return [*map(_group_row, old), *later]
-    return [*([_SWEEP_NAMES[name], *fields] for name, *fields in old), *_end_of_sweep(old), *later]
+    return [*([_SWEEP_NAMES[name], *fields] for name, *fields in old), *_end_of_sweep(run, old), *later]
 
 
 def _group_row(row: Row) -> Row:
@@ -81,15 +87,41 @@ def _group_row(row: Row) -> Row:
     return [_GROUP_NAMES[row[0]], *row[1:]]
 
 
-def _end_of_sweep(rows: list[Row]) -> list[Row]:
-    """Supply the end that format 1 did not record, for a sweep whose trials had all ended."""
+def _end_of_sweep(run: str, rows: list[Row]) -> list[Row]:
+    """Supply the end that format 1 did not record, if the sweep gave up or its trials had ended."""
     states = {row[1]: row[0] for row in rows if row[0] in ("trial", "revived", "terminated", "error")}
-    if rows[0][0] != "open" or not states or {"trial", "revived"} & set(states.values()):
+    if rows[0][0] != "open" or not states:
         return []
     times = [row[2] for row in rows if row[0] == "open"]
     times += (added_time(row[2], "timestamp") for row in rows if row[0] == "result")
+    if (trial := _fatal_trial(run, rows)) is not None:
+        return [encode(RunEnded("failed", f"It stopped when trial {trial:05d} failed.", max(times)))]
+    if {"trial", "revived"} & set(states.values()):
+        return []
     state: Any = "finished" if "terminated" in states.values() else "failed"
     return [encode(RunEnded(state, _NO_REASON, max(times)))]
+
+
+def _fatal_trial(run: str, rows: list[Row]) -> int | None:
+    """The trial after whose failure nothing went on, though trials were queued or a grid had points left."""
+    last = next(row for row in reversed(rows) if row[0] not in _WINDING_DOWN)
+    if last[0] != "error":
+        return None
+    phases = {row[1]: row[0] for row in rows if row[0] in ("attempt", "running")}
+    grids = _grid_sizes(run)
+    points = {tuple(map(row[4].get, grids)) for row in rows if row[0] == "trial"}
+    is_queued = any(phase == "attempt" and trial != last[1] for trial, phase in phases.items())
+    return last[1] if is_queued or len(points) < math.prod(grids.values()) else None
+
+
+def _grid_sizes(run: str) -> dict[str, int]:
+    """By path, as far as the space's description can be read back."""
+    sizes, found = {}, read_description(run)
+    for path, text in found[1]["space"].items() if found else ():
+        if text.startswith("grid_search("):
+            with contextlib.suppress(SyntaxError, ValueError):
+                sizes[path] = len(ast.literal_eval(text.removeprefix("grid_search")))
+    return sizes
 
 
 def warn_if_code_changed(run: str, settings: Settings, function: Callable[..., Any]) -> None:

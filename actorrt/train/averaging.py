@@ -120,16 +120,16 @@ class _Lane:
         )
         group: Any = None
         error = None
-        while error is None and (job := self.work.get()):
+        while error is None and (work := self.work.get()):
             try:
                 if group is None:
                     store = distributed.PrefixStore(part.lane, reach_store(part.host, part.port, timeout))
                     group = distributed.ProcessGroupGloo(store, part.position, part.size, timeout)
-                for flat in job[1]:
+                for flat in work[1]:
                     group.allreduce([flat]).wait()
             except Exception as failure:
                 error = f"{type(failure).__name__}: {failure}"
-            number, job, flat = job[0], None, None  # Or this thread would keep a copy of the model.
+            number, work, flat = work[0], None, None  # Or this thread would keep a copy of the model.
             with contextlib.suppress(ActorrtError, OSError):  # The main thread meets that too.
                 member.client.ask("vote", number, error)
 

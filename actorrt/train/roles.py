@@ -31,7 +31,7 @@ from actorrt.train.errors import TrainError
 from actorrt.wire.messages import Inspect
 
 Roles = Mapping[str, int | Sequence[int]]
-Task = tuple[str, int]  # Its job name and index.
+Task = tuple[str, int]  # Its role and index.
 
 _LEADERS = ("chief", "master")
 

@@ -78,7 +78,7 @@ def test_a_launched_job_shows_its_stacks_though_its_controller_is_stopped(tmp_pa
         assert "stopped by a signal" in shown
         wait_until(lambda: "(rank 2) I am 2\n" in cli("logs", "job").stdout)
     wait_until(lambda: not registry.running(registry.TIED))
-    assert "No cluster, script or launched job runs on this host" in cli("stacks", check=False).stderr
+    assert "No cluster, script or launch runs on this host" in cli("stacks", check=False).stderr
 
 
 def test_a_job_shows_the_stacks_and_logs_of_its_commands(tmp_path):

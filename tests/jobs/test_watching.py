@@ -63,7 +63,7 @@ def told():
 )
 def test_a_command_that_gives_up_says_how_to_follow_the_job(command, patch, cause):
     assert start(command, patch).wait(30) == 1
-    assert f"{cause}\nThe job was not cancelled, and goes on." in told() and "Traceback" not in told()
+    assert f"{cause}\nThe run was not cancelled, and goes on." in told() and "Traceback" not in told()
     assert f"`tail -f {Path.cwd()}/log`. To cancel it: `scancel 7`." in told()
     assert not Path("asked").exists()
 
@@ -92,7 +92,7 @@ def test_output_that_cannot_be_shown_leaves_the_job_alone():
     try:
         wait_until(lambda: "Submitted" in told())
         Path("log").write_text("text\n" * 10_000)
-        wait_until(lambda: "No space left on device.\nThe job goes on." in told())
+        wait_until(lambda: "No space left on device.\nThe run goes on." in told())
     finally:
         set_state("COMPLETED")
     assert process.wait(30) == 0 and not Path("asked").exists()

@@ -54,7 +54,7 @@ def test_an_agent_may_leave_in_any_way_and_come_back(tmp_path):
         agents.finish(server)
 
 
-def test_one_restart_count_for_the_job_and_a_spare_that_steps_in(tmp_path):
+def test_one_restart_count_for_the_launch_and_a_spare_that_steps_in(tmp_path):
     script = write_script(tmp_path, OBEDIENT)
     with Agents(tmp_path, *c10d("2:3", "--max-restarts", 3, "--rdzv-conf", "last_call_timeout=0")) as agents:
         a = agents.start("--rdzv-conf", "is_host=1,last_call_timeout=0", script, "a")
@@ -82,7 +82,7 @@ def test_one_restart_count_for_the_job_and_a_spare_that_steps_in(tmp_path):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_fixed_job_with_no_restarts_ends_when_an_agent_is_lost(tmp_path, victim):
+def test_a_fixed_launch_with_no_restarts_ends_when_an_agent_is_lost(tmp_path, victim):
     script = write_script(tmp_path, OBEDIENT)
     with Agents(tmp_path, "--nnodes", 2, "--master-port", free_port()) as agents:
         pair = [agents.start("--node-rank", rank, script) for rank in range(2)]
@@ -101,7 +101,7 @@ def test_an_agent_on_the_endpoints_host_takes_over_from_the_one_that_served(tmp_
         agents.world(2)
         wait_until(lambda: "1 of 5 restarts used" in heir.output())
         server.kill()
-        wait_until(lambda: "Looking for the job anew" in heir.output())
+        wait_until(lambda: "Looking for the launch anew" in heir.output())
         [seen] = agents.world(3)
         assert (seen["argv"], seen["TORCHELASTIC_RESTART_COUNT"]) == (["heir"], "1")
         agents.finish(heir)
@@ -143,7 +143,7 @@ def test_an_agent_with_another_token_is_told_what_to_set(tmp_path):
         agents.finish(server)
 
 
-def test_jobs_on_defaults_do_not_collide_and_a_taken_port_is_named(tmp_path):
+def test_launches_on_defaults_do_not_collide_and_a_taken_port_is_named(tmp_path):
     script = write_script(
         tmp_path, "import os, socket; socket.socket().bind(('', int(os.environ['MASTER_PORT'])))"
     )

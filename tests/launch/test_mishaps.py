@@ -38,7 +38,7 @@ def test_launches_follow_each_other_on_one_endpoint_and_id(tmp_path, backend):
 
 
 @pytest.mark.parametrize("whom", ["agents", "every process"])
-def test_a_rank_has_its_grace_when_the_whole_job_is_signalled(tmp_path, whom):
+def test_a_rank_has_its_grace_when_the_whole_launch_is_signalled(tmp_path, whom):
     script = write_script(tmp_path, SAVES_ON_SIGTERM + OBEDIENT)
     with Agents(tmp_path, "--nnodes", 2, "--master-port", free_port(), "--max-restarts", 3) as agents:
         pair = [agents.start("--node-rank", rank, script) for rank in range(2)]
@@ -51,7 +51,7 @@ def test_a_rank_has_its_grace_when_the_whole_job_is_signalled(tmp_path, whom):
     assert sorted(path.name for path in tmp_path.glob("s[ae]*")) == ["saved-1", "seen-0-0", "seen-0-1"]
 
 
-def test_the_job_outlives_its_controller(tmp_path):
+def test_the_launch_outlives_its_controller(tmp_path):
     script = write_script(tmp_path, OBEDIENT)
     with Agents(tmp_path, *c10d(2, "--max-restarts", 1)) as agents:
         pair = [agents.start(script, name) for name in "ab"]
@@ -78,6 +78,22 @@ def test_an_agent_that_is_killed_while_it_waits_for_the_others_is_replaced(tmp_p
         rest = [agents.start("--node-rank", rank, script) for rank in (2, 1)]
         assert len(agents.world(0)) == 3
         agents.finish(first, *rest)
+
+
+def test_an_agent_that_has_missed_the_end_does_not_begin_again(tmp_path):
+    script = write_script(tmp_path, OBEDIENT)
+    with Agents(tmp_path, *c10d("1:2", "--rdzv-conf", "last_call_timeout=0")) as agents:
+        server = agents.start(script)
+        agents.world(0)
+        sleeper = agents.start(script)
+        node = psutil.Process(agents.world(1)[1]["pid"]).parents()
+        sleeper.send_signal(signal.SIGSTOP)
+        node[1].kill()  # The daemon, above the template.
+        agents.world(2)
+        agents.finish(server)
+        sleeper.send_signal(signal.SIGCONT)
+        assert sleeper.wait(30) == 0
+    assert not list(tmp_path.glob("seen-3-*"))
 
 
 def test_an_agent_that_stood_still_does_not_blame_its_head(tmp_path):

@@ -78,7 +78,7 @@ def test_a_failure_ends_with_one_summary_of_the_first_cause(tmp_path, ending, ca
     ran = launch(
         tmp_path, *flags, write_script(tmp_path, source), env={"TORCHELASTIC_ERROR_FILE": "error.json"}
     )
-    _, _, summary = ran.stderr.partition("The job failed. That was failure 2, with --max-restarts 1.\n")
+    _, _, summary = ran.stderr.partition("The launch failed. That was failure 2, with --max-restarts 1.\n")
     first = summary.splitlines()[0]
     assert ran.returncode == 1 and len(summary.splitlines()) < 10
     assert first.startswith("First cause: Rank 1 ") and socket.gethostname() in first and cause in first

@@ -40,7 +40,7 @@ def test_the_log_has_what_the_flags_send_elsewhere_and_a_programs_last_lines_are
     """
     flags = "--nproc-per-node 4 --log-dir logs --tee 1:3 --redirects 2:1 --local-ranks-filter 0,1,2"
     ran = launch(tmp_path, *RUN, *flags.split(), "--no-python", "sh", "-c", program)
-    printed, _, summary = ran.stderr.partition("actorrt launch: The job failed.")
+    printed, _, summary = ran.stderr.partition("actorrt launch: The launch failed.")
     assert sorted(ran.stdout.splitlines()) == ["[default1]:out 1", "out 0"]
     assert sorted(printed.splitlines()) == ["[default1]:err 1", "err 0", "err 2"]
     assert "exited with code 7.\nIts last lines on stderr:\n    err 3\n" in summary

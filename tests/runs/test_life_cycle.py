@@ -59,7 +59,6 @@ CONTROLLERS = {
     "job": "JobController",
 }
 WAIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4}
-SIGTERM_ENDS = {"launch": ("interrupted", "Its agents have all left."), "job": ("cancelled", "cancelled")}
 
 
 def program(last_line):
@@ -135,7 +134,9 @@ async def test_the_life_cycle(actorrt_cluster, tmp_path, kind):
     with calling(tmp_path, words) as caller:
         started(4)
         caller.terminate()
-        assert_ended(*SIGTERM_ENDS.get(kind, ("interrupted", "Its caller got SIGTERM.")))
+        assert_ended(
+            "interrupted", "Its agents have all left." if kind == "launch" else "Its caller got SIGTERM."
+        )
         assert caller.wait(30) == {"launch": 1, "job": 128 + signal.SIGTERM}.get(kind, -signal.SIGTERM)
         assert saves() == (1 if kind == "roles" else 3)
         assert "Traceback" not in (tmp_path / "output").read_text()
@@ -210,6 +211,20 @@ def test_what_is_saved_after_sigterm_is_committed(tmp_path, what, whom):
     assert (saver.checkpoint / "saves").read_text() == "1" and starts(tmp_path) == [0]
     if what != "training":
         assert queued and {trial.status for trial in (saver, *queued)} == {"PENDING"}
+
+
+async def test_a_trial_on_another_node_saves_when_every_process_gets_sigterm(actorrt_cluster, tmp_path):
+    nodes = [await actorrt_cluster.add_node(num_cpus=count) for count in (0, 1)]
+    with start_script(
+        tmp_path, program(f"actorrt.block({CALLS['sweep']})"), env={"SAVING_S": "1.5"}
+    ) as caller:
+        wait_until(lambda: starts(tmp_path))
+        for node in nodes:
+            terminate(node, "every process")
+        caller.terminate()
+        caller.communicate(timeout=20)
+    [trial] = tune.load(listed_runs()["r"]["path"])
+    assert trial.checkpoint and (trial.checkpoint / "saves").read_text() == "1"
 
 
 @pytest.mark.parametrize("whom", ["the caller", "every process"])

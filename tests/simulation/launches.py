@@ -1,6 +1,7 @@
 """A launch, with models of its agents. Each adds a node to the cluster, as under `--rdzv-backend actorrt`."""
 
 import asyncio
+import dataclasses
 import pickle
 from types import SimpleNamespace
 
@@ -120,7 +121,7 @@ class AgentUser(User):
 
     async def _follow(self, messages):
         launch, node_id, status = self._launch, self._daemon.id, None
-        controller = await self._find_controller()
+        controller = await self._find_controller(messages)
         await asyncio.sleep(self.rng.random() * 0.2)  # Its imports.
         while status is None or not status.is_over:
             if status is not None:
@@ -145,9 +146,10 @@ class AgentUser(User):
         bounds = self._launch.plan.least, self._launch.plan.most
         return controller.call("join", self._describe(messages), bounds, self._controller is not None)
 
-    async def _find_controller(self):
+    async def _find_controller(self, messages):
         launch = self._launch
-        details = ElasticDetails(launch.plan, [{_SLOT: 1.0}] * launch.plan.most, b"")
+        plan = dataclasses.replace(launch.plan, earlier_call_id=messages.call_id)
+        details = ElasticDetails(plan, [{_SLOT: 1.0}] * launch.plan.most, b"")
         settings = {**launch.settings, "created_by": session.new_id()}
         spec = RunSpec(launch.run, settings, "auto", Program("fit", "fit", [], b"", None), details, GRACE_S)
         shared = on_head_node(
@@ -158,7 +160,7 @@ class AgentUser(User):
     def _describe(self, messages):
         return Agent(
             node_id=self._daemon.id,
-            job=session.current().id,
+            session_id=session.current().id,
             endpoint=pickle.dumps(self._launch.function),  # A rank learns from there what to run.
             profile=(b"", {}),
             kind="fit",

@@ -14,7 +14,8 @@ from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import Program
 from actorrt.gang.topology import DistributedConfig
-from actorrt.jobs.controller import JobController, JobDetails
+from actorrt.jobs.controller import JobController
+from actorrt.jobs.policy import JobPlan
 from actorrt.jobs.replicas import Replica
 from actorrt.jobs.specs import RetryPolicy
 from actorrt.runs.cancel_requests import cancel_request
@@ -268,10 +269,11 @@ class JobUser(RunUser):
         count, self.runs = len(self.replicas), []
         self.function = Function(8, rng.uniform(0.1, 0.3), None, 1, True)
         distributed = DistributedConfig(grace_s=self.grace_s)
-        plan = ElasticPlan(distributed=distributed, least=1, most=1, groups=count, least_groups=count)
+        plan = JobPlan(
+            distributed=distributed, least=1, most=1, groups=count, least_groups=count, replicas=self.replicas
+        )
         self.settings = {"replicas": [[replica.role, replica.number] for replica in self.replicas]}
-        elastic = elastic_controller.ElasticDetails(plan, [{"CPU": 1.0}] * count, b"")
-        self.details = JobDetails(elastic, self.replicas)
+        self.details = elastic_controller.ElasticDetails(plan, [{"CPU": 1.0}] * count, b"")
 
     async def program(self):
         self.run = f"{JOB}-{len(self.runs)}"

@@ -14,6 +14,7 @@ from actorrt.gang.rank.member import Membership
 from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.topology import (
+    PREEMPTION_GRACE_S,
     DistributedConfig,
     Slot,
     by_node,
@@ -49,6 +50,7 @@ class Launch(NamedTuple):
     replica_groups: int = 1
     group: PlacementGroup | None = None  # The group that its slots are in, if the controller reserved it.
     starter: Starter | None = None
+    can_save: bool = True  # If not, a node that is sent SIGTERM does not wait for a lone rank.
 
 
 def preload_for(program: Program, distributed: DistributedConfig | None) -> list[str]:
@@ -61,7 +63,8 @@ def preload_for(program: Program, distributed: DistributedConfig | None) -> list
 def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGroup | None) -> Task:
     """Start a gang of one rank. If it has a placement group, what it spawns takes the other bundles."""
     options = launch.request.options_in(group, 0) if group else launch.request.options
-    return _start(launch, rank_config, None, options, launch.label, {}, home_group=group and group.id)
+    fields = {"home_group": group and group.id, "grace_s": PREEMPTION_GRACE_S if launch.can_save else None}
+    return _start(launch, rank_config, None, options, launch.label, {}, **fields)
 
 
 def start_distributed(

@@ -39,6 +39,7 @@ class TrialLauncher:
             self._requests[shape],
             run_id,
             self._plan.max_failures,
+            can_save=self._plan.can_save,
         )
 
 
