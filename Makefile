@@ -4,6 +4,9 @@ GPU_MACHINE ?= x86_64
 ISOLATED = unshare --net --mount $(if $(filter 0,$(shell id -u)),,--map-root-user)
 CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 
+# Each pytest process would rewrite and compile every test file again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: chaos demo fuzz test test-corpus test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready

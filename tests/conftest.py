@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +12,9 @@ from hypothesis import HealthCheck, settings
 import actorrt
 from actorrt._util import linux
 from actorrt.testing.fixtures import actorrt_cluster, actorrt_session  # noqa: F401
-from tests.support import leaving_no_process
+from tests.support import empty_the_cluster, leaving_no_process
+
+_OFFER = {"num_cpus": 4, "resources": {"a": 2}}
 
 settings.register_profile(
     "seeded",
@@ -37,16 +41,27 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")  # Nor may MLflow report its use.
 
 
+def pytest_collection():
+    gc.disable()  # The imports make little garbage, and looking for it takes a quarter of their time.
+
+
 def pytest_collection_finish(session):
+    gc.freeze()
+    gc.enable()
     for name in {item.module.__name__ for item in session.items}:
         cloudpickle.register_pickle_by_value(sys.modules[name])
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path_factory, monkeypatch):
-    """Gives each test its own home, and fails one that leaves a process behind."""
-    monkeypatch.setenv("ACTORRT_HOME", str(tmp_path_factory.mktemp("home")))
-    with leaving_no_process():
+def isolated(request, tmp_path_factory, monkeypatch):
+    """Gives each test a home with no runs in it, and fails one that leaves a process behind."""
+    if shares := "shared_cluster" in request.fixturenames:
+        home = request.getfixturevalue("shared_home")
+    else:
+        actorrt.block(actorrt.shutdown())  # An earlier test may have left a shared cluster running.
+        home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("ACTORRT_HOME", str(home))
+    with leaving_no_process(keep_cluster=shares):
         yield
 
 
@@ -62,5 +77,26 @@ def fake_nvml(tmp_path_factory):
 
 @pytest.fixture
 async def cluster():
-    async with actorrt.init(num_cpus=4, resources={"a": 2}):
+    """A new private cluster, for a test that harms it or that depends on what its templates have imported."""
+    async with actorrt.init(**_OFFER):
         yield
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory):
+    with leaving_no_process():
+        yield tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture
+async def shared_cluster(shared_home):
+    """As `cluster`, but neighbours in a file use the same one, which saves each up to a second."""
+    await actorrt.init(**_OFFER)
+    yield
+    try:
+        await empty_the_cluster()
+    except BaseException:
+        await actorrt.shutdown()  # So that the next test does not fail too.
+        raise
+    finally:
+        shutil.rmtree(shared_home / "runs", ignore_errors=True)

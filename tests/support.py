@@ -17,9 +17,10 @@ from click.testing import CliRunner
 
 import actorrt
 from actorrt.actors.client import session
-from actorrt.wire.messages import Inspect
+from actorrt.wire.messages import Inspect, Kill
 
 _POLL_S = 0.005
+_CLUSTER_PROCESSES = {f"actorrt-{role}" for role in ("keeper", "head", "node", "templ", "spare")}
 
 
 async def until(predicate, timeout=30):
@@ -49,16 +50,24 @@ def is_gone(pid):
 
 
 @contextlib.contextmanager
-def leaving_no_process():
-    """Shuts the session down at the end, and fails if a process that began within is still there."""
+def leaving_no_process(*, keep_cluster=False):
+    """Shuts the session down at the end, and fails if a process that began within is still there.
+
+    With `keep_cluster` the session stays open, and only the cluster's own processes may remain.
+    """
     before = set(psutil.Process().children(recursive=True))
     yield
-    actorrt.block(actorrt.shutdown())
+    if not keep_cluster:
+        actorrt.block(actorrt.shutdown())
+
+    def is_left(process):
+        try:
+            return not is_gone(process.pid) and not (keep_cluster and process.name() in _CLUSTER_PROCESSES)
+        except psutil.NoSuchProcess:
+            return False
 
     def leftovers():
-        return [
-            p for p in psutil.Process().children(recursive=True) if p not in before and not is_gone(p.pid)
-        ]
+        return [p for p in psutil.Process().children(recursive=True) if p not in before and is_left(p)]
 
     try:
         wait_until(lambda: not leftovers(), timeout=10)
@@ -113,6 +122,18 @@ def run_script(folder, source, *args, check=True, timeout=90, **options):
 async def overview():
     """What `actorrt status --json` shows, of the cluster that this process has joined."""
     return await session.current().head.request(Inspect(nodes_only=False))
+
+
+async def empty_the_cluster():
+    """Kill every actor, and wait until nothing is held or asked for."""
+
+    async def is_empty():
+        state = await overview()
+        for actor in state["actors"]:
+            await session.current().head.request(Kill(actor["id"], 0))
+        return not (state["actors"] or state["placement_groups"] or state["waiting"])
+
+    await until(is_empty)
 
 
 def command(*args, **options):

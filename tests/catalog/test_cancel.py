@@ -33,7 +33,7 @@ def held(config, folder):
     return None
 
 
-async def test_trials_are_cancelled_in_any_state_and_a_resume_takes_them_up(cluster, tmp_path, capsys):
+async def test_trials_are_cancelled_in_any_state_and_a_resume_takes_them_up(shared_cluster, tmp_path, capsys):
     space, run = {"x": tune.grid_search([1, 0, 2, 3])}, tmp_path / "r"
     where = {"name": "r", "storage": tmp_path, "metric": "loss", "mode": "min", "num_cpus": 4}
     sweep = partial(tune.run, held, space, data={"folder": tmp_path}, **where)
@@ -76,7 +76,7 @@ SCHEDULERS = {
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
-async def test_no_scheduler_waits_for_a_cancelled_trial(cluster, tmp_path, scheduler):
+async def test_no_scheduler_waits_for_a_cancelled_trial(shared_cluster, tmp_path, scheduler):
     space, run = {"x": tune.grid_search([1, 2, 3, 4, 5, 6, 7, 8, 0]), "y": 1}, tmp_path / "r"
     where = {"name": "r", "storage": tmp_path, "metric": "loss", "mode": "min", "max_concurrent": 1}
     sweep = partial(tune.run, held, space, data={"folder": tmp_path}, **where)
@@ -112,7 +112,7 @@ async def test_a_detached_run_is_cancelled_without_its_caller(actorrt_session, t
     assert command("wait", "r").exit_code == 0
 
 
-async def test_a_stepped_sweep_is_cancelled(cluster, tmp_path):
+async def test_a_stepped_sweep_is_cancelled(shared_cluster, tmp_path):
     controller = tune.TuneController()
     for _ in range(2):
         controller.add_trial(tune.Trial(partial(held, folder=tmp_path), config={"x": 0}))

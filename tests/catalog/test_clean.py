@@ -90,7 +90,7 @@ def test_the_surplus_checkpoints_of_old_runs_go(storage):
 
 
 @pytest.mark.parametrize("kind", ["sweep", "training"])
-async def test_a_live_run_is_left_alone_and_resumes_without_its_surplus(cluster, tmp_path, kind):
+async def test_a_live_run_is_left_alone_and_resumes_without_its_surplus(shared_cluster, tmp_path, kind):
     def fit(config):
         for step in range(restored_step() + 1, 6):
             if step == 5:

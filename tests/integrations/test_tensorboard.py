@@ -45,7 +45,7 @@ def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*tfevents*")}
 
 
-async def test_a_sweep_has_scalars_by_step_hyperparameters_and_endings(cluster):
+async def test_a_sweep_has_scalars_by_step_hyperparameters_and_endings(shared_cluster):
     arguments = {"name": "a", "callbacks": [TensorBoardCallback()]}
     folder = (await tune.run(tracked.varied, tracked.VARIED_SPACE, **arguments)).path / "tensorboard"
     found = scalars(reader(folder / "00000"))
@@ -65,7 +65,7 @@ async def test_a_sweep_has_scalars_by_step_hyperparameters_and_endings(cluster):
     assert files(folder) == before
 
 
-async def test_a_past_run_with_odd_names_is_written_afterwards(cluster, tmp_path):
+async def test_a_past_run_with_odd_names_is_written_afterwards(shared_cluster, tmp_path):
     result = await train.run(tracked.oddly_named, dict.fromkeys(tracked.ODD_NAMES, math.nan), num_workers=1)
     TensorBoardCallback(tmp_path).write(train.load(result.path))
     assert sorted(scalars(reader(tmp_path / result.id)).values()) == [[(1, n)] for n in range(7)]
@@ -74,7 +74,9 @@ async def test_a_past_run_with_odd_names_is_written_afterwards(cluster, tmp_path
 
 @pytest.mark.parametrize("kind", ["sweep", "training"])
 @pytest.mark.parametrize("cause", ["failure", "interrupt"])
-async def test_a_rewind_leaves_each_step_once_even_for_a_reader_that_follows(cluster, tmp_path, kind, cause):
+async def test_a_rewind_leaves_each_step_once_even_for_a_reader_that_follows(
+    shared_cluster, tmp_path, kind, cause
+):
     folder = tmp_path / "a" / ("00000" if kind == "sweep" else "")
     run, more = (tune.run, {}) if kind == "sweep" else (train.run, {"num_workers": 1})
     following = []
@@ -101,7 +103,7 @@ async def test_a_rewind_leaves_each_step_once_even_for_a_reader_that_follows(clu
     assert sum(map(bool, files(folder).values())) == 1
 
 
-async def test_a_trial_that_takes_over_another_has_its_curve_and_configuration(cluster):
+async def test_a_trial_that_takes_over_another_has_its_curve_and_configuration(shared_cluster):
     results = await tracked.population(TensorBoardCallback())
     for trial in results:
         folder = results.path / "tensorboard" / trial.id
@@ -110,7 +112,7 @@ async def test_a_trial_that_takes_over_another_has_its_curve_and_configuration(c
         assert session(folder)[0] == trial.config
 
 
-async def test_a_write_that_fails_is_logged_and_made_up_for(cluster, tmp_path, monkeypatch, caplog):
+async def test_a_write_that_fails_is_logged_and_made_up_for(shared_cluster, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(tracker, "RETRY_INTERVAL_S", 3600)
     (tmp_path / "a").mkdir()
     (obstacle := tmp_path / "a" / "00000").touch()
@@ -125,7 +127,7 @@ async def test_a_write_that_fails_is_logged_and_made_up_for(cluster, tmp_path, m
     assert scalars(reader(obstacle)) == {"value": [(1, 7)]}
 
 
-async def test_a_new_run_of_the_same_name_leaves_the_old_events(cluster, tmp_path):
+async def test_a_new_run_of_the_same_name_leaves_the_old_events(shared_cluster, tmp_path):
     for _ in range(2):
         results = await tune.run(lambda config: 7, {}, name="a", callbacks=[TensorBoardCallback(tmp_path)])
         shutil.rmtree(results.path)

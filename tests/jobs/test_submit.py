@@ -60,7 +60,7 @@ def test_roles_run_with_their_macros_and_the_job_outlives_its_loop(tmp_path):
         job.logs("show", 2)
 
 
-async def test_a_replica_is_retried_alone(cluster, tmp_path):
+async def test_a_replica_is_retried_alone(shared_cluster, tmp_path):
     flaky = shell("flaky", tmp_path, "mkdir ran${replica_id} && exit 3; echo again").replicas(2)
     job = await submit(flaky.with_retry_policy("REPLICA", 1), shell("steady", tmp_path, WAITS))
     for replica in range(2):
@@ -72,7 +72,7 @@ async def test_a_replica_is_retried_alone(cluster, tmp_path):
     assert states(status) == {"flaky": [("SUCCEEDED", 1)] * 2, "steady": [("SUCCEEDED", 0)]}
 
 
-async def test_an_application_is_retried_whole_until_its_retries_are_spent(cluster, tmp_path):
+async def test_an_application_is_retried_whole_until_its_retries_are_spent(shared_cluster, tmp_path):
     flaky = shell("flaky", tmp_path, "until rm fail 2>/dev/null; do sleep 0.02; done; kill -9 $$")
     others = shell("steady", tmp_path, WAITS), shell("quick", tmp_path, "echo done")
     job = await submit(flaky.with_retry_policy("APPLICATION", 1), *others)
@@ -98,7 +98,7 @@ async def test_an_application_is_retried_whole_until_its_retries_are_spent(clust
     assert (await job.logs("steady")).count("term") == 2
 
 
-async def test_cancel_gives_a_grace_period_and_leaves_nothing(cluster, tmp_path):
+async def test_cancel_gives_a_grace_period_and_leaves_nothing(shared_cluster, tmp_path):
     (tmp_path / "slow.sh").write_text("trap 'sleep 0.2; echo saved; exit' TERM; echo ready; sleep 600 & wait")
     deaf = shell("deaf", tmp_path, "trap '' TERM; setsid sleep 600 & echo $! $$ ready; wait")
     job = await submit(shell("wrapped", tmp_path, "sh slow.sh; echo never"), deaf, grace=1.5)
@@ -112,7 +112,7 @@ async def test_cancel_gives_a_grace_period_and_leaves_nothing(cluster, tmp_path)
     assert all(is_gone(int(pid)) for pid in (await job.logs("deaf")).split()[:2])
 
 
-async def test_what_cannot_run_is_refused_at_once(cluster, tmp_path):
+async def test_what_cannot_run_is_refused_at_once(shared_cluster, tmp_path):
     with pytest.raises(actorrt.Unschedulable, match="GPU"):
         await submit(Role("r").runs("true").on(Container(tmp_path, Resource(gpu=64))))
     with pytest.raises(ValueError, match="Role 'r': there is no folder"):

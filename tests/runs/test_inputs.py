@@ -151,7 +151,7 @@ def measure(config, scale):
     return {"y": config["model"].width * scale}
 
 
-async def test_accepted_changes_leave_each_trial_its_own_config_and_version(cluster, tmp_path):
+async def test_accepted_changes_leave_each_trial_its_own_config_and_version(shared_cluster, tmp_path):
     def sweep(width, scale, **more):
         space = {"model": Model(width), "x": tune.uniform(0, width)}
         place = {"name": "s", "storage": tmp_path, "progress": False}
@@ -168,7 +168,7 @@ async def test_accepted_changes_leave_each_trial_its_own_config_and_version(clus
     assert list(results.dataframe()["inputs_version"]) == [1, 2]
 
 
-async def test_a_mended_sweep_with_no_result_runs_its_trials_again(cluster, tmp_path):
+async def test_a_mended_sweep_with_no_result_runs_its_trials_again(shared_cluster, tmp_path):
     def sweep(width):
         space = {"model": tune.grid_search([Model(width)])}
         return tune.run(measure, space, data={"scale": 2}, name="s", storage=tmp_path, progress=False)
@@ -178,7 +178,7 @@ async def test_a_mended_sweep_with_no_result_runs_its_trials_again(cluster, tmp_
     assert (trial.last_result["y"], trial.config["model"].width) == (8, 4)
 
 
-async def test_a_changed_grid_can_only_restart(cluster, tmp_path, capsys):
+async def test_a_changed_grid_can_only_restart(shared_cluster, tmp_path, capsys):
     def sweep(values, **more):
         space = {"x": tune.grid_search(values)}
         return tune.run(lambda config: config, space, name="s", storage=tmp_path, progress=False, **more)
@@ -205,7 +205,7 @@ def count(config):
 
 
 @pytest.mark.filterwarnings("ignore:The training run .* goes on")
-async def test_a_finished_training_run_is_relabelled_only_by_training(cluster, tmp_path):
+async def test_a_finished_training_run_is_relabelled_only_by_training(shared_cluster, tmp_path):
     def call(resume="auto", **config):
         return train.run(count, config, num_workers=1, name="t", storage=tmp_path, resume=resume)
 

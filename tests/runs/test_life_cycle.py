@@ -283,7 +283,7 @@ def test_commands_exit_with_their_runs_outcome_when_nobody_reads_their_output(tm
         assert process.returncode == 0, words
 
 
-async def test_a_sweep_and_a_training_run_call_callbacks_alike_through_restarts(cluster):
+async def test_a_sweep_and_a_training_run_call_callbacks_alike_through_restarts(shared_cluster):
     class Recorder(list):
         def on_trial_start(self, trial):
             self.append("start")
@@ -304,7 +304,7 @@ async def test_a_sweep_and_a_training_run_call_callbacks_alike_through_restarts(
     assert in_sweep == in_training == ["start", 0, "start", 1, "start", 2, "end"]
 
 
-async def test_failures_that_differ_in_a_temporary_path_have_one_cause(cluster, capsys):
+async def test_failures_that_differ_in_a_temporary_path_have_one_cause(shared_cluster, capsys):
     def fit(config):
         actorrt.report(1)
         os.stat(tempfile.mktemp(suffix=".pt"))
@@ -315,7 +315,7 @@ async def test_failures_that_differ_in_a_temporary_path_have_one_cause(cluster, 
     assert capsys.readouterr().err.count("FileNotFoundError") == 1
 
 
-async def test_a_run_that_can_never_be_placed_has_failed(cluster):
+async def test_a_run_that_can_never_be_placed_has_failed(shared_cluster):
     for run in (partial(tune.run, space={}), partial(train.run, num_workers=1)):
         with pytest.raises(actorrt.Unschedulable):
             await run(lambda config: 0, num_gpus=999)

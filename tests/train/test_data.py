@@ -1,9 +1,7 @@
 """A run's data is each worker's to change, and large arrays are still stored once for each node."""
 
 import numpy as np
-import pandas as pd
 import pytest
-import torch
 
 import actorrt
 from actorrt import train, tune
@@ -13,6 +11,9 @@ LARGE = 1 << 18
 
 
 def make_data():
+    import pandas as pd  # Here, or every process that collects the tests would import both.
+    import torch
+
     frozen = np.zeros(LARGE)
     frozen.flags.writeable = False
     return {

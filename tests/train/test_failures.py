@@ -31,7 +31,7 @@ def sizes(result):
     return [world for index, world in enumerate(worlds) if worlds[index - 1 : index] != [world]]
 
 
-async def test_a_dead_rank_restarts_its_group_from_the_last_checkpoint(cluster):
+async def test_a_dead_rank_restarts_its_group_from_the_last_checkpoint(shared_cluster):
     def fit(config):
         context = actorrt.context()
         for step in range(restored_step() + 1, 7):
@@ -55,7 +55,7 @@ async def test_a_dead_rank_restarts_its_group_from_the_last_checkpoint(cluster):
 
 
 @pytest.mark.parametrize("how", ["raises", "dies", "leaves a thread"])
-async def test_the_error_is_the_first_cause_even_if_its_echo_comes_earlier(cluster, tmp_path, how):
+async def test_the_error_is_the_first_cause_even_if_its_echo_comes_earlier(shared_cluster, tmp_path, how):
     def fit(config):
         report_step(1, wait=True)
         if actorrt.context().rank == 0:
@@ -80,7 +80,7 @@ async def test_the_error_is_the_first_cause_even_if_its_echo_comes_earlier(clust
         assert '{}["batch"]' in str(error) and type(error.__cause__) is KeyError
 
 
-async def test_the_failure_budget_is_the_runs_and_a_resume_renews_it(cluster):
+async def test_the_failure_budget_is_the_runs_and_a_resume_renews_it(shared_cluster):
     def fit(config):
         if (generation := actorrt.context().generation) < 3:
             raise ValueError(f"generation {generation}")
@@ -92,7 +92,7 @@ async def test_the_failure_budget_is_the_runs_and_a_resume_renews_it(cluster):
 
 
 @pytest.mark.parametrize("count", [1, 1000])
-async def test_a_rank_that_reports_alone_is_an_error_that_names_the_others(cluster, count):
+async def test_a_rank_that_reports_alone_is_an_error_that_names_the_others(shared_cluster, count):
     def fit(config):
         for _ in range(count if actorrt.context().rank == 0 else 0):
             actorrt.report(1)
@@ -103,7 +103,7 @@ async def test_a_rank_that_reports_alone_is_an_error_that_names_the_others(clust
         await train.run(fit, num_workers=3)
 
 
-async def test_a_stalled_rank_fails_with_every_ranks_stack(cluster):
+async def test_a_stalled_rank_fails_with_every_ranks_stack(shared_cluster):
     def stuck_holding_the_gil():
         libc = ctypes.PyDLL(None)
         while True:
@@ -123,7 +123,7 @@ async def test_a_stalled_rank_fails_with_every_ranks_stack(cluster):
     assert "Stacks of rank" in text.partition("Stacks of rank 2")[0] and "report_step" in text
 
 
-async def test_stacks_survive_a_library_that_restores_signal_handlers(cluster):
+async def test_stacks_survive_a_library_that_restores_signal_handlers(shared_cluster):
     def stuck_afterwards():
         threading.Event().wait()
 
@@ -222,7 +222,7 @@ async def test_a_trial_that_dies_of_sigterm_on_a_draining_node_has_not_failed(ac
     assert not (await sweep).errors
 
 
-async def test_ranks_that_outstay_the_grace_are_killed_at_no_cost(cluster, tmp_path):
+async def test_ranks_that_outstay_the_grace_are_killed_at_no_cost(shared_cluster, tmp_path):
     config = {"folder": tmp_path, "saving_s": 600}
     run = asyncio.create_task(train.run(save_when_warned, config, num_workers=2, preemption_grace=0.3))
     await until((tmp_path / "ready-0").exists)

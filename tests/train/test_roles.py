@@ -70,7 +70,7 @@ async def test_gpus_that_are_not_there_are_an_error_that_says_what_is(found):
 
 
 @pytest.mark.parametrize("ending", ["success", "error", "cancel"])
-async def test_services_end_with_the_workers_however_those_end(cluster, tmp_path, ending):
+async def test_services_end_with_the_workers_however_those_end(shared_cluster, tmp_path, ending):
     def task(args, ctx):
         if ctx.job_name != "worker":
             mark(tmp_path, ctx.job_name)
@@ -106,7 +106,7 @@ async def test_bad_roles(roles, message):
         await train.run_roles(describe, None, roles)
 
 
-async def test_a_failure_after_a_checkpoint_gives_no_advice_that_only_train_run_could_take(cluster):
+async def test_a_failure_after_a_checkpoint_gives_no_advice_that_only_train_run_could_take(shared_cluster):
     def fail(args, ctx):
         actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
         raise KeyError

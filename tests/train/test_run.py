@@ -81,7 +81,7 @@ async def test_without_torch_the_master_port_is_the_users_to_bind(cluster):
     assert (await train.run(fit, num_workers=2)).metrics["torch"] is False
 
 
-async def test_shards_make_one_checkpoint_and_the_best_and_latest_are_kept(cluster, tmp_path):
+async def test_shards_make_one_checkpoint_and_the_best_and_latest_are_kept(shared_cluster, tmp_path):
     def fit(config, offset):
         rank = actorrt.context().rank
         for loss in (3, 1, 2, 5, 4):
@@ -105,7 +105,7 @@ async def test_shards_make_one_checkpoint_and_the_best_and_latest_are_kept(clust
     assert loaded.history == result.history and (loaded.checkpoint / "shard-2").read_text() == "4"
 
 
-async def test_one_function_may_yield_return_or_be_async(cluster):
+async def test_one_function_may_yield_return_or_be_async(shared_cluster):
     def yields(config):
         yield 0
         yield {"a": 1}
@@ -122,7 +122,7 @@ def count_to(config):
         report_step(step)
 
 
-async def test_a_finished_run_is_returned_as_it_is_or_goes_on_with_another_config(cluster, tmp_path):
+async def test_a_finished_run_is_returned_as_it_is_or_goes_on_with_another_config(shared_cluster, tmp_path):
     place = {"num_workers": 2, "name": "r", "storage": tmp_path}
     first = await train.run(count_to, {"to": 2}, **place)
     again = await train.run(count_to, {"to": 2}, **place, resume="must")
@@ -136,13 +136,13 @@ async def test_a_finished_run_is_returned_as_it_is_or_goes_on_with_another_confi
         actorrt.tune.load(longer.path)
 
 
-async def test_a_finished_run_with_no_checkpoint_is_not_overwritten(cluster):
+async def test_a_finished_run_with_no_checkpoint_is_not_overwritten(shared_cluster):
     await train.run(lambda config: config, {"a": 1}, num_workers=1, name="r")
     with pytest.raises(train.TrainError, match="no checkpoint to go on from"):
         await train.run(lambda config: config, {"a": 2}, num_workers=1, name="r")
 
 
-async def test_callbacks_are_those_of_a_sweep(cluster):
+async def test_callbacks_are_those_of_a_sweep(shared_cluster):
     class Recorder(list):
         def on_trial_start(self, trial):
             self.append(("start", trial.id, trial.config))
@@ -160,7 +160,7 @@ async def test_callbacks_are_those_of_a_sweep(cluster):
 @pytest.mark.parametrize(
     "size", [{"num_workers": 5}, {"num_workers": (5, 9)}, {"num_workers": 2, "replica_groups": 3}]
 )
-async def test_a_gang_that_can_never_fit_is_refused_and_holds_nothing(cluster, size):
+async def test_a_gang_that_can_never_fit_is_refused_and_holds_nothing(shared_cluster, size):
     with pytest.raises(actorrt.Unschedulable, match=r"[56] bundles .*CPU: 4"):
         await train.run(count_to, {"to": 1}, **size)
     assert (await train.run(count_to, {"to": 1}, num_workers=4)).metrics["world"] == 4
@@ -209,7 +209,7 @@ def test_a_script_shows_its_progress_and_its_ranks_output(tmp_path):
     assert (tmp_path / "runs/r/groups/0/rank-1.log").read_text() == "hello from 1\n"
 
 
-async def test_a_misspelt_checkpoint_metric_is_an_error(cluster):
+async def test_a_misspelt_checkpoint_metric_is_an_error(shared_cluster):
     def fit(config):
         for loss in (1, 3, 2):
             actorrt.report({"val_loss": loss}, checkpoint=actorrt.new_checkpoint(), wait=True)

@@ -17,7 +17,7 @@ def crash_once(config):
             die() if context.rank == 1 else time.sleep(600)
 
 
-async def test_a_trial_of_ranks_is_retried_and_its_error_names_the_rank(cluster):
+async def test_a_trial_of_ranks_is_retried_and_its_error_names_the_rank(shared_cluster):
     def fit(config):
         if config["crashes"] > 1 and actorrt.context().rank == 1:
             raise KeyError("batch")
@@ -31,7 +31,7 @@ async def test_a_trial_of_ranks_is_retried_and_its_error_names_the_rank(cluster)
     assert not (await overview())["placement_groups"]
 
 
-async def test_the_end_of_a_time_budget_finds_gangs_that_wait_for_their_bundles(cluster):
+async def test_the_end_of_a_time_budget_finds_gangs_that_wait_for_their_bundles(shared_cluster):
     def fit(config):
         actorrt.report(1)
         time.sleep(600)
@@ -40,7 +40,7 @@ async def test_the_end_of_a_time_budget_finds_gangs_that_wait_for_their_bundles(
     assert [trial.status for trial in results] == ["TERMINATED", "PENDING", "PENDING"]
 
 
-async def test_mistakes_with_distributed_trainables(cluster):
+async def test_mistakes_with_distributed_trainables(shared_cluster):
     gangs = train.distributed(crash_once, num_workers=5)
     with pytest.raises(actorrt.Unschedulable, match="5 bundles"):
         await tune.run(gangs, {"crashes": 0})
@@ -52,7 +52,7 @@ async def test_mistakes_with_distributed_trainables(cluster):
         train.distributed(crash_once, num_workers=(1, 2))
 
 
-async def test_a_stepped_controller_runs_gangs(cluster):
+async def test_a_stepped_controller_runs_gangs(shared_cluster):
     controller = tune.TuneController(max_failures=1)
     controller.add_experiment(train.distributed(crash_once, num_workers=2), {"crashes": 1})
     controller.add_trial(tune.Trial(train.distributed(crash_once, num_workers=3), config={"crashes": 0}))

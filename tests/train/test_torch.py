@@ -1,4 +1,4 @@
-"""Real torch.distributed. Only the ranks import torch, and each test's share one template."""
+"""Real torch.distributed. Only the ranks import torch, and most tests' share one template."""
 
 import asyncio
 import os
@@ -73,7 +73,7 @@ async def test_ddp_ends_with_the_same_bits_after_a_rank_and_a_node_are_killed(ac
     assert causes == [("failed", 1, nodes[1].id), ("lost", 1, nodes[1].id)]
 
 
-async def test_process_groups_and_sharded_checkpoints(cluster, monkeypatch):
+async def test_process_groups_and_sharded_checkpoints(shared_cluster, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
     def reshard(config):
@@ -148,16 +148,16 @@ def local_sgd(config):
 
 
 @pytest.mark.parametrize("num_workers", [1, 2])
-async def test_replica_groups_go_on_without_one_and_then_heal_it(tmp_path, num_workers):
-    async with actorrt.init(num_cpus=6):
-        result = await train.run(
-            local_sgd,
-            {"folder": tmp_path, "steps": 400},
-            num_workers=num_workers,
-            replica_groups=3,
-            min_replica_groups=2,
-            max_failures=1,
-        )
+async def test_replica_groups_go_on_without_one_and_then_heal_it(shared_cluster, tmp_path, num_workers):
+    result = await train.run(
+        local_sgd,
+        {"folder": tmp_path, "steps": 400},
+        num_workers=num_workers,
+        num_cpus=0.5,
+        replica_groups=3,
+        min_replica_groups=2,
+        max_failures=1,
+    )
     assert [(row["n"], row["training_iteration"]) for row in result.history] == [
         (n, n) for n in range(1, 401)
     ]
@@ -174,7 +174,7 @@ async def test_replica_groups_go_on_without_one_and_then_heal_it(tmp_path, num_w
         assert gains[:6] == [6, 6, 6, 3, 3, 3] and gains[-1] == 6 and ends[2][2][0] is None
 
 
-async def test_average_refuses_different_tensors_and_does_nothing_alone(cluster):
+async def test_average_refuses_different_tensors_and_does_nothing_alone(shared_cluster):
     def fit(config):
         import torch
 
@@ -203,7 +203,7 @@ def climb(config):
         actorrt.report({"height": height}, checkpoint=folder)
 
 
-async def test_asha_and_pbt_sweep_gangs(cluster):
+async def test_asha_and_pbt_sweep_gangs(shared_cluster):
     gangs = train.distributed(climb, num_workers=2, backend="torch")
     goal = {"metric": "height", "mode": "max", "progress": False}
     asha = tune.ASHA(max_t=8, reduction_factor=2)

@@ -15,7 +15,7 @@ from actorrt.storage.checkpoint.remote_checkpoints import upload_shard
 from tests.train.helpers import restores_own_files
 
 
-async def test_an_asynchronous_save_is_whole_though_it_is_reported_at_once(cluster):
+async def test_an_asynchronous_save_is_whole_though_it_is_reported_at_once(shared_cluster):
     def fit(config):
         import torch
         import torch.distributed.checkpoint as dcp
@@ -35,7 +35,7 @@ async def test_an_asynchronous_save_is_whole_though_it_is_reported_at_once(clust
     assert result.metrics["is_whole"]
 
 
-async def test_each_rank_gets_its_own_file_back(cluster):
+async def test_each_rank_gets_its_own_file_back(shared_cluster):
     result = await train.run(restores_own_files, num_workers=2, max_failures=1)
     assert result.restarts == 1 and sorted(os.listdir(result.checkpoint)) == ["only-0", "only-1", "state"]
     assert not list(result.path.glob("groups/0/.staged*"))
@@ -69,7 +69,7 @@ def test_at_another_size_a_replicated_model_is_restored_and_a_ranks_own_file_is_
     assert (actorrt.Checkpoint(str(saved)) / "rng").read_text() == "0"
 
 
-async def test_a_write_after_the_last_report_fails_the_trial(cluster):
+async def test_a_write_after_the_last_report_fails_the_trial(shared_cluster):
     def fit(config):
         actorrt.report({}, checkpoint=(folder := actorrt.new_checkpoint()))
         (folder / "model").touch()
@@ -87,7 +87,7 @@ def saves_to(config, root):
     actorrt.report({}, checkpoint=folder, wait=True)
 
 
-async def test_a_folder_that_trials_share_is_refused_and_one_of_their_own_is_not(cluster, tmp_path):
+async def test_a_folder_that_trials_share_is_refused_and_one_of_their_own_is_not(shared_cluster, tmp_path):
     space = {
         "place": tune.grid_search(["shared", "id", "values", "temporary"]),
         "x": tune.grid_search(["p", "q"]),
@@ -99,14 +99,14 @@ async def test_a_folder_that_trials_share_is_refused_and_one_of_their_own_is_not
             assert (trial.checkpoint / "model").read_text() == trial.config["x"]
 
 
-async def test_trials_may_take_turns_with_a_folder_unless_files_are_left_in_it(cluster, tmp_path):
+async def test_trials_may_take_turns_with_a_folder_unless_files_are_left_in_it(shared_cluster, tmp_path):
     space = {"place": tune.grid_search(["shared", "stale"]), "x": tune.grid_search(["p", "q"])}
     results = await tune.run(saves_to, space, data={"root": tmp_path}, max_concurrent=1)
     assert [trial.config for trial in results if trial.error] == [{"place": "stale", "x": "q"}]
 
 
 @pytest.mark.parametrize("kind", ["sweep", "training"])
-async def test_a_retry_never_starts_from_a_checkpoint_that_was_written_too_late(cluster, kind):
+async def test_a_retry_never_starts_from_a_checkpoint_that_was_written_too_late(shared_cluster, kind):
     def fit(config):
         if saved := actorrt.get_checkpoint():
             return {"restored": saved.metrics["step"]}

@@ -10,7 +10,7 @@ from actorrt.tune import Decision
 from tests.support import command, listed_runs
 from tests.workers import Plain
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 class Stepper(tune.Trainable):

@@ -12,7 +12,7 @@ from actorrt import tune
 from actorrt.tune.trial import state_of
 from tests.support import until
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 SPACE = {"x": tune.uniform(0, 1), "kind": tune.choice([int, float])}
 

@@ -16,7 +16,7 @@ import actorrt
 from actorrt import tune
 from tests.support import listed_runs, until
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 NAN = float("nan")
 

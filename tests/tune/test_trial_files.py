@@ -29,7 +29,7 @@ def varied(config):
     yield {"loss": None, "note": " -2", "val": {"late": [1, 2]}}
 
 
-async def test_late_metrics_have_columns_and_text_stays_text(cluster):
+async def test_late_metrics_have_columns_and_text_stays_text(shared_cluster):
     [trial] = await tune.run(varied, {"x": {"y": 1}}, progress=False)
     columns = ("loss", "note", "'@name", "val/late", "training_iteration", "trial_id", "done")
     assert [[row[name] for name in columns] for row in table(trial)] == [
@@ -42,7 +42,7 @@ async def test_late_metrics_have_columns_and_text_stays_text(cluster):
     ]
 
 
-async def test_a_running_trial_has_files_and_a_rewind_leaves_each_iteration_once(cluster, monkeypatch):
+async def test_a_running_trial_has_files_and_a_rewind_leaves_each_iteration_once(shared_cluster, monkeypatch):
     monkeypatch.setattr(trial_files, "_RUNNING_PERIOD_S", 0)
 
     def fit(config):
@@ -62,7 +62,7 @@ async def test_a_running_trial_has_files_and_a_rewind_leaves_each_iteration_once
 
 
 @pytest.mark.parametrize("mender", ["resume", "write_all"])
-async def test_missing_and_stale_files_are_rebuilt(cluster, mender):
+async def test_missing_and_stale_files_are_rebuilt(shared_cluster, mender):
     def run():
         return tune.run(varied, {"x": tune.uniform(0, 1)}, num_samples=3, name="run", progress=False)
 
@@ -77,7 +77,7 @@ async def test_missing_and_stale_files_are_rebuilt(cluster, mender):
     assert paths[-1].stat().st_mtime_ns == untouched
 
 
-async def test_files_that_cannot_be_written_do_not_fail_the_sweep(cluster):
+async def test_files_that_cannot_be_written_do_not_fail_the_sweep(shared_cluster):
     def fit(config):
         os.mkdir(os.path.join(actorrt.context().trial_dir, "result.json"))
         return 1

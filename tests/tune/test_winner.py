@@ -8,7 +8,7 @@ from actorrt import train, tune
 from actorrt.catalog.reader import read_run
 from actorrt.tune.control.point_queue import PointQueue
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 class SeesFinishedTrials(tune.ASHA):

@@ -10,7 +10,7 @@ import actorrt
 from tests.support import until, wait_until
 from tests.workers import Mixed, Plain
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 async def test_a_call_is_a_future_and_takes_keywords():

@@ -14,7 +14,7 @@ from actorrt.actors.client.handle import view_of
 from tests.support import descendants, is_gone, until, wait_until
 from tests.workers import Mixed, Plain, wait_for_file
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 async def free_cpus():

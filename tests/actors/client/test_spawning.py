@@ -10,7 +10,7 @@ from actorrt.actors.client.tasks import start_task
 from tests.support import descendants, is_gone, overview, until
 from tests.workers import Mixed, Plain, wait_for_file
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 async def waiting():

@@ -14,7 +14,7 @@ from actorrt.actors.client.objects import ByValue, put_now
 from tests.support import until
 from tests.workers import Mixed, Plain, wait_for_file
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 Point = collections.namedtuple("Point", "x y")
 MEGA = 1 << 20

@@ -8,7 +8,7 @@ import pytest
 import actorrt
 from tests.workers import Mixed, Plain
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 class NeedsThree(Exception):

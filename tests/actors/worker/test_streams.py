@@ -7,7 +7,7 @@ import actorrt
 from actorrt.actors.call_protocol import STREAM_ITEMS_MAX
 from tests.support import until
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 class Source:

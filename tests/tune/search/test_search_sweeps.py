@@ -72,7 +72,7 @@ def lengths(results):
 
 
 @pytest.mark.parametrize("trainable", [Climb, climb])
-async def test_asha_pauses_and_promotes(cluster, tmp_path, trainable):
+async def test_asha_pauses_and_promotes(shared_cluster, tmp_path, trainable):
     asha, stop = tune.ASHA(9, 1, 3, promote=True), dying_once(tmp_path / "died", 6, 2)
     results = await sweep(trainable, [5, 4, 3, 9, 2, 1, 8, 7, 6], asha, stop=stop, max_concurrent=1)
     assert (tmp_path / "died").exists() and lengths(results) == [3, 1, 1, 9, 1, 1, 3, 3, 1]
@@ -80,7 +80,7 @@ async def test_asha_pauses_and_promotes(cluster, tmp_path, trainable):
 
 
 @pytest.mark.parametrize("trainable", [Climb, climb])
-async def test_hyperband_with_a_full_and_a_partial_bracket(cluster, tmp_path, trainable):
+async def test_hyperband_with_a_full_and_a_partial_bracket(shared_cluster, tmp_path, trainable):
     rates, expected = list(range(1, 13)), [1] * 6 + [3, 3, 9] + [3, 3, 9]
     assert lengths(await sweep(trainable, rates, tune.HyperBand(9, 3))) == expected
     stop = dying_once(tmp_path / "died", 7, 2)
@@ -88,7 +88,7 @@ async def test_hyperband_with_a_full_and_a_partial_bracket(cluster, tmp_path, tr
     assert (tmp_path / "died").exists() and resumed == expected
 
 
-async def test_median_stopping(cluster, tmp_path):
+async def test_median_stopping(shared_cluster, tmp_path):
     stop = dying_once(tmp_path / "died", 3, 1, last=5)
     results = await sweep(Climb, [4, 6, 8, 1, 9], tune.MedianStopping(2), stop=stop, max_concurrent=1)
     assert (tmp_path / "died").exists() and lengths(results) == [5, 5, 5, 2, 5]
@@ -96,7 +96,7 @@ async def test_median_stopping(cluster, tmp_path):
 
 @pytest.mark.parametrize("trainable", [Climb, climb])
 async def test_a_population_larger_than_its_slots_takes_turns_and_copies_its_best(
-    cluster, tmp_path, trainable
+    shared_cluster, tmp_path, trainable
 ):
     pbt = tune.PopulationBasedTraining(2, {"rate": tune.uniform(0, 1000)}, resample_probability=0)
     stop, keep = dying_once(tmp_path / "died", 0, 5, last=8), actorrt.CheckpointConfig(num_to_keep=1)
@@ -111,7 +111,7 @@ async def test_a_population_larger_than_its_slots_takes_turns_and_copies_its_bes
     assert [trial.lineage for trial in tune.load(results.path)] == [trial.lineage for trial in results]
 
 
-async def test_the_last_trial_grows_into_the_idle_cluster(cluster, tmp_path, monkeypatch):
+async def test_the_last_trial_grows_into_the_idle_cluster(shared_cluster, tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     stop = dying_once(tmp_path / "died", 0, 4, last=5)
     [trial] = await sweep(Climb, [1], tune.ResourceChangingScheduler(interval=2), stop=stop)
@@ -119,12 +119,12 @@ async def test_the_last_trial_grows_into_the_idle_cluster(cluster, tmp_path, mon
     assert [result["threads"] for result in trial.history] == [1, 1, 4, 4, 4]
 
 
-async def test_a_plateau_stops_a_trial(cluster):
+async def test_a_plateau_stops_a_trial(shared_cluster):
     results = await sweep(Climb, [0, -1], None, stop=tune.Plateau("height", "max", patience=3))
     assert lengths(results) == [4, 4]
 
 
-async def test_optuna_with_asha_resumes_to_the_trials_of_an_unbroken_sweep(cluster, tmp_path):
+async def test_optuna_with_asha_resumes_to_the_trials_of_an_unbroken_sweep(shared_cluster, tmp_path):
     import optuna
 
     told = tmp_path / "told"
@@ -161,7 +161,7 @@ def printed(name, output):
     return float(re.search(name + r": ([\d.]+)", output)[1])
 
 
-async def test_a_copy_of_a_last_checkpoint_does_not_beat_its_donor(cluster):
+async def test_a_copy_of_a_last_checkpoint_does_not_beat_its_donor(shared_cluster):
     results = await tracked.population(seed=1)
     assert results[0].lineage[-1]["donor_iteration"] == 6, "it had nothing left to train"
     assert results.best.last_result["score"] == results[0].last_result["score"]
