@@ -3,22 +3,25 @@
     [CALL, id, method, keywords, payload]    the last len(keywords) values are keyword arguments
     [CANCEL, id]
     [FROM_NODE, node id]                     first, from a worker on another node
+    [FROM_PROCESS, holder, owner]            first: for whom references are counted, and who owns results
     [CONSUMED, id, count]                    items of a stream that the caller has taken
     [RESULT, id, payload]   [ITEM, id, payload]   [ERROR, id, exception]   [DROPPED, id]
 
 A payload is a tuple of values: an array if msgpack carries them all faithfully, else a pickle, or
-None when the pickle and its buffers come attached.
+None when the pickle and its buffers come attached. If they hold references to shared values, it is their
+`Enclosure` in place of None. An exception with such references has its enclosure as a last field.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
 from actorrt.actors.serialization import pickling
-from actorrt.wire.frames import Buffer
+from actorrt.wire.frames import Buffer, pack
 from actorrt.wire.memory import no_memory
+from actorrt.wire.references import Enclosure, own_holder
 from actorrt.wire.shared_memory import SHARED_BYTES_MIN
 
-CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE = range(8)
+CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE, FROM_PROCESS = range(9)
 
 BATCH_MESSAGES_MAX = 100  # Longer batches would leave the other end idle.
 STREAM_ITEMS_MAX = 16
@@ -44,9 +47,15 @@ def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
     return encode_pickled(values)
 
 
-def encode_pickled(values: object) -> tuple[Any, Sequence[Buffer] | None]:
-    """As `encode`, for anything that unpickles to a tuple of values."""
-    buffers = pickling.dump_buffers(values)
+def encode_pickled(values: object, inside: Enclosure | None = None) -> tuple[Any, Sequence[Buffer] | None]:
+    """As `encode`, for anything that unpickles to a tuple of values.
+
+    `inside` is the enclosure of an earlier pickle that is part of it.
+    """
+    holds = list(inside.holds) if inside else []
+    buffers = pickling.dump_buffers(values, holds=holds)
+    if holds:
+        return Enclosure(holds), buffers
     if len(buffers) == 1 and len(buffers[0]) < SHARED_BYTES_MIN:
         return buffers[0], None
     return None, buffers
@@ -59,7 +68,7 @@ def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
     """
     values: Sequence[Any] = payload
     try:
-        if payload is None:
+        if payload is None or type(payload) is Enclosure:
             values = pickling.load_buffers(message.pop())
         elif type(payload) is bytes:
             values = pickling.loads(payload)
@@ -71,6 +80,11 @@ def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
 def fill_in(buffers: Sequence[Buffer], late: dict[int, Any]) -> tuple[Any, ...]:
     """Values that were pickled earlier, with those that came later put in their places."""
     return tuple(late.get(index, value) for index, value in enumerate(pickling.load_buffers(buffers)))
+
+
+def introduction(owner: str | None) -> bytes:
+    """What a caller says first. Without it, the values whose references it is sent are pinned."""
+    return pack((FROM_PROCESS, own_holder(), owner))
 
 
 def named_arguments(callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from actorrt.actors.client.handle import current_actor, view_of
-from actorrt.actors.client.objects import ObjectRef, free, put
+from actorrt.actors.client.objects import ObjectRef, free, put_pinned
 from actorrt.actors.client.spawning import get_actor, kill
 from actorrt.actors.serialization.pickling import dump_buffers, load_buffers, unpicklable
 from actorrt.actors.state.receiving import Arrival
@@ -108,7 +108,7 @@ async def shared(program: Program, data: Mapping[str, Any] | _PackedData | None)
     async with contextlib.AsyncExitStack() as stack:
 
         async def share(value: Any) -> ObjectRef[Any]:
-            ref = await put(value)
+            ref = await put_pinned(value)
             stack.push_async_callback(_free, ref)
             return ref
 

@@ -84,6 +84,7 @@ class HeadCore:
         for source in self._expected.lapsed(self._clock_s):
             self._expect(m.Expect(source, [], None))
         self._notice_long_waits()
+        self._locations.drop_unused()
         if not self._awaited_nodes:
             self._deadlocks.tick(self._clock_s)
         if self._clock_s >= self._earmarks_due_s:
@@ -144,14 +145,18 @@ class HeadCore:
         node.pool.shunned = join.shunned_devices
         self._expect_heartbeat(node_id)
         self._placer.unreachable.discard(node_id)
+        is_first_join = node_id in self._awaited_nodes
         self._awaited_nodes.discard(node_id)
         heartbeat_s = min(HEARTBEAT_S_MAX, self._node_timeout_s / _HEARTBEATS_PER_TIMEOUT)
         self._effects.send(node_id, m.Joined(heartbeat_s, self._lately_lost()))
         if node.drain:
             self._effects.send(node_id, m.Leave(node.drain.grace_s, False))
         self._effects.happened("joined", "")
-        for report in join.unconfirmed:
-            self._on_report(node_id, m.decode(report))
+        for report in map(m.decode, join.unconfirmed):
+            if is_first_join and isinstance(report, m.Stored):
+                self._locations.references.on_stored(node_id, report, is_older_than_head=True)
+            else:
+                self._on_report(node_id, report)
         workers = {(actor_id, incarnation) for actor_id, incarnation in join.workers}
         self._supervisor.reconcile(node, workers)
         self._locations.on_join(node_id, join.object_holders)
@@ -198,8 +203,12 @@ class HeadCore:
                 self._effects.happened(kind, actor_id, value)
             case m.HoldsObjects(owner):
                 self._locations.on_holds(node_id, owner)
-            case m.Dropped(object_id):
-                self._locations.on_dropped(node_id, object_id)
+            case m.Stored():
+                self._locations.references.on_stored(node_id, report)
+            case m.Counted():
+                self._locations.references.on_counted(node_id, report)
+            case m.Dropped(object_ids):
+                self._locations.on_dropped(node_id, object_ids)
             case _:
                 raise ProtocolError(f"a node sent {type(report).__name__}")
 
@@ -283,6 +292,10 @@ class HeadCore:
                 effects.answer(reply_to)
             case m.Free(object_id):
                 self._locations.free(reply_to, object_id)
+            case m.Counted():
+                if owner in self.state.sessions:
+                    self._locations.references.on_counted(owner, question)
+                effects.answer(reply_to)
             case m.Locate(scope) if self.state.nodes:
                 effects.answer(reply_to, self._locate(scope))
             case m.Locate(_, wait):

@@ -28,6 +28,7 @@ class Supervisor:
         self._state = state
         self._effects = effects
         self._locations = locations
+        self._references = locations.references
         self._watchers: dict[str, set[str]] = {}  # By actor.
         self._watched: dict[str, set[str]] = {}  # By client.
         for group in state.groups.values():
@@ -54,6 +55,7 @@ class Supervisor:
             self._effects.answer(reply_to, error=Unschedulable(released))
         else:
             self._effects.commit(r.ActorAdded(spawn.actor_id, creator, spec, spawn.profile, spawn.payload))
+            self._references.hold(spawn.actor_id, spawn.references)
             self._request(state.actors[spawn.actor_id])
             self._effects.answer(reply_to, [self.watch(reply_to[0], spawn.actor_id), None])
 
@@ -143,6 +145,8 @@ class Supervisor:
             )
             if not actor.spec["is_task"]:
                 self._announce(actor)
+                if actor.spec["max_restarts"] == 0:  # Nothing will load its arguments again.
+                    self._references.holder_gone(actor.id)
 
     def on_gone(self, node_id: str, gone: m.WorkerGone) -> None:
         if actor := self._current(node_id, gone.actor_id, gone.incarnation):
@@ -170,6 +174,7 @@ class Supervisor:
 
     def lose_node(self, node: NodeEntry, reason: str) -> None:
         for actor in list(node.actors.values()):
+            self._references.worker_lost(worker_id(actor.id, actor.incarnation), actor.id)
             self._on_death(actor, {"message": f"was lost with its node, which {reason}", "node_lost": True})
         affected = self._groups_on(node)
         self._effects.commit(r.NodeLost(node.id, reason))
@@ -229,6 +234,7 @@ class Supervisor:
         stays = not (node_lost or node.draining)
         self._effects.commit(r.ActorRestarted(actor.id, death, not is_free, stays))
         self._end_readings(actor, "It has ended, and is restarting.")
+        self._references.holder_gone(former)
         self.owner_gone(former)
         if stays:
             self._start(actor)
@@ -244,6 +250,8 @@ class Supervisor:
         self._effects.commit(r.ActorEnded(status))
         self._end_readings(actor, "It has ended.")
         self.has_work = True
+        for holder in (actor.id, worker_id(actor.id, actor.incarnation)):
+            self._references.holder_gone(holder)
         self.owner_gone(worker_id(actor.id, actor.incarnation))
         for client in sorted(self._watchers.pop(actor.id, ())):
             self._watched[client].remove(actor.id)

@@ -82,6 +82,7 @@ class Daemon:
             token,
             self._lost_nodes,
             lambda owner: self._head.report(m.HoldsObjects(owner)),
+            lambda stored: self._head.report(m.Stored(self._head.next_serial, *stored)),
         )
         self._workers: dict[str, WorkerProcess] = {}
         self._no_workers = asyncio.Event()
@@ -246,9 +247,10 @@ class Daemon:
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
-            case m.Free(object_id):
-                self._store.drop(object_id)
-                self._head.report(m.Dropped(object_id))
+            case m.Drop(object_ids):
+                for object_id in object_ids:
+                    self._store.drop(object_id)
+                self._head.report(m.Dropped(object_ids))
             case m.Departed(departed_id):
                 self._store.on_departed(departed_id)
                 self._env_preparer.forget(departed_id)

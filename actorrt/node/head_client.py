@@ -69,6 +69,11 @@ class DaemonHeadClient(Client):
         if self.connection:
             self.connection.write(pack(encode(message)))
 
+    @property
+    def next_serial(self) -> int:
+        """A number for the next report, by which the head can tell if it is repeated."""
+        return self._reports + 1
+
     def report(self, message: Message) -> None:
         self._unconfirmed.append(message)
         self._reports += 1

@@ -68,12 +68,14 @@ class ObjectStore:
         token: bytes,
         lost_nodes: Container[str],
         on_new_owner: Callable[[str], None],
+        on_stored: Callable[[m.StoreObject], None],
     ) -> None:
         self._node_id = node_id
         self._address = address
         self._token = token
         self._lost_nodes = lost_nodes
         self._on_new_owner = on_new_owner
+        self._on_stored = on_stored
         self._held: dict[str, _StoredValue] = {}
         self._with_descriptor: set[_StoredValue] = set()
         self._writers = asyncio.Semaphore(_WRITERS_MAX)
@@ -182,6 +184,8 @@ class ObjectStore:
                 held.write(offset, buffer)
         self.drop(asked.object_id)  # The question may have been asked before.
         self._hold(asked.object_id, held)
+        if asked.holder:
+            self._on_stored(asked)
 
     def _whole(self, object_id: str) -> _StoredValue:
         held = self._held.get(object_id)

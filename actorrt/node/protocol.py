@@ -154,6 +154,11 @@ class Imported(NamedTuple):
 
 
 @message
+class CountReferences(NamedTuple):
+    changes: list[tuple[str, str, str, int]]
+
+
+@message
 class MoveLog(NamedTuple):
     path: str
 

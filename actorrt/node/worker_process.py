@@ -236,6 +236,8 @@ class WorkerProcess:
             case protocol.Ready(local_address, address):
                 self.setup = self.setup._replace(payload=b"")  # It is too late to start over.
                 self._report_ready(local_address, address)
+            case protocol.CountReferences(changes):
+                self._head.report(m.Counted(self._head.next_serial, changes))
             case protocol.WorkerResult():
                 self._outcome = message
             case protocol.MoveLog(path) if self._channels:

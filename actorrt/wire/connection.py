@@ -28,6 +28,7 @@ from actorrt.wire.auth.handshake_driver import HandshakeDriver
 from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.frames import Buffer, ProtocolError, batch_frame, unpack
 from actorrt.wire.memory import no_memory
+from actorrt.wire.references import PINNED, Enclosure, receive_enclosure
 from actorrt.wire.send_queue import SendQueue
 
 logger = logging.getLogger("actorrt")
@@ -63,6 +64,7 @@ class Connection:
         self.on_lost: Callable[[list[Any], Exception], bool] | None = None
         self.on_proven: Callable[[], None] | None = None
         self.after_read: Callable[[], None] | None = None  # Unlike on_messages, it may read again.
+        self.peer_holder = PINNED  # For whom the references that are sent here are counted.
         self.closed = False
         self.proven = handshake is None
         self.is_local = sock.family == socket.AF_UNIX
@@ -178,11 +180,14 @@ class Connection:
     def write_buffers(self, message: Any, buffers: Sequence[Buffer]) -> bool:
         """As `write`, with flat byte buffers, which the sender is free to change afterwards.
 
-        After a MemoryError the peer gets nothing of the message, and the connection goes on.
+        The message's last field may be an `Enclosure`. After a MemoryError the peer gets nothing of the
+        message, and the connection goes on.
         """
         with self._lock:
             if self._unwritable:
                 return False
+            if type(message[-1]) is Enclosure:
+                message = (*message[:-1], message[-1].give_to(self.peer_holder))
             self._frame_held()
             if not (self.is_local and self._attachments.queue_in_segment(message, buffers)):
                 try:
@@ -372,6 +377,7 @@ class Connection:
             attached = self._attachments.take(fd_count, segment_id, sizes, self._notify_lender)
             if message is None:  # Its sender gave it up.
                 return
+            message[-1] = receive_enclosure(message[-1])
             if isinstance(attached, Exception):
                 self._lose(message, attached)
             else:
@@ -453,7 +459,9 @@ def dial(
 ) -> Connection:
     """Start to connect. What is written meanwhile leaves once both ends are proven."""
     sock = tls.secure(sockets.start_connecting(address), server_side=False)
-    return Connection(sock, on_messages, on_close, ClientHandshake(token, service), lock)
+    connection = Connection(sock, on_messages, on_close, ClientHandshake(token, service), lock)
+    connection.peer_holder = service  # A worker's service is its id.
+    return connection
 
 
 def _abandon_all() -> None:

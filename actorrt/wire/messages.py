@@ -4,6 +4,7 @@ A client is any process with a session: a caller, or a worker that uses the clus
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from actorrt.version import __version__
@@ -79,6 +80,7 @@ class Spawn(NamedTuple):
     profile: bytes
     payload: bytes
     get_if_exists: bool
+    references: Sequence[tuple[str, str]] = ()  # The id and the owner of each shared value in the payload.
 
 
 @message
@@ -145,9 +147,15 @@ class Release(NamedTuple):
 
 @message
 class Free(NamedTuple):
-    """Also head to daemon."""
-
     object_id: str
+
+
+@message
+class Counted(NamedTuple):
+    """Changes to the counts of references, as in `references.py`. Also daemon to head, for its workers."""
+
+    serial: int  # Rises with each `Counted` and `Stored` of its sender.
+    changes: list[tuple[str, str, str, int]]
 
 
 @message
@@ -327,8 +335,18 @@ class HoldsObjects(NamedTuple):
 
 
 @message
-class Dropped(NamedTuple):
+class Stored(NamedTuple):
+    """A new shared value, and the holder of its first reference."""
+
+    serial: int
     object_id: str
+    owner: str
+    holder: str
+
+
+@message
+class Dropped(NamedTuple):
+    object_ids: list[str]
 
 
 # Head to daemon
@@ -373,6 +391,11 @@ class StopWorker(NamedTuple):
 
 
 @message
+class Drop(NamedTuple):
+    object_ids: list[str]
+
+
+@message
 class Departed(NamedTuple):
     """A session or a worker has ended: free what was kept for it."""
 
@@ -410,6 +433,7 @@ class ReadLog(NamedTuple):
 class StoreObject(NamedTuple):
     object_id: str
     owner: str
+    holder: str = ""  # Of its first reference. With none, its references are not counted.
 
 
 @message

@@ -57,7 +57,7 @@ def installed(world):
         time=lambda: clock.now_s, monotonic=lambda: clock.now_s, process_time=lambda: 0.0
     )
 
-    def pack_payload(value, *_, parts=None):
+    def pack_payload(value, *_, **__):
         """A key for the pickle, whose own bytes differ from one interpreter to the next."""
         world.payloads[key := b"%d" % len(world.payloads)] = pickle.dumps(value)
         world.witness.on_submitted(*value[:2])

@@ -9,6 +9,7 @@ from actorrt.actors import call_protocol
 from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.serialization import definitions
 from actorrt.wire.frames import Buffer
+from actorrt.wire.references import Enclosure
 
 OnReady = Callable[[tuple[Any, ...] | None, BaseException | None], None]
 
@@ -53,6 +54,7 @@ class PartialPayload:
         payload, buffers = call_protocol.encode(without_calls(values))
         self._plain: tuple[Any, ...] = ()  # Such values cannot change, so they need no copy.
         self._pickled: list[bytearray] = []
+        self._enclosure = payload if type(payload) is Enclosure else None
         if type(payload) is tuple:
             self._plain = payload
         else:
@@ -67,4 +69,6 @@ class PartialPayload:
         if self._plain:
             return call_protocol.encode(tuple(late.get(i, value) for i, value in enumerate(self._plain)))
         buffers = [pickle.PickleBuffer(buffer) for buffer in self._pickled]
-        return call_protocol.encode_pickled(definitions.Call(call_protocol.fill_in, buffers, late))
+        return call_protocol.encode_pickled(
+            definitions.Call(call_protocol.fill_in, buffers, late), self._enclosure
+        )

@@ -172,6 +172,7 @@ async def ensure_session() -> AsyncIterator[Session]:
 @atexit.register
 def _close_at_exit() -> None:
     if _shared is not None and _shared.pid == os.getpid():
+        _shared.is_exiting = True
         _close(_shared)
     if _closings:
         from actorrt.actors.client.shared_session import END_SESSION_S_MAX

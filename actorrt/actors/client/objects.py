@@ -6,16 +6,17 @@ import functools
 import os
 import weakref
 from collections.abc import Coroutine, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from actorrt._util.descriptors import Descriptor
 from actorrt.actors.client import session
 from actorrt.actors.serialization import pickling
 from actorrt.wire import messages as m
-from actorrt.wire import shared_memory
+from actorrt.wire import references, shared_memory
 from actorrt.wire.client import Attachment
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
+from actorrt.wire.references import Enclosure, Hold, Reference
 from actorrt.wire.schemas import new_id
 
 T = TypeVar("T")
@@ -25,12 +26,22 @@ _FILES_IN_FLIGHT_MAX = 16
 _files_in_flight: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
 
 
-class ObjectRef(Generic[T_co]):
+class ObjectRef(Reference, Generic[T_co]):
     """A reference to a value from `put`. It is small, and stays a reference when passed to an actor."""
 
-    def __init__(self, fetch: m.FetchObject, sizes: list[int]) -> None:
+    def __init__(self, fetch: m.FetchObject, sizes: list[int], hold: Hold | None = None) -> None:
         self._fetch = fetch
         self._sizes = sizes
+        self._hold = hold
+
+    def _reduce(self, *, is_counted: bool) -> tuple[Any, ...]:
+        return _load_ref, (tuple(self._fetch), self._sizes, is_counted)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ObjectRef) and other._fetch.object_id == self._fetch.object_id
@@ -40,6 +51,12 @@ class ObjectRef(Generic[T_co]):
 
     def __repr__(self) -> str:
         return f"<ObjectRef {self._fetch.object_id}, {self._fetch.size} bytes>"
+
+
+def _load_ref(fields: tuple[Any, ...], sizes: list[int], is_counted: bool) -> ObjectRef[Any]:
+    fetch = m.FetchObject(*fields)
+    hold = references.take_hold((fetch.object_id, fetch.owner)) if is_counted else None
+    return ObjectRef(fetch, sizes, hold)
 
 
 class ByValue:
@@ -58,8 +75,13 @@ def _check(ref: object) -> None:
 
 
 async def put(value: T) -> ObjectRef[T]:
-    """Share a snapshot of a value. It lives until it is freed, or until this process ends."""
+    """Share a snapshot of a value. It ends with its last reference, with `free`, or with this process."""
     return await _start_put(value)
+
+
+async def put_pinned(value: T) -> ObjectRef[T]:
+    """As `put`, for a value that is ended by `free`. Its references are not counted, and so cost nothing."""
+    return await _start_put(value, is_counted=False)
 
 
 def put_now(value: T) -> ObjectRef[T]:
@@ -75,11 +97,13 @@ def _wait_for(work: Coroutine[Any, Any, T]) -> T:
     return asyncio.run_coroutine_threadsafe(work, loop).result()
 
 
-def _start_put(value: T) -> Coroutine[Any, Any, ObjectRef[T]]:
+def _start_put(value: T, *, is_counted: bool = True) -> Coroutine[Any, Any, ObjectRef[T]]:
     """Take the snapshot on this thread. The coroutine stores it."""
     current = session.current()
+    counter = references.counter if is_counted else None
+    inside: list[Hold] = []
     try:
-        buffers = pickling.dump_buffers(value, out_of_band_bytes_min=0)
+        buffers = pickling.dump_buffers(value, out_of_band_bytes_min=0, holds=inside if counter else None)
     except Exception as error:
         raise pickling.unpicklable([("the value", value)], error) from error
     sizes = [len(buffer) for buffer in buffers]
@@ -87,15 +111,24 @@ def _start_put(value: T) -> Coroutine[Any, Any, ObjectRef[T]]:
         attached = _snapshot(buffers, current.node.is_here)
     except (MemoryError, OSError) as error:
         raise shared_memory.explain_shortage(error, "share a value", sum(sizes)) from None
-    return _store(attached, sizes)
+    return _store(attached, sizes, counter, inside)
 
 
-async def _store(attached: Attachment, sizes: list[int]) -> ObjectRef[Any]:
+async def _store(
+    attached: Attachment, sizes: list[int], counter: references.ReferenceCounter | None, inside: list[Hold]
+) -> ObjectRef[Any]:
     current = session.current()
     object_id, owner = new_id(), current.owner or ""
-    node_id, node_address = await current.ask_node(m.StoreObject(object_id, owner), attached)
+    # The node counts the first reference. It is held from now, so that a cancelled `put` drops it too.
+    hold = Hold(counter, (object_id, owner)) if counter else None
+    question = m.StoreObject(object_id, owner, counter.holder if counter else references.PINNED)
+    node_id, node_address = await current.ask_node(question, attached)
+    if inside:
+        Enclosure(inside).give_to(object_id)
     return ObjectRef(
-        m.FetchObject(object_id, owner, shared_memory.offsets_of(sizes)[-1], node_id, node_address), sizes
+        m.FetchObject(object_id, owner, shared_memory.offsets_of(sizes)[-1], node_id, node_address),
+        sizes,
+        hold,
     )
 
 

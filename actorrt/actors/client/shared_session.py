@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import itertools
 import math
 import os
 import socket
@@ -17,6 +18,7 @@ from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
+from actorrt.wire import references
 from actorrt.wire.auth import tls, tokens
 from actorrt.wire.exit_flush import finish_writing
 from actorrt.wire.schemas import HEAD_PATIENCE_S, new_id
@@ -32,13 +34,20 @@ class SharedSession:
         """`start` is the address of a cluster to join, or the beginning of a private one."""
         self.arguments = arguments
         self.users = 0
+        self.is_exiting = False
         self.pid = os.getpid()
         self._keeper: KeeperProcess | None = None
         self._closed: concurrent.futures.Future[None] | None = None
         root = arguments.working_dir
         runtime_env.use_package({"hash": "", "root": root, "marks": {}} if root else None)
         self.session = self._join(start) if isinstance(start, str) else self._start_private(*start)
+        self._serials = itertools.count(1)
+        self._references = references.ReferenceCounter(self.session.id, self._report, is_worker=False)
+        references.counter = self._references
         self.opened = asyncio.run_coroutine_threadsafe(self._open(), self.session.loop)
+
+    def _report(self, changes: list[references.Change]) -> None:
+        self.session.head.ask(m.Counted(next(self._serials), changes))
 
     async def _open(self) -> None:
         await self.session.locate(wait=self.session.private)
@@ -97,6 +106,7 @@ class SharedSession:
             if self.pid == os.getpid():
                 if not self.session.private:  # Calls to actors that outlive this session still count.
                     finish_writing(_LAST_CALLS_S_MAX)
+                self._references.close(drops_all=self.is_exiting)
                 if self.session.head.connection:
                     with contextlib.suppress(ActorrtError, TimeoutError):
                         async with asyncio.timeout(END_SESSION_S_MAX):

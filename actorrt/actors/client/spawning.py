@@ -1,7 +1,7 @@
 """Creating, finding and killing actors."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from actorrt._util.aio import settle_threadsafe
@@ -17,6 +17,7 @@ from actorrt.node.env import thread_pools
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.wire import messages as m
+from actorrt.wire.references import Hold
 from actorrt.wire.schemas import ActorSpec, Interface, Need, bare_status, new_id
 
 P = ParamSpec("P")
@@ -92,15 +93,17 @@ class Options:
                 f"spawn takes a class and then its arguments, as in spawn(Counter, 10), not {cls!r}."
             )
         parts = [(cls.__name__, cls), *call_protocol.named_arguments(cls.__name__, args, kwargs)]
+        holds: list[Hold] = []
         payload, preload = sending.pack_actor(
             (cls, args, kwargs),
             parts,
             may_restart=bool(self._spec["max_restarts"]),
             is_detached=self._spec["detached"],
+            holds=holds,
         )
         kind = f"{cls.__module__}.{cls.__qualname__}"
         view, answered = submit(
-            self, interface_of(cls, self._max_retries), payload, kind=kind, preload=preload
+            self, interface_of(cls, self._max_retries), payload, holds, kind=kind, preload=preload
         )
         try:
             if answered:
@@ -116,11 +119,12 @@ class Options:
 
 
 def submit(
-    options: Options, interface: Interface, payload: bytes, **fields: Any
+    options: Options, interface: Interface, payload: bytes, holds: Sequence[Hold] = (), **fields: Any
 ) -> tuple[ActorView, asyncio.Future[ActorView] | None]:
     """Ask the head for a worker. With a name, a future gives the view of whichever actor holds it.
 
-    `fields` are those of its spec. `captured_env` is what `runtime_env.capture` gave in another process.
+    `holds` are those of the references in the payload. `fields` are those of its spec.
+    `captured_env` is what `runtime_env.capture` gave in another process.
     """
     current = session.current()
     if options._spec["detached"] and current.private:
@@ -156,7 +160,10 @@ def submit(
     view.start_watching()
     answered = None if spec["name"] is None else asyncio.get_running_loop().create_future()
 
+    held = list(holds)
+
     def on_answer(answer: Any, error: Exception | None) -> None:
+        held.clear()  # The head keeps those values from now on.
         holder = view
         if error:
             view.give_up(str(error), unschedulable=isinstance(error, Unschedulable))
@@ -168,7 +175,8 @@ def submit(
         if answered:
             settle_threadsafe(answered, holder, error)
 
-    current.head.ask(m.Spawn(view.id, spec, packed_profile, payload, options._get_if_exists), on_answer)
+    keys = [hold.key for hold in holds]
+    current.head.ask(m.Spawn(view.id, spec, packed_profile, payload, options._get_if_exists, keys), on_answer)
     return view, answered
 
 

@@ -9,6 +9,7 @@ from actorrt.actors.serialization import pickling
 from actorrt.actors.serialization.definitions import Call
 from actorrt.errors import ActorDied, ActorrtError, RemoteError, Unschedulable
 from actorrt.wire.frames import pack, unpack
+from actorrt.wire.references import Hold
 from actorrt.wire.schemas import Death
 
 _TEXT_CHARACTERS_MAX = 1 << 18
@@ -67,11 +68,11 @@ class _Shown(str):
     __repr__ = str.__str__
 
 
-def _pickled(error: BaseException) -> bytes | None:
+def _pickled(error: BaseException, holds: list[Hold] | None) -> bytes | None:
     """A pickle that gives back the same type and message, if there is one."""
     for is_whole in (True, False):
         with contextlib.suppress(Exception):
-            data = pickling.dumps(error if is_whole else _stripped(error))
+            data = pickling.dumps(error if is_whole else _stripped(error), holds=holds)
             copy = pickling.loads(data)
             if type(copy) is type(error) and (not is_whole or message_of(copy) == message_of(error)):
                 str(copy)
@@ -79,12 +80,12 @@ def _pickled(error: BaseException) -> bytes | None:
     return None
 
 
-def pack_exception(error: BaseException) -> bytes:
+def pack_exception(error: BaseException, holds: list[Hold] | None = None) -> bytes:
     kind = type(error)
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.").removeprefix("__main__.")
     # Raised as themselves in the caller, these would cancel it, stop it, or end its iteration.
     travels = isinstance(error, Exception) and not isinstance(error, StopIteration | StopAsyncIteration)
-    return pack([name, message_of(error), _traceback_of(error), _pickled(error) if travels else None])
+    return pack([name, message_of(error), _traceback_of(error), _pickled(error, holds) if travels else None])
 
 
 def unpack_exception(data: bytes) -> BaseException:

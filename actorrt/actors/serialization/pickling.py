@@ -17,6 +17,7 @@ from actorrt.node import imports
 from actorrt.storage import upgrade
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
+from actorrt.wire.references import Hold, Reference
 
 OUT_OF_BAND_BYTES_MIN = 1 << 15
 
@@ -56,8 +57,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     by_value: definitions.DefinitionReducer | None = None
     on_function: OnFunction | None = None
 
-    def __init__(self, on_buffer: Callable[[pickle.PickleBuffer], object] | None = None) -> None:
-        self.file = io.BytesIO()
+    def __init__(
+        self,
+        on_buffer: Callable[[pickle.PickleBuffer], object] | None = None,
+        holds: list[Hold] | None = None,
+    ) -> None:
+        """`holds` gains those of the references to shared values. Without it, their values are pinned."""
+        self.file, self.holds = io.BytesIO(), holds
         super().__init__(self.file, 5, on_buffer)
 
     def dump_or_explain(self, value: Any, parts: Iterable[tuple[str, Any]]) -> bytes:
@@ -81,7 +87,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduced := reducers.reduce(obj, self.by_value is not None and self.by_value.is_in_top_level):
             if self.modules is not None and issubclass(type(obj), types.ModuleType):
                 self.modules[obj.__name__] = None
-            return reduced
+            return obj.reduce_into(self.holds) if issubclass(type(obj), Reference) else reduced
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented:
             self.by_value = self.by_value or definitions.DefinitionReducer(reducers.reduce)
@@ -115,7 +121,7 @@ def _module_name(obj: Any) -> object:
 
 def can_pickle(value: Any, is_top_level: bool = False) -> bool:
     """With `is_top_level`, the value is pickled as if it were a script's global."""
-    pickler = _Pickler(lambda buffer: None)
+    pickler = _Pickler(lambda buffer: None, [])
     pickler.by_value = definitions.DefinitionReducer(reducers.reduce, is_top_level)
     try:
         pickler.dump(value)
@@ -142,8 +148,8 @@ def unpicklable(parts: Iterable[tuple[str, Any]], error: Exception) -> TypeError
     )
 
 
-def dumps(value: Any, what: str = "the value") -> bytes:
-    return _Pickler().dump_or_explain(value, [(what, value)])
+def dumps(value: Any, what: str = "the value", holds: list[Hold] | None = None) -> bytes:
+    return _Pickler(holds=holds).dump_or_explain(value, [(what, value)])
 
 
 def dumps_with_imports(
@@ -152,13 +158,14 @@ def dumps_with_imports(
     parts: Iterable[tuple[str, Any]] | None = None,
     modules: dict[str, None] | None = None,
     on_function: OnFunction | None = None,
+    holds: list[Hold] | None = None,
 ) -> tuple[bytes, list[str]]:
     """Pickle a value. Also list the installed modules that it needs, and the variables that it may set.
 
     `modules` gains all the modules that the pickle names.
     """
     modules = {} if modules is None else modules
-    pickler = _Pickler()
+    pickler = _Pickler(holds=holds)
     pickler.modules, pickler.seen, pickler.on_function = modules, [], on_function
     data = pickler.dump_or_explain(value, parts or [(what, value)])
     return data, _installed_behind(modules) + assignment_search.in_pickle(pickler.seen, modules)
@@ -181,7 +188,9 @@ def _installed_behind(names: Iterable[str]) -> list[str]:
     return installed
 
 
-def dump_buffers(value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN) -> Sequence[Buffer]:
+def dump_buffers(
+    value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN, holds: list[Hold] | None = None
+) -> Sequence[Buffer]:
     """The pickle, then its large buffers uncopied. On failure see `unpicklable`."""
     buffers: list[Buffer] = [b""]
 
@@ -192,7 +201,7 @@ def dump_buffers(value: Any, out_of_band_bytes_min: int = OUT_OF_BAND_BYTES_MIN)
         buffers.append(view)
         return False
 
-    pickler = _Pickler(on_buffer)
+    pickler = _Pickler(on_buffer, holds)
     pickler.dump(value)
     buffers[0] = pickler.file.getvalue()
     return buffers

@@ -16,6 +16,7 @@ from actorrt.actors.state.replay import PackedStep
 from actorrt.actors.state.settings import patches, seeds, warning_filters
 from actorrt.actors.state.snapshots import Change
 from actorrt.actors.state.values import ATTRIBUTE
+from actorrt.wire.references import Hold
 
 OPTIONAL_BYTES_MAX = 16 << 20  # Of a value that a worker can make itself, or that it is unlikely to use.
 
@@ -23,7 +24,8 @@ OPTIONAL_BYTES_MAX = 16 << 20  # Of a value that a worker can make itself, or th
 class Packer:
     """Pickles what one worker or run is given, and notes what that uses."""
 
-    def __init__(self) -> None:
+    def __init__(self, holds: list[Hold] | None = None) -> None:
+        self._holds = holds
         self._modules: dict[str, None] = {}
         self._codes: list[CodeType] = []
 
@@ -32,7 +34,7 @@ class Packer:
     ) -> tuple[bytes, list[str]]:
         """The pickle, and the installed modules that loading it will import."""
         named: dict[str, None] = {}
-        dumped = pickling.dumps_with_imports(value, what, parts, named, self._on_function)
+        dumped = pickling.dumps_with_imports(value, what, parts, named, self._on_function, self._holds)
         self._modules.update(named)
         return dumped
 
@@ -133,12 +135,17 @@ def arrival_for_child() -> Arrival:
 
 
 def pack_actor(
-    call: tuple[type, Any, Any], parts: Iterable[tuple[str, Any]], *, may_restart: bool, is_detached: bool
+    call: tuple[type, Any, Any],
+    parts: Iterable[tuple[str, Any]],
+    *,
+    may_restart: bool,
+    is_detached: bool,
+    holds: list[Hold] | None = None,
 ) -> tuple[bytes, list[str]]:
     """The pickle of a class and its arguments, and the installed modules that loading it will import."""
     if call[0].__module__.startswith("actorrt."):  # Its run's program brings the state.
-        return pickling.dumps_with_imports(call, parts=parts)
-    packer = Packer()
+        return pickling.dumps_with_imports(call, parts=parts, holds=holds)
+    packer = Packer(holds)
     pickled, imports = packer.dumps(call, parts=parts)
     pinned = None if is_detached else sources.pinned_sources()  # A detached actor may outlive the archive.
     if may_restart and pinned is None and packer.used:

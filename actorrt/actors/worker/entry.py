@@ -22,7 +22,7 @@ from actorrt.actors.worker import exiting, multiprocessing_children, warm_start
 from actorrt.actors.worker.call_executor import CallExecutor
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.node.daemon_connection import DaemonConnection
-from actorrt.wire import sockets
+from actorrt.wire import references, sockets
 from actorrt.wire.auth import tls
 from actorrt.wire.auth.handshake import ServerHandshake
 from actorrt.wire.connection import Connection
@@ -95,6 +95,11 @@ class _Worker:
     def run(self) -> NoReturn:
         setup, spec = self._setup, self._setup.spec
         worker_state.setup, worker_state.pid, worker_state.control = setup, os.getpid(), self._control
+        self._references = references.counter = references.ReferenceCounter(
+            worker_id(setup.actor_id, setup.incarnation),
+            lambda changes: self._control.send(protocol.CountReferences(changes)),
+            is_worker=True,
+        )
         stack_dumps.install_handler()
         tls.files = setup.tls_files
         linux.set_process_name(spec["interface"]["label"])
@@ -199,6 +204,7 @@ class _Worker:
         self._control.connection.watch(asyncio.get_running_loop())
         self._read_orders()
         warm_start.report_imports()
+        self._references.flush()  # The head keeps the values in its arguments only until it is ready.
         self._control.send(ready)
 
     def _read_orders(self) -> None:

@@ -12,6 +12,7 @@ from actorrt.actors.worker import warm_start
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack, packer
 from actorrt.wire.memory import no_memory
+from actorrt.wire.references import Enclosure, Hold
 
 
 def _pack_error(call_id: int, error: BaseException) -> bytes:
@@ -35,6 +36,10 @@ class Caller:
         self.windows: dict[int, Callable[[int], None]] = {}  # How to tell each stream what was consumed.
         self.read_in_slice = -1
         self._label = label
+        self._owner: str | None = None
+
+    def on_introduction(self, holder: str, owner: str | None) -> None:
+        self.connection.peer_holder, self._owner = holder, owner
 
     def is_replying(self) -> bool:
         connection = self.connection
@@ -49,7 +54,7 @@ class Caller:
         except Exception as error:
             raise pickling.unpicklable([(f"{self._label}.{method}'s result", value)], error) from None
         if buffers is not None:
-            self.connection.write_buffers((tag, call_id, None), buffers)
+            self.connection.write_buffers((tag, call_id, payload), buffers)
             return sum(map(len, buffers))
         try:
             packed = packer.pack((tag, call_id, payload))
@@ -64,8 +69,13 @@ class Caller:
 
     def send_error(self, call_id: int, error: BaseException) -> None:
         warm_start.note_failure(failures.message_of(error))
+        holds: list[Hold] = []
         try:
-            packed = _pack_error(call_id, error)
+            message = (call_protocol.ERROR, call_id, failures.pack_exception(error, holds))
+            if holds:
+                self.connection.write_buffers((*message, Enclosure(holds)), [])
+                return
+            packed = pack(message)
         except MemoryError:
             packed = _pack_error(call_id, no_memory(f"send the {type(error).__name__} that was raised"))
         self.connection.write(packed)
