@@ -56,9 +56,7 @@ def bucket(tmp_path_factory):
         server = subprocess.Popen([WEED, "server", f"-dir={folder}", *options], cwd=folder, stderr=log)
         try:
             wait_until(lambda: _listens(8333))
-            import s3fs
-
-            s3fs.S3FileSystem().mkdir("runs")
+            wait_until(lambda: _make_bucket("runs"))
             yield "s3://runs"
         finally:
             sockets = [c.laddr for c in psutil.Process(server.pid).net_connections("unix") if c.laddr]
@@ -66,6 +64,19 @@ def bucket(tmp_path_factory):
             server.wait()
             for path in sockets:
                 Path(path).unlink(missing_ok=True)
+
+
+def _make_bucket(name):
+    """Whether the server now lists it.
+
+    The server listens before it is ready. A request may then fail though it has made the bucket, and s3fs
+    repeats it.
+    """
+    import s3fs
+
+    files = s3fs.S3FileSystem()
+    files.makedirs(name, exist_ok=True)
+    return name in files.ls("", refresh=True)
 
 
 def _listens(port):
