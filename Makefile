@@ -12,9 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
 
-# Tests also wait, so three workers fill two cores. The slow ones are neighbours, hence the stealing.
+# Tests also wait, so four workers fill two cores. The slow ones are neighbours, hence the stealing.
 test: .venv/ready
-	.venv/bin/python -m pytest -n3 --dist worksteal $(ARGS)
+	.venv/bin/python -m pytest -n4 --dist worksteal $(ARGS)
 
 # Each program of the corpus in an actor, a trial and a rank: warm, cold and on another node.
 test-corpus: .venv/ready
