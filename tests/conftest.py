@@ -14,8 +14,6 @@ from actorrt._util import linux
 from actorrt.testing.fixtures import actorrt_cluster, actorrt_session  # noqa: F401
 from tests.support import empty_the_cluster, leaving_no_process
 
-_OFFER = {"num_cpus": 4, "resources": {"a": 2}}
-
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -75,10 +73,16 @@ def fake_nvml(tmp_path_factory):
     return {"LD_LIBRARY_PATH": str(folder)}
 
 
+@pytest.fixture(scope="module")
+def offer():
+    """What the clusters below have. A test file may define its own."""
+    return {"num_cpus": 4, "resources": {"a": 2}}
+
+
 @pytest.fixture
-async def cluster():
+async def cluster(offer):
     """A new private cluster, for a test that harms it or that depends on what its templates have imported."""
-    async with actorrt.init(**_OFFER):
+    async with actorrt.init(**offer):
         yield
 
 
@@ -89,9 +93,9 @@ def shared_home(tmp_path_factory):
 
 
 @pytest.fixture
-async def shared_cluster(shared_home):
+async def shared_cluster(shared_home, offer):
     """As `cluster`, but neighbours in a file use the same one, which saves each up to a second."""
-    await actorrt.init(**_OFFER)
+    await actorrt.init(**offer)
     yield
     try:
         await empty_the_cluster()

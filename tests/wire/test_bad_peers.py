@@ -18,7 +18,7 @@ from actorrt.wire.schemas import HEAD_SERVICE, node_service, worker_id
 from tests.support import run_script
 from tests.workers import Plain
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 
 class Marker:

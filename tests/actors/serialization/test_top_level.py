@@ -70,7 +70,9 @@ def test_a_worker_gives_the_scripts_answer_or_the_call_is_refused(group, tmp_pat
             headings[f"case{number}.py"] = heading
     for name, source in OWN_MODULES.items():
         (tmp_path / name).write_text(source)
-    answers = json.loads(run_script(tmp_path, COMPARE, *headings).stdout.splitlines()[-1])
+    # The one worker imports the libraries itself either way, and a template would then do so for nobody.
+    env = {} if group == "standard_library" else {"ACTORRT_START": "cold"}
+    answers = json.loads(run_script(tmp_path, COMPARE, *headings, env=env).stdout.splitlines()[-1])
     wrong = []
     for name, heading in headings.items():
         in_worker, direct = answers[name]
@@ -87,7 +89,7 @@ UNSET = object()
 LOCK = threading.Lock()
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("shared_cluster")
 async def test_a_sentinel_is_the_same_object_in_every_call():
     class Store:
         def is_unset(self, value):
@@ -98,7 +100,7 @@ async def test_a_sentinel_is_the_same_object_in_every_call():
     assert await store.is_unset(object()) == (False, UNSET)
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("shared_cluster")
 async def test_a_lock_that_the_caller_holds_is_free_in_the_worker():
     actor = await actorrt.spawn(Plain)
     with LOCK:

@@ -5,11 +5,12 @@ from actorrt import tune
 from actorrt.tune import Decision, Trial, TuneController
 from tests.workers import Plain, wait_for_file
 
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
-@pytest.fixture(autouse=True)
-async def node():
-    async with actorrt.init(num_cpus=4, num_gpus=2, resources={"a": 2}):
-        yield
+
+@pytest.fixture(scope="module")
+def offer():
+    return {"num_cpus": 4, "num_gpus": 2, "resources": {"a": 2}}
 
 
 @pytest.fixture(params=[tune.FixedResourceManager, tune.PlacementGroupResourceManager])
