@@ -32,6 +32,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SYS_PIDFD_OPEN = 434
 _SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
 _MFD_CLOEXEC = 1
+_MEMORY_FILE_SYSTEMS = (0x01021994, 0x858458F6)  # tmpfs and ramfs.
 _TCP_ESTABLISHED = 1
 _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
@@ -307,6 +308,12 @@ def create_shared_memory(size: int, name: str = "actorrt") -> int:
         os.close(fd)
         raise
     return fd
+
+
+def is_in_memory(path: str) -> bool:
+    """Whether the files at this path take memory, as those of a tmpfs do."""
+    fields = (ctypes.c_long * 32)()  # A `struct statfs`, which begins with the file system's type.
+    return _libc.statfs(os.fsencode(path), fields) == 0 and fields[0] in _MEMORY_FILE_SYSTEMS
 
 
 def find_shared_memory(pid: int, name: str) -> str | None:

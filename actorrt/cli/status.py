@@ -67,6 +67,11 @@ def _measured(usage: Mapping[str, Any]) -> str:
     return ", ".join([f"{usage['cpu']:.1f}/{usage['cpu_total']:g} CPU busy", memory, *gpus])
 
 
+def _stored(store: Mapping[str, int]) -> str:
+    memory, most, disk = (f"{store[name] / 2**20:,.0f}" for name in ("memory", "memory_max", "disk"))
+    return f"{memory}/{most} MiB in memory, {disk} MiB on disk"
+
+
 def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     live = [node for node in overview["nodes"] if node["alive"]]
     in_use = describe_resources(overview, in_use=True)
@@ -78,6 +83,8 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
         yield f"      using {describe_resources(node, in_use=True)}"
         if usage := node["usage"]:
             yield f"      measured {_measured(usage)}"
+        if store := node["store"]:
+            yield f"      shared values {_stored(store)}"
         if labels := [f"{key}={value}" for key, value in node["labels"].items() if key != NODE_ID_LABEL]:
             yield f"      labels {', '.join(labels)}"
     for node in overview["nodes"][len(live) :][-5:]:

@@ -191,10 +191,11 @@ class HeadCore:
                 self._supervisor.on_gone(node_id, report)
             case m.Output(session_id):
                 self._effects.send(session_id, report)
-            case m.Heartbeat(reports, shunned_devices, usage):
+            case m.Heartbeat(reports, shunned_devices, usage, store):
                 node = self.state.nodes[node_id]
                 node.pool.shunned, node.usage = shunned_devices, usage or node.usage
-                self._effects.send(node_id, m.Heartbeat(reports, []) if usage else report)
+                node.store = store
+                self._effects.send(node_id, m.Heartbeat(reports, []) if usage or store else report)
             case m.Leaving(done=False):
                 self._drain(self.state.nodes[node_id], 0)
             case m.Leaving():

@@ -2,7 +2,7 @@
 
 from actorrt.head import records as r
 from actorrt.resources.pool import Grant, Pool, whole_node
-from actorrt.wire.schemas import ActorSpec, ActorStatus, GroupView, Need, NodeSpec, bare_status
+from actorrt.wire.schemas import ActorSpec, ActorStatus, GroupView, Need, NodeSpec, StoreUse, bare_status
 from actorrt.wire.sockets import split_address
 
 
@@ -16,6 +16,7 @@ class NodeEntry:
         self.actors: dict[str, ActorEntry] = {}
         self.places: dict[Allocation, None] = {}  # Those taken from its own pool.
         self.usage: bytes | None = None  # Its last sample, packed. No record holds it.
+        self.store: StoreUse | None = None  # Nor this.
 
     @property
     def draining(self) -> bool:

@@ -57,6 +57,7 @@ def _with_use(listed: dict[str, Any], state: ClusterState) -> dict[str, Any]:
     node = state.nodes.get(listed["id"])
     sample = node.usage if node and listed["state"] != "unreachable" else None
     listed["usage"] = unpack(sample) if sample else None
+    listed["store"] = node.store if node else None
     listed["devices_free"] = {
         name: {device: units / UNIT for device, units in shares.items()}
         for name, shares in (node.pool.free_devices.items() if node else ())

@@ -80,6 +80,7 @@ class Daemon:
             node_id,
             address,
             token,
+            offer,
             self._lost_nodes,
             lambda owner: self._head.report(m.HoldsObjects(owner)),
             lambda stored: self._head.report(m.Stored(self._head.next_serial, *stored)),
@@ -133,7 +134,10 @@ class Daemon:
             await asyncio.sleep(self._heartbeat_s)
             usage = self._usage.take(asyncio.get_running_loop().time())
             self._head.beat(
-                round(HEAD_SILENCE_S_MAX / self._heartbeat_s), self._foreign_gpu_use.shunned, usage
+                round(HEAD_SILENCE_S_MAX / self._heartbeat_s),
+                self._foreign_gpu_use.shunned,
+                usage,
+                self._store.use(),
             )
 
     def _held_gpus(self) -> list[str]:

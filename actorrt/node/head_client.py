@@ -9,7 +9,7 @@ from actorrt.wire.client import Client
 from actorrt.wire.codec import Message, encode
 from actorrt.wire.exit_flush import finish_writing
 from actorrt.wire.frames import pack
-from actorrt.wire.schemas import HEAD_SERVICE
+from actorrt.wire.schemas import HEAD_SERVICE, StoreUse
 
 OUTPUT_BACKLOG_BYTES_MAX = 8 << 20
 
@@ -83,7 +83,13 @@ class DaemonHeadClient(Client):
         self._send(m.Leaving(done=True))
         finish_writing(1.0)
 
-    def beat(self, unanswered_max: int, shunned_devices: list[str], usage: bytes | None) -> None:
+    def beat(
+        self,
+        unanswered_max: int,
+        shunned_devices: list[str],
+        usage: bytes | None,
+        store: StoreUse | None = None,
+    ) -> None:
         """Send a heartbeat.
 
         The connection is dropped if the head has been silent for `unanswered_max` of them.
@@ -93,7 +99,7 @@ class DaemonHeadClient(Client):
                 self.forward(m.dropped_output(session_id, self._dropped_bytes.pop(session_id)))
         if self.connection:
             self._unanswered_beats += 1
-            self._send(m.Heartbeat(self._reports, shunned_devices, usage))
+            self._send(m.Heartbeat(self._reports, shunned_devices, usage, store))
             if self._unanswered_beats > unanswered_max and not self.connection.is_local:
                 self.connection.close(TimeoutError("it does not answer heartbeats"))
 

@@ -1,57 +1,26 @@
-"""The shared values that a node holds: its own, and one copy of each that it has read from others.
-
-A reader maps a large value through its descriptor. Descriptors are limited, so only the largest values keep
-one. The daemon holds the others in its own memory, and sends each reader a copy. Values do not share a file,
-since a freed part could not be given back while a reader may still map it.
-"""
+"""The shared values that a node holds: its own, and one copy of each that it has read from others."""
 
 import asyncio
 import os
 from collections.abc import Callable, Container
 from typing import Any
 
-from actorrt._util import descriptors, linux
 from actorrt._util.aio import OwnedTasks
-from actorrt._util.descriptors import Descriptor, OutOfDescriptors, write_at
+from actorrt._util.descriptors import Descriptor, OutOfDescriptors
 from actorrt.errors import ActorrtError, ObjectLost
+from actorrt.node.stored_values import StoredValue, StoreFull, StoreSpace
+from actorrt.resources.offer import Offer
 from actorrt.wire import messages as m
 from actorrt.wire import shared_memory
 from actorrt.wire.client import Client, answer_shortage
 from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError, pack
-from actorrt.wire.schemas import node_service
+from actorrt.wire.schemas import StoreUse, node_service
+from actorrt.wire.value_chunks import CHUNK_BYTES, read_in_chunks
 
-CHUNK_BYTES = 4 << 20
-_CHUNKS_IN_FLIGHT = 4
 _WRITERS_MAX = 4
 _PEER_PATIENCE_S = 15.0  # Longer than the head takes to declare a node dead.
-
-
-class _StoredValue:
-    """A value's bytes: a file of shared memory, or else memory of the daemon's."""
-
-    def __init__(self, owner: str, origin_id: str, size: int, file: Descriptor | None = None) -> None:
-        self.owner, self.origin_id, self.size = owner, origin_id, size
-        if file is None and size >= shared_memory.SHARED_BYTES_MIN:
-            file = Descriptor(linux.create_shared_memory(size))
-        self.place: Descriptor | memoryview = file or memoryview(bytearray(size))
-        self.filling: asyncio.Task[None] | None = None
-
-    def write(self, offset: int, data: memoryview) -> None:
-        if isinstance(self.place, Descriptor):
-            write_at(self.place.fd, data, offset)
-        else:
-            self.place[offset : offset + len(data)] = data
-
-    def read(self, offset: int, size: int) -> memoryview:
-        place = self.place
-        whole = linux.Mapping(place.fd, self.size).view() if isinstance(place, Descriptor) else place
-        return whole[offset : offset + size]
-
-    def give_up_descriptor(self) -> None:
-        if isinstance(self.place, Descriptor):
-            self.place = shared_memory.map_or_copy(self.place.fd, self.size, private=False)
 
 
 def _lost(object_id: str) -> ObjectLost:
@@ -66,6 +35,7 @@ class ObjectStore:
         node_id: str,
         address: str | None,
         token: bytes,
+        offer: Offer,
         lost_nodes: Container[str],
         on_new_owner: Callable[[str], None],
         on_stored: Callable[[m.StoreObject], None],
@@ -76,8 +46,9 @@ class ObjectStore:
         self._lost_nodes = lost_nodes
         self._on_new_owner = on_new_owner
         self._on_stored = on_stored
-        self._held: dict[str, _StoredValue] = {}
-        self._with_descriptor: set[_StoredValue] = set()
+        self._held: dict[str, StoredValue] = {}
+        self._originals = 0
+        self._space = StoreSpace(node_id, offer["store_bytes_max"], offer["spill_folder"])
         self._writers = asyncio.Semaphore(_WRITERS_MAX)
         self._owners: set[str] = set()
         self._peers: dict[str, Client] = {}
@@ -92,9 +63,21 @@ class ObjectStore:
         known = {(owner, self._node_id) for owner in self._owners}
         return sorted(known | {(held.owner, held.origin_id) for held in self._held.values()})
 
+    def use(self) -> StoreUse | None:
+        if not self._held:
+            return None
+        space = self._space
+        return {
+            "memory": space.memory_bytes,
+            "memory_max": space.memory_bytes_max,
+            "disk": space.disk_bytes,
+            "originals": self._originals,
+        }
+
     def drop(self, object_id: str) -> None:
         if held := self._held.pop(object_id, None):
-            self._with_descriptor.discard(held)
+            self._space.remove(held)
+            self._originals -= held.origin_id == self._node_id
             if held.filling:
                 held.filling.cancel()
 
@@ -126,19 +109,22 @@ class ObjectStore:
                     await self._store(asked, attached)
                     answer = encode(m.Answer(request_id, [self._node_id, self._address]))
                 case m.ReadObject(object_id, offset, size):
-                    connection.write_buffers(answer, [self._whole(object_id).read(offset, size)])
+                    connection.write_buffers(answer, [await self._whole(object_id).read(offset, size)])
                     return
                 case m.FetchObject():
                     held = await self._fetch(asked)
-                    if isinstance(held.place, Descriptor) and connection.is_local:
-                        connection.write_fds(answer, [held.place])
-                    else:
-                        connection.write_buffers(answer, [held.read(0, held.size)])
-                    return
+                    if (file := held.file) and connection.is_local:
+                        connection.write_fds(answer, [file])
+                        return
+                    if held.size <= CHUNK_BYTES:
+                        connection.write_buffers(answer, [await held.read(0, held.size)])
+                        return
                 case _:
                     raise ProtocolError(f"a client asked a node {type(asked).__name__}")
         except ObjectLost as error:
             answer = encode(m.Answer(request_id, None, ("ObjectLost", str(error))))
+        except StoreFull as error:
+            answer = encode(m.Answer(request_id, None, ("ActorrtError", str(error))))
         except Exception as error:
             shortage = shared_memory.explain_shortage(error, "hold or send a shared value")
             if isinstance(shortage, MemoryError | OutOfDescriptors):
@@ -148,56 +134,51 @@ class ObjectStore:
             answer = encode(m.Answer(request_id, None, ("ActorrtError", failure)))
         connection.write(pack(answer))
 
-    def _ration_descriptors(self, new: _StoredValue) -> None:
-        """Values get a quarter of the daemon's limit, and none once workers have taken the rest."""
-        if not isinstance(new.place, Descriptor):
-            return
-        holders = self._with_descriptor
-        if not descriptors.leaves_room(new.place.fd, reserves=2):
-            new.give_up_descriptor()
-            return
-        if len(holders) >= descriptors.limit() // 4:
-            smallest = min([new, *holders], key=lambda held: held.size)
-            smallest.give_up_descriptor()
-            if smallest is new:
-                return
-            holders.remove(smallest)
-        holders.add(new)
-
-    def _hold(self, object_id: str, held: _StoredValue) -> None:
-        self._ration_descriptors(held)
+    def _hold(self, object_id: str, held: StoredValue) -> None:
+        self._space.add(held)
         self._held[object_id] = held
+        self._originals += held.origin_id == self._node_id
         if held.owner not in self._owners:
             self._owners.add(held.owner)
             self._on_new_owner(held.owner)
 
     async def _store(self, asked: m.StoreObject, attached: list[Any]) -> None:
         if isinstance(fd := attached[0], int):
-            held = _StoredValue(asked.owner, self._node_id, os.fstat(fd).st_size, Descriptor(fd))
+            held = StoredValue(asked.owner, self._node_id, os.fstat(fd).st_size, Descriptor(fd))
         elif (size := shared_memory.offsets_of(map(len, attached))[-1]) >= shared_memory.SHARED_BYTES_MIN:
             async with self._writers:
                 file = await asyncio.to_thread(shared_memory.to_shared_memory, attached)
-            held = _StoredValue(asked.owner, self._node_id, size, file)
+            held = StoredValue(asked.owner, self._node_id, size, file)
         else:
-            held = _StoredValue(asked.owner, self._node_id, size)
+            held = StoredValue(asked.owner, self._node_id, size)
             for offset, buffer in zip(shared_memory.offsets_of(map(len, attached)), attached, strict=False):
                 held.write(offset, buffer)
         self.drop(asked.object_id)  # The question may have been asked before.
         self._hold(asked.object_id, held)
+        await self._make_room(asked.object_id, held)
         if asked.holder:
             self._on_stored(asked)
 
-    def _whole(self, object_id: str) -> _StoredValue:
+    async def _make_room(self, object_id: str, held: StoredValue) -> None:
+        try:
+            await self._space.make_room(held)
+        except StoreFull:
+            if self._held.get(object_id) is held:
+                self.drop(object_id)
+            raise
+
+    def _whole(self, object_id: str) -> StoredValue:
         held = self._held.get(object_id)
         if held is None or held.filling:
             raise _lost(object_id)
+        self._space.on_read(held)
         return held
 
-    async def _fetch(self, asked: m.FetchObject) -> _StoredValue:
+    async def _fetch(self, asked: m.FetchObject) -> StoredValue:
         if asked.origin_id in self._lost_nodes:
             raise _lost(asked.object_id)
         if asked.object_id not in self._held and asked.origin_id != self._node_id and asked.origin_address:
-            held = _StoredValue(asked.owner, asked.origin_id, asked.size)
+            held = StoredValue(asked.owner, asked.origin_id, asked.size)
             self._hold(asked.object_id, held)
             held.filling = self._copies.start(self._copy(asked, held))
         if (known := self._held.get(asked.object_id)) and (filling := known.filling):
@@ -205,7 +186,7 @@ class ObjectStore:
             if not filling.cancelled() and (error := filling.exception()):
                 if self._held.get(asked.object_id) is known:
                     self.drop(asked.object_id)
-                if isinstance(error, ObjectLost | OSError | MemoryError):
+                if isinstance(error, ObjectLost | StoreFull | OSError | MemoryError):
                     raise error
                 if isinstance(error.__cause__, OutOfDescriptors):
                     raise OutOfDescriptors(str(error))
@@ -214,24 +195,13 @@ class ObjectStore:
                 )
         return self._whole(asked.object_id)
 
-    async def _copy(self, asked: m.FetchObject, held: _StoredValue) -> None:
+    async def _copy(self, asked: m.FetchObject, held: StoredValue) -> None:
         assert asked.origin_address is not None
         peer = self._peers.get(asked.origin_id)
         if peer is None or peer.failure:
             peer = Client(asked.origin_address, self._token, node_service(asked.origin_id), _PEER_PATIENCE_S)
             self._peers[asked.origin_id] = peer
             peer.connect()
-        offsets = iter(range(0, asked.size, CHUNK_BYTES))
-
-        async def copy_chunks() -> None:
-            for offset in offsets:
-                [chunk] = await peer.request(m.ReadObject(asked.object_id, offset, CHUNK_BYTES))
-                held.write(offset, chunk)
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for _ in range(_CHUNKS_IN_FLIGHT):
-                    tasks.create_task(copy_chunks())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await read_in_chunks(peer, asked.object_id, asked.size, held.write)
         held.filling = None
+        await self._make_room(asked.object_id, held)

@@ -4,11 +4,15 @@ import os
 from collections.abc import Mapping
 from typing import TypedDict
 
+from actorrt._util import linux
 from actorrt.resources import gpus, host_limits, nvml, tpus
 from actorrt.resources.labels import default_labels, parse_labels
 from actorrt.resources.quantities import UNIT, Bundle, gather_amounts, show, to_units
 
 DEVICES_MAX = 1024
+STORE_VARIABLE = "ACTORRT_MAX_STORE_BYTES"
+SPILL_VARIABLE = "ACTORRT_SPILL_DIR"
+_STORE_SHARE = 0.3  # Of the node's memory. Workers need the rest.
 
 
 class Offer(TypedDict):
@@ -20,6 +24,8 @@ class Offer(TypedDict):
     real_gpus: list[str]  # Those that are not made up.
     has_unmanaged_gpus: bool  # It offers none, but the host has some that the mask would hide.
     tpu_chips_on_host: int
+    store_bytes_max: int  # Of shared values in memory.
+    spill_folder: str | None  # For the rest of them.
 
 
 def make_offer(
@@ -56,7 +62,29 @@ def make_offer(
         "real_gpus": list(found.real),
         "has_unmanaged_gpus": declared_gpus is None and not physical_gpus and gpus.has_other_driver(env),
         "tpu_chips_on_host": physical_chips or (0 if tpus.MASK in env else len(chips)),
+        "store_bytes_max": _store_limit(env, amounts["memory"] / UNIT),
+        "spill_folder": _spill_folder(env),
     }
+
+
+def _store_limit(env: Mapping[str, str], offered_bytes: float) -> int:
+    if not (text := env.get(STORE_VARIABLE)):
+        detected_bytes = host_limits.detect_memory(env)[0]
+        return int(_STORE_SHARE * min(offered_bytes or detected_bytes, detected_bytes))
+    if not (text.isdecimal() and int(text) < 1 << 63):
+        raise ValueError(f"{STORE_VARIABLE} must be a whole number of bytes, not {text!r}.")
+    return int(text)
+
+
+def _spill_folder(env: Mapping[str, str]) -> str | None:
+    if not (text := env.get(SPILL_VARIABLE)):
+        return None
+    folder = os.path.abspath(os.path.expanduser(text))
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise ValueError(f"{SPILL_VARIABLE} must be a folder that this user can write, and {folder} is none.")
+    if linux.is_in_memory(folder):
+        raise ValueError(f"{SPILL_VARIABLE} must be on a disk, but the files in {folder} take memory.")
+    return folder
 
 
 def _declared_count(amounts: Bundle, name: str) -> int | None:

@@ -18,6 +18,7 @@ from actorrt.wire.schemas import (
     GroupView,
     Need,
     NodeSpec,
+    StoreUse,
     Waits,
 )
 
@@ -286,6 +287,7 @@ class Heartbeat(NamedTuple):
     reports: int
     shunned_devices: list[str]
     usage: bytes | None = None  # A new sample, packed. It is not sent back.
+    store: StoreUse | None = None  # Nor is this, which is None while the node has no shared values.
 
 
 @message
@@ -438,7 +440,10 @@ class StoreObject(NamedTuple):
 
 @message
 class FetchObject(NamedTuple):
-    """Have the node hold the value, copying it from its origin if need be."""
+    """Have the node hold the value, copying it from its origin if need be.
+
+    The answer has the value's descriptor or its bytes. If it has neither, read the value in chunks.
+    """
 
     object_id: str
     owner: str

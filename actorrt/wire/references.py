@@ -131,17 +131,18 @@ class Reference:
     def _reduce(self, *, is_counted: bool) -> tuple[Any, ...]:
         raise NotImplementedError
 
-    def reduce_into(self, holds: list[Hold] | None) -> tuple[Any, ...]:
-        """Pickle it. Whoever passes `holds` must keep the value for as long as the pickle may be loaded."""
-        if (hold := self._hold) and hold.is_counted:
-            if holds is not None:
-                holds.append(hold)
-                return self._reduce(is_counted=True)
-            hold.pin()
-        return self._reduce(is_counted=False)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.reduce_into(None)
+        return reduce_into(None, self)
+
+
+def reduce_into(holds: list[Hold] | None, reference: Reference) -> tuple[Any, ...]:
+    """Pickle a reference. Whoever passes `holds` keeps its value for as long as the pickle may be loaded."""
+    if (hold := reference._hold) and hold.is_counted:
+        if holds is not None:
+            holds.append(hold)
+            return reference._reduce(is_counted=True)
+        hold.pin()
+    return reference._reduce(is_counted=False)
 
 
 counter: ReferenceCounter | None = None  # A forked child has none.

@@ -90,6 +90,15 @@ class WorkerInfo(TypedDict):
     has_ended: bool
 
 
+class StoreUse(TypedDict):
+    """A node's shared values, in bytes."""
+
+    memory: int
+    memory_max: int
+    disk: int
+    originals: int  # How many values would be lost with the node.
+
+
 class Activity(TypedDict):
     """What its daemon sees of a worker's process."""
 

@@ -6,18 +6,19 @@ import functools
 import os
 import weakref
 from collections.abc import Coroutine, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from actorrt._util.descriptors import Descriptor
 from actorrt.actors.client import session
 from actorrt.actors.serialization import pickling
 from actorrt.wire import messages as m
 from actorrt.wire import references, shared_memory
-from actorrt.wire.client import Attachment
+from actorrt.wire.client import Attachment, Client
 from actorrt.wire.frames import Buffer
-from actorrt.wire.memory import no_memory
+from actorrt.wire.memory import allocate, no_memory
 from actorrt.wire.references import Enclosure, Hold, Reference
 from actorrt.wire.schemas import new_id
+from actorrt.wire.value_chunks import read_in_chunks
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -164,7 +165,20 @@ def get_now(ref: ObjectRef[T]) -> T:
 
 async def _read(ref: ObjectRef[Any]) -> memoryview:
     convert = functools.partial(_map, ref._fetch.size)
-    whole: memoryview = await session.current().ask_node(ref._fetch, convert=convert)
+    current = session.current()
+    whole: memoryview | None = await current.ask_node(ref._fetch, convert=convert)
+    return await _read_from(current.node_client, ref) if whole is None else whole
+
+
+async def _read_from(node: Client, ref: ObjectRef[Any]) -> memoryview:
+    def write(offset: int, chunk: memoryview) -> None:
+        whole[offset : offset + len(chunk)] = chunk
+
+    try:
+        whole = allocate(ref._fetch.size)
+    except MemoryError:
+        raise no_memory("read a shared value", ref._fetch.size) from None
+    await read_in_chunks(node, ref._fetch.object_id, len(whole), write)
     return whole
 
 
@@ -176,11 +190,11 @@ def _load(ref: ObjectRef[T], whole: memoryview) -> T:
     return value
 
 
-def _map(size: int, attached: list[Any]) -> memoryview:
+def _map(size: int, attached: list[Any] | None) -> memoryview | None:
     """Map the value as soon as its descriptor arrives, so that a cancelled `get` cannot leak that."""
-    [whole] = attached
-    if isinstance(whole, memoryview):
-        return whole
+    [whole] = attached or [None]
+    if not isinstance(whole, int):
+        return cast(memoryview | None, whole)
     try:
         return shared_memory.map_or_copy(whole, size, private=True)
     except (MemoryError, OSError) as error:

@@ -17,7 +17,7 @@ from actorrt.node import imports
 from actorrt.storage import upgrade
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import no_memory
-from actorrt.wire.references import Hold, Reference
+from actorrt.wire.references import Hold, Reference, reduce_into
 
 OUT_OF_BAND_BYTES_MIN = 1 << 15
 
@@ -87,7 +87,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduced := reducers.reduce(obj, self.by_value is not None and self.by_value.is_in_top_level):
             if self.modules is not None and issubclass(type(obj), types.ModuleType):
                 self.modules[obj.__name__] = None
-            return obj.reduce_into(self.holds) if issubclass(type(obj), Reference) else reduced
+            return reduce_into(self.holds, obj) if issubclass(type(obj), Reference) else reduced
         reduced = super().reducer_override(obj)
         if reduced is not NotImplemented:
             self.by_value = self.by_value or definitions.DefinitionReducer(reducers.reduce)

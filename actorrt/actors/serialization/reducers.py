@@ -195,7 +195,9 @@ def _rebuild_wrapper_tensor(*arguments: Any) -> Any:
 
 
 _EXACT: dict[str, Reducer] = {
-    "actorrt.ObjectRef": lambda ref: ref.reduce_into([]),  # For digests. The pickler counts it itself.
+    "actorrt.ObjectRef": lambda ref: ref._reduce(
+        is_counted=False
+    ),  # For digests. The pickler counts it itself.
     "builtins.code": _reduce_code,
     "builtins.object": by_name.reduce_sentinel,
     "functools._lru_cache_wrapper": wrappers.reduce_cached_function,

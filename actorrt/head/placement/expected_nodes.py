@@ -95,7 +95,12 @@ def _reserved_node_ids(state: ClusterState) -> set[str]:
 
 
 def _has_work(state: ClusterState, node: NodeEntry) -> bool:
-    """Whether a node has actors. A lone autoscaler does not count if it could return to the head node."""
+    """Whether a node has actors or shared values.
+
+    A lone autoscaler does not count if it could return to the head node.
+    """
+    if node.store and node.store["originals"]:
+        return True
     if [*islice(node.actors.values(), 2)] != [state.names.get(AUTOSCALER_NAME)]:
         return bool(node.actors)
     return node.spec["is_head"] or not any(n.spec["is_head"] and not n.draining for n in state.nodes.values())
