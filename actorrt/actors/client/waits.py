@@ -44,6 +44,7 @@ def _find_waits(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
     """
     frames = sys._current_frames()
     frame = frames.pop(threading.main_thread().ident or 0, None)
+    frames.pop(threading.get_ident(), None)  # This one would form a cycle, and keep the others' variables.
     served = worker_state.count_served()
     if frame is None or served is None:
         return _busy(), []
