@@ -48,7 +48,7 @@ class Algorithms:
     def __init__(self, scheduler: FIFOScheduler, ledger: SweepLedger, has_queued: Callable[[], bool]) -> None:
         self.metric, self.mode, self.seed = ledger.metric, ledger.mode, ledger.seed
         self.node_resources: list[dict[str, float]] = []
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._ledger = ledger
         self._has_queued = has_queued
         self._experiments: list[Experiment] = []  # By trial.
@@ -199,7 +199,7 @@ class Algorithms:
             decision = self._call("on_trial_result", self._ledger.trials[trial.number], result)
         finally:
             self.verdict = None
-        name = type(self._scheduler).__name__
+        name = type(self.scheduler).__name__
         if decision not in _DECISIONS:
             raise TuneError(
                 f"{name}.on_trial_result returned {decision!r}. It must return a tune.Decision: "
@@ -209,7 +209,7 @@ class Algorithms:
             raise TuneError(
                 f"{name} changed the resources of running trial {trial.id}, so it must return PAUSE."
             )
-        if decision == Decision.STOP and not self._scheduler._completes(result):
+        if decision == Decision.STOP and not self.scheduler._completes(result):
             trial.is_cut_short = True
         verdict.decision = decision
         return verdict
@@ -222,10 +222,10 @@ class Algorithms:
 
     def _call(self, hook: str, *args: Any) -> Any:
         try:
-            return getattr(self._scheduler, hook)(self, *args)
+            return getattr(self.scheduler, hook)(self, *args)
         except Exception as error:
             about = f" on trial {args[0].id}" if args else ""
-            raise TuneError(f"{type(self._scheduler).__name__}.{hook} raised {error!r}{about}.") from error
+            raise TuneError(f"{type(self.scheduler).__name__}.{hook} raised {error!r}{about}.") from error
 
 
 _DECISIONS = tuple(Decision)

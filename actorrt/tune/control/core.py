@@ -1,11 +1,11 @@
 """A sweep as a synchronous state machine: events in, records and commands out.
 
-Each trial is a gang, keyed by the trial's number.
+Each trial is a gang, keyed by the trial's number. This module starts and ends trials, and `decisions.py` acts
+on their results.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from actorrt.errors import Unschedulable
 from actorrt.gang.bundles import Bundles, needs_group
@@ -13,20 +13,20 @@ from actorrt.gang.control.commands import ReleaseBundles, SetAlarm
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
-from actorrt.gang.messages import NEVER, NO_WAIT, STOP, Failure, Report
+from actorrt.gang.messages import NEVER, Failure, Report
 from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.records import Begun, EndState, InputsTaken, Record, Reported
 from actorrt.tune import records as r
 from actorrt.tune.control.admission import Budget
-from actorrt.tune.control.algorithms import Algorithms, Exploit, SchedulerVerdict
+from actorrt.tune.control.algorithms import Algorithms
 from actorrt.tune.control.checkpoint_retention import CheckpointRetention
+from actorrt.tune.control.decisions import Decisions
 from actorrt.tune.control.endings import AlikeFailures, how_it_went
 from actorrt.tune.control.missing_metrics import MissingMetrics
 from actorrt.tune.control.plan import Experiment, Plan
 from actorrt.tune.control.preemption import WarnedTrials
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.schedulers import Decision
 from actorrt.tune.trial import Trial
 from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
@@ -46,12 +46,12 @@ class SweepCore(RunCore):
         self._plan = plan
         self._is_stepped = is_stepped
         self._retention = CheckpointRetention(ledger, self.outbox, self._record)
+        self._decisions = Decisions(ledger, self.algorithms, self._retention, self._record)
         self._warned = WarnedTrials(self.outbox)
         self._cancelling: set[int] = set()
         self._unplaced: set[int] = set()
         self._grouped: set[int] = set()
         self._backlog: deque[TrialState] = deque()  # Pending trials that have no gang.
-        self._exploits: dict[int, Exploit] = {}
         self._replaying = False
         self._alike_failures = AlikeFailures()
         self._missing_metrics = MissingMetrics(ledger, plan.scheduler, self.algorithms.experiment_of)
@@ -130,7 +130,7 @@ class SweepCore(RunCore):
         result = gang.result_of(closed, now_s)
         trial = self.ledger.states[key]
         self._record(Reported(key, result))
-        self._carry_out(self.algorithms.rule(trial, result), gang, closed, result)
+        self._decisions.decide(gang, closed, result, is_warned=key in self._warned)
         if key in self._warned:
             self._warned.on_round(gang, now_s)
         if mistake := self._missing_metrics.on_result(trial, result):
@@ -168,7 +168,7 @@ class SweepCore(RunCore):
         if self.ledger.end is None:
             for key, gang in self._gangs.items():
                 if gang.has_ranks and key not in self._unplaced and not gang.stopping:
-                    self._record_stop(gang)
+                    self._decisions.record_stop(gang)
             self._wind_down("finished", f"Its time budget of {budget_s:g} s is spent.")
 
     def cancel(self, trial: int | None) -> None:
@@ -188,44 +188,7 @@ class SweepCore(RunCore):
     def _compared_metrics(self, key: int) -> Iterable[str]:
         return self._missing_metrics.compared(self.ledger.states[key])
 
-    # Acting on the scheduler's decisions
-
-    def _carry_out(
-        self, verdict: SchedulerVerdict, gang: Gang, closed: Round, result: dict[str, Any]
-    ) -> None:
-        trial, iteration = verdict.trial, closed.iteration
-        experiment, public = self.algorithms.experiment_of(trial), self.ledger.trials[trial.number]
-        has_files = any(report.shard for report in closed.reports)
-        can_save = experiment.saves_on_request and not has_files and closed.reports[0].wait != NO_WAIT
-        # A recorded stop stands, though a scheduler may now rule on the results that lead up to it again.
-        is_stopped = verdict.decision == Decision.STOP if trial.stop is None else iteration >= trial.stop[0]
-        if is_stopped or experiment.stop.is_met(public, result):
-            (gang.save_and_decide if can_save else gang.decide)(closed, result, STOP)
-            self._record_stop(gang)
-            return
-        # A donor that has reached the end would leave nothing to train.
-        if (exploit := verdict.exploit) and not experiment.stop.is_met(public, exploit.checkpoint.result):
-            self._exploits[gang.key] = exploit
-            self._retention.promise(trial, exploit.checkpoint)
-            gang.decide(closed, result, STOP)
-            return
-        if verdict.decision == Decision.PAUSE and (trial.pause is None or verdict.resources):
-            self._record(r.PauseDecided(gang.key, iteration, verdict.resources))
-        pausing = gang.key in self._warned or (trial.pause is not None and iteration >= trial.pause[0])
-        next_decision = STOP if pausing and (has_files or can_save) else self._next_decision(trial, iteration)
-        saves = can_save and (pausing or verdict.wants_checkpoint)
-        (gang.save_and_decide if saves else gang.decide)(closed, result, next_decision)
-
-    def _next_decision(self, trial: TrialState, iteration: int) -> int:
-        decided = trial.stop or trial.pause
-        return min(
-            self._plan.scheduler._next_decision(self.ledger.trials[trial.number], iteration),
-            self.algorithms.experiment_of(trial).stop.next_decision(iteration),
-            NEVER if decided is None else max(iteration + 1, decided[0]),
-        )
-
-    def _record_stop(self, gang: Gang) -> None:
-        self._record(r.StopDecided(gang.key, gang.iteration, gang.saved_iteration))
+    # What a scheduler may ask for at any time
 
     def _change_resources(self, trial: TrialState, bundles: Bundles) -> None:
         verdict = self.algorithms.verdict
@@ -244,12 +207,12 @@ class SweepCore(RunCore):
 
     def _stop_trial(self, trial: TrialState) -> None:
         if gang := self._gangs.get(trial.number):
-            self._drop_exploit(trial)
+            self._decisions.drop_exploit(trial)
             decided = trial.stop or trial.pause
             if decided and gang.iteration < decided[0]:  # It is repeating results that it was judged on.
                 self._record(r.StopDecided(gang.key, decided[0], 0))
             else:
-                self._record_stop(gang)
+                self._decisions.record_stop(gang)
                 gang.kill()
         elif trial.status not in ENDED:
             if trial.status is TrialStatus.PENDING:
@@ -314,7 +277,7 @@ class SweepCore(RunCore):
         iteration = restore.iteration if restore else 0
         if restore:  # The ranks may read it at any time.
             self._retention.promise(trial, restore)
-        gang.start(restore, self._next_decision(trial, iteration))
+        gang.start(restore, self._decisions.next_decision(trial, iteration))
         self._record(r.TrialQueued(key, gang.generation, iteration))
         self._unplaced.add(key)
         if distributed or needs_group(trial.resources, plan.always_group):
@@ -340,17 +303,10 @@ class SweepCore(RunCore):
         self._retention.discard(trial, gang.incomplete(trial.checkpoints.kept))
         is_short_of_its_stop = trial.stop is None or gang.iteration < trial.stop[0]
         if failure is not None:
-            self._drop_exploit(trial)
+            self._decisions.drop_exploit(trial)
             self._on_failed(trial, failure, may_retry=gang.may_retry)
-        elif exploit := self._exploits.get(key):
-            donor, (name, iteration, result, lender), changes, donor_line = exploit
-            if len(donor.lineage) == donor_line:
-                self._record(r.TrialExploited(key, donor.number, lender, name, iteration, result, changes))
-            else:  # The donor's configuration is no longer that of this checkpoint.
-                self._record(r.TrialInterrupted(key))
-            self._drop_exploit(trial)
-            if gang.restored:  # It may have been borrowed until this moment.
-                self._retention.tidy(self.ledger.states[trial.holder_of(gang.restored)])
+        elif self._decisions.is_exploiting(trial):
+            self._decisions.finish_exploit(trial, gang)
         elif self._has_reached_pause(trial) and gang.stopping:
             self._record(r.TrialPaused(key))
         elif gang.stopping and is_short_of_its_stop and (key in self._warned or self.ledger.end):
@@ -416,10 +372,6 @@ class SweepCore(RunCore):
     def _abandon_gangs(self) -> None:
         for key in self._gangs:
             self._set_aside(self.ledger.states[key])
-
-    def _drop_exploit(self, trial: TrialState) -> None:
-        if exploit := self._exploits.pop(trial.number, None):
-            self._retention.withdraw(trial, exploit.checkpoint)
 
     def _has_reached_pause(self, trial: TrialState) -> bool:
         latest = trial.checkpoints.latest
