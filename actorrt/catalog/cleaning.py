@@ -124,11 +124,8 @@ def _held(listed: RunReader) -> Iterator[tuple[RunReader, Journal]]:
 
 def _delete(location: str) -> None:
     if is_url(location):
-        remote_files.for_each(
-            lambda path: remote_files.delete(f"{location}/{path}"), remote_files.files_under(location)
-        )
-        with contextlib.suppress(FileNotFoundError):
-            remote_files.delete(location)
+        remote_files.delete_under(location)
+        remote_files.delete(location)
     elif os.path.isdir(location) and not os.path.islink(location):
         shutil.rmtree(location)
     else:

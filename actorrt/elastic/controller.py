@@ -54,12 +54,8 @@ class ElasticController(RunController):
         assert self._reservation is not None
         return self._reservation.group
 
-    @property
-    def _details(self) -> ElasticDetails:
-        details: ElasticDetails = self._spec.details
-        return details
-
     def _recover(self, rows: list[Row]) -> ElasticCore:
+        self._details: ElasticDetails = self._spec.details
         return self._make_core(self.kind.fold(ElasticLedger, self.run, self._settings, rows))
 
     def _make_core(self, ledger: ElasticLedger) -> ElasticCore:

@@ -32,8 +32,7 @@ class Attempt:
     ending: GroupEnding | None = None
     failure: Failure | None = None
     running_s: float | None = None  # When its ranks had all started and met.
-    first_result_time: float | None = None  # These two count results that were undone later, too.
-    last_result_time: float | None = None
+    last_result_time: float | None = None  # Even if that result was undone later.
     useful_s: float = 0.0  # From `running_s`, or else `started_s`, to its last result that still counts.
     slowest: Slowest | None = None
 
@@ -58,8 +57,6 @@ class _Rounds:
     def add(self, iteration: int, time_s: float) -> None:
         self._iterations.append(iteration)
         self._times_s.append(time_s)
-        if self.attempt.first_result_time is None:
-            self.attempt.first_result_time = time_s
         self.attempt.last_result_time = time_s
         self._update()
 
@@ -126,7 +123,7 @@ class Timeline:
 
     def useful_share(self, group: int, now_s: float) -> float | None:
         attempts = [rounds.attempt for rounds in self._rounds.get(group, ())]
-        if all(attempt.first_result_time is None for attempt in attempts):
+        if all(attempt.last_result_time is None for attempt in attempts):
             return None
         total_s = 0.0
         for span in self.spans:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.storage.metrics import cost_of, flatten
+from actorrt.storage.metrics import cost_of, explain_missing, flatten
 
 _NEAR_MISS = 0.85
 
@@ -57,14 +57,11 @@ class CheckpointManager:
         metric = self.config.metric
         if metric is None or self.best is not None or self._has_seen_metric or not history:
             return None
-        near = get_close_matches(metric, dict(flatten(history[-1])), n=1, cutoff=_NEAR_MISS)
-        self._has_seen_metric = bool(near) and any(metric in dict(flatten(it)) for it in reversed(history))
-        if not near or self._has_seen_metric:
+        reported = dict(flatten(history[-1]))
+        if not get_close_matches(metric, reported, cutoff=_NEAR_MISS):
             return None
-        return (
-            f"No report has {metric!r}, by which `checkpoints` are kept. Did you mean {near[0]!r}? "
-            "If it is only measured at times, report it as None until then."
-        )
+        self._has_seen_metric = any(metric in dict(flatten(it)) for it in reversed(history))
+        return None if self._has_seen_metric else explain_missing(metric, "`checkpoints`", reported)
 
     def _cost(self, checkpoint: Committed) -> float | None:
         metric, mode = self.config.metric, self.config.mode

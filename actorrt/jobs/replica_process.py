@@ -17,7 +17,7 @@ from actorrt.errors import AuthenticationError, CommandFailed
 from actorrt.gang.topology import RankPosition, common_variables, rank_variables
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
-from actorrt.node.reaper import describe_exit
+from actorrt.node.reaper import describe_exit, signal_group
 from actorrt.node.signals import reset_for_exec
 from actorrt.node.stack_dumps import COMMAND_SITE
 from actorrt.wire.auth import tokens
@@ -91,8 +91,7 @@ def _enter_container() -> str:
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
     """Wait for its whole group, as a shell dies at once. The controller ends the grace period."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGTERM)
+    signal_group(child.pid, signal.SIGTERM)
     child.wait()
     with contextlib.suppress(ChildProcessError):
         while True:

@@ -165,9 +165,7 @@ class AgentSession:
             call = call or controller.check_in(self._node_id, status)
             call.add_done_callback(lambda it: it.cancelled() or it.exception())  # It may be left behind.
             await asyncio.wait([call], timeout=CHECK_IN_S / 2)
-            if (
-                self.is_leaving
-            ):  # Its workers keep their node until they have ended, whatever the launch does.
+            if self.is_leaving:  # Its workers keep their node until they end, whatever the launch does.
                 await asyncio.Event().wait()
             silent_s += CHECK_IN_S / 2
             if call.done():
@@ -213,9 +211,6 @@ class AgentSession:
             node_rank=settings.node_rank,
             master_addr=rendezvous.host if is_named else self._head.own_host,
             shutdown_timeout_s=settings.shutdown_timeout_s,
-            generation=-1,
-            failures=0,
-            group_rank=None,
         )
 
     async def _warm_up(self, agent: Agent) -> None:

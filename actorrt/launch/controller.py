@@ -58,10 +58,8 @@ class LaunchController(ElasticController):
         """Admit an agent. None means that this launch is over, so the agent joins the next of this id."""
         core, plan = self._core, self._plan
         if core.ledger.end or self._over.is_set():
-            is_own = (
-                has_joined or agent.session_id == session.current().id
-            )  # Or it has started this controller.
-            if not is_own or core.ledger.outcome == "interrupted":
+            has_started_it = agent.session_id == session.current().id
+            if not (has_joined or has_started_it) or core.ledger.outcome == "interrupted":
                 return None
             self._present[agent.node_id] = time.monotonic()
             await asyncio.sleep(CHECK_IN_S)  # The others are to learn of the end too, before this one leaves.

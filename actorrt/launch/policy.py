@@ -27,9 +27,9 @@ class Agent(NamedTuple):
     master_addr: str
     shutdown_timeout_s: float
     # What it saw of this launch under an earlier head.
-    generation: int
-    failures: int
-    group_rank: int | None
+    generation: int = -1
+    failures: int = 0
+    group_rank: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,6 +43,10 @@ def send_signal(pid: int, signal_number: int) -> None:
         os.kill(pid, signal_number)
 
 
+def signal_group(leader_pid: int, signal_number: int) -> None:
+    send_signal(-leader_pid, signal_number)
+
+
 def signal_parent(parent_pid: int, signal_number: int) -> None:
     """Signal the parent, unless it has ended and another process may have its id."""
     if os.getppid() == parent_pid:

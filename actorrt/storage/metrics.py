@@ -1,6 +1,6 @@
 """Looking up and ordering reported metrics, the same way everywhere."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
 Mode = Literal["min", "max"]
@@ -55,3 +55,15 @@ def flatten(nested: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}/")
         else:
             yield f"{prefix}{key}", value
+
+
+def explain_missing(name: str, needed_by: str, reported: Collection[str]) -> str:
+    """The error for a metric that a run decides by, and that is never reported."""
+    from difflib import get_close_matches  # Not in every rank.
+
+    near = get_close_matches(name, reported, n=1)
+    hint = f"Did you mean {near[0]!r}?" if near else f"The reports hold: {', '.join(reported)}."
+    return (
+        f"No report has {name!r}, which {needed_by} needs. {hint} "
+        "If it is only measured at times, report it as None until then."
+    )

@@ -113,6 +113,10 @@ def delete(url: str) -> None:
         fs.rm_file(path)
 
 
+def delete_under(url: str) -> None:
+    for_each(delete, [f"{url}/{path}" for path in files_under(url)])
+
+
 def names_in(url: str) -> list[str]:
     """The objects and folders directly under `url`."""
     with contextlib.suppress(FileNotFoundError), _opened(url) as (fs, path):

@@ -103,11 +103,7 @@ class _Exporter:
         if self.abandoned:
             return
         self._changed.discard(trial)  # Before it is read, so that a later record marks it again.
-        folder, ended, history = (
-            trial.folder,
-            trial.status in ENDED,
-            trial.history[:],
-        )
+        folder, ended, history = trial.folder, trial.status in ENDED, trial.history[:]
         rows = [{**result, **_added(trial, result, done=False)} for result in history]
         if rows and trial.status is TrialStatus.TERMINATED:
             rows[-1].update(_added(trial, history[-1], done=True))

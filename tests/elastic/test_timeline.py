@@ -73,12 +73,8 @@ def test_start_up_waits_and_rewound_results_are_not_useful():
     rig.now_s = 100
     rig.end(0)
     ledger = replayed(rig)
-    assert [
-        (it.running_s, it.first_result_time, it.last_result_time, it.useful_s) for it in ledger.attempts
-    ] == [
-        (0, 10, 30, 20),
-        (60, 90, 90, 30),
-    ]
+    times = [(it.running_s, it.last_result_time, it.useful_s) for it in ledger.attempts]
+    assert times == [(0, 30, 20), (60, 90, 30)]
     assert ledger.timeline.useful_share(0, 5000) == 50 / 100
 
 
@@ -125,7 +121,7 @@ async def test_a_real_run_names_its_straggler_and_remembers_discarded_checkpoint
     ledger = train.load(result.path)._ledger
     [attempt], events = ledger.attempts, ledger.commits
     assert attempt.slowest[:2] == (1, attempt.node_ids[1])
-    assert attempt.started_s < attempt.running_s < attempt.first_result_time < attempt.last_result_time
+    assert attempt.started_s < attempt.running_s < attempt.last_result_time
     assert attempt.useful_s == attempt.last_result_time - attempt.running_s
     assert [(event.group, event.iteration) for event in events] == [(0, 1), (0, 2), (0, 3)]
     assert [events[-1].name] == list(ledger.checkpoints.kept)

@@ -54,9 +54,8 @@ class ScalingCore:
     def __init__(self, settings: ScalingSettings, prefix: str, rng: Random) -> None:
         self.decisions: deque[dict[str, Any]] = deque(maxlen=DECISIONS_KEPT)
         self._settings = settings
-        self._types = {
-            f"{prefix}-{zlib.crc32(t.name.encode()):08x}": t for t in settings.types
-        }  # By name prefix.
+        # By the prefix of their units' names.
+        self._types = {f"{prefix}-{zlib.crc32(t.name.encode()):08x}": t for t in settings.types}
         self._prefix = prefix
         self._rng = rng
         self._units: dict[str, _Unit] = {}

@@ -50,9 +50,8 @@ def partition_rows(
         for turn in range(min(len(receivers), len(dealt))):
             own = dealt[turn :: len(receivers)]
             size_bytes += len(pickled := cloudpickle.dumps(own))
-            receiver = receivers[
-                (partition + turn) % len(receivers)
-            ]  # So that the odd rows do not all go to one.
+            # Each partition begins with another receiver, so that the odd rows do not all go to one.
+            receiver = receivers[(partition + turn) % len(receivers)]
             yield receiver, (Piece(partition, first_row + turn, len(own)), pickled)
         first_row += len(dealt)
         each = max(1, min(2 * each, each * _ROUND_BYTES // size_bytes, _PIECE_ROWS_MAX))

@@ -44,7 +44,7 @@ class _Waiter(NamedTuple):
 
 class Gang:
     def __init__(self, key: int, outbox: Outbox, *, world_size: int, generation: int = -1) -> None:
-        """`generation` is the last one that was started."""
+        """Each generation gets a new object. `generation` is the last one that was started."""
         self.key = key
         self.generation = generation
         self.world_size = world_size
@@ -54,9 +54,7 @@ class Gang:
         self.saved_iteration = 0  # The last round with files, committed or not.
         self.may_retry = True  # Not after a failure that would only happen again.
         self.incomplete_shards: set[str] = set()  # Their ranks wrote files for them too late.
-        self._recent: deque[tuple[str, list[str]]] = deque(
-            maxlen=2 * WINDOW_CHECKPOINTS
-        )  # With their shards.
+        self._recent = deque[tuple[str, list[str]]](maxlen=2 * WINDOW_CHECKPOINTS)  # With their shards.
         self._outbox = outbox
         self._reports = ReportCallbackHandler()
         self._alive: set[int] = set()
@@ -106,12 +104,9 @@ class Gang:
 
     def start(self, restore: Committed | None, next_decision: int, slots: Sequence[Slot] = ()) -> None:
         """Begin the next generation, from `restore`. With no `slots`, the shell reserves its own."""
-        assert self.has_ended
         self.generation += 1
-        self.restored, self.failure, self.killed = restore, None, False
-        self._alive, self._finished, self._blocked = set(range(self.world_size)), set(), set()
-        self._next_decision = next_decision
-        self._waiters, self._saving = [], None
+        self.restored, self._next_decision = restore, next_decision
+        self._alive = set(range(self.world_size))
         self.saved_iteration = restore.iteration if restore else 0
         self._reports.on_group_start(self.reporters, self.saved_iteration)
         self._outbox.commands.append(

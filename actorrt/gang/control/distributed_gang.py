@@ -25,7 +25,6 @@ LINGER_S_MAX = 5.0
 
 class DistributedGang(Gang):
     def __init__(self, key: int, outbox: Outbox, distributed: DistributedConfig, **settings: int) -> None:
-        """Each generation gets a new object."""
         super().__init__(key, outbox, **settings)
         self.distributed = distributed
         self.slots: Sequence[Slot] = ()

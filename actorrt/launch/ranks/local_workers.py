@@ -1,7 +1,6 @@
 """An agent's own workers. Its node starts and ends them, and it gives them its streams and signals."""
 
 import asyncio
-import contextlib
 import os
 import pickle
 import signal
@@ -17,7 +16,7 @@ from actorrt.gang.rpc import Endpoint
 from actorrt.launch.ranks.leftover_logs import LeftoverLogs
 from actorrt.launch.ranks.torchrun_logs import TorchrunLogs
 from actorrt.launch.settings import LaunchSettings
-from actorrt.node.reaper import is_alive
+from actorrt.node.reaper import is_alive, signal_group
 from actorrt.wire import sockets
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import pack
@@ -73,8 +72,7 @@ class LocalWorkers:
 
     def _signal(self, number: int) -> None:
         for local_rank in self._living():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._processes[local_rank].pid, number)
+            signal_group(self._processes[local_rank].pid, number)
 
     def _serve(self, connection: Connection) -> None:
         def on_messages(batch: list[Any]) -> None:

@@ -76,9 +76,7 @@ def commit(folder: str, name: str, shards: Sequence[str | None]) -> None:
 def delete(folder: str, names: Iterable[str]) -> None:
     for url in (f"{folder}/{name}" for name in names):
         remote_files.delete(f"{url}.json")
-        remote_files.for_each(
-            remote_files.delete, [f"{url}/{path}" for path in remote_files.files_under(url)]
-        )
+        remote_files.delete_under(url)
 
 
 def delete_leftovers(folder: str, generation: int, keep: Collection[str]) -> None:

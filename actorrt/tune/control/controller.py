@@ -52,15 +52,11 @@ class SweepController(RunController):
             core = SweepCore(plan, ledger, time.time)
             core.algorithms.node_resources = self._details.node_resources
             core.replay(map(RECORDS.decode, rows))
-        except Exception:
-            self.kind.fold(
-                SweepLedger, self.run, self._settings, rows
-            )  # Raises unless user code is at fault.
+        except Exception:  # This names a damaged journal, and raises nothing if the user's code is at fault.
+            self.kind.fold(SweepLedger, self.run, self._settings, rows)
             raise
-        self._launcher, self._distributed = (
-            TrialLauncher(ledger, self._details.label_selector, plan),
-            plan.distributed,
-        )
+        self._launcher = TrialLauncher(ledger, self._details.label_selector, plan)
+        self._distributed = plan.distributed
         return core
 
     def _begin(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
 
-from actorrt.storage.metrics import ADDED_FIELDS, find_metric, flatten
+from actorrt.storage.metrics import ADDED_FIELDS, explain_missing, find_metric, flatten
 from actorrt.tune.control.plan import Experiment
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.schedulers import FIFOScheduler
@@ -47,7 +47,7 @@ class MissingMetrics:
                 self._others.update(dict.fromkeys(trial.last_values))
                 meant = ADDED_FIELDS if len(trial.history) == 1 else self._others
                 if get_close_matches(name, meant, cutoff=_NEAR_MISS):
-                    return self._describe(name)
+                    return explain_missing(name, self._rules[name], self._others)
         return None
 
     def on_trial_complete(self, trial: TrialState) -> None:
@@ -58,7 +58,7 @@ class MissingMetrics:
     def find_missing(self, *, is_sweep_over: bool) -> str | None:
         for name, count in self._ended_without.items():
             if name not in self._reported and (is_sweep_over or count >= TRIALS_MAX):
-                return self._describe(name)
+                return explain_missing(name, self._rules[name], self._others)
         return None
 
     def _names(self, trial: TrialState) -> tuple[list[str], set[str]]:
@@ -74,11 +74,3 @@ class MissingMetrics:
             self._rules |= needed
             self._by_stop_rule[stop] = list(needed), set(filter(None, [*needed, metric, kept.metric]))
         return self._by_stop_rule[stop]
-
-    def _describe(self, name: str) -> str:
-        near = get_close_matches(name, self._others, n=1)
-        hint = f"Did you mean {near[0]!r}?" if near else f"The reports hold: {', '.join(self._others)}."
-        return (
-            f"No trial reports {name!r}, which {self._rules[name]} needs. {hint} "
-            "If it is only measured at times, report it as None until then."
-        )

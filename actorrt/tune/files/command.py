@@ -1,6 +1,5 @@
 """A trainable that runs a command, and reports the results in its output."""
 
-import contextlib
 import fcntl
 import os
 import select
@@ -22,7 +21,7 @@ from actorrt.actors.worker import warm_start
 from actorrt.errors import CommandFailed
 from actorrt.gang.rank.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.logs.lines import Lines, StderrTail
-from actorrt.node.reaper import describe_exit
+from actorrt.node.reaper import describe_exit, signal_group
 from actorrt.node.signals import reset_for_exec
 from actorrt.tune.files import command_script, hydra_output
 from actorrt.tune.files.command_line import CommandLine
@@ -147,20 +146,17 @@ class _Run:
             self._stop()
             raise
         finally:
-            self._signal(signal.SIGKILL)  # What it left running. Until it is reaped, its id is not reused.
+            # What it left running. Until it is reaped, its id is not reused.
+            signal_group(self._pid, signal.SIGKILL)
             self.wait_status = os.waitpid(self._pid, 0)[1]
 
     def _stop(self) -> None:
-        self._signal(signal.SIGTERM)
-        signal.signal(signal.SIGALRM, lambda *_: self._signal(signal.SIGKILL))
+        signal_group(self._pid, signal.SIGTERM)
+        signal.signal(signal.SIGALRM, lambda *_: signal_group(self._pid, signal.SIGKILL))
         signal.setitimer(signal.ITIMER_REAL, STOP_GRACE_S)
         for _ in self._output():  # It may print as it cleans up, and must not block on that.
             pass
         signal.setitimer(signal.ITIMER_REAL, 0)
-
-    def _signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._pid, number)
 
     def _output(self) -> Iterator[tuple[int, bytes]]:
         """Pass on and yield what it prints until it ends, which a pipe that it handed down would hide."""

@@ -105,6 +105,7 @@ def test_a_restart_waits_for_the_commit_under_way_and_drops_older_reports():
     checkpoint = rig.gang.on_commit_ended(None)
     assert rig.gang.has_ended
     rig.outbox.take()
+    rig.gang = Gang(7, rig.outbox, world_size=1, generation=0)
     rig.gang.start(checkpoint, NEVER)
     assert rig.take(StartRanks) == [StartRanks(7, 1, 1, checkpoint, NEVER)]
     assert rig.report(0, generation=0, shard="late", wait=WAIT_FOR_DECISION) is None
