@@ -6,6 +6,7 @@ import time
 from contextvars import ContextVar
 from typing import Protocol, Self
 
+from actorrt.actors.debugger import screen as shared_screen
 from actorrt.display.notebook import NotebookScreen, in_notebook
 from actorrt.display.terminal import TerminalScreen
 from actorrt.runs.formatting.text import tell
@@ -47,12 +48,14 @@ class Progress:
         self._screen = _choose_screen(summary) if visible else None
         self._began_s = self._shown_s = self._news_s = time.monotonic()
         self._shown_status = ""
+        self._unsaid: list[str] = []  # Held back while a debugger has the screen.
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._screen is not None:
+            self._say_unsaid(self._screen)
             last_words = self._summary.conclusion() if error is None else self._how_to_go_on()
             self._screen.close(self._timed(self._summary.status_line()), last_words)
 
@@ -60,19 +63,33 @@ class Progress:
         if self._screen is not None and type(record) is not Reported:
             self._news_s = time.monotonic()
             if text := self._summary.describe(record):
-                self._screen.say(text)
+                self._unsaid.append(text)
+                with shared_screen.lock:
+                    if not shared_screen.is_taken:
+                        self._say_unsaid(self._screen)
 
     def refresh(self) -> None:
+        with shared_screen.lock:
+            if self._screen is not None and not shared_screen.is_taken:
+                self._say_unsaid(self._screen)
+                self._draw(self._screen)
+
+    def _say_unsaid(self, screen: Screen) -> None:
+        unsaid, self._unsaid = self._unsaid, []
+        for text in unsaid:
+            screen.say(text)
+
+    def _draw(self, screen: Screen) -> None:
         now_s = time.monotonic()
-        if self._screen is None or now_s - self._shown_s < self._screen.interval_s:
+        if now_s - self._shown_s < screen.interval_s:
             return
         self._shown_s, status = now_s, self._summary.status_line()
         awaited = self._summary.waiting_for() if now_s - self._news_s >= _WAITING_NOTICE_S else None
         note = f"; waiting for {awaited} to be free" if awaited else ""
-        is_repeated = isinstance(self._screen, _PlainLines) and status + note == self._shown_status
+        is_repeated = isinstance(screen, _PlainLines) and status + note == self._shown_status
         if status and not is_repeated:
             self._shown_status = status + note
-            self._screen.draw(self._timed(status) + note)
+            screen.draw(self._timed(status) + note)
 
     def _timed(self, status: str) -> str:
         return status and f"{status} ({time.monotonic() - self._began_s:.1f} s)"

@@ -4,6 +4,7 @@ import contextlib
 import sys
 from typing import Any
 
+from actorrt.actors.debugger import screen
 from actorrt.runs.formatting.text import printable, printable_lines, tell
 from actorrt.runs.summary import Summary
 
@@ -47,14 +48,25 @@ class TerminalScreen:
                     redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),  # A pipe keeps its own.
                 )
                 self._live.start()
+                screen.erasers.add(self._erase)
             self._live.update(Group(*[table] * bool(rows), Text(printable(status))), refresh=True)
 
     def close(self, status: str, last_words: str | None) -> None:
-        if self._live is None:
-            tell(status)
-        else:
-            self.draw(status)
-            with contextlib.suppress(OSError):
-                self._live.stop()
+        with screen.lock:
+            if self._live is None:
+                tell(status)
+            else:
+                self.draw(status)
+                self._stop()
         if last_words:
             tell(last_words)
+
+    def _erase(self) -> None:
+        self._live.transient = True
+        self._stop()
+
+    def _stop(self) -> None:
+        screen.erasers.discard(self._erase)
+        live, self._live = self._live, None
+        with contextlib.suppress(OSError):
+            live.stop()

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from actorrt.errors import ActorrtError
 from actorrt.head import records as r
 from actorrt.head.deadlocks import Deadlocks
+from actorrt.head.debuggers import Debuggers
 from actorrt.head.effects import Effects, ReplyTo
 from actorrt.head.entries import ActorEntry, NodeEntry
 from actorrt.head.object_locations import ObjectLocations
@@ -58,6 +59,7 @@ class HeadCore:
         self._placer.unreachable.update(self.state.nodes)
         self._expected = ExpectedNodes(self.state, self._effects)
         self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor)
+        self._debuggers = Debuggers(self.state, self._effects, self._owners)
         self._ending_sessions: set[str] = set()
         self._earmarks_due_s = 0.0
 
@@ -85,6 +87,7 @@ class HeadCore:
             self._expect(m.Expect(source, [], None))
         self._notice_long_waits()
         self._locations.drop_unused()
+        self._debuggers.tick()
         if not self._awaited_nodes:
             self._deadlocks.tick(self._clock_s)
         if self._clock_s >= self._earmarks_due_s:
@@ -242,6 +245,7 @@ class HeadCore:
                 self._effects.send(hello.client_id, m.NodeGone(node_id))
         if hello.owner is None or self.state.is_live_owner(hello.owner):
             self._owners[hello.client_id] = hello.owner
+            self._debuggers.on_hello(hello.client_id)
         else:
             self._effects.send(hello.client_id, _DECLARED_DEAD)
 
@@ -286,6 +290,8 @@ class HeadCore:
             case m.Waiting(waits):
                 self._deadlocks.on_waiting(reply_to[0], waits)
                 effects.answer(reply_to)
+            case m.AskCaller() | m.AnswerDebugger() | m.LeaveDebugger():
+                self._debuggers.on_question(reply_to, question)
             case m.Release(group_id) if group_id in self.state.groups:
                 effects.answer_later("released", group_id, reply_to)
                 supervisor.release(self.state.groups[group_id], "was stopped with its placement group")

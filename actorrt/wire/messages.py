@@ -266,6 +266,44 @@ def dropped_output(session_id: str, size_bytes: int) -> Output:
     )
 
 
+# A worker's debugger and its caller, by way of the head
+
+
+@message
+class AskCaller(NamedTuple):
+    """Answered with the user's next line, or with the text of files by path. Also head to client."""
+
+    debugger_id: str
+    number: int
+    worker: str
+    wanted: Literal["line", "sources"]
+    text: str  # What pdb has written since its last prompt, or the paths with a NUL between them.
+    prompt: str
+
+
+@message
+class AnswerDebugger(NamedTuple):
+    debugger_id: str
+    number: int
+    value: Any
+    refusal: str | None  # Why nobody can answer.
+
+
+@message
+class LeaveDebugger(NamedTuple):
+    """The worker runs on, or has ended. Also head to client."""
+
+    debugger_id: str
+    has_quit: bool
+
+
+@message
+class Debugging(NamedTuple):
+    """Head to client: whether any worker of its session is in the debugger."""
+
+    is_on: bool
+
+
 # Daemon to head
 
 

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from actorrt.wire import messages as m
@@ -13,6 +14,7 @@ BACKLOG_BYTES_MAX = 16 << 20
 _ENTRY_BYTES = 300  # Besides its text.
 _WAIT_S_MAX = 0.25
 _WAIT_SHARE = 0.25
+_FLUSH_S_MAX = 2.0
 
 
 class Printer:
@@ -21,7 +23,7 @@ class Printer:
         self._backlog: deque[tuple[m.Output, Any]] = deque()
         self._backlog_bytes = self._dropped_bytes = 0
         self._patience_s, self._asked_s = _WAIT_S_MAX, time.monotonic()
-        self._is_running = self._is_closed = False
+        self._is_running = self._is_closed = self._is_held = False
 
     def show(self, output: m.Output) -> None:
         """Queue output, and wait briefly until it is written.
@@ -35,11 +37,26 @@ class Printer:
             self._queue(output)
             earned_s, self._asked_s = (time.monotonic() - self._asked_s) * _WAIT_SHARE, time.monotonic()
             self._patience_s = min(self._patience_s + earned_s, _WAIT_S_MAX)
-            if self._start():
+            if self._is_held:
+                self._start()
+            elif self._start():
                 self._changed.wait_for(lambda: not self._backlog, self._patience_s)
                 self._patience_s -= time.monotonic() - self._asked_s
             else:
                 self._write_next()
+
+    @contextlib.contextmanager
+    def holding(self) -> Iterator[None]:
+        """Write what has been queued, and then nothing until the block ends."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._backlog, _FLUSH_S_MAX)
+            self._is_held = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._is_held = False
+                self._changed.notify_all()
 
     def close(self) -> None:
         """Returns once everything is written."""
@@ -62,10 +79,13 @@ class Printer:
 
     def _write_all(self) -> None:
         with self._changed:
-            while self._changed.wait_for(lambda: self._backlog or self._is_closed) and self._backlog:
+            while self._changed.wait_for(self._has_work) and self._backlog:
                 self._write_next()
             self._is_running = False
             self._changed.notify_all()
+
+    def _has_work(self) -> bool:
+        return self._is_closed or bool(self._backlog and not self._is_held)
 
     def _write_next(self) -> None:
         output, file = self._backlog[0]

@@ -23,6 +23,7 @@ from actorrt._util.aio import settle_threadsafe
 from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import worker_state
 from actorrt.actors.client.printer import Printer
+from actorrt.actors.debugger import clock
 from actorrt.errors import ActorrtError
 from actorrt.wire import messages as m
 from actorrt.wire.client import Attachment, Client
@@ -40,6 +41,7 @@ from actorrt.wire.schemas import (
 if TYPE_CHECKING:
     from actorrt.actors.client.call_futures import SenderProtocol
     from actorrt.actors.client.waits import WaitReporter
+    from actorrt.actors.debugger.console import Console
 
 T = TypeVar("T")
 
@@ -321,11 +323,13 @@ class _SessionHeadClient(Client):
         self._session = session
         self._warned = False
         self._printer = Printer()
+        self._console: Console | None = None
 
     def greeting(self) -> list[Message]:
         session, self._warned = self._session, False
         if self.was_connected:  # The new connection watches nothing yet.
             session.loop.call_soon(self._watch_again)
+            self._end_debugging()
         return [m.Hello(m.VERSIONS, session.client_id, session.owner, self.was_connected)]
 
     def _watch_again(self) -> None:
@@ -347,8 +351,20 @@ class _SessionHeadClient(Client):
                 self._session.wait_reporter().fail(message)
             case m.StillWaiting(explanation):
                 logger.warning("Still waiting: %s", explanation)
+            case m.Debugging(is_on):
+                clock.set_paused(is_on)
+            case m.AskCaller() | m.LeaveDebugger():
+                from actorrt.actors.debugger.console import Console
+
+                self._console = self._console or Console(self, self._printer)
+                self._console.on_message(message)
             case _:
                 super().on_message(message)
+
+    def _end_debugging(self) -> None:
+        clock.set_paused(False)
+        if self._console:
+            self._console.close()
 
     def on_refused(self) -> None:
         if worker_state.on_given_up:
@@ -374,6 +390,7 @@ class _SessionHeadClient(Client):
     def on_failure(self, error: Exception) -> None:
         for view in self._session.list_views():
             view.on_answer(None, error)
+        self._end_debugging()
         self._printer.close()
 
 

@@ -16,6 +16,7 @@ import uvloop
 from actorrt._util import linux
 from actorrt.actors import cuda, loops, worker_state
 from actorrt.actors.client import runtime_env, session
+from actorrt.actors.debugger import hook as debugger_hook
 from actorrt.actors.serialization import definitions, failures, pickling
 from actorrt.actors.state import import_watch
 from actorrt.actors.worker import exiting, multiprocessing_children, warm_start
@@ -43,6 +44,7 @@ def warm_up() -> None:
     faulthandler.enable()
     definitions.binds_in_main = True
     multiprocessing_children.install()
+    debugger_hook.install()
     import_watch.stop_in_worker()
 
 

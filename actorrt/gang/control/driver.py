@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from actorrt._util.aio import OwnedTasks
 from actorrt.actors.client import session
+from actorrt.actors.debugger import clock
 from actorrt.actors.serialization.failures import pack_exception
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost, Unschedulable
 from actorrt.gang.control import commands
@@ -86,7 +87,7 @@ class GangDriver:
         self._claims = FolderClaims()
         self._tick_timer: asyncio.TimerHandle | None = None
         self._sample_timer: asyncio.TimerHandle | None = None
-        self._alarms: dict[int, asyncio.TimerHandle] = {}
+        self._alarms: dict[int, clock.Deadline] = {}
         self._waiting: dict[tuple[int, int, int], asyncio.Future[int]] = {}
         self._silent_dead_ranks: set[tuple[int, int, int]] = set()  # No report since the last barrier.
         self._tasks = OwnedTasks()
@@ -158,12 +159,14 @@ class GangDriver:
     def _tick(self) -> None:
         if not self._halted:
             self._tick_timer = self._loop.call_later(TICK_S, self._tick)
-            self.send(self._core.on_tick)
+            if not clock.is_paused():
+                self.send(self._core.on_tick)
 
     def _sample(self) -> None:
         if not self._halted:
             self._sample_timer = self._loop.call_later(SAMPLE_S, self._sample)
-            self.send(self._core.stalls.on_sample_due)
+            if not clock.is_paused():
+                self.send(self._core.stalls.on_sample_due)
 
     def flush(self) -> None:
         """Journal the core's records, and only then act on its commands."""
@@ -268,7 +271,8 @@ class GangDriver:
             case commands.SetAlarm(key, after_s):
                 self._cancel_alarm(key)
                 if key in self._ranks:
-                    self._alarms[key] = self._loop.call_later(after_s, self.send, self._core.on_alarm, key)
+                    on_alarm = partial(self.send, self._core.on_alarm, key)
+                    self._alarms[key] = clock.Deadline(self._loop, after_s, on_alarm)
             case commands.CommitCheckpoint(key, name, shards):
                 commit = partial(self._commit, self._host.folder_of(key), name, shards, self._starts)
                 self._disk.run(commit).add_done_callback(partial(self._on_commit_ended, command))

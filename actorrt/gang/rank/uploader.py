@@ -1,20 +1,16 @@
 """A rank's side of remote storage: it uploads in the background while the user's function goes on."""
 
-import contextlib
-import fcntl
 import os
-import sys
-import termios
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
+from actorrt.actors.worker.output import wait_until_read
 from actorrt.storage import workspace
 from actorrt.storage.checkpoint import remote_checkpoints
 
-_OUTPUT_WAIT_S = 2.0
 _PROGRESS_INTERVAL_S = 0.1
 
 
@@ -62,7 +58,7 @@ class Uploader:
         if self._error is not None:
             raise self._error
         if not is_exiting:
-            _wait_for_output_to_be_read()
+            wait_until_read()  # The node writes the log, from this process's pipes.
             workspace.upload_and_delete(self.workspace, self._folder)
 
     def _upload_and_send(self, shard: str | None, send: Callable[[], Any]) -> Any:
@@ -75,13 +71,3 @@ class Uploader:
         except Exception as error:
             self._error = error
             raise
-
-
-def _wait_for_output_to_be_read() -> None:
-    """The node writes the log, from this process's pipes."""
-    deadline = time.monotonic() + _OUTPUT_WAIT_S
-    for fd, stream in ((1, sys.stdout), (2, sys.stderr)):
-        with contextlib.suppress(OSError, ValueError, AttributeError):  # The user may have closed it.
-            stream.flush()
-            while any(fcntl.ioctl(fd, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline:
-                time.sleep(0.005)
