@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import ensure_session
 from actorrt.actors.client.spawning import Options, get_actor, kill, options
+from actorrt.actors.client.tasks import prewarm
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost
 from actorrt.gang.program import ProgramHolder, pack_data, shared
 from actorrt.resources.labels import NODE_ID_LABEL
@@ -52,6 +53,7 @@ class RunClient:
             stack.callback(self._die_if_terminated)
             stack.push_async_callback(self.callbacks.on_run_end)
             await stack.enter_async_context(ensure_session())
+            prewarm(options(), f"{self._cls.__module__}.{self._cls.__qualname__}", [self._cls.__module__])
             self._stack = stack.pop_all()
         return self
 

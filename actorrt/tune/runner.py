@@ -104,10 +104,10 @@ async def run(
     hooks = Callbacks(callbacks)
     packer = Packer()
     packed_plan, _ = packer.dumps(plan, "the space, scheduler or stop rule")
-    program = arguments.program_of(trainable, data, packer)
-    path = choose_path(storage, name, resume, program.name)
 
     async with RunClient(SweepController, hooks, detached=detached) as client:
+        program = arguments.program_of(trainable, data, packer)  # While the controller's template imports.
+        path = choose_path(storage, name, resume, program.name)
         prewarm(request.options, program.kind, preload_for(program, distributed))
         details = SweepDetails(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
         inputs = fingerprinting.take(program.sources, trainable, given_by(space_tree, stop), data)

@@ -83,6 +83,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(obj) in _BY_NAME:
             return NotImplemented
         if self.seen is not None and issubclass(type(obj), assignment_search.DEFINITIONS):
+            if self.modules is not None and _is_ours(obj):
+                self.modules[obj.__module__] = None
+                return NotImplemented
             self.seen.append(obj)
         if reduced := reducers.reduce(obj, self.by_value is not None and self.by_value.is_in_top_level):
             if self.modules is not None and issubclass(type(obj), types.ModuleType):
@@ -95,6 +98,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if self.modules is not None and isinstance(name := _module_name(obj), str):
             self.modules[name] = None
         return NotImplemented
+
+
+def _is_ours(definition: Any) -> bool:
+    """Whether it is one of actorrt's own, which goes by name. Every trial's start has several."""
+    module = str(getattr(definition, "__module__", None))
+    return module.startswith("actorrt.") and definition is getattr(
+        sys.modules.get(module), getattr(definition, "__qualname__", ""), None
+    )
 
 
 def _main_globals() -> dict[str, Any]:

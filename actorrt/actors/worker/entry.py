@@ -6,6 +6,7 @@ import contextlib
 import faulthandler
 import importlib.util
 import os
+import pickle
 import signal
 import socket
 import warnings
@@ -163,7 +164,7 @@ class _Worker:
         return function(*args, **kwargs)
 
     def _run_task(self) -> None:
-        value = pickling.dumps(self._call_payload(), "the task's result")
+        value = pickle.dumps(self._call_payload())  # Plain data, so a fresh process is spared our pickler.
         if len(value) > RESULT_BYTES_MAX:
             raise ValueError(
                 f"A task's result may pickle to {RESULT_BYTES_MAX} bytes, and this one takes {len(value)}."
