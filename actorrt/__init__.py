@@ -38,7 +38,7 @@ def _may_be_own(module: object) -> bool:
 
 
 _WATCHING = "actorrt.actors.state.import_watch"
-if any(map(_may_be_own, list(sys.modules.values()))):
+if any(_may_be_own(module) for module in list(sys.modules.values())):
     import_module(_WATCHING)
 else:
     sys.meta_path.insert(0, _Tripwire)  # type: ignore[arg-type]
@@ -50,6 +50,8 @@ if TYPE_CHECKING:
     from actorrt import testing as testing
     from actorrt import train as train
     from actorrt import tune as tune
+    from actorrt._options import map as map
+    from actorrt._options import options as options
     from actorrt.actors.client.context import context as context
     from actorrt.actors.client.handle import ActorHandle as ActorHandle
     from actorrt.actors.client.lifecycle import init as init
@@ -65,7 +67,6 @@ if TYPE_CHECKING:
     from actorrt.actors.client.placement_groups import placement_group as placement_group
     from actorrt.actors.client.spawning import get_actor as get_actor
     from actorrt.actors.client.spawning import kill as kill
-    from actorrt.actors.client.spawning import options as options
     from actorrt.actors.client.spawning import spawn as spawn
     from actorrt.actors.loops import block as block
     from actorrt.catalog.control import cancel as cancel
@@ -83,6 +84,7 @@ if TYPE_CHECKING:
     from actorrt.groups.queue import Queue as Queue
     from actorrt.storage.checkpoint import Checkpoint as Checkpoint
     from actorrt.storage.checkpoint import CheckpointConfig as CheckpointConfig
+    from actorrt.tasks.submitting import submit as submit
 
 _EXPORTS = {
     "actors.client.context": ["context"],
@@ -93,7 +95,8 @@ _EXPORTS = {
     "actors.loops": ["block"],
     "actors.client.nodes": ["NodeInfo", "nodes"],
     "actors.client.objects": ["ObjectRef", "free", "get", "put"],
-    "actors.client.spawning": ["get_actor", "kill", "options", "spawn"],
+    "actors.client.spawning": ["get_actor", "kill", "spawn"],
+    "_options": ["map", "options"],
     "catalog.control": ["cancel"],
     "errors": [
         "ActorDied",
@@ -108,12 +111,13 @@ _EXPORTS = {
     "gang.rank.reporting": ["get_checkpoint", "new_checkpoint", "report"],
     "groups.queue": ["Queue"],
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
+    "tasks.submitting": ["submit"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 _PACKAGES = ["actors", "integrations", "jobs", "testing", "train", "tune"]
 
 if not TYPE_CHECKING:
-    __all__ = sorted([*_MODULE_OF, *_PACKAGES])
+    __all__ = sorted({*_MODULE_OF, *_PACKAGES} - {"map"})  # `import *` must not replace Python's own.
 
     def __getattr__(name: str) -> object:
         if name in _PACKAGES:
@@ -124,4 +128,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return __all__
+        return sorted([*_MODULE_OF, *_PACKAGES])

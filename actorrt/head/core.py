@@ -12,6 +12,7 @@ from actorrt.head.deadlocks import Deadlocks
 from actorrt.head.debuggers import Debuggers
 from actorrt.head.effects import Effects, ReplyTo
 from actorrt.head.entries import ActorEntry, NodeEntry
+from actorrt.head.leases import Leases
 from actorrt.head.object_locations import ObjectLocations
 from actorrt.head.overview import list_actors, list_nodes, overview
 from actorrt.head.placement.expected_nodes import ExpectedNodes, is_idle, node_loads
@@ -60,13 +61,15 @@ class HeadCore:
         self._expected = ExpectedNodes(self.state, self._effects)
         self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor)
         self._debuggers = Debuggers(self.state, self._effects, self._owners)
+        self._leases = Leases(self.state, self._effects, self._placer)
         self._ending_sessions: set[str] = set()
         self._earmarks_due_s = 0.0
 
     def take_effects(self) -> tuple[list[Message], list[tuple[str, Message]]]:
         """Finish deciding, and hand over the records to write and then the messages to send."""
-        if not self._awaited_nodes:
+        if not self._awaited_nodes and self._supervisor.has_work:
             self._supervisor.place()
+            self._leases.review()
         for session_id in sorted(self._ending_sessions):
             if session_id not in self.state.doomed_by_session:
                 self._ending_sessions.remove(session_id)
@@ -246,6 +249,8 @@ class HeadCore:
         if hello.owner is None or self.state.is_live_owner(hello.owner):
             self._owners[hello.client_id] = hello.owner
             self._debuggers.on_hello(hello.client_id)
+            if hello.returning:
+                self._leases.ask_again()
         else:
             self._effects.send(hello.client_id, _DECLARED_DEAD)
 
@@ -262,6 +267,8 @@ class HeadCore:
                 effects.answer(
                     reply_to, error=ActorrtError("This process's session has ended; it can create nothing.")
                 )
+            case m.Spawn(_, spec) if "lease" in spec and self.state.is_live_owner(reply_to[0]):
+                supervisor.spawn(reply_to, reply_to[0], question)  # A task's own tasks end with its worker.
             case m.Spawn():
                 supervisor.spawn(reply_to, owner, question)
             case m.Kill(actor_id, grace_s):
@@ -351,7 +358,8 @@ class HeadCore:
                 if isinstance(requester, ActorEntry)
                 else requester.need.get("quiet")
             )
-            is_quiet = request.is_growth or (by_design and not request.held)
+            is_backlog = isinstance(requester, ActorEntry) and self._leases.is_backlog(requester)
+            is_quiet = request.is_growth or (by_design and not request.held) or is_backlog
             if not is_quiet and requester.creator not in told:
                 told.add(requester.creator)
                 [reason] = self._placer.why_waiting([request])

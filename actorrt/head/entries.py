@@ -77,7 +77,9 @@ class ActorEntry:
     @property
     def title(self) -> str:
         label, name = self.spec["interface"]["label"], self.spec["name"]
-        return label if self.spec["is_task"] else f"actor {label}" + (f" {name!r}" if name else "")
+        if self.spec["is_task"] or "lease" in self.spec:
+            return label
+        return f"actor {label}" + (f" {name!r}" if name else "")
 
     def status(self) -> ActorStatus:
         if self.place is None:

@@ -21,6 +21,7 @@ class ClusterState:
         self.expected_types: dict[str, list[ExpectedNodeType]] = {}  # By source.
         self.sessions: dict[str, None] = {}
         self.actors: dict[str, ActorEntry] = {}
+        self.leases: dict[str, ActorEntry] = {}  # The actors that are workers for tasks.
         self.groups: dict[str, GroupEntry] = {}
         self.tombstones: OrderedDict[str, ActorStatus] = OrderedDict()
         self.names: dict[str, ActorEntry] = {}
@@ -118,6 +119,8 @@ class ClusterState:
         actor = self.actors[added.actor_id] = ActorEntry(added, self._last_profile)
         if actor.spec["name"] is not None:
             self.names[actor.spec["name"]] = actor
+        if "lease" in actor.spec:
+            self.leases[actor.id] = actor
         if not actor.spec["detached"]:
             self.owned.setdefault(actor.creator, {})[actor.id] = actor
         if group := self.groups.get(actor.need["group"] or ""):
@@ -128,6 +131,7 @@ class ClusterState:
             self._vacate(actor)
             self._drop_name(actor)
             self._disown(actor)
+            self.leases.pop(actor.id, None)
             if actor.doom:
                 self.doomed_by_session[session_id := actor.spec["job"]].remove(actor.id)
                 if not self.doomed_by_session[session_id]:

@@ -235,6 +235,14 @@ class StillWaiting(NamedTuple):
 
 
 @message
+class GiveWay(NamedTuple):
+    """Other work needs what this lease holds. With `at_once`, it is to take no further task."""
+
+    actor_id: str
+    at_once: bool
+
+
+@message
 class CheckWaits(NamedTuple):
     """Asks for a `Waiting`. Also head to daemon, for an actor that has not sent one."""
 

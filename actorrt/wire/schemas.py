@@ -52,6 +52,14 @@ class Interface(TypedDict):
     max_retries: int
 
 
+class LeaseSpec(TypedDict):
+    """Marks an actor as a worker for tasks."""
+
+    pool: str  # Leases of one pool serve one queue, so they do not give way to each other.
+    holder: str  # The client that sends it tasks.
+    owner: str  # What its tasks create belongs to this session or worker, and so outlasts the lease.
+
+
 class ActorSpec(TypedDict):
     interface: Interface
     job: str  # The id of its session. Journals store this key.
@@ -72,6 +80,7 @@ class ActorSpec(TypedDict):
     keeps_devices: bool  # Its variables for devices stay as they were given.
     grace_s: float | None  # How long a daemon that got SIGTERM waits for it.
     threads: NotRequired[int | None]  # For its plain methods, which otherwise run on its main thread.
+    lease: NotRequired[LeaseSpec]
     run: NotRequired[str]  # The folder of the run that it controls.
     gang: NotRequired[str]  # The folder of the trial or replica group that it is a rank of.
 

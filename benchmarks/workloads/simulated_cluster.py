@@ -25,7 +25,7 @@ _USAGE = pack({"cpu": 1.0, "cpu_total": CPUS, "memory": 1 << 30, "memory_total":
 
 
 def need_of(**options: Any) -> Need:
-    return actorrt.options(**options)._need
+    return actorrt.options(**options)._of_worker._need
 
 
 def node_id_of(number: int) -> str:

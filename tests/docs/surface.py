@@ -40,7 +40,7 @@ ADAPTERS = ["actorrt.train.lightning", "actorrt.train.huggingface", "actorrt.tes
 HANDED_OUT = {
     "actorrt": [
         "actors.client.context.Context",
-        "actors.client.spawning.Options",
+        "_options.Options",
         "actors.client.placement_groups.PlacementGroup",
     ],
     "actorrt.tune": ["tune.schedulers.base.ControllerView"],
@@ -134,7 +134,7 @@ def _class(cls, exported):
 
 def _exports(package):
     module = import_module(package)
-    values = {name: getattr(module, name) for name in module.__all__}
+    values = {name: getattr(module, name) for name in (dir(module) if module is actorrt else module.__all__)}
     return {name: value for name, value in sorted(values.items()) if not inspect.ismodule(value)}
 
 

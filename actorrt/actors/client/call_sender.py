@@ -32,7 +32,7 @@ _CALL_OVERHEAD_BYTES = 512
 _REDIAL_S = 0.25
 
 
-def _backlog_limit() -> int:
+def backlog_limit() -> int:
     text = os.environ.get(BACKLOG_VARIABLE)
     if text and not (text.isdecimal() and int(text)):
         raise ValueError(f"{BACKLOG_VARIABLE} must be a positive number of bytes, not {text!r}.")
@@ -56,7 +56,7 @@ class CallSender(ActorLink):
         self._abandoned: deque[CallFuture] = deque()
         self._last_id = 0
         self._backlog_bytes = 0
-        self._backlog_bytes_max = _backlog_limit()
+        self._backlog_bytes_max = backlog_limit()
         self._max_retries = view.interface["max_retries"]
         self._redial_at_s = 0.0
 

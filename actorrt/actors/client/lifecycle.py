@@ -169,6 +169,17 @@ async def ensure_session() -> AsyncIterator[Session]:
         await _leave(shared)
 
 
+def session_or_default() -> Session:
+    """The open session, or else a default one, which lasts until `shutdown` or this process's end."""
+    from actorrt.actors.client import session
+    from actorrt.actors.loops import block, outside_loop
+
+    if session.active is None and worker_state.setup is None:
+        with outside_loop():
+            block(_enter(None))
+    return session.current()
+
+
 @atexit.register
 def _close_at_exit() -> None:
     if _shared is not None and _shared.pid == os.getpid():

@@ -150,12 +150,14 @@ class Session:
         self.id = session_id
         self.owner = owner
         self.client_id = owner or new_id()
+        self.is_forked = False
         self.node = _NO_NODE
         self.head_node_id = ""
         self.lost_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
         self.watched: dict[str, ActorView] = {}
         self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
         self.crash_reports: Callable[[], str] = str  # Of a private cluster's processes.
+        self.on_give_way: Callable[[m.GiveWay], None] = lambda _: None  # Until it has tasks.
         self._patience_s = patience_s
         self._reset_thread()
 
@@ -271,7 +273,7 @@ class Session:
             with self._lock:
                 if self._wait_reporter is None:
                     self._wait_reporter = WaitReporter(self.head, self.loop)
-                    if self.client_id == self.owner:  # A forked child does not report for its parent.
+                    if self.owner and not self.is_forked:  # A child does not report for its parent.
                         self.call_later(LOOK_S, self._wait_reporter.poll)
         return self._wait_reporter
 
@@ -305,7 +307,7 @@ class Session:
             (self._loop, self._head, self._node_client, [dict(v.senders) for v in self.views.values()])
         )
         self._reset_thread()
-        self.client_id = new_id()
+        self.client_id, self.is_forked = new_id(), True
         self.watched.clear()
         for view in self.views.values():
             view.forget_threads()
@@ -345,6 +347,8 @@ class _SessionHeadClient(Client):
                 self._printer.show(message)
             case m.NodeGone(node_id):
                 self._session.on_node_gone(node_id)
+            case m.GiveWay():
+                self._session.on_give_way(message)
             case m.CheckWaits():
                 self._session.wait_reporter().report_now()
             case m.FailCall():
@@ -408,13 +412,14 @@ def current() -> Session:
         raise ActorrtError("There is no cluster to use. Call `await actorrt.init()` first.")
     with _creation_lock:
         if active is None:
-            owner = worker_id(setup.actor_id, setup.incarnation)
+            own_id = worker_id(setup.actor_id, setup.incarnation)
+            owner = setup.spec["lease"]["owner"] if "lease" in setup.spec else own_id
             created = Session(
                 setup.head_address, setup.token, setup.head_patience_s, setup.spec["job"], owner
             )
             created.node = HomeNode(setup.node_id, setup.node_local_address, setup.node_labels, True)
-            if os.getpid() != worker_state.pid:
-                created.client_id = new_id()
+            created.is_forked = os.getpid() != worker_state.pid
+            created.client_id = new_id() if created.is_forked else own_id
             active = created
         return active
 

@@ -27,7 +27,7 @@ KILL_GRACE_S = 1.0
 PAYLOAD_BYTES_MAX = 256 << 20
 
 
-def _check_count(name: str, value: object, least: int) -> None:
+def check_count(name: str, value: object, least: int) -> None:
     if type(value) is not int or not least <= value < 1 << 31:
         meaning = ", where -1 means no limit" if least < 0 else ""
         raise ValueError(f"{name} must be a whole number of at least {least}{meaning}, not {value!r}.")
@@ -67,7 +67,7 @@ def _check_bundle(group: PlacementGroup | None, bundle: int | None, detached: bo
 
 
 class Options:
-    """Settings for spawning; see `options`. One can spawn any number of actors."""
+    """A worker's settings. The public `options` wraps this. One can spawn any number of actors."""
 
     def __init__(
         self, need: Need, env: Mapping[str, str | None], get_if_exists: bool, max_retries: int, **spec: Any
@@ -208,12 +208,12 @@ def options(
     threads: int | None = None,
 ) -> Options:
     """Settings for `.spawn(cls, ...)`. By default an actor reserves nothing and is never restarted."""
-    _check_count("max_restarts", max_restarts, -1)
-    _check_count("max_retries", max_retries, -1)
+    check_count("max_restarts", max_restarts, -1)
+    check_count("max_retries", max_retries, -1)
     if max_concurrency is not None:
-        _check_count("max_concurrency", max_concurrency, 1)
+        check_count("max_concurrency", max_concurrency, 1)
     if threads is not None:
-        _check_count("threads", threads, 1)
+        check_count("threads", threads, 1)
     if name is not None and not (isinstance(name, str) and name):
         raise ValueError(f"name must be a non-empty string, not {name!r}.")
     if get_if_exists and name is None:

@@ -19,6 +19,7 @@ _OWN_FRAMES = (
     "actorrt.actors.worker.entry",
     "actorrt.actors.worker.replies",
     "actorrt.actors.worker.threaded_methods",
+    "actorrt.tasks.worker",
 )
 
 

@@ -45,14 +45,16 @@ class Packer:
 
     def note_types(self, objects: Iterable[object]) -> None:
         """Note the modules of values that are pickled elsewhere."""
-        self._modules.update(dict.fromkeys(type(it).__module__ for it in objects))
+        if new := {type(it).__module__ for it in objects} - self._modules.keys():
+            self._modules.update(dict.fromkeys(sorted(new)))
+            vars(self).pop("used", None)
 
     @functools.cached_property
     def used(self) -> set[str]:
         """The user's modules that the worker may import."""
         return module_usage.used_modules(self._modules, self._codes)
 
-    def capture(self, *, with_seeds: bool = True) -> bytes | None:
+    def capture(self, *, with_seeds: bool = True, for_any_function: bool = False) -> bytes | None:
         """The program's state now, for `Arrival`. None if a worker has it all anyway."""
         with history.lock:
             if any(map(history.needs_check, self.used)) or (
@@ -66,10 +68,9 @@ class Packer:
         for library, made_by, path, value in patches.capture(["__main__", *history.import_times]):
             steps.append(Step(time, library, made_by, "patch", [(path, value)]))
         packed = [*(receiving.replay.packed_steps if receiving.replay else ()), *map(self._pack, steps)]
-        texts = map(module_usage.source_of, ["__main__", *import_times])
-        seeded = seeds.capture(lambda: any(map(module_usage.seeds_random, texts))) if with_seeds else []
+        seeded, may_spawn = capture_seeds() if with_seeds else [], not for_any_function and self._may_spawn()
         state = ProgramState(
-            time, import_times if packed else {}, packed, warning_filters.capture(), seeded, self._may_spawn()
+            time, import_times if packed else {}, packed, warning_filters.capture(), seeded, may_spawn
         )
         return pickle.dumps(state, 5) if any(state[1:]) else None
 
@@ -125,6 +126,11 @@ class Packer:
             if fault and is_sure and refusals.is_only_read(attribute, self._codes):
                 raise TypeError(fault)
             yield key, refusals.Missing(fault) if fault else value
+
+
+def capture_seeds() -> list[seeds.Seeded]:
+    texts = map(module_usage.source_of, ["__main__", *history.import_times])
+    return seeds.capture(lambda: any(map(module_usage.seeds_random, texts)))
 
 
 def arrival_for_child() -> Arrival:

@@ -201,7 +201,8 @@ class _Worker:
         self._listeners = [Listener(sock, setup.token, service, self._serve) for sock in socks]
         with contextlib.nullcontext() if setup.spec["interface"]["coroutines"] else loops.outside_loop():
             instance = self._call_payload()
-        self._executor = CallExecutor(instance, setup.spec, setup.lost_nodes)
+        is_lease = "lease" in setup.spec  # A worker for tasks serves its connection by itself.
+        self._executor = instance if is_lease else CallExecutor(instance, setup.spec, setup.lost_nodes)
         worker_state.count_served = self._executor.count_served
         self._control.connection.after_read = self._read_orders
         self._control.connection.watch(asyncio.get_running_loop())

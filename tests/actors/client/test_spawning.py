@@ -139,7 +139,7 @@ async def test_prints_reach_the_caller_with_a_prefix(capsys):
 async def test_a_task_returns_raises_or_is_killed(tmp_path):
     def start(function, *args, **extra):
         return start_task(
-            function, args, options=actorrt.options(num_cpus=4), label="job", kind="test", **extra
+            function, args, options=actorrt.options(num_cpus=4)._of_worker, label="job", kind="test", **extra
         )
 
     stuck = start(wait_for_file, tmp_path / "never")

@@ -198,7 +198,9 @@ async def test_files_threads_and_exit_handlers_are_finished(cluster, tmp_path, s
         threading.Thread(target=finish_last).start()
 
     if ending == "task returns":
-        await start_task(leave_things_open, (), options=actorrt.options(), label="t", kind="t").ended
+        await start_task(
+            leave_things_open, (), options=actorrt.options()._of_worker, label="t", kind="t"
+        ).ended
     else:
         actor = await actorrt.spawn(Plain)
         await actor.run(leave_things_open)

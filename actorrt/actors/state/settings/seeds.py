@@ -71,6 +71,7 @@ class Seeded(NamedTuple):
 
 _markers: dict[str, tuple[object, str | None]] = {}
 _uses: dict[str, tuple[int, int]] = {}
+_restorers: dict[str, Callable[[Any], None]] = {}  # By a module that has yet to be imported.
 
 
 def _loaded() -> dict[str, Any]:
@@ -117,8 +118,12 @@ def restore(seeded: Seeded, stream: tuple[int, ...]) -> None:
         else:
             generator.write(module, seeded.state)
 
-    if seeded.seeded_by not in sys.modules:
-        when_imported(seeded.module, apply)
+    if seeded.seeded_by in sys.modules:
+        return
+    is_waiting = seeded.module in _restorers  # A worker for tasks restores many times.
+    _restorers[seeded.module] = apply
+    if not is_waiting:
+        when_imported(seeded.module, lambda module: _restorers.pop(seeded.module)(module))
 
 
 def derive(checksum: int, stream: tuple[int, ...]) -> int:

@@ -1,0 +1,121 @@
+"""The public `options`. It joins the settings of actors, tasks and groups, so it lies above all three.
+
+Its methods import their front end when they are called, as most programs use only one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from actorrt.actors.client import spawning
+from actorrt.actors.client.handle import ActorHandle
+from actorrt.actors.client.placement_groups import PlacementGroup
+from actorrt.resources.selectors import SelectorArgument
+
+if TYPE_CHECKING:
+    from actorrt.tasks.mapping import MapResults
+    from actorrt.tasks.settings import TaskSettings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Options:
+    """Settings for actors and tasks; see `options`. One can be used any number of times."""
+
+    def __init__(self, of_worker: spawning.Options, of_tasks: dict[str, Any], has_cpus: bool) -> None:
+        self._of_worker = of_worker
+        self._of_tasks = of_tasks
+        self._has_cpus = has_cpus
+
+    async def spawn(self, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorHandle[T]:
+        """Start `cls(*args, **kwargs)` in a process of its own, and return once the constructor has."""
+        if given := [name for name, value in self._of_tasks.items() if value is not None]:
+            raise ValueError(f"{given[0]} is an option of tasks, not of actors.")
+        return await self._of_worker.spawn(cls, *args, **kwargs)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
+        """Run `fn(*args, **kwargs)` in a worker. An argument that is a call becomes its value."""
+        from actorrt.tasks.submitting import submit_with
+
+        return submit_with(self._task_settings, fn, args, kwargs)
+
+    def map(
+        self,
+        fn: Callable[[Any], T],
+        items: Iterable[Any],
+        *,
+        ordered: bool = True,
+        return_exceptions: bool = False,
+        max_concurrent: int | None = None,
+    ) -> MapResults[T]:
+        """The results of `fn(item)` for each item, which is read only when a worker is about to need it."""
+        from actorrt.tasks.mapping import map_with
+
+        return map_with(
+            self._task_settings,
+            fn,
+            items,
+            ordered=ordered,
+            return_exceptions=return_exceptions,
+            max_concurrent=max_concurrent,
+        )
+
+    @functools.cached_property
+    def _task_settings(self) -> TaskSettings:
+        from actorrt.tasks.settings import settings_of
+
+        return settings_of(self._of_worker, has_cpus=self._has_cpus, **self._of_tasks)
+
+
+def options(
+    *,
+    num_cpus: float | None = None,
+    num_gpus: float | None = None,
+    resources: Mapping[str, float] | None = None,
+    label_selector: SelectorArgument = None,
+    placement_group: PlacementGroup | None = None,
+    bundle: int | None = None,
+    env: Mapping[str, str] | None = None,
+    name: str | None = None,
+    get_if_exists: bool = False,
+    detached: bool = False,
+    max_restarts: int = 0,
+    max_retries: int = 0,
+    max_concurrency: int | None = None,
+    threads: int | None = None,
+    isolate: bool | None = None,
+    timeout: float | None = None,
+) -> Options:
+    """Settings for `.spawn`, `.submit` and `.map`.
+
+    By default an actor reserves nothing and is never restarted. A task has one CPU, and runs at most once.
+    """
+    if timeout is not None and (
+        type(timeout) is bool or not (isinstance(timeout, int | float) and timeout > 0)
+    ):
+        raise ValueError(f"timeout must be a positive number of seconds, or None, not {timeout!r}.")
+    of_worker = spawning.options(
+        num_cpus=num_cpus,
+        num_gpus=num_gpus,
+        resources=resources,
+        label_selector=label_selector,
+        placement_group=placement_group,
+        bundle=bundle,
+        env=env,
+        name=name,
+        get_if_exists=get_if_exists,
+        detached=detached,
+        max_restarts=max_restarts,
+        max_retries=max_retries,
+        max_concurrency=max_concurrency,
+        threads=threads,
+    )
+    has_cpus = num_cpus is not None or "CPU" in (resources or ())
+    return Options(of_worker, {"isolate": isolate, "timeout": timeout}, has_cpus)
+
+
+map = options().map

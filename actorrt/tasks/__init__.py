@@ -1,0 +1,1 @@
+"""Tasks: functions that run on leased, reused workers."""

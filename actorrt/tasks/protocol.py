@@ -1,0 +1,24 @@
+"""The messages between a caller and a task's worker, besides an actor's `RESULT`, `ERROR` and `CANCEL`.
+
+    [DEFINE, function id, name]                        its pickle comes attached
+    [FORGET]                                           all functions so far
+    [CALL, id, function id, keywords, extra, payload]  `extra` is None or an `Extra`
+    [STARTED, id]                                      of a task that has a timeout
+    [RETURNED, ids]                                    tasks that this worker will not run
+    [DEPTH, count]                                     how many tasks it wants to have at a time
+
+A worker runs its tasks in order, and each reply has left before the next task starts. So when it dies, the
+oldest task without a reply is the only one that may have run.
+"""
+
+from typing import NamedTuple
+
+DEFINE, FORGET, STARTED, RETURNED, DEPTH = range(32, 37)  # Apart from those of `call_protocol`.
+
+LOST_CALLER_EXIT_CODE = 75  # The worker's connection broke, so replies may be missing.
+
+
+class Extra(NamedTuple):
+    is_timed: bool
+    seeded: bytes | None  # The program's seeded generators, pickled.
+    stream: int  # Tells apart the random numbers of a map's items.

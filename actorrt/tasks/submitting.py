@@ -1,0 +1,204 @@
+"""`submit`: turns a function and its arguments into a task, and gives that to the right pool."""
+
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from actorrt.actors import call_protocol
+from actorrt.actors.call_protocol import CALL, encode
+from actorrt.actors.client import arguments, lifecycle, session
+from actorrt.actors.loops import DeferredInterrupt
+from actorrt.actors.serialization import pickling
+from actorrt.actors.serialization.digests import ATOMS
+from actorrt.tasks import calls, functions, program_state
+from actorrt.tasks.calls import TaskCall
+from actorrt.tasks.functions import PackedFunction
+from actorrt.tasks.pool import Pool
+from actorrt.tasks.program_state import ProgramVersion
+from actorrt.tasks.reader import ReplyReader
+from actorrt.tasks.settings import DEFAULTS, TaskSettings
+from actorrt.wire import messages as m
+from actorrt.wire.frames import pack
+from actorrt.wire.memory import no_memory
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+_READ_EVERY = 64  # A loop of submits reads replies this often, so that the workers have more to do.
+
+_ids = itertools.count(1)
+
+
+class Pools:
+    """One session's pools."""
+
+    def __init__(self, current: session.Session, reader: ReplyReader) -> None:
+        self.session = current
+        self.reader = reader
+        self.version: ProgramVersion | None = None  # The latest.
+        self._pools: dict[object, Pool] = {}
+        self._active: set[Pool] = set()
+        self._lock = threading.RLock()
+        current.on_give_way = self._give_way
+        current.wait_reporter()
+
+    def pool_for(
+        self, settings: TaskSettings, function: PackedFunction, values: tuple[Any, ...] | None
+    ) -> Pool:
+        """`values` are the arguments, or None if the task can see nothing of the program's state."""
+        version = self.version
+        if (
+            values is not None
+            or version is None
+            or function.checked_in is not version
+            or version.recursion_limit != sys.getrecursionlimit()
+        ):
+            with self._lock:
+                version = self.version = program_state.version_for(function, values or (), self.version)
+        if (pool := self._pools.get(key := (version, settings.key))) is None:
+            pool = Pool(self.session, self.reader, settings, version, self._on_active)
+            pool = self._pools.setdefault(key, pool)
+        return pool
+
+    def _on_active(self, pool: Pool, is_active: bool) -> None:
+        if is_active:
+            self._active.add(pool)
+        else:
+            self._active.discard(pool)
+            self._pools.pop(pool.key, None)
+
+    def _give_way(self, order: m.GiveWay) -> None:
+        for pool in list(self._active):
+            pool.handle(pool.give_way, *order)
+
+
+_pools: Pools | None = None
+_lock = threading.Lock()
+
+
+def current_pools() -> Pools:
+    """Those of this process's session. If there is none, this starts a local cluster, as `init()` does."""
+    global _pools
+    if (pools := _pools) is not None and pools.session is session.active:
+        return pools
+    with _lock:
+        current = lifecycle.session_or_default()
+        if _pools is None or _pools.session is not current:
+            _pools = Pools(current, _pools.reader if _pools else ReplyReader())
+        return _pools
+
+
+def _after_fork() -> None:
+    global _pools, _lock
+    _pools, _lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def submit(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "asyncio.Future[T]":
+    """Run `fn(*args, **kwargs)` in a worker, with one CPU. An argument that is a call becomes its value."""
+    return submit_with(DEFAULTS, fn, args, kwargs)
+
+
+def submit_with(
+    settings: TaskSettings, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> TaskCall:
+    if not callable(fn):
+        raise TypeError(
+            f"submit takes a function and then its arguments, as in submit(square, 3), not {fn!r}."
+        )
+    pools, values = current_pools(), (*args, *kwargs.values()) if kwargs else args
+    try:
+        function = functions.pack(fn)
+        is_plain = function.is_self_contained and (ATOMS.issuperset(map(type, values)) or _are_plain(values))
+        pool = pools.pool_for(settings, function, None if is_plain else values)
+    except TypeError as error:  # Something cannot be pickled.
+        task = TaskCall()
+        task.method = getattr(fn, "__name__", type(fn).__name__)
+        task.finish(None, error)
+        return task
+    if not is_plain:
+        calls.check_backlog()
+    seeded = None if is_plain else program_state.pack_seeds(is_shared=False)
+    task = start_task(pool, settings, function, values, tuple(kwargs), seeded, 0)
+    task.is_plain = is_plain
+    if not task.id % _READ_EVERY:
+        with DeferredInterrupt():
+            pools.reader.read()
+    return task
+
+
+def _are_plain(values: tuple[Any, ...]) -> bool:
+    """Whether they are all of built-in types, or will be."""
+    return all(
+        type(value) in ATOMS
+        or (type(value) is TaskCall and getattr(value, "is_plain", False))
+        or (type(value) in (list, tuple) and ATOMS.issuperset(map(type, value)))
+        for value in values
+    )
+
+
+def start_task(
+    pool: Pool,
+    settings: TaskSettings,
+    function: PackedFunction,
+    values: tuple[Any, ...],
+    keywords: tuple[str, ...],
+    seeded: bytes | None,
+    stream: int,
+) -> TaskCall:
+    task = TaskCall()
+    task.id, task.function, task.method = next(_ids), function, function.name
+    task.sender = pool  # type: ignore[assignment]  # A task needs nothing that only streams use.
+    task.retries_left, task.timeout_s, task.lease = settings.max_retries, settings.timeout_s, None
+    task.request, task.size, task.runs_alone = None, 0, False
+    is_timed = settings.timeout_s is not None
+    extra = (is_timed, seeded, stream) if is_timed or seeded else None
+
+    def enqueue(payload: Any, buffers: Any) -> None:
+        message = (CALL, task.id, function.id, keywords, extra, payload)
+        task.request = pack(message) if buffers is None else (message, buffers)
+        task.runs_alone = is_timed or buffers is not None
+        pool.submit(task)
+
+    try:
+        if ATOMS.issuperset(map(type, values)) or not arguments.has_calls(values):
+            encoded = encode(values)
+        else:
+            _enqueue_later(pool, task, arguments.PartialPayload(values), enqueue)
+            return task
+    except Exception as error:
+        positional = len(values) - len(keywords)
+        kwargs = dict(zip(keywords, values[positional:], strict=True))
+        parts = call_protocol.named_arguments(function.name, values[:positional], kwargs)
+        task.finish(None, pickling.unpicklable(parts, error))
+        return task
+    try:
+        with DeferredInterrupt():
+            enqueue(*encoded)
+    except MemoryError:
+        task.finish(None, no_memory(f"send the task {function.name}"))
+    return task
+
+
+def _enqueue_later(
+    pool: Pool, task: TaskCall, partial: arguments.PartialPayload, enqueue: Callable[[Any, Any], None]
+) -> None:
+    def on_ready(results: tuple[Any, ...] | None, error: BaseException | None) -> None:
+        try:
+            if results is not None and not task.done():
+                enqueue(*partial.complete(results))
+        except Exception as cause:
+            error = cause
+        pool.waiting_for_arguments.discard(task)
+        if error is not None:
+            task.finish(None, error)
+
+    pool.waiting_for_arguments.add(task)
+    arguments.resolve(partial.calls, on_ready)

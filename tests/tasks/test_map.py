@@ -1,0 +1,92 @@
+import itertools
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import actorrt
+from tests.support import is_gone, wait_until
+
+
+@pytest.fixture
+def two_cpus():
+    with actorrt.init(num_cpus=2):
+        yield
+
+
+def square(number):
+    return number * number
+
+
+def test_results_come_in_order_or_as_they_end(two_cpus, tmp_path):
+    def first_is_last(number):
+        """The first item ends only after the last, so all that lies between has to overtake it."""
+        if number == 2999:
+            (tmp_path / "last").touch()
+        while number == 0 and not (tmp_path / "last").exists():
+            time.sleep(0.002)
+        return number
+
+    async def read(results):
+        return [value async for value in results]
+
+    assert list(actorrt.map(first_is_last, range(3000))) == list(range(3000))
+    (tmp_path / "last").unlink()
+    unordered = actorrt.block(read(actorrt.map(first_is_last, range(3000), ordered=False)))
+    assert unordered[0] != 0
+    assert sorted(unordered) == list(range(3000))
+    assert list(actorrt.map(square, [])) == []
+    assert list(actorrt.map(square, actorrt.map(square, [2, actorrt.submit(square, 2)]))) == [16, 256]
+    assert len(set(actorrt.map(lambda _: time.sleep(0.02) or os.getpid(), range(12), max_concurrent=1))) == 1
+
+
+def test_input_is_read_only_as_far_as_needed(two_cpus, monkeypatch):
+    numbers = itertools.count()
+    assert list(itertools.islice(actorrt.map(square, numbers), 5000))[-1] == 4999**2
+    assert next(numbers) < 5000 + 12_000
+
+    def arrays():  # One buffer, filled again for each item.
+        array = np.zeros(1 << 17)
+        for number in range(200):
+            array[-1] = read[0] = number
+            yield array
+
+    monkeypatch.setenv("ACTORRT_MAX_BACKLOG_BYTES", str(8 << 20))
+    read = [0]
+    for number, total in enumerate(actorrt.map(np.sum, arrays(), ordered=True, max_concurrent=1)):
+        assert total == number
+        assert read[0] < number + 20
+
+
+def test_an_error_names_its_item_and_stops_the_rest(two_cpus, tmp_path):
+    def fragile(number):
+        if number == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return 1 / number
+
+    def broken_input():
+        yield from (1, 2)
+        raise OSError("the file ends")
+
+    def fail_once_the_other_runs(number):
+        if number:
+            (tmp_path / f"{os.getpid()}.pid").touch()
+            time.sleep(600)
+        while not list(tmp_path.glob("*.pid")):
+            time.sleep(0.002)
+        raise KeyError("no")
+
+    results = list(actorrt.map(fragile, range(5), return_exceptions=True))
+    assert list(map(type, results)) == [ZeroDivisionError, float, actorrt.ActorDied, float, float]
+    results = actorrt.map(square, broken_input())
+    assert [next(results), next(results)] == [1, 4]
+    with pytest.raises(OSError, match="the file ends"):
+        next(results)
+    with pytest.raises(KeyError) as raised:
+        list(actorrt.map(fail_once_the_other_runs, range(100)))
+    assert raised.value.__notes__ == ["This was raised for item 0 of map(fail_once_the_other_runs, ...)."]
+    wait_until(lambda: all(is_gone(int(path.stem)) for path in tmp_path.glob("*.pid")))
+    with pytest.raises(TypeError, match="takes a function and then its items"):
+        actorrt.map([1, 2], square)
