@@ -95,8 +95,7 @@ def test_actors_are_debugged_from_the_callers_terminal(terminal):
         for call in (model.later, model.nested, model.forks):
             attempt(call())
         calls = [model.forward(1), other.forward(1)]
-        for call in calls:
-            attempt(call)
+        print(f"both gave {sum(map(actorrt.block, calls))}")
         attempt(model.forward(2))
         print(f"read {input()}")
         attempt(other.forward(3))
@@ -138,7 +137,7 @@ def test_actors_are_debugged_from_the_callers_terminal(terminal):
     screen.sendline("c")
     assert screen.prompt()[1] == waiting and "waits" not in screen.before
     screen.sendline("c")
-    screen.expect("(?s)gave 2.*gave 2")
+    screen.expect("both gave 4")
 
     screen.prompt()
     os.kill(pid, signal.SIGKILL)
@@ -203,7 +202,7 @@ async def test_a_deadline_does_not_pass_while_a_worker_is_in_the_debugger():
 
 def test_piped_commands_work_and_then_breakpoints_are_skipped(tmp_path):
     source = f"""{MODEL}
-print(f"read {input()}")
+print("read", input())
 actorrt.block(actorrt.init(num_cpus=1))
 attempt(actorrt.block(actorrt.options(env={{"PYTHONBREAKPOINT": "0"}}).spawn(Model)).forward(1))
 model = actorrt.block(actorrt.spawn(Model))
