@@ -28,6 +28,7 @@ logger = logging.getLogger("actorrt")
 
 # A callback, and the loop and context to run it in. A listener has neither.
 Waiter = tuple[Callable[[Any], object], Loop | None, contextvars.Context | None]
+_Due = tuple[Any, Callable[[Any], object], Future[Any]]  # A context, a callback and its argument.
 
 
 class AnyLoopFuture(Future[T]):
@@ -36,7 +37,7 @@ class AnyLoopFuture(Future[T]):
     Whoever waits for it then also reads their replies, and deadlock detection follows them.
     """
 
-    __slots__ = ("waiters",)
+    __slots__ = ("served_on", "waiters")
 
     parts: Sequence[AnyLoopFuture[Any]] = ()
 
@@ -45,6 +46,7 @@ class AnyLoopFuture(Future[T]):
         # There is no lock. A thread adds a waiter and then checks the state, or sets the state and then
         # checks for waiters. So one of two threads sees the other, and `pop` gives a waiter to only one.
         self.waiters: list[Waiter] = []
+        self.served_on: Loop | None = None  # A loop that needs no `serve_on`.
 
     # Ending
 
@@ -130,7 +132,7 @@ class AnyLoopFuture(Future[T]):
         self.waiters.append((fn, loop, context))
         if self.done():
             announce((self,))
-        else:
+        elif loop is not self.served_on:
             self.serve_on(loop)
 
     def remove_done_callback(self, fn: Callable[[Self], object], /) -> int:
@@ -212,12 +214,17 @@ class _Announcing(threading.local):
 _announcing = _Announcing()
 
 
-def announce(ended: Iterable[AnyLoopFuture[Any]]) -> None:
-    """Run the listeners of futures that have ended, and give their done-callbacks to their loops."""
+def announce(ended: Iterable[AnyLoopFuture[Any]], *, is_loop_callback: bool = False) -> None:
+    """Run the listeners of futures that have ended, and give their done-callbacks to their loops.
+
+    A caller that the running loop has itself called may say so. That loop's callbacks then run before
+    this returns, which saves the loop a turn.
+    """
     if _announcing.queue is not None:
         _announcing.queue.extend(ended)
         return
     running = _get_running_loop()
+    due: deque[_Due] = deque()
     try:
         queue = _announcing.queue = deque(ended)
         while queue:
@@ -233,16 +240,33 @@ def announce(ended: Iterable[AnyLoopFuture[Any]]) -> None:
                     except Exception:
                         logger.exception("A callback of %r failed.", future)
                 elif loop is running:
-                    loop.call_soon(callback, future, context=context)
+                    due.append((context, callback, future))
                 else:
                     with contextlib.suppress(RuntimeError):  # That loop is closed.
                         loop.call_soon_threadsafe(callback, future, context=context)
     finally:
         _announcing.queue = None
+        if running and len(due) > is_loop_callback:
+            running.call_soon(_run_due, due)  # Also for those that are left if one runs the loop again.
     if afterwards := _announcing.afterwards:
         _announcing.afterwards = None
         for run in afterwards:
             run()
+    if is_loop_callback:
+        _run_due(due)
+
+
+def _run_due(due: deque[_Due]) -> None:
+    while due:
+        context, callback, future = due.popleft()
+        try:
+            context.run(callback, future)
+        except (Exception, asyncio.CancelledError) as error:
+            report = {"message": f"Exception in callback {callback!r}", "exception": error}
+            future.get_loop().call_exception_handler(report)
+        except BaseException:
+            future.get_loop().call_soon(_run_due, due)
+            raise
 
 
 class _PlainCallback:

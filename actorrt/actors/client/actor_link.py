@@ -75,7 +75,7 @@ class ActorLink(abc.ABC):
         if future.set_outcome(value, error) and future.waiters:
             self._ended.append(future)
 
-    def _announce(self) -> None:
+    def _announce(self, is_loop_callback: bool = False) -> None:
         """Tell the waiters of what has ended. Listeners take other locks, so this one must be free."""
         if not self._ended:
             return
@@ -86,7 +86,7 @@ class ActorLink(abc.ABC):
             return
         with self.lock:
             ended, self._ended = self._ended, []
-        announce(ended)
+        announce(ended, is_loop_callback=is_loop_callback)
 
     # Who reads
 
@@ -177,7 +177,8 @@ class ActorLink(abc.ABC):
             self._on_unreachable(error)
             return
         self._connection.on_proven, self._connection.on_lost = self._on_proven, self._on_lost
-        self._connection.after_read = self._announce
+        # Only a loop reads without holding the lock.
+        self._connection.after_read = functools.partial(self._announce, True)
         self._stalled_since_s = None
         if not nearby:
             session.call_later(

@@ -68,6 +68,13 @@ class CallFuture(AnyLoopFuture[Any]):
         return f"<call of {self.sender.label}.{self.method}, {state}>"
 
 
+class ActorCall(CallFuture):
+    """A plain call. Its sender sets every field, since a constructor in Python would slow it by a tenth."""
+
+    __slots__ = ()
+    __init__ = asyncio.Future.__init__
+
+
 class StreamFuture(CallFuture):
     """The future of a call to a generator method. It is done when the generator has ended."""
 
@@ -77,7 +84,6 @@ class StreamFuture(CallFuture):
         super().__init__(loop=loop)
         self.items: deque[list[Any]] = deque()
         self.reader: AnyLoopFuture[None] | None = None  # It ends at the next item, or with the stream.
-        self.add_listener(StreamFuture._wake_reader)
 
     def add_item(self, message: list[Any]) -> None:
         self.retries_left = 0  # Starting again would repeat what was delivered.
@@ -88,7 +94,7 @@ class StreamFuture(CallFuture):
         self.items.clear()
         super().withdraw()
 
-    def _wake_reader(self) -> None:
+    def wake_reader(self) -> None:
         if reader := self.reader:
             reader.finish(None, None)
 
@@ -100,6 +106,7 @@ class Stream:
         self._call = call
         self._unreported = 0
         self._raised = False
+        call.add_listener(StreamFuture.wake_reader)
 
     def __aiter__(self) -> Stream:
         return self

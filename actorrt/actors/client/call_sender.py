@@ -79,6 +79,7 @@ class CallSender(ActorLink):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> CallFuture:
+        call.waiters, call.served_on = [], running
         call.sender, call.method, call.retries_left, call.request = self, method, self._max_retries, None
         try:
             payload, buffers = encode((*args, *kwargs.values()) if kwargs else args)

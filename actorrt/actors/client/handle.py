@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from actorrt.actors import worker_state
 from actorrt.actors.client import session
-from actorrt.actors.client.call_futures import CallFuture, Stream, StreamFuture
+from actorrt.actors.client.call_futures import ActorCall, Stream, StreamFuture
 from actorrt.actors.client.call_sender import CallSender
 from actorrt.actors.client.session import ActorView
 from actorrt.wire.schemas import ActorStatus, Interface, bare_status
@@ -120,7 +120,7 @@ def _bind(view: ActorView, name: str) -> Callable[..., Any]:
         )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (senders.get(get_ident()) or _new_sender(view)).call(CallFuture, name, args, kwargs)
+        return (senders.get(get_ident()) or _new_sender(view)).call(ActorCall, name, args, kwargs)
 
     def stream(*args: Any, **kwargs: Any) -> Any:
         return Stream((senders.get(get_ident()) or _new_sender(view)).call(StreamFuture, name, args, kwargs))
