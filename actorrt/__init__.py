@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from actorrt import tune as tune
     from actorrt._options import map as map
     from actorrt._options import options as options
+    from actorrt.actors.client.completions import as_completed as as_completed
+    from actorrt.actors.client.completions import wait as wait
     from actorrt.actors.client.context import context as context
     from actorrt.actors.client.handle import ActorHandle as ActorHandle
     from actorrt.actors.client.lifecycle import init as init
@@ -87,6 +89,7 @@ if TYPE_CHECKING:
     from actorrt.tasks.submitting import submit as submit
 
 _EXPORTS = {
+    "actors.client.completions": ["as_completed", "wait"],
     "actors.client.context": ["context"],
     "actors.client.placement_groups": ["placement_group"],
     "actors.client.handle": ["ActorHandle"],

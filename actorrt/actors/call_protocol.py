@@ -82,6 +82,14 @@ def fill_in(buffers: Sequence[Buffer], late: dict[int, Any]) -> tuple[Any, ...]:
     return tuple(late.get(index, value) for index, value in enumerate(pickling.load_buffers(buffers)))
 
 
+def fill_in_constructor(pickled: bytes, pickled_late: bytes) -> tuple[Any, ...]:
+    """As `fill_in`, for a class and its arguments. The late values are keyed by position or by name."""
+    cls, args, kwargs = pickling.loads(pickled)
+    late = pickling.loads(pickled_late)
+    args = tuple(late.get(index, value) for index, value in enumerate(args))
+    return cls, args, {name: late.get(name, value) for name, value in kwargs.items()}
+
+
 def introduction(owner: str | None) -> bytes:
     """What a caller says first. Without it, the values whose references it is sent are pinned."""
     return pack((FROM_PROCESS, own_holder(), owner))

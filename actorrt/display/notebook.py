@@ -14,12 +14,6 @@ _ROWS_MAX = 20
 _CAUSES_MAX = 5
 
 
-def in_notebook() -> bool:
-    """IPython in a terminal has no kernel."""
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
-
-
 def summary_html(summary: Summary, *more: str) -> str:
     """However long the run is, this stays short. `more` is HTML."""
     causes = summary.causes()

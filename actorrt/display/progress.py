@@ -6,8 +6,9 @@ import time
 from contextvars import ContextVar
 from typing import Protocol, Self
 
+from actorrt._util.notebooks import in_notebook
 from actorrt.actors.debugger import screen as shared_screen
-from actorrt.display.notebook import NotebookScreen, in_notebook
+from actorrt.display.notebook import NotebookScreen
 from actorrt.display.terminal import TerminalScreen
 from actorrt.runs.formatting.text import tell
 from actorrt.runs.records import Record, Reported

@@ -336,6 +336,8 @@ class HeadCore:
                 effects.answer(reply_to, overview(self.state, self._placer, self._clock_s) | scaling)
             case m.ListActors():
                 effects.answer(reply_to, list_actors(self.state))
+            case m.OwnsAnything(worker):
+                effects.answer(reply_to, worker in self.state.owned or self._locations.has_stored(worker))
             case m.EndSession():
                 effects.answer_later("ended", owner, reply_to)
                 self._close_session(owner)

@@ -26,6 +26,9 @@ class ObjectLocations:
         else:
             self._effects.send(node_id, m.Departed(owner))
 
+    def has_stored(self, owner: str) -> bool:
+        return owner in self._nodes_by_owner
+
     def on_join(self, node_id: str, holders: Iterable[tuple[str, str]]) -> None:
         for owner, origin_id in holders:
             self.on_holds(node_id, owner)

@@ -177,6 +177,13 @@ class ListActors(NamedTuple):
 
 
 @message
+class OwnsAnything(NamedTuple):
+    """Answered with whether actors, placement groups or shared values may end with this worker."""
+
+    owner: str
+
+
+@message
 class EndSession(NamedTuple):
     """End the asker's session, and all that it owns."""
 

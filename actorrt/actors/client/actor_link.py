@@ -70,6 +70,15 @@ class ActorLink(abc.ABC):
             self._sync()
         self._announce()
 
+    def is_idle(self) -> bool:
+        """Whether every call has been answered. It never waits for the lock."""
+        if not self.lock.acquire(blocking=False):
+            return False
+        try:
+            return not self._has_calls()
+        finally:
+            self.lock.release()
+
     def _end(self, future: AnyLoopFuture[Any], value: Any, error: BaseException | None) -> None:
         """End a future while the lock is held."""
         if future.set_outcome(value, error) and future.waiters:

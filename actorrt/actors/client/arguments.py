@@ -7,9 +7,9 @@ from typing import Any
 
 from actorrt.actors import call_protocol
 from actorrt.actors.futures import AnyLoopFuture
-from actorrt.actors.serialization import definitions
+from actorrt.actors.serialization import definitions, pickling
 from actorrt.wire.frames import Buffer
-from actorrt.wire.references import Enclosure
+from actorrt.wire.references import Enclosure, Hold
 
 OnReady = Callable[[tuple[Any, ...] | None, BaseException | None], None]
 
@@ -72,3 +72,31 @@ class PartialPayload:
         return call_protocol.encode_pickled(
             definitions.Call(call_protocol.fill_in, buffers, late), self._enclosure
         )
+
+
+class SpawnArguments:
+    """A constructor's arguments, with None for each call among them. Pickle these, and then `complete`."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args = without_calls(args)
+        self.kwargs = dict(zip(kwargs, without_calls(tuple(kwargs.values())), strict=True))
+        placed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        self._calls = {place: value for place, value in placed if isinstance(value, AnyLoopFuture)}
+
+    async def complete(self, payload: bytes, preload: list[str], holds: list[Hold]) -> bytes:
+        """Wait for the calls, and add their values to the pickle of a class and these arguments."""
+        if not self._calls:
+            return payload
+        resolved: AnyLoopFuture[tuple[Any, ...]] = AnyLoopFuture()
+        resolved.parts = calls = tuple(self._calls.values())
+        resolve(calls, resolved.finish)
+        values = await resolved
+        late, imports = pickling.dumps_with_imports(
+            dict(zip(self._calls, values, strict=True)), parts=named_results(calls, values), holds=holds
+        )
+        preload += imports
+        return pickle.dumps(definitions.Call(call_protocol.fill_in_constructor, payload, late), 5)
+
+
+def named_results(calls: Sequence[object], values: Sequence[Any]) -> list[tuple[str, Any]]:
+    return [(f"the result of {call!r}", value) for call, value in zip(calls, values, strict=True)]

@@ -6,12 +6,13 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from actorrt.actors import call_protocol, loops, worker_state
 from actorrt.actors.futures import AnyLoopFuture
 from actorrt.wire.frames import Buffer
 
+T = TypeVar("T")
 Request = bytes | tuple[tuple[Any, ...], Sequence[Buffer]]  # Packed, or a message with its buffers.
 
 
@@ -99,7 +100,7 @@ class StreamFuture(CallFuture):
             reader.finish(None, None)
 
 
-class Stream:
+class Stream(Generic[T]):
     """What a generator method returns. Closing it, or letting go of it, closes the generator."""
 
     def __init__(self, call: StreamFuture) -> None:
@@ -108,13 +109,13 @@ class Stream:
         self._raised = False
         call.add_listener(StreamFuture.wake_reader)
 
-    def __aiter__(self) -> Stream:
+    def __aiter__(self) -> Self:
         return self
 
-    def __iter__(self) -> Stream:
+    def __iter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> T:
         while reader := self._begin_wait():
             try:
                 await reader
@@ -122,7 +123,7 @@ class Stream:
                 self._call.reader = None
         return self._take(StopAsyncIteration)
 
-    def __next__(self) -> Any:
+    def __next__(self) -> T:
         while reader := self._begin_wait():
             try:
                 loops.block(reader)
@@ -143,7 +144,7 @@ class Stream:
             reader.finish(None, None)
         return reader
 
-    def _take(self, end: type[Exception]) -> Any:
+    def _take(self, end: type[Exception]) -> T:
         call = self._call
         if not call.items:
             raised, self._raised = self._raised, True
@@ -157,7 +158,8 @@ class Stream:
             self._unreported = 0
         if isinstance(message[2], Exception):  # This item could not be received.
             raise message[2]
-        return call_protocol.decode(message[2], message)[0]
+        item: T = call_protocol.decode(message[2], message)[0]
+        return item
 
     def close(self) -> None:
         self._call.cancel()

@@ -159,10 +159,7 @@ class CallSender(ActorLink):
                 message = (CALL, call.id, call.method, keywords, payload)
                 request = pack(message) if buffers is None else _snapshot((message, buffers))
             except Exception as cause:
-                named = [
-                    (f"the result of {it!r}", value) for it, value in zip(partial.calls, values, strict=True)
-                ]
-                error = pickling.unpicklable(named, cause)
+                error = pickling.unpicklable(arguments.named_results(partial.calls, values), cause)
         with self.lock:
             self.held.pop(call.id, None)
             if call.id in self._unsent:

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from threading import get_ident
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from actorrt.actors import worker_state
 from actorrt.actors.client import session
@@ -12,6 +12,9 @@ from actorrt.actors.client.call_futures import ActorCall, Stream, StreamFuture
 from actorrt.actors.client.call_sender import CallSender
 from actorrt.actors.client.session import ActorView
 from actorrt.wire.schemas import ActorStatus, Interface, bare_status
+
+if TYPE_CHECKING:
+    from actorrt.actors.client.handle_lifetime import HandleLifetime
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -47,17 +50,20 @@ def interface_of(cls: type, max_retries: int) -> Interface:
 class ActorHandle(Generic[T_co]):
     """Calling a method sends the call at once and returns an `asyncio.Future`.
 
-    A generator method returns an async iterator instead. Handles can be compared, hashed and passed
-    to other actors. Get one from `spawn` or `get_actor`.
+    A generator method returns an iterator instead, plain and async. Handles can be compared, hashed and
+    passed to other actors. Get one from `spawn` or `get_actor`.
     """
 
-    def __init__(self, view: ActorView) -> None:
+    def __init__(self, view: ActorView, lifetime: "HandleLifetime | None" = None) -> None:
         self.__view = view  # Mangled, so that it hides no method of the actor.
+        self.__lifetime = lifetime
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith(("__", "_ActorHandle__")):
             raise AttributeError(name)
         method = vars(self)[name] = _bind(self.__view, name)
+        if self.__lifetime:
+            vars(method)["lifetime"] = self.__lifetime
         return method
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -67,6 +73,8 @@ class ActorHandle(Generic[T_co]):
         return self.__view.interface["methods"] or []
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.__lifetime:
+            self.__lifetime.is_passed_on = True
         status = self.__view.status
         return handle_for, (
             self.__view.interface,

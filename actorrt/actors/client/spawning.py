@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from actorrt._util.aio import settle_threadsafe
+from actorrt._util.notebooks import in_notebook
 from actorrt.actors import call_protocol, worker_state
-from actorrt.actors.client import runtime_env, session
+from actorrt.actors.client import arguments, runtime_env, session
 from actorrt.actors.client.handle import ActorHandle, interface_of, view_of
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.session import ActorView
@@ -92,15 +93,17 @@ class Options:
             raise TypeError(
                 f"spawn takes a class and then its arguments, as in spawn(Counter, 10), not {cls!r}."
             )
-        parts = [(cls.__name__, cls), *call_protocol.named_arguments(cls.__name__, args, kwargs)]
+        given = arguments.SpawnArguments(args, kwargs)
+        parts = [(cls.__name__, cls), *call_protocol.named_arguments(cls.__name__, given.args, given.kwargs)]
         holds: list[Hold] = []
         payload, preload = sending.pack_actor(
-            (cls, args, kwargs),
+            (cls, given.args, given.kwargs),
             parts,
             may_restart=bool(self._spec["max_restarts"]),
             is_detached=self._spec["detached"],
             holds=holds,
         )
+        payload = await given.complete(payload, preload, holds)
         kind = f"{cls.__module__}.{cls.__qualname__}"
         view, answered = submit(
             self, interface_of(cls, self._max_retries), payload, holds, kind=kind, preload=preload
@@ -115,6 +118,11 @@ class Options:
             raise
         if status["state"] == "dead":
             raise failures.cause_of(status["death"] or {}, view.label)
+        is_unlisted = self._spec["name"] is None and not self._spec["detached"]
+        if is_unlisted and in_notebook() and not kind.startswith("actorrt."):
+            from actorrt.actors.client.handle_lifetime import HandleLifetime
+
+            return ActorHandle(view, HandleLifetime(view, lambda: request_kill(view, KILL_GRACE_S)))
         return ActorHandle(view)
 
 

@@ -68,6 +68,19 @@ PROGRAMS = {
         a, b = block(actorrt.spawn(Plain)), block(actorrt.spawn(Async))
         attempt(b.ask(a, b, a))
     """,
+    "lists and arguments": """
+        class Lister(Plain):
+            def listed(self, other, *more):
+                return block([other.pid(), other.waited(*more)])
+            def waited(self, other, *more):
+                return block(actorrt.wait([other.completed(*more)]))[0][0].result()
+            def completed(self, other, *more):
+                return [call.result() for call in actorrt.as_completed([other.passed(*more)])]
+            def passed(self, idle, other):
+                return block(idle.ask(other.pid()))
+        a, b, c, d, idle = block([actorrt.spawn(Lister) for _ in range(5)])
+        attempt(a.listed(b, c, d, idle, a))
+    """,
     "timeout in the cycle": """
         a, b = block(actorrt.spawn(Plain)), block(actorrt.spawn(Plain))
         kill_once_named(a)
@@ -145,6 +158,7 @@ def test_cycles_and_shortages_are_named_and_fail_only_when_certain(ran):
     assert error.count("waits for method ask of actor Plain") == 3 and all(f"'{it}'" in error for it in "abc")
     error, afterwards = out["self call"]
     assert error.startswith("Deadlock: ") and "its own method ask" in error and afterwards == "answered"
+    assert out["lists and arguments"][0].count("waits for method") == 4
     assert out["mixed cycle"][0].startswith("Deadlock: ")
 
     for name, text in (("timeout in the cycle", "which waits for"), ("caller may cancel", "its own method")):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from jupyter_client.manager import start_new_kernel
 
@@ -206,7 +207,22 @@ def test_workers_resolve_files_and_modules_as_the_script_does(tmp_path):
     assert run_script(code, source, cwd=tmp_path).stdout.endswith(") printed last\n")
 
 
-def test_classes_and_closures_from_a_notebook_work():
+INTERRUPTED_CELL = """
+await a.f(str)
+kernels = signal.getsignal(signal.SIGINT)
+def interrupt():
+    while signal.getsignal(signal.SIGINT) is kernels:
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt).start()
+try:
+    block(actorrt.wait([slow]))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_a_notebook_sends_its_classes_blocks_and_ends_actors_that_it_has_dropped():
     manager, client = start_new_kernel()
     try:
 
@@ -223,6 +239,27 @@ def test_classes_and_closures_from_a_notebook_work():
         run("a = await actorrt.spawn(A)")
         assert run("print(await a.f(lambda x: x * scale))") == "9\n"
         assert run("print(actorrt.block([a.f(str)]) == [await a.f(str)])") == "True\n"
+        run("import asyncio, os, signal, threading, time\nfrom actorrt import block")
+        assert run("print(block(asyncio.gather(actorrt.put(1), a.f(str)))[1])") == "3\n"
+        assert "await x" in run("async def nested(): block(a.f(str))\nawait nested()")
+
+        # Only the last of these is neither passed on, named, in use, nor the owner of a value.
+        run("made = block([actorrt.options(name=n).spawn(A) for n in [None, 'named', *[None] * 4]])")
+        run("pids = block([it.f(lambda _: os.getpid()) for it in made])\nmethod = made[2].f")
+        run("block(a.f(lambda _, kept=made[0]: 0))\nref = block(made[3].f(lambda x: block(actorrt.put(x))))")
+        run("slow = made[4].f(lambda _: os.kill(os.getpid(), signal.SIGSTOP))\ndel made")
+        pids = eval(run("print(pids)"))
+        wait_until(lambda: is_gone(pids[5]))
+        assert (
+            run("print(block([method(str), actorrt.get(ref)]), len(block(actorrt.actors())))")
+            == "['3', 3] 6\n"
+        )
+        assert run(INTERRUPTED_CELL) == "interrupted\n"
+        wait_until(lambda: psutil.Process(pids[4]).status() == psutil.STATUS_STOPPED)
+        os.kill(pids[4], signal.SIGCONT)
+        assert run("print(block(slow))\ndel method") == "None\n"
+        wait_until(lambda: is_gone(pids[2]) and is_gone(pids[4]))
+        assert not any(is_gone(pids[index]) for index in (0, 1, 3))
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)

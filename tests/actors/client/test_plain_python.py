@@ -25,6 +25,14 @@ class Counter(Mixed):
         return args, kwargs
 
 
+class Keeper:
+    def __init__(self, *args, **kwargs):
+        self.kept = args, kwargs
+
+    def given(self):
+        return self.kept
+
+
 def in_thread(function, *args):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *args).result()
@@ -62,12 +70,23 @@ def test_a_script_needs_no_await(tmp_path):
             with pytest.raises(TimeoutError, match="goes on"):
                 block(waited, timeout=0.01)
         assert not held.waiters
+        quick = b.echo(1), b.echo(2)
+        assert block(actorrt.wait([held, *quick], num_returns=2)) == ([*quick], [held])
+        assert block(actorrt.wait([held, *quick])) == ([quick[0]], [held, quick[1]])
+        assert block(actorrt.wait([held], timeout=0.01)) == ([], [held]) and not held.waiters
+        with pytest.raises(ValueError, match="from 1 to the 1 calls"):
+            block(actorrt.wait([held], num_returns=2))
+        with pytest.raises(TypeError, match="takes a list of calls"):
+            actorrt.as_completed(held)
         with pytest.raises(TypeError, match="unsupported operand"):
             block([held, b.add("text")])
+        ending = actorrt.as_completed([held, failing := b.add("text")])
+        assert next(ending) is failing and isinstance(failing.exception(), TypeError)
         called = queue.Queue()
         held.add_done_callback(lambda call: called.put((call.result(), block(b.echo("nested")))))
         (tmp_path / "gate").touch()
         assert called.get(timeout=30) == (block(held), "nested")
+        assert list(ending) == [held]
 
         assert list(a.count(40)) == list(range(40))
         with pytest.raises(KeyError, match="at the end"):
@@ -115,6 +134,8 @@ async def test_a_call_as_an_argument_is_replaced_by_its_value(cluster, tmp_path)
     late, items, array = a.echo(5), [1], np.zeros(100_000)
     packed, written = b.pack(items, late, key=late), b.run(np.copyto, array, late)
     summed, first, dropped, second = b.run(np.add, array, late), b.add(late), b.add(late), b.add(1)
+    spawning = asyncio.ensure_future(actorrt.spawn(Keeper, items, late, key=late))
+    await asyncio.sleep(0)
     items.append(2)
     array += 1
     dropped.cancel()
@@ -122,6 +143,8 @@ async def test_a_call_as_an_argument_is_replaced_by_its_value(cluster, tmp_path)
     assert await packed == (([1], 5), {"key": 5})
     assert await written is None and (await summed == 5).all()
     assert (await first, await second, await b.echo(late)) == (5, 6, 5)
+    assert await (await spawning).given() == (([1], 5), {"key": 5})
+    assert [it.result() async for it in actorrt.as_completed([b.echo(1), b.echo(2)])] == [1, 2]
     assert [n async for n in b.count(a.echo(2))] == [0, 1]
 
     forever = a.forever()
@@ -129,6 +152,8 @@ async def test_a_call_as_an_argument_is_replaced_by_its_value(cluster, tmp_path)
     forever.cancel()
     with pytest.raises(TypeError, match="unsupported operand"):
         await failed
+    with pytest.raises(TypeError, match="unsupported operand"):
+        await actorrt.spawn(Keeper, failed)
     assert await after == 7 and cancelled.cancelled()
     with pytest.raises(TypeError, match=r"args\[1\]\[0\], which is <call of Counter.echo.*whole argument"):
         await b.pack(late, [late])
