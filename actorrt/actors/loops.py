@@ -67,12 +67,16 @@ def block(awaitable: Any, timeout: float | None = None) -> Any:
         if running is None:
             return _block(awaitable, timeout)
         if running is actor_loop and asyncio.current_task() is None:
+            if any(_needs_loop(item, running) for item in _items_of(awaitable)):
+                _close_coroutines(awaitable)
+                raise _foreign_loop()
             with outside_loop():
                 return _block(awaitable, timeout)
         from actorrt.actors import notebook_cells
 
         if notebook_cells.is_in_cell():
-            with notebook_cells.lending(running, awaitable):
+            is_needed = any(_needs_loop(item, running) for item in _items_of(awaitable))
+            with notebook_cells.lending(running, runs_it=is_needed):
                 return _block(awaitable, timeout)
     except KeyboardInterrupt:
         raise KeyboardInterrupt from None  # Without the loop's frames, and the cancellation's.
@@ -81,6 +85,17 @@ def block(awaitable: Any, timeout: float | None = None) -> Any:
         "block() cannot wait inside a coroutine, where an event loop is running. Write `await x` instead "
         "of `block(x)`, `async with` instead of `with`, and `async for` instead of `for`."
     )
+
+
+def _items_of(awaitable: Any) -> Sequence[Any]:
+    return awaitable if isinstance(awaitable, list | tuple) else [awaitable]
+
+
+def _needs_loop(item: Any, running: Loop) -> bool:
+    """Whether only the loop that was running when asyncio made this item can end it."""
+    if asyncio.isfuture(item):
+        return not (isinstance(item, AnyLoopFuture) or item.done()) and item.get_loop() is running
+    return inspect.iscoroutine(item) and item.__name__ == "_wait_for_one"  # From `asyncio.as_completed`.
 
 
 def _block(awaitable: Any, timeout: float | None) -> Any:
@@ -118,6 +133,9 @@ def _block_on_all(awaitables: Sequence[Any], timeout: float | None) -> Any:
         if not inspect.isawaitable(item):
             _close_coroutines(awaitables)
             raise TypeError(f"block() takes a list of awaitables, and item {index} is {item!r}.")
+        if asyncio.isfuture(item) and not item.done() and item.get_loop() is not hidden_loop():
+            _close_coroutines(awaitables)
+            raise _foreign_loop()
     return _block(_gather(awaitables, timeout), None)
 
 
@@ -126,13 +144,17 @@ async def _gather(awaitables: Sequence[Awaitable[Any]], timeout: float | None) -
     futures = [asyncio.ensure_future(item) for item in awaitables]
     own = [future for future, item in zip(futures, awaitables, strict=True) if future is not item]
     try:
-        done, pending = await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_EXCEPTION)
-        values = [future.result() for future in futures if future in done]
+        for future in futures:  # One that has ended may be of a closed loop, which runs no callbacks.
+            if future.done():
+                future.result()
+        if pending := {future for future in futures if not future.done()}:
+            _, pending = await asyncio.wait(pending, timeout=timeout, return_when=asyncio.FIRST_EXCEPTION)
+        values = [future.result() for future in futures if future not in pending]
         if pending:
             raise _timed_out(timeout)
         return values
     except asyncio.CancelledError:
-        own = futures
+        own += [future for future in futures if not future.done()]
         raise
     finally:
         for future in own:
@@ -143,11 +165,15 @@ async def _gather(awaitables: Sequence[Awaitable[Any]], timeout: float | None) -
 def _idle_loop_of(future: asyncio.Future[Any]) -> Loop:
     loop = future.get_loop()
     if loop.is_running() or loop.is_closed():
-        raise RuntimeError(
-            "block() was given a future of an event loop that it cannot run. Await it on that loop, "
-            "or give block() a list of the calls."
-        )
+        raise _foreign_loop()
     return loop
+
+
+def _foreign_loop() -> RuntimeError:
+    return RuntimeError(
+        "block() was given a future of an event loop that it cannot run. Await it on that loop, "
+        "or use a list of calls, or actorrt.as_completed, in place of asyncio's functions."
+    )
 
 
 def _run_until_done(loop: Loop, future: asyncio.Future[Any], timeout: float | None) -> None:
@@ -171,6 +197,10 @@ def _run_until_done(loop: Loop, future: asyncio.Future[Any], timeout: float | No
                 future.add_done_callback(stop)
             while is_waiting:
                 loop.run_forever()
+    except KeyboardInterrupt:
+        if future.done() and not future.cancelled():
+            future.exception()  # A cancelled `gather` ends with an error, which would be logged.
+        raise
     finally:
         is_waiting = False
         if timer:
@@ -192,6 +222,6 @@ async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
 
 def _close_coroutines(refused: object) -> None:
     """Spare the warning that they were never awaited."""
-    for item in refused if isinstance(refused, list | tuple) else [refused]:
+    for item in _items_of(refused):
         if inspect.iscoroutine(item):
             item.close()

@@ -10,7 +10,6 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.hidden_loops import Loop, outside_loop
 
 _KERNELS = ("IPython", "ipykernel", "marimo")
@@ -26,11 +25,10 @@ def is_in_cell() -> bool:
 
 
 @contextlib.contextmanager
-def lending(kernel_loop: Loop, awaitable: object) -> Iterator[None]:
-    """Let the code inside block on this awaitable, or list of them, and be interrupted."""
-    items = awaitable if isinstance(awaitable, list | tuple) else [awaitable]
+def lending(kernel_loop: Loop, *, runs_it: bool) -> Iterator[None]:
+    """Let the code inside block, and be interrupted. With `runs_it`, it may run the kernel's loop."""
     with contextlib.ExitStack() as stack:
-        if any(_is_tied_to(kernel_loop, item) for item in items):
+        if runs_it:
             stack.enter_context(_paused(kernel_loop))
         stack.enter_context(outside_loop())
         # In a cell that also has `await`, the kernel's handler only leaves a note for its loop.
@@ -40,10 +38,6 @@ def lending(kernel_loop: Loop, awaitable: object) -> Iterator[None]:
         yield
 
 
-def _is_tied_to(loop: Loop, item: object) -> bool:
-    return asyncio.isfuture(item) and not isinstance(item, AnyLoopFuture) and item.get_loop() is loop
-
-
 @contextlib.contextmanager
 def _paused(loop: Any) -> Iterator[None]:
     """Make a running loop look idle, so that it can be run again from inside one of its tasks.
@@ -51,12 +45,12 @@ def _paused(loop: Any) -> Iterator[None]:
     Only that loop can end a future that `asyncio.gather` or `create_task` has made in the cell.
     """
     if not isinstance(loop, asyncio.BaseEventLoop):
-        yield
-        return
+        raise RuntimeError("block() cannot run this notebook's loop. Write `await x` instead of `block(x)`.")
     state = vars(loop)
     task, thread_id, is_stopping = asyncio.current_task(), state["_thread_id"], state["_stopping"]
     ready_count = len(state["_ready"])
     assert task is not None
+    asyncio.set_event_loop(loop)
     asyncio._leave_task(loop, task)
     state.update(_thread_id=None, _stopping=False)
     try:

@@ -241,6 +241,8 @@ def test_a_notebook_sends_its_classes_blocks_and_ends_actors_that_it_has_dropped
         assert run("print(actorrt.block([a.f(str)]) == [await a.f(str)])") == "True\n"
         run("import asyncio, os, signal, threading, time\nfrom actorrt import block")
         assert run("print(block(asyncio.gather(actorrt.put(1), a.f(str)))[1])") == "3\n"
+        assert run("print(*map(block, asyncio.as_completed([a.f(str)])))") == "3\n"
+        assert run("print(block([asyncio.create_task(asyncio.sleep(0, 1)), a.f(str)]))") == "[1, '3']\n"
         assert "await x" in run("async def nested(): block(a.f(str))\nawait nested()")
 
         # Only the last of these is neither passed on, named, in use, nor the owner of a value.

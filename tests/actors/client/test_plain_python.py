@@ -158,6 +158,9 @@ async def test_a_call_as_an_argument_is_replaced_by_its_value(cluster, tmp_path)
     with pytest.raises(TypeError, match=r"args\[1\]\[0\], which is <call of Counter.echo.*whole argument"):
         await b.pack(late, [late])
 
+    with pytest.raises(RuntimeError, match="cannot run"):  # The actor's own loop would have to turn.
+        await b.run(lambda: [block(it) for it in asyncio.as_completed([a.echo(1)])])
+
     def feed_each_other(one, other):
         value = 0
         for _ in range(600):
