@@ -19,26 +19,30 @@ import actorrt
 from actorrt.actors.client import session
 from actorrt.wire.messages import Inspect, Kill
 
-_POLL_S = 0.005
 _CLUSTER_PROCESSES = {f"actorrt-{role}" for role in ("keeper", "head", "node", "templ", "spare")}
+
+
+def _pause_s(started_s):
+    """A long wait polls less often, so that it leaves the cores to what it waits for."""
+    return min(0.05, max(0.005, (time.monotonic() - started_s) / 20))
 
 
 async def until(predicate, timeout=30):
     """Return the first true value of a plain or async predicate."""
-    deadline = time.monotonic() + timeout
+    started_s = time.monotonic()
     while True:
         value = predicate()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {predicate}"
-        await asyncio.sleep(_POLL_S)
+        assert time.monotonic() < started_s + timeout, f"still false after {timeout} s: {predicate}"
+        await asyncio.sleep(_pause_s(started_s))
 
 
 def wait_until(predicate, timeout=30):
-    deadline = time.monotonic() + timeout
+    started_s = time.monotonic()
     while not (value := predicate()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s: {predicate}"
-        time.sleep(_POLL_S)
+        assert time.monotonic() < started_s + timeout, f"still false after {timeout} s: {predicate}"
+        time.sleep(_pause_s(started_s))
     return value
 
 
@@ -49,25 +53,36 @@ def is_gone(pid):
         return True
 
 
+def _own_processes():
+    """Every process beneath this one. Most tests have none, which is much quicker to ask than to list."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return set()
+    return set(psutil.Process().children(recursive=True))
+
+
 @contextlib.contextmanager
 def leaving_no_process(*, keep_cluster=False):
     """Shuts the session down at the end, and fails if a process that began within is still there.
 
     With `keep_cluster` the session stays open, and only the cluster's own processes may remain.
     """
-    before = set(psutil.Process().children(recursive=True))
+    before = _own_processes()
     yield
     if not keep_cluster:
         actorrt.block(actorrt.shutdown())
 
     def is_left(process):
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(process.pid, os.WNOHANG)  # Nobody else reaps the orphans that have ended.
         try:
             return not is_gone(process.pid) and not (keep_cluster and process.name() in _CLUSTER_PROCESSES)
         except psutil.NoSuchProcess:
             return False
 
     def leftovers():
-        return [p for p in psutil.Process().children(recursive=True) if p not in before and is_left(p)]
+        return list(filter(is_left, _own_processes() - before))
 
     try:
         wait_until(lambda: not leftovers(), timeout=10)
