@@ -39,13 +39,17 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true")  # Nor may MLflow report its use.
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_collection():
     gc.disable()  # The imports make little garbage, and looking for it takes a quarter of their time.
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_finish(session):
-    gc.freeze()
-    gc.enable()
     for name in {item.module.__name__ for item in session.items}:
         cloudpickle.register_pickle_by_value(sys.modules[name])
 
