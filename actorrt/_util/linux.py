@@ -55,6 +55,14 @@ def set_process_name(name: str) -> None:
     _prctl_with_text(_PR_SET_NAME, name.encode(errors="replace")[:15])
 
 
+def process_name(pid: int) -> bytes:
+    """As `set_process_name` has cut it. It is empty once the process has ended."""
+    try:
+        return _read(f"/proc/{pid}/comm").removesuffix(b"\n")
+    except OSError:
+        return b""
+
+
 def describe_process() -> str:
     """This process's name and id, for an error. It opens no file, as none may be left."""
     name = ctypes.create_string_buffer(16)

@@ -11,7 +11,15 @@ import click
 from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
 from actorrt.cli.log_sources import LogFilter, RunLogs, Source, actor_sources
-from actorrt.cli.survey import NoCluster, actors_called, any_cluster_option, list_actors, surveying
+from actorrt.cli.survey import (
+    NoCluster,
+    actors_called,
+    any_cluster_option,
+    find_clusters,
+    list_actors,
+    several_clusters,
+    surveying,
+)
 from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.text import printable
 from actorrt.runs.logs import LogPart
@@ -49,9 +57,10 @@ def logs(
     storage: str | None,
     address: str,
 ) -> None:
-    """Show what a run's trials or ranks, or an actor, printed.
+    """Show what a run's trials or ranks, an actor, or a task's workers printed.
 
-    RUN is a run's name, folder or URL, and needs no cluster. ACTOR is an actor's name, id or class.
+    RUN is a run's name, folder or URL, and needs no cluster. ACTOR is an actor's name, id or class, or a
+    task's function.
 
     \b
     Examples:
@@ -89,9 +98,11 @@ async def _show_run(run: str, wanted: LogFilter, tail: int | None, follow: bool)
 async def _show_actors(target: str, address: str, tail: int | None, follow: bool, no_run: Exception) -> None:
     screen = _Screen(tail, follow, titled=False)
     try:
-        async with surveying(address) as survey:
+        async with surveying(find_clusters(address)) as survey:
             if not (chosen := actors_called(target, workers := await survey.workers())):
                 raise ActorrtError(f"{no_run}\nNor is there a log of such an actor. {list_actors(workers)}")
+            if len(clusters := dict.fromkeys(worker.cluster for worker in chosen)) > 1:
+                raise several_clusters(f"Several clusters have a {target!r}.", clusters)
             if (gang := (info := chosen[-1].info)["gang"]) is not None:
                 run, _, key = gang.rsplit("/", 2)
                 await _show_run(run, LogFilter(rank=info["rank"], key=int(key)), tail, follow)

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import click
 
 from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
-from actorrt.cli.survey import Found, actors_called, any_cluster_option, list_actors, surveying
+from actorrt.cli.survey import Found, actors_called, any_cluster_option, find_clusters, list_actors, surveying
 from actorrt.errors import ActorrtError
 from actorrt.gang.stack_text import name_ranks, shorten
 from actorrt.node.stack_dumps import without_thread_ids
@@ -26,28 +27,31 @@ _NAMES_SHOWN_MAX = 12
 @storage_option
 @click.option("--full", is_flag=True, help="Also show actorrt's own threads, and how it called your code.")
 def stacks(target: str | None, address: str, storage: str | None, full: bool) -> None:
-    """Show where every rank, trial and actor is right now, even if it is blocked in C.
+    """Show where every rank, trial, actor and task is right now, even if it is blocked in C.
 
     Equal stacks are shown once, and the rarest first, as that is often whom the others wait for. RUN is a
-    run's name or folder. ACTOR is an actor's name, id or class.
+    run's name or folder. ACTOR is an actor's name, id or class, or a task's function.
 
     \b
     Examples:
       actorrt stacks
       actorrt stacks resnet --address 10.0.0.1:7411
     """
-    by_run: dict[str, list[tuple[Found, str]]] = {}
-    for worker, text in asyncio.run(_read(target, address, storage)):
+    readings = asyncio.run(_read(target, address, storage))
+    has_several = len({worker.cluster for worker, _ in readings}) > 1
+    by_heading: dict[str, list[tuple[Found, str]]] = {}
+    for worker, text in sorted(readings, key=lambda it: (not it[0].info["run"], it[0].info["run"] or "")):
+        heading = "Actors" if worker.info["functions"] is None else "Tasks"
+        heading += f" in the {worker.cluster.title}" * has_several
+        heading = f"Run {run}" if (run := worker.info["run"]) else heading
         text = without_thread_ids(text)
-        by_run.setdefault(worker.info["run"] or "", []).append((worker, text if full else shorten(text)))
-    sections = [
-        line for run in sorted(by_run, key=lambda run: (not run, run)) for line in _lines(run, by_run[run])
-    ]
-    click.echo("\n".join(map(printable, sections)).rstrip() or "No actor, trial or rank is running.")
+        by_heading.setdefault(heading, []).append((worker, text if full else shorten(text)))
+    sections = [line for heading, alike in by_heading.items() for line in _lines(heading, alike)]
+    click.echo("\n".join(map(printable, sections)).rstrip() or "No actor, task, trial or rank is running.")
 
 
 async def _read(target: str | None, address: str, storage: str | None) -> list[tuple[Found, str]]:
-    async with surveying(address) as survey:
+    async with surveying(find_clusters(address)) as survey:
         workers = [worker for worker in await survey.workers() if not worker.info["has_ended"]]
         if target is not None:
             workers = _narrow(target, storage, workers)
@@ -65,7 +69,7 @@ def _narrow(target: str, storage: str | None, workers: list[Found]) -> list[Foun
     runs = sorted({run for worker in workers if (run := worker.info["run"])})
     chosen = [run for run in runs if target in (run, os.path.basename(run)) and not storage]
     if not chosen and (actors := actors_called(target, workers)):
-        return actors
+        return [it for it in actors if it.info["running"] == target] or actors
     if not chosen:
         known = f"Runs under way: {', '.join(repr(os.path.basename(run)) for run in runs) or 'none'}."
         try:
@@ -86,12 +90,12 @@ def _resolved(run: str) -> str:
     return run if is_url(run) else os.path.realpath(run)
 
 
-def _lines(run: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
+def _lines(heading: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
     by_text: dict[tuple[bool, str], list[Found]] = {}
     for worker, text in stacks:
-        by_text.setdefault((bool(run and not worker.info["gang"]), text), []).append(worker)
+        by_text.setdefault((bool(worker.info["run"] and not worker.info["gang"]), text), []).append(worker)
     several_groups = len({worker.info["gang"] for worker, _ in stacks} - {None}) > 1
-    yield from (f"Run {run}" if run else "Actors", "")
+    yield from (heading, "")
     for (is_controller, text), workers in sorted(by_text.items(), key=lambda it: (it[0][0], len(it[1]))):
         who = "its controller" if is_controller else _listed(_names(workers, several_groups), "; ")
         hosts = _listed(sorted({worker.hostname for worker in workers}), ", ")
@@ -102,16 +106,21 @@ def _lines(run: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
 
 def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
     names = []
+    task_counts: Counter[str | None] = Counter()
     ranks_by_gang: dict[str, list[int]] = {}
     for worker in workers:
         if (gang := worker.info["gang"]) and not worker.info["role"] and "rank" in worker.info["label"]:
             ranks_by_gang.setdefault(gang, []).append(worker.info["rank"])
+        elif worker.info["functions"] is not None:
+            task_counts[worker.info["running"]] += 1
         else:
             names.append(worker.info["label"] if gang else worker.title)
     for gang, ranks in ranks_by_gang.items():
         _, kind, key = gang.rsplit("/", 2)
         whose = f"{kind.removesuffix('s')} {key} " if several_groups or kind == "trials" else ""
         names.append(whose + name_ranks(ranks))
+    for function, count in task_counts.items():
+        names.append(f"{count} task(s) of {function}" if function else f"{count} idle task worker(s)")
     return sorted(names)
 
 

@@ -4,13 +4,21 @@ import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
-from actorrt.cli.connecting import address_option, connect
+from actorrt.cli.survey import (
+    ClusterInfo,
+    Survey,
+    any_cluster_option,
+    find_clusters,
+    several_clusters,
+    surveying,
+)
 from actorrt.cli.tables import table
+from actorrt.cluster import registry
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.formatting.text import printable
 
@@ -18,22 +26,43 @@ _DECISIONS_SHOWN = 15
 
 
 @click.command()
-@address_option
-@click.option("--json", "as_json", is_flag=True, help="Print all of it as JSON.")
+@any_cluster_option
+@click.option("--json", "as_json", is_flag=True, help="Print all of one cluster as JSON.")
 def status(address: str, as_json: bool) -> None:
-    """Show nodes, resources, actors, and what is waiting and why.
+    """Show nodes, resources, actors, tasks, and what is waiting and why.
 
     \b
     Example:
       actorrt status --json
     """
-    overview = asyncio.run(_fetch(address))
-    click.echo(json.dumps(overview, indent=2) if as_json else "\n".join(map(printable, _lines(overview))))
+    clusters = find_clusters(address)
+    if as_json and len(clusters) > 1:  # A script that runs beside a started cluster changes nothing.
+        if len(started := {it.address for it in registry.running()} & {it.address for it in clusters}) != 1:
+            raise several_clusters("Several clusters run on this host, and --json shows one.", clusters)
+        clusters = [it for it in clusters if it.address in started]
+    overviews = asyncio.run(_fetch(clusters))
+    if as_json:
+        [(cluster, overview)] = overviews.items()
+        click.echo(json.dumps({"address": cluster.address, **overview}, indent=2))
+    else:
+        click.echo("\n\n".join("\n".join(map(printable, _lines(*it))) for it in overviews.items()))
 
 
-async def _fetch(address: str) -> dict[str, Any]:
-    async with connect(address) as head:
-        return {"address": head.address, **await head.inspect(nodes_only=False)}
+async def _fetch(clusters: list[ClusterInfo]) -> dict[ClusterInfo, dict[str, Any]]:
+    async with surveying(clusters) as survey:
+        overviews = await survey.overviews()
+        await asyncio.gather(*(_add_functions(survey, *it) for it in overviews.items()))
+        return overviews
+
+
+async def _add_functions(survey: Survey, cluster: ClusterInfo, overview: dict[str, Any]) -> None:
+    """Ask the daemons what each task worker runs, as the head is not on a task's path."""
+    workers = {actor["id"]: actor for actor in overview["actors"] if actor["is_task_worker"]}
+    node_ids = {worker["node_id"] for worker in workers.values()}
+    nodes = [node for node in overview["nodes"] if node["id"] in node_ids and node["state"] != "unreachable"]
+    for found in await asyncio.gather(*(survey.workers_on(cluster, node) for node in nodes)):
+        for info in (it.info for it in found if it.info["id"] in workers):
+            workers[info["id"]]["function"] = info["running"]
 
 
 def _amount(name: str, amount: float) -> str:
@@ -72,10 +101,10 @@ def _stored(store: Mapping[str, int]) -> str:
     return f"{memory}/{most} MiB in memory, {disk} MiB on disk"
 
 
-def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
+def _lines(cluster: ClusterInfo, overview: Mapping[str, Any]) -> Iterator[str]:
     live = [node for node in overview["nodes"] if node["alive"]]
     in_use = describe_resources(overview, in_use=True)
-    yield f"Cluster at {overview['address']}: {len(live)} node(s), using {in_use}"
+    yield f"{cluster.title[0].upper()}{cluster.title[1:]}: {len(live)} node(s), using {in_use}"
     yield from ("", "Nodes")
     for node in live:
         role = ", head" if node["is_head"] else ""
@@ -90,7 +119,7 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
     for node in overview["nodes"][len(live) :][-5:]:
         yield f"  {node['id']}  dead  {node['hostname']}  it {node['reason']}"
 
-    actors = overview["actors"]
+    actors = [actor for actor in overview["actors"] if not actor["is_task_worker"]]
     yield from ("", "Actors" if actors else "No actors.")
     if actors:
         rows = [
@@ -102,7 +131,8 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
             for actor in actors
         ]
         yield from table(["ID", "CLASS", "NAME", "STATE", "NODE", "RESTARTS", "RESOURCES"], rows)
-    cold = Counter(actor["cold_reason"] for actor in actors if actor["cold_reason"])
+    yield from _task_lines([actor for actor in overview["actors"] if actor["is_task_worker"]])
+    cold = Counter(actor["cold_reason"] for actor in overview["actors"] if actor["cold_reason"])
     yield from (f"  {count} started cold: {reason}." for reason, count in cold.items())
 
     if groups := overview["placement_groups"]:
@@ -121,6 +151,21 @@ def _lines(overview: Mapping[str, Any]) -> Iterator[str]:
         )
     if scaling := overview["autoscaler"]:
         yield from _autoscaler_lines(scaling)
+
+
+def _task_lines(workers: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    nodes_by_row: dict[tuple[str, str], list[str]] = {}
+    for worker in workers:
+        state = worker["state"]
+        if state == "alive" and "function" in worker:
+            state = f"running {worker['function']}" if worker["function"] else "idle"
+        nodes_by_row.setdefault((state, _amounts(worker["resources"])), []).append(worker["node_id"] or "-")
+    rows = [
+        [len(nodes), state, nodes[0] if len(set(nodes)) == 1 else f"{len(set(nodes))} nodes", amounts]
+        for (state, amounts), nodes in sorted(nodes_by_row.items())
+    ]
+    if rows:
+        yield from ("", "Task workers", *table(["COUNT", "STATE", "NODE", "RESOURCES EACH"], rows))
 
 
 def _autoscaler_lines(scaling: Mapping[str, Any]) -> Iterator[str]:

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Sequence
+import textwrap
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import click
+import psutil
 
 from actorrt._util.home_folder import home_dir
 from actorrt.cluster import registry
@@ -15,6 +17,7 @@ from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
 from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.text import printable
 from actorrt.wire import messages as m
+from actorrt.wire import sockets
 from actorrt.wire.auth import tls, tokens
 from actorrt.wire.client import Client
 from actorrt.wire.codec import Message
@@ -23,6 +26,7 @@ from actorrt.wire.schemas import WorkerInfo, node_service
 _ANSWER_S_MAX = 10.0
 _ID_CHARS_MIN = 4
 _NAMES_SHOWN_MAX = 10
+_COMMAND_CHARS_MAX = 120
 
 any_cluster_option = click.option(
     "--address",
@@ -32,41 +36,70 @@ any_cluster_option = click.option(
 )
 
 
+class ClusterInfo(NamedTuple):
+    address: str
+    program: str | None = None  # The one whose private cluster it is.
+
+    @property
+    def title(self) -> str:
+        return (
+            f"private cluster of {self.program} at {self.address}"
+            if self.program
+            else f"cluster at {self.address}"
+        )
+
+
 class Found(NamedTuple):
     info: WorkerInfo
+    cluster: ClusterInfo
     node_id: str
     node_address: str
     hostname: str
 
     @property
     def title(self) -> str:
+        if self.info["functions"] is not None:
+            return f"task worker {self.info['id']}"
         name = f" {self.info['name']!r}" if self.info["name"] and not self.info["run"] else ""
         return f"{self.info['label']}{name} {self.info['id']}"
 
 
 class Survey:
-    def __init__(self, addresses: list[str], token: bytes) -> None:
+    def __init__(self, clusters: list[ClusterInfo], token: bytes) -> None:
         self._token = token
-        self._heads = [Observer(address, token) for address in addresses]
+        self._heads = {cluster: Observer(cluster.address, token) for cluster in clusters}
         self._daemons: dict[str, Client] = {}
         self._warnings: set[str] = set()
         self.actor_ids: set[str] = set()  # As of the last look: those that live, or wait to start again.
-        for head in self._heads:
+        for head in self._heads.values():
             head.connect()
 
-    async def workers(self) -> list[Found]:
-        """Oldest first. A head or a node that does not answer is a warning, unless no head does."""
-        answers = await asyncio.gather(*map(self._inspect, self._heads))
-        overviews = [answer for answer in answers if isinstance(answer, dict)]
+    async def overviews(self) -> dict[ClusterInfo, dict[str, Any]]:
+        """A head that does not answer is a warning, unless none does."""
+        answers = await asyncio.gather(*map(self._inspect, self._heads.values()))
+        overviews = {
+            it: answer for it, answer in zip(self._heads, answers, strict=True) if isinstance(answer, dict)
+        }
         problems = [answer for answer in answers if isinstance(answer, str)]
         if not overviews:
             raise ActorrtError("\n".join(problems))
         for problem in problems:
             self._warn(problem)
-        self.actor_ids = {actor["id"] for overview in overviews for actor in overview["actors"]}
-        nodes = {node["id"]: node for overview in overviews for node in overview["nodes"] if node["alive"]}
-        by_node = await asyncio.gather(*map(self._workers_on, nodes.values()))
+        self.actor_ids = {actor["id"] for overview in overviews.values() for actor in overview["actors"]}
+        return overviews
+
+    async def workers(self) -> list[Found]:
+        """Oldest first. A node that does not answer is a warning."""
+        overviews = await self.overviews()
+        nodes = {
+            node["id"]: (it, node) for it in overviews for node in overviews[it]["nodes"] if node["alive"]
+        }
+        by_node = await asyncio.gather(*(self.workers_on(*place) for place in nodes.values()))
         return sorted((it for found in by_node for it in found), key=lambda it: it.info["started_s"])
+
+    async def workers_on(self, cluster: ClusterInfo, node: dict[str, Any]) -> list[Found]:
+        infos = await self.ask(node["id"], node["address"], m.ListWorkers())
+        return [Found(info, cluster, node["id"], node["address"], node["hostname"]) for info in infos or ()]
 
     async def ask(self, node_id: str, address: str, question: Message) -> Any:
         """None, after a warning, if that node does not answer."""
@@ -81,7 +114,7 @@ class Survey:
             return None
 
     def close(self) -> None:
-        for client in (*self._heads, *self._daemons.values()):
+        for client in (*self._heads.values(), *self._daemons.values()):
             client.close(ActorrtError("The connection was closed."))
 
     async def _inspect(self, head: Observer) -> dict[str, Any] | str:
@@ -90,10 +123,6 @@ class Survey:
                 return dict(await head.inspect(nodes_only=False))
         except (ActorrtError, TimeoutError) as error:
             return str(error) or f"The head at {head.address} does not answer. Is its process stopped?"
-
-    async def _workers_on(self, node: dict[str, Any]) -> list[Found]:
-        infos = await self.ask(node["id"], node["address"], m.ListWorkers())
-        return [Found(info, node["id"], node["address"], node["hostname"]) for info in infos or ()]
 
     def _warn(self, text: str) -> None:
         if text not in self._warnings:
@@ -105,32 +134,67 @@ class NoCluster(ActorrtError):
     """None was named, and none runs on this host."""
 
 
-@contextlib.asynccontextmanager
-async def surveying(address: str) -> AsyncIterator[Survey]:
+def find_clusters(address: str) -> list[ClusterInfo]:
+    """The one that is named, or else all on this host, with those of `actorrt start` first."""
     if address != "auto" or os.environ.get(ADDRESS_VARIABLE, "auto") not in ("", "auto"):
-        addresses = [resolve_address(address)]
-    elif not (
-        addresses := sorted({it.address for it in registry.running() + registry.running(registry.TIED)})
-    ):
+        address = resolve_address(address)
+        return [_describe(it) for it in registry.running(registry.TIED) if it.address == address][:1] or [
+            ClusterInfo(address)
+        ]
+    clusters: list[ClusterInfo] = []
+    for kind in (registry.STARTED, registry.TIED):
+        for keeper in sorted(registry.running(kind), key=lambda it: (not it.is_head, it.start_ticks)):
+            if not any(sockets.same_address(keeper.address, known.address) for known in clusters):
+                clusters.append(_describe(keeper))
+    if not clusters:
         raise NoCluster(
             f"No cluster, script or launch runs on this host with ACTORRT_HOME={home_dir()}. "
-            "Run this on one of its hosts, with its ACTORRT_HOME, or give its head's --address."
+            "Run this on one of its hosts, with its ACTORRT_HOME, or give its head's --address. "
+            "`actorrt start --head` starts a cluster."
         )
+    return clusters
+
+
+def _describe(keeper: registry.KeeperRecord) -> ClusterInfo:
+    """A private cluster is known by its program, which is its keeper's parent."""
+    if not sockets.is_local(keeper.address):
+        return ClusterInfo(keeper.address)
+    try:
+        parent = psutil.Process(psutil.Process(keeper.pid).ppid())
+        program, *arguments = parent.cmdline()
+    except (psutil.Error, ValueError):
+        return ClusterInfo(keeper.address, "a program that is ending")
+    command = textwrap.shorten(" ".join([os.path.basename(program), *arguments]), _COMMAND_CHARS_MAX)
+    return ClusterInfo(keeper.address, f"`{command}` (pid {parent.pid})")
+
+
+def several_clusters(problem: str, clusters: Iterable[ClusterInfo]) -> ActorrtError:
+    listed = "".join(f"\n  the {printable(cluster.title)}" for cluster in clusters)
+    return ActorrtError(f"{problem} Give the --address of one:{listed}")
+
+
+@contextlib.asynccontextmanager
+async def surveying(clusters: list[ClusterInfo]) -> AsyncIterator[Survey]:
     tls.configure_from_environment()
-    with contextlib.closing(Survey(addresses, tokens.load_token(create=False))) as survey:
+    with contextlib.closing(Survey(clusters, tokens.load_token(create=False))) as survey:
         yield survey
 
 
 def actors_called(target: str, workers: Sequence[Found]) -> list[Found]:
-    """By the latest actor of that name, else by an id or its start, else by class."""
-    named = [it.info["id"] for it in workers if it.info["name"] == target]
-    prefix = named[-1] if named else target if len(target) >= _ID_CHARS_MIN else None
-    by_id = [it for it in workers if prefix and it.info["id"].startswith(prefix)]
-    return by_id or [it for it in workers if it.info["label"] == target]
+    """By each cluster's latest actor of that name, else by an id or its start, else by class or function."""
+    named = {it.cluster: it.info["id"] for it in workers if it.info["name"] == target}
+    prefixes = tuple(named.values()) or (target,) * (len(target) >= _ID_CHARS_MIN)
+    by_id = [it for it in workers if it.info["id"].startswith(prefixes)]
+    return by_id or [it for it in workers if target in (it.info["label"], *(it.info["functions"] or ()))]
 
 
 def list_actors(workers: Sequence[Found]) -> str:
-    plain = (it.info for it in workers if not it.info["run"])
-    names = sorted({info["name"] or info["label"] for info in plain})
+    plain = [it.info for it in workers if not it.info["run"]]
+    actors = {info["name"] or info["label"] for info in plain if info["functions"] is None}
+    functions = {name for info in plain for name in info["functions"] or ()}
+    return f"Actors: {_some_of(actors)}." + f" Tasks: {_some_of(functions)}." * bool(functions)
+
+
+def _some_of(names: set[str]) -> str:
     more = ", and more that `actorrt status` lists" * (len(names) > _NAMES_SHOWN_MAX)
-    return f"Actors: {', '.join(map(repr, names[:_NAMES_SHOWN_MAX])) or 'none'}{more}."
+    return (", ".join(map(repr, sorted(names)[:_NAMES_SHOWN_MAX])) or "none") + more

@@ -1,4 +1,4 @@
-"""Finds the cluster that an address, or "auto", stands for."""
+"""Finds the cluster that an address, or "auto", stands for. A private cluster is never "auto"."""
 
 import os
 

@@ -49,7 +49,7 @@ def list_actors(state: ClusterState) -> list[dict[str, Any]]:
             "rank": actor.spec["context"].get("rank"),
         }
         for actor in state.actors.values()
-        if not (actor.spec["is_task"] or actor.spec["kind"].startswith("actorrt."))
+        if not (actor.spec["is_task"] or "lease" in actor.spec or actor.spec["kind"].startswith("actorrt."))
     ]
 
 
@@ -72,6 +72,7 @@ def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any
             "label": actor.spec["interface"]["label"],
             "name": actor.spec["name"],
             "job": actor.spec["job"],
+            "is_task_worker": "lease" in actor.spec,
             "detached": actor.spec["detached"],
             "state": "stopping" if actor.doom else actor.status()["state"],
             "node_id": actor.place.node.id if actor.place else None,

@@ -6,6 +6,7 @@ from actorrt.wire.codec import MessageTypes
 from actorrt.wire.schemas import ActorSpec
 
 CONTROL_FD = 3
+IDLE_PROCESS_NAME = "idle task"  # Of a task worker, which is otherwise named after its function.
 
 message = MessageTypes()
 decode = message.decode
@@ -156,6 +157,13 @@ class Imported(NamedTuple):
 @message
 class CountReferences(NamedTuple):
     changes: list[tuple[str, str, str, int]]
+
+
+@message
+class RunsFunction(NamedTuple):
+    """A task worker is about to run a function of this name for the first time."""
+
+    name: str
 
 
 @message

@@ -58,6 +58,7 @@ class WorkerProcess:
         self._own_log = own_log
         self._throttles: dict[int, Throttle] = {}
         self._printed_bytes = 0
+        self._functions: list[str] = []
         self._started_s = time.time()
         self._reading_stacks = asyncio.Lock()
 
@@ -72,9 +73,20 @@ class WorkerProcess:
             "gang": gang,
             "rank": context.get("rank", 0),
             "role": "{job_name} {task_index}".format(**context) if "job_name" in context else None,
+            "functions": self._functions if "lease" in spec else None,
+            "running": self._running_function(),
             "started_s": self._started_s,
             "has_ended": False,
         }
+
+    def _running_function(self) -> str | None:
+        """A task worker's process name is the start of its function's name, unless it is idle."""
+        if not (self._functions and self._pid):
+            return None
+        if (shown := linux.process_name(self._pid)) == protocol.IDLE_PROCESS_NAME.encode():
+            return None
+        alike = [name for name in self._functions if name.encode(errors="replace")[:15] == shown]
+        return " or ".join(alike) or shown.decode(errors="replace") or None
 
     def start(self, preparer: RuntimeEnvPreparer) -> None:
         session_id = self.setup.spec["job"]
@@ -240,6 +252,8 @@ class WorkerProcess:
                 self._head.report(m.Counted(self._head.next_serial, changes))
             case protocol.WorkerResult():
                 self._outcome = message
+            case protocol.RunsFunction(name):
+                self._functions.append(name)
             case protocol.MoveLog(path) if self._channels:
                 self._channels.capture.log_path = path
             case protocol.Mirror(streams, fds) if self._channels:

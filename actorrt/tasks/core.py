@@ -191,7 +191,8 @@ class PoolCore(Generic[T]):
 
     # Time
 
-    def tick(self, now_s: float) -> None:
+    def tick(self, now_s: float, paused_s: float = 0.0) -> None:
+        """`paused_s` is all the time in the debugger so far, which the deadlines' clock leaves out."""
         for lease in list(self.ready):
             lease.is_retired |= lease.is_wanted and now_s - lease.ready_s >= TURN_S
             if not lease.sent:
@@ -200,7 +201,7 @@ class PoolCore(Generic[T]):
                     self._release(lease)
             elif lease.unwanted:
                 self._kill_if_stuck(lease, now_s)
-            elif lease.deadline_s is not None and now_s >= lease.deadline_s:
+            elif lease.deadline_s is not None and now_s - paused_s >= lease.deadline_s:
                 self.commands.append(TimeOut(task := next(iter(lease.sent.values()))))
                 self.cancel(task)
         self.withdraw_requests()

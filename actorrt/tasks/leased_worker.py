@@ -11,6 +11,7 @@ from actorrt.actors.call_protocol import RESULT
 from actorrt.actors.client.call_sender import UNREACHABLE_S_MAX
 from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import KILL_GRACE_S, request_kill
+from actorrt.actors.debugger import clock
 from actorrt.errors import AuthenticationError
 from actorrt.tasks import protocol
 from actorrt.tasks.calls import TaskCall
@@ -140,7 +141,8 @@ class LeasedWorker:
             elif tag == protocol.RETURNED:
                 core.on_returned(lease, message[1])
             elif tag == protocol.STARTED:
-                core.on_started(lease, time.monotonic() + (lease.sent[message[1]].timeout_s or 0))
+                timeout_s = lease.sent[message[1]].timeout_s or 0
+                core.on_started(lease, time.monotonic() - clock.paused_s() + timeout_s)
             else:
                 pool.replies.append((self._take(message[1]), message))
 

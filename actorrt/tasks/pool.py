@@ -10,6 +10,7 @@ from typing import Any
 from actorrt.actors import call_protocol
 from actorrt.actors.client import runtime_env, session, spawning
 from actorrt.actors.client.session import Session
+from actorrt.actors.debugger import clock
 from actorrt.actors.futures import announce
 from actorrt.actors.serialization import failures
 from actorrt.actors.serialization.definitions import Call
@@ -165,7 +166,7 @@ class Pool:
                 del self._workers[lease]
             else:
                 worker.tick(now_s)
-        self.core.tick(now_s)
+        self.core.tick(now_s, clock.paused_s())
 
     # What a pending call may ask
 

@@ -15,13 +15,14 @@ from types import CoroutineType
 from typing import Any
 
 from actorrt._util import linux
-from actorrt.actors import call_protocol, cuda
+from actorrt.actors import call_protocol, cuda, worker_state
 from actorrt.actors.call_protocol import CALL, RESULT
 from actorrt.actors.loops import outside_loop
 from actorrt.actors.serialization import pickling
 from actorrt.actors.worker import warm_start
 from actorrt.actors.worker.replies import Caller, fail_lost_call
 from actorrt.node.imports import recorder
+from actorrt.node.protocol import IDLE_PROCESS_NAME, RunsFunction
 from actorrt.tasks import protocol
 from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.connection import Connection
@@ -31,6 +32,8 @@ DEPTH_MAX = 256
 _DEPTH_STEP = 4
 _QUEUED_WORK_S = 0.004  # About this much work waits in a worker, which hides the trip to the caller.
 _SLOW_S = 0.001  # What waits behind a task that has run this long is given back.
+_NAME_S = 0.1  # An idle worker keeps its last function's name for at most this long.
+_NAMES_MAX = 100
 
 
 class _Function:
@@ -82,6 +85,7 @@ class TaskWorker:
         self._queue: deque[tuple[_Function, list[Any]]] = deque()
         self._pace = _Pace()
         self._name = ""
+        self._told_names: set[str] = set()
         self._started_count = self._count_at_last_look = 0
         self._is_busy = self._has_queued = self._is_watched = False
         self._lock = threading.Lock()  # While the I/O thread holds it, the running task cannot end.
@@ -92,7 +96,8 @@ class TaskWorker:
             connection.close()
             return
         self._caller = Caller(connection, "task")
-        loop = asyncio.get_running_loop()
+        loop = self._loop = asyncio.get_running_loop()
+        self._show_idle()
         connection.on_messages, connection.after_read = self._on_messages, self._run
 
         def on_close(error: Exception | None) -> None:
@@ -176,8 +181,7 @@ class TaskWorker:
 
     def _call(self, function: _Function, message: list[Any]) -> Any:
         if function.name != self._name:
-            self._name = function.name
-            linux.set_process_name(function.name)
+            self._show_name(function.name)
         call, keywords, extra, args = function.loaded, message[3], message[4], message[5]
         if type(args) is not list:
             args = call_protocol.decode(args, message)
@@ -189,6 +193,20 @@ class TaskWorker:
         else:
             result = call(*args)
         return asyncio.run(result) if type(result) is CoroutineType else result
+
+    def _show_name(self, name: str) -> None:
+        """Name this process for `ps` and `actorrt status`. The loop has its next turn only between tasks."""
+        if not self._name:
+            self._loop.call_later(_NAME_S, self._show_idle)
+        self._name = name
+        linux.set_process_name(name)
+        if name not in self._told_names and len(self._told_names) < _NAMES_MAX and worker_state.control:
+            self._told_names.add(name)
+            worker_state.control.send(RunsFunction(name))
+
+    def _show_idle(self) -> None:
+        self._name = ""
+        linux.set_process_name(IDLE_PROCESS_NAME)
 
     def _apply(self, call_id: int, extra: protocol.Extra) -> None:
         if extra.seeded:

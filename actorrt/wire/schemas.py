@@ -95,6 +95,8 @@ class WorkerInfo(TypedDict):
     gang: str | None
     rank: int
     role: str | None  # Such as "trainer 2".
+    functions: list[str] | None  # Of a task worker: those that it has run.
+    running: str | None  # The one of those that it runs now.
     started_s: float
     has_ended: bool
 

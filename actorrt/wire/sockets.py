@@ -29,7 +29,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def same_address(first: str, second: str) -> bool:
-    """Whether two TCP addresses, however their hosts are spelt, name one listener."""
+    """Whether two addresses, however their hosts are spelt, name one listener."""
 
     def resolved(address: str) -> set[object]:
         try:
@@ -37,6 +37,8 @@ def same_address(first: str, second: str) -> bool:
         except socket.gaierror:
             return set()
 
+    if is_local(first) or is_local(second):
+        return first == second
     return first == second or bool(resolved(first) & resolved(second))
 
 

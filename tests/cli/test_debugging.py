@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import ctypes
+import json
 import os
 import pty
 import re
@@ -9,12 +10,14 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 import actorrt
 from actorrt import train, tune
 from actorrt.cluster import registry
 from actorrt.node.logs import actor_logs
 from actorrt.testing import Cluster
-from tests.support import cli, descendants, overview, until, wait_until
+from tests.support import cli, command, descendants, overview, start_script, until, wait_until
 from tests.workers import Plain, wait_for_file
 
 STUCK = """
@@ -40,9 +43,9 @@ async def ask(*words, **options):
 
 @contextlib.contextmanager
 def started(*words, **options):
-    command = [sys.executable, "-m", "actorrt", *map(str, words)]
+    line = [sys.executable, "-m", "actorrt", *map(str, words)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    with subprocess.Popen(command, **options) as process:
+    with subprocess.Popen(line, **options) as process:
         try:
             yield process
         finally:
@@ -99,6 +102,67 @@ def test_a_job_shows_the_stacks_and_logs_of_its_commands(tmp_path):
             "its controller": [],
         }
     assert cli("logs", run, "--role", "trainer", "--rank", 1).stdout == "customized\nI am 1\n"
+
+
+BUSY = """
+    import pathlib, sys, time, actorrt
+
+    def a_function_with_a_long_name(name):
+        print("in", name)
+        pathlib.Path(name).touch() or time.sleep(100)
+
+    def quick():
+        print("quick has run")
+
+    class Store:
+        pass
+
+    with actorrt.init(num_cpus=2):
+        store = actorrt.block(actorrt.options(name="store").spawn(Store))
+        slow = actorrt.submit(a_function_with_a_long_name, sys.argv[1])
+        while not pathlib.Path(sys.argv[1]).exists():
+            time.sleep(0.01)
+        actorrt.block(actorrt.options(num_cpus=0.5).submit(quick))
+        print("ready", file=sys.stderr)
+        while not slow.done():  # So that the idle worker is kept.
+            time.sleep(0.5)
+            actorrt.block(actorrt.options(num_cpus=0.5).submit(int))
+"""
+
+
+def test_the_private_clusters_of_two_scripts_are_shown_with_their_tasks(tmp_path):
+    def words(*args):
+        return " ".join(command(*args).output.split())
+
+    with contextlib.ExitStack() as stack:
+        scripts = [stack.enter_context(start_script(tmp_path, BUSY, name)) for name in ("one", "two")]
+        for script in scripts:
+            stack.callback(script.kill)
+        assert [script.stderr.readline() for script in scripts] == ["ready\n"] * 2
+        wait_until(lambda: words("status").count("1 idle") == 2)
+        shown = words("status")
+        assert shown.count("1 running a_function_with_a_long_name") == 2 and "quick" not in shown
+        address = re.search(rf"script.py two` \(pid {scripts[1].pid}\) at (\S+):", shown)[1]
+        for ambiguous in (["status", "--json"], ["logs", "store"]):
+            assert address in (failed := command(*ambiguous)).stderr and failed.exit_code == 1
+        with pytest.raises(actorrt.ActorrtError, match="No cluster was started"):
+            actorrt.block(actorrt.init("auto"))
+
+        stacks = command("stacks", "a_function_with_a_long_name").stdout
+        assert stacks.count("Tasks in the private cluster of") == 2
+        assert groups_in(stacks) == {
+            "1 task(s) of a_function_with_a_long_name": ["a_function_with_a_long_name"]
+        }
+        assert words("logs", "a_function_with_a_long_name", "--address", address) == "in two"
+
+        [keeper] = descendants(scripts[1].pid, "actorrt-keeper")
+        os.kill(keeper, signal.SIGKILL)  # It leaves its record behind.
+        scripts[1].wait()
+        assert words("logs", "quick") == "quick has run"
+        actors = json.loads(command("status", "--json").stdout)["actors"]
+        assert [it["function"] for it in actors if it["is_task_worker"]].count(
+            "a_function_with_a_long_name"
+        ) == 1
 
 
 def stuck_trial(config):

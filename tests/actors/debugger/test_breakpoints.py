@@ -167,10 +167,16 @@ def test_a_run_waits_at_a_prompt_without_drawing_or_timing_out(terminal):
             breakpoint()
             actorrt.report({"loss": 0})
 
+        def task():
+            breakpoint()
+            return "in time"
+
         actorrt.block(actorrt.init(num_cpus=2))
         results = actorrt.block(tune.run(fit, {}))
         print("trial", results[0].last_result["loss"], results[0].error)
-        print("ranks", actorrt.block(train.run(ranked, num_workers=2, progress_timeout=2)).metrics["loss"])
+        timed = actorrt.options(num_cpus=0, timeout=2).submit(task)
+        result = actorrt.block(train.run(ranked, num_workers=2, progress_timeout=2))
+        print("ranks", result.metrics["loss"], actorrt.block(timed))
     """)
     screen.expect_exact("\x1b[?25l")  # The live table hides the cursor.
     open(os.path.join(screen.cwd, "drawn"), "w").close()
@@ -179,13 +185,16 @@ def test_a_run_waits_at_a_prompt_without_drawing_or_timing_out(terminal):
     screen.sendline("c")
     screen.expect("trial 0 None")
 
-    screen.expect("waits for its turn")
-    first, _ = screen.prompt()
+    for _ in "12":
+        screen.expect("waits for its turn")
+    labels = {screen.prompt()[0]}
     assert screen.expect([r"(?s).", pexpect.TIMEOUT], timeout=3) == 1
+    for _ in "12":
+        screen.sendline("c")
+        labels.add(screen.prompt()[0])
+    assert labels == {"rank 0", "rank 1", "task"}
     screen.sendline("c")
-    assert {first, screen.prompt()[0]} == {"rank 0", "rank 1"}
-    screen.sendline("c")
-    screen.expect("ranks 0")
+    screen.expect("ranks 0 in time")
 
 
 async def test_a_deadline_does_not_pass_while_a_worker_is_in_the_debugger():
