@@ -4,6 +4,7 @@
     [CANCEL, id]
     [FROM_NODE, node id]                     first, from a worker on another node
     [FROM_PROCESS, holder, owner]            first: for whom references are counted, and who owns results
+    [AWAITS, method, bool]                   whether the caller was waiting for its last large result
     [CONSUMED, id, count]                    items of a stream that the caller has taken
     [RESULT, id, payload]   [ITEM, id, payload]   [ERROR, id, exception]   [DROPPED, id]
 
@@ -21,9 +22,12 @@ from actorrt.wire.memory import no_memory
 from actorrt.wire.references import Enclosure, own_holder
 from actorrt.wire.shared_memory import SHARED_BYTES_MIN
 
-CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE, FROM_PROCESS = range(9)
+CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE, FROM_PROCESS, AWAITS = range(10)
+HINTS = (FROM_PROCESS, AWAITS)  # What a caller tells about itself.
 
 BATCH_MESSAGES_MAX = 100  # Longer batches would leave the other end idle.
+REMOTE_RESULT_BYTES_MIN = 1 << 20  # From this size on, a result may stay on its node.
+AWAITED_RESULT_BYTES_MAX = 32 << 20  # Below this, storing a result costs as much as sending it.
 STREAM_ITEMS_MAX = 16
 STREAM_BYTES_MAX = 8 << 20
 
@@ -56,9 +60,12 @@ def encode_pickled(values: object, inside: Enclosure | None = None) -> tuple[Any
     buffers = pickling.dump_buffers(values, holds=holds)
     if holds:
         return Enclosure(holds), buffers
-    if len(buffers) == 1 and len(buffers[0]) < SHARED_BYTES_MIN:
-        return buffers[0], None
-    return None, buffers
+    return (buffers[0], None) if is_small(buffers) else (None, buffers)
+
+
+def is_small(buffers: Sequence[Buffer]) -> bool:
+    """Whether they are just a short pickle, which follows no later change of the values."""
+    return len(buffers) == 1 and len(buffers[0]) < SHARED_BYTES_MIN
 
 
 def decode(payload: Any, message: list[Any]) -> Sequence[Any]:
@@ -91,7 +98,11 @@ def fill_in_constructor(pickled: bytes, pickled_late: bytes) -> tuple[Any, ...]:
 
 
 def introduction(owner: str | None) -> bytes:
-    """What a caller says first. Without it, the values whose references it is sent are pinned."""
+    """What a caller says first. Without it, the values whose references it is sent are pinned.
+
+    `owner` owns the large results that stay on the worker's node. With None, none does. That is for calls
+    with retries, which have to outlast that node.
+    """
     return pack((FROM_PROCESS, own_holder(), owner))
 
 

@@ -109,7 +109,13 @@ class ObjectStore:
                     await self._store(asked, attached)
                     answer = encode(m.Answer(request_id, [self._node_id, self._address]))
                 case m.ReadObject(object_id, offset, size):
-                    connection.write_buffers(answer, [await self._whole(object_id).read(offset, size)])
+                    connection.write_constant(answer, await self._whole(object_id).read(offset, size))
+                    return
+                case m.StreamObject(object_id):
+                    held = self._whole(object_id)
+                    whole = held.view() if held.file else await held.read(0, held.size)
+                    # The socket may take gigabytes in one go, and they may come from a disk.
+                    await asyncio.to_thread(connection.write_constant, answer, whole)
                     return
                 case m.FetchObject():
                     held = await self._fetch(asked)

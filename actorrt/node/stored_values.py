@@ -48,9 +48,10 @@ class StoredValue:
             self.view()[offset : offset + len(data)] = data
 
     def view(self) -> memoryview:
-        place = self.place
-        assert not isinstance(place, Extent)
-        return linux.Mapping(place.fd, self.size).view() if isinstance(place, Descriptor) else place
+        if file := self.file:
+            return linux.Mapping(file.fd, self.size).view()
+        assert isinstance(self.place, memoryview)
+        return self.place
 
     async def read(self, offset: int, size: int) -> memoryview:
         if isinstance(self.place, Extent):

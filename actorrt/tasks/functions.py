@@ -14,6 +14,7 @@ from actorrt.actors.state.module_usage import with_nested
 from actorrt.actors.state.sending import Packer
 from actorrt.gang.program import unwrap
 from actorrt.node.imports import is_installed_module
+from actorrt.wire.references import Enclosure, Hold
 
 _KNOWN_MAX = 256
 _TUPLE_ITEMS_MAX = 1000
@@ -26,13 +27,19 @@ Binding = tuple[Callable[[Any, str, Any], Any], Any, str, Any]  # How to read it
 
 class PackedFunction:
     def __init__(
-        self, function: Callable[..., Any], packer: Packer, pickled: bytes, imports: list[str]
+        self,
+        function: Callable[..., Any],
+        packer: Packer,
+        pickled: bytes,
+        imports: list[str],
+        holds: list[Hold],
     ) -> None:
         named = unwrap(function)
         self.id = next(_ids)
         self.name: str = named.__name__
         self.kind = f"{named.__module__}.{named.__qualname__}"
         self.packer, self.pickled, self.imports = packer, pickled, imports
+        self.enclosure = Enclosure(holds) if holds else None  # Of the shared values that it refers to.
         self.is_self_contained = False  # It can see no module, setting or file, but only its arguments.
         self.checked_in: object = None  # The program's state when that was last looked at for it.
 
@@ -55,10 +62,11 @@ def pack(function: Callable[..., Any]) -> PackedFunction:
         raise TypeError(
             f"A task takes a function and then its arguments, as in submit(square, 3), not {function!r}."
         )
-    packer = Packer()
+    holds: list[Hold] = []
+    packer = Packer(holds)
     pickled, imports = packer.dumps(function, getattr(function, "__name__", "the function"))
     if (packed := _by_pickle.get(pickled)) is None:
-        packed = _by_pickle[pickled] = PackedFunction(function, packer, pickled, imports)
+        packed = _by_pickle[pickled] = PackedFunction(function, packer, pickled, imports, holds)
     # A function that goes by name has the same pickle although its module's variables have changed.
     packed.checked_in, packed.is_self_contained = None, False
     if is_plain and (reach := _Reach()).add(function):

@@ -26,6 +26,8 @@ from actorrt.wire.schemas import ActorStatus, Death, worker_id
 _FUNCTIONS_MAX = 64
 _FUNCTION_BYTES_MAX = 256 << 20
 
+Reply = tuple[list[Any], Connection | None] | Exception
+
 
 class PoolProtocol(Protocol):
     """What a worker needs of its pool."""
@@ -33,7 +35,7 @@ class PoolProtocol(Protocol):
     core: PoolCore[TaskCall]
     lock: Any
     ended: list[TaskCall]  # They have an outcome, and waiters that are yet to hear.
-    replies: list[tuple[TaskCall, list[Any] | Exception]]  # These are unpickled outside the lock.
+    replies: list[tuple[TaskCall, Reply]]  # These are unpickled outside the lock.
 
     def handle(self, event: Callable[..., object], *args: Any) -> None: ...
 
@@ -47,6 +49,7 @@ class LeasedWorker:
         self._reader = reader
         self._connection: Connection | None = None
         self._functions: dict[int, PackedFunction] = {}
+        self._has_had_retries = False
         self._death: Death | None = None
         self._in_doubt_since_s: float | None = None
         self._stalled_since_s: float | None = None
@@ -83,11 +86,14 @@ class LeasedWorker:
             try:
                 if task.function.id not in self._functions:
                     self._define(connection, task.function)
+                if task.retries_left and not self._has_had_retries:
+                    self._has_had_retries = True
+                    connection.queue(call_protocol.introduction(None))
                 if type(request := task.request) is not bytes:
                     assert isinstance(request, tuple)
                     if not (is_sent := connection.write_buffers(*request)):
                         task.keep_arguments()
-                    elif self.has_taken(task):
+                    elif task.runs_alone and self.has_taken(task):
                         task.request = None
                 elif index:
                     connection.queue(request)
@@ -115,10 +121,14 @@ class LeasedWorker:
 
     def _define(self, connection: Connection, function: PackedFunction) -> None:
         held_bytes = sum(len(it.pickled) for it in self._functions.values())
-        if len(self._functions) >= _FUNCTIONS_MAX or held_bytes > _FUNCTION_BYTES_MAX:
+        # One that has been replaced, as by a closure over the next weights, must not keep its shared values.
+        is_stale = any(it.enclosure and it.kind == function.kind for it in self._functions.values())
+        if len(self._functions) >= _FUNCTIONS_MAX or held_bytes > _FUNCTION_BYTES_MAX or is_stale:
             self._functions.clear()
             connection.queue(pack((protocol.FORGET,)))
-        connection.write_buffers((protocol.DEFINE, function.id, function.name), [function.pickled])
+        connection.write_buffers(
+            (protocol.DEFINE, function.id, function.name, function.enclosure), [function.pickled]
+        )
         self._functions[function.id] = function
 
     # Receiving
@@ -144,7 +154,7 @@ class LeasedWorker:
                 timeout_s = lease.sent[message[1]].timeout_s or 0
                 core.on_started(lease, time.monotonic() - clock.paused_s() + timeout_s)
             else:
-                pool.replies.append((self._take(message[1]), message))
+                pool.replies.append((self._take(message[1]), (message, self._connection)))
 
     def _after_read(self) -> None:
         self._core.after_replies(self.lease)

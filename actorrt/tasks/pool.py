@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from actorrt.actors import call_protocol
-from actorrt.actors.client import runtime_env, session, spawning
+from actorrt.actors.client import runtime_env, session, spawning, unfetched_calls
 from actorrt.actors.client.session import Session
 from actorrt.actors.debugger import clock
 from actorrt.actors.futures import announce
@@ -18,7 +18,7 @@ from actorrt.actors.state import receiving
 from actorrt.errors import ActorrtError
 from actorrt.tasks import core
 from actorrt.tasks.calls import TaskCall
-from actorrt.tasks.leased_worker import LeasedWorker
+from actorrt.tasks.leased_worker import LeasedWorker, Reply
 from actorrt.tasks.program_state import ProgramVersion
 from actorrt.tasks.reader import ReplyReader
 from actorrt.tasks.settings import TaskSettings, holds_cpus
@@ -46,7 +46,7 @@ class Pool:
         )
         self.lock = threading.RLock()
         self.ended: list[TaskCall] = []
-        self.replies: list[tuple[TaskCall, list[Any] | Exception]] = []
+        self.replies: list[tuple[TaskCall, Reply]] = []
         self.waiting_for_arguments: set[TaskCall] = set()
         self.attach = reader.attach
         self._session, self._reader, self._settings, self._version = current, reader, settings, version
@@ -102,7 +102,7 @@ class Pool:
                         task.exception()  # So that one cause is logged once at most, if nobody looks.
 
     def submit(self, task: TaskCall) -> None:
-        self.handle(self.core.submit if type(task.request) is bytes else self._submit_large, task)
+        self.handle(self._submit_large if task.runs_alone else self.core.submit, task)
 
     def _submit_large(self, task: TaskCall) -> None:
         """Large arguments are copied only if they cannot leave at once, and for good."""
@@ -186,17 +186,18 @@ class Pool:
         """The reader never stops."""
 
 
-def _finish(task: TaskCall, reply: list[Any] | Exception) -> None:
+def _finish(task: TaskCall, reply: Reply) -> None:
     if task.done():
         return
     try:
         if isinstance(reply, Exception):
             task.finish(None, reply)
-        elif reply[0] == call_protocol.RESULT:
-            task.size = len(reply[2]) if type(reply[2]) is bytes else sum(map(len, reply[-1]))
-            task.finish(call_protocol.decode(reply[2], reply)[0], None)
+        elif (message := reply[0])[0] == call_protocol.RESULT:
+            task.size = len(message[2]) if type(message[2]) is bytes else sum(map(len, message[-1]))
+            future, value = unfetched_calls.open_reply(task, *reply)
+            future.finish(value, None)
         else:
-            task.finish(None, failures.unpack_exception(reply[2]))
+            task.finish(None, failures.unpack_exception(message[2]))
     except Exception as error:
         error.add_note(f"This was raised in loading the result of the task {task.method}.")
         task.finish(None, error)

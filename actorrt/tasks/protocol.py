@@ -1,6 +1,6 @@
 """The messages between a caller and a task's worker, besides an actor's `RESULT`, `ERROR` and `CANCEL`.
 
-    [DEFINE, function id, name]                        its pickle comes attached
+    [DEFINE, function id, name, enclosure or None]     its pickle comes attached
     [FORGET]                                           all functions so far
     [CALL, id, function id, keywords, extra, payload]  `extra` is None or an `Extra`
     [STARTED, id]                                      of a task that has a timeout

@@ -164,7 +164,7 @@ def start_task(
     def enqueue(payload: Any, buffers: Any) -> None:
         message = (CALL, task.id, function.id, keywords, extra, payload)
         task.request = pack(message) if buffers is None else (message, buffers)
-        task.runs_alone = is_timed or buffers is not None
+        task.runs_alone = is_timed or (buffers is not None and not call_protocol.is_small(buffers))
         pool.submit(task)
 
     try:

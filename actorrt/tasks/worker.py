@@ -37,9 +37,10 @@ _NAMES_MAX = 100
 
 
 class _Function:
-    def __init__(self, name: str, pickled: Buffer) -> None:
+    def __init__(self, name: str, enclosure: object, buffers: list[Buffer]) -> None:
         self.name = name
-        self._pickled = pickled
+        self._pickled = buffers[0]
+        self._enclosure = enclosure  # It keeps the shared values that the pickle refers to.
 
     @functools.cached_property
     def loaded(self) -> Callable[..., Any]:
@@ -117,11 +118,11 @@ class TaskWorker:
             if (tag := message[0]) == CALL:
                 self._queue.append((self._functions[message[2]], message))
             elif tag == protocol.DEFINE:
-                self._functions[message[1]] = _Function(message[2], message[3][0])
+                self._functions[message[1]] = _Function(*message[2:])
             elif tag == protocol.FORGET:
                 self._functions.clear()
-            elif tag == call_protocol.FROM_PROCESS and self._caller:
-                self._caller.on_introduction(*message[1:])
+            elif tag in call_protocol.HINTS and self._caller:
+                self._caller.on_hint(*message)
             elif tag != call_protocol.CANCEL:
                 raise ProtocolError(f"a task's worker was sent message {tag}")
             elif entry := next((it for it in self._queue if it[1][1] == message[1]), None):

@@ -202,6 +202,14 @@ class Connection:
             self.flush()
             return not self._unwritable
 
+    def write_constant(self, message: Any, buffer: Buffer) -> None:
+        """Send now, with a buffer that never changes and so needs no copy."""
+        with self._lock:
+            self._frame_held()
+            self._attachments.queue_blobs([buffer])
+            self._attachments.queue_carrier(message)
+            self.flush()
+
     def _write_blobs(self, buffers: Sequence[Buffer]) -> None:
         """Send what the socket takes now, and queue a copy of the rest."""
         try:

@@ -506,6 +506,13 @@ class FetchObject(NamedTuple):
 
 
 @message
+class StreamObject(NamedTuple):
+    """Answered with all of a value's bytes. Ask nothing else on that connection until they have come."""
+
+    object_id: str
+
+
+@message
 class ReadObject(NamedTuple):
     object_id: str
     offset: int

@@ -193,7 +193,8 @@ class ActorLink(abc.ABC):
             session.call_later(
                 _PATH_CHECK_S, functools.partial(self._keep_checking, weakref.ref(self._connection))
             )
-        self._connection.queue(call_protocol.introduction(session.owner))
+        has_retries = self.view.interface["max_retries"]
+        self._connection.queue(call_protocol.introduction(None if has_retries else session.owner))
         if not nearby and worker_state.setup:
             self._connection.queue(pack((call_protocol.FROM_NODE, worker_state.setup.node_id)))
         for loop in self._loops:

@@ -1,11 +1,14 @@
 """Calls as arguments of other calls: each is replaced by its value."""
 
+import asyncio
+import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from actorrt.actors import call_protocol
+from actorrt.actors.client import unfetched_calls
 from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.serialization import definitions, pickling
 from actorrt.wire.frames import Buffer
@@ -26,22 +29,25 @@ def resolve(values: tuple[Any, ...], on_ready: OnReady) -> None:
     """Call `on_ready` once: with each call replaced by its value, or with the first call's error.
 
     It runs as a listener of the last call to end, or of the first to fail, or now if they have. See
-    `AnyLoopFuture.listen` for the locks that may be held then.
+    `AnyLoopFuture.listen` for the locks that may be held then. A large result that is still on
+    another node is given as a stand-in, which pickles as the value.
     """
-    calls = [value for value in values if isinstance(value, AnyLoopFuture)]
+    results = list(values)
+    gaps = [index for index, value in enumerate(values) if isinstance(value, AnyLoopFuture)]
     # Unlike `+=`, these are safe when calls end on several threads.
     succeeded, failed = itertools.count(1), itertools.count(1)
 
-    def on_end(call: AnyLoopFuture[Any]) -> None:
-        if (error := call.outcome[1]) is not None:
+    def on_end(index: int, ended: AnyLoopFuture[Any]) -> None:
+        results[index], error = ended.outcome
+        if error is not None:
             if next(failed) == 1:
                 on_ready(None, error)
-        elif next(succeeded) == len(calls):
-            on_ready(tuple(it.outcome[0] if isinstance(it, AnyLoopFuture) else it for it in values), None)
+        elif next(succeeded) == len(gaps):
+            on_ready(tuple(results), None)
 
-    for call in calls:
-        call.listen(on_end)
-    if not calls:
+    for index in gaps:
+        unfetched_calls.listen_for_reply(values[index], functools.partial(on_end, index))
+    if not gaps:
         on_ready(values, None)
 
 
@@ -83,14 +89,21 @@ class SpawnArguments:
         placed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         self._calls = {place: value for place, value in placed if isinstance(value, AnyLoopFuture)}
 
-    async def complete(self, payload: bytes, preload: list[str], holds: list[Hold]) -> bytes:
-        """Wait for the calls, and add their values to the pickle of a class and these arguments."""
+    async def complete(
+        self, payload: bytes, preload: list[str], holds: list[Hold], *, must_last: bool
+    ) -> bytes:
+        """Wait for the calls, and add their values to the pickle of a class and these arguments.
+
+        With `must_last`, the pickle does not depend on the nodes that have made them, or on this process.
+        """
         if not self._calls:
             return payload
         resolved: AnyLoopFuture[tuple[Any, ...]] = AnyLoopFuture()
         resolved.parts = calls = tuple(self._calls.values())
         resolve(calls, resolved.finish)
         values = await resolved
+        if must_last:
+            values = tuple([await asyncio.shield(call) for call in calls])
         late, imports = pickling.dumps_with_imports(
             dict(zip(self._calls, values, strict=True)), parts=named_results(calls, values), holds=holds
         )

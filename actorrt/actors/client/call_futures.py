@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from actorrt.actors import call_protocol, loops, worker_state
@@ -38,7 +38,7 @@ class SenderProtocol(Protocol):
 
 
 class CallFuture(AnyLoopFuture[Any]):
-    __slots__ = ("id", "method", "request", "retries_left", "sender", "size")
+    __slots__ = ("id", "method", "remote", "request", "retries_left", "sender", "size")
 
     id: int
     sender: SenderProtocol
@@ -46,6 +46,7 @@ class CallFuture(AnyLoopFuture[Any]):
     request: Request | None  # Kept only while it may have to be sent again.
     retries_left: int
     size: int
+    remote: tuple[AnyLoopFuture[Any] | None, Callable[[], int]]  # Only for `unfetched_calls.py`.
 
     def serve_on(self, loop: asyncio.AbstractEventLoop) -> None:
         self.sender.attach(loop)

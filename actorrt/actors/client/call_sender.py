@@ -14,7 +14,7 @@ from typing import Any
 from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import call_protocol
 from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, CALL, RESULT, encode
-from actorrt.actors.client import arguments
+from actorrt.actors.client import arguments, unfetched_calls
 from actorrt.actors.client.actor_link import ActorLink
 from actorrt.actors.client.call_futures import CallFuture, Request, StreamFuture
 from actorrt.actors.client.session import ActorView
@@ -246,7 +246,7 @@ class CallSender(ActorLink):
     def _finish(self, call: CallFuture, message: list[Any]) -> None:
         try:
             if message[0] == RESULT:
-                self._end(call, call_protocol.decode(message[2], message)[0], None)
+                self._end(*unfetched_calls.open_reply(call, message, self._connection), None)
             else:
                 self._end(call, None, failures.unpack_exception(message[2]))
         except Exception as error:

@@ -16,7 +16,7 @@ from actorrt.wire import references, shared_memory
 from actorrt.wire.client import Attachment, Client
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import allocate, no_memory
-from actorrt.wire.references import Enclosure, Hold, Reference
+from actorrt.wire.references import Enclosure, Hold, Reference, ReferenceCounter
 from actorrt.wire.schemas import new_id
 from actorrt.wire.value_chunks import read_in_chunks
 
@@ -90,6 +90,11 @@ def put_now(value: T) -> ObjectRef[T]:
     return _wait_for(_start_put(value))
 
 
+def put_pickled_now(buffers: Sequence[Buffer], inside: list[Hold], owner: str) -> ObjectRef[Any]:
+    """As `put_now`, for what `dump_buffers` gave, and on behalf of another owner."""
+    return _wait_for(_start_storing(buffers, inside, owner, references.counter))
+
+
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:
     loop = session.current().loop
     if asyncio._get_running_loop() is loop:
@@ -107,23 +112,28 @@ def _start_put(value: T, *, is_counted: bool = True) -> Coroutine[Any, Any, Obje
         buffers = pickling.dump_buffers(value, out_of_band_bytes_min=0, holds=inside if counter else None)
     except Exception as error:
         raise pickling.unpicklable([("the value", value)], error) from error
+    return _start_storing(buffers, inside, current.owner or "", counter)
+
+
+def _start_storing(
+    buffers: Sequence[Buffer], inside: list[Hold], owner: str, counter: ReferenceCounter | None
+) -> Coroutine[Any, Any, ObjectRef[Any]]:
     sizes = [len(buffer) for buffer in buffers]
     try:
-        attached = _snapshot(buffers, current.node.is_here)
+        attached = _snapshot(buffers, session.current().node.is_here)
     except (MemoryError, OSError) as error:
         raise shared_memory.explain_shortage(error, "share a value", sum(sizes)) from None
-    return _store(attached, sizes, counter, inside)
+    return _store(attached, sizes, inside, owner, counter)
 
 
 async def _store(
-    attached: Attachment, sizes: list[int], counter: references.ReferenceCounter | None, inside: list[Hold]
+    attached: Attachment, sizes: list[int], inside: list[Hold], owner: str, counter: ReferenceCounter | None
 ) -> ObjectRef[Any]:
-    current = session.current()
-    object_id, owner = new_id(), current.owner or ""
+    object_id = new_id()
     # The node counts the first reference. It is held from now, so that a cancelled `put` drops it too.
     hold = Hold(counter, (object_id, owner)) if counter else None
     question = m.StoreObject(object_id, owner, counter.holder if counter else references.PINNED)
-    node_id, node_address = await current.ask_node(question, attached)
+    node_id, node_address = await session.current().ask_node(question, attached)
     if inside:
         Enclosure(inside).give_to(object_id)
     return ObjectRef(
@@ -155,12 +165,12 @@ async def get(ref: ObjectRef[T]) -> T:
     A write stays in what this call returned. Raises ObjectLost if the value is gone.
     """
     _check(ref)
-    return _load(ref, await _read(ref))
+    return load(ref, await _read(ref))
 
 
 def get_now(ref: ObjectRef[T]) -> T:
     """As `get`, for code that cannot await, such as an import. Any thread but the session's may call it."""
-    return _load(ref, _wait_for(_read(ref)))
+    return load(ref, _wait_for(_read(ref)))
 
 
 async def _read(ref: ObjectRef[Any]) -> memoryview:
@@ -182,7 +192,7 @@ async def _read_from(node: Client, ref: ObjectRef[Any]) -> memoryview:
     return whole
 
 
-def _load(ref: ObjectRef[T], whole: memoryview) -> T:
+def load(ref: ObjectRef[T], whole: memoryview) -> T:
     try:
         value: T = pickling.load_buffers(shared_memory.split(whole, ref._sizes))
     except MemoryError as error:

@@ -166,6 +166,7 @@ class Session:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._head: _SessionHeadClient | None = None
         self._node_client: Client | None = None
+        self._streams: dict[str, tuple[Client, asyncio.Lock]] = {}  # By node.
         self._wait_reporter: WaitReporter | None = None
 
     def is_on(self, node_id: str | None) -> bool:
@@ -227,6 +228,21 @@ class Session:
                     raise
             await asyncio.sleep(_RELOCATE_S)
 
+    async def stream_from_origin(self, fetch: m.FetchObject) -> memoryview:
+        """Read a value straight from the node that made it, with no copy on the way. Call it on `loop`."""
+        node_id = fetch.origin_id
+        if node_id in self.lost_nodes:
+            raise ActorrtError(f"Node {node_id} has died.")
+        if node_id not in self._streams or self._streams[node_id][0].failure:
+            address = fetch.origin_address or ""
+            client = Client(address, self.token, node_service(node_id), _REMOTE_NODE_PATIENCE_S)
+            self._streams[node_id] = client, asyncio.Lock()
+            client.connect()
+        client, turn = self._streams[node_id]
+        async with turn:
+            whole: memoryview = (await client.request(m.StreamObject(fetch.object_id)))[0]
+        return whole
+
     async def locate(self, *, wait: bool) -> None:
         """Learn which node is the head's and, in a caller, which to use. `wait` is for the first node."""
         scope = linux.local_socket_scope()
@@ -254,6 +270,8 @@ class Session:
         for view in self.list_views():  # One on this very host may still answer, and so give no other sign.
             if view.status["node_id"] == node_id:
                 view.watch()
+        if stream := self._streams.pop(node_id, None):
+            stream[0].close(ActorrtError(f"Node {node_id} has died."))
         if node_id == self.node.id and not self.private:
             with self._lock:
                 client, self._node_client, self.node = self._node_client, None, _NO_NODE
@@ -296,16 +314,15 @@ class Session:
 
     def close(self, error: Exception) -> None:
         """Close the connections and stop the background loop. Call this on that loop."""
-        for client in (self._head, self._node_client):
+        for client in (self._head, self._node_client, *(client for client, _ in self._streams.values())):
             if client:
                 client.close(error)
         self.loop.call_soon(self.loop.stop)
 
     def after_fork(self) -> None:
         """A child keeps its handles and acts for the same owner, over connections of its own."""
-        _inherited.append(
-            (self._loop, self._head, self._node_client, [dict(v.senders) for v in self.views.values()])
-        )
+        senders = [dict(view.senders) for view in self.views.values()]
+        _inherited.append((self._loop, self._head, self._node_client, self._streams, senders))
         self._reset_thread()
         self.client_id, self.is_forked = new_id(), True
         self.watched.clear()
@@ -315,6 +332,10 @@ class Session:
 
 def _run_then_close(loop: asyncio.AbstractEventLoop) -> None:
     loop.run_forever()
+    if unfinished := asyncio.all_tasks(loop):  # Other threads may be waiting for them.
+        for task in unfinished:
+            task.cancel()
+        loop.run_until_complete(asyncio.wait(unfinished))
     loop.close()
 
 

@@ -103,7 +103,9 @@ class Options:
             is_detached=self._spec["detached"],
             holds=holds,
         )
-        payload = await given.complete(payload, preload, holds)
+        payload = await given.complete(
+            payload, preload, holds, must_last=bool(self._spec["max_restarts"] or self._spec["detached"])
+        )
         kind = f"{cls.__module__}.{cls.__qualname__}"
         view, answered = submit(
             self, interface_of(cls, self._max_retries), payload, holds, kind=kind, preload=preload

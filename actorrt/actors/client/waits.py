@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 from actorrt.actors import loops, worker_state
 from actorrt.actors.client.call_futures import CallFuture
+from actorrt.actors.client.unfetched_calls import Unfetched
 from actorrt.errors import Deadlock
 from actorrt.wire import messages as m
 from actorrt.wire.client import Client
@@ -108,6 +109,8 @@ def _awaited_by(roots: Iterable[Any], creations: Mapping[Any, str]) -> list[Awai
     while todo:
         if len(seen) + len(todo) > _FUTURES_MAX or (future := todo.pop()) is None:
             return None
+        if isinstance(future, Unfetched) and not asyncio.Future.done(future):
+            return None
         if future in seen or future.done():
             continue
         seen.add(future)
@@ -125,7 +128,8 @@ def _awaited_by(roots: Iterable[Any], creations: Mapping[Any, str]) -> list[Awai
 def _holding_back(call: CallFuture) -> Iterable[Any] | None:
     """The pending arguments that keep a call from being sent: its own, and those of earlier calls."""
     held = list(getattr(call.sender, "held", {}).items())
-    return [part for call_id, parts in held if call_id <= call.id for part in parts] or None
+    ahead = (part for call_id, parts in held if call_id <= call.id for part in parts)
+    return [part for part in ahead if not isinstance(part, Unfetched)] or None
 
 
 def _beneath(future: Any) -> list[Any]:

@@ -67,8 +67,8 @@ class CallExecutor:
                     if len(message) < 5 or type(message[1]) is not int or type(message[2]) is not str:
                         raise ProtocolError("a call is malformed")
                     queue.append((caller, message))
-                elif message[0] == call_protocol.FROM_PROCESS:
-                    caller.on_introduction(*message[1:])
+                elif message[0] in call_protocol.HINTS:
+                    caller.on_hint(*message)
                 elif message[0] != call_protocol.FROM_NODE:
                     self._on_control(caller, *message)
                 elif message[1] in self._lost_nodes:

@@ -1,16 +1,22 @@
 """An actor's side of one connection."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt._util import linux
 from actorrt.actors import call_protocol
-from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, encode
+from actorrt.actors.call_protocol import (
+    AWAITED_RESULT_BYTES_MAX,
+    BATCH_MESSAGES_MAX,
+    REMOTE_RESULT_BYTES_MIN,
+    encode,
+)
 from actorrt.actors.serialization import failures, pickling
 from actorrt.actors.worker import warm_start
+from actorrt.node import signals
 from actorrt.wire.connection import Connection
-from actorrt.wire.frames import pack, packer
+from actorrt.wire.frames import Buffer, pack, packer
 from actorrt.wire.memory import no_memory
 from actorrt.wire.references import Enclosure, Hold
 
@@ -37,9 +43,16 @@ class Caller:
         self.read_in_slice = -1
         self._label = label
         self._owner: str | None = None
+        self._awaited: set[str] = set()  # Methods whose results it is likely to wait for.
 
-    def on_introduction(self, holder: str, owner: str | None) -> None:
-        self.connection.peer_holder, self._owner = holder, owner
+    def on_hint(self, tag: int, *fields: Any) -> None:
+        """Take in one of the `call_protocol.HINTS`."""
+        if tag == call_protocol.FROM_PROCESS:
+            self.connection.peer_holder, self._owner = fields
+        elif fields[1]:
+            self._awaited.add(fields[0])
+        else:
+            self._awaited.discard(fields[0])
 
     def is_replying(self) -> bool:
         connection = self.connection
@@ -54,6 +67,8 @@ class Caller:
         except Exception as error:
             raise pickling.unpicklable([(f"{self._label}.{method}'s result", value)], error) from None
         if buffers is not None:
+            if tag == call_protocol.RESULT and not self.connection.is_local:
+                payload, buffers = self._store_if_large(method, payload, buffers)
             self.connection.write_buffers((tag, call_id, payload), buffers)
             return sum(map(len, buffers))
         try:
@@ -66,6 +81,19 @@ class Caller:
         elif self.connection.hold(packed) >= BATCH_MESSAGES_MAX:
             self.connection.flush()
         return len(packed)
+
+    def _store_if_large(self, method: str, payload: Any, buffers: Sequence[Buffer]) -> tuple[Any, Any]:
+        """Leave a large result on this node, and reply with where it is. The caller may never need it."""
+        least = AWAITED_RESULT_BYTES_MAX if method in self._awaited else REMOTE_RESULT_BYTES_MIN
+        if sum(map(len, buffers)) < least or not (self._owner and self.connection.peer_holder):
+            return payload, buffers
+        if self.connection.closed or signals.is_pending(signals.PREEMPTING):  # It would go with the node.
+            return payload, buffers
+        from actorrt.actors.client import remote_results  # Few workers need it.
+
+        inside = payload.holds if payload else []
+        stored = remote_results.store(buffers, inside, self._owner, f"{self._label}.{method}")
+        return encode((stored,)) if stored else (payload, buffers)
 
     def send_error(self, call_id: int, error: BaseException) -> None:
         warm_start.note_failure(failures.message_of(error))

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import functools
 import gc
 import os
 import pickle
@@ -168,6 +169,28 @@ async def test_a_value_outlives_processes_that_are_killed_while_it_travels(tmp_p
     assert await watched.is_kept(actor)
     await actor.apply(keep, None)
     await until(watched.is_gone)
+
+
+@pytest.mark.usefixtures("cluster")
+async def test_tasks_keep_a_value_for_as_long_as_they_need_it(tmp_path):
+    one = actorrt.options(resources={"a": 2})
+    first = one.submit(wait_for_file, tmp_path / "gate")
+    (argument, passed), (variable, closed_over) = await shared("passed"), await shared("closed over")
+    reads = [one.submit(read, ref) for ref in argument * 50]
+    reads.append(one.submit(functools.partial(read, variable.pop())))
+    argument.clear()
+    assert await passed.is_kept() and await closed_over.is_kept()
+    (tmp_path / "gate").touch()
+    assert [await call for call in (first, *reads)] == [None, *["passed"] * 50, "closed over"]
+    await until(passed.is_gone)
+    reads.clear()
+    await one.submit(functools.partial(read, await actorrt.put("next")))
+    await until(closed_over.is_gone)
+
+    made = await actorrt.options(isolate=True).submit(lambda: actorrt.block(actorrt.put("made by a task")))
+    assert await Watched(made).is_kept()
+    made = Watched(made)
+    await until(made.is_gone)
 
 
 @pytest.mark.usefixtures("cluster")

@@ -1,0 +1,111 @@
+"""A large result stays on its node until the caller wants it."""
+
+import asyncio
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import actorrt
+from actorrt.actors.client.unfetched_calls import Unfetched
+from actorrt.testing import Cluster
+from actorrt.wire.attachments import Attachments
+from tests.support import overview, until
+from tests.workers import Plain
+
+SIZE = 4 << 20
+
+
+class Maker(Plain):
+    def make(self, n, inside=None):
+        return np.full(SIZE, n, np.uint8), inside
+
+
+def summary(result):
+    return len(result[0]), int(result[0][-1])
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """The sizes of the buffers that this process reads from its sockets."""
+    sizes, on_blob = [], Attachments.on_blob
+    monkeypatch.setattr(
+        Attachments, "on_blob", lambda self, body: sizes.append(len(body)) or on_blob(self, body)
+    )
+    return sizes
+
+
+async def stored_on(node):
+    [store] = [listed["store"] for listed in (await overview())["nodes"] if listed["id"] == node.id]
+    return store["originals"] if store else 0
+
+
+async def has_stored(node, count):
+    return await stored_on(node) == count
+
+
+async def test_a_large_result_crosses_the_network_only_for_those_who_want_it(received):
+    async with Cluster() as cluster:
+        await cluster.add_node()
+        far = await cluster.add_node(resources={"far": 1})
+        await actorrt.init()
+        there = actorrt.options(resources={"far": 0.1})
+        maker, user, near = await there.spawn(Maker), await there.spawn(Plain), await actorrt.spawn(Plain)
+
+        calls = [maker.make(n, await actorrt.put(n)) for n in range(8)]
+        assert await user.run(summary, calls[0]) == await near.run(summary, calls[0]) == (SIZE, 0)
+        assert await near.run(lambda *both: list(map(summary, both)), *calls[6:]) == [(SIZE, 6), (SIZE, 7)]
+        await actorrt.kill(maker)
+        assert await user.run(lambda made: actorrt.block(actorrt.get(made[1])), calls[5]) == 5
+        assert sum(received) < SIZE and all(isinstance(call, Unfetched) for call in calls)
+        await until(lambda: has_stored(far, 8))
+
+        array, inside = await calls[0]
+        array[0] = 9
+        assert summary((array,)) == (SIZE, 0) and await actorrt.get(inside) == 0
+        assert summary(await asyncio.to_thread(actorrt.block, calls[1])) == (SIZE, 1)
+        assert summary(calls[2].result()) == (SIZE, 2)
+        await until(calls[3].done)
+        called = threading.Event()
+        calls[4].add_done_callback(lambda _: called.set())
+        await until(called.is_set)
+        assert 5 * SIZE < sum(received) < 6 * SIZE
+        assert await near.run(lambda made: made[0][0], calls[0]) == 9
+        del calls[5]
+        calls.pop(5).cancel()
+        await until(lambda: has_stored(far, 1))
+
+        maker = await there.spawn(Maker)
+        awaited = [maker.make(1)]
+        await awaited[0]
+        awaited.append(maker.make(2))
+        assert summary(await awaited[1]) == (SIZE, 2)
+        assert [isinstance(call, Unfetched) for call in awaited] == [True, False]
+        for _ in range(2):
+            passed_on = maker.make(3)
+            assert await user.run(summary, passed_on) == (SIZE, 3)
+        assert isinstance(passed_on, Unfetched)
+
+        for options in ({}, {"isolate": True}):
+            tasks = actorrt.options(num_cpus=0, resources={"far": 0.1}, **options)
+            before, made = sum(received), tasks.submit(Maker().make, 4)
+            assert await tasks.submit(summary, made) == await actorrt.submit(summary, made) == (SIZE, 4)
+            assert await (await there.spawn(Plain, made)).apply(lambda self: summary(self.n)) == (SIZE, 4)
+            assert sum(received) - before < SIZE
+            assert summary(await made) == (SIZE, 4)
+        lasting = await actorrt.options(max_restarts=1).spawn(Plain, maker.make(5))
+        retrying = actorrt.options(num_cpus=0, resources={"far": 0.1}, max_retries=1)
+        safe = [retrying.submit(Maker().make, 6), (await retrying.spawn(Maker)).make(6)]
+        await near.run(lambda *_: None, *safe)
+
+        await cluster.remove_node(far)
+        assert [summary(await call) for call in safe] == [(SIZE, 6)] * 2
+        with pytest.raises(actorrt.ActorDied):
+            await lasting.run(os._exit, 1)
+        assert await lasting.apply(lambda self: summary(self.n)) == (SIZE, 5)
+        for lost in (near.run(summary, passed_on), passed_on):
+            with pytest.raises(actorrt.ObjectLost, match=f"result of Maker.make is lost.*node {far.id}"):
+                await lost
+    with pytest.raises(actorrt.ObjectLost, match="session has ended"):
+        await calls[-1]
