@@ -59,13 +59,13 @@ async def test_values_beyond_the_limit_are_kept_in_nameless_private_files(tmp_pa
             reader = await actorrt.options(label_selector={"actorrt.io/node-id": node.id}).spawn(Plain)
             assert await reader.run(read_all, refs) == [(size, n, n) for n, size in enumerate(sizes)]
 
-        async def has_counted_all(node):
+        async def is_settled(node):
             store = await store_of(node)
-            return store and store["memory"] + store["disk"] > sum(sizes) and store
+            has_all = store and store["memory"] + store["disk"] > sum(sizes)
+            return has_all and store["memory"] <= store["memory_max"] == 20 * MEGA and store
 
-        stores = [await until(lambda node=node: has_counted_all(node)) for node in (near, far)]
+        stores = [await until(lambda node=node: is_settled(node)) for node in (near, far)]
         assert [store["originals"] for store in stores] == [len(sizes), 0]
-        assert all(store["memory"] <= store["memory_max"] == 20 * MEGA for store in stores)
         assert "/20 MiB in memory" in command("status").stdout
 
         daemon = psutil.Process(near.pid)
