@@ -67,7 +67,6 @@ if TYPE_CHECKING:
     from actorrt.actors.client.objects import get as get
     from actorrt.actors.client.objects import put as put
     from actorrt.actors.client.placement_groups import placement_group as placement_group
-    from actorrt.actors.client.spawning import get_actor as get_actor
     from actorrt.actors.client.spawning import kill as kill
     from actorrt.actors.client.spawning import spawn as spawn
     from actorrt.actors.loops import block as block
@@ -83,7 +82,11 @@ if TYPE_CHECKING:
     from actorrt.gang.rank.reporting import get_checkpoint as get_checkpoint
     from actorrt.gang.rank.reporting import new_checkpoint as new_checkpoint
     from actorrt.gang.rank.reporting import report as report
+    from actorrt.groups.arguments import scatter as scatter
+    from actorrt.groups.group import ActorGroup as ActorGroup
+    from actorrt.groups.group import get_actor as get_actor
     from actorrt.groups.queue import Queue as Queue
+    from actorrt.groups.spawning import spawn_group as spawn_group
     from actorrt.storage.checkpoint import Checkpoint as Checkpoint
     from actorrt.storage.checkpoint import CheckpointConfig as CheckpointConfig
     from actorrt.tasks.submitting import submit as submit
@@ -98,7 +101,7 @@ _EXPORTS = {
     "actors.loops": ["block"],
     "actors.client.nodes": ["NodeInfo", "nodes"],
     "actors.client.objects": ["ObjectRef", "free", "get", "put"],
-    "actors.client.spawning": ["get_actor", "kill", "spawn"],
+    "actors.client.spawning": ["kill", "spawn"],
     "_options": ["map", "options"],
     "catalog.control": ["cancel"],
     "errors": [
@@ -112,7 +115,10 @@ _EXPORTS = {
         "Unschedulable",
     ],
     "gang.rank.reporting": ["get_checkpoint", "new_checkpoint", "report"],
+    "groups.arguments": ["scatter"],
+    "groups.group": ["ActorGroup", "get_actor"],
     "groups.queue": ["Queue"],
+    "groups.spawning": ["spawn_group"],
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
     "tasks.submitting": ["submit"],
 }

@@ -16,6 +16,7 @@ from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.resources.selectors import SelectorArgument
 
 if TYPE_CHECKING:
+    from actorrt.groups.group import ActorGroup
     from actorrt.tasks.mapping import MapResults
     from actorrt.tasks.settings import TaskSettings
 
@@ -23,19 +24,36 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Options:
-    """Settings for actors and tasks; see `options`. One can be used any number of times."""
+def _refuse(settings: dict[str, Any], meant_for: str) -> None:
+    if given := [name for name, value in settings.items() if value is not None]:
+        raise ValueError(f"{given[0]} is an option of {meant_for}.")
 
-    def __init__(self, of_worker: spawning.Options, of_tasks: dict[str, Any], has_cpus: bool) -> None:
+
+class Options:
+    """Settings for actors, groups and tasks; see `options`. One can be used any number of times."""
+
+    def __init__(
+        self, of_worker: spawning.Options, of_tasks: dict[str, Any], of_groups: dict[str, Any], has_cpus: bool
+    ) -> None:
         self._of_worker = of_worker
         self._of_tasks = of_tasks
+        self._of_groups = of_groups
         self._has_cpus = has_cpus
 
     async def spawn(self, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorHandle[T]:
         """Start `cls(*args, **kwargs)` in a process of its own, and return once the constructor has."""
-        if given := [name for name, value in self._of_tasks.items() if value is not None]:
-            raise ValueError(f"{given[0]} is an option of tasks, not of actors.")
+        _refuse(self._of_tasks, "tasks, not of actors")
+        _refuse(self._of_groups, "groups, not of single actors")
         return await self._of_worker.spawn(cls, *args, **kwargs)
+
+    async def spawn_group(
+        self, size: int, cls: Callable[..., T], /, *args: Any, **kwargs: Any
+    ) -> ActorGroup[T]:
+        """Start `size` ranked actors of `cls(*args, **kwargs)`, and return once every constructor has."""
+        from actorrt.groups.spawning import spawn_group_with
+
+        _refuse(self._of_tasks, "tasks, not of groups")
+        return await spawn_group_with(self._of_worker, size, cls, args, kwargs, **self._of_groups)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
         """Run `fn(*args, **kwargs)` in a worker. An argument that is a call becomes its value."""
@@ -68,6 +86,7 @@ class Options:
     def _task_settings(self) -> TaskSettings:
         from actorrt.tasks.settings import settings_of
 
+        _refuse(self._of_groups, "groups, not of tasks")
         return settings_of(self._of_worker, has_cpus=self._has_cpus, **self._of_tasks)
 
 
@@ -87,10 +106,12 @@ def options(
     max_retries: int = 0,
     max_concurrency: int | None = None,
     threads: int | None = None,
+    strategy: str | None = None,
+    backend: str | None = None,
     isolate: bool | None = None,
     timeout: float | None = None,
 ) -> Options:
-    """Settings for `.spawn`, `.submit` and `.map`.
+    """Settings for `.spawn`, `.spawn_group`, `.submit` and `.map`.
 
     By default an actor reserves nothing and is never restarted. A task has one CPU, and runs at most once.
     """
@@ -115,7 +136,8 @@ def options(
         threads=threads,
     )
     has_cpus = num_cpus is not None or "CPU" in (resources or ())
-    return Options(of_worker, {"isolate": isolate, "timeout": timeout}, has_cpus)
+    of_groups = {"strategy": strategy, "backend": backend}
+    return Options(of_worker, {"isolate": isolate, "timeout": timeout}, of_groups, has_cpus)
 
 
 map = options().map

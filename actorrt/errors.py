@@ -24,6 +24,7 @@ class ActorDied(ActorrtError):
         self.signal = signal
         self.exit_code = exit_code
         self.restarting = restarting
+        self.rank: int | None = None  # In a group, of the member that ended first.
         self._blameless = False  # Its node was drained, stopped or lost, or its template died.
 
 

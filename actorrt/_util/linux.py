@@ -36,6 +36,7 @@ _MEMORY_FILE_SYSTEMS = (0x01021994, 0x858458F6)  # tmpfs and ramfs.
 _TCP_ESTABLISHED = 1
 _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
+_PRESENT_OR_SWAPPED, _FILE_PAGE = 0xC0, 0x20
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -367,6 +368,18 @@ class Mapping:
         _libc.mmap(
             self._address, self.size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED, fd, 0
         )
+
+    def is_unwritten(self) -> bool:
+        """Whether a private mapping is known to have no page of its own, and so shows its file as it is."""
+        pages = -(-self.size // mmap.PAGESIZE)
+        try:
+            with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
+                entries = os.pread(pagemap.fileno(), 8 * pages, 8 * (self._address // mmap.PAGESIZE))
+        except OSError:
+            return False
+        flags = set(entries[7 if sys.byteorder == "little" else 0 :: 8])  # The top byte of each page's entry.
+        in_use = [it for it in flags if it & _PRESENT_OR_SWAPPED]
+        return len(entries) == 8 * pages and bool(in_use) and all(it & _FILE_PAGE for it in in_use)
 
     def view(self, tenant: object = None) -> memoryview:
         """A view that keeps the mapping, and `tenant`, alive while any slice of it is."""

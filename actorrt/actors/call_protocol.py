@@ -34,6 +34,17 @@ STREAM_BYTES_MAX = 8 << 20
 _NoneType = type(None)
 
 
+class Encoded(tuple[Any, Sequence[Buffer] | None]):
+    """What `encode` gave earlier. As the first of a call's values, it stands for all of them."""
+
+
+def is_plain(value: Any) -> bool:
+    """Whether msgpack carries it faithfully. `encode` has its own copy of this test, to save a call."""
+    if (kind := type(value)) is int:
+        return bool(-(1 << 63) <= value < 1 << 64)
+    return len(value) <= SHARED_BYTES_MIN if kind in (str, bytes) else kind in (float, _NoneType, bool)
+
+
 def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
     """The payload, and the buffers to attach. On failure see `pickling.unpicklable`."""
     for value in values:
@@ -48,7 +59,7 @@ def encode(values: tuple[Any, ...]) -> tuple[Any, Sequence[Buffer] | None]:
             break
     else:
         return values, None
-    return encode_pickled(values)
+    return values[0] if type(values[0]) is Encoded else encode_pickled(values)
 
 
 def encode_pickled(values: object, inside: Enclosure | None = None) -> tuple[Any, Sequence[Buffer] | None]:

@@ -12,7 +12,8 @@ from actorrt.elastic.records import GroupEnded
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.messages import Failure
-from actorrt.gang.topology import DistributedConfig, Slot, by_node
+from actorrt.gang.topology import DistributedConfig, Slot
+from actorrt.resources.rank_layout import by_node
 from actorrt.runs.core import RestartBudget
 
 NODE_WAIT_S = 30.0

@@ -2,46 +2,33 @@
 
 import asyncio
 import contextlib
-import pickle
-from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 from actorrt.actors.client.handle import ActorHandle, interface_of
-from actorrt.actors.client.spawning import options, submit
+from actorrt.actors.client.spawning import check_count, options, submit
 from actorrt.actors.serialization import pickling
+from actorrt.groups.pickled import Pickled
 from actorrt.groups.queue_actor import QueueActor
-from actorrt.wire.frames import Buffer
 
 T = TypeVar("T")
-
-
-class _PickledItem:
-    """An item that stays pickled on its way through the queue's actor."""
-
-    def __init__(self, buffers: Sequence[Buffer]) -> None:
-        self.buffers = buffers
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _PickledItem, ([pickle.PickleBuffer(buffer) for buffer in self.buffers],)
 
 
 class Queue(Generic[T]):
     """Holds at most `maxsize` items, or with 0 any number. It ends with the process that made it."""
 
     def __init__(self, maxsize: int = 0) -> None:
-        if type(maxsize) is not int or maxsize < 0:
-            raise ValueError(f"maxsize must be a whole number, where 0 means no limit, not {maxsize!r}.")
+        check_count("maxsize", maxsize, 0)
         self.maxsize = maxsize
         interface = interface_of(QueueActor, 0)
         interface["label"] = "Queue"
         payload = pickling.dumps((QueueActor, (maxsize,), {}))
-        view, _ = submit(options(), interface, payload, kind="Queue", preload=[__name__])
-        self._actor: ActorHandle[QueueActor] = ActorHandle(view)
+        view, _ = submit(defaults := options(), interface, payload, kind="Queue", preload=[__name__])
+        self._actor: ActorHandle[QueueActor] = defaults._first_handles([view])[0]
 
     async def put(self, item: T, *, timeout: float | None = None) -> None:
         """Add an item, once there is room. If this is cancelled or times out, the item is not added."""
         try:
-            pickled = _PickledItem(pickling.dump_buffers(item))
+            pickled = Pickled.of(item)
         except Exception as error:
             raise pickling.unpicklable([("the item", item)], error) from error
         await _take_offer(self._actor.put(pickled), timeout)
@@ -49,12 +36,15 @@ class Queue(Generic[T]):
     async def get(self, *, timeout: float | None = None) -> T:
         """Remove the oldest item, once there is one. If this is cancelled or times out, the item stays."""
         pickled = await _take_offer(self._actor.get(), timeout)
-        item: T = pickling.load_buffers(pickled.buffers)
+        item: T = pickled.load()
         return item
 
     async def qsize(self) -> int:
         size: int = await self._actor.qsize()
         return size
+
+    def _handles_to_kill(self) -> list[ActorHandle[QueueActor]]:
+        return [self._actor]
 
     def __repr__(self) -> str:
         return f"<Queue maxsize={self.maxsize}>"

@@ -7,6 +7,7 @@ that has joined the cluster, with all its workers. Its id is under the key "job"
 from collections.abc import Iterable
 
 from actorrt.errors import ActorrtError
+from actorrt.head import actor_groups
 from actorrt.head import records as r
 from actorrt.head.deadlocks import Deadlocks
 from actorrt.head.debuggers import Debuggers
@@ -277,6 +278,8 @@ class HeadCore:
                     supervisor.kill(actor, "was killed on request", grace_s)
             case m.Watch(actor_id):
                 effects.answer(reply_to, supervisor.watch(reply_to[0], actor_id))
+            case m.Rendezvous():
+                actor_groups.meet(self.state, effects, reply_to, question)
             case m.LookUp(name):
                 supervisor.look_up(reply_to, name)
             case m.Reserve():
@@ -355,11 +358,8 @@ class HeadCore:
         for request in reversed(self._placer.newly_old(self._clock_s - WAITING_NOTICE_S)):
             requester = request.requester
             # A controller queues its tasks on purpose. That is news only if their creator holds resources.
-            by_design = (
-                requester.spec["is_task"]
-                if isinstance(requester, ActorEntry)
-                else requester.need.get("quiet")
-            )
+            is_task = isinstance(requester, ActorEntry) and requester.spec["is_task"]
+            by_design = is_task or requester.need.get("quiet")
             is_backlog = isinstance(requester, ActorEntry) and self._leases.is_backlog(requester)
             is_quiet = request.is_growth or (by_design and not request.held) or is_backlog
             if not is_quiet and requester.creator not in told:

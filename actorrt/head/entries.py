@@ -2,6 +2,7 @@
 
 from actorrt.head import records as r
 from actorrt.resources.pool import Grant, Pool, whole_node
+from actorrt.wire import messages as m
 from actorrt.wire.schemas import ActorSpec, ActorStatus, GroupView, Need, NodeSpec, StoreUse, bare_status
 from actorrt.wire.sockets import split_address
 
@@ -48,6 +49,8 @@ class ActorEntry:
         "failed_starts",
         "id",
         "incarnation",
+        "members",
+        "offer",
         "payload",
         "place",
         "profile",
@@ -69,6 +72,8 @@ class ActorEntry:
         self.place: Allocation | None = None
         self.ready: r.ActorReady | None = None
         self.doom: r.ActorDoomed | None = None  # Set once it is being killed, and will not restart.
+        self.members: dict[int, ActorEntry] | None = None  # Of its actor group, by rank. They share this.
+        self.offer: m.Rendezvous | None = None  # From rank 0 of such a group. No record holds it.
 
     @property
     def need(self) -> Need:
@@ -96,7 +101,7 @@ class GroupEntry:
         self.id = added.group_id
         self.creator = added.creator
         self.need = added.need
-        self.title = f"placement group {self.id}"
+        self.title = self.need.get("title", f"placement group {self.id}")
         self.places: dict[int, Allocation] = {}
         self.pools: dict[int, Pool] = {}
         self.actors: dict[str, ActorEntry] = {}

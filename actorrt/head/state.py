@@ -23,6 +23,7 @@ class ClusterState:
         self.actors: dict[str, ActorEntry] = {}
         self.leases: dict[str, ActorEntry] = {}  # The actors that are workers for tasks.
         self.groups: dict[str, GroupEntry] = {}
+        self.actor_groups: dict[str, dict[int, ActorEntry]] = {}  # The members that have not ended, by rank.
         self.tombstones: OrderedDict[str, ActorStatus] = OrderedDict()
         self.names: dict[str, ActorEntry] = {}
         self.owned: dict[str, dict[str, ActorEntry | GroupEntry]] = {}
@@ -51,7 +52,7 @@ class ClusterState:
             case r.ActorReady():
                 actor = self.actors[record.actor_id]
                 actor.ready = record
-                if actor.spec["max_restarts"] == 0:  # It is never started again.
+                if actor.spec["max_restarts"] == 0 and actor.members is None:  # It is never started again.
                     actor.payload = b""
             case r.ActorDoomed():
                 actor = self.actors[record.actor_id]
@@ -90,7 +91,8 @@ class ClusterState:
         match record:
             case r.GroupAdded(group_id, creator):
                 self.groups[group_id] = GroupEntry(record)
-                self.owned.setdefault(creator, {})[group_id] = self.groups[group_id]
+                if creator:  # That of a detached actor group has none.
+                    self.owned.setdefault(creator, {})[group_id] = self.groups[group_id]
             case r.BundlesPlaced(group_id, places):
                 group = self.groups[group_id]
                 for index, node_id, grant in places:
@@ -125,6 +127,9 @@ class ClusterState:
             self.owned.setdefault(actor.creator, {})[actor.id] = actor
         if group := self.groups.get(actor.need["group"] or ""):
             group.actors[actor.id] = actor
+        if "group" in actor.spec["interface"]:
+            actor.members = self.actor_groups.setdefault(actor.spec["gang"], {})
+            actor.members[actor.spec["context"]["rank"]] = actor
 
     def _end_actor(self, status: ActorStatus) -> None:
         if actor := self.actors.pop(status["id"], None):
@@ -138,6 +143,10 @@ class ClusterState:
                     del self.doomed_by_session[session_id]
             if group := self.groups.get(actor.need["group"] or ""):
                 del group.actors[actor.id]
+            if actor.members is not None:
+                del actor.members[actor.spec["context"]["rank"]]
+                if not actor.members:
+                    del self.actor_groups[actor.spec["gang"]]
         self.tombstones[status["id"]] = status
         if len(self.tombstones) > TOMBSTONES_MAX:
             self.tombstones.popitem(last=False)

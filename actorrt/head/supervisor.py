@@ -3,6 +3,7 @@
 import signal
 
 from actorrt.errors import ActorrtError, Unschedulable
+from actorrt.head import actor_groups
 from actorrt.head import records as r
 from actorrt.head.effects import Effects, ReplyTo
 from actorrt.head.entries import ActorEntry, GroupEntry, NodeEntry
@@ -53,11 +54,29 @@ class Supervisor:
         elif group_id is not None and (group_id not in state.groups or state.groups[group_id].doomed):
             released = f"The placement group {group_id} was released. Spawn inside its `async with` block."
             self._effects.answer(reply_to, error=Unschedulable(released))
+        elif "group" in spec["interface"]:
+            self._spawn_group(reply_to, creator, spawn)
         else:
             self._effects.commit(r.ActorAdded(spawn.actor_id, creator, spec, spawn.profile, spawn.payload))
             self._references.hold(spawn.actor_id, spawn.references)
             self._request(state.actors[spawn.actor_id])
             self._effects.answer(reply_to, [self.watch(reply_to[0], spawn.actor_id), None])
+
+    def _spawn_group(self, reply_to: ReplyTo, creator: str, spawn: m.Spawn) -> None:
+        try:
+            records = actor_groups.creation_records(self._state, creator, spawn)
+        except Unschedulable as error:
+            self._effects.answer(reply_to, error=error)
+            return
+        for record in records:
+            self._effects.commit(record)
+        members = self._state.actor_groups[spawn.actor_id]
+        if own := actor_groups.own_placement_group(self._state, members[0]):
+            self._request_bundles(own)
+        for rank in sorted(members):
+            self._references.hold(members[rank].id, spawn.references)
+            self._request(members[rank])
+        self._effects.answer(reply_to, [self.watch(reply_to[0], spawn.actor_id), None])
 
     def look_up(self, reply_to: ReplyTo, name: str) -> None:
         if actor := self._state.names.get(name):
@@ -83,6 +102,8 @@ class Supervisor:
             self._watchers[actor_id].remove(client)
 
     def kill(self, actor: ActorEntry, reason: str, grace_s: float) -> None:
+        if actor.id not in self._state.actors:  # It has just ended with its actor group.
+            return
         if actor.place is None:
             self._end(actor, {"message": f"{sentence(actor.title)} {reason}."})
         elif actor.doom is None or grace_s < actor.doom.grace_s:
@@ -161,12 +182,13 @@ class Supervisor:
         for actor in list(node.actors.values()):
             self._end_readings(actor, "Its node was out of reach.")
             if (actor.id, actor.incarnation) in workers:
-                if actor.doom:
-                    self._effects.send(node.id, m.StopWorker(actor.id, actor.incarnation, actor.doom.grace_s))
-            elif actor.doom or actor.ready:
+                if actor.doom or actor_groups.is_behind(actor):
+                    grace_s = actor.doom.grace_s if actor.doom else 0
+                    self._effects.send(node.id, m.StopWorker(actor.id, actor.incarnation, grace_s))
+            elif actor.doom or actor.ready or actor_groups.is_behind(actor):
                 self._on_death(actor, {"message": "is no longer known to its daemon"})
             else:
-                self._start(actor)
+                self._start(actor, is_repeat=True)
         for actor_id, incarnation in sorted(workers):
             if not self._current(node.id, actor_id, incarnation):
                 self._effects.send(node.id, m.StopWorker(actor_id, incarnation, 0))
@@ -216,23 +238,42 @@ class Supervisor:
     def _on_death(self, actor: ActorEntry, death: Death) -> None:
         assert actor.place is not None
         node, node_lost = actor.place.node, death.get("node_lost", False)
+        stays = not (node_lost or node.draining)
         how = actor.doom.reason if actor.doom else death["message"]
         where = f"{sentence(actor.title)} ({actor.id}) on node {node.id} ({node.spec['hostname']})"
         death = {**death, "message": f"{where} {how}" + ("" if "\n" in how or how.endswith(".") else ".")}
+        if not actor.doom and (leader := actor_groups.ahead_of(actor)):
+            assert leader.death is not None
+            self._restart(actor, leader.death, leader.incarnation, is_free=True, stays=stays)
+            return
+        members = [actor] if actor.members is None else list(actor.members.values())
         # A constructor that failed by itself would fail again. One that was killed or lost its node may not.
         by_itself = not (actor.ready or node_lost or death.get("preempted") or death.get("signal") in _KILLS)
-        actor.failed_starts = actor.failed_starts + 1 if by_itself else 0
-        never_built = by_itself and (actor.incarnation == 0 or actor.failed_starts >= FAILED_STARTS_MAX)
-        limit = actor.spec["max_restarts"]
-        # A drain is no crash, so an actor that may restart at all spends no restart on it.
-        is_free = death.get("preempted", False)
-        may_restart = limit < 0 or actor.restarts < limit or (is_free and limit > 0)
+        failed_starts = members[0].failed_starts = members[0].failed_starts + 1 if by_itself else 0
+        never_built = by_itself and (actor.incarnation == 0 or failed_starts >= FAILED_STARTS_MAX)
+        limit, restarts = actor.spec["max_restarts"], sum(member.restarts for member in members)
+        # A drain is no crash, so an actor that may restart at all spends no restart on it. Nor does a
+        # member that was still waiting for the rest of its group.
+        is_free = death.get("preempted", False) or not actor_groups.is_assembled(actor)
+        may_restart = limit < 0 or restarts < limit or (is_free and limit > 0)
         if actor.doom or never_built or not may_restart:
             self._end(actor, death)
             return
+        if actor.members is not None:
+            death["rank"] = actor.spec["context"]["rank"]
+        self._restart(actor, death, actor.incarnation + 1, is_free=is_free, stays=stays)
+        for member in members:
+            if member.incarnation < actor.incarnation and member.place:  # No handler runs in a collective.
+                self._effects.send(member.place.node.id, m.StopWorker(member.id, member.incarnation, 0))
+            elif member.incarnation < actor.incarnation:
+                self._restart(member, death, actor.incarnation, is_free=True, stays=False)
+
+    def _restart(
+        self, actor: ActorEntry, death: Death, incarnation: int, *, is_free: bool, stays: bool
+    ) -> None:
         former = worker_id(actor.id, actor.incarnation)
-        stays = not (node_lost or node.draining)
-        self._effects.commit(r.ActorRestarted(actor.id, death, not is_free, stays))
+        while actor.incarnation < incarnation:  # A member may have missed a generation of its group.
+            self._effects.commit(r.ActorRestarted(actor.id, death, not is_free, stays))
         self._end_readings(actor, "It has ended, and is restarting.")
         self._references.holder_gone(former)
         self.owner_gone(former)
@@ -243,6 +284,24 @@ class Supervisor:
         self._announce(actor)
 
     def _end(self, actor: ActorEntry, death: Death) -> None:
+        """End an actor for good. A member takes its whole group with it."""
+        if actor.members is None:
+            self._remove(actor, death)
+            return
+        if cause := actor_groups.cause_of_end(self._state, actor):
+            self._remove(actor, cause)
+            return
+        death = {**death, "rank": actor.spec["context"]["rank"]}
+        self._remove(actor, death)
+        for member in list(actor.members.values()):
+            if member.place is None:
+                self._remove(member, death)
+            elif not member.doom:
+                self.kill(member, "was stopped with its group", ORPHAN_GRACE_S)
+        if own := actor_groups.own_placement_group(self._state, actor):
+            self.release(own, "was stopped with its group")
+
+    def _remove(self, actor: ActorEntry, death: Death) -> None:
         status = bare_status(
             actor.id, "dead", actor.incarnation, actor.place.node.id if actor.place else None, death
         )
@@ -262,6 +321,7 @@ class Supervisor:
         """Answer the open requests for this actor's stacks and activity, which its daemon will not."""
         self._effects.happened("stacks", actor.id, reason)
         self._effects.happened("activity", actor.id)
+        self._effects.happened("met", actor.id)
 
     # Placement
 
@@ -283,6 +343,8 @@ class Supervisor:
 
     def _on_placed(self, requester: ActorEntry | GroupEntry, plan: Plan) -> None:
         if isinstance(requester, GroupEntry):
+            if "title" in requester.need:
+                plan = actor_groups.in_rank_order(plan)
             pairs = zip(requester.missing_bundles(), plan, strict=False)
             places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
             self._effects.commit(r.BundlesPlaced(requester.id, places))
@@ -313,11 +375,15 @@ class Supervisor:
         self._announce_view(requester)
         self.on_sites_changed()
 
-    def _start(self, actor: ActorEntry) -> None:
-        assert actor.place is not None
-        devices = {name: list(shares) for name, shares in actor.place.grant["devices"].items()}
-        start = m.StartWorker(actor.id, actor.incarnation, actor.spec, actor.profile, actor.payload, devices)
-        self._effects.send(actor.place.node.id, start)
+    def _start(self, actor: ActorEntry, *, is_repeat: bool = False) -> None:
+        """Start an actor or, once all are placed, the members of its group."""
+        starts = [(actor, actor.spec, actor.payload)] if actor.members is None else actor_groups.starts(actor)
+        for entry, spec, payload in starts:
+            assert entry.place is not None
+            if entry is actor or not is_repeat:
+                devices = {name: list(shares) for name, shares in entry.place.grant["devices"].items()}
+                start = m.StartWorker(entry.id, entry.incarnation, spec, entry.profile, payload, devices)
+                self._effects.send(entry.place.node.id, start)
 
     def _announce(self, actor: ActorEntry) -> None:
         for client in sorted(self._watchers.get(actor.id, ())):

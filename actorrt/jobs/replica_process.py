@@ -14,12 +14,13 @@ from actorrt.actors.client import session
 from actorrt.actors.client.context import context
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.errors import AuthenticationError, CommandFailed
-from actorrt.gang.topology import RankPosition, common_variables, rank_variables
+from actorrt.gang.topology import common_variables
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit, signal_group
 from actorrt.node.signals import reset_for_exec
 from actorrt.node.stack_dumps import COMMAND_SITE
+from actorrt.resources.rank_layout import RankPosition, rank_variables
 from actorrt.wire.auth import tokens
 
 _POLL_S = 0.05  # A warning interrupts nothing, so it has to be looked for.

@@ -20,11 +20,12 @@ from actorrt.elastic.timeline import Attempt
 from actorrt.gang.control.starting import Launch
 from actorrt.gang.rank.member import Membership
 from actorrt.gang.rank.reporter import RankConfig
-from actorrt.gang.topology import Slot, elastic_variables, positions_of, rank_variables
+from actorrt.gang.topology import Slot
 from actorrt.launch.errors import LAUNCH, LaunchError
 from actorrt.launch.policy import Agent, LaunchFailures, LaunchPlan, LaunchScaling
 from actorrt.launch.ranks.script import run_script
 from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.resources.rank_layout import elastic_variables, positions_of, rank_variables
 from actorrt.runs.core import FIRST_CAUSE
 from actorrt.runs.records import Row, RunEnded
 from actorrt.wire.schemas import GroupView

@@ -251,6 +251,9 @@ class Daemon:
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)
+                else:  # A group's member is placed, but not started, until all of them are placed.
+                    death = {"message": "was stopped before it started"}
+                    self._head.report(m.WorkerGone(actor_id, incarnation, death))
             case m.Drop(object_ids):
                 for object_id in object_ids:
                     self._store.drop(object_id)
@@ -310,7 +313,7 @@ class Daemon:
             has_real_gpus=any(gpu in config.offer["real_gpus"] for gpu in order.devices.get("GPU", ())),
         )
         worker_env = worker_devices.worker_variables(order.spec, order.devices, config.offer)
-        is_plain = not (order.spec["log_path"] or "gang" in order.spec)
+        is_plain = not (order.spec["log_path"] or ("gang" in order.spec and order.spec["is_task"]))
         own_log = self._logs.path_of(order.actor_id) if is_plain else None
         self._logs.on_started(order.actor_id)
         pool = self._pool_for(order.spec["job"])

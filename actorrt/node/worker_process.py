@@ -64,7 +64,7 @@ class WorkerProcess:
 
     def describe(self) -> WorkerInfo:
         spec, context = self.setup.spec, self.setup.spec["context"]
-        gang = spec.get("gang")
+        gang = spec.get("gang") if spec["is_task"] else None
         return {
             "id": self.setup.actor_id,
             "label": spec["interface"]["label"],

@@ -1,12 +1,10 @@
 """Checking the arguments that describe ranks, in the caller, before anything is started."""
 
-import importlib.util
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from actorrt.gang.bundles import trial_bundles
-from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig
-from actorrt.resources.fit import STRATEGIES
+from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig, check_backend_and_strategy
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.runs.arguments import PROCESSES_MAX, Distributed, duration, seconds, whole_number
 
@@ -44,15 +42,7 @@ def distributed_config_of(
     progress_timeout: float | None,
     preemption_grace: float,
 ) -> DistributedConfig:
-    if backend not in (None, "torch"):
-        raise ValueError(
-            f"backend must be 'torch' or None, not {backend!r}. 'torch' chooses gloo or NCCL; to choose for "
-            "yourself, leave it out and call init_process_group."
-        )
-    if backend and importlib.util.find_spec("torch") is None:
-        raise ImportError("backend='torch' needs PyTorch: pip install torch.")
-    if strategy not in STRATEGIES:
-        raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}, not {strategy!r}.")
+    check_backend_and_strategy(backend, strategy)
     return DistributedConfig(
         backend=backend,
         strategy=strategy,

@@ -10,7 +10,7 @@ from typing import Any
 
 from actorrt._util import descriptors
 from actorrt._util.descriptors import Descriptor
-from actorrt.wire import frames, shared_memory
+from actorrt.wire import broadcast, frames, shared_memory
 from actorrt.wire.frames import Buffer
 from actorrt.wire.send_queue import SendQueue
 
@@ -25,6 +25,7 @@ class Attachments:
         self._send_queue = send_queue
         self._blobs: list[memoryview] = []
         self._lender: shared_memory.Lender | None = None
+        self._broadcasts: broadcast.BroadcastLender | None = None
         self._borrower: shared_memory.Borrower | None = None
 
     # Sending
@@ -32,6 +33,11 @@ class Attachments:
     def queue_in_segment(self, message: Any, buffers: Sequence[Buffer]) -> bool:
         """Queue a message with its buffers in shared memory. Returns False if no segment is to be used."""
         sizes = [len(buffer) for buffer in buffers]
+        if type(buffers) is broadcast.Broadcast:
+            self._broadcasts = self._broadcasts or broadcast.BroadcastLender()
+            if loan_id := self._broadcasts.lend(buffers):
+                self._send_queue.add_frame(frames.CARRIER, [message, 1, loan_id, sizes], [buffers.memory])
+                return True
         if sum(sizes) < shared_memory.SHARED_BYTES_MIN:
             return False
         self._lender = self._lender or shared_memory.Lender()
@@ -72,9 +78,9 @@ class Attachments:
         if self._borrower:
             for segment_id in dropped:
                 self._borrower.drop(segment_id)
-        if self._lender:
-            for segment_id, notice in notices:
-                self._lender.on_notice(segment_id, notice)
+        for segment_id, notice in notices:
+            if lender := self._broadcasts if segment_id < 0 else self._lender:
+                lender.on_notice(segment_id, notice)
 
     def take(
         self, fd_count: int, segment_id: int | None, sizes: list[int], notify: Callable[[int, int], None]
@@ -93,6 +99,8 @@ class Attachments:
         try:
             if error:
                 raise error
+            if segment_id < 0:
+                return broadcast.borrow(segment_id, fds[0], sizes, notify)
             if fds:
                 borrower.add(segment_id, fds[0])
             return borrower.borrow(segment_id, sizes)
@@ -107,4 +115,4 @@ class Attachments:
                 os.close(fd)
         if self._borrower:
             self._borrower.drop_all()
-        self._lender = None
+        self._lender = self._broadcasts = None

@@ -76,6 +76,8 @@ class Locate(NamedTuple):
 
 @message
 class Spawn(NamedTuple):
+    """For an actor group this names rank 0, and the head adds the others."""
+
     actor_id: str
     spec: ActorSpec
     profile: bytes
@@ -87,6 +89,18 @@ class Spawn(NamedTuple):
 @message
 class Watch(NamedTuple):
     actor_id: str
+
+
+@message
+class Rendezvous(NamedTuple):
+    """From a member of an actor group. Rank 0 gives an offer, which is the answer to the others.
+
+    Rank 0 gets no answer, so that it tells a head that has restarted again.
+    """
+
+    actor_id: str
+    incarnation: int
+    offer: list[Any] | None
 
 
 @message

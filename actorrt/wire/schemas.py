@@ -23,6 +23,11 @@ def worker_id(actor_id: str, incarnation: int) -> str:
     return f"{actor_id}.{incarnation}"
 
 
+def member_id(group_id: str, rank: int) -> str:
+    """The id of an actor group's member. The group's id is rank 0's, and the others count on from it."""
+    return f"{(int(group_id, 16) + rank) % (1 << 64):016x}"
+
+
 class Need(TypedDict):
     """A placement request, met whole or not at all."""
 
@@ -33,6 +38,7 @@ class Need(TypedDict):
     bundle: int | None  # and from this bundle of it, or from any.
     least: NotRequired[int]  # Of equal bundles it may begin with this many, and gains the rest as they fit.
     quiet: NotRequired[bool]  # It waits by design, so its creator needs no notice.
+    title: NotRequired[str]  # What messages call it, if it is not a user's placement group.
 
 
 class GroupView(TypedDict):
@@ -50,6 +56,11 @@ class Interface(TypedDict):
     streams: list[str]
     coroutines: list[str]
     max_retries: int
+    group: NotRequired[tuple[str, int]]  # Of a group's member: the name of its class, and the group's size.
+
+
+def member_interface(interface: Interface, rank: int) -> Interface:
+    return {**interface, "label": f"{interface['group'][0]} rank {rank}"}
 
 
 class LeaseSpec(TypedDict):
@@ -82,7 +93,10 @@ class ActorSpec(TypedDict):
     threads: NotRequired[int | None]  # For its plain methods, which otherwise run on its main thread.
     lease: NotRequired[LeaseSpec]
     run: NotRequired[str]  # The folder of the run that it controls.
-    gang: NotRequired[str]  # The folder of the trial or replica group that it is a rank of.
+    gang: NotRequired[
+        str
+    ]  # The folder of the trial or replica group that it is a rank of, or its group's id.
+    has_gpu_each: NotRequired[bool]  # Of a group's members, in this generation.
 
 
 class WorkerInfo(TypedDict):
@@ -165,6 +179,7 @@ class Death(TypedDict, total=False):
     preempted: bool  # Its node was drained or stopped: no fault of its own.
     node_lost: bool
     template_lost: bool
+    rank: int  # In an actor group, the member that ended first. The others are given its death.
 
 
 ActorState = Literal["waiting", "starting", "alive", "dead"]

@@ -72,6 +72,13 @@ def test_the_rollouts_learn_through_their_crashes(tmp_path):
     assert printed.count("Lost a batch to signal 9. Restarting: True") == 2
 
 
+def test_the_groups_learn_although_members_of_both_are_killed(tmp_path):
+    printed = run_script(tmp_path, (ROOT / "examples" / "learner_groups.py").read_text()).stdout
+    distances = [float(it) for it in re.findall(r"ends (\S+) from", printed)]
+    assert distances[0] > 1 and max(distances[-3:]) < 0.25  # Starting afresh after the kill would show.
+    assert re.findall(r"(\d+): lost rank (\d) to signal 9", printed) == [("8", "2"), ("16", "1")]
+
+
 def test_every_example_is_named_by_a_test():
     """Spark's is named by its page, whose command a test runs, and the demo by the target that CI checks."""
     paths = [*(ROOT / "tests").rglob("test_*.py"), ROOT / "docs" / "spark.md", ROOT / "Makefile"]

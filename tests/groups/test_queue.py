@@ -12,7 +12,7 @@ from tests.support import until
 from tests.workers import Mixed
 
 
-async def test_items_pass_between_processes_in_order(cluster):
+async def test_items_pass_between_processes_in_order(shared_cluster):
     async def fill(queue):
         for item in (None, np.arange(1 << 20), lambda: "a closure"):
             await queue.put(item)
@@ -53,7 +53,7 @@ class Canceller:
         return []
 
 
-async def test_a_cancellation_at_any_moment_neither_loses_nor_adds_an_item(cluster):
+async def test_a_cancellation_at_any_moment_neither_loses_nor_adds_an_item(shared_cluster):
     queue, putting, getting, added, taken = actorrt.Queue(), Canceller(), Canceller(), [], []
     await queue.qsize()
     while len(added) < 100:
@@ -67,7 +67,7 @@ async def test_a_cancellation_at_any_moment_neither_loses_nor_adds_an_item(clust
     assert min(putting.cancelled, getting.cancelled) >= 99
 
 
-async def test_a_caller_that_gives_up_or_dies_while_it_waits_changes_nothing(cluster):
+async def test_a_caller_that_gives_up_or_dies_while_it_waits_changes_nothing(shared_cluster):
     async def wait_on(empty, full):
         waiting = asyncio.gather(empty.get(), full.put("never"))
         await asyncio.sleep(0)
@@ -117,7 +117,7 @@ class Threaded:
         self.gate.set()
 
 
-async def test_plain_methods_run_on_threads_and_actors_lists_them(cluster):
+async def test_plain_methods_run_on_threads_and_actors_lists_them(shared_cluster):
     actor = await actorrt.options(threads=3, name="pool", num_cpus=1).spawn(Threaded)
     idents = set(await asyncio.gather(*(actor.meet() for _ in range(6))))
     assert len(idents) == 3

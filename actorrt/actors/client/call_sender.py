@@ -21,6 +21,7 @@ from actorrt.actors.client.session import ActorView
 from actorrt.actors.loops import DeferredInterrupt, hidden_loop
 from actorrt.actors.serialization import failures, pickling
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
+from actorrt.wire.broadcast import Broadcast
 from actorrt.wire.frames import pack, packer
 from actorrt.wire.memory import no_memory
 from actorrt.wire.schemas import Death
@@ -265,6 +266,13 @@ class CallSender(ActorLink):
         if self.held.pop(call.id, None):
             self.sync()  # The calls behind it may go now.
 
+    def sent_to(self, call: CallFuture) -> int | None:
+        """The incarnation that a new call has gone to, if it has."""
+        return None if call.id in self._unsent else self._incarnation
+
+    def is_in_doubt(self, call: CallFuture) -> bool:
+        return call.id in self._in_doubt
+
     def tell(self, call: CallFuture, message: tuple[Any, ...]) -> None:
         if (connection := self._connection) and call.id in self._sent:
             connection.write(pack(message))
@@ -309,12 +317,25 @@ class CallSender(ActorLink):
     def _send_unsent(self, certain: bool) -> bool:
         while self._unsent:
             call = next(iter(self._unsent.values()))
+            if call.admits and call.request is not None:
+                if not certain:  # An address that is out of date must not decide for the other members.
+                    self._schedule_io()
+                    return False
+                if not call.admits(self._incarnation):
+                    self._refuse(self._unsent.pop(call.id))
+                    continue
             if call.request is None or not self._send(call.request, None):
                 return False
             self._sent[call.id] = self._unsent.pop(call.id)
             if certain and not call.retries_left:
                 call.request = None
         return True
+
+    def _refuse(self, call: CallFuture) -> None:
+        self._backlog_bytes -= call.size
+        death = self.view.status["death"] or {"message": f"Actor {self.label} has restarted."}
+        consequence = f"The call of {call.method} may have run on other members. The group is restarting."
+        self._end(call, None, failures.error_of(death, self.label, restarting=True, consequence=consequence))
 
     def _on_proven(self) -> None:
         assert self._connection is not None
@@ -379,7 +400,9 @@ class CallSender(ActorLink):
                 continue
             self._backlog_bytes -= call.size
             consequence = f"The call of {call.method} may have run."
-            if restarting:
+            if restarting and "group" in self.view.interface:
+                consequence += " Its whole group is restarting."
+            elif restarting:
                 consequence += " The actor is restarting; max_retries would send such calls again."
             self._end(
                 call,
@@ -402,4 +425,6 @@ class CallSender(ActorLink):
 
 def _snapshot(request: Request) -> Request:
     """A request that no longer follows the caller's changes to its arguments."""
-    return request if isinstance(request, bytes) else (request[0], [bytes(buffer) for buffer in request[1]])
+    if isinstance(request, bytes) or type(request[1]) is Broadcast:
+        return request
+    return request[0], [bytes(buffer) for buffer in request[1]]

@@ -112,7 +112,7 @@ def current_actor() -> ActorHandle[Any]:
     return handle_for(setup.spec["interface"], status)
 
 
-def _new_sender(view: ActorView) -> CallSender:
+def new_sender(view: ActorView) -> CallSender:
     with contextlib.suppress(OSError, MemoryError):  # The call itself reports a shortage, if it has one.
         view.session.wait_reporter()
     sender = view.senders[get_ident()] = CallSender(view)
@@ -128,9 +128,9 @@ def _bind(view: ActorView, name: str) -> Callable[..., Any]:
         )
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (senders.get(get_ident()) or _new_sender(view)).call(ActorCall, name, args, kwargs)
+        return (senders.get(get_ident()) or new_sender(view)).call(ActorCall, name, args, kwargs)
 
     def stream(*args: Any, **kwargs: Any) -> Any:
-        return Stream((senders.get(get_ident()) or _new_sender(view)).call(StreamFuture, name, args, kwargs))
+        return Stream((senders.get(get_ident()) or new_sender(view)).call(StreamFuture, name, args, kwargs))
 
     return stream if name in view.interface["streams"] else call

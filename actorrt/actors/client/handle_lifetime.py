@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt.actors.client.actor_link import ActorLink
@@ -21,11 +21,12 @@ class HandleLifetime:
     Copies of the handle in other processes are not counted. So the actor stays if there may be one.
     """
 
-    def __init__(self, view: ActorView, end_actor: Callable[[], None]) -> None:
+    def __init__(self, views: Sequence[ActorView], end_actor: Callable[[], None]) -> None:
+        """The handles of a group share one, with a view for each member."""
         self.is_passed_on = False
         self._fork_count = _fork_count
-        self._loop = view.session.loop
-        self._end_when_idle = lambda: _end_when_idle(view, end_actor)
+        self._loop = views[0].session.loop
+        self._end_when_idle = lambda: _end_when_idle(views, end_actor)
 
     def __del__(self) -> None:
         if not self.is_passed_on and self._fork_count == _fork_count:
@@ -33,15 +34,16 @@ class HandleLifetime:
                 self._loop.call_soon_threadsafe(self._loop.call_later, _LOOK_S, self._end_when_idle)
 
 
-def _end_when_idle(view: ActorView, end_actor: Callable[[], None]) -> None:
+def _end_when_idle(views: Sequence[ActorView], end_actor: Callable[[], None]) -> None:
     """Wait for the actor's calls. Then end it, unless actors or shared values would end with it."""
+    view, *others = views
 
     def on_answer(owns_something: Any, error: Exception | None) -> None:
         if not (owns_something or error):
-            end_actor()
+            _end_when_idle(others, end_actor) if others else end_actor()
 
     if not all(isinstance(it, ActorLink) and it.is_idle() for it in list(view.senders.values())):
-        view.session.call_later(_LOOK_S, lambda: _end_when_idle(view, end_actor))
+        view.session.call_later(_LOOK_S, lambda: _end_when_idle(views, end_actor))
     elif view.status["state"] != "dead":
         view.session.head.ask(m.OwnsAnything(worker_id(view.id, view.status["incarnation"])), on_answer)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from actorrt._util.aio import settle_threadsafe
 from actorrt._util.notebooks import in_notebook
@@ -120,12 +120,16 @@ class Options:
             raise
         if status["state"] == "dead":
             raise failures.cause_of(status["death"] or {}, view.label)
-        is_unlisted = self._spec["name"] is None and not self._spec["detached"]
-        if is_unlisted and in_notebook() and not kind.startswith("actorrt."):
+        return ActorHandle(view) if kind.startswith("actorrt.") else self._first_handles([view])[0]
+
+    def _first_handles(self, views: Sequence[ActorView]) -> tuple[ActorHandle[Any], ...]:
+        """The handles of a new actor or group. In a notebook, one that has no name ends with them."""
+        lifetime = None
+        if self._spec["name"] is None and not self._spec["detached"] and in_notebook():
             from actorrt.actors.client.handle_lifetime import HandleLifetime
 
-            return ActorHandle(view, HandleLifetime(view, lambda: request_kill(view, KILL_GRACE_S)))
-        return ActorHandle(view)
+            lifetime = HandleLifetime(views, lambda: request_kill(views[0], KILL_GRACE_S))
+        return tuple(ActorHandle(view, lifetime) for view in views)
 
 
 def submit(
@@ -275,8 +279,18 @@ def request_kill(view: ActorView, grace_s: float) -> None:
         view.session.head.ask(view.kill, view.on_answer)
 
 
-async def kill(handle: ActorHandle[Any]) -> None:
-    """End an actor for good. Returns once its process tree is gone and its resources are free."""
-    view = view_of(handle)
-    request_kill(view, KILL_GRACE_S)
-    await view.reaching("dead")
+class Killable(Protocol):
+    """A group or a queue."""
+
+    def _handles_to_kill(self) -> Sequence[ActorHandle[Any]]: ...
+
+
+async def kill(handle: ActorHandle[Any] | Killable) -> None:
+    """End an actor or a group for good. Returns once its processes are gone and its resources are free."""
+    given: Any = handle
+    handles = given._handles_to_kill() if hasattr(type(given), "_handles_to_kill") else [given]
+    views = [view_of(it) for it in handles]
+    for view in views:
+        request_kill(view, KILL_GRACE_S)
+    for view in views:
+        await view.reaching("dead")

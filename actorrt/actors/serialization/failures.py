@@ -112,6 +112,7 @@ def error_of(death: Death, actor: str, *, restarting: bool = False, consequence:
         exit_code=death.get("exit_code"),
         restarting=restarting,
     )
+    error.rank = death.get("rank")
     error._blameless = any(map(death.get, ("preempted", "node_lost", "template_lost")))
     if "error" in death:
         error.__cause__ = unpack_exception(death["error"])

@@ -147,6 +147,7 @@ def pack_actor(
     may_restart: bool,
     is_detached: bool,
     holds: list[Hold] | None = None,
+    seed_stream: Any = (),
 ) -> tuple[bytes, list[str]]:
     """The pickle of a class and its arguments, and the installed modules that loading it will import."""
     if call[0].__module__.startswith("actorrt."):  # Its run's program brings the state.
@@ -161,5 +162,6 @@ def pack_actor(
     state = packer.capture()
     if state or pinned:
         imports.insert(0, receiving.__name__)
-        pickled = pickle.dumps(Call(receiving.load_call, Arrival.of(state, pinned), pickled), 5)
+        arrival = Arrival.of(state, pinned)._replace(stream=seed_stream)
+        pickled = pickle.dumps(Call(receiving.load_call, arrival, pickled), 5)
     return pickled, imports

@@ -13,18 +13,9 @@ from actorrt.gang.program import Program
 from actorrt.gang.rank.member import Membership
 from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
-from actorrt.gang.topology import (
-    PREEMPTION_GRACE_S,
-    DistributedConfig,
-    Slot,
-    by_node,
-    elastic_variables,
-    has_mig_slices,
-    positions_of,
-    rank_variables,
-    shared_gpus,
-)
+from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig, Slot
 from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.resources.rank_layout import elastic_variables, lay_out
 from actorrt.storage import log_files
 from actorrt.storage.checkpoint import checkpoint_store
 
@@ -70,33 +61,26 @@ def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGro
 def start_distributed(
     launch: Launch, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]
 ) -> list[Task]:
-    distributed, nodes = launch.request.distributed, by_node(slots)
+    distributed = launch.request.distributed
     key, generation, _ = rank_config.identity
     assert distributed is not None
-    gpus = {node_id: shared_gpus(on_node) for node_id, on_node in nodes.items()}
-    sliced = {node_id for node_id, on_node in nodes.items() if has_mig_slices(on_node)}
-    has_gpu_each = not sliced and all(
-        len(gpus[node_id]) >= len(on_node) for node_id, on_node in nodes.items()
-    )
     common = elastic_variables(launch.run_id, generation, launch.max_restarts)
     tasks = []
-    for slot, place in zip(slots, positions_of(slots), strict=True):
-        env = {**common, **rank_variables(place, len(nodes), slots[0].host)}
+    for slot, layout in zip(slots, lay_out(slots, shares_gpus=not distributed.roles), strict=True):
+        place, env = layout.position, {**common, **layout.variables}
         context, name = place._asdict(), f"rank {place.rank}"
         if distributed.roles:
             context["job_name"], context["task_index"] = distributed.roles[place.rank]
             name = "{} {}".format(*distributed.roles[place.rank])
-        elif slot.node_id in sliced:
-            env["LOCAL_RANK"] = "0"  # As with torchrun's --virtual-local-rank: it indexes the visible GPUs.
         task = _start(
             launch,
             rank_config._replace(identity=(key, generation, place.rank)),
-            Membership(distributed, slot.host, has_gpu_each, launch.replica_groups),
+            Membership(distributed, slot.host, layout.has_gpu_each, launch.replica_groups),
             # By node too, as the bundle may have moved since the slots were seen.
             launch.request.options_in(group, slot.bundle, {NODE_ID_LABEL: slot.node_id}, env),
             f"{launch.label} {name}".lstrip(),
             context,
-            visible_gpus=None if distributed.roles or slot.node_id in sliced else gpus[slot.node_id],
+            visible_gpus=layout.visible_gpus,
             grace_s=distributed.grace_s,
         )
         tasks.append(task)

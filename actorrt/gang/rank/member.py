@@ -11,7 +11,6 @@ from actorrt.actors import worker_state
 from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank import process_group
-from actorrt.gang.rank.ports import claim_port
 from actorrt.gang.rank.reporter import Reporter
 from actorrt.gang.topology import SERVICE_ROLES, DistributedConfig
 from actorrt.node import signals
@@ -46,36 +45,19 @@ class Member:
         distributed, host, has_gpu_each, _ = self.membership
         context = self._context
         rank, offer = context["rank"], None
-        # A rank that dials the store before it listens sleeps for up to a second, so it is served first.
-        serves = (
-            serves_store
-            and rank == 0
-            and not distributed.roles
-            and (distributed.backend or "torch.distributed" in sys.modules)
-        )
         if rank == 0 or distributed.roles:
-            offer = [host, port := claim_port(), bool(serves)]
-            self._store = process_group.serve_store(host, port) if serves else None
+            may_serve = serves_store and not distributed.roles
+            offer, self._store = process_group.offer_port(host, distributed.backend, may_serve=may_serve)
         process_group.choose_interface(host)
         report_imports()
         offers = self.client.ask("meet", offer)
-        master_host, master_port, is_served = offers[0]
-        os.environ.update(MASTER_PORT=str(master_port), TORCHELASTIC_USE_AGENT_STORE=str(is_served))
         if distributed.roles:
             context["cluster_spec"] = spec = dict[str, list[str]]()
             for other, (name, _) in enumerate(distributed.roles):
                 spec.setdefault(name, []).append(join_address(*offers[other][:2]))
             task = {"type": context["job_name"], "index": context["task_index"]}
             os.environ["TF_CONFIG"] = json.dumps({"cluster": spec, "task": task, "environment": "cloud"})
-        if distributed.backend:
-            store = self._store or process_group.reach_store(master_host, master_port)
-            process_group.form(
-                store,
-                rank,
-                context["world_size"],
-                has_real_gpus=self._begin.has_real_gpus,
-                has_gpu_each=has_gpu_each,
-            )
+        process_group.join(offers[0], self._store, distributed.backend, has_gpu_each=has_gpu_each)
 
     def note_place(self, error: BaseException) -> None:
         label, node_id = self._begin.spec["interface"]["label"], self._begin.node_id

@@ -3,9 +3,11 @@
 import datetime
 import os
 import socket
+import sys
 from typing import Any
 
-from actorrt.actors import cuda
+from actorrt.actors import cuda, worker_state
+from actorrt.gang.rank.ports import claim_port
 
 STORE_TIMEOUT = datetime.timedelta(minutes=30)
 
@@ -26,6 +28,26 @@ def reach_store(host: str, port: int, timeout: datetime.timedelta = STORE_TIMEOU
     from torch import distributed
 
     return distributed.TCPStore(host, port, None, False, timeout)
+
+
+def offer_port(host: str, backend: str | None, *, may_serve: bool = True) -> tuple[list[Any], Any]:
+    """Claim a port. Returns what to tell the other ranks, and the store on that port if torch is in use.
+
+    A rank that dials the store before it listens sleeps for up to a second, so it is served first.
+    """
+    port, serves = claim_port(), may_serve and bool(backend or "torch.distributed" in sys.modules)
+    return [host, port, serves], serve_store(host, port) if serves else None
+
+
+def join(master_offer: list[Any], own_store: Any, backend: str | None, *, has_gpu_each: bool) -> None:
+    """Point torch's variables at rank 0's port. With a backend, form the process group too."""
+    setup, (host, port, is_served) = worker_state.setup, master_offer
+    assert setup is not None
+    os.environ.update(MASTER_PORT=str(port), TORCHELASTIC_USE_AGENT_STORE=str(is_served))
+    if backend:
+        rank, world_size = setup.spec["context"]["rank"], setup.spec["context"]["world_size"]
+        store = own_store or reach_store(host, port)
+        form(store, rank, world_size, has_real_gpus=setup.has_real_gpus, has_gpu_each=has_gpu_each)
 
 
 def choose_interface(host: str) -> None:

@@ -1,0 +1,187 @@
+"""A group's call: one ordinary call to each member, and the future of their results."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from asyncio import _get_running_loop
+from collections.abc import Sequence
+from threading import get_ident
+from typing import Any
+
+from actorrt.actors import call_protocol
+from actorrt.actors.client.call_futures import ActorCall, CallFuture, Stream, StreamFuture
+from actorrt.actors.client.handle import ActorHandle, new_sender, view_of
+from actorrt.actors.futures import AnyLoopFuture, Gathered
+from actorrt.actors.loops import DeferredInterrupt
+from actorrt.actors.serialization import pickling
+from actorrt.errors import ActorDied, ActorrtError
+from actorrt.groups import arguments
+from actorrt.groups.arguments import Scatter
+from actorrt.wire.schemas import bare_status
+
+# How long an error waits for the other members. One that has died makes its peers' collectives raise,
+# and their errors come before the news of its death, which is the real cause.
+OTHERS_PATIENCE_S = 0.5
+
+
+class Members:
+    """The members that a group object calls."""
+
+    def __init__(self, handles: Sequence[ActorHandle[Any]], ranks: range) -> None:
+        self._handles = handles  # In a notebook, the group lasts as long as these.
+        self.whole = whole = [view_of(handle) for handle in handles]
+        self.ranks = ranks
+        self.views = [whole[rank] for rank in ranks]
+
+    def catch_up(self) -> None:
+        """Once any member is known to restart, take all for restarting, before the head says so of each."""
+        statuses = [view.status for view in self.whole]
+        if len({status["incarnation"] for status in statuses}) > 1:
+            newest = max(statuses, key=lambda status: status["incarnation"])
+            for view in self.whole:
+                view.update(bare_status(view.id, "waiting", newest["incarnation"], death=newest["death"]))
+
+    def are_on_this_node(self) -> bool:
+        session = self.whole[0].session
+        return session.private or all(session.is_on(view.status["node_id"]) for view in self.views)
+
+
+class _OneGeneration:
+    """Keeps a call from reaching some members before a restart and others after it."""
+
+    number: int | None = None  # Set when the call is first sent.
+
+    def admits(self, incarnation: int) -> bool:
+        if self.number is None:
+            self.number = incarnation
+        return self.number == incarnation
+
+    def new_call(self, kind: type[CallFuture], *, loop: Any) -> CallFuture:
+        call = kind(loop=loop)
+        call.admits = self.admits
+        return call
+
+
+def call(members: Members, method: str, /, *args: Any, **kwargs: Any) -> AnyLoopFuture[list[Any]]:
+    try:
+        rows = _encode(members, method, args, kwargs)
+    except (TypeError, MemoryError) as error:
+        failed = AnyLoopFuture[list[Any]]()
+        failed.finish(None, error)
+        return failed
+    return GroupCall(members, _send(members, ActorCall, method, rows, tuple(kwargs)))
+
+
+def open_streams(members: Members, method: str, /, *args: Any, **kwargs: Any) -> list[Stream[Any]]:
+    rows = _encode(members, method, args, kwargs)
+    return [Stream(it) for it in _send(members, StreamFuture, method, rows, tuple(kwargs))]
+
+
+def _encode(
+    members: Members, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[arguments.Values]:
+    values, size = (*args, *kwargs.values()), len(members.views)
+    if all(map(call_protocol.is_plain, values)):
+        return [values] * size
+    named = []
+    for name, value in call_protocol.named_arguments(f"the group's {method}", args, kwargs):
+        items = value.items_for(size) if type(value) is Scatter else [value]
+        named += [(name, item) for item in items if not isinstance(item, AnyLoopFuture)]
+    try:
+        return arguments.for_members(values, size, all_on_this_node=members.are_on_this_node())
+    except (ActorrtError, MemoryError):  # The node could not store a large value.
+        raise
+    except Exception as error:
+        raise pickling.unpicklable(named, error) from None
+
+
+def _send(
+    members: Members,
+    kind: type[CallFuture],
+    method: str,
+    rows: list[arguments.Values],
+    keywords: tuple[str, ...],
+) -> list[Any]:
+    members.catch_up()
+    generation, thread = _OneGeneration(), get_ident()
+    new_call: Any = functools.partial(generation.new_call, kind)
+    calls: list[CallFuture] = []
+    with contextlib.nullcontext() if _get_running_loop() else DeferredInterrupt():
+        try:
+            for view, row in zip(members.views, rows, strict=True):
+                view.watch()  # So that a restart is known before the next call, and a death at once.
+                sender = view.senders.get(thread) or new_sender(view)
+                if keywords:
+                    count = len(row) - len(keywords)
+                    sent = sender.call(
+                        new_call, method, row[:count], dict(zip(keywords, row[count:], strict=True))
+                    )
+                else:
+                    sent = sender.call(new_call, method, row, {})
+                calls.append(sent)
+                if generation.number is None:
+                    generation.number = sender.sent_to(sent)
+        except BaseException:
+            for sent in calls:
+                sent.cancel()
+            raise
+    return calls
+
+
+class GroupCall(Gathered):
+    """The members' results in rank order. A death fails it at once, and any other error soon."""
+
+    def __init__(self, members: Members, calls: list[CallFuture]) -> None:
+        self.member_calls = calls
+        self._members = members
+        self._raised: list[CallFuture] = []
+        super().__init__(calls)
+
+    def _on_part(self, part: Any) -> None:
+        if part.cancelled():
+            self.cancel()
+            return
+        if isinstance(error := part.exception(), ActorDied) and error.actor == part.sender.label:
+            self._members.catch_up()
+            self.finish(None, error)
+            self.withdraw()  # Or what is still unsent would reach only some members.
+            return
+        if error is not None:
+            self._raised.append(part)
+            if self._raised[0] is part:
+                self._give_up_later()
+        if self._count_ended() == len(self.parts):
+            self._fail() if self._raised else self.finish([it.result() for it in self.parts], None)
+
+    def _give_up_later(self) -> None:
+        self._members.whole[0].session.call_later(OTHERS_PATIENCE_S, self._give_up)
+
+    def _give_up(self) -> None:
+        if any(it.sender.is_in_doubt(it) for it in self.member_calls):  # The head is about to say why.
+            self._give_up_later()
+        else:
+            self._fail()
+
+    def _fail(self) -> None:
+        if self.done():
+            return
+        first, ranks = self._raised[0], dict(zip(self.member_calls, self._members.ranks, strict=True))
+        error: Any = first.exception()
+        note = f"The call of {first.method} failed in {first.sender.label}."
+        if others := sorted(ranks[it] for it in self._raised[1:]):
+            note += f" So it did in ranks {others}."
+        if running := [rank for it, rank in ranks.items() if not it.done()]:
+            note += (
+                f" Ranks {running} are still in this call. If they wait for it in a collective, they will "
+                "take no other call: kill the group, or end a member's process to restart it."
+            )
+        with contextlib.suppress(Exception):  # The user's class may take no notes or attributes.
+            error.add_note(note)
+            if getattr(error, "rank", None) is None:
+                error.rank = ranks[first]
+        self.finish(None, error)
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self.cancelled() else "done" if self.done() else "pending"
+        return f"<call of {len(self.parts)} members of a group, {state}>"
