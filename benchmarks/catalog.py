@@ -3,6 +3,7 @@
 from dataclasses import replace
 from fractions import Fraction
 
+from benchmarks.groups import GROUP_WORKLOADS
 from benchmarks.harness.model import Case, Limit, Target, Workload
 from benchmarks.scale import SCALE_WORKLOADS
 
@@ -200,6 +201,7 @@ WORKLOADS = (
         cases=(ACTORRT_NODES,),
         targets=(),
     ),
+    *GROUP_WORKLOADS,
     Workload(
         name="trials",
         title="Empty trials, a fresh process each",

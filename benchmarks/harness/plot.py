@@ -14,6 +14,7 @@ _LOOKS = {
     "xoscar": ("#2ca02c", "^"),
     "dask": ("#ff7f0e", "v"),
     "optuna": ("#d62728", "D"),
+    "monarch": ("#8c564b", "X"),
     "torchrun": ("#9467bd", "P"),
 }
 

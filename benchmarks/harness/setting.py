@@ -11,7 +11,18 @@ from pathlib import Path
 from benchmarks.harness.contract import CORES
 from benchmarks.harness.sandbox import REPOSITORY
 
-_PACKAGES = ("actorrt", "ray", "xoscar", "distributed", "optuna", "torch", "numpy", "uvloop", "msgpack")
+_PACKAGES = (
+    "actorrt",
+    "ray",
+    "xoscar",
+    "distributed",
+    "torchmonarch",
+    "optuna",
+    "torch",
+    "numpy",
+    "uvloop",
+    "msgpack",
+)
 
 
 def describe_setting() -> dict[str, str]:

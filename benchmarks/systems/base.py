@@ -59,6 +59,16 @@ class NodeSystem(ActorSystem):
         raise NotImplementedError
 
 
+CallEveryMember = Callable[..., Awaitable[list[Any]]]
+"""Takes a method's name and its arguments, and gives the results in rank order."""
+
+
+class GroupSystem(System):
+    @abstractmethod
+    async def spawn_group(self, size: int) -> CallEveryMember:
+        """Starts that many `Probe` actors, each in a process of its own."""
+
+
 class Halving(NamedTuple):
     """The settings of asynchronous successive halving, in reports."""
 
