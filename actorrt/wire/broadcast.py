@@ -66,9 +66,26 @@ class _IdlePool(Generic[T]):
         return LATER
 
 
+class _Mapped:
+    """A receiver's mapping of a segment, for one loan. It serves the next too, unless it was written to."""
+
+    def __init__(self, inode: int, mapping: linux.Mapping) -> None:
+        self.inode, self.mapping = inode, mapping
+        self._is_unwritten: bool | None = None
+
+    def is_unwritten(self) -> bool:
+        if self._is_unwritten is None:
+            self._is_unwritten = self.mapping.is_unwritten()
+        return self._is_unwritten
+
+    def do_io(self) -> None:
+        """Finding that out takes as long as reading each page, so it is done while no call waits for it."""
+        self.is_unwritten()
+
+
 _loan_ids = itertools.count(-1, -1)
 _idle_segments = _IdlePool[Segment]()
-_idle_mappings = _IdlePool[tuple[int, linux.Mapping]]()  # A receiver's, each with its segment's inode.
+_idle_mappings = _IdlePool[_Mapped]()
 
 
 class Broadcast(list[Buffer]):
@@ -133,19 +150,21 @@ class _Loan:
     """It lives as long as any view of a borrowed broadcast."""
 
 
-_open_loans: dict[tuple[Notify, int], tuple[int, linux.Mapping]] = {}  # Those whose lender awaits their end.
+_open_loans: dict[tuple[Notify, int], _Mapped] = {}  # Those whose lender awaits their end.
 
 
 def borrow(loan_id: int, fd: int, sizes: list[int], notify: Notify) -> list[memoryview]:
     """Map a broadcast, and close its descriptor. After an OSError the lender has yet to be told."""
     memory, status = Descriptor(fd), os.fstat(fd)
-    idle = _idle_mappings.take(lambda idle: idle[0] == status.st_ino)
+    idle = _idle_mappings.take(lambda idle: idle.inode == status.st_ino)
     mapping = (
-        idle[1] if idle and idle[1].is_unwritten() else linux.Mapping(memory.fd, status.st_size, private=True)
+        idle.mapping
+        if idle and idle.is_unwritten()
+        else linux.Mapping(memory.fd, status.st_size, private=True)
     )
     notify(loan_id, MAPPED)
     loan, key = _Loan(), (notify, loan_id)
-    _open_loans[key] = status.st_ino, mapping
+    _open_loans[key] = _Mapped(status.st_ino, mapping)
     weakref.finalize(loan, _end_loan, key, RELEASED).atexit = False
     if len(_open_loans) > shared_memory.REUSABLE_MAX:  # The lender holds a descriptor for each.
         _end_loan(key, RELEASED_FOR_GOOD)
@@ -157,6 +176,7 @@ def _end_loan(key: tuple[Notify, int], notice: int) -> None:
     if mapped := _open_loans.pop(key, None):
         if notice == RELEASED:
             _idle_mappings.add(mapped)
+            io_thread.schedule(mapped)
         key[0](key[1], notice)
 
 
