@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from actorrt import testing as testing
     from actorrt import train as train
     from actorrt import tune as tune
+    from actorrt._executor import Executor as Executor
     from actorrt._options import map as map
     from actorrt._options import options as options
     from actorrt.actors.client.completions import as_completed as as_completed
@@ -102,6 +103,7 @@ _EXPORTS = {
     "actors.client.nodes": ["NodeInfo", "nodes"],
     "actors.client.objects": ["ObjectRef", "free", "get", "put"],
     "actors.client.spawning": ["kill", "spawn"],
+    "_executor": ["Executor"],
     "_options": ["map", "options"],
     "catalog.control": ["cancel"],
     "errors": [

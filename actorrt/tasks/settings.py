@@ -1,7 +1,8 @@
 """What `options(...)` means for tasks."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from actorrt.actors import worker_state
 from actorrt.actors.client import spawning
@@ -20,6 +21,7 @@ class TaskSettings(NamedTuple):
     max_retries: int
     timeout_s: float | None
     key: str  # Tasks with equal keys share workers.
+    enqueue: Callable[[Any, Any], None] | None = None  # Takes a pool and a task, in place of `Pool.submit`.
 
     def limited_to(self, workers_max: int | None) -> "TaskSettings":
         """With a limit, the tasks get workers of their own."""

@@ -165,7 +165,7 @@ def start_task(
         message = (CALL, task.id, function.id, keywords, extra, payload)
         task.request = pack(message) if buffers is None else (message, buffers)
         task.runs_alone = is_timed or (buffers is not None and not call_protocol.is_small(buffers))
-        pool.submit(task)
+        (settings.enqueue or Pool.submit)(pool, task)
 
     try:
         if ATOMS.issuperset(map(type, values)) or not arguments.has_calls(values):

@@ -4,6 +4,7 @@ Each is named by the module that must be imported for it to apply, its group her
 """
 
 import contextlib
+import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -169,6 +170,13 @@ SETTINGS: dict[str, dict[str, Setting]] = {
                 method if (method := it.get_start_method(True)) != it.get_all_start_methods()[0] else None
             ),
             lambda it, method: it.set_start_method(method, force=True),
+        )
+    },
+    "joblib": {
+        "our backend": Setting(
+            False,
+            lambda joblib: "actorrt" in joblib.parallel.BACKENDS,
+            lambda _, is_registered: is_registered and importlib.import_module("actorrt.integrations.joblib"),
         )
     },
     "mpmath": {"precision": _attribute("mp.prec", 53)},
