@@ -6,6 +6,7 @@ from fractions import Fraction
 from benchmarks.groups import GROUP_WORKLOADS
 from benchmarks.harness.model import Case, Limit, Target, Workload
 from benchmarks.scale import SCALE_WORKLOADS
+from benchmarks.tasks import TASK_WORKLOADS
 
 ACTORRT = Case("actorrt", "benchmarks.systems.actorrt_actors:ActorrtActors")
 RAY = Case("ray", "benchmarks.systems.ray_actors:RayActors", repeats_max=3)
@@ -202,6 +203,7 @@ WORKLOADS = (
         targets=(),
     ),
     *GROUP_WORKLOADS,
+    *TASK_WORKLOADS,
     Workload(
         name="trials",
         title="Empty trials, a fresh process each",

@@ -13,6 +13,8 @@ _LOOKS = {
     "ray-reuse": ("#17becf", "s"),
     "xoscar": ("#2ca02c", "^"),
     "dask": ("#ff7f0e", "v"),
+    "process-pool": ("#8c564b", "X"),
+    "loky": ("#e377c2", "*"),
     "optuna": ("#d62728", "D"),
     "monarch": ("#8c564b", "X"),
     "torchrun": ("#9467bd", "P"),

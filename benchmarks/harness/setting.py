@@ -17,6 +17,7 @@ _PACKAGES = (
     "xoscar",
     "distributed",
     "torchmonarch",
+    "joblib",
     "optuna",
     "torch",
     "numpy",

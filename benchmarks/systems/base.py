@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,6 +67,30 @@ class GroupSystem(System):
     @abstractmethod
     async def spawn_group(self, size: int) -> CallEveryMember:
         """Starts that many `Probe` actors, each in a process of its own."""
+
+
+class TaskSystem(System):
+    """Runs functions on one worker for each core. The defaults suit a system whose tasks are awaitable."""
+
+    @abstractmethod
+    def remote(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that submits a task, and returns what `result` and `results` take."""
+
+    def result(self, task: Any) -> Awaitable[Any]:
+        return task
+
+    async def results(self, tasks: list[Any]) -> list[Any]:
+        return [await task for task in tasks]
+
+    def isolated(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """As `remote`, with a fresh process for each task."""
+        raise NotImplementedError
+
+    def map(
+        self, function: Callable[..., Any], items: Iterable[Any], storage: Path | None
+    ) -> AsyncIterator[Any]:
+        """The results in order. With `storage`, they are also kept there."""
+        raise NotImplementedError
 
 
 class Halving(NamedTuple):
