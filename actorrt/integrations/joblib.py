@@ -145,7 +145,7 @@ def _pack_runner(originals: list[Item], sent: list[Item]) -> PackedFunction:
         used += [fn, *map(type, args), *map(type, kwargs.values())]
     packer = Packer([])
     _, imports = packer.dumps((used, sent), parts=[("the batch", originals)])
-    return PackedFunction(originals[0][0], packer, pickling.dumps(operator.call), imports)
+    return PackedFunction(originals[0][0], packer, pickling.dumps(operator.call), imports, [])
 
 
 class _SharedArguments:

@@ -16,6 +16,7 @@ from actorrt.actors.futures import announce
 from actorrt.actors.loops import DeferredInterrupt
 from actorrt.tasks import calls
 from actorrt.tasks.calls import TaskCall
+from actorrt.tasks.pool import Pool
 from actorrt.tasks.settings import TaskSettings
 from actorrt.tasks.submitting import submit_with
 from actorrt.tasks.task_limit import TaskLimit
@@ -44,13 +45,15 @@ class TaskFuture(concurrent.futures.Future[Any]):
         if (task := self._task) is None or task.done():
             return not self.done()
         with task.sender.lock:
-            return task.lease is not None and next(iter(task.lease.sent), None) == task.id
+            if task.lease is None:
+                return not _is_waiting(task)
+            return next(iter(task.lease.sent), None) == task.id
 
     def cancel(self) -> bool:
         """Succeeds only for a task that no worker has, so that it is sure not to run."""
         while (task := self._task) is not None and not task.done():
             with DeferredInterrupt(), task.sender.lock:
-                if is_withdrawn := task.lease is None and task.set_outcome(None, asyncio.CancelledError()):
+                if is_withdrawn := _is_waiting(task) and task.set_outcome(None, asyncio.CancelledError()):
                     self._task = None
             if is_withdrawn:
                 try:
@@ -86,6 +89,12 @@ class TaskFuture(concurrent.futures.Future[Any]):
         else:
             self.set_exception(concurrent.futures.CancelledError() if task.cancelled() else error)
         self._settling_thread = None
+
+
+def _is_waiting(task: TaskCall) -> bool:
+    """Whether it waits in this process to be sent. One whose result is being loaded has no request."""
+    assert isinstance(task.sender, Pool)
+    return task.lease is None and (task.request is not None or task in task.sender.waiting_for_arguments)
 
 
 class TaskExecutor(concurrent.futures.Executor):

@@ -87,6 +87,25 @@ def test_only_what_has_not_started_can_be_cancelled(two_cpus, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["0", "go"]
 
 
+def test_a_task_whose_result_is_being_loaded_cannot_be_cancelled(two_cpus, tmp_path):
+    class SlowToLoad:
+        def __reduce__(self):
+            return hold, (tmp_path, "loading")
+
+    def make():
+        while not (tmp_path / "submitted").exists():
+            time.sleep(0.002)
+        return SlowToLoad()
+
+    with actorrt.Executor() as executor:
+        future = executor.submit(make)
+        (tmp_path / "submitted").touch()
+        wait_until((tmp_path / "loading").exists)
+        seen = future.running(), future.cancel()
+        (tmp_path / "go").touch()
+    assert (*seen, future.result()) == (True, False, "loading")
+
+
 def test_max_workers_holds_while_the_program_changes(two_cpus, tmp_path, monkeypatch):
     def alone(number):
         (tmp_path / "busy").mkdir()
