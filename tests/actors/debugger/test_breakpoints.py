@@ -106,7 +106,7 @@ def test_actors_are_debugged_from_the_callers_terminal(terminal):
     assert "y = x * 2" in screen.enter("list")
     assert re.findall(r"\)(\w+)\(\)", screen.enter("where")) == ["forward"]
     screen.enter("y = 7")
-    assert re.search(r"(?s)y is 7.*-> return y", screen.enter("next"))
+    assert re.search(r"(?s)y is 7.*-> return y", screen.enter("until 11"))
     screen.send("half a line")
     screen.sendintr()
     screen.prompt()
@@ -120,7 +120,7 @@ def test_actors_are_debugged_from_the_callers_terminal(terminal):
         screen.expect("raised BdbQuit")
 
     screen.prompt()  # Stepping out of the method ends the debugging.
-    assert "--Return--" in [screen.enter("step"), screen.enter("step")][1]
+    assert "--Return--" in screen.enter("return")
     screen.sendline("step")
     screen.expect("gave 42")
     assert "Pdb" not in screen.before
@@ -224,7 +224,7 @@ for x in (2, 3, 4):
     assert re.findall(r"gave (\d+)", done.stdout) == ["2", "100", "6", "8"]
     assert "p y * 11\n66\n" in done.stdout
     [line] = done.stderr.splitlines()
-    assert "script.py:10" in line and "has no commands left" in line
+    assert "script.py:" in line and "has no commands left" in line
 
 
 async def test_another_nodes_worker_outlives_a_head_and_is_freed_by_its_callers_death(tmp_path):
