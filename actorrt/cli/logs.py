@@ -12,6 +12,7 @@ from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
 from actorrt.cli.log_sources import LogFilter, RunLogs, Source, actor_sources
 from actorrt.cli.survey import (
+    Found,
     NoCluster,
     actors_called,
     any_cluster_option,
@@ -21,6 +22,7 @@ from actorrt.cli.survey import (
     surveying,
 )
 from actorrt.errors import ActorrtError
+from actorrt.gang.stack_text import name_ranks
 from actorrt.runs.formatting.text import printable
 from actorrt.runs.logs import LogPart
 from actorrt.storage.log_files import OLD_PARTS_MAX, PART_BYTES_MAX
@@ -59,8 +61,8 @@ def logs(
 ) -> None:
     """Show what a run's trials or ranks, an actor, or a task's workers printed.
 
-    RUN is a run's name, folder or URL, and needs no cluster. ACTOR is an actor's name, id or class, or a
-    task's function.
+    RUN is a run's name, folder or URL, and needs no cluster. ACTOR is an actor's or a group's name, id or
+    class, or a task's function.
 
     \b
     Examples:
@@ -72,9 +74,9 @@ def logs(
     try:
         run = find_run(target, storage)
     except ActorrtError as error:
-        if storage or wanted != LogFilter() or isinstance(error, RunFolderError):
+        if storage or wanted != LogFilter(rank=rank) or isinstance(error, RunFolderError):
             raise
-        asyncio.run(_show_actors(target, address, tail, follow, error))
+        asyncio.run(_show_actors(target, rank, address, tail, follow, error))
     else:
         asyncio.run(_show_run(run, wanted, tail, follow))
 
@@ -95,7 +97,9 @@ async def _show_run(run: str, wanted: LogFilter, tail: int | None, follow: bool)
         screen.finish()
 
 
-async def _show_actors(target: str, address: str, tail: int | None, follow: bool, no_run: Exception) -> None:
+async def _show_actors(
+    target: str, rank: int | None, address: str, tail: int | None, follow: bool, no_run: Exception
+) -> None:
     screen = _Screen(tail, follow, titled=False)
     try:
         async with surveying(find_clusters(address)) as survey:
@@ -103,6 +107,8 @@ async def _show_actors(target: str, address: str, tail: int | None, follow: bool
                 raise ActorrtError(f"{no_run}\nNor is there a log of such an actor. {list_actors(workers)}")
             if len(clusters := dict.fromkeys(worker.cluster for worker in chosen)) > 1:
                 raise several_clusters(f"Several clusters have a {target!r}.", clusters)
+            if rank is not None:
+                chosen = _of_rank(chosen, rank, target)
             if (gang := (info := chosen[-1].info)["gang"]) is not None:
                 run, _, key = gang.rsplit("/", 2)
                 await _show_run(run, LogFilter(rank=info["rank"], key=int(key)), tail, follow)
@@ -120,6 +126,15 @@ async def _show_actors(target: str, address: str, tail: int | None, follow: bool
         screen.finish()
     if follow or screen.is_blank:
         click.echo("It has ended." if follow else "It has printed nothing.", err=True)
+
+
+def _of_rank(workers: Sequence[Found], rank: int, target: str) -> list[Found]:
+    if not (members := [worker for worker in workers if worker.info["group"]]):
+        raise ActorrtError(f"{target!r} is no run and no group, so --rank does not apply.")
+    if chosen := [member for member in members if member.info["rank"] == rank]:
+        return chosen
+    known = name_ranks({member.info["rank"] for member in members})
+    raise ActorrtError(f"There is no log of rank {rank} of {target!r}. There are logs of {known}.")
 
 
 class _Screen:

@@ -30,7 +30,7 @@ def stacks(target: str | None, address: str, storage: str | None, full: bool) ->
     """Show where every rank, trial, actor and task is right now, even if it is blocked in C.
 
     Equal stacks are shown once, and the rarest first, as that is often whom the others wait for. RUN is a
-    run's name or folder. ACTOR is an actor's name, id or class, or a task's function.
+    run's name or folder. ACTOR is an actor's or a group's name, id or class, or a task's function.
 
     \b
     Examples:
@@ -106,11 +106,16 @@ def _lines(heading: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
 
 def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
     names = []
+    ranks_by_group: dict[str, list[int]] = {}
     task_counts: Counter[str | None] = Counter()
     ranks_by_gang: dict[str, list[int]] = {}
     for worker in workers:
         if (gang := worker.info["gang"]) and not worker.info["role"] and "rank" in worker.info["label"]:
             ranks_by_gang.setdefault(gang, []).append(worker.info["rank"])
+        elif worker.info["group"]:
+            ranks_by_group.setdefault(f"{worker.kind} group {worker.whole_id}", []).append(
+                worker.info["rank"]
+            )
         elif worker.info["functions"] is not None:
             task_counts[worker.info["running"]] += 1
         else:
@@ -119,6 +124,7 @@ def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
         _, kind, key = gang.rsplit("/", 2)
         whose = f"{kind.removesuffix('s')} {key} " if several_groups or kind == "trials" else ""
         names.append(whose + name_ranks(ranks))
+    names += [f"{group} {name_ranks(ranks)}" for group, ranks in ranks_by_group.items()]
     for function, count in task_counts.items():
         names.append(f"{count} task(s) of {function}" if function else f"{count} idle task worker(s)")
     return sorted(names)

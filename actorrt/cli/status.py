@@ -17,8 +17,9 @@ from actorrt.cli.survey import (
     several_clusters,
     surveying,
 )
-from actorrt.cli.tables import table
+from actorrt.cli.tables import ROWS_MAX, table
 from actorrt.cluster import registry
+from actorrt.gang.stack_text import name_ranks
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.runs.formatting.text import printable
 
@@ -29,7 +30,7 @@ _DECISIONS_SHOWN = 15
 @any_cluster_option
 @click.option("--json", "as_json", is_flag=True, help="Print all of one cluster as JSON.")
 def status(address: str, as_json: bool) -> None:
-    """Show nodes, resources, actors, tasks, and what is waiting and why.
+    """Show nodes, resources, actors, groups, tasks, and what is waiting and why.
 
     \b
     Example:
@@ -119,9 +120,12 @@ def _lines(cluster: ClusterInfo, overview: Mapping[str, Any]) -> Iterator[str]:
     for node in overview["nodes"][len(live) :][-5:]:
         yield f"  {node['id']}  dead  {node['hostname']}  it {node['reason']}"
 
-    actors = [actor for actor in overview["actors"] if not actor["is_task_worker"]]
-    yield from ("", "Actors" if actors else "No actors.")
-    if actors:
+    if not overview["actors"]:
+        yield from ("", "No actors.")
+    if actors := [
+        actor for actor in overview["actors"] if not (actor["is_task_worker"] or actor["member_of"])
+    ]:
+        yield from ("", "Actors")
         rows = [
             [
                 *(actor["id"], actor["label"], actor["name"] or "-"),
@@ -131,11 +135,12 @@ def _lines(cluster: ClusterInfo, overview: Mapping[str, Any]) -> Iterator[str]:
             for actor in actors
         ]
         yield from table(["ID", "CLASS", "NAME", "STATE", "NODE", "RESTARTS", "RESOURCES"], rows)
+    yield from _group_lines([actor for actor in overview["actors"] if actor["member_of"]])
     yield from _task_lines([actor for actor in overview["actors"] if actor["is_task_worker"]])
     cold = Counter(actor["cold_reason"] for actor in overview["actors"] if actor["cold_reason"])
     yield from (f"  {count} started cold: {reason}." for reason, count in cold.items())
 
-    if groups := overview["placement_groups"]:
+    if groups := [group for group in overview["placement_groups"] if not group["title"]]:  # The user's own.
         yield from ("", "Placement groups")
         rows = [
             [group["id"], group["strategy"], f"{sum(map(bool, group['node_ids']))}/{len(group['bundles'])}"]
@@ -151,6 +156,26 @@ def _lines(cluster: ClusterInfo, overview: Mapping[str, Any]) -> Iterator[str]:
         )
     if scaling := overview["autoscaler"]:
         yield from _autoscaler_lines(scaling)
+
+
+def _group_lines(members: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for member in sorted(members, key=lambda member: member["member_of"]["rank"]):
+        groups.setdefault(member["member_of"]["id"], []).append(member)
+    yield from ("", "Groups") * bool(groups)
+    for group_id, alike in list(groups.items())[:ROWS_MAX]:
+        first, group = alike[0], alike[0]["member_of"]
+        name = f" {first['name']!r}" if first["name"] else ""
+        each = f", each with {_amounts(first['resources'])}" * bool(first["resources"])
+        life = f"{max(member['restarts'] for member in alike)} restart(s)" + ", detached" * first["detached"]
+        yield f"  {group_id}  {group['class_name']}{name}: {group['size']} member(s){each}, {life}"
+        ranks: dict[tuple[str, str | None], list[int]] = {}
+        for member in alike:
+            ranks.setdefault((member["state"], member["node_id"]), []).append(member["member_of"]["rank"])
+        for (state, node_id), numbers in ranks.items():
+            yield f"      {name_ranks(numbers)} {state}" + f" on {node_id}" * bool(node_id)
+    if len(groups) > ROWS_MAX:
+        yield f"  ... and {len(groups) - ROWS_MAX} more; see --json"
 
 
 def _task_lines(workers: Sequence[Mapping[str, Any]]) -> Iterator[str]:

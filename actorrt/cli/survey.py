@@ -57,6 +57,16 @@ class Found(NamedTuple):
     hostname: str
 
     @property
+    def whole_id(self) -> str:
+        """Its group's id, or else its own."""
+        return group[0] if (group := self.info["group"]) else self.info["id"]
+
+    @property
+    def kind(self) -> str:
+        """Its label, without a member's rank."""
+        return group[1] if (group := self.info["group"]) else self.info["label"]
+
+    @property
     def title(self) -> str:
         if self.info["functions"] is not None:
             return f"task worker {self.info['id']}"
@@ -181,17 +191,23 @@ async def surveying(clusters: list[ClusterInfo]) -> AsyncIterator[Survey]:
 
 
 def actors_called(target: str, workers: Sequence[Found]) -> list[Found]:
-    """By each cluster's latest actor of that name, else by an id or its start, else by class or function."""
+    """By each cluster's latest actor of that name, else by an id or its start, else by class or function.
+
+    A group's name, id or class stands for all its members.
+    """
     named = {it.cluster: it.info["id"] for it in workers if it.info["name"] == target}
     prefixes = tuple(named.values()) or (target,) * (len(target) >= _ID_CHARS_MIN)
-    by_id = [it for it in workers if it.info["id"].startswith(prefixes)]
-    return by_id or [it for it in workers if target in (it.info["label"], *(it.info["functions"] or ()))]
+    by_id = [it for it in workers if any(id_.startswith(prefixes) for id_ in (it.info["id"], it.whole_id))]
+    return by_id or [
+        it for it in workers if target in (it.info["label"], it.kind, *(it.info["functions"] or ()))
+    ]
 
 
 def list_actors(workers: Sequence[Found]) -> str:
-    plain = [it.info for it in workers if not it.info["run"]]
-    actors = {info["name"] or info["label"] for info in plain if info["functions"] is None}
-    functions = {name for info in plain for name in info["functions"] or ()}
+    actors = {
+        it.info["name"] or it.kind for it in workers if not it.info["run"] and it.info["functions"] is None
+    }
+    functions = {name for it in workers for name in it.info["functions"] or ()}
     return f"Actors: {_some_of(actors)}." + f" Tasks: {_some_of(functions)}." * bool(functions)
 
 

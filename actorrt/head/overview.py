@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from actorrt.head.entries import ActorEntry
 from actorrt.head.placement.placer import Placer
 from actorrt.head.state import ClusterState
 from actorrt.resources.quantities import UNIT, Bundle, to_floats, total_of
@@ -65,6 +66,17 @@ def _with_use(listed: dict[str, Any], state: ClusterState) -> dict[str, Any]:
     return listed
 
 
+def _membership(actor: ActorEntry) -> dict[str, Any] | None:
+    if not (group := actor.spec["interface"].get("group")):
+        return None
+    return {
+        "id": actor.spec["gang"],
+        "class_name": group[0],
+        "size": group[1],
+        "rank": actor.spec["context"]["rank"],
+    }
+
+
 def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any]:
     actors = [
         {
@@ -72,6 +84,7 @@ def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any
             "label": actor.spec["interface"]["label"],
             "name": actor.spec["name"],
             "job": actor.spec["job"],
+            "member_of": _membership(actor),
             "is_task_worker": "lease" in actor.spec,
             "detached": actor.spec["detached"],
             "state": "stopping" if actor.doom else actor.status()["state"],
@@ -86,6 +99,7 @@ def overview(state: ClusterState, placer: Placer, now_s: float) -> dict[str, Any
     groups = [
         {
             "id": group.id,
+            "title": group.need.get("title"),
             "strategy": group.need["strategy"],
             "bundles": [to_floats(bundle) for bundle in group.need["bundles"]],
             "node_ids": [

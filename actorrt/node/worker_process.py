@@ -65,6 +65,7 @@ class WorkerProcess:
     def describe(self) -> WorkerInfo:
         spec, context = self.setup.spec, self.setup.spec["context"]
         gang = spec.get("gang") if spec["is_task"] else None
+        group = spec["interface"].get("group")
         return {
             "id": self.setup.actor_id,
             "label": spec["interface"]["label"],
@@ -73,6 +74,7 @@ class WorkerProcess:
             "gang": gang,
             "rank": context.get("rank", 0),
             "role": "{job_name} {task_index}".format(**context) if "job_name" in context else None,
+            "group": (spec["gang"], group[0]) if group else None,
             "functions": self._functions if "lease" in spec else None,
             "running": self._running_function(),
             "started_s": self._started_s,

@@ -109,6 +109,7 @@ class WorkerInfo(TypedDict):
     gang: str | None
     rank: int
     role: str | None  # Such as "trainer 2".
+    group: tuple[str, str] | None  # Of an actor group's member: the group's id, and the name of its class.
     functions: list[str] | None  # Of a task worker: those that it has run.
     running: str | None  # The one of those that it runs now.
     started_s: float

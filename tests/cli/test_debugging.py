@@ -193,6 +193,33 @@ async def test_a_private_clusters_trials_are_read_and_followed(cluster, tmp_path
     assert "There are logs of trial 00000, trial 00001." in cli("logs", "s", "--trial", 2, check=False).stderr
 
 
+class Learner:
+    def __init__(self):
+        say(f"I am {actorrt.context().rank}")
+
+    def wait(self, gate):
+        if actorrt.context().rank != 1:
+            open(f"{gate}{actorrt.context().rank}", "w").close() or wait_for_file(gate)
+
+
+async def test_a_group_is_shown_as_one_thing_with_its_ranks(cluster, tmp_path):
+    group = await actorrt.options(name="learners", num_cpus=1).spawn_group(3, Learner)
+    waiting = group.wait(str(tmp_path / "gate"))
+    await until(lambda: len(list(tmp_path.glob("gate?"))) == 2)
+    shown = command("status").stdout
+    group_id = re.search(r"(\w+)  Learner 'learners': 3 member\(s\), each with 1 CPU", shown)[1]
+    assert "ranks 0-2 alive on" in shown and "Actors" not in shown and "Placement groups" not in shown
+    for target in ("learners", "Learner", group_id):
+        assert sorted(re.findall(r"I am (\d)", command("logs", target).stdout)) == ["0", "1", "2"]
+    assert command("logs", "learners", "--rank", 1).stdout == "I am 1\n"
+    assert "There are logs of ranks 0-2." in command("logs", "learners", "--rank", 3).stderr
+    stacks = groups_in(command("stacks", "learners").stdout)
+    assert stacks.pop(f"Learner group {group_id} rank 1") == []
+    assert {calls[-1] for calls in stacks.values()} == {"wait"}
+    (tmp_path / "gate").touch()
+    await waiting
+
+
 def colourful(config):
     say(f"\x1b[31m{actorrt.context().rank}\x1b]0;title\x07", "10%\r100%")
 

@@ -94,8 +94,8 @@ def test_actors_are_debugged_from_the_callers_terminal(terminal):
             attempt(call(21))
         for call in (model.later, model.nested, model.forks):
             attempt(call())
-        calls = [model.forward(1), other.forward(1)]
-        print(f"both gave {sum(map(actorrt.block, calls))}")
+        group = actorrt.block(actorrt.spawn_group(2, Model))
+        print(f"both gave {sum(actorrt.block(group.forward(1)))}")
         attempt(model.forward(2))
         print(f"read {input()}")
         attempt(other.forward(3))
@@ -130,7 +130,7 @@ def test_actors_are_debugged_from_the_callers_terminal(terminal):
         screen.sendline("c")
         screen.expect(f"gave {result}")
 
-    screen.expect(r"Model pid=(\d+) waits for its turn")
+    screen.expect(r"Model rank \d pid=(\d+) waits for its turn")
     waiting = int(screen.match[1])
     assert screen.prompt()[1] != waiting
     assert screen.enter("p x") == "1\r\n"
