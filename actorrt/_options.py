@@ -47,7 +47,7 @@ class Options:
         return await self._of_worker.spawn(cls, *args, **kwargs)
 
     async def spawn_group(
-        self, size: int, cls: Callable[..., T], /, *args: Any, **kwargs: Any
+        self, size: int, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> ActorGroup[T]:
         """Start `size` ranked actors of `cls(*args, **kwargs)`, and return once every constructor has."""
         from actorrt.groups.spawning import spawn_group_with

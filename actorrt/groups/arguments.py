@@ -56,9 +56,26 @@ def for_members(values: Values, size: int, *, all_on_this_node: bool) -> list[Va
     if all_on_this_node and not has_calls and not any(type(value) is Scatter for value in values):
         return [_encoded(values, receivers=size)] * size
     common = _with_stand_ins(values) if size > 1 else values
-    columns = [it.items_for(size) if type(it) is Scatter else [it] * size for it in common]
+    columns = [_together(it.items_for(size)) if type(it) is Scatter else [it] * size for it in common]
     rows = list(zip(*columns, strict=True)) or [()] * size
     return [row if any(isinstance(it, AnyLoopFuture) for it in row) else _encoded(row) for row in rows]
+
+
+def _together(items: Sequence[Any]) -> Sequence[Any]:
+    """If some items are calls, have each wait for all. If one fails, no member's call is then sent."""
+    calls = tuple(it for it in items if isinstance(it, AnyLoopFuture))
+    if not calls:
+        return items
+    waiting = [AnyLoopFuture[Any]() for _ in items]
+
+    def on_ready(values: Values | None, error: BaseException | None) -> None:
+        for index, future in enumerate(waiting):
+            future.finish(values and values[index], error)
+
+    for future in waiting:
+        future.parts = calls
+    resolve(tuple(items), on_ready)
+    return waiting
 
 
 def _encoded(values: Values, receivers: int = 1) -> Values:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from asyncio import _get_running_loop
+import itertools
+from asyncio import Future, _get_running_loop
 from collections.abc import Sequence
 from threading import get_ident
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from actorrt.actors import call_protocol
 from actorrt.actors.client.call_futures import ActorCall, CallFuture, Stream, StreamFuture
 from actorrt.actors.client.handle import ActorHandle, new_sender, view_of
-from actorrt.actors.futures import AnyLoopFuture, Gathered
+from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.loops import DeferredInterrupt
 from actorrt.actors.serialization import pickling
 from actorrt.errors import ActorDied, ActorrtError
@@ -70,7 +71,8 @@ def call(members: Members, method: str, /, *args: Any, **kwargs: Any) -> AnyLoop
         failed = AnyLoopFuture[list[Any]]()
         failed.finish(None, error)
         return failed
-    return GroupCall(members, _send(members, ActorCall, method, rows, tuple(kwargs)))
+    kind = GroupCall if members.are_on_this_node() else RemoteGroupCall
+    return kind(members, _send(members, ActorCall, method, rows, tuple(kwargs)))
 
 
 def open_streams(members: Members, method: str, /, *args: Any, **kwargs: Any) -> list[Stream[Any]]:
@@ -129,14 +131,27 @@ def _send(
     return calls
 
 
-class GroupCall(Gathered):
+class GroupCall(AnyLoopFuture[list[Any]]):
     """The members' results in rank order. A death fails it at once, and any other error soon."""
 
     def __init__(self, members: Members, calls: list[CallFuture]) -> None:
-        self.member_calls = calls
+        super().__init__()
+        self.parts = self.member_calls = calls
         self._members = members
         self._raised: list[CallFuture] = []
-        super().__init__(calls)
+        self._count_ended = itertools.count(1).__next__  # Unlike `+=`, it is safe between threads.
+        self._begin()
+
+    def _begin(self) -> None:
+        on_part = self._on_part
+        for part in self.parts:
+            part.add_listener(on_part)
+        if not self.parts:
+            self.finish([], None)
+
+    def withdraw(self) -> None:
+        for part in self.parts:
+            part.cancel()
 
     def _on_part(self, part: Any) -> None:
         if part.cancelled():
@@ -168,6 +183,9 @@ class GroupCall(Gathered):
             return
         first, ranks = self._raised[0], dict(zip(self.member_calls, self._members.ranks, strict=True))
         error: Any = first.exception()
+        if len(self._raised) > 1 and self._raised[1].exception() is error:  # An argument has failed.
+            self.finish(None, error)
+            return
         note = f"The call of {first.method} failed in {first.sender.label}."
         if others := sorted(ranks[it] for it in self._raised[1:]):
             note += f" So it did in ranks {others}."
@@ -183,5 +201,33 @@ class GroupCall(Gathered):
         self.finish(None, error)
 
     def __repr__(self) -> str:
-        state = "cancelled" if self.cancelled() else "done" if self.done() else "pending"
+        state = "cancelled" if self.cancelled() else "done" if Future.done(self) else "pending"
         return f"<call of {len(self.parts)} members of a group, {state}>"
+
+
+class RemoteGroupCall(GroupCall):
+    """It follows its members' calls only once someone asks for it, since that fetches their results.
+
+    So large results that are only scattered to another group go there from their own nodes.
+    """
+
+    def _begin(self) -> None:
+        self._count_wishes = itertools.count().__next__
+
+    def done(self) -> bool:
+        """Whoever waits for a future asks this."""
+        if self._count_wishes() == 0:
+            super()._begin()
+        return Future.done(self)
+
+    def serve_in_background(self) -> None:
+        self.done()
+        super().serve_in_background()
+
+    def result(self) -> list[Any]:
+        self.done()
+        return super().result()
+
+    def exception(self) -> BaseException | None:
+        self.done()
+        return super().exception()

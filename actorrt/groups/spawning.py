@@ -5,14 +5,15 @@ import copy
 import os
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from actorrt.actors import call_protocol
 from actorrt.actors.client.arguments import SpawnArguments
 from actorrt.actors.client.handle import interface_of
+from actorrt.actors.client.objects import ByValue, put
 from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import Options, options, request_kill, submit
-from actorrt.actors.serialization import failures
+from actorrt.actors.serialization import failures, pickling
 from actorrt.actors.serialization.definitions import Call
 from actorrt.actors.state import sending
 from actorrt.gang.topology import check_backend_and_strategy, common_variables
@@ -22,12 +23,14 @@ from actorrt.groups.group import ActorGroup, views_of_group
 from actorrt.wire.references import Hold
 from actorrt.wire.schemas import member_id, member_interface
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 SIZE_MAX = 10_000
+_SHARED_BYTES_MIN = 1 << 20
 
 
-async def spawn_group(size: int, cls: Callable[..., T], /, *args: Any, **kwargs: Any) -> ActorGroup[T]:
+async def spawn_group(size: int, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorGroup[T]:
     """Start `size` ranked actors of `cls(*args, **kwargs)`, and return once every constructor has."""
     return await spawn_group_with(options(), size, cls, args, kwargs)
 
@@ -112,7 +115,10 @@ async def _pack(
     )
     pickled = await given.complete(pickled, preload, holds, must_last=may_restart or is_detached)
     preload += [*(["torch.distributed"] if backend else []), "psutil", member.__name__]
-    return pickle.dumps((member.construct, (pickled, backend), {}), 5), preload
+    call_payload: Any = pickled
+    if len(pickled) >= _SHARED_BYTES_MIN and not is_detached:  # The head would send it once for each member.
+        call_payload = ByValue(await put(pickle.PickleBuffer(pickled)))
+    return pickling.dumps((member.construct, (call_payload, backend), {}), holds=holds), preload
 
 
 async def _wait_until_started(views: list[ActorView]) -> None:

@@ -82,6 +82,8 @@ async def test_calls_reach_all_a_slice_or_one_in_rank_order(shared_cluster):
         group.add(scatter([1, 2]))
     with pytest.raises(TypeError, match=r"Cannot pickle the group's add's args\[0\]"):
         await group.add(scatter([1, 1, threading.Lock()]))
+    with pytest.raises(ZeroDivisionError):
+        await group.add(scatter(group.run(lambda n: 1 // n, scatter([1, 0, 1]))))
     with pytest.raises(TypeError, match="whole argument of a group's call"):
         await group[0].add(scatter([1]))
     with pytest.raises(AttributeError, match="no method 'nothing'"):
@@ -111,6 +113,20 @@ async def test_a_large_argument_is_copied_once_and_each_member_may_change_it(sha
         await sent
     kept = await group.apply(lambda self: [(it[0], it[-1]) for it in self.kept])
     assert kept == [[(value + rank, value) for value in (1, 2, 3)] for rank in range(3)]
+
+
+async def test_a_members_forked_child_keeps_a_large_argument_as_it_was(shared_cluster, tmp_path):
+    def fork_reader(self, array):
+        if (child := os.fork()) == 0:
+            wait_for_file(tmp_path / "gate")
+            os._exit(int(array[-1]))
+        self.child = child
+
+    group = await actorrt.spawn_group(2, Member)
+    await group.apply(fork_reader, np.full(1 << 17, 7))
+    await group.run(len, np.full(1 << 17, 8))
+    (tmp_path / "gate").touch()
+    assert await group.apply(lambda self: os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])) == [7, 7]
 
 
 async def test_an_error_names_its_rank_and_waits_only_briefly_for_the_others(shared_cluster, tmp_path):
@@ -210,18 +226,33 @@ async def test_a_group_is_named_shared_and_killed_and_ends_with_its_creator(shar
             await inside.spawn_group(5, Member)
 
 
+async def test_in_a_notebook_a_group_ends_with_its_last_handle(shared_cluster, monkeypatch):
+    monkeypatch.setattr("actorrt.actors.client.spawning.in_notebook", lambda: True)
+    dropped, kept = await actorrt.spawn_group(2, Member), (await actorrt.spawn_group(2, Member))[1:].add
+    pids = await dropped.pid()
+    del dropped
+    await until(lambda: all(map(is_gone, pids)))
+    assert await kept() == [1]
+
+
 async def test_across_nodes_each_gets_one_copy_and_a_lost_one_is_replaced():
     async with Cluster() as cluster:
         await cluster.add_node(num_cpus=0)
         nodes = [await cluster.add_node(num_cpus=2) for _ in range(2)]
         async with actorrt.init(cluster.address):
             group = await actorrt.options(num_cpus=1, strategy="SPREAD", max_restarts=1).spawn_group(
-                4, Member
+                4, Member, np.ones(1 << 18)
             )
             layout = [[rank, 4, rank % 2, rank // 2] for rank in range(4)]
             assert await group.where() == [[*place, 0] for place in layout]
             a, b, c, d = await group.backing(np.ones(1 << 17))
             assert a == b != c == d and a[0] and c[0]
+
+            made = group[:2].run(np.ones, 1 << 20)
+            assert await group[2:].run(len, scatter(made)) == [1 << 20] * 2
+            assert "whose result is on its node" in repr(made.parts[0])
+            assert [len(it) for it in await made] == [1 << 20] * 2
+            assert await (await actorrt.spawn(Mixed)).echo(group.run(abs, -1)) == [1] * 4
 
             await cluster.add_node(num_cpus=2)
             hanging = group.die_or_hang(None)
@@ -229,3 +260,4 @@ async def test_across_nodes_each_gets_one_copy_and_a_lost_one_is_replaced():
             with pytest.raises(ActorDied, match=r"rank [23] .*node"):
                 await hanging
             assert await group.where() == [[*place, 1] for place in layout]
+            assert await group.apply(lambda self: self.n.sum()) == [1 << 18] * 4
