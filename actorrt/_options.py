@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -17,6 +18,7 @@ from actorrt.resources.selectors import SelectorArgument
 
 if TYPE_CHECKING:
     from actorrt.groups.group import ActorGroup
+    from actorrt.runs.kinds import Resume
     from actorrt.tasks.mapping import MapResults
     from actorrt.tasks.settings import TaskSettings
 
@@ -33,12 +35,18 @@ class Options:
     """Settings for actors, groups and tasks; see `options`. One can be used any number of times."""
 
     def __init__(
-        self, of_worker: spawning.Options, of_tasks: dict[str, Any], of_groups: dict[str, Any], has_cpus: bool
+        self,
+        of_worker: spawning.Options,
+        of_tasks: dict[str, Any],
+        of_groups: dict[str, Any],
+        has_cpus: bool,
+        has_retries: bool,
     ) -> None:
         self._of_worker = of_worker
         self._of_tasks = of_tasks
         self._of_groups = of_groups
         self._has_cpus = has_cpus
+        self._has_retries = has_retries
 
     async def spawn(self, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorHandle[T]:
         """Start `cls(*args, **kwargs)` in a process of its own, and return once the constructor has."""
@@ -69,17 +77,31 @@ class Options:
         ordered: bool = True,
         return_exceptions: bool = False,
         max_concurrent: int | None = None,
+        name: str | None = None,
+        storage: str | os.PathLike[str] | None = None,
+        resume: Resume = "auto",
+        progress: bool = True,
     ) -> MapResults[T]:
-        """The results of `fn(item)` for each item, which is read only when a worker is about to need it."""
-        from actorrt.tasks.mapping import map_with
+        """The results of `fn(item)` for each item, which is read only when a worker is about to need it.
 
+        With `name` they are kept under `storage`, and the same call again computes only what is missing.
+        """
+        from actorrt.tasks.mapping import NAMED_RETRIES, map_with
+
+        settings = self._task_settings
+        if name is not None and not self._has_retries:
+            settings = settings._replace(max_retries=NAMED_RETRIES)
         return map_with(
-            self._task_settings,
+            settings,
             fn,
             items,
             ordered=ordered,
             return_exceptions=return_exceptions,
             max_concurrent=max_concurrent,
+            name=name,
+            storage=storage,
+            resume=resume,
+            progress=progress,
         )
 
     @functools.cached_property
@@ -103,7 +125,7 @@ def options(
     get_if_exists: bool = False,
     detached: bool = False,
     max_restarts: int = 0,
-    max_retries: int = 0,
+    max_retries: int | None = None,
     max_concurrency: int | None = None,
     threads: int | None = None,
     strategy: str | None = None,
@@ -131,13 +153,15 @@ def options(
         get_if_exists=get_if_exists,
         detached=detached,
         max_restarts=max_restarts,
-        max_retries=max_retries,
+        max_retries=0 if max_retries is None else max_retries,
         max_concurrency=max_concurrency,
         threads=threads,
     )
     has_cpus = num_cpus is not None or "CPU" in (resources or ())
     of_groups = {"strategy": strategy, "backend": backend}
-    return Options(of_worker, {"isolate": isolate, "timeout": timeout}, of_groups, has_cpus)
+    return Options(
+        of_worker, {"isolate": isolate, "timeout": timeout}, of_groups, has_cpus, max_retries is not None
+    )
 
 
 map = options().map

@@ -26,7 +26,7 @@ from actorrt.tune.records import TrialCheckpointsDiscarded
 from actorrt.wire.codec import encode
 
 # What actorrt puts in a run's folder. The journal and run.json go last, so a removal can be repeated.
-_OWN_NAMES = ("trials", "groups", "source", "tensorboard", "nonce")
+_OWN_NAMES = ("trials", "groups", "results", "source", "tensorboard", "nonce")
 
 
 class Surplus(NamedTuple):

@@ -16,6 +16,8 @@ from actorrt.runs.summary import NotFound, Summary
 from actorrt.storage.damage import damage_named
 from actorrt.storage.journal.tail import JournalTail
 from actorrt.storage.run_folder import RunFolderError, journal_path
+from actorrt.tasks.map_run.ledger import MAP, MapLedger
+from actorrt.tasks.map_run.summary import MapSummary
 from actorrt.train.controller import ROLES, TRAINING
 from actorrt.tune.kind import SWEEP
 from actorrt.tune.ledger import SweepLedger
@@ -30,6 +32,7 @@ _KINDS: dict[str, tuple[RunKind, Any, Any]] = {
         (ROLES, ElasticLedger, ElasticSummary),
         (LAUNCH, ElasticLedger, ElasticSummary),
         (JOB, ElasticLedger, JobSummary),
+        (MAP, MapLedger, MapSummary),
     )
 }
 

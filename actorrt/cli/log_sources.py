@@ -35,6 +35,8 @@ class RunLogs:
             )
         self._run, self._wanted = run, wanted
         self._kind, settings = description
+        if self._kind == "map":
+            raise ActorrtError("A map keeps no logs, since its tasks' output goes to its caller.")
         self._replicas: list[tuple[str, int]] = settings.get("replicas", [])
         self._parent = f"{run}/{'trials' if self._kind == 'sweep' else 'groups'}"
         own = {"sweep": "trial", "job": "role"}.get(self._kind, "group")

@@ -69,7 +69,7 @@ def progress_of(run: Mapping[str, Any]) -> str:
     if "restarts" in run:
         iteration = "" if run["kind"] == "job" else f"iteration {run['iterations']}, "
         return f"{iteration}{run['restarts']} restart(s)"
-    return "-"
+    return str(run.get("progress", "-"))
 
 
 def _result_of(run: Mapping[str, Any]) -> str:

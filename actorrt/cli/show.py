@@ -67,7 +67,10 @@ def _lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
     yield f"{run['name']}: {run['kind']}, {run['state']}; {progress_of(run)}"
     yield f"In {run['path']}, from {moment(run['started'])} to {moment(run['updated'])}"
     yield from (run["reason"] or "").splitlines()
-    yield from _sweep_lines(run, trials) if "trials" in run else _training_lines(run)
+    if "trials" in run:
+        yield from _sweep_lines(run, trials)
+    elif "groups" in run:
+        yield from _training_lines(run)
     yield from ("", "Errors, by cause") if run["errors"] else ()
     for cause in run["errors"][:_CAUSES_MAX]:
         places = cause["where"]
@@ -79,7 +82,7 @@ def _lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
         yield from (f"      {line}" for line in lines[-_LINES_SHOWN:])
     if len(run["errors"]) > _CAUSES_MAX:
         yield f"  ... and {len(run['errors']) - _CAUSES_MAX} more causes; see --json"
-    if run["errors"]:
+    if run["errors"] and run["kind"] != "map":
         trial = f" --trial {run['errors'][0]['where'][0]}" if "trials" in run else ""
         yield from ("", f"For the output: actorrt logs {shlex.quote(run['path'])}{trial}")
 

@@ -31,7 +31,7 @@ def render(reader: RunReader) -> str:
     else:
         for metric in details["metric_names"][:_METRICS_MAX]:
             snapshot["curves"][metric] = curves_of(reader, Curves(), metric, [])
-        for group in details["groups"][:_LOGS_MAX]:
+        for group in details.get("groups", [])[:_LOGS_MAX]:
             _add_logs(snapshot, reader, str(group["group"]), group["logs"])
     modules = {name: _data_url(name) for name in assets.names() if re.fullmatch(r"[\w-]+\.js", name)}
     # With no "<" in it, no text of a user's can end the element.

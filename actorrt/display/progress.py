@@ -43,11 +43,13 @@ class _PlainLines:
 
 
 class Progress:
-    def __init__(self, summary: Summary, *, visible: bool, detached: bool = False) -> None:
+    def __init__(
+        self, summary: Summary, *, visible: bool, detached: bool = False, began_s: float | None = None
+    ) -> None:
         self._summary = summary
         self._detached = detached
         self._screen = _choose_screen(summary) if visible else None
-        self._began_s = self._shown_s = self._news_s = time.monotonic()
+        self._began_s = self._shown_s = self._news_s = began_s or time.monotonic()
         self._shown_status = ""
         self._unsaid: list[str] = []  # Held back while a debugger has the screen.
 

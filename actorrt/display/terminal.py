@@ -19,6 +19,7 @@ class TerminalScreen:
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
         self._live: Any = None
+        self._has_drawn = False
 
     def say(self, text: str) -> None:
         if self._live is None:
@@ -28,6 +29,13 @@ class TerminalScreen:
             self._live.console.print(printable_lines(text), soft_wrap=True)
 
     def draw(self, status: str) -> None:
+        if self._live is None:  # Of several displays, as of a map within a map, the latest has the screen.
+            if self._has_drawn and screen.erasers:
+                return
+            for erase in list(screen.erasers):
+                erase()
+            self._has_drawn = True
+
         from rich import box
         from rich.console import Console, Group
         from rich.live import Live

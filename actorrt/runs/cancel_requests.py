@@ -29,16 +29,20 @@ def cancel_request(run: str, call_id: str, trial: int | None) -> str:
 
 async def serve(run: str, call_id: str, on_cancel: Callable[[int | None], None]) -> None:
     """In the controller: keep showing that it lives, and pass on each request for as long as it stands."""
-    prefix = request_prefix(call_id)
     while True:
-        with contextlib.suppress(OSError):  # The journal reports an outage.
-            for name in await asyncio.to_thread(names_in, run) if is_url(run) else names_in(run):
-                target = name.removeprefix(prefix)
-                if name.startswith(prefix) and (target == _WHOLE_RUN or target.isdecimal()):
-                    on_cancel(None if target == _WHOLE_RUN else int(target))
-            if not is_url(run):
-                os.utime(f"{journal_path(run)}/lock")
+        for trial in await asyncio.to_thread(poll, run, call_id) if is_url(run) else poll(run, call_id):
+            on_cancel(trial)
         await asyncio.sleep(_REMOTE_POLL_S if is_url(run) else _POLL_S)
+
+
+def poll(run: str, call_id: str) -> list[int | None]:
+    """Show that the run's holder lives, and list the trials to cancel. None stands for the whole run."""
+    prefix, targets = request_prefix(call_id), []
+    with contextlib.suppress(OSError):  # The journal reports an outage.
+        targets = [name.removeprefix(prefix) for name in names_in(run) if name.startswith(prefix)]
+        if not is_url(run):
+            os.utime(f"{journal_path(run)}/lock")
+    return [None if it == _WHOLE_RUN else int(it) for it in targets if it == _WHOLE_RUN or it.isdecimal()]
 
 
 def silence_s(run: str) -> float:

@@ -32,6 +32,7 @@ SCHEMAS = {
     "roles": "training run",
     "launch": "training run",
     "job": "job",
+    "map": "map",
 }
 
 

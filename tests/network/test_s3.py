@@ -487,3 +487,33 @@ def test_the_manuals_sweep(bucket, tmp_path):
 
     s3fs.S3FileSystem().mkdir("bucket")
     assert run_page(ROOT / "docs" / "storage.md", tmp_path, "s3").endswith("trained with 0.1\n")
+
+
+MAPPED = """
+    import os, sys, time, actorrt
+
+    def work(number):
+        while number >= 3000 and not os.path.exists("go"):
+            time.sleep(0.01)
+        return os.urandom(6 << 20 if number == 7 else 4)
+
+    for result in actorrt.map(work, range(3010), name="m", storage=sys.argv[1]):
+        print(result[:4].hex(), len(result), flush=True)
+"""
+
+
+def test_a_map_resumes_after_a_kill_and_can_be_cancelled(storage, tmp_path):
+    with start_script(tmp_path, MAPPED, storage) as caller:
+        given = [caller.stdout.readline() for _ in range(3000)]
+        others = descendants(caller.pid)
+        caller.kill()
+    wait_until(lambda: all(map(is_gone, others)))
+    with start_script(tmp_path, MAPPED, storage) as caller:
+        assert [caller.stdout.readline() for _ in range(3000)] == given
+        assert "cancelled" in command("cancel", f"{storage}/m").stdout
+        assert "was cancelled" in caller.communicate(timeout=30)[1]
+    (tmp_path / "go").touch()
+    assert run_script(tmp_path, MAPPED, storage).stdout.splitlines(keepends=True)[:-10] == given
+    assert "3,010 of 3,010 done, 3,000 reused" in command("runs", "--storage", storage).stdout
+    command("clean", "m", "--storage", storage, "--yes")
+    assert remote_files.files_under(storage) == []

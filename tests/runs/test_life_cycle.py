@@ -46,6 +46,16 @@ CALLS = {
     "roles": 'train.run_roles(work, None, {"worker": 2})',
 }
 LAUNCHED = "import signal; signal.signal(signal.SIGTERM, lambda *_: None); work()"
+MAPPED = """
+def item(_):
+    pathlib.Path(f"started-{time.time_ns()}-0").touch()
+    while not os.path.exists("finish"):
+        if os.path.exists("fail"):
+            raise ValueError("boom")
+        time.sleep(0.01)
+
+list(actorrt.map(item, [0], name="r"))
+"""
 REPLICA = """
     trap 'sleep 0.1; echo >> saves; exit' TERM
     touch saves started-$(date +%s%N)-$(cat saves | wc -l)
@@ -57,6 +67,7 @@ CONTROLLERS = {
     "roles": "RolesController",
     "launch": "LaunchControlle",  # Linux keeps fifteen characters of a name.
     "job": "JobController",
+    "map": "item",  # It has no controller, so its worker is killed.
 }
 WAIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4}
 
@@ -87,16 +98,15 @@ def words_of(kind, folder, address):
         role = Role("replica").runs("sh", "-c", REPLICA).on(Container("."))
         (folder / "app.json").write_text(Application("app").of(role).to_json())
         return ["-m", "actorrt", "submit", "app.json", "--address", address]
-    (folder / "work.py").write_text(
-        program(LAUNCHED if kind == "launch" else f"actorrt.block({CALLS[kind]})")
-    )
+    last_line = {"launch": LAUNCHED, "map": MAPPED}.get(kind) or f"actorrt.block({CALLS[kind]})"
+    (folder / "work.py").write_text(program(last_line))
     flags = "--rdzv-backend actorrt --rdzv-id job --max-restarts 1 --run-name r"
     return ["-m", "actorrt", "launch", *flags.split(), "work.py"] if kind == "launch" else ["work.py"]
 
 
 @pytest.mark.parametrize("kind", CONTROLLERS)
 async def test_the_life_cycle(actorrt_cluster, tmp_path, kind):
-    own, _ = [await actorrt_cluster.add_node(num_cpus=count) for count in (0, 2)]
+    own, busy = [await actorrt_cluster.add_node(num_cpus=count) for count in (0, 2)]
     words, can_resume = words_of(kind, tmp_path, actorrt_cluster.address), kind not in ("roles", "job")
 
     def latest():
@@ -119,15 +129,17 @@ async def test_the_life_cycle(actorrt_cluster, tmp_path, kind):
 
     with calling(tmp_path, words) as caller:
         started(1)
-        # A launch's controller stays where it is, so its agent's node is the one to drain.
-        drained = (await agents_node()) if kind == "launch" else own.id
-        command("drain", drained, "--grace", 3600)
+        if kind == "map":  # A task has nothing to save, and runs again on another node.
+            await actorrt_cluster.add_node(num_cpus=1)
+            command("drain", busy.id, "--grace", 0)
+        else:  # A launch's controller stays where it is, so its agent's node is the one to drain.
+            command("drain", (await agents_node()) if kind == "launch" else own.id, "--grace", 3600)
         started(2)
         os.kill(*descendants(name=CONTROLLERS[kind]), signal.SIGKILL)
         started(3)
-        assert starts(tmp_path) == [0, 1, 1]
+        assert starts(tmp_path) == ([0, 0, 0] if kind == "map" else [0, 1, 1])
         assert "cancelled" in command("cancel", latest()["name"]).stdout
-        assert saves() == 2
+        assert kind == "map" or saves() == 2
         assert_ended("cancelled", "It was cancelled.")
         assert caller.wait(30) == 1
 
@@ -138,20 +150,27 @@ async def test_the_life_cycle(actorrt_cluster, tmp_path, kind):
             "interrupted", "Its agents have all left." if kind == "launch" else "Its caller got SIGTERM."
         )
         assert caller.wait(30) == {"launch": 1, "job": 128 + signal.SIGTERM}.get(kind, -signal.SIGTERM)
-        assert saves() == (1 if kind == "roles" else 3)
+        assert kind == "map" or saves() == (1 if kind == "roles" else 3)
         assert "Traceback" not in (tmp_path / "output").read_text()
 
     (tmp_path / "fail").touch()
     with calling(tmp_path, words) as caller:
         assert caller.wait(30) == (kind != "sweep")  # A sweep returns its trials' errors.
-    assert_ended("failed", "Every trial failed." if kind == "sweep" else "That was failure")
+    assert_ended(
+        "failed", {"sweep": "Every trial failed.", "map": "Item 0 raised"}.get(kind, "That was failure")
+    )
     assert "boom" in (tmp_path / "output").read_text()
 
     (tmp_path / "fail").rename(tmp_path / "finish")
     with calling(tmp_path, words) as caller:
         assert caller.wait(30) == 0
-    assert_ended("finished", "All its trials have ended." if kind == "sweep" else "Its ranks have finished.")
-    assert starts(tmp_path)[-1] == (0 if kind == "roles" else 3)
+    assert_ended(
+        "finished",
+        {"sweep": "All its trials have ended.", "map": "All its items have ended."}.get(
+            kind, "Its ranks have finished."
+        ),
+    )
+    assert starts(tmp_path)[-1] == (0 if kind in ("roles", "map") else 3)
     assert len(listed_runs()) == (1 if can_resume else 4)
 
 

@@ -1,13 +1,19 @@
+import asyncio
+import contextlib
 import itertools
 import os
+import pty
+import re
 import signal
+import sys
 import time
+import types
 
 import numpy as np
 import pytest
 
 import actorrt
-from tests.support import is_gone, wait_until
+from tests.support import is_gone, start_script, wait_until
 
 
 @pytest.fixture
@@ -90,3 +96,70 @@ def test_an_error_names_its_item_and_stops_the_rest(two_cpus, tmp_path):
     wait_until(lambda: all(is_gone(int(path.stem)) for path in tmp_path.glob("*.pid")))
     with pytest.raises(TypeError, match="takes a function and then its items"):
         actorrt.map([1, 2], square)
+
+
+def test_inputs_and_readers_of_every_kind(two_cpus, monkeypatch):
+    class Dataset:  # As many of torch's, it raises no IndexError.
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return index
+
+    def slows_down():
+        yield from range(3000)  # By now, there is room for hundreds.
+        for read[0] in range(500):
+            time.sleep(0.01)
+            yield -1
+
+    async def read_together():
+        async with contextlib.aclosing(actorrt.map(square, [2, 3, 4])) as results:
+            return sorted(await asyncio.gather(anext(results), anext(results)))
+
+    results = actorrt.map(square, Dataset())
+    assert (len(results), next(results), len(results), list(results)) == (3, 0, 2, [1, 4])
+    assert list(actorrt.map(square, {2: "a", 3: "b"})) == [4, 9]
+    assert actorrt.block(read_together()) == [4, 9]
+    read = [0]
+    read_by_then = [read[0] for _ in itertools.takewhile(lambda it: it >= 0, actorrt.map(int, slows_down()))]
+    assert max(np.diff([*read_by_then, read[0]])) < 200  # Results do not wait until all that room is filled.
+    monkeypatch.setitem(sys.modules, "pandas", types.SimpleNamespace(DataFrame=Dataset))
+    with pytest.raises(TypeError, match="only the names of this DataFrame's columns"):
+        actorrt.map(square, Dataset())
+
+
+PROGRESS = """
+    import os, sys, time, actorrt
+    from actorrt.tasks import map_progress
+
+    def work(number):
+        while number == 2 and not os.path.exists("seen"):
+            time.sleep(0.01)
+        return 1 / number
+
+    with actorrt.init(num_cpus=1):
+        map_progress.QUIET_S = 600
+        list(actorrt.map(abs, range(100)))
+        assert not [it for it in sys.modules if it.startswith(("actorrt.runs", "actorrt.display", "rich"))]
+        map_progress.QUIET_S = 0.01
+        list(actorrt.map(time.sleep, [0.1], progress=False))
+        for result in actorrt.map(work, range(4), return_exceptions=True):
+            print("got", result)
+"""
+
+
+def test_a_long_map_shows_its_progress_below_what_the_program_prints(tmp_path):
+    screen, terminal = pty.openpty()
+    with start_script(tmp_path, PROGRESS, stdout=terminal, stderr=terminal, env={"TERM": "xterm"}) as caller:
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as file:
+            while piece := file.read(4096):
+                if b"1 of 4 done, 1 failed" in (shown := shown + piece):
+                    (tmp_path / "seen").touch()
+    # What is left of each line, once those that were drawn over are erased.
+    lines = [re.sub(r"\x1b\[\?25.", "", it.rpartition("\x1b[2K")[2]) for it in shown.decode().split("\r\n")]
+    assert caller.returncode == 0, lines
+    assert [it for it in lines if it.startswith("Map")] == ["Map of work"]
+    assert [lines[-4], lines[-2]] == ["got 0.5", f"got {1 / 3}"]
+    assert re.fullmatch(r"3 of 4 done, 1 failed, .*s \(.* s\)", lines[-3])

@@ -4,6 +4,7 @@ import { Refusal, Silence, askRun, snapshot } from "./api.js";
 import { ClusterPage } from "./cluster-page.js";
 import { dot, empty, fill, h, show } from "./dom.js";
 import { moment } from "./format.js";
+import { MapPage } from "./map-page.js";
 import * as route from "./route.js";
 import { RunsPage } from "./runs-page.js";
 import { SweepPage } from "./sweep-page.js";
@@ -25,7 +26,8 @@ async function open([section, name]) {
   if (section === "cluster") return new ClusterPage();
   if (!name) return new RunsPage();
   const run = await askRun(name);
-  return run.kind === "sweep" ? new SweepPage(run) : new TrainingPage(run);
+  const Page = { sweep: SweepPage, map: MapPage }[run.kind] ?? TrainingPage;
+  return new Page(run);
 }
 
 async function update() {

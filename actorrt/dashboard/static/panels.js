@@ -17,6 +17,7 @@ export const trialCount = (run) => Object.values(run.trials).reduce((sum, n) => 
 export const statusBar = (run) => bar(Object.keys(STATUS_WORDS).map((it) => [toneOf(it), run.trials[it] / trialCount(run)]));
 export const statusWords = (run) =>
   Object.entries(STATUS_WORDS).filter(([it]) => run.trials[it]).map(([it, word]) => `${count(run.trials[it])} ${word}`).join(", ");
+export const itemBar = ({ done, failed, total }) => total > 0 && bar([["good", done / total], ["bad", failed / total]]);
 export const trialLink = (id, text = id) =>
   h("a", { href: route.withChanges({ trial: id }), onclick: (event) => (event.currentTarget.href = route.withChanges({ trial: id })) }, text);
 

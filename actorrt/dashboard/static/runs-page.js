@@ -4,7 +4,7 @@ import { ask } from "./api.js";
 import { empty, h, pill, quiet, show } from "./dom.js";
 import { Filter } from "./filter.js";
 import { ago, count, duration, plural, value } from "./format.js";
-import { statusBar, statusWords } from "./panels.js";
+import { itemBar, statusBar, statusWords } from "./panels.js";
 import { runLink } from "./route.js";
 import { Table, field } from "./table.js";
 
@@ -18,6 +18,7 @@ actorrt.block(tune.run(fit, {"x": tune.uniform(0, 10)}, num_samples=50, metric="
 
 function progress(run) {
   if (run.trials) return h("div", { class: "progress" }, statusBar(run), quiet(statusWords(run) || "no trials"));
+  if (run.items) return h("div", { class: "progress" }, itemBar(run.items), quiet(run.progress));
   if (run.problem) return h("span", { class: "problem" }, run.problem);
   return quiet([run.kind !== "job" && `iteration ${count(run.iterations)}`, plural(run.restarts, "restart")].filter(Boolean).join(", "));
 }
@@ -28,7 +29,7 @@ const COLUMNS = [
   field("name", "Name", 200, { grows: 3, cell: (run) => h("a", { href: runLink(run.name), tabindex: -1 }, run.name) }),
   field("kind", "Kind", 80),
   field("state", "State", 124, { cell: (run) => pill(run.state) }),
-  { key: "progress", label: "Progress", width: 300, grows: 4, read: (run) => run.trials?.TERMINATED ?? run.iterations, cell: progress },
+  { key: "progress", label: "Progress", width: 300, grows: 4, read: (run) => run.trials?.TERMINATED ?? run.items?.done ?? run.iterations, cell: progress },
   { key: "result", label: "Result", width: 160, grows: 2, read: (run) => result(run)[1], cell: (run) => [quiet(result(run)[0], " "), value(result(run)[1])] },
   { key: "seconds", label: "Time", width: 100, isNumeric: true, read: (run) => run.updated - run.started, cell: (run) => run.started && duration(run.updated - run.started) },
   field("updated", "Updated", 170, { isNumeric: true, cell: (run) => quiet(ago(run.updated)) }),

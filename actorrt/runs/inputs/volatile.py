@@ -54,7 +54,7 @@ def find(statements: list[ast.stmt]) -> Volatile:
     def search(block: Iterable[ast.AST], known: set[str], locals_travel: bool) -> None:
         for node in block:
             if isinstance(node, FUNCTIONS):  # Only the locals of one that begins a run can reach the run.
-                search(node.body, set(known), "run" in names_in([node]))
+                search(node.body, set(known), _begins_run(node))
             elif not isinstance(node, ast.Assign | ast.AnnAssign | ast.Expr):
                 search(ast.iter_child_nodes(node), known, locals_travel)
             elif node.value and note(targets_of(node, plain=locals_travel), node.value, known):
@@ -67,6 +67,11 @@ def find(statements: list[ast.stmt]) -> Volatile:
 
 def _may_have_sources(names: set[str]) -> bool:
     return bool(names & {*_OF_THE_MOMENT, *_OF_THE_MACHINE, *_SEEDED_BY_THE_SYSTEM, "environ", "getenv"})
+
+
+def _begins_run(function: ast.AST) -> bool:
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call) and _called(node) == "map")
+    return "run" in names_in([function]) or any(call.keywords for call in calls)  # Python's `map` has none.
 
 
 def _called(node: ast.Call) -> str:

@@ -95,6 +95,11 @@ class LocalJournal:
                     os.close(fd)
             self._fd = self._lock_fd = -1
 
+    def close_in_child(self) -> None:
+        """After a fork: leave the lock to the parent alone."""
+        self._fd_guard = _thread.allocate_lock()  # Another thread of the parent may have held it.
+        self.close()
+
     def _start_segment(
         self, number: int, previous_bytes: int | None, records: Iterable[Any], durable: bool = False
     ) -> None:
