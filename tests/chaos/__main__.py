@@ -1,4 +1,4 @@
-"""`make chaos`: real sweeps and training on six hosts, under a seeded schedule of faults."""
+"""`make chaos`: real sweeps, training and tasks on six hosts, under a seeded schedule of faults."""
 
 import asyncio
 import os
@@ -45,7 +45,7 @@ def main(faults, seed, hang, inside):
     (temporary := folder / "tmp").mkdir()
     os.environ.update(ACTORRT_HOME=str(folder / "home1"), TMPDIR=str(temporary))
     os.environ[witness.VARIABLE] = str(folder / "witness.jsonl")
-    with bridged(), small_disk(Path("/dev/shm"), "16m") as shared, small_disk(folder / "disk", "16m") as disk:
+    with bridged(), small_disk(Path("/dev/shm"), "16m") as shared, small_disk(folder / "disk", "48m") as disk:
         cluster = Cluster(folder, disk)
         experiment = Experiment(cluster, hang)
         experiment.say(f"Seed {seed}. Logs and the list of faults are in {folder}.")

@@ -12,7 +12,8 @@ import psutil
 
 import actorrt
 from actorrt.node import stack_dumps
-from tests.chaos import leftovers, workloads
+from actorrt.tasks.core import IDLE_S_MAX
+from tests.chaos import leftovers, task_rounds, workloads
 from tests.chaos.trainables import digest
 from tests.chaos.witness import Witness, note
 from tests.support import until
@@ -39,6 +40,14 @@ async def see_through(run, storage):
         await asyncio.sleep(1)
 
 
+async def play_tasks(run):
+    outcomes = await task_rounds.play(run)
+    if re.search(REASONS_TO_RESUME["given up for dead"], str(outcomes)):
+        note("resumed", run, reason="given up for dead", error="")
+        raise SystemExit(1)
+    return outcomes
+
+
 async def work(lane, storage, last_call):
     (witness := Witness()).read()
     opened, finished = ({event["run"] for event in witness.of(kind)} for kind in ("opened", "finished"))
@@ -51,7 +60,10 @@ async def work(lane, storage, last_call):
             return
         if run not in finished:
             note("opened", run)
-            note("finished", run, returned=digest(workloads.histories(await see_through(run, storage))))
+            if lane == task_rounds.LANE:
+                note("finished", run, outcomes=await play_tasks(run))
+            else:
+                note("finished", run, returned=digest(workloads.histories(await see_through(run, storage))))
 
 
 async def main(side, storage, last_call):
@@ -61,7 +73,7 @@ async def main(side, storage, last_call):
             for lane in workloads.SIDES[side]:
                 lanes.create_task(work(lane, storage, Path(last_call)))
         with contextlib.suppress(AssertionError):
-            await until(lambda: not leftovers.in_caller(usual), timeout=10)
+            await until(lambda: not leftovers.in_caller(usual), timeout=IDLE_S_MAX + 10)
         note("left", "", side=side, held=leftovers.in_caller(usual))
 
 

@@ -7,7 +7,7 @@ import shutil
 import time
 from collections import Counter
 
-from tests.chaos import hangs, invariants, leftovers
+from tests.chaos import hangs, invariants, leftovers, task_rounds
 from tests.chaos.cluster import ADDRESS
 from tests.chaos.faults import DECK, Saboteur
 from tests.chaos.processes import census
@@ -31,6 +31,7 @@ class Experiment:
         self._undisturbed = {}
         self._finished, self._restarted, self._records = Counter(), Counter(), Counter()
         self._resized = 0
+        self._tasks = Counter()
         self._began_s = time.monotonic()
 
     def say(self, text):
@@ -49,7 +50,7 @@ class Experiment:
             async with asyncio.TaskGroup() as tasks:
                 helpers = [tasks.create_task(it) for it in (cluster.keep_nodes(), self._keep_watch())]
                 callers = tasks.create_task(cluster.keep_callers())
-                while len(self._undisturbed) < len(REPEATABLE):
+                while len(self._undisturbed) < len(REPEATABLE) or not self._tasks:
                     await asyncio.sleep(0.1)
                 self.say("The undisturbed runs have finished. Faults begin.")
                 note("faults begin", "")
@@ -80,6 +81,7 @@ class Experiment:
                 (f"{self._finished.total()} runs checked", dict(sorted(self._finished.items()))),
                 (f"{self._restarted.total()} of them restarted", dict(sorted(self._restarted.items()))),
                 ("Their journals", {**attempts, "runs of several sizes": self._resized}),
+                ("Tasks", self._tasks),
                 ("Resumed by name after an error", resumed),
             ]
         )
@@ -105,7 +107,11 @@ class Experiment:
     def _take_news(self):
         for event in self._witness.read():
             self._watch.see(event)
-            if event["kind"] == "finished":
+            if event["kind"] == "finished" and "outcomes" in event:
+                starts = task_rounds.count_starts(event["run"], self._witness.events)
+                self.violate(task_rounds.violations(event["run"], event["outcomes"], starts))
+                self._tasks += task_rounds.tally(event["outcomes"], starts)
+            elif event["kind"] == "finished":
                 self._check_run(self._cluster.disk / event["run"])
             elif event["kind"] == "left" and event["held"]:
                 self.violate([f"the caller of the {event['side']} still held {event['held']}"])

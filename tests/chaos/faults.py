@@ -106,7 +106,7 @@ class Saboteur:
     async def _hit(self, kind, side, victim, lasts_s):
         def count():
             self.hits[kind] += 1
-            self.killed_trials += (kind, side) == ("kill worker", "sweeps")
+            self.killed_trials += (kind, side) == ("kill worker", "sweeps") and not victim.runs_tasks
 
         note("fault", "", fault=kind, side=side, victim=str(getattr(victim, "name", victim)), lasts_s=lasts_s)
         self._held.add(victim)

@@ -38,8 +38,8 @@ def usual_holdings(members):
 
 
 def in_caller(usual):
-    """What this process holds beyond what it did after `init`, and a line to a node for its `data`."""
-    return holdings(psutil.Process()) - usual - _IO_THREAD - Counter(socket=1)
+    """What this process holds beyond what it did after `init`, a line to a node, and the epoll set of tasks."""
+    return holdings(psutil.Process()) - usual - _IO_THREAD - Counter(socket=1, anon_inode=1)
 
 
 def in_idle_cluster(members, usual):

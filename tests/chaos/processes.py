@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import psutil
 
+from actorrt.node.protocol import IDLE_PROCESS_NAME
+
 SIDE_VARIABLE = "CHAOS_SIDE"  # A caller has it, and so do its templates and workers.
 SERVICES = ("keeper", "head", "daemon")
+_TASK_WORKERS = (IDLE_PROCESS_NAME, "step", "parent")  # A busy one has its function's name.
 _ROLES = {
     "actorrt-keeper": "keeper",
     "actorrt-head": "head",
@@ -24,6 +27,7 @@ class Member(NamedTuple):
     role: str
     side: str | None
     network: int  # Which host it is on.
+    runs_tasks: bool = False
 
     def __str__(self):
         return f"{self.role} {self.process.pid}"
@@ -39,7 +43,8 @@ def census():
         with contextlib.suppress(psutil.Error, OSError):
             if process.status() != psutil.STATUS_ZOMBIE and process.pid != os.getpid():
                 side = process.environ().get(SIDE_VARIABLE)
-                members.append(Member(process, _role_of(process, side), side, network_of(process.pid)))
+                role, runs_tasks = _role_of(process, side), process.name() in _TASK_WORKERS
+                members.append(Member(process, role, side, network_of(process.pid), runs_tasks))
     return members
 
 

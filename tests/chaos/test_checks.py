@@ -10,7 +10,7 @@ import pytest
 
 import actorrt
 from actorrt._util import linux
-from tests.chaos import invariants, leftovers, witness, workloads
+from tests.chaos import invariants, leftovers, task_rounds, witness, workloads
 from tests.chaos.processes import Member
 from tests.chaos.trainables import digest
 from tests.support import leaving_no_process, overview
@@ -80,6 +80,24 @@ def test_a_size_outside_the_range_is_noticed(finished):
     assert list(invariants.kept_to_its_range(run)) == []
     run.histories[0][2]["ranks"] = 4
     assert list(invariants.kept_to_its_range(run)) == ["it ran with [1, 4] ranks"]
+
+
+async def test_damage_to_a_round_of_tasks_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setenv(witness.VARIABLE, str(tmp_path / "witness"))
+    async with actorrt.init(num_cpus=2, labels={"side": "sweeps"}):
+        outcomes = await task_rounds.play("tasks-1", delay_s=0)
+    starts = task_rounds.count_starts("tasks-1", witness.Witness().read())
+    assert list(task_rounds.violations(task_rounds.FIRST_RUN, outcomes, starts)) == []
+    once, retried = outcomes[0], outcomes[-1]
+    for complaint, outcome, count in [
+        ("ran 2 times", once, 2),
+        ("never ran", once, 0),
+        ("gave wrong", once | {"value": "wrong"}, 1),
+        ("failed with KeyError", once | {"error": "KeyError: 1"}, 1),
+        ("failed with ActorDied", retried | {"error": "ActorDied: killed"}, 1),
+    ]:
+        [violation] = task_rounds.violations("tasks-1", [outcome], {outcome["name"]: count})
+        assert complaint in violation
 
 
 @pytest.mark.parametrize("sort", ["socket", "file", "memfd"])

@@ -1,11 +1,11 @@
-"""The five kinds of run. A *lane* is runs of one kind, one after another: fifo-0, fifo-1 and so on."""
+"""The kinds of run. A *lane* is runs of one kind, one after another: fifo-0, fifo-1 and so on."""
 
 import actorrt
 from actorrt import train, tune
 from tests.chaos.trainables import TABLE, TRIAL_STEPS, ddp, trial
 
 # Each side has its own caller and its own hosts, so that faults in sweeps need not cost an import of torch.
-SIDES = {"sweeps": ("fifo", "asha", "pbt"), "training": ("ddp", "elastic")}
+SIDES = {"sweeps": ("fifo", "asha", "pbt", "tasks"), "training": ("ddp", "elastic")}
 REPEATABLE = ("fifo", "ddp")  # Their run 0 is left undisturbed, and every later one must equal it.
 TRIALS, RUNGS = 6, (2, 4, 8, TRIAL_STEPS)
 ELASTIC_RANKS = (1, 3)
