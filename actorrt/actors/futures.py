@@ -207,7 +207,7 @@ class Gathered(AnyLoopFuture[list[Any]]):
 
 
 class _Announcing(threading.local):
-    queue: deque[AnyLoopFuture[Any]] | None = None  # While this thread is in `announce`.
+    queue: list[AnyLoopFuture[Any]] | None = None  # While this thread is in `announce`.
     afterwards: list[Callable[[], None]] | None = None
 
 
@@ -226,9 +226,9 @@ def announce(ended: Iterable[AnyLoopFuture[Any]], *, is_loop_callback: bool = Fa
     running = _get_running_loop()
     due: deque[_Due] = deque()
     try:
-        queue = _announcing.queue = deque(ended)
-        while queue:
-            waiters = (future := queue.popleft()).waiters
+        queue = _announcing.queue = list(ended)
+        for future in queue:  # It grows by the futures that listeners end.
+            waiters = future.waiters
             while waiters:
                 try:
                     callback, loop, context = waiters.pop(0)

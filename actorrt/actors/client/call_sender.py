@@ -13,7 +13,7 @@ from typing import Any
 
 from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import call_protocol
-from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, CALL, RESULT, encode
+from actorrt.actors.call_protocol import BATCH_MESSAGES_MAX, CALL, ITEM, RESULT, encode
 from actorrt.actors.client import arguments, unfetched_calls
 from actorrt.actors.client.actor_link import ActorLink
 from actorrt.actors.client.call_futures import CallFuture, Request, StreamFuture
@@ -31,6 +31,7 @@ BACKLOG_BYTES_MAX = 1 << 30
 UNREACHABLE_S_MAX = 30.0
 _CALL_OVERHEAD_BYTES = 512
 _REDIAL_S = 0.25
+_set_result = Future.set_result
 
 
 def backlog_limit() -> int:
@@ -89,7 +90,7 @@ class CallSender(ActorLink):
                 return self._hold(call, args, kwargs)
             return self._fail_to_pickle(call, args, kwargs, error)
         call.id = call_id = self._last_id = self._last_id + 1
-        message = (CALL, call_id, method, tuple(kwargs), payload)
+        message = (CALL, call_id, method, tuple(kwargs) if kwargs else (), payload)
         try:
             request: Request = packer.pack(message) if buffers is None else (message, buffers)
         except MemoryError:
@@ -104,11 +105,18 @@ class CallSender(ActorLink):
             self._backlog_bytes += size
             try:
                 if self._flowing_at is self.view.status:
-                    batching_on = running if self._sent else None
                     if self._max_retries:
                         request = call.request = _snapshot(request)
+                    others_pending = len(self._sent)
                     self._sent[call_id] = call
-                    if self._send(request, batching_on):
+                    if running and others_pending and buffers is None:  # This turn's calls share a write.
+                        connection: Any = self._connection
+                        if (held := connection.hold(request)) == 1:
+                            running.call_soon(connection.flush)
+                        elif held >= BATCH_MESSAGES_MAX:
+                            connection.flush()
+                        return call
+                    if self._send(request):
                         return call
                     del self._sent[call_id]
                 call.request = call.request or _snapshot(request)
@@ -186,19 +194,10 @@ class CallSender(ActorLink):
         call.finish(None, no_memory(f"send the call of {self.label}.{call.method}", size_bytes))
         return call
 
-    def _send(self, request: Request, batching_on: asyncio.AbstractEventLoop | None) -> bool:
+    def _send(self, request: Request) -> bool:
         connection = self._connection
         assert connection is not None
-        if not isinstance(request, bytes):
-            return connection.write_buffers(*request)
-        if batching_on is None:
-            return connection.write(request)
-        held = connection.hold(request)
-        if held >= BATCH_MESSAGES_MAX:
-            connection.flush()
-        elif held == 1:
-            batching_on.call_soon(connection.flush)
-        return True
+        return connection.write(request) if isinstance(request, bytes) else connection.write_buffers(*request)
 
     def _backlogged(self, method: str) -> Backlogged:
         count = len(self._sent) + len(self._unsent) + len(self._in_doubt)
@@ -212,7 +211,7 @@ class CallSender(ActorLink):
         sent = self._sent
         for message in batch:
             tag = message[0]
-            if tag == call_protocol.ITEM:
+            if tag == ITEM:
                 stream = sent[message[1]]
                 assert isinstance(stream, StreamFuture)
                 stream.add_item(message)
@@ -224,7 +223,7 @@ class CallSender(ActorLink):
             call.request = None
             if tag == RESULT and type(message[2]) is list:
                 try:  # As `_end`, which costs more.
-                    Future.set_result(call, message[2][0])
+                    _set_result(call, message[2][0])
                 except asyncio.InvalidStateError:
                     continue
                 if call.waiters:
@@ -234,7 +233,7 @@ class CallSender(ActorLink):
 
     def _on_lost(self, fields: list[Any], error: Exception) -> bool:
         tag, call_id = fields[:2]
-        if tag == call_protocol.ITEM:
+        if tag == ITEM:
             self._on_messages([[tag, call_id, error]])
             return True
         call = self._sent.pop(call_id)
@@ -324,7 +323,7 @@ class CallSender(ActorLink):
                 if not call.admits(self._incarnation):
                     self._refuse(self._unsent.pop(call.id))
                     continue
-            if call.request is None or not self._send(call.request, None):
+            if call.request is None or not self._send(call.request):
                 return False
             self._sent[call.id] = self._unsent.pop(call.id)
             if certain and not call.retries_left:
