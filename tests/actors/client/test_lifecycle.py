@@ -306,7 +306,7 @@ def test_one_thread_may_block_on_the_calls_of_another():
         assert sorted(n for consumer in consumers for n in consumer.result()) == list(range(1, 1001))
 
 
-def test_one_threads_timeout_cancels_a_call_for_every_thread(tmp_path):
+def test_a_timeout_ends_one_threads_wait_and_a_cancellation_every_threads(tmp_path):
     def wait(call, timeout):
         try:
             actorrt.block(call, timeout)
@@ -316,7 +316,12 @@ def test_one_threads_timeout_cancels_a_call_for_every_thread(tmp_path):
     actorrt.block(actorrt.init())
     call = actorrt.block(actorrt.spawn(Plain)).hold(tmp_path / "never")
     with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(wait, [call] * 2, [None, 0.1])) == [asyncio.CancelledError, TimeoutError]
+        patient = pool.submit(wait, call, None)
+        try:
+            assert pool.submit(wait, call, 0.1).result() is TimeoutError and not patient.done()
+        finally:
+            call.cancel()
+        assert patient.result() is asyncio.CancelledError
         assert pool.submit(wait, call, None).result() is asyncio.CancelledError
 
 
