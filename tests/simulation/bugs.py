@@ -10,19 +10,23 @@ from actorrt.elastic.core import ElasticCore
 from actorrt.elastic.policies import RestartAll
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.disk import Disk
+from actorrt.head.reference_counts import ReferenceCounts
 from actorrt.head.supervisor import Supervisor
 from actorrt.jobs.policy import JobFailures
 from actorrt.launch.policy import LaunchScaling
 from actorrt.node.head_client import DaemonHeadClient
 from actorrt.runs.core import RunCore
+from actorrt.wire.references import ReferenceCounter
 from tests.simulation.invariants import (
     AGENTS,
     ALL_ENDS,
+    ALL_FREED,
     BUDGET,
     FENCED,
     NOTHING_LOST,
     ONCE,
     ONE_HOLDER,
+    STILL_THERE,
     TRUE_END,
     WHOLE,
 )
@@ -78,7 +82,13 @@ def _restart_every_replica_alone(decide, self, *args):
     return None if isinstance(decision := decide(self, *args), RestartAll) else decision
 
 
+def _count_references_only_after_sending_them(give, self, keys, holder):
+    self.process.call_later(0.2, give, self, keys, holder)
+
+
 BUGS = {
+    "early-drop": Bug(STILL_THERE, ReferenceCounter, "give", _count_references_only_after_sending_them),
+    "kept-value": Bug(ALL_FREED, ReferenceCounts, "holder_gone", lambda *_: None),
     "early-free": Bug(ONCE, Supervisor, "kill", _free_resources_before_the_process_has_ended),
     "stolen-name": Bug(ONE_HOLDER, Supervisor, "spawn", _hand_a_name_on_without_stopping_its_holder),
     "early-ack": Bug(NOTHING_LOST, Disk, "after_sync", _act_before_the_journal_is_synced),

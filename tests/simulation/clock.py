@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from actorrt.actors import worker_state
 from actorrt.actors.client import session
+from actorrt.wire import references
 
 
 class Killed(BaseException):
@@ -75,7 +76,9 @@ class Clock:
         """Swap the product's few per-process globals."""
         if self.running:
             self.running.session, self.running.on_given_up = session.active, worker_state.on_given_up
+            self.running.counter = references.counter
         self.running = process
+        references.counter = process and process.counter
         asyncio._set_running_loop(process)
         session.active = process and process.session
         worker_state.setup = process and process.begin
@@ -88,7 +91,7 @@ class Process(asyncio.AbstractEventLoop):
         self.pid = len(clock.everyone)
         self.is_alive = True
         self.paused_until_s = 0.0
-        self.session = self.begin = self.worker = self.on_given_up = None
+        self.session = self.begin = self.worker = self.on_given_up = self.counter = None
         self.on_death = []  # Each is told whether the machine went down with it.
         self._coroutines = []
         clock.processes[self.pid] = self

@@ -3,6 +3,7 @@
 from actorrt.node import protocol, signals
 from actorrt.node.daemon import HEAD_SILENCE_S_MAX, STOP_GRACE_S
 from actorrt.node.head_client import DaemonHeadClient
+from actorrt.node.object_store import ObjectStore
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m
@@ -36,6 +37,11 @@ class Daemon:
         self.uplink = DaemonHeadClient(
             "head", b"", PATIENCE_S, self._make_join, self._on_order, lambda _: self.end()
         )
+        self.store = ObjectStore(
+            *(self.id, None, b"", {"store_bytes_max": 1 << 30, "spill_folder": None}, ()),
+            lambda owner: self.uplink.report(m.HoldsObjects(owner)),
+            lambda stored: self.uplink.report(m.Stored(self.uplink.next_serial, *stored)),
+        )
         self._world, self._on_end = world, on_end
         self._heartbeat_s = 0.25
         self._is_draining = self._is_terminating = self._is_ending = False
@@ -63,7 +69,7 @@ class Daemon:
 
     def _make_join(self, returning, unconfirmed):
         workers = [worker.begin[:2] for worker in self.workers.values()]
-        return m.Join(m.VERSIONS, self.spec, returning, unconfirmed, workers, [], [])
+        return m.Join(m.VERSIONS, self.spec, returning, unconfirmed, workers, self.store.holders(), [])
 
     def _beat(self):
         self.process.call_later(self._heartbeat_s, self._beat)
@@ -89,6 +95,13 @@ class Daemon:
                 self.uplink.report(m.Reading("stacks", actor_id, "Stacks."))
             case m.ReadActivity(actor_id):
                 self.uplink.report(m.Reading("activity", actor_id, {"written": 0, "is_stopped": False}))
+            case m.Drop(object_ids):
+                for object_id in object_ids:
+                    self.store.drop(object_id)
+                    self._world.values.on_freed(object_id)
+                self.uplink.report(m.Dropped(object_ids))
+            case m.Departed(departed_id):
+                self.store.on_departed(departed_id)
             case m.Joined(heartbeat_s):
                 self._heartbeat_s = heartbeat_s
             case m.Leave(wait_s):

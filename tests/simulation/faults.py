@@ -52,7 +52,7 @@ class Faults:
         process.kill()
 
     def do_kill_worker(self):
-        return self._kill("rank", "plain", "parent")
+        return self._kill("rank", "plain", "holder", "parent")
 
     def do_kill_controller(self):
         return self._kill("controller", "autoscaler")
@@ -84,6 +84,7 @@ class Faults:
         self._switch_off(everything if self._rng.random() < 0.3 else [world.head.machine, *writers])
         world.disk.cut_power()
         world.witness.on_power_cut()
+        world.values.power_cut_s = self._clock.now_s
         return "the disk"
 
     def do_partition(self):

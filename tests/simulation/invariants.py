@@ -25,6 +25,8 @@ TRUE_END = "a run's end says what happened, and no attempt follows it"
 BUDGET = "only failures spend restarts, and the budget holds"
 AGENTS = "a launch stays within MIN:MAX, and survivors keep their order"
 WHOLE = "a job starts whole, and restarts as its retry policies say"
+STILL_THERE = "no value is freed while a reference to it lives"
+ALL_FREED = "a value without references is freed"
 SOUND = "no code fails by itself"
 
 _SAVES = ("TrialSaved", "GroupSaved")
@@ -100,6 +102,9 @@ class Witness:
 
     def on_ended(self, worker):
         del self._running[worker]
+
+    def is_condemned(self, daemon):
+        return daemon.id in self._condemned
 
     def on_units_changed(self):
         self._require(len(self._world.units) <= CLOUD.max_workers, ONCE, "more nodes than max_workers")

@@ -21,7 +21,8 @@ from actorrt.head import server
 from actorrt.node.protocol import Ready
 from actorrt.runs import controller
 from actorrt.storage.journal.local_journal import LocalJournal
-from actorrt.wire import client
+from actorrt.wire import client, references
+from tests.simulation import values
 from tests.simulation.engine import Engine
 
 _INSIDE = (
@@ -63,6 +64,10 @@ def installed(world):
         world.witness.on_submitted(*value[:2])
         return key, []
 
+    def pack_actor(call, *_, holds, **__):
+        holds += [it.hold for it in call[1] if isinstance(it, values.Argument)]
+        return pack_payload(call)
+
     def witnessed_append(journal, records):
         append(journal, records)
         world.witness.on_appended(journal.folder, records)
@@ -82,7 +87,8 @@ def installed(world):
         patch.setattr(session.Session, "wait_reporter", lambda _: SimpleNamespace(creations={}))
         patch.setattr(session.logger, "disabled", True)
         patch.setattr(pickling, "dumps_with_imports", pack_payload)
-        patch.setattr(sending, "pack_actor", lambda call, *_, **__: pack_payload(call))
+        patch.setattr(sending, "pack_actor", pack_actor)
+        patch.setattr(references, "io_thread", values)
         patch.setattr(runtime_env, "capture", lambda overrides: (b"", {}))
         patch.setattr(worker_state, "ready", Ready("address", None))
         patch.setattr(worker_state, "count_run_events", None)

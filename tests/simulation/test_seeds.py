@@ -13,7 +13,7 @@ SEEDS = range(200)
 EXPECTED_FAULTS = {
     *("kill worker", "kill controller", "kill head", "kill daemon", "kill caller", "lose machine", "pause"),
     *("partition", "slow link", "stall stream", "reset connection"),
-    *("question heard twice", "reports repeated"),
+    *("question heard twice", "reports repeated", "every value freed"),
     *("kill between two system calls", "torn write", "power cut", "unsynced bytes lost"),
     *("preempt node", "drain node", "engine error"),
     *("agent leaves: launch", "script fails", "replica fails", "cancel trial: sweep"),

@@ -19,7 +19,7 @@ class Worker:
     def __init__(self, world, daemon, begin):
         self.id, self.daemon, self.begin = worker_id(begin.actor_id, begin.incarnation), daemon, begin
         self.is_warned = False
-        self._world = world
+        self.world = self._world = world
         self.script = None
         self._is_preempted = self._is_end_expected = False
         self._death = {"message": "was killed by SIGKILL", "signal": int(signal.SIGKILL)}

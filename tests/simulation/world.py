@@ -12,6 +12,7 @@ from tests.simulation.invariants import ALL_ENDS, SOUND, Violation, Witness
 from tests.simulation.launches import LaunchUser
 from tests.simulation.network import Network
 from tests.simulation.users import ActorUser, JobUser, Operator, RunUser, SweepUser, TrainingUser
+from tests.simulation.values import Values, ValueUser
 
 SETTLE_S_MAX = 90.0
 EVENTS_MAX = 200_000
@@ -32,8 +33,14 @@ class World:
         self.payloads, self.daemons, self.units, self.agreements = {}, {}, {}, {}
         self.head, self.laptop = head.Head(self, Machine("first")), Machine("laptop")
         self.witness, self.faults = Witness(self), Faults(self, faults)
+        self.values = Values(self)
         runs = self.rng.choice(_RUNS)
-        users = users or [ActorUser, *runs, *[Operator] * (self.rng.random() < 0.3)]
+        users = users or [
+            ActorUser,
+            *runs,
+            *[Operator] * (self.rng.random() < 0.3),
+            *[ValueUser] * (seed % 3 == 2),
+        ]
         self._is_scaled = Operator in users
         self.users = [user(self) for user in users]
         self._is_over = False
@@ -95,6 +102,7 @@ class World:
         unfinished = [type(user).__name__ for user in self.users if not user.is_done]
         unfinished += [str(p) for p in self.clock.processes.values() if p.begin and p.kind != "autoscaler"]
         unfinished += self.units
+        unfinished += [f"a value on {it.id}" for it in self.daemons.values() if it.store.use()]
         if not unfinished:
             state = self.head.state
             unfinished += [actor.title for actor in state.actors.values() if not actor.spec["detached"]]
