@@ -13,7 +13,7 @@ import psutil
 import actorrt
 from actorrt.node import stack_dumps
 from actorrt.tasks.core import IDLE_S_MAX
-from tests.chaos import leftovers, task_rounds, workloads
+from tests.chaos import leftovers, task_rounds, values, workloads
 from tests.chaos.trainables import digest
 from tests.chaos.witness import Witness, note
 from tests.support import until
@@ -72,6 +72,8 @@ async def main(side, storage, last_call):
         async with asyncio.TaskGroup() as lanes:
             for lane in workloads.SIDES[side]:
                 lanes.create_task(work(lane, storage, Path(last_call)))
+            if side == "sweeps":
+                lanes.create_task(values.pass_references(Path(last_call)))
         with contextlib.suppress(AssertionError):
             await until(lambda: not leftovers.in_caller(usual), timeout=IDLE_S_MAX + 10)
         note("left", "", side=side, held=leftovers.in_caller(usual))

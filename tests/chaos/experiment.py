@@ -82,6 +82,7 @@ class Experiment:
                 (f"{self._restarted.total()} of them restarted", dict(sorted(self._restarted.items()))),
                 ("Their journals", {**attempts, "runs of several sizes": self._resized}),
                 ("Tasks", self._tasks),
+                ("Shared values", {"read after they were passed on": len(self._witness.of("value"))}),
                 ("Resumed by name after an error", resumed),
             ]
         )
@@ -113,6 +114,8 @@ class Experiment:
                 self._tasks += task_rounds.tally(event["outcomes"], starts)
             elif event["kind"] == "finished":
                 self._check_run(self._cluster.disk / event["run"])
+            elif event["kind"] == "value" and event["wrong"]:
+                self.violate([event["wrong"]])
             elif event["kind"] == "left" and event["held"]:
                 self.violate([f"the caller of the {event['side']} still held {event['held']}"])
             elif event["kind"] == "resumed" and event["reason"] is None:

@@ -17,6 +17,7 @@ _ROLES = {
     "actorrt-node": "daemon",
     "actorrt-templ": "template",
     "actorrt-spare": "spare",
+    "Relay": "relay",  # It is lost with its template or its node, and is no victim by itself.
     "SweepController": "controller",
     "TrainController": "controller",
 }
