@@ -119,7 +119,7 @@ async def test_a_members_forked_child_keeps_a_large_argument_as_it_was(shared_cl
     def fork_reader(self, array):
         if (child := os.fork()) == 0:
             wait_for_file(tmp_path / "gate")
-            os._exit(int(array[-1]))
+            os._exit(int(array.max()))
         self.child = child
 
     group = await actorrt.spawn_group(2, Member)
