@@ -38,7 +38,7 @@ def usual_holdings(members):
 
 
 def in_caller(usual):
-    """What this process holds beyond what it did after `init`, a line to a node, and the epoll set of tasks."""
+    """What this process holds beyond what it did after `init`, a line to a node, and tasks' epoll set."""
     return holdings(psutil.Process()) - usual - _IO_THREAD - Counter(socket=1, anon_inode=1)
 
 
