@@ -7,19 +7,21 @@ sender. See `head/reference_counts.py` for why the reports of different processe
 
 import _thread
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgpack import ExtType
 
-from actorrt.wire.background_io import io_thread
+from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.frames import pack, unpack
 
 Key = tuple[str, str]  # A value's id, and its owner.
 Change = tuple[str, str, str, int]  # A key, a holder, and what to add to its count.
 
 PINNED = ""  # The holder of references that nobody can follow. It keeps a value until its owner ends.
+_REPORT_EVERY_S = 0.05  # At most, so that a stream of calls is little work for the head.
 
 
 class ReferenceCounter:
@@ -34,6 +36,7 @@ class ReferenceCounter:
         self._changes: deque[tuple[Key, str, int]] = deque()
         self._lock = _thread.RLock()
         self._is_scheduled = False
+        self._due_s = 0.0
 
     def add(self, key: Key, holder: str, amount: int) -> None:
         """A finalizer may call this, on any thread and in the middle of anything."""
@@ -52,7 +55,14 @@ class ReferenceCounter:
         if self._is_worker and any(owner != self.holder for _, owner in keys):
             self.flush()
 
-    def do_io(self) -> None:
+    def do_io(self) -> tuple[int, int] | None:
+        if time.monotonic() < self._due_s:
+            return LATER
+        self._due_s = time.monotonic() + _REPORT_EVERY_S
+        self.report_scheduled()
+        return None
+
+    def report_scheduled(self) -> None:
         self._is_scheduled = False
         self.flush()
 

@@ -35,8 +35,8 @@ class Counter(references.ReferenceCounter):
 
 
 def schedule(counter):
-    """As the I/O thread does, but slower, so that more can happen meanwhile."""
-    return bool(counter.process.call_later(counter.process.clock.rng.random() * 0.05, counter.do_io))
+    """As the I/O thread does."""
+    return bool(counter.process.call_later(counter.process.clock.rng.random() * 0.05, counter.report_scheduled))
 
 
 class Values:
