@@ -14,6 +14,8 @@ from actorrt.wire import broadcast, frames, shared_memory
 from actorrt.wire.frames import Buffer
 from actorrt.wire.send_queue import SendQueue
 
+_JOINED_BYTES_MAX = 1 << 14
+
 
 class Attachments:
     """It queues frames and takes in frames. Its connection holds the lock, and does the I/O."""
@@ -45,6 +47,17 @@ class Attachments:
             fds = [] if filled[1] is None else [filled[1]]
             self._send_queue.add_frame(frames.CARRIER, [message, len(fds), filled[0], sizes], fds)
         return bool(filled)
+
+    def queue_joined(self, message: Any, buffers: Sequence[Buffer]) -> bool:
+        """Queue small buffers and their message for a single write. Returns False if they are not small."""
+        if sum(map(len, buffers)) > _JOINED_BYTES_MAX:
+            return False
+        parts = [
+            *((frames.BLOB, it) for it in buffers),
+            (frames.CARRIER, frames.pack([message, 0, None, None])),
+        ]
+        self._send_queue.add(b"".join(frames.header(kind, len(body)) + body for kind, body in parts))
+        return True
 
     def queue_blobs(self, buffers: Sequence[Buffer]) -> None:
         """Queue two chunks for each buffer, without a copy."""

@@ -189,7 +189,8 @@ class Connection:
             if type(message[-1]) is Enclosure:
                 message = (*message[:-1], message[-1].give_to(self.peer_holder))
             self._frame_held()
-            if not (self.is_local and self._attachments.queue_in_segment(message, buffers)):
+            is_queued = self._attachments.queue_joined(message, buffers)
+            if not (is_queued or (self.is_local and self._attachments.queue_in_segment(message, buffers))):
                 try:
                     self._write_blobs(buffers)
                 except BaseException as error:
