@@ -36,7 +36,9 @@ class Counter(references.ReferenceCounter):
 
 def schedule(counter):
     """As the I/O thread does."""
-    return bool(counter.process.call_later(counter.process.clock.rng.random() * 0.05, counter.report_scheduled))
+    return bool(
+        counter.process.call_later(counter.process.clock.rng.random() * 0.05, counter.report_scheduled)
+    )
 
 
 class Values:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import actorrt
+from actorrt._util import linux
 from actorrt.actors.client.unfetched_calls import Unfetched
 from actorrt.testing import Cluster
 from actorrt.wire.attachments import Attachments
@@ -109,3 +110,15 @@ async def test_a_large_result_crosses_the_network_only_for_those_who_want_it(rec
                 await lost
     with pytest.raises(actorrt.ObjectLost, match="session has ended"):
         await calls[-1]
+
+
+async def test_a_caller_on_no_node_gets_values_and_results(monkeypatch):
+    async with Cluster() as cluster:
+        await cluster.add_node()
+        monkeypatch.setattr(linux, "local_socket_scope", lambda: "another host")
+        await actorrt.init()
+        array = np.arange(SIZE + 1)
+        np.testing.assert_array_equal(await actorrt.get(await actorrt.put(array)), array)
+        call = (await actorrt.spawn(Plain)).echo(array)
+        np.testing.assert_array_equal(await call, array)
+        assert isinstance(call, Unfetched)
