@@ -68,12 +68,15 @@ async def test_an_actor_that_is_short_of_memory_fails_only_what_does_not_fit(eit
     actor = await either_cluster.spawn(Holder)
     with short_of_memory(await actor.pid()):
         whole, changed = actor.whole(), actor.change()
-        with pytest.raises(MemoryError, match=r"Holder \(pid \d+\) has no memory to send"):
-            await whole
+        if len(await actorrt.nodes()) == 2:  # The node's store takes it, with no memory of the actor's.
+            assert (await whole).max() == 1
+        else:
+            with pytest.raises(MemoryError, match=r"Holder \(pid \d+\) has no memory to send"):
+                await whole
         assert await changed == 1
         stream = actor.items()
         assert await anext(stream) == 1
-        with pytest.raises(MemoryError, match="no memory to send"):
+        with pytest.raises(MemoryError, match=r"Holder \(pid \d+\) has no memory to send"):
             await anext(stream)
         with pytest.raises(MemoryError, match=r"no memory to pickle Holder\.apply's result"):
             await actor.apply(lambda self: self.array[::-1])
