@@ -56,6 +56,7 @@ class TerminalScreen:
                     redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),  # A pipe keeps its own.
                 )
                 self._live.start()
+                self._live.console.show_cursor()  # Or a kill would leave the terminal without it.
                 screen.erasers.add(self._erase)
             self._live.update(Group(*[table] * bool(rows), Text(printable(status))), refresh=True)
 

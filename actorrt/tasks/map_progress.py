@@ -24,7 +24,7 @@ class MapProgress:
     def __init__(self, function: str, total: int | None, run: str, *, visible: bool) -> None:
         """`run` is the folder of a named map, or else empty."""
         self.function, self.total, self.run = function, total, run
-        self.computed = 0  # With those that failed.
+        self.computed = 0
         self.failed = 0
         self.reused = 0  # Results that an earlier call had committed.
         self.began_s: float | None = None
@@ -53,15 +53,9 @@ class MapProgress:
 
     def counts(self) -> tuple[int, int, int, int | None, float, float]:
         """The fields of a `Counted` record."""
-        rate = self.computed / max(time.monotonic() - self.began_s, _LOOK_S) if self.began_s else 0.0
-        return (
-            self.computed + self.reused - self.failed,
-            self.reused,
-            self.failed,
-            self.total,
-            rate,
-            time.time(),
-        )
+        took_s = time.monotonic() - self.began_s if self.began_s else 0.0
+        rate = (self.computed + self.failed) / took_s if took_s else 0.0
+        return self.computed + self.reused, self.reused, self.failed, self.total, rate, time.time()
 
     def _show(self) -> None:
         seen = self.counts()[:3]

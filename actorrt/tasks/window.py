@@ -18,7 +18,7 @@ from actorrt.tasks.map_progress import Ending, MapProgress
 from actorrt.tasks.settings import TaskSettings
 from actorrt.tasks.submitting import current_pools, start_task
 
-# A map goes on past a slow item, or a slow commit, until it holds this much.
+# A map goes on past a slow item, until it holds this much.
 HELD_RESULTS_MAX = 10_000
 HELD_BYTES_MAX = 256 << 20
 _READING_S = 0.02  # A slow input keeps results from the program for about this long.
@@ -75,9 +75,12 @@ class Window:
     def take_ended(self) -> list[Outcome]:
         outcomes = []
         while self._ended:
-            outcomes.append(self._outcome_of(task := self._ended.popleft()))
+            outcomes.append(outcome := self._outcome_of(task := self._ended.popleft()))
             del self._running[task]
-        self.progress.computed += len(outcomes)
+            if outcome.error is None:
+                self.progress.computed += 1
+            elif self.fatal_error is None:
+                self.progress.failed += 1
         return outcomes
 
     def next_end(self) -> AnyLoopFuture[None]:
@@ -119,11 +122,9 @@ class Window:
 
     def _outcome_of(self, task: TaskCall) -> Outcome:
         value, error = task.outcome
-        if error is not None and not task.cancelled():
+        if error is not None and self.fatal_error is None and not task.cancelled():
             current = self._pools.session
-            if current is session.active and current.failure is None:
-                self.progress.failed += 1
-            elif self.fatal_error is None:  # Every other item would fail too, through no fault of its own.
+            if current is not session.active or current.failure:  # Every other item would fail too.
                 self.fatal_error = current.failure or ActorrtError(
                     "The session was shut down before the map ended. Read it inside `with init():`."
                 )

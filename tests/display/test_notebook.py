@@ -1,4 +1,4 @@
-"""Sweeps and training runs in a real Jupyter kernel."""
+"""Sweeps, training runs and maps in a real Jupyter kernel."""
 
 import base64
 from types import SimpleNamespace
@@ -108,3 +108,26 @@ def test_a_training_run_shows_live_and_resumes_after_an_interrupt(kernel, tmp_pa
     assert [start[1] for start in starts(tmp_path)] == ["False", "True"]
     assert "Finished at iteration 2, last checkpoint at iteration 1" in second.updates[-1]["text/html"]
     assert "<td>2331</td>" in second.result["text/html"] and "<td>0.33333</td>" in second.result["text/html"]
+
+
+MAP = """
+from actorrt.tasks import map_progress
+map_progress.QUIET_S = 0.01
+
+def work(number):
+    while number == 2 and not os.path.exists("finish"):
+        time.sleep(0.005)
+    return number
+
+results = actorrt.map(work, range(3), name="c", storage=".")
+list(results)
+"""
+
+
+def test_a_map_shows_live_and_resumes_after_an_interrupt(kernel, tmp_path):
+    first = kernel.run(MAP, interrupt_at='<progress value="2" max="3"')
+    assert len(first.displays) == len(first.ids) == 1 and not first.streams
+    assert "The same call resumes it." in first.updates[-1]["text/plain"]
+    (tmp_path / "finish").touch()
+    assert kernel.run(MAP).result["text/plain"] == "[0, 1, 2]"
+    kernel.run("await actorrt.shutdown()")

@@ -17,7 +17,7 @@ import actorrt
 from actorrt import tune
 from tests.dashboard.conftest import runs  # noqa: F401
 from tests.dashboard.scenes import MARKUP, dashboard, gated
-from tests.support import cli, start_script
+from tests.support import cli, run_script, start_script
 
 pytestmark = pytest.mark.engines
 
@@ -268,3 +268,14 @@ def test_a_report_stands_alone(page, expect, runs, tmp_path, name):  # noqa: F81
         trial_ids(page).first.click()
     expect(chart(page, "loss")).to_have_attribute("data-series", "1")
     expect(page.get_by_role("log")).to_contain_text(MARKUP if name == "grid" else "rank 0 of generation 1")
+
+
+def test_a_map_shows_its_counts_and_errors(page, expect, tmp_path):
+    call = 'actorrt.map(lambda n: 1 / (n % 4), range(8), name="m", storage="runs", return_exceptions=True)'
+    run_script(tmp_path, f"import actorrt; list({call})")
+    with dashboard("--storage", tmp_path / "runs") as link:
+        page.goto(link)
+        expect(page.get_by_text("6 of 8 done, 2 failed")).to_be_visible()
+        page.get_by_role("link", name="m", exact=True).click()
+        expect(page.get_by_text("of 8 items")).to_be_visible()
+        expect(page.locator("summary", has_text="ZeroDivisionError")).to_contain_text("2 items")

@@ -137,7 +137,12 @@ PROGRESS = """
             time.sleep(0.01)
         return 1 / number
 
+    def in_a_worker():
+        map_progress.QUIET_S = 0.01
+        return list(actorrt.map(time.sleep, [0.3]))
+
     with actorrt.init(num_cpus=1):
+        actorrt.block(actorrt.submit(in_a_worker))
         map_progress.QUIET_S = 600
         list(actorrt.map(abs, range(100)))
         assert not [it for it in sys.modules if it.startswith(("actorrt.runs", "actorrt.display", "rich"))]

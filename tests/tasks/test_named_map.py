@@ -99,6 +99,17 @@ def test_what_ends_with_the_cluster_is_not_kept(two_cpus):
         list(actorrt.map(abs, [actorrt.submit(abs, 1)], name="calls"))
 
 
+def test_an_item_that_kills_its_worker_is_retried_unless_the_user_has_chosen(two_cpus, tmp_path):
+    def die(name):
+        (tmp_path / f"{name}-{os.getpid()}").touch()
+        os._exit(1)
+
+    for name, options, runs in (("default", {}, 4), ("once", {"max_retries": 0}, 1)):
+        with pytest.raises(actorrt.ActorDied):
+            list(actorrt.options(**options).map(die, [name], name=name))
+        assert len(list(tmp_path.glob(f"{name}-*"))) == runs
+
+
 def test_large_results_are_kept_and_damage_is_named(two_cpus, tmp_path):
     def call():
         results = actorrt.map(

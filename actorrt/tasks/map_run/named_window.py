@@ -25,7 +25,7 @@ from actorrt.tasks.map_run import inputs, result_files
 from actorrt.tasks.map_run.ledger import MAP
 from actorrt.tasks.map_run.map_journal import MapJournal
 from actorrt.tasks.settings import TaskSettings
-from actorrt.tasks.window import HELD_BYTES_MAX, HELD_RESULTS_MAX, Outcome, Window
+from actorrt.tasks.window import HELD_RESULTS_MAX, Outcome, Window
 
 logger = logging.getLogger("actorrt")
 
@@ -33,6 +33,7 @@ _SYNC_S = 0.25
 _REMOTE_SYNC_S = 2.0
 _REMOTE_PAUSE_S = 0.2  # Between two commits, each of which makes two objects.
 _FORCED_END_S_MAX = 20.0
+_UNCOMMITTED_BYTES_MAX = 32 << 20
 _LARGE_BYTES = 64 << 10
 
 _open: dict[str, "NamedWindow"] = {}  # This process's, by their folders.
@@ -114,7 +115,7 @@ class NamedWindow(Window):
     def _count_under_way(self) -> int:
         """The workers go on while results wait for a slow commit, unless too many do."""
         waiting = len(self._ended)
-        is_many = waiting > HELD_RESULTS_MAX or waiting * self._last_size_bytes > HELD_BYTES_MAX
+        is_many = waiting > HELD_RESULTS_MAX or waiting * self._last_size_bytes > _UNCOMMITTED_BYTES_MAX
         return len(self) if is_many else len(self) - waiting
 
     def _has_outcomes(self) -> bool:
@@ -193,13 +194,13 @@ class NamedWindow(Window):
                     entries.append([outcome.number, digest, result_files.store(outcome.value)])
                 except TypeError as error:
                     outcome = outcome._replace(value=None, error=error)
-                    self.progress.failed += 1
             if outcome.error is not None and not (task.cancelled() or self.fatal_error):
                 errors.append((outcome.number, outcome.error))
             outcomes.append(outcome)
         if tasks:
             self._journal.commit(entries, errors)
-            self.progress.computed += len(entries) + len(errors)
+            self.progress.computed += len(entries)
+            self.progress.failed += len(errors)
             for _ in tasks:
                 self._ended.popleft()
             self._committed.extend(zip(tasks, outcomes, strict=True))
