@@ -194,7 +194,7 @@ async def test_neither_a_blocked_worker_nor_a_paused_head_is_a_death(pair, tmp_p
 async def journaled():
     """The overview without what is measured, which differs from one moment to the next."""
     seen = await overview()
-    return {**seen, "nodes": [{**node, "usage": None} for node in seen["nodes"]]}
+    return {**seen, "nodes": [{**node, "usage": None, "store": None} for node in seen["nodes"]]}
 
 
 async def test_calls_go_on_without_the_head_and_the_next_head_knows_everything(pair):
