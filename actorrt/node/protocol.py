@@ -180,6 +180,13 @@ class Mirror(NamedTuple):
 
 
 @message
+class ShareLastTask(NamedTuple):
+    """A leased worker keeps the id of the last task that it started in this shared memory."""
+
+    fds: list[int]
+
+
+@message
 class DrainOutput(NamedTuple):
     """Log all that this task has printed so far, and answer with `Drained`."""
 

@@ -1,6 +1,7 @@
 """One worker, as its daemon sees it: from the order to start it until its process tree is gone."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import shlex
@@ -59,6 +60,7 @@ class WorkerProcess:
         self._throttles: dict[int, Throttle] = {}
         self._printed_bytes = 0
         self._functions: list[str] = []
+        self._last_task: memoryview | None = None
         self._started_s = time.time()
         self._reading_stacks = asyncio.Lock()
 
@@ -230,6 +232,8 @@ class WorkerProcess:
         if template_end:
             death["message"] = f"was killed because its template {template_end}{tail}"
             death["template_lost"] = True
+        if self._last_task is not None:
+            death["last_task"] = self._last_task[0]
         if outcome := self._outcome:
             death["message"] = outcome.summary
             if outcome.error is not None:
@@ -261,6 +265,10 @@ class WorkerProcess:
             case protocol.Mirror(streams, fds) if self._channels:
                 (old := self._channels.capture).close()
                 self._channels.capture = MirroredCapture(self._on_lines, old.log_path, streams, fds)
+            case protocol.ShareLastTask([fd]):
+                with contextlib.suppress(OSError):  # Its caller then counts all its tasks as started.
+                    self._last_task = linux.Mapping(fd, 8).view().cast("Q")
+                os.close(fd)
             case protocol.DrainOutput() if self._channels:
                 self._channels.send(protocol.Drained(self._channels.capture.drain()))
             case protocol.Imported(modules):

@@ -173,15 +173,21 @@ class PoolCore(Generic[T]):
             self._failed_starts = 0
         self._go_on()
 
-    def on_death(self, lease: Lease[T], cause: Any, *, has_all_replies: bool, is_free: bool = False) -> None:
-        """With `has_all_replies`, only its oldest task can have started. `is_free` spends no retry."""
+    def on_death(self, lease: Lease[T], cause: Any, last_started: int | None, is_free: bool) -> None:
+        """If `last_started` is unknown, any of its tasks may have run. `is_free` spends no retry."""
         if lease not in self.ready:
             return
         self._release(lease)  # One that is only out of reach has yet to be killed.
-        tasks, lease.sent = list(lease.sent.values()), {}
-        started = tasks[:1] if has_all_replies else tasks
-        failed = [task for task in started if not task.retries_left]
-        for task in started:
+        ids, tasks, lease.sent = list(lease.sent), list(lease.sent.values()), {}
+        if last_started is None:
+            count = len(tasks)
+        else:
+            count = ids.index(last_started) + 1 if last_started in ids else 0
+        if tasks and not count:  # Merely receiving a task can be too much for a worker's memory.
+            self._failed_starts += 1
+            count = int(self._failed_starts >= FAILED_STARTS_MAX)
+        failed = [task for task in tasks[:count] if not task.retries_left]
+        for task in tasks[:count]:
             task.lease = None
             task.retries_left -= task.retries_left > 0 and not is_free
         self._requeue([task for task in tasks if task not in failed])
@@ -221,7 +227,7 @@ class PoolCore(Generic[T]):
         elif lease.unwanted_since_s is None:
             lease.unwanted_since_s = now_s
         elif now_s - lease.unwanted_since_s >= STOP_S_MAX:
-            self._kill(lease)
+            self.kill(lease)
 
     # Handing out
 
@@ -250,7 +256,7 @@ class PoolCore(Generic[T]):
             if not lease.unwanted:
                 lease.unwanted_since_s = None
             elif len(lease.unwanted) == len(sent) == 1:  # No other task can be hit.
-                self._kill(lease)
+                self.kill(lease)
         if not (lease.is_retired or lease.unwanted) and self.queue and 2 * len(sent) <= lease.depth:
             self._send(lease)
         if sent or lease in self._idle:
@@ -288,13 +294,13 @@ class PoolCore(Generic[T]):
 
     # Ending leases
 
-    def _kill(self, lease: Lease[T]) -> None:
+    def kill(self, lease: Lease[T]) -> None:
         if not lease.is_killed:
             lease.is_killed = lease.is_retired = True
             self.commands.append(Kill(lease))
 
     def _release(self, lease: Lease[T]) -> None:
-        self._kill(lease)
+        self.kill(lease)
         if lease in self._idle:
             self._idle.remove(lease)
         if lease in self.ready and len(self.ready) == 1 and not self._borrows:

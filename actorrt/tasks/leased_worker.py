@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from actorrt._util import linux
 from actorrt.actors import call_protocol
 from actorrt.actors.call_protocol import RESULT
+from actorrt.actors.client.actor_link import STALL_S_MAX
 from actorrt.actors.client.call_sender import UNREACHABLE_S_MAX
 from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import KILL_GRACE_S, request_kill
@@ -25,6 +26,8 @@ from actorrt.wire.schemas import ActorStatus, Death, worker_id
 
 _FUNCTIONS_MAX = 64
 _FUNCTION_BYTES_MAX = 256 << 20
+_VERDICT_S_MAX = 2.0  # After a broken connection. By then the head has reported a worker that died.
+_CUT_OFF = "The connection to a worker for tasks broke. Check the network from this process to its node."
 
 Reply = tuple[list[Any], Connection | None] | Exception
 
@@ -44,7 +47,7 @@ class LeasedWorker:
     def __init__(self, pool: PoolProtocol, lease: Lease[TaskCall], reader: ReplyReader) -> None:
         self.view: ActorView | None = None
         self.lease = lease
-        self.is_gone = False
+        self.is_gone = self._is_cut_off = False
         self._pool, self._core = pool, pool.core
         self._reader = reader
         self._connection: Connection | None = None
@@ -222,7 +225,7 @@ class LeasedWorker:
             return
         while connection.read():
             pass
-        if connection.closed or not (self.lease.sent and "exit_code" in death):
+        if connection.closed or not (self.lease.sent and "last_task" in death):
             self._end(death)
         else:  # Its last replies may still be on their way from another node.
             self._in_doubt_since_s = time.monotonic()
@@ -232,11 +235,12 @@ class LeasedWorker:
         if self.is_gone:
             return
         self.is_gone, self._death = True, death
-        has_exited = "exit_code" in death and death["exit_code"] != protocol.LOST_CALLER_EXIT_CODE
-        has_all_replies = has_exited and self._connection.closed and self._stalled_since_s is None
         self._connection.close()
-        is_free = death.get("preempted", False)
-        self._core.on_death(self.lease, death, has_all_replies=has_all_replies, is_free=is_free)
+        if "last_task" in death and (
+            self._is_cut_off or death["exit_code"] == protocol.LOST_CALLER_EXIT_CODE
+        ):
+            death = {**death, "message": _CUT_OFF, "signal": None, "exit_code": None}
+        self._core.on_death(self.lease, death, death.get("last_task"), death.get("preempted", False))
 
     def tick(self, now_s: float) -> None:
         """Give up on a worker that is out of reach, although the head sees nothing wrong."""
@@ -246,10 +250,11 @@ class LeasedWorker:
         if not (connection.is_local or connection.closed):
             silent_s = linux.unacknowledged_s(connection.fileno())
             self._stalled_since_s = (self._stalled_since_s or now_s) if silent_s else None
-        since_s = self._in_doubt_since_s or self._stalled_since_s
-        if since_s is not None and now_s - since_s > UNREACHABLE_S_MAX:
-            message = (
-                f"A worker for tasks could not be reached for {UNREACHABLE_S_MAX:g} s. "
-                "Check the head, and the network from this process to the worker's node."
-            )
-            self._end(self._death or {"message": message})
+            if self._stalled_since_s and min(silent_s, now_s - self._stalled_since_s) > STALL_S_MAX:
+                connection.abort(TimeoutError("nothing that is sent there is acknowledged"))
+        in_doubt_s = 0.0 if self._in_doubt_since_s is None else now_s - self._in_doubt_since_s
+        if in_doubt_s > UNREACHABLE_S_MAX:
+            self._end(self._death or {"message": _CUT_OFF})
+        elif in_doubt_s > _VERDICT_S_MAX and not self.lease.is_killed:
+            self._is_cut_off = self._death is None
+            self._core.kill(self.lease)

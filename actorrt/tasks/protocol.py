@@ -7,15 +7,15 @@
     [RETURNED, ids]                                    tasks that this worker will not run
     [DEPTH, count]                                     how many tasks it wants to have at a time
 
-A worker runs its tasks in order, and each reply has left before the next task starts. So when it dies, the
-oldest task without a reply is the only one that may have run.
+A worker runs its tasks in order, and each reply has left before the next task starts. So its death takes no
+result with it, and its daemon tells which task it started last.
 """
 
 from typing import NamedTuple
 
 DEFINE, FORGET, STARTED, RETURNED, DEPTH = range(32, 37)  # Apart from those of `call_protocol`.
 
-LOST_CALLER_EXIT_CODE = 75  # The worker's connection broke, so replies may be missing.
+LOST_CALLER_EXIT_CODE = 75
 
 
 class Extra(NamedTuple):

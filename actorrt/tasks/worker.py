@@ -22,9 +22,10 @@ from actorrt.actors.serialization import pickling
 from actorrt.actors.worker import warm_start
 from actorrt.actors.worker.replies import Caller, fail_lost_call
 from actorrt.node.imports import recorder
-from actorrt.node.protocol import IDLE_PROCESS_NAME, RunsFunction
+from actorrt.node.protocol import IDLE_PROCESS_NAME, RunsFunction, ShareLastTask
 from actorrt.tasks import protocol
 from actorrt.wire.background_io import LATER, io_thread
+from actorrt.wire.codec import encode
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import Buffer, ProtocolError, pack
 
@@ -91,6 +92,7 @@ class TaskWorker:
         self._is_busy = self._has_queued = self._is_watched = False
         self._lock = threading.Lock()  # While the I/O thread holds it, the running task cannot end.
         self._running_since_s: float | None = None
+        self._last_task = _share_with_daemon()
 
     def serve(self, connection: Connection) -> None:
         if self._caller is not None:
@@ -149,6 +151,7 @@ class TaskWorker:
         connection, read_at_s = caller.connection, perf_counter()
         while queue and not connection.closed:
             function, message = queue.popleft()
+            self._last_task[0] = message[1]
             began_s = self._running_since_s = perf_counter()
             self._started_count += 1
             if self._has_queued and not self._is_watched:
@@ -239,6 +242,14 @@ class TaskWorker:
             return None
         self._is_watched, self._count_at_last_look = True, self._started_count
         return LATER
+
+
+def _share_with_daemon() -> memoryview:
+    """One number that the daemon reads after this process has died."""
+    assert worker_state.control is not None
+    number = linux.Mapping(fd := linux.create_shared_memory(8), 8).view().cast("Q")
+    worker_state.control.connection.write_fds(encode(ShareLastTask([]))[:-1], [fd])
+    return number
 
 
 def _wait_until_writable(connection: Connection) -> None:

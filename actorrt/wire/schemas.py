@@ -181,6 +181,7 @@ class Death(TypedDict, total=False):
     node_lost: bool
     template_lost: bool
     rank: int  # In an actor group, the member that ended first. The others are given its death.
+    last_task: int  # The id of the last task that a leased worker started, or 0.
 
 
 ActorState = Literal["waiting", "starting", "alive", "dead"]

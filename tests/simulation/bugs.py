@@ -16,6 +16,7 @@ from actorrt.jobs.policy import JobFailures
 from actorrt.launch.policy import LaunchScaling
 from actorrt.node.head_client import DaemonHeadClient
 from actorrt.runs.core import RunCore
+from actorrt.tasks.core import PoolCore
 from actorrt.wire.references import ReferenceCounter
 from tests.simulation.invariants import (
     AGENTS,
@@ -26,6 +27,7 @@ from tests.simulation.invariants import (
     NOTHING_LOST,
     ONCE,
     ONE_HOLDER,
+    ONLY_ITSELF,
     STILL_THERE,
     TRUE_END,
     WHOLE,
@@ -86,9 +88,14 @@ def _count_references_only_after_sending_them(give, self, keys, holder):
     self.process.call_later(0.2, give, self, keys, holder)
 
 
+def _run_again_what_a_dead_worker_had_started(on_death, self, lease, cause, last_started, is_free):
+    on_death(self, lease, cause, 0, is_free)
+
+
 BUGS = {
     "early-drop": Bug(STILL_THERE, ReferenceCounter, "give", _count_references_only_after_sending_them),
     "kept-value": Bug(ALL_FREED, ReferenceCounts, "holder_gone", lambda *_: None),
+    "rerun-task": Bug(ONLY_ITSELF, PoolCore, "on_death", _run_again_what_a_dead_worker_had_started),
     "early-free": Bug(ONCE, Supervisor, "kill", _free_resources_before_the_process_has_ended),
     "stolen-name": Bug(ONE_HOLDER, Supervisor, "spawn", _hand_a_name_on_without_stopping_its_holder),
     "early-ack": Bug(NOTHING_LOST, Disk, "after_sync", _act_before_the_journal_is_synced),

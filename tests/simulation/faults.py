@@ -52,7 +52,7 @@ class Faults:
         process.kill()
 
     def do_kill_worker(self):
-        return self._kill("rank", "plain", "holder", "parent")
+        return self._kill("rank", "taskworker", "plain", "holder", "parent")
 
     def do_kill_controller(self):
         return self._kill("controller", "autoscaler")

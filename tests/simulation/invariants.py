@@ -27,6 +27,7 @@ AGENTS = "a launch stays within MIN:MAX, and survivors keep their order"
 WHOLE = "a job starts whole, and restarts as its retry policies say"
 STILL_THERE = "no value is freed while a reference to it lives"
 ALL_FREED = "a value without references is freed"
+ONLY_ITSELF = "a task runs at most once, and fails only if it may have run"
 SOUND = "no code fails by itself"
 
 _SAVES = ("TrialSaved", "GroupSaved")
@@ -88,7 +89,7 @@ class Witness:
         except JournalError as error:
             raise Violation(NOTHING_LOST, error) from None
 
-    def _require(self, holds, invariant, detail):
+    def require(self, holds, invariant, detail):
         if not holds:
             self._violations.append(Violation(invariant, detail))
 
@@ -107,7 +108,7 @@ class Witness:
         return daemon.id in self._condemned
 
     def on_units_changed(self):
-        self._require(len(self._world.units) <= CLOUD.max_workers, ONCE, "more nodes than max_workers")
+        self.require(len(self._world.units) <= CLOUD.max_workers, ONCE, "more nodes than max_workers")
 
     def _check_head_would_know(self, worker):
         """After a power cut: the other machines on which actors run, and the detached actors."""
@@ -117,19 +118,19 @@ class Witness:
             self._known_for_good.add(id_)
             segments = self._disk.content(f"{head.FOLDER}/journal", synced=True) or {}
             is_known = any(id_.encode() in segment.synced for segment in segments.values())
-            self._require(is_known, NOTHING_LOST, f"a power cut would make the head forget {id_}")
+            self.require(is_known, NOTHING_LOST, f"a power cut would make the head forget {id_}")
 
     def _check_resources(self):
         used = Counter()
         for worker in self._running:
             daemon, (bundle,), gpus = worker.daemon, worker.begin.spec["need"]["bundles"], _gpus(worker)
             share = min(UNIT, bundle.get("GPU", 0))
-            self._require(share * len(gpus) == bundle.get("GPU", 0), ONCE, f"{worker.id} got the GPUs {gpus}")
+            self.require(share * len(gpus) == bundle.get("GPU", 0), ONCE, f"{worker.id} got the GPUs {gpus}")
             offer = daemon.spec["resources"] | dict.fromkeys(daemon.spec["devices"]["GPU"], UNIT)
             for name, units in (bundle | dict.fromkeys(gpus, share)).items():
                 used[daemon.process.machine, name] += units
                 if used[daemon.process.machine, name] > offer.get(name, 0):
-                    self._require(False, ONCE, f"{name} of {daemon.id} is overbooked, lastly by {worker.id}")
+                    self.require(False, ONCE, f"{name} of {daemon.id} is overbooked, lastly by {worker.id}")
 
     def _check_names(self):
         holders = {}
@@ -137,14 +138,14 @@ class Witness:
             name = worker.begin.spec["name"]
             if name and not self._condemned & {worker.daemon.id, worker.begin.actor_id}:
                 first = holders.setdefault(name, worker)
-                self._require(first is worker, ONE_HOLDER, f"{first.id} and {worker.id} both run as {name!r}")
+                self.require(first is worker, ONE_HOLDER, f"{first.id} and {worker.id} both run as {name!r}")
 
     def on_submitted(self, function, args):
         if rank_config := rank_config_of(function, args):
             self._launched[rank_config.folder] = origin_of(rank_config)
             run = rank_config.folder.rsplit("/", 2)[0]
             is_durable = self._disk.content(f"{run}/run.json", synced=True)
-            self._require(is_durable, NOTHING_LOST, f"ranks start, but a power cut would take {run}")
+            self.require(is_durable, NOTHING_LOST, f"ranks start, but a power cut would take {run}")
 
     def on_saved(self, origin, step, rank):
         self._savers[origin, step].append(rank)
@@ -169,13 +170,13 @@ class Witness:
 
     def on_followed_to_its_end(self, run, records):
         last = [record[0] for record in records if record[0] in ("Begun", "RunEnded")][-1:]
-        self._require(last == ["RunEnded"], TRUE_END, f"{run} is over, but has no end")
+        self.require(last == ["RunEnded"], TRUE_END, f"{run} is over, but has no end")
 
     def on_turned_away(self, has_taken_part):
         """A controller has refused an agent, which then begins the launch anew."""
         ends = [record[1] for record in self.records(LAUNCH) if record[0] == "RunEnded"]
         is_right = not has_taken_part or ends[-1:] in ([], ["interrupted"])
-        self._require(is_right, TRUE_END, f"an agent is not told that its launch has ended as {ends[-1:]}")
+        self.require(is_right, TRUE_END, f"an agent is not told that its launch has ended as {ends[-1:]}")
 
     # Journals
 
@@ -193,10 +194,10 @@ class Witness:
             match record:
                 case ["GroupEnded", key, "failed", *_]:
                     origin = self._launched[folder_of(run, key)]
-                    self._require(origin in self._crashed, BUDGET, f"no rank has failed, but {record}")
+                    self.require(origin in self._crashed, BUDGET, f"no rank has failed, but {record}")
                 case ["GroupEnded", key, "finished", *_] if run.startswith(JOB):
                     origin = self._launched[folder_of(run, key)]
-                    self._require(origin in self._completed, TRUE_END, f"work is left, but {record}")
+                    self.require(origin in self._completed, TRUE_END, f"work is left, but {record}")
             match record:
                 case ["Opened", call_id, _]:
                     self._calls[run] = call_id
@@ -212,11 +213,11 @@ class Witness:
                     [cause, text, *_],
                 ]:
                     invariant = NOTHING_LOST if cause == NO_CHECKPOINT.type_name else SOUND
-                    self._require(cause in _EXPLAINED, invariant, f"a gang failed with {cause}: {text}")
+                    self.require(cause in _EXPLAINED, invariant, f"a gang failed with {cause}: {text}")
 
     def _require_latest(self, folder, origin, what):
         latest = self._launched[folder]
-        self._require(origin == latest, FENCED, f"{what} comes from {origin}, but {latest} has begun")
+        self.require(origin == latest, FENCED, f"{what} comes from {origin}, but {latest} has begun")
 
     def _on_committed(self, folder, name, iteration):
         """A record may reach the disk at any moment, so its files have to be there before it is written."""
@@ -239,7 +240,7 @@ class Witness:
             *map(int, origin.split("/")[1:]),
         ]
         is_durable = any(r[:3] == attempt for r in self.records(folder.rsplit("/", 2)[0], synced=True))
-        self._require(is_durable, FENCED, f"{origin} commits, but its number could be given out again")
+        self.require(is_durable, FENCED, f"{origin} commits, but its number could be given out again")
 
     def _check_checkpoints(self):
         for (folder, name), files in list(self._committed.items()):
@@ -251,7 +252,7 @@ class Witness:
                     and (run != SWEEP or folder_of(run, record[1]) == folder)
                     for record in self.records(run, synced=True)
                 )
-                self._require(is_discarded, NOTHING_LOST, f"{folder}/{name} is not whole and durable")
+                self.require(is_discarded, NOTHING_LOST, f"{folder}/{name} is not whole and durable")
                 del self._committed[folder, name]
 
     def on_acknowledged(self, folder, step, origin, has_files):
@@ -264,9 +265,7 @@ class Witness:
             results = [result for result in results if result["origin"] == origin]
             saved = [record for record in saved if folder_of(run, record[1]) == folder]
         is_durable = any(result["steps"] == step for result in results) and (saved or not has_files)
-        self._require(
-            is_durable, NOTHING_LOST, f"step {step} of {origin} was acknowledged but is not durable"
-        )
+        self.require(is_durable, NOTHING_LOST, f"step {step} of {origin} was acknowledged but is not durable")
         self._acknowledge(run, records)
 
     def on_followed(self, run, records):
@@ -276,7 +275,7 @@ class Witness:
 
     def _acknowledge(self, run, records):
         shorter, longer = sorted([self._acknowledged[run], list(records)], key=len)
-        self._require(longer[: len(shorter)] == shorter, NOTHING_LOST, f"{run} has told two stories")
+        self.require(longer[: len(shorter)] == shorter, NOTHING_LOST, f"{run} has told two stories")
         self._acknowledged[run] = longer
 
     def on_power_cut(self):
@@ -285,7 +284,7 @@ class Witness:
         for run in self._calls:
             records, acknowledged = self.records(run), self._acknowledged[run]
             is_kept = records[: len(acknowledged)] == acknowledged
-            self._require(is_kept, NOTHING_LOST, f"a power cut took records of {run} that were acknowledged")
+            self.require(is_kept, NOTHING_LOST, f"a power cut took records of {run} that were acknowledged")
             surviving |= {(folder_of(run, r[1]), r[2]) for r in records if r[0] in _SAVES}
         self._committed = {key: files for key, files in self._committed.items() if key in surviving}
 

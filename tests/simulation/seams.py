@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import itertools
+import math
 import pickle
 import sys
 from random import Random
@@ -21,9 +23,12 @@ from actorrt.head import server
 from actorrt.node.protocol import Ready
 from actorrt.runs import controller
 from actorrt.storage.journal.local_journal import LocalJournal
+from actorrt.tasks import core as task_core
+from actorrt.tasks import leased_worker, submitting
 from actorrt.wire import client, references
 from tests.simulation import values
 from tests.simulation.engine import Engine
+from tests.simulation.tasks import PolledConnection
 
 _INSIDE = (
     "_util.descriptors",
@@ -37,6 +42,8 @@ _INSIDE = (
     "launch.controller",
     "launch.messages",
     "head.",
+    "tasks.pool",
+    "tasks.leased_worker",
     "actors.client.session",
     "engines.autoscaling.autoscaler",
 )
@@ -83,6 +90,9 @@ def installed(world):
             if module.__name__.startswith("actorrt.storage."):
                 patch.setattr(module, "open", world.disk.open_stream, raising=False)
         patch.setattr(client, "dial", world.network.dial)
+        patch.setattr(leased_worker, "dial", functools.partial(PolledConnection, world.network))
+        patch.setattr(submitting, "_ids", itertools.count(1))
+        patch.setattr(task_core, "IDLE_S_MAX", math.inf)  # So that only giving way frees an idle worker.
         patch.setattr(session.Session, "loop", property(lambda _: clock.running))
         patch.setattr(session.Session, "wait_reporter", lambda _: SimpleNamespace(creations={}))
         patch.setattr(session.logger, "disabled", True)

@@ -13,6 +13,7 @@ from actorrt.wire.schemas import worker_id
 from tests.simulation import calls
 from tests.simulation.clock import Process
 from tests.simulation.rank import Command, Rank, Script, origin_of, rank_config_of
+from tests.simulation.tasks import TaskWorker
 
 
 class Worker:
@@ -20,10 +21,10 @@ class Worker:
         self.id, self.daemon, self.begin = worker_id(begin.actor_id, begin.incarnation), daemon, begin
         self.is_warned = False
         self.world = self._world = world
-        self.script = None
+        self.script = self._tasks = None
         self._is_preempted = self._is_end_expected = False
         self._death = {"message": "was killed by SIGKILL", "signal": int(signal.SIGKILL)}
-        function, args, _ = pickle.loads(world.payloads[begin.payload])
+        function, args, _ = pickle.loads(world.payloads.get(begin.payload, begin.payload))
         is_controller = isinstance(function, type) and issubclass(function, RunController)
         self._rank_config = rank_config_of(function, args)
         kind = "rank" if self._rank_config else "controller" if is_controller else function.__name__.lower()
@@ -38,6 +39,9 @@ class Worker:
         elif function is upload_workspaces:  # All machines share one disk, so it finds nothing to do.
             self._report_ready()
             process.call_later(start_s, self._return, None)
+        elif "lease" in begin.spec:
+            self._tasks = TaskWorker(world, self)
+            daemon.process.call_later(start_s, lambda: process.is_alive and self._report_ready())
         else:
             process.call_later(start_s, self._host, function, args)
         world.witness.on_started(self)
@@ -71,7 +75,9 @@ class Worker:
 
     async def _run_script(self, function, attempt, rank_config, membership):
         self.script = Script(self._world, self, pickle.loads(function), {}, rank_config)
-        code = await self.script.run(membership)
+        self.exit_with(await self.script.run(membership))
+
+    def exit_with(self, code):
         self._exit({"message": f"exited with code {code}", "exit_code": code})
 
     def _return(self, value):
@@ -100,5 +106,7 @@ class Worker:
         self.daemon.process.call_later(self._world.rng.random() * 0.01, self._report_gone)
 
     def _report_gone(self):
+        if self._tasks:
+            self._death = {"exit_code": None, **self._death, "last_task": self._tasks.last_task}
         is_blameless = self._is_preempted and "value" not in self._death
         self.daemon.on_gone(self, self._death | ({"preempted": True} if is_blameless else {}))

@@ -11,6 +11,7 @@ from tests.simulation.faults import FAULTS_UNTIL_S, Faults
 from tests.simulation.invariants import ALL_ENDS, SOUND, Violation, Witness
 from tests.simulation.launches import LaunchUser
 from tests.simulation.network import Network
+from tests.simulation.tasks import TaskUser
 from tests.simulation.users import ActorUser, JobUser, Operator, RunUser, SweepUser, TrainingUser
 from tests.simulation.values import Values, ValueUser
 
@@ -18,7 +19,16 @@ SETTLE_S_MAX = 90.0
 EVENTS_MAX = 200_000
 _TRACE_LINE_MAX = 600
 _NODES = [{"CPU": 2, "GPU": 2}, {"CPU": 3, "GPU": 1}, {"CPU": 2}]
-_RUNS = [[SweepUser], [SweepUser], [TrainingUser], [TrainingUser, SweepUser], [LaunchUser], [JobUser], []]
+_RUNS = [
+    [SweepUser],
+    [SweepUser],
+    [TrainingUser],
+    [TrainingUser, SweepUser],
+    [LaunchUser],
+    [JobUser],
+    [TaskUser],
+    [],
+]
 
 
 class World:
@@ -26,7 +36,7 @@ class World:
         """`trace` is given a line for each message, record and fault. The seed picks what is not given."""
         self.seed, self.rng, self._trace = seed, Random(seed), trace
         self.events = 0
-        self.fault_counts = Counter()
+        self.fault_counts, self.task_runs = Counter(), Counter()
         self.clock = Clock(self.rng)
         self._fate = Process(self.clock, None, "world")
         self.network, self.disk = Network(self.clock, self.note), Disk(self.clock, self.note)

@@ -24,7 +24,7 @@ from actorrt.wire.frames import pack
 from actorrt.wire.schemas import ActorStatus, worker_id
 
 _PATH_CHECK_S = 2.0
-_STALL_S_MAX = 10.0
+STALL_S_MAX = 10.0
 
 
 class ActorLink(abc.ABC):
@@ -217,6 +217,6 @@ class ActorLink(abc.ABC):
             return
         silent_s = linux.unacknowledged_s(connection.fileno())
         self._stalled_since_s = (self._stalled_since_s or now_s) if silent_s else None
-        if self._stalled_since_s and min(silent_s, now_s - self._stalled_since_s) > _STALL_S_MAX:
+        if self._stalled_since_s and min(silent_s, now_s - self._stalled_since_s) > STALL_S_MAX:
             self._lost_at_s = self._lost_at_s or self._stalled_since_s
             connection.abort(TimeoutError("nothing that is sent there is acknowledged"))
