@@ -157,6 +157,7 @@ class PoolCore(Generic[T]):
         lease.is_retired = True
         if lease in self._idle:
             self._release(lease)
+        self._go_on()
 
     def on_failed_start(self, lease: Lease[T], cause: Any, *, is_refusal: bool, is_certain: bool) -> None:
         """It was never placed, built or reached. With `is_certain`, another would fail in the same way."""

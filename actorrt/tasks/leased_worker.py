@@ -85,6 +85,8 @@ class LeasedWorker:
     def send(self, tasks: list[TaskCall]) -> None:
         connection = self._connection
         assert connection is not None
+        if not self.lease.sent:  # It has died since the command was given, and the tasks are queued again.
+            return
         for index, task in enumerate(tasks):
             try:
                 if task.function.id not in self._functions:

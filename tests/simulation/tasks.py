@@ -18,7 +18,7 @@ from actorrt.wire.frames import unpack
 from tests.simulation.invariants import ONLY_ITSELF
 from tests.simulation.users import Plain, User
 
-_FUNCTION = SimpleNamespace(id=0, name="work", kind="work", pickled=b"", imports=[])
+_FUNCTION = SimpleNamespace(id=0, name="work", kind="work", pickled=b"", imports=[], enclosure=None)
 _FOR_EVER_S = 1e6
 _SLOW_S = 0.01
 

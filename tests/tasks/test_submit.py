@@ -191,7 +191,7 @@ def test_a_crash_costs_only_its_task_and_no_task_runs_twice(two_cpus, tmp_path):
         return number
 
     calls = [submit(mark, str(tmp_path / "runs"), number) for number in range(2000)]
-    wait_until(lambda: all(call.done() for call in calls))
+    block(actorrt.wait(calls, num_returns=len(calls)))
     errors = {number: call.exception() for number, call in enumerate(calls) if call.exception()}
     assert list(errors) == [399, 799, 1199, 1599, 1999]
     assert {(type(error), error.signal) for error in errors.values()} == {(actorrt.ActorDied, 9)}
