@@ -5,7 +5,7 @@ import contextlib
 from typing import Any, Generic, TypeVar
 
 from actorrt.actors.client.handle import ActorHandle, interface_of
-from actorrt.actors.client.spawning import check_count, options, submit
+from actorrt.actors.client.spawning import check_count, options, request_worker
 from actorrt.actors.serialization import pickling
 from actorrt.groups.pickled import Pickled
 from actorrt.groups.queue_actor import QueueActor
@@ -22,7 +22,7 @@ class Queue(Generic[T]):
         interface = interface_of(QueueActor, 0)
         interface["label"] = "Queue"
         payload = pickling.dumps((QueueActor, (maxsize,), {}))
-        view, _ = submit(defaults := options(), interface, payload, kind="Queue", preload=[__name__])
+        view, _ = request_worker(defaults := options(), interface, payload, kind="Queue", preload=[__name__])
         self._actor: ActorHandle[QueueActor] = defaults._first_handles([view])[0]
 
     async def put(self, item: T, *, timeout: float | None = None) -> None:

@@ -12,7 +12,7 @@ from actorrt.actors.client.arguments import SpawnArguments
 from actorrt.actors.client.handle import interface_of
 from actorrt.actors.client.objects import ByValue, put
 from actorrt.actors.client.session import ActorView
-from actorrt.actors.client.spawning import Options, options, request_kill, submit
+from actorrt.actors.client.spawning import Options, options, request_kill, request_worker
 from actorrt.actors.serialization import failures, pickling
 from actorrt.actors.serialization.definitions import Call
 from actorrt.actors.state import sending
@@ -58,7 +58,7 @@ async def spawn_group_with(
     holds: list[Hold] = []
     payload, preload = await _pack(of_member, size, (cls, args, kwargs), backend, holds)
     kind = f"{cls.__module__}.{cls.__qualname__}"
-    first, answered = submit(
+    first, answered = request_worker(
         of_member, member_interface(interface, 0), payload, holds, kind=kind, preload=preload
     )
     try:

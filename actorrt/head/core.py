@@ -357,7 +357,7 @@ class HeadCore:
         told: set[str] = set()
         for request in reversed(self._placer.newly_old(self._clock_s - WAITING_NOTICE_S)):
             requester = request.requester
-            # A controller queues its tasks on purpose. That is news only if their creator holds resources.
+            # A controller queues its ranks on purpose. That is news only if their creator holds resources.
             is_task = isinstance(requester, ActorEntry) and requester.spec["is_task"]
             by_design = is_task or requester.need.get("quiet")
             is_backlog = isinstance(requester, ActorEntry) and self._leases.is_backlog(requester)

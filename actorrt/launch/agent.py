@@ -11,8 +11,8 @@ from typing import Any
 from actorrt.actors import scripts
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.lifecycle import init
+from actorrt.actors.client.one_shot import start_one_shot
 from actorrt.actors.client.spawning import options
-from actorrt.actors.client.tasks import start_task
 from actorrt.actors.serialization import assignment_search
 from actorrt.cluster import admin
 from actorrt.cluster.keeper_config import HeadSetup, start_keeper
@@ -215,7 +215,7 @@ class AgentSession:
 
     async def _warm_up(self, agent: Agent) -> None:
         """Import the script's libraries before joining, so that a launch under way does not wait for them."""
-        task = start_task(
+        worker = start_one_shot(
             script.warm_up,
             (),
             options=options(label_selector={NODE_ID_LABEL: self._node_id}),
@@ -225,7 +225,7 @@ class AgentSession:
             captured_env=agent.profile,
             keeps_devices=True,
         )
-        await task.ended
+        await worker.ended
 
     async def _find_controller(self) -> Any:
         settings, rendezvous = self._settings, self._settings.rendezvous

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from actorrt.actors.client import session
 from actorrt.actors.client.handle import current_actor
 from actorrt.actors.client.nodes import nodes
+from actorrt.actors.client.one_shot import OneShot, start_one_shot
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import kill, options
-from actorrt.actors.client.tasks import Task, start_task
 from actorrt.elastic.controller import ElasticController
 from actorrt.elastic.core import ElasticCore
 from actorrt.elastic.ledger import ElasticLedger
@@ -208,11 +208,11 @@ class _Starter:
         self._present = present
         self._agents: list[Agent] = []  # By rank.
 
-    def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[Task]:
+    def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[OneShot]:
         plan, failures, (key, generation, _) = self._plan, self._core.ledger.failures, rank_config.identity
         self._agents = agents = [self._assigned[slot.node_id] for slot in slots]
         role_sizes, role_ranks = Counter(agent.role for agent in agents), Counter[str]()
-        node_count, tasks = len({slot.node_id for slot in slots}), []
+        node_count, workers = len({slot.node_id for slot in slots}), []
         for slot, place, agent in zip(slots, positions_of(slots), agents, strict=True):
             role = {"NAME": agent.role, "RANK": role_ranks[agent.role], "WORLD_SIZE": role_sizes[agent.role]}
             role_ranks[agent.role] += 1
@@ -224,7 +224,7 @@ class _Starter:
                 **agent.rank_variables[place.local_rank],
             }
             own = rank_config._replace(identity=(key, generation, place.rank))
-            task = start_task(
+            worker = start_one_shot(
                 run_script,
                 (agent.endpoint, failures, tuple(own), Membership(plan.distributed, slot.host, False)),
                 options=options(
@@ -240,11 +240,11 @@ class _Starter:
                 gang=rank_config.folder,
                 keeps_devices=True,
             )
-            tasks.append(task)
-        return tasks
+            workers.append(worker)
+        return workers
 
-    def kill(self, task: Task, rank: int) -> asyncio.Future[Any]:
+    def kill(self, worker: OneShot, rank: int) -> asyncio.Future[Any]:
         agent = self._agents[rank]
         if agent.node_id in self._core.leaving and agent.node_id in self._present:
-            return task.ended  # Its agent has signalled it, and keeps the time.
-        return task.kill(agent.shutdown_timeout_s)
+            return worker.ended  # Its agent has signalled it, and keeps the time.
+        return worker.kill(agent.shutdown_timeout_s)

@@ -45,7 +45,7 @@ class Fork(NamedTuple):
 
     worker: str
     kind: str
-    is_task: bool
+    is_one_shot: bool
     preload: list[str]
     worker_env: dict[str, str]
     fds: list[int]
@@ -188,7 +188,7 @@ class ShareLastTask(NamedTuple):
 
 @message
 class DrainOutput(NamedTuple):
-    """Log all that this task has printed so far, and answer with `Drained`."""
+    """Log all that this worker has printed so far, and answer with `Drained`."""
 
 
 @message

@@ -10,8 +10,8 @@ from typing import Any, Protocol, Self
 
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import ensure_session
+from actorrt.actors.client.one_shot import prewarm
 from actorrt.actors.client.spawning import Options, get_actor, kill, options
-from actorrt.actors.client.tasks import prewarm
 from actorrt.errors import ActorDied, ActorrtError, ObjectLost
 from actorrt.gang.program import ProgramHolder, pack_data, shared
 from actorrt.resources.labels import NODE_ID_LABEL

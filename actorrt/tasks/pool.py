@@ -128,7 +128,7 @@ class Pool:
         try:
             if self._has_session_ended():
                 raise self._session.failure or ActorrtError("The session was shut down.")
-            view, _ = spawning.submit(
+            view, _ = spawning.request_worker(
                 self._settings.borrowing() if lease.is_borrowed else self._settings.options,
                 _INTERFACE,
                 payload,

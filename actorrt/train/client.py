@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from actorrt.actors.client.tasks import prewarm
+from actorrt.actors.client.one_shot import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.display.progress import Progress
 from actorrt.elastic.controller import ElasticController, ElasticDetails

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from actorrt.actors.client.tasks import prewarm
+from actorrt.actors.client.one_shot import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.actors.state.sending import Packer
 from actorrt.display.progress import Progress

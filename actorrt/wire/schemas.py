@@ -79,7 +79,7 @@ class ActorSpec(TypedDict):
     max_restarts: int
     max_concurrency: int | None
     need: Need
-    is_task: bool  # Runs one function and exits, instead of serving calls.
+    is_task: bool  # It is one-shot: it runs one function and exits. Journals store this key.
     kind: str  # Templates learn imports under this name.
     preload: list[str]
     worker_env: dict[str, str]  # Only variables that may differ between forks of one template.
@@ -174,8 +174,8 @@ class Death(TypedDict, total=False):
     message: str
     signal: int | None
     exit_code: int | None
-    error: bytes  # What the constructor or task raised.
-    value: bytes  # What the task returned.
+    error: bytes  # What the constructor or one-shot function raised.
+    value: bytes  # What that function returned.
     unschedulable: bool
     preempted: bool  # Its node was drained or stopped: no fault of its own.
     node_lost: bool

@@ -107,7 +107,7 @@ class Options:
             payload, preload, holds, must_last=bool(self._spec["max_restarts"] or self._spec["detached"])
         )
         kind = f"{cls.__module__}.{cls.__qualname__}"
-        view, answered = submit(
+        view, answered = request_worker(
             self, interface_of(cls, self._max_retries), payload, holds, kind=kind, preload=preload
         )
         try:
@@ -132,7 +132,7 @@ class Options:
         return tuple(ActorHandle(view, lifetime) for view in views)
 
 
-def submit(
+def request_worker(
     options: Options, interface: Interface, payload: bytes, holds: Sequence[Hold] = (), **fields: Any
 ) -> tuple[ActorView, asyncio.Future[ActorView] | None]:
     """Ask the head for a worker. With a name, a future gives the view of whichever actor holds it.

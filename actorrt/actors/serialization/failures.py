@@ -120,5 +120,5 @@ def error_of(death: Death, actor: str, *, restarting: bool = False, consequence:
 
 
 def cause_of(death: Death, actor: str) -> BaseException:
-    """The error that a spawn raises: the exception of the constructor or task itself, if there is one."""
+    """The error that a spawn raises: the exception of the constructor or function itself, if there is one."""
     return unpack_exception(death["error"]) if "error" in death else error_of(death, actor)

@@ -49,9 +49,9 @@ def warm_up() -> None:
     import_watch.stop_in_worker()
 
 
-def prepare(for_task: bool) -> None:
+def prepare(for_one_shot: bool) -> None:
     """In a spare: copy now the pages that an actor is going to touch, which is most of its start-up."""
-    if for_task:
+    if for_one_shot:
         return
     loop = loops.actor_loop = uvloop.new_event_loop()
     near, far = socket.socketpair()
@@ -112,7 +112,7 @@ class _Worker:
         os.register_at_fork(after_in_child=self._restore_sigterm)
         code = 0
         try:
-            self._run_task() if spec["is_task"] else self._run_actor()
+            self._run_once() if spec["is_task"] else self._run_actor()
         except SystemExit as exit_request:
             if worker_state.exits_fully:
                 raise
@@ -163,11 +163,11 @@ class _Worker:
             cuda.check_installation()
         return function(*args, **kwargs)
 
-    def _run_task(self) -> None:
+    def _run_once(self) -> None:
         value = pickle.dumps(self._call_payload())  # Plain data, so a fresh process is spared our pickler.
         if len(value) > RESULT_BYTES_MAX:
             raise ValueError(
-                f"A task's result may pickle to {RESULT_BYTES_MAX} bytes, and this one takes {len(value)}."
+                f"Its result may pickle to {RESULT_BYTES_MAX} bytes, and this one takes {len(value)}."
             )
         self._control.send(protocol.WorkerResult(None, value, "returned"))
 

@@ -202,10 +202,12 @@ class GangDriver:
     async def _end_for_recovery(self, ranks: Ranks) -> None:
         """Kill the ranks if any may have a workspace, which nobody would upload after this process."""
         placed = [
-            task for task in ranks.tasks.values() if task.started.done() and not task.started.cancelled()
+            worker
+            for worker in ranks.workers.values()
+            if worker.started.done() and not worker.started.cancelled()
         ]
-        if any(self._recovery.may_have_workspace(task.started.result()) for task in placed):
-            ends = [task.ended for task in ranks.tasks.values()]
+        if any(self._recovery.may_have_workspace(worker.started.result()) for worker in placed):
+            ends = [worker.ended for worker in ranks.workers.values()]
             ranks.kill()
             await asyncio.wait(ends)
 
@@ -254,8 +256,8 @@ class GangDriver:
             case commands.KillRanks(key) if key in self._ranks:
                 self._ranks[key].kill()  # `_on_ended` hears when each is gone.
             case commands.WarnRanks(key) if key in self._ranks:
-                for task in self._ranks[key].tasks.values():
-                    task.send_signal(PREEMPTING)
+                for worker in self._ranks[key].workers.values():
+                    worker.send_signal(PREEMPTING)
             case commands.CollectStacks(key) if key in self._ranks:
                 self._tasks.start(self._read_stacks(self._ranks[key], command))
             case commands.ShowNotice(key, text) if key in self._ranks:
@@ -336,10 +338,10 @@ class GangDriver:
 
     def _on_ended(self, key: int, generation: int, rank: int, ended: asyncio.Future[Ending]) -> None:
         ranks = self._ranks[key]
-        task = ranks.alive.pop(rank)
+        worker = ranks.alive.pop(rank)
         error = asyncio.CancelledError() if ended.cancelled() else ended.exception()
-        if isinstance(error, ActorDied) and task is not None and not task.started.cancelled():
-            ranks.killed_on.update(filter(self._recovery.may_have_workspace, [task.started.result()]))
+        if isinstance(error, ActorDied) and worker is not None and not worker.started.cancelled():
+            ranks.killed_on.update(filter(self._recovery.may_have_workspace, [worker.started.result()]))
         if not ranks.alive:
             if ranks.killed_on:
                 self._recovery.start({key: (self._host.folder_of(key), generation)}, ranks.killed_on)

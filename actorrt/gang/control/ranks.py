@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from actorrt.actors.client.one_shot import OneShot
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import KILL_GRACE_S
-from actorrt.actors.client.tasks import Task
 from actorrt.errors import Unschedulable
 from actorrt.gang.control.commands import StartRanks
 from actorrt.gang.control.reservation import Reservation
@@ -31,7 +31,7 @@ class Ranks:
     ) -> None:
         self.launch = launch
         self.reservation: Reservation | None = None
-        self.alive: dict[int, Task | None] = dict.fromkeys(range(command.world_size))
+        self.alive: dict[int, OneShot | None] = dict.fromkeys(range(command.world_size))
         self.killed_on: set[str] = set()  # The nodes on which a killed rank may have left a workspace.
         self.has_started = False
         self._rank_config = rank_config
@@ -49,30 +49,32 @@ class Ranks:
             )
 
     @property
-    def tasks(self) -> dict[int, Task]:
-        return {rank: task for rank, task in self.alive.items() if task is not None}
+    def workers(self) -> dict[int, OneShot]:
+        return {rank: worker for rank, worker in self.alive.items() if worker is not None}
 
     def kill(self) -> list[asyncio.Future[Any]]:
         """Kill every rank. Distributed ones get no grace, since no handler runs inside a collective."""
         was_killed, self._is_killed = self._is_killed, True
         if self.launch.request.distributed is None:
-            return [task.kill(KILL_GRACE_S) for task in self.tasks.values()]
+            return [worker.kill(KILL_GRACE_S) for worker in self.workers.values()]
         if not (self.has_started or was_killed):
             self._end_unstarted(None)
         starter = self.launch.starter
-        return [starter.kill(task, rank) if starter else task.kill(0) for rank, task in self.tasks.items()]
+        return [
+            starter.kill(worker, rank) if starter else worker.kill(0) for rank, worker in self.workers.items()
+        ]
 
     async def read_stacks(self) -> dict[int, str]:
         """Each rank's stacks. A lone rank's include its children's, since it may be running a command."""
-        tasks, is_lone = self.tasks, self.launch.request.distributed is None
-        readings = [task.read_stacks(with_children=is_lone) for task in tasks.values()]
+        workers, is_lone = self.workers, self.launch.request.distributed is None
+        readings = [worker.read_stacks(with_children=is_lone) for worker in workers.values()]
         texts = await asyncio.gather(*readings, return_exceptions=True)
-        return dict(zip(tasks, map(str, texts), strict=True))
+        return dict(zip(workers, map(str, texts), strict=True))
 
     async def read_activity(self) -> dict[int, Activity]:
-        tasks = {rank: task for rank, task in self.tasks.items() if task.started.done()}
-        found = await asyncio.gather(*(it.read_activity() for it in tasks.values()), return_exceptions=True)
-        return {rank: it for rank, it in zip(tasks, found, strict=True) if isinstance(it, dict)}
+        workers = {rank: worker for rank, worker in self.workers.items() if worker.started.done()}
+        found = await asyncio.gather(*(it.read_activity() for it in workers.values()), return_exceptions=True)
+        return {rank: it for rank, it in zip(workers, found, strict=True) if isinstance(it, dict)}
 
     def _on_view(self, view: GroupView) -> None:
         distributed, slots = self.launch.request.distributed, slots_of(view)
@@ -93,11 +95,11 @@ class Ranks:
         start = self.launch.starter.start if self.launch.starter else partial(start_distributed, self.launch)
         self._follow(start(self._rank_config, group, slots))
 
-    def _follow(self, tasks: list[Task]) -> None:
-        tasks[0].started.add_done_callback(lambda started: started.cancelled() or self._on_placed())
-        for rank, task in enumerate(tasks):
-            self.alive[rank] = task
-            task.ended.add_done_callback(partial(self._on_ended, rank))
+    def _follow(self, workers: list[OneShot]) -> None:
+        workers[0].started.add_done_callback(lambda started: started.cancelled() or self._on_placed())
+        for rank, worker in enumerate(workers):
+            self.alive[rank] = worker
+            worker.ended.add_done_callback(partial(self._on_ended, rank))
 
     def _end_unstarted(self, error: Exception | None) -> None:
         for rank in self.alive:

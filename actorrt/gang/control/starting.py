@@ -1,12 +1,12 @@
-"""Turning a core's `StartRanks` into tasks."""
+"""Turning a core's `StartRanks` into workers."""
 
 import asyncio
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from actorrt.actors.client.one_shot import OneShot, start_one_shot
 from actorrt.actors.client.placement_groups import PlacementGroup
 from actorrt.actors.client.spawning import Options
-from actorrt.actors.client.tasks import Task, start_task
 from actorrt.actors.state.receiving import Arrival
 from actorrt.gang.bundles import GangRequest
 from actorrt.gang.program import Program
@@ -23,9 +23,11 @@ from actorrt.storage.checkpoint import checkpoint_store
 class Starter(Protocol):
     """Starts and kills ranks that are commands. Such a rank has succeeded if it exits with code 0."""
 
-    def start(self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]) -> list[Task]: ...
+    def start(
+        self, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]
+    ) -> list[OneShot]: ...
 
-    def kill(self, task: Task, rank: int) -> asyncio.Future[Any]: ...
+    def kill(self, worker: OneShot, rank: int) -> asyncio.Future[Any]: ...
 
 
 class Launch(NamedTuple):
@@ -51,7 +53,7 @@ def preload_for(program: Program, distributed: DistributedConfig | None) -> list
     return [*program.preload, *backend, Arrival.__module__, run_rank.__module__, Membership.__module__]
 
 
-def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGroup | None) -> Task:
+def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGroup | None) -> OneShot:
     """Start a gang of one rank. If it has a placement group, what it spawns takes the other bundles."""
     options = launch.request.options_in(group, 0) if group else launch.request.options
     fields = {"home_group": group and group.id, "grace_s": PREEMPTION_GRACE_S if launch.can_save else None}
@@ -60,19 +62,19 @@ def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGro
 
 def start_distributed(
     launch: Launch, rank_config: RankConfig, group: PlacementGroup, slots: Sequence[Slot]
-) -> list[Task]:
+) -> list[OneShot]:
     distributed = launch.request.distributed
     key, generation, _ = rank_config.identity
     assert distributed is not None
     common = elastic_variables(launch.run_id, generation, launch.max_restarts)
-    tasks = []
+    workers = []
     for slot, layout in zip(slots, lay_out(slots, shares_gpus=not distributed.roles), strict=True):
         place, env = layout.position, {**common, **layout.variables}
         context, name = place._asdict(), f"rank {place.rank}"
         if distributed.roles:
             context["job_name"], context["task_index"] = distributed.roles[place.rank]
             name = "{} {}".format(*distributed.roles[place.rank])
-        task = _start(
+        worker = _start(
             launch,
             rank_config._replace(identity=(key, generation, place.rank)),
             Membership(distributed, slot.host, layout.has_gpu_each, launch.replica_groups),
@@ -83,8 +85,8 @@ def start_distributed(
             visible_gpus=layout.visible_gpus,
             grace_s=distributed.grace_s,
         )
-        tasks.append(task)
-    return tasks
+        workers.append(worker)
+    return workers
 
 
 def _start(
@@ -95,11 +97,11 @@ def _start(
     label: str,
     context: dict[str, Any],
     **fields: Any,
-) -> Task:
+) -> OneShot:
     program, (key, generation, rank) = launch.program, rank_config.identity
     arrival = Arrival(program.arrival, (key, generation, rank))
     here = checkpoint_store.working_folder(rank_config.folder, generation, rank)
-    return start_task(
+    return start_one_shot(
         run_rank,
         (arrival, program.function, program.data, launch.config, tuple(rank_config), membership),
         options=options,

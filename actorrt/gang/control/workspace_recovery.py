@@ -1,4 +1,4 @@
-"""Uploads the log and files that a killed rank left in its workspace, through a task on that rank's node."""
+"""Uploads the log and files that a killed rank left in its workspace, from that rank's node."""
 
 import asyncio
 import contextlib
@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from actorrt.actors.client import session
+from actorrt.actors.client.one_shot import start_one_shot
 from actorrt.actors.client.spawning import options
-from actorrt.actors.client.tasks import start_task
 from actorrt.errors import ActorrtError
 from actorrt.gang.rpc import ControllerClient, Endpoint
 from actorrt.resources.labels import NODE_ID_LABEL
@@ -15,7 +15,7 @@ from actorrt.storage.files import is_url
 from actorrt.storage.served_folder import Nonce, is_shared
 from actorrt.wire import messages as m
 
-_PLACEMENT_S_MAX = 10.0  # The task needs no resources, so it waits only if its node has just begun to leave.
+_PLACEMENT_S_MAX = 10.0  # It needs no resources, so it waits only if its node has just begun to leave.
 
 Attempt = tuple[str, int]  # A gang's folder, and a generation.
 
@@ -54,17 +54,17 @@ class WorkspaceRecovery:
             await asyncio.gather(*map(partial(self._upload_from, attempts), sorted(chosen)))
 
     async def _upload_from(self, attempts: list[Attempt], node_id: str) -> None:
-        task = start_task(
+        worker = start_one_shot(
             upload_workspaces,
             (attempts, self._controller, self._nonce),
             options=options(label_selector={NODE_ID_LABEL: node_id}),
             label="upload of a killed rank's files",
             kind=__name__,
         )
-        if not (await asyncio.wait([task.started], timeout=_PLACEMENT_S_MAX))[0]:
-            task.kill(0)
+        if not (await asyncio.wait([worker.started], timeout=_PLACEMENT_S_MAX))[0]:
+            worker.kill(0)
         try:
-            await task.ended
+            await worker.ended
         except OSError as error:
             self._on_error(error)
         except ActorrtError:  # Its node has gone, and the files with it.

@@ -33,7 +33,7 @@ from actorrt.storage.served_folder import Nonce, is_shared
 if TYPE_CHECKING:
     from actorrt.gang.rank.uploader import Uploader
 
-RETURNED_BYTES_MAX = 32 * 1024  # A task's return value has to be small.
+RETURNED_BYTES_MAX = 32 * 1024  # A one-shot worker's result has to be small.
 
 
 class TrialStopped(BaseException):
@@ -146,7 +146,7 @@ class Reporter:
         return pack_report(metrics, step, time.monotonic() - self._started_s, shard, level, iteration)
 
     def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
-        """The report of a returned value. If it is small it travels as the task's result."""
+        """The report of a returned value. If it is small it travels as the worker's result."""
         payload = self.pack(metrics)
         if len(payload) <= RETURNED_BYTES_MAX:
             return payload

@@ -36,7 +36,7 @@ _IMPORT_REPORT_DELAYS_S = (0.25, 0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def warm_up() -> None:
-    """A task that is over once its template has imported what the script will."""
+    """A one-shot worker that is over once its template has imported what the script will."""
 
 
 def run_script(

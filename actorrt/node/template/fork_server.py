@@ -52,11 +52,11 @@ class Template:
         prepare: Callable[[bool], None],
         read_settings: Callable[[], Settings],
     ) -> None:
-        """A spare calls `prepare`, saying whether its next work is likely to be a task."""
+        """A spare calls `prepare`, saying whether its next work is likely to be one-shot."""
         self._control = control
         self._prepare = prepare
         self._read_settings = read_settings
-        self._last_was_task = True
+        self._last_was_one_shot = True
         self._pid = os.getpid()
         self._daemon_pid = os.getppid()
         self._cwd = os.getcwd()
@@ -235,7 +235,7 @@ class Template:
         pid, line = self._spares.popleft() if self._spares else self._fork(request.fds)
         self._assigned_count += 1
         self._wants_spare = len(self._spares) < _SPARES_MIN
-        self._last_was_task = request.is_task
+        self._last_was_one_shot = request.is_one_shot
         with line:
             socket.send_fds(line, [pack(request.worker_env)], request.fds, socket.MSG_NOSIGNAL)
         self._workers[pid] = request.worker
@@ -280,7 +280,7 @@ class Template:
         os.setsid()
         fork_safety.reseed()
         fork_safety.disarm_exit_handlers()
-        self._prepare(self._last_was_task)
+        self._prepare(self._last_was_one_shot)
         worker_env, (stdout, stderr, control), _, _ = socket.recv_fds(line, _WORKER_ENV_BYTES_MAX, 3)
         for fd, target in ((stdout, 1), (stderr, 2)):
             os.dup2(fd, target)

@@ -234,7 +234,7 @@ class TemplatePool:
     def _take_unused(self, wanted: _Key, profile: Profile) -> TemplateProcess | None:
         """The template that `init` started can still take the thread counts of a first actor with CPUs.
 
-        A run's tasks leave it for their controller.
+        A run's ranks leave it for their controller.
         """
         for key, template in self._current.items():
             is_free = template.is_unused and not template.retired and key[1:] == wanted[1:]

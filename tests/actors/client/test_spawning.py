@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 import actorrt
-from actorrt.actors.client.tasks import start_task
+from actorrt.actors.client.one_shot import start_one_shot
 from tests.support import descendants, is_gone, overview, until
 from tests.workers import Mixed, Plain, wait_for_file
 
@@ -138,7 +138,7 @@ async def test_prints_reach_the_caller_with_a_prefix(capsys):
 
 async def test_a_task_returns_raises_or_is_killed(tmp_path):
     def start(function, *args, **extra):
-        return start_task(
+        return start_one_shot(
             function, args, options=actorrt.options(num_cpus=4)._of_worker, label="job", kind="test", **extra
         )
 

@@ -15,7 +15,7 @@ import pytest
 import actorrt
 from actorrt import tune
 from actorrt.actors.client.handle import view_of
-from actorrt.actors.client.tasks import start_task
+from actorrt.actors.client.one_shot import start_one_shot
 from actorrt.node.template.fork_server import SPARES_MAX
 from tests.support import descendants, is_gone, overview, run_script, until
 from tests.workers import Mixed, Plain
@@ -198,7 +198,7 @@ async def test_files_threads_and_exit_handlers_are_finished(cluster, tmp_path, s
         threading.Thread(target=finish_last).start()
 
     if ending == "task returns":
-        await start_task(
+        await start_one_shot(
             leave_things_open, (), options=actorrt.options()._of_worker, label="t", kind="t"
         ).ended
     else:

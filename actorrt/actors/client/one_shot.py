@@ -1,4 +1,4 @@
-"""Tasks: workers that run one function and exit. The gang's ranks are built on them."""
+"""One-shot workers, which run one function and exit. The gang's ranks are built on them."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from actorrt._util.aio import settle
 from actorrt.actors import call_protocol
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.client.session import ActorView
-from actorrt.actors.client.spawning import KILL_GRACE_S, Options, request_kill, submit
+from actorrt.actors.client.spawning import KILL_GRACE_S, Options, request_kill, request_worker
 from actorrt.actors.serialization import failures, pickling
 from actorrt.node.env import assignments
 from actorrt.wire import messages as m
@@ -20,7 +20,7 @@ from actorrt.wire.schemas import Activity, ActorStatus, Interface
 _TRAINING_IMPORTS = {"torch": "torch._dynamo"}
 
 
-class Task:
+class OneShot:
     """A worker that runs one function.
 
     `started` gives its node's id, or is cancelled if it is never placed.
@@ -76,7 +76,7 @@ def _with_companions(modules: list[str]) -> list[str]:
 
 
 def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
-    """Have this node's template start importing for tasks that are about to be started."""
+    """Have this node's template start importing for workers that are about to be started."""
     current = session.current()
     # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.
     if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
@@ -85,7 +85,7 @@ def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
         current.node_client.ask(question)
 
 
-def start_task(
+def start_one_shot(
     fn: Callable[..., Any],
     args: tuple[Any, ...],
     *,
@@ -94,12 +94,12 @@ def start_task(
     kind: str,
     preload: Sequence[str] = (),
     **fields: Any,
-) -> Task:
+) -> OneShot:
     """Queue `fn(*args)` for a process of its own. `fields` are those of an `ActorSpec`."""
     parts = [(label, fn), *call_protocol.named_arguments(label, args, {})]
     payload, modules = pickling.dumps_with_imports((fn, args, {}), parts=parts)
     interface: Interface = {"label": label, "methods": [], "streams": [], "coroutines": [], "max_retries": 0}
-    view, _ = submit(
+    view, _ = request_worker(
         options,
         interface,
         payload,
@@ -110,4 +110,4 @@ def start_task(
         ),
         **fields,
     )
-    return Task(view)
+    return OneShot(view)
