@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from actorrt._util import forks
+
 Loop = asyncio.AbstractEventLoop
 
 _inherited: list[Loop] = []  # A forked child never runs or frees these, as they share the parent's poller.
@@ -80,4 +82,4 @@ def _after_fork() -> None:
     _local.loops = _OwnLoops()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_fork(_after_fork)

@@ -1,12 +1,12 @@
 """`submit`: turns a function and its arguments into a task, and gives that to the right pool."""
 
 import itertools
-import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from actorrt._util import forks
 from actorrt.actors import call_protocol
 from actorrt.actors.call_protocol import CALL, encode
 from actorrt.actors.client import arguments, lifecycle, session
@@ -98,7 +98,7 @@ def _after_fork() -> None:
     _pools, _lock = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_fork(_after_fork)
 
 
 def submit(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "asyncio.Future[T]":

@@ -13,6 +13,8 @@ import time
 from collections import deque
 from typing import Protocol
 
+from actorrt._util import forks
+
 _LINGER_S = 0.002
 _LATER_MS = 50
 
@@ -88,4 +90,4 @@ class IoThread:
 
 
 io_thread = IoThread()
-os.register_at_fork(after_in_child=io_thread.forget_after_fork)
+forks.after_fork(io_thread.forget_after_fork)

@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from actorrt._util import descriptors, linux
+from actorrt._util import descriptors, forks, linux
 from actorrt._util.descriptors import Descriptor
 from actorrt.wire import shared_memory
 from actorrt.wire.background_io import LATER, io_thread
@@ -35,7 +35,7 @@ class _IdlePool(Generic[T]):
     def __init__(self) -> None:
         self._idle: deque[tuple[T, float]] = deque()
         self._is_scheduled = False
-        os.register_at_fork(after_in_child=self._forget)
+        forks.after_fork(self._forget)
 
     def _forget(self) -> None:
         self._idle, self._is_scheduled = deque(), False
@@ -186,4 +186,4 @@ def _before_fork() -> None:
         _end_loan(key, RELEASED_FOR_GOOD)
 
 
-os.register_at_fork(before=_before_fork)
+forks.before_fork(_before_fork)

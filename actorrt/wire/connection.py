@@ -10,7 +10,6 @@ import array
 import asyncio
 import contextlib
 import logging
-import os
 import select
 import socket
 import struct
@@ -18,7 +17,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from actorrt._util import linux
+from actorrt._util import forks, linux
 from actorrt._util.descriptors import Descriptor
 from actorrt.wire import frames, sockets
 from actorrt.wire.attachments import Attachments
@@ -428,7 +427,7 @@ class Connection:
                 for loop in elsewhere:
                     with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
                         loop.call_soon_threadsafe(_remove_reader, loop, descriptor)
-            self._abandon()
+            self.abandon()
             self.on_close(error)
 
     def abort(self, error: Exception) -> None:
@@ -436,7 +435,7 @@ class Connection:
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.close(error)
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         """Let go of the socket without touching any loop, whose poller a forked child shares."""
         self.closed = self._unwritable = True
         self._loops, self._readers = [], []
@@ -447,7 +446,7 @@ class Connection:
 
     def __del__(self) -> None:
         if not self.closed:
-            self._abandon()
+            self.abandon()
 
 
 def _runs_elsewhere(loop: asyncio.AbstractEventLoop) -> bool:
@@ -477,8 +476,8 @@ def _abandon_all() -> None:
     """A forked child must neither take its parent's messages nor keep its sockets open."""
     for connection in list(open_connections):
         connection._lock = _thread.RLock()
-        connection._abandon()
+        connection.abandon()
     open_connections.clear()
 
 
-os.register_at_fork(after_in_child=_abandon_all)
+forks.after_fork(_abandon_all)

@@ -9,7 +9,7 @@ import socket
 import weakref
 from collections.abc import Callable
 
-from actorrt._util import descriptors
+from actorrt._util import descriptors, forks
 from actorrt._util.descriptors import Descriptor
 from actorrt.wire import sockets
 from actorrt.wire.auth import tls
@@ -131,4 +131,4 @@ def _close_all() -> None:
         listener._sock.close()
 
 
-os.register_at_fork(after_in_child=_close_all)
+forks.after_fork(_close_all)

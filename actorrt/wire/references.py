@@ -6,7 +6,6 @@ sender. See `head/reference_counts.py` for why the reports of different processe
 """
 
 import _thread
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 
 from msgpack import ExtType
 
+from actorrt._util import forks
 from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.frames import pack, unpack
 
@@ -182,4 +182,5 @@ def _stop_in_child() -> None:
         counter.is_open, counter = False, None
 
 
-os.register_at_fork(before=_pin_for_child, after_in_child=_stop_in_child)
+forks.before_fork(_pin_for_child)
+forks.after_fork(_stop_in_child)

@@ -11,7 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 
-from actorrt._util import descriptors, linux
+from actorrt._util import descriptors, forks, linux
 from actorrt._util.descriptors import Descriptor, write_at
 from actorrt.wire.frames import Buffer
 from actorrt.wire.memory import allocate, no_memory
@@ -151,7 +151,7 @@ def _before_fork() -> None:
             segment.make_private()
 
 
-os.register_at_fork(before=_before_fork)
+forks.before_fork(_before_fork)
 
 
 class Borrower:

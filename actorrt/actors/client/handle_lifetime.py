@@ -1,10 +1,10 @@
 """Ending a notebook's unnamed actor once its handle is gone, so that running a cell again leaks nothing."""
 
 import contextlib
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from actorrt._util import forks
 from actorrt.actors.client.actor_link import ActorLink
 from actorrt.actors.client.session import ActorView
 from actorrt.wire import messages as m
@@ -53,4 +53,4 @@ def _count_fork() -> None:
     _fork_count += 1
 
 
-os.register_at_fork(before=_count_fork)
+forks.before_fork(_count_fork)

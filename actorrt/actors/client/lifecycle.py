@@ -15,6 +15,7 @@ import threading
 from collections.abc import AsyncIterator, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from actorrt._util import forks
 from actorrt.actors import worker_state
 from actorrt.actors.client.init_arguments import Arguments, PrivateStart
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
@@ -197,4 +198,4 @@ def _after_fork() -> None:
     _closings.clear()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_fork(_after_fork)

@@ -18,7 +18,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from actorrt._util import linux
+from actorrt._util import forks, linux
 from actorrt._util.aio import settle_threadsafe
 from actorrt._util.descriptors import OutOfDescriptors
 from actorrt.actors import worker_state
@@ -450,4 +450,4 @@ def _after_fork() -> None:
         active.after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_fork(_after_fork)

@@ -73,7 +73,12 @@ class _Collector:
             read_count, notes = len(self.texts), b""
             is_dynamic = is_dynamic or (guesses and module_usage.imports_by_name(text))
             for path in list(candidates):
-                if is_dynamic or _has_word(text, os.fsencode(os.path.basename(path).removesuffix(".py"))):
+                name = os.fsencode(os.path.basename(path).removesuffix(".py"))
+                if name == b"tests":  # It is often large, and the word is common.
+                    is_wanted = any(_has_word(text, b"%s %s" % (it, name)) for it in (b"import", b"from"))
+                else:
+                    is_wanted = is_dynamic or _has_word(text, name)
+                if is_wanted:
                     candidates.remove(path)
                     self.add_tree(path)
         self.left_out += [path for path in candidates if path not in self.texts]

@@ -5,6 +5,7 @@ forked several in a row, since after each fork the template has to copy every pa
 """
 
 import _signal  # `signal` converts to enums, which copies dozens of pages.
+import asyncio
 import atexit
 import contextlib
 import gc
@@ -15,11 +16,12 @@ import select
 import signal
 import socket
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from actorrt._util import linux
+from actorrt._util import forks, linux
 from actorrt.node import imports, protocol
 from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import assignments
@@ -34,6 +36,7 @@ from actorrt.wire.frames import pack, unpack
 SPARES_MAX = 6
 
 _SPARES_MIN = 2  # So many trials may end at one moment.
+_FORKING_S_MAX = 0.008  # Then it looks for requests again.
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _WORKER_ENV_BYTES_MAX = 1 << 16
 
@@ -107,13 +110,16 @@ class Template:
             elif self._queued_imports:
                 self._preload(*self._queued_imports.popitem())
             else:
-                self._add_spare()
+                self._add_spares()
 
-    def _add_spare(self) -> None:
+    def _add_spares(self) -> None:
+        wanted = 0 if self._is_unusable else min(SPARES_MAX, max(1, self._assigned_count))
+        until_s = time.thread_time() + _FORKING_S_MAX
         try:
-            if not self._is_unusable and len(self._spares) < min(SPARES_MAX, max(1, self._assigned_count)):
+            while len(self._spares) < wanted:
                 self._spares.append(self._fork())
-                return
+                if time.thread_time() > until_s:
+                    return
         except OSError:
             pass  # A request will meet the same error, and report it.
         self._wants_spare = False
@@ -264,13 +270,17 @@ class Template:
     def _fork_without_handlers(self) -> int:
         """Fork with signals blocked, since a worker may be told to stop before it has reset the handlers."""
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, self._signal_handlers)
+        # Unless a library has made an event loop on import, the child has only our connection to drop.
+        forks.is_skipped = vars(asyncio.events)["_event_loop_policy"] is None
         try:
             if not (pid := fork_safety.fork()):
+                self._control.connection.abandon()
                 signal.set_wakeup_fd(-1)
                 for number in self._signal_handlers:
                     _signal.signal(number, _signal.SIG_DFL)
             return pid
         finally:
+            forks.is_skipped = False
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def _become_worker(self, line: socket.socket) -> DaemonConnection:

@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from actorrt._util import forks
 from actorrt.errors import ActorrtError
 from actorrt.gang.program import collect_sources
 from actorrt.runs import cancel_requests, source_copies
@@ -229,4 +230,4 @@ def _after_fork() -> None:
     _replace_sigterm_handler(_on_sigterm, signal.SIG_DFL)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.after_fork(_after_fork)
