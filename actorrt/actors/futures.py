@@ -40,6 +40,7 @@ class AnyLoopFuture(Future[T]):
     __slots__ = ("served_on", "waiters")
 
     parts: Sequence[AnyLoopFuture[Any]] = ()
+    replied: AnyLoopFuture[None] | None = None  # See `unfetched_calls.reply_of`.
 
     def __init__(self, *, loop: Loop | None = None) -> None:
         Future.__init__(self, loop=loop or _get_running_loop() or hidden_loop())
@@ -109,7 +110,7 @@ class AnyLoopFuture(Future[T]):
 
     def add_listener(self, callback: Callable[[Self], object]) -> None:
         """As `listen`, for a caller that sees to it that the replies are read."""
-        if self.done():
+        if Future.done(self):
             callback(self)
             return
         self.waiters.append((callback, None, None))

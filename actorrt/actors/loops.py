@@ -100,7 +100,7 @@ def _needs_loop(item: Any, running: Loop) -> bool:
 
 def _block(awaitable: Any, timeout: float | None) -> Any:
     if isinstance(awaitable, AnyLoopFuture):
-        if not awaitable.done():
+        if not asyncio.Future.done(awaitable):  # It may count as done before its value is here.
             loop = hidden_loop()
             if worker_state.setup:
                 awaitable.check_blockable()

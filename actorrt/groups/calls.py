@@ -6,13 +6,14 @@ import contextlib
 import functools
 import itertools
 from asyncio import Future, _get_running_loop
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from threading import get_ident
 from typing import Any
 
 from actorrt.actors import call_protocol
 from actorrt.actors.client.call_futures import ActorCall, CallFuture, Stream, StreamFuture
 from actorrt.actors.client.handle import ActorHandle, new_sender, view_of
+from actorrt.actors.client.unfetched_calls import counts_as_done, reply_of, wait_for_value
 from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.loops import DeferredInterrupt
 from actorrt.actors.serialization import pickling
@@ -179,7 +180,7 @@ class GroupCall(AnyLoopFuture[list[Any]]):
             self._fail()
 
     def _fail(self) -> None:
-        if self.done():
+        if Future.done(self):
             return
         first, ranks = self._raised[0], dict(zip(self.member_calls, self._members.ranks, strict=True))
         error: Any = first.exception()
@@ -201,7 +202,8 @@ class GroupCall(AnyLoopFuture[list[Any]]):
         self.finish(None, error)
 
     def __repr__(self) -> str:
-        state = "cancelled" if self.cancelled() else "done" if Future.done(self) else "pending"
+        is_done = Future.done(self) or counts_as_done(self)
+        state = "cancelled" if self.cancelled() else "done" if is_done else "pending"
         return f"<call of {len(self.parts)} members of a group, {state}>"
 
 
@@ -216,18 +218,44 @@ class RemoteGroupCall(GroupCall):
 
     def done(self) -> bool:
         """Whoever waits for a future asks this."""
-        if self._count_wishes() == 0:
-            super()._begin()
+        if counts_as_done(self):
+            return True
+        self._follow()
         return Future.done(self)
 
+    def _follow(self) -> None:
+        if self._count_wishes() == 0:
+            super()._begin()
+
+    def follow_replies(self, replied: AnyLoopFuture[None], end: Callable[[object], None]) -> None:
+        """For `reply_of`: call `end` once every member has replied, or once the group's call has failed."""
+        count_replied = itertools.count(1).__next__
+
+        def on_reply(member: CallFuture, _: object) -> None:
+            if Future.done(member) and member.outcome[1] is not None:
+                self.add_listener(end)
+            elif count_replied() == len(self.parts):
+                self.add_listener(end) if all(map(Future.done, self.parts)) else end(self)
+
+        replied.parts = replies = [reply_of(member) for member in self.member_calls]
+        for member, reply in zip(self.member_calls, replies, strict=True):
+            reply.add_listener(functools.partial(on_reply, member))
+        if not replies:
+            end(self)
+
     def serve_in_background(self) -> None:
-        self.done()
+        self._follow()
         super().serve_in_background()
 
     def result(self) -> list[Any]:
-        self.done()
+        self._fetch()
         return super().result()
 
     def exception(self) -> BaseException | None:
-        self.done()
+        self._fetch()
         return super().exception()
+
+    def _fetch(self) -> None:
+        self._follow()
+        if self.replied and self.replied.done():
+            wait_for_value(self)

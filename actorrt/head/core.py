@@ -181,6 +181,9 @@ class HeadCore:
         if node.drain is None or grace_s < node.drain.grace_s:
             self._effects.commit(r.NodeDraining(node.id, grace_s))
             self._supervisor.on_draining(node)
+        for client, owner in self._owners.items():
+            if owner and self._locations.has_stored_on(node.id, owner):
+                self._effects.send(client, m.NodeLeaving(node.id))
 
     def _expect(self, expect: m.Expect) -> Demand | None:
         if self._expected.renew(expect, self._clock_s):

@@ -29,6 +29,9 @@ class ObjectLocations:
     def has_stored(self, owner: str) -> bool:
         return owner in self._nodes_by_owner
 
+    def has_stored_on(self, node_id: str, owner: str) -> bool:
+        return node_id in self._nodes_by_owner.get(owner, ())
+
     def on_join(self, node_id: str, holders: Iterable[tuple[str, str]]) -> None:
         for owner, origin_id in holders:
             self.on_holds(node_id, owner)

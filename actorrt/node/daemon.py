@@ -41,6 +41,7 @@ TIDY_S = 0.25
 HEAD_SILENCE_S_MAX = 15.0
 STOP_GRACE_S = 1.0
 LOST_NODES_MAX = 32
+HAND_OVER_STALL_S_MAX = 5.0
 
 
 class Daemon:
@@ -83,7 +84,9 @@ class Daemon:
             offer,
             self._lost_nodes,
             lambda owner: self._head.report(m.HoldsObjects(owner)),
-            lambda stored: self._head.report(m.Stored(self._head.next_serial, *stored)),
+            lambda stored: self._head.report(
+                m.Stored(self._head.next_serial, stored.object_id, stored.owner, stored.holder)
+            ),
         )
         self._workers: dict[str, WorkerProcess] = {}
         self._no_workers = asyncio.Event()
@@ -96,6 +99,7 @@ class Daemon:
         self._heartbeat_s = TIDY_S
         self._stop_grace_s = STOP_GRACE_S
         self._draining = self._terminating = False
+        self._drain_end_s = 0.0
         self._readings = OwnedTasks()
 
     async def serve(self) -> bool:
@@ -120,6 +124,8 @@ class Daemon:
         declared_dead = self._head.was_refused and self._head.joined
         self._head.report(m.Leaving(done=False))
         await self._stop_workers(0 if declared_dead else self._stop_grace_s)
+        if not error:
+            await self._hand_over_results(keeper_pid)
         beating.cancel()
         self._head.say_goodbye()
         del listeners
@@ -158,7 +164,7 @@ class Daemon:
         return [grace_s for worker in self._workers.values() if (grace_s := worker.setup.spec["grace_s"])]
 
     def _drain(self, wait_s: float) -> None:
-        self._draining = True
+        self._draining, self._drain_end_s = True, time.monotonic() + wait_s
         for worker in self._workers.values():
             worker.send_signal(signals.PREEMPTING)
         asyncio.get_running_loop().call_later(wait_s if self._workers else 0, self._end, None)
@@ -172,6 +178,21 @@ class Daemon:
         for pool in self._pools.values():
             pool.tidy(session_ended=True)
         await self._children.wait_for_all(grace_s)
+
+    async def _hand_over_results(self, keeper_pid: int) -> None:
+        """Stay while callers are fetching the results that they had left here, unless the stop is forced."""
+        left, deadline_s = (0, 0), 0.0
+        while (
+            (now_left := self._store.unfetched_results())[0] and self._head.connection and self._stop_grace_s
+        ):
+            if not deadline_s:  # The head tells the callers, now that no more results can come.
+                self._head.report(m.Leaving(done=False))
+            if now_left != left:
+                left, deadline_s = now_left, time.monotonic() + HAND_OVER_STALL_S_MAX
+            elif time.monotonic() > max(deadline_s, self._drain_end_s):
+                return
+            signal_parent(keeper_pid, signals.STILL_DRAINING)
+            await asyncio.sleep(TIDY_S)
 
     def _tidy(self) -> None:
         self._store.tidy()

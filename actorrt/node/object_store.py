@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import weakref
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -48,6 +49,8 @@ class ObjectStore:
         self._on_stored = on_stored
         self._held: dict[str, StoredValue] = {}
         self._originals = 0
+        self._results: set[str] = set()  # The values that are calls' results.
+        self._result_readers = weakref.WeakSet[Connection]()
         self._space = StoreSpace(node_id, offer["store_bytes_max"], offer["spill_folder"])
         self._writers = asyncio.Semaphore(_WRITERS_MAX)
         self._owners: set[str] = set()
@@ -74,7 +77,12 @@ class ObjectStore:
             "originals": self._originals,
         }
 
+    def unfetched_results(self) -> tuple[int, int]:
+        """How many results are still needed, and how many of their bytes are on their way out."""
+        return len(self._results), sum(reader.backlog_bytes for reader in self._result_readers)
+
     def drop(self, object_id: str) -> None:
+        self._results.discard(object_id)
         if held := self._held.pop(object_id, None):
             self._space.remove(held)
             self._originals -= held.origin_id == self._node_id
@@ -113,6 +121,7 @@ class ObjectStore:
                     return
                 case m.StreamObject(object_id):
                     held = self._whole(object_id)
+                    self._result_readers.add(connection)
                     whole = held.view() if held.file else await held.read(0, held.size)
                     # The socket may take gigabytes in one go, and they may come from a disk.
                     await asyncio.to_thread(connection.write_constant, answer, whole)
@@ -161,6 +170,8 @@ class ObjectStore:
                 held.write(offset, buffer)
         self.drop(asked.object_id)  # The question may have been asked before.
         self._hold(asked.object_id, held)
+        if asked.is_result:
+            self._results.add(asked.object_id)
         await self._make_room(asked.object_id, held)
         if asked.holder:
             self._on_stored(asked)

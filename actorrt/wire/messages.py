@@ -436,6 +436,13 @@ class Leave(NamedTuple):
 
 
 @message
+class NodeLeaving(NamedTuple):
+    """Head to client: fetch the results that you have left on this node."""
+
+    node_id: str
+
+
+@message
 class NodeGone(NamedTuple):
     """Also head to client."""
 
@@ -503,6 +510,7 @@ class StoreObject(NamedTuple):
     object_id: str
     owner: str
     holder: str = ""  # Of its first reference. With none, its references are not counted.
+    is_result: bool = False  # A node that leaves waits for its caller to fetch it.
 
 
 @message

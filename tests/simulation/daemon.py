@@ -40,7 +40,7 @@ class Daemon:
         self.store = ObjectStore(
             *(self.id, None, b"", {"store_bytes_max": 1 << 30, "spill_folder": None}, ()),
             lambda owner: self.uplink.report(m.HoldsObjects(owner)),
-            lambda stored: self.uplink.report(m.Stored(self.uplink.next_serial, *stored)),
+            lambda stored: self.uplink.report(m.Stored(self.uplink.next_serial, *stored[:3])),
         )
         self._world, self._on_end = world, on_end
         self._heartbeat_s = 0.25

@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any, Generic, Self, TypeVar
 
+from actorrt.actors.client.unfetched_calls import reply_of
 from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.hidden_loops import Loop
 from actorrt.actors.loops import block
@@ -119,25 +120,26 @@ async def wait(
     """Wait until `num_returns` calls have ended, or for `timeout` seconds. It cancels none of them.
 
     Returns at most that many ended calls, and then all the others. Both lists are in the order given.
+    A large result stays on its node, so that its call can be passed on.
     """
     listed = _listed("wait", calls)
     if type(num_returns) is not int or not 1 <= num_returns <= (len(listed) or num_returns):
         raise ValueError(f"num_returns must be from 1 to the {len(listed)} calls given, not {num_returns!r}.")
     done, others = _split(listed, num_returns)
     if len(done) < num_returns and others:
-        with contextlib.closing(Completions[Call](others)) as completions, contextlib.suppress(TimeoutError):
+        count, copies = len(done), Counter(map(reply_of, others))
+        with contextlib.closing(Completions[Any](copies)) as completions, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                count, copies = len(done), Counter(others)
-                async for call in completions:
-                    if (count := count + copies[call]) >= num_returns:
+                async for reply in completions:
+                    if (count := count + copies[reply]) >= num_returns:
                         break
         done, others = _split(listed, num_returns)
     return done, others
 
 
-def _split(calls: list[Call], done_max: int) -> tuple[list[Call], list[Call]]:
-    done: list[Call] = []
-    others: list[Call] = []
+def _split(calls: list[Any], done_max: int) -> tuple[list[Any], list[Any]]:
+    done: list[Any] = []
+    others: list[Any] = []
     for call in calls:
-        (done if len(done) < done_max and call.done() else others).append(call)
+        (done if len(done) < done_max and reply_of(call).done() else others).append(call)
     return done, others

@@ -91,8 +91,8 @@ def put_now(value: T) -> ObjectRef[T]:
 
 
 def put_pickled_now(buffers: Sequence[Buffer], inside: list[Hold], owner: str) -> ObjectRef[Any]:
-    """As `put_now`, for what `dump_buffers` gave, and on behalf of another owner."""
-    return _wait_for(_start_storing(buffers, inside, owner, references.counter))
+    """As `put_now`, for a call's result as `dump_buffers` gave it, and on behalf of the caller."""
+    return _wait_for(_start_storing(buffers, inside, owner, references.counter, is_result=True))
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:
@@ -116,23 +116,33 @@ def _start_put(value: T, *, is_counted: bool = True) -> Coroutine[Any, Any, Obje
 
 
 def _start_storing(
-    buffers: Sequence[Buffer], inside: list[Hold], owner: str, counter: ReferenceCounter | None
+    buffers: Sequence[Buffer],
+    inside: list[Hold],
+    owner: str,
+    counter: ReferenceCounter | None,
+    *,
+    is_result: bool = False,
 ) -> Coroutine[Any, Any, ObjectRef[Any]]:
     sizes = [len(buffer) for buffer in buffers]
     try:
         attached = _snapshot(buffers, session.current().node.is_here)
     except (MemoryError, OSError) as error:
         raise shared_memory.explain_shortage(error, "share a value", sum(sizes)) from None
-    return _store(attached, sizes, inside, owner, counter)
+    return _store(attached, sizes, inside, owner, counter, is_result)
 
 
 async def _store(
-    attached: Attachment, sizes: list[int], inside: list[Hold], owner: str, counter: ReferenceCounter | None
+    attached: Attachment,
+    sizes: list[int],
+    inside: list[Hold],
+    owner: str,
+    counter: ReferenceCounter | None,
+    is_result: bool,
 ) -> ObjectRef[Any]:
     object_id = new_id()
     # The node counts the first reference. It is held from now, so that a cancelled `put` drops it too.
     hold = Hold(counter, (object_id, owner)) if counter else None
-    question = m.StoreObject(object_id, owner, counter.holder if counter else references.PINNED)
+    question = m.StoreObject(object_id, owner, counter.holder if counter else references.PINNED, is_result)
     node_id, node_address = await session.current().ask_node(question, attached)
     if inside:
         Enclosure(inside).give_to(object_id)

@@ -2,18 +2,22 @@
 
 import asyncio
 import concurrent.futures
+import operator
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from actorrt.actors.client import objects, session
 from actorrt.actors.client.objects import ObjectRef
-from actorrt.actors.client.unfetched_calls import StandIn
+from actorrt.actors.client.unfetched_calls import StandIn, Unfetched
 from actorrt.actors.futures import AnyLoopFuture
 from actorrt.actors.serialization.definitions import Call
 from actorrt.errors import ActorrtError, ObjectLost
 from actorrt.wire.frames import Buffer
 from actorrt.wire.references import Hold
+
+_unfetched = weakref.WeakValueDictionary[tuple[int, str], Unfetched]()  # By `id` and node.
 
 
 def store(buffers: Sequence[Buffer], inside: list[Hold], owner: str, source: str) -> Call | None:
@@ -31,9 +35,18 @@ class RemoteResult(StandIn):
         self._ref, self._source = ref, source
         self._session = session.active
         self.size_bytes = ref._fetch.size
+        self._reduced: tuple[Any, ...] = _get_now, (ref, source)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _get_now, (self._ref, self._source)
+        return self._reduced
+
+    def fetch_if_node_leaves(self, call: Unfetched) -> None:
+        if current := self._session:
+            node_id = self._ref._fetch.origin_id
+            current.on_node_leaving = _fetch_all_from
+            _unfetched[id(call), node_id] = call
+            if node_id in current.leaving_nodes:
+                call.fetch()
 
     def fetch_for(self, call: AnyLoopFuture[Any]) -> None:
         if (current := self._session) is None or current is not session.active or current.failure:
@@ -59,7 +72,12 @@ class RemoteResult(StandIn):
             if isinstance(cause := reading.exception(), ActorrtError) and not isinstance(cause, OSError):
                 call.finish(None, _lost(self._ref, self._source, cause))
             else:
-                call.finish(objects.load(self._ref, reading.result())[0], None)
+                loaded = objects.load(self._ref, reading.result())
+                if self._session and self._ref._fetch.origin_id in self._session.leaving_nodes:
+                    # A call that has yet to be sent gets the value from here, and the node need not wait.
+                    self._reduced = operator.getitem, (loaded, 0)
+                    self._ref = ObjectRef(self._ref._fetch, self._ref._sizes)
+                call.finish(loaded[0], None)
         except Exception as error:
             error.add_note(f"This was raised in loading the result of {self._source}.")
             call.finish(None, error)
@@ -69,6 +87,12 @@ class RemoteResult(StandIn):
             f"The result of {self._source} was large, so it stayed on its node until it was wanted, and the "
             "session has ended since. Await it, or block() on it, before that."
         )
+
+
+def _fetch_all_from(node_id: str) -> None:
+    for reference in _unfetched.valuerefs():  # Unlike iteration, this is safe while other threads add calls.
+        if (call := reference()) and (id(call), node_id) in _unfetched:
+            call.fetch()
 
 
 def _get_now(ref: ObjectRef[tuple[Any]], source: str) -> Any:

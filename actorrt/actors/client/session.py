@@ -154,10 +154,12 @@ class Session:
         self.node = _NO_NODE
         self.head_node_id = ""
         self.lost_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
+        self.leaving_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
         self.watched: dict[str, ActorView] = {}
         self.views: weakref.WeakValueDictionary[str, ActorView] = weakref.WeakValueDictionary()
         self.crash_reports: Callable[[], str] = str  # Of a private cluster's processes.
         self.on_give_way: Callable[[m.GiveWay], None] = lambda _: None  # Until it has tasks.
+        self.on_node_leaving: Callable[[str], None] = lambda _: None  # Until a result stays on a node.
         self._patience_s = patience_s
         self._reset_thread()
 
@@ -368,6 +370,9 @@ class _SessionHeadClient(Client):
                 self._printer.show(message)
             case m.NodeGone(node_id):
                 self._session.on_node_gone(node_id)
+            case m.NodeLeaving(node_id):
+                self._session.leaving_nodes.append(node_id)
+                self._session.on_node_leaving(node_id)
             case m.GiveWay():
                 self._session.on_give_way(message)
             case m.CheckWaits():

@@ -1,7 +1,7 @@
 """Calls whose large result is still on the node that made it.
 
 Such a call stays pending after its reply. Calls that have it as an argument go ahead with the reference, and
-anything else that waits for it has the value fetched.
+`wait` returns it. Anything else that waits for it has the value fetched.
 
 That is slower than a plain reply. So a caller tells the worker when it was already waiting for such a result,
 and then gets that method's results directly for as long as it waits for them, unless they are very large.
@@ -14,7 +14,7 @@ import itertools
 import threading
 from asyncio import Future
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from actorrt.actors import call_protocol
 from actorrt.actors.client.call_futures import CallFuture
@@ -30,6 +30,10 @@ class StandIn:
 
     def fetch_for(self, call: AnyLoopFuture[Any]) -> None:
         """End the call with the value, once that is here."""
+        raise NotImplementedError
+
+    def fetch_if_node_leaves(self, call: "Unfetched") -> None:
+        """Have the call fetch its value as soon as the node is drained or stopped."""
         raise NotImplementedError
 
 
@@ -50,27 +54,23 @@ class Unfetched(CallFuture):
 
     def done(self) -> bool:
         """Whoever adds a callback or a listener asks this afterwards, and so starts the fetch."""
-        if Future.done(self):
+        if Future.done(self) or counts_as_done(self):
             return True
+        self.fetch()
+        return Future.done(self)
+
+    def fetch(self) -> None:
         reply, count_wishes = self.remote
         if reply and count_wishes() == 0:
             reply.result().fetch_for(self)
-        return Future.done(self)
 
     def result(self) -> Any:
-        self._wait()
+        wait_for_value(self)
         return Future.result(self)
 
     def exception(self) -> BaseException | None:
-        self._wait()
+        wait_for_value(self)
         return Future.exception(self)
-
-    def _wait(self) -> None:
-        """The caller may know that the call has ended, as when a later one has. So this cannot refuse."""
-        ended = threading.Event()
-        self.add_listener(lambda _: ended.set())
-        while not Future.done(self):  # The listener may be queued behind the code that is waiting here.
-            ended.wait(0.1)
 
     def set_outcome(self, value: Any, error: BaseException | None) -> bool:
         is_new = super().set_outcome(value, error)
@@ -95,6 +95,19 @@ class Unfetched(CallFuture):
         return f"<call of {self.sender.label}.{self.method}, whose result is on its node>"
 
 
+def wait_for_value(call: AnyLoopFuture[Any]) -> None:
+    """The caller may know that the call has ended, as when a later one has. So this cannot refuse."""
+    ended = threading.Event()
+    call.add_listener(lambda _: ended.set())
+    while not Future.done(call):  # The listener may be queued behind the code that is waiting here.
+        ended.wait(0.1)
+
+
+def counts_as_done(call: AnyLoopFuture[Any]) -> bool:
+    """Whether `wait` takes the call for done, and nobody is waiting for its value."""
+    return call.replied is not None and call.replied.done() and not _is_awaited(call)
+
+
 @functools.cache
 def _unfetched_kind(kind: type[CallFuture]) -> type[CallFuture]:
     return Unfetched if kind is CallFuture else type(kind.__name__, (Unfetched, kind), {"__slots__": ()})
@@ -116,7 +129,7 @@ def open_reply(
     return reply, value
 
 
-def _is_awaited(call: CallFuture) -> bool:
+def _is_awaited(call: AnyLoopFuture[Any]) -> bool:
     return any(type(waiter[0]) is not _Dependent for waiter in call.waiters[:])
 
 
@@ -127,6 +140,7 @@ def _on_reply(call: CallFuture, reply: AnyLoopFuture[StandIn]) -> None:
         call.withdraw()
         return
     _tell_dependents(call)
+    reply.result().fetch_if_node_leaves(cast(Unfetched, call))
     if _is_awaited(call):
         call.done()
 
@@ -153,3 +167,22 @@ def listen_for_reply(call: AnyLoopFuture[Any], callback: Callable[[AnyLoopFuture
         announce((call,))
     else:
         call.serve_in_background()
+
+
+def reply_of(call: AnyLoopFuture[Any]) -> AnyLoopFuture[Any]:
+    """A future that ends once the call has run, even if its value is still on another node."""
+    if Future.done(call):
+        return call
+    if call.replied is None:
+        replied = call.replied = AnyLoopFuture[None]()
+
+        def end(_: object) -> None:
+            replied.parts = ()  # A cycle would keep the value until the next garbage collection.
+            replied.finish(None, None)
+
+        if follow_replies := getattr(call, "follow_replies", None):  # A group's call.
+            follow_replies(replied, end)
+        else:
+            replied.parts = (call,)
+            listen_for_reply(call, end)
+    return call.replied

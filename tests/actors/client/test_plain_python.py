@@ -73,7 +73,9 @@ def test_a_script_needs_no_await(tmp_path):
         quick = b.echo(1), b.echo(2)
         assert block(actorrt.wait([held, *quick], num_returns=2)) == ([*quick], [held])
         assert block(actorrt.wait([held, *quick])) == ([quick[0]], [held, quick[1]])
-        assert block(actorrt.wait([held], timeout=0.01)) == ([], [held]) and not held.waiters
+        for _ in range(2):  # All waits share one listener, and add nothing to it that stays.
+            assert block(actorrt.wait([held], timeout=0.01)) == ([], [held])
+            assert len(held.waiters) == 1 and not held.replied.waiters
         with pytest.raises(ValueError, match="from 1 to the 1 calls"):
             block(actorrt.wait([held], num_returns=2))
         with pytest.raises(TypeError, match="takes a list of calls"):

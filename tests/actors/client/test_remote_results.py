@@ -9,8 +9,11 @@ import pytest
 
 import actorrt
 from actorrt._util import linux
+from actorrt.actors.client import session
 from actorrt.actors.client.unfetched_calls import Unfetched
+from actorrt.actors.futures import AnyLoopFuture
 from actorrt.testing import Cluster
+from actorrt.wire import messages as m
 from actorrt.wire.attachments import Attachments
 from tests.support import overview, until
 from tests.workers import Plain
@@ -110,6 +113,34 @@ async def test_a_large_result_crosses_the_network_only_for_those_who_want_it(rec
                 await lost
     with pytest.raises(actorrt.ObjectLost, match="session has ended"):
         await calls[-1]
+
+
+async def test_wait_leaves_results_on_their_node_and_a_drain_hands_them_over(received):
+    async with Cluster() as cluster:
+        await cluster.add_node()
+        far = await cluster.add_node(resources={"far": 1})
+        await actorrt.init()
+        there = actorrt.options(num_cpus=0, resources={"far": 0.1})
+        group, near = await there.spawn_group(2, Maker), await actorrt.spawn(Plain)
+        calls = [group[0].make(0), there.submit(Maker().make, 1), group[1].make(2), group.make(3)]
+        calls += [group.make(4), group.run(lambda: 1 / 0), group.echo(5)]
+        assert await actorrt.wait(calls, num_returns=len(calls)) == (calls, [])
+        assert all(call.done() for call in calls)
+        assert await group.run(summary, actorrt.scatter(calls[3])) == [(SIZE, 3)] * 2
+        assert await near.run(summary, calls[0]) == (SIZE, 0)
+        assert sum(received) < SIZE
+        assert summary(calls[0].result()) == (SIZE, 0) and summary(await calls[1]) == (SIZE, 1)
+        assert list(map(summary, calls[3].result())) == [(SIZE, 3)] * 2
+        assert isinstance(calls[5].exception(), ZeroDivisionError) and calls[6].result() == [5, 5]
+
+        late = AnyLoopFuture()
+        unsent = near.run(lambda made, _: summary(made), group[0].make(6), late)
+        await group.echo(None)
+        await session.current().head.request(m.Drain(far.id, 0))
+        await until(lambda: far.id in session.current().lost_nodes)
+        late.set_result(None)
+        assert summary(await calls[2]) == (SIZE, 2) and await unsent == (SIZE, 6)
+        assert list(map(summary, await calls[4])) == [(SIZE, 4)] * 2
 
 
 async def test_a_caller_on_no_node_gets_values_and_results(monkeypatch):
