@@ -13,6 +13,7 @@ from actorrt.actors.futures import AnyLoopFuture, Gathered
 from actorrt.actors.hidden_loops import Loop
 from actorrt.actors.hidden_loops import hidden_loop as hidden_loop
 from actorrt.actors.hidden_loops import outside_loop as outside_loop
+from actorrt.wire.references import Reference
 
 T = TypeVar("T")
 
@@ -118,6 +119,7 @@ def _block(awaitable: Any, timeout: float | None) -> Any:
         return _block_on_all(awaitable, timeout)
     raise TypeError(
         f"block() takes an awaitable, such as handle.method(), or a list of them, not {awaitable!r}."
+        + (" Use block(get(ref)) to read a shared value." if isinstance(awaitable, Reference) else "")
     )
 
 

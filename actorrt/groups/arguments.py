@@ -40,8 +40,8 @@ def scatter(values: Iterable[Any]) -> Any:
 
     `values` may be another group's call, whose results then pass from member to member.
     """
-    if isinstance(values, AnyLoopFuture) and hasattr(values, "member_calls"):
-        return Scatter(values.member_calls)
+    if isinstance(values, AnyLoopFuture) and hasattr(values, "pass_on"):
+        return Scatter(values.pass_on())
     if isinstance(values, str | bytes | Mapping | set | asyncio.Future) or not isinstance(values, Iterable):
         raise TypeError(f"scatter() takes a list with one item for each member, not {values!r:.200}.")
     return Scatter(list(values))

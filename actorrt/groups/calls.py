@@ -150,6 +150,11 @@ class GroupCall(AnyLoopFuture[list[Any]]):
         if not self.parts:
             self.finish([], None)
 
+    def pass_on(self) -> list[CallFuture]:
+        """The members' calls, for `scatter`. Their receiver raises any error, so it is not logged here."""
+        self.add_listener(lambda ended: ended.outcome)
+        return self.member_calls
+
     def withdraw(self) -> None:
         for part in self.parts:
             part.cancel()
@@ -222,6 +227,10 @@ class RemoteGroupCall(GroupCall):
             return True
         self._follow()
         return Future.done(self)
+
+    def pass_on(self) -> list[CallFuture]:
+        """A listener would fetch the results."""
+        return self.member_calls
 
     def _follow(self) -> None:
         if self._count_wishes() == 0:

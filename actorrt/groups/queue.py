@@ -12,6 +12,10 @@ from actorrt.groups.queue_actor import QueueActor
 
 T = TypeVar("T")
 
+# The actor keeps the time, so that a short timeout cannot pass over an item that is there.
+# The caller gives up only if the actor is this much later.
+_ANSWER_S_MAX = 5.0
+
 
 class Queue(Generic[T]):
     """Holds at most `maxsize` items, or with 0 any number. It ends with the process that made it."""
@@ -31,11 +35,11 @@ class Queue(Generic[T]):
             pickled = Pickled.of(item)
         except Exception as error:
             raise pickling.unpicklable([("the item", item)], error) from error
-        await _take_offer(self._actor.put(pickled), timeout)
+        await _take_offer(self._actor.put(pickled, timeout), timeout)
 
     async def get(self, *, timeout: float | None = None) -> T:
         """Remove the oldest item, once there is one. If this is cancelled or times out, the item stays."""
-        pickled = await _take_offer(self._actor.get(), timeout)
+        pickled = await _take_offer(self._actor.get(timeout), timeout)
         item: T = pickled.load()
         return item
 
@@ -52,5 +56,6 @@ class Queue(Generic[T]):
 
 async def _take_offer(stream: Any, timeout: float | None) -> Any:
     """Nothing here can be cancelled once the stream has given its item, which is what accepts the offer."""
-    async with contextlib.aclosing(stream), asyncio.timeout(timeout):
+    patience_s = None if timeout is None else timeout + _ANSWER_S_MAX
+    async with contextlib.aclosing(stream), asyncio.timeout(patience_s):
         return await anext(stream)

@@ -13,6 +13,14 @@ from typing import Any
 from actorrt.actors.worker.generator_methods import Offer
 
 
+async def _acquire(semaphore: asyncio.Semaphore, timeout: float | None, state: str) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            await semaphore.acquire()
+    except TimeoutError:
+        raise TimeoutError(f"The queue was still {state} after {timeout} s.") from None
+
+
 class QueueActor:
     def __init__(self, maxsize: int) -> None:
         self._items: deque[Any] = deque()  # Pickled, so that this process imports nothing for them.
@@ -20,9 +28,9 @@ class QueueActor:
         self._filled = asyncio.Semaphore(0)
         self._room = asyncio.Semaphore(maxsize) if maxsize else None
 
-    async def put(self, item: Any) -> AsyncGenerator[Offer, None]:
+    async def put(self, item: Any, timeout: float | None) -> AsyncGenerator[Offer, None]:
         if self._room:
-            await self._room.acquire()
+            await _acquire(self._room, timeout, "full")
         self._size += 1
         offer = Offer(None, on_taken=lambda: self._add(item))
         try:
@@ -32,8 +40,8 @@ class QueueActor:
                 self._size -= 1
                 self._make_room()
 
-    async def get(self) -> AsyncGenerator[Offer, None]:
-        await self._filled.acquire()
+    async def get(self, timeout: float | None) -> AsyncGenerator[Offer, None]:
+        await _acquire(self._filled, timeout, "empty")
         self._size -= 1
         offer = Offer(self._items.popleft(), on_taken=self._make_room)
         try:

@@ -4,15 +4,16 @@ import asyncio
 import copy
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from actorrt.actors import call_protocol
-from actorrt.actors.client.arguments import SpawnArguments
+from actorrt.actors.client.arguments import SpawnArguments, has_calls
 from actorrt.actors.client.handle import interface_of
 from actorrt.actors.client.objects import ByValue, put
 from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import Options, options, request_kill, request_worker
+from actorrt.actors.futures import AnyLoopFuture, Gathered
 from actorrt.actors.serialization import failures, pickling
 from actorrt.actors.serialization.definitions import Call
 from actorrt.actors.state import sending
@@ -97,7 +98,7 @@ async def _pack(
     holds: list[Hold],
 ) -> tuple[bytes, list[str]]:
     def for_member(value: Any) -> Any:
-        return Call(member.own_item, value.items_for(size)) if type(value) is Scatter else value
+        return _own_item(value.items_for(size)) if type(value) is Scatter else value
 
     cls, args, kwargs = call
     may_restart, is_detached = bool(of_member._spec["max_restarts"]), of_member._spec["detached"]
@@ -119,6 +120,25 @@ async def _pack(
     if len(pickled) >= _SHARED_BYTES_MIN and not is_detached:  # The head would send it once for each member.
         call_payload = ByValue(await put(pickle.PickleBuffer(pickled)))
     return pickling.dumps((member.construct, (call_payload, backend), {}), holds=holds), preload
+
+
+def _own_item(items: Sequence[Any]) -> Any:
+    """What stands for a `scatter` among the constructor's arguments: a future, if any item is a call."""
+    if not has_calls(items):
+        return Call(member.own_item, items)
+    gathered = Gathered([item for item in items if isinstance(item, AnyLoopFuture)])
+    complete = AnyLoopFuture[Any]()
+    complete.parts = (gathered,)
+
+    def on_end(_: object) -> None:
+        if error := gathered.outcome[1]:
+            complete.finish(None, error)
+        else:
+            values = [item.result() if isinstance(item, AnyLoopFuture) else item for item in items]
+            complete.finish(Call(member.own_item, values), None)
+
+    gathered.add_listener(on_end)
+    return complete
 
 
 async def _wait_until_started(views: list[ActorView]) -> None:

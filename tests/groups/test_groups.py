@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -60,9 +61,11 @@ class Member(Mixed):
         raise AssertionError("it lies in no mapping")
 
 
-async def test_calls_reach_all_a_slice_or_one_in_rank_order(shared_cluster):
+async def test_calls_reach_all_a_slice_or_one_in_rank_order(shared_cluster, caplog):
     np.random.seed(0)
-    group = await actorrt.spawn_group(3, Member, scatter([10, 20, 30]))
+    with pytest.raises(ZeroDivisionError):
+        await actorrt.spawn_group(2, Member, scatter([1, actorrt.submit(divmod, 1, 0)]))
+    group = await actorrt.spawn_group(3, Member, scatter([10, actorrt.submit(abs, -20), 30]))
     np.random.seed()
     assert len(set(await group.run(lambda: np.random.rand()))) == 3
     assert await group.where() == [[rank, 3, rank, 0, 0] for rank in range(3)]
@@ -84,6 +87,8 @@ async def test_calls_reach_all_a_slice_or_one_in_rank_order(shared_cluster):
         await group.add(scatter([1, 1, threading.Lock()]))
     with pytest.raises(ZeroDivisionError):
         await group.add(scatter(group.run(lambda n: 1 // n, scatter([1, 0, 1]))))
+    gc.collect()
+    assert "never retrieved" not in caplog.text
     with pytest.raises(TypeError, match="whole argument of a group's call"):
         await group[0].add(scatter([1]))
     with pytest.raises(AttributeError, match="no method 'nothing'"):

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import os
+import pickle
 import signal
 import threading
 
@@ -25,7 +26,9 @@ async def test_items_pass_between_processes_in_order(shared_cluster):
     assert array[-1] == 1 << 20
     assert (await queue.get())() == "a closure"
     await filling
-    with pytest.raises(TimeoutError):
+    await queue.put("there is room", timeout=0)
+    assert await queue.get(timeout=0) == "there is room"
+    with pytest.raises(TimeoutError, match="still empty"):
         await queue.get(timeout=0.01)
     with pytest.raises(TypeError, match="Cannot pickle the item"):
         await queue.put(threading.Lock())
@@ -139,7 +142,7 @@ async def test_plain_methods_run_on_threads_and_actors_lists_them(shared_cluster
     assert await all_started()
 
     actorrt.Queue()
-    first, second = await actorrt.actors()
+    first, second = await pickle.loads(pickle.dumps(actorrt.actors))()
     assert (first.class_name, first.name, first.state) == ("Threaded", "pool", "alive")
     assert (first.resources, first.node_id) == ({"CPU": 1}, actorrt.context().node_id)
     assert second.class_name == "Queue"

@@ -72,7 +72,14 @@ class ByValue:
 
 def _check(ref: object) -> None:
     if not isinstance(ref, ObjectRef):
-        raise TypeError(f"Expected a reference, as `await put(...)` returns, not {type(ref).__name__}.")
+        advice = ""
+        if asyncio.isfuture(ref):
+            advice = " For a call's result, await the call, or block() on it."
+        elif isinstance(ref, list | tuple):
+            advice = " Use block(calls) for a list of calls, and one get() for each reference."
+        raise TypeError(
+            f"Expected a reference, as `await put(...)` returns, not {type(ref).__name__}.{advice}"
+        )
 
 
 async def put(value: T) -> ObjectRef[T]:
