@@ -14,6 +14,7 @@ from actorrt.actors.state.module_usage import with_nested
 from actorrt.actors.state.sending import Packer
 from actorrt.gang.program import unwrap
 from actorrt.node.imports import is_installed_module
+from actorrt.tasks.protocol import has_state
 from actorrt.wire.references import Enclosure, Hold
 
 _KNOWN_MAX = 256
@@ -40,6 +41,7 @@ class PackedFunction:
         self.kind = f"{named.__module__}.{named.__qualname__}"
         self.packer, self.pickled, self.imports = packer, pickled, imports
         self.enclosure = Enclosure(holds) if holds else None  # Of the shared values that it refers to.
+        self.has_state = has_state(function)
         self.is_self_contained = False  # It can see no module, setting or file, but only its arguments.
         self.checked_in: object = None  # The program's state when that was last looked at for it.
 

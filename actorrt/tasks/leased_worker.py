@@ -207,7 +207,7 @@ class LeasedWorker:
 
     def _on_close(self, error: Exception | None) -> None:
         assert self._connection is not None
-        self._reader.remove(self._connection.fileno())
+        self._reader.remove(self._connection.fileno(), self._read)
         self._functions.clear()
         if not self._connection.proven:
             self._on_unreachable(error)
@@ -242,7 +242,10 @@ class LeasedWorker:
             self._is_cut_off or death["exit_code"] == protocol.LOST_CALLER_EXIT_CODE
         ):
             death = {**death, "message": _CUT_OFF, "signal": None, "exit_code": None}
-        self._core.on_death(self.lease, death, death.get("last_task"), death.get("preempted", False))
+        # A task whose large arguments were not kept cannot be sent again, even if it never started.
+        unkept = (task.id for task in self.lease.sent.values() if task.request is None)
+        last_started = next(unkept, death.get("last_task"))
+        self._core.on_death(self.lease, death, last_started, death.get("preempted", False))
 
     def tick(self, now_s: float) -> None:
         """Give up on a worker that is out of reach, although the head sees nothing wrong."""

@@ -4,12 +4,13 @@ import asyncio
 import pickle
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from actorrt.actors import call_protocol
 from actorrt.actors.client import runtime_env, session, spawning, unfetched_calls
-from actorrt.actors.client.session import Session
+from actorrt.actors.client.session import ActorView, Session
 from actorrt.actors.debugger import clock
 from actorrt.actors.futures import announce
 from actorrt.actors.serialization import failures
@@ -27,6 +28,9 @@ from actorrt.wire.schemas import Death, Interface, LeaseSpec, new_id
 
 TICK_S = 0.1
 _INTERFACE: Interface = {"label": "task", "methods": [], "streams": [], "coroutines": [], "max_retries": 0}
+
+# The leases that the head has asked back, and whether at once. It may ask before their pool knows their ids.
+asked_back: weakref.WeakKeyDictionary[ActorView, bool] = weakref.WeakKeyDictionary()
 
 
 class Pool:
@@ -97,9 +101,13 @@ class Pool:
             case core.Fail(tasks, death, may_have_run):
                 for index, task in enumerate(tasks):
                     task.request = None
-                    task.finish(None, _error_of(task, death, may_have_run))
-                    if not task.cancelled() and (index or self._has_session_ended()):
-                        task.exception()  # So that one cause is logged once at most, if nobody looks.
+                    self.fail(task, _error_of(task, death, may_have_run), is_repeat=index > 0)
+
+    def fail(self, task: TaskCall, error: BaseException, *, is_repeat: bool = False) -> None:
+        """If nobody looks at the errors, one cause is logged only once, and the session's end not at all."""
+        task.finish(None, error)
+        if not task.cancelled() and (is_repeat or self._has_session_ended()):
+            task.exception()
 
     def submit(self, task: TaskCall) -> None:
         self.handle(self._submit_large if task.runs_alone else self.core.submit, task)
@@ -116,6 +124,12 @@ class Pool:
         for lease, worker in self._workers.items():
             if worker.view and worker.view.id == actor_id:
                 self.core.give_way(lease, at_once)
+
+    def give_up_unreserved(self) -> None:
+        """End the workers that reserve nothing once they are idle. The head never asks for those."""
+        for lease in self._workers:
+            if lease.is_borrowed or not self._settings.options._need["bundles"][0]:
+                self.core.give_way(lease, at_once=False)
 
     # Leases
 
@@ -144,9 +158,11 @@ class Pool:
         worker.follow(view)
         with self.lock:
             was_active, self._is_active = self._is_active, True
-        if not was_active:
             self._on_active(self, True)
+        if not was_active:
             self._session.call_later(TICK_S, self._tick)
+        if view in asked_back:
+            self.handle(self.give_way, view.id, asked_back[view])
 
     def _has_session_ended(self) -> bool:
         return self._session is not session.active or self._session.failure is not None

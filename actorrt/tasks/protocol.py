@@ -11,6 +11,7 @@ A worker runs its tasks in order, and each reply has left before the next task s
 result with it, and its daemon tells which task it started last.
 """
 
+from types import ModuleType
 from typing import NamedTuple
 
 DEFINE, FORGET, STARTED, RETURNED, DEPTH = range(32, 37)  # Apart from those of `call_protocol`.
@@ -22,3 +23,10 @@ class Extra(NamedTuple):
     is_timed: bool
     seeded: bytes | None  # The program's seeded generators, pickled.
     stream: int  # Tells apart the random numbers of a map's items.
+    is_fresh: bool  # Its function's object, or partial arguments, must be as they were sent.
+
+
+def has_state(function: object) -> bool:
+    """Whether it is a bound method, a partial or a callable object, and so brings arguments of its own."""
+    owner = getattr(function, "__self__", None)
+    return not hasattr(function, "__qualname__") or not isinstance(owner, ModuleType | type | None)

@@ -7,6 +7,7 @@ thread may close one.
 
 import asyncio
 import select
+import threading
 import weakref
 from collections.abc import Callable
 from time import monotonic
@@ -20,18 +21,22 @@ class ReplyReader:
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
+        self._lock = threading.RLock()
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._last_loop: asyncio.AbstractEventLoop | None = None
         self._served_at_s = self._busy_until_s = 0.0
 
     def add(self, fd: int, read: Callable[[], None]) -> None:
-        self._readers[fd] = read
+        with self._lock:
+            self._readers[fd] = read
         self._epoll.register(fd, select.EPOLLIN)
         io_thread.schedule(self)
 
-    def remove(self, fd: int) -> None:
+    def remove(self, fd: int, read: Callable[[], None]) -> None:
         """Call this once it is closed, which has taken it out of the epoll set."""
-        self._readers.pop(fd, None)
+        with self._lock:
+            if self._readers.get(fd) == read:  # Another thread's new connection may have its number already.
+                del self._readers[fd]
 
     def attach(self, loop: asyncio.AbstractEventLoop) -> None:
         self._note_service()

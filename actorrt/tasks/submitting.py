@@ -16,7 +16,7 @@ from actorrt.actors.serialization.digests import ATOMS
 from actorrt.tasks import calls, functions, program_state
 from actorrt.tasks.calls import TaskCall
 from actorrt.tasks.functions import PackedFunction
-from actorrt.tasks.pool import Pool
+from actorrt.tasks.pool import Pool, asked_back
 from actorrt.tasks.program_state import ProgramVersion
 from actorrt.tasks.reader import ReplyReader
 from actorrt.tasks.settings import DEFAULTS, TaskSettings
@@ -59,7 +59,11 @@ class Pools:
             or version.recursion_limit != sys.getrecursionlimit()
         ):
             with self._lock:
-                version = self.version = program_state.version_for(function, values or (), self.version)
+                before = self.version
+                version = self.version = program_state.version_for(function, values or (), before)
+            if version is not before:
+                for outdated in list(self._active):
+                    outdated.handle(outdated.give_up_unreserved)
         if (pool := self._pools.get(key := (version, settings.key))) is None:
             pool = Pool(self.session, self.reader, settings, version, self._on_active)
             pool = self._pools.setdefault(key, pool)
@@ -73,6 +77,9 @@ class Pools:
             self._pools.pop(pool.key, None)
 
     def _give_way(self, order: m.GiveWay) -> None:
+        actor_id, at_once = order
+        if view := self.session.views.get(actor_id):
+            asked_back[view] = at_once
         for pool in list(self._active):
             pool.handle(pool.give_way, *order)
 
@@ -126,7 +133,7 @@ def submit_with(
     if not is_plain:
         calls.check_backlog()
     seeded = None if is_plain else program_state.pack_seeds(is_shared=False)
-    task = start_task(pool, settings, function, values, tuple(kwargs), seeded, 0)
+    task = start_task(pool, settings, function, values, tuple(kwargs), seeded, 0, function.has_state)
     task.is_plain = is_plain
     if not task.id % _READ_EVERY:
         with DeferredInterrupt():
@@ -152,6 +159,7 @@ def start_task(
     keywords: tuple[str, ...],
     seeded: bytes | None,
     stream: int,
+    is_fresh: bool = False,
 ) -> TaskCall:
     task = TaskCall()
     task.id, task.function, task.method = next(_ids), function, function.name
@@ -159,7 +167,7 @@ def start_task(
     task.retries_left, task.timeout_s, task.lease = settings.max_retries, settings.timeout_s, None
     task.request, task.size, task.runs_alone = None, 0, False
     is_timed = settings.timeout_s is not None
-    extra = (is_timed, seeded, stream) if is_timed or seeded else None
+    extra = (is_timed, seeded, stream, is_fresh) if is_timed or seeded or is_fresh else None
 
     def enqueue(payload: Any, buffers: Any) -> None:
         message = (CALL, task.id, function.id, keywords, extra, payload)
@@ -198,7 +206,7 @@ def _enqueue_later(
             error = cause
         pool.waiting_for_arguments.discard(task)
         if error is not None:
-            task.finish(None, error)
+            pool.fail(task, error)
 
     pool.waiting_for_arguments.add(task)
     arguments.resolve(partial.calls, on_ready)

@@ -11,8 +11,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from time import perf_counter
-from types import CoroutineType
-from typing import Any
+from types import CoroutineType, MethodType
+from typing import Any, NoReturn
 
 from actorrt._util import linux
 from actorrt.actors import call_protocol, cuda, worker_state
@@ -48,8 +48,22 @@ class _Function:
         function: Callable[..., Any] = pickling.loads(self._pickled)
         if cuda.needs_gpus_for_torch():
             cuda.check_installation()
-        del self._pickled
+        if not protocol.has_state(function):
+            del self._pickled
         return function
+
+    def load_fresh(self) -> Callable[..., Any]:
+        return _with_state_of(pickling.loads(self._pickled), self.loaded)
+
+
+def _with_state_of(fresh: Any, first: Any) -> Callable[..., Any]:
+    """Take the object or the arguments from a new copy, and keep the function, whose globals last."""
+    if type(first) is functools.partial:
+        return functools.partial(_with_state_of(fresh.func, first.func), *fresh.args, **fresh.keywords)
+    if type(first) is MethodType:
+        return MethodType(first.__func__, fresh.__self__)
+    function: Callable[..., Any] = fresh if protocol.has_state(first) else first
+    return function
 
 
 class _Pace:
@@ -175,8 +189,8 @@ class TaskWorker:
             try:
                 result = self._call(function, message)
             finally:
-                if os.getpid() != self._pid:  # A child has returned from the task that forked it.
-                    os._exit(0)
+                if os.getpid() != self._pid:
+                    _end_forked_child(sys.exc_info()[1])
                 with self._lock:
                     self._running_since_s = None
             caller.send_value(RESULT, message[1], function.name, result)
@@ -190,7 +204,9 @@ class TaskWorker:
         if type(args) is not list:
             args = call_protocol.decode(args, message)
         if extra is not None:
-            self._apply(message[1], protocol.Extra(*extra))
+            if (extra := protocol.Extra(*extra)).is_fresh:
+                call = function.load_fresh()
+            self._apply(message[1], extra)
         if keywords:
             positional = len(args) - len(keywords)
             result = call(*args[:positional], **dict(zip(keywords, args[positional:], strict=True)))
@@ -242,6 +258,24 @@ class TaskWorker:
             return None
         self._is_watched, self._count_at_last_look = True, self._started_count
         return LATER
+
+
+def _end_forked_child(error: BaseException | None) -> NoReturn:
+    """End a child that has left the task which forked it, as Python would end a script."""
+    code = 1
+    try:
+        if error is None:
+            code = 0
+        elif not isinstance(error, SystemExit):
+            sys.excepthook(type(error), error, error.__traceback__)
+        elif isinstance(error.code, int | None):
+            code = error.code or 0
+        else:
+            print(error.code, file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(code)
 
 
 def _share_with_daemon() -> memoryview:

@@ -1,9 +1,11 @@
 """Tasks, as a plain script submits them."""
 
 import asyncio
+import functools
 import os
 import re
 import signal
+import socket
 import sys
 import threading
 import time
@@ -15,6 +17,9 @@ import pytest
 
 import actorrt
 from actorrt import block, submit
+from actorrt.tasks import pool
+from actorrt.tasks.leased_worker import LeasedWorker
+from actorrt.tasks.reader import ReplyReader
 from tests.support import descendants, is_gone, run_script, wait_until
 
 SCALE = 2
@@ -144,6 +149,26 @@ def test_each_task_sees_the_program_as_it_was_when_submitted(two_cpus, monkeypat
     assert block(calls) == [0, 10, "0", 0, 10, 11, "1", 1, 20, 12, "2", 2]
 
 
+def test_a_task_gets_its_own_copy_of_a_methods_object_and_of_a_partials_arguments():
+    class Model:
+        fits = 0
+
+        def __call__(self):
+            self.fits += 1
+            return self.fits
+
+    def append(items):
+        items.append(None)
+        TABLE["offset"] += 1
+        return len(items), TABLE["offset"]
+
+    with actorrt.init(num_cpus=1):
+        for function in (Model(), Model().__call__, [0, 1].pop, functools.partial(Model())):
+            assert block([submit(function) for _ in range(3)]) == [1, 1, 1]
+        # A global lasts in its worker.
+        assert [block(submit(functools.partial(append, []))) for _ in range(2)] == [(1, 1), (1, 2)]
+
+
 def test_a_script_needs_no_init_and_its_modules_and_seeds_travel(tmp_path):
     (tmp_path / "settings.py").write_text("RATE = 0\ndef rate():\n    return RATE\n")
     script = """
@@ -182,6 +207,22 @@ def test_a_script_needs_no_init_and_its_modules_and_seeds_travel(tmp_path):
     assert (first.stdout, first.stderr) == (second.stdout, "")
 
 
+def test_a_script_ends_quietly_with_tasks_that_wait_for_others(tmp_path):
+    script = """
+        import os, sys, time
+        import actorrt
+
+        def fork():
+            if not (child := os.fork()):
+                sys.exit(7)
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+        assert actorrt.block(actorrt.submit(fork)) == 7
+        calls = [actorrt.submit(str, actorrt.submit(time.sleep, 3600)) for _ in range(50)]
+    """
+    assert run_script(tmp_path, script).stderr == ""
+
+
 def test_a_crash_costs_only_its_task_and_no_task_runs_twice(two_cpus, tmp_path):
     def mark(path, number):
         with open(path, "a") as file:
@@ -205,6 +246,13 @@ def test_a_crash_costs_only_its_task_and_no_task_runs_twice(two_cpus, tmp_path):
     os.kill(idle := block(submit(os.getpid)), signal.SIGKILL)
     wait_until(lambda: not psutil.pid_exists(idle))
     assert block(submit(os.getpid)) != idle
+
+    # Large arguments that have left are not kept, so their task fails even if it had not started.
+    os.kill(idle := block(submit(os.getpid)), signal.SIGSTOP)
+    large = submit(np.sum, np.ones(1_000_000))
+    os.kill(idle, signal.SIGKILL)
+    with pytest.raises(actorrt.ActorDied):
+        block(large)
 
 
 def test_slow_cancelled_and_timed_out_tasks_hold_up_no_others(two_cpus, tmp_path):
@@ -268,6 +316,51 @@ def test_busy_workers_take_turns_with_other_work(two_cpus):
         is_done.set()
         assert reading.result()
     endless.close()
+
+
+def test_a_worker_gives_way_even_if_asked_before_its_pool_knows_it(monkeypatch, tmp_path):
+    follow = LeasedWorker.follow
+    with actorrt.init(num_cpus=1):
+        busy = actorrt.options(isolate=True).submit(wait_for, tmp_path / "busy")
+        pid_of(tmp_path / "busy")
+        later = []
+
+        def follow_late(worker, view):
+            monkeypatch.setattr(LeasedWorker, "follow", follow)
+            later.append(actorrt.options(num_cpus=0.5).submit(same, 2))
+            (tmp_path / "busy").touch()
+            wait_until(lambda: view in pool.asked_back)
+            follow(worker, view)
+
+        monkeypatch.setattr(LeasedWorker, "follow", follow_late)
+        monkeypatch.setattr("actorrt.tasks.core.IDLE_S_MAX", 3600)
+        first = submit(same, 1)
+        assert block([first, *later, busy])[:2] == [1, 2]
+
+
+def test_workers_that_reserve_nothing_end_when_the_program_has_changed(two_cpus, monkeypatch):
+    monkeypatch.setattr("actorrt.tasks.core.IDLE_S_MAX", 3600)
+    free = actorrt.options(num_cpus=0)
+    outdated = block(free.submit(os.getpid))
+    monkeypatch.setattr(sys, "argv", ["changed"])
+    assert block(free.submit(os.getpid)) != outdated
+    wait_until(lambda: is_gone(outdated))
+
+
+def test_replies_are_read_from_a_connection_that_took_a_closed_ones_number():
+    reader, was_read = ReplyReader(), threading.Event()
+
+    def read():
+        was_read.set()
+        ours.recv(1)
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        reader.add(ours.fileno(), read)
+        reader.remove(ours.fileno(), lambda: None)
+        theirs.send(b"x")
+        wait_until(was_read.is_set)
+        reader.remove(ours.fileno(), read)
 
 
 async def test_a_lost_node_costs_only_what_ran_there(actorrt_cluster, tmp_path):
