@@ -5,11 +5,11 @@ Its methods import their front end when they are called, as most programs use on
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from asyncio import Future
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from actorrt.actors.client import spawning
 from actorrt.actors.client.handle import ActorHandle
@@ -63,7 +63,23 @@ class Options:
         _refuse(self._of_tasks, "tasks, not of groups")
         return await spawn_group_with(self._of_worker, size, cls, args, kwargs, **self._of_groups)
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
+    @overload
+    def submit(self, fn: Callable[..., T], a: Future[Any], /, *args: Any, **kwargs: Any) -> Future[T]: ...
+    @overload
+    def submit(
+        self, fn: Callable[..., T], a: Any, b: Future[Any], /, *args: Any, **kwargs: Any
+    ) -> Future[T]: ...
+    @overload
+    def submit(
+        self, fn: Callable[..., T], a: Any, b: Any, c: Future[Any], /, *args: Any, **kwargs: Any
+    ) -> Future[T]: ...
+    @overload
+    def submit(
+        self, fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Future[T]: ...
+    @overload
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         """Run `fn(*args, **kwargs)` in a worker. An argument that is a call becomes its value."""
         from actorrt.tasks.submitting import submit_with
 

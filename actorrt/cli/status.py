@@ -151,9 +151,7 @@ def _lines(cluster: ClusterInfo, overview: Mapping[str, Any]) -> Iterator[str]:
     waiting = overview["waiting"]
     yield from ("", "Waiting" if waiting else "Nothing is waiting.")
     if waiting:
-        yield from table(
-            ["FOR", "WHY"], [[f"{entry['seconds']:.0f} s", entry["reason"]] for entry in waiting]
-        )
+        yield from table(["FOR", "WHY"], _waiting_rows(waiting))
     if scaling := overview["autoscaler"]:
         yield from _autoscaler_lines(scaling)
 
@@ -205,3 +203,12 @@ def _autoscaler_lines(scaling: Mapping[str, Any]) -> Iterator[str]:
     yield from table(["TYPE", "RUNNING", "STARTING", "LIMITS", ""], rows)
     for decision in scaling["decisions"][-_DECISIONS_SHOWN:]:
         yield f"  {time.strftime('%H:%M:%S', time.localtime(decision['time']))}  {decision['text']}"
+
+
+def _waiting_rows(waiting: list[dict[str, Any]]) -> list[list[str]]:
+    """One row for each reason, with its longest wait. A pool of tasks or a sweep has many alike."""
+    counts, rows = Counter(entry["reason"] for entry in waiting), []
+    for entry in waiting:
+        if count := counts.pop(entry["reason"], 0):
+            rows.append([f"{entry['seconds']:.0f} s", entry["reason"] + f" ({count} of them)" * (count > 1)])
+    return rows

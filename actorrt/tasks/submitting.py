@@ -3,8 +3,9 @@
 import itertools
 import sys
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from asyncio import Future
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar, overload
 
 from actorrt._util import forks
 from actorrt.actors import call_protocol
@@ -24,9 +25,7 @@ from actorrt.wire import messages as m
 from actorrt.wire.frames import pack
 from actorrt.wire.memory import no_memory
 
-if TYPE_CHECKING:
-    import asyncio
-
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _READ_EVERY = 64  # A loop of submits reads replies this often, so that the workers have more to do.
@@ -108,7 +107,20 @@ def _after_fork() -> None:
 forks.after_fork(_after_fork)
 
 
-def submit(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> "asyncio.Future[T]":
+# Arguments are checked against the function, unless one of the first three is a call.
+@overload
+def submit(fn: Callable[..., T], a: Future[Any], /, *args: Any, **kwargs: Any) -> Future[T]: ...
+@overload
+def submit(fn: Callable[..., T], a: Any, b: Future[Any], /, *args: Any, **kwargs: Any) -> Future[T]: ...
+@overload
+def submit(
+    fn: Callable[..., T], a: Any, b: Any, c: Future[Any], /, *args: Any, **kwargs: Any
+) -> Future[T]: ...
+@overload
+def submit(fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+@overload
+def submit(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
+def submit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
     """Run `fn(*args, **kwargs)` in a worker, with one CPU. An argument that is a call becomes its value."""
     return submit_with(DEFAULTS, fn, args, kwargs)
 

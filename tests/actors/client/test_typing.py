@@ -16,6 +16,9 @@ class Counter:
     async def name(self) -> str: return ""
     def rows(self) -> Iterator[bytes]: yield b""
 
+def square(x: int) -> int: return x
+async def later(x: int, y: int) -> str: return ""
+
 async def main() -> None:
     counter = await actorrt.spawn(Counter, 1, label="a")
     reveal_type(counter)  # actorrt.actors.client.handle.ActorHandle[program.Counter]
@@ -34,6 +37,10 @@ async def main() -> None:
     counter.ad()  # error
     counter.n  # error
     (await actorrt.get_actor("any")).whatever(1)
+    reveal_type(await actorrt.submit(square, actorrt.submit(square, 3)))  # int
+    reveal_type(await actorrt.options(num_cpus=2).submit(later, 1, y=2))  # str
+    reveal_type(list(actorrt.map(square, range(3))))  # list[int]
+    actorrt.submit(square, "three")  # error
 """
 
 
