@@ -1,7 +1,8 @@
 """Asks for the workers of tasks back when other work needs their resources.
 
 A lease is an actor whose spec has the key "lease". Only its holder knows whether it is running a task, so
-the head asks, and the holder ends it. Nothing here is journaled: a new head asks again.
+the head asks, and the holder ends it. The worker is told too, in case its holder is suspended. Nothing
+here is journaled: a new head asks again.
 """
 
 from actorrt.head.effects import Effects
@@ -46,7 +47,9 @@ class Leases:
     def _ask(self, lease: ActorEntry, *, at_once: bool) -> None:
         if self._asked.get(lease.id) != at_once:
             self._asked[lease.id] = at_once
-            self._effects.send(lease.spec["lease"]["holder"], m.GiveWay(lease.id, at_once))
+            assert lease.place is not None
+            for peer in (lease.spec["lease"]["holder"], lease.place.node.id):
+                self._effects.send(peer, m.GiveWay(lease.id, at_once))
 
 
 def _is_in_the_way(lease: ActorEntry, request: Request) -> bool:

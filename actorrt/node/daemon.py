@@ -269,6 +269,9 @@ class Daemon:
             case m.CheckWaits(actor_id):
                 for running in self._workers_of(actor_id):
                     running.check_waits()
+            case m.GiveWay(actor_id):
+                for running in self._workers_of(actor_id):
+                    running.give_way()
             case m.StopWorker(actor_id, incarnation, grace_s):
                 if worker := self._workers.get(worker_id(actor_id, incarnation)):
                     worker.stop(grace_s)

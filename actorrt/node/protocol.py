@@ -131,6 +131,11 @@ class Fence(NamedTuple):
 
 
 @message
+class EndWhenIdle(NamedTuple):
+    """Other work needs what this leased worker holds."""
+
+
+@message
 class ReportWaits(NamedTuple):
     """Tell the head what this actor waits for."""
 

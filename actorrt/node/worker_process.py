@@ -50,7 +50,7 @@ class WorkerProcess:
         self._pid: int | None = None
         self._profile = setup.profile
         self._fetch: asyncio.Task[None] | None = None
-        self._preempted = self._is_warned = self._was_killed = False
+        self._preempted = self._is_warned = self._was_killed = self._must_give_way = False
         self._start_error: MemoryError | None = None
         self._forked_at_s = 0.0
         self._cold_reason: str | None = None
@@ -130,6 +130,11 @@ class WorkerProcess:
         elif self._channels and not self.setup.spec["is_task"]:
             self._channels.send(protocol.Fence(node_id))
 
+    def give_way(self) -> None:
+        self._must_give_way = True
+        if self._pid is not None and self._channels:
+            self._channels.send(protocol.EndWhenIdle())
+
     def check_waits(self) -> None:
         if self._pid is not None and self._channels and not self.setup.spec["is_task"]:
             self._channels.send(protocol.ReportWaits())
@@ -171,6 +176,8 @@ class WorkerProcess:
             self._start_error = error
             self.send_signal(signal.SIGKILL)
             return
+        if self._must_give_way:
+            self.give_way()
         if self._is_warned:
             send_signal(pid, signals.PREEMPTING)
         if self.setup.spec["is_task"]:

@@ -34,6 +34,9 @@ class TaskCall(CallFuture):
         if isinstance(self.request, tuple):
             self.request = self.request[0], [_copy_of(buffer) for buffer in self.request[1]]
 
+    def has_copies(self) -> bool:
+        return isinstance(self.request, tuple) and all(type(it) is _Copy for it in self.request[1])
+
     def __repr__(self) -> str:
         state = "cancelled" if self.cancelled() else "done" if self.done() else "pending"
         return f"<task {self.method}, {state}>"

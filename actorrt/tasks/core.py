@@ -27,7 +27,8 @@ T = TypeVar("T", bound=Task)
 
 
 class Lease(Generic[T]):
-    def __init__(self, is_borrowed: bool) -> None:
+    def __init__(self, is_borrowed: bool, earlier_failures: int) -> None:
+        self.earlier_failures = earlier_failures
         self.is_borrowed = is_borrowed  # It runs on the CPUs of the worker that submits.
         self.sent: dict[int, T] = {}  # In the order in which the worker runs them.
         self.depth = 1
@@ -165,7 +166,8 @@ class PoolCore(Generic[T]):
             return
         self.on_returned(lease, list(lease.sent))
         self._release(lease)
-        self._failed_starts += not is_refusal
+        if not is_refusal:
+            self._count_failed_start(lease)
         if is_refusal and (self.ready or (self._borrows and not lease.is_borrowed)):
             self._is_refused = True
         elif is_refusal or is_certain or self._failed_starts >= FAILED_STARTS_MAX:
@@ -185,7 +187,7 @@ class PoolCore(Generic[T]):
         else:
             count = ids.index(last_started) + 1 if last_started in ids else 0
         if tasks and not count:  # Merely receiving a task can be too much for a worker's memory.
-            self._failed_starts += 1
+            self._count_failed_start(lease)
             count = int(self._failed_starts >= FAILED_STARTS_MAX)
         failed = [task for task in tasks[:count] if not task.retries_left]
         for task in tasks[:count]:
@@ -195,6 +197,10 @@ class PoolCore(Generic[T]):
         if failed:
             self.commands.append(Fail(failed, cause, True))
         self._go_on()
+
+    def _count_failed_start(self, lease: Lease[T]) -> None:
+        """Leases that were asked for together count once, since one cause can end them all."""
+        self._failed_starts = max(self._failed_starts, lease.earlier_failures + 1)
 
     # Time
 
@@ -247,7 +253,7 @@ class PoolCore(Generic[T]):
             if not is_borrowed and (self._is_refused or len(self.starting) >= wanted):
                 return
             self._has_borrowed |= is_borrowed
-            self.starting[lease := Lease[T](is_borrowed)] = None
+            self.starting[lease := Lease[T](is_borrowed, self._failed_starts)] = None
             self.commands.append(Request(lease, self.queue[0]))
 
     def _refill(self, lease: Lease[T]) -> None:

@@ -5,10 +5,8 @@ from asyncio import Future, InvalidStateError
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from actorrt._util import linux
 from actorrt.actors import call_protocol
 from actorrt.actors.call_protocol import RESULT
-from actorrt.actors.client.actor_link import STALL_S_MAX
 from actorrt.actors.client.call_sender import UNREACHABLE_S_MAX
 from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import KILL_GRACE_S, request_kill
@@ -22,6 +20,7 @@ from actorrt.tasks.reader import ReplyReader
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import pack
 from actorrt.wire.memory import no_memory
+from actorrt.wire.path_check import PathCheck
 from actorrt.wire.schemas import ActorStatus, Death, worker_id
 
 _FUNCTIONS_MAX = 64
@@ -55,7 +54,7 @@ class LeasedWorker:
         self._has_had_retries = False
         self._death: Death | None = None
         self._in_doubt_since_s: float | None = None
-        self._stalled_since_s: float | None = None
+        self._path = PathCheck()
 
     # Outside the pool's lock
 
@@ -98,7 +97,7 @@ class LeasedWorker:
                     assert isinstance(request, tuple)
                     if not (is_sent := connection.write_buffers(*request)):
                         task.keep_arguments()
-                    elif task.runs_alone and self.has_taken(task):
+                    elif task.runs_alone and self.has_taken(task) and not task.has_copies():
                         task.request = None
                 elif index:
                     connection.queue(request)
@@ -252,11 +251,8 @@ class LeasedWorker:
         connection = self._connection
         if connection is None or self.is_gone:
             return
-        if not (connection.is_local or connection.closed):
-            silent_s = linux.unacknowledged_s(connection.fileno())
-            self._stalled_since_s = (self._stalled_since_s or now_s) if silent_s else None
-            if self._stalled_since_s and min(silent_s, now_s - self._stalled_since_s) > STALL_S_MAX:
-                connection.abort(TimeoutError("nothing that is sent there is acknowledged"))
+        if self._path.is_broken(connection, now_s):
+            connection.abort(TimeoutError("nothing that is sent there is acknowledged"))
         in_doubt_s = 0.0 if self._in_doubt_since_s is None else now_s - self._in_doubt_since_s
         if in_doubt_s > UNREACHABLE_S_MAX:
             self._end(self._death or {"message": _CUT_OFF})

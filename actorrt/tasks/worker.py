@@ -34,6 +34,7 @@ _DEPTH_STEP = 4
 _QUEUED_WORK_S = 0.004  # About this much work waits in a worker, which hides the trip to the caller.
 _SLOW_S = 0.001  # What waits behind a task that has run this long is given back.
 _NAME_S = 0.1  # An idle worker keeps its last function's name for at most this long.
+_UNUSED_S = 1.0
 _NAMES_MAX = 100
 
 
@@ -128,6 +129,12 @@ class TaskWorker:
 
     def fence(self, node_id: str) -> None:
         """Its only caller is its creator, with whose node it is stopped."""
+
+    def end_when_idle(self, earlier_count: int | None = None) -> None:
+        """Its caller normally ends it sooner, unless that is suspended or holds its GIL."""
+        if earlier_count == self._started_count:
+            sys.exit()
+        asyncio.get_running_loop().call_later(_UNUSED_S, self.end_when_idle, self._started_count)
 
     def _on_messages(self, batch: list[Any]) -> None:
         for message in batch:

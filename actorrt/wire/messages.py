@@ -257,7 +257,10 @@ class StillWaiting(NamedTuple):
 
 @message
 class GiveWay(NamedTuple):
-    """Other work needs what this lease holds. With `at_once`, it is to take no further task."""
+    """Other work needs what this lease holds. With `at_once`, it is to take no further task.
+
+    Also head to daemon.
+    """
 
     actor_id: str
     at_once: bool

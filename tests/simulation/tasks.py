@@ -147,7 +147,7 @@ class Reader:
     def add(self, connection, read):
         connection.on_readable = read
 
-    def remove(self, connection):
+    def remove(self, connection, read):
         pass
 
     def attach(self, loop):

@@ -20,7 +20,7 @@ from actorrt import block, submit
 from actorrt.tasks import pool
 from actorrt.tasks.leased_worker import LeasedWorker
 from actorrt.tasks.reader import ReplyReader
-from tests.support import descendants, is_gone, run_script, wait_until
+from tests.support import descendants, is_gone, run_script, start_script, until, wait_until
 
 SCALE = 2
 TABLE = {"offset": 0}
@@ -376,3 +376,20 @@ async def test_a_lost_node_costs_only_what_ran_there(actorrt_cluster, tmp_path):
         await once
     (tmp_path / "b").touch()
     assert await again
+
+
+async def test_a_suspended_script_does_not_keep_its_idle_workers(actorrt_session, tmp_path):
+    script = """
+        import os, signal, actorrt
+        whole_node = actorrt.options(num_cpus=4)
+        first = actorrt.block(whole_node.submit(os.getpid))
+        os.kill(os.getpid(), signal.SIGSTOP)
+        assert actorrt.block(whole_node.submit(os.getpid)) != first
+    """
+    with start_script(tmp_path, script) as other:
+        try:
+            await until(lambda: psutil.Process(other.pid).status() == psutil.STATUS_STOPPED)
+            assert await submit(same, 1) == 1
+        finally:
+            other.send_signal(signal.SIGCONT)
+        assert (await asyncio.to_thread(other.communicate), other.returncode) == (("", ""), 0)

@@ -13,7 +13,6 @@ from asyncio import _get_running_loop
 from threading import get_ident
 from typing import Any
 
-from actorrt._util import linux
 from actorrt.actors import call_protocol, worker_state
 from actorrt.actors.client.session import ActorView
 from actorrt.actors.futures import AnyLoopFuture, announce
@@ -21,10 +20,10 @@ from actorrt.actors.hidden_loops import Loop
 from actorrt.wire.background_io import LATER, io_thread
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import pack
+from actorrt.wire.path_check import PathCheck
 from actorrt.wire.schemas import ActorStatus, worker_id
 
 _PATH_CHECK_S = 2.0
-STALL_S_MAX = 10.0
 
 
 class ActorLink(abc.ABC):
@@ -47,7 +46,7 @@ class ActorLink(abc.ABC):
         self._incarnation = -1  # Of the connection, and of the calls in doubt.
         self._flowing_at: ActorStatus | None = None  # While this is the view's status, calls go straight out.
         self._lost_at_s: float | None = None
-        self._stalled_since_s: float | None = None
+        self._path = PathCheck()
 
     @abc.abstractmethod
     def _has_calls(self) -> bool: ...
@@ -188,7 +187,7 @@ class ActorLink(abc.ABC):
         self._connection.on_proven, self._connection.on_lost = self._on_proven, self._on_lost
         # Only a loop reads without holding the lock.
         self._connection.after_read = functools.partial(self._announce, True)
-        self._stalled_since_s = None
+        self._path = PathCheck()
         if not nearby:
             session.call_later(
                 _PATH_CHECK_S, functools.partial(self._keep_checking, weakref.ref(self._connection))
@@ -208,15 +207,6 @@ class ActorLink(abc.ABC):
             self.view.session.call_later(_PATH_CHECK_S, functools.partial(self._keep_checking, connection))
 
     def _check_path(self) -> None:
-        """Break a connection on which nothing is acknowledged.
-
-        The head sees nothing wrong when only two nodes lose each other, and TCP tries for minutes.
-        """
-        connection, now_s = self._connection, time.monotonic()
-        if connection is None or connection.is_local:
-            return
-        silent_s = linux.unacknowledged_s(connection.fileno())
-        self._stalled_since_s = (self._stalled_since_s or now_s) if silent_s else None
-        if self._stalled_since_s and min(silent_s, now_s - self._stalled_since_s) > STALL_S_MAX:
-            self._lost_at_s = self._lost_at_s or self._stalled_since_s
+        if (connection := self._connection) and self._path.is_broken(connection, time.monotonic()):
+            self._lost_at_s = self._lost_at_s or self._path.stalled_since_s
             connection.abort(TimeoutError("nothing that is sent there is acknowledged"))

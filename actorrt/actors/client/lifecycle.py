@@ -72,8 +72,9 @@ async def _enter(arguments: Arguments | None) -> SharedSession | None:
         if _shared is None:
             _shared = _open(arguments or Arguments())
         elif arguments is not None and arguments != _shared.arguments:
+            how = " (a task or a run does that by itself)" if _shared.arguments == Arguments() else ""
             raise ValueError(
-                f"This process has already called {_shared.arguments}, so it cannot call {arguments}. "
+                f"This process has already called {_shared.arguments}{how}, so it cannot call {arguments}. "
                 "Give the same arguments, or `await actorrt.shutdown()` first."
             )
         shared = _shared

@@ -215,6 +215,8 @@ class _Worker:
         while self._executor and self._control.inbox:
             if isinstance(order := self._control.inbox.popleft(), protocol.Fence):
                 self._executor.fence(order.node_id)
+            elif isinstance(order, protocol.EndWhenIdle):
+                self._executor.end_when_idle()  # type: ignore[attr-defined]  # Only a lease is told so.
             else:  # Another thread looks, once this one is asleep again.
                 current = session.current()
                 current.call_later(_FALL_ASLEEP_S, current.wait_reporter().report_now)
