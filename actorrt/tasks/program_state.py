@@ -19,6 +19,7 @@ class ProgramVersion:
     def __init__(self, key: tuple[Any, ...], state: bytes | None, modules: set[str]) -> None:
         self.key = key
         self.modules = modules  # The user's, whose source is pinned.
+        self.libraries: bytes | None = None  # That part of the state by itself, once it has been needed.
         self.recursion_limit = sys.getrecursionlimit()
         pinned = sources.pinned_sources()
         if pinned is None and modules:
@@ -29,14 +30,21 @@ class ProgramVersion:
 
 
 def version_for(
-    function: PackedFunction, arguments: Iterable[object], latest: ProgramVersion | None
+    function: PackedFunction, arguments: Iterable[object] | None, latest: ProgramVersion | None
 ) -> ProgramVersion:
-    """Look at the program now. The result is `latest` if nothing has changed since."""
-    function.packer.note_types(arguments)
-    state = function.packer.capture(with_seeds=False, for_any_function=True)
-    key, used = (state, history.time, runtime_env.capture({})), function.packer.used
-    if latest is None or latest.key != key or not used <= latest.modules:
-        latest = ProgramVersion(key, state, used | (latest.modules if latest else set()))
+    """Look at the program now. The result is `latest` if nothing that the task can see has changed since.
+
+    `arguments` is None if they are all of built-in types. The user's modules, which take longest to
+    compare, are then passed over for a function that uses none.
+    """
+    packer, rest = function.packer, (history.time, runtime_env.capture({}))
+    packer.note_types(arguments or ())
+    libraries = packer.capture_libraries() if arguments is None else None
+    if not (latest and libraries and latest.libraries == libraries and latest.key[1:] == rest):
+        key = (state := packer.capture(with_seeds=False, for_any_function=True), *rest)
+        if latest is None or latest.key != key or not packer.used <= latest.modules:
+            latest = ProgramVersion(key, state, packer.used | (latest.modules if latest else set()))
+        latest.libraries = libraries or latest.libraries
     function.checked_in = latest
     return latest
 

@@ -49,17 +49,18 @@ class Pools:
     def pool_for(
         self, settings: TaskSettings, function: PackedFunction, values: tuple[Any, ...] | None
     ) -> Pool:
-        """`values` are the arguments, or None if the task can see nothing of the program's state."""
+        """`values` are the arguments, or None if they are all of built-in types."""
         version = self.version
         if (
             values is not None
+            or not function.is_self_contained
             or version is None
             or function.checked_in is not version
             or version.recursion_limit != sys.getrecursionlimit()
         ):
             with self._lock:
                 before = self.version
-                version = self.version = program_state.version_for(function, values or (), before)
+                version = self.version = program_state.version_for(function, values, before)
             if version is not before:
                 for outdated in list(self._active):
                     outdated.handle(outdated.give_up_unreserved)
@@ -135,8 +136,9 @@ def submit_with(
     pools, values = current_pools(), (*args, *kwargs.values()) if kwargs else args
     try:
         function = functions.pack(fn)
-        is_plain = function.is_self_contained and (ATOMS.issuperset(map(type, values)) or _are_plain(values))
+        is_plain = ATOMS.issuperset(map(type, values)) or _are_plain(values)
         pool = pools.pool_for(settings, function, None if is_plain else values)
+        is_plain &= function.is_self_contained
     except TypeError as error:  # Something cannot be pickled.
         task = TaskCall()
         task.method = getattr(fn, "__name__", type(fn).__name__)

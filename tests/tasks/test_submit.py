@@ -186,6 +186,12 @@ def test_a_script_needs_no_init_and_its_modules_and_seeds_travel(tmp_path):
             calls += [actorrt.submit(settings.rate), actorrt.submit(lambda: settings.RATE)]
         assert actorrt.block(calls) == [1, 1, 2, 2, 1, 1]
 
+        calls = []
+        for digits in (2, 2, 3, 2):
+            np.set_printoptions(precision=digits)
+            calls.append(actorrt.submit(lambda: str(np.array([1 / 3]))))
+        assert actorrt.block(calls) == ["[0.33]", "[0.33]", "[0.333]", "[0.33]"]
+
         np.random.seed(0)
         drawn = actorrt.block([actorrt.submit(draw) for _ in range(20)]) + list(actorrt.map(draw, range(20)))
         assert len(set(drawn)) == 40 and drawn[0] == draw()

@@ -111,12 +111,14 @@ class History:
             self._settings = now
             seeds.note_changes(made_by)
 
-    def steps_until_now(self, inherited_settings: library_settings.Values | None) -> list[Step]:
+    def steps_until_now(
+        self, inherited_settings: library_settings.Values | None, *, with_modules: bool = True
+    ) -> list[Step]:
         """All changes so far. `inherited_settings` are those that a worker has from its caller."""
         if inherited_settings is not None:
             self._settings = inherited_settings
-        time, steps = self.time + 1, list(self.steps)
-        for name in list(self.snapshots.modules):
+        time, steps = self.time + 1, [it for it in self.steps if with_modules or it.kind != "module"]
+        for name in list(self.snapshots.modules) if with_modules else ():
             if changes := self.snapshots.changes(name, renews=False, is_thorough=True):
                 steps.append(Step(time, name, None, "module", changes))
         return steps + self._setting_steps(library_settings.read_all(), time, None)

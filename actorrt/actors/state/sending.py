@@ -74,6 +74,19 @@ class Packer:
         )
         return pickle.dumps(state, 5) if any(state[1:]) else None
 
+    def capture_libraries(self) -> bytes | None:
+        """The libraries' part of the state, for comparing. None if this code may reach the user's modules."""
+        if (
+            self.used
+            or self._may_import_by_name()
+            or any(patches.capture(["__main__", *history.import_times]))
+        ):
+            return None
+        with history.lock:
+            inherited = receiving.replay.settings_made() if receiving.replay else None
+            steps = history.steps_until_now(inherited, with_modules=False)
+        return pickle.dumps(([*map(self._pack, steps)], warning_filters.capture()), 5)
+
     def _may_spawn(self) -> bool:
         """A wrong no costs only time: that worker then finds its changes as a notebook does."""
         texts = map(module_usage.source_of, self.used)

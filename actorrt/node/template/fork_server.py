@@ -259,6 +259,7 @@ class Template:
                 self._reaper.living.add(pid)
                 return pid, ours
             try:
+                self._control.connection.abandon()
                 lines = [line.detach() for _, line in self._spares]
                 for fd in (ours.detach(), *lines, *self._wake_fds, *unrelated_fds):
                     os.close(fd)
@@ -274,7 +275,6 @@ class Template:
         forks.is_skipped = vars(asyncio.events)["_event_loop_policy"] is None
         try:
             if not (pid := fork_safety.fork()):
-                self._control.connection.abandon()
                 signal.set_wakeup_fd(-1)
                 for number in self._signal_handlers:
                     _signal.signal(number, _signal.SIG_DFL)
