@@ -33,10 +33,10 @@ from actorrt.node.template.preloaded import preloaded
 from actorrt.node.template.side_effects import PackageChange, Settings, SideEffects
 from actorrt.wire.frames import pack, unpack
 
-SPARES_MAX = 6
+SPARES_MAX = 10
 
 _SPARES_MIN = 2  # So many trials may end at one moment.
-_FORKING_S_MAX = 0.008  # Then it looks for requests again.
+_FORKING_S_MAX = 0.012  # Then it looks for requests again.
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _WORKER_ENV_BYTES_MAX = 1 << 16
 
