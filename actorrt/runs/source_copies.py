@@ -42,7 +42,7 @@ def _write(folder: str, archive: Archive) -> None:
     if number and read_file(f"{folder}/{number}.json") == text:
         return
     zipped = io.BytesIO()
-    with zipfile.ZipFile(zipped, "w") as file:  # Compressing would take the CPU from the first trials.
+    with zipfile.ZipFile(zipped, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
         for path, name in names.items():
             file.writestr(os.fsencode(name).decode(errors="replace"), archive.read(path))
     write_file(f"{folder}/{number + 1}.zip", zipped.getvalue())
