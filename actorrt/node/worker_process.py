@@ -240,7 +240,7 @@ class WorkerProcess:
             death["message"] = f"was killed because its template {template_end}{tail}"
             death["template_lost"] = True
         if self._last_task is not None:
-            death["last_task"] = self._last_task[0]
+            death["last_task"], self._last_task = self._last_task[0], None  # Unmap it now.
         if outcome := self._outcome:
             death["message"] = outcome.summary
             if outcome.error is not None:

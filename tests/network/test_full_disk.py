@@ -17,7 +17,7 @@ pytestmark = pytest.mark.network
 def disk(tmp_path):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run `make test-network`."
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    with small_disk(tmp_path / "disk", "1m") as folder:
+    with small_disk(tmp_path / "disk", "4m") as folder:  # A run's copy of these tests takes about 1 MB.
         yield folder
 
 
