@@ -32,6 +32,7 @@ from actorrt.storage.served_folder import Nonce, is_shared
 
 if TYPE_CHECKING:
     from actorrt.gang.rank.uploader import Uploader
+    from actorrt.storage.checkpoint.state.file import CheckedState
 
 RETURNED_BYTES_MAX = 32 * 1024  # A one-shot worker's result has to be small.
 
@@ -123,12 +124,24 @@ class Reporter:
 
         return storage_fault(error, self._folder, was_saving=self._staging.is_saving)
 
-    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
+    def report(
+        self,
+        metrics: dict[str, Any],
+        folder: str | None,
+        step: int | None,
+        wait: bool,
+        state: "CheckedState | None" = None,
+    ) -> None:
         if self.in_forked_child():
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
             if not self.stopped:
+                if state is not None and folder is None:
+                    folder = self.stage()
                 shard = None if folder is None else self._staging.take(folder)
+                if state is not None and shard is not None:
+                    with open(os.path.join(self._folder, shard, state.name), "wb") as file:
+                        state.write(file)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
                 payload = self.pack(metrics, step, shard, level)
                 try:

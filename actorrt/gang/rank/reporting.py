@@ -7,10 +7,13 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from actorrt.gang.plain_metrics import as_metrics
 from actorrt.storage.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from actorrt.storage.checkpoint.state.file import CheckedState
 
 
 class Destination(Protocol):
@@ -22,7 +25,14 @@ class Destination(Protocol):
     def stage(self) -> str:
         """Make an empty folder for a checkpoint."""
 
-    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None: ...
+    def report(
+        self,
+        metrics: dict[str, Any],
+        folder: str | None,
+        step: int | None,
+        wait: bool,
+        state: "CheckedState | None",
+    ) -> None: ...
 
 
 class _Standalone:
@@ -42,7 +52,14 @@ class _Standalone:
         self._staged[folder] = os.getpid()
         return folder
 
-    def report(self, metrics: dict[str, Any], folder: str | None, step: int | None, wait: bool) -> None:
+    def report(
+        self,
+        metrics: dict[str, Any],
+        folder: str | None,
+        step: int | None,
+        wait: bool,
+        state: "CheckedState | None",
+    ) -> None:
         if folder is not None and folder in self._staged:
             del self._staged[folder]
             shutil.rmtree(folder, ignore_errors=True)
@@ -75,19 +92,28 @@ def report(
     metrics: Mapping[str, Any] | float,
     *,
     checkpoint: str | os.PathLike[str] | None = None,
+    state: Any = None,
     step: int | None = None,
     wait: bool = False,
 ) -> None:
-    """Record one iteration's metrics and, optionally, a folder of files as its checkpoint.
+    """Record one iteration's metrics and, optionally, its checkpoint: a `state`, a folder of files, or both.
 
+    A `state` is dicts, lists and tuples of tensors, arrays and plain values. It is copied into the node's
+    memory, and written to storage in the background; `Checkpoint.load` returns it.
     A folder from `new_checkpoint` is taken as it is; any other is copied first. With `wait`, this
-    returns only once both are on the disk. If the trial is to stop here, this unwinds the function.
+    returns only once all is on the disk. If the trial is to stop here, this unwinds the function.
     """
     if step is not None:
         if not hasattr(step, "__index__"):
             raise TypeError(f"step must be an integer, not {step!r}.")
         step = operator.index(step)
-    _destination.report(as_metrics(metrics), None if checkpoint is None else _folder(checkpoint), step, wait)
+    checked = None
+    if state is not None:
+        from actorrt.storage.checkpoint.state.file import check
+
+        checked = check(state)
+    folder = None if checkpoint is None else _folder(checkpoint)
+    _destination.report(as_metrics(metrics), folder, step, wait, checked)
 
 
 def get_checkpoint() -> Checkpoint | None:

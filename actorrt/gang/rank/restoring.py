@@ -4,7 +4,13 @@ import json
 import os
 from collections.abc import Callable
 
-from actorrt.storage.checkpoint import Checkpoint, RankCheckpoint, ResizedCheckpoint, rank_files
+from actorrt.storage.checkpoint import (
+    Checkpoint,
+    RankCheckpoint,
+    ResizedCheckpoint,
+    ViewCheckpoint,
+    rank_files,
+)
 from actorrt.storage.files import is_url, read_file
 
 
@@ -21,4 +27,4 @@ def for_rank(saved: Checkpoint, rank: int, world_size: int, new_folder: Callable
     if not os.path.isdir(os.path.join(location, own_folder)):
         return saved
     rank_files.link_view(location, own_folder, view := new_folder())
-    return Checkpoint(view, metrics=saved.metrics)
+    return ViewCheckpoint(view, location, metrics=saved.metrics)

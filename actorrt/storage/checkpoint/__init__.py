@@ -34,6 +34,16 @@ class Checkpoint:
         """The whole checkpoint as a folder on this machine."""
         return Path(self._fetch("."))
 
+    def load(self) -> Any:
+        """The `state` that was given to `report`, with its tensors on the CPU. It is a pickle, so trust it.
+
+        A rank gets its own, and any other process the lowest rank's. A DTensor is one again in a process
+        that has a process group, of any size, and elsewhere it is the whole tensor.
+        """
+        from actorrt.storage.checkpoint.state.loading import with_shards_restored
+
+        return with_shards_restored(self._read_own_state(), self._read_all_states)
+
     def __truediv__(self, name: str | os.PathLike[str]) -> Path:
         return Path(self._fetch(os.fspath(name)), name)
 
@@ -58,6 +68,34 @@ class Checkpoint:
         from actorrt.storage.checkpoint.remote_checkpoints import fetch
 
         return fetch(self._path, part, self._own_folder)
+
+    def _read_own_state(self) -> Any:
+        from actorrt.storage.checkpoint.state.loading import read_own
+
+        return read_own(self._fetch, self._path)
+
+    def _read_all_states(self) -> list[Any]:
+        from actorrt.storage.checkpoint.state.loading import read_all
+
+        return read_all(Checkpoint(self._stored_path)._fetch)
+
+    @property
+    def _stored_path(self) -> str:
+        return self._path
+
+
+class ViewCheckpoint(Checkpoint):
+    """A folder of links to a checkpoint on a disk, with the files of one rank in place of other ranks'."""
+
+    __slots__ = ("_stored",)
+
+    def __init__(self, view: str, stored: str, *, metrics: dict[str, Any]) -> None:
+        super().__init__(view, metrics=metrics)
+        self._stored = stored
+
+    @property
+    def _stored_path(self) -> str:
+        return self._stored
 
 
 class RankCheckpoint(Checkpoint):
@@ -92,6 +130,17 @@ class ResizedCheckpoint(Checkpoint):
                     f"others in {RANKS_FOLDER}/. Or resume with {self._saved_by} ranks."
                 )
         return super()._fetch(part)
+
+    def _read_own_state(self) -> Any:
+        from actorrt.storage.checkpoint.state.loading import find_difference
+
+        if difference := find_difference(self._read_all_states() or [None]):
+            raise ValueError(
+                f"The {self._saved_by} ranks that saved {self} had different values for {difference}, so "
+                "none is known to be right at another world size. If the lowest rank's will do, call "
+                f"actorrt.Checkpoint(str(checkpoint)).load(). Or resume with {self._saved_by} ranks."
+            )
+        return Checkpoint(self._path)._read_own_state()
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ _PICKLE = "data.pkl"
 _FILE_ID = ".data/serialization_id"
 _PICKLE_BYTES_MAX = 16 << 20
 _DEVICE = re.compile(r"(cuda|xpu|hpu):\d+")
-_BATCH_NORM_STATISTICS = ("running_mean", "running_var")
+BATCH_NORM_STATISTICS = ("running_mean", "running_var")
 
 
 def hold_same_state(first: str, second: str) -> bool:
@@ -35,7 +35,7 @@ def _summary(path: str) -> object:
         ]
     # In a state dict's pickle, the text after a tensor's name is the name of the entry with its data.
     texts = itertools.pairwise(value for _, value in opcodes if isinstance(value, str))
-    statistics = {f"data/{key}" for name, key in texts if name.endswith(_BATCH_NORM_STATISTICS)}
+    statistics = {f"data/{key}" for name, key in texts if name.endswith(BATCH_NORM_STATISTICS)}
     compared = {name: entries[name] for name in entries.keys() - statistics - {_PICKLE, _FILE_ID}}
     if any(entry.file_size and not entry.CRC for entry in compared.values()):
         raise ValueError("It was saved without checksums.")
