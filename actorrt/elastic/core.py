@@ -10,7 +10,8 @@ from typing import Any
 from actorrt.elastic import records as r
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsView, RestartAll, ScalingPolicy
-from actorrt.elastic.quorum import AverageCall, Quorum
+from actorrt.elastic.quorum import QuorumCoordinator
+from actorrt.elastic.quorum_protocol import Call, Status
 from actorrt.errors import Unschedulable
 from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSlots
 from actorrt.gang.control.core import Gang
@@ -25,6 +26,9 @@ from actorrt.runs.records import Begun, InputsTaken, Reported, failure_fields
 SLOWEST_RECORD_S = 5.0
 
 RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
+OUTDATED = Failure(
+    "Outdated", "Its peers have died, and had saved a later checkpoint than its own.", blameless=True
+)
 
 
 class ElasticCore(RunCore):
@@ -44,7 +48,7 @@ class ElasticCore(RunCore):
         self._plan = plan
         self._scaling = scaling or ScalingPolicy(plan)
         self._failures = failures or FailurePolicy(RestartBudget(plan.max_failures))
-        self._quorum = Quorum(self.outbox, plan.least_groups)
+        self._quorum = QuorumCoordinator(self.outbox, plan.least_groups)
         self._slots: Sequence[Slot] = ()
         self._are_slots_current = self._has_had_slots = self._is_restarting_all = False
         self._shortage: str | None = None
@@ -159,16 +163,23 @@ class ElasticCore(RunCore):
         self, gang: DistributedGang, rank: int, ticket: int, question: list[Any], now_s: float
     ) -> None:
         match question:
-            case ["average", *fields]:
+            case ["convene", *fields]:
                 gang.note_progress(rank)
-                self._quorum.on_call(gang.key, rank, AverageCall(ticket, *fields))
-            case ["outcome", number]:
-                self._quorum.on_outcome_asked(number, ticket)
-            case ["vote", number, error]:
-                if len(groups := self._quorum.on_vote(number, error)) > 1:
-                    for group in self._gangs.keys() & groups:
-                        self._gangs[group].averaged_iteration = self._gangs[group].iteration + 1
+                self._quorum.on_call(gang.key, rank, ticket, Call(*fields))
+                self._note_shared_work(gang)
+                self._restart_if_outdated()
+            case ["watch", quorum_id, knows_of_newcomer]:
+                self._quorum.on_watch(ticket, quorum_id, knows_of_newcomer)
+            case ["status", quorum_id, status, error]:
+                self._quorum.on_status(gang.key, rank, quorum_id, Status(*status), error)
                 self.outbox.reply(ticket)
+            case ["outcome", quorum_id, exchanges]:
+                self._quorum.on_outcome_asked(gang.key, rank, ticket, quorum_id, exchanges)
+            case ["waiting"]:
+                self._quorum.on_waiting(gang.key, rank)
+                self.outbox.reply(ticket)
+            case ["sizes_may_differ"]:
+                self.outbox.reply(ticket, self._plan.least != self._plan.most)
             case ["value", value]:
                 self.attachments[rank] = value
                 self.outbox.reply(ticket)
@@ -179,6 +190,11 @@ class ElasticCore(RunCore):
                     self._update_quorum()
                 elif question[0] == "meet" and gang.has_met:
                     self._record(r.GroupRunning(gang.key, now_s))
+
+    def _note_shared_work(self, gang: DistributedGang) -> None:
+        if gang.key in (members := self._quorum.members) and len(members) > 1:
+            for member in map(self._gangs.__getitem__, members):
+                member.averaged_iteration = member.iteration + 1
 
     # Checkpoints
 
@@ -231,6 +247,7 @@ class ElasticCore(RunCore):
                 self._begin(group, slots)
             self._resize(has_just_saved=False)
         self._update_quorum()
+        self._restart_if_outdated()
         has_finished = len(self.ledger.finished_groups) >= self._plan.groups or self._quorum.is_complete
         if has_finished and not self._gangs and self.ledger.outcome not in ("finished", "failed"):
             self._end("finished", "Its ranks have finished.")
@@ -266,7 +283,19 @@ class ElasticCore(RunCore):
     def _update_quorum(self) -> None:
         gangs = self._gangs.items()
         finishing = {key for key, gang in gangs if gang.has_returned} | self.ledger.finished_groups
-        self._quorum.update({key: gang.world_size for key, gang in gangs if gang.is_whole}, finishing)
+        live = {key: gang.world_size for key, gang in gangs if gang.is_whole}
+        latest = self.ledger.checkpoints.latest
+        saved = [gang.saved_iteration for key, gang in gangs if key not in live]  # Perhaps not yet committed.
+        newest = max([latest.iteration if latest else 0, *saved])
+        outdated = [key for key, gang in gangs if (gang.restored.iteration if gang.restored else 0) < newest]
+        self._quorum.update(live, finishing, outdated)
+
+    def _restart_if_outdated(self) -> None:
+        """Restart groups that began from an old checkpoint, if the peers that had the model have died."""
+        if self._quorum.lacks_the_model and all(gang.is_whole for gang in self._gangs.values()):
+            for gang in self._gangs.values():
+                gang.fail(OUTDATED)
+            self._update_quorum()
 
     # Ending groups
 

@@ -1,180 +1,256 @@
-"""Which replica groups average together, as a synchronous state machine.
+"""Which replica groups train together, as a synchronous state machine. `quorum_protocol.py` has the terms.
 
-A rank calls, is given its part in an exchange, and votes on how that went. Only an exchange on which
-all have voted well counts; after any other, the ranks that are left call again.
+The controller hears nothing of an exchange that goes well. When a quorum ends, it collects every live rank's
+status. The exchange that was under way counts if any rank had completed it.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from actorrt.elastic.quorum_protocol import Call, Quorum, Status
 from actorrt.gang.control.commands import Outbox
 from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.messages import PEER_ENDED
 
 FAILURES_IN_A_ROW_MAX = 3
 EXCHANGE_S_MAX = 600.0  # With no deadline of the user's.
+WAITING_S = 1.0  # How long a rank counts as waiting in an exchange, after it has said so.
 
 
-class AverageCall(NamedTuple):
+class _Question(NamedTuple):
     ticket: int
-    step: int
-    iteration: int
-    layout: str  # Of its tensors.
-    host: str  # Where it serves a store.
-    port: int
-
-
-class Part(NamedTuple):
-    """One rank's part in an exchange. The ranks of a lane sum their tensors, each times its weight."""
-
-    exchange: int
-    lane: str  # The same for as long as its process group can be used again.
-    position: int
-    size: int
-    host: str
-    port: int
-    weight: float
-    step: int
-    iteration: int
+    group: int
+    rank: int
+    exchanges: int
 
 
 @dataclass
-class _Exchange:
-    number: int
-    sizes: dict[int, int]  # By group.
-    votes: int = 0
-    waited_s: float = 0.0  # Since the first vote.
-    waiting: list[int] = field(default_factory=list)  # Tickets.
+class _Current:
+    id: int
+    step: int
+    sizes: dict[int, int]  # Of its groups that are still live.
+    has_newcomer: bool = False  # Whether its ranks are being told that a group waits to join.
+    has_ended: bool = False
+    has_failed: bool = False
+    is_decided: bool = False
+    furthest: Status = field(default_factory=Status)
+    heard: set[tuple[int, int]] = field(default_factory=set)  # The groups and ranks whose status is known.
+    watchers: list[int] = field(default_factory=list)  # Tickets.
+    questions: list[_Question] = field(default_factory=list)
+    all_waited_s: float = 0.0
+
+    @property
+    def ranks(self) -> set[tuple[int, int]]:
+        return {(group, rank) for group, size in self.sizes.items() for rank in range(size)}
 
 
-class Quorum:
-    """A call is answered with a `Part`, with the text of an error, or with None if there is no more to do."""
+class QuorumCoordinator:
+    """A call is answered with a `Quorum`, an error's text, or None if there is no more to do."""
 
     def __init__(self, outbox: Outbox, least: int) -> None:
         self.is_complete = False  # A group that held the model has finished.
         self._outbox = outbox
         self._least = least
         self._live: dict[int, int] = {}  # Each group's size.
+        self._outdated: Collection[int] = ()
         self._finished_count = 0
-        self._members: set[int] = set()  # Those that hold the model.
-        self._departed: set[int] = set()  # Members that have ended, perhaps by finishing.
-        self._calls: dict[int, dict[int, AverageCall]] = {}
-        self._exchange: _Exchange | None = None
-        self._exchanges = self._committed = self._epoch = self._failures = 0
+        self._departed: set[int] = set()  # Groups that have left a quorum, perhaps by finishing.
+        self._calls: dict[int, dict[int, tuple[int, Call]]] = {}  # By group and rank, with their tickets.
+        self._current = _Current(0, 0, {}, has_ended=True, is_decided=True)
+        self._waiting_s: dict[tuple[int, int], float] = {}  # For how much longer each rank counts as waiting.
+        self._failures = 0
         self._error = ""
 
-    def update(self, live: Mapping[int, int], finishing: Collection[int]) -> None:
-        """Take the live groups' sizes, and the groups that have come to their end with no known failure."""
-        gone = self._live.keys() - live.keys()
-        self._live, self._finished_count = dict(live), len(finishing)
+    @property
+    def members(self) -> Collection[int]:
+        """The live groups of the latest quorum."""
+        return self._current.sizes.keys()
+
+    @property
+    def lacks_the_model(self) -> bool:
+        """Whether every live group waits for a state that only a newer checkpoint than its own has."""
+        ready = self._ready()
+        is_all_ready = bool(ready) and len(ready) == len(self._live)
+        return is_all_ready and not (self.is_complete or self._sources(ready))
+
+    def update(self, live: Mapping[int, int], finishing: Collection[int], outdated: Collection[int]) -> None:
+        """Take the live groups' sizes.
+
+        `finishing` groups have come to their end with no known failure. `outdated` ones did not start from
+        the latest checkpoint.
+        """
+        gone, current = self._live.keys() - live.keys(), self._current
+        self._live, self._finished_count, self._outdated = dict(live), len(finishing), outdated
         self._answer_all(sorted(gone & self._calls.keys()), PEER_ENDED)
-        self._departed = (self._departed | (self._members & gone)) - live.keys()
-        self._members -= gone
+        self._departed = (self._departed | (current.sizes.keys() & gone)) - live.keys()
         self.is_complete = not self._departed.isdisjoint(finishing)
         if gone:
-            self._epoch, self._failures = self._epoch + 1, 0
-        if self._exchange and gone & self._exchange.sizes.keys():
-            self._end_exchange(False)
+            self._failures = 0
+        if gone & current.sizes.keys():
+            current.sizes = {group: size for group, size in current.sizes.items() if group in live}
+            self._end_quorum()
         self._convene()
 
-    def on_call(self, group: int, rank: int, call: AverageCall) -> None:
+    def on_call(self, group: int, rank: int, ticket: int, call: Call) -> None:
         if group in self._live:
-            self._calls.setdefault(group, {})[rank] = call
+            self._calls.setdefault(group, {})[rank] = ticket, call
             self._convene()
         else:
-            self._outbox.reply(call.ticket, PEER_ENDED)
+            self._outbox.reply(ticket, PEER_ENDED)
 
-    def on_vote(self, number: int, error: str | None) -> list[int]:
-        """Returns the groups of the exchange, if this vote makes it count."""
-        if (exchange := self._exchange) is None or exchange.number != number:
-            return []
-        exchange.votes += 1
-        if error is not None:
-            self._error, self._failures = error, self._failures + 1
-            self._end_exchange(False)
-        elif exchange.votes == sum(exchange.sizes.values()):
-            self._end_exchange(True)
-            return list(exchange.sizes)
-        return []
+    def on_watch(self, ticket: int, quorum_id: int, knows_of_newcomer: bool) -> None:
+        """Answer True when a group waits to join the quorum, and False when the quorum has ended."""
+        current = self._current
+        if quorum_id != current.id or current.has_ended:
+            self._outbox.reply(ticket, False)
+        elif current.has_newcomer and not knows_of_newcomer:
+            self._outbox.reply(ticket, True)
+        else:
+            current.watchers.append(ticket)
+
+    def on_status(self, group: int, rank: int, quorum_id: int, status: Status, error: str | None) -> None:
+        """A rank makes no more exchanges in this quorum, which ends it for all."""
+        current = self._current
+        if quorum_id != current.id:
+            return
+        current.heard.add((group, rank))
+        if not current.is_decided and status.exchanges > current.furthest.exchanges:
+            current.furthest = status
+        self._end_quorum(error)
+
+    def on_outcome_asked(self, group: int, rank: int, ticket: int, quorum_id: int, exchanges: int) -> None:
+        """Answer with the result of the exchange that this rank was in, or None if that does not count."""
+        if quorum_id == self._current.id:
+            self._current.questions.append(_Question(ticket, group, rank, exchanges))
+            self._decide()
+        else:
+            self._outbox.reply(ticket, None)
+
+    def on_waiting(self, group: int, rank: int) -> None:
+        self._waiting_s[group, rank] = WAITING_S
 
     def on_tick(self, limit_s: float | None) -> None:
-        """Time out an exchange. torch cannot do so for a rank that freezes just before its vote."""
-        if (exchange := self._exchange) and exchange.votes:
-            exchange.waited_s += TICK_S
-            if exchange.waited_s > (limit_s or EXCHANGE_S_MAX):
-                self.on_vote(exchange.number, f"a rank did not finish within {exchange.waited_s:.0f} s.")
-
-    def on_outcome_asked(self, number: int, ticket: int) -> None:
-        if self._exchange and self._exchange.number == number:
-            self._exchange.waiting.append(ticket)
-        else:
-            self._outbox.reply(ticket, number == self._committed)
+        """End a quorum whose ranks all wait for each other, as when the network between them fails."""
+        self._waiting_s = {rank: left_s - TICK_S for rank, left_s in self._waiting_s.items() if left_s > 0}
+        current = self._current
+        is_stuck = self._waiting_s and not current.has_ended and current.ranks <= self._waiting_s.keys()
+        current.all_waited_s = current.all_waited_s + TICK_S if is_stuck else 0.0
+        if current.all_waited_s > (limit_s or EXCHANGE_S_MAX):
+            self._end_quorum(f"an exchange did not finish within {current.all_waited_s:.0f} s.")
 
     def waiting_ranks(self, group: int) -> Collection[int]:
-        if self._exchange and group in self._exchange.sizes:
-            return range(self._exchange.sizes[group])
-        return self._calls.get(group, {}).keys()
+        asking = [(question.group, question.rank) for question in self._current.questions]
+        in_exchange = {rank for other, rank in (*self._waiting_s, *asking) if other == group}
+        return in_exchange.union(self._calls.get(group, ()))
 
     def awaits(self, group: int) -> bool:
-        are_enough = self._members and len(self._members) + self._finished_count >= self._least
-        return bool(self._calls) and group in (self._members if are_enough else self._live)
+        """Whether other groups may be waiting for this one."""
+        members = self._current.sizes
+        if self._waiting_s or self._current.questions:
+            return group in members
+        are_enough = members and len(members) + self._finished_count >= self._least
+        return bool(self._calls) and group in (members if are_enough else self._live)
+
+    # Ending a quorum
+
+    def _end_quorum(self, error: str | None = None) -> None:
+        current = self._current
+        if error is not None and not current.has_failed:
+            current.has_failed, self._error, self._failures = True, error, self._failures + 1
+        current.has_ended = True
+        self._tell_watchers(False)
+        self._decide()
+
+    def _tell_watchers(self, answer: bool) -> None:
+        while self._current.watchers:
+            self._outbox.reply(self._current.watchers.pop(), answer)
+
+    def _decide(self) -> None:
+        current = self._current
+        is_enough = len(current.heard) >= sum(current.sizes.values())
+        current.is_decided = current.is_decided or (is_enough and current.heard >= current.ranks)
+        while current.is_decided and current.questions:
+            question = current.questions.pop()
+            counts = current.furthest.exchanges > question.exchanges
+            self._outbox.reply(question.ticket, current.furthest.result if counts else None)
+
+    # Forming a quorum
+
+    def _ready(self) -> dict[int, Call]:
+        """The groups whose ranks have all called, each with its first rank's call."""
+        calls = sorted(self._calls.items())
+        return {group: by_rank[0][1] for group, by_rank in calls if len(by_rank) == self._live[group]}
+
+    def _sources(self, ready: dict[int, Call]) -> list[int]:
+        if holders := [group for group, call in ready.items() if call.has_model]:
+            return holders
+        outdated = {group for group in self._outdated if group in ready and ready[group].restores}
+        steps = {group: call.step for group, call in ready.items() if group not in outdated}
+        return [group for group, step in steps.items() if step == max(steps.values())]
 
     def _convene(self) -> None:
-        ready = sorted(group for group, calls in self._calls.items() if len(calls) == self._live[group])
-        if self._exchange or not ready:
+        ready, current = self._ready(), self._current
+        if not ready:
             return
-        if self.is_complete and not self._members:
-            self._answer_all(ready, None)
-        elif not set(ready).issuperset(self._members or self._live):
+        if not ready.keys() >= current.sizes.keys():
+            if not (current.has_ended or ready.keys() <= current.sizes.keys()):
+                current.has_newcomer = True
+                self._tell_watchers(True)
             return
-        elif self._failures >= FAILURES_IN_A_ROW_MAX:
-            self._failures = 0
-            self._answer_all(ready, f"The replica groups cannot exchange their tensors: {self._error}")
+        holders = {group: call for group, call in ready.items() if call.has_model}
+        if not holders and self.is_complete:
+            self._answer_all(list(ready), None)
+        elif not holders and (len(ready) < len(self._live) or not self._sources(ready)):
+            return
+        elif self._has_failed_too_often(ready):
+            self._answer_all(list(ready), f"The replica groups cannot exchange their tensors: {self._error}")
+        elif not all(call.admits for call in holders.values()):
+            self._begin_quorum(holders)
         elif len(ready) + self._finished_count >= self._least:
-            self._begin_exchange(ready)
+            self._begin_quorum(ready)
+
+    def _has_failed_too_often(self, ready: dict[int, Call]) -> bool:
+        has_advanced = max(call.step for call in ready.values()) > self._current.step
+        is_too_often = self._failures >= FAILURES_IN_A_ROW_MAX and not has_advanced
+        if has_advanced or is_too_often or not self._current.has_failed:
+            self._failures = 0
+        return is_too_often
 
     def _answer_all(self, groups: list[int], answer: str | None) -> None:
         for group in groups:
-            for call in self._calls.pop(group).values():
-                self._outbox.reply(call.ticket, answer)
+            for ticket, _ in self._calls.pop(group).values():
+                self._outbox.reply(ticket, answer)
 
-    def _begin_exchange(self, groups: list[int]) -> None:
-        sizes = {group: self._live[group] for group in groups}
+    def _begin_quorum(self, ready: dict[int, Call]) -> None:
+        sizes = {group: self._live[group] for group in ready}
+        first = next(iter(ready.values()))
         # Equal groups may shard a model alike. Unequal ones can only have all of it on every rank.
-        are_equal = len(set(sizes.values())) == 1
-        lanes: dict[int, list[tuple[int, AverageCall]]] = {}
-        for group in groups:
-            for rank, call in sorted(self._calls[group].items()):
-                lanes.setdefault(rank if are_equal else 0, []).append((group, call))
-        if clash := next((lane for lane in lanes.values() if len({c.layout for _, c in lane}) > 1), None):
-            layouts = "; ".join(dict.fromkeys(f"group {group}: {call.layout}" for group, call in clash))
-            self._answer_all(groups, f"The replica groups passed different tensors ({layouts}).")
+        is_sharded = first.is_sharded and len(set(sizes.values())) == 1
+        if clash := self._layout_clash(ready, is_sharded):
+            self._answer_all(list(ready), f"The replica groups passed different tensors ({clash}).")
             return
-        firsts = {group: self._calls.pop(group)[0] for group in groups}
-        step = max(firsts[group].step for group in self._members or groups)
-        givers = self._members or {group for group in groups if firsts[group].step == step}
-        iteration = max(firsts[group].iteration for group in givers)
-        self._epoch += self._members != set(groups)
-        self._exchanges += 1
-        for number, lane in lanes.items():
-            size = len(lane) if len(groups) > 1 else 1
-            for position, (group, call) in enumerate(lane):
-                weight = (group in givers) / len(givers) / (1 if are_equal else sizes[group])
-                name, (*_, host, port) = f"{self._epoch}/{number}", lane[0][1]
-                caught_up = 0 if group in givers else iteration
-                part = Part(self._exchanges, name, position, size, host, port, weight, step, caught_up)
-                self._outbox.reply(call.ticket, part)
-        self._exchange = _Exchange(self._exchanges, sizes)
-        if len(groups) == 1:
-            self._end_exchange(True)
+        sources = self._sources(ready)
+        step = max(ready[group].step for group in sources)
+        iteration = max(ready[group].iteration for group in sources)
+        earlier = self._current
+        if earlier.has_ended or earlier.has_newcomer or earlier.sizes != sizes:
+            self._tell_watchers(False)
+            for question in earlier.questions:  # Only ranks of groups that have gone can be left.
+                self._outbox.reply(question.ticket, None)
+            self._current = _Current(earlier.id + 1, step, sizes)
+        self._waiting_s.clear()
+        places = [place for place, group in enumerate(ready) if group in sources]
+        has_model = ready[sources[0]].has_model
+        shared = places, has_model, is_sharded, step, iteration, first.host, first.port
+        for place, group in enumerate(ready):
+            for ticket, _ in self._calls.pop(group).values():
+                self._outbox.reply(ticket, Quorum(self._current.id, list(sizes.values()), place, *shared))
 
-    def _end_exchange(self, counts: bool) -> None:
-        exchange, self._exchange = self._exchange, None
-        assert exchange is not None
-        if counts:
-            self._members, self._committed, self._failures = set(exchange.sizes), exchange.number, 0
-        else:
-            self._epoch += 1
-        for ticket in exchange.waiting:
-            self._outbox.reply(ticket, counts)
+    def _layout_clash(self, groups: Collection[int], is_sharded: bool) -> str | None:
+        lanes: dict[int, dict[str, int]] = {}  # The layouts of ranks that sum together, each with a group.
+        for group in groups:
+            for rank, (_, call) in self._calls[group].items():
+                lanes.setdefault(rank if is_sharded else 0, {}).setdefault(call.layout, group)
+        clash = next((layouts for layouts in lanes.values() if len(layouts) > 1), {})
+        return "; ".join(f"group {group}: {layout}" for layout, group in clash.items()) or None

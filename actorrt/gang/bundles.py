@@ -60,6 +60,10 @@ class GangRequest:
         elif needs_group(bundles, always_group):
             self.need = group_need([bundle for bundle in bundles if bundle], "PACK", label_selector)
 
+    @property
+    def has_fractional_gpus(self) -> bool:
+        return any(bundle.get("GPU", 0) % 1 for bundle in self._bundles)
+
     def options_in(
         self,
         group: PlacementGroup | None,

@@ -57,7 +57,7 @@ class Failure(NamedTuple):
 
 PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)
 NODE_LOST = Failure("ActorDied", "Its node was lost.", blameless=True)
-PEER_ENDED = "Another rank of this replica group has ended. Every rank must call average() equally often."
+PEER_ENDED = "Another rank of this replica group has ended. Every rank must commit or average equally often."
 
 # What a rank raises because another has gone.
 _ECHO = re.compile(

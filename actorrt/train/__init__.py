@@ -3,8 +3,9 @@
 from actorrt.train.arguments import distributed
 from actorrt.train.averaging import average
 from actorrt.train.errors import TrainError
+from actorrt.train.replica.replica import Replica
 from actorrt.train.result import Result, load
 from actorrt.train.roles import run_roles
 from actorrt.train.runner import run
 
-__all__ = ["Result", "TrainError", "average", "distributed", "load", "run", "run_roles"]
+__all__ = ["Replica", "Result", "TrainError", "average", "distributed", "load", "run", "run_roles"]

@@ -8,7 +8,8 @@ from typing import Any
 from actorrt.actors.client.context import context
 from actorrt.gang.rank.reporting import get_checkpoint, is_in_run, new_checkpoint, report
 from actorrt.storage.checkpoint import Checkpoint
-from actorrt.train.frameworks import OptimizerSettings, check_resumed, check_world_size
+from actorrt.train.frameworks import apply_changed_settings, check_resumed, check_world_size, save_settings
+from actorrt.train.optimizer_settings import OptimizerSettings
 
 try:
     import torch
@@ -58,7 +59,9 @@ class ReportCallback(TrainerCallback):
         if self._requires_resume:
             check_resumed(state.global_step, "Pass resume_from_checkpoint=resume_path() to train().")
         self._settings = OptimizerSettings(_configured_groups(args, parts["optimizer"]))
-        self._settings.reapply(state.global_step, [parts["optimizer"]], [parts["lr_scheduler"]])
+        apply_changed_settings(
+            self._settings, state.global_step, [parts["optimizer"]], [parts["lr_scheduler"]]
+        )
         self._output_dir, args.output_dir = args.output_dir, str(_private_output_dir(state.global_step))
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
@@ -97,7 +100,7 @@ class ReportCallback(TrainerCallback):
             saved = Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}")
             if saved.exists():  # A rank may have had nothing to save.
                 saved.rename(folder)
-            self._settings.save(folder, [parts["optimizer"]])
+            save_settings(self._settings, folder, [parts["optimizer"]])
         self._report(args, state, folder)
         if self._is_preempted:
             self._restore_output_dir(args)

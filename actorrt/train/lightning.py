@@ -5,7 +5,8 @@ from typing import Any
 
 from actorrt.actors.client.context import context
 from actorrt.gang.rank.reporting import get_checkpoint, is_in_run, new_checkpoint, report
-from actorrt.train.frameworks import OptimizerSettings, check_resumed, check_world_size, groups_of
+from actorrt.train.frameworks import apply_changed_settings, check_resumed, check_world_size, save_settings
+from actorrt.train.optimizer_settings import OptimizerSettings, groups_of
 
 try:
     from lightning.pytorch import LightningModule, Trainer
@@ -57,7 +58,7 @@ class ReportCallback(Checkpoint):
         self._step, self._has_news = trainer.global_step, False
         if self._requires_resume:
             check_resumed(self._step, "Pass ckpt_path=resume_path() to fit().")
-        self._settings.reapply(self._step, trainer.optimizers, trainer.lr_scheduler_configs)
+        apply_changed_settings(self._settings, self._step, trainer.optimizers, trainer.lr_scheduler_configs)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._reported = dict(trainer.callback_metrics)  # Lightning renews them once more after an epoch.
@@ -91,7 +92,7 @@ class ReportCallback(Checkpoint):
         if is_in_run():
             folder = new_checkpoint()
             trainer.save_checkpoint(folder / _FILE_NAME, weights_only=False)
-            self._settings.save(folder, trainer.optimizers)
+            save_settings(self._settings, folder, trainer.optimizers)
         report({"epoch": trainer.current_epoch, **metrics}, checkpoint=folder, step=trainer.global_step)
 
 

@@ -1,102 +1,128 @@
-from actorrt.elastic.quorum import Part
+from actorrt.elastic.quorum_protocol import Call, ExchangeLog, Quorum
 from actorrt.gang.control import commands
 from actorrt.gang.messages import Failure
 from actorrt.gang.topology import DistributedConfig
 from tests.elastic.rig import KILLED, Rig, slots
 
 
-def call(rig, group, step, rank=0):
-    return rig.ask(rank, "average", step, step, "layout", f"host {group}", 1, group=group)
+def call(rig, group, step, rank=0, admits=True, restores=False):
+    has_model = group in rig.core._quorum.members
+    fields = Call(step, step, has_model, admits, restores, True, "layout", f"host {group}", 1)
+    return rig.ask(rank, "convene", *fields, group=group)
 
 
-def exchange(rig, steps):
-    """One that all go through with."""
-    tickets = {group: call(rig, group, step) for group, step in steps.items()}
-    parts = {group: Part(*rig.replies[ticket]) for group, ticket in tickets.items()}
-    for group, part in parts.items():
-        rig.ask(0, "vote", part.exchange, None, group=group)
-    return parts
+def convene(rig, steps, **fields):
+    tickets = {group: call(rig, group, step, **fields) for group, step in steps.items()}
+    return {group: Quorum(*rig.replies[ticket]) for group, ticket in tickets.items()}
 
 
-def test_at_the_start_all_groups_are_waited_for_and_the_process_group_is_then_kept():
+def ask_outcome(rig, group, quorum_id, exchanges, error=None):
+    rig.ask(0, "status", quorum_id, [exchanges, f"result {exchanges}".encode()], error, group=group)
+    return rig.ask(0, "outcome", quorum_id, exchanges, group=group)
+
+
+def test_at_the_start_all_groups_are_waited_for_and_the_quorum_is_then_kept():
     rig = Rig(1, groups=3)
     early = [call(rig, group, 1) for group in (0, 1)]
     assert not rig.replies.keys() & set(early)
-    first = Part(*rig.replies[call(rig, 2, 1)])
-    assert (first.size, first.position, first.weight, first.host) == (3, 2, 1 / 3, "host 0")
-    for group in range(3):
-        rig.ask(0, "vote", first.exchange, None, group=group)
-    assert exchange(rig, {0: 2, 1: 2, 2: 2})[2].lane == exchange(rig, {0: 3, 1: 3, 2: 3})[2].lane
+    first = Quorum(*rig.replies[call(rig, 2, 1)])
+    assert (first.sizes, first.own, first.sources, first.host) == ([1, 1, 1], 2, [0, 1, 2], "host 0")
+    assert convene(rig, {0: 2, 1: 2, 2: 2})[2].id == first.id
 
 
-def test_a_death_is_pushed_to_those_in_an_exchange_and_the_rejoiner_adds_nothing():
-    rig = Rig(1, groups=3, least_groups=2)
-    exchange(rig, {0: 1, 1: 1, 2: 1})
-    tickets = [call(rig, group, 2) for group in range(3)]
-    part = Part(*rig.replies[tickets[0]])
-    rig.ask(0, "vote", part.exchange, None)
-    outcome = rig.ask(0, "outcome", part.exchange)
-    assert outcome not in rig.replies
+def test_after_a_death_an_exchange_counts_for_all_if_any_survivor_had_completed_it():
+    for furthest, outcome in [(7, None), (8, b"result 8")]:
+        rig = Rig(1, groups=3)
+        number = convene(rig, {0: 1, 1: 1, 2: 1})[0].id
+        watch = rig.ask(0, "watch", number, False, group=1)
+        asked = ask_outcome(rig, 0, number, 7, "Connection reset")
+        assert rig.replies[watch] is False
+        rig.ask(0, "status", number, [furthest, b"result 8"], None, group=1)
+        assert asked not in rig.replies, "the third group may be further still"
+        rig.end(0, KILLED, group=2)
+        assert rig.replies[asked] == outcome
+        assert rig.replies[rig.ask(0, "outcome", number, furthest, group=1)] is None
+
+
+def test_a_rank_counts_no_exchange_after_it_has_given_its_status():
+    log = ExchangeLog()
+    assert log.commit(b"first") and log.end() == (1, b"first")
+    assert not log.commit(b"second") and log.end() == (1, b"first")
+
+
+def test_a_group_that_finishes_leaves_its_last_result_and_a_latecomer_is_dismissed():
+    rig = Rig(1, groups=3)
+    number = convene(rig, {0: 1, 1: 1, 2: 1})[0].id
     rig.end(0, KILLED, group=2)
-    assert (
-        rig.replies[outcome] is False and rig.replies[rig.ask(0, "outcome", part.exchange, group=1)] is False
-    )
-    parts = exchange(rig, {0: 2, 1: 2})
-    assert (parts[0].size, parts[0].weight) == (2, 0.5) and parts[0].lane != part.lane
-    parts = exchange(rig, {2: 99, 0: 3, 1: 3})
-    assert [(it.weight, it.step, it.iteration) for it in parts.values()] == [
-        (0, 3, 3),
-        (0.5, 3, 0),
-        (0.5, 3, 0),
-    ]
+    rig.ask(0, "status", number, [9, b"last"], None)
+    rig.end(0, group=0)
+    assert rig.replies[ask_outcome(rig, 1, number, 8)] == b"last"
+    late = call(rig, 2, 0)
+    rig.end(0, group=1)
+    assert rig.replies[late] is None
+    rig.end(0, group=2)
+    assert rig.ledger.outcome == "finished"
 
 
-def test_below_the_minimum_a_survivor_waits_and_a_dead_groups_call_does_not_count():
+def test_a_newcomer_is_announced_and_joins_only_where_the_others_can_hand_on_their_state():
+    rig = Rig(1, groups=3)
+    convene(rig, {0: 1, 1: 1, 2: 1})
+    rig.end(0, KILLED, group=2)
+    watch = rig.ask(0, "watch", convene(rig, {0: 2, 1: 2})[0].id, False)
+    joining = call(rig, 2, 99)
+    assert rig.replies[watch] is True
+    assert convene(rig, {0: 3, 1: 3}, admits=False)[0].sizes == [1, 1] and joining not in rig.replies
+    convene(rig, {0: 4, 1: 4})
+    quorum = Quorum(*rig.replies[joining])
+    assert (quorum.own, quorum.sources, quorum.step, quorum.iteration) == (2, [0, 1], 4, 4)
+
+
+def test_below_the_minimum_a_survivor_waits_and_the_replacement_is_named():
     rig = Rig(1, groups=2, least_groups=2)
-    exchange(rig, {0: 1, 1: 1})
+    convene(rig, {0: 1, 1: 1})
     call(rig, 1, 2)
     rig.end(0, KILLED, group=1)
     waiting = call(rig, 0, 2)
     rig.wait(11)
     assert waiting not in rig.replies
-    call(rig, 1, 1)
-    assert Part(*rig.replies[waiting]).weight == 1
-
-
-def test_a_group_that_others_wait_for_is_named():
-    rig = Rig(1, groups=2)
-    call(rig, 0, 1)
-    rig.wait(11)
     assert [(it.gang, "other replica groups" in it.text) for it in rig.take(commands.ShowNotice)] == [
         (1, True)
     ]
+    call(rig, 1, 0)
+    assert Quorum(*rig.replies[waiting]).sources == [0]
 
 
-def test_a_latecomer_is_dismissed_once_the_model_is_finished():
+def test_when_the_last_holder_dies_the_latest_checkpoint_counts_and_not_a_newcomers_older_one():
     rig = Rig(1, groups=2)
-    exchange(rig, {0: 1, 1: 1})
+    convene(rig, {0: 1, 1: 1})
     rig.end(0, KILLED, group=1)
-    rig.end(0, group=0)
-    assert rig.replies[call(rig, 1, 1)] is None
-    rig.end(0, group=1)
-    assert rig.ledger.outcome == "finished"
+    convene(rig, {0: 2})
+    rig.report(0, shard="shard")
+    call(rig, 1, 0, restores=True)
+    rig.slots = slots(None, "n")  # So group 0 cannot come back.
+    rig.end(0, KILLED, group=0)
+    started = [it for it in rig.take(commands.StartRanks) if it.restore]
+    assert len(started) == 1 and rig.ledger.failures == 2
+    assert convene(rig, {started[0].gang: 0}, restores=True)[started[0].gang].sources == [0]
 
 
 def test_groups_that_cannot_reach_each_other_get_an_error():
     rig = Rig(1, groups=2)
     for _ in range(3):
-        call(rig, 0, 1)
-        rig.ask(0, "vote", Part(*rig.replies[call(rig, 1, 1)]).exchange, "no route")
+        number = convene(rig, {0: 1, 1: 1})[0].id
+        for group in (0, 1):
+            ask_outcome(rig, group, number, 0, "no route")
     call(rig, 0, 1)
     assert rig.replies[call(rig, 1, 1)] == "The replica groups cannot exchange their tensors: no route"
 
 
-def test_groups_of_different_sizes_count_equally():
+def test_groups_of_different_sizes_each_have_a_whole_model():
     rig = Rig(1, groups=2, most=2)
     rig.set_slots(slots("n", "n", "n"))
     rig.report(0, shard="shard")
-    tickets = [call(rig, 0, 1), call(rig, 0, 1, rank=1), call(rig, 1, 1)]
-    assert [Part(*rig.replies[ticket]).weight for ticket in tickets] == [0.25, 0.25, 0.5]
+    call(rig, 0, 1), call(rig, 0, 1, rank=1)
+    quorum = Quorum(*rig.replies[call(rig, 1, 1)])
+    assert (quorum.sizes, quorum.is_sharded) == ([2, 1], False)
 
 
 def test_a_rank_that_waits_is_told_when_its_peer_returns():
@@ -109,27 +135,17 @@ def test_a_rank_that_waits_is_told_when_its_peer_returns():
 def test_being_told_of_a_peers_end_is_not_the_first_cause():
     rig = Rig(2, groups=2)
     rig.ask(1, "done", Failure("ConnectionResetError", "by peer"), None, False)
-    rig.ask(0, "done", Failure("TrainError", rig.replies[call(rig, 0, 1)]), None, False)
+    rig.ask(0, "done", Failure("ActorrtError", rig.replies[call(rig, 0, 1)]), None, False)
     assert rig.ledger.attempts[0].failure.type_name == "ConnectionResetError"
 
 
-def test_a_rank_that_freezes_just_before_its_vote_is_found():
-    rig = Rig(1, groups=2, distributed=DistributedConfig(progress_timeout_s=5))
-    call(rig, 0, 1)
-    number = Part(*rig.replies[call(rig, 1, 1)]).exchange
-    rig.ask(0, "vote", number, None)
-    outcome = rig.ask(0, "outcome", number)
-    rig.wait(6)
-    assert rig.replies[outcome] is False
-    call(rig, 0, 1)
-    rig.wait(6)
-    assert [it.gang for it in rig.take(commands.CollectStacks)] == [1]
-
-
-def test_a_replacement_that_the_minimum_needs_is_named():
-    rig = Rig(1, groups=2, least_groups=2)
-    exchange(rig, {0: 1, 1: 1})
-    rig.end(0, KILLED, group=1)
-    call(rig, 0, 2)
-    rig.wait(11)
-    assert [it.gang for it in rig.take(commands.ShowNotice)] == [1]
+def test_only_the_frozen_rank_misses_its_deadline_and_a_quorum_that_is_all_stuck_ends():
+    for waiting, named, is_ended in [([0], [1], False), ([0, 1], [], True)]:
+        rig = Rig(1, groups=2, distributed=DistributedConfig(progress_timeout_s=5))
+        watch = rig.ask(0, "watch", convene(rig, {0: 1, 1: 1})[0].id, False)
+        for _ in range(12):
+            for group in waiting:
+                rig.ask(0, "waiting", group=group)
+            rig.wait(0.5)
+        assert [it.gang for it in rig.take(commands.CollectStacks)] == named
+        assert (watch in rig.replies) == is_ended

@@ -13,7 +13,7 @@ from actorrt.gang.control.stragglers import Lags
 from actorrt.runs.records import Begun, Opened, Reported
 from actorrt.storage.checkpoint import CheckpointConfig
 from tests.elastic.rig import KILLED, Rig, slots
-from tests.elastic.test_quorum import exchange
+from tests.elastic.test_quorum import convene
 
 
 def close_round(rig, at_s, group=0, **fields):
@@ -83,7 +83,7 @@ def test_a_group_that_is_never_first_is_useful_up_to_what_it_saved_or_averaged(a
     rig = Rig(1, groups=2)
     for number in (1, 2, 3):
         if averages and number == 2:
-            exchange(rig, {0: 2, 1: 2})
+            convene(rig, {0: 2, 1: 2})
         for group in (0, 1):
             close_round(rig, number * 10 + group, group, shard="shard" if number == 1 else None)
     rig.end(0, KILLED, group=1)

@@ -203,7 +203,7 @@ class Gang:
     def fail(self, failure: Failure, *, retry: bool = True) -> None:
         """End this generation as failed, unless it was already ending."""
         if not self.stopping:
-            self.failure, self.may_retry = failure, retry
+            self.failure, self.may_retry = failure, self.may_retry and retry
         self.kill()
 
     def kill(self) -> None:

@@ -105,6 +105,9 @@ class GangOwner(ABC):
             case ["progress"]:
                 gang.note_progress(rank)
                 self.outbox.reply(ticket)
+            case ["no_retry"]:
+                gang.may_retry = False
+                self.outbox.reply(ticket)
             case ["warned"]:
                 gang.warn()
                 self.outbox.reply(ticket)

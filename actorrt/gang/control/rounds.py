@@ -49,12 +49,12 @@ class ReportCallbackHandler:
         if len(reports) > 1 and any(other.step != report.step for other in reports):
             steps = ", ".join(f"rank {rank}: {other.step}" for rank, other in enumerate(reports))
             raise RanksDisagree(f"Ranks reported different steps in one round ({steps}).")
-        self.iteration = max(self.iteration + 1, reports[0].iteration or 0)
+        self.iteration = reports[0].iteration or self.iteration + 1
         return Round(self.iteration, reports)
 
     def close_with(self, returned: Report) -> Round:
         """The last round, of what rank 0's function returned. The others need return nothing."""
-        self.iteration = max(self.iteration + 1, returned.iteration or 0)
+        self.iteration = returned.iteration or self.iteration + 1
         return Round(self.iteration, [returned])
 
     def check_exits(self, exited: Collection[int]) -> None:

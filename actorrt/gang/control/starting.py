@@ -67,6 +67,7 @@ def start_distributed(
     key, generation, _ = rank_config.identity
     assert distributed is not None
     common = elastic_variables(launch.run_id, generation, launch.max_restarts)
+    may_share_gpus = launch.replica_groups > 1 and launch.request.has_fractional_gpus
     workers = []
     for slot, layout in zip(slots, lay_out(slots, shares_gpus=not distributed.roles), strict=True):
         place, env = layout.position, {**common, **layout.variables}
@@ -77,7 +78,9 @@ def start_distributed(
         worker = _start(
             launch,
             rank_config._replace(identity=(key, generation, place.rank)),
-            Membership(distributed, slot.host, layout.has_gpu_each, launch.replica_groups),
+            Membership(
+                distributed, slot.host, layout.has_gpu_each and not may_share_gpus, launch.replica_groups
+            ),
             # By node too, as the bundle may have moved since the slots were seen.
             launch.request.options_in(group, slot.bundle, {NODE_ID_LABEL: slot.node_id}, env),
             f"{launch.label} {name}".lstrip(),

@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from actorrt.actors import worker_state
@@ -35,6 +36,7 @@ class Member:
         self._begin = worker_state.setup
         self._context = self._begin.spec["context"]
         self.takes_part_in_rounds = self._context.get("job_name") not in SERVICE_ROLES
+        self.before_leaving: Callable[[], None] = lambda: None
         self._store: Any = None
         reporter.restore_own_files(self._context["world_size"])
         Member.current = self
@@ -70,6 +72,8 @@ class Member:
         for stream in (sys.stdout, sys.stderr):  # A failure kills the whole gang at once.
             with contextlib.suppress(Exception):
                 stream.flush()
+        if failure is None:
+            self.before_leaving()
         self.client.ask("done", failure, last_report, self._store is not None)
         worker_state.on_sigterm = None
 

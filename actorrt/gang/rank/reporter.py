@@ -96,7 +96,7 @@ class Reporter:
 
     def skip_to(self, iteration: int) -> None:
         """Count on from where another replica group is."""
-        if iteration > self.iteration:
+        if iteration != self.iteration:
             self.iteration, self._has_skipped = iteration, True
 
     def stop(self) -> None:

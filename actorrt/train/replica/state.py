@@ -1,0 +1,114 @@
+"""All that a `Replica` must hand on for training to continue: to a new group, or to a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from actorrt.storage.checkpoint import Checkpoint
+from actorrt.train.errors import TrainError
+from actorrt.train.optimizer_settings import OptimizerSettings
+from actorrt.train.replica.sharding import shard_like
+
+_KEYS = {"step", "model", "optimizer"}
+_HOW_TO_SAVE = "Save with actorrt.report(metrics, state=replica.state_dict())."
+
+
+class TrainingState:
+    def __init__(self, model: Any, optimizer: Any, extra: Mapping[str, Any]) -> None:
+        for name, thing in extra.items():
+            if not (hasattr(thing, "state_dict") and hasattr(thing, "load_state_dict")):
+                raise TypeError(
+                    f"state[{name!r}] is a {type(thing).__name__}, which lacks state_dict or "
+                    "load_state_dict. Keep plain values in an object that has both methods."
+                )
+        self.step = 0
+        self.model = model
+        self.optimizer = optimizer
+        self.extra = dict(extra)
+        self.outer: Any = None  # DiLoCo's.
+        self._settings = OptimizerSettings(optimizer.param_groups)
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {
+            "step": self.step,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "optimizer_settings": self._settings.describe([self.optimizer]),
+            "state": {name: thing.state_dict() for name, thing in self.extra.items()},
+        }
+        return state if self.outer is None else state | {"outer": self.outer.state_dict()}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        if missing := [name for name in self.extra if name not in state.get("state", ())]:
+            raise TrainError(
+                f"The saved state has no {missing[0]!r}, so training cannot go on as it would have. Leave "
+                "that "
+                'out of state=, or begin anew with resume="restart".'
+            )
+        self.step = state["step"]
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        for name, thing in self.extra.items():
+            thing.load_state_dict(state["state"][name])
+        if self.outer is not None:
+            self.outer.load_state_dict(state.get("outer"))
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Load a checkpoint, and keep the optimizer's settings where this attempt asks for other ones."""
+        found = _find(checkpoint.load())
+        if len(found) != 1:
+            what = "more than one state" if found else "no state"
+            raise TrainError(f"{checkpoint} has {what} of a Replica to go on from. {_HOW_TO_SAVE}")
+        state = dict(found[0])
+        state["model"] = _like(state["model"], self.model.state_dict())
+        state["optimizer"] = optimizer_state_for(self.optimizer, state["optimizer"])
+        state["state"] = {
+            name: _like(saved, self.extra[name].state_dict()) if name in self.extra else saved
+            for name, saved in state.get("state", {}).items()
+        }
+        if self.outer is not None and "outer" in state:
+            state["outer"] = {
+                "optimizer": optimizer_state_for(self.outer.optimizer, state["outer"]["optimizer"]),
+                "start": _like(state["outer"]["start"], self.outer.state_dict()["start"]),
+            }
+        self.load(state)
+        if settings := state.get("optimizer_settings"):
+            self._settings.apply_changes(settings, [self.optimizer], list(self.extra.values()))
+
+    def check_schedule(self) -> None:
+        """Refuse a scheduler that is not handed on, since it would start again after each failure."""
+        others = (torch.nn.Module, torch.optim.Optimizer, torch.amp.GradScaler)
+        may_be_handed_on = any(not isinstance(thing, others) for thing in self.extra.values())
+        if hasattr(self.optimizer.step, "_wrapped_by_lr_sched") and not may_be_handed_on:
+            raise TrainError(
+                "The optimizer has a learning-rate scheduler, which would start again after a failure. "
+                'Make it before the Replica, and pass it as state={"schedule": scheduler}.'
+            )
+
+
+def _find(saved: Any) -> list[Mapping[str, Any]]:
+    """The states of replicas in a checkpoint, which may have other things beside them."""
+    if not isinstance(saved, Mapping):
+        return []
+    return [saved] if saved.keys() >= _KEYS else [state for item in saved.values() for state in _find(item)]
+
+
+def _like(saved: Any, own: Any) -> Any:
+    """Shard the tensors of a saved dict as those of the same names are here."""
+    if isinstance(saved, torch.Tensor) and isinstance(own, torch.Tensor):
+        return shard_like(saved, own)
+    if isinstance(saved, dict) and isinstance(own, dict):
+        for key in saved:  # In place, since a module's state has attributes too.
+            saved[key] = _like(saved[key], own.get(key))
+    return saved
+
+
+def optimizer_state_for(optimizer: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    """Shard each parameter's saved state as the parameter is here."""
+    indexes = [index for group in saved["param_groups"] for index in group["params"]]
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for index, parameter in zip(indexes, parameters, strict=False):  # The optimizer explains a mismatch.
+        if state := saved["state"].get(index):
+            _like(state, {name: parameter for name in state if name != "step"})
+    return saved
