@@ -13,10 +13,11 @@ PRINTS = {
     "README.md": [r"\{'lr': 0\.\d+"],
     "jobs.md": [r"Rank 1 has \['--lr', '0.1'\]", "shard 0", "SUCCEEDED"],
     "migrating.md": [r"\[10, 11, 12\]"],
+    "replicas.md": ["Error: 0.000", "Loss: 0.000"],
     "resources.md": [r"\['\S+'\]"],
     "search.md": [r"\{'name': 'adam'\}", "Stopped at 1000\n"],
     "sweeps.md": ["'training_iteration': 27", "\n9\n", r"(<TrialStatus.TERMINATED\S* \S+ ){4}\{"],
-    "training.md": ["Weight: 2.0", "Last step: 99", "Loss: 0.000", "'worker 1 of 2'"],
+    "training.md": ["Weight: 2.0", "Last step: 99", "'worker 1 of 2'"],
 }
 RUN_BY = {
     ("frameworks.md", "lightning"): "engines/test_manual.py",
