@@ -97,12 +97,18 @@ def _sweep_lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
     yield from table(trials.headings, trials.rows, len(trials.rows))
 
 
+def _slowest_text(slowest: Mapping[str, Any]) -> str:
+    text = f"{slowest['rank']}, by {slowest['lag_s'] * 1000:.1f} ms per {slowest['unit']}"
+    return f"{text}, steadily" if slowest["is_steady"] else text
+
+
 def _training_lines(run: Mapping[str, Any]) -> Iterator[str]:
     if run["metrics"]:
         yield "Last: " + ", ".join(f"{name} {format_value(value)}" for name, value in run["metrics"].items())
     for mark in ("latest", "best"):
         yield from (f"{mark.title()} checkpoint: {it['path']}" for it in run["checkpoints"] if it[mark])
     yield from filter(None, [run["waiting"]])
+    yield from (f"Set aside after repeated failures: node {node_id}" for node_id in run["nodes_set_aside"])
     rows = []
     for group in run["groups"]:
         own = [attempt for attempt in run["attempts"] if attempt["group"] == group["group"]]
@@ -116,7 +122,7 @@ def _training_lines(run: Mapping[str, Any]) -> Iterator[str]:
                     else "---"
                 ),
                 "-" if group["useful_share"] is None else f"{group['useful_share']:.0%}",
-                f"{slowest['rank']}, {slowest['lag_s'] * 1000:.1f} ms behind" if slowest else "-",
+                _slowest_text(slowest) if slowest else "-",
             ]
         )
     if rows:

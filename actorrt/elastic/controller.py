@@ -93,9 +93,15 @@ class ElasticController(RunController):
         if not plan.distributed.roles:
             need["least"] = plan.groups * plan.least
         self._reservation = Reservation(need, self._on_view)
-        driver.on_refresh_slots = self._reservation.refresh
+        driver.on_refresh_slots = self._refresh_slots
         driver.keep_time()
         linux.yield_on_waking()  # No rank waits for a decision, so a report need not stop the training.
+
+    def _refresh_slots(self) -> None:
+        assert self._reservation is not None
+        if bad := self._core.bad_nodes:
+            self._reservation.move_off(bad, self._core.held_bundles)
+        self._reservation.refresh()
 
     def _on_view(self, view: GroupView) -> None:
         self._driver.send(self._core.on_all_slots, slots_of(view), view["shortage"])

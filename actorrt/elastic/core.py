@@ -4,24 +4,28 @@ Each group is a gang, keyed by its number. All are in one placement group, whose
 ranks as its policies advise.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from actorrt.elastic import records as r
+from actorrt.elastic.bad_nodes import BadNodes, usable
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsView, RestartAll, ScalingPolicy
 from actorrt.elastic.quorum import QuorumCoordinator
 from actorrt.elastic.quorum_protocol import Call, Status
 from actorrt.errors import Unschedulable
-from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSlots
+from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSlots, ShowNotice
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
+from actorrt.gang.control.stragglers import OwnTimes
 from actorrt.gang.messages import NEVER, PREEMPTED, WAIT_FOR_DISK, Failure, Report
 from actorrt.gang.topology import Slot, in_rank_order
 from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.records import Begun, InputsTaken, Reported, failure_fields
+from actorrt.runs.repeats import NO_PROGRESS, FailureStreak, FirstCauses, point_of
 
 SLOWEST_RECORD_S = 5.0
 
@@ -54,10 +58,26 @@ class ElasticCore(RunCore):
         self._shortage: str | None = None
         self._last_failure: Failure | None = None
         self._slowest_due_s: dict[int, float] = {}  # By group.
+        self._part_times = OwnTimes()
+        self._first_causes, self._bad_nodes = FirstCauses(), BadNodes(ledger)
+        self._streaks: defaultdict[int, FailureStreak] = defaultdict(FailureStreak)  # By group.
 
     @property
     def has_warned_ranks(self) -> bool:
         return any(gang.is_warned for gang in self._gangs.values())
+
+    @property
+    def bad_nodes(self) -> set[str]:
+        return self._bad_nodes.current(self._clock())
+
+    @property
+    def held_bundles(self) -> set[int]:
+        return {slot.bundle for gang in self._gangs.values() for slot in gang.slots}
+
+    def note_part_time(self, gang: DistributedGang, rank: int, seconds_per_part: float) -> None:
+        """Take a rank's own time for equal work. Ranks that give one are compared across all groups."""
+        gang.own_times = self._part_times
+        self._part_times.add(gang.key, rank, seconds_per_part, "part")
 
     def take_inputs(self, inputs: Fingerprint, changes: list[str]) -> None:
         self._record(InputsTaken(inputs, changes))
@@ -107,7 +127,7 @@ class ElasticCore(RunCore):
 
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._distributed(key, generation)) and not gang.stopping:
-            gang.lags.on_report(rank, now_s)
+            gang.time_report(rank, report, now_s)
         super().on_report(key, generation, rank, report, now_s)
 
     def on_alarm(self, key: int) -> None:
@@ -136,6 +156,7 @@ class ElasticCore(RunCore):
         self._quorum.on_tick(self._plan.distributed.progress_timeout_s)
         for key, gang in self._gangs.items():
             gang.on_tick(self._quorum.waiting_ranks(key), self._quorum.awaits(key))
+        self._learn_from_gangs()
         if give_up := self._scaling.on_tick(view := self._view()):
             self._give_up(give_up)
         if view.waiting:
@@ -151,9 +172,7 @@ class ElasticCore(RunCore):
             self._record(Reported(gang.key, result))
         else:
             self._record(r.RoundRepeated(gang.key, closed.iteration, now_s))
-        if now_s >= self._slowest_due_s[gang.key]:
-            self._slowest_due_s[gang.key] = now_s + SLOWEST_RECORD_S
-            self._record_slowest(self._gangs[gang.key])
+        self._gangs[gang.key].time_round(closed, now_s)
         if (shards := closed.shards) and not self._is_wanted(closed):
             self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
             closed = closed._replace(reports=[report._replace(shard=None) for report in closed.reports])
@@ -233,10 +252,10 @@ class ElasticCore(RunCore):
         is_held_back = ledger.end or self._is_restarting_all or self._is_handing_over()
         groups = () if is_held_back or self._quorum.is_complete else range(plan.groups)
         waiting = [group for group in groups if group not in gangs and group not in ledger.finished_groups]
-        held = {slot.bundle for gang in gangs.values() for slot in gang.slots}
+        held = self.held_bundles
         free = [s for s in self._slots if not (s.draining or s.bundle in held or s.node_id in self.leaving)]
         is_below_minimum = len(gangs) + len(ledger.finished_groups) < plan.least_groups
-        free = in_rank_order(free, plan.distributed)
+        free = in_rank_order(usable(free, self.bad_nodes, plan.least * len(waiting)), plan.distributed)
         return GroupsView(ledger, gangs, waiting, free, is_below_minimum, self._shortage, self._last_failure)
 
     def _go_on(self) -> None:
@@ -267,6 +286,7 @@ class ElasticCore(RunCore):
             group,
             self.outbox,
             self._plan.distributed,
+            self.ledger.pace,
             world_size=len(slots),
             generation=generation,
         )
@@ -274,6 +294,9 @@ class ElasticCore(RunCore):
         self._has_had_slots = True
         self._slowest_due_s[group] = self._clock() + SLOWEST_RECORD_S
         node_ids = [slot.node_id for slot in slots]
+        left = self.ledger.latest[group].node_ids if group in self.ledger.latest else []
+        if notices := self._bad_nodes.notices(self.bad_nodes, left, set(node_ids)):
+            self.outbox.commands.append(ShowNotice(group, " ".join(notices)))
         self._record(r.GroupStarted(group, gang.generation, node_ids, iteration, self._clock()))
 
     def _resize(self, *, has_just_saved: bool) -> None:
@@ -340,6 +363,8 @@ class ElasticCore(RunCore):
             self._delete_leftovers(key)
         self._tidy()
         decision = self._failures.decide(self.ledger, ended, gang.failure)
+        if decision is None and self._failures.heeds_repeats:
+            decision = self._count_failure(gang, ended)
         if ended.ending == "failed" and not gang.may_retry:
             decision = GiveUp("A restart would fail in the same way.", gang.failure)
         match decision:
@@ -350,6 +375,20 @@ class ElasticCore(RunCore):
                 self._record(r.AllRestarted(self._clock()))
                 self._warn_all()
         self._go_on()
+
+    def _count_failure(self, gang: DistributedGang, ended: r.GroupEnded) -> GiveUp | None:
+        """Blame a node that fails too often, and give up if restarts that nothing limits get nowhere."""
+        if gang.failure is None or ended.ending not in ("failed", "lost"):
+            return None
+        if ended.ending == "failed" and (node_id := self._first_causes.blame(gang.failure)):
+            self._record(r.NodeBlamed(node_id, ended.time_s))
+        if ended.ending == "failed" and self._plan.max_failures >= 0:
+            return None
+        others = max((other.position for other in self._gangs.values() if other.has_advanced), default=0)
+        last_result = self.ledger.history[-1] if self.ledger.history else {}
+        self._streaks[gang.key].add((*point_of(gang, last_result), others))
+        is_stuck = all(self._streaks[key].is_fruitless for key in (gang.key, *self._gangs))
+        return GiveUp(NO_PROGRESS, gang.failure) if is_stuck else None
 
     def _ending_of(self, gang: DistributedGang) -> r.GroupEnding:
         if self._is_restarting_all or self.ledger.outcome == "failed" or (self.ledger.end and gang.failure):
@@ -368,12 +407,20 @@ class ElasticCore(RunCore):
     def _record_end(
         self, gang: DistributedGang, ending: r.GroupEnding, failure: Failure | None
     ) -> r.GroupEnded:
+        gang.own_times.compare(gang.key)
         self._record_slowest(gang)
+        gang.own_times.forget(gang.key)
         if gang.averaged_iteration:
             self._record(r.GroupAveraged(gang.key, gang.averaged_iteration))
         self._record(ended := r.GroupEnded(gang.key, ending, self._clock(), failure_fields(failure)))
         return ended
 
+    def _compare_ranks(self, gang: DistributedGang) -> None:
+        super()._compare_ranks(gang)
+        if self._clock() >= self._slowest_due_s[gang.key]:
+            self._slowest_due_s[gang.key] = self._clock() + SLOWEST_RECORD_S
+            self._record_slowest(gang)
+
     def _record_slowest(self, gang: DistributedGang) -> None:
-        if slowest := gang.lags.slowest():
+        if slowest := gang.own_times.slowest(gang.key):
             self._record(r.SlowestRankSeen(gang.key, *slowest))

@@ -51,6 +51,7 @@ class ElasticLedger(Ledger):
         self.failures = 0
         self.failures_of: Counter[int] = Counter()  # By group.
         self.finished_groups: set[int] = set()
+        self.bad_nodes: dict[str, float] = {}  # With when each was last blamed.
         self.withdrawal: Withdrawal | None = None
 
     @property
@@ -106,8 +107,10 @@ class ElasticLedger(Ledger):
             case r.GroupRunning(group, time_s):
                 self.latest[group].running_s = time_s
                 self.timeline.on_work(time_s)
-            case r.SlowestRankSeen(group, rank, lag_s, share):
-                self.latest[group].slowest = Slowest(rank, self.latest[group].node_ids[rank], lag_s, share)
+            case r.SlowestRankSeen(group, rank):
+                self.latest[group].slowest = Slowest(rank, self.latest[group].node_ids[rank], *record[2:])
+            case r.NodeBlamed(node_id, time_s):
+                self.bad_nodes[node_id] = time_s
             case r.GroupAveraged():
                 self.timeline.on_averaged(*record)
             case r.GroupEnded():
@@ -153,6 +156,7 @@ class ElasticLedger(Ledger):
             case Begun(config, time_s):
                 self.packed_config, self.shortage = config, None
                 self.failures, self.failures_of, self.finished_groups = 0, Counter(), set()
+                self.bad_nodes = {}
                 self.timeline.on_work(time_s)
             case RunEnded():
                 self.timeline.on_stop(record.time_s)

@@ -100,6 +100,7 @@ class FailurePolicy:
 
     # Whether ranks are scripts: one may fail as it exits, or exit well on a signal without having finished.
     counts_exit_status = False
+    heeds_repeats = True  # Whether bad nodes are set aside, and a run that gets nowhere is stopped.
     warns_on_giving_up = False  # Whether the other groups then get their grace period.
 
     def __init__(self, budget: RestartBudget) -> None:

@@ -53,6 +53,16 @@ class SlowestRankSeen(NamedTuple):
     rank: int
     lag_s: float
     share: float
+    unit: str = "report"
+    is_steady: bool = False
+
+
+@RECORDS
+class NodeBlamed(NamedTuple):
+    """It was the first cause again and again, so groups keep off it for a while if they can."""
+
+    node_id: str
+    time_s: float
 
 
 @RECORDS

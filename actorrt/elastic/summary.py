@@ -49,6 +49,11 @@ class ElasticSummary(Summary):
             "failed_because": ledger.end.reason if ledger.end and ledger.end.state == "failed" else None,
             "groups": groups,
             "attempts": [self._describe_attempt(attempt) for attempt in ledger.attempts[-EVENTS_MAX:]],
+            "nodes_set_aside": [
+                node_id
+                for node_id in ledger.bad_nodes
+                if not any(node_id in attempt.node_ids for attempt in ledger.latest.values())
+            ],
             "commits": commits,
             "checkpoints": describe_checkpoints(ledger.checkpoints, ledger.folder_of),
         }

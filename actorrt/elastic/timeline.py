@@ -11,12 +11,14 @@ from actorrt.gang.messages import Failure
 
 
 class Slowest(NamedTuple):
-    """The rank whose reports reached the controller latest."""
+    """The rank whose own work took longest."""
 
     rank: int
     node_id: str
-    lag_s: float  # Behind the first report of a round, on average.
-    share: float  # Of the rounds, those in which it was last.
+    lag_s: float  # How much longer than the median rank's, for each `unit`.
+    share: float  # Of its recent comparisons, those in which it was clearly slower.
+    unit: str  # "report", "second" or "part".
+    is_steady: bool
 
 
 @dataclass

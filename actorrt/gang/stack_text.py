@@ -54,14 +54,19 @@ def shorten(text: str) -> str:
     return "\n\n".join(kept) or "It is idle, or in actorrt's own code, which `actorrt stacks --full` shows."
 
 
-def compare_stacks(stacks: Mapping[int, str], services: Container[int] = ()) -> str:
-    """A sentence that names the odd ranks, if there are any, and then the stacks by group."""
-    short = {rank: shorten(without_thread_ids(text)) for rank, text in stacks.items()}
-    peers = {rank: text for rank, text in short.items() if rank not in services}
+def odd_ranks(stacks: Mapping[int, str], services: Container[int] = ()) -> list[int]:
+    """The ranks whose stack the fewest share, unless that is all of them."""
+    peers = {rank: shorten(without_thread_ids(text)) for rank, text in stacks.items() if rank not in services}
     # Between groups of one size, those that wait in a collective are the ordinary ones.
     weights = {text: (count, _COLLECTIVE in text) for text, count in Counter(peers.values()).items()}
     least = min(weights.values(), default=None)
     odd = [rank for rank, text in peers.items() if weights[text] == least]
-    if len(odd) < len(peers):
+    return odd if len(odd) < len(peers) else []
+
+
+def compare_stacks(stacks: Mapping[int, str], services: Container[int] = ()) -> str:
+    """A sentence that names the odd ranks, if there are any, and then the stacks by group."""
+    short = {rank: shorten(without_thread_ids(text)) for rank, text in stacks.items()}
+    if odd := odd_ranks(stacks, services):
         return f"The odd one out: {name_ranks(odd)}.\n{group_stacks(short)}"
     return group_stacks(short)

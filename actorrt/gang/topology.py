@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from actorrt.node.env.worker_variables import is_engine_rank_variable
 from actorrt.resources.fit import STRATEGIES
@@ -11,6 +11,7 @@ from actorrt.resources.rank_layout import by_node
 from actorrt.wire.schemas import GroupView
 
 PREEMPTION_GRACE_S = 30.0
+LEARNED_TIMEOUT_S_MIN = 60.0
 SERVICE_ROLES = ("ps", "evaluator")  # They never end by themselves.
 
 
@@ -22,8 +23,17 @@ class DistributedConfig:
     strategy: str = "PACK"
     selectors: list[dict[str, str]] = field(default_factory=lambda: [{}])
     progress_timeout_s: float | None = None
+    learned_timeout_s_min: float | None = None  # If set, the deadline is learned from the run instead.
+    counts_collectives: bool = False  # As progress, for code that may never report.
     grace_s: float = PREEMPTION_GRACE_S
     roles: tuple[tuple[str, int], ...] = ()  # Each rank's TensorFlow job name and task index, services last.
+
+    @property
+    def has_deadline(self) -> bool:
+        return bool(self.progress_timeout_s or self.learned_timeout_s_min)
+
+    def with_learned_timeout(self) -> "DistributedConfig":
+        return replace(self, learned_timeout_s_min=LEARNED_TIMEOUT_S_MIN, counts_collectives=True)
 
     @property
     def services(self) -> int:

@@ -287,6 +287,9 @@ class HeadCore:
                 supervisor.look_up(reply_to, name)
             case m.Reserve():
                 supervisor.reserve(reply_to, owner, question)
+            case m.MoveBundles():
+                supervisor.move_bundles(question)
+                effects.answer(reply_to)
             case m.WatchGroup(group_id, known):
                 supervisor.watch_group(reply_to, group_id, known)
             case m.SignalWorker(actor_id):

@@ -134,6 +134,20 @@ class Supervisor:
         else:
             self._effects.answer_later("changed", group_id, reply_to)
 
+    def move_bundles(self, move: m.MoveBundles) -> None:
+        if (group := self._state.groups.get(move.group_id)) is None or group.doomed:
+            return
+        used = {actor.place.bundle for actor in group.actors.values() if actor.place}.union(move.held)
+        empty = [i for i, place in group.places.items() if place.node.id in move.node_ids and i not in used]
+        batches = [[index] for index in empty]
+        if group.need["strategy"] == "STRICT_PACK":
+            batches = [empty] if len(empty) == len(group.places) > 0 else []
+        for indexes in batches:
+            if plan := self.placer.fit_elsewhere(group, indexes, move.node_ids):
+                self._effects.commit(r.BundlesVacated(group.id, indexes))
+                self._place_bundles(group, indexes, plan)
+                self.on_sites_changed()
+
     def release(self, group: GroupEntry, reason: str) -> None:
         if not group.doomed:
             self._effects.commit(r.GroupDoomed(group.id))
@@ -345,16 +359,7 @@ class Supervisor:
         if isinstance(requester, GroupEntry):
             if "title" in requester.need:
                 plan = actor_groups.in_rank_order(plan)
-            pairs = zip(requester.missing_bundles(), plan, strict=False)
-            places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
-            self._effects.commit(r.BundlesPlaced(requester.id, places))
-            for index, _, _ in places:
-                requester.places[index].since_s = self.now_s
-            self._announce_if_whole(requester)
-            self._announce_view(requester)
-            self._request_bundles(requester)
-            self.placer.on_bundles_placed()
-            self.has_work = True
+            self._place_bundles(requester, requester.missing_bundles(), plan)
             return
         [((node, bundle), grant)] = plan
         self._effects.commit(r.ActorPlaced(requester.id, node.id, bundle, grant))
@@ -363,6 +368,18 @@ class Supervisor:
         self._start(requester)
         if requester.spec["is_task"]:
             self._announce(requester)
+
+    def _place_bundles(self, group: GroupEntry, indexes: list[int], plan: Plan) -> None:
+        pairs = zip(indexes, plan, strict=False)
+        places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
+        self._effects.commit(r.BundlesPlaced(group.id, places))
+        for index, _, _ in places:
+            group.places[index].since_s = self.now_s
+        self._announce_if_whole(group)
+        self._announce_view(group)
+        self._request_bundles(group)
+        self.placer.on_bundles_placed()
+        self.has_work = True
 
     def refuse(self, requester: ActorEntry | GroupEntry, reason: str) -> None:
         self.placer.withdraw(requester.id)

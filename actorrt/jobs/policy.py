@@ -36,6 +36,7 @@ class JobScaling(ScalingPolicy):
 class JobFailures(FailurePolicy):
     """Each role has its own budget and says whether a replica restarts alone."""
 
+    heeds_repeats = False  # A command shows no progress, and its role says where it runs.
     warns_on_giving_up = True
 
     def __init__(self, replicas: list[Replica]) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import signal
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any
 
 from actorrt.actors import scripts
@@ -21,7 +22,6 @@ from actorrt.elastic.controller import ElasticDetails
 from actorrt.errors import ActorDied, ActorrtError, AuthenticationError
 from actorrt.gang.program import Program
 from actorrt.gang.rank.member import Member
-from actorrt.gang.topology import DistributedConfig
 from actorrt.launch.controller import CHECK_IN_S, LaunchController, LaunchStatus
 from actorrt.launch.errors import HeadLost, LaunchError
 from actorrt.launch.messages import AgentMessages
@@ -232,7 +232,9 @@ class AgentSession:
         name = os.path.basename(settings.program).removesuffix(".py")
         run = self._messages.run or choose_path(settings.storage, settings.run_name, "auto", name)
         plan = LaunchPlan(
-            distributed=DistributedConfig(strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s),
+            distributed=replace(
+                settings.deadline, strategy="STRICT_SPREAD", grace_s=settings.shutdown_timeout_s
+            ),
             least=settings.least,
             most=settings.most,
             max_failures=settings.max_restarts,

@@ -47,6 +47,7 @@ _FLAGS: list[tuple[str, Any, str]] = [
         "These are passed to the workers, and end the agent.",
     ),
     ("shutdown-timeout", "", "Seconds from such a signal to SIGKILL. Default: 30."),
+    ("progress-timeout", "", "Restart workers that make no progress for this many seconds, or auto."),
     ("run-name", "", "Keep actorrt.report's results under this name, and resume from its checkpoints."),
     ("storage", "", "The folder or URL of that run. Default: $ACTORRT_HOME/runs."),
     ("monitor-interval", "", _IGNORED),

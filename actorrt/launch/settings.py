@@ -1,6 +1,7 @@
 """What an agent's flags mean, checked before anything is started."""
 
 import argparse
+import contextlib
 import math
 import os
 import re
@@ -12,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from actorrt.actors.scripts import script_arguments
+from actorrt.gang.topology import DistributedConfig
 from actorrt.launch import devices
 from actorrt.launch.errors import LaunchError
 from actorrt.launch.ranks.torchrun_logs import LogSettings
@@ -71,6 +73,7 @@ class LaunchSettings:
     is_script: bool  # Then `command` is what follows `python`, and runs in a fork.
     signals: list[signal.Signals]
     shutdown_timeout_s: float
+    deadline: DistributedConfig  # Of this, only what --progress-timeout sets.
     logs: LogSettings
     run_name: str | None
     storage: str | None
@@ -105,6 +108,7 @@ def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Laun
         is_script=is_script,
         signals=[_signal(name.strip()) for name in flags.signals_to_handle.split(",") if name.strip()],
         shutdown_timeout_s=_number("--shutdown-timeout", timeout),
+        deadline=_deadline(flags.progress_timeout, is_script=is_script),
         logs=LogSettings.of(flags),
         run_name=flags.run_name or None,
         storage=flags.storage or None,
@@ -135,6 +139,21 @@ def _number(name: str, text: str) -> float:
     except ValueError:
         pass
     raise LaunchError(f"{name} must be a number from 0, not {text!r}.")
+
+
+def _deadline(text: str, *, is_script: bool) -> DistributedConfig:
+    if not text:
+        return DistributedConfig()
+    if not is_script:
+        raise LaunchError(
+            "--progress-timeout cannot see the progress of another program. Drop --no-python and PYTHON_EXEC."
+        )
+    if text == "auto":
+        return DistributedConfig().with_learned_timeout()
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return DistributedConfig(progress_timeout_s=float(text), counts_collectives=True)
+    raise LaunchError(f"--progress-timeout must be auto, or a number of seconds above 0, not {text!r}.")
 
 
 def _switch(name: str, text: str) -> bool:

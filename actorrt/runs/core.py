@@ -4,10 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+from actorrt.gang.control.commands import ShowNotice
+from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.owner import GangOwner
+from actorrt.gang.control.stragglers import COMPARE_TICKS
 from actorrt.gang.messages import Failure
 from actorrt.runs.ledger import Ledger
-from actorrt.runs.records import EndState, Record, RunEnded, failure_fields
+from actorrt.runs.records import DeadlineMissed, EndState, PaceLearned, Record, RunEnded, failure_fields
 
 FIRST_CAUSE = -1  # The key of the run's own exception among the attachments.
 
@@ -34,6 +37,8 @@ class RunCore(GangOwner):
         self.attachments: dict[int, bytes] = {}  # Pickles for the caller, which no journal may hold.
         self._clock = clock
         self._draining_node_id: str | None = None  # The controller's own.
+        self._ticks = 0
+        self._named_stragglers: set[tuple[int, int, str]] = set()  # Gang, rank and node.
 
     def is_finished(self) -> bool:
         return self.ledger.end is not None and not self._gangs
@@ -64,6 +69,40 @@ class RunCore(GangOwner):
         self._draining_node_id = node_id
         if self._is_handing_over():
             self._warn_all()
+
+    def on_tick(self) -> None:
+        super().on_tick()
+        self._learn_from_gangs()
+
+    def _learn_from_gangs(self) -> None:
+        """After the gangs have had a tick, record their pace and name their stragglers."""
+        self._ticks += 1
+        for gang in self._gangs.values():
+            if isinstance(gang, DistributedGang):
+                if gang.distributed.learned_timeout_s_min:
+                    self._record_pace(gang)
+                if self._ticks % COMPARE_TICKS == 0 and gang.is_whole:
+                    self._compare_ranks(gang)
+
+    def _record_pace(self, gang: DistributedGang) -> None:
+        pace, seen = self.ledger.pace, gang.seen
+        longest = max(pace.start_s, round(seen.start_s, 1)), max(pace.step_s, round(seen.step_s, 1))
+        if longest != (pace.start_s, pace.step_s):
+            self._record(PaceLearned(*longest))
+        if missed := seen.missed.pop(gang.key, None):
+            self._record(DeadlineMissed(gang.key, *missed))
+
+    def _compare_ranks(self, gang: DistributedGang) -> None:
+        gang.own_times.compare(gang.key)
+        if (slow := gang.own_times.slowest(gang.key)) and slow.is_steady:
+            node_id = gang.slots[slow.rank].node_id
+            if (gang.key, slow.rank, node_id) not in self._named_stragglers:
+                self._named_stragglers.add((gang.key, slow.rank, node_id))
+                notice = (
+                    f"Rank {slow.rank} on node {node_id} is steadily slower than its peers: its own work "
+                    f"takes {slow.lag_s * 1000:,.0f} ms more per {slow.unit}."
+                )
+                self.outbox.commands.append(ShowNotice(gang.key, notice))
 
     @abstractmethod
     def _go_on(self) -> None:

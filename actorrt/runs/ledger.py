@@ -4,8 +4,18 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from actorrt.errors import ActorrtError
+from actorrt.gang.control.deadlines import Pace
 from actorrt.runs.inputs.parts import Fingerprint
-from actorrt.runs.records import Begun, InputsTaken, Opened, Record, RunEnded, Settings
+from actorrt.runs.records import (
+    Begun,
+    DeadlineMissed,
+    InputsTaken,
+    Opened,
+    PaceLearned,
+    Record,
+    RunEnded,
+    Settings,
+)
 from actorrt.storage.checkpoint import CheckpointConfig
 
 
@@ -21,6 +31,7 @@ class Ledger:
         self.planned = 0
         self.inputs: list[Fingerprint] = []  # Each version.
         self.end: RunEnded | None = None
+        self.pace = Pace()
         self.result_count = 0
         self.result_samples: dict[tuple[str, ...], dict[str, Any]] = {}  # One for each set of metrics.
 
@@ -43,6 +54,10 @@ class Ledger:
                 self.has_begun, self.planned, self.end = True, record.planned or 0, None
             case RunEnded():
                 self.end = record
+            case PaceLearned():
+                self.pace.start_s, self.pace.step_s = record
+            case DeadlineMissed(gang, position, deadline_s):
+                self.pace.missed[gang] = position, deadline_s
             case _:
                 raise ActorrtError(f"The journal of {self.run} has a stray {type(record).__name__} record.")
 

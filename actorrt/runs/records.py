@@ -54,6 +54,23 @@ class Reported(NamedTuple):
 
 
 @RECORDS
+class PaceLearned(NamedTuple):
+    """The longest gaps in its progress so far: in an attempt's first steps, and after those."""
+
+    start_s: float
+    step_s: float
+
+
+@RECORDS
+class DeadlineMissed(NamedTuple):
+    """A trial or a replica group has missed a learned deadline."""
+
+    gang: int
+    position: int
+    deadline_s: float
+
+
+@RECORDS
 class RunEnded(NamedTuple):
     """The run's outcome is decided. Its ranks may still be saving, and their records follow this one."""
 

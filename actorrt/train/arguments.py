@@ -1,12 +1,14 @@
 """Checking the arguments that describe ranks, in the caller, before anything is started."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from actorrt.gang.bundles import trial_bundles
 from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig, check_backend_and_strategy
 from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.runs.arguments import PROCESSES_MAX, Distributed, duration, seconds, whole_number
+
+ProgressTimeout = float | Literal["auto"] | None
 
 
 def checked_function(fn: object, call: str = "fn(config)") -> Callable[..., Any]:
@@ -39,17 +41,20 @@ def distributed_config_of(
     backend: str | None,
     strategy: str,
     label_selector: SelectorArgument,
-    progress_timeout: float | None,
+    progress_timeout: ProgressTimeout,
     preemption_grace: float,
 ) -> DistributedConfig:
     check_backend_and_strategy(backend, strategy)
-    return DistributedConfig(
+    if (is_learned := isinstance(progress_timeout, str)) and progress_timeout != "auto":
+        raise ValueError(f"progress_timeout must be a number of seconds or 'auto', not {progress_timeout!r}.")
+    config = DistributedConfig(
         backend=backend,
         strategy=strategy,
         selectors=parse_selectors(label_selector),
-        progress_timeout_s=seconds("progress_timeout", progress_timeout),
+        progress_timeout_s=None if is_learned else seconds("progress_timeout", progress_timeout),
         grace_s=duration("preemption_grace", preemption_grace),
     )
+    return config.with_learned_timeout() if is_learned else config
 
 
 def distributed(
@@ -62,7 +67,7 @@ def distributed(
     label_selector: SelectorArgument = None,
     strategy: str = "PACK",
     backend: str | None = None,
-    progress_timeout: float | None = None,
+    progress_timeout: ProgressTimeout = None,
     preemption_grace: float = PREEMPTION_GRACE_S,
 ) -> Distributed:
     """A trainable for `tune.run` whose every trial is `num_workers` ranks. The rest is as in `train.run`."""

@@ -45,7 +45,7 @@ async def run(
     backend: str | None = None,
     data: Mapping[str, Any] | None = None,
     max_failures: int = 0,
-    progress_timeout: float | None = None,
+    progress_timeout: arguments.ProgressTimeout = None,
     preemption_grace: float = PREEMPTION_GRACE_S,
     node_wait: float = NODE_WAIT_S,
     checkpoints: CheckpointConfig | None = None,

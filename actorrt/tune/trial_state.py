@@ -36,6 +36,7 @@ class TrialState:
     draws: dict[str, Any] | None = None  # Kept while its config is only a description.
     failures = 0
     faults: Sequence[Fault] = ()  # Of all its attempts.
+    bad_nodes: tuple[str, ...] = ()  # Its retries keep off these if they can. No journal holds them.
     error: BaseException | None = None
     is_cut_short = False  # Whether its scheduler gave up on it.
     is_cancelled = False

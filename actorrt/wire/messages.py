@@ -123,6 +123,15 @@ class Reserve(NamedTuple):
 
 
 @message
+class MoveBundles(NamedTuple):
+    """Move the group's empty bundles off these nodes, as far as other nodes have room now."""
+
+    group_id: str
+    node_ids: list[str]
+    held: list[int]  # Bundles that stay, since they are about to be used.
+
+
+@message
 class WatchGroup(NamedTuple):
     """Answered with the group's view, once that is not the `known` one."""
 

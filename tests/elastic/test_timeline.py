@@ -9,7 +9,6 @@ from actorrt import train
 from actorrt.elastic import records as r
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.timeline import Slowest
-from actorrt.gang.control.stragglers import Lags
 from actorrt.runs.records import Begun, Opened, Reported
 from actorrt.storage.checkpoint import CheckpointConfig
 from tests.elastic.rig import KILLED, Rig, slots
@@ -30,25 +29,16 @@ def replayed(rig):
     return ledger
 
 
-def test_a_report_is_measured_against_the_first_of_its_own_round():
-    lags = Lags(3)
-    for rank, at_s in [(0, 0), (0, 1), (2, 1), (2, 2)]:
-        lags.on_report(rank, at_s)
-    assert lags.slowest() is None
-    for rank, at_s in [(1, 4), (1, 6), (1, 7), (0, 7), (2, 8)]:
-        lags.on_report(rank, at_s)
-    assert lags.slowest() == (1, (4 + 5 + 0) / 3, 2 / 3)
-
-
 def test_the_slowest_rank_is_journaled_now_and_then_and_at_the_end():
     rig = Rig(2)
-    for number in range(100):
-        for rank, lag_s in [(1, 0), (0, 0.125)] if number < 80 else [(0, 0), (1, 0)]:
-            rig.now_s = number / 4 + lag_s
-            rig.report(rank)
+    for rig.now_s in range(24):
+        for rank, own_share in enumerate([1.0, 0.5]):
+            rig.ask(rank, "pulse", True, own_share)
+        rig.wait(1)
     assert sum(isinstance(record, r.SlowestRankSeen) for record in rig.journal) == 4
     rig.end(1, KILLED)
-    assert [attempt.slowest for attempt in replayed(rig).attempts] == [Slowest(0, "n", 0.1, 0.8), None]
+    slowest = Slowest(0, "n", 0.5, 1.0, "second", True)
+    assert [attempt.slowest for attempt in replayed(rig).attempts] == [slowest, None]
 
 
 def test_a_lone_rank_is_not_the_slowest():

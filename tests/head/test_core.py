@@ -222,3 +222,19 @@ def test_the_ledger_stays_exact_and_all_work_ends_under_random_events(seed):
     assert head.answer(ending)
     assert not (head.state.groups or head.state.names or head.state.owned)
     assert all(node.pool.free == node.spec["resources"] for node in head.state.nodes.values())
+
+
+@pytest.mark.parametrize(
+    ("strategy", "spare_cpus", "held", "node_ids"),
+    [
+        ("PACK", 2, [0], ["n1", "n2"]),
+        ("PACK", 1, [], ["n2", "n1"]),
+        ("STRICT_PACK", 1, [], ["n1", "n1"]),
+        ("STRICT_PACK", 2, [], ["n2", "n2"]),
+    ],
+)
+def test_free_bundles_move_off_a_node_as_far_as_there_is_room(head, strategy, spare_cpus, held, node_ids):
+    head.ask(m.Reserve("gang", need({"CPU": 1}, {"CPU": 1}, strategy=strategy)))
+    head.add_node("n2", CPU=spare_cpus)
+    head.ask(m.MoveBundles("gang", ["n1"], held))
+    assert [seat[1] for seat in sorted(head.core.state.groups["gang"].view()["seats"])] == node_ids

@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 
 from actorrt import train
 from actorrt.launch.main import main
-from tests.launch.agents import OBEDIENT, Agents, launch, write_script
+from tests.launch.agents import LAUNCH, OBEDIENT, Agents, launch, write_script
 from tests.support import is_gone, wait_until
 
 
@@ -210,3 +212,26 @@ def test_launched_ranks_get_their_own_files_back(tmp_path):
     """
     ran = launch(tmp_path, "--nproc-per-node=2", "--max-restarts=1", write_script(tmp_path, source))
     assert ran.returncode == 0 and "RuntimeError: once" in ran.stderr, ran.stderr
+
+
+def test_a_script_that_never_reports_has_its_straggler_named_and_its_hang_ended(tmp_path):
+    source = """
+        import os, threading, time
+        import torch
+
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        is_slow = os.environ["RANK"] == "1"
+        while not (is_slow and "steadily" in open("told").read()):
+            time.sleep(0.05 * is_slow)
+            model(torch.ones(2)).sum().backward()
+        threading.Event().wait()
+    """
+    words = ["--nproc-per-node", "2", "--progress-timeout", "3", write_script(tmp_path, source)]
+    with open(tmp_path / "told", "w") as told:
+        ran = subprocess.run([*LAUNCH, *map(str, words)], cwd=tmp_path, stderr=told, timeout=100)
+    text = (tmp_path / "told").read_text()
+    assert ran.returncode == 1 and len(re.findall(r"Rank (\d) on node \w+ is steadily slower", text)) == 1
+    assert (
+        "Rank 1 on node" in text and "First cause: rank 1 on node" in text and "No progress for 3 s" in text
+    )

@@ -110,3 +110,14 @@ def test_the_workers_of_a_leaving_agent_get_their_time_and_its_peers_then_start_
     assert rig.generations == ["ab"]
     rig.end(1)
     assert (rig.generations, rig.ledger.failures) == (["ab", "a"], 0)
+
+
+def test_an_agent_that_keeps_failing_is_left_out_while_the_others_are_enough():
+    rig = Rig(2, 3, max_failures=5)
+    rig.join("abc")
+    for _ in range(3):
+        rig.end(1, KILLED)
+    rig.wait(1)
+    assert rig.generations[-2:] == ["abc", "ac"]
+    rig.lose("c")
+    assert rig.generations[-1] == "ab"

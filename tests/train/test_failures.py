@@ -1,7 +1,9 @@
 import asyncio
 import ctypes
 import os
+import random
 import signal
+import statistics
 import subprocess
 import threading
 import time
@@ -10,6 +12,7 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
+from actorrt.gang import topology
 from tests.support import cli, descendants, is_gone, overview, run_script, start_script, until, wait_until
 from tests.train.helpers import (
     die,
@@ -135,6 +138,51 @@ async def test_stacks_survive_a_library_that_restores_signal_handlers(shared_clu
 
     with pytest.raises(train.TrainError, match="in stuck_afterwards"):
         await train.run(fit, num_workers=1, progress_timeout=2)
+
+
+async def test_runs_and_trials_leave_a_bad_node_and_stop_if_they_get_nowhere(actorrt_cluster, capfd):
+    def fit(config):
+        if config["bad"] in (actorrt.context().node_id, "all"):
+            raise RuntimeError("ECC error")
+        return {"node": actorrt.context().node_id}
+
+    bad, good = [await actorrt_cluster.add_node(num_cpus=2) for _ in range(2)]
+    await actorrt.init()
+    result = await train.run(fit, {"bad": bad.id}, num_workers=2, max_failures=3)
+    assert (result.restarts, result.metrics["node"]) == (3, good.id)
+    assert (
+        f"Set aside after repeated failures: node {bad.id}"
+        in (await asyncio.to_thread(cli, "show", result.path)).stdout
+    )
+    [trial] = await tune.run(train.distributed(fit, num_workers=2), {"bad": bad.id}, max_failures=3)
+    assert trial.last_result["node"] == good.id
+    with pytest.raises(train.TrainError, match="10 times in a row with no progress"):
+        await train.run(fit, {"bad": "all"}, num_workers=1, max_failures=-1)
+    [trial] = await tune.run(fit, {"bad": "all"}, max_failures=-1)
+    assert "ECC error (It failed 10 times in a row with no progress" in str(trial.error)
+    told = capfd.readouterr().err
+    assert all(
+        f"Node {bad.id} was the first cause of 3 of the last 5 failures, so {it}" in told
+        for it in ("it is set aside", "this trial goes on")
+    )
+
+
+async def test_a_learned_deadline_spares_a_long_evaluation_and_ends_a_hang(
+    shared_cluster, monkeypatch, tmp_path
+):
+    def fit(config):
+        for _ in range(6):
+            actorrt.report({}, wait=True)
+        until_s = time.monotonic() + 3
+        while time.monotonic() < until_s:
+            statistics.stdev([random.random() for _ in range(100)])
+        mark(config["folder"], "evaluated")
+        threading.Event().wait()
+
+    monkeypatch.setattr(topology, "LEARNED_TIMEOUT_S_MIN", 2.0)
+    with pytest.raises(train.TrainError, match="That deadline was learned from the run: 5 times"):
+        await train.run(fit, {"folder": tmp_path}, num_workers=1, progress_timeout="auto")
+    assert (tmp_path / "evaluated").exists()
 
 
 async def test_an_elastic_group_starts_small_grows_and_shrinks(actorrt_cluster, tmp_path):

@@ -178,6 +178,7 @@ async def test_a_gang_that_can_never_fit_is_refused_and_holds_nothing(shared_clu
         ({"min_replica_groups": 2}, "more than replica_groups=1"),
         ({"resources": [{"CPU": 1}]}, "one worker's bundle"),
         ({"progress_timeout": 0}, "above 0 seconds"),
+        ({"progress_timeout": "learn"}, "seconds or 'auto'"),
         ({"preemption_grace": None}, "finite number"),
         ({"checkpoints": CheckpointConfig(metric="loss")}, "both a metric and a mode"),
         ({"data": {"x": 1}}, r"called as count_to\(config, x=...\)"),

@@ -41,8 +41,8 @@ function tiles(run) {
     tile("Useful time", percent(useful), bar([["good", useful]]), "led to results that still count"),
     restarts,
     tile("Slowest rank", slowest ? [slowest.rank, run.groups.length > 1 && quiet(` of group ${group}`)] : "–",
-      slowest ? `reports ${duration(slowest.lag_s)} after the first` : "needs several ranks that report",
-      slowest && `last in ${percent(slowest.share)} of rounds, on node ${slowest.node_id}`),
+      slowest ? `works ${duration(slowest.lag_s)} longer per ${slowest.unit}` : "needs several ranks that report",
+      slowest && `clearly slower ${percent(slowest.share)} of the time, on node ${slowest.node_id}`),
     tile(...timeNotes(run)),
   ];
 }

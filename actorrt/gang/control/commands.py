@@ -28,7 +28,7 @@ class WarnRanks(NamedTuple):
 
 
 class CollectStacks(NamedTuple):
-    """Send `on_stacks`, with these fields and every rank's stacks."""
+    """Send `on_stacks`, with these fields, every rank's stacks, and the ranks whose stacks are odd."""
 
     gang: int
     generation: int

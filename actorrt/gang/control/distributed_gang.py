@@ -5,16 +5,10 @@ from typing import Any
 
 from actorrt.gang.control.commands import CollectStacks, Outbox, Reply, ShowNotice, WarnRanks
 from actorrt.gang.control.core import Gang
+from actorrt.gang.control.deadlines import AWAITED_S_MAX, FAR_BEHIND_S_MAX, NOTICE_S, Pace, ProgressWatch
 from actorrt.gang.control.rounds import Round
-from actorrt.gang.control.stragglers import (
-    AWAITED_S_MAX,
-    FAR_BEHIND_S_MAX,
-    NOTICE_S,
-    TICK_S,
-    Lags,
-    ProgressWatch,
-)
-from actorrt.gang.messages import NODE_LOST, PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report, is_echo
+from actorrt.gang.control.stragglers import TICK_S, OwnTimes
+from actorrt.gang.messages import NO_WAIT, NODE_LOST, PREEMPTED, WINDOW_CHECKPOINTS, Failure, Report, is_echo
 from actorrt.gang.retention import Committed
 from actorrt.gang.stack_text import name_ranks
 from actorrt.gang.topology import DistributedConfig, Slot
@@ -24,12 +18,16 @@ LINGER_S_MAX = 5.0
 
 
 class DistributedGang(Gang):
-    def __init__(self, key: int, outbox: Outbox, distributed: DistributedConfig, **settings: int) -> None:
+    def __init__(
+        self, key: int, outbox: Outbox, distributed: DistributedConfig, pace: Pace, **settings: int
+    ) -> None:
+        """It only reads the run's `pace`. Its owner adds what it has `seen` to that."""
         super().__init__(key, outbox, **settings)
         self.distributed = distributed
         self.slots: Sequence[Slot] = ()
         self.is_warned = False
-        self.lags = Lags(self.reporters)
+        self.own_times = OwnTimes()
+        self.has_advanced = False  # Whether a rank has reported, or counted a step.
         self.averaged_iteration = 0  # The round in which it last averaged with other gangs.
         self._now_s = 0.0  # By the ticks that it has had.
         self._offers: dict[int, Any] = {}
@@ -38,7 +36,11 @@ class DistributedGang(Gang):
         self._leaving: list[tuple[int, float]] = []  # Tickets, and until when each waits for the others.
         self._last_report: Report | None = None
         self._kill_at_s: float | None = None
-        self._watch = ProgressWatch()
+        self._pace = pace
+        self._watch = ProgressWatch(distributed, self.reporters)
+        self._steps: dict[int, int] = {}  # By rank, for those that count steps apart from their reports.
+        self._working_since_s: dict[int, float] = {}  # By rank: when its last `report()` returned.
+        self._suspects: list[int] = []  # The ranks that may have caused a missed deadline.
         self._progress_notes = 0
         self._has_told = self._is_stalled = False
 
@@ -51,8 +53,21 @@ class DistributedGang(Gang):
         return self.iteration + self._progress_notes
 
     @property
+    def position(self) -> int:
+        """How far the run has got. Unlike `progress`, it is the same at the same point of each attempt."""
+        return self.iteration + max(self._steps.values(), default=0)
+
+    @property
+    def age_s(self) -> float:
+        return self._now_s
+
+    @property
+    def seen(self) -> Pace:
+        return self._watch.seen
+
+    @property
     def is_at_rest(self) -> bool:
-        has_deadline = self._kill_at_s is not None or (self.has_met and self.distributed.progress_timeout_s)
+        has_deadline = self._kill_at_s is not None or (self.has_met and self.distributed.has_deadline)
         return super().is_at_rest and not has_deadline
 
     @property
@@ -83,10 +98,41 @@ class DistributedGang(Gang):
 
     def note_progress(self, rank: int) -> None:
         self._progress_notes += 1
-        self._watch.heard.add(rank)
+        self._watch.hear(rank)
+
+    def note_steps(self, rank: int, step: int) -> None:
+        """A rank has committed `step` steps since the run began. Only a new count is progress."""
+        if (known := self._steps.get(rank)) != step:
+            self._steps[rank] = step
+            self._progress_notes += 1
+            self._watch.hear(rank, 1 if known is None else max(1, step - known))
+            self.has_advanced |= known is not None
+
+    def note_activity(self) -> None:
+        self._watch.note_activity()
+
+    def on_pulse(self, rank: int, has_collectives: bool, own_share: float | None) -> None:
+        self.note_activity()
+        if has_collectives and self.distributed.counts_collectives:
+            self.note_progress(rank)
+        if own_share is not None and self.is_whole:
+            self.own_times.add(self.key, rank, own_share, "second")
+
+    def time_report(self, rank: int, report: Report, now_s: float) -> None:
+        """Take the time between a rank's reports as its own. Ranks that wait for each other then tie."""
+        if (since_s := self._working_since_s.get(rank)) is not None:
+            self.own_times.add(self.key, rank, now_s - since_s, "report")
+        self._working_since_s[rank] = now_s
+
+    def time_round(self, closed: Round, now_s: float) -> None:
+        for rank, report in enumerate(closed.reports):
+            if report.wait != NO_WAIT:
+                self._working_since_s[rank] = now_s
 
     def on_report(self, generation: int, rank: int, report: Report) -> Round | None:
-        self._watch.heard.add(rank)
+        if generation == self.generation:
+            self.has_advanced = True
+            self._watch.hear(rank)
         return super().on_report(generation, rank, report)
 
     def on_slots(self, slots: Sequence[Slot]) -> None:
@@ -103,7 +149,7 @@ class DistributedGang(Gang):
     def on_arrival(self, rank: int, ticket: int, offer: Any) -> None:
         """Once all ranks have arrived, each is told what the others offered."""
         assert self._rendezvous is not None
-        self._watch.heard.add(rank)
+        self._watch.hear(rank, 0)
         self._offers[rank] = offer
         self._rendezvous.append(ticket)
         if len(self._offers) == self.world_size:
@@ -121,7 +167,7 @@ class DistributedGang(Gang):
         else:
             self._last_report = last_report if rank == 0 else self._last_report
             self._on_returned(rank)
-            if len(self._finished) == self.reporters and (limit_s := self.distributed.progress_timeout_s):
+            if len(self._finished) == self.reporters and (limit_s := self._deadline()[0]):
                 self._kill_after(limit_s)
         # A warned node leaves with its ranks, and may take the controller along before their commit.
         linger_s = (
@@ -182,11 +228,21 @@ class DistributedGang(Gang):
         if not (self.stopping or self._is_stalled):
             self._check_progress(excused, is_awaited)
 
-    def on_stacks(self, message: str, rank: int, stacks: str) -> None:
-        self._record_failure(rank, Failure("TimeoutError", message, stacks))
+    def on_stacks(self, message: str, rank: int, stacks: str, odd: Collection[int] = ()) -> None:
+        """Fail for a missed deadline. Ranks that wait for a hung one are silent too, but not `odd`."""
+        suspects = [it for it in self._suspects if it in odd] or self._suspects or [rank]
+        failure = Failure("TimeoutError", message, stacks)
+        is_one_node = len({self.slots[it].node_id for it in suspects if self.slots}) < 2
+        self._record_failure(suspects[0] if odd else rank, failure, names_node=is_one_node)
+
+    def _deadline(self) -> tuple[float | None, str]:
+        """How long a rank may be silent and, if that was learned, a sentence that says how."""
+        if self.distributed.learned_timeout_s_min is None:
+            return self.distributed.progress_timeout_s, ""
+        return self._watch.learned_limit(self._pace, self.key, self.position, is_restart=self.generation > 0)
 
     def _check_progress(self, excused: Collection[int], is_awaited: bool) -> None:
-        limit_s, queues = self.distributed.progress_timeout_s, self._reports.queues
+        (limit_s, source), queues = self._deadline(), self._reports.queues
         waiting = [*self._offers] if self._rendezvous is not None else [r for r in self._blocked if queues[r]]
         expected: Collection[int] = ()
         if self._rendezvous is not None:
@@ -196,24 +252,33 @@ class DistributedGang(Gang):
         self._watch.tick(expected)
         if not expected:
             return
+        find_silent = self._watch.overdue
         if limit_s is None or self._rendezvous is not None:  # Imports may take long without any report.
             is_far = any(len(queues[rank]) >= WINDOW_CHECKPOINTS for rank in self._blocked)
             limit_s = FAR_BEHIND_S_MAX if is_far else AWAITED_S_MAX
+            find_silent, source = self._watch.silent_for, ""
         held_up = name_ranks(waiting) if waiting else "other replica groups" if is_awaited else ""
-        what = "start" if self._rendezvous is not None else "report" if waiting else "report or average"
-        if silent := self._watch.silent_for(limit_s):
-            self._is_stalled = True
+        steps = (
+            "report or finish a collective" if self.distributed.counts_collectives else "report or average"
+        )
+        what = "start" if self._rendezvous is not None else "report" if waiting else steps
+        if silent := find_silent(limit_s):
+            self._is_stalled, self._suspects = True, self._watch.silent_for(limit_s / 2)
             message = f"No progress for {limit_s:g} s: {name_ranks(silent)} did not {what}"
             message += f", which held up {held_up}." if held_up else "."
+            if source:
+                message += f" {source}"
+                self.seen.missed[self.key] = self.position, limit_s
             self._outbox.commands.append(CollectStacks(self.key, self.generation, message, silent[0]))
         elif held_up and not self._has_told and (silent := self._watch.silent_for(NOTICE_S)):
             self._has_told = True
             notice = f"Waiting for {name_ranks(silent)} to {what}, which holds up {held_up}."
             self._outbox.commands.append(ShowNotice(self.key, f"{notice} That fails after {limit_s:g} s."))
 
-    def _record_failure(self, rank: int, failure: Failure) -> None:
+    def _record_failure(self, rank: int, failure: Failure, *, names_node: bool = True) -> None:
         """Keep the first cause. An echo may arrive before it, so wait a moment after an echo."""
-        failure = failure._replace(rank=rank, node_id=self.slots[rank].node_id if self.slots else None)
+        node_id = self.slots[rank].node_id if self.slots and names_node else None
+        failure = failure._replace(rank=rank, node_id=node_id)
         if failure[:2] == PREEMPTED[:2]:
             self.warn()
             self.failure = self.failure if self.stopping else self.failure or failure

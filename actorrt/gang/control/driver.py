@@ -30,7 +30,7 @@ from actorrt.gang.rank.process import Ending
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.retention import Committed
 from actorrt.gang.rpc import Endpoint
-from actorrt.gang.stack_text import compare_stacks, group_stacks
+from actorrt.gang.stack_text import compare_stacks, group_stacks, odd_ranks
 from actorrt.gang.topology import SERVICE_ROLES
 from actorrt.node.signals import PREEMPTING
 from actorrt.storage import served_folder
@@ -297,7 +297,8 @@ class GangDriver:
             answer.set_result(command.next_decision)
 
     async def _read_stacks(self, ranks: Ranks, command: commands.CollectStacks) -> None:
-        self.send(self._core.on_stacks, *command, group_stacks(await ranks.read_stacks()))
+        stacks = await ranks.read_stacks()
+        self.send(self._core.on_stacks, *command, group_stacks(stacks), odd_ranks(stacks))
 
     async def _read_activity(self, ranks: Ranks, command: commands.SampleActivity) -> None:
         self.send(self._core.stalls.on_activity, *command, await ranks.read_activity())

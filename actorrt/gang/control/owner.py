@@ -78,9 +78,11 @@ class GangOwner(ABC):
             gang.slots = gang.slots or slots
             gang.on_slots(slots)
 
-    def on_stacks(self, key: int, generation: int, message: str, rank: int, stacks: str) -> None:
+    def on_stacks(
+        self, key: int, generation: int, message: str, rank: int, stacks: str, odd: Sequence[int] = ()
+    ) -> None:
         if gang := self._distributed(key, generation):
-            gang.on_stacks(message, rank, stacks)
+            gang.on_stacks(message, rank, stacks, odd)
 
     def on_tick(self) -> None:
         for gang in self._gangs.values():
@@ -107,6 +109,9 @@ class GangOwner(ABC):
                 self.outbox.reply(ticket)
             case ["no_retry"]:
                 gang.may_retry = False
+                self.outbox.reply(ticket)
+            case ["pulse", has_collectives, own_share]:
+                gang.on_pulse(rank, has_collectives, own_share)
                 self.outbox.reply(ticket)
             case ["warned"]:
                 gang.warn()

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from actorrt.actors.client import session
@@ -26,6 +26,10 @@ class Reservation:
     def refresh(self) -> None:
         """Have the next view be no older than this moment, and come even if nothing has changed."""
         self._watch(None)
+
+    def move_off(self, node_ids: Collection[str], held: Collection[int]) -> None:
+        """Move the bundles on these nodes, other than those `held`, to wherever there is room now."""
+        self._head.ask(m.MoveBundles(self.group.id, sorted(node_ids), sorted(held)))
 
     def release(self) -> None:
         self._on_view = None

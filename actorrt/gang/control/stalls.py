@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from actorrt.gang.control.commands import Outbox, SampleActivity, ShowStacks
 from actorrt.gang.control.core import Gang
+from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.stack_text import name_ranks
 from actorrt.wire.schemas import Activity
 
@@ -72,6 +73,8 @@ class StallWatch:
         more = {r: it["written"] for r, it in ranks.items() if it["written"] > quiet.written.get(r, -1)}
         quiet.written |= more
         if more:
+            if isinstance(gang := self._gangs.get(key), DistributedGang):
+                gang.note_activity()
             self._on_progress(quiet)
         elif not stopped:  # Time spent stopped says nothing about the run's pace.
             quiet.duration_s += SAMPLE_S

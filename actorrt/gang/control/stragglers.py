@@ -1,68 +1,90 @@
-"""Finds the ranks that lag behind their peers, and those that have stopped making progress."""
+"""Finds the rank that is steadily slower than its peers, by the time that each takes for its own work."""
 
-from collections import Counter, deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 TICK_S = 0.1
-NOTICE_S = 10.0
-# With no deadline of the user's, how long a rank may keep others waiting in actorrt's own calls.
-AWAITED_S_MAX = 1800.0
-FAR_BEHIND_S_MAX = 60.0
+COMPARE_TICKS = 10
+SLOWER_BY = 1.25
+STEADY_SHARE = 0.8
+COMPARISONS_MIN, COMPARISONS_MAX = 10, 30
+
+# What own time is measured by, the most telling last, each with the least difference that matters.
+_LAGS_S_MIN = {"report": 0.005, "second": 0.1, "part": 0.001}
+_UNITS = list(_LAGS_S_MIN)
 
 
-class ProgressWatch:
-    """Counts each rank's silence in ticks, so that a pause of the controller is not held against a rank."""
-
-    def __init__(self) -> None:
-        self.heard: set[int] = set()  # Since the last tick.
-        self._silent_ticks: Counter[int] = Counter()
-
-    def tick(self, expected: Iterable[int]) -> None:
-        """Only the ranks that are `expected` to make progress can be silent."""
-        earlier, heard, self.heard = self._silent_ticks, self.heard, set()
-        self._silent_ticks = Counter({rank: earlier[rank] + 1 for rank in expected if rank not in heard})
-
-    def silent_for(self, duration_s: float) -> list[int]:
-        return sorted(rank for rank, ticks in self._silent_ticks.items() if ticks * TICK_S > duration_s)
+class SlowRank(NamedTuple):
+    rank: int
+    lag_s: float  # How much longer its own work takes than the median rank's, for each `unit`.
+    share: float  # Of its recent comparisons, those in which it was clearly slower.
+    unit: str
+    is_steady: bool
 
 
 @dataclass(slots=True)
-class _OpenRound:
-    first_s: float
-    missing: int
+class _Times:
+    fresh_s: float = 0.0  # Since the last comparison.
+    fresh_count: int = 0
+    means_s: deque[float] = field(default_factory=lambda: deque(maxlen=COMPARISONS_MAX))
+    was_slower: deque[bool] = field(default_factory=lambda: deque(maxlen=COMPARISONS_MAX))
 
 
-class Lags:
-    """How long after the first of their round each rank's reports arrive, in one generation.
+class OwnTimes:
+    """The time that ranks work, without their waits for each other. It may span several groups.
 
-    Arrival times need only the controller's clock. A report takes constant time, even if it closes a round.
+    Each comparison counts once, however long it covers. So a rank that now and then evaluates or saves
+    alone is not steadily slower.
     """
 
-    def __init__(self, ranks: int) -> None:
-        self._closed = 0
-        self._open: deque[_OpenRound] = deque()
-        self._reports = [0] * ranks
-        self._lags_s = [0.0] * ranks
-        self._times_last = [0] * ranks
+    def __init__(self) -> None:
+        self._unit = _UNITS[0]
+        self._groups: defaultdict[int, defaultdict[int, _Times]] = defaultdict(lambda: defaultdict(_Times))
 
-    def on_report(self, rank: int, now_s: float) -> None:
-        position = self._reports[rank] - self._closed
-        if position == len(self._open):
-            self._open.append(_OpenRound(now_s, len(self._reports)))
-        joined = self._open[position]
-        joined.missing -= 1
-        self._reports[rank] += 1
-        self._lags_s[rank] += max(0.0, now_s - joined.first_s)  # The clock may be set back.
-        if not joined.missing:
-            self._open.popleft()
-            self._closed += 1
-            self._times_last[rank] += 1
+    def add(self, group: int, rank: int, own_s: float, unit: str) -> None:
+        if unit != self._unit:
+            if _UNITS.index(unit) < _UNITS.index(self._unit):
+                return
+            self._unit = unit
+            self._groups.clear()
+        times = self._groups[group][rank]
+        times.fresh_s += max(0.0, own_s)  # The clock may be set back.
+        times.fresh_count += 1
 
-    def slowest(self) -> tuple[int, float, float] | None:
-        """The rank with the highest mean lag, that lag, and the share of the rounds in which it was last."""
-        if len(self._reports) < 2 or not self._closed:
+    def forget(self, group: int) -> None:
+        self._groups.pop(group, None)
+
+    def compare(self, group: int) -> None:
+        """Compare the group's ranks that have new times with the latest times of all."""
+        fresh = [times for times in self._groups[group].values() if times.fresh_count]
+        for times in fresh:
+            times.means_s.append(times.fresh_s / times.fresh_count)
+            times.fresh_s, times.fresh_count = 0.0, 0
+        if fresh and len(measured := self._measured()) > 1:
+            usual_s = _median([times.means_s[-1] for times in measured])
+            limit_s = max(usual_s * SLOWER_BY, usual_s + _LAGS_S_MIN[self._unit])
+            for times in fresh:
+                times.was_slower.append(times.means_s[-1] > limit_s)
+
+    def slowest(self, group: int) -> SlowRank | None:
+        """The group's rank that takes longest, of those that are steadily slower if there are any."""
+        compared = {rank: times for rank, times in self._groups[group].items() if times.was_slower}
+        if not compared:
             return None
-        means_s = [lag_s / count for lag_s, count in zip(self._lags_s, self._reports, strict=True)]
-        rank = max(range(len(means_s)), key=means_s.__getitem__)
-        return rank, means_s[rank], self._times_last[rank] / self._closed
+        usual_s, ranks = _median([sum(it.means_s) / len(it.means_s) for it in self._measured()]), []
+        for rank, times in compared.items():
+            lag_s = sum(times.means_s) / len(times.means_s) - usual_s
+            share = sum(times.was_slower) / len(times.was_slower)
+            is_steady = len(times.was_slower) >= COMPARISONS_MIN and share >= STEADY_SHARE
+            ranks.append(SlowRank(rank, lag_s, share, self._unit, is_steady))
+        slowest = max(ranks, key=lambda it: (it.is_steady, it.lag_s))
+        return slowest if slowest.lag_s > 0 else None
+
+    def _measured(self) -> list[_Times]:
+        return [times for ranks in self._groups.values() for times in ranks.values() if times.means_s]
+
+
+def _median(values: list[float]) -> float:
+    """Of two in the middle, the lower, so that one rank of two can be the slow one."""
+    return sorted(values)[(len(values) - 1) // 2]

@@ -12,6 +12,7 @@ from actorrt.actors import worker_state
 from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank import process_group
+from actorrt.gang.rank.pulse import Pulse
 from actorrt.gang.rank.reporter import Reporter
 from actorrt.gang.topology import SERVICE_ROLES, DistributedConfig
 from actorrt.node import signals
@@ -38,6 +39,7 @@ class Member:
         self.takes_part_in_rounds = self._context.get("job_name") not in SERVICE_ROLES
         self.before_leaving: Callable[[], None] = lambda: None
         self._store: Any = None
+        self._pulse: Pulse | None = None
         reporter.restore_own_files(self._context["world_size"])
         Member.current = self
         worker_state.on_sigterm = self._on_sigterm
@@ -61,6 +63,13 @@ class Member:
             os.environ["TF_CONFIG"] = json.dumps({"cluster": spec, "task": task, "environment": "cloud"})
         process_group.join(offers[0], self._store, distributed.backend, has_gpu_each=has_gpu_each)
 
+    def start_pulse(self, *, may_import_torch: bool = False) -> None:
+        size, distributed = self._context["world_size"], self.membership.distributed
+        is_compared = size > 1 and (may_import_torch or "torch.distributed" in sys.modules)
+        if self.takes_part_in_rounds and (is_compared or distributed.counts_collectives):
+            ranks = size * self.membership.replica_groups
+            self._pulse = Pulse(self.client, distributed, ranks, is_compared=is_compared)
+
     def note_place(self, error: BaseException) -> None:
         label, node_id = self._begin.spec["interface"]["label"], self._begin.node_id
         with contextlib.suppress(Exception):  # The user's class may take no notes.
@@ -69,6 +78,8 @@ class Member:
     def leave(self, failure: tuple[Any, ...] | None, last_report: bytes | None) -> None:
         """Report the end before any socket closes. A rank that serves the store then waits for its peers."""
         worker_state.on_sigterm = lambda: None
+        if self._pulse is not None:
+            self._pulse.stop()
         for stream in (sys.stdout, sys.stderr):  # A failure kills the whole gang at once.
             with contextlib.suppress(Exception):
                 stream.flush()

@@ -90,6 +90,7 @@ def _run(
             cuda.check_installation()
         if member is not None:
             member.rendezvous()
+            member.start_pulse()
         finish_arrival()
         returned = _call(trainable, config, keywords, reporter)
         reporter.check_checkpoints()

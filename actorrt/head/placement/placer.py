@@ -11,6 +11,7 @@ from actorrt.head.placement import explain
 from actorrt.head.placement.expected_nodes import future_nodes
 from actorrt.head.placement.node_search import NodeSearch
 from actorrt.head.placement.request import Earmark, Plan, Request
+from actorrt.head.records import GroupAdded
 from actorrt.head.state import ClusterState
 from actorrt.resources.selectors import Selector
 from actorrt.wire.schemas import Wanted
@@ -84,6 +85,16 @@ class Placer:
     def fits_beside(self, request: Request, held: list[Allocation]) -> bool:
         """Whether it would fit if only `held` were taken, counting nodes that may yet join."""
         return self._search.fit_alone(request, held) is not None
+
+    def fit_elsewhere(self, group: GroupEntry, indexes: list[int], avoided: list[str]) -> Plan | None:
+        """Where these bundles of a group could be now, beside what waiting requests have earmarked."""
+        need = group.need.copy()
+        need["bundles"], need["least"] = [need["bundles"][index] for index in indexes], 0
+        request = Request(GroupEntry(GroupAdded(group.id, group.creator, need)), [], 0, 0.0)
+        taken = group.places.values() if need["strategy"] == "STRICT_SPREAD" else ()
+        request.avoids = [*avoided, *(place.node.id for place in taken)]
+        feasible = self._search.fit_alone(request, [])
+        return self._search.fit_now(request, feasible[0], self._earmarks) if feasible else None
 
     def on_sites_changed(self) -> None:
         """Nodes or bundles came or went, so what could ever fit must be judged again."""

@@ -52,6 +52,7 @@ def run_script(
     if not is_script:
         _execute(command)
     send_reports_to(reporter)
+    member.start_pulse(may_import_torch=True)
     _Script(member).run(command)
 
 

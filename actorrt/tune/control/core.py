@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from actorrt.errors import Unschedulable
 from actorrt.gang.bundles import Bundles, needs_group
-from actorrt.gang.control.commands import ReleaseBundles, SetAlarm
+from actorrt.gang.control.commands import ReleaseBundles, SetAlarm, ShowNotice
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
@@ -17,6 +17,7 @@ from actorrt.gang.messages import NEVER, Failure, Report
 from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.records import Begun, EndState, InputsTaken, Record, Reported
+from actorrt.runs.repeats import BAD_NODE, NO_PROGRESS, FailureStreak, FirstCauses, point_of
 from actorrt.tune import records as r
 from actorrt.tune.control.admission import Budget
 from actorrt.tune.control.algorithms import Algorithms
@@ -52,6 +53,8 @@ class SweepCore(RunCore):
         self._unplaced: set[int] = set()
         self._grouped: set[int] = set()
         self._backlog: deque[TrialState] = deque()  # Pending trials that have no gang.
+        self._repeats: dict[int, tuple[FailureStreak, FirstCauses]] = {}  # Of trials that were retried.
+        self._avoided: set[tuple[int, str]] = set()  # The trials and nodes that the user was told of.
         self._replaying = False
         self._alike_failures = AlikeFailures()
         self._missing_metrics = MissingMetrics(ledger, plan.scheduler, self.algorithms.experiment_of)
@@ -113,6 +116,8 @@ class SweepCore(RunCore):
             return
         self._unplaced.remove(key)
         self._record(r.TrialStarted(key))
+        if isinstance(gang, DistributedGang) and (bad := self.ledger.states[key].bad_nodes):
+            self._tell_of_bad_nodes(gang, bad)
         if self._plan.trial_timeout_s is not None:
             self.outbox.commands.append(SetAlarm(key, self._plan.trial_timeout_s))
         self._go_on()
@@ -268,7 +273,12 @@ class SweepCore(RunCore):
         gang: Gang
         if distributed := self.algorithms.experiment_of(trial).distributed:
             gang = DistributedGang(
-                key, self.outbox, distributed, world_size=len(trial.resources), generation=trial.generation
+                key,
+                self.outbox,
+                distributed,
+                self.ledger.pace,
+                world_size=len(trial.resources),
+                generation=trial.generation,
             )
         else:
             gang = Gang(key, self.outbox, world_size=1, generation=trial.generation)
@@ -304,7 +314,7 @@ class SweepCore(RunCore):
         is_short_of_its_stop = trial.stop is None or gang.iteration < trial.stop[0]
         if failure is not None:
             self._decisions.drop_exploit(trial)
-            self._on_failed(trial, failure, may_retry=gang.may_retry)
+            self._on_failed(trial, gang, failure)
         elif self._decisions.is_exploiting(trial):
             self._decisions.finish_exploit(trial, gang)
         elif self._has_reached_pause(trial) and gang.stopping:
@@ -329,7 +339,7 @@ class SweepCore(RunCore):
             self._wind_down("failed", mistake)
         self._go_on()
 
-    def _on_failed(self, trial: TrialState, failure: Failure, *, may_retry: bool) -> None:
+    def _on_failed(self, trial: TrialState, gang: Gang, failure: Failure) -> None:
         key = trial.number
         if failure.blameless:
             self._retention.on_cut_off(trial)
@@ -340,7 +350,14 @@ class SweepCore(RunCore):
             return
         if failure.place:
             failure = failure._replace(message=f"{failure.message} (first in {failure.place})")
-        if may_retry and not RestartBudget(self._plan.max_failures).is_spent(trial.failures + 1):
+        streak, causes = self._repeats.pop(key, (FailureStreak(), FirstCauses()))
+        streak.add(point_of(gang, trial.last_result))
+        if self._plan.max_failures < 0 and streak.is_fruitless:
+            failure = failure._replace(message=f"{failure.message} ({NO_PROGRESS})", exception=None)
+        elif gang.may_retry and not RestartBudget(self._plan.max_failures).is_spent(trial.failures + 1):
+            self._repeats[key] = streak, causes
+            if (node_id := causes.blame(failure)) and node_id not in trial.bad_nodes:
+                trial.bad_nodes += (node_id,)
             self._record(r.TrialRetried(key, *failure[:3]))
             return
         self._record(r.TrialFailed(key, *failure[:3]))
@@ -350,6 +367,13 @@ class SweepCore(RunCore):
             self._wind_down("failed", f"Trial {trial.id} failed, and fail_fast is set.", failure)
         elif self._alike_failures.on_failed(trial.faults[-1]) and self.algorithms.has_more_trials:
             self._wind_down("failed", AlikeFailures.REASON, failure)
+
+    def _tell_of_bad_nodes(self, gang: DistributedGang, bad: Iterable[str]) -> None:
+        for node_id in sorted(set(bad).difference(slot.node_id for slot in gang.slots)):
+            if (gang.key, node_id) not in self._avoided:
+                self._avoided.add((gang.key, node_id))
+                notice = f"Node {node_id} {BAD_NODE}, so this trial goes on elsewhere."
+                self.outbox.commands.append(ShowNotice(gang.key, notice))
 
     def _wind_down(self, state: EndState, reason: str, failure: Failure | None = None) -> None:
         if self.ledger.end is None:

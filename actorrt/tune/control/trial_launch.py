@@ -5,7 +5,8 @@ from actorrt.gang.bundles import GangRequest
 from actorrt.gang.control.starting import Launch
 from actorrt.gang.program import Program
 from actorrt.gang.topology import DistributedConfig
-from actorrt.resources.selectors import SelectorArgument
+from actorrt.resources.labels import NODE_ID_LABEL
+from actorrt.resources.selectors import SelectorArgument, parse_selectors
 from actorrt.runs.configs import config_json
 from actorrt.storage.run_folder import write_file_soon
 from actorrt.tune.control.plan import Plan
@@ -22,10 +23,10 @@ class TrialLauncher:
     def prepare(self, key: int, program: Program, distributed: DistributedConfig | None) -> Launch:
         trial, folder = self._ledger.states[key], self._ledger.states[key].folder
         write_file_soon(f"{folder}/params.json", config_json(trial.config).encode())
-        if (shape := repr((trial.resources, distributed))) not in self._requests:
+        if (shape := repr((trial.resources, distributed, trial.bad_nodes))) not in self._requests:
             self._requests[shape] = GangRequest(
                 trial.resources,
-                self._label_selector,
+                self._avoiding(trial.bad_nodes, distributed),
                 always_group=self._plan.always_group,
                 distributed=distributed,
             )
@@ -41,6 +42,13 @@ class TrialLauncher:
             self._plan.max_failures,
             can_save=self._plan.can_save,
         )
+
+    def _avoiding(self, node_ids: tuple[str, ...], distributed: DistributedConfig | None) -> SelectorArgument:
+        """The trial's selectors, first without these nodes, and then as they are."""
+        if distributed is None or not node_ids:
+            return self._label_selector
+        selectors = parse_selectors(self._label_selector or distributed.selectors)
+        return [*({NODE_ID_LABEL: f"!in({','.join(node_ids)})", **it} for it in selectors), *selectors]
 
 
 async def node_totals() -> list[dict[str, float]]:
