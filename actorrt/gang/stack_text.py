@@ -14,7 +14,8 @@ _PLUMBING = re.compile(
     r'.*/(threading|runpy|selectors|queue|subprocess|asyncio/\w+|concurrent/futures/\w+)\.py")'
 )
 _NO_FRAME = "Thread:\n  <no Python frame>"
-_COLLECTIVE = "/torch/distributed/"
+# Where a rank waits for others. DDP does so at the end of `backward`.
+COLLECTIVE = re.compile(r"/torch/(distributed/|autograd/|nn/parallel/distributed\.py)")
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -54,11 +55,16 @@ def shorten(text: str) -> str:
     return "\n\n".join(kept) or "It is idle, or in actorrt's own code, which `actorrt stacks --full` shows."
 
 
+def _is_in_collective(text: str) -> bool:
+    innermost = re.findall(rf"^Thread.*\n({_FRAME}.*)", text, re.MULTILINE)
+    return "/torch/distributed/" in text or any(map(COLLECTIVE.search, innermost))
+
+
 def odd_ranks(stacks: Mapping[int, str], services: Container[int] = ()) -> list[int]:
     """The ranks whose stack the fewest share, unless that is all of them."""
     peers = {rank: shorten(without_thread_ids(text)) for rank, text in stacks.items() if rank not in services}
     # Between groups of one size, those that wait in a collective are the ordinary ones.
-    weights = {text: (count, _COLLECTIVE in text) for text, count in Counter(peers.values()).items()}
+    weights = {text: (count, _is_in_collective(text)) for text, count in Counter(peers.values()).items()}
     least = min(weights.values(), default=None)
     odd = [rank for rank, text in peers.items() if weights[text] == least]
     return odd if len(odd) < len(peers) else []

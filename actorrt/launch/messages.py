@@ -7,6 +7,7 @@ import shlex
 import time
 
 from actorrt.actors.serialization.failures import unpack_exception
+from actorrt.gang.stack_text import shorten
 from actorrt.launch.controller import LaunchStatus
 from actorrt.launch.settings import LaunchSettings, Notify
 from actorrt.runs.records import failure_from
@@ -82,6 +83,8 @@ def conclude(status: LaunchStatus, error_file: str, log_folder: str | None) -> s
     if failure is None:
         return f"The launch failed. {why}"
     lines = (failure.traceback or _callstack(recorded)).rstrip().splitlines()[-_TRACEBACK_LINES_MAX:]
+    if failure.type_name == "TimeoutError":  # A missed deadline, with every rank's stacks.
+        lines = shorten(failure.traceback).splitlines()
     is_named = failure.message.startswith("Rank ") or not failure.place
     cause = failure.summary if is_named else f"{failure.place}: {failure.summary}"
     _write_own_error_file(status, recorded, cause, lines)

@@ -271,7 +271,7 @@ def test_runs_and_show_in_a_terminal(runs):
     text = cli("show", "grid", "--storage", runs, "--top", 2).stdout
     assert [line.split()[0] for line in text.splitlines() if "TERMINATED" in line] == ["00003", "00002"]
     assert "2 trial(s)" in text and text.count("ValueError: too big") == 1
-    assert "bad batch" in (text := cli("show", runs / "ddp").stdout) and "ms behind" in text
+    assert "bad batch" in (text := cli("show", runs / "ddp").stdout) and "ms per report" in text
     strict = json.loads(cli("show", runs / "grid", "--json").stdout, parse_constant=pytest.fail)
     assert len(strict["rows"]) == 12 and strict["leaders"][0]["id"] == "00003"
     rows = list(csv.DictReader(io.StringIO(cli("show", runs / "grid", "--csv").stdout)))

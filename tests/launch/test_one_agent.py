@@ -185,6 +185,8 @@ def test_workers_do_not_outlive_a_killed_agent(tmp_path):
         ("--nnodes 3:2 x.py", "MIN <= MAX"),
         ("--nproc-per-node gpu x.py", "found no GPU"),
         ("--numa-binding node x.py", "--numa-binding is not supported"),
+        ("--progress-timeout 0 -m x", "auto, or a number of seconds above 0"),
+        ("--progress-timeout auto --no-python true", "cannot see the progress"),
         ("--rdzv-backend zookeeper x.py", "one of static, c10d"),
         ("--rdzv-backend c10d --rdzv-conf a x.py", "KEY=VALUE"),
         ("--rdzv-backend c10d --rdzv-conf is_host=ture x.py", "true or false"),

@@ -9,6 +9,7 @@ import contextlib
 import math
 import pickle
 import random
+import re
 import signal
 import sys
 import time
@@ -17,20 +18,15 @@ from typing import Any
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank.device_waits import DeviceWaits
 from actorrt.gang.rpc import ControllerClient
+from actorrt.gang.stack_text import COLLECTIVE
 from actorrt.gang.topology import DistributedConfig
 
 PULSE_S = 1.0
 _PULSES_A_SECOND_MAX = 100  # Of all ranks together.
 _SAMPLE_S = 0.04
 _BUSY_PLACES = 4  # A thread that is stuck, or that polls, is seen at fewer places than this.
-# A thread that sleeps in one of these waits for other ranks. DDP does so at the end of `backward`.
-_WAITS_IN = (
-    "/torch/distributed/",
-    "/torch/nn/parallel/distributed.py",
-    "/torch/autograd/",
-    "/actorrt/gang/",
-    "/actorrt/train/",
-)
+# A thread that sleeps in one of these files waits for other ranks.
+_WAITS_IN = re.compile(rf"{COLLECTIVE.pattern}|/actorrt/(gang|train)/")
 
 
 class Pulse:
@@ -76,7 +72,7 @@ class Pulse:
         del frame  # It must not keep the main thread's tensors alive.
         if self._is_compared:
             self._samples += 1
-            self._waits += any(part in file_name for part in _WAITS_IN) and self._is_asleep()
+            self._waits += bool(_WAITS_IN.search(file_name)) and self._is_asleep()
             self._device.attach()
 
     def _is_asleep(self) -> bool:
