@@ -264,6 +264,8 @@ class DistributedGang(Gang):
         what = "start" if self._rendezvous is not None else "report" if waiting else steps
         if silent := find_silent(limit_s):
             self._is_stalled, self._suspects = True, self._watch.silent_for(limit_s / 2)
+            if self.distributed.counts_collectives:  # Ranks tell of the same one at different times.
+                silent = self._suspects
             message = f"No progress for {limit_s:g} s: {name_ranks(silent)} did not {what}"
             message += f", which held up {held_up}." if held_up else "."
             if source:
