@@ -23,10 +23,10 @@ def settle_threadsafe(future: asyncio.Future[Any], value: Any, error: BaseExcept
         return
 
 
-class OwnedTasks(set[asyncio.Task[None]]):
+class OwnedTasks(set[asyncio.Task[Any]]):
     """The tasks that are under way. A loop holds its tasks only weakly."""
 
-    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self.add(task := asyncio.create_task(work))
         task.add_done_callback(self.discard)
         return task

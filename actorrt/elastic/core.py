@@ -15,12 +15,19 @@ from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsV
 from actorrt.elastic.quorum import QuorumCoordinator
 from actorrt.elastic.quorum_protocol import Call, Status
 from actorrt.errors import Unschedulable
-from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, RefreshSlots, ShowNotice
+from actorrt.gang.control.commands import (
+    DeleteCheckpoints,
+    DeleteLeftovers,
+    DropStates,
+    RefreshSlots,
+    ShowNotice,
+)
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
 from actorrt.gang.control.stragglers import OwnTimes
 from actorrt.gang.messages import NEVER, PREEMPTED, WAIT_FOR_DISK, Failure, Report
+from actorrt.gang.retention import Committed
 from actorrt.gang.topology import Slot, in_rank_order
 from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint
@@ -87,6 +94,9 @@ class ElasticCore(RunCore):
         for group, attempt in self.ledger.latest.items():
             if attempt.ending is None:
                 self._record(r.GroupEnded(group, "interrupted", self._clock(), None))
+            if group in self.ledger.held:
+                latest = self.ledger.checkpoints.latest
+                self._left_commits[group] = self._recover_state(group, attempt.generation, latest)
             self._delete_leftovers(group)
         if config is not None:
             self._record(Begun(config, self._clock(), self._plan.groups))
@@ -134,15 +144,20 @@ class ElasticCore(RunCore):
         self._gangs[key].kill()
 
     def on_commit_ended(self, key: int, failure: Failure | None) -> None:
-        if checkpoint := self._gangs[key].on_commit_ended(failure):
+        if gang := self._gangs.get(key):
+            checkpoint = gang.on_commit_ended(failure)
+        else:
+            commit = self._left_commits[key].on_ended(failure)
+            checkpoint = None if failure else commit.checkpoint
+        if checkpoint:
             latest = self.ledger.checkpoints.latest
-            if latest and latest.iteration >= checkpoint.iteration:  # Another group was quicker.
-                self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
-            else:
+            if not latest or latest.iteration < checkpoint.iteration:
                 self._record(r.GroupSaved(key, *checkpoint[:3], self._clock()))
                 self._tidy(after_commit=True)
                 self._resize(has_just_saved=True)
-        self._settle(key)
+            elif not (gang and gang.restored is checkpoint):  # Another group was quicker.
+                self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
+        self._settle(key) if gang else self._go_on()
 
     def on_rank_ended(self, key: int, rank: int, failure: Failure | None) -> None:
         gang = self._gangs[key]
@@ -173,10 +188,16 @@ class ElasticCore(RunCore):
         else:
             self._record(r.RoundRepeated(gang.key, closed.iteration, now_s))
         self._gangs[gang.key].time_round(closed, now_s)
-        if (shards := closed.shards) and not self._is_wanted(closed):
+        is_spare = closed.has_checkpoint and not self._is_wanted(closed)
+        if is_spare and (shards := closed.shards):
             self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
-            closed = closed._replace(reports=[report._replace(shard=None) for report in closed.reports])
-        gang.decide(closed, result, NEVER)
+            state_ids = sorted({report.state_id for report in closed.reports if report.state_id})
+            self.outbox.commands += [DropStates(gang.key, gang.generation, id_) for id_ in state_ids]
+            closed = closed._replace(
+                reports=[it._replace(shard=None, state_id=None) for it in closed.reports]
+            )
+        gang.decide(closed, result, NEVER, is_spare=is_spare)
+        self._record_state(gang)
 
     def _answer(
         self, gang: DistributedGang, rank: int, ticket: int, question: list[Any], now_s: float
@@ -243,7 +264,19 @@ class ElasticCore(RunCore):
 
     def _delete_leftovers(self, group: int) -> None:
         keep = frozenset(name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == group)
+        if commits := self._left_commits.get(group):
+            keep |= {commit.checkpoint.name for commit in commits.queue}
         self.outbox.commands.append(DeleteLeftovers(group, self.ledger.last_generation(group), keep))
+
+    def _restore_point(self, group: int, world_size: int) -> Committed | None:
+        """The group's own state, if that is newer than the latest checkpoint and likely to be in memory."""
+        latest, commits = self.ledger.checkpoints.latest, self._left_commits.get(group)
+        held = commits and commits.newest_unstored(world_size)
+        return held if held and held.iteration > (latest.iteration if latest else 0) else latest
+
+    def _is_storing_past(self, iteration: int) -> bool:
+        queued = (commit for commits in self._left_commits.values() for commit in commits.queue)
+        return any(commit.checkpoint.iteration > iteration for commit in queued)
 
     # Starting groups
 
@@ -277,8 +310,10 @@ class ElasticCore(RunCore):
             self._withdraw_unproven_inputs()
 
     def _begin(self, group: int, slots: Sequence[Slot]) -> None:
-        restore = self.ledger.checkpoints.latest
+        restore = self._restore_point(group, len(slots))
         iteration = restore.iteration if restore else 0
+        if not self._gangs and self._is_storing_past(iteration):  # It starts from that, once it is stored.
+            return
         if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
             self._record(r.Rewound(iteration))
         generation = self.ledger.last_generation(group)
@@ -290,6 +325,7 @@ class ElasticCore(RunCore):
             world_size=len(slots),
             generation=generation,
         )
+        gang.commits, gang.retention = self._left_commits.pop(group, gang.commits), self.ledger.checkpoints
         gang.start(restore, NEVER, slots)
         self._has_had_slots = True
         self._slowest_due_s[group] = self._clock() + SLOWEST_RECORD_S
@@ -349,10 +385,19 @@ class ElasticCore(RunCore):
 
     def _settle(self, key: int) -> None:
         gang = self._gangs[key]
-        if not gang.has_ended:
+        commits, latest = gang.commits, self.ledger.checkpoints.latest
+        if not gang.has_ranks:
+            commits.store_newest(after=latest.iteration if latest else 0)
+        # A group that has failed starts again from memory, while its state is being written.
+        goes_on = gang.failure is not None and not gang.is_warned
+        if gang.has_ranks or any(commit.has_files or not goes_on for commit in commits.queue):
             self._update_quorum()
             return
         del self._gangs[key]
+        commits.on_ranks_ended(gang.generation, keeps_newest=goes_on)
+        if commits.held:
+            commits.may_be_lost = bool(gang.failure and gang.failure.blameless)
+            self._left_commits[key] = commits
         own = [name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == key]
         self._discard(gang.incomplete(own))
         ended = self._record_end(gang, self._ending_of(gang), gang.failure)

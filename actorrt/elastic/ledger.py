@@ -118,6 +118,7 @@ class ElasticLedger(Ledger):
             case r.Rewound(iteration):
                 while self.iteration > iteration:
                     self.history.pop()
+                self.held = {group: held for group, held in self.held.items() if held.iteration <= iteration}
                 self.timeline.on_rewind(iteration)
             case r.AllRestarted():
                 self.finished_groups.clear()

@@ -31,6 +31,28 @@ class Report(NamedTuple):
     shard: str | None = None  # The name of a staged folder.
     wait: int = NO_WAIT
     iteration: int | None = None  # If its group has skipped ahead, to catch up with other groups.
+    state_id: str | None = None  # If its node holds a part of this state.
+
+
+class HeldState(NamedTuple):
+    """One round's state in the nodes' memory."""
+
+    id: str
+    world_size: int
+    ranks: list[int] | None  # Those that have a part, unless all do.
+
+    @property
+    def savers(self) -> list[int]:
+        return list(range(self.world_size)) if self.ranks is None else self.ranks
+
+
+def part_id(state_id: str, rank: int) -> str:
+    return f"{state_id}{rank}/"
+
+
+def states_prefix(controller: str, key: int) -> str:
+    """What the ids of a gang's states begin with. It is the same for a controller that has restarted."""
+    return f"{controller.partition('.')[0]}/{key}/"
 
 
 class Failure(NamedTuple):
@@ -58,6 +80,7 @@ class Failure(NamedTuple):
 PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)
 NODE_LOST = Failure("ActorDied", "Its node was lost.", blameless=True)
 PEER_ENDED = "Another rank of this replica group has ended. Every rank must commit or average equally often."
+STATE_LOST = Failure("ActorDied", "A state was lost with its node before it was stored.", blameless=True)
 
 # What a rank raises because another has gone.
 _ECHO = re.compile(

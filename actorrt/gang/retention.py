@@ -52,6 +52,13 @@ class CheckpointManager:
         losers = sorted(self.kept.values(), key=self.rank)[keep:]
         return [loser.name for loser in losers if loser is not latest and loser.name not in in_use]
 
+    def is_among_best(self, checkpoint: Committed, rivals: Sequence[Committed]) -> bool:
+        """Whether a metric would keep it, or make it the best, if it and its `rivals` were committed."""
+        if self.config.metric is None or self._cost(checkpoint) is None:
+            return False
+        better = sum(self.rank(other) < self.rank(checkpoint) for other in (*self.kept.values(), *rivals))
+        return better < (self.config.num_to_keep or 1)
+
     def misspelling(self, history: Sequence[dict[str, Any]]) -> str | None:
         """An error message if no result has the metric, and the last has a name like it."""
         metric = self.config.metric

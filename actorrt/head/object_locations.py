@@ -21,7 +21,8 @@ class ObjectLocations:
         self._freeing: dict[str, set[str]] = {}  # By object: the nodes that have yet to drop it.
 
     def on_holds(self, node_id: str, owner: str) -> None:
-        if self._state.is_live_owner(owner):
+        # An actor's own id owns what is to outlast its restarts, as the states of a run's controller do.
+        if self._state.is_live_owner(owner) or owner in self._state.actors:
             self._nodes_by_owner.setdefault(owner, set()).add(node_id)
         else:
             self._effects.send(node_id, m.Departed(owner))
@@ -43,6 +44,9 @@ class ObjectLocations:
     def owner_gone(self, owner: str) -> None:
         self.references.owner_gone(owner)
         self.references.source_gone(owner)
+        self.drop_all_of(owner)
+
+    def drop_all_of(self, owner: str) -> None:
         for node_id in sorted(self._nodes_by_owner.pop(owner, ())):
             self._effects.send(node_id, m.Departed(owner))
 

@@ -326,6 +326,7 @@ class Supervisor:
         for holder in (actor.id, worker_id(actor.id, actor.incarnation)):
             self._references.holder_gone(holder)
         self.owner_gone(worker_id(actor.id, actor.incarnation))
+        self._locations.drop_all_of(actor.id)
         for client in sorted(self._watchers.pop(actor.id, ())):
             self._watched[client].remove(actor.id)
             self._effects.send(client, m.ActorUpdate(status))

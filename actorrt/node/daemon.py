@@ -17,8 +17,8 @@ from actorrt.node import protocol, signals, worker_devices
 from actorrt.node.child_processes import ChildProcesses
 from actorrt.node.env.runtime_env import RuntimeEnvPreparer
 from actorrt.node.head_client import DaemonHeadClient
+from actorrt.node.held_states import StoreWithStates
 from actorrt.node.logs.actor_logs import ActorLogs
-from actorrt.node.object_store import ObjectStore
 from actorrt.node.reaper import signal_parent
 from actorrt.node.setup import NodeSetup
 from actorrt.node.template.template_pool import TemplatePool
@@ -77,7 +77,7 @@ class Daemon:
         )
         self._children = ChildProcesses()
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
-        self._store = ObjectStore(
+        self._store = StoreWithStates(
             node_id,
             address,
             token,
@@ -180,14 +180,14 @@ class Daemon:
         await self._children.wait_for_all(grace_s)
 
     async def _hand_over_results(self, keeper_pid: int) -> None:
-        """Stay while callers are fetching the results that they had left here, unless the stop is forced."""
+        """Stay while results are being fetched from here, or states written, unless the stop is forced."""
         left, deadline_s = (0, 0), 0.0
         while (
             (now_left := self._store.unfetched_results())[0] and self._head.connection and self._stop_grace_s
         ):
             if not deadline_s:  # The head tells the callers, now that no more results can come.
                 self._head.report(m.Leaving(done=False))
-            if now_left != left:
+            if now_left != left or self._store.states_being_written:
                 left, deadline_s = now_left, time.monotonic() + HAND_OVER_STALL_S_MAX
             elif time.monotonic() > max(deadline_s, self._drain_end_s):
                 return

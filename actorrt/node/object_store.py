@@ -135,7 +135,7 @@ class ObjectStore:
                         connection.write_buffers(answer, [await held.read(0, held.size)])
                         return
                 case _:
-                    raise ProtocolError(f"a client asked a node {type(asked).__name__}")
+                    answer = encode(m.Answer(request_id, await self._answer_other(asked, attached)))
         except ObjectLost as error:
             answer = encode(m.Answer(request_id, None, ("ObjectLost", str(error))))
         except StoreFull as error:
@@ -148,6 +148,9 @@ class ObjectStore:
             failure = f"Node {self._node_id} could not handle a shared value: {error!r}"
             answer = encode(m.Answer(request_id, None, ("ActorrtError", failure)))
         connection.write(pack(answer))
+
+    async def _answer_other(self, asked: Message, attached: Any) -> Any:
+        raise ProtocolError(f"a client asked a node {type(asked).__name__}")
 
     def _hold(self, object_id: str, held: StoredValue) -> None:
         self._space.add(held)
@@ -214,11 +217,16 @@ class ObjectStore:
 
     async def _copy(self, asked: m.FetchObject, held: StoredValue) -> None:
         assert asked.origin_address is not None
-        peer = self._peers.get(asked.origin_id)
-        if peer is None or peer.failure:
-            peer = Client(asked.origin_address, self._token, node_service(asked.origin_id), _PEER_PATIENCE_S)
-            self._peers[asked.origin_id] = peer
-            peer.connect()
+        peer = self._peer(asked.origin_id, asked.origin_address)
         await read_in_chunks(peer, asked.object_id, asked.size, held.write)
         held.filling = None
         await self._make_room(asked.object_id, held)
+
+    def _peer(self, node_id: str, address: str) -> Client:
+        peer = self._peers.get(node_id)
+        if peer is None or peer.failure:
+            peer = self._peers[node_id] = Client(
+                address, self._token, node_service(node_id), _PEER_PATIENCE_S
+            )
+            peer.connect()
+        return peer

@@ -27,6 +27,8 @@ class StoreFull(ActorrtError):
 class StoredValue:
     """A value's bytes: a file of shared memory, memory of the daemon's, or part of a file on the disk."""
 
+    is_pinned = False  # If so, it stays in memory and counts against no limit.
+
     def __init__(self, owner: str, origin_id: str, size: int, file: Descriptor | None = None) -> None:
         self.owner, self.origin_id, self.size = owner, origin_id, size
         if file is None and size >= shared_memory.SHARED_BYTES_MIN:
@@ -83,6 +85,8 @@ class StoreSpace:
         self._spilling = asyncio.Lock()
 
     def add(self, held: StoredValue) -> None:
+        if held.is_pinned:
+            return
         self._ration_descriptors(held)
         self._in_memory[held] = None
         self.memory_bytes += held.size
@@ -90,7 +94,7 @@ class StoreSpace:
     def remove(self, held: StoredValue) -> None:
         if isinstance(held.place, Extent):
             self.disk_bytes -= held.size
-        else:
+        elif not held.is_pinned:
             del self._in_memory[held]
             self._with_descriptor.discard(held)
             self.memory_bytes -= held.size

@@ -14,6 +14,8 @@ from actorrt.resources.host_limits import cgroup_folders, cpu_quotas, memory_lim
 
 _BUSY_COLUMNS = (1, 2, 3, 6, 7)  # Of /proc/stat: user, nice, system, irq and softirq.
 
+_SPARE_BYTES_MAX = 256 << 20
+
 
 class CpuMeter:
     def __init__(self, now_s: float, root: str = "/") -> None:
@@ -78,3 +80,12 @@ class MemoryMeter:
         except FileNotFoundError:
             used = int(read_text(self._folder, "memory.usage_in_bytes")) - stat.get("total_inactive_file", 0)
         return max(0, used)
+
+
+def check_free_memory(size: int, purpose: str) -> None:
+    """Raise before shared memory is filled, since the kernel would kill a process and not refuse."""
+    meter = MemoryMeter()
+    if size > (free := max(0, meter.total - meter.bytes_used() - min(meter.total // 20, _SPARE_BYTES_MAX))):
+        raise MemoryError(
+            f"The node needs {size:,} more bytes of memory for {purpose}, and has {free:,} free."
+        )

@@ -5,12 +5,24 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from actorrt.gang.control.commands import ShowNotice
+from actorrt.gang.control.commits import Commit, Commits
+from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.owner import GangOwner
 from actorrt.gang.control.stragglers import COMPARE_TICKS
-from actorrt.gang.messages import Failure
+from actorrt.gang.messages import Failure, HeldState
+from actorrt.gang.retention import Committed
 from actorrt.runs.ledger import Ledger
-from actorrt.runs.records import DeadlineMissed, EndState, PaceLearned, Record, RunEnded, failure_fields
+from actorrt.runs.records import (
+    DeadlineMissed,
+    EndState,
+    PaceLearned,
+    Record,
+    RunEnded,
+    StateHeld,
+    failure_fields,
+)
+from actorrt.storage.checkpoint.names import checkpoint_name
 
 FIRST_CAUSE = -1  # The key of the run's own exception among the attachments.
 
@@ -41,11 +53,11 @@ class RunCore(GangOwner):
         self._named_stragglers: set[tuple[int, int, str]] = set()  # Gang, rank and node.
 
     def is_finished(self) -> bool:
-        return self.ledger.end is not None and not self._gangs
+        return self.ledger.end is not None and not (self._gangs or self.is_storing)
 
     def has_handed_over(self) -> bool:
         """Whether its ranks have saved and ended, so that a controller on another node can go on."""
-        return self._is_handing_over() and not self._gangs and self.ledger.end is None
+        return self._is_handing_over() and not (self._gangs or self.is_storing) and self.ledger.end is None
 
     def stop(self, state: EndState, reason: str) -> None:
         """Let the ranks save, and start no more."""
@@ -117,6 +129,30 @@ class RunCore(GangOwner):
 
     def _is_handing_over(self) -> bool:
         return self._draining_node_id is not None
+
+    def _record_state(self, gang: Gang) -> None:
+        """Journal the state of the round that was just decided, if it has one and no files."""
+        if held := gang.commits.held:
+            commit = held[-1]
+            _, iteration, result, _ = commit.checkpoint
+            if (commit.generation, iteration) == (gang.generation, gang.iteration) and not commit.has_files:
+                self._record(
+                    StateHeld(gang.key, gang.generation, iteration, result, list(commit.state or ()))
+                )
+
+    def _recover_state(self, key: int, generation: int, latest: Committed | None) -> Commits:
+        """Begin to store the newest state of an earlier controller's gang, and drop the rest."""
+        commits = Commits(key, self.outbox)
+        commits.has_used_memory = True
+        held = self.ledger.held[key]
+        if held.iteration > (latest.iteration if latest else 0):
+            state = HeldState(*held.state)
+            checkpoint = Committed(
+                checkpoint_name(held.iteration, held.generation), held.iteration, held.result
+            )
+            commits.add_recovered(Commit(checkpoint, held.generation, [None] * state.world_size, state))
+        commits.on_ranks_ended(generation, keeps_newest=True)
+        return commits
 
     def _end(self, state: EndState, reason: str, failure: Failure | None = None) -> None:
         self._record(RunEnded(state, reason, self._clock(), failure_fields(failure)))

@@ -15,6 +15,7 @@ from actorrt.runs.records import (
     Record,
     RunEnded,
     Settings,
+    StateHeld,
 )
 from actorrt.storage.checkpoint import CheckpointConfig
 
@@ -32,6 +33,7 @@ class Ledger:
         self.inputs: list[Fingerprint] = []  # Each version.
         self.end: RunEnded | None = None
         self.pace = Pace()
+        self.held: dict[int, StateHeld] = {}  # The newest of each gang, in the last call.
         self.result_count = 0
         self.result_samples: dict[tuple[str, ...], dict[str, Any]] = {}  # One for each set of metrics.
 
@@ -47,7 +49,9 @@ class Ledger:
         match record:
             case Opened():
                 self.calls.append(record)
-                self.has_begun = False
+                self.has_begun, self.held = False, {}
+            case StateHeld():
+                self.held[record.gang] = record
             case InputsTaken():
                 self.inputs.append(record.parts)
             case Begun():

@@ -71,6 +71,17 @@ class DeadlineMissed(NamedTuple):
 
 
 @RECORDS
+class StateHeld(NamedTuple):
+    """A round's state is in the nodes' memory, for a restarted controller. It is no checkpoint yet."""
+
+    gang: int
+    generation: int
+    iteration: int
+    result: dict[str, Any]
+    state: list[Any]  # A `HeldState`.
+
+
+@RECORDS
 class RunEnded(NamedTuple):
     """The run's outcome is decided. Its ranks may still be saving, and their records follow this one."""
 

@@ -112,6 +112,7 @@ class SweepLedger(Ledger):
             case r.TrialQueued(_, generation, iteration):
                 trial.status, trial.generation = TrialStatus.PENDING, generation
                 del trial.history[iteration:]
+                self.held.pop(trial.number, None)
                 if len(self.inputs) > 1:
                     trial.inputs_version = len(self.inputs)
                     if not self._is_in_another_space:
@@ -120,6 +121,7 @@ class SweepLedger(Ledger):
                 trial.status = TrialStatus.RUNNING
             case r.TrialTerminated():
                 trial.status = TrialStatus.TERMINATED
+                self.held.pop(trial.number, None)
             case r.TrialSaved(_, name, iteration):
                 trial.checkpoints.register(Committed(name, iteration, trial.history[iteration - 1]))
                 self._return_loan(trial)
@@ -178,6 +180,7 @@ class SweepLedger(Ledger):
         self.states[checkpoint.lender].lent += (checkpoint.name,)
         trial.borrowed, trial.status = checkpoint, TrialStatus.PENDING
         trial.stop = trial.pause = None
+        self.held.pop(trial.number, None)
 
     def _return_loan(self, trial: TrialState) -> None:
         if (borrowed := trial.borrowed) and borrowed.lender is not None:

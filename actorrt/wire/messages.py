@@ -551,3 +551,56 @@ class ReadObject(NamedTuple):
     object_id: str
     offset: int
     size: int
+
+
+@message
+class HoldState(NamedTuple):
+    """Hold one rank's part of a reported state. The descriptor of its memory comes with this."""
+
+    part_id: str
+    owner: str
+    generation: int
+    file_name: str
+    size: int
+
+
+@message
+class ListState(NamedTuple):
+    """Answered with the `HoldState` of each whole part that the node has."""
+
+    state_id: str
+
+
+@message
+class CopyState(NamedTuple):
+    """Hold a copy of the parts that another node has."""
+
+    state_id: str
+    origin_id: str
+    origin_address: str
+
+
+@message
+class DigestState(NamedTuple):
+    """Answered with a hash of the part's first `size` bytes."""
+
+    part_id: str
+    size: int
+
+
+@message
+class WriteState(NamedTuple):
+    """Answered with whether the node shares the folder and has written the part, or an OSError's fields."""
+
+    part_id: str
+    folder: str
+    nonce: tuple[str, bytes] | None
+
+
+@message
+class DropStates(NamedTuple):
+    """Drop the parts up to `generation` whose ids begin with `prefix`, and not with any of `keep`."""
+
+    prefix: str
+    generation: int
+    keep: list[str]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from actorrt.gang.messages import HeldState
 from actorrt.gang.retention import Committed
 from actorrt.gang.topology import Slot
 
@@ -15,6 +16,7 @@ class StartRanks(NamedTuple):
     restore: Committed | None
     next_decision: int
     slots: Sequence[Slot] = ()
+    held: HeldState | None = None  # The same state as `restore`, which may still be on its way to storage.
 
 
 class KillRanks(NamedTuple):
@@ -96,6 +98,23 @@ class CommitCheckpoint(NamedTuple):
     gang: int
     name: str
     shards: list[str | None]  # For each rank, the name of its staged folder.
+    state: HeldState | None = None  # To be written into those folders first.
+
+
+class CopyState(NamedTuple):
+    """Have a second node hold each part, if there is one, and send `on_state_copied`."""
+
+    gang: int
+    state_id: str
+
+
+class DropStates(NamedTuple):
+    """Free the memory of one state or, with no id, of all but `keep` of the attempts up to `generation`."""
+
+    gang: int
+    generation: int
+    state_id: str | None
+    keep: Sequence[str] = ()
 
 
 class DeleteCheckpoints(NamedTuple):
@@ -127,6 +146,8 @@ Command = (
     | SetAlarm
     | ResumeRank
     | CommitCheckpoint
+    | CopyState
+    | DropStates
     | DeleteCheckpoints
     | DeleteLeftovers
 )

@@ -9,13 +9,13 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from actorrt.gang.control.commands import (
-    CommitCheckpoint,
     KillRanks,
     Outbox,
     ResumeRank,
     SetAlarm,
     StartRanks,
 )
+from actorrt.gang.control.commits import Commit, Commits
 from actorrt.gang.control.rounds import RanksDisagree, ReportCallbackHandler, Round
 from actorrt.gang.messages import (
     NEVER,
@@ -26,9 +26,10 @@ from actorrt.gang.messages import (
     WAIT_FOR_WINDOW,
     WINDOW_CHECKPOINTS,
     Failure,
+    HeldState,
     Report,
 )
-from actorrt.gang.retention import Committed
+from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.gang.topology import Slot
 from actorrt.storage.checkpoint.names import checkpoint_name
 from actorrt.storage.metrics import SPARE_NAMES, added_time
@@ -51,7 +52,9 @@ class Gang:
         self.restored: Committed | None = None
         self.failure: Failure | None = None  # The first cause, and not the errors that followed from it.
         self.killed = False
-        self.saved_iteration = 0  # The last round with files, committed or not.
+        self.commits = Commits(key, outbox)  # An owner may put the last generation's in its place.
+        self.retention: CheckpointManager | None = None  # It says which states are too good to skip.
+        self.saved_iteration = 0  # The last round with a checkpoint, committed or not.
         self.may_retry = True  # Not after a failure that would only happen again.
         self.incomplete_shards: set[str] = set()  # Their ranks wrote files for them too late.
         self._recent = deque[tuple[str, list[str]]](maxlen=2 * WINDOW_CHECKPOINTS)  # With their shards.
@@ -63,7 +66,8 @@ class Gang:
         self._next_decision = NEVER
         self._waiters: list[_Waiter] = []
         self._saving: tuple[Round, dict[str, Any], int] | None = None  # A decision that awaits files.
-        self._commits: deque[tuple[Committed, list[str | None]]] = deque()  # The first is under way.
+        self._room_requests: dict[int, tuple[int, dict[str, Any] | None]] = {}  # By rank: ticket and metrics.
+        self._awaiting_restored: list[int] = []  # The tickets of ranks that need it from storage.
 
     @property
     def stopping(self) -> bool:
@@ -76,7 +80,7 @@ class Gang:
     @property
     def has_ended(self) -> bool:
         """Whether no rank is alive, and no checkpoint is being committed."""
-        return not (self._alive or self._commits)
+        return not (self._alive or self.commits.queue)
 
     @property
     def iteration(self) -> int:
@@ -95,7 +99,7 @@ class Gang:
     @property
     def is_at_rest(self) -> bool:
         """Whether it has no commit, stop or deadline under way."""
-        return self.has_ranks and not (self.stopping or self._commits)
+        return self.has_ranks and not (self.stopping or self.commits.queue or self._room_requests)
 
     @property
     def reporters(self) -> int:
@@ -109,8 +113,9 @@ class Gang:
         self._alive = set(range(self.world_size))
         self.saved_iteration = restore.iteration if restore else 0
         self._reports.on_group_start(self.reporters, self.saved_iteration)
+        held = self.commits.restore_from(restore, self.world_size) if restore else None
         self._outbox.commands.append(
-            StartRanks(self.key, self.generation, self.world_size, restore, next_decision, slots)
+            StartRanks(self.key, self.generation, self.world_size, restore, next_decision, slots, held)
         )
 
     def on_report(self, generation: int, rank: int, report: Report) -> Round | None:
@@ -134,7 +139,27 @@ class Gang:
             return None
         if self._finished and closed is None:
             self._check_exits()
+        if self._room_requests and closed is None:
+            self._grant_room()
         return closed
+
+    def on_room_asked(self, rank: int, ticket: int, metrics: dict[str, Any] | None) -> None:
+        """Answer, once the rank may copy a state, with the ids of those that it must not overwrite."""
+        self.commits.has_used_memory = True
+        self._room_requests[rank] = ticket, metrics
+        self._blocked.add(rank)
+        self._grant_room()
+
+    def on_state_copied(self, state_id: str, has_copy: bool) -> None:
+        self.commits.on_copied(state_id, has_copy)
+        self._grant_room()
+
+    def on_restored_asked(self, ticket: int) -> None:
+        """Answer once the checkpoint that this generation started from is on storage."""
+        if any(commit.checkpoint is self.restored for commit in self.commits.queue):
+            self._awaiting_restored.append(ticket)
+        else:
+            self._outbox.reply(ticket)
 
     def result_of(self, closed: Round, now_s: float) -> dict[str, Any]:
         """A round's metrics with the fields that every result has."""
@@ -154,20 +179,19 @@ class Gang:
         self._saving, self.saved_iteration = (closed, result, next_decision), closed.iteration
         self._outbox.commands.append(ResumeRank(self.key, self.generation, 0, SAVE))
 
-    def decide(self, closed: Round, result: dict[str, Any], next_decision: int) -> None:
-        """Commit a round's files, and tell the ranks that wait on it to `STOP` or when to wait next."""
+    def decide(
+        self, closed: Round, result: dict[str, Any], next_decision: int, *, is_spare: bool = False
+    ) -> None:
+        """Commit a round's checkpoint, and tell the ranks that wait on it to `STOP` or when to wait next.
+
+        A state that `is_spare` is only held, since another gang stores the same.
+        """
         self._next_decision = next_decision
         if next_decision == STOP:
             self._outbox.commands.append(SetAlarm(self.key, UNWIND_GRACE_S))
-        if closed.shards:
-            shards = [report.shard for report in closed.reports]
-            shards += [None] * (self.world_size - len(shards))  # Ranks that take no part in rounds.
+        if closed.has_checkpoint:
             self.saved_iteration = closed.iteration
-            name = checkpoint_name(closed.iteration, self.generation)
-            self._recent.append((name, closed.shards))
-            self._commits.append((Committed(name, closed.iteration, result), shards))
-            if len(self._commits) == 1:
-                self._begin_commit()
+            self.commits.add(self._commit_of(closed, result), is_spare=is_spare)
         for rank, report in enumerate(closed.reports):
             if report.wait == WAIT_FOR_DISK:
                 self._waiters.append(_Waiter(rank, closed.iteration, True))
@@ -178,20 +202,25 @@ class Gang:
             self._release_waiters()
         if self._finished and not self.stopping:
             self._check_exits()
+        if self._room_requests:
+            self._grant_room()
 
     def on_commit_ended(self, failure: Failure | None) -> Committed | None:
         """Return the checkpoint that now only lacks its journal record."""
-        checkpoint, _ = self._commits.popleft()
-        if failure is not None:
-            self._commits.clear()
+        commit = self.commits.on_ended(failure)
+        is_restored = commit.checkpoint is self.restored
+        if failure is not None and (
+            commit.generation == self.generation or is_restored or not failure.blameless
+        ):
             self._waiters.clear()
             self.failure = self.failure or failure  # Even after a stop: a lost checkpoint is no success.
             self.kill()
             return None
-        if self._commits:
-            self._begin_commit()
+        while is_restored and self._awaiting_restored:
+            self._outbox.reply(self._awaiting_restored.pop())
         self._release_waiters()
-        return checkpoint
+        self._grant_room()
+        return None if failure else commit.checkpoint
 
     def on_rank_ended(self, rank: int, failure: Failure | None) -> None:
         self._alive.remove(rank)
@@ -230,15 +259,56 @@ class Gang:
         except RanksDisagree as error:
             self.fail(Failure(type(error).__name__, str(error)))
 
-    def _begin_commit(self) -> None:
-        checkpoint, shards = self._commits[0]
-        self._outbox.commands.append(CommitCheckpoint(self.key, checkpoint.name, shards))
+    def _commit_of(self, closed: Round, result: dict[str, Any]) -> Commit:
+        shards = [report.shard for report in closed.reports]
+        shards += [None] * (self.world_size - len(shards))  # Ranks that take no part in rounds.
+        name, state = checkpoint_name(closed.iteration, self.generation), None
+        if closed.shards:
+            self._recent.append((name, closed.shards))
+        if ids := {rank: report.state_id for rank, report in enumerate(closed.reports) if report.state_id}:
+            state = HeldState(ids[min(ids)], self.world_size, None if len(ids) == self.world_size else [*ids])
+        is_required = any(shards) or any(report.wait == WAIT_FOR_DISK for report in closed.reports)
+        return Commit(Committed(name, closed.iteration, result), self.generation, shards, state, is_required)
+
+    def _has_left(self, rank: int) -> bool:
+        return rank in self._finished
+
+    def _grant_room(self) -> None:
+        queues, requests = self._reports.queues, self._room_requests
+        if not requests:
+            return
+        if self.stopping or any(self._has_left(rank) and not queue for rank, queue in enumerate(queues)):
+            ready, keep = [*requests], None  # No more rounds will close.
+        else:
+            # A rank's last state counts only once its round has closed. Until then it needs the one before.
+            ready = [rank for rank in requests if not any(report.state_id for report in queues[rank])]
+            if not ready or not self._make_room(ready):
+                return
+            keep = self.commits.held_ids
+        for rank in ready:
+            self._blocked.discard(rank)
+            self._outbox.reply(requests.pop(rank)[0], keep)
+
+    def _make_room(self, ready: list[int]) -> bool:
+        queues = self._reports.queues
+        furthest = max(len(queues[rank]) for rank in ready)
+        all_are_here = len(ready) + sum(len(queue) > furthest for queue in queues) == self.reporters
+        metrics = self._room_requests[0][1] if 0 in ready else None
+        upcoming = [Committed("", self.iteration + 1, metrics)] if metrics and all_are_here else []
+        dropped = self.commits.make_room(self.retention, upcoming, may_drop_newest=all_are_here)
+        if any(commit.checkpoint.iteration == self.saved_iteration for commit in dropped):
+            self.saved_iteration = self.commits.held[-1].checkpoint.iteration
+        if dropped and self._waiters:
+            self._release_waiters()
+        return self.commits.has_room
 
     def _release_waiters(self) -> None:
-        first_pending = self._commits[0][0].iteration if self._commits else NEVER
+        queue = self.commits.queue
+        first_pending = min((commit.checkpoint.iteration for commit in queue), default=NEVER)
+        first_with_files = next((commit.checkpoint.iteration for commit in queue if commit.has_files), NEVER)
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
-            if waiter.committed_through >= first_pending:
+            if waiter.committed_through >= (first_pending if waiter.durable else first_with_files):
                 self._waiters.append(waiter)
             else:
                 self._blocked.discard(waiter.rank)

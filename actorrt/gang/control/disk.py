@@ -29,6 +29,10 @@ class Disk:
         future.add_done_callback(self._running.discard)
         return future
 
+    async def wait_for(self, work: Callable[[], Any]) -> Any:
+        """As `run`, for a task. If that is cancelled, `wait_until_idle` still waits for the thread."""
+        return await asyncio.shield(self.run(work))
+
     def delete(self, delete: Callable[[], None]) -> None:
         # Until the journal is durable, a power cut could bring back a record that names these files.
         self.after_sync(lambda: self.run(delete).add_done_callback(self._has_failed))

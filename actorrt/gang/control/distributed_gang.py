@@ -174,6 +174,7 @@ class DistributedGang(Gang):
             self.distributed.grace_s if self.is_warned else LINGER_S_MAX * (lingers and failure is None)
         )
         self._leaving.append((ticket, self._now_s + linger_s))
+        self._grant_room()
         self._let_ranks_exit()
         if self._last_report is None or len(self._finished) < self.reporters or self.stopping:
             return None
@@ -295,6 +296,9 @@ class DistributedGang(Gang):
         else:
             self.fail(self.failure if self.failure and is_echo(failure) else failure)
 
+    def _has_left(self, rank: int) -> bool:
+        return rank in self._done
+
     def _check_exits(self) -> None:
         if not self.is_warned:  # Ranks hear a warning at different steps.
             super()._check_exits()
@@ -306,7 +310,7 @@ class DistributedGang(Gang):
         all_done = (
             self._done.issuperset(range(self.reporters)) if len(self._done) >= self.reporters else False
         )
-        is_settled = (all_done or self.killed) and not (self.is_warned and self._commits)
+        is_settled = (all_done or self.killed) and not (self.is_warned and self.commits.queue)
         leaving, self._leaving = self._leaving, []
         for ticket, until_s in leaving:
             if is_settled or until_s <= self._now_s:

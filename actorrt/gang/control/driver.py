@@ -6,8 +6,8 @@ import errno
 import logging
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Protocol
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from actorrt._util.aio import OwnedTasks
 from actorrt.actors.client import session
@@ -25,7 +25,7 @@ from actorrt.gang.control.stalls import SAMPLE_S
 from actorrt.gang.control.starting import Launch
 from actorrt.gang.control.stragglers import TICK_S
 from actorrt.gang.control.workspace_recovery import WorkspaceRecovery
-from actorrt.gang.messages import NODE_LOST, Failure, pack_plain, unpack_plain, unpack_report
+from actorrt.gang.messages import NODE_LOST, STATE_LOST, Failure, pack_plain, unpack_plain, unpack_report
 from actorrt.gang.rank.process import Ending
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.retention import Committed
@@ -40,6 +40,9 @@ from actorrt.storage.files import is_url
 from actorrt.storage.journal import Journal
 from actorrt.wire.codec import encode
 from actorrt.wire.memory import no_memory
+
+if TYPE_CHECKING:
+    from actorrt.gang.control.node_memory import NodeMemory
 
 logger = logging.getLogger("actorrt")
 
@@ -97,6 +100,14 @@ class GangDriver:
         self._write_timer: asyncio.TimerHandle | None = None
         self._halted = self._finished = False
 
+    @cached_property
+    def _memory(self) -> "NodeMemory":
+        from actorrt.gang.control.node_memory import NodeMemory  # Only a run that reports states needs it.
+
+        return NodeMemory(
+            self._endpoint[0], self._nonce, self._disk.wait_for, lambda text: self.on_notice(text)
+        )
+
     def send(self, event: Callable[..., None], *args: Any) -> None:
         """Give the core an event. All events of one loop turn share a journal write."""
         if self._halted:
@@ -139,13 +150,20 @@ class GangDriver:
             self._questions.answer(ticket, self._claims.claim(key, *question[1:]))
         elif question[0] == "recovered":
             self._tasks.start(self._answer_once_recovered(key, ticket))
+        elif question[0] == "find":
+            self._tasks.start(self._answer_with_places(key, ticket, *question[1:]))
         else:
+            if question[0] == "room":
+                self._memory.on_rank_seen(key, generation, *question[2:])
             self.send(self._core.on_question, key, generation, rank, ticket, question, time.time())
         return answer
 
     async def _answer_once_recovered(self, key: int, ticket: int) -> None:
         await self._recovery.wait(key)
         self._questions.answer(ticket, None)
+
+    async def _answer_with_places(self, key: int, ticket: int, state_id: str, rank: int) -> None:
+        self._questions.answer(ticket, (await self._memory.find(key, state_id)).get(rank, []))
 
     def is_at_rest(self) -> bool:
         """Whether nothing will happen until a rank does something, or is placed."""
@@ -197,6 +215,8 @@ class GangDriver:
             self._disk.after_sync(lambda: None)
         await asyncio.gather(*map(self._end_for_recovery, list(self._ranks.values())))
         await self._recovery.wait()
+        if "_memory" in vars(self):
+            await self._memory.close()
         await self._disk.wait_until_idle()
 
     async def _end_for_recovery(self, ranks: Ranks) -> None:
@@ -275,9 +295,16 @@ class GangDriver:
                 if key in self._ranks:
                     on_alarm = partial(self.send, self._core.on_alarm, key)
                     self._alarms[key] = clock.Deadline(self._loop, after_s, on_alarm)
-            case commands.CommitCheckpoint(key, name, shards):
+            case commands.CommitCheckpoint(key, name, shards, None):
                 commit = partial(self._commit, self._host.folder_of(key), name, shards, self._starts)
                 self._disk.run(commit).add_done_callback(partial(self._on_commit_ended, command))
+            case commands.CommitCheckpoint():
+                storing = self._memory.tasks.start(self._commit_state(command))
+                storing.add_done_callback(partial(self._on_commit_ended, command))
+            case commands.CopyState():
+                self._memory.tasks.start(self._copy_state(command))
+            case commands.DropStates():
+                self._memory.drop(*command)
             case commands.DeleteCheckpoints(key, names):
                 self._disk.delete(partial(checkpoint_store.delete, self._host.folder_of(key), names))
             case commands.DeleteLeftovers(key, generation, keep):
@@ -290,6 +317,19 @@ class GangDriver:
             self._journal.sync()
             self._durable_starts = starts
         checkpoint_store.commit(folder, name, shards)
+
+    async def _commit_state(self, command: commands.CommitCheckpoint) -> None:
+        key, name, shards, state = command
+        folder, starts = self._host.folder_of(key), self._starts
+        assert state is not None
+        if not self._memory.is_own(state.id):  # An earlier controller may have got halfway.
+            await self._disk.wait_for(self._journal.sync)
+            await self._disk.wait_for(partial(checkpoint_store.delete, folder, [name]))
+        shards = await self._memory.write(key, state, folder, name, shards)
+        await self._disk.wait_for(partial(self._commit, folder, name, shards, starts))
+
+    async def _copy_state(self, command: commands.CopyState) -> None:
+        self.send(self._core.on_state_copied, *command, await self._memory.copy(*command))
 
     def _release(self, command: commands.ResumeRank) -> None:
         answer = self._waiting.pop((command.gang, command.generation, command.rank), None)
@@ -312,7 +352,7 @@ class GangDriver:
         self.on_notice(": ".join(filter(None, [ranks.launch.label, text])))
 
     def _start_ranks(self, command: commands.StartRanks) -> None:
-        key, generation, _, restore, next_decision, _ = command
+        key, generation, _, restore, next_decision, _, held = command
         self._starts += 1
         self._known_keys.add(key)
         launch, folder = self._host.prepare_launch(key), self._host.folder_of(key)
@@ -321,7 +361,15 @@ class GangDriver:
         ranks = self._ranks[key] = Ranks(
             command,
             launch,
-            RankConfig(self._endpoint, (key, generation, 0), folder, restored, next_decision, self._nonce),
+            RankConfig(
+                self._endpoint,
+                (key, generation, 0),
+                folder,
+                restored,
+                next_decision,
+                self._nonce,
+                held and tuple(held),
+            ),
             partial(self.send, self._core.on_placed, key, generation),
             partial(self.send, self._core.on_slots, key, generation),
             partial(self._on_ended, key, generation),
@@ -394,11 +442,19 @@ class GangDriver:
             alarm.cancel()
 
     def _on_commit_ended(self, command: commands.CommitCheckpoint, future: asyncio.Future[None]) -> None:
-        error = future.exception()
-        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
-            self._halt(error)
+        if future.cancelled():
             return
-        self.send(self._core.on_commit_ended, command.gang, None if error is None else _as_failure(error))
+        error = future.exception()
+        if isinstance(error, ObjectLost):
+            self.send(self._core.on_commit_ended, command.gang, STATE_LOST)
+        elif isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            self._halt(error)
+        else:
+            if (
+                error is not None and command.state and command.gang not in self._ranks
+            ):  # No rank may fail of it.
+                self.on_notice(f"The state of {command.name} could not be stored: {error}")
+            self.send(self._core.on_commit_ended, command.gang, None if error is None else _as_failure(error))
 
 
 def _as_failure(error: BaseException) -> Failure:

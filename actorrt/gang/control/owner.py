@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from actorrt.gang.control.commands import Outbox, ResumeRank
+from actorrt.gang.control.commits import Commits
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
@@ -22,6 +23,7 @@ class GangOwner(ABC):
     def __init__(self) -> None:
         self.outbox = Outbox()
         self._gangs: dict[int, Gang] = {}
+        self._left_commits: dict[int, Commits] = {}  # By gangs that have ended, with states still in memory.
         self.stalls = StallWatch(self._gangs, self.outbox)
 
     @abstractmethod
@@ -52,7 +54,12 @@ class GangOwner(ABC):
             self._on_round(gang, closed, now_s)
 
     def is_at_rest(self) -> bool:
-        return all(gang.is_at_rest for gang in list(self._gangs.values()))
+        return not self.is_storing and all(gang.is_at_rest for gang in list(self._gangs.values()))
+
+    @property
+    def is_storing(self) -> bool:
+        """Whether the state of a gang that has ended is still being written."""
+        return any(commits.queue for commits in list(self._left_commits.values()))
 
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._gangs.get(key)) is None:
@@ -69,8 +76,21 @@ class GangOwner(ABC):
             if key in self._gangs:
                 self._gangs[key].incomplete_shards.add(question[1])
             self.outbox.reply(ticket)
+        elif question[0] in ("room", "restored"):
+            if (asker := self._gangs.get(key)) is None or asker.generation != generation:
+                self.outbox.reply(ticket)
+            elif question[0] == "room":
+                asker.on_room_asked(rank, ticket, question[1])
+            else:
+                asker.on_restored_asked(ticket)
         elif gang := self._distributed(key, generation):
             self._answer(gang, rank, ticket, question, now_s)
+
+    def on_state_copied(self, key: int, state_id: str, has_copy: bool) -> None:
+        if gang := self._gangs.get(key):
+            gang.on_state_copied(state_id, has_copy)
+        elif commits := self._left_commits.get(key):
+            commits.on_copied(state_id, has_copy)
 
     def on_slots(self, key: int, generation: int, slots: Sequence[Slot]) -> None:
         """What the shell reserved for one generation: first in rank order, then at each change."""

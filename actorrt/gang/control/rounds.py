@@ -22,6 +22,10 @@ class Round(NamedTuple):
     def shards(self) -> list[str]:
         return [report.shard for report in self.reports if report.shard is not None]
 
+    @property
+    def has_checkpoint(self) -> bool:
+        return any(report.shard or report.state_id for report in self.reports)
+
 
 class ReportCallbackHandler:
     """The report queues of one replica group, one for each rank."""

@@ -20,7 +20,10 @@ from actorrt.gang.messages import (
     WINDOW_BYTES,
     WINDOW_CHECKPOINTS,
     WINDOW_REPORTS,
+    HeldState,
+    pack_plain,
     pack_report,
+    unpack_plain,
 )
 from actorrt.gang.rank.staging import Staging
 from actorrt.gang.rpc import ControllerClient, Endpoint, SyncConnection
@@ -31,6 +34,8 @@ from actorrt.storage.log_files import rank_log
 from actorrt.storage.served_folder import Nonce, is_shared
 
 if TYPE_CHECKING:
+    from actorrt.gang.rank.held_checkpoint import HeldCheckpoint
+    from actorrt.gang.rank.state_buffers import StateBuffers
     from actorrt.gang.rank.uploader import Uploader
     from actorrt.storage.checkpoint.state.file import CheckedState
 
@@ -50,6 +55,7 @@ class RankConfig(NamedTuple):
     restore: tuple[str, dict[str, Any]] | None  # A checkpoint's location and result.
     next_decision: int
     nonce: Nonce | None
+    held: tuple[Any, ...] | None = None  # The `HeldState` of that checkpoint, if it is in memory.
 
 
 class Reporter:
@@ -57,7 +63,7 @@ class Reporter:
 
     def __init__(self, rank_config: RankConfig, *, is_watched: bool = False) -> None:
         """With `is_watched`, the controller hears of progress even while reports wait behind an upload."""
-        controller, identity, folder, restore, next_decision, nonce = rank_config
+        controller, identity, folder, restore, next_decision, nonce, held = rank_config
         self.client = ControllerClient(controller, identity)
         if nonce is not None and not is_shared(nonce):
             from actorrt.gang.rank.relay import url_through
@@ -65,6 +71,13 @@ class Reporter:
             url = url_through(self.client, folder)
             folder, restore = url, restore and (url.removesuffix(folder) + restore[0], restore[1])
         self.restored = Checkpoint(restore[0], metrics=restore[1]) if restore else None
+        self._held: HeldCheckpoint | None = None
+        if self.restored and held:
+            from actorrt.gang.rank import held_checkpoint
+
+            self.restored = self._held = held_checkpoint.HeldCheckpoint(
+                self.restored, HeldState(*held), identity[2], self.client.ask
+            )
         self.saver: Callable[[str], None] | None = None
         self._controller = controller
         self._connection: SyncConnection | None = None  # Made for the first report, if there is one.
@@ -83,6 +96,8 @@ class Reporter:
             self._folder = self._uploader.workspace
         self.iteration: int = restore[1]["training_iteration"] if restore else 0
         self._has_skipped = False
+        self._buffers: StateBuffers | None = None
+        self._sent_count = 0
         self._next_decision = next_decision
         self._started_s = time.monotonic()
         self._pid = os.getpid()
@@ -114,7 +129,13 @@ class Reporter:
         if self.restored is not None:
             from actorrt.gang.rank.restoring import for_rank
 
-            self.restored = for_rank(self.restored, self._identity[2], world_size, self._staging.make_view)
+            own = partial(
+                for_rank, rank=self._identity[2], world_size=world_size, new_folder=self._staging.make_view
+            )
+            if self._held is None:
+                self.restored = own(self.restored)
+            else:
+                self._held.for_rank = own
 
     def check_checkpoints(self) -> None:
         self._staging.check_reported()
@@ -136,27 +157,33 @@ class Reporter:
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
             if not self.stopped:
-                if state is not None and folder is None:
-                    folder = self.stage()
+                if state is not None and folder is not None:
+                    state.check_beside(folder)
                 shard = None if folder is None else self._staging.take(folder)
-                if state is not None and shard is not None:
-                    with open(os.path.join(self._folder, shard, state.name), "wb") as file:
-                        state.write(file)
+                state_id = None if state is None else self._hold(state, metrics)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
-                payload = self.pack(metrics, step, shard, level)
+                payload = self.pack(metrics, step, shard, level, state_id)
                 try:
                     self._send(payload, shard, level)
                 except MemoryError:  # The controller has not counted it.
                     self.iteration -= 1
+                    self._sent_count -= 1
                     raise
             if self.stopped:
                 raise TrialStopped
 
     def pack(
-        self, metrics: dict[str, Any], step: int | None = None, shard: str | None = None, level: int = NO_WAIT
+        self,
+        metrics: dict[str, Any],
+        step: int | None = None,
+        shard: str | None = None,
+        level: int = NO_WAIT,
+        state_id: str | None = None,
     ) -> bytes:
         iteration = self.iteration + 1 if self._has_skipped else None
-        return pack_report(metrics, step, time.monotonic() - self._started_s, shard, level, iteration)
+        return pack_report(
+            metrics, step, time.monotonic() - self._started_s, shard, level, iteration, state_id
+        )
 
     def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
         """The report of a returned value. If it is small it travels as the worker's result."""
@@ -196,29 +223,45 @@ class Reporter:
 
     def _send(self, payload: bytes, shard: str | None, level: int) -> None:
         self.iteration += 1
+        self._sent_count += 1
         self._window_bytes += len(payload)
-        if self._connection is None:
-            report_imports()
-            self._connection = SyncConnection(self._controller)
+        connection = self._connection or self._connect()
         if level != NO_WAIT:
             self._next_decision = self._ask(payload, shard)
         elif self._uploader is None:
-            self._connection.send("report", *self._identity, payload)
+            connection.send("report", *self._identity, payload)
         else:
-            self._uploader.submit(shard, partial(self._connection.send, "report", *self._identity, payload))
+            self._uploader.submit(shard, partial(connection.send, "report", *self._identity, payload))
         if self._next_decision == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
             shard = self._staging.take(folder)
             self._next_decision = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_DECISION), shard)
 
+    def _connect(self) -> SyncConnection:
+        report_imports()
+        self._connection = SyncConnection(self._controller)
+        return self._connection
+
+    def _hold(self, state: "CheckedState", metrics: dict[str, Any]) -> str | None:
+        """Copy a state into the node's memory, and return its id. None if its round can never close."""
+        if self._buffers is None:
+            from actorrt.gang.rank.state_buffers import StateBuffers
+
+            self._buffers = StateBuffers(self._controller[0], *self._identity)
+        question = pack_plain(("room", None if self._identity[2] else metrics, *self._buffers.node))
+        if (keep := unpack_plain(self._call("ask", question, None))) is None:
+            return None
+        return self._buffers.hold(state, keep, lambda: self._sent_count)
+
     def _ask(self, payload: bytes, shard: str | None) -> int:
-        assert self._connection is not None
-        ask = partial(self._connection.call, "report_and_wait", *self._identity, payload)
-        ruling: int = (
-            ask() if self._uploader is None else self._uploader.wait(self._uploader.submit(shard, ask))
-        )
+        ruling: int = self._call("report_and_wait", payload, shard)
         return ruling
+
+    def _call(self, method: str, payload: bytes, shard: str | None) -> Any:
+        """Call the controller, in order behind the earlier reports."""
+        call = partial((self._connection or self._connect()).call, method, *self._identity, payload)
+        return call() if self._uploader is None else self._uploader.wait(self._uploader.submit(shard, call))
 
 
 def _work_in(workspace: str, rank: int) -> None:

@@ -42,6 +42,15 @@ def upload_shard(staged: str, folder: str) -> None:
     shutil.rmtree(staged, ignore_errors=True)
 
 
+def add_to_shard(shard: str, name: str, file: str) -> None:
+    """Upload one more file into a shard, which may be new."""
+    manifest: dict[str, Any] = {"files": {}, "empty_folders": []}
+    with contextlib.suppress(FileNotFoundError):
+        manifest = json.loads(remote_files.read(f"{shard}.json"))
+    remote_files.upload(file, f"{shard}/{name}")
+    _write_manifest(shard, {**manifest["files"], name: os.path.getsize(file)}, manifest["empty_folders"])
+
+
 def commit(folder: str, name: str, shards: Sequence[str | None]) -> None:
     if journal := journal_over(folder):
         # Fails if the run was taken over. Otherwise the attempt is on record, so no successor reuses `name`.

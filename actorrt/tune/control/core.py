@@ -82,18 +82,33 @@ class SweepCore(RunCore):
         for trial in ledger.states:
             if is_new and (trial.is_cancelled or (retry_errored and trial.status is TrialStatus.ERROR)):
                 self._record(r.TrialRevived(trial.number))
-            if trial.status not in ENDED or trial.checkpoints.has_had_any:  # A deletion may be half done.
-                self._retention.delete_leftovers(trial)
-            if trial.status not in ENDED:
-                self._retention.on_cut_off(trial)
-                self._set_aside(trial)
-            if trial.status not in ENDED and not ledger.restore_config(trial):
-                why = f"Trial {trial.id} cannot go on: its config holds an object that has left the space."
-                self._record(r.TrialFailed(trial.number, "TuneError", why, ""))
-            self._retention.tidy(trial)
-            if trial.status is TrialStatus.PENDING:
-                self._backlog.append(trial)
+            if not (trial.number in ledger.held and trial.status not in ENDED and self._rescue(trial)):
+                self._take_up(trial)
         self._go_on()
+
+    def _rescue(self, trial: TrialState) -> bool:
+        """Store the state that a trial had in memory, if it had one, in a gang with no ranks."""
+        commits = self._recover_state(trial.number, trial.generation, trial.restore_point)
+        if commits.queue:
+            gang = self._gangs[trial.number] = Gang(
+                trial.number, self.outbox, world_size=0, generation=trial.generation
+            )
+            gang.commits = commits
+            gang.kill()
+        return bool(commits.queue)
+
+    def _take_up(self, trial: TrialState) -> None:
+        if trial.status not in ENDED or trial.checkpoints.has_had_any:  # A deletion may be half done.
+            self._retention.delete_leftovers(trial)
+        if trial.status not in ENDED:
+            self._retention.on_cut_off(trial)
+            self._set_aside(trial)
+        if trial.status not in ENDED and not self.ledger.restore_config(trial):
+            why = f"Trial {trial.id} cannot go on: its config holds an object that has left the space."
+            self._record(r.TrialFailed(trial.number, "TuneError", why, ""))
+        self._retention.tidy(trial)
+        if trial.status is TrialStatus.PENDING:
+            self._backlog.append(trial)
 
     def add_trial(self, trial: Trial, experiment: Experiment) -> None:
         self._add(self.algorithms.introduce(trial, experiment, {}))
@@ -136,6 +151,7 @@ class SweepCore(RunCore):
         trial = self.ledger.states[key]
         self._record(Reported(key, result))
         self._decisions.decide(gang, closed, result, is_warned=key in self._warned)
+        self._record_state(gang)
         if key in self._warned:
             self._warned.on_round(gang, now_s)
         if mistake := self._missing_metrics.on_result(trial, result):
@@ -214,7 +230,9 @@ class SweepCore(RunCore):
         if gang := self._gangs.get(trial.number):
             self._decisions.drop_exploit(trial)
             decided = trial.stop or trial.pause
-            if decided and gang.iteration < decided[0]:  # It is repeating results that it was judged on.
+            if not gang.world_size:  # It ends once its state is stored.
+                self._record(r.StopDecided(gang.key, len(trial.history), 0))
+            elif decided and gang.iteration < decided[0]:  # It is repeating results that it was judged on.
                 self._record(r.StopDecided(gang.key, decided[0], 0))
             else:
                 self._decisions.record_stop(gang)
@@ -283,6 +301,7 @@ class SweepCore(RunCore):
         else:
             gang = Gang(key, self.outbox, world_size=1, generation=trial.generation)
         self._gangs[key] = gang
+        gang.commits, gang.retention = self._left_commits.pop(key, gang.commits), trial.checkpoints
         restore = trial.restore_point
         iteration = restore.iteration if restore else 0
         if restore:  # The ranks may read it at any time.
@@ -302,6 +321,9 @@ class SweepCore(RunCore):
             return
         key, trial, failure = gang.key, self.ledger.states[gang.key], gang.failure
         del self._gangs[key]
+        if not gang.world_size:
+            self._settle_rescued(trial, gang)
+            return
         self._unplaced.discard(key)
         if self.budget is not None:
             self.budget.give_back(key)
@@ -333,11 +355,30 @@ class SweepCore(RunCore):
             self._record(r.TrialCancelled(key))
         elif trial.status is TrialStatus.PENDING:
             self._backlog.appendleft(trial)
+        self._leave_state(trial, gang, is_kept=failure is not None and key not in self._warned)
         self._cancelling.discard(key)
         self._warned.forget(key)
         if mistake := self._missing_metrics.find_missing(is_sweep_over=False):
             self._wind_down("failed", mistake)
         self._go_on()
+
+    def _settle_rescued(self, trial: TrialState, gang: Gang) -> None:
+        self._take_up(trial)
+        self._leave_state(trial, gang, is_kept=True)
+        self._warned.forget(gang.key)
+        if gang.key in self._cancelling:
+            self._cancelling.remove(gang.key)
+            self.cancel(gang.key)
+        self._go_on()
+
+    def _leave_state(self, trial: TrialState, gang: Gang, *, is_kept: bool) -> None:
+        """Keep a state in memory only for a trial that is about to start again. Paused ones may be many."""
+        if gang.commits.has_used_memory:
+            gang.commits.on_ranks_ended(
+                gang.generation, keeps_newest=is_kept and trial.status is TrialStatus.PENDING
+            )
+            if gang.commits.held:
+                self._left_commits[gang.key] = gang.commits
 
     def _on_failed(self, trial: TrialState, gang: Gang, failure: Failure) -> None:
         key = trial.number
@@ -427,5 +468,7 @@ class SweepCore(RunCore):
         if type(record) is r.TrialAdded:
             trial.change_resources = self._change_resources
         self.algorithms.observe(record, trial)
+        if trial.number in self._left_commits and trial.status is not TrialStatus.PENDING:
+            self._left_commits.pop(trial.number).on_ranks_ended(trial.generation, keeps_newest=False)
         if type(record) is r.TrialTerminated and not self._is_stepped:
             trial.trim_history()  # The journal has it, and a long sweep must not fill the controller.

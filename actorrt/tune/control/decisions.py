@@ -35,7 +35,7 @@ class Decisions:
         trial, iteration = self._ledger.states[gang.key], closed.iteration
         verdict = self._algorithms.rule(trial, result)
         experiment, public = self._algorithms.experiment_of(trial), self._ledger.trials[trial.number]
-        has_files = any(report.shard for report in closed.reports)
+        has_files = closed.has_checkpoint
         can_save = experiment.saves_on_request and not has_files and closed.reports[0].wait != NO_WAIT
         # A recorded stop stands, though a scheduler may now rule on the results that lead up to it again.
         is_stopped = verdict.decision == Decision.STOP if trial.stop is None else iteration >= trial.stop[0]
@@ -54,6 +54,8 @@ class Decisions:
         pausing = is_warned or (trial.pause is not None and iteration >= trial.pause[0])
         next_decision = STOP if pausing and (has_files or can_save) else self.next_decision(trial, iteration)
         saves = can_save and (pausing or verdict.wants_checkpoint)
+        if verdict.wants_checkpoint:
+            gang.commits.required_iteration = iteration
         (gang.save_and_decide if saves else gang.decide)(closed, result, next_decision)
 
     def next_decision(self, trial: TrialState, iteration: int) -> int:

@@ -1,5 +1,6 @@
 """Checks a state, and picks its format: torch's if it holds a tensor, and otherwise a pickle."""
 
+import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -16,6 +17,12 @@ class CheckedState(NamedTuple):
     name: str  # Of its file.
     size: int  # Roughly.
     write: Callable[[Sink], None]
+
+    def check_beside(self, folder: str) -> None:
+        if taken := [name for name in FILE_NAMES if os.path.lexists(os.path.join(folder, name))]:
+            raise ValueError(
+                f"The checkpoint has a file {taken[0]}, but `state` needs that name. Rename the file."
+            )
 
 
 class _Survey(pickle.Pickler):
