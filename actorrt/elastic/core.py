@@ -154,7 +154,7 @@ class ElasticCore(RunCore):
             if not latest or latest.iteration < checkpoint.iteration:
                 self._record(r.GroupSaved(key, *checkpoint[:3], self._clock()))
                 self._tidy(after_commit=True)
-                self._resize(has_just_saved=True)
+                self._resize(has_just_saved=gang is not None)
             elif not (gang and gang.restored is checkpoint):  # Another group was quicker.
                 self.outbox.commands.append(DeleteCheckpoints(key, [checkpoint.name]))
         self._settle(key) if gang else self._go_on()

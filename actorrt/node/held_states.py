@@ -105,7 +105,9 @@ class StoreWithStates(ObjectStore):
             raise ObjectLost(f"Node {asked.origin_id} no longer has the state.")
         for held in listed:
             check_free_memory(held.size, "a copy of another node's state")
-            part = StatePart(held, self._node_id, Descriptor(linux.create_shared_memory(0)), is_copy=True)
+            part = StatePart(
+                held, self._node_id, Descriptor(linux.create_shared_memory(0, "actorrt-state")), is_copy=True
+            )
             self._hold_part(part)
             filling = part.filling = self._copies.start(
                 read_in_chunks(peer, held.part_id, held.size, part.write)
