@@ -274,9 +274,10 @@ class ElasticCore(RunCore):
         held = commits and commits.newest_unstored(world_size)
         return held if held and held.iteration > (latest.iteration if latest else 0) else latest
 
-    def _is_storing_past(self, iteration: int) -> bool:
+    def _iteration_being_stored(self) -> int:
+        """The newest of the groups that have ended."""
         queued = (commit for commits in self._left_commits.values() for commit in commits.queue)
-        return any(commit.checkpoint.iteration > iteration for commit in queued)
+        return max((commit.checkpoint.iteration for commit in queued), default=0)
 
     # Starting groups
 
@@ -312,8 +313,8 @@ class ElasticCore(RunCore):
     def _begin(self, group: int, slots: Sequence[Slot]) -> None:
         restore = self._restore_point(group, len(slots))
         iteration = restore.iteration if restore else 0
-        if not self._gangs and self._is_storing_past(iteration):  # It starts from that, once it is stored.
-            return
+        if self._iteration_being_stored() > iteration and not any(it.is_whole for it in self._gangs.values()):
+            return  # It starts from that state, once that is stored.
         if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
             self._record(r.Rewound(iteration))
         generation = self.ledger.last_generation(group)
@@ -345,7 +346,8 @@ class ElasticCore(RunCore):
         live = {key: gang.world_size for key, gang in gangs if gang.is_whole}
         latest = self.ledger.checkpoints.latest
         saved = [gang.saved_iteration for key, gang in gangs if key not in live]  # Perhaps not yet committed.
-        newest = max([latest.iteration if latest else 0, *saved])
+        saved += [gang.restored.iteration for _, gang in gangs if gang.restored]  # Nor need these be.
+        newest = max([self._iteration_being_stored(), latest.iteration if latest else 0, *saved])
         outdated = [key for key, gang in gangs if (gang.restored.iteration if gang.restored else 0) < newest]
         self._quorum.update(live, finishing, outdated)
 
