@@ -14,6 +14,7 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
+from actorrt._util import linux
 from actorrt.gang.rank import state_buffers
 from actorrt.storage.checkpoint import checkpoint_store
 from actorrt.testing import Cluster
@@ -125,7 +126,8 @@ async def test_a_kill_in_the_middle_of_a_copy_leaves_a_whole_state(shared_cluste
     def fit(config):
         if actorrt.context().generation:
             (gate / "open").touch()
-            return report(restored_step() + 1)
+            report(restored_step() + 1)
+            return
         for step in (1, 2, 3):
             report(step)
         write = state_buffers._Buffer.write
@@ -168,8 +170,7 @@ async def test_a_state_that_cannot_be_held_is_a_clear_error_and_harms_no_other(s
         (folder / "state.pkl").rename(folder / "notes")
         actorrt.report({"n": 2, "generation": 0}, checkpoint=folder, state={"beside": "files"})
 
-    memory = os.memfd_create("sparse")
-    os.ftruncate(memory, 8 << 40)
+    memory = linux.create_shared_memory(8 << 40)
     sparse = f"/proc/{os.getpid()}/fd/{memory}"
     try:
         result = await train.run(fit, num_workers=1)
@@ -223,7 +224,8 @@ async def test_a_second_node_has_the_state_of_one_that_is_lost(gate, has_shared_
         first = restored_step()
         if actorrt.context().generation:
             (gate / "open").touch()
-            return report(first + 1)
+            report(first + 1)
+            return
         for step in (1, 2, 3):
             report(step)
         mark(gate, "reported")
