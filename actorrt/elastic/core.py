@@ -5,7 +5,7 @@ ranks as its policies advise.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from actorrt.elastic import records as r
@@ -206,7 +206,8 @@ class ElasticCore(RunCore):
             case ["convene", *fields]:
                 gang.note_progress(rank)
                 self._quorum.on_call(gang.key, rank, ticket, Call(*fields))
-                self._note_shared_work(gang)
+                if gang.key in self._quorum.members:
+                    self._note_shared_work(self._quorum.members)
                 self._restart_if_outdated()
             case ["watch", quorum_id, knows_of_newcomer]:
                 self._quorum.on_watch(ticket, quorum_id, knows_of_newcomer)
@@ -228,13 +229,15 @@ class ElasticCore(RunCore):
                 if question[0] == "done":
                     self._end_once_left(gang)
                     self._update_quorum()
+                elif question[0] == "stepped":
+                    self._note_shared_work([gang.key])
                 elif question[0] == "meet" and gang.has_met:
                     self._record(r.GroupRunning(gang.key, now_s))
 
-    def _note_shared_work(self, gang: DistributedGang) -> None:
-        if gang.key in (members := self._quorum.members) and len(members) > 1:
-            for member in map(self._gangs.__getitem__, members):
-                member.averaged_iteration = member.iteration + 1
+    def _note_shared_work(self, groups: Iterable[int]) -> None:
+        if len(self._quorum.members) > 1:
+            for gang in map(self._gangs.__getitem__, groups):
+                gang.averaged_iteration = gang.iteration + 1
 
     # Checkpoints
 
@@ -431,9 +434,10 @@ class ElasticCore(RunCore):
             self._record(r.NodeBlamed(node_id, ended.time_s))
         if ended.ending == "failed" and self._plan.max_failures >= 0:
             return None
-        others = max((other.position for other in self._gangs.values() if other.has_advanced), default=0)
+        others = max((other.iteration for other in self._gangs.values() if other.has_advanced), default=0)
+        steps = max(other.steps for other in (gang, *self._gangs.values()))
         last_result = self.ledger.history[-1] if self.ledger.history else {}
-        self._streaks[gang.key].add((*point_of(gang, last_result), others))
+        self._streaks[gang.key].add((*point_of(gang, last_result), others), steps)
         is_stuck = all(self._streaks[key].is_fruitless for key in (gang.key, *self._gangs))
         return GiveUp(NO_PROGRESS, gang.failure) if is_stuck else None
 

@@ -32,9 +32,12 @@ class FailureStreak:
 
     def __init__(self) -> None:
         self._points: deque[Hashable] = deque(maxlen=FRUITLESS_MAX)
-        self._count = 0
+        self._count = self._steps = 0
 
-    def add(self, point: Hashable) -> None:
+    def add(self, point: Hashable, steps: int = 0) -> None:
+        """`steps` is only heard now and then, so it differs at the same point. Only a new record counts."""
+        self._steps = max(self._steps, steps)
+        point = point, self._steps
         self._count = self._count + 1 if point in self._points else 1
         self._points.append(point)
 
@@ -51,5 +54,5 @@ def point_of(gang: Gang, last_result: Mapping[str, Any]) -> tuple[Hashable, ...]
     """
     counters = [repr(last_result.get(name)) for name in ("step", "epoch")]
     if isinstance(gang, DistributedGang):
-        return gang.position, *counters, 0 if gang.has_advanced else gang.age_s // _UNREPORTED_S
+        return gang.iteration, *counters, 0 if gang.has_advanced else gang.age_s // _UNREPORTED_S
     return gang.iteration, *counters

@@ -67,6 +67,14 @@ def test_a_run_that_gets_further_between_kills_goes_on(advance):
     assert rig.ledger.end is None
 
 
+def test_a_crash_at_one_step_gets_nowhere_though_each_attempt_is_last_heard_at_another():
+    rig = Rig(1)
+    for step in range(4999, 4989, -1):
+        rig.ask(0, "stepped", step, None)
+        rig.end(0, KILLED)
+    assert rig.ledger.end.reason == NO_PROGRESS
+
+
 def test_replica_groups_stop_only_when_all_get_nowhere():
     rig = Rig(1, groups=2)
     for group in [0] * 20 + [1] * 9:

@@ -92,6 +92,11 @@ class Gang:
         return self.iteration
 
     @property
+    def steps(self) -> int:
+        """The last that was heard of the steps that its ranks count apart from their reports."""
+        return 0
+
+    @property
     def waits_for_owner(self) -> bool:
         """Whether every rank waits in `report()`, for a decision or for the disk."""
         return len(self._blocked) == self.reporters

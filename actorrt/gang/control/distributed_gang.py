@@ -55,7 +55,11 @@ class DistributedGang(Gang):
     @property
     def position(self) -> int:
         """How far the run has got. Unlike `progress`, it is the same at the same point of each attempt."""
-        return self.iteration + max(self._steps.values(), default=0)
+        return self.iteration + self.steps
+
+    @property
+    def steps(self) -> int:
+        return max(self._steps.values(), default=0)
 
     @property
     def age_s(self) -> float:

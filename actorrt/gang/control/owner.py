@@ -53,6 +53,9 @@ class GangOwner(ABC):
         else:
             self._on_round(gang, closed, now_s)
 
+    def note_part_time(self, gang: DistributedGang, rank: int, seconds_per_part: float) -> None:
+        gang.own_times.add(gang.key, rank, seconds_per_part, "part")
+
     def is_at_rest(self) -> bool:
         return not self.is_storing and all(gang.is_at_rest for gang in list(self._gangs.values()))
 
@@ -126,6 +129,11 @@ class GangOwner(ABC):
                     self._take_round(gang, closed, now_s)
             case ["progress"]:
                 gang.note_progress(rank)
+                self.outbox.reply(ticket)
+            case ["stepped", step, part_s]:
+                gang.note_steps(rank, step)
+                if part_s is not None:
+                    self.note_part_time(gang, rank, part_s)
                 self.outbox.reply(ticket)
             case ["no_retry"]:
                 gang.may_retry = False

@@ -64,11 +64,20 @@ class Member:
         process_group.join(offers[0], self._store, distributed.backend, has_gpu_each=has_gpu_each)
 
     def start_pulse(self, *, may_import_torch: bool = False) -> None:
-        size, distributed = self._context["world_size"], self.membership.distributed
-        is_compared = size > 1 and (may_import_torch or "torch.distributed" in sys.modules)
-        if self.takes_part_in_rounds and (is_compared or distributed.counts_collectives):
-            ranks = size * self.membership.replica_groups
-            self._pulse = Pulse(self.client, distributed, ranks, is_compared=is_compared)
+        is_compared = self._context["world_size"] > 1 and (
+            may_import_torch or "torch.distributed" in sys.modules
+        )
+        if self.takes_part_in_rounds and (is_compared or self.membership.distributed.counts_collectives):
+            self._pulse = self._new_pulse(is_compared=is_compared)
+
+    def add_to_pulse(self, send_news: Callable[[], None]) -> None:
+        """Have the pulse's thread call this a few times a second."""
+        self._pulse = self._pulse or self._new_pulse(is_compared=False)
+        self._pulse.send_news = send_news
+
+    def _new_pulse(self, *, is_compared: bool) -> Pulse:
+        ranks = self._context["world_size"] * self.membership.replica_groups
+        return Pulse(self.client, self.membership.distributed, ranks, is_compared=is_compared)
 
     def note_place(self, error: BaseException) -> None:
         label, node_id = self._begin.spec["interface"]["label"], self._begin.node_id

@@ -13,6 +13,7 @@ import re
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from actorrt.errors import ActorrtError
@@ -22,6 +23,7 @@ from actorrt.gang.stack_text import COLLECTIVE
 from actorrt.gang.topology import DistributedConfig
 
 PULSE_S = 1.0
+NEWS_S = 0.25
 _PULSES_A_SECOND_MAX = 100  # Of all ranks together.
 _SAMPLE_S = 0.04
 _BUSY_PLACES = 4  # A thread that is stuck, or that polls, is seen at fewer places than this.
@@ -34,6 +36,7 @@ class Pulse:
         self, client: ControllerClient, distributed: DistributedConfig, ranks: int, *, is_compared: bool
     ) -> None:
         """Make it on the main thread. `ranks` counts those of all groups."""
+        self.send_news: Callable[[], None] | None = None  # From code that knows its own steps and waits.
         self._client = client
         deadline_s = distributed.progress_timeout_s or distributed.learned_timeout_s_min or math.inf
         self._period_s = min(max(PULSE_S, ranks / _PULSES_A_SECOND_MAX), deadline_s / 4)
@@ -55,10 +58,13 @@ class Pulse:
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         jitter = random.Random()  # A fixed period could fall in with the steps.
-        due_s = time.monotonic() + self._period_s
+        due_s, news_due_s = time.monotonic() + self._period_s, 0.0
         with contextlib.suppress(ActorrtError, OSError):  # The controller is gone, and this process is next.
             while not self._running.acquire(timeout=_SAMPLE_S * (0.5 + jitter.random())):
                 self._sample()
+                if self.send_news and time.monotonic() >= news_due_s:
+                    self.send_news()
+                    news_due_s = time.monotonic() + NEWS_S
                 if time.monotonic() >= due_s:
                     self._send()
                     due_s = time.monotonic() + self._period_s

@@ -12,7 +12,7 @@ from actorrt.gang.rank.member import Member
 from actorrt.gang.rank.process_group import serve_store
 from actorrt.train.errors import TrainError
 from actorrt.train.exchange.buckets import Tensor, device_of, layout_of
-from actorrt.train.exchange.pulse import Pulse
+from actorrt.train.exchange.progress import Progress
 from actorrt.train.exchange.quorum_peers import QuorumPeers
 
 
@@ -27,7 +27,7 @@ class QuorumClient:
             )
         QuorumClient._is_taken = True
         self.has_model = False  # Its user sets this after the first exchange that counts.
-        self.pulse = Pulse(member.client)
+        self.progress = Progress(member)
         self._peers: QuorumPeers | None = None
         self._member = member
         self._restores = restores
@@ -54,7 +54,7 @@ class QuorumClient:
             return self._peers
         if self._peers is not None:
             self._peers.close()
-        self._peers = self.pulse.peers = QuorumPeers(device, quorum, self._rank, member.client)
+        self._peers = self.progress.peers = QuorumPeers(device, quorum, self._rank, member.client)
         may_use_nccl = member.membership.has_gpu_each and distributed.is_nccl_available()
         self._peers.connect(uses_nccl=may_use_nccl and device.type == "cuda")
         return self._peers

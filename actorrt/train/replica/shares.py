@@ -5,6 +5,7 @@ import heapq
 import itertools
 import statistics
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,23 +45,20 @@ class Pace:
         self._window: list[float] = []
         self._window_ends_s = time.monotonic() + _WINDOW_S
         self._started: Any = None
-        self._stopped: Any = None
+        self._timings: deque[tuple[Any, Any, int]] = deque()  # A GPU may have yet to get to their end.
 
     def start(self) -> None:
         self._started = self._now()
 
-    def stop(self) -> None:
-        self._stopped = self._now()
-
-    def note(self, parts: int) -> None:
-        """Count the time from `start` to `stop`. A GPU must have got that far."""
-        if not parts:
-            return
+    def stop(self, parts: int) -> None:
+        if parts:
+            self._timings.append((self._started, self._now(), parts))
         is_on_gpu = self._device.type == "cuda"
-        taken_s = (
-            self._started.elapsed_time(self._stopped) / 1000 if is_on_gpu else self._stopped - self._started
-        )
-        self._window.append(taken_s / parts)
+        while self._timings and (not is_on_gpu or self._timings[0][1].query()):
+            started, stopped, count = self._timings.popleft()
+            self._window.append(
+                (started.elapsed_time(stopped) / 1000 if is_on_gpu else stopped - started) / count
+            )
         if len(self._window) >= _WINDOW_STEPS and (now_s := time.monotonic()) >= self._window_ends_s:
             self.seconds = sorted(self._window)[len(self._window) // 4]  # High only if nearly all steps were.
             self._window, self._window_ends_s = [], now_s + _WINDOW_S

@@ -10,7 +10,7 @@ from actorrt.gang.rank.reporting import is_in_run
 from actorrt.train.errors import TrainError
 from actorrt.train.exchange.buckets import Tensor, device_of, local
 from actorrt.train.exchange.peers import Interrupted, Peers
-from actorrt.train.exchange.pulse import Pulse
+from actorrt.train.exchange.progress import Progress
 from actorrt.train.exchange.quorum_client import QuorumClient
 from actorrt.train.replica import membership, sharding
 from actorrt.train.replica.buffers import Buffers
@@ -38,9 +38,8 @@ class Stepper:
         self._pace = Pace(self._device)
         self._scaler = next((it for it in state.extra.values() if isinstance(it, torch.amp.GradScaler)), None)
         self._client: QuorumClient | None = None
-        self._pulse: Pulse | None = None
+        self._progress: Progress | None = None
         self._must_regroup = False
-        self._share = range(0)
         self._stamps: list[object] | None = None  # Of the gradients, once the parts are done.
 
     def start(self) -> None:
@@ -56,9 +55,9 @@ class Stepper:
                     "number. The run then grows and shrinks by whole groups."
                 )
             self._client = QuorumClient(member, restores=True, is_sharded=self._mesh is not None)
-            self._pulse = self._client.pulse
+            self._progress = self._client.progress
         elif member is not None:
-            self._pulse = Pulse(member.client)
+            self._progress = Progress(member)
         self._mean = StepMean(self._first_peers(), self._buffers, is_sharded=self._mesh is not None)
         seed_generators(self._seed, self._state.step, "between")
 
@@ -73,8 +72,7 @@ class Stepper:
         for parameter in self._parameters:
             parameter.grad = None
         parts = self._begin_step(count)
-        self._share = self._mean.begin(parts)
-        return self._each_part(self._mean, self._share)
+        return self._each_part(self._mean, self._mean.begin(parts))
 
     def commit(self, before_step: Callable[[], object] | None) -> bool:
         state, stamps, self._stamps = self._state, self._stamps, None
@@ -94,8 +92,6 @@ class Stepper:
             self._must_regroup = True
         else:
             self._must_regroup = self._mean.has_newcomer
-            if self._mean.peers.size > 1:
-                self._pace.note(len(self._share))
             seed_generators(self._seed, state.step, "optimizer")
             self._step_optimizer(before_step)
             state.step += 1
@@ -124,8 +120,8 @@ class Stepper:
         return range(count)
 
     def _end_step(self) -> None:
-        if self._pulse is not None:
-            self._pulse.steps += 1
+        if self._progress is not None:
+            self._progress.step, self._progress.part_s = self._state.step, self._pace.seconds
 
     def _each_part(self, mean: StepMean, share: range) -> Iterator[int]:
         self._pace.start()
@@ -139,7 +135,8 @@ class Stepper:
                 self._buffers.end_part()
             if mean.peers.has_ended and self._mesh is None:  # The rest would be computed in vain.
                 break
-        self._pace.stop()
+        else:
+            self._pace.stop(len(share))
         self._stamps = list(map(stamp, self._parameters))
 
     def _step_optimizer(self, before_step: Callable[[], object] | None) -> None:

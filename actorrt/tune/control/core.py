@@ -392,7 +392,7 @@ class SweepCore(RunCore):
         if failure.place:
             failure = failure._replace(message=f"{failure.message} (first in {failure.place})")
         streak, causes = self._repeats.pop(key, (FailureStreak(), FirstCauses()))
-        streak.add(point_of(gang, trial.last_result))
+        streak.add(point_of(gang, trial.last_result), gang.steps)
         if self._plan.max_failures < 0 and streak.is_fruitless:
             failure = failure._replace(message=f"{failure.message} ({NO_PROGRESS})", exception=None)
         elif gang.may_retry and not RestartBudget(self._plan.max_failures).is_spent(trial.failures + 1):
