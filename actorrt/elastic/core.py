@@ -448,7 +448,9 @@ class ElasticCore(RunCore):
             return "finished"
         if gang.failure is RESIZED:
             return "resized"
-        return "preempted" if gang.is_warned else "lost" if gang.failure.blameless else "failed"
+        warned = [key for key, other in self._gangs.items() if other.is_warned]
+        is_preempted = gang.is_warned or any(map(self._failures.is_needed_by_all, warned))
+        return "preempted" if is_preempted else "lost" if gang.failure.blameless else "failed"
 
     def _give_up(self, decision: GiveUp) -> None:
         self._end("failed", *decision)

@@ -106,6 +106,10 @@ class FailurePolicy:
     def __init__(self, budget: RestartBudget) -> None:
         self._budget = budget
 
+    def is_needed_by_all(self, group: int) -> bool:
+        """Whether the other groups may fail only because this one is being preempted."""
+        return False
+
     def decide(
         self, ledger: ElasticLedger, ended: GroupEnded, failure: Failure | None
     ) -> GiveUp | RestartAll | None:

@@ -42,6 +42,9 @@ class JobFailures(FailurePolicy):
     def __init__(self, replicas: list[Replica]) -> None:
         self._replicas = replicas
 
+    def is_needed_by_all(self, group: int) -> bool:
+        return self._replicas[group].retry_policy is not RetryPolicy.REPLICA
+
     def decide(
         self, ledger: ElasticLedger, ended: GroupEnded, failure: Failure | None
     ) -> GiveUp | RestartAll | None:

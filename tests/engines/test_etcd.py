@@ -89,7 +89,10 @@ def test_another_agent_takes_over_with_the_restart_count_and_the_order(etcd, tmp
         assert names(agents.world(3)) == ["a", "b", "c"]
         wait_until(lambda: all("1 of 1 restarts used" in agent.output() for agent in started))
         started.pop(0).kill()
-        generation = 4 if len(agents.world(4)) == 2 else 5  # The heir does not wait for the other.
+        # The heir does not wait for the other, and may or may not get as far as to start alone.
+        generation = wait_until(
+            lambda: next((n for n in (4, 5) if (tmp_path / f"seen-{n}-1").exists()), 0), 60
+        )
         world = agents.world(generation)
         assert names(world) == ["b", "c"]
         assert {seen["TORCHELASTIC_RESTART_COUNT"] for seen in world} == {"1"}

@@ -82,6 +82,16 @@ def test_a_lost_node_follows_the_policy_but_spends_no_retry_and_is_waited_for_a_
     assert rig.ledger.end.failure is None
 
 
+@pytest.mark.parametrize(
+    ("policy", "outcome"), [(RetryPolicy.REPLICA, "failed"), (RetryPolicy.APPLICATION, None)]
+)
+def test_a_replica_that_fails_before_its_preempted_peer_has_ended_spends_no_retry(policy, outcome):
+    rig = Rig(policy)
+    rig.ask(0, "warned", group=1)
+    rig.fail(0)
+    assert rig.ledger.outcome == outcome and (outcome or rig.generations == [1, 1, 1])
+
+
 def test_a_cancelled_job_retries_nothing():
     rig = Rig(RetryPolicy.APPLICATION, -1)
     rig.core.cancel(None)
