@@ -22,6 +22,7 @@ class Function(NamedTuple):
     saves_every: int | None  # None: only on request, as a `Trainable` class does.
     waits_every: int  # It passes `wait=True` at these steps.
     heeds_warnings: bool
+    bad_host: str | None = None  # It always fails there.
 
 
 class Rank:
@@ -71,7 +72,9 @@ class Rank:
         return None
 
     def _crashes(self):
-        return False
+        if crashes := self._worker.daemon.spec["hostname"] == self._function.bad_host:
+            self._worker.note_crash()
+        return crashes
 
     async def _wait_if_asked_to_stop(self):
         """It cannot finish before it is warned, so a run that ignores the request never ends."""

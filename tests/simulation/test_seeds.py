@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.simulation.__main__ import run_seed
 from tests.simulation.launches import LaunchUser
-from tests.simulation.users import ActorUser, Operator
+from tests.simulation.users import ActorUser, BadHostUser, Operator
 from tests.simulation.world import World
 
 SEEDS = range(200)
@@ -63,3 +63,10 @@ def test_the_invariants_hold_for_a_launch_whose_controller_keeps_dying():
     """The usual seeds seldom kill one between the end of its launch and the exit of its agents."""
     for seed in range(12):
         World(seed, users=[LaunchUser], faults=["kill_controller"]).run()
+
+
+def test_a_run_leaves_a_bad_node_while_its_controller_and_head_die():
+    worlds = [
+        World(seed, users=[BadHostUser], faults=["kill_controller", "kill_head"]).run() for seed in range(8)
+    ]
+    assert any(record[0] == "NodeBlamed" for it in worlds for record in it.witness.records(BadHostUser.run))

@@ -249,9 +249,19 @@ class TrainingUser(RunUser):
         groups, least, most = rng.choice([(1, 2, 2), (1, 1, 3), (1, 2, 4), (2, 1, 2)])
         self.function = Function(8, rng.uniform(0.1, 0.3), 2, rng.choice([3, 4, 9]), rng.random() < 0.5)
         distributed = DistributedConfig(grace_s=0.5, strategy=rng.choice(["PACK", "SPREAD"]))
+        if world.seed % 2:  # No fault here is a hang, so a missed deadline would be an unexplained failure.
+            distributed = distributed.with_learned_timeout()
         plan = ElasticPlan(distributed=distributed, least=least, most=most, groups=groups, max_failures=-1)
         self.settings = {"checkpoints": {"num_to_keep": rng.choice([1, 2])}}
         self.details = elastic_controller.ElasticDetails(plan, [{"CPU": 1.0}] * (most * groups), b"")
+
+
+class BadHostUser(TrainingUser):
+    """Its run can finish only by leaving the first host."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self.function = self.function._replace(bad_host=world.head.machine.name)
 
 
 class JobUser(RunUser):

@@ -106,5 +106,7 @@ class StallWatch:
             if index == 0 and unshown:
                 notice += f"{unshown} more are as quiet, which `actorrt stacks` shows. "
             if index < _SHOWN_GANGS_MAX:
-                notice += "It may be stuck, and is left running."
+                gang = self._gangs.get(told)
+                has_deadline = isinstance(gang, DistributedGang) and gang.distributed.has_deadline
+                notice += f"It may be stuck, and is left running{' until its deadline' * has_deadline}."
                 self._outbox.commands.append(ShowStacks(told, notice))
