@@ -106,7 +106,8 @@ async def run(
     packed_plan, _ = packer.dumps(plan, "the space, scheduler or stop rule")
 
     async with RunClient(SweepController, hooks, detached=detached) as client:
-        program = arguments.program_of(trainable, data, packer)  # While the controller's template imports.
+        prewarm(request.options)
+        program = arguments.program_of(trainable, data, packer)  # While both templates import.
         path = choose_path(storage, name, resume, program.name)
         prewarm(request.options, program.kind, preload_for(program, distributed))
         details = SweepDetails(packed_plan, label_selector, time_budget, retry_errored, await node_totals())

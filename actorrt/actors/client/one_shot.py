@@ -75,7 +75,7 @@ def _with_companions(modules: list[str]) -> list[str]:
     return modules + [companion for package, companion in _TRAINING_IMPORTS.items() if package in packages]
 
 
-def prewarm(options: Options, kind: str, preload: Sequence[str]) -> None:
+def prewarm(options: Options, kind: str = "", preload: Sequence[str] = ()) -> None:
     """Have this node's template start importing for workers that are about to be started."""
     current = session.current()
     # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.

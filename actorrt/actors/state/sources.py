@@ -11,10 +11,12 @@ import time
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from actorrt.actors.client.objects import ObjectRef, get_now
 from actorrt.node import import_hooks, imports
+
+if TYPE_CHECKING:
+    from actorrt.actors.client.objects import ObjectRef
 
 _CHECKSUMS_MAX = 64
 
@@ -38,7 +40,7 @@ class Sources(NamedTuple):
     checksums: dict[str, int]  # By absolute path, of the files that a worker is likely to import.
     names: list[str]  # Of the modules and packages, at any depth, that the other files belong to.
     began_ns: int
-    archive: Archive | ObjectRef[Archive]
+    archive: "Archive | ObjectRef[Archive]"
     roots: Mapping[str, str] = {}  # The folder in which the caller found each top-level module that it uses.
 
     @classmethod
@@ -82,6 +84,9 @@ class PinnedSources:
     @property
     def archive(self) -> Archive:
         if self._archive is None:
+            # Not at the top, as that would double the time of the interpreter in `early_imports.py`.
+            from actorrt.actors.client.objects import ObjectRef, get_now
+
             ref = self.sources.archive
             assert isinstance(ref, ObjectRef)
             self._archive = get_now(ref)
