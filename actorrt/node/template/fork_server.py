@@ -114,11 +114,12 @@ class Template:
 
     def _add_spares(self) -> None:
         wanted = 0 if self._is_unusable else min(SPARES_MAX, max(1, self._assigned_count))
-        until_s = time.thread_time() + _FORKING_S_MAX
+        # A caller waits for each actor, whereas a sweep keeps the cores busy and gains from a long row.
+        until_s = time.thread_time() + (_FORKING_S_MAX if self._last_was_one_shot else 0)
         try:
             while len(self._spares) < wanted:
                 self._spares.append(self._fork())
-                if time.thread_time() > until_s:
+                if time.thread_time() >= until_s:
                     return
         except OSError:
             pass  # A request will meet the same error, and report it.
@@ -297,7 +298,8 @@ class Template:
             os.close(fd)
         os.set_inheritable(control, False)
         os.chdir(self._cwd)  # Again, as it may have been deleted and made anew.
-        os.environ.update(unpack(worker_env))
+        for name, value in unpack(worker_env).items():  # `update` would copy the pages of `abc`.
+            os.environ[name] = value
         return DaemonConnection(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, control))
 
 
