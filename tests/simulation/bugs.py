@@ -8,6 +8,7 @@ import pytest
 
 from actorrt.elastic.core import ElasticCore
 from actorrt.elastic.policies import RestartAll
+from actorrt.gang.control.commits import Commits
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.disk import Disk
 from actorrt.head.reference_counts import ReferenceCounts
@@ -30,6 +31,7 @@ from tests.simulation.invariants import (
     ONLY_ITSELF,
     STILL_THERE,
     TRUE_END,
+    TWO_STATES,
     WHOLE,
 )
 
@@ -92,7 +94,13 @@ def _run_again_what_a_dead_worker_had_started(on_death, self, lease, cause, last
     on_death(self, lease, cause, 0, is_free)
 
 
+def _make_room_for_a_state_at_any_cost(make_room, self, *_, **__):
+    self.held.clear()
+    return []
+
+
 BUGS = {
+    "overwritten-state": Bug(TWO_STATES, Commits, "make_room", _make_room_for_a_state_at_any_cost),
     "early-drop": Bug(STILL_THERE, ReferenceCounter, "give", _count_references_only_after_sending_them),
     "kept-value": Bug(ALL_FREED, ReferenceCounts, "holder_gone", lambda *_: None),
     "rerun-task": Bug(ONLY_ITSELF, PoolCore, "on_death", _run_again_what_a_dead_worker_had_started),
@@ -115,5 +123,5 @@ def planted(name):
         if name is not None:
             _, cls, method, replacement = BUGS[name]
             real = getattr(cls, method)
-            patch.setattr(cls, method, lambda *args: replacement(real, *args))
+            patch.setattr(cls, method, lambda *args, **keywords: replacement(real, *args, **keywords))
         yield

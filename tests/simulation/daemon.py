@@ -9,6 +9,7 @@ from actorrt.resources.quantities import request_bundle
 from actorrt.wire import messages as m
 from actorrt.wire.schemas import worker_id
 from tests.simulation.clock import Process
+from tests.simulation.states import NodeStates
 from tests.simulation.worker import Worker
 
 PATIENCE_S = 300.0
@@ -42,6 +43,7 @@ class Daemon:
             lambda owner: self.uplink.report(m.HoldsObjects(owner)),
             lambda stored: self.uplink.report(m.Stored(self.uplink.next_serial, *stored[:3])),
         )
+        self.states = NodeStates(world, self)
         self._world, self._on_end = world, on_end
         self._heartbeat_s = 0.25
         self._is_draining = self._is_terminating = self._is_ending = False
@@ -69,7 +71,8 @@ class Daemon:
 
     def _make_join(self, returning, unconfirmed):
         workers = [worker.begin[:2] for worker in self.workers.values()]
-        return m.Join(m.VERSIONS, self.spec, returning, unconfirmed, workers, self.store.holders(), [])
+        holders = self.store.holders() + self.states.holders()
+        return m.Join(m.VERSIONS, self.spec, returning, unconfirmed, workers, holders, [])
 
     def _beat(self):
         self.process.call_later(self._heartbeat_s, self._beat)
@@ -102,6 +105,7 @@ class Daemon:
                 self.uplink.report(m.Dropped(object_ids))
             case m.Departed(departed_id):
                 self.store.on_departed(departed_id)
+                self.states.on_departed(departed_id)
             case m.Joined(heartbeat_s):
                 self._heartbeat_s = heartbeat_s
             case m.Leave(wait_s):

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from actorrt.resources.quantities import UNIT
 from actorrt.runs.kinds import SCHEMAS
 from actorrt.runs.records import VERSION
+from actorrt.storage.checkpoint.names import checkpoint_name
 from actorrt.storage.journal import JournalError
 from actorrt.storage.journal.segments import read_segments, segment_numbers
 from actorrt.tune.trial_state import trial_folder
@@ -28,6 +29,7 @@ WHOLE = "a job starts whole, and restarts as its retry policies say"
 STILL_THERE = "no value is freed while a reference to it lives"
 ALL_FREED = "a value without references is freed"
 ONLY_ITSELF = "a task runs at most once, and fails only if it may have run"
+TWO_STATES = "a rank has at most two states in memory, and never overwrites the last whole one"
 SOUND = "no code fails by itself"
 
 _SAVES = ("TrialSaved", "GroupSaved")
@@ -56,6 +58,7 @@ class Witness:
         self._condemned = set()  # Nodes declared dead, and actors told to end: neither holds a name.
         self._launched = {}  # By a gang's folder: its latest generation.
         self._savers = defaultdict(list)  # By generation and step: ranks.
+        self._held = {}  # By folder and name: the generation whose state a controller has journaled.
         self._committed = {}  # By folder and name: the files that a checkpoint has to have.
         self._known_for_good = set()  # Nodes and actors in the synced part of the head's journal.
         self._have_committed = set()  # Generations.
@@ -150,6 +153,16 @@ class Witness:
     def on_saved(self, origin, step, rank):
         self._savers[origin, step].append(rank)
 
+    def on_room_given(self, origin, buffers, keep):
+        """`buffers` has the step of each state that the rank holds, by id."""
+        self.require(len(keep) <= 1, TWO_STATES, f"{origin} copies a state beside {keep}")
+        self.require(keep or not buffers, TWO_STATES, f"{origin} overwrites all of {list(buffers.values())}")
+        if buffers and (kept := buffers.get(keep and keep[0] or None)):
+            is_whole = len(self._savers[origin, kept]) >= len(self._savers[origin, min(buffers.values())])
+            self.require(is_whole, TWO_STATES, f"{origin} keeps step {kept}, which not all ranks have")
+            if kept < max(buffers.values()):
+                self._world.note("fault", "state replaced before it is stored")
+
     def on_crashed(self, origin):
         self._crashed.add(origin)
 
@@ -203,6 +216,9 @@ class Witness:
                     self._calls[run] = call_id
                 case ["Reported", key, result]:
                     self._require_latest(folder_of(run, key), result["origin"], record)
+                case ["StateHeld", key, generation, iteration, result, _]:
+                    self._require_latest(folder_of(run, key), result["origin"], record)
+                    self._held[folder_of(run, key), checkpoint_name(iteration, generation)] = result["origin"]
                 case ["TrialSaved" | "GroupSaved", key, name, iteration, *_]:
                     self._on_committed(folder_of(run, key), name, iteration)
                 case ["TrialRetried" | "TrialFailed", _, cause, text, _] | [
@@ -221,7 +237,7 @@ class Witness:
 
     def _on_committed(self, folder, name, iteration):
         """A record may reach the disk at any moment, so its files have to be there before it is written."""
-        origin = self._launched[folder]
+        origin = self._held.pop((folder, name), None) or self._launched[folder]  # A state outlasts its ranks.
         if origin not in self._have_committed:
             self._have_committed.add(origin)
             self._check_attempt_is_durable(folder, origin)
@@ -229,7 +245,8 @@ class Witness:
         files = {f"{folder}/{name}/rank-{rank}": f"{iteration} {origin}".encode() for rank in ranks}
         for path in files:
             if content := self._disk.content(path):
-                self._require_latest(folder, content.split()[1].decode(), path)
+                saver = content.split()[1].decode()
+                self.require(saver == origin, FENCED, f"{path} comes from {saver}, and not from {origin}")
         self._committed[folder, name] = files
         self._removals_seen = -1
 

@@ -9,7 +9,9 @@ from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.launch.ranks.script import run_script
 from actorrt.storage.checkpoint import checkpoint_store
+from actorrt.wire.messages import HoldState
 from tests.simulation.calls import Line
+from tests.simulation.states import Part
 
 LOST_LINE = g.Failure("ActorrtError", "The connection to the run's controller was lost.")
 CRASH = g.Failure("Crash", "The program has failed.")
@@ -32,6 +34,8 @@ class Rank:
         self._identity, self._ruling = self._rank_config.identity, self._rank_config.next_decision
         self._origin = origin_of(self._rank_config)
         self._call_id = world.witness.call_of(self._rank_config.folder)
+        self._reports_state = world.seed % 2 == 1  # In place of files, unless it saves on request.
+        self._buffers = {}  # The step of each state that it has in memory, by id.
         self._line = Line(world.network, self._rank_config.controller[0])
 
     async def run(self, membership):
@@ -52,7 +56,7 @@ class Rank:
     async def _train(self):
         function, step = self._function, 0
         if restore := self._rank_config.restore:
-            if not (saved := self._world.disk.content(f"{restore[0]}/rank-0")):
+            if not (saved := await self._load() or self._world.disk.content(f"{restore[0]}/rank-0")):
                 return NO_CHECKPOINT
             step = int(saved.split()[0])
         while step < function.steps and self._ruling != g.STOP:
@@ -66,7 +70,10 @@ class Rank:
             is_warned = self._world.agreements.setdefault((self._origin, step), self._worker.is_warned)
             is_leaving = function.heeds_warnings and is_warned
             saves = is_leaving or (function.saves_every and step % function.saves_every == 0)
-            await self._report(step, self._save(step) if saves else None)
+            if saves and self._reports_state:
+                await self._report(step, None, await self._hold(step))
+            else:
+                await self._report(step, self._save(step) if saves else None)
             if is_leaving and self._ruling != g.STOP:
                 return g.PREEMPTED
         return None
@@ -82,11 +89,40 @@ class Rank:
         while witness.is_asked_to_stop(self._call_id, key) and not self._worker.is_warned:
             await asyncio.sleep(0.1)
 
-    async def _report(self, step, shard):
-        metrics = {"loss": self._config.get("x", 0) + abs(step - 4), "steps": step, "origin": self._origin}
+    def _metrics(self, step):
+        return {"loss": self._config.get("x", 0) + abs(step - 4), "steps": step, "origin": self._origin}
+
+    async def _load(self):
+        """The state from its own node's memory, or else None once storage has it."""
+        if held := self._rank_config.held:
+            if part := self._worker.daemon.states.parts.get(g.part_id(held[0], self._identity[2])):
+                self._world.note("fault", "restart from memory")
+                return part.content
+            await self._ask("restored")
+
+    async def _hold(self, step):
+        (key, generation, rank), daemon = self._identity, self._worker.daemon
+        controller = self._rank_config.controller[0]
+        keep = g.unpack_plain(await self._ask("room", None if rank else self._metrics(step), daemon.id, ""))
+        if keep is None:
+            return None
+        self._world.witness.on_room_given(self._origin, self._buffers, keep)
+        for state_id in self._buffers.keys() - keep:
+            del self._buffers[state_id]
+            daemon.states.parts.pop(g.part_id(state_id, rank), None)
+        await asyncio.sleep(self._function.step_s / 4)  # The copy, in which it may be killed.
+        state_id = f"{g.states_prefix(controller, key)}{generation}/{step}/{controller}/"
+        held = HoldState(g.part_id(state_id, rank), controller.partition(".")[0], generation, f"rank-{rank}", 1)
+        daemon.states.hold(Part(held, f"{step} {self._origin}"))
+        self._buffers[state_id] = step
+        self._world.witness.on_saved(self._origin, step, rank)
+        return state_id
+
+    async def _report(self, step, shard, state_id=None):
+        metrics = self._metrics(step)
         wait = g.WAIT_FOR_DECISION if step >= self._ruling else g.NO_WAIT
         wait = g.WAIT_FOR_DISK if step % self._function.waits_every == 0 else wait
-        payload = g.pack_report(metrics, None, 0.0, shard, wait)
+        payload = g.pack_report(metrics, None, 0.0, shard, wait, None, state_id)
         if wait == g.NO_WAIT:
             self._line.send("report", *self._identity, payload)
             return
@@ -96,7 +132,7 @@ class Rank:
             self._ruling = await self._line.call("report_and_wait", *self._identity, payload)
         if wait == g.WAIT_FOR_DISK and self._ruling != g.STOP:
             self._world.witness.on_acknowledged(
-                self._rank_config.folder, step, self._origin, shard is not None
+                self._rank_config.folder, step, self._origin, bool(shard or state_id)
             )
 
     def _save(self, step):

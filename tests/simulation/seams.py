@@ -19,6 +19,7 @@ from actorrt.actors.serialization import pickling
 from actorrt.actors.state import sending
 from actorrt.engines.autoscaling import autoscaler
 from actorrt.gang.control import disk as gang_disk
+from actorrt.gang.control import node_memory  # noqa: F401 (the driver imports it late)
 from actorrt.head import server
 from actorrt.node.protocol import Ready
 from actorrt.runs import controller

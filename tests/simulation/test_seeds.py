@@ -15,6 +15,7 @@ EXPECTED_FAULTS = {
     *("partition", "slow link", "stall stream", "reset connection"),
     *("question heard twice", "reports repeated", "every value freed"),
     *("kill between two system calls", "torn write", "power cut", "unsynced bytes lost"),
+    *("restart from memory", "state replaced before it is stored"),
     *("preempt node", "drain node", "engine error"),
     *("agent leaves: launch", "script fails", "replica fails", "cancel trial: sweep"),
     *(f"{event}: {run}" for event in ("cancel", "SIGTERM") for run in ("sweep", "training", "launch", "job")),

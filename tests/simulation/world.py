@@ -113,6 +113,7 @@ class World:
         unfinished += [str(p) for p in self.clock.processes.values() if p.begin and p.kind != "autoscaler"]
         unfinished += self.units
         unfinished += [f"a value on {it.id}" for it in self.daemons.values() if it.store.use()]
+        unfinished += [f"a state on {it.id}" for it in self.daemons.values() if it.states.parts]
         if not unfinished:
             state = self.head.state
             unfinished += [actor.title for actor in state.actors.values() if not actor.spec["detached"]]
