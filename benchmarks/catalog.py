@@ -41,6 +41,18 @@ ACTOR_CALL = replace(
 )
 FILE_COPY = Case("copy", function="benchmarks.floors.file_copy:copy_ms", repeats_max=3)
 
+STATE_REPORT = Workload(
+    name="state-report",
+    title="Training: time that report(state=1 GB) holds a rank, from the third report on",
+    unit="ms",
+    higher_is_better=False,
+    function="benchmarks.workloads.states:report_and_load_ms",
+    arguments={"size_mb": 1000, "reports": 9, "kills": 3},
+    cases=(ACTORRT_TRAIN, Case("memcpy", function="benchmarks.floors.memcpy:copy_ms", repeats_max=3)),
+    targets=(Target("memcpy", Fraction(3, 2)),),
+    figure="report",
+)
+
 # One long run gives three figures.
 LONG_SWEEP = Workload(
     name="long-growth",
@@ -329,6 +341,14 @@ WORKLOADS = (
         arguments={"checkpoints": 2, "size_mb": 1000},
         cases=(ACTORRT_TRAIN, FILE_COPY, RAY_TRAIN),
         targets=(Target("copy", Fraction(1, 20)),),
+    ),
+    STATE_REPORT,
+    replace(
+        STATE_REPORT,
+        name="state-load",
+        title="Training: loading that state after a kill, and reading each of its pages",
+        figure="load",
+        targets=(Target("memcpy", Fraction(2)),),
     ),
     Workload(
         name="train-kills",

@@ -21,6 +21,7 @@ _prctl_with_text = _libc["prctl"]
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _libc.fflush.argtypes = [ctypes.c_void_p]
 _syscall = _libc.syscall
 _memfd_create = getattr(_libc, "memfd_create", None)  # glibc has it from 2.27 on, and CentOS 7 has 2.17.
@@ -36,6 +37,7 @@ _MEMORY_FILE_SYSTEMS = (0x01021994, 0x858458F6)  # tmpfs and ramfs.
 _TCP_ESTABLISHED = 1
 _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
+_MADV_POPULATE_READ = 22
 _PRESENT_OR_SWAPPED, _FILE_PAGE = 0xC0, 0x20
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
@@ -85,6 +87,12 @@ def yield_on_waking() -> None:
     """When this thread is woken, it waits its turn instead of taking the core of whoever woke it."""
     with contextlib.suppress(OSError):
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def lower_thread_priority() -> None:
+    """For this thread alone, which then gets a tenth of a core that others want."""
+    with contextlib.suppress(OSError):
+        os.nice(10)
 
 
 def flush_c_streams() -> None:
@@ -317,6 +325,11 @@ def create_shared_memory(size: int, name: str = "actorrt") -> int:
         os.close(fd)
         raise
     return fd
+
+
+def prefault(address: int, size: int) -> None:
+    """Enter mapped pages into the page table in one go. Before Linux 5.14 this does nothing."""
+    _libc.madvise(address - address % mmap.PAGESIZE, size, _MADV_POPULATE_READ)
 
 
 def is_in_memory(path: str) -> bool:

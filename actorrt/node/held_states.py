@@ -6,6 +6,8 @@ A state's id begins the ids of its parts, of which each rank has one.
 import asyncio
 import hashlib
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from actorrt._util import linux
@@ -18,6 +20,8 @@ from actorrt.storage.served_folder import is_shared
 from actorrt.wire import messages as m
 from actorrt.wire.codec import Message
 from actorrt.wire.value_chunks import CHUNK_BYTES, read_in_chunks
+
+_THREADS = 8
 
 
 class StatePart(StoredValue):
@@ -56,6 +60,7 @@ class StoreWithStates(ObjectStore):
         super().__init__(*args)
         self._parts: dict[str, StatePart] = {}
         self.states_being_written = 0
+        self._threads: ThreadPoolExecutor | None = None
 
     def unfetched_results(self) -> tuple[int, int]:
         count, backlog_bytes = super().unfetched_results()
@@ -82,12 +87,17 @@ class StoreWithStates(ObjectStore):
                 await asyncio.wait([copying := self._copies.start(self._copy_state(asked))])
                 copying.result()
             case m.DigestState(part_id, size):
-                return await asyncio.to_thread(self._part(part_id).digest, size)
+                return await self._in_background(self._part(part_id).digest, size)
             case m.WriteState():
                 return await self._write(asked)
             case _:
                 return await super()._answer_other(asked, attached)
         return None
+
+    async def _in_background(self, work: Callable[..., Any], *args: Any) -> Any:
+        """On a thread that gives way to training."""
+        self._threads = self._threads or ThreadPoolExecutor(_THREADS, "states", linux.lower_thread_priority)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
 
     def _part(self, part_id: str) -> StatePart:
         self._whole(part_id)
@@ -124,7 +134,7 @@ class StoreWithStates(ObjectStore):
             return False
         self.states_being_written += 1
         try:
-            await asyncio.to_thread(part.write_into, asked.folder)
+            await self._in_background(part.write_into, asked.folder)
         except OSError as error:
             return [error.errno, error.strerror, asked.folder]
         finally:

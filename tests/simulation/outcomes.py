@@ -179,7 +179,9 @@ def _check_training(user, records):
     for record in records:
         ledger.apply(RECORDS.decode(record))
         latest = ledger.checkpoints.latest
-        _require(not latest or latest.iteration <= ledger.iteration, FENCED, f"{record} leaves {latest} ahead")
+        _require(
+            not latest or latest.iteration <= ledger.iteration, FENCED, f"{record} leaves {latest} ahead"
+        )
     if isinstance(user, LaunchUser):
         for end in user.ends:
             _require(encode(end) in records, NOTHING_LOST, f"an agent was told of {end}")

@@ -133,7 +133,7 @@ async def test_a_kill_in_the_middle_of_a_copy_leaves_a_whole_state(shared_cluste
         write = state_buffers._Buffer.write
 
         def write_half_and_die(self, data):
-            return write(self, data) if len(data) < 100_000 else (write(self, data[:400_000]), die())
+            return write(self, data) if len(data) < 100_000 else (write(self, bytes(400_000)), die())
 
         state_buffers._Buffer.write = write_half_and_die
         report(4)

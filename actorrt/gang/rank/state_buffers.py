@@ -7,7 +7,8 @@ import asyncio
 import errno
 import mmap
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Container
 from typing import Any
 
 from actorrt._util import linux
@@ -22,6 +23,7 @@ from actorrt.wire.client import Attachment
 from actorrt.wire.codec import Message
 
 _CHECKED_BYTES = 128 << 20  # Other ranks may be taking memory too, so it looks again after this much.
+_DEFERRED_BYTES_MIN = 1 << 18
 _NO_MEMORY = (errno.ENOMEM, errno.ENOSPC, errno.EFBIG)
 
 
@@ -35,10 +37,20 @@ class _Buffer:
         self._view = memoryview(bytearray())
         self._position = self._expected_size = self._checked_size = 0
         self._error: Exception | None = None
+        self._lasting: Container[int] = ()
+        self._deferred: list[tuple[Any, Any]] = []
 
     def fill(self, state: CheckedState) -> None:
         self._position, self._expected_size, self._checked_size = 0, state.size, self.size
-        state.write(self)
+        self._lasting = state.lasting.keys() if "numpy" in sys.modules else ()
+        try:
+            state.write(self)
+            if self._deferred:
+                from actorrt.gang.rank.bulk_copy import copy_all
+
+                copy_all(self._deferred)
+        finally:
+            self._lasting, self._deferred = (), []
         if self._error:
             raise self._error
         if self._position != self.size:
@@ -57,13 +69,22 @@ class _Buffer:
         data, start = memoryview(data).cast("B"), self._position
         self._position += len(data)
         warm = self._view[start : self._position]
-        warm[:] = data[: len(warm)]
+        if not (self._lasting and len(warm) >= _DEFERRED_BYTES_MIN and self._defer(warm, data)):
+            warm[:] = data[: len(warm)]
         try:
             for offset in range(len(warm), 0 if self._error else len(data), _CHECKED_BYTES):
                 self._write_cold(data[offset : offset + _CHECKED_BYTES], start + offset)
         except (OSError, MemoryError) as error:  # torch's writer would turn it into one that says nothing.
             self._error = error
         return len(data)
+
+    def _defer(self, target: memoryview, data: memoryview) -> bool:
+        """Leave data that will still be there for one copy on several threads, at the end."""
+        from actorrt.gang.rank.bulk_copy import as_array
+
+        if is_lasting := (source := as_array(data)).ctypes.data in self._lasting:
+            self._deferred.append((as_array(target), source[: len(target)]))
+        return is_lasting
 
     def _write_cold(self, data: memoryview, offset: int) -> None:
         if offset + len(data) > self._checked_size:

@@ -17,6 +17,8 @@ class CheckedState(NamedTuple):
     name: str  # Of its file.
     size: int  # Roughly.
     write: Callable[[Sink], None]
+    # By address, the tensors and arrays whose data is the state's own, and no copy made while it is written.
+    lasting: dict[int, Any]
 
     def check_beside(self, folder: str) -> None:
         if taken := [name for name in FILE_NAMES if os.path.lexists(os.path.join(folder, name))]:
@@ -31,6 +33,7 @@ class _Survey(pickle.Pickler):
     def __init__(self) -> None:
         self.size = 0
         self.storages: dict[int, int] = {}
+        self.lasting: dict[int, Any] = {}
         self.sharded: set[int] = set()
         self.has_tensors = False
         self._tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
@@ -47,9 +50,12 @@ class _Survey(pickle.Pickler):
                 self.sharded.add(id(value))
                 value = value.detach().to_local()
             if value.layout == sys.modules["torch"].strided and not hasattr(value, "__tensor_flatten__"):
-                self.storages[value.untyped_storage().data_ptr()] = value.untyped_storage().nbytes()
+                storage = value.untyped_storage()
+                self.storages[storage.data_ptr()] = storage.nbytes()
+                self.lasting[storage.data_ptr()] = value
         elif type(value) is self._array and not value.dtype.hasobject:
             self.size += value.nbytes
+            self.lasting[value.ctypes.data] = value
         else:
             return NotImplemented
         return int, ()
@@ -67,12 +73,12 @@ def check(state: Any) -> CheckedState:
         ) from None
     size = survey.size + sum(survey.storages.values())
     if not survey.has_tensors:
-        return CheckedState(PICKLE_FILE, size, lambda sink: pickle_format.write(state, sink))
+        return CheckedState(PICKLE_FILE, size, lambda sink: pickle_format.write(state, sink), survey.lasting)
     from actorrt.storage.checkpoint.state import torch_format
 
     if survey.sharded and survey.sharded - {id(value) for _, value in leaves(state)}:
         raise TypeError("The state has a DTensor inside an object. Put it in a dict, a list or a tuple.")
-    return CheckedState(TORCH_FILE, size, lambda sink: torch_format.write(state, sink))
+    return CheckedState(TORCH_FILE, size, lambda sink: torch_format.write(state, sink), survey.lasting)
 
 
 def read(path: str, name: str, *, mapped: bool = False) -> Any:

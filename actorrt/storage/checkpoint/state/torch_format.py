@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.serialization import config
 
-from actorrt.storage.checkpoint.state.pickle_format import MAPPED_BYTES_MIN, Sink
+from actorrt.storage.checkpoint.state.pickle_format import MAPPED_BYTES_MIN, Sink, prefault_if_in_memory
 
 _writing = threading.local()
 
@@ -57,8 +57,18 @@ def write(state: Any, sink: Sink) -> None:
 
 
 def read(path: str, *, mapped: bool) -> Any:
+    views = []
+
     def place(storage: Any, _: str) -> Any:
-        return storage.clone() if mapped and storage.nbytes() < MAPPED_BYTES_MIN else storage
+        if mapped and storage.nbytes() < MAPPED_BYTES_MIN:
+            return storage.clone()
+        views.append(storage)
+        return storage
 
     with config.patch({"load.mmap_flags": 2}):  # MAP_PRIVATE, whatever the user has chosen for other files.
-        return torch.load(path, map_location=place, weights_only=False, mmap=mapped)
+        state = torch.load(path, map_location=place, weights_only=False, mmap=mapped)
+    if mapped and views:
+        start, end = min(it.data_ptr() for it in views), max(it.data_ptr() + it.nbytes() for it in views)
+        prefault_if_in_memory(path, start, end - start, views[0])
+    views.clear()  # torch's unpickler is in a cycle, which holds `place` until it is collected.
+    return state
