@@ -99,7 +99,7 @@ class LaunchController(ElasticController):
         self._driver.send(self._core.on_node_leaving, node_id)
 
     async def wait_for_warned_ranks(self) -> None:
-        while self._core.has_warned_ranks:
+        while self._core.has_warned_ranks or (self._core.is_storing and not self._over.is_set()):
             await asyncio.sleep(CHECK_IN_S / 100)
 
     async def leave(self, node_id: str, *, after_the_others: bool) -> None:
@@ -108,6 +108,7 @@ class LaunchController(ElasticController):
             await asyncio.sleep(CHECK_IN_S / 100)
         self._drop(node_id)
         if not self._present:
+            await self.store_states(_DESERTED)
             await self.interrupt(_DESERTED)
 
     def prepare_launch(self, key: int) -> Launch:
@@ -192,6 +193,7 @@ class LaunchController(ElasticController):
                 node_id for node_id, seen_s in self._present.items() if now_s - seen_s > 2 * CHECK_IN_S
             }:
                 await self._drop_dead(absent)
+        await self.store_states(_DESERTED)
         await self.interrupt(_DESERTED)
         await kill(current_actor())
 

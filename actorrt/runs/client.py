@@ -183,7 +183,11 @@ async def _owned(
         except BaseException as error:
             how = f"raised {describe_error(error)}" if isinstance(error, Exception) else "was interrupted."
             with contextlib.suppress(ActorrtError, TimeoutError):  # The next resume tidies up in any case.
-                async with asyncio.timeout(_INTERRUPT_TIMEOUT_S):
+                async with asyncio.timeout(_INTERRUPT_TIMEOUT_S) as limit:
+                    if await controller.has_unstored_states():
+                        limit.reschedule(None)
+                        tell("Writing the last reported state to storage. Press Ctrl-C to give that up.")
+                        await controller.store_states(f"Its caller {how}")
                     await controller.interrupt(f"Its caller {how}")
             raise
         finally:

@@ -181,6 +181,15 @@ class RunController(ABC):
         self._driver.send(self._core.stop, state, reason)
         self._driver.flush()
 
+    def has_unstored_states(self) -> bool:
+        return self._core.has_unstored_states and not self._over.is_set()
+
+    async def store_states(self, reason: str) -> None:
+        """Before `interrupt`: kill the ranks, and return once storage has their last states."""
+        if self.has_unstored_states():
+            self._driver.send(self._core.kill_ranks, reason)
+            await self._over.wait()
+
     async def interrupt(self, reason: str) -> None:
         """Leave the run ready to be resumed. The caller kills this actor next."""
         self._driver.send(self._core.interrupt, reason)

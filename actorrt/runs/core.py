@@ -10,7 +10,7 @@ from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.owner import GangOwner
 from actorrt.gang.control.stragglers import COMPARE_TICKS
-from actorrt.gang.messages import Failure, HeldState
+from actorrt.gang.messages import PREEMPTED, Failure, HeldState
 from actorrt.gang.retention import Committed
 from actorrt.runs.ledger import Ledger
 from actorrt.runs.records import (
@@ -74,7 +74,15 @@ class RunCore(GangOwner):
         """End the run at once. The controller is about to exit, and the ranks with it."""
         if self.ledger.end is None:
             self._end("interrupted", reason)
+        self._left_commits.clear()
         self._abandon_gangs()
+
+    def kill_ranks(self, reason: str) -> None:
+        """End the run with no grace for its ranks. The states that they have reported are still stored."""
+        if self.ledger.end is None:
+            self._end("interrupted", reason)
+        for gang in self._gangs.values():
+            gang.fail(gang.failure or PREEMPTED)
 
     def on_own_node_draining(self, node_id: str) -> None:
         """Have all ranks save, wherever they are, because they end with their controller."""

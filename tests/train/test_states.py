@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +156,28 @@ async def test_the_last_and_the_best_state_are_stored_though_the_run_fails(share
     result = caught.value.result
     assert (result.checkpoint.load()["step"], result.best_checkpoint.load()["step"]) == (5, 3)
     await until(lambda: not states_held())
+
+
+@pytest.mark.parametrize("run", [partial(train.run, num_workers=1), tune.run], ids=["training", "sweep"])
+async def test_an_interrupted_caller_waits_for_the_last_state(shared_cluster, gate, capsys, run):
+    def fit(config):
+        for step in (1, 2, 3):
+            report(step)
+        (gate / "reported").touch()
+        time.sleep(600)
+
+    def history():
+        return (train.load(gate / "r") if run is not tune.run else tune.load(gate / "r")[0]).history
+
+    running = asyncio.create_task(run(fit, {}, name="r", storage=gate))
+    await until(lambda: (gate / "reported").exists() and len(history()) == 3)
+    running.cancel()
+    await until(lambda: "Writing the last reported state" in capsys.readouterr().err)
+    (gate / "open").touch()
+    with pytest.raises(asyncio.CancelledError):
+        await running
+    stored = sorted(gate.glob("r/*/*/checkpoint_*/"))
+    assert [actorrt.Checkpoint(folder).load()["step"] for folder in stored] == [1, 3]
 
 
 async def test_a_state_that_cannot_be_held_is_a_clear_error_and_harms_no_other(shared_cluster):

@@ -60,6 +60,10 @@ class GangOwner(ABC):
         return not self.is_storing and all(gang.is_at_rest for gang in list(self._gangs.values()))
 
     @property
+    def has_unstored_states(self) -> bool:
+        return self.is_storing or any(it.state for gang in self._gangs.values() for it in gang.commits.queue)
+
+    @property
     def is_storing(self) -> bool:
         """Whether the state of a gang that has ended is still being written."""
         return any(commits.queue for commits in list(self._left_commits.values()))
