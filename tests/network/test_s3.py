@@ -197,6 +197,23 @@ async def test_ranks_get_their_own_files_back_from_a_background_writer(cluster, 
     assert result.restarts == 1 and (result.checkpoint / "state").read_text() == "0 again"
 
 
+async def test_states_are_stored_beside_files_and_come_back_to_their_ranks(cluster, storage):
+    def fit(config):
+        rank, saved = actorrt.context().rank, actorrt.get_checkpoint()
+        if saved is None:
+            (folder := actorrt.new_checkpoint()).joinpath("notes").write_text("hello")
+            actorrt.report({}, checkpoint=None if rank else folder, state={"rank": rank}, wait=True)
+            raise RuntimeError("once")
+        assert saved.load() == {"rank": rank} and (saved / "notes").read_text() == "hello"
+        for step in range(5):
+            actorrt.report({}, state={"step": step, "data": bytes(5 << 20)})
+
+    result = await train.run(fit, num_workers=2, max_failures=1, storage=storage)
+    assert result.restarts == 1 and result.checkpoint.load()["step"] == 4
+    assert remote_files.files_under(str(result.checkpoint)) == ["state.pkl"]
+    assert not [name for name in remote_files.files_under(f"{result.path}/groups/0") if ".staged" in name]
+
+
 def test_a_damaged_manifest_downloads_nothing(storage):
     remote_files.write(
         f"{storage}/c.json", json.dumps({"format_version": 1, "files": {"../out": 1}}).encode()
