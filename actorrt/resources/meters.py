@@ -81,11 +81,16 @@ class MemoryMeter:
             used = int(read_text(self._folder, "memory.usage_in_bytes")) - stat.get("total_inactive_file", 0)
         return max(0, used)
 
+    def bytes_available(self) -> int:
+        """With all of the file cache. In a container, data that is read often fills the limit with that."""
+        stat = read_table(self._folder, "memory.stat") if self._folder else {}
+        return self.total - self.bytes_used() + stat.get("total_active_file", stat.get("active_file", 0))
+
 
 def check_free_memory(size: int, purpose: str) -> None:
     """Raise before shared memory is filled, since the kernel would kill a process and not refuse."""
     meter = MemoryMeter()
-    if size > (free := max(0, meter.total - meter.bytes_used() - min(meter.total // 20, _SPARE_BYTES_MAX))):
+    if size > (free := max(0, meter.bytes_available() - min(meter.total // 20, _SPARE_BYTES_MAX))):
         raise MemoryError(
             f"The node needs {size:,} more bytes of memory for {purpose}, and has {free:,} free."
         )

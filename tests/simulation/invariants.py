@@ -157,7 +157,7 @@ class Witness:
         """`buffers` has the step of each state that the rank holds, by id."""
         self.require(len(keep) <= 1, TWO_STATES, f"{origin} copies a state beside {keep}")
         self.require(keep or not buffers, TWO_STATES, f"{origin} overwrites all of {list(buffers.values())}")
-        if buffers and (kept := buffers.get(keep and keep[0] or None)):
+        if keep and (kept := buffers.get(keep[0])):
             is_whole = len(self._savers[origin, kept]) >= len(self._savers[origin, min(buffers.values())])
             self.require(is_whole, TWO_STATES, f"{origin} keeps step {kept}, which not all ranks have")
             if kept < max(buffers.values()):

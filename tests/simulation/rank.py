@@ -99,6 +99,7 @@ class Rank:
                 self._world.note("fault", "restart from memory")
                 return part.content
             await self._ask("restored")
+        return None
 
     async def _hold(self, step):
         (key, generation, rank), daemon = self._identity, self._worker.daemon

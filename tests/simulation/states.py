@@ -70,6 +70,7 @@ class NodeStates:
                 with self._world.disk.open_stream(f"{folder}/{part.held.file_name}", "w") as file:
                     file.write(part.content)
                 return True
+        return None
 
     def _part(self, part_id):
         if part_id not in self.parts:

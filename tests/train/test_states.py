@@ -111,6 +111,7 @@ async def test_ranks_go_on_from_memory_after_any_kill_while_storage_stands_still
         meet(gate, "kept")
         (gate / "open").touch()
         assert pickle.loads((actorrt.get_checkpoint() / "state.pkl").read_bytes())["rank"] == rank
+        assert pickle.loads(pickle.dumps(actorrt.get_checkpoint())).load()["rank"] == rank
         for step in range(6, 10):
             report(step)
         assert (kept == 50 + rank).all() and restored_step() == 5

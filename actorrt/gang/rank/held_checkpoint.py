@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -37,7 +38,7 @@ class HeldCheckpoint(Checkpoint):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process can read only what is stored."""
-        return self._stored.__reduce_ex__(2)  # type: ignore[return-value]
+        return copy.copy, (self._stored,)
 
     @cached_property
     def _stored(self) -> Checkpoint:
