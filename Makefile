@@ -7,7 +7,7 @@ CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 # Each pytest process would rewrite and compile every test file again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chaos demo fuzz test test-corpus test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
+.PHONY: chaos proof demo fuzz test test-corpus test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -30,6 +30,10 @@ test-network: .venv/ready .venv-s3/bin/weed
 # Real runs under 500 faults, in namespaces that it makes itself.
 chaos: .venv/ready
 	.venv/bin/python -m tests.chaos $(ARGS)
+
+# A GPT on replica groups under 50 kills, which must end as it does alone.
+proof: .venv/ready
+	.venv/bin/python -m tests.chaos.proof $(ARGS)
 
 # The parsers under a coverage-guided fuzzer. ARGS="--seconds 600 journal" picks the time and the targets.
 fuzz: .venv-fuzz/ready

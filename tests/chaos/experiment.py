@@ -22,6 +22,12 @@ class Hang(Exception):
     pass
 
 
+def has_our_traceback(log):
+    """A caller's log also has those of ranks whose peers were killed."""
+    is_ours = r"Traceback" if log.name.startswith("node-") else _OURS_IN_CALLER
+    return re.search(is_ours, log.read_text(errors="replace"))
+
+
 class Experiment:
     def __init__(self, cluster, hang_s):
         self.violations = []
@@ -66,7 +72,7 @@ class Experiment:
             self.violate([f"{hang.exceptions[0]}\n{await hangs.describe_cluster(ADDRESS)}"])
         if (charged := self._records["TrialRetried"]) > (killed := self._saboteur.killed_trials):
             self.violate([f"trials were charged for {charged} failures, but only {killed} were killed"])
-        self.violate(f"{log} has a traceback" for log in cluster.logs() if self._has_our_traceback(log))
+        self.violate(f"{log} has a traceback" for log in cluster.logs() if has_our_traceback(log))
 
     def summary(self):
         hits, resumed = self._saboteur.hits, Counter(event["reason"] for event in self._witness.of("resumed"))
@@ -86,13 +92,6 @@ class Experiment:
                 ("Resumed by name after an error", resumed),
             ]
         )
-
-    @staticmethod
-    def _has_our_traceback(log):
-        """A caller's log also has those of ranks whose peers were killed."""
-        text = log.read_text(errors="replace")
-        is_ours = r"Traceback" if log.name.startswith("node-") else _OURS_IN_CALLER
-        return re.search(is_ours, text)
 
     async def _keep_watch(self):
         told = 0

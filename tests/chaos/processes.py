@@ -52,6 +52,6 @@ def census():
 def _role_of(process, side):
     if role := _ROLES.get(process.name()):
         return role
-    if "tests.chaos.caller" in process.cmdline():
+    if {"tests.chaos.caller", "tests.chaos.proof.caller"}.intersection(process.cmdline()):
         return "caller"
     return "worker" if side and not process.name().startswith("python") else "other"
