@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -72,18 +72,6 @@ async def serving(host: str, port: int, token: bytes) -> AsyncIterator[admin.Obs
 def joining_variables(address: str, token: bytes) -> dict[str, str]:
     """The environment variables with which `init()` joins that cluster."""
     return {ADDRESS_VARIABLE: address, tokens.TOKEN_VARIABLE: os.fsdecode(token)}
-
-
-@contextlib.contextmanager
-def variables_set(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 async def dismiss(head: admin.Observer) -> None:

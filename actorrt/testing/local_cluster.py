@@ -12,13 +12,13 @@ from typing import Self
 
 import psutil
 
+from actorrt._util.environment import variables_set
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import shutdown
 from actorrt.cluster import admin
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.cluster.keeper_config import HeadSetup, start_keeper
 from actorrt.cluster.keeper_process import KeeperProcess
-from actorrt.engines.run_host import variables_set
 from actorrt.errors import ActorrtError
 from actorrt.node.reaper import send_signal
 from actorrt.node.setup import NodeSetup

@@ -5,7 +5,7 @@ import sys
 
 import actorrt
 from actorrt import train
-from actorrt.engines.run_host import variables_set
+from actorrt._util.environment import variables_set
 from actorrt.node.env.host_variables import merge
 from actorrt.wire.auth.tokens import TOKEN_VARIABLE, load_token
 from tests.support import run_script

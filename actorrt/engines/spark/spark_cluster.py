@@ -12,11 +12,12 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
+from actorrt._util.environment import variables_set
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import init
 from actorrt.cluster import admin
 from actorrt.engines.base import EngineError
-from actorrt.engines.run_host import dismiss, joining_variables, serving, variables_set
+from actorrt.engines.run_host import dismiss, joining_variables, serving
 from actorrt.engines.spark import spark_api
 from actorrt.engines.spark.barrier_task import ExecutorConfig, GpuShortage, run_node
 from actorrt.errors import Unschedulable

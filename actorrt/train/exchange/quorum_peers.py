@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import os
 import queue
 import threading
 from collections.abc import Callable
@@ -16,13 +15,13 @@ from actorrt.errors import ActorrtError
 from actorrt.gang.rank.process_group import STORE_TIMEOUT, reach_store
 from actorrt.gang.rpc import ControllerClient
 from actorrt.train.exchange.buckets import Buckets, Tensor, as_bytes
+from actorrt.train.exchange.nccl import NcclGroup
 from actorrt.train.exchange.peers import Interrupted, Peers
 
 T = TypeVar("T")
 
 # All ranks connect at once. The limit only frees a thread that was left behind with a dead peer.
 _CONNECT_TIMEOUT = datetime.timedelta(seconds=60)
-_ERROR_HANDLING = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
 
 
 class QuorumPeers(Peers):
@@ -34,7 +33,7 @@ class QuorumPeers(Peers):
         self._client = client
         self._log = ExchangeLog()
         self._error: str | None = None
-        self._nccl_groups: list[Any] = []
+        self._nccl_groups: list[NcclGroup] = []
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Any] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="actorrt-exchange", daemon=True).start()
@@ -115,6 +114,8 @@ class QuorumPeers(Peers):
             while self._client.ask("watch", self.quorum.id, self.has_newcomer):
                 self.has_newcomer = True
             self.end()
+            if self._nccl_groups:  # An abort may send wrong sums, so first all must have stopped counting.
+                self._client.ask("outcome", self.quorum.id, self._log.end().exchanges)
         while self._nccl_groups:  # Their kernels would wait for the lost peer, and hold up the GPU.
             self._nccl_groups.pop().abort()
 
@@ -136,18 +137,9 @@ class QuorumPeers(Peers):
             str(self.rank), self.lane_position, self.lane_size
         ) if self.lane_size > 1 else None
 
-    def _form_nccl(self, store: Any, position: int, size: int) -> Any:
-        options = distributed.ProcessGroupNCCL.Options()
-        options.config.blocking = 0  # Only then can `abort` interrupt its set-up.
-        options._timeout = STORE_TIMEOUT
-        # torch reads this here. With its default, a peer's death would end this process too.
-        earlier, os.environ[_ERROR_HANDLING] = os.environ.get(_ERROR_HANDLING, "1"), "0"
-        try:
-            group = distributed.ProcessGroupNCCL(store, position, size, options)
-        finally:
-            os.environ[_ERROR_HANDLING] = earlier
-        self._nccl_groups.append(group)
+    def _form_nccl(self, store: Any, position: int, size: int) -> NcclGroup:
+        self._nccl_groups.append(group := NcclGroup(store, position, size))
         if self.has_ended:
             raise Interrupted
-        group.allreduce([torch.zeros(1, device=self.device)]).wait()  # The first one connects, and blocks.
+        group.connect(self.device)
         return group
