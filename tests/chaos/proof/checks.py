@@ -12,6 +12,17 @@ TOLERANCE = 1e-9
 _ONCE = [[1.0] * PARTS + [0.0]] * 2
 
 
+def _hits(fault, rank, ended_s):
+    """Whether a fault may have ended the rank that noted this start."""
+    is_in_time = rank["time"] <= fault["time"] <= ended_s
+    match fault["victim"]:
+        case "rank" | "frozen":
+            return fault["pid"] == rank["pid"]
+        case "daemon" | "node" | "link":
+            return is_in_time and fault["network"] == rank["network"]
+    return is_in_time and fault["victim"] != "head"
+
+
 class Outcome:
     def __init__(self, folder, witness):
         self._witness, self._steps = witness, training.last_step(folder)
@@ -37,9 +48,20 @@ class Outcome:
         if [row["step"] for row in self._result.history] != list(range(1, self._steps + 1)):
             yield f"the history has the steps {[row['step'] for row in self._result.history]}"
         yield from self._splits()
-        killed = self._victims["rank"] + self._victims["frozen"] + len(self._witness.of("extra kill"))
-        if self._endings["failed"] > killed:
-            yield f"{self._endings['failed']} groups failed, but only {killed} ranks were killed"
+        yield from self._bystanders()
+
+    def _bystanders(self):
+        """A group that has trained may fail only if a fault has hit it."""
+        witness, ranks = self._witness, defaultdict(list)
+        for start in witness.of("started"):
+            ranks[start["group"], start["generation"]].append(start)
+        trained = {(commit["group"], commit["generation"]) for commit in witness.of("committed")}
+        faults = witness.of("fault") + witness.of("extra kill")
+        for attempt in self._result._ledger.attempts:
+            key = attempt.group, attempt.generation
+            is_hit = any(_hits(fault, rank, attempt.ended_s) for fault in faults for rank in ranks[key])
+            if key in trained and attempt.ending not in ("finished", "resized") and not is_hit:
+                yield f"no fault hit group and generation {key}, which ended with {attempt.failure}"
 
     def _splits(self):
         """Ranks that go on from the same state must agree to the bit, at every step."""

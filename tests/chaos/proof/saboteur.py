@@ -92,7 +92,7 @@ class Saboteur:
     @staticmethod
     def _make_a_newcomer(pid):
         with contextlib.suppress(ProcessLookupError):
-            note("extra kill", "", pid=pid)
+            note("extra kill", "", victim="rank", pid=pid)
             os.kill(pid, signal.SIGKILL)
 
     async def _outage(self, fault):
