@@ -37,12 +37,12 @@ class DeviceWaits:
         self._torch, pre_forward = sys.modules["torch"], ddp._pre_forward
 
         def timed(model: Any, /, *inputs: Any, **keywords: Any) -> Any:
-            if self._is_capturing():
+            if not self._can_time(model.device):
                 return pre_forward(model, *inputs, **keywords)
             self._before_forward(model)
-            start = self._mark()
+            start = self._mark(model.device)
             prepared = pre_forward(model, *inputs, **keywords)
-            self._pending.append((start, self._mark()))
+            self._pending.append((start, self._mark(model.device)))
             return prepared
 
         ddp._pre_forward = self._torch.compiler.disable(timed)
@@ -64,24 +64,29 @@ class DeviceWaits:
             self._models.add(model)
             # DDP queues its wait once it has every gradient, so a callback from any one comes before that.
             if (parameter := next((it for it in model.parameters() if it.requires_grad), None)) is not None:
-                hook = self._torch.utils.hooks.unserializable_hook(lambda _: self._on_gradient())
+                device = model.device
+                hook = self._torch.utils.hooks.unserializable_hook(lambda _: self._on_gradient(device))
                 parameter.register_hook(hook)
 
-    def _on_gradient(self) -> None:
-        if self._torch.compiler.is_compiling() or self._is_capturing():
+    def _on_gradient(self, device: Any) -> None:
+        if self._torch.compiler.is_compiling() or not self._can_time(device):
             return
         after_backward = self._torch.autograd.Variable._execution_engine.queue_callback
 
         def before_the_wait() -> None:
-            start = self._mark()
-            after_backward(lambda: self._pending.append((start, self._mark())))
+            start = self._mark(device)
+            after_backward(lambda: self._pending.append((start, self._mark(device))))
 
         after_backward(before_the_wait)
 
-    def _is_capturing(self) -> bool:
-        return bool(self._torch.cuda.is_current_stream_capturing())
+    def _can_time(self, device: Any) -> bool:
+        if device.type != "cuda":
+            return False
+        with self._torch.cuda.device(device):
+            return not self._torch.cuda.is_current_stream_capturing()
 
-    def _mark(self) -> Any:
-        event = self._torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
+    def _mark(self, device: Any) -> Any:
+        """On the model's GPU, which need not be the current one."""
+        return self._torch.cuda.current_stream(device).record_event(
+            self._torch.cuda.Event(enable_timing=True)
+        )

@@ -17,10 +17,10 @@ class HostEvent(float):
 class HostWaits(DeviceWaits):
     is_in_use = True
 
-    def _is_capturing(self):
-        return False
+    def _can_time(self, device):
+        return True
 
-    def _mark(self):
+    def _mark(self, device):
         return HostEvent(time.monotonic())
 
 
