@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from benchmarks.groups import GROUP_WORKLOADS
 from benchmarks.harness.model import Case, Limit, Target, Workload
+from benchmarks.replicas import REPLICA_WORKLOADS
 from benchmarks.scale import SCALE_WORKLOADS
 from benchmarks.tasks import TASK_WORKLOADS
 
@@ -360,6 +361,7 @@ WORKLOADS = (
         cases=(replace(ACTORRT_TRAIN, repeats_max=1), RAY_TRAIN),
         targets=(Limit(90),),
     ),
+    *REPLICA_WORKLOADS,
     LAUNCH_STARTUP,
     replace(
         LAUNCH_STARTUP,

@@ -18,6 +18,8 @@ class Case:
     """Replaces the workload's function, for a floor that has no API to drive."""
     arguments: dict[str, int] = field(default_factory=dict)
     """Override the workload's, where a slow system does less of a work whose figure is a rate."""
+    figure: str | None = None
+    """Replaces the workload's, for a yardstick that is measured inside another case's runs."""
     hidden_packages: tuple[str, ...] = ()
     """Made to look uninstalled, where their mere presence would burden the system."""
     repeats_max: int | None = None

@@ -18,6 +18,8 @@ _LOOKS = {
     "optuna": ("#d62728", "D"),
     "monarch": ("#8c564b", "X"),
     "torchrun": ("#9467bd", "P"),
+    "torchft": ("#7f7f7f", "<"),
+    "torchft-tuned": ("#bcbd22", ">"),
 }
 
 
@@ -44,5 +46,5 @@ def save_plot(results: Sequence[Result], path: Path) -> None:
     axes.set_yticks(range(len(rows)), [title for title, _ in rows], fontsize=9)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(color="#e5e5e5")
-    figure.legend(loc="outside upper right", ncols=len(_LOOKS), frameon=False)
+    figure.legend(loc="outside upper right", ncols=6, frameon=False)
     figure.savefig(path, dpi=110)

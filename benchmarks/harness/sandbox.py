@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import contract
@@ -39,6 +40,7 @@ class Sandbox:
         self._taken: Counter[tuple[str, str]] = Counter()
 
     def measure(self, workload: Workload, case: Case) -> Measurement:
+        workload = replace(workload, figure=case.figure or workload.figure)
         run = self._run(workload, case) if workload.figure is None else self._shared_run(workload, case)
         return run if isinstance(run, Failure) else _parse_figure(*run, workload)
 

@@ -17,6 +17,7 @@ _PACKAGES = (
     "xoscar",
     "distributed",
     "torchmonarch",
+    "torchft",
     "joblib",
     "optuna",
     "torch",

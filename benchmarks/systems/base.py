@@ -154,6 +154,38 @@ class TrainSystem(System):
         """Calls `fit` in each rank of a gloo group, one for each core."""
 
 
+GROUPS = 2
+"""The replica groups of a run, and the parts of each of its steps."""
+
+
+class Trainer(ABC):
+    """Trains a model together with the other replica group, while there is one."""
+
+    @property
+    @abstractmethod
+    def step(self) -> int:
+        """How many steps have been committed."""
+
+    @abstractmethod
+    def train(self, compute: Callable[[int, int], None]) -> list[int]:
+        """Tries one step, in which `compute(step, part)` adds a part's gradients.
+
+        Returns the parts, of either group, that the step holds. There are none if it was not committed.
+        """
+
+
+class ReplicaApi(NamedTuple):
+    group: int
+    trainer: Callable[[Any, Any], Trainer]
+    """Takes a model and its optimizer."""
+
+
+class ReplicaSystem(System):
+    @abstractmethod
+    async def run(self, fit: Callable[[ReplicaApi], None], *, groups_min: int, max_failures: int = 0) -> None:
+        """Calls `fit` in each replica group's one process, and in the replacement of one that is killed."""
+
+
 class LaunchSystem(System):
     command: tuple[str, ...]
     """A program of this Python environment, with the words that come before torchrun's flags."""

@@ -13,9 +13,9 @@ from benchmarks.workloads.checks import require, require_equal
 from benchmarks.workloads.training_checks import first_collectives_at, mean_hold_up_ms, useful_losses
 
 # Stands for an accelerator's work. Steps that only compute would measure the drift of the machine's speed.
-_STEP_PAUSE_S = 0.05
+STEP_PAUSE_S = 0.05
 # Early in its period, so that the end of the run does not cut a slow recovery short.
-_KILL_OFFSET_S = 2.5
+KILL_OFFSET_S = 2.5
 
 
 async def start_and_restart_s(system: TrainSystem, kills: int) -> dict[str, float]:
@@ -58,7 +58,7 @@ async def useful_steps_percent(
             ranks.train_for,
             notes=notes,
             duration_s=kills * period_s,
-            pause_s=_STEP_PAUSE_S,
+            pause_s=STEP_PAUSE_S,
             steps_per_checkpoint=steps_per_checkpoint,
             kills_after_s=kills_after_s,
         )
@@ -67,7 +67,7 @@ async def useful_steps_percent(
         return useful_losses(notes, steps=outcome.numbers[-1])
 
     # The broken run is first, so that it gains nothing from what the system learns in the other.
-    broken = await losses([_KILL_OFFSET_S + number * period_s for number in range(kills)])
+    broken = await losses([KILL_OFFSET_S + number * period_s for number in range(kills)])
     unbroken = await losses([])
     shared = min(len(broken), len(unbroken))
     require_equal("losses of the broken run", broken[:shared], unbroken[:shared])

@@ -42,6 +42,7 @@ def test_figures_of_one_program_share_its_runs(sandbox: Sandbox) -> None:
     assert first < second
     assert [sandbox.measure(twice, CASE) for _ in range(2)] == [2 * first, 2 * second]
     assert isinstance(sandbox.measure(absent, CASE), Failure)
+    assert sandbox.measure(once, replace(CASE, system="yardstick", figure="twice")) == 2 * first
 
 
 def test_a_hang_in_one_figure_leaves_the_other(sandbox: Sandbox) -> None:
