@@ -16,6 +16,7 @@ PRINTS = {
     "replicas.md": ["Error: 0.000", "Loss: 0.000"],
     "resources.md": [r"\['\S+'\]"],
     "search.md": [r"\{'name': 'adam'\}", "Stopped at 1000\n"],
+    "storage.md": [r"10\.0\n"],
     "sweeps.md": ["'training_iteration': 27", "\n9\n", r"(<TrialStatus.TERMINATED\S* \S+ ){4}\{"],
     "training.md": ["Weight: 2.0", "Last step: 99", "'worker 1 of 2'"],
 }

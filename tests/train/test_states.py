@@ -151,6 +151,7 @@ async def test_the_last_and_the_best_state_are_stored_though_the_run_fails(share
             report(step, loss=loss)
         die()
 
+    (gate / "no shared disk").touch()  # So the controller fetches and writes them.
     best = actorrt.CheckpointConfig(1, "loss", "min")
     with pytest.raises(train.TrainError) as caught:
         await train.run(fit, num_workers=1, checkpoints=best)
@@ -242,8 +243,7 @@ async def test_a_population_takes_turns_and_copies_states(shared_cluster):
     await until(lambda: not states_held())
 
 
-@pytest.mark.parametrize("has_shared_disk", [True, False])
-async def test_a_second_node_has_the_state_of_one_that_is_lost(gate, has_shared_disk):
+async def test_a_second_node_has_the_state_of_one_that_is_lost(gate):
     def fit(config):
         first = restored_step()
         if actorrt.context().generation:
@@ -255,8 +255,6 @@ async def test_a_second_node_has_the_state_of_one_that_is_lost(gate, has_shared_
         mark(gate, "reported")
         time.sleep(600)
 
-    if not has_shared_disk:
-        (gate / "no shared disk").touch()
     async with Cluster() as cluster:
         head = await cluster.add_node(num_cpus=0)
         first = await cluster.add_node(num_cpus=1)
