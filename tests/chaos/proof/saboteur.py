@@ -56,11 +56,12 @@ class Saboteur:
         """Lay a trap until it goes off. The rank that it is for may end first, or not come to that phase."""
         before = len(self._witness.of("fault"))
         for attempt in itertools.count():
-            members = census()
+            dying = {pid for fault in self._witness.of("fault") for pid in fault["killed"]}
+            members = [member for member in census() if member.process.pid not in dying]
             ranks = sorted(it.process.pid for it in members if it.role == "worker")
             pid = ranks[int(pick * len(ranks))] if ranks and phase in traps.STEP_PHASES else None
             victims = {it.network: self._pids(victim, it.network, members) for it in members}
-            if victim in ("controller", "head", "daemon") and not any(victims.values()):
+            if victim in traps.SERVICES and not any(victims.values()):
                 await asyncio.sleep(0.1)
                 continue
             traps.lay(self._folder, victim=victim, phase=phase, pid=pid, share=share, victims=victims)

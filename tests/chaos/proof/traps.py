@@ -11,6 +11,8 @@ import signal
 import threading
 import time
 
+import psutil
+
 from tests.chaos.processes import network_of
 from tests.chaos.witness import note
 
@@ -28,6 +30,7 @@ STEP_PHASES = (
 )
 JOINING_PHASES = ("connecting", "sending state", "receiving state")
 PHASES = STEP_PHASES + JOINING_PHASES
+SERVICES = ("daemon", "controller", "head")
 _FIRST_GUESS_S = 0.02
 
 
@@ -80,7 +83,10 @@ class Phases:
             while self._traps:
                 trap, network = self._traps.pop(), network_of(os.getpid())
                 victim, pids = trap["victim"], trap["victims"].get(str(network), [])
-                note("fault", "", victim=victim, phase=self.current, pid=os.getpid(), network=network)
+                if victim in SERVICES and not any(map(psutil.pid_exists, pids)):
+                    continue  # The saboteur lays it again.
+                where = {"phase": self.current, "pid": os.getpid(), "network": network}
+                note("fault", "", victim=victim, killed=pids, **where)
                 for pid in sorted(set(pids) - {os.getpid()}):
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
