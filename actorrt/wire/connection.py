@@ -287,6 +287,8 @@ class Connection:
                 return None
             if not self.proven:
                 self._shake_hands()
+                if self.proven:
+                    self._wake_readers()
             self._attachments.drop_idle_segments()
             self._is_scheduled = True  # So that flush does not call the I/O thread to itself.
             self.flush()
@@ -304,6 +306,12 @@ class Connection:
         self.proven = self._handshake_driver.advance()
         if self._handshake_driver.failure:
             self._break()
+
+    def _wake_readers(self) -> None:
+        """A reader calls `on_proven`, and the peer may send nothing more that would wake one."""
+        for loop in self._loops:
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(self.read)
 
     def _read_handshake(self, driver: HandshakeDriver) -> bool:
         if not self.proven:

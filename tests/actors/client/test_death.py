@@ -199,12 +199,17 @@ async def test_a_call_to_an_actor_that_is_already_dead_goes_to_its_successor():
     assert await actor.add() == 1
 
 
-async def test_a_broken_connection_to_a_live_actor_fails_only_the_calls_on_it():
+@pytest.mark.parametrize("is_loop_busy", [False, True])
+async def test_a_broken_connection_to_a_live_actor_fails_only_the_calls_on_it(is_loop_busy):
     actor = await actorrt.spawn(Mixed)
     pending = actor.forever()
     assert await actor.add() == 2
     [sender] = view_of(actor).senders.values()
     sender._connection._sock.shutdown(socket.SHUT_RDWR)
+    if is_loop_busy:  # The I/O thread then does the new handshake, and leaves nothing for the loop to read.
+        sender._connection.read()
+        sender._connection.flush()
+        wait_until(lambda: sender._connection.proven)
     with pytest.raises(actorrt.ActorDied, match="though it lives"):
         await pending
     assert await actor.add() == 3
