@@ -49,6 +49,12 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """In each file, the tests that share a cluster come last and together, as any other test would end it."""
+    files = {path: place for place, path in enumerate(dict.fromkeys(item.path for item in items))}
+    items.sort(key=lambda item: (files[item.path], "shared_cluster" in item.fixturenames))
+
+
 def pytest_collection_finish(session):
     for name in {item.module.__name__ for item in session.items}:
         cloudpickle.register_pickle_by_value(sys.modules[name])

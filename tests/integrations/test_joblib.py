@@ -12,9 +12,14 @@ import actorrt.integrations.joblib as backend
 from tests.support import is_gone, wait_until
 
 
+@pytest.fixture(scope="module")
+def offer():
+    return {"num_cpus": 3}
+
+
 @pytest.fixture(autouse=True)
-def three_cpus():
-    with actorrt.init(num_cpus=3), parallel_config(backend="actorrt"):
+def our_backend(shared_cluster):
+    with parallel_config(backend="actorrt"):
         yield
 
 

@@ -14,10 +14,9 @@ import actorrt
 from tests.support import is_gone, leaving_no_process, wait_until
 
 
-@pytest.fixture
-def two_cpus():
-    with actorrt.init(num_cpus=2):
-        yield
+@pytest.fixture(scope="module")
+def offer():
+    return {"num_cpus": 2}
 
 
 def hold(folder, name):
@@ -33,7 +32,7 @@ def fail(error):
     raise error
 
 
-def test_it_serves_the_standard_functions(two_cpus, tmp_path):
+def test_it_serves_the_standard_functions(shared_cluster, tmp_path):
     async def from_a_loop(executor):
         return await asyncio.get_running_loop().run_in_executor(executor, pow, 2, 5)
 
@@ -58,7 +57,7 @@ def test_it_serves_the_standard_functions(two_cpus, tmp_path):
         actorrt.Executor(0)
 
 
-def test_a_failure_costs_only_its_task(two_cpus):
+def test_a_failure_costs_only_its_task(shared_cluster):
     with actorrt.Executor(1, timeout=60) as executor:
         crash, unpicklable = executor.submit(os._exit, 3), executor.submit(id, threading.Lock())
         raised = [executor.submit(fail, kind("why")) for kind in (KeyError, StopIteration, SystemExit)]
@@ -69,7 +68,7 @@ def test_a_failure_costs_only_its_task(two_cpus):
     assert type(raised[0].exception()) is KeyError
 
 
-def test_only_what_has_not_started_can_be_cancelled(two_cpus, tmp_path):
+def test_only_what_has_not_started_can_be_cancelled(shared_cluster, tmp_path):
     executor = actorrt.Executor(1)
     assert sum(executor.map(abs, range(2000))) == 1999000  # Its worker now takes many tasks at a time.
     first, second, *rest = [executor.submit(hold, tmp_path, str(number)) for number in range(6)]
@@ -87,7 +86,7 @@ def test_only_what_has_not_started_can_be_cancelled(two_cpus, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["0", "go"]
 
 
-def test_a_task_whose_result_is_being_loaded_cannot_be_cancelled(two_cpus, tmp_path):
+def test_a_task_whose_result_is_being_loaded_cannot_be_cancelled(shared_cluster, tmp_path):
     class SlowToLoad:
         def __reduce__(self):
             return hold, (tmp_path, "loading")
@@ -106,7 +105,7 @@ def test_a_task_whose_result_is_being_loaded_cannot_be_cancelled(two_cpus, tmp_p
     assert (*seen, future.result()) == (True, False, "loading")
 
 
-def test_max_workers_holds_while_the_program_changes(two_cpus, tmp_path, monkeypatch):
+def test_max_workers_holds_while_the_program_changes(shared_cluster, tmp_path, monkeypatch):
     def alone(number):
         (tmp_path / "busy").mkdir()
         time.sleep(0.03)
@@ -121,7 +120,7 @@ def test_max_workers_holds_while_the_program_changes(two_cpus, tmp_path, monkeyp
     assert "".join(seen for _, seen in sorted(it.result() for it in futures)) == "00112233"
 
 
-def test_a_callback_may_block_and_submit(two_cpus, tmp_path):
+def test_a_callback_may_block_and_submit(shared_cluster, tmp_path):
     seen = queue.SimpleQueue()
 
     def follow_up(future):
@@ -137,14 +136,14 @@ def test_a_callback_may_block_and_submit(two_cpus, tmp_path):
     assert seen.get_nowait() == "last"
 
 
-def test_submit_waits_while_the_arguments_of_waiting_tasks_are_large(two_cpus, monkeypatch):
+def test_submit_waits_while_the_arguments_of_waiting_tasks_are_large(cluster, monkeypatch):
     monkeypatch.setenv("ACTORRT_MAX_BACKLOG_BYTES", str(4 << 20))
     with actorrt.Executor(1) as executor:
         arrays = (np.full(1 << 17, number) for number in range(30))
         assert list(executor.map(np.max, arrays)) == list(range(30))
 
 
-def test_ctrl_c_stops_running_tasks(two_cpus, tmp_path):
+def test_ctrl_c_stops_running_tasks(shared_cluster, tmp_path):
     with pytest.raises(KeyboardInterrupt), actorrt.Executor(1) as executor:
         running, waiting = [executor.submit(hold, tmp_path, name) for name in "ab"]
         wait_until((tmp_path / "a").exists)

@@ -16,17 +16,16 @@ import actorrt
 from tests.support import is_gone, start_script, wait_until
 
 
-@pytest.fixture
-def two_cpus():
-    with actorrt.init(num_cpus=2):
-        yield
+@pytest.fixture(scope="module")
+def offer():
+    return {"num_cpus": 2}
 
 
 def square(number):
     return number * number
 
 
-def test_results_come_in_order_or_as_they_end(two_cpus, tmp_path):
+def test_results_come_in_order_or_as_they_end(shared_cluster, tmp_path):
     def first_is_last(number):
         """The first item ends only after the last, so all that lies between has to overtake it."""
         if number == 2999:
@@ -48,7 +47,7 @@ def test_results_come_in_order_or_as_they_end(two_cpus, tmp_path):
     assert len(set(actorrt.map(lambda _: time.sleep(0.02) or os.getpid(), range(12), max_concurrent=1))) == 1
 
 
-def test_input_is_read_only_as_far_as_needed(two_cpus, monkeypatch):
+def test_input_is_read_only_as_far_as_needed(cluster, monkeypatch):
     numbers = itertools.count()
     assert list(itertools.islice(actorrt.map(square, numbers), 5000))[-1] == 4999**2
     assert next(numbers) < 5000 + 12_000
@@ -66,7 +65,7 @@ def test_input_is_read_only_as_far_as_needed(two_cpus, monkeypatch):
         assert read[0] < number + 20
 
 
-def test_an_error_names_its_item_and_stops_the_rest(two_cpus, tmp_path):
+def test_an_error_names_its_item_and_stops_the_rest(shared_cluster, tmp_path):
     def fragile(number):
         if number == 2:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -98,7 +97,7 @@ def test_an_error_names_its_item_and_stops_the_rest(two_cpus, tmp_path):
         actorrt.map([1, 2], square)
 
 
-def test_inputs_and_readers_of_every_kind(two_cpus, monkeypatch):
+def test_inputs_and_readers_of_every_kind(shared_cluster, monkeypatch):
     class Dataset:  # As many of torch's, it raises no IndexError.
         def __len__(self):
             return 3

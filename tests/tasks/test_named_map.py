@@ -14,14 +14,13 @@ from actorrt.tasks.map_run import result_files
 from tests.support import command, descendants, listed_runs, run_script, start_script, wait_until
 
 
-@pytest.fixture
-def two_cpus():
-    with actorrt.init(num_cpus=2):
-        yield
+@pytest.fixture(scope="module")
+def offer():
+    return {"num_cpus": 2}
 
 
 def test_the_same_call_computes_only_what_is_missing_failed_or_changed(
-    two_cpus, tmp_path, monkeypatch, caplog
+    shared_cluster, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(result_files, "FILE_RESULTS_MAX", 7)
     log, mended = tmp_path / "log", tmp_path / "mended"
@@ -65,7 +64,7 @@ def test_the_same_call_computes_only_what_is_missing_failed_or_changed(
     assert not os.path.exists(folder)
 
 
-def test_a_changed_function_is_refused_unless_that_is_asked_for(two_cpus):
+def test_a_changed_function_is_refused_unless_that_is_asked_for(shared_cluster):
     def call(factor, count=2, **options):
         return list(actorrt.map(lambda x: x * factor, range(1, count + 1), name="m", **options))
 
@@ -88,7 +87,7 @@ def test_a_changed_function_is_refused_unless_that_is_asked_for(two_cpus):
         actorrt.map(len, {"a", "b"}, name="set")
 
 
-def test_what_ends_with_the_cluster_is_not_kept(two_cpus):
+def test_what_ends_with_the_cluster_is_not_kept(shared_cluster):
     def make(what):
         return {"in": actorrt.block(actorrt.put(1) if what == "value" else actorrt.spawn(Counter))}
 
@@ -99,7 +98,7 @@ def test_what_ends_with_the_cluster_is_not_kept(two_cpus):
         list(actorrt.map(abs, [actorrt.submit(abs, 1)], name="calls"))
 
 
-def test_an_item_that_kills_its_worker_is_retried_unless_the_user_has_chosen(two_cpus, tmp_path):
+def test_an_item_that_kills_its_worker_is_retried_unless_the_user_has_chosen(shared_cluster, tmp_path):
     def die(name):
         (tmp_path / f"{name}-{os.getpid()}").touch()
         os._exit(1)
@@ -110,7 +109,7 @@ def test_an_item_that_kills_its_worker_is_retried_unless_the_user_has_chosen(two
         assert len(list(tmp_path.glob(f"{name}-*"))) == runs
 
 
-def test_large_results_are_kept_and_damage_is_named(two_cpus, tmp_path):
+def test_large_results_are_kept_and_damage_is_named(shared_cluster, tmp_path):
     def call():
         results = actorrt.map(
             lambda n: (np.full(n, n), os.urandom(8)), [1, 1 << 20, 2], name="m", storage=tmp_path
@@ -125,7 +124,7 @@ def test_large_results_are_kept_and_damage_is_named(two_cpus, tmp_path):
         call()
 
 
-def test_every_way_to_leave_the_loop_is_recorded(two_cpus):
+def test_every_way_to_leave_the_loop_is_recorded(cluster):
     def state():
         return listed_runs()["m"]["state"]
 
@@ -200,7 +199,7 @@ def test_items_are_compared_by_their_content_in_any_process(tmp_path):
     assert "numpy's seeded generator has changed" in run_script(tmp_path, ITEMS, "1", check=False).stderr
 
 
-def test_the_code_of_an_item_counts_too(two_cpus):
+def test_the_code_of_an_item_counts_too(shared_cluster):
     def call(factor):
         class Job:
             def run(self):

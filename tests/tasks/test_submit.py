@@ -26,10 +26,9 @@ SCALE = 2
 TABLE = {"offset": 0}
 
 
-@pytest.fixture
-def two_cpus():
-    with actorrt.init(num_cpus=2):
-        yield
+@pytest.fixture(scope="module")
+def offer():
+    return {"num_cpus": 2}
 
 
 def same(value=None):
@@ -63,7 +62,7 @@ class Holder:
         return block(submit(pow, number, 2))
 
 
-def test_results_errors_and_calls_as_arguments(two_cpus):
+def test_results_errors_and_calls_as_arguments(shared_cluster):
     async def later(value, *, times):
         await asyncio.sleep(0)
         return value * times
@@ -104,7 +103,7 @@ def test_results_errors_and_calls_as_arguments(two_cpus):
         block(actorrt.options(num_cpus=3).submit(same))
 
 
-def test_workers_are_reused_from_any_thread_and_need_no_head(two_cpus, tmp_path):
+def test_workers_are_reused_from_any_thread_and_need_no_head(cluster, tmp_path):
     pair = [submit(wait_for, tmp_path / name) for name in "ab"]
     pids = {pid_of(tmp_path / name) for name in "ab"}
     for name in "ab":
@@ -126,7 +125,7 @@ def test_workers_are_reused_from_any_thread_and_need_no_head(two_cpus, tmp_path)
     assert len(set(block([isolated.submit(os.getpid) for _ in range(6)])) - pids) == 6
 
 
-def test_each_task_sees_the_program_as_it_was_when_submitted(two_cpus, monkeypatch):
+def test_each_task_sees_the_program_as_it_was_when_submitted(shared_cluster, monkeypatch):
     def scaled(number):
         return number * SCALE
 
@@ -229,7 +228,7 @@ def test_a_script_ends_quietly_with_tasks_that_wait_for_others(tmp_path):
     assert run_script(tmp_path, script).stderr == ""
 
 
-def test_a_crash_costs_only_its_task_and_no_task_runs_twice(two_cpus, tmp_path):
+def test_a_crash_costs_only_its_task_and_no_task_runs_twice(shared_cluster, tmp_path):
     def mark(path, number):
         with open(path, "a") as file:
             file.write(f"{number}\n")
@@ -261,7 +260,7 @@ def test_a_crash_costs_only_its_task_and_no_task_runs_twice(two_cpus, tmp_path):
         block(large)
 
 
-def test_slow_cancelled_and_timed_out_tasks_hold_up_no_others(two_cpus, tmp_path):
+def test_slow_cancelled_and_timed_out_tasks_hold_up_no_others(shared_cluster, tmp_path):
     make_workers_quick()
     before = [submit(same, number) for number in range(500)]
     slow = submit(wait_for, tmp_path / "slow")
@@ -297,7 +296,7 @@ def test_cancelling_stops_a_task_that_never_lets_go_of_the_gil(tmp_path):
         assert block(calls) == [0] + [1] * 20
 
 
-def test_tasks_and_actors_that_hold_every_cpu_can_wait_for_tasks(two_cpus):
+def test_tasks_and_actors_that_hold_every_cpu_can_wait_for_tasks(shared_cluster):
     def fibonacci(n):
         return n if n < 2 else sum(block([submit(fibonacci, n - 1), submit(fibonacci, n - 2)]))
 
@@ -312,7 +311,7 @@ def test_tasks_and_actors_that_hold_every_cpu_can_wait_for_tasks(two_cpus):
     assert block([actorrt.get(ref), actor.ping()]) == ["kept", "pong"]
 
 
-def test_busy_workers_take_turns_with_other_work(two_cpus):
+def test_busy_workers_take_turns_with_other_work(shared_cluster):
     endless = actorrt.map(time.sleep, iter(lambda: 0.01, None))
     is_done = threading.Event()
     with ThreadPoolExecutor(1) as threads:
@@ -344,7 +343,7 @@ def test_a_worker_gives_way_even_if_asked_before_its_pool_knows_it(monkeypatch, 
         assert block([first, *later, busy])[:2] == [1, 2]
 
 
-def test_workers_that_reserve_nothing_end_when_the_program_has_changed(two_cpus, monkeypatch):
+def test_workers_that_reserve_nothing_end_when_the_program_has_changed(cluster, monkeypatch):
     monkeypatch.setattr("actorrt.tasks.core.IDLE_S_MAX", 3600)
     free = actorrt.options(num_cpus=0)
     outdated = block(free.submit(os.getpid))

@@ -80,7 +80,7 @@ class Relay(Mixed):
         return read(ref)
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("shared_cluster")
 async def test_a_value_outlives_its_sender_in_calls_replies_and_other_values(tmp_path):
     actor, other = await actorrt.spawn(Relay), await actorrt.spawn(Plain)
 
@@ -129,7 +129,7 @@ async def test_a_value_outlives_its_sender_in_calls_replies_and_other_values(tmp
     await until(made.is_gone)
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("shared_cluster")
 async def test_a_value_outlives_processes_that_are_killed_while_it_travels(tmp_path):
     sender, receiver = await actorrt.spawn(Plain), await actorrt.spawn(Plain)
 
@@ -171,7 +171,7 @@ async def test_a_value_outlives_processes_that_are_killed_while_it_travels(tmp_p
     await until(watched.is_gone)
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("shared_cluster")
 async def test_tasks_keep_a_value_for_as_long_as_they_need_it(tmp_path):
     one = actorrt.options(resources={"a": 2})
     first = one.submit(wait_for_file, tmp_path / "gate")
@@ -193,7 +193,7 @@ async def test_tasks_keep_a_value_for_as_long_as_they_need_it(tmp_path):
     await until(made.is_gone)
 
 
-@pytest.mark.usefixtures("cluster")
+@pytest.mark.usefixtures("shared_cluster")
 async def test_a_reference_that_cannot_be_followed_keeps_its_value(tmp_path):
     def read_in_child(ref):
         if os.fork() == 0:

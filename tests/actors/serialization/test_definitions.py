@@ -12,9 +12,16 @@ import pytest
 import actorrt
 from tests.workers import Plain
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = pytest.mark.usefixtures("shared_cluster")
 
 RATE, CALLS, SEEN, TABLE = 1, 0, [], np.zeros(100_000)
+
+
+class Keeping(Plain):
+    """A received class that nothing refers to is garbage. Once collected, it would arrive afresh."""
+
+    def __init__(self):
+        gc.disable()
 
 
 def rate():
@@ -33,7 +40,7 @@ def new_config():
 
 
 async def test_changed_added_and_deleted_attributes_arrive():
-    actor, config = await actorrt.spawn(Plain), new_config()
+    actor, config = await actorrt.spawn(Keeping), new_config()
     await actor.apply(lambda self, kept: setattr(self, "kept", kept), config())
     config.lr, config.name = 0.5, "wide"
     config.layers.append(2)
@@ -49,7 +56,7 @@ async def test_the_workers_own_change_is_kept_until_the_sender_changes_that_attr
         cls.lr, cls.device = 7, "mine"
         cls.layers.append("mine")
 
-    actor, config = await actorrt.spawn(Plain), new_config()
+    actor, config = await actorrt.spawn(Keeping), new_config()
     await actor.run(change, config)
     config.old = False
     assert await actor.run(public, config) == {"lr": 7, "layers": [1, "mine"], "old": False, "device": "mine"}
@@ -63,7 +70,7 @@ async def test_a_copy_that_comes_back_changes_nothing():
         del cls.old
         return cls()
 
-    actor, config = await actorrt.spawn(Plain), new_config()
+    actor, config = await actorrt.spawn(Keeping), new_config()
     layers = config.layers
     assert type(await actor.run(change, config)) is config
     assert public(config) == {"lr": 0.1, "layers": [1], "old": True}
@@ -85,7 +92,7 @@ class Relay:
 
 
 async def test_a_stale_copy_from_another_worker_reverts_nothing():
-    relay, actor, config = await actorrt.spawn(Relay), await actorrt.spawn(Plain), new_config()
+    relay, actor, config = await actorrt.spawn(Relay), await actorrt.spawn(Keeping), new_config()
     await relay.apply(keep, config)
     await relay.apply(lambda self: setattr(self.kept, "lr", "the relay's"))
     config.lr = 0.5
@@ -95,7 +102,7 @@ async def test_a_stale_copy_from_another_worker_reverts_nothing():
 
 
 async def test_a_worker_that_calls_another_passes_on_its_own_changes_and_no_others():
-    relay, actor, config = await actorrt.spawn(Relay), await actorrt.spawn(Plain), new_config()
+    relay, actor, config = await actorrt.spawn(Relay), await actorrt.spawn(Keeping), new_config()
     config.names, config.table = set("abcdef"), np.zeros(100_000)
     await relay.apply(keep, config)
     await actor.run(lambda cls: (cls.names.clear(), cls.table.fill(3)), config)
@@ -108,7 +115,7 @@ async def test_a_worker_that_calls_another_passes_on_its_own_changes_and_no_othe
 
 
 async def test_a_copy_that_comes_back_to_a_worker_changes_nothing_there():
-    relay, actor = await actorrt.spawn(Relay), await actorrt.spawn(Plain)
+    relay, actor = await actorrt.spawn(Relay), await actorrt.spawn(Keeping)
     await relay.apply(keep, new_config())
     await relay.apply(forward, actor, lambda cls: setattr(cls, "lr", 7) or cls)
     assert await relay.apply(lambda self: self.kept.lr) == 0.1
@@ -123,7 +130,7 @@ async def test_changed_globals_arrive_and_the_workers_own_stay(monkeypatch):
             return CALLS, SEEN, TABLE[-1]
 
     monkeypatch.setitem(globals(), "TABLE", np.zeros(100_000))
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     assert await actor.run(lambda model: model.step(), Model()) == (1, [1], 0)
     monkeypatch.setitem(globals(), "RATE", 2)
     TABLE[-1] = 5
@@ -141,7 +148,7 @@ async def test_a_replaced_method_shares_the_globals_of_the_others():
         def show(self):
             return None
 
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     await actor.run(lambda model: model.step(), Model())
     Model.show = lambda self: (CALLS, rate())
     assert await actor.run(lambda model: model.step() or model.show(), Model()) == (2, 1)
@@ -153,7 +160,7 @@ async def test_a_changed_variable_of_a_closure_arrives():
         def width(self):
             return width
 
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     for width in (1, 2):
         assert await actor.run(lambda model: model.width, Model()) == width
 
@@ -176,7 +183,7 @@ async def test_bases_dataclasses_enums_and_abstract_classes_follow():
         def size(self):
             return self.scale, Base.scale, self.kind.value
 
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     assert await actor.run(lambda model: model.size(), Model(Kind.SMALL)) == (1, 1, 1)
     Base.scale, Kind.label = 2, lambda self: self.name.lower()
     seen = await actor.run(lambda model: (model.size(), model.kind.label()), Model(Kind.SMALL))
@@ -190,7 +197,7 @@ async def test_a_class_registers_with_its_base_once_and_under_its_own_name():
         def __init_subclass__(cls):
             cls.known[cls.name] = cls
 
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     await actor.run(id, Base)
 
     class Wide(Base):
@@ -206,7 +213,7 @@ async def test_a_class_that_a_worker_defined_follows_that_worker():
         self.config.lr = lr
         return self.config()
 
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     assert [(await actor.apply(make, lr)).lr for lr in (1, 2)] == [1, 2]
 
 
@@ -219,6 +226,6 @@ async def test_a_received_class_can_be_collected():
         def step(self):
             return super().__repr__(), rate()
 
-    actor = await actorrt.spawn(Plain)
+    actor = await actorrt.spawn(Keeping)
     await actor.apply(lambda self, cls: setattr(self, "ref", weakref.ref(cls)), Model)
     assert await actor.apply(is_collected)

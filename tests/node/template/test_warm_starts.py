@@ -174,26 +174,31 @@ async def test_a_worker_has_the_callers_environment_and_a_clean_process(cluster,
     assert [await cold_reason(warm), await cold_reason(cold)] == [None, "ACTORRT_START is cold"]
 
 
-@pytest.mark.parametrize("ending", ["task returns", "exit", "kill", "shutdown"])
-async def test_files_threads_and_exit_handlers_are_finished(cluster, tmp_path, start, ending):
+async def test_files_threads_and_exit_handlers_are_finished(cluster, tmp_path, start):
+    for ending in ("task returns", "exit", "kill", "shutdown"):
+        (tmp_path / ending).mkdir()
+        await check_that_all_is_finished(tmp_path / ending, ending)
+
+
+async def check_that_all_is_finished(folder, ending):
     def leave_things_open():
         import logging.handlers
 
         import numpy as np
 
-        kept = sys.kept = [open(tmp_path / "text", "w"), gzip.open(tmp_path / "zipped", "wt")]  # noqa: SIM115
-        kept.append(open(tmp_path / "array", "wb"))  # noqa: SIM115
+        kept = sys.kept = [open(folder / "text", "w"), gzip.open(folder / "zipped", "wt")]  # noqa: SIM115
+        kept.append(open(folder / "array", "wb"))  # noqa: SIM115
         np.save(kept.pop(), np.arange(3))
         for file in kept:
             file.write("kept")
-        handler = logging.handlers.MemoryHandler(100, target=logging.FileHandler(tmp_path / "log"))
+        handler = logging.handlers.MemoryHandler(100, target=logging.FileHandler(folder / "log"))
         logging.getLogger("buffered").addHandler(handler)
         logging.getLogger("buffered").warning("kept")
-        atexit.register((tmp_path / "atexit").write_text, "kept")
+        atexit.register((folder / "atexit").write_text, "kept")
 
         def finish_last():
             threading.main_thread().join()
-            (tmp_path / "thread").write_text("kept")
+            (folder / "thread").write_text("kept")
 
         threading.Thread(target=finish_last).start()
 
@@ -206,11 +211,11 @@ async def test_files_threads_and_exit_handlers_are_finished(cluster, tmp_path, s
         await actor.run(leave_things_open)
         endings = {"exit": lambda: actor.run(sys.exit), "kill": lambda: actorrt.kill(actor)}
         await asyncio.gather(endings.get(ending, actorrt.shutdown)(), return_exceptions=True)
-    assert [(tmp_path / name).read_text().strip() for name in ("text", "log", "atexit", "thread")] == [
+    assert [(folder / name).read_text().strip() for name in ("text", "log", "atexit", "thread")] == [
         "kept"
     ] * 4
-    assert gzip.decompress((tmp_path / "zipped").read_bytes()) == b"kept"
-    assert (tmp_path / "array").stat().st_size == 128 + 3 * 8
+    assert gzip.decompress((folder / "zipped").read_bytes()) == b"kept"
+    assert (folder / "array").stat().st_size == 128 + 3 * 8
 
 
 async def test_a_template_learns_lazy_imports_and_remembers_them(library):
