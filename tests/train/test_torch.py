@@ -117,6 +117,26 @@ async def test_process_groups_and_sharded_checkpoints(shared_cluster, monkeypatc
     assert result._ledger.attempts[0].failure.rank == 0
 
 
+async def test_an_asynchronous_save_is_whole_though_it_is_reported_at_once(shared_cluster):
+    def fit(config):
+        import torch
+        import torch.distributed.checkpoint as dcp
+
+        rank, saved = actorrt.context().rank, actorrt.get_checkpoint()
+        state = {f"weights{rank}": torch.full([1000], -1.0 if saved else rank)}
+        if saved:
+            dcp.load(state, checkpoint_id=saved)
+            assert state[f"weights{rank}"].tolist() == [rank] * 1000
+            return {"is_whole": True}
+        state = {name: tensor.float() for name, tensor in state.items()}
+        dcp.async_save(state, checkpoint_id=(folder := actorrt.new_checkpoint()))
+        actorrt.report({}, checkpoint=folder, wait=True)
+        raise RuntimeError("once")
+
+    result = await train.run(fit, num_workers=2, backend="torch", max_failures=1)
+    assert result.metrics["is_whole"]
+
+
 def local_sgd(config):
     """Each step adds the group's number, so the average shows who took part."""
     import torch

@@ -15,26 +15,6 @@ from actorrt.storage.checkpoint.remote_checkpoints import upload_shard
 from tests.train.helpers import restores_own_files
 
 
-async def test_an_asynchronous_save_is_whole_though_it_is_reported_at_once(shared_cluster):
-    def fit(config):
-        import torch
-        import torch.distributed.checkpoint as dcp
-
-        rank, saved = actorrt.context().rank, actorrt.get_checkpoint()
-        state = {f"weights{rank}": torch.full([1000], -1.0 if saved else rank)}
-        if saved:
-            dcp.load(state, checkpoint_id=saved)
-            assert state[f"weights{rank}"].tolist() == [rank] * 1000
-            return {"is_whole": True}
-        state = {name: tensor.float() for name, tensor in state.items()}
-        dcp.async_save(state, checkpoint_id=(folder := actorrt.new_checkpoint()))
-        actorrt.report({}, checkpoint=folder, wait=True)
-        raise RuntimeError("once")
-
-    result = await train.run(fit, num_workers=2, backend="torch", max_failures=1)
-    assert result.metrics["is_whole"]
-
-
 async def test_each_rank_gets_its_own_file_back(shared_cluster):
     result = await train.run(restores_own_files, num_workers=2, max_failures=1)
     assert result.restarts == 1 and sorted(os.listdir(result.checkpoint)) == ["only-0", "only-1", "state"]

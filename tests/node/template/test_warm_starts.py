@@ -77,7 +77,7 @@ async def second(*args, options=None, **kwargs):
     return actor
 
 
-def test_random_streams_differ_in_every_worker_with_numpy_sklearn_and_torch(tmp_path, start):
+def test_random_streams_differ_in_every_worker_with_numpy_sklearn_and_torch(tmp_path):
     source = """
         import os, random, sys, tempfile, uuid
         from random import random as bare_random
@@ -106,16 +106,18 @@ def test_random_streams_differ_in_every_worker_with_numpy_sklearn_and_torch(tmp_
                 return parent.name(), any("libtorch" in m.path for m in parent.memory_maps())
 
         block(actorrt.init())
-        warm = sys.argv[1] == "warm"
-        actors = [block(actorrt.spawn(Drawer)) for _ in range(4 if warm else 2)]
-        for draws in zip(*[block(actor.draw()) for actor in actors]):
-            assert len(set(map(repr, draws))) == len(actors), draws
-        for actor in actors:
-            assert block(actor.seeded()) == Drawer().seeded()
-            assert block(actor.compute()) == 27_000_300
-            assert block(actor.parent()) == (("actorrt-templ", True) if warm else ("actorrt-node", False))
+        starts = {"warm": (4, ("actorrt-templ", True)), "cold": (2, ("actorrt-node", False))}
+        for start, (count, parent) in starts.items():
+            options = actorrt.options(env={"ACTORRT_START": start})
+            actors = [block(options.spawn(Drawer)) for _ in range(count)]
+            for draws in zip(*[block(actor.draw()) for actor in actors]):
+                assert len(set(map(repr, draws))) == count, (start, draws)
+            for actor in actors:
+                assert block(actor.seeded()) == Drawer().seeded(), start
+                assert block(actor.compute()) == 27_000_300, start
+                assert block(actor.parent()) == parent
     """
-    run_script(tmp_path, source, start)
+    run_script(tmp_path, source)
 
 
 def test_thread_pools_and_imports_see_the_environment_as_in_a_cold_worker(tmp_path):
