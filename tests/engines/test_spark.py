@@ -23,6 +23,10 @@ pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]
 
 ROOT = Path(__file__).parents[2]
 MANUAL = ROOT / "docs" / "spark.md"
+# These JVMs live briefly, so they spend most of their time on loading and compiling Spark's classes.
+QUICK_START = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +40,8 @@ def folder(tmp_path_factory):
         "spark.eventLog.dir": folder,
         "spark.local.dir": folder,
         "spark.sql.warehouse.dir": folder,
-        # Short-lived JVMs start much sooner without the optimising compiler.
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
-        "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.driver.extraJavaOptions": QUICK_START,
+        "spark.executor.extraJavaOptions": QUICK_START,
     }
     (folder / "spark-defaults.conf").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
     with pytest.MonkeyPatch.context() as patch, leaving_no_process():
