@@ -111,9 +111,13 @@ clean:
 .venv-bench/ready: GROUP = bench
 .venv-engines/ready: GROUP = engines
 .venv-fuzz/ready: GROUP = fuzz
+# The tests use little of these libraries, and compile it as they go. Many ranks would all compile torch at once.
+.venv/ready .venv-engines/ready: PIP_FLAGS = --no-compile
+.venv/ready .venv-engines/ready: COMPILED = , torch._dynamo
 .venv/ready .venv-demo/ready .venv-bench/ready .venv-engines/ready .venv-fuzz/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
-	$(@D)/bin/python -m pip install --quiet --editable . --group $(GROUP)
+	$(@D)/bin/python -m pip install --quiet $(PIP_FLAGS) --editable . --group $(GROUP)
 	$(@D)/bin/python -m compileall -q actorrt
+	$(@D)/bin/python -c 'import actorrt$(COMPILED)'
 	touch $@
