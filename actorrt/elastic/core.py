@@ -340,7 +340,9 @@ class ElasticCore(RunCore):
         self._record(r.GroupStarted(group, gang.generation, node_ids, iteration, self._clock()))
 
     def _resize(self, *, has_just_saved: bool) -> None:
-        if (group := self._scaling.resize(self._view(), has_just_saved=has_just_saved)) is not None:
+        is_joining = 0 < len(self._quorum.members) < len(self._gangs)  # That group cannot keep the model yet.
+        may_grow = has_just_saved and not is_joining
+        if (group := self._scaling.resize(self._view(), has_just_saved=may_grow)) is not None:
             self._gangs[group].fail(RESIZED)
 
     def _update_quorum(self) -> None:
@@ -351,8 +353,8 @@ class ElasticCore(RunCore):
         saved = [gang.saved_iteration for key, gang in gangs if key not in live]  # Perhaps not yet committed.
         saved += [gang.restored.iteration for _, gang in gangs if gang.restored]  # Nor need these be.
         newest = max([self._iteration_being_stored(), latest.iteration if latest else 0, *saved])
-        outdated = [key for key, gang in gangs if (gang.restored.iteration if gang.restored else 0) < newest]
-        self._quorum.update(live, finishing, outdated)
+        may_save = any(key not in live and gang.has_ranks and not gang.stopping for key, gang in gangs)
+        self._quorum.update(live, finishing, NEVER if may_save else newest)
 
     def _restart_if_outdated(self) -> None:
         """Restart groups that began from an old checkpoint, if the peers that had the model have died."""

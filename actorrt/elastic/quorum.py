@@ -44,6 +44,9 @@ class _Current:
     def ranks(self) -> set[tuple[int, int]]:
         return {(group, rank) for group, size in self.sizes.items() for rank in range(size)}
 
+    def outcome(self, exchanges: int) -> bytes | None:
+        return self.furthest.result if self.furthest.exchanges > exchanges else None
+
 
 class QuorumCoordinator:
     """A call is answered with a `Quorum`, an error's text, or None if there is no more to do."""
@@ -53,9 +56,9 @@ class QuorumCoordinator:
         self._outbox = outbox
         self._least = least
         self._live: dict[int, int] = {}  # Each group's size.
-        self._outdated: Collection[int] = ()
+        self._saved_iteration = 0
         self._finished_count = 0
-        self._departed: set[int] = set()  # Groups that have left a quorum, perhaps by finishing.
+        self._departed: dict[int, _Current] = {}  # Groups that have left a quorum, perhaps by finishing.
         self._calls: dict[int, dict[int, tuple[int, Call]]] = {}  # By group and rank, with their tickets.
         self._current = _Current(0, 0, {}, has_ended=True, is_decided=True)
         self._waiting_s: dict[tuple[int, int], float] = {}  # For how much longer each rank counts as waiting.
@@ -74,17 +77,18 @@ class QuorumCoordinator:
         is_all_ready = bool(ready) and len(ready) == len(self._live)
         return is_all_ready and not (self.is_complete or self._sources(ready))
 
-    def update(self, live: Mapping[int, int], finishing: Collection[int], outdated: Collection[int]) -> None:
+    def update(self, live: Mapping[int, int], finishing: Collection[int], saved_iteration: int) -> None:
         """Take the live groups' sizes.
 
-        `finishing` groups have come to their end with no known failure. `outdated` ones did not start from
-        the latest checkpoint.
+        `finishing` groups have come to their end with no known failure. `saved_iteration` is that of the
+        latest checkpoint. If no group has the model, only one that has come that far may supply it.
         """
         gone, current = self._live.keys() - live.keys(), self._current
-        self._live, self._finished_count, self._outdated = dict(live), len(finishing), outdated
+        self._live, self._finished_count, self._saved_iteration = dict(live), len(finishing), saved_iteration
         self._answer_all(sorted(gone & self._calls.keys()), PEER_ENDED)
-        self._departed = (self._departed | (current.sizes.keys() & gone)) - live.keys()
-        self.is_complete = not self._departed.isdisjoint(finishing)
+        departed = self._departed | dict.fromkeys(current.sizes.keys() & gone, current)
+        self._departed = {group: quorum for group, quorum in departed.items() if group not in live}
+        self.is_complete = not self._departed.keys().isdisjoint(finishing)
         if gone:
             self._failures = 0
         if gone & current.sizes.keys():
@@ -124,17 +128,20 @@ class QuorumCoordinator:
         if quorum_id == self._current.id:
             self._current.questions.append(_Question(ticket, group, rank, exchanges))
             self._decide()
-        else:
-            self._outbox.reply(ticket, None)
+        else:  # A rank of its group has left, and the other groups have gone on.
+            left = self._departed.get(group)
+            self._outbox.reply(ticket, left.outcome(exchanges) if left and left.id == quorum_id else None)
 
     def on_waiting(self, group: int, rank: int) -> None:
         self._waiting_s[group, rank] = WAITING_S
 
     def on_tick(self, limit_s: float | None) -> None:
-        """End a quorum whose ranks all wait for each other, as when the network between them fails."""
+        """End a quorum whose groups all wait for each other, as when the network between them fails."""
         self._waiting_s = {rank: left_s - TICK_S for rank, left_s in self._waiting_s.items() if left_s > 0}
         current = self._current
-        is_stuck = self._waiting_s and not current.has_ended and current.ranks <= self._waiting_s.keys()
+        # A rank that did get the result may be waiting anywhere: for the next quorum, or for its own group.
+        waiting = self._calls.keys() | {group for group, _ in self._waiting_s}
+        is_stuck = self._waiting_s and not current.has_ended and current.sizes.keys() <= waiting
         current.all_waited_s = current.all_waited_s + TICK_S if is_stuck else 0.0
         if current.all_waited_s > (limit_s or EXCHANGE_S_MAX):
             self._end_quorum(f"an exchange did not finish within {current.all_waited_s:.0f} s.")
@@ -172,8 +179,7 @@ class QuorumCoordinator:
         current.is_decided = current.is_decided or (is_enough and current.heard >= current.ranks)
         while current.is_decided and current.questions:
             question = current.questions.pop()
-            counts = current.furthest.exchanges > question.exchanges
-            self._outbox.reply(question.ticket, current.furthest.result if counts else None)
+            self._outbox.reply(question.ticket, current.outcome(question.exchanges))
 
     # Forming a quorum
 
@@ -185,8 +191,10 @@ class QuorumCoordinator:
     def _sources(self, ready: dict[int, Call]) -> list[int]:
         if holders := [group for group, call in ready.items() if call.has_model]:
             return holders
-        outdated = {group for group in self._outdated if group in ready and ready[group].restores}
-        steps = {group: call.step for group, call in ready.items() if group not in outdated}
+        outdated = {group for group, call in ready.items() if call.iteration < self._saved_iteration}
+        if outdated == ready.keys():
+            return []
+        steps = {group: it.step for group, it in ready.items() if not (it.restores and group in outdated)}
         return [group for group, step in steps.items() if step == max(steps.values())]
 
     def _convene(self) -> None:
@@ -204,10 +212,12 @@ class QuorumCoordinator:
         elif not holders and (len(ready) < len(self._live) or not self._sources(ready)):
             return
         elif self._has_failed_too_often(ready):
-            self._answer_all(list(ready), f"The replica groups cannot exchange their tensors: {self._error}")
+            # If the trouble came with new groups, only those fail, and the others keep the model.
+            failing = [group for group in current.sizes if group not in holders] or list(ready)
+            self._answer_all(failing, f"The replica groups cannot exchange their tensors: {self._error}")
         elif not all(call.admits for call in holders.values()):
             self._begin_quorum(holders)
-        elif len(ready) + self._finished_count >= self._least:
+        elif len(ready) + self._finished_count >= self._least or self.is_complete:  # Then none will start.
             self._begin_quorum(ready)
 
     def _has_failed_too_often(self, ready: dict[int, Call]) -> bool:
@@ -237,7 +247,7 @@ class QuorumCoordinator:
         if earlier.has_ended or earlier.has_newcomer or earlier.sizes != sizes:
             self._tell_watchers(False)
             for question in earlier.questions:  # Only ranks of groups that have gone can be left.
-                self._outbox.reply(question.ticket, None)
+                self._outbox.reply(question.ticket, earlier.outcome(question.exchanges))
             self._current = _Current(earlier.id + 1, step, sizes)
         self._waiting_s.clear()
         places = [place for place, group in enumerate(ready) if group in sources]

@@ -1,12 +1,16 @@
+import itertools
+
+import pytest
+
 from actorrt.elastic.quorum_protocol import Call, ExchangeLog, Quorum
 from actorrt.gang.control import commands
-from actorrt.gang.messages import Failure
+from actorrt.gang.messages import PREEMPTED, Failure
 from actorrt.gang.topology import DistributedConfig
 from tests.elastic.rig import KILLED, Rig, slots
 
 
-def call(rig, group, step, rank=0, admits=True, restores=False):
-    has_model = group in rig.core._quorum.members
+def call(rig, group, step, rank=0, admits=True, restores=False, has_model=None):
+    has_model = group in rig.core._quorum.members if has_model is None else has_model
     fields = Call(step, step, has_model, admits, restores, True, "layout", f"host {group}", 1)
     return rig.ask(rank, "convene", *fields, group=group)
 
@@ -92,18 +96,62 @@ def test_below_the_minimum_a_survivor_waits_and_the_replacement_is_named():
     assert Quorum(*rig.replies[waiting]).sources == [0]
 
 
-def test_when_the_last_holder_dies_the_latest_checkpoint_counts_and_not_a_newcomers_older_one():
+def test_once_a_group_has_finished_none_starts_and_so_none_is_waited_for():
+    rig = Rig(1, groups=3, least_groups=3)
+    convene(rig, {0: 1, 1: 1, 2: 1})
+    rig.end(0, group=0)
+    rig.end(0, KILLED, group=1)
+    assert convene(rig, {2: 2})[2].sizes == [1]
+
+
+@pytest.mark.parametrize("restores", [True, False], ids=["Replica", "average"])
+def test_when_the_last_holder_dies_the_latest_checkpoint_counts_and_not_a_newcomers_older_one(restores):
     rig = Rig(1, groups=2)
     convene(rig, {0: 1, 1: 1})
     rig.end(0, KILLED, group=1)
     convene(rig, {0: 2})
     rig.report(0, shard="shard")
-    call(rig, 1, 0, restores=True)
+    call(rig, 1, 0, restores=restores)
     rig.slots = slots(None, "n")  # So group 0 cannot come back.
     rig.end(0, KILLED, group=0)
     started = [it for it in rig.take(commands.StartRanks) if it.restore]
     assert len(started) == 1 and rig.ledger.failures == 2
-    assert convene(rig, {started[0].gang: 0}, restores=True)[started[0].gang].sources == [0]
+    assert convene(rig, {started[0].gang: 1}, restores=restores)[started[0].gang].sources == [0]
+
+
+def test_a_newcomer_waits_for_the_checkpoint_of_a_last_holder_that_is_preempted():
+    rig = Rig(2, groups=2)
+    for group, rank in itertools.product((0, 1), repeat=2):
+        call(rig, group, 0, rank)
+    rig.end(0, KILLED, group=1)
+    tickets = [call(rig, 1, 0, rank, restores=True) for rank in (0, 1)]
+    for rank in (0, 1):
+        rig.report(rank, shard=f"shard {rank}")
+        rig.end(rank, PREEMPTED)
+    assert not any(isinstance(rig.replies.get(ticket), Quorum) for ticket in tickets)
+    assert rig.gang(1).restored.iteration == 1
+
+
+def test_the_only_holder_is_not_resized_while_a_newcomer_lacks_the_model():
+    rig = Rig(1, groups=2, most=2)
+    convene(rig, {0: 1, 1: 1})
+    rig.end(0, KILLED, group=1)
+    rig.set_slots(slots("n", "n", "n"))
+    rig.report(0, shard="shard")
+    assert rig.gang(0).generation == 0
+    convene(rig, {1: 0, 0: 1})
+    rig.report(0, shard="shard")
+    assert rig.gang(0).world_size == 2
+
+
+def test_a_slow_rank_of_a_group_that_finishes_gets_the_last_result_after_the_others_have_gone_on():
+    rig = Rig(2, groups=2)
+    tickets = [call(rig, group, 1, rank) for group in (0, 1) for rank in (0, 1)]
+    number = Quorum(*rig.replies[tickets[0]]).id
+    rig.ask(0, "status", number, [1, b"last"], None)
+    rig.ask(0, "done", None, None, False)
+    call(rig, 1, 2), call(rig, 1, 2, rank=1)
+    assert rig.replies[rig.ask(1, "outcome", number, 0)] == b"last"
 
 
 def test_groups_that_cannot_reach_each_other_get_an_error():
@@ -114,6 +162,19 @@ def test_groups_that_cannot_reach_each_other_get_an_error():
             ask_outcome(rig, group, number, 0, "no route")
     call(rig, 0, 1)
     assert rig.replies[call(rig, 1, 1)] == "The replica groups cannot exchange their tensors: no route"
+
+
+def test_a_newcomer_that_cannot_be_reached_fails_alone():
+    rig = Rig(1, groups=2)
+    convene(rig, {0: 1, 1: 1})
+    rig.end(0, KILLED, group=1)
+    for _ in range(4):
+        joining, holding = call(rig, 1, 0, has_model=False), call(rig, 0, 2)
+        if holding in rig.replies:
+            ask_outcome(rig, 0, Quorum(*rig.replies[holding]).id, 0, "no route")
+    assert "no route" in rig.replies[joining]
+    rig.end(0, KILLED, group=1)
+    assert Quorum(*rig.replies[holding]).sizes == [1]
 
 
 def test_groups_of_different_sizes_each_have_a_whole_model():
@@ -149,3 +210,13 @@ def test_only_the_frozen_rank_misses_its_deadline_and_a_quorum_that_is_all_stuck
             rig.wait(0.5)
         assert [it.gang for it in rig.take(commands.CollectStacks)] == named
         assert (watch in rig.replies) == is_ended
+
+
+def test_a_quorum_ends_when_one_group_is_stuck_in_an_exchange_that_the_other_has_completed():
+    rig = Rig(1, groups=2, distributed=DistributedConfig(progress_timeout_s=5))
+    watch = rig.ask(0, "watch", convene(rig, {0: 1, 1: 1})[0].id, False)
+    call(rig, 1, 2)
+    for _ in range(12):
+        rig.ask(0, "waiting")
+        rig.wait(0.5)
+    assert rig.replies[watch] is False and not rig.take(commands.CollectStacks)
