@@ -210,6 +210,41 @@ async def test_alone_it_is_gradient_accumulation_and_mistakes_are_named(shared_c
         assert word in message
 
 
+def loses_its_watch():
+    """The only rank of a quorum, whose watch on the controller breaks during a step."""
+    import threading
+
+    import torch
+
+    from actorrt.elastic.quorum_protocol import Quorum
+    from actorrt.train.exchange.quorum_peers import QuorumPeers
+    from actorrt.train.replica.step_mean import StepMean
+
+    breaks, asked = threading.Event(), []
+
+    class Controller:
+        def ask(self, kind, *_):
+            asked.append(kind)
+            if kind == "watch" and breaks.wait():
+                raise ConnectionResetError
+
+    model = torch.nn.Linear(1, 1)
+    replica = train.Replica(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    peers = QuorumPeers(
+        torch.device("cpu"), Quorum(1, [1], 0, [0], True, False, 0, 0, "", 0), 0, Controller()
+    )
+    replica._stepper._mean = StepMean(peers, replica._stepper._buffers, is_sharded=False)
+    for _ in replica.parts(2):
+        model(torch.ones(1)).backward()
+        breaks.set()
+        wait_for(lambda: "status" in asked)
+    return replica.commit(), replica.step
+
+
+async def test_a_rank_that_can_no_longer_watch_its_quorum_ends_it_and_commits_no_half_step(shared_cluster):
+    assert await actorrt.submit(loses_its_watch) == (False, 0)
+
+
 def drifts(config):
     import torch
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -192,6 +193,39 @@ async def test_replica_groups_go_on_without_one_and_then_heal_it(shared_cluster,
         assert ends[0][:2] == ends[1][:2] == ends[2][:2] and ends[0][1][1:] == [400, [rank]]
         gains = ends[0][2]
         assert gains[:6] == [6, 6, 6, 3, 3, 3] and gains[-1] == 6 and ends[2][2][0] is None
+
+
+def reports_behind_an_upload(config):
+    """Group 0's first report is held up until it waits for that. Group 1 dies, returns and reports."""
+    import torch
+
+    from actorrt.gang.rank.member import Member
+
+    group, folder = actorrt.context().replica_group, config["folder"]
+    if group == 0:
+        uploader = Member.current.reporter._uploader
+        wait_for_all, is_awaited = uploader.wait_for_all, threading.Event()
+        uploader.wait_for_all = lambda: (is_awaited.set(), wait_for_all())
+        uploader.submit(None, is_awaited.wait)
+    if actorrt.context().generation == 0:
+        train.average([torch.zeros(1)], 0)
+        if group == 1:
+            wait_for((folder / "averaged").exists)
+            die()
+        actorrt.report({"n": 1})
+        mark(folder, "averaged")
+    train.average([torch.zeros(1)], 1)  # With min_replica_groups=2, this waits for the newcomer.
+    actorrt.report({"n": 2}, wait=group == 1)
+    mark(folder, f"reported-{group}")
+    wait_for((folder / "reported-1").exists)
+
+
+async def test_a_newcomers_report_does_not_overtake_one_that_waits_for_an_upload(shared_cluster, tmp_path):
+    options = {"replica_groups": 2, "min_replica_groups": 2, "storage": f"local://{tmp_path}/runs"}
+    result = await train.run(
+        reports_behind_an_upload, {"folder": tmp_path}, num_workers=1, max_failures=1, **options
+    )
+    assert [row["n"] for row in result.history] == [1, 2]
 
 
 async def test_average_refuses_different_tensors_and_does_nothing_alone(shared_cluster):

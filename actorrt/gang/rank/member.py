@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from actorrt.actors import worker_state
 from actorrt.actors.worker.warm_start import report_imports
 from actorrt.errors import ActorrtError
+from actorrt.gang.messages import PREEMPTED
 from actorrt.gang.rank import process_group
 from actorrt.gang.rank.pulse import Pulse
 from actorrt.gang.rank.reporter import Reporter
@@ -92,7 +93,7 @@ class Member:
         for stream in (sys.stdout, sys.stderr):  # A failure kills the whole gang at once.
             with contextlib.suppress(Exception):
                 stream.flush()
-        if failure is None:
+        if failure in (None, PREEMPTED):
             self.before_leaving()
         self.client.ask("done", failure, last_report, self._store is not None)
         worker_state.on_sigterm = None

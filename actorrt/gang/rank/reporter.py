@@ -197,6 +197,13 @@ class Reporter:
         if self._uploader is not None and not self.in_forked_child():
             self._uploader.wait_for_all()
 
+    def flush(self) -> None:
+        """Wait until the controller has every report so far."""
+        with self._guard:
+            self.wait_for_uploads()
+            if self._connection is not None:
+                self._connection.drain()
+
     def close(self) -> None:
         """Make sure that the controller has every report before it hears that this rank has ended."""
         if self.in_forked_child():

@@ -39,6 +39,8 @@ class QuorumClient:
     def convene(self, step: int, tensors: Sequence[Tensor], *, admits: bool = True) -> QuorumPeers:
         """Wait for the other live groups. With `admits`, those that have just started are among them."""
         member = self._member
+        if self._peers is not None and self._peers.has_ended:
+            self._peers.end()  # Its peers may be waiting for this rank's status.
         address = member.membership.host, self._store.port if self._store else 0
         standing = step, member.reporter.iteration, self.has_model, admits, self._restores
         answer = member.client.ask(
@@ -57,6 +59,8 @@ class QuorumClient:
         self._peers = self.progress.peers = QuorumPeers(device, quorum, self._rank, member.client)
         may_use_nccl = member.membership.has_gpu_each and distributed.is_nccl_available()
         self._peers.connect(uses_nccl=may_use_nccl and device.type == "cuda")
+        if quorum.own in quorum.sources and len(quorum.sources) < len(quorum.sizes):
+            member.reporter.flush()  # Or a new group's reports could overtake these, and leave a gap.
         return self._peers
 
     def _leave(self) -> None:

@@ -33,6 +33,7 @@ class QuorumPeers(Peers):
         self._client = client
         self._log = ExchangeLog()
         self._error: str | None = None
+        self._has_told = False  # Whether the controller has this rank's status.
         self._nccl_groups: list[NcclGroup] = []
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Any] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -64,7 +65,9 @@ class QuorumPeers(Peers):
             self._error = f"{type(error).__name__}: {error}"
         status = self._log.end()
         self._results.put(Interrupted)
-        self._client.ask("status", self.quorum.id, status, self._error)
+        if not self._has_told:
+            self._client.ask("status", self.quorum.id, status, self._error)
+            self._has_told = True
 
     def close(self) -> None:
         """Let go of a quorum that a later one has replaced."""
@@ -110,9 +113,10 @@ class QuorumPeers(Peers):
             del item  # Or this thread would keep a copy of the model.
 
     def _watch(self) -> None:
-        with contextlib.suppress(ActorrtError, OSError):  # Without its controller, this rank is being killed.
+        with contextlib.suppress(ActorrtError, OSError):  # No rank may go on unwatched, so that ends it too.
             while self._client.ask("watch", self.quorum.id, self.has_newcomer):
                 self.has_newcomer = True
+        with contextlib.suppress(ActorrtError, OSError):  # The main thread tries again.
             self.end()
             if self._nccl_groups:  # An abort may send wrong sums, so first all must have stopped counting.
                 self._client.ask("outcome", self.quorum.id, self._log.end().exchanges)

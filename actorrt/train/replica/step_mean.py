@@ -6,7 +6,7 @@ from typing import Any
 
 from actorrt.train.errors import TrainError
 from actorrt.train.exchange.buckets import Tensor, local
-from actorrt.train.exchange.peers import Peers
+from actorrt.train.exchange.peers import Interrupted, Peers
 from actorrt.train.replica.buffers import Buffers
 from actorrt.train.replica.gradients import GradientBuckets
 from actorrt.train.replica.shares import relative_costs, share_out
@@ -55,6 +55,8 @@ class StepMean:
         """Set the gradients and the buffers to their means, or raise `Interrupted`."""
         is_only_holder = self.peers.lane_size == 1  # Of these gradients, which then need no bucket.
         if self.peers.size == 1:
+            if self.peers.has_ended:  # Then some parts may have been skipped.
+                raise Interrupted
             self._buffers.fill(max(self._parts, 1))
             self._buffers.apply()
             self.has_newcomer = self.peers.has_newcomer
