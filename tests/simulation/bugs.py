@@ -8,6 +8,7 @@ import pytest
 
 from actorrt.elastic.core import ElasticCore
 from actorrt.elastic.policies import RestartAll
+from actorrt.elastic.quorum import QuorumCoordinator
 from actorrt.gang.control.commits import Commits
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.disk import Disk
@@ -23,8 +24,11 @@ from tests.simulation.invariants import (
     AGENTS,
     ALL_ENDS,
     ALL_FREED,
+    ALL_OR_NONE,
     BUDGET,
+    EVERY_PART,
     FENCED,
+    FROM_LATEST,
     NOTHING_LOST,
     ONCE,
     ONE_HOLDER,
@@ -41,6 +45,7 @@ class Bug(NamedTuple):
     cls: type
     method: str
     replacement: Callable
+    only: str | None = None  # The kind of run that has it, if few of the usual seeds do.
 
 
 def _free_resources_before_the_process_has_ended(kill, self, actor, reason, grace_s):
@@ -99,6 +104,19 @@ def _make_room_for_a_state_at_any_cost(make_room, self, *_, **__):
     return []
 
 
+def _decide_before_every_status_is_in(decide, self):
+    self._current.is_decided |= bool(self._current.questions)
+    decide(self)
+
+
+def _pass_on_a_result_that_the_rank_has_had(on_outcome_asked, self, *asker):
+    on_outcome_asked(self, *asker[:-1], max(asker[-1] - 1, 0))
+
+
+def _let_any_group_supply_the_model(update, self, live, finishing, saved_iteration):
+    update(self, live, finishing, 0)
+
+
 BUGS = {
     "overwritten-state": Bug(TWO_STATES, Commits, "make_room", _make_room_for_a_state_at_any_cost),
     "early-drop": Bug(STILL_THERE, ReferenceCounter, "give", _count_references_only_after_sending_them),
@@ -113,6 +131,13 @@ BUGS = {
     "costly-resize": Bug(BUDGET, ElasticCore, "_ending_of", _count_a_resize_as_a_failure),
     "reordered-agents": Bug(AGENTS, LaunchScaling, "_usable", _reverse_the_agents_of_every_other_generation),
     "lone-restart": Bug(WHOLE, JobFailures, "decide", _restart_every_replica_alone),
+    "early-decision": Bug(
+        ALL_OR_NONE, QuorumCoordinator, "_decide", _decide_before_every_status_is_in, "replicas"
+    ),
+    "stale-result": Bug(
+        EVERY_PART, QuorumCoordinator, "on_outcome_asked", _pass_on_a_result_that_the_rank_has_had, "replicas"
+    ),
+    "old-start": Bug(FROM_LATEST, QuorumCoordinator, "update", _let_any_group_supply_the_model, "replicas"),
 }
 
 
@@ -121,7 +146,7 @@ def planted(name):
     """None plants nothing."""
     with pytest.MonkeyPatch.context() as patch:
         if name is not None:
-            _, cls, method, replacement = BUGS[name]
+            _, cls, method, replacement, _ = BUGS[name]
             real = getattr(cls, method)
             patch.setattr(cls, method, lambda *args, **keywords: replacement(real, *args, **keywords))
         yield

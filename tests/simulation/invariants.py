@@ -30,10 +30,13 @@ STILL_THERE = "no value is freed while a reference to it lives"
 ALL_FREED = "a value without references is freed"
 ONLY_ITSELF = "a task runs at most once, and fails only if it may have run"
 TWO_STATES = "a rank has at most two states in memory, and never overwrites the last whole one"
+EVERY_PART = "a step has each part once, and the model is that of an unbroken run"
+ALL_OR_NONE = "a step commits on every live rank or on none"
+FROM_LATEST = "replica groups go on from nothing older than the latest checkpoint"
 SOUND = "no code fails by itself"
 
 _SAVES = ("TrialSaved", "GroupSaved")
-_EXPLAINED = ("ActorDied", "Preempted", "Resized", LOST_LINE.type_name, CRASH.type_name)
+_EXPLAINED = ("ActorDied", "Preempted", "Resized", "Outdated", LOST_LINE.type_name, CRASH.type_name)
 
 
 class Violation(Exception):
@@ -237,7 +240,8 @@ class Witness:
 
     def _on_committed(self, folder, name, iteration):
         """A record may reach the disk at any moment, so its files have to be there before it is written."""
-        origin = self._held.pop((folder, name), None) or self._launched[folder]  # A state outlasts its ranks.
+        # A state outlasts its ranks, and is committed again if a power cut takes the record.
+        origin = self._held.get((folder, name)) or self._launched[folder]
         if origin not in self._have_committed:
             self._have_committed.add(origin)
             self._check_attempt_is_durable(folder, origin)

@@ -17,6 +17,7 @@ from actorrt.actors import worker_state
 from actorrt.actors.client import runtime_env, session
 from actorrt.actors.serialization import pickling
 from actorrt.actors.state import sending
+from actorrt.elastic import quorum
 from actorrt.engines.autoscaling import autoscaler
 from actorrt.gang.control import disk as gang_disk
 from actorrt.gang.control import node_memory  # noqa: F401 (the driver imports it late)
@@ -49,6 +50,7 @@ _INSIDE = (
     "engines.autoscaling.autoscaler",
 )
 _COMPACT_BYTES_MIN = 16 << 10
+_EXCHANGE_S_MAX = 2.0
 
 
 @functools.cache
@@ -109,6 +111,7 @@ def installed(world):
         patch.setattr(gang_disk, "ThreadPoolExecutor", lambda *_, **__: None)
         patch.setattr(controller.RunController, "catch_up", catch_up)
         patch.setattr(controller, "context", lambda: clock.running.worker.context())
+        patch.setattr(quorum, "EXCHANGE_S_MAX", _EXCHANGE_S_MAX)
         patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
         patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
         patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))

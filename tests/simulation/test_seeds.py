@@ -18,6 +18,8 @@ EXPECTED_FAULTS = {
     *("restart from memory", "state replaced before it is stored"),
     *("preempt node", "drain node", "engine error"),
     *("agent leaves: launch", "script fails", "replica fails", "cancel trial: sweep"),
+    *("rank dies in an all-reduce", "link fails in an all-reduce"),
+    *("a result is passed on", "a group takes its peer's state"),
     *(f"{event}: {run}" for event in ("cancel", "SIGTERM") for run in ("sweep", "training", "launch", "job")),
 }
 

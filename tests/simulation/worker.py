@@ -13,6 +13,7 @@ from actorrt.wire.schemas import worker_id
 from tests.simulation import calls
 from tests.simulation.clock import Process
 from tests.simulation.rank import Command, Rank, Script, origin_of, rank_config_of
+from tests.simulation.replica_rank import ReplicaRank, Training
 from tests.simulation.tasks import TaskWorker
 
 
@@ -68,10 +69,9 @@ class Worker:
         self._exit({"message": "was killed by a signal", "signal": int(number)})
 
     async def _run_rank(self, arrival, function, data, config, rank_config, membership):
-        cls = Command if "replica" in config else Rank
-        self._return(
-            await cls(self._world, self, pickle.loads(function), config, rank_config).run(membership)
-        )
+        function = pickle.loads(function)
+        cls = Command if "replica" in config else ReplicaRank if isinstance(function, Training) else Rank
+        self._return(await cls(self._world, self, function, config, rank_config).run(membership))
 
     async def _run_script(self, function, attempt, rank_config, membership):
         self.script = Script(self._world, self, pickle.loads(function), {}, rank_config)

@@ -11,6 +11,7 @@ from tests.simulation.faults import FAULTS_UNTIL_S, Faults
 from tests.simulation.invariants import ALL_ENDS, SOUND, Violation, Witness
 from tests.simulation.launches import LaunchUser
 from tests.simulation.network import Network
+from tests.simulation.replica_runs import ReplicaRuns, ReplicaUser
 from tests.simulation.tasks import TaskUser
 from tests.simulation.users import ActorUser, JobUser, Operator, RunUser, SweepUser, TrainingUser
 from tests.simulation.values import Values, ValueUser
@@ -19,6 +20,14 @@ SETTLE_S_MAX = 90.0
 EVENTS_MAX = 200_000
 _TRACE_LINE_MAX = 600
 _NODES = [{"CPU": 2, "GPU": 2}, {"CPU": 3, "GPU": 1}, {"CPU": 2}]
+KINDS = {
+    "sweep": SweepUser,
+    "training": TrainingUser,
+    "replicas": ReplicaUser,
+    "launch": LaunchUser,
+    "job": JobUser,
+    "tasks": TaskUser,
+}
 _RUNS = [
     [SweepUser],
     [SweepUser],
@@ -32,8 +41,11 @@ _RUNS = [
 
 
 class World:
-    def __init__(self, seed, trace=None, *, users=None, faults=None):
-        """`trace` is given a line for each message, record and fault. The seed picks what is not given."""
+    def __init__(self, seed, trace=None, *, users=None, faults=None, only=None):
+        """`trace` is given a line for each message, record and fault. The seed picks what is not given.
+
+        `only` is one of `KINDS`.
+        """
         self.seed, self.rng, self._trace = seed, Random(seed), trace
         self.events = 0
         self.fault_counts, self.task_runs = Counter(), Counter()
@@ -43,8 +55,10 @@ class World:
         self.payloads, self.daemons, self.units, self.agreements = {}, {}, {}, {}
         self.head, self.laptop = head.Head(self, Machine("first")), Machine("laptop")
         self.witness, self.faults = Witness(self), Faults(self, faults)
-        self.values = Values(self)
+        self.values, self.replica_runs = Values(self), ReplicaRuns(self)
         runs = self.rng.choice(_RUNS)
+        if only or seed % 10 == 9:
+            runs = [KINDS[only or "replicas"]]
         users = users or [
             ActorUser,
             *runs,

@@ -9,8 +9,6 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 _SLOW = 1.25  # A rank within this factor of the typical one counts as equal, so that noise moves no part.
 _WINDOW_STEPS = 8
 _WINDOW_S = 1.0
@@ -66,4 +64,6 @@ class Pace:
     def _now(self) -> Any:
         if self._device.type != "cuda":
             return time.perf_counter()
+        import torch
+
         return torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(enable_timing=True))
