@@ -1,6 +1,7 @@
 """`make proof`: a GPT trains on three hosts under seeded kills, and must end as it does alone."""
 
 import asyncio
+import json
 import shutil
 import sys
 import time
@@ -51,7 +52,7 @@ async def train_under_faults(cluster, witness, hang_s, faults, settings):
         work = cluster.keep_nodes(), follow(witness, hang_s), strike_and_stop(cluster, witness, *faults)
         helpers = list(map(tasks.create_task, work))
         status = await cluster.call(
-            "training", "tests.chaos.proof.caller", cluster.folder, *map(str, settings)
+            "training", "tests.chaos.proof.caller", cluster.folder, json.dumps(settings)
         )
         for helper in helpers:
             helper.cancel()
@@ -64,18 +65,17 @@ async def train_under_faults(cluster, witness, hang_s, faults, settings):
 @click.option("--faults", type=click.IntRange(0), default=50, show_default=True)
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--victim", "victims", type=click.Choice(VICTIMS), multiple=True, default=KILLS)
-@click.option("--progress-timeout", default=0.0, help="For train.run.")
+@click.option("--progress-timeout", type=float, help="For train.run.")
+@click.option("--fsdp", is_flag=True, help="Have each group shard the model over two ranks.")
 @click.option("--plant", is_flag=True, help="Share the parts out wrongly, which must fail.")
 @click.option("--hang", default=90.0, show_default=True, help="Seconds without progress that are a failure.")
 @click.option("--inside", is_flag=True, hidden=True)
-def main(faults, seed, victims, progress_timeout, plant, hang, inside):
+def main(faults, seed, victims, hang, inside, **settings):
     folder, witness = sandbox.enter(inside), Witness()
     print(f"Seed {seed}. Logs and the list of faults are in {folder}.", flush=True)
     with bridged(), small_disk(Path("/dev/shm"), "16m") as shared:
         cluster = Cluster(folder, folder, OFFERS)
-        asyncio.run(
-            train_under_faults(cluster, witness, hang, (faults, seed, victims), (plant, progress_timeout))
-        )
+        asyncio.run(train_under_faults(cluster, witness, hang, (faults, seed, victims), settings))
         cluster.stop()
         violations = list(leftovers.after_stop(census(), shared, folder / "tmp"))
     from tests.chaos.proof.checks import Outcome  # It imports torch.

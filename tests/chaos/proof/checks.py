@@ -67,13 +67,13 @@ class Outcome:
         """Ranks that go on from the same state must agree to the bit, at every step."""
         weights = defaultdict(set)
         for commit in self._witness.of("committed"):
-            weights[commit["origin"], commit["step"]].add(commit["weights"])
-        if split := [step for (_, step), digests in weights.items() if len(digests) > 1]:
+            weights[commit["origin"], commit["shard"], commit["step"]].add(commit["weights"])
+        if split := [step for (*_, step), digests in weights.items() if len(digests) > 1]:
             yield f"the ranks had different weights after step {split[0]}"
 
     def _returns(self):
         """How often training went on from a checkpoint, or from nothing, and not from a live peer."""
-        return len({commit["origin"] for commit in self._witness.of("committed")}) - 1
+        return len({it["origin"] for it in self._witness.of("committed") if it["shard"] == 0}) - 1
 
     def summary(self):
         witness = self._witness

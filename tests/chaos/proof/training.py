@@ -7,6 +7,7 @@ import time
 
 import torch
 from torch.distributed import ProcessGroupGloo
+from torch.distributed.fsdp import fully_shard
 
 import actorrt
 from actorrt import train
@@ -33,11 +34,11 @@ class Tally(torch.nn.Module):
         self.marks = torch.nn.Parameter(torch.zeros(_SLOTS, PARTS))
 
     def forward(self, step, part):
-        return self.marks[step % _SLOTS, part]
+        return self.marks[step % _SLOTS, part].clone()
 
     def counts(self, step):
         """For each part of this step, and then for all that other steps have left."""
-        counts = (self.marks.grad * PARTS).round(decimals=6)
+        counts = (whole(self.marks.grad) * PARTS).round(decimals=6)
         own = counts[step % _SLOTS]
         return [*own.tolist(), (counts.abs().sum() - own.abs().sum()).item()]
 
@@ -70,6 +71,9 @@ def fit(config):
     gpt = GPT()
     model = torch.nn.ModuleList([Tally(), gpt, Tally()]).double()  # In the last bucket, and in the first.
     tallies, record = model[::2], Record()
+    if config.get("fsdp"):
+        for module in (*gpt.blocks, *model):
+            fully_shard(module)
     optimizer, schedule = make_optimizer(gpt)
     replica = train.Replica(model, optimizer, state={"schedule": schedule, "record": record})
 
@@ -89,15 +93,10 @@ def fit(config):
             schedule.step()
             phases.enter(None)
             if is_rank:
-                ranks = replica._stepper._mean.peers.size
+                shard = context.rank if config["fsdp"] else 0
+                seen = {"weights": digest(gpt), "origin": record.origin, "shard": shard}
                 note(
-                    "committed",
-                    "",
-                    **who,
-                    step=replica.step,
-                    ranks=ranks,
-                    weights=digest(gpt),
-                    origin=record.origin,
+                    "committed", "", **who, **seen, step=replica.step, ranks=replica._stepper._mean.peers.size
                 )
             state = replica.state_dict() if (is_due := replica.step % CHECKPOINT_STEPS == 0) else None
             if is_due:
@@ -107,7 +106,7 @@ def fit(config):
             phases.enter("after a checkpoint" if is_due else None)
             time.sleep(REST_S * is_rank)
         phases.enter(None)
-    weights = torch.nn.utils.parameters_to_vector(gpt.parameters()).detach()
+    weights = torch.cat([whole(it.detach()).flatten() for it in gpt.parameters()])
     name = f"{context.replica_group}-{context.rank}" if is_rank else "alone"
     torch.save({"weights": weights, "record": list(record), "loss": validate(gpt)}, folder / f"end-{name}.pt")
 
@@ -117,8 +116,14 @@ def last_step(folder):
     return int((folder / "last-step").read_text()) if (folder / "last-step").exists() else float("inf")
 
 
+def whole(tensor):
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
 def digest(model):
-    return hashlib.sha1(b"".join(buckets.as_bytes(it) for it in model.parameters())).hexdigest()[:12]
+    return hashlib.sha1(
+        b"".join(buckets.as_bytes(buckets.local(it)) for it in model.parameters())
+    ).hexdigest()[:12]
 
 
 def mark_the_exchange(phases):
