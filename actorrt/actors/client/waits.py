@@ -9,12 +9,12 @@ import gc
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from actorrt._util.frames import current_frames, stack_of
 from actorrt.actors import loops, worker_state
 from actorrt.actors.client.call_futures import CallFuture
 from actorrt.actors.client.unfetched_calls import Unfetched
@@ -43,7 +43,7 @@ def _find_waits(creations: Mapping[Any, str]) -> tuple[Waits, list[Awaited]]:
 
     `creations` has the id that each future of a spawn or a reservation waits for.
     """
-    frames = sys._current_frames()
+    frames = current_frames()
     frame = frames.pop(threading.main_thread().ident or 0, None)
     frames.pop(threading.get_ident(), None)  # This one would form a cycle, and keep the others' variables.
     served = worker_state.count_served()
@@ -160,7 +160,7 @@ def _has_user_threads(frames: Mapping[int, FrameType]) -> bool:
     lasting = {thread.ident for thread in threading.enumerate() if not thread.daemon}
     own = (_PACKAGE, threading.__file__.removesuffix("threading.py"), "<frozen ")
     for ident, innermost in frames.items():
-        for frame, _ in traceback.walk_stack(innermost):
+        for frame in stack_of(innermost):
             path = frame.f_code.co_filename
             is_library = "-packages/" in path and not path.startswith(_PACKAGE)
             if ident in lasting if is_library else not path.startswith(own):

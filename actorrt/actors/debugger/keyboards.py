@@ -16,6 +16,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from actorrt._util.frames import current_frames
+
 POLL_S = 0.05
 PIPE_PATIENCE_S = 10.0
 END_OF_INPUT, INTERRUPT = "", "\x03"
@@ -253,5 +255,5 @@ class Notebook:
                 return
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(reader), ctypes.py_object(SystemExit))
         deadline_s = time.monotonic() + _READER_END_S_MAX
-        while reader in sys._current_frames() and time.monotonic() < deadline_s:
+        while reader in current_frames() and time.monotonic() < deadline_s:
             time.sleep(POLL_S / 10)

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from actorrt._util.frames import current_frames
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank.device_waits import DeviceWaits
 from actorrt.gang.rpc import ControllerClient
@@ -70,7 +71,7 @@ class Pulse:
                     due_s = time.monotonic() + self._period_s
 
     def _sample(self) -> None:
-        if (frame := sys._current_frames().get(self._main)) is None:
+        if (frame := current_frames().get(self._main)) is None:
             return
         file_name = frame.f_code.co_filename
         if len(self._places) < _BUSY_PLACES:

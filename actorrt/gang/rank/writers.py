@@ -11,7 +11,6 @@ import os
 import sys
 import threading
 import time
-import traceback
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
@@ -20,6 +19,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from actorrt._util import linux
+from actorrt._util.frames import current_frames, stack_of
 from actorrt.errors import ActorrtError
 
 logger = logging.getLogger("actorrt")
@@ -140,11 +140,11 @@ def _find_writers(folder: str, older: Collection[object], is_staged: bool) -> li
 
 
 def _writing_threads(folder: str, older: Collection[object]) -> Iterator[_Writer]:
-    is_in_pool = "concurrent.futures.thread" in map(_module_of, _stack(sys._getframe()))
+    is_in_pool = "concurrent.futures.thread" in map(_module_of, stack_of(sys._getframe()))
     for thread in threading.enumerate():
         if thread is threading.current_thread() or thread is threading.main_thread():
             continue
-        stack = _stack(sys._current_frames().get(thread.ident or 0))
+        stack = stack_of(current_frames().get(thread.ident or 0))
         modules = list(map(_module_of, stack))
         if not stack or "actorrt.gang.rank.reporter" in modules:
             continue
@@ -220,11 +220,6 @@ def _is_inside(path: str, folder: str) -> bool:
     if len(path) > _PATH_CHARS_MAX or os.path.basename(folder) not in path:
         return False
     return f"{os.path.abspath(path)}/".startswith(f"{folder}/")
-
-
-def _stack(frame: FrameType | None) -> list[FrameType]:
-    """Innermost first."""
-    return [] if frame is None else [outer for outer, _ in traceback.walk_stack(frame)]
 
 
 def _module_of(frame: FrameType) -> str:
