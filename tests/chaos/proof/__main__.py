@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 import sys
 import time
@@ -83,6 +84,7 @@ def main(faults, seed, victims, hang, inside, **settings):
     outcome = Outcome(folder, witness)
     violations += outcome.violations()
     violations += [f"{log} has a traceback" for log in cluster.logs() if has_our_traceback(log)]
+    violations += re.findall(".*Exception (?:ignored )?in thread.*", (folder / "training.log").read_text())
     print(*(f"VIOLATION: {text}" for text in violations), outcome.summary(), sep="\n")
     if violations:
         sys.exit(f"Failed with {len(violations)} violations. See {folder}.")
