@@ -4,6 +4,8 @@ import sys
 
 import click
 
+from actorrt._util.startup import lasting_imports
+
 
 class _Verbatim(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -15,6 +17,7 @@ class _Verbatim(click.Command):
 @click.command(cls=_Verbatim)
 def launch(words: list[str]) -> None:
     """Run a script on many ranks, in place of torchrun."""
-    from actorrt.launch.main import main
+    with lasting_imports():
+        from actorrt.launch.main import main
 
     sys.exit(main(words))

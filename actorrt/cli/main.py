@@ -4,26 +4,29 @@ import logging
 import signal
 from typing import Any
 
-import click
+from actorrt._util.startup import lasting_imports
 
-from actorrt.cli.cancel import cancel
-from actorrt.cli.clean import clean
-from actorrt.cli.dashboard import dashboard
-from actorrt.cli.drain import drain
-from actorrt.cli.launch import launch
-from actorrt.cli.logs import logs
-from actorrt.cli.run import run
-from actorrt.cli.runs import runs
-from actorrt.cli.show import show
-from actorrt.cli.stacks import stacks
-from actorrt.cli.start import start
-from actorrt.cli.status import status
-from actorrt.cli.stop import stop
-from actorrt.cli.submit import submit
-from actorrt.cli.tune import tune
-from actorrt.cli.wait import wait
-from actorrt.errors import ActorrtError
-from actorrt.version import __version__
+with lasting_imports():
+    import click
+
+    from actorrt.cli.cancel import cancel
+    from actorrt.cli.clean import clean
+    from actorrt.cli.dashboard import dashboard
+    from actorrt.cli.drain import drain
+    from actorrt.cli.launch import launch
+    from actorrt.cli.logs import logs
+    from actorrt.cli.run import run
+    from actorrt.cli.runs import runs
+    from actorrt.cli.show import show
+    from actorrt.cli.stacks import stacks
+    from actorrt.cli.start import start
+    from actorrt.cli.status import status
+    from actorrt.cli.stop import stop
+    from actorrt.cli.submit import submit
+    from actorrt.cli.tune import tune
+    from actorrt.cli.wait import wait
+    from actorrt.errors import ActorrtError
+    from actorrt.version import __version__
 
 
 class _Commands(click.Group):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from actorrt._util.startup import lasting_imports
 from actorrt.runs.formatting.text import write_line
 
 if TYPE_CHECKING:
@@ -52,10 +53,11 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
       num_samples: 50
       scheduler: {ASHA: {max_t: 27}}
     """
-    from actorrt.display.progress import resume_command
-    from actorrt.storage.run_folder import locate
-    from actorrt.tune.errors import GaveUp, TuneError
-    from actorrt.tune.files.sweep_file import enter_sweep_file
+    with lasting_imports():
+        from actorrt.display.progress import resume_command
+        from actorrt.storage.run_folder import locate
+        from actorrt.tune.errors import GaveUp, TuneError
+        from actorrt.tune.files.sweep_file import enter_sweep_file
 
     given["storage"] = given["storage"] and locate(given["storage"])  # Before it moves to the file's folder.
     given = {key: value for key, value in given.items() if value is not None}

@@ -1,5 +1,8 @@
 import sys
 
-from actorrt.launch.main import main
+from actorrt._util.startup import lasting_imports
+
+with lasting_imports():
+    from actorrt.launch.main import main
 
 sys.exit(main(sys.argv[1:]))
