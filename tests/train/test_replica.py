@@ -81,6 +81,9 @@ def fit(config):
             y = model(x, is_rare=(replica.step, part) == (4, PARTS - 1))
             y.register_hook(lambda _: at("backward"))
             (y - x.sum(1, keepdim=True)).square().mean().backward()
+        with torch.no_grad():  # That leaves FSDP2 with whole parameters, which the step outdates.
+            model.eval()(torch.ones(1, 8, dtype=torch.float64), is_rare=False)
+        model.train()
         at("commit")
         if replica.commit(before_step=clip):
             schedule.step()
@@ -176,8 +179,9 @@ def mistakes():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     replica = train.Replica(model, optimizer)
 
-    def step(in_part=lambda: None, after=lambda: None):
+    def step(first=lambda: None, in_part=lambda: None, after=lambda: None):
         for _ in replica.parts(2):
+            first()
             model(torch.ones(1)).backward()
             in_part()
         after()
@@ -186,6 +190,9 @@ def mistakes():
     return [
         error(replica.commit),
         error(lambda: step(after=lambda: torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1))),
+        error(lambda: step(in_part=lambda: torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1))),
+        error(lambda: step(first=optimizer.zero_grad)),
+        error(lambda: train.Replica(torch.nn.Embedding(2, 2, max_norm=1), optimizer)),
         error(lambda: step(in_part=lambda: model.counts.add_(1))),
         error(lambda: replica.parts(0)),
         error(lambda: train.Replica(torch.nn.SyncBatchNorm(1), optimizer)),
@@ -200,6 +207,9 @@ async def test_alone_it_is_gradient_accumulation_and_mistakes_are_named(shared_c
     words = [
         "must follow",
         "before_step",
+        "inside the loop",
+        "zero_grad",
+        "max_norm",
         "buffer counts",
         "at least 1",
         "plain batch norm",
@@ -277,7 +287,10 @@ def unusual(config):
     torch.manual_seed(0)
     model = torch.nn.Sequential(*(torch.nn.Linear(400, 400) for _ in range(3))).double()
     model[0].requires_grad_(False)
-    replica = train.Replica(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    # This is outside the model and has its own optimizer. Only the first rank's value counts.
+    scale = torch.nn.Parameter(torch.tensor(1.0 + actorrt.context().rank, dtype=torch.float64))
+    second = torch.optim.SGD([scale], lr=0.1)
+    replica = train.Replica(model, torch.optim.SGD(model.parameters(), lr=0.1), state={"second": second})
     shares, steps = [], config.get("steps")
     while replica.step != steps:
         model[0].requires_grad_(replica.step >= 3)
@@ -285,12 +298,12 @@ def unusual(config):
             shares.append(0)
             for _ in replica.parts(4):
                 for _ in range(2 if replica.step >= 4 else 1):
-                    model(torch.randn(400, dtype=torch.float64)).square().mean().backward()
+                    (scale * model(torch.randn(400, dtype=torch.float64))).square().mean().backward()
                 shares[-1] += 1
                 time.sleep(0.05 * (actorrt.context().rank == 1))
-        assert replica.commit()
+        assert replica.commit(before_step=second.step)
         steps = steps or (replica.step if shares[-1] != 2 else None)
-    end = [parameter.sum().item() for parameter in model.parameters()]
+    end = [parameter.sum().item() for parameter in (scale, *model.parameters())]
     return {"shares": [shares[0], shares[-1]], "steps": steps, "end": end}
 
 

@@ -16,7 +16,7 @@ from actorrt.train.replica.stepper import Stepper
 
 class OuterStep:
     def __init__(self, parameters: Sequence[Tensor], optimizer: Any) -> None:
-        """`parameters` are those that the inner optimizer may change."""
+        """`parameters` are those that the inner optimizers may change."""
         if optimizer is None:  # The settings of the DiLoCo paper.
             optimizer = torch.optim.SGD(parameters, lr=0.7, momentum=0.9, nesterov=True)
         if not isinstance(optimizer, torch.optim.Optimizer):
@@ -65,6 +65,7 @@ class OuterStep:
         self.optimizer.step()
         for index, start in self._start.items():
             local(start).copy_(local(self._parameters[index]))
+            self._parameters[index].grad = None  # Or another optimizer might take it for its own.
 
 
 class DilocoStepper(Stepper):
@@ -73,7 +74,7 @@ class DilocoStepper(Stepper):
     def __init__(self, state: TrainingState, seed: int, sync_every: int, outer_optimizer: Any) -> None:
         super().__init__(state, seed)
         self._sync_every = sync_every
-        self._outer = state.outer = OuterStep(self._optimized(), outer_optimizer)
+        self._outer = state.outer = OuterStep(state.optimized(), outer_optimizer)
         self._groups: Any = None  # The peers of the latest quorum.
         self._has_just_met = True
         self._group_parts = 0  # Those that this group has computed since the groups met.

@@ -8,12 +8,7 @@ import torch
 
 from actorrt.train.exchange.buckets import Buckets, Tensor, local
 from actorrt.train.exchange.peers import Peers
-
-
-def stamp(parameter: Tensor) -> tuple[int, ...] | None:
-    """A value that changes when the parameter's gradient does."""
-    gradient = parameter.grad
-    return None if gradient is None else (id(gradient), gradient._version, local(gradient)._version)
+from actorrt.train.replica.gradient_changes import stamp
 
 
 class GradientBuckets:

@@ -49,7 +49,10 @@ class Replica:
                 "ModuleDict."
             )
         if not hasattr(optimizer, "param_groups"):
-            raise TypeError(f"optimizer must be one torch optimizer, not a {type(optimizer).__name__}.")
+            raise TypeError(
+                f"optimizer must be one torch optimizer, not a {type(optimizer).__name__}. Pass any other "
+                "in state=, and step it in commit(before_step=...)."
+            )
         if not isinstance(state, Mapping | None):
             raise TypeError(f'state must be a dict, such as {{"schedule": scheduler}}, not {state!r}.')
         seed, sync_every = whole_number("seed", seed), whole_number("sync_every", sync_every, 1)

@@ -14,7 +14,7 @@ def is_dtensor(tensor: object) -> bool:
 
 
 def check_model(model: Any) -> None:
-    """Refuse a model that talks to other ranks by itself, so that its result would depend on who they are."""
+    """Refuse a model whose result would depend on which ranks there are."""
     for module in model.modules():
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
             raise TypeError("Replica does the work of DistributedDataParallel. Give it the model unwrapped.")
@@ -25,16 +25,30 @@ def check_model(model: Any) -> None:
                 "SyncBatchNorm would mix the parts that happen to be computed together. Use plain batch "
                 "norm, whose statistics Replica keeps the same on all ranks."
             )
+        if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.max_norm is not None:
+            raise TypeError(
+                "An embedding with max_norm changes the rows that a part looks up, on that rank alone. Leave "
+                "max_norm out, and call weight.data.renorm_(2, 0, max_norm) after each commit."
+            )
+
+
+def fsdp_modules(model: Any) -> list[Any]:
+    fsdp = sys.modules.get("torch.distributed.fsdp")
+    return [module for module in model.modules() if fsdp and isinstance(module, fsdp.FSDPModule)]
+
+
+def reshard(modules: Sequence[Any]) -> None:
+    """After a forward pass with no backward pass, FSDP2 keeps whole parameters, and would use them again."""
+    for module in modules:
+        module.reshard()
 
 
 def mesh_of(model: Any, parameters: Sequence[Tensor]) -> Any:
     """The device mesh over which FSDP2 shards the model, or None if this rank has all of it."""
     if not any(map(is_dtensor, parameters)):
         return None
-    fsdp = sys.modules.get("torch.distributed.fsdp")
-    uses_fsdp = fsdp and any(isinstance(module, fsdp.FSDPModule) for module in model.modules())
     trained = [parameter for parameter in parameters if parameter.requires_grad]
-    if not (uses_fsdp and all(map(_is_fully_sharded, trained))):
+    if not (fsdp_modules(model) and all(map(_is_fully_sharded, trained))):
         raise TypeError(
             "Replica needs a model that is whole, or one that fully_shard has sharded entirely, over all "
             "ranks of its group. Call fully_shard on the outermost module too, and before you make the "

@@ -7,7 +7,8 @@ import torch
 
 from actorrt.storage.checkpoint import Checkpoint
 from actorrt.train.errors import TrainError
-from actorrt.train.optimizer_settings import OptimizerSettings
+from actorrt.train.exchange.buckets import Tensor
+from actorrt.train.optimizer_settings import OptimizerSettings, groups_of
 from actorrt.train.replica.sharding import shard_like
 
 _KEYS = {"step", "model", "optimizer"}
@@ -29,6 +30,11 @@ class TrainingState:
         self.outer: Any = None  # DiLoCo's.
         self._settings = OptimizerSettings(optimizer.param_groups)
 
+    def optimized(self) -> list[Tensor]:
+        """The parameters of the optimizer, and of any other in `extra`. Some may be outside the model."""
+        groups = groups_of([self.optimizer, *filter(_is_optimizer, self.extra.values())])
+        return list({id(parameter): parameter for group in groups for parameter in group["params"]}.values())
+
     def state_dict(self) -> dict[str, Any]:
         state = {
             "step": self.step,
@@ -37,18 +43,21 @@ class TrainingState:
             "optimizer_settings": self._settings.describe([self.optimizer]),
             "state": {name: thing.state_dict() for name, thing in self.extra.items()},
         }
+        if loose := self._loose_parameters():
+            state["parameters"] = loose
         return state if self.outer is None else state | {"outer": self.outer.state_dict()}
 
     def load(self, state: Mapping[str, Any]) -> None:
         if missing := [name for name in self.extra if name not in state.get("state", ())]:
             raise TrainError(
                 f"The saved state has no {missing[0]!r}, so training cannot go on as it would have. Leave "
-                "that "
-                'out of state=, or begin anew with resume="restart".'
+                'that out of state=, or begin anew with resume="restart".'
             )
         self.step = state["step"]
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+        for index, parameter in self._loose_parameters().items():
+            parameter.copy_(state["parameters"][index])
         for name, thing in self.extra.items():
             thing.load_state_dict(state["state"][name])
         if self.outer is not None:
@@ -63,9 +72,11 @@ class TrainingState:
         state = dict(found[0])
         state["model"] = _like(state["model"], self.model.state_dict())
         state["optimizer"] = optimizer_state_for(self.optimizer, state["optimizer"])
+        state["parameters"] = _like(state.get("parameters", {}), self._loose_parameters())
         state["state"] = {
-            name: _like(saved, self.extra[name].state_dict()) if name in self.extra else saved
+            name: (optimizer_state_for(it, saved) if _is_optimizer(it) else _like(saved, it.state_dict()))
             for name, saved in state.get("state", {}).items()
+            if (it := self.extra.get(name)) is not None
         }
         if self.outer is not None and "outer" in state:
             state["outer"] = {
@@ -85,6 +96,16 @@ class TrainingState:
                 "The optimizer has a learning-rate scheduler, which would start again after a failure. "
                 'Make it before the Replica, and pass it as state={"schedule": scheduler}.'
             )
+
+    def _loose_parameters(self) -> dict[int, Tensor]:
+        """By index: those that only an optimizer has, such as a loss's temperature."""
+        modules = [it for it in (self.model, *self.extra.values()) if isinstance(it, torch.nn.Module)]
+        saved = {id(parameter) for module in modules for parameter in module.parameters()}
+        return {index: it.detach() for index, it in enumerate(self.optimized()) if id(it) not in saved}
+
+
+def _is_optimizer(thing: object) -> bool:
+    return hasattr(thing, "param_groups")
 
 
 def _find(saved: Any) -> list[Mapping[str, Any]]:

@@ -8,13 +8,13 @@ from actorrt.actors.worker.warm_start import report_imports
 from actorrt.gang.rank.member import Member
 from actorrt.gang.rank.reporting import is_in_run
 from actorrt.train.errors import TrainError
-from actorrt.train.exchange.buckets import Tensor, device_of, local
+from actorrt.train.exchange.buckets import device_of, local
 from actorrt.train.exchange.peers import Interrupted, Peers
 from actorrt.train.exchange.progress import Progress
 from actorrt.train.exchange.quorum_client import QuorumClient
 from actorrt.train.replica import membership, sharding
 from actorrt.train.replica.buffers import Buffers
-from actorrt.train.replica.gradients import stamp
+from actorrt.train.replica.gradient_changes import GradientWatch, stamp
 from actorrt.train.replica.seeding import seed_generators
 from actorrt.train.replica.shares import Pace
 from actorrt.train.replica.state import TrainingState
@@ -28,9 +28,12 @@ class Stepper:
         sharding.check_model(state.model)
         self._state = state
         self._seed = seed
+        self._fsdp_modules = sharding.fsdp_modules(state.model)
+        sharding.reshard(self._fsdp_modules)
         # Listed once, because FSDP2 swaps a module's parameters while it is in use.
-        self._parameters = list({id(p): p for p in (*state.model.parameters(), *self._optimized())}.values())
-        self._optimized_count = len(self._optimized())
+        self._parameters = list(state.model.parameters())
+        self._optimized_count = 0
+        self._note_new_parameters()
         self._shards = [local(parameter) for parameter in self._parameters]
         self._mesh = sharding.mesh_of(state.model, self._parameters)
         self._device = device_of(self._shards)
@@ -40,6 +43,7 @@ class Stepper:
         self._client: QuorumClient | None = None
         self._progress: Progress | None = None
         self._must_regroup = False
+        self._watch = GradientWatch([])
         self._stamps: list[object] | None = None  # Of the gradients, once the parts are done.
 
     def start(self) -> None:
@@ -78,6 +82,11 @@ class Stepper:
         state, stamps, self._stamps = self._state, self._stamps, None
         if stamps is None:
             raise TrainError("commit() must follow a loop over parts() that has run to its end.")
+        if self._watch.saw_change:
+            raise TrainError(
+                "The gradients were cleared or changed inside the loop over parts(), where they are the sum "
+                "of this rank's parts so far. Leave out zero_grad(), and clip in commit(before_step=...)."
+            )
         if stamps != list(map(stamp, self._parameters)):
             raise TrainError(
                 "The gradients changed after the loop over parts(), when they were only this rank's share. "
@@ -125,21 +134,25 @@ class Stepper:
 
     def _each_part(self, mean: StepMean, share: range) -> Iterator[int]:
         self._pace.start()
-        for part in share:
-            if part == share[-1]:
-                mean.begin_last_part()
-            seed_generators(self._seed, self._state.step, part)
-            try:
-                yield part
-            finally:
-                self._buffers.end_part()
-            if mean.peers.has_ended and self._mesh is None:  # The rest would be computed in vain.
-                break
-        else:
-            self._pace.stop(len(share))
+        self._watch = GradientWatch(self._parameters)
+        with self._watch:
+            for part in share:
+                if part == share[-1]:
+                    mean.begin_last_part()
+                seed_generators(self._seed, self._state.step, part)
+                try:
+                    yield part
+                finally:
+                    self._buffers.end_part()
+                self._watch.end_part()
+                if mean.peers.has_ended and self._mesh is None:  # The rest would be computed in vain.
+                    break
+            else:
+                self._pace.stop(len(share))
         self._stamps = list(map(stamp, self._parameters))
 
     def _step_optimizer(self, before_step: Callable[[], object] | None) -> None:
+        sharding.reshard(self._fsdp_modules)
         has_gradients = any(parameter.grad is not None for parameter in self._parameters)
         optimizer, scaler = self._state.optimizer, self._scaler if has_gradients else None
         if scaler is not None:
@@ -153,10 +166,7 @@ class Stepper:
             scaler.step(optimizer)
             scaler.update()
 
-    def _optimized(self) -> list[Tensor]:
-        return [parameter for group in self._state.optimizer.param_groups for parameter in group["params"]]
-
     def _note_new_parameters(self) -> None:
-        if len(optimized := self._optimized()) != self._optimized_count:
+        if len(optimized := self._state.optimized()) != self._optimized_count:
             self._optimized_count = len(optimized)
             self._parameters = list({id(p): p for p in (*self._parameters, *optimized)}.values())
