@@ -10,7 +10,6 @@ from tests.docs.pages import PAGES, ROOT, blocks_of, run_page
 from tests.support import run_script
 
 PRINTS = {
-    "README.md": [r"\{'lr': 0\.\d+"],
     "jobs.md": [r"Rank 1 has \['--lr', '0.1'\]", "shard 0", "SUCCEEDED"],
     "migrating.md": [r"\[10, 11, 12\]"],
     "replicas.md": ["Error: 0.000", "Loss: 0.000"],
@@ -36,6 +35,8 @@ def test_a_pages_python_runs(page, tmp_path):
     for block in blocks_of(page, "python"):
         elsewhere = re.search(r"://|\d+\.\d+\.\d+\.\d+|engine=|actorrt\.engines|MLflow|init\(\"", block.text)
         assert block.needs or not elsewhere, f"Line {block.line} may leave this host: mark what it needs."
+    if page.name == "README.md":
+        return  # `tests/platforms` runs it.
     printed = run_page(page, tmp_path)
     assert [pattern for pattern in PRINTS.get(page.name, []) if not re.search(pattern, printed)] == []
 

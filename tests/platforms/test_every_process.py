@@ -7,6 +7,7 @@ import asyncio
 import ctypes
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from tests.workers import Plain
 
 
 def test_the_readmes_example(tmp_path):
-    assert run_page(ROOT / "README.md", tmp_path).startswith("{'lr': ")
+    assert re.match(r"\{'lr': 0\.\d+", run_page(ROOT / "README.md", tmp_path))
 
 
 @pytest.mark.parametrize("start", ["warm", "cold"])
