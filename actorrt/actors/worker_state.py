@@ -26,6 +26,7 @@ count_run_events: Callable[[], int | None] | None = None
 exits_fully = False  # Through the interpreter's own shutdown, as a script expects.
 has_outlived_sigterm = False  # Whether a lone trial was sent SIGTERM, and then warned.
 knows_of_preemption = False  # Whether the user's code has seen `context().preempting` true.
+warning_hidden_until_s = 0.0  # A `Replica` shows a warning to all ranks of its group at the same step.
 
 
 def would_wait_on_itself(actor_id: str) -> bool:

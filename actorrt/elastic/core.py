@@ -187,6 +187,7 @@ class ElasticCore(RunCore):
             self._record(Reported(gang.key, result))
         else:
             self._record(r.RoundRepeated(gang.key, closed.iteration, now_s))
+        self._quorum.on_reported(gang.key, closed.iteration)
         self._gangs[gang.key].time_round(closed, now_s)
         is_spare = closed.has_checkpoint and not self._is_wanted(closed)
         if is_spare and (shards := closed.shards):
@@ -216,6 +217,9 @@ class ElasticCore(RunCore):
                 self.outbox.reply(ticket)
             case ["outcome", quorum_id, exchanges]:
                 self._quorum.on_outcome_asked(gang.key, rank, ticket, quorum_id, exchanges)
+            case ["leaving", iteration]:  # Its last round may close only after the others have met again.
+                self._quorum.on_reported(gang.key, iteration)
+                self.outbox.reply(ticket)
             case ["waiting"]:
                 self._quorum.on_waiting(gang.key, rank)
                 self.outbox.reply(ticket)

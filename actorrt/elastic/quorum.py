@@ -30,6 +30,7 @@ class _Current:
     id: int
     step: int
     sizes: dict[int, int]  # Of its groups that are still live.
+    iteration: int = 0  # The highest that any of its groups has reported.
     has_newcomer: bool = False  # Whether its ranks are being told that a group waits to join.
     has_ended: bool = False
     has_failed: bool = False
@@ -131,6 +132,11 @@ class QuorumCoordinator:
         else:  # A rank of its group has left, and the other groups have gone on.
             left = self._departed.get(group)
             self._outbox.reply(ticket, left.outcome(exchanges) if left and left.id == quorum_id else None)
+
+    def on_reported(self, group: int, iteration: int) -> None:
+        """One group may report more than others, as when it is warned. The next quorum counts on from it."""
+        if group in self._current.sizes:
+            self._current.iteration = max(self._current.iteration, iteration)
 
     def on_waiting(self, group: int, rank: int) -> None:
         self._waiting_s[group, rank] = WAITING_S
@@ -243,7 +249,9 @@ class QuorumCoordinator:
         sources = self._sources(ready)
         step = max(ready[group].step for group in sources)
         iteration = max(ready[group].iteration for group in sources)
-        earlier = self._current
+        has_model, earlier = ready[sources[0]].has_model, self._current
+        if has_model:
+            iteration = max(iteration, earlier.iteration)
         if earlier.has_ended or earlier.has_newcomer or earlier.sizes != sizes:
             self._tell_watchers(False)
             for question in earlier.questions:  # Only ranks of groups that have gone can be left.
@@ -251,7 +259,6 @@ class QuorumCoordinator:
             self._current = _Current(earlier.id + 1, step, sizes)
         self._waiting_s.clear()
         places = [place for place, group in enumerate(ready) if group in sources]
-        has_model = ready[sources[0]].has_model
         shared = places, has_model, is_sharded, step, iteration, first.host, first.port
         for place, group in enumerate(ready):
             for ticket, _ in self._calls.pop(group).values():

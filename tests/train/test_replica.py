@@ -1,7 +1,9 @@
 """`train.Replica`, with real ranks that die. Each run must end as the same function does alone."""
 
 import asyncio
+import os
 import re
+import signal
 import time
 
 import pytest
@@ -137,6 +139,28 @@ async def test_all_die_and_go_on_from_the_checkpoint_and_then_at_another_size(
     assert {first for first, _ in ends.values()} == {4}
     result, ends = await run(tmp_path, config, 3, name="a")
     assert ends["0-2"] == (8, await alone(config)) and result.checkpoint.load()["step"] == 12
+
+
+def saves_when_warned(config):
+    import torch
+
+    context, model = actorrt.context(), torch.nn.Linear(1, 1)
+    replica = train.Replica(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    while replica.step < 4:
+        for _ in replica.parts(4):
+            model(torch.ones(1)).backward()
+        if replica.commit():
+            if (replica.step, context.replica_group, context.rank, context.generation) == (1, 0, 0, 0):
+                os.kill(os.getpid(), signal.SIGTERM)  # This rank hears of it at once, and the other later.
+            if (is_warned := context.preempting) or replica.step == 4:
+                actorrt.report({}, step=replica.step, state=replica.state_dict())
+            if is_warned:
+                return
+
+
+async def test_a_warned_group_saves_at_one_step_and_the_others_last_report_still_counts(shared_cluster):
+    result = await train.run(saves_when_warned, num_workers=2, replica_groups=2, backend="torch")
+    assert [row["step"] for row in result.history] == [2, 4] and result.checkpoint.load()["step"] == 4
 
 
 def accumulates():

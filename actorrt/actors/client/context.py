@@ -1,5 +1,6 @@
 """Where this code runs."""
 
+import time
 from dataclasses import dataclass, field
 
 from actorrt.actors import worker_state
@@ -30,7 +31,8 @@ class Context:
     @property
     def preempting(self) -> bool:
         """Whether this process is soon to be stopped. A rank that sees that and returns is run again."""
-        worker_state.knows_of_preemption |= signals.is_pending(signals.PREEMPTING)
+        if time.monotonic() >= worker_state.warning_hidden_until_s:
+            worker_state.knows_of_preemption |= signals.is_pending(signals.PREEMPTING)
         return worker_state.knows_of_preemption
 
 

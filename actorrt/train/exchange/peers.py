@@ -31,7 +31,7 @@ class Peers:
         """This is rank `rank` of the group whose size is `sizes[own]`."""
         self.device = device
         self.rank = rank
-        self.group_size = sizes[own]
+        self.group, self.group_count, self.group_size = own, len(sizes), sizes[own]
         self.size = sum(sizes)
         self.position = sum(sizes[:own]) + rank
         self.lane_size = len(sizes) if is_sharded else self.size

@@ -51,6 +51,8 @@ class QuorumClient:
         if isinstance(answer, str):
             raise ActorrtError(answer)
         quorum, device = Quorum(*answer), device_of(tensors)
+        if self.has_model:
+            member.reporter.skip_to(max(quorum.iteration, member.reporter.iteration))
         if self._peers is not None and self._peers.quorum.id == quorum.id:
             self._peers.quorum = quorum
             return self._peers
@@ -67,4 +69,5 @@ class QuorumClient:
         """Leave the last result with the controller, for a peer that does not have it yet."""
         if self._peers is not None:
             with contextlib.suppress(ActorrtError, OSError):
+                self._member.client.ask("leaving", self._member.reporter.iteration)
                 self._peers.end()

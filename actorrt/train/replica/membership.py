@@ -24,7 +24,10 @@ def own_group(tensors: Sequence[Tensor], mesh: Any) -> Peers:
     if mesh is None and (Member.current is None or context().world_size == 1):
         return fixed.alone(device_of(tensors))
     if not distributed.is_initialized():
-        raise TrainError('Replica needs the process group of its ranks. Pass backend="torch" to the run.')
+        raise TrainError(
+            'Replica needs the process group of its ranks. Pass backend="torch" to the run or, in a launched '
+            "script, call torch.distributed.init_process_group first."
+        )
     return fixed.own_group(device_of(tensors), is_sharded=mesh is not None)
 
 

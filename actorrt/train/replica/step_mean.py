@@ -7,6 +7,7 @@ from typing import Any
 from actorrt.train.errors import TrainError
 from actorrt.train.exchange.buckets import Tensor, local
 from actorrt.train.exchange.peers import Interrupted, Peers
+from actorrt.train.replica import preemption
 from actorrt.train.replica.buffers import Buffers
 from actorrt.train.replica.gradients import GradientBuckets
 from actorrt.train.replica.shares import relative_costs, share_out
@@ -87,9 +88,11 @@ class StepMean:
         is_current = gradients.fill() and _are_same(gradients.parameters[::-1], trained)
         seconds = [0.0] * peers.size
         seconds[peers.position] = own_s
+        warned = [False] * peers.group_count
+        warned[peers.group] = preemption.is_warned()
         outdated, newcomers, *totals = peers.exchange(
             [gradients.buckets, self._buffers.fill(max(self._parts, 1))],
-            [not is_current, peers.has_newcomer, *digests, *seconds, *gradients.used()],
+            [not is_current, peers.has_newcomer, *digests, *seconds, *gradients.used(), *warned],
         )
         for place, (total, own) in enumerate(zip(totals, digests, strict=False)):
             if total != own * peers.size:
@@ -97,6 +100,9 @@ class StepMean:
         if outdated:
             return False
         seconds, used = totals[len(digests) :][: peers.size], totals[len(digests) + peers.size :]
+        used, warnings = used[: -len(warned)], used[-len(warned) :]
+        if peers.group_size > 1:
+            preemption.agree(is_group_warned=warnings[peers.group] > 0)
         gradients.apply(used)
         self._buffers.apply()
         self.has_newcomer = newcomers > 0
