@@ -266,6 +266,8 @@ class ReplicaRank(Rank):
                 self._worker.note_crash()
             raise Unwound(g.Failure("ActorrtError", answer))
         quorum = Quorum(*answer)
+        if self._has_model:
+            self._iteration = max(self._iteration, quorum.iteration)
         if self._peers is not None and self._peers.quorum.id == quorum.id:
             self._peers.quorum = quorum
             return self._peers
