@@ -28,6 +28,7 @@ class ProcessGroupNCCL:
 
     def abort(self):
         self.aborted.set()
+        self._gloo = None  # That waits for its threads, which would crash an interpreter that is exiting.
 
     def _communicator(self):
         if self.aborted.is_set():

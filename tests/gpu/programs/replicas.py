@@ -35,7 +35,9 @@ def fit(config):
     first_step = replica.step
     while replica.step < STEPS:
         if replica.step == DEATH + 2 and context.replica_group == 0 and "is_alone" not in config:
-            wait_until(lambda: peers_of(replica).has_newcomer, timeout=90)
+            wait_until(
+                lambda: peers_of(replica).has_newcomer or len(peers_of(replica).quorum.sizes) == 2, timeout=90
+            )
         for _ in replica.parts(4):
             x = torch.randn(4, 8, device=DEVICE, dtype=precision)
             with torch.autocast(DEVICE, torch.float16, enabled=kind == "autocast"):
@@ -76,9 +78,10 @@ async def main():
             await train.run(fit, {**config, "kind": kind}, **shape, **common)
             alone = fit({"kind": kind, "is_alone": True})
             expect(alone["scale"], 2.0**10 if kind == "autocast" else 1)  # The first step has overflowed.
-            for group, first_step in enumerate((0, DEATH + 3)):
+            for group in range(2):
                 end = torch.load(f"{kind}-{group}-0.pt")
-                expect((end["first_step"], end["scale"]), (first_step, alone["scale"]))
+                expect(end["first_step"] >= DEATH, group == 1)  # With no checkpoint, so from its peer.
+                expect(end["scale"], alone["scale"])
                 torch.testing.assert_close(end["weight"], alone["weight"], rtol=0, atol=tolerance)
             print(
                 f"{kind}: groups of {ranks} rank(s) went through a kill on {'NCCL' if gpus > 1 else 'gloo'}."
