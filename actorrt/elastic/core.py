@@ -10,15 +10,14 @@ from typing import Any
 
 from actorrt.elastic import records as r
 from actorrt.elastic.bad_nodes import BadNodes, usable
+from actorrt.elastic.checkpoints import GroupCheckpoints
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.policies import ElasticPlan, FailurePolicy, GiveUp, GroupsView, RestartAll, ScalingPolicy
 from actorrt.elastic.quorum import QuorumCoordinator
-from actorrt.elastic.quorum_protocol import Call, Status
+from actorrt.elastic.quorum_protocol import Call
 from actorrt.errors import Unschedulable
 from actorrt.gang.control.commands import (
     DeleteCheckpoints,
-    DeleteLeftovers,
-    DropStates,
     RefreshSlots,
     ShowNotice,
 )
@@ -26,8 +25,7 @@ from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
 from actorrt.gang.control.stragglers import OwnTimes
-from actorrt.gang.messages import NEVER, PREEMPTED, WAIT_FOR_DISK, Failure, Report
-from actorrt.gang.retention import Committed
+from actorrt.gang.messages import NEVER, PREEMPTED, Failure, Report
 from actorrt.gang.topology import Slot, in_rank_order
 from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint
@@ -60,6 +58,9 @@ class ElasticCore(RunCore):
         self._scaling = scaling or ScalingPolicy(plan)
         self._failures = failures or FailurePolicy(RestartBudget(plan.max_failures))
         self._quorum = QuorumCoordinator(self.outbox, plan.least_groups)
+        self._checkpoints = GroupCheckpoints(
+            ledger, self.outbox, self._record, self._gangs, self._left_commits
+        )
         self._slots: Sequence[Slot] = ()
         self._are_slots_current = self._has_had_slots = self._is_restarting_all = False
         self._shortage: str | None = None
@@ -97,7 +98,7 @@ class ElasticCore(RunCore):
             if group in self.ledger.held:
                 latest = self.ledger.checkpoints.latest
                 self._left_commits[group] = self._recover_state(group, attempt.generation, latest)
-            self._delete_leftovers(group)
+            self._checkpoints.delete_leftovers(group)
         if config is not None:
             self._record(Begun(config, self._clock(), self._plan.groups))
         self._has_had_slots = config is None
@@ -189,14 +190,9 @@ class ElasticCore(RunCore):
             self._record(r.RoundRepeated(gang.key, closed.iteration, now_s))
         self._quorum.on_reported(gang.key, closed.iteration)
         self._gangs[gang.key].time_round(closed, now_s)
-        is_spare = closed.has_checkpoint and not self._is_wanted(closed)
-        if is_spare and (shards := closed.shards):
-            self.outbox.commands.append(DeleteCheckpoints(gang.key, shards))
-            state_ids = sorted({report.state_id for report in closed.reports if report.state_id})
-            self.outbox.commands += [DropStates(gang.key, gang.generation, id_) for id_ in state_ids]
-            closed = closed._replace(
-                reports=[it._replace(shard=None, state_id=None) for it in closed.reports]
-            )
+        is_spare = closed.has_checkpoint and not self._checkpoints.is_wanted(closed)
+        if is_spare and closed.shards:
+            closed = self._checkpoints.without_files(gang, closed)
         gang.decide(closed, result, NEVER, is_spare=is_spare)
         self._record_state(gang)
 
@@ -210,19 +206,8 @@ class ElasticCore(RunCore):
                 if gang.key in self._quorum.members:
                     self._note_shared_work(self._quorum.members)
                 self._restart_if_outdated()
-            case ["watch", quorum_id, knows_of_newcomer]:
-                self._quorum.on_watch(ticket, quorum_id, knows_of_newcomer)
-            case ["status", quorum_id, status, error]:
-                self._quorum.on_status(gang.key, rank, quorum_id, Status(*status), error)
-                self.outbox.reply(ticket)
-            case ["outcome", quorum_id, exchanges]:
-                self._quorum.on_outcome_asked(gang.key, rank, ticket, quorum_id, exchanges)
-            case ["leaving", iteration]:  # Its last round may close only after the others have met again.
-                self._quorum.on_reported(gang.key, iteration)
-                self.outbox.reply(ticket)
-            case ["waiting"]:
-                self._quorum.on_waiting(gang.key, rank)
-                self.outbox.reply(ticket)
+            case _ if self._quorum.answer(gang.key, rank, ticket, question):
+                pass
             case ["sizes_may_differ"]:
                 self.outbox.reply(ticket, self._plan.least != self._plan.most)
             case ["value", value]:
@@ -243,16 +228,6 @@ class ElasticCore(RunCore):
             for gang in map(self._gangs.__getitem__, groups):
                 gang.averaged_iteration = gang.iteration + 1
 
-    # Checkpoints
-
-    def _is_wanted(self, closed: Round) -> bool:
-        """Whether to commit a round's files. The first group to save an iteration supplies its checkpoint."""
-        latest = self.ledger.checkpoints.latest
-        if latest and latest.iteration >= closed.iteration:
-            return False
-        is_first = all(other.saved_iteration < closed.iteration for other in self._gangs.values())
-        return is_first or any(report.wait == WAIT_FOR_DISK for report in closed.reports)
-
     def _tidy(self, *, after_commit: bool = False) -> None:
         checkpoints = self.ledger.checkpoints
         in_use = [gang.restored.name for gang in self._gangs.values() if gang.restored]
@@ -261,30 +236,7 @@ class ElasticCore(RunCore):
             if self.ledger.end is None and after_commit:  # A resumed run may be about to report it.
                 self._give_up(GiveUp(mistake, None))
         else:
-            self._discard(names)
-
-    def _discard(self, names: list[str]) -> None:
-        if names:
-            kept = self.ledger.checkpoints.kept
-            self.outbox.commands += [DeleteCheckpoints(kept[name].lender or 0, [name]) for name in names]
-            self._record(r.CheckpointsDiscarded(names))
-
-    def _delete_leftovers(self, group: int) -> None:
-        keep = frozenset(name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == group)
-        if commits := self._left_commits.get(group):
-            keep |= {commit.checkpoint.name for commit in commits.queue}
-        self.outbox.commands.append(DeleteLeftovers(group, self.ledger.last_generation(group), keep))
-
-    def _restore_point(self, group: int, world_size: int) -> Committed | None:
-        """The group's own state, if that is newer than the latest checkpoint and likely to be in memory."""
-        latest, commits = self.ledger.checkpoints.latest, self._left_commits.get(group)
-        held = commits and commits.newest_unstored(world_size)
-        return held if held and held.iteration > (latest.iteration if latest else 0) else latest
-
-    def _iteration_being_stored(self) -> int:
-        """The newest of the groups that have ended."""
-        queued = (commit for commits in self._left_commits.values() for commit in commits.queue)
-        return max((commit.checkpoint.iteration for commit in queued), default=0)
+            self._checkpoints.discard(names)
 
     # Starting groups
 
@@ -313,14 +265,16 @@ class ElasticCore(RunCore):
             self._end("finished", "Its ranks have finished.")
             for group, attempt in self.ledger.latest.items():
                 if attempt.generation:  # Ranks that were lost may have gone on staging files for a while.
-                    self._delete_leftovers(group)
+                    self._checkpoints.delete_leftovers(group)
         if self.is_finished():
             self._withdraw_unproven_inputs()
 
     def _begin(self, group: int, slots: Sequence[Slot]) -> None:
-        restore = self._restore_point(group, len(slots))
+        restore = self._checkpoints.restore_point(group, len(slots))
         iteration = restore.iteration if restore else 0
-        if self._iteration_being_stored() > iteration and not any(it.is_whole for it in self._gangs.values()):
+        if self._checkpoints.iteration_being_stored() > iteration and not any(
+            it.is_whole for it in self._gangs.values()
+        ):
             return  # It starts from that state, once that is stored.
         if not (self._gangs or self.ledger.finished_groups) and self.ledger.iteration > iteration:
             self._record(r.Rewound(iteration))
@@ -353,12 +307,7 @@ class ElasticCore(RunCore):
         gangs = self._gangs.items()
         finishing = {key for key, gang in gangs if gang.has_returned} | self.ledger.finished_groups
         live = {key: gang.world_size for key, gang in gangs if gang.is_whole}
-        latest = self.ledger.checkpoints.latest
-        saved = [gang.saved_iteration for key, gang in gangs if key not in live]  # Perhaps not yet committed.
-        saved += [gang.restored.iteration for _, gang in gangs if gang.restored]  # Nor need these be.
-        newest = max([self._iteration_being_stored(), latest.iteration if latest else 0, *saved])
-        may_save = any(key not in live and gang.has_ranks and not gang.stopping for key, gang in gangs)
-        self._quorum.update(live, finishing, NEVER if may_save else newest)
+        self._quorum.update(live, finishing, self._checkpoints.newest_iteration())
 
     def _restart_if_outdated(self) -> None:
         """Restart groups that began from an old checkpoint, if the peers that had the model have died."""
@@ -410,13 +359,13 @@ class ElasticCore(RunCore):
             commits.may_be_lost = bool(gang.failure and gang.failure.blameless)
             self._left_commits[key] = commits
         own = [name for name, kept in self.ledger.checkpoints.kept.items() if kept.lender == key]
-        self._discard(gang.incomplete(own))
+        self._checkpoints.discard(gang.incomplete(own))
         ended = self._record_end(gang, self._ending_of(gang), gang.failure)
         if ended.ending != "finished":
             self._last_failure, self._are_slots_current = gang.failure, False
             self.outbox.commands.append(RefreshSlots())
         if gang.killed or gang.failure:
-            self._delete_leftovers(key)
+            self._checkpoints.delete_leftovers(key)
         self._tidy()
         decision = self._failures.decide(self.ledger, ended, gang.failure)
         if decision is None and self._failures.heeds_repeats:

@@ -6,7 +6,7 @@ status. The exchange that was under way counts if any rank had completed it.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from actorrt.elastic.quorum_protocol import Call, Quorum, Status
 from actorrt.gang.control.commands import Outbox
@@ -103,6 +103,26 @@ class QuorumCoordinator:
             self._convene()
         else:
             self._outbox.reply(ticket, PEER_ENDED)
+
+    def answer(self, group: int, rank: int, ticket: int, question: list[Any]) -> bool:
+        """Take a rank's question about its quorum. Returns False for any other."""
+        match question:
+            case ["watch", quorum_id, knows_of_newcomer]:
+                self.on_watch(ticket, quorum_id, knows_of_newcomer)
+            case ["status", quorum_id, status, error]:
+                self.on_status(group, rank, quorum_id, Status(*status), error)
+                self._outbox.reply(ticket)
+            case ["outcome", quorum_id, exchanges]:
+                self.on_outcome_asked(group, rank, ticket, quorum_id, exchanges)
+            case ["leaving", iteration]:  # Its last round may close only after the others have met again.
+                self.on_reported(group, iteration)
+                self._outbox.reply(ticket)
+            case ["waiting"]:
+                self.on_waiting(group, rank)
+                self._outbox.reply(ticket)
+            case _:
+                return False
+        return True
 
     def on_watch(self, ticket: int, quorum_id: int, knows_of_newcomer: bool) -> None:
         """Answer True when a group waits to join the quorum, and False when the quorum has ended."""
