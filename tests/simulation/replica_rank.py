@@ -125,6 +125,7 @@ class ReplicaRank(Rank):
         self._size = self._worker.begin.spec["context"]["world_size"]
         self._own_group = self._process_group(self._identity[:2], self._size, self._origin)
         self._idle_lines = []
+        self._other_places = []  # Where its group's ranks were, when they met it somewhere else.
         self._peers, self._has_model, self._must_regroup = None, False, False
         self._step, self._model = 0, 0
         self._iteration = (
@@ -173,7 +174,8 @@ class ReplicaRank(Rank):
     async def _parts(self):
         """Returns this rank's share of the gradient."""
         function, peers = self._function, self._peers
-        if self._must_regroup or (peers.log.has_ended and self._size == 1):
+        may_regroup_early = self._size == 1 and not function.convenes_each_step
+        if self._must_regroup or (peers.log.has_ended and may_regroup_early):
             await self._join_quorum()
         if function.convenes_each_step:
             await self._convene(admits=False)
@@ -268,6 +270,7 @@ class ReplicaRank(Rank):
         quorum = Quorum(*answer)
         if self._has_model:
             self._iteration = max(self._iteration, quorum.iteration)
+        self._runs.on_admitted(self._other_places)
         if self._peers is not None and self._peers.quorum.id == quorum.id:
             self._peers.quorum = quorum
             return self._peers
@@ -284,7 +287,7 @@ class ReplicaRank(Rank):
         """A collective of the group's own, in which all its ranks have to be at the same place."""
         place = ["place", where, self._step]
         totals = await self._own_group.all_reduce([place, *values])
-        self._runs.on_met([it for it in totals if it[0] == "place"], place)
+        self._other_places += [it for it in totals if it[0] == "place" and it != place]
         return [it for it in totals if it[0] != "place"]
 
     async def _pulse(self):

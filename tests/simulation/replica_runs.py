@@ -75,8 +75,9 @@ class ReplicaRuns:
         first = self._states.setdefault(quorum, state)
         self._require(state == first, ALL_OR_NONE, f"ranks go on from the steps {first[0]} and {state[0]}")
 
-    def on_met(self, places, own):
-        self._require(all(place == own for place in places), ALL_OR_NONE, f"a group's ranks are at {places}")
+    def on_admitted(self, other_places):
+        """The ranks of a group that is being killed may fall out of step. This one goes on."""
+        self._require(not other_places, ALL_OR_NONE, f"a rank has met its group at {other_places}")
 
     def newer_checkpoint(self, rank_config, step):
         """The step of a newer checkpoint, or None. A rank that its run has given up may start from any."""
