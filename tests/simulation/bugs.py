@@ -104,9 +104,8 @@ def _make_room_for_a_state_at_any_cost(make_room, self, *_, **__):
     return []
 
 
-def _decide_before_every_status_is_in(decide, self):
-    self._current.is_decided |= bool(self._current.questions)
-    decide(self)
+def _pass_on_no_result(on_status, self, group, rank, quorum_id, status, error):
+    on_status(self, group, rank, quorum_id, status._replace(exchanges=0), error)
 
 
 def _pass_on_a_result_that_the_rank_has_had(on_outcome_asked, self, *asker):
@@ -131,9 +130,7 @@ BUGS = {
     "costly-resize": Bug(BUDGET, ElasticCore, "_ending_of", _count_a_resize_as_a_failure),
     "reordered-agents": Bug(AGENTS, LaunchScaling, "_usable", _reverse_the_agents_of_every_other_generation),
     "lone-restart": Bug(WHOLE, JobFailures, "decide", _restart_every_replica_alone),
-    "early-decision": Bug(
-        ALL_OR_NONE, QuorumCoordinator, "_decide", _decide_before_every_status_is_in, "replicas"
-    ),
+    "withheld-result": Bug(ALL_OR_NONE, QuorumCoordinator, "on_status", _pass_on_no_result, "replicas"),
     "stale-result": Bug(
         EVERY_PART, QuorumCoordinator, "on_outcome_asked", _pass_on_a_result_that_the_rank_has_had, "replicas"
     ),
