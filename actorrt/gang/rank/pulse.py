@@ -60,15 +60,15 @@ class Pulse:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         jitter = random.Random()  # A fixed period could fall in with the steps.
         due_s, news_due_s = time.monotonic() + self._period_s, 0.0
-        with contextlib.suppress(ActorrtError, OSError):  # The controller is gone, and this process is next.
-            while not self._running.acquire(timeout=_SAMPLE_S * (0.5 + jitter.random())):
-                self._sample()
+        while not self._running.acquire(timeout=_SAMPLE_S * (0.5 + jitter.random())):
+            self._sample()
+            with contextlib.suppress(ActorrtError, OSError):  # The next pulse makes a new connection.
                 if self.send_news and time.monotonic() >= news_due_s:
-                    self.send_news()
                     news_due_s = time.monotonic() + NEWS_S
+                    self.send_news()
                 if time.monotonic() >= due_s:
-                    self._send()
                     due_s = time.monotonic() + self._period_s
+                    self._send()
 
     def _sample(self) -> None:
         if (frame := current_frames().get(self._main)) is None:
