@@ -28,6 +28,8 @@ class GradientBuckets:
         self._bucket_of = {
             index: place for place, indexes in enumerate(self.buckets.members) for index in indexes
         }
+        # Freed only when the next step begins, so that their pages are used again and not given back.
+        self._replaced: list[Tensor] = []
         self._hooks: list[Any] = []
         if parameters and not peers.is_carried(self.buckets):
             self._hooks = [
@@ -40,7 +42,7 @@ class GradientBuckets:
             self._hooks.pop().remove()
 
     def begin_step(self, scale: float) -> None:
-        self._scale, self._is_last_part = scale, False
+        self._scale, self._is_last_part, self._replaced = scale, False, []
         self._sent = dict.fromkeys(self._sent, "from a step that was begun and never committed")
 
     def begin_last_part(self) -> None:
@@ -63,6 +65,8 @@ class GradientBuckets:
 
     def apply(self, used: Sequence[float]) -> None:
         """Set the gradients to the summed buckets. A parameter that no rank has used keeps none."""
+        if self._peers.device.type == "cpu":
+            self._replaced = [parameter.grad for parameter in self.parameters]
         for parameter, view, is_used in zip(self.parameters, self.buckets.views, used, strict=True):
             if not is_used:
                 continue
