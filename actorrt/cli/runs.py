@@ -77,5 +77,7 @@ def _result_of(run: Mapping[str, Any]) -> str:
         return str(run["reason"]).partition("\n")[0][:_REASON_CHARS_MAX]
     if run.get("best"):
         return f"best {run['metric']} {format_value(run['best']['value'])}"
+    if run.get("pareto"):
+        return f"{len(run['pareto'])} on the Pareto front"
     metrics = list(run.get("metrics", {}).items())[:_METRICS_SHOWN]
     return ", ".join(f"{name} {format_value(value)}" for name, value in metrics) or run.get("problem", "-")

@@ -90,8 +90,11 @@ def _lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
 def _sweep_lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
     if trials.first_is_best:
         yield from ("", f"Best trials, by {run['mode']} {run['metric']}")
-    elif run["metric"]:
-        yield from ("", f"No best trial: no last report has a number for {run['metric']}.")
+    elif run.get("pareto"):
+        objectives = " and ".join(f"{mode} {metric}" for metric, mode in run["objectives"].items())
+        yield from ("", f"The Pareto front has {len(run['pareto'])} trial(s), by {objectives}")
+    elif "why_no_best" in run:
+        yield from ("", f"No best trial: {run['why_no_best']}.")
     else:
         yield from ("", "First trials")
     yield from table(trials.headings, trials.rows, len(trials.rows))

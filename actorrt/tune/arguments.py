@@ -1,7 +1,7 @@
 """Checking the arguments of `tune.run` in the caller, before anything is started."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from actorrt.actors.state.sending import Packer
@@ -10,8 +10,9 @@ from actorrt.gang.program import Program, pack_command, pack_program
 from actorrt.gang.topology import DistributedConfig
 from actorrt.runs.arguments import Distributed, check_call, new_settings, whole_number
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.storage.metrics import Mode, check_mode
+from actorrt.storage.metrics import Mode
 from actorrt.tune.control.plan import PENDING_TRIALS_MAX, Plan
+from actorrt.tune.goal import Constraints, Goal, checked_goal
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
 from actorrt.tune.trainable import as_function, resolve
@@ -53,19 +54,26 @@ def program_of(
 def settings_of(
     plan: Plan,
     searcher: Searcher,
-    metric: str | None,
-    mode: Mode | None,
+    metric: str | Sequence[str] | None,
+    mode: Mode | Sequence[Mode] | None,
     seed: int | None,
     checkpoints: CheckpointConfig | None,
+    constraints: Constraints | None = None,
 ) -> dict[str, Any]:
     """What `run.json` holds."""
-    metric, mode = objective(metric, mode, plan.scheduler, searcher)
+    goal = checked_goal(metric, mode, constraints)
+    _check_algorithms(goal, plan.scheduler, searcher)
+    common = new_settings(checkpoints, *goal.only_objective)
+    if goal.has_several and checkpoints and checkpoints.num_to_keep_in_all and not checkpoints.metric:
+        raise ValueError(
+            "With several objectives, num_to_keep_in_all cannot tell which checkpoints are best. "
+            "Give the CheckpointConfig a metric and a mode of its own, or use num_to_keep."
+        )
     return {
-        **new_settings(checkpoints, metric, mode),
+        **common,
         "space": plan.space.description if plan.space else {},
         "parameters": plan.space.parameters if plan.space else [],
-        "metric": metric,
-        "mode": mode,
+        **goal.as_settings(),
         "seed": None if seed is None else whole_number("seed", seed),
         "resources": plan.resources,
     }
@@ -80,18 +88,12 @@ def pending_limit(given: int | None, searcher: Searcher) -> int:
     return int(text) if text else searcher._max_pending or PENDING_TRIALS_MAX
 
 
-def objective(
-    metric: str | None, mode: Mode | None, *algorithms: FIFOScheduler | Searcher
-) -> tuple[str | None, Mode | None]:
-    check_mode(mode)
-    if metric is not None and not isinstance(metric, str):
-        raise TypeError(f"metric must be the name of one reported metric, not {metric!r}.")
-    if metric is not None and mode is None:
-        raise ValueError(f"metric={metric!r} needs a mode: 'min' if lower is better, else 'max'.")
-    for algorithm in algorithms:
-        if mode is None and algorithm._compares_trials:
+def _check_algorithms(goal: Goal, scheduler: FIFOScheduler, searcher: Searcher) -> None:
+    for algorithm in (scheduler, searcher):
+        if not goal.objectives and algorithm._compares_trials:
             raise ValueError(f"{type(algorithm).__name__} compares trials, so it needs `metric` and `mode`.")
-    return "value" if metric is None and mode is not None else metric, mode
+    if goal.has_several and (name := scheduler._part_with_one_objective()):
+        raise ValueError(f"{name} ranks trials by one metric. With several objectives, use tune.ASHA.")
 
 
 def scheduler_or_default(scheduler: object) -> FIFOScheduler:

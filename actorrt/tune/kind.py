@@ -7,8 +7,8 @@ from actorrt.tune.errors import TuneError
 
 
 def _changes(found: Settings, wanted: Settings) -> list[str]:
-    names = ["metric", "mode", "checkpoints"] + ["seed"] * (wanted["seed"] is not None)
-    changes = changed(found, wanted, names)
+    names = ["metric", "mode", "constraints", "checkpoints"] + ["seed"] * (wanted["seed"] is not None)
+    changes = changed({"constraints": None, **found}, {"constraints": None, **wanted}, names)
     if found.get("has_inputs"):  # Then its journal says what the space is, and says it in full.
         return changes
     old, new = found["space"], wanted["space"]

@@ -11,9 +11,9 @@ from actorrt.runs.configs import to_plain, unpack_config
 from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.runs.ledger import Ledger
 from actorrt.runs.records import InputsTaken, Record, Reported, Settings
-from actorrt.storage.metrics import Mode, check_mode
 from actorrt.tune import records as r
 from actorrt.tune.errors import TuneError
+from actorrt.tune.goal import checked_goal
 from actorrt.tune.inputs import of_the_space
 from actorrt.tune.search.searchers import trial_seed
 from actorrt.tune.search.space import Space
@@ -36,11 +36,8 @@ class SweepLedger(Ledger):
         """
         super().__init__(run, settings)
         self.seed: int = settings["seed"]
-        self.metric: str | None = settings["metric"]
-        self.mode: Mode | None = settings["mode"]
-        check_mode(self.mode)
-        if not isinstance(self.metric, str | None):
-            raise TypeError(f"metric must be a name, not {self.metric!r}")
+        self.goal = checked_goal(settings["metric"], settings["mode"], settings.get("constraints"))
+        self.metric, self.mode = self.goal.only_objective
         self.states: list[TrialState] = []
         self.trials: list[Trial] = []  # The same, as users see them.
         self.by_status: dict[TrialStatus, dict[int, TrialState]] = {status: {} for status in TrialStatus}

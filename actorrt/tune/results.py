@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 from actorrt.display.notebook import summary_html
 from actorrt.runs.formatting.numbers import number_names
@@ -11,9 +11,10 @@ from actorrt.runs.records import Record, Reported
 from actorrt.storage.metrics import Mode, check_mode
 from actorrt.storage.run_folder import as_public, locate
 from actorrt.tune.errors import TuneError
+from actorrt.tune.goal import Goal, checked_goal
 from actorrt.tune.kind import SWEEP
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.ranking import best_trials
+from actorrt.tune.ranking import best_trials, lowest_cost, pareto_front, trial_cost
 from actorrt.tune.records import TrialFailed, TrialStarted, TrialTerminated
 from actorrt.tune.summary import SweepSummary
 from actorrt.tune.trial import Trial
@@ -39,23 +40,31 @@ class Results(Sequence[Trial]):
 
     @property
     def best(self) -> Trial:
-        """The trial with the best last value of the metric, never a NaN or a failed one."""
-        metric, mode = self._ledger.metric, self._ledger.mode
-        if metric is None or mode is None:
-            raise TuneError("There is no best trial: the sweep was run without `metric` and `mode`.")
-        if best := self._summary.best(1):
-            return self._ledger.trials[best[0].number]
-        candidates = [trial for trial in self._ledger.states if trial.status is not TrialStatus.ERROR]
-        errors = self.errors
-        if errors and not candidates:
+        """The trial with the best last value of the metric, never a NaN, a failed or an infeasible one."""
+        goal = self._ledger.goal
+        if goal.has_several:
             raise TuneError(
-                f"There is no best trial: all {len(errors)} failed, the first with {errors[0]!r}."
-            ) from errors[0]
-        names = sorted({name for trial in candidates for name in trial.last_values})
-        raise TuneError(
-            f"There is no best trial: no last report has a number for {metric!r}. "
-            + (f"The reports hold: {', '.join(names)}." if names else "No trial reported anything.")
-        )
+                f"There is no one best trial by {' and '.join(goal.objectives)}. `results.pareto` has the "
+                "best trade-offs, and `results.best_by(metric, mode)` ranks by one metric."
+            )
+        if not goal.objectives:
+            raise TuneError("There is no best trial: the sweep was run without `metric` and `mode`.")
+        return self._first_of(self._summary.best(1), goal)
+
+    @property
+    def pareto(self) -> list[Trial]:
+        """The feasible trials that no other beats in every objective, best first by the first objective."""
+        if not self._ledger.goal.objectives:
+            raise TuneError("There is no Pareto front: the sweep was run without `metric` and `mode`.")
+        return [self._ledger.trials[it.number] for it in pareto_front(self._ledger.states, self._ledger.goal)]
+
+    def best_by(self, metric: str, mode: Mode, scope: Literal["last", "all"] = "last") -> Trial:
+        """Like `best`, by any metric. With `scope="all"`, each trial counts with its best value."""
+        if scope not in ("last", "all"):
+            raise ValueError(f"scope must be 'last' or 'all', not {scope!r}.")
+        goal = self._goal_of(metric, mode)
+        cost_in = trial_cost if scope == "last" else lowest_cost
+        return self._first_of(best_trials(self._ledger.states, goal, 1, cost_in), goal)
 
     def dataframe(self) -> Any:
         """A pandas table with a row for each trial: id, status, last values, `config/...` and error."""
@@ -85,10 +94,13 @@ class Results(Sequence[Trial]):
         ledger = self._ledger
         if metric is None or metric == ledger.metric:
             metric, mode = ledger.metric, mode or ledger.mode
+        if ledger.goal.has_several and metric is None:
+            metric = next(iter(ledger.goal.objectives))
         if metric is None:
             metric = next(iter(number_names(trial.last_values for trial in self)), "")
-        best = self._best_by(metric, mode) if mode else self._best_by(ledger.metric, ledger.mode)
-        return plot_sweep(ledger.states, best, metric, mode, x, log)
+        goal = self._goal_of(metric, mode) if mode else ledger.goal
+        best = next(iter(best_trials(ledger.states, goal, 1)), None)
+        return plot_sweep(ledger.states, ledger.goal, best, metric, mode, x, log)
 
     @overload
     def __getitem__(self, index: int) -> Trial: ...
@@ -108,8 +120,30 @@ class Results(Sequence[Trial]):
     def _repr_html_(self) -> str:
         return summary_html(self._summary)
 
-    def _best_by(self, metric: str | None, mode: Mode | None) -> TrialState | None:
-        return next(iter(best_trials(self._ledger.states, metric, mode, 1)), None)
+    def _goal_of(self, metric: str, mode: Mode) -> Goal:
+        """One objective under the sweep's constraints."""
+        if not isinstance(metric, str):
+            raise TypeError(f"metric must be the name of one reported metric, not {metric!r}.")
+        return checked_goal(metric, mode, self._ledger.goal.constraints)
+
+    def _first_of(self, best: list[TrialState], goal: Goal) -> Trial:
+        """The best trial, or an error that says why there is none."""
+        if best:
+            return self._ledger.trials[best[0].number]
+        candidates = [trial for trial in self._ledger.states if trial.status is not TrialStatus.ERROR]
+        errors = self.errors
+        if errors and not candidates:
+            raise TuneError(
+                f"There is no best trial: all {len(errors)} failed, the first with {errors[0]!r}."
+            ) from errors[0]
+        reason = f"no last report has a number for {goal.only_objective[0]!r}"
+        if any(goal.costs(trial.last_value) for trial in candidates):
+            reason = f"no trial meets {goal.constraints_in_words()}"
+        names = sorted({name for trial in candidates for name in trial.last_values})
+        raise TuneError(
+            f"There is no best trial: {reason}. "
+            + (f"The reports hold: {', '.join(names)}." if names else "No trial reported anything.")
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Results:

@@ -1,7 +1,7 @@
 """`tune.run`: the caller's side of a sweep. It starts the controller and follows its journal."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from actorrt.actors.client.one_shot import prewarm
@@ -27,6 +27,7 @@ from actorrt.tune.control.controller import SweepController, SweepDetails
 from actorrt.tune.control.endings import raise_if_failed
 from actorrt.tune.control.plan import Plan
 from actorrt.tune.control.trial_launch import node_totals
+from actorrt.tune.goal import Constraints
 from actorrt.tune.inputs import given_by
 from actorrt.tune.kind import SWEEP
 from actorrt.tune.ledger import SweepLedger
@@ -45,8 +46,9 @@ async def run(
     space: Mapping[str, Any],
     *,
     num_samples: int = 1,
-    metric: str | None = None,
-    mode: Mode | None = None,
+    metric: str | Sequence[str] | None = None,
+    mode: Mode | Sequence[Mode] | None = None,
+    constraints: Constraints | None = None,
     scheduler: FIFOScheduler | None = None,
     searcher: Searcher | None = None,
     data: Mapping[str, Any] | None = None,
@@ -98,7 +100,7 @@ async def run(
         trial_timeout_s=seconds("trial_timeout", trial_timeout),
         max_pending=arguments.pending_limit(None, searcher),
     )
-    settings = arguments.settings_of(plan, searcher, metric, mode, seed, checkpoints)
+    settings = arguments.settings_of(plan, searcher, metric, mode, seed, checkpoints, constraints)
     request = GangRequest(plan.resources, label_selector, distributed=distributed)
     time_budget = seconds("time_budget", time_budget)
     hooks = Callbacks(callbacks)

@@ -1,7 +1,7 @@
 """The summary of a sweep. What a live display asks of it costs no more as finished trials pile up."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
 from typing import Any
 
@@ -16,7 +16,7 @@ from actorrt.runs.records import Record
 from actorrt.runs.summary import NotFound, Summary, TextTable, describe_checkpoints
 from actorrt.storage.metrics import added_names, added_time, find_metric, flatten
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.ranking import best_trials
+from actorrt.tune.ranking import best_trials, is_feasible, pareto_front
 from actorrt.tune.records import TrialFailed, TrialRetried
 from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
@@ -24,6 +24,7 @@ _LEADERS_MAX = 20
 _RUNNING_ROWS_MAX = 8
 _PARAMETER_COLUMNS_MAX = 8
 _METRIC_COLUMNS_MAX = 5
+_FRONT_IDS_MAX = 10
 _CAUSES_TOLD_MAX = 10
 _HEADLINE_CHARS_MAX = 200
 
@@ -44,15 +45,40 @@ class SweepSummary(Summary):
 
     def best(self, count: int) -> list[TrialState]:
         """The best trials by their last value of the metric, finished or not."""
-        ledger, by_status = self.ledger, self.ledger.by_status
+        goal = self.ledger.goal
+        if goal.has_several:
+            return []
         if count > _LEADERS_MAX:
-            return best_trials(ledger.states, ledger.metric, ledger.mode, count)
+            return best_trials(self.ledger.states, goal, count)
+        return best_trials(self._contenders(lambda it: best_trials(it, goal, _LEADERS_MAX)), goal, count)
+
+    def front(self) -> list[TrialState]:
+        """The Pareto front, finished or not. It is empty unless there are several objectives."""
+        goal = self.ledger.goal
+        if not goal.has_several:
+            return []
+        return pareto_front(self._contenders(lambda trials: pareto_front(trials, goal)), goal)
+
+    def _contenders(self, select: Callable[[Iterable[TrialState]], list[TrialState]]) -> Iterable[TrialState]:
+        """The unfinished trials, and those of the terminated ones that `select` keeps."""
+        by_status = self.ledger.by_status
         newest_first = reversed(by_status[TrialStatus.TERMINATED].values())
         changed = takewhile(lambda trial: trial.revision > self._ranked_revision, newest_first)
-        self._leaders = best_trials(chain(self._leaders, changed), ledger.metric, ledger.mode, _LEADERS_MAX)
-        self._ranked_revision = ledger.revision
+        self._leaders = select(chain(self._leaders, changed))
+        self._ranked_revision = self.ledger.revision
         unfinished = (by_status[status].values() for status in TrialStatus if status not in ENDED)
-        return best_trials(chain(self._leaders, *unfinished), ledger.metric, ledger.mode, count)
+        return chain(self._leaders, *unfinished)
+
+    def why_no_best(self) -> str:
+        """The reason, for a sweep that has objectives but no best trial and no front."""
+        goal = self.ledger.goal
+        unfailed = (trial for trial in self.ledger.states if trial.status is not TrialStatus.ERROR)
+        measured = [trial for trial in unfailed if goal.costs(trial.last_value)] if goal.constraints else []
+        if not measured:
+            return f"no last report has a number for {printable(' and '.join(goal.objectives))}"
+        absent = [name for name in goal.constraints if all(it.last_value(name) is None for it in measured)]
+        hint = f", and none has reported {' or '.join(absent)}" if absent else ""
+        return printable(f"no trial meets {goal.constraints_in_words()}{hint}")
 
     # Data
 
@@ -66,7 +92,8 @@ class SweepSummary(Summary):
     def leaders(self, count: int) -> list[dict[str, Any]]:
         """The rows of the best trials or, with no metric, of the first ones that have not failed."""
         unfailed = (trial for trial in self.ledger.states if trial.status is not TrialStatus.ERROR)
-        return [self._row(it) for it in (self.best(count) if self.ledger.mode else islice(unfailed, count))]
+        leaders = self.best(count) or self.front()[:count]
+        return [self._row(it) for it in (leaders if self.ledger.goal.objectives else islice(unfailed, count))]
 
     def rows_since(self, revision: int, *, with_unfinished: bool = False) -> list[dict[str, Any]]:
         return [
@@ -122,7 +149,13 @@ class SweepSummary(Summary):
         for trial in self.best(1):
             value = jsonable(trial.last_value(str(ledger.metric)))
             best = {"id": trial.id, "value": value, "config": cells(trial.config)}
-        figures = {"metric": ledger.metric, "mode": ledger.mode, "trials": counts}
+        figures: dict[str, Any] = {"metric": ledger.metric, "mode": ledger.mode, "trials": counts}
+        if ledger.goal.has_several:
+            figures |= {"objectives": ledger.goal.objectives, "pareto": [it.id for it in self.front()]}
+        if ledger.goal.constraints:
+            figures["constraints"] = jsonable(ledger.goal.constraints)
+        if ledger.goal.objectives and not (best or figures.get("pareto")):
+            figures["why_no_best"] = self.why_no_best()
         return {**figures, "reports": ledger.result_count, "best": best}
 
     def _last_times(self) -> Iterable[float]:
@@ -136,7 +169,7 @@ class SweepSummary(Summary):
         return (TrialStatus.PENDING if status is TrialStatus.RUNNING and not self.is_live else status).value
 
     def _row(self, trial: TrialState) -> dict[str, Any]:
-        last, values = trial.last_result, trial.last_values
+        last, values, goal = trial.last_result, trial.last_values, self.ledger.goal
         return {
             "id": trial.id,
             "status": self._shown_status(trial.status),
@@ -146,6 +179,7 @@ class SweepSummary(Summary):
             "config": cells(trial.config),
             "metrics": cells(values, without=added_names(values)),
             "error": trial.error and trial.faults[-1].headline[:_HEADLINE_CHARS_MAX],
+            **({"feasible": is_feasible(trial, goal)} if goal.constraints else {}),
         }
 
     # Words
@@ -161,19 +195,25 @@ class SweepSummary(Summary):
                 parts.append(f"{len(trials)} {word}")
         metric = str(self.ledger.metric)
         parts += (f"best {printable(metric)} {format_value(it.last_value(metric))}" for it in self.best(1))
+        if front := self.front():
+            parts.append(f"{len(front)} on the Pareto front")
         return ", ".join(parts)
 
     def table(self, rows_max: int, *, is_narrow: bool = False) -> TextTable:
-        """The best trials, then the first ones that have no rank, then some that are running."""
+        """The best trials and the first ones that have no rank, or the front. Then some that are running."""
         ledger, best = self.ledger, self.best(rows_max)
-        others = islice((trial for trial in ledger.states if trial not in best), rows_max - len(best))
+        leaders = best or self.front()[:rows_max]
+        # Other trials below a front would look like a part of it.
+        others_max = 0 if leaders and not best else rows_max - len(best)
+        others = islice((trial for trial in ledger.states if trial not in best), others_max)
         running = islice(ledger.by_status[TrialStatus.RUNNING].values(), _RUNNING_ROWS_MAX)
-        trials = list(dict.fromkeys([*best, *others, *running]))
+        trials = list(dict.fromkeys([*leaders, *others, *running]))
         parameters = self._parameters if is_narrow else self._telling_names(trials)
         parameters = parameters[:_PARAMETER_COLUMNS_MAX]
         reported = number_names(trial.last_values for trial in trials)
-        metrics = list(dict.fromkeys(filter(None, [ledger.metric, *reported])))
-        del metrics[1 if is_narrow else _METRIC_COLUMNS_MAX :]
+        goal = ledger.goal
+        metrics = list(dict.fromkeys(filter(None, [*goal.objectives, *goal.constraints, *reported])))
+        del metrics[max(len(goal.objectives), 1 if is_narrow else _METRIC_COLUMNS_MAX) :]
         rows = [
             [
                 *(trial.id, trial.status.value),
@@ -183,7 +223,12 @@ class SweepSummary(Summary):
             ]
             for trial in trials
         ]
-        return TextTable(["trial", "status", *parameters, "iter", *metrics], rows, bool(best))
+        headings = ["trial", "status", *parameters, "iter", *metrics]
+        if goal.constraints:
+            headings.append("feasible")
+            for row, trial in zip(rows, trials, strict=True):
+                row.append("yes" if is_feasible(trial, goal) else "no")
+        return TextTable(headings, rows, bool(best))
 
     def describe(self, record: Record) -> str | None:
         """The first failure in full, and a line for each of the next few causes."""
@@ -211,8 +256,11 @@ class SweepSummary(Summary):
                 f"{printable(it)}={format_value(_value_at(best.config, it))}" for it in self._parameters
             )
             return f"Best is trial {best.id}: {', '.join(values)}".removesuffix(": ")
-        if self.ledger.metric is not None and self.ledger.by_status[TrialStatus.TERMINATED]:
-            return f"No best trial: no last report has a number for {printable(self.ledger.metric)}."
+        if front := self.front():
+            more = f" and {len(front) - _FRONT_IDS_MAX} more" * (len(front) > _FRONT_IDS_MAX)
+            return f"On the Pareto front: trial {', '.join(it.id for it in front[:_FRONT_IDS_MAX])}{more}"
+        if self.ledger.goal.objectives and self.ledger.by_status[TrialStatus.TERMINATED]:
+            return f"No best trial: {self.why_no_best()}."
         return None
 
     def _telling_names(self, trials: list[TrialState]) -> list[str]:

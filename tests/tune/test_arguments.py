@@ -11,6 +11,7 @@ def fit(config):
     return 0
 
 
+BOTH = {"metric": ["a", "b"], "mode": ["min", "max"]}
 LOCK = threading.Lock()
 THREAD = threading.Thread()
 
@@ -30,6 +31,13 @@ THREAD = threading.Thread()
         ({"num_samples": 1.5}, "num_samples must be a whole number"),
         ({"metric": "loss"}, "needs a mode"),
         ({"metric": "loss", "mode": "minimize"}, "'min' or 'max'"),
+        ({"metric": ["a", "b"], "mode": "min"}, "one 'min' or 'max' for each metric"),
+        ({"metric": ["a", "a"], "mode": ["min", "max"]}, "twice"),
+        ({**BOTH, "scheduler": tune.ResourceChangingScheduler(tune.HyperBand())}, "HyperBand ranks"),
+        ({**BOTH, "checkpoints": actorrt.CheckpointConfig(num_to_keep_in_all=1)}, "metric and a mode of its"),
+        ({"constraints": {"a": (0, 1)}}, "need `metric` and `mode`"),
+        ({"mode": "min", "constraints": {"a": 1}}, r"to \(lower, upper\)"),
+        ({"mode": "min", "constraints": {"a": (2, 1)}}, "No value meets"),
         ({"scheduler": tune.ASHA()}, "needs `metric` and `mode`"),
         ({"scheduler": tune.ASHA}, "scheduler must be an object"),
         ({"searcher": "optuna"}, "searcher must be"),

@@ -14,6 +14,7 @@ import { Table } from "./table.js";
 import { TrialDrawer } from "./trial-drawer.js";
 import { Trials, rank } from "./trials.js";
 
+const FRONT_LINKS_MAX = 4;
 const CHART_PX = 236;
 const CURVES_OF_TABLE = 50;
 const CURVES_OF_RUNNING = 30;
@@ -84,9 +85,10 @@ export class SweepPage {
   survey() {
     const { run, trials } = this;
     const metrics = [...new Set([...trials.metricNames, ...run.metric_names])];
-    const metric = metrics.find((it) => route.names("metric", it)) ?? metrics.find((it) => it === run.metric) ?? metrics[0];
+    const objectives = new Map(run.objectives ? Object.entries(run.objectives) : [[run.metric, run.mode]]);
+    const metric = metrics.find((it) => route.names("metric", it)) ?? [...objectives.keys()].find((it) => metrics.includes(it)) ?? metrics[0];
     const guess = /acc|score|reward|auc|f1|return/i.test(metric) ? "max" : "min";
-    const mode = ["min", "max"].find((it) => it === route.get("mode")) ?? (metric === run.metric ? run.mode : null) ?? guess;
+    const mode = ["min", "max"].find((it) => it === route.get("mode")) ?? objectives.get(metric) ?? guess;
     const columns = trials.columns(metric);
     const read = columns.main?.read ?? (() => undefined);
     const passing = this.filter.apply(columns.all, trials.rows);
@@ -103,10 +105,12 @@ export class SweepPage {
     const { best, errors } = run;
     const failed = run.trials.ERROR;
     showHeading(this.heading, run);
-    show(this.tiles, [run.trials, best, run.updated, errors.length, parameters.length], () => [
+    show(this.tiles, [run.trials, best, run.pareto, run.updated, errors.length, parameters.length], () => [
       tile("Trials", [count(trialCount(run))], statusBar(run), statusWords(run)),
+      run.pareto?.length ? tile("Pareto front", plural(run.pareto.length, "trial"), Object.keys(run.objectives).join(" against "),
+        h("span", { class: "row" }, run.pareto.slice(0, FRONT_LINKS_MAX).map((id) => trialLink(id, id)))) :
       tile(run.metric ? `Best ${run.metric}` : "Best", best ? value(best.value, 5) : "–",
-        best ? trialLink(best.id, `trial ${best.id}`) : run.mode ? "no last report has a number for it" : "the sweep has no metric and mode",
+        best ? trialLink(best.id, `trial ${best.id}`) : run.why_no_best ?? "the sweep has no metric and mode",
         best && parameters.filter((it) => Object.hasOwn(best.config, it.label))
           .map((it) => `${it.label} ${value(best.config[it.label] ?? "None", 3)}`).join(" · ")),
       tile(...timeNotes(run), plural(run.reports, "report")),

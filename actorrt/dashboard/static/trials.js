@@ -56,9 +56,9 @@ export class Trials {
   }
 }
 
-/** Those with a number that have not failed, best first. */
+/** Those with a number that have not failed and break no constraint, best first. */
 export const rank = (rows, read, mode) =>
-  sorted(rows.filter((row) => row.status !== "ERROR" && isNumber(read(row))), read, mode === "max" ? -1 : 1);
+  sorted(rows.filter((row) => row.status !== "ERROR" && row.feasible !== false && isNumber(read(row))), read, mode === "max" ? -1 : 1);
 
 function note(seenByName, values) {
   for (const name in values) {

@@ -47,6 +47,7 @@ class Algorithms:
 
     def __init__(self, scheduler: FIFOScheduler, ledger: SweepLedger, has_queued: Callable[[], bool]) -> None:
         self.metric, self.mode, self.seed = ledger.metric, ledger.mode, ledger.seed
+        self.goal = ledger.goal
         self.node_resources: list[dict[str, float]] = []
         self.scheduler = scheduler
         self._ledger = ledger
@@ -136,7 +137,7 @@ class Algorithms:
     def add_source(self, experiment: Experiment) -> None:
         if experiment.space is not None:
             seed, self._sources_seen = self.seed + self._sources_seen, self._sources_seen + 1
-            experiment.searcher._start(experiment.space, seed, self.metric, self.mode)
+            experiment.searcher._start(experiment.space, seed, self.goal)
             points = PointQueue(experiment.searcher._point_trials(experiment.space))
             self._sources.append((experiment, seed, points))
 

@@ -8,6 +8,7 @@ from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, Ou
 from actorrt.gang.retention import Committed
 from actorrt.runs.records import Record
 from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.ranking import is_feasible
 from actorrt.tune.records import TrialCheckpointsDiscarded
 from actorrt.tune.trial_state import TrialState, TrialStatus
 
@@ -48,7 +49,8 @@ class CheckpointRetention:
             self._outranked[trial.number] = list(surplus)
         for checkpoint in trial.checkpoints.kept.values():
             if checkpoint.name not in surplus:
-                badness = tuple(-part for part in trial.checkpoints.rank(checkpoint))
+                rank = (not is_feasible(trial, self._ledger.goal), *trial.checkpoints.rank(checkpoint))
+                badness = tuple(-part for part in rank)
                 heapq.heappush(self._finished, (badness, trial.number, checkpoint.name))
         while len(self._finished) > limit:
             _, number, name = heapq.heappop(self._finished)

@@ -66,11 +66,13 @@ class MissingMetrics:
         stop, kept, metric = self._experiment_of(trial).stop, self._ledger.retention, self._ledger.metric
         if stop not in self._by_stop_rule:
             needed = dict.fromkeys(stop.metrics, "`stop`")
+            needed |= dict.fromkeys(self._ledger.goal.constraints, "`constraints`")
             if isinstance(self._scheduler, TimedScheduler):
                 needed[self._scheduler.time_attr] = "the scheduler's `time_attr`"
             if kept.metric not in (None, metric) and (kept.num_to_keep or kept.num_to_keep_in_all):
                 needed[str(kept.metric)] = "`checkpoints`"
             needed.pop("training_iteration", None)
             self._rules |= needed
-            self._by_stop_rule[stop] = list(needed), set(filter(None, [*needed, metric, kept.metric]))
+            compared = [*needed, *self._ledger.goal.objectives, kept.metric]
+            self._by_stop_rule[stop] = list(needed), set(filter(None, compared))
         return self._by_stop_rule[stop]

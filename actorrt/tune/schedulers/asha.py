@@ -5,17 +5,9 @@ from bisect import bisect_left, insort
 from typing import Any
 
 from actorrt.tune.schedulers.base import ControllerView, Decision
-from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost
+from actorrt.tune.schedulers.rungs import Entry, ParetoRung, Rung
+from actorrt.tune.schedulers.timed import TimedScheduler, measured_standing
 from actorrt.tune.trial import Trial
-
-_Entry = tuple[float, int]  # A cost, and the order of arrival at the rung.
-
-
-class _Rung:
-    def __init__(self, time: float) -> None:
-        self.time = time
-        self.entries: list[_Entry] = []  # Sorted, best first.
-        self.paused: list[tuple[_Entry, Trial]] = []  # Sorted, best first.
 
 
 class ASHA(TimedScheduler):
@@ -24,6 +16,8 @@ class ASHA(TimedScheduler):
     Rungs lie at `grace_period * reduction_factor ** k` below `max_t`. A trial passes a rung if it is
     among the best `1 / reduction_factor` of those that have reached it so far. One that is not is stopped
     or, with `promote=True`, paused until later arrivals have put it among the best.
+
+    With several objectives, the best trials are those that the fewest others dominate.
     """
 
     def __init__(
@@ -44,12 +38,12 @@ class ASHA(TimedScheduler):
             raise TypeError(f"ASHA's promote must be True or False, not {promote!r}.")
         self.promote = promote
         super().__init__(time_attr)
-        self._rungs = [_Rung(grace_period)]
+        self._rungs = [Rung(grace_period)]
         while self._rungs[-1].time < max_t:
-            self._rungs.append(_Rung(min(self._rungs[-1].time * reduction_factor, max_t)))
+            self._rungs.append(Rung(min(self._rungs[-1].time * reduction_factor, max_t)))
             self._check_rung_count(len(self._rungs))
         self._rungs_passed: dict[str, int] = {}  # A trial that is retried meets no rung twice.
-        self._held: dict[str, tuple[_Rung, _Entry]] = {}  # Told to pause, and not promoted since.
+        self._held: dict[str, tuple[Rung, Entry]] = {}  # Told to pause, and not promoted since.
         self._active: set[str] = set()  # Queued or running.
 
     def on_trial_add(self, controller: ControllerView, trial: Trial) -> None:
@@ -82,6 +76,9 @@ class ASHA(TimedScheduler):
     def _due(self, trial: Trial) -> float:
         return self._rungs[self._rungs_passed.get(trial.id, 0)].time
 
+    def _part_with_one_objective(self) -> None:
+        return None
+
     def _completes(self, result: dict[str, Any]) -> bool:
         return (self._time_of(result) or 0) >= self.max_t
 
@@ -90,34 +87,35 @@ class ASHA(TimedScheduler):
     ) -> Decision:
         if time >= self.max_t:
             return Decision.STOP
-        cost = measured_cost(controller, result)
-        if cost is None:
+        standing = measured_standing(controller, trial, result)
+        if standing is None:
             return Decision.CONTINUE  # Judge its next report instead.
         index = self._rungs_passed.get(trial.id, 0)
         while time >= self._rungs[index + 1].time:
             index += 1
         self._rungs_passed[trial.id] = index + 1
         rung = self._rungs[index]
-        entry = (cost, len(rung.entries))
-        insort(rung.entries, entry)
+        if controller.goal.has_several and not rung.entries:
+            rung = self._rungs[index] = ParetoRung(rung.time)
+        entry = rung.add(*standing)
         if not self.promote:
-            return Decision.CONTINUE if self._passes(rung, cost) else Decision.STOP
+            return Decision.CONTINUE if self._passes(rung, entry) else Decision.STOP
         # A trial that was told to pause but had no checkpoint stays held, and pauses at its next one.
         if trial.id not in self._held and self._is_promotable(rung, entry, 0):
             return Decision.CONTINUE
         self._held[trial.id] = (rung, entry)
         return Decision.PAUSE
 
-    def _places(self, rung: _Rung, at_least: int) -> int:
+    def _places(self, rung: Rung, at_least: int) -> int:
         return max(at_least, int(len(rung.entries) / self.reduction_factor))
 
-    def _passes(self, rung: _Rung, cost: float) -> bool:
-        better = bisect_left(rung.entries, (cost, 0))
+    def _passes(self, rung: Rung, entry: Entry) -> bool:
+        better = rung.count_better(entry)
         # A NaN passes only while the rung has seen no number.
-        return better == 0 if cost == math.inf else better < self._places(rung, 1)
+        return better == 0 if entry[1] == math.inf else better < self._places(rung, 1)
 
-    def _is_promotable(self, rung: _Rung, entry: _Entry, at_least: int) -> bool:
-        return entry[0] < math.inf and bisect_left(rung.entries, entry) < self._places(rung, at_least)
+    def _is_promotable(self, rung: Rung, entry: Entry, at_least: int) -> bool:
+        return entry[1] < math.inf and rung.place_of(entry) < self._places(rung, at_least)
 
     def _release(self, trial: Trial) -> None:
         if trial.id in self._held:

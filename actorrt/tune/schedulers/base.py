@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from actorrt.gang.messages import NEVER
 from actorrt.storage.metrics import Mode
+from actorrt.tune.goal import Goal
 from actorrt.tune.trial import Trial
 
 Changes = Mapping[tuple[Any, ...], Any]  # From the keys that lead to a parameter, to its new value.
@@ -26,6 +27,10 @@ class ControllerView(Protocol):
 
     @property
     def mode(self) -> Mode | None: ...
+
+    @property
+    def goal(self) -> Goal:
+        """The objectives and the constraints. With several objectives, `metric` and `mode` are None."""
 
     @property
     def seed(self) -> int: ...
@@ -103,6 +108,10 @@ class FIFOScheduler:
     def choose_trial_to_run(self, controller: ControllerView) -> Trial | None:
         """A paused trial to resume, or None for a new one if any remain. It must change no state."""
         return None if controller.has_more_trials else next(iter(controller.paused_trials), None)
+
+    def _part_with_one_objective(self) -> str | None:
+        """The name of this scheduler, or of one inside it, if that cannot rank by several objectives."""
+        return type(self).__name__ if self._compares_trials else None
 
     def _completes(self, result: dict[str, Any]) -> bool:
         """Whether a STOP at this result means that the trial is done, rather than cut short."""

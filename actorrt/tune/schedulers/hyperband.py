@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from actorrt.tune.schedulers.base import ControllerView, Decision
-from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost
+from actorrt.tune.schedulers.timed import Standing, TimedScheduler, measured_standing
 from actorrt.tune.trial import Trial
 
 
@@ -25,7 +25,7 @@ class _Bracket:
 class _BracketTrial:
     trial: Trial
     bracket: _Bracket
-    costs: list[float] = field(default_factory=list)  # At each rung that it has reached.
+    costs: list[Standing] = field(default_factory=list)  # At each rung that it has reached.
     paused: bool = False
 
     @property
@@ -104,7 +104,7 @@ class HyperBand(TimedScheduler):
         member = self._members.get(trial.id)
         if member is None or time >= self.max_t:
             return Decision.STOP
-        cost = measured_cost(controller, result)
+        cost = measured_standing(controller, trial, result)
         if cost is None:
             return Decision.CONTINUE  # Judge its next report instead.
         while time >= member.bracket.times[len(member.costs)]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from actorrt.tune.schedulers.base import ControllerView, Decision
-from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost
+from actorrt.tune.schedulers.timed import TimedScheduler, measured_standing
 from actorrt.tune.trial import Trial
 
 _SKIPPED_STEPS_MAX = 100  # Bounds the work for one result when `interval` is far too fine for the clock.
@@ -53,11 +53,14 @@ class MedianStopping(TimedScheduler):
     def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
-        curve, cost = self._curves[trial.id], measured_cost(controller, result)
-        if cost is None or time <= curve.time:  # A retried trial repeats itself.
+        curve, standing = self._curves[trial.id], measured_standing(controller, trial, result)
+        if standing is None or time <= curve.time:  # A retried trial repeats itself.
             return Decision.CONTINUE
+        cost = standing.costs[0]
+        # A trial that breaks a constraint must not raise the bar for those that meet it.
+        sets_the_bar = not standing.violation or cost == math.inf
         step = int(time // self.interval)
-        if curve.count:
+        if curve.count and sets_the_bar:
             for skipped in range(max(curve.step + 1, step - _SKIPPED_STEPS_MAX), step):
                 insort(self._averages[skipped], curve.average)
         curve.time, curve.best = time, min(curve.best, cost)
@@ -69,7 +72,8 @@ class MedianStopping(TimedScheduler):
         curve.step = step
         others = self._averages[step]
         is_behind = len(others) >= self.min_trials and curve.best > _median(others)
-        insort(others, curve.average)
+        if sets_the_bar:
+            insort(others, curve.average)
         return Decision.STOP if is_behind and time >= self.grace_period else Decision.CONTINUE
 
 

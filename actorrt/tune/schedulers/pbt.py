@@ -8,10 +8,10 @@ from typing import Any
 
 from actorrt.tune.schedulers.base import ControllerView, Decision
 from actorrt.tune.schedulers.mutations import Mutations
-from actorrt.tune.schedulers.timed import TimedScheduler, measured_cost, next_multiple
+from actorrt.tune.schedulers.timed import Standing, TimedScheduler, measured_standing, next_multiple
 from actorrt.tune.trial import Trial
 
-_CostAndId = tuple[float, str]  # A cost and a trial's id.
+_CostAndId = tuple[Standing, str]  # A cost and a trial's id.
 
 
 class PopulationBasedTraining(TimedScheduler):
@@ -40,7 +40,7 @@ class PopulationBasedTraining(TimedScheduler):
         self.resample_probability = resample_probability
         super().__init__(time_attr)
         self._ranking: list[_CostAndId] = []  # Of the unfinished trials that have been measured, best first.
-        self._ranked: dict[str, tuple[float, Trial]] = {}
+        self._ranked: dict[str, tuple[Standing, Trial]] = {}
         self._due_at: dict[str, float] = {}
 
     def on_trial_add(self, controller: ControllerView, trial: Trial) -> None:
@@ -59,7 +59,7 @@ class PopulationBasedTraining(TimedScheduler):
     def _decide(
         self, controller: ControllerView, trial: Trial, result: dict[str, Any], time: float
     ) -> Decision:
-        cost = measured_cost(controller, result)
+        cost = measured_standing(controller, trial, result)
         if cost is None:
             return Decision.CONTINUE  # Judge its next report instead.
         self._due_at[trial.id] = next_multiple(time, self.interval)
@@ -85,7 +85,7 @@ class PopulationBasedTraining(TimedScheduler):
             donor = self._ranked[self._ranking[(first + offset) % share][1]][1]
             # A donor that has been stopped has nothing left to run, and one's checkpoint may lag its rank.
             if not controller.is_stopping(donor) and (checkpoint := donor.checkpoint):
-                cost = measured_cost(controller, dict(checkpoint.metrics or {}))
+                cost = measured_standing(controller, donor, dict(checkpoint.metrics or {}))
                 if (self._ranked[donor.id][0] if cost is None else cost) < standing[0]:
                     return donor
         return None

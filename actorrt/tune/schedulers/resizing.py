@@ -94,6 +94,9 @@ class ResourceChangingScheduler(TimedScheduler):
     def _due(self, trial: Trial) -> float:
         return self._due_at.get(trial.id, self.interval)
 
+    def _part_with_one_objective(self) -> str | None:
+        return self.scheduler._part_with_one_objective()
+
     def _completes(self, result: dict[str, Any]) -> bool:
         return self.scheduler._completes(result)
 

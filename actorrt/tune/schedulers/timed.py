@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
-from actorrt.storage.metrics import cost_of, find_metric
+from actorrt.storage.metrics import find_metric
 from actorrt.tune.schedulers.base import ControllerView, Decision, FIFOScheduler
 from actorrt.tune.trial import Trial
 
@@ -69,13 +69,29 @@ class TimedScheduler(FIFOScheduler, ABC):
         return value
 
 
-def measured_cost(controller: ControllerView, result: dict[str, Any]) -> float | None:
-    """The sweep's metric, lower being better and NaN worst; None if this result did not measure it."""
-    assert controller.metric is not None and controller.mode is not None
-    if find_metric(result, controller.metric) is None:
+class Standing(NamedTuple):
+    """Orders trials, best first: those that meet the constraints, then by the objectives. NaN is worst."""
+
+    violation: float
+    costs: tuple[float, ...]
+
+
+def measured_standing(controller: ControllerView, trial: Trial, result: dict[str, Any]) -> Standing | None:
+    """None unless this result measures an objective, and the trial has measured the others by now.
+
+    A constraint that is yet to be measured counts as met.
+    """
+    goal = controller.goal
+
+    def value_of(metric: str) -> Any:
+        value = find_metric(result, metric)
+        return trial.last_values.get(metric) if value is None else value
+
+    if all(find_metric(result, metric) is None for metric in goal.objectives):
         return None
-    cost = cost_of(result, controller.metric, controller.mode)
-    return math.inf if cost is None else cost
+    if (costs := goal.costs(value_of)) is not None:
+        return Standing(goal.violation(value_of, if_missing=0), costs)
+    return None if None in map(value_of, goal.objectives) else Standing(math.inf, (math.inf,))
 
 
 def next_multiple(time: float, interval: float) -> float:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from actorrt.storage.metrics import Mode, find_metric
+from actorrt.storage.metrics import find_metric
+from actorrt.tune.goal import Goal
 from actorrt.tune.search.points import Points
 from actorrt.tune.search.searchers import Searcher, trial_seed
 from actorrt.tune.search.space import Draws, Pick, Space
@@ -76,14 +77,14 @@ class OptunaSearch(Searcher):
             )
         return max(num_samples, len(self._points.draws_in(space)))
 
-    def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
+    def _start(self, space: Space, seed: int, goal: Goal) -> None:
         from actorrt.tune.search.optuna_study import OptunaStudy
 
-        assert metric is not None and mode is not None
-        self._study = OptunaStudy(pickle.loads(self._packed_sampler), seed, mode)
-        self._space, self._seed, self._metric = space, seed, metric
+        self._study = OptunaStudy(pickle.loads(self._packed_sampler), seed, goal)
+        self._space, self._seed, self._goal = space, seed, goal
         self._has_asked = False
-        self._measured: dict[str, tuple[int, Any]] = {}  # Each live trial's last iteration with the metric.
+        # For each live trial: its last iteration with an objective, and the last values that the goal reads.
+        self._measured: dict[str, tuple[int, dict[str, Any]]] = {}
 
     def _suggest(self, space: Space, seed: int, number: int, position: int | None = None) -> Pick:
         points = self._points.draws_in(space)
@@ -100,16 +101,20 @@ class OptunaSearch(Searcher):
         self._study.assign(trial.id)
 
     def _on_trial_result(self, trial: TrialState, result: dict[str, Any]) -> None:
-        value = find_metric(result, self._metric)
-        if value is not None:
-            self._measured[trial.id] = (result["training_iteration"], value)
+        iteration, values = self._measured.get(trial.id, (0, {}))
+        for metric in (*self._goal.objectives, *self._goal.constraints):
+            if (value := find_metric(result, metric)) is not None:
+                values[metric] = value
+                if metric in self._goal.objectives:
+                    iteration = result["training_iteration"]
+        self._measured[trial.id] = (iteration, values)
 
     def _on_trial_end(self, trial: TrialState) -> None:
         if trial.status is TrialStatus.ERROR:  # A retry may end with no further result, so the last is kept.
             self._study.tell_failed(trial.id)
             return
-        iteration, value = self._measured.pop(trial.id, (0, None))
-        if isinstance(value, int | float):
-            self._study.tell(trial.id, value, iteration, cut_short=trial.is_cut_short)
+        iteration, values = self._measured.pop(trial.id, (0, {}))
+        if all(isinstance(values.get(metric), int | float) for metric in self._goal.objectives):
+            self._study.tell(trial.id, values, iteration, cut_short=trial.is_cut_short)
         else:
             self._study.tell_failed(trial.id)

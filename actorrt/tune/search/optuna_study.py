@@ -11,7 +11,8 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from actorrt.storage.metrics import Mode
+from actorrt.tune.errors import TuneError
+from actorrt.tune.goal import Goal
 from actorrt.tune.search.domains import Choice, Domain, Normal, Quantized, RandInt, Uniform
 from actorrt.tune.search.space import Draws, GivenDraws, Pick
 
@@ -100,17 +101,25 @@ class _OverridingSampler(BaseSampler):
         self._sampler.after_trial(study, trial, state, values)
 
 
+def new_study(goal: Goal, sampler: BaseSampler | None = None, name: str | None = None) -> optuna.Study:
+    """An empty study in memory, with the goal's directions."""
+    if goal.constraints and not hasattr(optuna.Trial, "set_constraint"):
+        raise TuneError("This Optuna is too old to be told of constraints: pip install --upgrade optuna.")
+    directions: list[Any] = ["minimize" if mode == "min" else "maximize" for mode in goal.objectives.values()]
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each study.
+    study = optuna.create_study(sampler=sampler, directions=directions, study_name=name)
+    optuna.logging.set_verbosity(verbosity)
+    return study
+
+
 class OptunaStudy:
-    def __init__(self, sampler: BaseSampler | None, seed: int, mode: Mode) -> None:
+    def __init__(self, sampler: BaseSampler | None, seed: int, goal: Goal) -> None:
         if sampler is None:
             sampler = optuna.samplers.TPESampler(seed=Random(f"{seed}/optuna").getrandbits(32))
         self._sampler = _OverridingSampler(sampler)
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each study.
-        self.study = optuna.create_study(
-            sampler=self._sampler, direction="minimize" if mode == "min" else "maximize"
-        )
-        optuna.logging.set_verbosity(verbosity)
+        self._goal = goal
+        self.study = new_study(goal, self._sampler)
         # A sampler that runs out of points calls this, which raises outside `optimize`.
         self.study.stop = lambda: None  # type: ignore[method-assign]
         self._newest: optuna.Trial | None = None
@@ -144,23 +153,30 @@ class OptunaStudy:
         if trial := self._running.pop(trial_id, None):
             self._failed[trial_id] = self.study.tell(trial, state=TrialState.FAIL)
 
-    def tell(self, trial_id: str, value: float, iteration: int, *, cut_short: bool) -> None:
+    def tell(self, trial_id: str, metrics: dict[str, Any], iteration: int, *, cut_short: bool) -> None:
         # Samplers ignore a failed trial, and would go on trying where it diverges. TPE ranks a pruned one
         # by how far it came and then by its value, and last if it has none.
-        state = TrialState.PRUNED if cut_short or math.isnan(value) else TrialState.COMPLETE
-        final = value if state is TrialState.COMPLETE else None
-        reached = {} if math.isnan(value) else {iteration: float(value)}
+        values = [float(metrics[metric]) for metric in self._goal.objectives]
+        has_nan = any(map(math.isnan, values))
+        state = TrialState.PRUNED if cut_short or has_nan else TrialState.COMPLETE
+        final = values if state is TrialState.COMPLETE else None
+        # Optuna takes no intermediate values with several objectives.
+        reached = {} if has_nan or self._goal.has_several else {iteration: values[0]}
+        excesses = self._goal.excesses(metrics.get, if_missing=0 if cut_short else math.inf)
         if trial := self._running.pop(trial_id, None):
             if reached:
-                trial.report(value, iteration)
+                trial.report(values[0], iteration)
+            for metric, excess in excesses.items():
+                trial.set_constraint(metric, excess)
             self.study.tell(trial, final, state)
         elif failed := self._failed.pop(trial_id, None):  # Retried: Optuna cannot reopen a trial.
-            self.study.add_trial(
-                optuna.trial.create_trial(
-                    state=state,
-                    value=final,
-                    params=failed.params,
-                    distributions=failed.distributions,
-                    intermediate_values=reached,
-                )
+            again = optuna.trial.create_trial(
+                state=state,
+                values=final,
+                params=failed.params,
+                distributions=failed.distributions,
+                intermediate_values=reached,
             )
+            for metric, excess in excesses.items():
+                again.set_constraint(metric, excess)
+            self.study.add_trial(again)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any
 
-from actorrt.storage.metrics import Mode
+from actorrt.tune.goal import Goal
 from actorrt.tune.search.domains import Domain
 from actorrt.tune.search.points import Points
 from actorrt.tune.search.space import Draws, GivenDraws, Pick, Space
@@ -43,7 +43,7 @@ class Searcher(ABC):
         points were added on a resume.
         """
 
-    def _start(self, space: Space, seed: int, metric: str | None, mode: Mode | None) -> None:
+    def _start(self, space: Space, seed: int, goal: Goal) -> None:
         """Called once, in the controller, before any hook."""
         return
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actorrt import tune
+from actorrt.tune.goal import checked_goal
 from actorrt.tune.schedulers.mutations import Mutations
 
 NAN = float("nan")
@@ -32,6 +33,7 @@ class FakeTrial:
 
 class FakeController:
     metric, mode, seed = "m", "min", 0
+    goal = property(lambda self: checked_goal(self.metric, self.mode))
 
     def __init__(self, scheduler, count=0):
         self.scheduler, self.count = scheduler, count

@@ -4,6 +4,7 @@ import pytest
 
 from actorrt import tune
 from actorrt.gang.messages import NEVER
+from actorrt.tune.goal import checked_goal
 from actorrt.tune.stopping import StopRule
 
 NAN = float("nan")
@@ -11,7 +12,7 @@ NAN = float("nan")
 
 def iterations(scheduler, trial_id, scores, mode="min"):
     """How many of `scores` a trial reports. It checks that a stop comes only where the trial would wait."""
-    sweep, trial = SimpleNamespace(metric="m", mode=mode), SimpleNamespace(id=trial_id)
+    sweep, trial = SimpleNamespace(goal=checked_goal("m", mode)), SimpleNamespace(id=trial_id)
     ruling = scheduler._next_decision(trial, 0)
     for iteration, score in enumerate(scores, 1):
         result = {"m": score, "training_iteration": iteration, "samples": iteration * 100}

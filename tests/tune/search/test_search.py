@@ -10,6 +10,7 @@ import optuna
 import pytest
 
 from actorrt import tune
+from actorrt.tune.goal import checked_goal
 from actorrt.tune.search.searchers import trial_seed
 from actorrt.tune.search.space import Space
 
@@ -81,7 +82,7 @@ class Search:
     def __init__(self, searcher, tree, num_samples=1, mode="min", journal=()):
         self.searcher, self.space, self.journal = searcher, Space(tree), []
         self.count = searcher._count_trials(self.space, num_samples)
-        searcher._start(self.space, 7, "m", mode)
+        searcher._start(self.space, 7, checked_goal("m", mode))
         for call in journal:
             self.call(*call)
 
