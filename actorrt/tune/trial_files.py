@@ -29,6 +29,7 @@ _RUNNING_PERIOD_S = 5.0
 _RUNNING_TIME_SHARE = 0.02  # A running trial's files are written whole, so long ones are written less often.
 _INTERRUPTED_S_MAX = 1.0
 _UPLOAD_THREADS = 8
+_REPEATED_CONFIG_CHARS_MAX = 8192  # A longer configuration is only in the last line of result.json.
 
 _encode = json.JSONEncoder(default=str, check_circular=False).encode
 
@@ -122,11 +123,13 @@ def _added(trial: TrialState, result: dict[str, Any], done: bool) -> dict[str, A
 
 
 def _json_lines(trial: TrialState, rows: list[dict[str, Any]]) -> str:
-    ending = f', "config": {_encode(to_plain(trial.config))}}}\n'
-    # Results taken over from a donor were not made with this configuration.
-    inherited = trial.inherited_count
+    config = _encode(to_plain(trial.config))
+    ending = f', "config": {config}}}\n'
+    first = trial.inherited_count  # Results taken over from a donor were not made with this configuration.
+    if len(config) > _REPEATED_CONFIG_CHARS_MAX:
+        first = max(first, len(rows) - 1)
     return "".join(
-        _encode(row) + "\n" if index < inherited or "config" in row else _encode(row)[:-1] + ending
+        _encode(row) + "\n" if index < first or "config" in row else _encode(row)[:-1] + ending
         for index, row in enumerate(rows)
     )
 

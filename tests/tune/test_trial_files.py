@@ -85,3 +85,27 @@ async def test_files_that_cannot_be_written_do_not_fail_the_sweep(shared_cluster
     with pytest.warns(UserWarning, match="were not written"):
         [trial] = await tune.run(fit, {}, progress=False)
     assert trial.last_result["value"] == 1
+
+
+async def test_a_long_config_is_only_in_the_last_line(shared_cluster):
+    [trial] = await tune.run(varied, config := {"ids": list(range(10_000))}, progress=False)
+    assert [line.get("config") for line in lines(trial)] == [None, config]
+
+
+async def test_a_metric_that_is_too_large_fails_its_trial_and_the_rest_is_kept(shared_cluster):
+    def fit(config):
+        metrics = {"val": {"scores": [0.5] * 1_000_001, "loss": 1}}
+        if config["way"] == "report":
+            actorrt.report(metrics, checkpoint=actorrt.new_checkpoint())
+        if config["way"] == "yield":
+            yield metrics
+        return metrics if config["way"] != "small" else 0
+
+    space = {"way": tune.grid_search(["report", "yield", "return", "small"])}
+    *failed, small = await tune.run(fit, space, progress=False)
+    for trial in failed:
+        assert "no room for 'val/scores' (1,000,001 values)" in str(trial.error)
+        assert [line["val"] for line in lines(trial)] == [
+            {"scores": "not recorded: 1,000,001 values", "loss": 1}
+        ]
+    assert failed[0].checkpoint is not None and small.error is None

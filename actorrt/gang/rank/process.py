@@ -20,9 +20,9 @@ from actorrt.actors.serialization.pickling import loads
 from actorrt.actors.worker.warm_start import note_failure
 from actorrt.errors import ObjectLost
 from actorrt.gang.messages import PREEMPTED
-from actorrt.gang.plain_metrics import as_metrics
+from actorrt.gang.plain_metrics import TrimmedMetrics, as_metrics
 from actorrt.gang.rank.reporter import RETURNED_BYTES_MAX, RankConfig, Reporter
-from actorrt.gang.rank.reporting import send_reports_to
+from actorrt.gang.rank.reporting import report_to, send_reports_to
 from actorrt.node import signals
 
 if TYPE_CHECKING:
@@ -100,8 +100,13 @@ def _run(
         # Only now, as the function may set CUDA's variables or fork before it starts CUDA.
         if cuda.needs_gpus_for_torch(is_rank=member is not None):
             cuda.check_available()
-        pack = reporter.pack_last if member is None else reporter.pack
-        return None if returned is None else pack(as_metrics(returned)), None
+        if returned is None:
+            return None, None
+        if type(metrics := as_metrics(returned)) is TrimmedMetrics:
+            if member is not None:  # Its round could not close, as the other ranks have returned theirs.
+                raise metrics.error
+            report_to(reporter, metrics)
+        return (reporter.pack_last if member is None else reporter.pack)(metrics), None
     except BaseException as error:
         if reporter.in_forked_child() or error is lost:
             raise
@@ -136,13 +141,13 @@ def _call(trainable: Callable[..., Any], config: Any, data: dict[str, Any], repo
                 metrics = next(outcome)
             except StopIteration as end:
                 return end.value
-            reporter.report(as_metrics(metrics), None, None, False)
+            report_to(reporter, metrics)
 
 
 async def _report_each(generator: Any, reporter: Reporter) -> None:
     async with contextlib.aclosing(generator):
         async for metrics in generator:
-            reporter.report(as_metrics(metrics), None, None, False)
+            report_to(reporter, metrics)
 
 
 def _describe(error: BaseException) -> tuple[str, str, str, bytes | None]:

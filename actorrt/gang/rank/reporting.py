@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from actorrt.gang.plain_metrics import as_metrics
+from actorrt.gang.plain_metrics import TrimmedMetrics, as_metrics
 from actorrt.storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -113,7 +113,23 @@ def report(
 
         checked = check(state)
     folder = None if checkpoint is None else _folder(checkpoint)
-    _destination.report(as_metrics(metrics), folder, step, wait, checked)
+    report_to(_destination, metrics, folder, step, wait, checked)
+
+
+def report_to(
+    destination: Destination,
+    metrics: object,
+    folder: str | None = None,
+    step: int | None = None,
+    wait: bool = False,
+    state: "CheckedState | None" = None,
+) -> None:
+    """If a metric is too large, the others and the checkpoint are committed before the error is raised."""
+    plain = as_metrics(metrics)
+    if type(plain) is TrimmedMetrics:
+        destination.report(dict(plain), folder, step, True, state)
+        raise plain.error
+    destination.report(plain, folder, step, wait, state)
 
 
 def get_checkpoint() -> Checkpoint | None:

@@ -67,3 +67,16 @@ def test_metrics_become_plain_data():
 def test_a_bad_report_says_what_is_wrong(metrics, keywords, message):
     with pytest.raises((TypeError, NotADirectoryError), match=message):
         actorrt.report(metrics, **keywords)
+
+
+def test_the_lists_and_arrays_of_a_report_share_one_limit():
+    metrics = {"a": np.zeros((1000, 999)), "b": [{"c": np.zeros(1001)}], "d": [0] * 1000, "e": np.ones(1)}
+    kept = as_metrics(metrics)
+    assert (len(kept["a"]), kept["b"], len(kept["d"]), kept["e"]) == (
+        1000,
+        "not recorded: 1,001 values",
+        1000,
+        1,
+    )
+    with pytest.raises(ValueError, match=r"no room for 'huge' \(1,000,000,000,000 values\)"):
+        actorrt.report({"huge": np.broadcast_to(0.0, (10**6, 10**6))})
