@@ -1,5 +1,7 @@
 """The runs under one storage. Readers of those in use are kept, and only overviews of the rest."""
 
+import bisect
+import contextlib
 import math
 import os
 import time
@@ -11,11 +13,20 @@ from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.plain_json import name_meant
 from actorrt.runs.summary import NotFound
 from actorrt.storage.files import is_url
+from actorrt.storage.journal.local_journal import is_locked
 from actorrt.storage.run_folder import journal_path, names_in, read_description, run_path
 
 _IDLE_READERS_KEPT = 4
 _REMOTE_LOOK_S = 30.0
 _NAME_BYTES_MAX = 255
+_WRITE_DELAY_S = 1.0  # A journal's files may be this much newer than its last record.
+
+_Place = tuple[bool, float, str]
+
+
+def _place(run: dict[str, Any]) -> _Place:
+    """The key that puts live runs first, and then the latest."""
+    return run["state"] != "running", -(run["updated"] or 0), run["name"]
 
 
 class Library:
@@ -59,8 +70,30 @@ class Library:
                 if time.monotonic() > deadline_s:
                     break
         found = [overview for _, overview in self._overviews.values() if overview]
-        found.sort(key=lambda run: (run["state"] != "running", -(run["updated"] or 0), run["name"]))
-        return found, len(stamps) - len(self._overviews)
+        return sorted(found, key=_place), len(stamps) - len(self._overviews)
+
+    def latest(self, count: int) -> tuple[list[dict[str, Any]], int]:
+        """The first `count` runs of `overviews`, and how many more there are. Older ones are not read."""
+        names = [self._only] if self._only else names_in(self.storage)
+        places = sorted(map(self._earliest_place, names))
+        found: list[dict[str, Any]] = []
+        for index, place in enumerate(places):
+            if len(found) >= count and _place(found[count - 1]) < place:
+                return found[:count], len(found) - count + len(places) - index
+            if overview := self._read_overview(place[-1]):
+                bisect.insort(found, overview, key=_place)
+        return found[:count], len(found[count:])
+
+    def _earliest_place(self, name: str) -> _Place:
+        """How early a run could come in the list, by the times of its files."""
+        run = os.path.join(self.storage, name)
+        with contextlib.suppress(OSError, ValueError):
+            if not is_url(run):
+                with os.scandir(journal := journal_path(run)) as files:
+                    written_s = max(file.stat().st_mtime for file in files)
+                if os.path.isfile(f"{run}/run.json"):
+                    return not is_locked(journal), _WRITE_DELAY_S - written_s, name
+        return False, -math.inf, name  # It must be read, and may turn out to be no run.
 
     def _read_overview(self, name: str) -> dict[str, Any] | None:
         is_kept = name in self._readers or len(self._readers) < _IDLE_READERS_KEPT

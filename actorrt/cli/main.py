@@ -11,6 +11,7 @@ with lasting_imports():
 
     from actorrt.cli.cancel import cancel
     from actorrt.cli.clean import clean
+    from actorrt.cli.compare import compare
     from actorrt.cli.dashboard import dashboard
     from actorrt.cli.drain import drain
     from actorrt.cli.launch import launch
@@ -53,7 +54,7 @@ class _Commands(click.Group):
     commands=[
         *(start, stop, status, drain),
         *(run, tune, launch, submit),
-        *(runs, show, logs, stacks, dashboard),
+        *(runs, show, compare, logs, stacks, dashboard),
         *(wait, cancel, clean),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

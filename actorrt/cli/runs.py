@@ -7,7 +7,7 @@ import click
 
 from actorrt.catalog.finding import existing_storage
 from actorrt.cli.flags import storage_option
-from actorrt.cli.tables import moment, table
+from actorrt.cli.tables import ROWS_MAX, moment, table
 from actorrt.runs.formatting.text import format_value, printable
 
 _METRICS_SHOWN = 2
@@ -36,7 +36,7 @@ def runs(storage: str | None, show_all: bool, as_json: bool) -> None:
     from actorrt.runs.formatting.plain_json import to_json
 
     library = Library(existing_storage(storage))
-    found, _ = library.overviews()
+    found, more = library.overviews() if show_all or as_json else library.latest(ROWS_MAX)
     if as_json:
         return click.echo(to_json(found, indent=2))
     if not found:
@@ -54,10 +54,8 @@ def runs(storage: str | None, show_all: bool, as_json: bool) -> None:
         ]
         for run in found
     ]
-    limit = {"rows_max": len(rows)} if show_all else {}
-    return click.echo(
-        "\n".join(table(["NAME", "KIND", "STATE", "UPDATED", "PROGRESS", "RESULT"], rows, **limit))
-    )
+    lines = table(["NAME", "KIND", "STATE", "UPDATED", "PROGRESS", "RESULT"], rows, len(rows))
+    return click.echo("\n".join([*lines, *[f"  ... and {more} more; see --all"] * (more > 0)]))
 
 
 def progress_of(run: Mapping[str, Any]) -> str:
