@@ -4,6 +4,7 @@ FROM ${BASE}
 
 COPY pyproject.toml README.md LICENSE /tmp/actorrt/
 COPY actorrt /tmp/actorrt/actorrt
+COPY hydra_plugins /tmp/actorrt/hydra_plugins
 
 # What your code needs, as in --build-arg PACKAGES="torch scikit-learn".
 ARG PACKAGES=""

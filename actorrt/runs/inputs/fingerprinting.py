@@ -43,7 +43,8 @@ def take(
         modules.add_command(words)
     else:
         hasher.add("Python", version := "{}.{}".format(*sys.version_info), version)  # Its bytecode differs.
-        hasher.add("the function", function)
+        for name, value in getattr(function, "_compared_parts", {"the function": function}).items():
+            hasher.add(name, value)
     modules.add_used()
     if not words:
         _add_changes(hasher, modules.parsed)

@@ -49,7 +49,7 @@ class CommandLine(NamedTuple):
                 raise ValueError(f"The command uses ${{{name}}}, but this trial has only {list(values)}.")
             unplaced.pop(name, None)
             is_assigned = self.pass_as == "assignments" and _WHOLE_ASSIGNMENT.fullmatch(match.string)
-            return (_as_override if is_assigned and match.string in self.words else _as_text)(values[name])
+            return (as_override if is_assigned and match.string in self.words else _as_text)(values[name])
 
         words = [_PLACEHOLDER.sub(substitute, word) for word in self.words]
         env = {name: _PLACEHOLDER.sub(substitute, text) for name, text in self.env.items()}
@@ -57,7 +57,7 @@ class CommandLine(NamedTuple):
             if self.pass_as == "flags":
                 words += self.when_false.get(name, []) if value is False else _as_flag(name, value)
             elif self.pass_as == "assignments":
-                words.append(f"{name}={_as_override(value)}")
+                words.append(f"{name}={as_override(value)}")
             elif value is not None:
                 env[name] = _as_text(value)
         return words, env
@@ -67,12 +67,12 @@ def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _as_override(value: Any) -> str:
+def as_override(value: Any) -> str:
     """The value in Hydra's grammar. Text is quoted only where Hydra would read it as something else."""
     if isinstance(value, list):
-        return f"[{','.join(map(_as_override, value))}]"
+        return f"[{','.join(map(as_override, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_as_override(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{as_override(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
         return repr(value) if isinstance(value, float) else _as_text(value)
     if _UNQUOTED.fullmatch(value) and not _reads_as_constant(value):
