@@ -1,5 +1,6 @@
 """What a sweep returns, and reading it back from its folder."""
 
+import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ from actorrt.tune.records import TrialFailed, TrialStarted, TrialTerminated
 from actorrt.tune.summary import SweepSummary
 from actorrt.tune.trial import Trial
 from actorrt.tune.trial_state import TrialState, TrialStatus
+
+_MODES: tuple[Mode, ...] = ("min", "max")
 
 
 class Results(Sequence[Trial]):
@@ -65,6 +68,34 @@ class Results(Sequence[Trial]):
         goal = self._goal_of(metric, mode)
         cost_in = trial_cost if scope == "last" else lowest_cost
         return self._first_of(best_trials(self._ledger.states, goal, 1, cost_in), goal)
+
+    def importances(self, metric: str | None = None, *, mode: Mode | None = None) -> dict[str, float]:
+        """Each parameter's share in getting good values of the objectives, or of `metric`. It needs Optuna.
+
+        For a metric that is no objective and is given no `mode`, it is the mean over both modes.
+        """
+        _require_optuna("importances")
+        from actorrt.tune.search.optuna_export import importances
+
+        objectives = self._ledger.goal.objectives
+        if metric is None and (mode or not objectives):
+            raise TuneError('importances() needs a metric here, as in importances("loss", mode="min").')
+        if metric is None:
+            return importances(self._ledger, [Goal(objectives, {})])
+        goals = [self._goal_of(metric, it) for it in ([mode] if mode else _MODES)]
+        own = [goal for goal in goals if goal.only_objective in objectives.items()]
+        return importances(self._ledger, [Goal(goal.objectives, {}) for goal in own or goals])
+
+    def to_optuna(self) -> Any:
+        """An Optuna study in memory with the same trials, under the paths and values of their configs."""
+        _require_optuna("to_optuna")
+        from actorrt.tune.search.optuna_export import study_of
+
+        if not self._ledger.goal.objectives:
+            raise TuneError(
+                "An Optuna study needs an objective: the sweep was run without `metric` and `mode`."
+            )
+        return study_of(self._ledger, self._ledger.goal)
 
     def dataframe(self) -> Any:
         """A pandas table with a row for each trial: id, status, last values, `config/...` and error."""
@@ -144,6 +175,11 @@ class Results(Sequence[Trial]):
             f"There is no best trial: {reason}. "
             + (f"The reports hold: {', '.join(names)}." if names else "No trial reported anything.")
         )
+
+
+def _require_optuna(method: str) -> None:
+    if importlib.util.find_spec("optuna") is None:
+        raise ImportError(f"{method}() needs Optuna: pip install optuna.")
 
 
 def load(path: str | os.PathLike[str]) -> Results:

@@ -14,7 +14,7 @@ PRINTS = {
     "migrating.md": [r"\[10, 11, 12\]"],
     "replicas.md": ["Error: 0.000", "Loss: 0.000"],
     "resources.md": [r"\['\S+'\]"],
-    "objectives.md": [r"The smallest: \{.lr.: "],
+    "objectives.md": [r"The smallest: \{.lr.: ", r"\{'width': [01]\."],
     "search.md": [r"\{'name': 'adam'\}", "Stopped at 1000\n"],
     "storage.md": [r"10\.0\n"],
     "sweeps.md": ["'training_iteration': 27", "\n9\n", r"(<TrialStatus.TERMINATED\S* \S+ ){4}\{"],

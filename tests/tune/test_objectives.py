@@ -4,9 +4,11 @@ import operator
 from random import Random
 
 import pytest
+from optuna.distributions import FloatDistribution, IntDistribution
 
 import actorrt
 from actorrt import tune
+from actorrt.runs.configs import to_plain
 from actorrt.tune.control.plan import Plan
 from actorrt.tune.schedulers.rungs import ParetoRung
 from actorrt.tune.search.space import Space
@@ -125,6 +127,57 @@ async def test_a_real_sweep_shows_its_front_and_keeps_its_goal(tmp_path, capsys)
     loaded = tune.load(results.path)
     assert numbers(loaded.pareto) == numbers(results.pareto) == [2, 0]
     assert numbers(trial for trial in loaded if trial.checkpoint) == [2]
+    assert [trial.number for trial in loaded.to_optuna().best_trials] == [0, 2]
+    assert loaded.importances().keys() == {"x", "y"}
     details = loaded._summary.details()
     assert (details["best"], details["pareto"]) == (None, ["00002", "00000"])
     assert loaded.plot().axes[1].lines[-1].get_ydata().tolist() == [0.4, 0.2]
+
+
+def test_the_study_has_the_users_names_and_values_and_importances_find_what_matters():
+    def fit(config):
+        loss = NAN if config["hidden"] == (8,) and config["lr"] < 1e-3 else config["shape"][0]
+        yield {"loss": 9, "noise": config["lr"]}
+        yield {"loss": loss + config["lr"] / 100}
+
+    space = {
+        "lr": tune.loguniform(1e-4, 1),
+        "shape": [tune.randint(1, 9), 3],
+        "hidden": tune.choice([(8,), (8, 8), None]),
+        "kind": tune.choice([int, float]),
+        "optimizer": tune.choice([{"name": "sgd", "momentum": tune.uniform(0, 0.9)}, {"name": "adam"}]),
+        "twice": tune.sample_from(lambda config: 2 * config["lr"]),
+        "epochs": 2,
+    }
+    sweep = SimulatedSweep(Plan(Space(space), 60), 0, metric="loss", mode="min")
+    with pytest.raises(tune.TuneError, match="0 of the 0 trials"):
+        sweep.results.importances()
+    list(sweep.run(fit))
+    results, study = sweep.results, sweep.results.to_optuna()
+    assert (study.best_trial.number, study.best_value) == (
+        int(results.best.id),
+        results.best.last_result["loss"],
+    )
+    assert {trial.state.name for trial in study.trials} == {"COMPLETE", "FAIL"}
+    sgd = next(trial for trial in study.trials if trial.params["optimizer/name"] == "sgd")
+    config = results[sgd.number].config
+    assert sgd.params == {
+        "lr": config["lr"],
+        "shape/0": config["shape"][0],
+        "hidden": config["hidden"] and str(config["hidden"]),
+        "kind": to_plain(config["kind"]),
+        "optimizer/name": "sgd",
+        "optimizer/momentum": config["optimizer"]["momentum"],
+        "twice": config["twice"],
+    }
+    assert sgd.distributions["lr"] == FloatDistribution(1e-4, 1, log=True)
+    assert sgd.distributions["shape/0"] == IntDistribution(1, 8)
+    assert sgd.distributions["hidden"].choices == ("(8,)", "(8, 8)", None)
+    assert sgd.intermediate_values[1] == 9
+    shares = results.importances()
+    assert (next(iter(shares)), shares.keys(), sum(shares.values())) == (
+        "shape/0",
+        sgd.params.keys(),
+        pytest.approx(1),
+    )
+    assert next(iter(results.importances("noise"))) in ("lr", "twice")
