@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from actorrt.catalog.reader import RunReader
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.runs import source_copies
+from actorrt.runs.formatting.plain_json import jsonable
 from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.storage.damage import damage_named
 from actorrt.storage.files import read_file
@@ -21,7 +22,7 @@ from actorrt.storage.run_folder import RunFolderError, names_in
 from actorrt.tune.summary import SweepSummary
 
 SECTIONS = ("config", "inputs", "code", "libraries")
-_SETTINGS_COMPARED = ("metric", "mode", "seed", "resources", "function", "replicas")
+_SETTINGS_COMPARED = ("metric", "mode", "constraints", "seed", "resources", "function", "replicas")
 # The name of a fingerprint's part that stands for an entry of a space or of a config.
 _ENTRY = re.compile(r"""(?:the space's |config\[)(['"])(?P<path>.*)\1\]?$""")
 
@@ -45,6 +46,13 @@ class RunFacts:
         if isinstance(reader.summary, SweepSummary) and self.overview["best"]:
             self.best = reader.summary.leaders(1)[0]
             self.metrics = self.best["metrics"]
+        elif isinstance(reader.summary, SweepSummary) and (front := reader.summary.front()):
+            self.metrics = {
+                f"{mode} {name} on the front": jsonable(
+                    (min if mode == "min" else max)(trial.last_value(name) for trial in front)
+                )
+                for name, mode in self.overview["objectives"].items()
+            }
         self.files: dict[str, bytes] | None = None
         self.sections: dict[str, Section] = {}  # Only those that the run has recorded.
         self.notes: list[str] = []

@@ -89,6 +89,8 @@ def _result_rows(runs: Sequence["RunFacts"]) -> list[list[str]]:
         column["progress"] = progress_of(run.overview)
         if run.best:
             column["best trial"] = run.best["id"]
+        if front := run.overview.get("pareto"):
+            column["Pareto front"] = f"{len(front)} trial(s)"
         columns.append({("run", name): text for name, text in column.items()})
         columns[-1].update({("metric", name): format_value(it) for name, it in run.metrics.items()})
         for name, value in run.best["config"].items() if run.best else ():

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from actorrt import tune
 from tests.support import command, listed_runs
 
 STORED = Path(__file__).parents[1] / "fixtures" / "version-1"
@@ -65,3 +66,14 @@ def test_runs_of_every_kind_are_compared_and_what_they_lack_is_not_called_equal(
     assert rows_of(shown)["kind"] == [listed[run.name]["kind"] for run in runs] and len(runs) == 5
     assert shown.count("has no record of its code and libraries") == len(runs)
     assert "No difference" not in shown
+
+
+async def test_sweeps_with_several_objectives_are_compared_by_their_fronts(shared_cluster):
+    def fit(config):
+        return {"size": config["x"], "score": config["x"] * 10}
+
+    goal = {"metric": ["size", "score"], "mode": ["min", "max"], "progress": False}
+    runs = [(await tune.run(fit, {"x": tune.grid_search(xs)}, **goal)).path for xs in ([1, 2], [3])]
+    rows = rows_of(command("compare", *runs).stdout)
+    assert rows["Pareto front"] == ["2 trial(s)", "1 trial(s)"]
+    assert (rows["min size on the front"], rows["max score on the front"]) == (["1", "3"], ["20", "30"])
