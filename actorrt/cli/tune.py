@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
 @click.option("--name", help="The run's name. The same name resumes it. Default: the file's, else a new one.")
 @click.option("--storage", metavar="FOLDER", help="Where runs are kept, in place of the file's `storage`.")
-@click.option("--num-samples", type=click.IntRange(1), help="Trials in all, in place of the file's number.")
+@click.option(
+    "--num-samples", type=click.IntRange(-1), help="Trials in all, or -1 for no limit. Default: the file's."
+)
 @click.option("--retry-errored", is_flag=True, help="On resuming, run the failed trials again.")
 @click.option(
     "--resume",

@@ -11,7 +11,7 @@ from actorrt.gang.topology import DistributedConfig
 from actorrt.runs.arguments import Distributed, check_call, new_settings, whole_number
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
-from actorrt.tune.control.plan import PENDING_TRIALS_MAX, Plan
+from actorrt.tune.control.plan import ENDLESS, PENDING_TRIALS_MAX, Plan
 from actorrt.tune.goal import Constraints, Goal, checked_goal
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
@@ -75,8 +75,15 @@ def settings_of(
         "parameters": plan.space.parameters if plan.space else [],
         **goal.as_settings(),
         "seed": None if seed is None else whole_number("seed", seed),
+        "seeds_trials": seed is not None,
         "resources": plan.resources,
     }
+
+
+def sample_count(num_samples: Any) -> int:
+    if (count := whole_number("num_samples", num_samples)) < 1 and count != ENDLESS:
+        raise ValueError(f"num_samples must be at least 1, or -1 for no limit, not {num_samples!r}.")
+    return count
 
 
 def pending_limit(given: int | None, searcher: Searcher) -> int:

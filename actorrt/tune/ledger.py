@@ -1,6 +1,7 @@
 """The trials of a sweep as a function of its journal."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 from actorrt.errors import RemoteError
@@ -14,7 +15,8 @@ from actorrt.runs.records import InputsTaken, Record, Reported, Settings
 from actorrt.tune import records as r
 from actorrt.tune.errors import TuneError
 from actorrt.tune.goal import checked_goal
-from actorrt.tune.inputs import of_the_space
+from actorrt.tune.inputs import changes_of, of_the_space, option_digests
+from actorrt.tune.search.matching import Matcher
 from actorrt.tune.search.searchers import trial_seed
 from actorrt.tune.search.space import Space
 from actorrt.tune.trial import Trial, state_of, trial_of
@@ -32,7 +34,7 @@ class SweepLedger(Ledger):
     ) -> None:
         """Without `space`, values in a configuration that are not plain data are only described.
 
-        So are those of trials that were drawn from another space than that of these `inputs`.
+        So are those that the space of these `inputs` does not have, or may have in another form.
         """
         super().__init__(run, settings)
         self.seed: int = settings["seed"]
@@ -42,12 +44,14 @@ class SweepLedger(Ledger):
         self.trials: list[Trial] = []  # The same, as users see them.
         self.by_status: dict[TrialStatus, dict[int, TrialState]] = {status: {} for status in TrialStatus}
         self.exploits: list[dict[str, Any]] = []
+        self.inputs_version = 1
         self.revision = 0  # Counts the records that are about a trial.
         self.expected: Trial | None = None  # The object that the next `TrialAdded` is about, if one exists.
         self.resources = resources or settings.get("resources") or [{"CPU": 1.0}]
         self._space = space
-        self._space_parts = inputs and of_the_space(inputs)
-        self._is_in_another_space = False
+        self._present_inputs = inputs
+        self._matcher: Matcher | None = None  # While the records are of another space than the present one.
+        self._has_same_objects = True  # Whether that space differs only in its ranges and lists of options.
 
     def trial_in(self, record: Record) -> TrialState | None:
         """The trial that a record is about."""
@@ -61,14 +65,19 @@ class SweepLedger(Ledger):
             trial.history.append(record.result)
             self._note_result(record.result)
         elif type(record) is r.TrialAdded:
-            trial = self._add_trial(*record)
+            trial = self._add_trial(*record[:4])
         elif trial := self.trial_in(record):
             del self.by_status[trial.status][trial.number]
             self._update(trial, record)
             self.by_status[trial.status][trial.number] = trial
+        elif type(record) is r.RetentionChanged:
+            self.retention = dataclasses.replace(self.retention, **record._asdict())
+            for trial in self.states:
+                trial.checkpoints.config = self.retention
+            return
         else:
             if isinstance(record, InputsTaken):
-                self._is_in_another_space = self._space_parts not in (None, of_the_space(record.parts))
+                self._take_inputs(record)
             super().apply(record)
             return
         self.revision = trial.revision = self.revision + 1
@@ -82,23 +91,34 @@ class SweepLedger(Ledger):
                     trial.config, trial.draws = config, None
         return trial.draws is None
 
+    def _take_inputs(self, record: InputsTaken) -> None:
+        self.inputs_version += bool(record.changes)
+        then, now = record.parts, self._present_inputs
+        self._matcher, self._has_same_objects = None, True
+        if self._space is not None and now and of_the_space(then) != of_the_space(now):
+            self._matcher = Matcher(self._space, option_digests(then), option_digests(now))
+            self._has_same_objects = not changes_of(of_the_space(then), of_the_space(now))
+
     def _add_trial(
         self, number: int, packed_config: bytes, is_exact: bool, draws: dict[str, Any]
     ) -> TrialState:
         assert number == len(self.states)
         public, self.expected = self.expected, None
         if public is None:
-            if is_exact or self._space is None or self._is_in_another_space:
+            if is_exact or self._space is None or self._matcher:
                 config = unpack_config(packed_config)
             else:
                 config = self._space.rebuild(draws, trial_seed(self.seed, number))
             public = trial_of(TrialState(config, self.resources))
         trial = state_of(public)
         trial.enrol(self.run, number, self.retention)
-        if self._is_in_another_space:
-            trial.is_of_another_space, trial.draws = True, None if is_exact else draws
-        if len(self.inputs) > 1:
-            trial.inputs_version = len(self.inputs)
+        if self._matcher:
+            trial.matched_draws = self._matcher.draws_of(trial.config, draws)
+            trial.draws = None if is_exact else trial.matched_draws
+            if self._has_same_objects:
+                self.restore_config(trial)
+        if self.inputs_version > 1:
+            trial.inputs_version = self.inputs_version
         self.states.append(trial)
         self.trials.append(public)
         self.by_status[trial.status][number] = trial
@@ -111,8 +131,8 @@ class SweepLedger(Ledger):
                 del trial.history[iteration:]
                 self.held.pop(trial.number, None)
                 if len(self.inputs) > 1:
-                    trial.inputs_version = len(self.inputs)
-                    if not self._is_in_another_space:
+                    trial.inputs_version = self.inputs_version
+                    if self._has_same_objects:
                         self.restore_config(trial)
             case r.TrialStarted():
                 trial.status = TrialStatus.RUNNING

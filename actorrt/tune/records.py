@@ -12,6 +12,15 @@ class TrialAdded(NamedTuple):
     config: bytes
     is_exact: bool  # If not, `config` only describes some values, and `draws` can rebuild them.
     draws: dict[str, Any]
+    generators: list[Any] | None = None  # Where the sampler's random generators stood after these draws.
+
+
+@RECORDS
+class RetentionChanged(NamedTuple):
+    """These limits on checkpoints hold from now on, also for the trials that have ended."""
+
+    num_to_keep: int | None
+    num_to_keep_in_all: int | None
 
 
 @RECORDS

@@ -86,7 +86,7 @@ async def run(
     searcher = arguments.searcher_or_default(searcher)
     plan = Plan(
         space=(space_tree := Space(space)),
-        num_samples=whole_number("num_samples", num_samples, 1),
+        num_samples=arguments.sample_count(num_samples),
         searcher=searcher,
         scheduler=arguments.scheduler_or_default(scheduler),
         stop=StopRule(stop),

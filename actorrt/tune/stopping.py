@@ -55,6 +55,7 @@ class StopRule:
 
     def __init__(self, stop: Stop | None) -> None:
         self._function = stop if callable(stop) else None
+        self.stop_all = getattr(self._function, "stop_all", None)  # It says when the whole sweep is over.
         self._thresholds: dict[str, float] = {}
         if isinstance(stop, Mapping):
             for metric, threshold in stop.items():
@@ -88,6 +89,12 @@ class StopRule:
             if isinstance(value, int | float) and value >= threshold:
                 return True
         return False
+
+    def ends_sweep(self) -> bool:
+        try:
+            return self.stop_all is not None and bool(self.stop_all())
+        except Exception as error:
+            raise TuneError(f"The stop rule's stop_all() raised {error!r}.") from error
 
     def next_decision(self, iteration: int) -> int:
         """The first iteration after `iteration` at which the rule may be met."""

@@ -133,7 +133,7 @@ class SweepSummary(Summary):
         rows = []
         for trial in self.ledger.states:
             row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
-            if len(self.ledger.inputs) > 1:
+            if self.ledger.inputs_version > 1:
                 row["inputs_version"] = trial.inputs_version
             ours = {**row, "error": None if trial.error is None else str(trial.error)}
             for name, value in trial.last_values.items():
@@ -189,7 +189,8 @@ class SweepSummary(Summary):
         return sum(len(ledger.by_status[it]) for it in ENDED), max(ledger.planned, len(ledger.states))
 
     def status_line(self) -> str:
-        parts = ["{}/{} trials done".format(*self.done_and_total())]
+        done, total = self.done_and_total()
+        parts = [f"{done} trials done" if self.ledger.planned < 0 else f"{done}/{total} trials done"]
         for status, word in ((TrialStatus.RUNNING, "running"), (TrialStatus.ERROR, "failed")):
             if (trials := self.ledger.by_status[status]) and self._shown_status(status) == status:
                 parts.append(f"{len(trials)} {word}")

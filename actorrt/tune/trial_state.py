@@ -32,7 +32,7 @@ class TrialState:
     number = generation = -1
     revision = 0  # The number of its last record.
     inputs_version = 1
-    is_of_another_space = False
+    matched_draws: dict[str, Any] | None = None  # If it is of an earlier space: its draws in the present one.
     draws: dict[str, Any] | None = None  # Kept while its config is only a description.
     failures = 0
     faults: Sequence[Fault] = ()  # Of all its attempts.

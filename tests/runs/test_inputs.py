@@ -178,14 +178,12 @@ async def test_a_mended_sweep_with_no_result_runs_its_trials_again(shared_cluste
     assert (trial.last_result["y"], trial.config["model"].width) == (8, 4)
 
 
-async def test_a_changed_grid_can_only_restart(shared_cluster, tmp_path, capsys):
+async def test_a_restart_keeps_the_old_sweep(shared_cluster, tmp_path, capsys):
     def sweep(values, **more):
         space = {"x": tune.grid_search(values)}
         return tune.run(lambda config: config, space, name="s", storage=tmp_path, progress=False, **more)
 
     await sweep([1, 2])
-    with pytest.raises(tune.TuneError, match="A grid cannot change"):
-        await sweep([3], resume="changed")
     assert [trial.last_result["x"] for trial in await sweep([3], resume="restart")] == [3]
     [old] = tmp_path.glob("s-replaced-*")
     assert old.name in capsys.readouterr().err

@@ -7,6 +7,7 @@ import actorrt
 from actorrt import train, tune
 from actorrt.catalog.reader import read_run
 from actorrt.tune.control.point_queue import PointQueue
+from actorrt.tune.search.space import Space
 
 pytestmark = pytest.mark.usefixtures("shared_cluster")
 
@@ -133,7 +134,8 @@ async def test_points_that_are_added_to_a_finished_sweep_are_run_once(searcher):
 
 
 def test_the_points_of_a_run_that_did_not_record_them_are_not_repeated():
-    agenda = PointQueue([({"x": 0.25}, 2), ({"x": 0.5}, 2)])
+    space = Space({"x": tune.uniform(0, 1), "grid": tune.grid_search(["a", "b"])})
+    agenda = PointQueue(space, [{"x": 0.25}, {"x": 0.5}])
     for x, grid in [(0.5, 0), (0.5, 1), (0.25, 0)]:
         agenda.on_trial_added({"x": x, "grid": grid})
     assert agenda.upcoming() == (1, {"x": 0.25})

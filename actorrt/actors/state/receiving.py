@@ -37,6 +37,7 @@ class Arrival(NamedTuple):
 
     packed: bytes
     stream: tuple[int, ...] = ()  # Tells apart the random numbers of a run's workers.
+    seed: int | None = None  # The global generators start from this, in place of the program's own state.
 
     @classmethod
     def of(cls, state: bytes | ObjectRef[bytes] | None, pinned: Sources | None) -> "Arrival":
@@ -53,9 +54,9 @@ def load_call(finish: Callable[[], None], pickled: bytes) -> Any:
     return call
 
 
-def _arrive(packed: bytes, stream: tuple[int, ...]) -> Callable[[], None]:
+def _arrive(packed: bytes, stream: tuple[int, ...], seed: int | None = None) -> Callable[[], None]:
     adopt(*pickle.loads(packed))
-    return lambda: _finish(stream)
+    return lambda: _finish(stream, seed)
 
 
 def adopt(packed: bytes | ObjectRef[bytes] | None, pinned: Sources | None) -> None:
@@ -77,13 +78,17 @@ def adopt(packed: bytes | ObjectRef[bytes] | None, pinned: Sources | None) -> No
         replay.start()
 
 
-def _finish(stream: tuple[int, ...]) -> None:
+def _finish(stream: tuple[int, ...], seed: int | None) -> None:
     """Restore the warning filters and the seeds, after the imports, which may warn and draw numbers."""
     if inherited and inherited.warning_filters is not None:
         from actorrt.actors.state.settings import warning_filters
 
         warning_filters.restore(inherited.warning_filters)
-    if inherited and inherited.seeded:
+    if seed is not None:
+        from actorrt.actors.state.settings import seeds
+
+        seeds.start_from(seed, stream)
+    elif inherited and inherited.seeded:
         from actorrt.actors.state.settings import seeds
 
         for seeded in inherited.seeded:

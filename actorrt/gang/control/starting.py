@@ -44,6 +44,7 @@ class Launch(NamedTuple):
     group: PlacementGroup | None = None  # The group that its slots are in, if the controller reserved it.
     starter: Starter | None = None
     can_save: bool = True  # If not, a node that is sent SIGTERM does not wait for a lone rank.
+    seed: int | None = None  # For the global generators of its ranks.
 
 
 def preload_for(program: Program, distributed: DistributedConfig | None) -> list[str]:
@@ -102,7 +103,11 @@ def _start(
     **fields: Any,
 ) -> OneShot:
     program, (key, generation, rank) = launch.program, rank_config.identity
-    arrival = Arrival(program.arrival, (key, generation, rank))
+    if launch.seed is None:
+        arrival = Arrival(program.arrival, (key, generation, rank))
+    else:  # An attempt that begins anew draws the same again. One from a checkpoint draws new numbers.
+        iteration = rank_config.restore[1].get("training_iteration", 0) if rank_config.restore else 0
+        arrival = Arrival(program.arrival, (key, iteration, rank), launch.seed)
     here = checkpoint_store.working_folder(rank_config.folder, generation, rank)
     return start_one_shot(
         run_rank,

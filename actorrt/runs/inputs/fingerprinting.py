@@ -13,7 +13,7 @@ from actorrt.actors.state.sources import Archive, PinnedSources, Sources
 from actorrt.node import imports
 from actorrt.runs.inputs import syntax, volatile
 from actorrt.runs.inputs.hashing import Hasher
-from actorrt.runs.inputs.parts import Fingerprint
+from actorrt.runs.inputs.parts import OF_SOURCE, Fingerprint
 
 _IMPORTS_BY_NAME = module_usage.IMPORTS_BY_NAME | {"locate"}  # That is pydoc's.
 _FINDS_BY_NAME = frozenset({"getattr", "globals", "vars", "eval", "__dict__"})
@@ -176,5 +176,6 @@ class _Modules:
         if part not in self._hasher.parts:
             statements = list(statements)
             self._hasher.add(part, "\n".join(map(syntax.text_of, statements)).encode(errors="surrogatepass"))
+            self._hasher.parts[part][0] = f"{OF_SOURCE}{self._hasher.parts[part][0]}"
             self._hasher.names |= syntax.names_in(statements)
             self._hasher.modules.update(syntax.imports_in(statements, self._packages[module]))

@@ -2,6 +2,7 @@
 
 # By the name of each part: its digest, and its value in words if that is short and no secret.
 Fingerprint = dict[str, list[str | None]]
+OF_SOURCE = "source:"  # It begins the digest of a part that is code in a module, and not a value.
 
 _SHOWN_CHARS_MAX = 300
 _CHANGES_MAX = 12

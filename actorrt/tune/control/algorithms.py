@@ -76,7 +76,7 @@ class Algorithms:
 
     def _first_source_has_more(self) -> bool:
         experiment, _, points = self._sources[0]
-        return bool(points.points_left) or self._made < experiment.trial_count
+        return points.has_more(experiment.trial_count)
 
     @property
     def has_waiting(self) -> bool:
@@ -138,8 +138,13 @@ class Algorithms:
         if experiment.space is not None:
             seed, self._sources_seen = self.seed + self._sources_seen, self._sources_seen + 1
             experiment.searcher._start(experiment.space, seed, self.goal)
-            points = PointQueue(experiment.searcher._point_trials(experiment.space))
+            points = PointQueue(experiment.space, experiment.searcher._points.draws_in(experiment.space))
             self._sources.append((experiment, seed, points))
+
+    def count_trials(self) -> int:
+        """Those that exist, and those that are yet to be made."""
+        left = sum(points.count_left(experiment.trial_count) for experiment, _, points in self._sources)
+        return len(self._ledger.states) + left
 
     def experiment_of(self, trial: TrialState) -> Experiment:
         return self._experiments[trial.number]
@@ -153,7 +158,9 @@ class Algorithms:
             experiment.searcher._suggest(space, seed, self._made, position), trial_seed(seed, self._made)
         )
         trial = trial_of(TrialState(config, experiment.resources))
-        return self.introduce(trial, None, {**draws, POINT_KEY: point})
+        record = self.introduce(trial, None, {**draws, POINT_KEY: point})
+        generators = experiment.searcher._generators()
+        return record if generators is None else record._replace(generators=generators)
 
     def introduce(self, trial: Trial, experiment: Experiment | None, draws: dict[str, Any]) -> r.TrialAdded:
         self._ledger.expected, self._adding = trial, experiment
@@ -171,7 +178,7 @@ class Algorithms:
             case r.TrialQueued() if was_paused:
                 self._call("on_trial_resume", public)
             case r.TrialAdded():
-                self._on_added(trial, record.draws)
+                self._on_added(trial, record)
                 self._call("on_trial_add", public)
             case r.TrialTerminated() | r.TrialFailed():
                 if was_paused:
@@ -185,12 +192,12 @@ class Algorithms:
             case r.TrialExploited():
                 self._call("on_trial_exploit", public, self._ledger.trials[record.donor])
 
-    def _on_added(self, trial: TrialState, draws: dict[str, Any]) -> None:
+    def _on_added(self, trial: TrialState, record: r.TrialAdded) -> None:
         self._experiments.append(self._adding or self._sources[0][0])
         if self._adding is None:
             self._made += 1
-            self._sources[0][2].on_trial_added(draws)
-            self._sources[0][0].searcher._on_trial_added(trial, draws)
+            self._sources[0][2].on_trial_added(record.draws, trial.matched_draws)
+            self._sources[0][0].searcher._on_trial_added(trial, record.draws, record.generators)
         self._adding = None
 
     def rule(self, trial: TrialState, result: dict[str, Any]) -> SchedulerVerdict:

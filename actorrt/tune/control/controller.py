@@ -10,6 +10,7 @@ from actorrt.gang.control.starting import Launch
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.controller import RunController
 from actorrt.runs.records import RECORDS, Row
+from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.tune.control.core import SweepCore
 from actorrt.tune.control.plan import Plan
 from actorrt.tune.control.trial_launch import TrialLauncher
@@ -61,7 +62,10 @@ class SweepController(RunController):
 
     def _begin(self) -> None:
         core, budget_s = self._core, self._details.time_budget_s
-        self._driver.send(lambda: core.start(retry_errored=self._retries, inputs=self._inputs))
+        kept = CheckpointConfig(**self._spec.settings["checkpoints"])
+        self._driver.send(
+            lambda: core.start(retry_errored=self._retries, inputs=self._inputs, retention=kept)
+        )
         if budget_s is not None:
             core.has_deadline = True
             left_s = max(0.0, core.ledger.calls[-1].time_s + budget_s - time.time())

@@ -18,6 +18,7 @@ from actorrt.runs.core import RestartBudget, RunCore
 from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.records import Begun, EndState, InputsTaken, Record, Reported
 from actorrt.runs.repeats import BAD_NODE, NO_PROGRESS, FailureStreak, FirstCauses, point_of
+from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.tune import records as r
 from actorrt.tune.control.admission import Budget
 from actorrt.tune.control.algorithms import Algorithms
@@ -25,13 +26,15 @@ from actorrt.tune.control.checkpoint_retention import CheckpointRetention
 from actorrt.tune.control.decisions import Decisions
 from actorrt.tune.control.endings import AlikeFailures, how_it_went
 from actorrt.tune.control.missing_metrics import MissingMetrics
-from actorrt.tune.control.plan import Experiment, Plan
+from actorrt.tune.control.plan import ENDLESS, Experiment, Plan
 from actorrt.tune.control.preemption import WarnedTrials
+from actorrt.tune.inputs import changes_of
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.trial import Trial
 from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
 _PLANNED_MAX = (1 << 63) - 1  # What a journal can hold.
+_STOPPED_BY_RULE = "Its stop rule has ended it."
 
 
 class SweepCore(RunCore):
@@ -68,22 +71,34 @@ class SweepCore(RunCore):
             if isinstance(record, Reported):
                 self.algorithms.rule(trial := self.ledger.states[record.key], record.result)
                 self._missing_metrics.on_result(trial, record.result)
+                if self._plan.stop.stop_all:  # Such a rule remembers what it has seen.
+                    self._plan.stop.is_met(self.ledger.trials[record.key], record.result)
         self.algorithms.to_stop.clear()
         self._replaying = False
 
-    def start(self, *, retry_errored: bool = False, inputs: Fingerprint | None = None) -> None:
+    def start(
+        self,
+        *,
+        retry_errored: bool = False,
+        inputs: Fingerprint | None = None,
+        retention: CheckpointConfig | None = None,
+    ) -> None:
         """Take up what an earlier controller left unfinished, whose ranks died with it, and go on."""
         ledger, is_new = self.ledger, not self.ledger.has_begun
-        changes = differences(ledger.inputs[-1], inputs) if inputs and ledger.inputs else []
-        if inputs and (changes or not ledger.inputs):
-            self._record(InputsTaken(inputs, changes))
+        if inputs and (not ledger.inputs or differences(ledger.inputs[-1], inputs)):
+            self._record(InputsTaken(inputs, changes_of(ledger.inputs[-1], inputs) if ledger.inputs else []))
         if is_new:
-            self._record(Begun(None, self._clock(), min(self._plan.trial_count, _PLANNED_MAX)))
+            count = ENDLESS if self._plan.num_samples == ENDLESS else self.algorithms.count_trials()
+            self._record(Begun(None, self._clock(), min(count, _PLANNED_MAX)))
+        if retention is not None and retention != ledger.retention:
+            self._record(r.RetentionChanged(retention.num_to_keep, retention.num_to_keep_in_all))
         for trial in ledger.states:
             if is_new and (trial.is_cancelled or (retry_errored and trial.status is TrialStatus.ERROR)):
                 self._record(r.TrialRevived(trial.number))
             if not (trial.number in ledger.held and trial.status not in ENDED and self._rescue(trial)):
                 self._take_up(trial)
+        if self._plan.stop.ends_sweep():
+            self._finish_early(_STOPPED_BY_RULE)
         self._go_on()
 
     def _rescue(self, trial: TrialState) -> bool:
@@ -156,6 +171,8 @@ class SweepCore(RunCore):
             self._warned.on_round(gang, now_s)
         if mistake := self._missing_metrics.on_result(trial, result):
             self._wind_down("failed", mistake)
+        if self._plan.stop.stop_all and self._plan.stop.ends_sweep():
+            self._finish_early(_STOPPED_BY_RULE)
         if self.algorithms.to_stop or (
             self.algorithms.paused and len(self._unplaced) < self._plan.max_pending
         ):
@@ -185,12 +202,15 @@ class SweepCore(RunCore):
         self._gangs[key].fail(Failure("TimeoutError", message), retry=False)
 
     def on_time_budget_spent(self, budget_s: float) -> None:
+        self._finish_early(f"Its time budget of {budget_s:g} s is spent.")
+
+    def _finish_early(self, reason: str) -> None:
         """End the running trials with the results they have. Those that are not running stay as they are."""
         if self.ledger.end is None:
             for key, gang in self._gangs.items():
                 if gang.has_ranks and key not in self._unplaced and not gang.stopping:
                     self._decisions.record_stop(gang)
-            self._wind_down("finished", f"Its time budget of {budget_s:g} s is spent.")
+            self._wind_down("finished", reason)
 
     def cancel(self, trial: int | None) -> None:
         if trial is None:

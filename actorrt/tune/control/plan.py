@@ -13,6 +13,7 @@ from actorrt.tune.stopping import StopRule
 # Trials wait at the head, so that a free slot is filled without a round trip to the controller.
 PENDING_TRIALS_MAX = 4
 TRIALS_MAX = 10**30  # Trials are made lazily, so this only keeps their count a number to compute with.
+ENDLESS = -1  # As `num_samples`.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class Experiment:
 
     @property
     def trial_count(self) -> int:
-        return 0 if self.space is None else self.searcher._count_trials(self.space, self.num_samples)
+        if self.space is None:
+            return 0
+        count = self.searcher._count_trials(self.space, self.num_samples)  # It also checks the space.
+        return TRIALS_MAX if self.num_samples == ENDLESS else count
 
 
 @dataclass(frozen=True)

@@ -162,8 +162,9 @@ class TuneController:
             max_pending=arguments.pending_limit(max_pending_trials, self._searcher),
             always_group=not isinstance(resource_manager, FixedResourceManager),
         )
-        seed = int.from_bytes(os.urandom(4)) if seed is None else seed
         self._settings = arguments.settings_of(self._plan, self._searcher, metric, mode, seed, checkpoints)
+        if seed is None:
+            self._settings["seed"] = int.from_bytes(os.urandom(4))
         ledger = SweepLedger(choose_path(storage, None, "never", "sweep"), self._settings)
         self._core = SweepCore(self._plan, ledger, time.time, is_stepped=True)
         self._hooks.bind(ledger.trials, hook_of)
@@ -202,7 +203,7 @@ class TuneController:
         self._core.algorithms.add_source(
             Experiment(
                 Space({} if space is None else space),
-                whole_number("num_samples", num_samples, 1),
+                arguments.sample_count(num_samples),
                 copy.deepcopy(self._searcher),
                 StopRule(stop),
                 bundles,

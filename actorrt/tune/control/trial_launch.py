@@ -41,6 +41,7 @@ class TrialLauncher:
             run_id,
             self._plan.max_failures,
             can_save=self._plan.can_save,
+            seed=self._ledger.seed if self._ledger.settings.get("seeds_trials") else None,
         )
 
     def _avoiding(self, node_ids: tuple[str, ...], distributed: DistributedConfig | None) -> SelectorArgument:

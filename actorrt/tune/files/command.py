@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import random
 import select
 import shlex
 import signal
@@ -64,9 +65,10 @@ class Command:
             words = hydra_output.with_output_folder(words, app, outputs)
         script = script_arguments(words)
         if script is not None and not command_script.comes_too_late(env):
+            random_state = random.getstate()
             with tempfile.TemporaryFile() as notes:
                 try:
-                    self._run(lambda: command_script.become_script(script, env, notes))
+                    self._run(lambda: command_script.become_script(script, env, notes, random_state))
                 finally:
                     command_script.pass_on(notes)
         elif edit := sources.find_edit():

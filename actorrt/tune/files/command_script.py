@@ -7,6 +7,7 @@ stopped by signals like any other command.
 import atexit
 import contextlib
 import os
+import random
 import signal
 import sys
 import threading
@@ -26,11 +27,12 @@ def comes_too_late(env: dict[str, str]) -> bool:
     return any(map(preloaded.readers_of, changed))
 
 
-def become_script(arguments: list[str], env: dict[str, str], notes: IO[bytes]) -> NoReturn:
+def become_script(arguments: list[str], env: dict[str, str], notes: IO[bytes], random_state: Any) -> NoReturn:
     """In the fork. What it learns about warm starts goes to `notes`, for `pass_on`."""
     code = 1
     try:
         os.environ.update(env)
+        random.setstate(random_state)  # The trial may be seeded, and a fork reseeds this generator.
         reporting.send_reports_to(reporting._Standalone())  # As in a script that was started by hand.
         stdout: Any = sys.stdout
         stdout.reconfigure(line_buffering=True)

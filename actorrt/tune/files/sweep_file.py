@@ -87,7 +87,7 @@ def _request(entry: Entry) -> Any:
 _SETTINGS: dict[str, Callable[[Entry], Any]] = {
     "metric": Entry.text,
     "mode": _one_of("min", "max"),
-    "num_samples": _whole(1),
+    "num_samples": lambda entry: -1 if entry.number() == -1 else _whole(1)(entry),
     "scheduler": read_scheduler,
     "searcher": read_searcher,
     "stop": read_stop,

@@ -11,6 +11,8 @@ import cloudpickle
 
 from actorrt.storage.metrics import find_metric
 from actorrt.tune.goal import Goal
+from actorrt.tune.search.domains import Numeric
+from actorrt.tune.search.matching import searched_domains
 from actorrt.tune.search.points import Points
 from actorrt.tune.search.searchers import Searcher, trial_seed
 from actorrt.tune.search.space import Draws, Pick, Space
@@ -92,13 +94,34 @@ class OptunaSearch(Searcher):
         position = number if position is None else position
         return self._study.ask(points[position] if position < len(points) else {})
 
-    def _on_trial_added(self, trial: TrialState, draws: Draws) -> None:
-        if trial.is_of_another_space:  # Its draws mean other values now.
+    def _generators(self) -> list[Any] | None:
+        return self._study.generators.positions()
+
+    def _on_trial_added(self, trial: TrialState, draws: Draws, generators: list[Any] | None = None) -> None:
+        if self._has_asked:
+            self._has_asked = False
+            self._study.assign(trial.id)
             return
-        if not self._has_asked:  # In a replay, asking again brings the sampler to the state that it had.
-            self._space.draw(self._study.ask(draws), trial_seed(self._seed, trial.number))
-        self._has_asked = False
-        self._study.assign(trial.id)
+        # In a replay, asking again brings the sampler to the state that it had, unless that can be set.
+        is_set = self._study.generators.move_to(generators)
+        if trial.matched_draws is not None:
+            self._recall(trial, trial.matched_draws, skips_sampler=is_set)
+        else:
+            self._space.draw(
+                self._study.ask(draws, skips_sampler=is_set), trial_seed(self._seed, trial.number)
+            )
+            self._study.assign(trial.id)
+
+    def _recall(self, trial: TrialState, draws: Draws, *, skips_sampler: bool) -> None:
+        """Give the study a trial of another space, if it lies within this one."""
+        if domains := searched_domains(self._space, draws, trial_seed(self._seed, trial.number)):
+            settled = {
+                p: it.nearest(draws[p]) if isinstance(it, Numeric) else draws[p] for p, it in domains.items()
+            }
+            pick = self._study.ask(settled, skips_sampler=skips_sampler)
+            for path, domain in domains.items():
+                pick(path, domain)
+            self._study.assign(trial.id)
 
     def _on_trial_result(self, trial: TrialState, result: dict[str, Any]) -> None:
         iteration, values = self._measured.get(trial.id, (0, {}))

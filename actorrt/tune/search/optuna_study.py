@@ -14,6 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 from actorrt.tune.errors import TuneError
 from actorrt.tune.goal import Goal
 from actorrt.tune.search.domains import Choice, Domain, Normal, Quantized, RandInt, Uniform
+from actorrt.tune.search.optuna_generators import SamplerGenerators
 from actorrt.tune.search.space import Draws, GivenDraws, Pick
 
 _TAIL = 1e-6  # A normal distribution is searched by its quantiles, short of the infinite ends.
@@ -65,18 +66,19 @@ class _OverridingSampler(BaseSampler):
 
     def __init__(self, sampler: BaseSampler) -> None:
         self.override: Callable[[Any], Any] = _same
+        self.is_skipped = False  # If so, `override` is given None, and the sampler does no work.
         self._sampler = sampler
         self._joint: dict[tuple[str, BaseDistribution], Any] = {}
 
     def infer_relative_search_space(
         self, study: optuna.Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        return self._sampler.infer_relative_search_space(study, trial)
+        return {} if self.is_skipped else self._sampler.infer_relative_search_space(study, trial)
 
     def sample_relative(
         self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        values = self._sampler.sample_relative(study, trial, search_space)
+        values = {} if self.is_skipped else self._sampler.sample_relative(study, trial, search_space)
         self._joint = {(name, search_space[name]): value for name, value in values.items()}
         return {}  # So that each comes through `sample_independent`.
 
@@ -88,7 +90,7 @@ class _OverridingSampler(BaseSampler):
         param_distribution: BaseDistribution,
     ) -> Any:
         value = self._joint.get((param_name, param_distribution))
-        if value is None:
+        if value is None and not self.is_skipped:
             value = self._sampler.sample_independent(study, trial, param_name, param_distribution)
         return self.override(value)
 
@@ -118,6 +120,7 @@ class OptunaStudy:
         if sampler is None:
             sampler = optuna.samplers.TPESampler(seed=Random(f"{seed}/optuna").getrandbits(32))
         self._sampler = _OverridingSampler(sampler)
+        self.generators = SamplerGenerators(sampler)
         self._goal = goal
         self.study = new_study(goal, self._sampler)
         # A sampler that runs out of points calls this, which raises outside `optimize`.
@@ -126,21 +129,28 @@ class OptunaStudy:
         self._running: dict[str, optuna.Trial] = {}
         self._failed: dict[str, FrozenTrial] = {}
 
-    def ask(self, settled: Draws) -> Pick:
+    def ask(self, settled: Draws, *, skips_sampler: bool = False) -> Pick:
         """Begin a trial. Its draws are those in `settled`, and otherwise the sampler's."""
+        self._sampler.is_skipped = skips_sampler
+        if not skips_sampler:
+            self.generators.catch_up()
         trial = self._newest = self.study.ask()
+        draws = dict(settled)
 
         def pick(path: str, domain: Domain) -> Any:
             parameter = _parameter(domain)
 
             def override(value: Any) -> Any:
-                agrees = path not in settled or parameter.to_draw(value) == settled[path]
-                return value if agrees else parameter.from_draw(settled[path])
+                """The study keeps a value that follows from the draw, as that is all that a resume has."""
+                if path not in draws:
+                    draws[path] = parameter.to_draw(value)
+                return parameter.from_draw(draws[path])
 
             self._sampler.override = override
             # What a `sample_from` returns may differ in kind between trials, which one name may not.
             name = f"{path}: {parameter.kind}" if "()" in path else path
-            return settled.get(path, parameter.to_draw(parameter.suggest(trial, name)))
+            value = parameter.suggest(trial, name)
+            return draws[path] if path in draws else parameter.to_draw(value)
 
         return GivenDraws({path: draw for path, draw in settled.items() if type(draw) is bytes}, pick)
 

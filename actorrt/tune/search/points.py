@@ -60,7 +60,7 @@ def _match(node: Any, value: Any, path: str) -> Draws:
     elif varies(node):
         if isinstance(node, list | tuple) and isinstance(value, list | tuple) and len(node) == len(value):
             return _match_dict(dict(enumerate(node)), dict(enumerate(value)), path)
-    elif _same(node, value):
+    elif is_same(node, value):
         return {}
     raise _Mismatch(f"{path!r} is {node!r}, which cannot give {value!r}.")
 
@@ -78,7 +78,7 @@ def _match_dict(node: Mapping[Any, Any], value: Mapping[Any, Any], path: str) ->
 
 def _match_option(node: Choice, value: Any, path: str) -> Draws:
     # An option that is the value itself comes before one of which the value is only a part.
-    for index, option in sorted(enumerate(node.options), key=lambda pair: not _same(pair[1], value)):
+    for index, option in sorted(enumerate(node.options), key=lambda pair: not is_same(pair[1], value)):
         try:
             return {path: index} | _match(option, value, f"{path}[{index}]")
         except _Mismatch:
@@ -86,10 +86,10 @@ def _match_option(node: Choice, value: Any, path: str) -> Draws:
     raise _Mismatch(f"{path!r} is {node!r}, which cannot give {value!r}.")
 
 
-def _same(constant: Any, value: Any) -> bool:
+def is_same(constant: Any, value: Any) -> bool:
     """Equal, where a list equals a tuple (JSON has only lists) and a bool is no number."""
     if isinstance(constant, list | tuple) and isinstance(value, list | tuple):
-        return len(constant) == len(value) and all(map(_same, constant, value))
+        return len(constant) == len(value) and all(map(is_same, constant, value))
     if isinstance(constant, bool) != isinstance(value, bool):
         return False
     return constant is value or bool(to_plain(constant) == to_plain(value))

@@ -29,7 +29,7 @@ class Searcher(ABC):
     def _point_trials(self, space: Space) -> list[tuple[Draws, int]]:
         """Each of `points_to_evaluate`, with its number of trials."""
         points = self._points.draws_in(space)
-        return [(point, math.prod(_open_grids(space, point).values())) for point in points]
+        return [(point, math.prod(open_grids(space, point).values())) for point in points]
 
     @abstractmethod
     def _count_trials(self, space: Space, num_samples: int) -> int:
@@ -47,7 +47,11 @@ class Searcher(ABC):
         """Called once, in the controller, before any hook."""
         return
 
-    def _on_trial_added(self, trial: TrialState, draws: Draws) -> None:
+    def _generators(self) -> list[Any] | None:
+        """Where its random generators stand after a suggestion, if that spares a resume from repeating it."""
+        return None
+
+    def _on_trial_added(self, trial: TrialState, draws: Draws, generators: list[Any] | None = None) -> None:
         return None
 
     def _on_trial_result(self, trial: TrialState, result: dict[str, Any]) -> None:
@@ -84,9 +88,7 @@ class BasicVariantGenerator(Searcher):
                 given = dict(point)
                 break
             position -= count
-        grid_point = {}
-        for path, size in reversed(_open_grids(space, given).items()):  # The last grid varies fastest.
-            position, grid_point[path] = divmod(position, size)
+        grid_point = grid_point_at(open_grids(space, given), position)
 
         def pick(path: str, domain: Domain) -> float:
             return grid_point[path] if path in grid_point else domain.sample(rng)
@@ -94,5 +96,13 @@ class BasicVariantGenerator(Searcher):
         return GivenDraws(given, pick)
 
 
-def _open_grids(space: Space, point: Draws) -> dict[str, int]:
+def grid_point_at(grids: dict[str, int], position: int) -> dict[str, int]:
+    """The index in each grid. The last grid varies fastest, and after the last point comes the first."""
+    indices = {}
+    for path, size in reversed(grids.items()):
+        position, indices[path] = divmod(position, size)
+    return indices
+
+
+def open_grids(space: Space, point: Draws) -> dict[str, int]:
     return {path: size for path, size in space.grids.items() if path not in point}

@@ -43,7 +43,7 @@ class Space:
         for path, leaf in _leaves(self.tree, ""):
             if path in self.description:
                 raise ValueError(f"The space has two entries at {path!r}. Rename one.")
-            self.description[path] = repr(_describe(leaf))
+            self.description[path] = describe(leaf)
             if isinstance(leaf, Domain | Computed):
                 self.parameters.append(path)
             if isinstance(leaf, Choice):
@@ -90,6 +90,20 @@ def varies(node: Any) -> bool:
     if isinstance(node, list | tuple):
         return any(map(varies, node))
     return isinstance(node, Domain | Computed | _Deferred)
+
+
+def describe(node: Any) -> str:
+    return repr(_describe(node))
+
+
+def objects_in(options: list[Any]) -> Iterator[Any]:
+    """What options hold besides plain data and distributions, such as classes and functions."""
+    for option in options:
+        for _, leaf in _leaves(option, "option"):
+            if isinstance(leaf, Choice):
+                yield from objects_in(leaf.options)
+            elif not (isinstance(leaf, Domain) or is_plain(leaf)):
+                yield leaf
 
 
 def _describe(node: Any) -> Any:

@@ -94,8 +94,8 @@ class Search:
         number = sum(call[0] == "_on_trial_added" for call in self.journal)
         config, draws = self.space.draw(self.searcher._suggest(self.space, 7, number), trial_seed(7, number))
         assert self.space.rebuild(draws, trial_seed(7, number)) == config
-        trial = SimpleNamespace(id=str(number), number=number, config=config, is_of_another_space=False)
-        self.call("_on_trial_added", trial, draws)
+        trial = SimpleNamespace(id=str(number), number=number, config=config, matched_draws=None)
+        self.call("_on_trial_added", trial, draws, self.searcher._generators())
         return trial
 
     def tell(self, trial, value, status=tune.TrialStatus.TERMINATED, cut_short=False):
@@ -180,6 +180,16 @@ def test_a_replayed_optuna_search_goes_on_as_an_unbroken_one(sampler):
     unbroken.ask()  # It is still running.
     resumed = Search(tune.OptunaSearch(sampler, points_to_evaluate=[POINT]), SPACE, journal=unbroken.journal)
     assert resumed.optimise(objective, 6) == unbroken.optimise(objective, 6)
+
+
+def test_a_replay_of_tpe_samples_nothing(monkeypatch):
+    unbroken = Search(tune.OptunaSearch(), SPACE)
+    unbroken.optimise(lambda config: config["lr"], 12)
+    with monkeypatch.context() as patch:
+        for method in ("sample_independent", "sample_relative", "infer_relative_search_space"):
+            patch.setattr(optuna.samplers.TPESampler, method, None)
+        resumed = Search(tune.OptunaSearch(), SPACE, journal=unbroken.journal)
+    assert resumed.ask().config == unbroken.ask().config
 
 
 def test_recorded_parameters_stand_when_the_sampler_is_not_seeded():

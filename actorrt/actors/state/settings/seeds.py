@@ -126,6 +126,12 @@ def restore(seeded: Seeded, stream: tuple[int, ...]) -> None:
         when_imported(seeded.module, lambda module: _restorers.pop(seeded.module)(module))
 
 
+def start_from(seed: int, stream: tuple[int, ...]) -> None:
+    """Seed every generator, each once it is imported, with a stream that is derived from `seed` alone."""
+    for name in _GENERATORS:
+        restore(Seeded(name, None, zlib.crc32(f"{name} {seed}".encode()), 1, None), stream)
+
+
 def derive(checksum: int, stream: tuple[int, ...]) -> int:
     """A seed of 32 bits, as numpy takes no more."""
     return zlib.crc32(repr(stream).encode(), checksum)

@@ -1,0 +1,181 @@
+"""Sweeps that are resumed with another space or other limits, and seeded trials."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import actorrt
+from actorrt import tune
+from actorrt.gang.program import collect_sources
+from actorrt.runs.inputs import fingerprinting
+from actorrt.runs.records import Opened, Reported
+from actorrt.tune import records as r
+from actorrt.tune.control.core import SweepCore
+from actorrt.tune.control.plan import Plan
+from actorrt.tune.inputs import changes_of, given_by
+from actorrt.tune.ledger import SweepLedger
+from actorrt.tune.search.space import Space
+
+grid = tune.grid_search
+
+
+class Model:
+    """Its description does not show its width."""
+
+    def __init__(self, width):
+        self.width = width
+
+
+def inputs_of(space, sources=collect_sources(())):  # noqa: B008
+    return fingerprinting.take(sources, len, given_by(space, None), None)
+
+
+class Study:
+    """Calls of one sweep, with the real core and no processes. A trial's loss is its `x`."""
+
+    def __init__(self):
+        self.journal = []
+
+    def call(self, tree, num_samples=1, *, limit=1000, **plan):
+        """Returns the configs of the new trials."""
+        inputs = inputs_of(space := Space(tree))
+        self.ledger = SweepLedger("/run", {"seed": 1, "metric": "loss", "mode": "min"}, space, None, inputs)
+        core = SweepCore(Plan(space, num_samples, **plan), self.ledger, float, is_stepped=True)
+        self.journal.append(Opened("call", 0.0))
+        core.replay(self.journal)
+        core.start(inputs=inputs)
+        self.journal += core.outbox.take()[0]
+        configs = []
+        while core.algorithms.has_more_trials and len(configs) < limit:
+            added = core.algorithms.suggest()
+            core.replay([added])
+            configs.append(config := self.ledger.states[added.key].config)
+            result = {"loss": config.get("x", 0), "training_iteration": 1}
+            core.replay(ending := [Reported(added.key, result), r.TrialTerminated(added.key)])
+            self.journal += [added, *ending]
+        assert len(configs) == limit or self.ledger.planned == len(self.ledger.states)
+        return configs
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_point_of_a_changing_grid_runs_as_often_as_asked(seed):
+    rng, study, ran = random.Random(seed), Study(), Counter()
+    for _ in range(6):
+        values = {
+            "a": rng.choices([1, 2, 3, 4], k=rng.randint(1, 4)),
+            "b": rng.sample("pqr", rng.randint(1, 3)),
+        }
+        tree = {name: grid(values[name]) for name in rng.sample("ab", 2)}
+        tree["x"] = tune.uniform(0, rng.random())
+        rounds, limit = rng.randint(1, 3), rng.choice([3, 1000])
+        due = Counter([(a, b) for a in values["a"] for b in values["b"]] * rounds) - ran
+        new = Counter((config["a"], config["b"]) for config in study.call(tree, rounds, limit=limit))
+        assert new <= due and new.total() == min(limit, due.total())
+        ran += new
+
+
+def test_objects_that_read_alike_are_told_apart_and_stay_in_their_configs():
+    study = Study()
+    study.call({"model": grid([Model(1), Model(2)])})
+    new = study.call({"model": grid([Model(0), Model(2), Model(3), Model(1)])})
+    assert [config["model"].width for config in new] == [0, 3]
+    assert [trial.config["model"].width for trial in study.ledger.trials] == [1, 2, 0, 3]
+    assert {trial.inputs_version for trial in study.ledger.trials} == {1}
+    assert study.call({"model": grid([Model(3)])}) == []
+    assert [isinstance(trial.config["model"], Model) for trial in study.ledger.trials] == [0, 0, 0, 1]
+
+
+def test_a_first_point_runs_once_though_its_option_has_moved():
+    study, searcher = Study(), tune.BasicVariantGenerator(points_to_evaluate=[{"a": "p"}])
+    study.call({"a": tune.choice(["p", "q"]), "b": grid([1])}, searcher=searcher)
+    assert study.call({"a": tune.choice(["o", "p"]), "b": grid([0, 1])}, searcher=searcher) == [
+        {"a": "p", "b": 0}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_change"),
+    [
+        (tune.uniform(0, 1), tune.loguniform(0.1, 9), False),
+        (tune.choice([int]), grid([float, int]), False),
+        (
+            tune.choice([{"m": Model(1), "x": tune.uniform(0, 1)}]),
+            tune.choice([{"m": Model(1), "x": 3}]),
+            False,
+        ),
+        (
+            tune.choice([{"m": Model(1), "x": tune.uniform(0, 1)}]),
+            tune.choice([{"m": Model(2), "x": 3}]),
+            True,
+        ),
+        (grid([lambda: 1]), grid([lambda: 2, int]), True),
+        (1, 2, True),
+        ("uniform(0, 1)", "uniform(0, 2)", True),
+    ],
+)
+def test_only_ranges_and_lists_of_options_change_freely(old, new, is_change):
+    assert bool(changes_of(*(inputs_of(Space({"p": it})) for it in (old, new)))) == is_change
+
+
+def test_optuna_learns_from_the_trials_within_a_changed_space_and_resumes_exactly():
+    sgd = {"name": "sgd", "momentum": tune.uniform(0, 1)}
+    before = {"x": tune.uniform(0, 1), "optimizer": tune.choice([sgd, {"name": "adam"}])}
+    after = {"x": tune.uniform(0.2, 3), "optimizer": tune.choice([{"name": "lion"}, {"name": "adam"}, sgd])}
+    unbroken, broken = Study(), Study()
+    old = unbroken.call(before, 14, searcher=tune.OptunaSearch())
+    broken.journal = list(unbroken.journal)
+    new = unbroken.call(after, 18, searcher=(searcher := tune.OptunaSearch()))
+    within = [config for config in old if config["x"] >= 0.2]
+    assert 0 < len(within) < len(old)
+    for told, config in zip(searcher._study.study.trials, within + new, strict=True):
+        assert told.value == told.params["x"] == config["x"]
+        assert ["lion", "adam", "sgd"][told.params["optimizer"]] == config["optimizer"]["name"]
+        assert told.params.get("optimizer[2]/momentum") == config["optimizer"].get("momentum")
+    assert [it for n in (16, 18) for it in broken.call(after, n, searcher=tune.OptunaSearch())] == new
+
+
+def draw(config):
+    for epoch in range(3):
+        numbers = {"draws": [random.random(), np.random.rand()], "loss": config["x"] + epoch}
+        actorrt.report(numbers, checkpoint=actorrt.new_checkpoint())
+
+
+async def test_a_seeded_grid_grows_and_gives_up_checkpoints(shared_cluster, tmp_path):
+    def sweep(values, name="run", **more):
+        goal = {"metric": "loss", "mode": "max", "storage": tmp_path, "progress": False}
+        return tune.run(draw, {"x": grid(values)}, name=name, **goal, **more)
+
+    await sweep([1, 2], seed=5)
+    assert len(list(tmp_path.glob("run/trials/*/checkpoint_*.json"))) == 6
+    grown = await sweep([3, 2], checkpoints=actorrt.CheckpointConfig(1, num_to_keep_in_all=2))
+    for seen in (grown, tune.load(grown.path)):
+        assert [(it.config["x"], it.checkpoint is not None) for it in seen] == [(1, 0), (2, 1), (3, 1)]
+    assert len(list(tmp_path.glob("run/trials/*/checkpoint_*.json"))) == 2
+
+    draws = [trial.last_result["draws"] for trial in grown]
+    assert len({number for pair in draws for number in pair}) == 6
+    assert [trial.last_result["draws"] for trial in await sweep([7, 8, 9], "again", seed=5)] == draws
+    assert (await sweep([1], "other", seed=6))[0].last_result["draws"] != draws[0]
+
+
+class AfterResults:
+    def __init__(self, count):
+        self.left = count
+
+    def __call__(self, trial, result):
+        self.left -= 1
+        return False
+
+    def stop_all(self):
+        return self.left <= 0
+
+
+async def test_an_endless_sweep_is_ended_by_its_stop_rule_for_good(shared_cluster, tmp_path):
+    where = {"name": "run", "storage": tmp_path, "max_concurrent": 1}
+    for _ in range(2):
+        results = await tune.run(lambda config: 1, {}, num_samples=-1, stop=AfterResults(3), **where)
+        assert [(trial.status, len(trial.history)) for trial in results] == [("TERMINATED", 1)] * 3
+    with pytest.raises(ValueError, match="-1 for no limit"):
+        await tune.run(lambda config: 1, {}, num_samples=0)
