@@ -15,8 +15,10 @@ from actorrt._util.startup import lasting_imports
 from actorrt.runs.formatting.text import write_line
 
 if TYPE_CHECKING:
-    from actorrt.tune import Results
+    from actorrt.tune import Results, Trial
     from actorrt.tune.files.sweep_file import SweepFile
+
+_COMMANDS_MAX = 10
 
 
 @click.command()
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
 @click.option(
     "--num-samples", type=click.IntRange(-1), help="Trials in all, or -1 for no limit. Default: the file's."
 )
+@click.option("--num-cpus", type=click.FloatRange(0), help="CPUs for each trial, in place of the file's.")
+@click.option("--num-gpus", type=click.FloatRange(0), help="GPUs for each trial, in place of the file's.")
+@click.option("--detached", is_flag=True, help="Let the sweep go on if this command is killed.")
 @click.option("--retry-errored", is_flag=True, help="On resuming, run the failed trials again.")
 @click.option(
     "--resume",
@@ -34,10 +39,13 @@ if TYPE_CHECKING:
 )
 @click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
 @click.option("--check", is_flag=True, help="Show how the file is read, and run nothing.")
-def tune(file: str, address: str | None, check: bool, retry_errored: bool, **given: Any) -> None:
+def tune(
+    file: str, address: str | None, check: bool, retry_errored: bool, detached: bool, **given: Any
+) -> None:
     """Sweep the command in FILE, which needs no change to its code.
 
     Each trial gets its parameters as flags, and its metrics are read from its output.
+    FILE may also be a W&B sweep file.
 
     \b
     Example:
@@ -67,6 +75,14 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
     sweep.settings.update(given)
     if retry_errored:
         sweep.settings["retry_errored"] = True
+    if detached:
+        sweep.settings["detached"] = True
+    if sweep.callbacks is not None:
+        from actorrt import integrations
+        from actorrt.tune.files.search_options import read_callbacks
+
+        trackers = {name: getattr(integrations, name) for name in integrations.__all__}
+        sweep.settings["callbacks"] = read_callbacks(sweep.callbacks, trackers)
     if check:
         return _show(sweep)
     if "name" not in sweep.settings and sweep.settings.get("resume") != "must":
@@ -74,7 +90,7 @@ def tune(file: str, address: str | None, check: bool, retry_errored: bool, **giv
 
         given["name"] = sweep.settings["name"] = new_name(os.path.basename(file).partition(".")[0])
     vars(warnings)["formatwarning"] = lambda message, *_, **__: f"Warning: {message}\n"
-    again = ["actorrt", "tune", file]
+    again = ["actorrt", "tune", file, *["--detached"] * detached]
     for key, value in {**given, "resume": None, "address": address}.items():
         again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
     resume_command.set(command := shlex.join(again))
@@ -107,16 +123,17 @@ def _conclude(sweep: "SweepFile", results: "Results") -> None:
 
     if results and len(results.errors) == len(results):
         raise TuneError(f"Every trial failed. Their logs are in {results.path}.")
-    if "mode" in sweep.settings:
-        words, env = _fill_for_rerun(sweep, results)
-        variables = [f"{name}={shlex.quote(value)}" for name, value in {**sweep.env, **env}.items()]
-        write_line(sys.stdout, f"Best command: {' '.join([*variables, shlex.join(words)])}")
+    if isinstance(sweep.settings.get("mode"), list):
+        for trial in results.pareto[:_COMMANDS_MAX]:
+            write_line(sys.stdout, f"On the front, trial {trial.id}: {_rerun(sweep, results, trial)}")
+    elif "mode" in sweep.settings:
+        write_line(sys.stdout, f"Best command: {_rerun(sweep, results, results.best)}")
 
 
-def _fill_for_rerun(sweep: "SweepFile", results: "Results") -> tuple[list[str], dict[str, str]]:
-    """The best trial's command, with an id and a folder that no trial has, so that it overwrites nothing."""
+def _rerun(sweep: "SweepFile", results: "Results", trial: "Trial") -> str:
+    """A trial's command, with an id and a folder that no trial has, so that it overwrites nothing."""
     from actorrt.storage.files import is_url
-    from actorrt.tune.files.command_line import placeholders
+    from actorrt.tune.files.command_line import in_shell, placeholders
 
     line, run = sweep.command.line, str(results.path)
     unused_id = "9" * max(5, len(str(len(results))) + 1)  # A script may read it as a number.
@@ -124,7 +141,8 @@ def _fill_for_rerun(sweep: "SweepFile", results: "Results") -> tuple[list[str], 
     if any("trial_dir" in placeholders(text) for text in (*line.words, *line.env.values())):
         folder = os.path.abspath(f"{os.path.basename(run)}-rerun") if is_url(run) else f"{run}/rerun"
         os.makedirs(folder, exist_ok=True)
-    return line.fill(results.best.config, unused_id, folder)
+    words, env = line.fill(trial.config, unused_id, folder)
+    return in_shell(words, {**sweep.env, **env})
 
 
 def _show(sweep: "SweepFile") -> None:
@@ -138,5 +156,7 @@ def _show(sweep: "SweepFile") -> None:
         if name in ("scheduler", "searcher"):
             public = {key: it for key, it in vars(value).items() if not key.startswith("_")}
             click.echo(f"{name}: {type(value).__name__} {public or ''}".rstrip())
+        elif name == "callbacks":
+            click.echo(f"{name}: {', '.join(type(it).__name__ for it in value)}")
         else:
             click.echo(f"{name}: {value!r}")

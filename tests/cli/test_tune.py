@@ -104,6 +104,7 @@ def test_failures_say_what_the_command_did(write):
 def test_a_sweep_with_no_success_fails_and_can_be_retried(sweep, tmp_path):
     _, done = sweep(command="cat result", space={}, check=False)
     assert done.returncode == 1 and "cat exited with code 1: cat: result" in done.stderr
+    assert "\nIts command: cat result" in done.stderr
     (tmp_path / "result").write_text('{"loss": 1}')
     cli("tune", tmp_path / "sweep.yaml", "--retry-errored")
     assert tune.load(tmp_path / "runs" / "run").best.last_result["loss"] == 1
@@ -224,6 +225,23 @@ def test_ctrl_c_prints_the_command_that_resumes(write, tmp_path):
     [run] = (tmp_path / "runs").iterdir()
     assert [trial.status for trial in tune.load(run)] == ["TERMINATED"] * 2
     assert [len((tmp_path / f"ran{n}").read_text().split()) for n in (0, 1)] == [1, 2]
+
+
+def test_several_objectives_end_with_the_commands_of_the_front(sweep):
+    script = """
+        import sys
+        x = int(sys.argv[1].removeprefix("--x="))
+        print('{"size": %d}' % x)
+        for epoch in (1, 2):
+            print('{"loss": %d}' % (abs(x - 3) - epoch))
+    """
+    keys = {"metric": ["loss", "size"], "mode": ["min", "min"], "constraints": {"size": [2, None]}}
+    results, done = sweep(script, space={"x": {"grid_search": [1, 2, 3, 4]}}, pass_as="equals", **keys)
+    assert sorted((it.last_result["loss"], it.last_result["size"]) for it in results.pareto) == [
+        (-2, 3),
+        (-1, 2),
+    ]
+    assert "On the front, trial 00002: train.py --x=3\n" in done.stdout
 
 
 def test_a_wrong_file_is_one_line_and_check_runs_nothing(write, tmp_path):

@@ -62,7 +62,7 @@ MADE_BY_ACTORRT = {
 }
 PROTOCOLS = ["__aenter__", "__call__", "__fspath__", "__getitem__", "__iter__", "__len__", "__truediv__"]
 NOT_IMPORTABLE = "class that is not importable"
-PRIVATE_VARIABLES = {"ACTORRT_POD_IP"}
+PRIVATE_VARIABLES = {"ACTORRT_WANDB_PIPE", "ACTORRT_POD_IP"}
 
 
 class Name(NamedTuple):

@@ -76,7 +76,7 @@ class Algorithms:
 
     def _first_source_has_more(self) -> bool:
         experiment, _, points = self._sources[0]
-        return points.has_more(experiment.trial_count)
+        return not experiment.searcher._is_done and points.has_more(experiment.trial_count)
 
     @property
     def has_waiting(self) -> bool:

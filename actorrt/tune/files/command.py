@@ -25,21 +25,22 @@ from actorrt.node.logs.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit, signal_group
 from actorrt.node.signals import reset_for_exec
 from actorrt.tune.files import command_script, hydra_output
-from actorrt.tune.files.command_line import CommandLine
+from actorrt.tune.files.command_failure import FailureLine
+from actorrt.tune.files.command_line import CommandLine, in_shell
 from actorrt.tune.files.command_output import ResultFinder
 
 STOP_GRACE_S = 5.0
-_STDOUT, _STDERR = 1, 2
+_STDOUT, _STDERR, _RESULTS = 1, 2, -1
 _READ_BYTES = 1 << 16
-_POLL_S = 0.05  # Only where the kernel cannot signal a process's end on a descriptor.
+_POLL_S = 0.05  # Only where no descriptor can signal the end of a wait.
 
 
 class Command:
     _can_save = False
 
-    def __init__(self, line: CommandLine, metric: str | None, patterns: list[str], pausable: bool) -> None:
+    def __init__(self, line: CommandLine, metrics: list[str], patterns: list[str], pausable: bool) -> None:
         self.line = line
-        self._metric = metric
+        self._metrics = metrics
         self.patterns = patterns
         self.fixed_variables: list[str] = []  # Those that its sweep file sets for every trial.
         self._saves_on_request = pausable
@@ -63,33 +64,40 @@ class Command:
         if (app := hydra_output.find_hydra_app(words)) is not None:
             outputs = os.path.join(trial.trial_dir or "", f"hydra-{trial.generation}")
             words = hydra_output.with_output_folder(words, app, outputs)
-        script = script_arguments(words)
+        script, shown = script_arguments(words), in_shell(words, env)
         if script is not None and not command_script.comes_too_late(env):
             random_state = random.getstate()
             with tempfile.TemporaryFile() as notes:
                 try:
-                    self._run(lambda: command_script.become_script(script, env, notes, random_state))
+                    self._follow(
+                        lambda: command_script.become_script(script, env, notes, random_state), shown
+                    )
                 finally:
                     command_script.pass_on(notes)
         elif edit := sources.find_edit():
             raise CommandFailed(edit)
         else:
-            self._run(lambda: _execute(words if script is None else [sys.executable, *script], env))
+            self._follow(lambda: _execute(words if script is None else [sys.executable, *script], env), shown)
 
-    def _run(self, become: Callable[[], NoReturn]) -> None:
+    def _follow(self, become: Callable[[], NoReturn], shown: str) -> None:
+        self._report(become, shown, ResultFinder(self._metrics, self.patterns))
+
+    def _report(
+        self, become: Callable[[], NoReturn], shown: str, finder: ResultFinder, results_fd: int | None = None
+    ) -> None:
         """Call `become` in a child process and report its results. Raises if it fails or has none."""
-        finder = ResultFinder(self._metric, self.patterns)
-        run = _Run(become)
+        run = _Run(become, results_fd)
         result_count = run.follow(finder)
+        command = f"\nIts command: {shown}"
         if run.wait_status:
-            lines, quoted = run.tail.lines(), run.tail.quoted()
-            warm_start.note_failure(quoted)
+            warm_start.note_failure(quoted := run.tail.quoted())
             how = describe_exit(run.wait_status)[0]
-            if lines and os.WIFEXITED(run.wait_status):
-                raise CommandFailed(f"{self.__name__} {how}: {lines[-1]}{quoted if len(lines) > 1 else ''}")
-            raise CommandFailed(f"{self.__name__} {how}.{quoted}")
-        if self._metric is not None and not result_count:
-            raise CommandFailed(f"{self.__name__} {finder.describe_absence()}")
+            if (line := run.failure.find()) and os.WIFEXITED(run.wait_status):
+                more = quoted if len(run.tail.lines()) > 1 else ""
+                raise CommandFailed(f"{self.__name__} {how}: {line}{command}{more}")
+            raise CommandFailed(f"{self.__name__} {how}.{command}{quoted}")
+        if self._metrics and not result_count:
+            raise CommandFailed(f"{self.__name__} {finder.describe_absence()}{command}")
 
 
 def _mark_pause(folder: str) -> None:
@@ -107,9 +115,10 @@ def _execute(words: list[str], env: dict[str, str]) -> NoReturn:
 
 
 class _Run:
-    """One child process, in a process group of its own."""
+    """One child process, in a process group of its own. Its results are on `results_fd`, or in its output."""
 
-    def __init__(self, become: Callable[[], NoReturn]) -> None:
+    def __init__(self, become: Callable[[], NoReturn], results_fd: int | None) -> None:
+        self.failure = FailureLine()
         self.wait_status = 0
         self.tail = StderrTail()
         pipes = {stream: os.pipe() for stream in (_STDOUT, _STDERR)}
@@ -121,6 +130,8 @@ class _Run:
                     os.dup2(theirs, stream)
                     os.close(ours)
                     os.close(theirs)
+                if results_fd is not None:
+                    os.close(results_fd)
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 become()
             finally:
@@ -128,21 +139,20 @@ class _Run:
         for _, theirs in pipes.values():
             os.close(theirs)
         self._streams = {ours: stream for stream, (ours, _) in pipes.items()}
-        self._lines = {stream: Lines() for stream in pipes}
+        self._result_streams = [*pipes] if results_fd is None else [_RESULTS]
+        if results_fd is not None:
+            self._streams[results_fd] = _RESULTS
+        self._lines = {stream: Lines() for stream in self._streams.values()}
 
     def follow(self, finder: ResultFinder) -> int:
         """Report results until the command ends, and count them. If `report` stops the trial, end it."""
         paused, count = get_checkpoint(), 0
         known_count = paused.metrics["training_iteration"] if paused else 0
         try:
-            for stream, data in self._output():
-                if stream == _STDERR:
-                    self.tail.add(data)
-                for line in self._lines[stream].feed(data):
-                    if (result := finder.read(line)) is not None:
-                        count += 1
-                        if count > known_count:
-                            report(result)
+            for result in self._results(finder):
+                count += 1
+                if count > known_count:
+                    report(result)
             return count
         except BaseException:
             self._stop()
@@ -152,12 +162,28 @@ class _Run:
             signal_group(self._pid, signal.SIGKILL)
             self.wait_status = os.waitpid(self._pid, 0)[1]
 
+    def _results(self, finder: ResultFinder) -> Iterator[dict[str, Any]]:
+        for stream, data in self._output():
+            if stream == _STDERR:
+                self.tail.add(data)
+            for line in self._lines[stream].feed(data):
+                if stream == _STDERR:
+                    self.failure.add(line)
+                if stream in self._result_streams and (result := finder.read(line)) is not None:
+                    yield result
+        if (result := finder.finish()) is not None:
+            yield result
+
     def _stop(self) -> None:
         signal_group(self._pid, signal.SIGTERM)
         signal.signal(signal.SIGALRM, lambda *_: signal_group(self._pid, signal.SIGKILL))
         signal.setitimer(signal.ITIMER_REAL, STOP_GRACE_S)
         for _ in self._output():  # It may print as it cleans up, and must not block on that.
             pass
+        # A shell script ends at once, while the Python that it started may still be closing its W&B run.
+        while _RESULTS in self._lines and len(self._streams) > 1 and signal.getitimer(signal.ITIMER_REAL)[0]:
+            for fd in select.select(list(self._streams), [], [], _POLL_S)[0]:
+                self._read(fd, _READ_BYTES)
         signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _output(self) -> Iterator[tuple[int, bytes]]:
@@ -182,7 +208,8 @@ class _Run:
         if not data:
             del self._streams[fd]
             os.close(fd)
-        echo = sys.stdout if stream == _STDOUT else sys.stderr
-        echo.buffer.write(data)
-        echo.buffer.flush()
+        if stream != _RESULTS:
+            echo = sys.stdout if stream == _STDOUT else sys.stderr
+            echo.buffer.write(data)
+            echo.buffer.flush()
         return stream, data

@@ -2,10 +2,13 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-PassAs = Literal["flags", "assignments", "variables"]
+PassAs = Literal["flags", "equals", "assignments", "variables", "macros"]  # The last is for W&B's files.
+FLAG_STYLES = ("flags", "equals")
+PASS_AS = (*FLAG_STYLES, "assignments", "variables")
 
 TRIAL_PLACEHOLDERS = ("trial_id", "trial_dir")
 _PLACEHOLDER = re.compile(r"\$(\$?)\{([^{}]*)\}")
@@ -54,13 +57,19 @@ class CommandLine(NamedTuple):
         words = [_PLACEHOLDER.sub(substitute, word) for word in self.words]
         env = {name: _PLACEHOLDER.sub(substitute, text) for name, text in self.env.items()}
         for name, value in unplaced.items():
-            if self.pass_as == "flags":
+            if self.pass_as == "equals" and not isinstance(value, bool | None):
+                words.append(f"{flag_of(name)}={_as_text(value)}")
+            elif self.pass_as in FLAG_STYLES:
                 words += self.when_false.get(name, []) if value is False else _as_flag(name, value)
             elif self.pass_as == "assignments":
                 words.append(f"{name}={as_override(value)}")
             elif value is not None:
                 env[name] = _as_text(value)
         return words, env
+
+
+def in_shell(words: list[str], env: Mapping[str, str]) -> str:
+    return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in env.items()), shlex.join(words)])
 
 
 def _as_text(value: Any) -> str:

@@ -13,37 +13,58 @@ _WRAPPED_NUMBER = re.compile(
 
 
 class ResultFinder:
-    """Collects values from lines. The metric ends an iteration or, if there is none, any value does."""
+    """Collects values from lines. An iteration ends once it has all `metrics`, or with none, any value."""
 
-    def __init__(self, metric: str | None, patterns: list[str]) -> None:
-        self._metric = metric
+    def __init__(self, metrics: list[str], patterns: list[str]) -> None:
+        self._metrics = metrics
         self._patterns = [re.compile(pattern) for pattern in patterns]
         self._held: dict[str, Any] = {}
+        self._latest: dict[str, Any] = {}
 
     def read(self, line: str) -> dict[str, Any] | None:
-        self._held.update(self._match(line) if self._patterns else _json_object(line))
-        if not self._held or not self._has_metric():
-            return None
+        values = self._values_in(line)
+        # Of several metrics, one may be printed less often. It must not hold up the others.
+        earlier = self.finish() if self._among(values).keys() & self._among(self._held) else None
+        self._held.update(values)
+        if earlier is not None or not self._held or self._missing():
+            return earlier
+        return self._take()
+
+    def finish(self) -> dict[str, Any] | None:
+        """End an iteration that has only some of the metrics. The others keep their last values."""
+        return self._take() if self._among(self._held) else None
+
+    def _take(self) -> dict[str, Any]:
         result, self._held = self._held, {}
-        return result
+        found = self._among(result)
+        kept = {name: value for name, value in self._latest.items() if name not in found}
+        self._latest |= found
+        return {**kept, **result}
+
+    def _among(self, values: dict[str, Any]) -> dict[str, Any]:
+        found = {metric: find_metric(values, metric) for metric in self._metrics}
+        return {metric: value for metric, value in found.items() if metric in values or value is not None}
 
     def describe_absence(self) -> str:
         wanted = "line that matches `pattern`" if self._patterns else "line that is a JSON object"
-        if self._metric is not None:
-            wanted += f" with {self._metric!r}"
+        if self._metrics:
+            wanted += f" with {self._missing()}"
         found = f" It did print: {', '.join(map(repr, self._held))}." if self._held else ""
         advice = "" if found or self._patterns else " To read other text, give a `pattern`."
         return f"printed no {wanted}.{found}{advice}"
 
-    def _has_metric(self) -> bool:
-        metric = self._metric
-        return metric is None or metric in self._held or find_metric(self._held, metric) is not None
+    def _missing(self) -> str:
+        found = self._among(self._held)
+        return " or ".join(repr(metric) for metric in self._metrics if metric not in found)
+
+    def _values_in(self, line: str) -> dict[str, Any]:
+        return self._match(line) if self._patterns else _json_object(line)
 
     def _match(self, line: str) -> dict[str, Any]:
         values = {}
         for pattern in self._patterns:
             if match := pattern.search(line):
-                groups = match.groupdict() or {self._metric or "value": match[1]}
+                groups = match.groupdict() or {[*self._metrics, "value"][0]: match[1]}
                 values.update({name: _captured(text) for name, text in groups.items() if text is not None})
         return values
 

@@ -1,4 +1,4 @@
-"""The space, scheduler and searcher of a sweep file. Their names are those that `actorrt.tune` exports."""
+"""The space, scheduler, searcher and callbacks of a sweep file, which have their Python names."""
 
 import difflib
 import functools
@@ -140,6 +140,11 @@ def read_searcher(entry: Entry) -> Any:
     if settings and keywords.get("sampler") is not None:
         keywords["sampler"] = _optuna_sampler(settings.fields()["sampler"])
     return _build(entry, classes[name], **keywords)
+
+
+def read_callbacks(entry: Entry, classes: dict[str, Any]) -> list[Any]:
+    named = [(item, *_named(item, classes)) for item in (entry.items() if entry.is_list else [entry])]
+    return [_build(item, classes[name], **_keywords(given, classes[name])) for item, name, given in named]
 
 
 def read_stop(entry: Entry) -> Any:

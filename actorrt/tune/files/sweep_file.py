@@ -5,15 +5,24 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
-from actorrt._util.config_file import SWITCHES, Entry, FileKind, read_yaml, suggest
+from actorrt._util.config_file import Entry, FileKind, read_yaml, suggest
 from actorrt.actors.client.spawning import options
-from actorrt.runs.arguments import seconds, whole_number
+from actorrt.runs.arguments import seconds
 from actorrt.tune.errors import TuneError
 from actorrt.tune.files.boolean_flags import find_boolean_flag
 from actorrt.tune.files.command import Command
-from actorrt.tune.files.command_line import TRIAL_PLACEHOLDERS, CommandLine, PassAs, flag_of, placeholders
+from actorrt.tune.files.command_line import (
+    FLAG_STYLES,
+    PASS_AS,
+    TRIAL_PLACEHOLDERS,
+    CommandLine,
+    PassAs,
+    flag_of,
+    placeholders,
+)
+from actorrt.tune.files.entries import boolean, one_of, whole
 from actorrt.tune.files.search_options import (
     leaf_values,
     read_scheduler,
@@ -21,6 +30,8 @@ from actorrt.tune.files.search_options import (
     read_space,
     read_stop,
 )
+from actorrt.tune.files.wandb import reading as wandb
+from actorrt.tune.files.wandb.command import WandbCommand
 from actorrt.tune.schedulers import HyperBand
 
 _KIND = FileKind("A sweep file", "`command` and `space`", TuneError)
@@ -33,6 +44,7 @@ class SweepFile(NamedTuple):
     space: dict[str, Any]
     settings: dict[str, Any]  # Keywords of `tune.run`.
     env: dict[str, str]  # The variables that are the same for every trial.
+    callbacks: Entry | None  # For `read_callbacks`. Making a tracker may write files.
 
 
 class WrittenSweep(NamedTuple):
@@ -42,30 +54,24 @@ class WrittenSweep(NamedTuple):
     space: dict[str, Any]
     settings: dict[str, Any]
     env: dict[str, str]
+    callbacks: Entry | None
 
 
-def _whole(least: float) -> Callable[[Entry], int]:
-    def read(entry: Entry) -> int:
-        value = entry.number()
-        is_whole = isinstance(value, float) and value.is_integer() and "e" in entry.text().lower()
-        return whole_number(entry.name, int(value) if is_whole else value, least)
-
-    return read
+def _num_samples(entry: Entry) -> int:
+    return -1 if entry.number() == -1 else whole(1)(entry)
 
 
-def _one_of(*valid: str) -> Callable[[Entry], str]:
-    def read(entry: Entry) -> str:
-        if (text := entry.text().strip()).lower() not in valid:
-            raise entry.error(f"{entry.name} cannot be {text!r}. {suggest(text, valid)}")
-        return text.lower()
-
-    return read
+def _one_or_several(read: Callable[[Entry], str]) -> Callable[[Entry], str | list[str]]:
+    return lambda entry: [read(item) for item in entry.items()] if entry.is_list else read(entry)
 
 
-def _boolean(entry: Entry) -> bool:
-    if (text := entry.text().lower()) not in SWITCHES:
-        raise entry.error(f"{entry.name} must be true or false, not {entry.text()!r}.")
-    return SWITCHES[text]
+def _constraints(entry: Entry) -> dict[str, tuple[float | None, ...]]:
+    bounds = {}
+    for name, field in entry.fields().items():
+        bounds[name] = tuple(item.number() for item in field.items())
+        if len(bounds[name]) != 2 or not all(isinstance(it, int | float | None) for it in bounds[name]):
+            raise field.error(f"{name} needs a lower and an upper bound, as in [0, 5] or [null, 5].")
+    return bounds
 
 
 def _seconds(entry: Entry) -> float | None:
@@ -85,25 +91,33 @@ def _request(entry: Entry) -> Any:
 
 
 _SETTINGS: dict[str, Callable[[Entry], Any]] = {
-    "metric": Entry.text,
-    "mode": _one_of("min", "max"),
-    "num_samples": lambda entry: -1 if entry.number() == -1 else _whole(1)(entry),
+    "metric": _one_or_several(Entry.text),
+    "mode": _one_or_several(one_of("min", "max")),
+    "constraints": _constraints,
+    "num_samples": _num_samples,
     "scheduler": read_scheduler,
     "searcher": read_searcher,
     "stop": read_stop,
-    "seed": _whole(float("-inf")),
-    "max_concurrent": _whole(1),
-    "max_failures": _whole(-1),
+    "seed": whole(float("-inf")),
+    "max_concurrent": whole(1),
+    "max_failures": whole(-1),
     "trial_timeout": _seconds,
     "time_budget": _seconds,
-    "retry_errored": _boolean,
-    "fail_fast": _boolean,
+    "retry_errored": boolean,
+    "fail_fast": boolean,
+    "detached": boolean,
     "name": Entry.text,
     "storage": Entry.text,
-    "resume": _one_of("auto", "never", "must", "changed", "restart"),
+    "resume": one_of("auto", "never", "must", "changed", "restart"),
     **dict.fromkeys(("num_cpus", "num_gpus", "resources", "label_selector"), _request),
 }
-_KEYS = ("command", "space", "pass_as", "when_false", "env", "pattern", *_SETTINGS)
+_KEYS = ("command", "space", "pass_as", "when_false", "env", "pattern", "callbacks", *_SETTINGS)
+# Ours that may be added to a W&B file, since it has no key for them.
+_ADDED_TO_WANDB = [
+    key
+    for key in ("env", "pattern", "callbacks", *_SETTINGS)
+    if key not in (*wandb.KEYS, "mode", "num_samples", "searcher")
+]
 
 
 def enter_sweep_file(path: str) -> SweepFile:
@@ -113,40 +127,64 @@ def enter_sweep_file(path: str) -> SweepFile:
     os.environ.update(written.env)  # Before the program is looked for on PATH, and any template starts.
     scheduler = written.settings.get("scheduler")
     pauses = isinstance(scheduler, HyperBand) or getattr(scheduler, "promote", False)
-    command = Command(written.line, written.settings.get("metric"), written.patterns, pauses)
+    kind = WandbCommand if written.line.pass_as == "macros" else Command
+    command = kind(written.line, _metrics(written.settings), written.patterns, pauses)
     _check_program(written.command_entry, command)
     command.line = _with_false_flags(written)
     command.fixed_variables = list(written.env)
-    return SweepFile(command, written.space, written.settings, written.env)
+    return SweepFile(command, written.space, written.settings, written.env, written.callbacks)
 
 
 def read_sweep_file(path: str) -> WrittenSweep:
-    """Read and check a sweep file. This looks at no other file, and changes nothing."""
+    """Read and check a sweep file. This changes nothing."""
     root = read_yaml(path, _KIND)
+    if wandb.is_wandb_file(root):
+        return _read_wandb_file(root)
     fields = root.given(_KEYS)
     for required in ("command", "space"):
         if required not in fields:
             raise root.error(f"a sweep file needs `{required}`. See `actorrt tune --help` for an example.")
-    settings = {}
-    for name, field in fields.items():
-        if name in _SETTINGS:
-            with field.checking():
-                settings[name] = _SETTINGS[name](field)
-    metric = settings.get("metric")
+    settings = _settings(fields)
     _check_objective(fields, settings)
     space = read_space(fields["space"])
     words = _words(fields["command"])
     _check_placeholders(fields["command"], words, space)
     fixed, varying = _variables(fields["env"], space) if "env" in fields else ({}, {})
-    pass_as: Any = _one_of(*get_args(PassAs))(fields["pass_as"]) if "pass_as" in fields else "flags"
-    patterns = _patterns(fields["pattern"], metric) if "pattern" in fields else []
+    pass_as: Any = one_of(*PASS_AS)(fields["pass_as"]) if "pass_as" in fields else "flags"
+    patterns = _patterns(fields["pattern"], _metrics(settings)) if "pattern" in fields else []
     when_false = _when_false(fields["when_false"], space, pass_as) if "when_false" in fields else {}
     line = CommandLine(words, varying, pass_as, when_false)
-    return WrittenSweep(fields["command"], line, patterns, space, settings, fixed)
+    return WrittenSweep(fields["command"], line, patterns, space, settings, fixed, fields.get("callbacks"))
+
+
+def _read_wandb_file(root: Entry) -> WrittenSweep:
+    fields = root.given([*wandb.KEYS, *_ADDED_TO_WANDB])
+    space, settings = wandb.read_search(root, fields)
+    settings |= _settings({key: field for key, field in fields.items() if key in _ADDED_TO_WANDB})
+    fixed, varying = _variables(fields["env"], space) if "env" in fields else ({}, {})
+    patterns = _patterns(fields["pattern"], _metrics(settings)) if "pattern" in fields else []
+    line, env = wandb.read_line(root, fields, varying), wandb.library_variables(fields, fixed)
+    entry = fields.get("command") or fields["program"]
+    return WrittenSweep(entry, line, patterns, space, settings, env, fields.get("callbacks"))
+
+
+def _settings(fields: dict[str, Entry]) -> dict[str, Any]:
+    settings = {}
+    for name, field in fields.items():
+        if name in _SETTINGS:
+            with field.checking():
+                settings[name] = _SETTINGS[name](field)
+    return settings
+
+
+def _metrics(settings: dict[str, Any]) -> list[str]:
+    """What the command must report."""
+    metric = settings.get("metric", [])
+    return [*([metric] if isinstance(metric, str) else metric), *settings.get("constraints", ())]
 
 
 def _when_false(entry: Entry, space: dict[str, Any], pass_as: PassAs) -> dict[str, list[str]]:
-    if pass_as != "flags":
+    if pass_as not in FLAG_STYLES:
         raise entry.error(f"when_false is for flags, and {pass_as} pass false as it is. Remove it.")
     words = {}
     for name, field in entry.fields(leaf_values(space)).items():
@@ -158,7 +196,7 @@ def _when_false(entry: Entry, space: dict[str, Any], pass_as: PassAs) -> dict[st
 def _with_false_flags(written: WrittenSweep) -> CommandLine:
     """Find how to pass each flag that may be false. Leaving a flag out is wrong if it is on by default."""
     line = written.line
-    if line.pass_as != "flags":
+    if line.pass_as not in FLAG_STYLES:
         return line
     placed = {name for text in [*line.words, *line.env.values()] for name in placeholders(text)}
     when_false = dict(line.when_false)
@@ -191,6 +229,10 @@ def _check_objective(fields: dict[str, Entry], settings: dict[str, Any]) -> None
         raise fields["mode"].error("`mode` needs a `metric`: the name of what is to be optimised.")
     if "metric" in fields and "mode" not in fields:
         raise fields["metric"].error("`metric` needs a `mode`: min if lower is better, else max.")
+    if "metric" in fields:
+        metric, mode = settings["metric"], settings["mode"]
+        if type(metric) is not type(mode) or (isinstance(metric, list) and not 0 < len(metric) == len(mode)):
+            raise fields["mode"].error("each `metric` needs its own `mode`, as in [loss, f1] and [min, max].")
     for name in ("scheduler", "searcher"):
         if name in fields and settings[name]._compares_trials and "metric" not in fields:
             raise fields[name].error(f"this {name} compares trials, so it needs `metric` and `mode`.")
@@ -252,9 +294,9 @@ def _variables(entry: Entry, space: dict[str, Any]) -> tuple[dict[str, str], dic
     return fixed, varying
 
 
-def _patterns(entry: Entry, metric: str | None) -> list[str]:
+def _patterns(entry: Entry, metrics: list[str]) -> list[str]:
     patterns = []
-    captured: set[str | None] = set()
+    captured: set[str] = set()
     for item in entry.items() if entry.is_list else [entry]:
         try:
             pattern = re.compile(item.text().rstrip("\n"))
@@ -262,11 +304,10 @@ def _patterns(entry: Entry, metric: str | None) -> list[str]:
             raise item.error(f"the pattern is not a regular expression: {error}.") from None
         if not pattern.groupindex and pattern.groups != 1:
             raise item.error(r"a pattern needs one group, or named ones, as in 'loss=(?P<loss>\S+)'.")
-        captured.update(pattern.groupindex or [metric])
+        captured.update(pattern.groupindex or metrics[:1])
         patterns.append(pattern.pattern)
-    if metric is not None and metric not in captured:
-        names = sorted(filter(None, captured))
-        raise entry.error(
-            f"no group of the pattern is named {metric!r}, the `metric`. {suggest(metric, names)}"
-        )
+    for metric in metrics:
+        if metric not in captured:
+            advice = suggest(metric, sorted(captured))
+            raise entry.error(f"no group of the pattern is named {metric!r}, the `metric`. {advice}")
     return patterns

@@ -111,9 +111,17 @@ class Normal(Numeric):
     mean: float
     sd: float
     step: float | None = None
+    log: bool = False  # Whether `mean` and `sd` are those of the logarithm.
 
     def sample(self, rng: Random) -> float:
-        return self.nearest(rng.normalvariate(self.mean, self.sd))
+        return self.value_at(rng.normalvariate(self.mean, self.sd))
+
+    def value_at(self, point: float) -> float:
+        """The value for a point of the bell curve."""
+        return self.nearest(math.exp(point) if self.log else point)
+
+    def point_of(self, value: float) -> float:
+        return value if not self.log else math.log(value) if value > 0 else -math.inf
 
     @property
     def q(self) -> float | None:
@@ -124,8 +132,8 @@ class Normal(Numeric):
 
     def __repr__(self) -> str:
         if self.step is not None:
-            return f"qnormal({self.mean!r}, {self.sd!r}, {self.step!r})"
-        return f"normal({self.mean!r}, {self.sd!r})"
+            return f"q{'log' * self.log}normal({self.mean!r}, {self.sd!r}, {self.step!r})"
+        return f"{'log' * self.log}normal({self.mean!r}, {self.sd!r})"
 
 
 @dataclass(frozen=True, eq=False)

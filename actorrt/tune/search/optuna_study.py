@@ -53,8 +53,8 @@ def _parameter(domain: Domain) -> _Parameter:
             return _Parameter(
                 "quantile",
                 lambda t, name: t.suggest_float(name, _TAIL, 1 - _TAIL),
-                lambda quantile: domain.nearest(bell.inv_cdf(quantile)),
-                lambda draw: min(max(bell.cdf(draw), _TAIL), 1 - _TAIL),
+                lambda quantile: domain.value_at(bell.inv_cdf(quantile)),
+                lambda draw: min(max(bell.cdf(domain.point_of(draw)), _TAIL), 1 - _TAIL),
             )
     assert isinstance(domain, Choice)
     indices = range(len(domain.options))

@@ -23,6 +23,7 @@ class Searcher(ABC):
 
     _max_pending: int | None = None  # A model-based searcher sets this, to choose as late as it can.
     _compares_trials = False  # Whether it needs the sweep's metric and mode.
+    _is_done = False  # Set to make no more trials, whatever their count.
 
     _points: Points
 

@@ -10,6 +10,7 @@ import pytest
 
 from actorrt import tune
 from actorrt.node.logs.lines import Lines
+from actorrt.tune.files.command_failure import FailureLine
 from actorrt.tune.files.command_line import CommandLine
 from actorrt.tune.files.command_output import ResultFinder
 from actorrt.tune.files.sweep_file import enter_sweep_file
@@ -156,6 +157,8 @@ def test_searchers_and_rules_have_their_python_names(read):
         (BASE + "num_cpus: many", 3, "many"),
         (BASE + "time_budget: 2h", 3, "seconds"),
         (BASE + "metric: loss\nmode: minimize", 4, "cannot be 'minimize'"),
+        (BASE + "metric: [a, b]\nmode: min", 4, "needs its own `mode`"),
+        (BASE + "constraints: {a: [5]}", 3, "a lower and an upper bound"),
         (BASE + "mode: min", 3, "needs a `metric`"),
         (BASE + "pattern: 'loss=('", 3, "not a regular expression"),
         (BASE + "pattern: loss", 3, "needs one group"),
@@ -212,6 +215,7 @@ def test_parameters_become_flags_assignments_or_variables():
 
     start = ["run", "${a}/00007", "${h}"]
     assert fill("flags") == ([*start, "--a=-1e-05", "--b", "--e", "1", "2", "--f.g", "x y"], {})
+    assert fill("equals")[0] == [*start, "--a=-1e-05", "--b", "--e=[1,2]", "--f.g=x y"]
     assert fill("assignments")[0] == [*start, "a=-1e-05", "b=true", "c=false", "d=null", "e=[1,2]", "f.g=x y"]
     assert fill("variables") == (
         start,
@@ -220,7 +224,7 @@ def test_parameters_become_flags_assignments_or_variables():
 
 
 def results_in(output, metric, patterns):
-    lines, finder = Lines(), ResultFinder(metric, patterns)
+    lines, finder = Lines(), ResultFinder([metric], patterns)
     chunks = [output[index : index + 3] for index in range(0, len(output), 3)]
     found = (finder.read(line) for chunk in [*chunks, b""] for line in lines.feed(chunk))
     return [result for result in found if result is not None]
@@ -238,9 +242,41 @@ def test_patterns_read_lines_as_a_terminal_shows_them():
     assert second["epoch"] == "two" and math.isnan(second["loss"])
 
 
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ("a=1 b=5 a=2 b=6", [(1, 5), (2, 6)]),
+        ("b=5 a=1 a=2 a=3", [(1, 5), (2, 5), (3, 5)]),
+        ("a=1 a=2 b=5", [(1, None), (2, 5)]),
+    ],
+)
+def test_objectives_may_be_printed_apart_and_at_different_rates(printed, expected):
+    finder = ResultFinder(["a", "b"], [r"a=(?P<a>.)", r"b=(?P<b>.)"])
+    results = filter(None, [*map(finder.read, printed.split()), finder.finish()])
+    assert [(result["a"], result.get("b")) for result in results] == expected
+
+
+@pytest.mark.parametrize(
+    ("stderr", "expected"),
+    [
+        (['  File "a.py", line 1', "    f()", "KeyError: 1", "more", *["wandb: x"] * 30], "KeyError: 1"),
+        (
+            ["Could not override 'x'.", "    full_key: x", "Set the environment variable HYDRA_FULL_ERROR=1"],
+            "Could not override 'x'.",
+        ),
+        (["usage: a.py", "a.py: error: no --x"], "a.py: error: no --x"),
+    ],
+)
+def test_a_failure_is_led_by_its_cause(stderr, expected):
+    failure = FailureLine()
+    for line in stderr:
+        failure.add(line)
+    assert failure.find() == expected
+
+
 def test_a_number_is_found_inside_its_punctuation():
     def found(text):
-        return ResultFinder("accuracy", [r"accuracy (\S+)"]).read(f"accuracy {text} new record")["accuracy"]
+        return ResultFinder(["accuracy"], [r"accuracy (\S+)"]).read(f"accuracy {text} new record")["accuracy"]
 
     numbers = [
         "0.9,",
