@@ -12,6 +12,7 @@ from actorrt.tune.search.domains import Choice
 from actorrt.tune.search.matching import OptionDigests
 from actorrt.tune.search.space import Space, describe, objects_in
 
+OF_A_CONFIG_FILE = "the config file "
 _OF_THE_SPACE = "the space's "
 _IN_OPTIONS = re.compile(rf"(option|object) (\d+) of ({_OF_THE_SPACE}.*)", re.DOTALL)
 _DISTRIBUTION = re.compile(r"(q?(log)?(uniform|randint|normal)|choice|grid_search)\(")
@@ -54,11 +55,12 @@ def option_digests(inputs: Fingerprint) -> OptionDigests:
 def changes_of(old: Fingerprint, new: Fingerprint) -> list[str]:
     """The changes of inputs, in words. Another range or list of options is none."""
     grown = {name for name in old.keys() & new.keys() if _has_grown(name, old, new)}
-    if grown:  # Options that come or go take with them the code that only they use.
+    if grown:  # Options that come or go take with them the code and files that only they use.
         grown |= {
             name
             for name in old.keys() ^ new.keys()
-            if name.startswith("the script's ") or str((old.get(name) or new[name])[0]).startswith(OF_SOURCE)
+            if name.startswith(("the script's ", OF_A_CONFIG_FILE))
+            or str((old.get(name) or new[name])[0]).startswith(OF_SOURCE)
         }
     old, new = (
         {name: part for name, part in it.items() if name not in grown and not _IN_OPTIONS.match(name)}

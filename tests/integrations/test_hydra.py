@@ -136,10 +136,12 @@ def test_a_sweep_prunes_retries_keeps_its_configs_and_resumes(tmp_path):
 
     refused = run_script(tmp_path, PRUNED_APP, *words, check=False)
     assert refused.returncode == 1 and "Traceback" not in refused.stderr
-    assert "the config model/big has changed. hydra.sweeper.resume=changed" in refused.stderr
+    assert "the config file model/big has changed. hydra.sweeper.resume=changed" in refused.stderr
     (tmp_path / "conf/model/big.yaml").write_text("width: 10")
+    (tmp_path / "conf/model/tiny.yaml").write_text("width: 0.5")
     resumed = run_script(tmp_path, PRUNED_APP, *words, "hydra.sweep.dir=again")
-    assert "Best value: 0.5" in resumed.stdout and not (tmp_path / "again" / "0").exists()
+    assert "Best value: 0.25, from job #4: lr=1 model=tiny" in resumed.stdout
+    assert sorted(path.name for path in (tmp_path / "again").iterdir() if path.is_dir()) == ["4", "5"]
 
 
 def test_an_app_that_returns_two_numbers_gets_their_front(tmp_path):

@@ -67,9 +67,10 @@ def sweep(
         raise CompactHydraException(
             re.sub(r'resume="(\w+)"', r"hydra.sweeper.resume=\1", str(error))
         ) from None
-    if len(results.errors) > options["max_failure_rate"] * len(results):
+    ended = sum(trial.status in (tune.TrialStatus.TERMINATED, tune.TrialStatus.ERROR) for trial in results)
+    if len(results.errors) > options["max_failure_rate"] * ended:
         raise CompactHydraException(
-            f"{len(results.errors)} of {len(results)} jobs failed, which is more than "
+            f"{len(results.errors)} of {ended} jobs failed, which is more than "
             f"hydra.sweeper.max_failure_rate allows. To run them again: {again} {_RETRY}"
         )
     return results

@@ -8,6 +8,7 @@ from omegaconf import Container, OmegaConf
 from actorrt.actors.client.context import context
 from actorrt.integrations.hydra.app import App, AppCall
 from actorrt.integrations.hydra.grammar import SweptOverrides
+from actorrt.tune.inputs import OF_A_CONFIG_FILE
 
 
 class Trainable(AppCall):
@@ -20,7 +21,7 @@ class Trainable(AppCall):
         # A resume compares these. The rest of the app holds the time and the sweep's own options.
         self._compared_parts = {
             "the function": app.function,
-            **{f"the config {path}": content for path, content in configs.items()},
+            **{OF_A_CONFIG_FILE + path: content for path, content in configs.items()},
             **{f"the override {name}": text for name, text in overrides.fixed.items()},
         }
 
