@@ -19,6 +19,7 @@ from actorrt.storage.damage import damage_named
 from actorrt.storage.files import read_file
 from actorrt.storage.metrics import flatten
 from actorrt.storage.run_folder import RunFolderError, names_in
+from actorrt.tune.inputs import without_options
 from actorrt.tune.summary import SweepSummary
 
 SECTIONS = ("config", "inputs", "code", "libraries")
@@ -69,7 +70,7 @@ class RunFacts:
     def _add_config(self, reader: RunReader, parts: Fingerprint) -> None:
         ledger, inputs = reader.summary.ledger, {}
         space = {} if parts else dict(reader.settings.get("space", {}))
-        for name, (digest, text) in parts.items():
+        for name, (digest, text) in without_options(parts).items():
             if entry := _ENTRY.match(name):
                 space[entry["path"]] = text
             inputs[name] = Value(None if _ENTRY.search(name) else text, digest)

@@ -63,6 +63,8 @@ def settings_of(
     """What `run.json` holds."""
     goal = checked_goal(metric, mode, constraints)
     _check_algorithms(goal, plan.scheduler, searcher)
+    if plan.space:
+        searcher._check(plan.space, goal)
     common = new_settings(checkpoints, *goal.only_objective)
     if goal.has_several and checkpoints and checkpoints.num_to_keep_in_all and not checkpoints.metric:
         raise ValueError(

@@ -44,6 +44,11 @@ def of_the_space(inputs: Fingerprint) -> Fingerprint:
     }
 
 
+def without_options(inputs: Fingerprint) -> Fingerprint:
+    """Without the parts for single options, which the part for their whole list covers."""
+    return {name: part for name, part in inputs.items() if not _IN_OPTIONS.match(name)}
+
+
 def option_digests(inputs: Fingerprint) -> OptionDigests:
     digests: OptionDigests = {}
     for name, (digest, path) in inputs.items():
@@ -63,8 +68,8 @@ def changes_of(old: Fingerprint, new: Fingerprint) -> list[str]:
             or str((old.get(name) or new[name])[0]).startswith(OF_SOURCE)
         }
     old, new = (
-        {name: part for name, part in it.items() if name not in grown and not _IN_OPTIONS.match(name)}
-        for it in (old, new)
+        {name: part for name, part in it.items() if name not in grown}
+        for it in map(without_options, (old, new))
     )
     return differences(old, new)
 

@@ -1,6 +1,7 @@
 """`tune.run`: the caller's side of a sweep. It starts the controller and follows its journal."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,10 @@ from actorrt.tune.search.space import Space
 from actorrt.tune.stopping import Stop, StopRule
 from actorrt.tune.summary import SweepSummary
 from actorrt.tune.trial_files import exporting
+
+_NO_NEW_TRIAL = (
+    "The space has changed, but all {} trials are from before that. Raise num_samples to search it."
+)
 
 
 async def run(
@@ -131,4 +136,7 @@ async def run(
             with Progress(summary, visible=progress, detached=detached) as display:
                 client.raise_if_stopped(await client.follow(ledger, display, on_record))
                 raise_if_failed(ledger)
+    is_untried = bool(ledger.states) and ledger.states[-1].matched_draws is not None
+    if is_untried and ledger.planned == len(ledger.states) and not space_tree.grids:
+        print(_NO_NEW_TRIAL.format(len(ledger.states)), file=sys.stderr)
     return results

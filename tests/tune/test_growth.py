@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import optuna
 import pytest
 
 import actorrt
@@ -14,10 +15,12 @@ from actorrt.runs.records import Opened, Reported
 from actorrt.tune import records as r
 from actorrt.tune.control.core import SweepCore
 from actorrt.tune.control.plan import Plan
+from actorrt.tune.goal import checked_goal
 from actorrt.tune.inputs import changes_of, given_by
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.search.space import Space
 
+SETTINGS = {"seed": 1, "metric": "loss", "mode": "min", "parameters": []}
 grid = tune.grid_search
 
 
@@ -41,7 +44,7 @@ class Study:
     def call(self, tree, num_samples=1, *, limit=1000, **plan):
         """Returns the configs of the new trials."""
         inputs = inputs_of(space := Space(tree))
-        self.ledger = SweepLedger("/run", {"seed": 1, "metric": "loss", "mode": "min"}, space, None, inputs)
+        self.ledger = SweepLedger("/run", SETTINGS, space, None, inputs)
         core = SweepCore(Plan(space, num_samples, **plan), self.ledger, float, is_stepped=True)
         self.journal.append(Opened("call", 0.0))
         core.replay(self.journal)
@@ -134,6 +137,39 @@ def test_optuna_learns_from_the_trials_within_a_changed_space_and_resumes_exactl
         assert ["lion", "adam", "sgd"][told.params["optimizer"]] == config["optimizer"]["name"]
         assert told.params.get("optimizer[2]/momentum") == config["optimizer"].get("momentum")
     assert [it for n in (16, 18) for it in broken.call(after, n, searcher=tune.OptunaSearch())] == new
+
+
+def test_optuna_begins_with_earlier_sweeps_and_studies():
+    tree = {
+        "x": tune.uniform(0, 1),
+        "net": {"shape": tune.choice([(1, 2), (3,)]), "in": [tune.randint(1, 4)]},
+    }
+    old = (first := Study()).call(tree, 3, searcher=tune.OptunaSearch())
+    results = tune.Results(first.ledger)
+
+    study = optuna.create_study()
+    for x, state in [(0.5, "COMPLETE"), (0.25, "PRUNED"), (2.0, "COMPLETE"), (0.75, "FAIL")]:
+        study.enqueue_trial({"x": x, "net.shape": "(3,)", "net/in/0": 2})
+        trial = study.ask()
+        trial.report(trial.suggest_float("x", 0, 2), 1)
+        trial.suggest_categorical("net.shape", ["(3,)"]), trial.suggest_int("net/in/0", 1, 9)
+        study.tell(trial, x if state == "COMPLETE" else None, optuna.trial.TrialState[state])
+
+    searcher = tune.OptunaSearch(learn_from=[results, study])
+    new = Study().call(tree, 2, searcher=searcher)
+    told = searcher._study.study.trials
+    assert [it.value for it in told] == [*(it["x"] for it in old), 0.5, 0.25, *(it["x"] for it in new)]
+    assert len({it.params["x"] for it in told}) == 7, "the same seed repeats no trial"
+    assert (told[4].state.name, told[4].params) == ("PRUNED", {"x": 0.25, "net/shape": 1, "net/in/0": 2})
+
+    for source, space, goal, message in [
+        (study, tree, ("loss", "max"), "has the directions"),
+        (results, tree, ("accuracy", "max"), "has reported 'accuracy'. They have: loss"),
+        (results, {"y": tune.uniform(0, 1)}, ("loss", "min"), "none of this space's parameters"),
+        (3, tree, ("loss", "min"), "learn_from takes"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            tune.OptunaSearch(learn_from=source)._check(Space(space), checked_goal(*goal))
 
 
 def draw(config):

@@ -199,10 +199,11 @@ class TuneController:
         """Its trials are made one by one, as there is room for them."""
         self._refuse_if_closed()
         trainable, bundles, distributed = arguments.unpack_ranks(resolve(trainable), None, None, resources)
+        self._searcher._check(tree := Space({} if space is None else space), self._core.ledger.goal)
         program = self._program(trainable)
         self._core.algorithms.add_source(
             Experiment(
-                Space({} if space is None else space),
+                tree,
                 arguments.sample_count(num_samples),
                 copy.deepcopy(self._searcher),
                 StopRule(stop),

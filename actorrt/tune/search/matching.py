@@ -31,7 +31,7 @@ class Matcher:
 
     def _match(self, node: Any, value: Any, path: str, old_path: str, old: Draws) -> Draws:
         if isinstance(node, Numeric):
-            return {path: value if type(value) in (int, float) else None}
+            return {path: value if _is_number(value) else None}
         if isinstance(node, Choice):
             index = self._index(node, value, path, was := old.get(old_path))
             if index is None:
@@ -56,10 +56,14 @@ class Matcher:
         def rank(index: int) -> tuple[bool, ...]:
             option = node.options[index]
             is_exact = is_plain(option) and repr(option) == repr(value)  # 1 is not 1.0.
-            return digest is not None and now.get(index) == digest, is_exact, index == was
+            is_within = isinstance(option, Numeric) and option.nearest(value) == value
+            return digest is not None and now.get(index) == digest, is_exact or is_within, index == was
 
         fitting = (i for i, it in enumerate(node.options) if now.get(i) not in others and _fits(it, value))
-        return max(fitting, key=rank, default=None)
+        best, second = [*sorted(fitting, key=rank, reverse=True), None, None][:2]
+        if best is not None and second is not None and not any(rank(best)):
+            return best if is_plain(node.options[best]) else None  # Objects may only read alike.
+        return best
 
 
 def searched_domains(space: Space, draws: Draws, trial_seed: str) -> dict[str, Domain] | None:
@@ -83,10 +87,14 @@ def searched_domains(space: Space, draws: Draws, trial_seed: str) -> dict[str, D
     return domains
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
 def _pairs(node: Any, value: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Each key that a container of the space shares with a value, and what both have there."""
-    if isinstance(node, dict) and isinstance(value, Mapping):
-        for key, child in node.items():
+    if isinstance(node, dict | list | tuple) and isinstance(value, Mapping):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
             if (name := key if key in value else str(to_plain(key))) in value:
                 yield key, child, value[name]
     elif isinstance(node, list | tuple) and isinstance(value, list | tuple):
@@ -96,13 +104,14 @@ def _pairs(node: Any, value: Any) -> Iterator[tuple[Any, Any, Any]]:
 def _fits(option: Any, value: Any) -> bool:
     """Whether a value has the form and the constants of an option."""
     if isinstance(option, Numeric):
-        return type(value) in (int, float)
+        return _is_number(value)
     if isinstance(option, Choice):
         return any(_fits(it, value) for it in option.options)
     if isinstance(option, Computed):
         return True
     if not varies(option):
         plain = to_plain(option)
-        return is_same(plain, value) or repr(plain) == repr(value)  # NaN equals nothing.
+        is_its_text = isinstance(plain, list | tuple | dict) and repr(plain) == value  # As Optuna holds it.
+        return is_same(plain, value) or is_its_text or repr(plain) == repr(value)  # NaN equals nothing.
     pairs = list(_pairs(option, value))
     return len(pairs) == len(option) and len(pairs) == len(value) and all(_fits(*it[1:]) for it in pairs)

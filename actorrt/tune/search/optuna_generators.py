@@ -33,6 +33,7 @@ class SamplerGenerators:
 
     def __init__(self, sampler: BaseSampler) -> None:
         self._generators = _generators_of(sampler)
+        self.are_known = bool(self._generators)
         self._first_states = [generator.get_state() for generator in self._generators]
         self._wanted: list[Any] | None = None
         self._trial_count = 0
@@ -45,7 +46,7 @@ class SamplerGenerators:
     def move_to(self, positions: list[Any] | None) -> bool:
         """Note a recorded trial's positions for `catch_up`. True if the sampler need not draw it again."""
         self._trial_count += 1
-        if positions is None or not self._generators:
+        if positions is None or not self.are_known:
             return False
         self._wanted = positions
         return True
@@ -55,7 +56,7 @@ class SamplerGenerators:
         wanted, self._wanted = self._wanted or [], None
         for generator, state, position in zip(self._generators, self._first_states, wanted, strict=False):
             first_block, block, place = position
-            if first_block != _block_of(state):
+            if first_block != _block_of(state) or not 0 <= place <= _BLOCK_WORDS:
                 continue
             generator.set_state(state)
             for _ in range(self._trial_count * _BLOCKS_PER_TRIAL_MAX):

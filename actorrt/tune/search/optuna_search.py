@@ -12,6 +12,7 @@ import cloudpickle
 from actorrt.storage.metrics import find_metric
 from actorrt.tune.goal import Goal
 from actorrt.tune.search.domains import Numeric
+from actorrt.tune.search.earlier_trials import read_earlier
 from actorrt.tune.search.matching import searched_domains
 from actorrt.tune.search.points import Points
 from actorrt.tune.search.searchers import Searcher, trial_seed
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
 
     from actorrt.tune.search.optuna_study import OptunaStudy
+
+# The sampler draws for so many earlier trials. With their sweep's seed it would else repeat its first ones.
+_EARLIER_TRIALS_DRAWN = 20
 
 
 class _SamplerPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -46,7 +50,8 @@ class OptunaSearch(Searcher):
     """Asks an Optuna sampler for each trial's parameters, and tells it how the trial ended.
 
     The default is TPE, seeded by the sweep. Each of `points_to_evaluate` is a whole or partial config that
-    takes the place of one of the first samples.
+    takes the place of one of the first samples. The sampler begins with the finished trials of `learn_from`:
+    a sweep's results, its folder, an Optuna study, or a list of these.
     """
 
     _max_pending = 1
@@ -58,6 +63,7 @@ class OptunaSearch(Searcher):
         sampler: "BaseSampler | None" = None,
         *,
         points_to_evaluate: Sequence[Mapping[str, Any]] | None = None,
+        learn_from: object = None,
     ) -> None:
         if importlib.util.find_spec("optuna") is None:
             raise ImportError("OptunaSearch needs Optuna: pip install optuna.")
@@ -68,6 +74,7 @@ class OptunaSearch(Searcher):
         self._packed_sampler = _pack(sampler)
         self._sampler_name = "" if sampler is None else f"{type(sampler).__name__}()"
         self._points = Points(points_to_evaluate)
+        self._earlier = read_earlier(learn_from)
 
     def __repr__(self) -> str:
         return f"OptunaSearch({', '.join(filter(None, [self._sampler_name, self._points.as_argument()]))})"
@@ -79,6 +86,10 @@ class OptunaSearch(Searcher):
             )
         return max(num_samples, len(self._points.draws_in(space)))
 
+    def _check(self, space: Space, goal: Goal) -> None:
+        for source in self._earlier:
+            source.check(space, goal)
+
     def _start(self, space: Space, seed: int, goal: Goal) -> None:
         from actorrt.tune.search.optuna_study import OptunaStudy
 
@@ -87,6 +98,14 @@ class OptunaSearch(Searcher):
         self._has_asked = False
         # For each live trial: its last iteration with an objective, and the last values that the goal reads.
         self._measured: dict[str, tuple[int, dict[str, Any]]] = {}
+        self._learn()
+
+    def _learn(self) -> None:
+        matched = (pair for source in self._earlier for pair in source.matched(self._space, self._goal))
+        for index, (draws, trial) in enumerate(matched):
+            skips_sampler = self._study.generators.are_known and index >= _EARLIER_TRIALS_DRAWN
+            self._recall(name := f"earlier {index}", 0, draws, skips_sampler=skips_sampler)
+            self._study.tell(name, trial.metrics, trial.iteration, cut_short=trial.is_pruned)
 
     def _suggest(self, space: Space, seed: int, number: int, position: int | None = None) -> Pick:
         points = self._points.draws_in(space)
@@ -105,23 +124,23 @@ class OptunaSearch(Searcher):
         # In a replay, asking again brings the sampler to the state that it had, unless that can be set.
         is_set = self._study.generators.move_to(generators)
         if trial.matched_draws is not None:
-            self._recall(trial, trial.matched_draws, skips_sampler=is_set)
+            self._recall(trial.id, trial.number, trial.matched_draws, skips_sampler=is_set)
         else:
             self._space.draw(
                 self._study.ask(draws, skips_sampler=is_set), trial_seed(self._seed, trial.number)
             )
             self._study.assign(trial.id)
 
-    def _recall(self, trial: TrialState, draws: Draws, *, skips_sampler: bool) -> None:
+    def _recall(self, trial_id: str, number: int, draws: Draws, *, skips_sampler: bool) -> None:
         """Give the study a trial of another space, if it lies within this one."""
-        if domains := searched_domains(self._space, draws, trial_seed(self._seed, trial.number)):
+        if domains := searched_domains(self._space, draws, trial_seed(self._seed, number)):
             settled = {
                 p: it.nearest(draws[p]) if isinstance(it, Numeric) else draws[p] for p, it in domains.items()
             }
             pick = self._study.ask(settled, skips_sampler=skips_sampler)
             for path, domain in domains.items():
                 pick(path, domain)
-            self._study.assign(trial.id)
+            self._study.assign(trial_id)
 
     def _on_trial_result(self, trial: TrialState, result: dict[str, Any]) -> None:
         iteration, values = self._measured.get(trial.id, (0, {}))

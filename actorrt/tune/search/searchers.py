@@ -44,6 +44,10 @@ class Searcher(ABC):
         points were added on a resume.
         """
 
+    def _check(self, space: Space, goal: Goal) -> None:
+        """Called in the caller. Raises if it was set up for another space or goal."""
+        return
+
     def _start(self, space: Space, seed: int, goal: Goal) -> None:
         """Called once, in the controller, before any hook."""
         return
