@@ -57,8 +57,10 @@ def test_every_block_is_in_a_language_that_is_checked():
 def test_the_sweep_files_are_read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").touch()
-    whole, only_space = blocks_of(ROOT / "docs" / "sweep-files.md", "yaml")
-    for text, parameter in [(whole.text, "lr"), (f"command: train.py\n{only_space.text}", "optimizer")]:
+    whole, only_space, wandb = blocks_of(ROOT / "docs" / "sweep-files.md", "yaml")
+    completed = f"command: train.py\n{only_space.text}"
+    monkeypatch.setattr("os.environ", {})  # A W&B file sets variables.
+    for text, parameter in [(whole.text, "lr"), (completed, "optimizer"), (wandb.text, "width")]:
         (tmp_path / "sweep.yaml").write_text(text)
         assert parameter in enter_sweep_file("sweep.yaml").space
 
