@@ -15,6 +15,7 @@ PRINTS = {
     "replicas.md": ["Error: 0.000", "Loss: 0.000"],
     "resources.md": [r"\['\S+'\]"],
     "objectives.md": [r"The smallest: \{.lr.: ", r"\{'width': [01]\."],
+    "resuming.md": [r"\[32, 64, 16\]"],
     "search.md": [r"\{'name': 'adam'\}", "Stopped at 1000\n"],
     "storage.md": [r"10\.0\n"],
     "sweeps.md": ["'training_iteration': 27", "\n9\n", r"(<TrialStatus.TERMINATED\S* \S+ ){4}\{"],

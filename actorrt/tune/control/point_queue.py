@@ -1,7 +1,7 @@
 """Which points and grid points have yet to run, also when a resumed sweep has other points or grids."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from actorrt.runs.configs import is_plain
 from actorrt.tune.search.searchers import grid_point_at, open_grids
@@ -45,12 +45,15 @@ class _GridWalk:
         if self.position >= end:
             return 0
         rounds_left, offset = end // self.size - self.position // self.size, self.position % self.size
+        alike: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
+        for path, firsts in self._first_index.items() if self._ahead else ():
+            for index, first_index in firsts.items():
+                alike[path, first_index].append(index)
         taken = 0
         for key, count in self._ahead.items():
             places = [0]  # Where it is within a round.
             for (path, size), first in zip(self._grids.items(), key, strict=True):
-                indices = [index for index, it in self._first_index[path].items() if it == first]
-                places = [place * size + index for place in places for index in indices]
+                places = [place * size + index for place in places for index in alike[path, first]]
             taken += min(count, sum(rounds_left - (place < offset) for place in places))
         return end - self.position - taken
 

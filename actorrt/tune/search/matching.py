@@ -20,6 +20,8 @@ class Matcher:
         """`then` are the digests of the space that the configs are from, as far as they are known."""
         self._space = space
         self._then, self._now = then, now
+        self._digests_then = {path: set(digests.values()) for path, digests in then.items()}
+        self._by_text: dict[str, dict[str, list[int]]] = {}  # By path. A grid may be long.
 
     def draws_of(self, config: Mapping[str, Any], draws: Draws) -> Draws:
         """`config` is plain or described, and `draws` are those that gave it, if they are known.
@@ -51,7 +53,11 @@ class Matcher:
     def _index(self, node: Choice, value: Any, path: str, was: Any) -> int | None:
         then, now = self._then.get(path, {}), self._now.get(path, {})
         digest = then.get(was)
-        others = set(then.values()) - {digest} if digest else set()
+        known = self._digests_then[path] if digest else set()
+
+        def is_another(index: int) -> bool:
+            """Whether it was an option then too, and not the trial's."""
+            return now.get(index) != digest and now.get(index) in known
 
         def rank(index: int) -> tuple[bool, ...]:
             option = node.options[index]
@@ -59,11 +65,19 @@ class Matcher:
             is_within = isinstance(option, Numeric) and option.nearest(value) == value
             return digest is not None and now.get(index) == digest, is_exact or is_within, index == was
 
-        fitting = (i for i, it in enumerate(node.options) if now.get(i) not in others and _fits(it, value))
+        fitting = (index for index in self._fitting(node, value, path) if not is_another(index))
         best, second = [*sorted(fitting, key=rank, reverse=True), None, None][:2]
         if best is not None and second is not None and not any(rank(best)):
             return best if is_plain(node.options[best]) else None  # Objects may only read alike.
         return best
+
+    def _fitting(self, node: Choice, value: Any, path: str) -> list[int]:
+        if path not in self._by_text:
+            self._by_text[path] = {}
+            for index, option in enumerate(() if varies(node.options) else node.options):
+                self._by_text[path].setdefault(repr(to_plain(option)), []).append(index)
+        same = self._by_text[path].get(repr(value))
+        return same or [index for index, option in enumerate(node.options) if _fits(option, value)]
 
 
 def searched_domains(space: Space, draws: Draws, trial_seed: str) -> dict[str, Domain] | None:
