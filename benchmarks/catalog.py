@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from benchmarks.groups import GROUP_WORKLOADS
 from benchmarks.harness.model import Case, Limit, Target, Workload
+from benchmarks.objectives import OBJECTIVE_WORKLOADS
 from benchmarks.replicas import REPLICA_WORKLOADS
 from benchmarks.scale import SCALE_WORKLOADS
 from benchmarks.tasks import TASK_WORKLOADS
@@ -312,6 +313,7 @@ WORKLOADS = (
         cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=300),),
         targets=(Limit(100 / 3),),
     ),
+    *OBJECTIVE_WORKLOADS,
     TRAIN_STARTUP,
     replace(
         TRAIN_STARTUP,

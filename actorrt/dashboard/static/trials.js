@@ -51,8 +51,9 @@ export class Trials {
     const parameters = config.filter((it) => it.varies || this.rows.some((row) => it.read(row) === undefined)).slice(0, COLUMNS_MAX);
     const error = field("error", "Error", 240, { grows: 2 });
     const others = metrics.filter((it) => it !== main).slice(0, COLUMNS_MAX);
-    const shown = [...own.slice(0, 2), main, ...parameters, ...others, ...own.slice(2), this.rows.some((row) => row.error) && error];
-    return { main, parameters, shown: shown.filter(Boolean), all: [...own, ...config, ...metrics, error] };
+    const feasible = this.rows.some((row) => "feasible" in row) ? [field("feasible", "Feasible", 96, { read: (row) => (row.feasible ? "yes" : "no") })] : [];
+    const shown = [...own.slice(0, 2), ...feasible, main, ...parameters, ...others, ...own.slice(2), this.rows.some((row) => row.error) && error];
+    return { main, parameters, shown: shown.filter(Boolean), all: [...own, ...feasible, ...config, ...metrics, error] };
   }
 }
 

@@ -32,6 +32,7 @@ from actorrt.tune.control.endings import raise_if_failed
 from actorrt.tune.control.plan import Experiment, Plan
 from actorrt.tune.control.trial_launch import TrialLauncher, node_totals
 from actorrt.tune.errors import TuneError
+from actorrt.tune.goal import Constraints
 from actorrt.tune.kind import SWEEP
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.records import TrialFailed
@@ -143,8 +144,9 @@ class TuneController:
         callbacks: Iterable[object] | None = None,
         storage: str | os.PathLike[str] | None = None,
         max_pending_trials: int | None = None,
-        metric: str | None = None,
-        mode: Mode | None = None,
+        metric: str | Sequence[str] | None = None,
+        mode: Mode | Sequence[Mode] | None = None,
+        constraints: Constraints | None = None,
         max_failures: int = 0,
         checkpoints: CheckpointConfig | None = None,
         seed: int | None = None,
@@ -162,7 +164,9 @@ class TuneController:
             max_pending=arguments.pending_limit(max_pending_trials, self._searcher),
             always_group=not isinstance(resource_manager, FixedResourceManager),
         )
-        self._settings = arguments.settings_of(self._plan, self._searcher, metric, mode, seed, checkpoints)
+        self._settings = arguments.settings_of(
+            self._plan, self._searcher, metric, mode, seed, checkpoints, constraints
+        )
         if seed is None:
             self._settings["seed"] = int.from_bytes(os.urandom(4))
         ledger = SweepLedger(choose_path(storage, None, "never", "sweep"), self._settings)
