@@ -4,6 +4,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from actorrt.storage.checkpoint.state import pickle_format
@@ -78,7 +79,8 @@ def check(state: Any) -> CheckedState:
 
     if survey.sharded and survey.sharded - {id(value) for _, value in leaves(state)}:
         raise TypeError("The state has a DTensor inside an object. Put it in a dict, a list or a tuple.")
-    return CheckedState(TORCH_FILE, size, lambda sink: torch_format.write(state, sink), survey.lasting)
+    write = partial(torch_format.write, state, storages=survey.storages)
+    return CheckedState(TORCH_FILE, size, write, survey.lasting)
 
 
 def read(path: str, name: str, *, mapped: bool = False) -> Any:

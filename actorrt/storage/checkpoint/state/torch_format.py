@@ -4,6 +4,7 @@ import pickle
 import sys
 import threading
 from collections import OrderedDict
+from collections.abc import Container
 from types import SimpleNamespace
 from typing import Any
 
@@ -42,12 +43,15 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         # As a tensor's data, since torch's pickle protocol would copy it several times.
         flat = numpy.require(value, requirements="CW").reshape(-1).view("uint8")
+        if flat.ctypes.data in _writing.storages:  # torch refuses one memory under two dtypes.
+            flat = flat.copy()
         return numpy.ndarray, (value.shape, value.dtype, _Call(torch.Tensor.numpy, torch.from_numpy(flat)))
 
 
-def write(state: Any, sink: Sink) -> None:
+def write(state: Any, sink: Sink, storages: Container[int]) -> None:
+    """`storages` has the address of each tensor's storage."""
     module = SimpleNamespace(__name__=__name__, Pickler=_Pickler)
-    _writing.is_writing = True
+    _writing.storages = storages
     try:
         # Checksums would take several times as long as the copy, and torch never reads them.
         with config.patch({"save.compute_crc32": False, "save.use_pinned_memory_for_d2h": True}):
