@@ -15,6 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*other inputs")
 
 def fit(config):
     """One function for all runs, so that they share the template that has imported torch."""
+    if "attempt" in config:
+        return save_a_tensor_on_rank_0(config)
     return train_sharded(config) if "steps" in config else save_assorted(config)
 
 
@@ -121,3 +123,20 @@ async def test_replicas_are_stored_once_and_what_differs_is_refused_at_another_s
     result = await train.run(fit, {"size": 2}, num_workers=2, max_failures=1, name="r")
     assert result.checkpoint.load()["seed"] == 0
     await train.run(fit, {"size": 1}, num_workers=1, name="r")
+
+
+def save_a_tensor_on_rank_0(config):
+    import torch
+
+    rank, weights = actorrt.context().rank, torch.arange(100_000.0)
+    if config["attempt"]:
+        state = actorrt.get_checkpoint().load()
+        assert state["rank"] == rank and (rank or (state["array"] == state["tensor"].numpy()).all())
+    tensors = {} if rank else {"array": weights.numpy(), "tensor": weights}
+    actorrt.report({"attempt": config["attempt"]}, state={"rank": rank, **tensors})
+
+
+async def test_each_rank_gets_its_own_state_though_only_one_has_tensors(shared_cluster):
+    for attempt in (0, 1):
+        result = await train.run(fit, {"attempt": attempt}, num_workers=2, name="r")
+    assert result.checkpoint.metrics["attempt"] == 1 and result.checkpoint.load()["rank"] == 0

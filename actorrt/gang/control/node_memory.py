@@ -96,8 +96,11 @@ class NodeMemory:
         ranks = await self._distinct({rank: places[rank][0] for rank in state.savers})
         new = {rank: staged_state_name(checkpoint) for rank in ranks if shards[rank] is None}
         filled = [new.get(rank, shard) for rank, shard in enumerate(shards)]
+        # Under two names, one rank's file would not take the place of another's when it restores.
+        name = places[ranks[0]][0].part.file_name
         writes = (
-            self._write_part(key, state.id, rank, places[rank], f"{folder}/{filled[rank]}") for rank in ranks
+            self._write_part(key, state.id, rank, places[rank], f"{folder}/{filled[rank]}", name)
+            for rank in ranks
         )
         if errors := [error for error in await asyncio.gather(*writes, return_exceptions=True) if error]:
             await self._on_thread(partial(checkpoint_store.delete, folder, new.values()))
@@ -226,27 +229,30 @@ class NodeMemory:
                 ]
         return sorted(places.keys() - alike)
 
-    async def _write_part(self, key: int, state_id: str, rank: int, places: list[Place], shard: str) -> None:
-        """Have a node write it or, if that does not share the folder, fetch it and write it here."""
+    async def _write_part(
+        self, key: int, state_id: str, rank: int, places: list[Place], shard: str, name: str
+    ) -> None:
+        """Have a node write it or, if that lacks the folder or has it by another name, write it here."""
         tried: set[str] = set()
         while place := next((place for place in places if place.node_id not in tried), None):
             tried.add(place.node_id)
             try:
-                answer = not is_url(shard) and await self._ask(
+                is_direct = not is_url(shard) and place.part.file_name == name
+                answer = is_direct and await self._ask(
                     place.node_id, m.WriteState(place.part.part_id, shard, self._nonce)
                 )
                 if isinstance(answer, list):
                     raise OSError(*answer)
                 if not answer:
                     async with self._relays:
-                        await self._relay(place, shard)
+                        await self._relay(place, shard, name)
                 return
             except ActorrtError:  # The copy on a second node may have been made since.
                 places = (await self.find(key, state_id)).get(rank, [])
         raise ObjectLost(state_id)
 
-    async def _relay(self, place: Place, shard: str) -> None:
-        part_id, _, _, name, size = place.part
+    async def _relay(self, place: Place, shard: str, name: str) -> None:
+        part_id, _, _, _, size = place.part
         if not is_url(shard):
             os.makedirs(shard, exist_ok=True)
         with tempfile.TemporaryFile() if is_url(shard) else open(f"{shard}/{name}", "wb") as file:

@@ -54,7 +54,7 @@ class HeldCheckpoint(Checkpoint):
     def _read_own_state(self) -> Any:
         if (part := self._find()) is None:
             return self._stored._read_own_state()
-        return file.read(linux.descriptor_path(os.getpid(), part[1].fd), part[0].file_name, mapped=True)
+        return file.read(linux.descriptor_path(os.getpid(), part[1].fd), mapped=True)
 
     def _find(self) -> Part | None:
         loop = session.current().loop

@@ -83,9 +83,11 @@ def check(state: Any) -> CheckedState:
     return CheckedState(TORCH_FILE, size, write, survey.lasting)
 
 
-def read(path: str, name: str, *, mapped: bool = False) -> Any:
+def read(path: str, *, mapped: bool = False) -> Any:
     """With `mapped`, large tensors and arrays are copy-on-write views of the file."""
-    if name == PICKLE_FILE:
+    with open(path, "rb") as file:  # The name is that of the lowest rank's format, which may be the other.
+        is_pickle = file.read(1) == pickle.PROTO
+    if is_pickle:
         return pickle_format.read(path, mapped=mapped)
     from actorrt.storage.checkpoint.state import torch_format
 

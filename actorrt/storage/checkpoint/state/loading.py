@@ -19,7 +19,7 @@ def read_own(fetch: Callable[[str], str], location: str) -> Any:
     """`fetch` gives a folder that has the named file, if the checkpoint does."""
     for name in file.FILE_NAMES:
         if os.path.exists(path := os.path.join(fetch(name), name)):
-            return file.read(path, name)
+            return file.read(path)
     if not os.path.isdir(fetch(name)):
         raise FileNotFoundError(f"There is no checkpoint at {location}, or no longer.")
     raise FileNotFoundError(
@@ -35,7 +35,7 @@ def read_all(fetch: Callable[[str], str]) -> list[Any]:
     others = glob(f"{RANKS_FOLDER}/*-of-*", root_dir=folder)
     others.sort(key=lambda other: int(os.path.basename(other).partition("-")[0]))
     paths = [Path(folder, rank, name) for rank in (".", *others) for name in file.FILE_NAMES]
-    return [file.read(str(path), path.name, mapped=True) for path in paths if path.exists()]
+    return [file.read(str(path), mapped=True) for path in paths if path.exists()]
 
 
 def with_shards_restored(state: Any, read_everyones: Callable[[], list[Any]]) -> Any:
