@@ -48,6 +48,7 @@ from actorrt.tune.trial_state import trial_folder
 from actorrt.wire.codec import encode
 
 IDLE_STEP_S = 1.0
+_CLOSED_EARLY = "Its controller was closed early."
 
 
 class _Inbox:
@@ -106,6 +107,17 @@ class _Host:
             self._shared[id(program)] = await self.exit_stack.enter_async_context(shared(program, None))
             if program.sources:
                 await source_copies.keep(self.run, program.sources)
+
+    async def store_states(self) -> None:
+        """Kill the ranks, and take events until storage has their last states."""
+        if self._core.has_unstored_states:
+            self.driver.send(self._core.kill_ranks, _CLOSED_EARLY)
+            while self._core.has_unstored_states and not self.error:
+                if self.inbox.events:
+                    self.driver.send(self.inbox.events.popleft())
+                else:
+                    self.inbox.arrived.clear()
+                    await self.inbox.arrived.wait()
 
     async def catch_up(self) -> None:
         await asyncio.sleep(0)
@@ -297,10 +309,13 @@ class TuneController:
     async def _close(self) -> None:
         was_closed, self._closed = self._closed, True
         if self._host and not was_closed:
-            if self._core.has_work():
-                self._host.driver.send(self._core.interrupt, "Its controller was closed early.")
-            elif self._core.ledger.end is None:
-                self._host.driver.send(self._core.conclude)
-            await self._host.exit_stack.aclose()
+            try:
+                await self._host.store_states()
+            finally:  # A cancellation gives up the states, and still ends the run.
+                if self._core.has_work():
+                    self._host.driver.send(self._core.interrupt, _CLOSED_EARLY)
+                elif self._core.ledger.end is None:
+                    self._host.driver.send(self._core.conclude)
+                await self._host.exit_stack.aclose()
             await asyncio.to_thread(write_all, self._core.ledger.run)
             await self._hooks.on_run_end()

@@ -1,7 +1,10 @@
+import threading
+
 import pytest
 
 import actorrt
 from actorrt import tune
+from actorrt.storage.checkpoint import checkpoint_store
 from actorrt.tune import Decision, Trial, TuneController
 from tests.workers import Plain, wait_for_file
 
@@ -156,6 +159,23 @@ async def test_trials_are_made_lazily(manager, monkeypatch, by_variable):
         for _ in range(20):
             await controller.step()
         assert [trial.status for trial in controller.get_trials()] == ["RUNNING", "RUNNING", "PENDING"]
+    assert await free_resources()
+
+
+async def test_leaving_early_stores_the_last_state(monkeypatch, tmp_path):
+    def fit(config):
+        for step in (1, 2, 3):
+            actorrt.report({}, state={"step": step})
+        wait_for_file(tmp_path / "never")
+
+    may_commit, commit = threading.Event(), checkpoint_store.commit
+    monkeypatch.setattr(checkpoint_store, "commit", lambda *args: may_commit.wait(60) and commit(*args))
+    async with TuneController(storage=tmp_path / "runs") as controller:
+        controller.add_trial(trial := Trial(fit))
+        await step_until(controller, lambda: len(trial.history) == 3)
+        may_commit.set()
+    [run] = (tmp_path / "runs").glob("*/")
+    assert tune.load(run)[0].checkpoint.load() == {"step": 3}
     assert await free_resources()
 
 
