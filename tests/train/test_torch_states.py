@@ -78,7 +78,10 @@ def assorted():
     model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3), torch.nn.Linear(3, 3))
     model[2].weight = model[0].weight
     schedule = torch.optim.lr_scheduler.MultiStepLR(torch.optim.SGD(model.parameters(), lr=1), [2, 2])
+    tree = {"children": []}
+    tree["children"].append({"parent": tree})
     return {
+        "tree": tree,
         "model": model.bfloat16().state_dict(),
         "schedule": schedule.state_dict(),
         "tensors": (torch.rand(400, 300).T, torch.eye(3).to_sparse(), torch.empty(0), torch.ones(2).bool()),
@@ -97,6 +100,7 @@ def check_assorted(state):
     assert state["model"]["0.weight"].data_ptr() == state["model"]["2.weight"].data_ptr()
     assert type(state["schedule"]["milestones"]) is Counter and state["schedule"] == expected["schedule"]
     assert (state["array"] == expected["array"]).all() and state[7] == expected[7]
+    assert state["tree"]["children"][0]["parent"] is state["tree"]
 
 
 def save_assorted(config):

@@ -95,14 +95,19 @@ def read(path: str, *, mapped: bool = False) -> Any:
 
 
 def leaves(
-    value: Any, is_leaf: Callable[[Any], bool] = lambda _: False, path: tuple[Any, ...] = ()
+    value: Any,
+    is_leaf: Callable[[Any], bool] = lambda _: False,
+    path: tuple[Any, ...] = (),
+    parent_ids: tuple[int, ...] = (),
 ) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """All that is inside the dicts, lists and tuples, each with the keys that lead to it."""
     if not isinstance(value, dict | list | tuple) or is_leaf(value):
         yield path, value
         return
+    parent_ids = (*parent_ids, id(value))
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from leaves(item, is_leaf, (*path, key))
+        if id(item) not in parent_ids:  # A tree's node may refer to its parent.
+            yield from leaves(item, is_leaf, (*path, key), parent_ids)
 
 
 def in_words(path: tuple[Any, ...]) -> str:
