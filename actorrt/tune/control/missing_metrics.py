@@ -58,7 +58,10 @@ class MissingMetrics:
     def find_missing(self, *, is_sweep_over: bool) -> str | None:
         for name, count in self._ended_without.items():
             if name not in self._reported and (is_sweep_over or count >= TRIALS_MAX):
-                return explain_missing(name, self._rules[name], self._others)
+                message = explain_missing(name, self._rules[name], self._others)
+                if name in self._ledger.goal.constraints and hasattr(self._scheduler, "max_t"):
+                    message += " A trial is stopped at the scheduler's `max_t`, so report it by then."
+                return message
         return None
 
     def _names(self, trial: TrialState) -> tuple[list[str], set[str]]:
