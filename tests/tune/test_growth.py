@@ -162,6 +162,12 @@ def test_optuna_begins_with_earlier_sweeps_and_studies():
     assert len({it.params["x"] for it in told}) == 7, "the same seed repeats no trial"
     assert (told[4].state.name, told[4].params) == ("PRUNED", {"x": 0.25, "net/shape": 1, "net/in/0": 2})
 
+    broken = study.ask()
+    broken.suggest_float("x", 0, 1), broken.set_constraint("its own", 3.0), study.tell(broken, 0.0)
+    searcher = tune.OptunaSearch(learn_from=[results, study])
+    searcher._start(Space(tree), 1, checked_goal("loss", "min", {"new": (None, 1)}))
+    assert [it.constraints["new"] for it in searcher._study.study.trials] == [0, 0, 0, 0, 0, 3]
+
     for source, space, goal, message in [
         (study, tree, ("loss", "max"), "has the directions"),
         (results, tree, ("accuracy", "max"), "has reported 'accuracy'. They have: loss"),

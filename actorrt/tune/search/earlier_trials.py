@@ -21,6 +21,7 @@ class EarlierTrial(NamedTuple):
     iteration: int
     is_pruned: bool = False
     values: tuple[float, ...] = ()  # Of an Optuna trial: its objectives, which have no names.
+    violation: float = 0.0  # Of its study's constraints. It stands in for a metric that it lacks.
 
 
 class EarlierTrials(NamedTuple):
@@ -41,8 +42,10 @@ class EarlierTrials(NamedTuple):
         if not self.trials:
             return
         if (first := next(self.matched(space, goal), None)) is None:
+            lacking = [repr(it) for it in goal.objectives if it not in self.trials[0].metrics]
             raise ValueError(
-                f"learn_from: no trial of {self.name} has reported {', '.join(map(repr, goal.objectives))}. "
+                f"learn_from: no trial of {self.name} has reported {' and '.join(lacking)}"
+                f"{' beside the other objectives' if len(lacking) < len(wanted) else ''}. "
                 f"They have: {', '.join(self.trials[0].metrics)}."
             )
         if not (first[0] or any(draws for draws, _ in self.matched(space, goal))):
@@ -91,7 +94,9 @@ def _read_study(study: Any) -> EarlierTrials:
         if trial.state.name == "COMPLETE" or (is_pruned and step is not None):
             values = (trial.intermediate_values[step],) if is_pruned else tuple(trial.values)
             config = _nested(to_plain(trial.params))
-            trials.append(EarlierTrial(config, _numbers(trial.user_attrs), step or 0, is_pruned, values))
+            violation = sum(max(0.0, it) for it in getattr(trial, "constraints", {}).values())
+            metrics = _numbers(trial.user_attrs)
+            trials.append(EarlierTrial(config, metrics, step or 0, is_pruned, values, violation))
     modes: list[Mode] = ["min" if it.name == "MINIMIZE" else "max" for it in study.directions]
     return EarlierTrials(f"the study {study.study_name!r}", trials, modes)
 

@@ -105,7 +105,10 @@ class OptunaSearch(Searcher):
         for index, (draws, trial) in enumerate(matched):
             skips_sampler = self._study.generators.are_known and index >= _EARLIER_TRIALS_DRAWN
             self._recall(name := f"earlier {index}", 0, draws, skips_sampler=skips_sampler)
-            self._study.tell(name, trial.metrics, trial.iteration, cut_short=trial.is_pruned)
+            # If lacking a new constraint's metric made them infeasible, the sampler would shun the best.
+            self._study.tell(
+                name, trial.metrics, trial.iteration, cut_short=trial.is_pruned, if_missing=trial.violation
+            )
 
     def _suggest(self, space: Space, seed: int, number: int, position: int | None = None) -> Pick:
         points = self._points.draws_in(space)

@@ -163,7 +163,16 @@ class OptunaStudy:
         if trial := self._running.pop(trial_id, None):
             self._failed[trial_id] = self.study.tell(trial, state=TrialState.FAIL)
 
-    def tell(self, trial_id: str, metrics: dict[str, Any], iteration: int, *, cut_short: bool) -> None:
+    def tell(
+        self,
+        trial_id: str,
+        metrics: dict[str, Any],
+        iteration: int,
+        *,
+        cut_short: bool,
+        if_missing: float = math.inf,
+    ) -> None:
+        """`if_missing` is the excess of a constrained metric that a trial which ran to its end lacks."""
         # Samplers ignore a failed trial, and would go on trying where it diverges. TPE ranks a pruned one
         # by how far it came and then by its value, and last if it has none.
         values = [float(metrics[metric]) for metric in self._goal.objectives]
@@ -172,7 +181,7 @@ class OptunaStudy:
         final = values if state is TrialState.COMPLETE else None
         # Optuna takes no intermediate values with several objectives.
         reached = {} if has_nan or self._goal.has_several else {iteration: values[0]}
-        excesses = self._goal.excesses(metrics.get, if_missing=0 if cut_short else math.inf)
+        excesses = self._goal.excesses(metrics.get, if_missing=0 if cut_short else if_missing)
         if trial := self._running.pop(trial_id, None):
             if reached:
                 trial.report(values[0], iteration)
