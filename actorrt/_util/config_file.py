@@ -81,6 +81,11 @@ class Entry:
         if self._tag not in (*_TYPED_TAGS, *_OTHER_TAGS):
             raise self.error(f"the tag {node.tag} is not supported. Write a plain value.")
 
+    @property
+    def folder(self) -> str:
+        """Of its file."""
+        return os.path.dirname(self._path)
+
     def error(self, problem: str) -> Exception:
         return self._kind.error_at(self._path, self.place, problem)
 

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -139,7 +140,15 @@ def read_searcher(entry: Entry) -> Any:
     keywords = _keywords(settings, classes[name])
     if settings and keywords.get("sampler") is not None:
         keywords["sampler"] = _optuna_sampler(settings.fields()["sampler"])
+    if settings and keywords.get("learn_from") is not None:
+        given = settings.fields()["learn_from"]
+        keywords["learn_from"] = [_run_path(it) for it in (given.items() if given.is_list else [given])]
     return _build(entry, classes[name], **keywords)
+
+
+def _run_path(entry: Entry) -> str:
+    path = entry.text()
+    return path if "://" in path else os.path.join(entry.folder, os.path.expanduser(path))
 
 
 def read_callbacks(entry: Entry, classes: dict[str, Any]) -> list[Any]:

@@ -144,6 +144,12 @@ def test_searchers_and_rules_have_their_python_names(read):
     assert settings["stop"].patience == 2
 
 
+def test_earlier_runs_are_looked_for_beside_the_file(tmp_path):
+    (tmp_path / "sweep.yaml").write_text(BASE + "searcher: {OptunaSearch: {learn_from: runs/first}}")
+    with pytest.raises(Exception, match=f"no sweep in {tmp_path}/runs/first"):
+        enter_sweep_file(str(tmp_path / "sweep.yaml"))
+
+
 @pytest.mark.parametrize(
     ("text", "line", "problem"),
     [
