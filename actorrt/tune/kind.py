@@ -18,7 +18,9 @@ def _is_as_tight(wanted: Settings, found: Settings) -> bool:
 
 def _changes(found: Settings, wanted: Settings) -> list[str]:
     names = ["metric", "mode", "constraints"] + ["seed"] * (wanted["seed"] is not None)
-    if not _is_as_tight(wanted["checkpoints"], found["checkpoints"]):
+    # Checkpoints are ranked by the objective, so they would be named for a change that nobody made to them.
+    has_same_objective = all(found[name] == wanted[name] for name in ("metric", "mode"))
+    if has_same_objective and not _is_as_tight(wanted["checkpoints"], found["checkpoints"]):
         names.append("checkpoints")
     changes = changed({"constraints": None, **found}, {"constraints": None, **wanted}, names)
     if found.get("has_inputs"):  # Then its journal says what the space is, and says it in full.
