@@ -72,7 +72,7 @@ class Results(Sequence[Trial]):
     def importances(self, metric: str | None = None, *, mode: Mode | None = None) -> dict[str, float]:
         """Each parameter's share in getting good values of the objectives, or of `metric`. It needs Optuna.
 
-        For a metric that is no objective and is given no `mode`, it is the mean over both modes.
+        It is the mean over several objectives, and over both modes for another metric that is given none.
         """
         _require_optuna("importances")
         from actorrt.tune.search.optuna_export import importances
@@ -81,7 +81,7 @@ class Results(Sequence[Trial]):
         if metric is None and (mode or not objectives):
             raise TuneError('importances() needs a metric here, as in importances("loss", mode="min").')
         if metric is None:
-            return importances(self._ledger, [Goal(objectives, {})])
+            return importances(self._ledger, [Goal({name: it}, {}) for name, it in objectives.items()])
         goals = [self._goal_of(metric, it) for it in ([mode] if mode else _MODES)]
         own = [goal for goal in goals if goal.only_objective in objectives.items()]
         return importances(self._ledger, [Goal(goal.objectives, {}) for goal in own or goals])

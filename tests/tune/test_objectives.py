@@ -109,6 +109,13 @@ def test_optuna_is_told_both_and_a_resume_goes_on_exactly():
     ]
 
 
+def test_a_parameter_that_decides_one_of_two_objectives_has_about_half_the_importance():
+    space = Space({name: tune.uniform(0, 1) for name in ("x", "width", "idle")})
+    sweep = SimulatedSweep(Plan(space, 100), 0, **BOTH)
+    list(sweep.run(lambda config: [{"score": config["x"], "size": config["width"]}]))
+    assert sweep.results.importances() == pytest.approx({"x": 0.5, "width": 0.5, "idle": 0}, abs=0.1)
+
+
 def saving(config):
     metrics = next(trade_off(config))
     actorrt.report(metrics, checkpoint=actorrt.new_checkpoint())

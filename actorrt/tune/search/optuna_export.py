@@ -48,17 +48,23 @@ def study_of(ledger: SweepLedger, goal: Goal) -> optuna.Study:
 
 def importances(ledger: SweepLedger, goals: list[Goal]) -> dict[str, float]:
     """Each parameter's share, as the mean over the goals, largest first."""
-    shares: defaultdict[str, float] = defaultdict(float)
+    studies, finished = [], 0
     for goal in goals:
         study = study_of(ledger, goal)
-        outcomes = [tuple(it.values) for it in study.get_trials(False, [OptunaState.COMPLETE])]
-        if len({values for values in outcomes if all(map(math.isfinite, values))}) < 2:
-            raise TuneError(
-                f"Importances need finished trials that differ in {' or '.join(map(repr, goal.objectives))}. "
-                f"{len(outcomes)} of the {len(ledger.states)} trials have finished with a number for it."
-            )
+        outcomes = [it.value for it in study.get_trials(False, [OptunaState.COMPLETE])]
+        finished = max(finished, len(outcomes))
+        if len({value for value in outcomes if value is not None and math.isfinite(value)}) > 1:
+            studies.append(study)
+    if not studies:
+        names = dict.fromkeys(repr(name) for goal in goals for name in goal.objectives)
+        raise TuneError(
+            f"Importances need finished trials that differ in {' or '.join(names)}. "
+            f"{finished} of the {len(ledger.states)} trials have finished with a number for it."
+        )
+    shares: defaultdict[str, float] = defaultdict(float)
+    for study in studies:
         for path, share in optuna.importance.get_param_importances(study).items():
-            shares[path] += float(share) / len(goals)
+            shares[path] += float(share) / len(studies)
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
