@@ -11,7 +11,7 @@ from actorrt import jobs
 from tests.engines.conftest import EXAMPLES
 from tests.engines.exposure import KEY, command_lines, seen_in_slurm
 from tests.engines.slurm_cluster import cancel_all, running_slurm, slurm
-from tests.support import cli, until
+from tests.support import cli, until, wait_until
 
 pytestmark = pytest.mark.engines
 
@@ -110,3 +110,4 @@ def test_inside_an_allocation_a_job_uses_its_nodes():
     words = ["salloc", "--nodes=3", *submit, "-o", "interface=lo"]
     done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=90)
     assert done.returncode == 0 and "pi is about 3.1" in done.stdout, done.stderr
+    wait_until(lambda: not slurm("squeue", "--noheader"))  # salloc exits before Slurm has ended its job.
