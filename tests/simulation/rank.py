@@ -113,9 +113,7 @@ class Rank:
             daemon.states.parts.pop(g.part_id(state_id, rank), None)
         await asyncio.sleep(self._function.step_s / 4)  # The copy, in which it may be killed.
         state_id = f"{g.states_prefix(controller, key)}{generation}/{step}/{controller}/"
-        held = HoldState(
-            g.part_id(state_id, rank), controller.partition(".")[0], generation, f"rank-{rank}", 1
-        )
+        held = HoldState(g.part_id(state_id, rank), controller.partition(".")[0], generation, "state", 1)
         daemon.states.hold(Part(held, f"{step} {self._origin}"))
         self._buffers[state_id] = step
         self._world.witness.on_saved(self._origin, step, rank)

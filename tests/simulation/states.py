@@ -60,14 +60,16 @@ class NodeStates:
                     if is_named and not id_.startswith(tuple(keep)):
                         del self.parts[id_]
             case m.DigestState(part_id):
-                return self._part(part_id).content.encode()
+                # Every rank has a state of its own. A copy reads the content from this, too.
+                return f"{self._part(part_id).content}|{part_id}".encode()
             case m.CopyState(state_id, origin_id):
                 await self._copy(state_id, origin_id)
             case m.WriteState(part_id, folder):
                 await asyncio.sleep(self._world.rng.expovariate(3))  # Often longer than a step.
                 part = self._part(part_id)
                 self._world.disk.makedirs(folder)
-                with self._world.disk.open_stream(f"{folder}/{part.held.file_name}", "w") as file:
+                rank = part_id.split("/")[-2]  # A file for each, so that a missing part shows.
+                with self._world.disk.open_stream(f"{folder}/rank-{rank}", "w") as file:
                     file.write(part.content)
                 return True
         return None
@@ -82,6 +84,10 @@ class NodeStates:
         peer.connect()
         try:
             for held in (m.HoldState(*fields) for fields in await peer.request(m.ListState(state_id))):
-                self.hold(Part(held, (await peer.request(m.DigestState(held.part_id, 0))).decode()))
+                self.hold(
+                    Part(
+                        held, (await peer.request(m.DigestState(held.part_id, 0))).decode().partition("|")[0]
+                    )
+                )
         finally:
             peer.close(ActorrtError("it is no longer needed"))
