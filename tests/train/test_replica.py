@@ -163,6 +163,42 @@ async def test_a_warned_group_saves_at_one_step_and_the_others_last_report_still
     assert [row["step"] for row in result.history] == [2, 4] and result.checkpoint.load()["step"] == 4
 
 
+def misses_a_result(config):
+    """Group 1's last all-reduce of step 3 fails, after group 0 has committed that step."""
+    import torch
+
+    from actorrt.train.exchange.peers import Interrupted, Peers
+
+    def fail_late(peers, last):
+        result = finish(peers, last)
+        if replica.step == 3 and actorrt.context().replica_group == 1 and not commits.count(False):
+            wait_for((config["folder"] / "4").exists)
+            result.fill_(float("nan"))
+            raise Interrupted
+        return result
+
+    torch.manual_seed(0)
+    model, commits, finish = torch.nn.Linear(8, 1).double(), [], Peers._finish
+    replica = train.Replica(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    if config:
+        Peers._finish = fail_late
+    while replica.step < 6:
+        for _ in replica.parts(2):
+            model(torch.randn(8, dtype=torch.float64)).square().sum().backward()
+        commits.append(replica.commit())
+        if config:
+            (config["folder"] / str(replica.step)).touch()
+    if config and actorrt.context().replica_group == 1:
+        (config["folder"] / "end").write_text(repr((commits[:4], model.weight[0].tolist())))
+    return {"end": model.weight[0].tolist()}
+
+
+async def test_a_rank_that_misses_a_result_gets_it_from_the_controller_and_commits(shared_cluster, tmp_path):
+    await train.run(misses_a_result, {"folder": tmp_path}, num_workers=1, replica_groups=2)
+    expected = (await actorrt.submit(misses_a_result, {}))["end"]
+    assert eval((tmp_path / "end").read_text()) == ([True] * 4, pytest.approx(expected, abs=1e-12))
+
+
 def accumulates():
     """The same steps by hand and with a Replica: in full precision, and then in half with a scaler."""
     import torch
