@@ -48,6 +48,10 @@ def groups_of(optimizers: Sequence[Any]) -> list[dict[str, Any]]:
     return [group for optimizer in optimizers for group in optimizer.param_groups]
 
 
+def parameters_of(optimizers: Sequence[Any]) -> list[Any]:
+    return [parameter for group in groups_of(optimizers) for parameter in group["params"]]
+
+
 def _is_as(name: str, group: dict[str, Any], saved: dict[str, Any]) -> bool:
     return name in saved and group.get(name) == saved[name]
 

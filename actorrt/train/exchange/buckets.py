@@ -39,16 +39,18 @@ def own_type(tensor: Tensor) -> Any:
     return tensor.dtype
 
 
+def is_fractional(tensor: Tensor) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
 def precise_type(tensor: Tensor) -> Any:
     """A type in which to take a mean. Half precision would lose too much, and integers cannot be weighted."""
-    is_fractional = tensor.is_floating_point() or tensor.is_complex()
-    return torch.promote_types(tensor.dtype, torch.float32) if is_fractional else torch.float64
+    return torch.promote_types(tensor.dtype, torch.float32) if is_fractional(tensor) else torch.float64
 
 
 def assign(tensor: Tensor, mean: Tensor) -> None:
     """Copy a mean that was taken in `precise_type` back."""
-    is_fractional = tensor.is_floating_point() or tensor.is_complex()
-    tensor.data.copy_(mean if is_fractional else mean.round())
+    tensor.data.copy_(mean if is_fractional(tensor) else mean.round())
 
 
 class Buckets:

@@ -137,9 +137,9 @@ class QuorumPeers(Peers):
         everyone = form("all", self.position, self.size)
         if self.lane_size == self.size:
             return everyone, everyone
-        return everyone, form(
-            str(self.rank), self.lane_position, self.lane_size
-        ) if self.lane_size > 1 else None
+        if self.lane_size == 1:
+            return everyone, None
+        return everyone, form(str(self.rank), self.lane_position, self.lane_size)
 
     def _form_nccl(self, store: Any, position: int, size: int) -> NcclGroup:
         self._nccl_groups.append(group := NcclGroup(store, position, size))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from actorrt.train.errors import TrainError
-from actorrt.train.exchange.buckets import Buckets, Tensor, assign, local, precise_type
+from actorrt.train.exchange.buckets import Buckets, Tensor, assign, is_fractional, local, precise_type
 
 
 def _saved_buffers(model: Any) -> dict[str, tuple[Any, str]]:
@@ -24,7 +24,7 @@ def _saved_buffers(model: Any) -> dict[str, tuple[Any, str]]:
 
 def _has_mean(buffer: Tensor) -> bool:
     """Tables of integers, such as quantized weights, may be huge, and their mean would have no meaning."""
-    return bool(buffer.is_floating_point() or buffer.is_complex() or buffer.numel() == 1)
+    return is_fractional(buffer) or bool(buffer.numel() == 1)
 
 
 class Buffers:

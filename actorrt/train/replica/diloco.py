@@ -8,6 +8,7 @@ import torch
 
 from actorrt.train.exchange.buckets import Tensor, assign, local
 from actorrt.train.exchange.peers import Interrupted, Peers
+from actorrt.train.optimizer_settings import parameters_of
 from actorrt.train.replica import membership
 from actorrt.train.replica.shares import share_out
 from actorrt.train.replica.state import TrainingState
@@ -24,7 +25,7 @@ class OuterStep:
                 "outer_optimizer must be an optimizer of the model's parameters, such as "
                 "torch.optim.SGD(model.parameters(), lr=0.7, momentum=0.9, nesterov=True)."
             )
-        known = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+        known = set(map(id, parameters_of([optimizer])))
         if any(id(parameter) not in known for parameter in parameters if parameter.requires_grad):
             raise ValueError("outer_optimizer must have every parameter that the optimizer trains.")
         self.optimizer = optimizer
@@ -80,7 +81,7 @@ class DilocoStepper(Stepper):
         self._group_parts = 0  # Those that this group has computed since the groups met.
         self._step_parts = 0
 
-    def _first_peers(self) -> Peers:
+    def _meet_peers(self) -> Peers:
         peers = membership.own_group(self._shards, self._mesh)
         if self._client is None:
             membership.start_together(peers, self._state, self._mesh)
@@ -94,7 +95,7 @@ class DilocoStepper(Stepper):
             if self._state.step % self._sync_every == 0 and not self._has_just_met:
                 self._groups = membership.join_quorum(self._client, self._state, self._shards, self._mesh)
                 self._has_just_met = True
-            quorum, width = self._groups.quorum, 1 if self._mesh is None else self._mesh.size()
+            quorum, width = self._groups.quorum, self._lockstep
             turns = share_out(count // width, tuple(1 / size for size in quorum.sizes))[quorum.own]
             parts = range(turns.start * width, turns.stop * width)
         self._outer.note_trained()

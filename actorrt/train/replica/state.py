@@ -8,7 +8,7 @@ import torch
 from actorrt.storage.checkpoint import Checkpoint
 from actorrt.train.errors import TrainError
 from actorrt.train.exchange.buckets import Tensor
-from actorrt.train.optimizer_settings import OptimizerSettings, groups_of
+from actorrt.train.optimizer_settings import OptimizerSettings, parameters_of
 from actorrt.train.replica.sharding import shard_like
 
 _KEYS = {"step", "model", "optimizer"}
@@ -32,8 +32,8 @@ class TrainingState:
 
     def optimized(self) -> list[Tensor]:
         """The parameters of the optimizer, and of any other in `extra`. Some may be outside the model."""
-        groups = groups_of([self.optimizer, *filter(_is_optimizer, self.extra.values())])
-        return list({id(parameter): parameter for group in groups for parameter in group["params"]}.values())
+        parameters = parameters_of([self.optimizer, *filter(_is_optimizer, self.extra.values())])
+        return list({id(parameter): parameter for parameter in parameters}.values())
 
     def state_dict(self) -> dict[str, Any]:
         state = {
@@ -71,16 +71,16 @@ class TrainingState:
             raise TrainError(f"{checkpoint} has {what} of a Replica to go on from. {_HOW_TO_SAVE}")
         state = dict(found[0])
         state["model"] = _like(state["model"], self.model.state_dict())
-        state["optimizer"] = optimizer_state_for(self.optimizer, state["optimizer"])
+        state["optimizer"] = _optimizer_state_for(self.optimizer, state["optimizer"])
         state["parameters"] = _like(state.get("parameters", {}), self._loose_parameters())
         state["state"] = {
-            name: (optimizer_state_for(it, saved) if _is_optimizer(it) else _like(saved, it.state_dict()))
+            name: (_optimizer_state_for(it, saved) if _is_optimizer(it) else _like(saved, it.state_dict()))
             for name, saved in state.get("state", {}).items()
             if (it := self.extra.get(name)) is not None
         }
         if self.outer is not None and "outer" in state:
             state["outer"] = {
-                "optimizer": optimizer_state_for(self.outer.optimizer, state["outer"]["optimizer"]),
+                "optimizer": _optimizer_state_for(self.outer.optimizer, state["outer"]["optimizer"]),
                 "start": _like(state["outer"]["start"], self.outer.state_dict()["start"]),
             }
         self.load(state)
@@ -125,10 +125,10 @@ def _like(saved: Any, own: Any) -> Any:
     return saved
 
 
-def optimizer_state_for(optimizer: Any, saved: dict[str, Any]) -> dict[str, Any]:
+def _optimizer_state_for(optimizer: Any, saved: dict[str, Any]) -> dict[str, Any]:
     """Shard each parameter's saved state as the parameter is here."""
     indexes = [index for group in saved["param_groups"] for index in group["params"]]
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    parameters = parameters_of([optimizer])
     for index, parameter in zip(indexes, parameters, strict=False):  # The optimizer explains a mismatch.
         if state := saved["state"].get(index):
             _like(state, {name: parameter for name in state if name != "step"})

@@ -36,6 +36,7 @@ class Stepper:
         self._note_new_parameters()
         self._shards = [local(parameter) for parameter in self._parameters]
         self._mesh = sharding.mesh_of(state.model, self._parameters)
+        self._lockstep = 1 if self._mesh is None else self._mesh.size()  # Ranks that compute together.
         self._device = device_of(self._shards)
         self._buffers = Buffers(state.model, self._device)
         self._pace = Pace(self._device)
@@ -62,11 +63,11 @@ class Stepper:
             self._progress = self._client.progress
         elif member is not None:
             self._progress = Progress(member)
-        self._mean = StepMean(self._first_peers(), self._buffers, is_sharded=self._mesh is not None)
+        self._mean = StepMean(self._meet_peers(), self._buffers, is_sharded=self._mesh is not None)
         seed_generators(self._seed, self._state.step, "between")
 
     def parts(self, count: int) -> Iterator[int]:
-        if count % (width := 1 if self._mesh is None else self._mesh.size()):
+        if count % (width := self._lockstep):
             raise ValueError(
                 f"The {width} ranks of a sharded model compute their parts together, so the number of parts "
                 f"must be a multiple of {width}, not {count}."
@@ -110,7 +111,7 @@ class Stepper:
             seed_generators(self._seed, state.step, "between")
         return False
 
-    def _first_peers(self) -> Peers:
+    def _meet_peers(self) -> Peers:
         if self._client is not None:
             return membership.join_quorum(self._client, self._state, self._shards, self._mesh)
         peers = membership.own_group(self._shards, self._mesh)
@@ -124,7 +125,7 @@ class Stepper:
         # they go on until a commit has told them all. A rank that is a group by itself need not.
         if self._must_regroup or (peers.has_ended and peers.group_size == 1):
             self._mean.close()
-            self._mean = StepMean(self._first_peers(), self._buffers, is_sharded=self._mesh is not None)
+            self._mean = StepMean(self._meet_peers(), self._buffers, is_sharded=self._mesh is not None)
             self._must_regroup = False
         return range(count)
 
