@@ -17,6 +17,7 @@ XOSCAR = Case(
     "xoscar", "benchmarks.systems.xoscar_actors:XoscarActors", hidden_packages=("torch",), repeats_max=2
 )
 DASK = Case("dask", "benchmarks.systems.dask_actors:DaskActors", repeats_max=2)
+MONARCH = Case("monarch", "benchmarks.systems.monarch_actors:MonarchActors", repeats_max=2)
 
 ACTORRT_NODES = Case("actorrt", "benchmarks.systems.actorrt_nodes:ActorrtNodes")
 RAY_NODES = Case("ray", "benchmarks.systems.ray_nodes:RayNodes", repeats_max=2)
@@ -24,7 +25,7 @@ RAY_NODES = Case("ray", "benchmarks.systems.ray_nodes:RayNodes", repeats_max=2)
 ACTORRT_TUNE = Case("actorrt", "benchmarks.systems.actorrt_sweeps:ActorrtSweeps")
 RAY_TUNE = Case("ray", "benchmarks.systems.ray_sweeps:RaySweeps", repeats_max=2)
 RAY_TUNE_REUSING = Case("ray-reuse", "benchmarks.systems.ray_sweeps:ReusingRaySweeps", repeats_max=2)
-OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps", repeats_max=2)
+OPTUNA = Case("optuna", "benchmarks.systems.optuna_sweeps:OptunaSweeps")
 
 ACTORRT_TRAIN = Case("actorrt", "benchmarks.systems.actorrt_training:ActorrtTraining", repeats_max=3)
 RAY_TRAIN = Case("ray", "benchmarks.systems.ray_training:RayTraining", repeats_max=1, time_limit_s=600)
@@ -53,6 +54,23 @@ STATE_REPORT = Workload(
     cases=(ACTORRT_TRAIN, Case("memcpy", function="benchmarks.floors.memcpy:copy_ms", repeats_max=3)),
     targets=(Target("memcpy", Fraction(3, 2)),),
     figure="report",
+)
+
+ASHA = Workload(
+    name="asha",
+    title="48 ASHA trials of a small torch network, whole program",
+    unit="s",
+    higher_is_better=False,
+    function="benchmarks.workloads.asha:tune_digits",
+    arguments={"trials": 48},
+    whole_program=True,
+    cases=(
+        ACTORRT_TUNE,
+        replace(RAY_TUNE, repeats_max=1, time_limit_s=600),
+        RAY_TUNE_REUSING,
+        OPTUNA,
+    ),
+    targets=(Target("optuna", Fraction(1)), Target("ray", Fraction(1, 20)), Target("ray-reuse", Fraction(1))),
 )
 
 # One long run gives three figures.
@@ -89,7 +107,7 @@ TRAIN_STARTUP = Workload(
     figure="start",
     arguments={"kills": 3},
     cases=(ACTORRT_TRAIN, RAY_TRAIN),
-    targets=(Target("ray", Fraction(1, 4)),),
+    targets=(Target("ray", Fraction(1, 7)),),
 )
 
 LAUNCH_STARTUP = Workload(
@@ -111,8 +129,8 @@ WORKLOADS = (
         unit="s",
         higher_is_better=False,
         function="benchmarks.workloads.startup:first_reply_s",
-        cases=(ACTORRT, RAY, XOSCAR, DASK),
-        targets=(Target("ray", Fraction(1, 8)),),
+        cases=(ACTORRT, RAY, MONARCH, XOSCAR, DASK),
+        targets=(Target("ray", Fraction(1, 16)),),
     ),
     Workload(
         name="memory",
@@ -120,8 +138,8 @@ WORKLOADS = (
         unit="MB",
         higher_is_better=False,
         function="benchmarks.workloads.memory:idle_pss_mb",
-        cases=(ACTORRT, RAY, XOSCAR, DASK),
-        targets=(Target("ray", Fraction(1, 7)),),
+        cases=(ACTORRT, RAY, MONARCH, XOSCAR, DASK),
+        targets=(Target("ray", Fraction(1, 10)),),
     ),
     Workload(
         name="calls-serial",
@@ -129,8 +147,9 @@ WORKLOADS = (
         unit="calls/s",
         higher_is_better=True,
         function="benchmarks.workloads.calls:serial_per_s",
-        cases=(ACTORRT, ECHO_FLOOR, RAY, XOSCAR, DASK),
-        targets=(Target("floor", Fraction("0.6")),),
+        cases=(ACTORRT, ECHO_FLOOR, RAY, MONARCH, XOSCAR, DASK),
+        takes_turns_with="floor",
+        targets=(Target("floor", Fraction("0.8")),),
     ),
     Workload(
         name="calls-pipelined",
@@ -139,8 +158,9 @@ WORKLOADS = (
         higher_is_better=True,
         function="benchmarks.workloads.calls:pipelined_per_s",
         arguments={"in_flight": 1000},
-        cases=(ACTORRT, ECHO_FLOOR, RAY, XOSCAR, DASK),
-        targets=(Target("floor", Fraction("0.25")),),
+        cases=(ACTORRT, ECHO_FLOOR, RAY, MONARCH, XOSCAR, DASK),
+        takes_turns_with="floor",
+        targets=(Target("floor", Fraction("0.7")),),
     ),
     Workload(
         name="array",
@@ -154,6 +174,7 @@ WORKLOADS = (
             ACTORRT,
             MEMCPY_FLOOR,
             RAY,
+            replace(MONARCH, arguments={"calls_min": 10}),
             replace(XOSCAR, arguments={"calls_min": 10}),
             replace(DASK, arguments={"calls_min": 10}),
         ),
@@ -165,8 +186,8 @@ WORKLOADS = (
         unit="actors/s",
         higher_is_better=True,
         function="benchmarks.workloads.lifecycle:spawns_per_s",
-        cases=(ACTORRT, FORK_FLOOR, RAY, XOSCAR),
-        targets=(Target("floor", Fraction("0.3")),),
+        cases=(ACTORRT, FORK_FLOOR, RAY, MONARCH, XOSCAR),
+        targets=(Target("floor", Fraction("0.55")),),
     ),
     Workload(
         name="restart",
@@ -195,6 +216,7 @@ WORKLOADS = (
         higher_is_better=True,
         function="benchmarks.workloads.calls:serial_per_s",
         cases=(ACTORRT_NODES, TCP_FLOOR, RAY_NODES),
+        takes_turns_with="floor",
         targets=(Target("floor", Fraction("0.5")),),
     ),
     Workload(
@@ -205,6 +227,7 @@ WORKLOADS = (
         function="benchmarks.workloads.calls:pipelined_per_s",
         arguments={"in_flight": 1000},
         cases=(ACTORRT_NODES, TCP_FLOOR, RAY_NODES),
+        takes_turns_with="floor",
         targets=(Target("floor", Fraction("0.5")),),
     ),
     Workload(
@@ -231,7 +254,7 @@ WORKLOADS = (
             RAY_TUNE_REUSING,
             OPTUNA,
         ),
-        targets=(Target("ray-reuse", Fraction(9)),),
+        targets=(Target("ray-reuse", Fraction(15)),),
     ),
     Workload(
         name="reports",
@@ -241,23 +264,16 @@ WORKLOADS = (
         function="benchmarks.workloads.trials:reports_per_s",
         arguments={"reports_each": 2000},
         cases=(ACTORRT_TUNE, replace(RAY_TUNE, arguments={"reports_each": 1000}), OPTUNA),
-        targets=(Target("ray", Fraction(30)),),
+        targets=(Target("optuna", Fraction("0.75")), Target("ray", Fraction(30))),
     ),
-    Workload(
-        name="asha",
-        title="48 ASHA trials of a small torch network, whole program",
-        unit="s",
-        higher_is_better=False,
-        function="benchmarks.workloads.asha:tune_digits",
-        arguments={"trials": 48},
-        whole_program=True,
-        cases=(
-            replace(ACTORRT_TUNE, repeats_max=3),
-            replace(RAY_TUNE, repeats_max=1, time_limit_s=600),
-            RAY_TUNE_REUSING,
-            OPTUNA,
-        ),
-        targets=(Target("ray", Fraction(1, 20)), Target("ray-reuse", Fraction(1))),
+    ASHA,
+    replace(
+        ASHA,
+        name="asha-again",
+        title="48 ASHA trials of a small torch network, run again, kept warm",
+        run_again=True,
+        cases=(replace(ACTORRT_TUNE, repeats_max=3), replace(OPTUNA, repeats_max=3)),
+        targets=(Target("optuna", Fraction(7, 10)),),
     ),
     LONG_SWEEP,
     replace(
@@ -371,6 +387,16 @@ WORKLOADS = (
         title="A launched script: SIGKILL of a rank to the next step",
         figure="restart",
         targets=(Target("torchrun", Fraction(1, 15)),),
+    ),
+    Workload(
+        name="launch-again",
+        title="A launched script: launch to the first step, run again, kept warm",
+        unit="s",
+        higher_is_better=False,
+        function="benchmarks.workloads.launching:first_step_s",
+        run_again=True,
+        cases=(replace(ACTORRT_LAUNCH, repeats_max=3), replace(TORCHRUN, repeats_max=3)),
+        targets=(Target("torchrun", Fraction(1, 6)),),
     ),
     Workload(
         name="launch-kills",

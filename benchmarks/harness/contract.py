@@ -3,6 +3,8 @@
 CORES = 2
 STARTED_AT_VARIABLE = "BENCHMARK_STARTED_AT"
 """Holds `time.monotonic()` from just before the measured interpreter was started."""
+TURNS_VARIABLE = "BENCHMARK_TURNS"
+"""For two programs that take turns: the descriptor of a socket between them. A byte on it gives a turn."""
 
 # Both are written to the measurement's scratch folder.
 FIGURE_FILE = "figure"

@@ -28,7 +28,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Target:
-    """A bound on the subject's median divided by that of `reference`."""
+    """A bound on the median of the subject's figures, each divided by that of `reference` in its round."""
 
     reference: str
     ratio: Fraction
@@ -55,6 +55,10 @@ class Workload:
     """The figure is the time from the interpreter's start to its exit, not what the function returns."""
     figure: str | None = None
     """The function returns a dict, and this is the key. Workloads that differ only in it share their runs."""
+    run_again: bool = False
+    """The program runs twice with `ACTORRT_KEEP_WARM` set, and the figure is that of the second run."""
+    takes_turns_with: str | None = None
+    """This system's program runs at the same time as the subject's, and their `RateTimer`s take turns."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _LOOKS = {
     "process-pool": ("#8c564b", "X"),
     "loky": ("#e377c2", "*"),
     "optuna": ("#d62728", "D"),
-    "monarch": ("#8c564b", "X"),
+    "monarch": ("#000000", "h"),
     "torchrun": ("#9467bd", "P"),
     "torchft": ("#7f7f7f", "<"),
     "torchft-tuned": ("#bcbd22", ">"),

@@ -126,4 +126,5 @@ def _outcome_record(result: Result, system: str) -> dict[str, object]:
         "samples": outcome.samples,
         "hangs": outcome.hangs,
         f"{SUBJECT}_ratio": result.ratio_to(system),
+        f"{SUBJECT}_ratios": result.ratios_to(system),
     }

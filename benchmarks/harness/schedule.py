@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from benchmarks.harness.model import SUBJECT, Case, Failure, Hang, Measurement, Workload
+from benchmarks.harness.model import SUBJECT, Case, Failure, Hang, Measurement, Target, Workload
 from benchmarks.harness.summary import Result, Series
 
 Measure = Callable[[Workload, Case], Measurement]
@@ -20,11 +20,15 @@ def select(workloads: Iterable[Workload], names: Collection[str], systems: Colle
     return [workload for workload in narrowed if workload.cases]
 
 
-def interleave(cases: tuple[Case, ...], repeats: int) -> Iterator[Case]:
-    """Rounds of one repeat each, so that the machine's drift falls on all. The first place rotates."""
+def interleave(workload: Workload, repeats: int) -> Iterator[Case]:
+    """Rounds of one repeat each, forwards and backwards in turn, so that the machine's drift cancels.
+
+    The subject runs next to the system of its first target.
+    """
+    judged = [SUBJECT, *(target.reference for target in workload.targets if isinstance(target, Target))]
+    cases = sorted(workload.cases, key=lambda case: [*judged, case.system].index(case.system))
     for round_index in range(repeats):
-        first = round_index % len(cases)
-        for case in cases[first:] + cases[:first]:
+        for case in reversed(cases) if round_index % 2 else cases:
             if case.repeats_max is None or round_index < case.repeats_max:
                 yield case
 
@@ -34,7 +38,7 @@ def run_workload(workload: Workload, repeats: int, measure: Measure) -> Result:
     samples: dict[str, list[float]] = {case.system: [] for case in workload.cases}
     failures: dict[str, Failure] = {}
     hangs: Counter[str] = Counter()
-    for case in interleave(workload.cases, repeats):
+    for case in interleave(workload, repeats):
         if case.system in failures:
             continue
         outcome = measure(workload, case)

@@ -42,11 +42,16 @@ class Result:
     def failures(self) -> dict[str, Failure]:
         return {system: outcome for system, outcome in self.by_system.items() if isinstance(outcome, Failure)}
 
-    def ratio_to(self, reference: str) -> float | None:
+    def ratios_to(self, reference: str) -> list[float]:
+        """One for each round. The last figure of a system with fewer repeats stands for its later rounds."""
         ours, theirs = self.by_system.get(SUBJECT), self.by_system.get(reference)
-        if isinstance(ours, Series) and isinstance(theirs, Series):
-            return ours.median / theirs.median
-        return None
+        if not (isinstance(ours, Series) and isinstance(theirs, Series)):
+            return []
+        rounds = range(1, 1 + max(len(ours.samples), len(theirs.samples)))
+        return [ours.samples[:n][-1] / theirs.samples[:n][-1] for n in rounds]
+
+    def ratio_to(self, reference: str) -> float | None:
+        return statistics.median(ratios) if (ratios := self.ratios_to(reference)) else None
 
     @property
     def subject_median(self) -> float | None:

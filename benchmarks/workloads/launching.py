@@ -56,6 +56,15 @@ async def start_and_restart_s(
     return {"start": start_s, "restart": first_steps_at(job.log, kills=1)[1] - killed_at}
 
 
+async def first_step_s(system: LaunchSystem) -> float:
+    """In a short launch that runs to its end."""
+    async with _launch(system, 2 * STEPS_PER_CHECKPOINT) as job:
+        await job.until_exit()
+    require_one_history(job.log)
+    [first_at] = first_steps_at(job.log, kills=0)
+    return first_at - job.launched_at
+
+
 async def harmless_kills(system: LaunchSystem, launches: int, kills_each: int, steps: int) -> int:
     """The kills that landed, were recovered from, and left the final weights of an unbroken run."""
 

@@ -7,6 +7,7 @@ import subprocess
 import time
 
 from benchmarks.harness.contract import HUNG
+from benchmarks.workloads import timing
 from benchmarks.workloads.checks import require_fresh_processes
 
 
@@ -19,6 +20,17 @@ def counts_its_runs() -> float:
     home = os.environ["ACTORRT_HOME"]
     os.makedirs(os.path.join(home, str(time.monotonic_ns())))
     return len(os.listdir(home))
+
+
+def notes_its_steps(mark: int) -> float:
+    """Each step is a whole turn, and is noted at its start and at its end."""
+    timing._WARM_UP_S = timing._TIMED_S = 0
+    with open(os.environ["STEPS_FILE"], "ab", buffering=0) as steps:
+        for _ in timing.RateTimer():
+            steps.write(b"%d" % mark)
+            time.sleep(timing._TURN_S)
+            steps.write(b"%d" % mark)
+    return mark
 
 
 def hangs_and_litters(mark: int) -> None:

@@ -52,8 +52,17 @@ def test_a_hang_in_one_figure_leaves_the_other(sandbox: Sandbox) -> None:
     assert [sandbox.measure(workload, CASE) for workload in workloads] == [2, Hang()]
 
 
-def test_every_measurement_is_a_first_run(sandbox: Sandbox) -> None:
-    assert [sandbox.measure(stand_in("counts_its_runs"), CASE) for _ in range(2)] == [1, 1]
+def test_every_measurement_is_a_first_run_unless_it_is_run_again(sandbox: Sandbox) -> None:
+    first = stand_in("counts_its_runs")
+    assert [sandbox.measure(it, CASE) for it in (replace(first, run_again=True), first)] == [2, 1]
+
+
+def test_a_pair_takes_turns(sandbox: Sandbox, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("STEPS_FILE", str(tmp_path / "steps"))
+    cases = (Case("actorrt", arguments={"mark": 1}), Case("floor", arguments={"mark": 2}))
+    workload = replace(stand_in("notes_its_steps"), cases=cases, takes_turns_with="floor")
+    assert [sandbox.measure(workload, case) for case in reversed(cases)] == [2, 1]
+    assert (tmp_path / "steps").read_text().startswith("2211" * 3)
 
 
 def test_a_hang_fails_and_leaves_nothing_behind(sandbox: Sandbox) -> None:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from fractions import Fraction
 
 from benchmarks.catalog import WORKLOADS
 from benchmarks.harness.model import SUBJECT, Case, Failure, Hang, Measurement, Target, Workload
@@ -6,14 +7,17 @@ from benchmarks.harness.schedule import interleave, run_workload, select
 from benchmarks.harness.summary import Series
 
 
-def test_systems_take_turns_and_the_first_place_rotates() -> None:
-    order = interleave((Case("a"), Case("b"), Case("c")), repeats=3)
-    assert "".join(case.system for case in order) == "abc" + "bca" + "cab"
+def order_of(*cases: Case) -> str:
+    workload = replace(WORKLOADS[0], cases=cases, targets=(Target("judged", Fraction(1)),))
+    return "".join(case.system[0] for case in interleave(workload, repeats=3))
+
+
+def test_rounds_go_back_and_forth_and_a_judged_pair_stays_together() -> None:
+    assert order_of(Case(SUBJECT), Case("b"), Case("c"), Case("judged")) == "ajbc" + "cbja" + "ajbc"
 
 
 def test_a_slow_case_leaves_after_its_own_repeats() -> None:
-    order = interleave((Case("a"), Case("b", repeats_max=1), Case("c", repeats_max=9)), repeats=3)
-    assert "".join(case.system for case in order) == "abc" + "ca" + "ca"
+    assert order_of(Case("a"), Case("b", repeats_max=1), Case("c", repeats_max=9)) == "abc" + "ca" + "ac"
 
 
 def test_a_failure_replaces_the_samples_of_its_system_alone() -> None:

@@ -28,6 +28,11 @@ def test_median_ignores_an_outlier_and_spread_shows_it() -> None:
     assert series.spread == pytest.approx(9.2)
 
 
+@pytest.mark.parametrize(("theirs", "ratio"), [([2, 8, 3], 0.5), ([10, 5], 0.6), ([10], 0.3)])
+def test_a_ratio_is_the_median_over_the_rounds(theirs: list[float], ratio: float) -> None:
+    assert Result(RATE, {"actorrt": Series([1, 4, 3]), "peer": Series(theirs)}).ratio_to("peer") == ratio
+
+
 def test_one_sample_has_no_spread() -> None:
     assert Series([10]).spread is None
 
