@@ -14,7 +14,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import uvloop
 
@@ -22,11 +22,12 @@ from actorrt._util import descriptors, linux
 from actorrt.cluster import registry, scratch_folder
 from actorrt.cluster.keeper_config import HeadSetup, KeeperConfig
 from actorrt.errors import ActorrtError
-from actorrt.node.daemon import Daemon
+from actorrt.node.child_processes import Started
 from actorrt.node.reaper import Reaper, describe_exit, kill_descendants, send_signal, signal_parent
 from actorrt.node.setup import NodeSetup
 from actorrt.node.signals import STILL_DRAINING, STOP_NOW
 from actorrt.storage import log_files
+from actorrt.wire import frames
 from actorrt.wire.auth import tls
 from actorrt.wire.schemas import new_id
 
@@ -36,6 +37,13 @@ _LOG_CHECK_S = 1.0
 _REJOIN = 75  # The exit code of a daemon that wants a new id.
 
 _Serve = Callable[[], Coroutine[Any, Any, int]]  # It gives the exit code.
+
+
+class WaitingDaemon(NamedTuple):
+    """One that was forked before the keeper had its config. It reads that from a pipe."""
+
+    pid: int
+    pipe_fd: int
 
 
 class Keeper:
@@ -53,7 +61,7 @@ class Keeper:
         self._wake_fds = os.pipe()
         self._poller = select.poll()
 
-    def run(self) -> int:
+    def run(self, waiting: WaitingDaemon | None) -> int:
         config = self._config
         os.set_blocking(self._wake_fds[1], False)
         signal.set_wakeup_fd(self._wake_fds[1], warn_on_full_buffer=False)
@@ -65,7 +73,9 @@ class Keeper:
         parent_fd = linux.open_process(config.tied_to) if config.tied_to else None
         entry = None
         try:
-            if config.node:
+            if waiting:
+                self._configure_daemon(waiting)
+            elif config.node:
                 self._start_daemon(config.node)
             if config.head:
                 self._start_head(config.head)
@@ -155,19 +165,25 @@ class Keeper:
                 send_signal(pid, signal.SIGCONT)
                 self._wait(left_s)
 
-    def _start_daemon(self, node: NodeSetup) -> None:
-        logs = None
+    def _make_log_folder(self) -> str | None:
         with contextlib.suppress(OSError):  # Its actors then have no logs.
             self._scratch = self._scratch or scratch_folder.make()
             if os.path.isdir(folder := f"{self._scratch}/logs"):  # Of a daemon that was declared dead.
                 scratch_folder.remove(folder)
             os.mkdir(folder)
-            logs = folder
+            return folder
+        return None
 
-        async def serve() -> int:
-            return _REJOIN if await Daemon(node, self._config.token, logs).serve() else 0
-
+    def _start_daemon(self, node: NodeSetup) -> None:
+        serve = _daemon_of(node, self._config.token, self._make_log_folder())
         self._daemon_pid = self._fork("node", node.listener, serve)
+
+    def _configure_daemon(self, waiting: WaitingDaemon) -> None:
+        self._daemon_pid = waiting.pid
+        self._reaper.living.add(waiting.pid)
+        with contextlib.suppress(BrokenPipeError), open(waiting.pipe_fd, "wb") as pipe:
+            pipe.write(frames.pack([self._config.pack(), self._make_log_folder()]))
+        os.write(self._wake_fds[1], b"\0")  # It may have died before there was a handler.
 
     def _start_head(self, head: HeadSetup) -> None:
         from actorrt.head.server import HeadServer  # The daemon is starting meanwhile, and never needs it.
@@ -190,9 +206,14 @@ class Keeper:
 
     def _fork(self, role: str, own: socket.socket | None, serve: _Serve) -> int:
         keeper_pid = os.getpid()
-        if pid := os.fork():
-            self._reaper.living.add(pid)
-            return pid
+        if not (pid := os.fork()):
+            self.serve_as_child(keeper_pid, role, own, serve)
+        self._reaper.living.add(pid)
+        return pid
+
+    def serve_as_child(
+        self, keeper_pid: int, role: str, own: socket.socket | None, serve: _Serve
+    ) -> NoReturn:
         code = 1
         try:
             signal.set_wakeup_fd(-1)
@@ -221,17 +242,47 @@ class Keeper:
                 os._exit(code)
 
 
-def main() -> None:
-    linux.set_process_name("actorrt-keeper")
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    data = sys.stdin.buffer.read()
-    if not data:  # The parent died before it could say what to start.
-        return
+def _daemon_of(node: NodeSetup, token: bytes, logs: str | None, template: Started | None = None) -> _Serve:
+    from actorrt.node.daemon import Daemon  # A private cluster's keeper and head never need it.
+
+    async def serve() -> int:
+        return _REJOIN if await Daemon(node, token, logs, template).serve() else 0
+
+    return serve
+
+
+def _read_stdin() -> bytes:
+    """Ends this process if its parent has died, or changed its mind, before it said what to start."""
+    if not (data := sys.stdin.buffer.read()):
+        kill_descendants()
+        os._exit(0)
+    return data
+
+
+def _set_up(packed_config: bytes) -> tuple[KeeperConfig, int]:
     reports_fd = os.dup(2)
     os.dup2(1, 2)
     with open(os.devnull, "r+b", buffering=0) as nothing:
         os.dup2(nothing.fileno(), 0)
         os.dup2(nothing.fileno(), 1)
-    config = KeeperConfig.unpack(data)
+    config = KeeperConfig.unpack(packed_config)
     tls.files = config.tls_files
-    os._exit(Keeper(config, reports_fd).run())
+    return config, reports_fd
+
+
+def main(waiting: WaitingDaemon | None = None) -> NoReturn:
+    linux.set_process_name("actorrt-keeper")
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    os._exit(Keeper(*_set_up(_read_stdin())).run(waiting))
+
+
+def main_of_daemon(keeper_pid: int, template: Started) -> NoReturn:
+    """The main function of a `WaitingDaemon`, whose stdin is its pipe."""
+    linux.set_process_name("actorrt-node")
+    for number in (signal.SIGINT, signal.SIGHUP):  # They are for the keeper.
+        signal.signal(number, lambda *_: None)
+    packed_config, logs = frames.unpack(_read_stdin())
+    config, reports_fd = _set_up(packed_config)
+    assert config.node is not None
+    serve = _daemon_of(config.node, config.token, logs, template)
+    Keeper(config, reports_fd).serve_as_child(keeper_pid, "node", config.node.listener, serve)

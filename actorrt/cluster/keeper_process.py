@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import weakref
+from collections.abc import Mapping, Sequence
 from typing import IO
 
 from actorrt._util import linux
@@ -28,34 +29,54 @@ class KeeperProcess:
     Its errors go to `log`, or else to this stderr.
     """
 
-    def __init__(self, listeners: list[socket.socket], log: IO[bytes] | None = None) -> None:
+    def __init__(
+        self,
+        listeners: list[socket.socket],
+        log: IO[bytes] | None = None,
+        *,
+        command: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        more_fds: Sequence[int] = (),
+    ) -> None:
         self.node_id = ""
         self._listeners = listeners
         # This memory is the keeper's stderr while it imports. Its lasting stderr arrives as its stdout.
         self._reports_fd = linux.create_shared_memory(0, "crash-reports")
         weakref.finalize(self, os.close, self._reports_fd).atexit = False
-        self._process = subprocess.Popen(
-            interpreter.command(sys.executable, "actorrt.cluster.keeper"),
-            stdin=subprocess.PIPE,
-            stdout=log or sys.__stderr__ or subprocess.DEVNULL,
-            stderr=self._reports_fd,
-            pass_fds=[listener.fileno() for listener in listeners],
-            start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
-        )
+        # Unlike a pipe, a socket can be ended while a fork of this process still holds it.
+        self._line, stdin = socket.socketpair()
+        with stdin:
+            try:
+                self._process = subprocess.Popen(
+                    command or interpreter.command(sys.executable, "actorrt.cluster.keeper"),
+                    stdin=stdin.fileno(),
+                    stdout=log or sys.__stderr__ or subprocess.DEVNULL,
+                    stderr=self._reports_fd,
+                    pass_fds=[*(listener.fileno() for listener in listeners), *more_fds],
+                    env=env,
+                    start_new_session=True,  # Ctrl-C is for the caller, which then ends the cluster in order.
+                )
+            except BaseException:
+                self._line.close()
+                raise
         self.pid = self._process.pid
 
     def configure(self, packed: bytes) -> None:
         """Send the packed `KeeperConfig`."""
-        assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(packed)
-        for listener in self._listeners:
-            listener.close()
+        with contextlib.suppress(OSError):  # It has ended, and its reports say why.
+            self._line.settimeout(None)
+            self._line.sendall(packed, socket.MSG_NOSIGNAL)
+            self._line.shutdown(socket.SHUT_WR)
+        self.close_sockets()
+
+    def close_sockets(self) -> None:
+        for sock in (self._line, *self._listeners):
+            sock.close()
 
     def abandon(self) -> None:
-        """End a keeper whose config could not be made."""
-        with self._process:
-            self._process.kill()
+        """End a keeper that has no config, with whatever it has forked."""
+        self.configure(b"")
+        self._process.wait()
 
     def let_go(self) -> None:
         """Leave the keeper running, without a warning when this object is freed."""

@@ -6,13 +6,13 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from actorrt._util import descriptors
 from actorrt.node import protocol
 from actorrt.node.env import hash_seed, interpreter
 from actorrt.node.logs.capture import STDERR, STDOUT, Capture
-from actorrt.node.reaper import Reaper
+from actorrt.node.reaper import Reaper, send_signal
 from actorrt.node.signals import BLOCKED_AT_START
 from actorrt.resources.oom import OomKills
 from actorrt.wire.codec import Message, encode
@@ -21,24 +21,39 @@ from actorrt.wire.frames import pack
 from actorrt.wire.schemas import Profile
 
 
+class Started(NamedTuple):
+    """A template that was forked before its daemon began, with the daemon's ends of its channels."""
+
+    pid: int
+    stdout_fd: int
+    stderr_fd: int
+    control_fd: int
+
+
 class Channels:
     """The pipes and the control socket of one process.
 
     `child_fds` are its stdout, stderr and control socket. Whoever takes them closes them.
     """
 
-    def __init__(self, capture: Capture, on_message: Callable[[Message], None]) -> None:
+    def __init__(
+        self, capture: Capture, on_message: Callable[[Message], None], started: Started | None = None
+    ) -> None:
         self.capture = capture
+        self.started = started
         self._on_message = on_message
+        if started:
+            self._connect(socket.socket(fileno=started.control_fd))
+            capture.watch(STDOUT, started.stdout_fd)
+            capture.watch(STDERR, started.stderr_fd)
+            return
         ours, theirs = socket.socketpair()
         # Twice the reserve, so that the workers that do start can still connect to their daemon.
         if not descriptors.leaves_room(theirs.fileno(), reserves=2):
             ours.close()
             theirs.close()
             raise descriptors.exhausted()
-        ours.setblocking(False)
-        self.control = Connection(ours, self._on_messages, lambda error: None)
-        self.control.watch(asyncio.get_running_loop())
+        self._connect(ours)
         self.child_fds = [theirs.detach()]
         try:
             for stream in (STDERR, STDOUT):
@@ -48,6 +63,11 @@ class Channels:
                 os.close(fd)
             self.close()
             raise
+
+    def _connect(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.control = Connection(sock, self._on_messages, lambda error: None)
+        self.control.watch(asyncio.get_running_loop())
 
     def _on_messages(self, batch: list[Any]) -> None:
         for fields in batch:
@@ -65,7 +85,7 @@ class Channels:
 
 
 class ChildProcesses:
-    def __init__(self) -> None:
+    def __init__(self, first_template: Started | None = None) -> None:
         self._descriptor_limit = descriptors.raise_limit()
         self.oom_kills = OomKills()
         self._reaper = Reaper()
@@ -74,6 +94,27 @@ class ChildProcesses:
         loop = asyncio.get_running_loop()
         # A child that was killed with no grace may end after the loop has.
         signal.signal(signal.SIGCHLD, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._reap))
+        self._first_template = first_template
+        if first_template:
+            self._adopt(first_template.pid, lambda _: None)
+            loop.call_soon(self._reap)  # It may have died before there was a handler.
+
+    def take_first_template(self) -> Started | None:
+        """Its interpreter suits only the session that started this node, which asks before any other."""
+        taken, self._first_template = self._first_template, None
+        return taken
+
+    def end_first_template(self) -> None:
+        """End it, unless it was taken."""
+        if unwanted := self.take_first_template():
+            send_signal(unwanted.pid, signal.SIGKILL)
+            for fd in unwanted[1:]:
+                os.close(fd)
+
+    def _adopt(self, pid: int, on_exit: Callable[[int], None]) -> int:
+        self._reaper.living.add(pid)
+        self._on_exit[pid] = on_exit
+        return pid
 
     def start(
         self,
@@ -92,8 +133,11 @@ class ChildProcesses:
                 profile["cwd"],
                 profile["path"],
                 min(self._descriptor_limit, descriptors.limit()),
+                profile["env"] if channels.started else None,
             )
         )
+        if channels.started:
+            return self._adopt(channels.started.pid, on_exit)
         executable = profile["executable"]
         seeded = hash_seed.variables(profile.get("hash_seed"), profile["env"])
         targets = (STDOUT, STDERR, protocol.CONTROL_FD)
@@ -111,9 +155,7 @@ class ChildProcesses:
         finally:
             for fd in channels.child_fds:
                 os.close(fd)
-        self._reaper.living.add(pid)
-        self._on_exit[pid] = on_exit
-        return pid
+        return self._adopt(pid, on_exit)
 
     def _reap(self) -> None:
         for pid, wait_status in self._reaper.reap():

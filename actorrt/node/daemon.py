@@ -14,7 +14,7 @@ from typing import Any
 from actorrt._util import linux
 from actorrt._util.aio import OwnedTasks, settle
 from actorrt.node import protocol, signals, worker_devices
-from actorrt.node.child_processes import ChildProcesses
+from actorrt.node.child_processes import ChildProcesses, Started
 from actorrt.node.env.runtime_env import RuntimeEnvPreparer
 from actorrt.node.head_client import DaemonHeadClient
 from actorrt.node.held_states import StoreWithStates
@@ -45,7 +45,9 @@ HAND_OVER_STALL_S_MAX = 5.0
 
 
 class Daemon:
-    def __init__(self, config: NodeSetup, token: bytes, log_folder: str | None) -> None:
+    def __init__(
+        self, config: NodeSetup, token: bytes, log_folder: str | None, first_template: Started | None = None
+    ) -> None:
         self._config = config
         self._logs = ActorLogs(log_folder)
         self._token = token
@@ -75,7 +77,7 @@ class Daemon:
             self._on_order,
             self._end,
         )
-        self._children = ChildProcesses()
+        self._children = ChildProcesses(first_template)
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._store = StoreWithStates(
             node_id,
@@ -109,6 +111,7 @@ class Daemon:
         loop.add_signal_handler(signals.STOP_NOW, self._end, None)
         if first_session := self._config.first_session:
             self._prewarm(m.Prewarm(*first_session, "", []))
+            self._children.end_first_template()
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), self._config.listener]
         listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks if sock]

@@ -21,6 +21,7 @@ class Configure(NamedTuple):
     cwd: str
     path: list[str]
     descriptor_limit: int
+    env: dict[str, str] | None = None  # If it was not started with its own.
 
 
 # Daemon to template

@@ -6,7 +6,6 @@ written once and never changed, since a reader may map it. All of this blocks, a
 
 import itertools
 import os
-import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,6 +39,8 @@ def _default_folder() -> str:
 
 def write(folder: str | None, values: Sequence[memoryview]) -> list[Extent]:
     """Write the values to one new file, which only this user can read."""
+    import tempfile  # Not on the way up, where it costs milliseconds.
+
     folder = folder or _default_folder()
     *offsets, size = itertools.accumulate(map(len, values), initial=0)
     disk = os.statvfs(folder)

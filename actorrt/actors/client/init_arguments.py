@@ -1,10 +1,7 @@
-"""What `init` is given, and what it starts before it imports the rest of the client."""
+"""What `init` is given."""
 
-import socket
 from collections.abc import Mapping
 from typing import NamedTuple
-
-from actorrt.cluster.keeper_process import KeeperProcess
 
 
 class Arguments(NamedTuple):
@@ -17,11 +14,3 @@ class Arguments(NamedTuple):
 
     def __str__(self) -> str:
         return f"init({', '.join(f'{k}={v!r}' for k, v in self._asdict().items() if v is not None)})"
-
-
-class PrivateStart(NamedTuple):
-    """A private cluster's keeper, which is importing its code, and where its head will listen."""
-
-    address: str
-    listener: socket.socket
-    keeper: KeeperProcess

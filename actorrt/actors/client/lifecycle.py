@@ -17,10 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from actorrt._util import forks
 from actorrt.actors import worker_state
-from actorrt.actors.client.init_arguments import Arguments, PrivateStart
+from actorrt.actors.client.init_arguments import Arguments
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
-from actorrt.cluster.keeper_process import KeeperProcess
-from actorrt.wire import sockets
+from actorrt.cluster.private_start import PrivateStart
 
 if TYPE_CHECKING:
     from actorrt.actors.client.session import Session
@@ -36,10 +35,8 @@ def _open(arguments: Arguments) -> SharedSession:
     start: str | PrivateStart = arguments.address or os.environ.get(ADDRESS_VARIABLE, "")
     with contextlib.ExitStack() as undo:
         if not start:
-            address = sockets.new_local_address("head")
-            listener = undo.enter_context(sockets.listen(address))
-            start = PrivateStart(address, listener, KeeperProcess([listener]))
-            undo.callback(start.keeper.abandon)
+            start = PrivateStart()
+            undo.callback(start.abandon)
         from actorrt.actors.client.shared_session import SharedSession
 
         shared = SharedSession(arguments, start)

@@ -27,7 +27,6 @@ _MARKS_MAX = 8
 _last: tuple[tuple[Any, ...], bytes, dict[str, str]] | None = None
 _package: Package | None = None
 _inherited: dict[bytes, bytes] = {}  # In a worker: its variables before the user's code ran.
-_hash_seed = hash_seed.derive(str(hash("actorrt")))  # Python cannot tell this process's own seed.
 
 
 def _fingerprint() -> tuple[Any, ...]:
@@ -66,8 +65,8 @@ def _pack_folder(root: str) -> tuple[Package, bytes]:
 
 def share_hash_seed(shared_name: str) -> None:
     """Derive the hash seed from a name, so that the workers of several callers get the same one."""
-    global _last, _hash_seed
-    _last, _hash_seed = None, hash_seed.derive(shared_name)
+    global _last
+    _last, hash_seed.for_workers = None, hash_seed.derive(shared_name)
 
 
 def package_hash() -> str | None:
@@ -99,7 +98,7 @@ def _pass_on_callers(profile: Profile, callers: Profile, package_folder: str | N
     """A worker passes on its caller's variables and paths, so that its node's do not reach other nodes."""
     profile["env"], profile["scope"] = callers["env"], callers["scope"]
     profile["changed"] = callers.get("changed", [])
-    profile["hash_seed"] = callers.get("hash_seed", _hash_seed)
+    profile["hash_seed"] = callers.get("hash_seed", hash_seed.for_workers)
     _override(profile, _changes(_inherited))
     package = profile["package"] = callers["package"]
     if package and package_folder:
@@ -134,7 +133,7 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
             "path": [os.path.abspath(entry) if os.path.exists(entry or ".") else entry for entry in path],
             "env": env,
             "changed": [],
-            "hash_seed": _hash_seed,
+            "hash_seed": hash_seed.for_workers,
             "scope": linux.local_socket_scope(),
             "package": None,
         }

@@ -6,14 +6,14 @@ import contextlib
 import itertools
 import math
 import os
-import socket
 
 from actorrt.actors.client import runtime_env
-from actorrt.actors.client.init_arguments import Arguments, PrivateStart
+from actorrt.actors.client.init_arguments import Arguments
 from actorrt.actors.client.session import Session
 from actorrt.cluster.discovery import resolve_address
 from actorrt.cluster.keeper_config import HeadSetup, start_keeper
 from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.cluster.private_start import PrivateStart
 from actorrt.errors import ActorrtError, AuthenticationError
 from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import make_offer
@@ -40,7 +40,7 @@ class SharedSession:
         self._closed: concurrent.futures.Future[None] | None = None
         root = arguments.working_dir
         runtime_env.use_package({"hash": "", "root": root, "marks": {}} if root else None)
-        self.session = self._join(start) if isinstance(start, str) else self._start_private(*start)
+        self.session = self._join(start) if isinstance(start, str) else self._start_private(start)
         self._serials = itertools.count(1)
         self._references = references.ReferenceCounter(self.session.id, self._report, is_worker=False)
         references.counter = self._references
@@ -74,7 +74,9 @@ class SharedSession:
         session_id = new_id()
         return Session(address, tokens.load_token(create=False), HEAD_PATIENCE_S, session_id, session_id)
 
-    def _start_private(self, address: str, listener: socket.socket, keeper: KeeperProcess) -> Session:
+    def _start_private(self, start: PrivateStart) -> Session:
+        address, keeper = start.address, start.keeper
+        start.to_template.close()
         _, num_cpus, num_gpus, resources, labels, _ = self.arguments
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         first_profile = runtime_env.capture({})[0]
@@ -84,7 +86,7 @@ class SharedSession:
             token = tokens.new_token()
         session_id = new_id()
         # Its one node is never timed out, since the keeper sees that daemon's process.
-        head = HeadSetup(listener, node_timeout_s=math.inf)
+        head = HeadSetup(start.listener, node_timeout_s=math.inf)
         node = NodeSetup(
             offer, None, address, True, head_patience_s=0, first_session=(session_id, first_profile)
         )

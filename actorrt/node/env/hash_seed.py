@@ -12,6 +12,9 @@ def derive(text: str) -> int:
     return zlib.crc32(os.fsencode(text)) or 1
 
 
+for_workers = derive(str(hash("actorrt")))  # Python cannot tell this process's own seed.
+
+
 def variables(seed: int | None, env: Mapping[str, str]) -> dict[str, str]:
     """What to add to a fresh interpreter's variables. A seed that the user has chosen stays."""
     if seed is None or env.get(_VARIABLE, "") not in ("", "random"):

@@ -34,10 +34,10 @@ class Capture:
     def open_pipe(self, stream: int) -> int:
         """Returns the child's end."""
         ours, theirs = os.pipe()
-        self._watch(stream, ours)
+        self.watch(stream, ours)
         return theirs
 
-    def _watch(self, stream: int, fd: int) -> None:
+    def watch(self, stream: int, fd: int) -> None:
         os.set_blocking(fd, False)
         self._fds[stream] = fd
         self._loop.add_reader(fd, self._read, stream)

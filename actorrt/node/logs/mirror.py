@@ -26,7 +26,7 @@ class MirroredCapture(Capture):
         self._unsent = dict.fromkeys(streams, b"")
         for stream, source in zip(streams, fds[::2], strict=True):
             os.set_blocking(self._copies[stream], False)
-            self._watch(stream, source)
+            self.watch(stream, source)
 
     def close(self) -> str:
         for copy in self._copies.values():
@@ -50,7 +50,7 @@ class MirroredCapture(Capture):
         if self._send(stream):
             self._loop.remove_writer(self._copies[stream])
             if stream in self._fds:
-                self._watch(stream, self._fds[stream])
+                self.watch(stream, self._fds[stream])
 
     def _send(self, stream: int) -> bool:
         """Returns whether everything has been sent."""

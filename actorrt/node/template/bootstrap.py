@@ -11,7 +11,7 @@ import socket
 import sys
 
 from actorrt._util import linux
-from actorrt.node import imports, protocol
+from actorrt.node import imports, protocol, signals
 from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import hash_seed
 
@@ -25,6 +25,10 @@ def main() -> None:
     os.set_inheritable(protocol.CONTROL_FD, False)
     daemon_pid = os.getppid()
     control = DaemonConnection(socket.socket(fileno=protocol.CONTROL_FD))
+    entry = importlib.import_module(_WORKER_ENTRY)
+    entry.warm_up()
+    from actorrt.node.template.fork_server import Template
+
     config = control.receive()
     assert isinstance(config, protocol.Configure)
     linux.become_subreaper()
@@ -33,11 +37,9 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (config.descriptor_limit, hard_limit))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-
-    entry = importlib.import_module(_WORKER_ENTRY)
-    entry.warm_up()
-    from actorrt.node.template.fork_server import Template
-
+    if config.env is not None:
+        os.environ.clear()
+        os.environ.update(config.env)
     os.chdir(config.cwd)
     sys.path[:] = config.path
     sys.argv[:] = config.argv
@@ -50,3 +52,32 @@ def main() -> None:
     if config.is_template:  # `serve` returns only in a forked worker.
         control = Template(control, entry.prepare, entry.read_settings).serve()
     entry.main(control)
+
+
+def main_in_fork(stdout_fd: int, stderr_fd: int, control_fd: int) -> None:
+    """Run `main` in the fork of an interpreter that has only imported, as if a daemon had spawned it."""
+    fds = os.open(os.devnull, os.O_RDWR), stdout_fd, stderr_fd, control_fd
+    for target, fd in enumerate(fds):
+        os.dup2(fd, target)
+    for name in os.listdir("/proc/self/fd"):
+        if int(name) >= len(fds):
+            os.closerange(int(name), int(name) + 1)
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        _reopen_stream(fd, name)
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, signals.BLOCKED_AT_START)
+    main()
+
+
+def _reopen_stream(fd: int, name: str) -> None:
+    """The old one remembers what kind of file it was opened on."""
+    old = getattr(sys, name)
+    raw = io.FileIO(fd, old.mode, closefd=False)
+    raw.name = old.name
+    buffer = raw if isinstance(old.buffer, io.FileIO) else type(old.buffer)(raw)
+    by_line = fd == 2 and not old.write_through
+    new = io.TextIOWrapper(buffer, old.encoding, old.errors, "\n", by_line, old.write_through)
+    vars(new)["mode"] = old.mode
+    vars(sys).update({name: new, f"__{name}__": new})

@@ -63,7 +63,9 @@ class TemplateProcess:
         self._sent_counts: dict[str, int] = {}
         self._unforked: dict[str, Forkable] = {}
         self._forked: dict[str, Forkable] = {}
-        self._channels = Channels(Capture(pool.on_output), self._on_message)
+        self._channels = Channels(
+            Capture(pool.on_output), self._on_message, pool.children.take_first_template()
+        )
         try:
             self.pid = pool.children.start(profile, self._channels, self._on_exit, worker_env=None)
         except OSError:

@@ -18,7 +18,7 @@ NODE = {"num_cpus": 4, "num_gpus": 1}
 
 def is_warm():
     """Whether this worker was forked: its parent is then a template. A cold one prints why it is."""
-    if "actorrt.node.template.bootstrap" in " ".join(psutil.Process().parent().cmdline()):
+    if psutil.Process().parent().name() == "actorrt-templ":
         return True
     status = [sys.executable, "-m", "actorrt", "status", "--address", session.current().address]
     lines = subprocess.run(status, capture_output=True, text=True).stdout.splitlines()

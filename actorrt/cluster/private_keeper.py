@@ -1,0 +1,54 @@
+"""The start of a private cluster: one interpreter becomes its keeper, its daemon and its first template.
+
+It imports what all three need, and forks them before it has done anything else. So they share that time
+and memory, and each then imports the rest of its own code beside the others.
+"""
+
+import importlib
+import os
+import signal
+import sys
+
+from actorrt._util import linux
+from actorrt._util.startup import lasting_imports
+from actorrt.node.env import hash_seed
+from actorrt.node.template import bootstrap
+
+_SHARED = ("uvloop", "actorrt.wire.listener", "actorrt.node.env.runtime_env", "actorrt.node.reaper")
+
+
+def main() -> None:
+    """Its arguments are the daemon's and the template's end of a control socket."""
+    daemon_end, template_end = map(int, sys.argv[2:])
+    with lasting_imports():
+        for name in _SHARED:
+            importlib.import_module(name)
+    hash_seed.hide()
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    linux.become_subreaper()
+    keeper_pid, (from_keeper, to_daemon) = os.getpid(), os.pipe()
+    if daemon_pid := os.fork():
+        _close(daemon_end, template_end, from_keeper)
+        with lasting_imports():
+            from actorrt.cluster import keeper
+        keeper.main(keeper.WaitingDaemon(daemon_pid, to_daemon))
+
+    linux.become_subreaper()
+    (stdout, template_stdout), (stderr, template_stderr) = os.pipe(), os.pipe()
+    if template_pid := os.fork():
+        os.dup2(from_keeper, 0)
+        os.set_inheritable(daemon_end, False)
+        _close(template_end, template_stdout, template_stderr, from_keeper, to_daemon)
+        with lasting_imports():
+            from actorrt.cluster import keeper
+            from actorrt.node.child_processes import Started
+
+            importlib.import_module("actorrt.node.daemon")
+        keeper.main_of_daemon(keeper_pid, Started(template_pid, stdout, stderr, daemon_end))
+
+    bootstrap.main_in_fork(template_stdout, template_stderr, template_end)
+
+
+def _close(*fds: int) -> None:
+    for fd in fds:
+        os.close(fd)
