@@ -40,7 +40,7 @@ def average(tensors: Iterable[Any] | Mapping[str, Any], step: int) -> int:
             for tensor, mean in zip(listed, means, strict=True):
                 assign(tensor, mean)
         if quorum.own not in quorum.sources:
-            member.reporter.skip_to(max(quorum.iteration, member.reporter.iteration))
+            _client.count_on_from(quorum)
         _client.has_model = True
         return quorum.step
 

@@ -322,11 +322,12 @@ def drifts(config):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     if config["mistake"] == "scheduler":
         torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    second = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
     replica, group = train.Replica(model, optimizer), actorrt.context().replica_group
     while True:
         for _ in replica.parts(2 + group * (config["mistake"] == "number of parts")):
             model(torch.ones(1)).backward()
-        replica.commit()
+        replica.commit(before_step=second.step if config["mistake"] == "second optimizer" else None)
         optimizer.param_groups[0]["lr"] *= 0.9 + group * (config["mistake"] == "learning rate")
         model.bias.requires_grad_(not (group and config["mistake"] == "which parameters"))
 
@@ -337,7 +338,8 @@ async def test_replicas_that_would_drift_apart_end_the_run(shared_cluster):
             await train.run(drifts, {"mistake": mistake}, num_workers=1, replica_groups=2, max_failures=-1)
         assert "would fail in the same way" in str(caught.value)
 
-    await asyncio.gather(*map(refused, ["scheduler", "number of parts", "learning rate", "which parameters"]))
+    mistakes = ["scheduler", "second optimizer", "number of parts", "learning rate", "which parameters"]
+    await asyncio.gather(*map(refused, mistakes))
 
 
 def unusual(config):

@@ -52,7 +52,7 @@ class QuorumClient:
             raise ActorrtError(answer)
         quorum, device = Quorum(*answer), device_of(tensors)
         if self.has_model:
-            member.reporter.skip_to(max(quorum.iteration, member.reporter.iteration))
+            self.count_on_from(quorum)
         if self._peers is not None and self._peers.quorum.id == quorum.id:
             self._peers.quorum = quorum
             return self._peers
@@ -64,6 +64,11 @@ class QuorumClient:
         if quorum.own in quorum.sources and len(quorum.sources) < len(quorum.sizes):
             member.reporter.flush()  # Or a new group's reports could overtake these, and leave a gap.
         return self._peers
+
+    def count_on_from(self, quorum: Quorum) -> None:
+        """Skip the iterations that other groups have reported and this one has not."""
+        reporter = self._member.reporter
+        reporter.skip_to(max(quorum.iteration, reporter.iteration))
 
     def _leave(self) -> None:
         """Leave the last result with the controller, for a peer that does not have it yet."""

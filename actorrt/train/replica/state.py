@@ -12,6 +12,7 @@ from actorrt.train.optimizer_settings import OptimizerSettings, parameters_of
 from actorrt.train.replica.sharding import shard_like
 
 _KEYS = {"step", "model", "optimizer"}
+_NO_CONTAINERS = (torch.nn.Module, torch.optim.Optimizer, torch.amp.GradScaler)
 _HOW_TO_SAVE = "Save with actorrt.report(metrics, state=replica.state_dict())."
 
 
@@ -89,13 +90,17 @@ class TrainingState:
 
     def check_schedule(self) -> None:
         """Refuse a scheduler that is not handed on, since it would start again after each failure."""
-        others = (torch.nn.Module, torch.optim.Optimizer, torch.amp.GradScaler)
-        may_be_handed_on = any(not isinstance(thing, others) for thing in self.extra.values())
+        may_be_handed_on = any(not isinstance(thing, _NO_CONTAINERS) for thing in self.extra.values())
         if hasattr(self.optimizer.step, "_wrapped_by_lr_sched") and not may_be_handed_on:
             raise TrainError(
                 "The optimizer has a learning-rate scheduler, which would start again after a failure. "
                 'Make it before the Replica, and pass it as state={"schedule": scheduler}.'
             )
+
+    def may_hold_optimizer(self) -> bool:
+        """Whether `extra` has an object of the user's own, which may hand on an optimizer."""
+        kinds = (*_NO_CONTAINERS, torch.optim.lr_scheduler.LRScheduler)
+        return any(not isinstance(thing, kinds) for thing in self.extra.values())
 
     def _loose_parameters(self) -> dict[int, Tensor]:
         """By index: those that only an optimizer has, such as a loss's temperature."""

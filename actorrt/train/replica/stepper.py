@@ -12,7 +12,7 @@ from actorrt.train.exchange.buckets import device_of, local
 from actorrt.train.exchange.peers import Interrupted, Peers
 from actorrt.train.exchange.progress import Progress
 from actorrt.train.exchange.quorum_client import QuorumClient
-from actorrt.train.replica import membership, sharding
+from actorrt.train.replica import membership, other_optimizers, sharding
 from actorrt.train.replica.buffers import Buffers
 from actorrt.train.replica.gradient_changes import GradientWatch, stamp
 from actorrt.train.replica.seeding import seed_generators
@@ -53,6 +53,7 @@ class Stepper:
         report_imports()  # An optimizer imports much, which a replacement should find loaded.
         if is_in_run():
             self._state.check_schedule()
+        other_optimizers.forget_steps()
         if member is not None and member.membership.replica_groups > 1:
             if self._mesh is not None and member.client.ask("sizes_may_differ"):
                 raise TrainError(
@@ -95,6 +96,7 @@ class Stepper:
             )
         if is_in_run():
             state.check_schedule()
+            other_optimizers.check_steps(state, self._parameters)
         try:
             rates = [group.get("lr") for group in state.optimizer.param_groups]
             self._mean.take(self._parameters, state.step, rates, self._pace.seconds)
@@ -161,6 +163,8 @@ class Stepper:
             scaler.unscale_(optimizer)
         if before_step is not None:
             before_step()
+            if is_in_run():
+                other_optimizers.check_steps(self._state)
         if scaler is None:
             optimizer.step()
         else:
