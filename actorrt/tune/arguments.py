@@ -1,5 +1,6 @@
 """Checking the arguments of `tune.run` in the caller, before anything is started."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,9 +13,12 @@ from actorrt.runs.arguments import Distributed, check_call, new_settings, whole_
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
 from actorrt.tune.control.plan import ENDLESS, PENDING_TRIALS_MAX, Plan
+from actorrt.tune.errors import TuneError
 from actorrt.tune.goal import Constraints, Goal, checked_goal
+from actorrt.tune.results import load
 from actorrt.tune.schedulers import FIFOScheduler
 from actorrt.tune.search.searchers import BasicVariantGenerator, Searcher
+from actorrt.tune.search.space import Space
 from actorrt.tune.trainable import as_function, resolve
 
 PENDING_VARIABLE = "ACTORRT_MAX_PENDING_TRIALS"
@@ -117,3 +121,17 @@ def searcher_or_default(searcher: object) -> Searcher:
             f"searcher must be tune.BasicVariantGenerator() or tune.OptunaSearch(), not {searcher!r}."
         )
     return BasicVariantGenerator() if searcher is None else searcher
+
+
+def searcher_for_resume(searcher: Searcher, space: Space, run: str) -> Searcher:
+    """A copy without the first points that the sweep in `run` has tried and the space no longer has."""
+
+    def earlier_configs() -> list[dict[str, Any]]:
+        try:
+            return [trial.config for trial in load(run)]
+        except TuneError:  # There is no such sweep yet.
+            return []
+
+    searcher = copy.copy(searcher)
+    searcher._points = searcher._points.still_wanted(space, earlier_configs)
+    return searcher

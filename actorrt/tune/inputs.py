@@ -14,6 +14,7 @@ from actorrt.tune.search.space import Space, describe, objects_in
 
 OF_A_CONFIG_FILE = "the config file "
 _OF_THE_SPACE = "the space's "
+_PARAMETERS = f"{_OF_THE_SPACE}list of parameters"
 _IN_OPTIONS = re.compile(rf"(option|object) (\d+) of ({_OF_THE_SPACE}.*)", re.DOTALL)
 _DISTRIBUTION = re.compile(r"(q?(log)?(uniform|randint|normal)|choice|grid_search)\(")
 _RESTART = 'resume="restart" begins anew, and keeps the old sweep under another name'
@@ -30,7 +31,7 @@ def given_by(space: Space, stop: object) -> dict[str, tuple[object, str | None]]
                     given[f"option {index} of {name}"] = (option, path)
             for index, part in enumerate(objects_in(leaf.options)):
                 given[f"object {index} of {name}"] = (part, describe(part))
-    given[f"{_OF_THE_SPACE}list of parameters"] = (space.parameters, ", ".join(space.parameters))
+    given[_PARAMETERS] = (space.parameters, ", ".join(space.parameters))
     thresholds = {name: float(it) for name, it in stop.items()} if isinstance(stop, Mapping) else None
     given["the stop rule"] = (thresholds, repr(stop)) if thresholds else (stop or None, None)
     return given
@@ -58,8 +59,8 @@ def option_digests(inputs: Fingerprint) -> OptionDigests:
 
 
 def changes_of(old: Fingerprint, new: Fingerprint) -> list[str]:
-    """The changes of inputs, in words. Another range or list of options is none."""
-    grown = {name for name in old.keys() & new.keys() if _has_grown(name, old, new)}
+    """The changes of inputs, in words. Another range or list of options is none, nor is a pin."""
+    grown = {name for name in old.keys() & new.keys() if _has_grown(name, old, new)} | _pins(old, new)
     if grown:  # Options that come or go take with them the code and files that only they use.
         grown |= {
             name
@@ -86,6 +87,20 @@ def _has_grown(name: str, old: Fingerprint, new: Fingerprint) -> bool:
     return was != now and not edited
 
 
+def _pins(old: Fingerprint, new: Fingerprint) -> set[str]:
+    """The parts that differ because a distribution of plain values has become a constant, or the reverse."""
+    pins = {
+        name
+        for ranged, pinned in ((old, new), (new, old))
+        for name in of_the_space(ranged).keys() & without_options(pinned).keys()
+        if _DISTRIBUTION.match(ranged[name][1] or "")
+        and not _objects(name, ranged)
+        and not _DISTRIBUTION.match(shown := pinned[name][1] or "")
+        and not shown.startswith("sample_from(")
+    }
+    return pins | {_PARAMETERS} if pins else pins
+
+
 def _objects(name: str, inputs: Fingerprint) -> set[tuple[str | None, ...]]:
     """The digest and the description of each object in a parameter's options."""
     return {
@@ -101,7 +116,8 @@ def check_changes(run: str, rows: list[Row], inputs: Fingerprint, resume: Resume
     if not (changes := changes_of(earlier, inputs)):
         return False
     has_results = any(row[0] == Reported.__name__ for row in rows)
-    if resume != "changed" and (has_results or _shown(earlier) != _shown(inputs)):
+    pins = _pins(earlier, inputs)
+    if resume != "changed" and (has_results or _shown(earlier, pins) != _shown(inputs, pins)):
         raise TuneError(
             f"Cannot resume the sweep in {run}, as its inputs have changed: {in_words(changes)}. "
             f'resume="changed" keeps its trials and goes on; {_RESTART}.'
@@ -109,10 +125,10 @@ def check_changes(run: str, rows: list[Row], inputs: Fingerprint, resume: Resume
     return not has_results
 
 
-def _shown(inputs: Fingerprint) -> dict[str, str | None]:
-    """How the space reads, apart from its ranges and options."""
+def _shown(inputs: Fingerprint, pins: set[str]) -> dict[str, str | None]:
+    """How the space reads, apart from its ranges, options and pinned parameters."""
     return {
         name: None if _DISTRIBUTION.match(shown or "") else shown
         for name, (_, shown) in inputs.items()
-        if name.startswith(_OF_THE_SPACE)
+        if name.startswith(_OF_THE_SPACE) and name not in pins
     }

@@ -136,6 +136,8 @@ class SweepLedger(Ledger):
                         self.restore_config(trial)
             case r.TrialStarted():
                 trial.status = TrialStatus.RUNNING
+            case r.TrialPruned():
+                trial.is_cut_short = True
             case r.TrialTerminated():
                 trial.status = TrialStatus.TERMINATED
                 self.held.pop(trial.number, None)

@@ -123,6 +123,13 @@ class TrialCancelled(NamedTuple):
 
 
 @RECORDS
+class TrialPruned(NamedTuple):
+    """Its scheduler has given up on it. `TrialTerminated` follows."""
+
+    key: int
+
+
+@RECORDS
 class TrialTerminated(NamedTuple):
     key: int
 

@@ -23,6 +23,7 @@ from actorrt.runs.kinds import Resume
 from actorrt.runs.records import Record
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.storage.metrics import Mode
+from actorrt.storage.run_folder import run_path
 from actorrt.tune import arguments
 from actorrt.tune.control.controller import SweepController, SweepDetails
 from actorrt.tune.control.endings import raise_if_failed
@@ -88,9 +89,11 @@ async def run(
         max_concurrent = whole_number("max_concurrent", max_concurrent, 1)
     if detached and name is None:
         raise ValueError("A detached sweep needs a `name`, by which to attach to it again.")
-    searcher = arguments.searcher_or_default(searcher)
+    searcher, space_tree = arguments.searcher_or_default(searcher), Space(space)
+    if name is not None and resume != "restart":
+        searcher = arguments.searcher_for_resume(searcher, space_tree, run_path(storage, name))
     plan = Plan(
-        space=(space_tree := Space(space)),
+        space=space_tree,
         num_samples=arguments.sample_count(num_samples),
         searcher=searcher,
         scheduler=arguments.scheduler_or_default(scheduler),

@@ -9,7 +9,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from actorrt import tune
 from actorrt.integrations.hydra.grammar import SweptOverrides
 from actorrt.integrations.hydra.sweep_options import run_arguments
+from actorrt.integrations.hydra.sweeper import _conclude
+from actorrt.tune.control.plan import Plan
 from actorrt.tune.search.space import Space
+from benchmarks.workloads.simulated_sweep import SimulatedSweep
 from hydra_plugins.actorrt_plugin import ActorrtLauncher, ActorrtSweeper
 from tests.docs.pages import ROOT, blocks_of
 from tests.support import run_script
@@ -160,6 +163,14 @@ def test_an_app_that_returns_two_numbers_gets_their_front(tmp_path):
         {"params": {"x": 2}, "values": [0, 2], "job": 1},
         {"params": {"x": 3}, "values": [1, 3], "job": 2},
     ]
+
+
+def test_several_objectives_with_no_feasible_job_are_an_error(tmp_path):
+    goal = {"metric": ["a", "b"], "mode": ["min", "min"], "constraints": {"a": (None, 0)}}
+    sweep = SimulatedSweep(Plan(Space({})), 0, **goal)
+    list(sweep.run(lambda config: [{"a": 1, "b": 1}]))
+    with pytest.raises(tune.TuneError, match=r"no Pareto front: no trial meets a <= 0"):
+        _conclude(sweep.results, goal["metric"], read(), str(tmp_path), needs_best=True)
 
 
 def test_the_launcher_runs_and_retries_the_jobs_of_hydras_own_sweeper(tmp_path):

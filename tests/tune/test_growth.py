@@ -98,6 +98,23 @@ def test_a_first_point_runs_once_though_its_option_has_moved():
     ]
 
 
+def test_a_pinned_parameter_counts_only_the_trials_that_had_its_value():
+    study = Study()
+    study.call({"a": grid(["p"]), "b": grid([1, 2])})
+    assert study.call({"a": grid(["p", "q"]), "b": 2}) == [{"a": "q", "b": 2}]
+    assert study.call({"a": grid(["q"]), "b": grid([1, 2])}) == [{"a": "q", "b": 1}]
+    assert study.call({"a": grid(["p"]), "b": 3}) == [{"a": "p", "b": 3}]
+
+
+def test_a_queued_trial_outside_a_narrowed_space_waits_uncounted_until_the_space_holds_it_again():
+    study = Study()
+    study.call({"x": tune.uniform(0, 1)}, 2)
+    del study.journal[-2:]  # The second trial was only queued.
+    assert [config["x"] > 1 for config in study.call({"x": tune.uniform(1, 2)}, 2)] == [True]
+    assert not study.call({"x": tune.uniform(1, 3)}, 2) and study.ledger.trials[1].status == "PAUSED"
+    assert not study.call({"x": tune.uniform(0, 2)}, 2) and study.ledger.trials[1].status == "PENDING"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "is_change"),
     [
@@ -114,6 +131,10 @@ def test_a_first_point_runs_once_though_its_option_has_moved():
             True,
         ),
         (grid([lambda: 1]), grid([lambda: 2, int]), True),
+        (tune.uniform(0, 1), 0.5, False),
+        ("adam", tune.choice(["adam", "sgd"]), False),
+        (tune.choice([Model(1), Model(2)]), Model(1), True),
+        (tune.uniform(0, 1), tune.sample_from(len), True),
         (1, 2, True),
         ("uniform(0, 1)", "uniform(0, 2)", True),
     ],
@@ -172,6 +193,7 @@ def test_optuna_begins_with_earlier_sweeps_and_studies():
         (study, tree, ("loss", "max"), "has the directions"),
         (results, tree, ("accuracy", "max"), "has reported 'accuracy'. They have: loss"),
         (results, {"y": tune.uniform(0, 1)}, ("loss", "min"), "none of this space's parameters"),
+        (results, {"x": tune.uniform(5, 6)}, ("loss", "min"), "no trial of the sweep in /run lies within"),
         (3, tree, ("loss", "min"), "learn_from takes"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
@@ -189,9 +211,12 @@ async def test_a_seeded_grid_grows_and_gives_up_checkpoints(shared_cluster, tmp_
         goal = {"metric": "loss", "mode": "max", "storage": tmp_path, "progress": False}
         return tune.run(draw, {"x": grid(values)}, name=name, **goal, **more)
 
+    first = tune.BasicVariantGenerator(points_to_evaluate=[{"x": 1}])
     await sweep([1, 2], seed=5)
     assert len(list(tmp_path.glob("run/trials/*/checkpoint_*.json"))) == 6
-    grown = await sweep([3, 2], checkpoints=actorrt.CheckpointConfig(1, num_to_keep_in_all=2))
+    grown = await sweep([3, 2], checkpoints=actorrt.CheckpointConfig(1, num_to_keep_in_all=2), searcher=first)
+    with pytest.raises(ValueError, match="is not in the space"):  # There, that point has had no trial.
+        await sweep([3, 2], "new", searcher=first)
     for seen in (grown, tune.load(grown.path)):
         assert [(it.config["x"], it.checkpoint is not None) for it in seen] == [(1, 0), (2, 1), (3, 1)]
     assert len(list(tmp_path.glob("run/trials/*/checkpoint_*.json"))) == 2

@@ -98,6 +98,7 @@ def test_optuna_is_told_both_and_a_resume_goes_on_exactly():
     lengths = [len(whole.journal) for _ in whole.run(trade_off)]
     study = searcher._study.study
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
+    assert [it.state for it in whole.results.to_optuna().trials] == [it.state for it in study.trials]
     assert [it.constraints["latency"] for it in study.trials] == [
         10 * t.config["x"] - 5 for t in whole.results
     ]

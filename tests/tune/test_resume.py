@@ -79,7 +79,7 @@ async def test_a_run_is_never_overwritten_and_a_change_is_named(tmp_path):
         ({"resume": "never"}, "already holds a sweep"),
         ({"mode": "max"}, "mode was 'min' and is now 'max'"),
         ({"seed": 2}, "seed was 1 and is now 2"),
-        ({"space": {**SPACE, "x": 2}}, r"'x' was uniform\(0.0, 1.0\) and is now 2"),
+        ({"space": {**SPACE, "x": tune.sample_from(len)}}, r"'x' was uniform\(0.0, 1.0\) and is now sample"),
         ({"checkpoints": actorrt.CheckpointConfig(1, "loss", "max")}, "checkpoints was"),
         ({"space": {**SPACE, "y": 1}}, "'y' was absent and is now 1"),
         ({"fit": lambda config: 0}, "the function has changed"),

@@ -133,6 +133,8 @@ def _conclude(
     succeeded = [trial for trial in results if trial.error is None]
     if not succeeded or not (needs_best or any(metrics[0] in trial.last_values for trial in succeeded)):
         return
+    if metrics[1:] and not results.pareto:
+        raise tune.TuneError(f"There is no Pareto front: {results._summary.why_no_best()}.")
     outcome: dict[str, Any] = {"solutions": []}
     for trial in results.pareto if metrics[1:] else [results.best]:
         values, job = [trial.last_values[metric] for metric in metrics], int(trial.id)

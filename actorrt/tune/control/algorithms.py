@@ -17,6 +17,7 @@ from actorrt.tune.control.point_queue import POINT_KEY, PointQueue
 from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.schedulers import Decision, FIFOScheduler
+from actorrt.tune.search.matching import searched_domains
 from actorrt.tune.search.searchers import trial_seed
 from actorrt.tune.trial import Trial, state_of, trial_of
 from actorrt.tune.trial_state import TrialState, TrialStatus
@@ -57,6 +58,8 @@ class Algorithms:
         self._made = 0  # By the first source.
         self._sources_seen = 0
         self._adding: Experiment | None = None
+        # The draws of the trials that lie outside a narrowed space and have never started. They do not count.
+        self.left_out: dict[int, dict[str, Any]] = {}
         self.paused: dict[int, Trial] = {}  # Those that the scheduler may resume.
         self._running = ledger.by_status[TrialStatus.RUNNING]
         self.verdict: SchedulerVerdict | None = None
@@ -174,6 +177,8 @@ class Algorithms:
             self.paused[trial.number] = public
         elif was_paused:
             del self.paused[trial.number]
+        if trial.number in self.left_out and trial.status not in (TrialStatus.PENDING, TrialStatus.PAUSED):
+            self._sources[0][2].on_trial_added(self.left_out.pop(trial.number), trial.matched_draws)
         match record:
             case r.TrialQueued() if was_paused:
                 self._call("on_trial_resume", public)
@@ -195,9 +200,17 @@ class Algorithms:
     def _on_added(self, trial: TrialState, record: r.TrialAdded) -> None:
         self._experiments.append(self._adding or self._sources[0][0])
         if self._adding is None:
+            (experiment, seed, points), matched = self._sources[0], trial.matched_draws
+            assert experiment.space is not None
+            if (
+                matched
+                and searched_domains(experiment.space, matched, trial_seed(seed, trial.number)) is None
+            ):
+                self.left_out[trial.number] = record.draws
+            else:
+                points.on_trial_added(record.draws, matched)
             self._made += 1
-            self._sources[0][2].on_trial_added(record.draws, trial.matched_draws)
-            self._sources[0][0].searcher._on_trial_added(trial, record.draws, record.generators)
+            experiment.searcher._on_trial_added(trial, record.draws, record.generators)
         self._adding = None
 
     def rule(self, trial: TrialState, result: dict[str, Any]) -> SchedulerVerdict:

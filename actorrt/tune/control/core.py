@@ -93,6 +93,10 @@ class SweepCore(RunCore):
         if retention is not None and retention != ledger.retention:
             self._record(r.RetentionChanged(retention.num_to_keep, retention.num_to_keep_in_all))
         for trial in ledger.states:
+            if trial.number in self.algorithms.left_out:
+                if not trial.is_cancelled:
+                    self._record(r.TrialCancelled(trial.number))
+                continue
             if is_new and (trial.is_cancelled or (retry_errored and trial.status is TrialStatus.ERROR)):
                 self._record(r.TrialRevived(trial.number))
             if not (trial.number in ledger.held and trial.status not in ENDED and self._rescue(trial)):
@@ -367,7 +371,7 @@ class SweepCore(RunCore):
             if trial.history and (trial.stop is None or self._plan.scheduler._completes(trial.last_result)):
                 self._missing_metrics.on_trial_complete(trial)
             self._alike_failures.on_success()
-            self._record(r.TrialTerminated(key))
+            self._record_end(trial)
         self._retention.tidy(trial)
         if gang.killed:
             self._retention.delete_leftovers(trial)
@@ -464,8 +468,13 @@ class SweepCore(RunCore):
 
     def _terminate(self, trial: TrialState) -> None:
         self._retention.tidy(trial)
-        self._record(r.TrialTerminated(trial.number))
+        self._record_end(trial)
         self._retention.tidy(trial)
+
+    def _record_end(self, trial: TrialState) -> None:
+        if trial.is_cut_short or trial.number in self.algorithms.paused:
+            self._record(r.TrialPruned(trial.number))
+        self._record(r.TrialTerminated(trial.number))
 
     def _set_aside(self, trial: TrialState) -> None:
         """Settle a trial that is not running. If its last checkpoint was lost, it stays pending."""

@@ -19,6 +19,7 @@ class _GridWalk:
         self.position = 0  # Of the first grid point that no trial has taken.
         self._grids = open_grids(space, point)
         self.size = math.prod(self._grids.values())
+        self._constants = space.description.keys() - space.parameters
         self._ahead: Counter[_GridKey] = Counter()  # The trials that have taken a later position.
         self._first_index: dict[str, dict[int, int]] = {}  # A grid may list one value twice.
         for path, leaf in space.leaves():
@@ -32,7 +33,7 @@ class _GridWalk:
     def take(self, draws: Draws) -> None:
         if not self._grids:
             self.position += 1
-        elif None not in (key := self._key(draws)):
+        elif None not in (key := self._key(draws)) and not self._breaks_a_pin(draws):
             self._ahead[key] += 1
             while self._ahead and self._ahead[key := self._key(grid_point_at(self._grids, self.position))]:
                 self._ahead[key] -= 1
@@ -56,6 +57,10 @@ class _GridWalk:
                 places = [place * size + index for place in places for index in alike[path, first]]
             taken += min(count, sum(rounds_left - (place < offset) for place in places))
         return end - self.position - taken
+
+    def _breaks_a_pin(self, draws: Draws) -> bool:
+        """Whether the trial had another value for a parameter that is now a constant."""
+        return not self._constants.isdisjoint(draws)
 
     def _key(self, draws: Draws) -> _GridKey:
         return tuple(firsts.get(draws.get(path, -1)) for path, firsts in self._first_index.items())

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ from actorrt.runs.configs import to_plain
 from actorrt.storage.metrics import Mode
 from actorrt.tune.goal import Goal
 from actorrt.tune.results import Results, load
-from actorrt.tune.search.matching import Matcher
+from actorrt.tune.search.matching import Matcher, searched_domains
 from actorrt.tune.search.space import Draws, Space
+from actorrt.tune.trial import state_of
 from actorrt.tune.trial_state import TrialStatus
 
 
@@ -39,7 +41,8 @@ class EarlierTrials(NamedTuple):
                 f"learn_from: {self.name} has the directions {self.modes}, and this sweep has {wanted}. "
                 "They must be the same, in the same order."
             )
-        if not self.trials:
+        if not self.trials:  # No error, as the first of a series of studies has nothing before it.
+            warnings.warn(f"learn_from: {self.name} has no finished trial to learn from.", stacklevel=5)
             return
         if (first := next(self.matched(space, goal), None)) is None:
             lacking = [repr(it) for it in goal.objectives if it not in self.trials[0].metrics]
@@ -52,6 +55,11 @@ class EarlierTrials(NamedTuple):
             raise ValueError(
                 f"learn_from: {self.name} has none of this space's parameters {space.parameters}. "
                 f"It has: {', '.join(map(str, self.trials[0].config))}."
+            )
+        if not any(searched_domains(space, draws, "") for draws, _ in self.matched(space, goal)):
+            raise ValueError(
+                f"learn_from: no trial of {self.name} lies within this space. Its first had "
+                f"{first[1].config}. Widen the space, or leave that out of learn_from."
             )
 
     def matched(self, space: Space, goal: Goal) -> Iterator[tuple[Draws, EarlierTrial]]:
@@ -75,9 +83,9 @@ def _read(source: object) -> EarlierTrials:
         source = load(source)
     if isinstance(source, Results):
         trials = [
-            EarlierTrial(to_plain(trial.config), _numbers(trial.last_values), len(trial.history))
-            for trial in source
-            if trial.status is TrialStatus.TERMINATED and trial.history
+            EarlierTrial(to_plain(it.config), _numbers(it.last_values), len(it.history), it.is_cut_short)
+            for it in map(state_of, source)
+            if it.status is TrialStatus.TERMINATED and it.history
         ]
         return EarlierTrials(f"the sweep in {source.path}", trials)
     if (optuna := sys.modules.get("optuna")) and isinstance(source, optuna.Study):

@@ -26,8 +26,8 @@ class Matcher:
     def draws_of(self, config: Mapping[str, Any], draws: Draws) -> Draws:
         """`config` is plain or described, and `draws` are those that gave it, if they are known.
 
-        A parameter that the config lacks is left out. One that no option matches is None. A number is kept,
-        even outside its range.
+        A parameter that the config lacks is left out. One that no option matches is None, as is one that has
+        been pinned to another value. A number is kept, even outside its range.
         """
         return self._match(self._space.tree, config, "", "", draws)
 
@@ -45,6 +45,8 @@ class Matcher:
             if not own or type(own.get(old_path, b"")) not in (bytes, str):  # It was no `sample_from` then.
                 return {path: pack_config(value)}
             return {path + key.removeprefix(old_path): it for key, it in own.items()}
+        if old_path and old_path in old and not varies(node):
+            return {} if _fits(node, value) else {path: None}
         found: Draws = {}
         for key, child, part in _pairs(node, value):
             found |= self._match(child, part, join_path(path, key), join_path(old_path, key), old)
@@ -82,13 +84,15 @@ class Matcher:
 
 def searched_domains(space: Space, draws: Draws, trial_seed: str) -> dict[str, Domain] | None:
     """The domain of each parameter that matched draws have. None if they lie outside the space."""
+    if None in draws.values():
+        return None
     domains: dict[str, Domain] = {}
 
     def pick(path: str, domain: Domain) -> Any:
         if path not in draws:
             return domain.sample(Random(0))  # A `sample_from` may need some value.
         draw, domains[path] = draws[path], domain
-        if draw is None or (isinstance(domain, Numeric) and not math.isclose(domain.nearest(draw), draw)):
+        if isinstance(domain, Numeric) and not math.isclose(domain.nearest(draw), draw):
             raise LookupError(path)
         return draw
 

@@ -27,7 +27,7 @@ from actorrt.tune.search.space import join_path
 from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
 
-def study_of(ledger: SweepLedger, goal: Goal) -> optuna.Study:
+def study_of(ledger: SweepLedger, goal: Goal, *, marks_pruned: bool = True) -> optuna.Study:
     declared = _Declared(ledger.settings.get("space", {}), ledger.settings["parameters"])
     configs = [dict(declared.leaves(to_plain(trial.config), "")) for trial in ledger.states]
     seen: defaultdict[str, list[Any]] = defaultdict(list)
@@ -42,7 +42,10 @@ def study_of(ledger: SweepLedger, goal: Goal) -> optuna.Study:
     study = new_study(goal, name=ledger.run.rpartition("/")[2] or None)
     for trial, config in zip(ledger.states, configs, strict=True):
         params = {path: value for path, value in config.items() if path in distributions}
-        study.add_trial(_frozen(trial, goal, params, {path: distributions[path] for path in params}))
+        frozen = _frozen(trial, goal, params, {path: distributions[path] for path in params})
+        if marks_pruned and trial.is_cut_short and trial.status is TrialStatus.TERMINATED:
+            frozen.state = OptunaState.PRUNED
+        study.add_trial(frozen)
     return study
 
 
@@ -50,7 +53,7 @@ def importances(ledger: SweepLedger, goals: list[Goal]) -> dict[str, float]:
     """Each parameter's share, as the mean over the goals, largest first."""
     studies, finished = [], 0
     for goal in goals:
-        study = study_of(ledger, goal)
+        study = study_of(ledger, goal, marks_pruned=False)  # Most trials of an ASHA sweep are pruned.
         outcomes = [it.value for it in study.get_trials(False, [OptunaState.COMPLETE])]
         finished = max(finished, len(outcomes))
         if len({value for value in outcomes if value is not None and math.isfinite(value)}) > 1:

@@ -1,11 +1,12 @@
 """`points_to_evaluate`: configurations to try first, turned into the draws that give them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from actorrt.runs.configs import is_plain, pack_config, to_plain, unboxed
+from actorrt.storage.metrics import flatten
 from actorrt.tune.search.domains import Choice, Computed, Numeric
 from actorrt.tune.search.space import Draws, Space, join_path, varies
 
@@ -33,6 +34,26 @@ class Points:
             self._draws = [_point_draws(space, index, point) for index, point in enumerate(self._points)]
             self._space = space
         return self._draws
+
+    def still_wanted(self, space: Space, earlier_configs: Callable[[], list[dict[str, Any]]]) -> "Points":
+        """Without those that lie outside a narrowed space, and already have a trial."""
+        outside = [point for point in self._points if not _is_within(space, point)]
+        configs = earlier_configs() if outside else []
+        tried = [id(point) for point in outside if any(_is_part_of(point, config) for config in configs)]
+        return Points([point for point in self._points if id(point) not in tried])
+
+
+def _is_within(space: Space, point: dict[str, Any]) -> bool:
+    try:
+        _match_dict(space.tree, point, "")
+    except _Mismatch:
+        return False
+    return True
+
+
+def _is_part_of(point: dict[str, Any], config: dict[str, Any]) -> bool:
+    values = dict(flatten(config))
+    return all(path in values and is_same(values[path], unboxed(it)) for path, it in flatten(point))
 
 
 def _point_draws(space: Space, index: int, point: dict[str, Any]) -> Draws:
