@@ -23,6 +23,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ct
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _libc.fflush.argtypes = [ctypes.c_void_p]
+_libc.getenv.restype = ctypes.c_void_p
 _syscall = _libc.syscall
 _memfd_create = getattr(_libc, "memfd_create", None)  # glibc has it from 2.27 on, and CentOS 7 has 2.17.
 
@@ -39,6 +40,18 @@ _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
 _MADV_POPULATE_READ = 22
 _PRESENT_OR_SWAPPED, _FILE_PAGE = 0xC0, 0x20
+_INHERITED_STATUS = (
+    b"Umask",
+    b"Uid",
+    b"Gid",
+    b"Groups",
+    b"Cap",
+    b"NoNewPrivs",
+    b"Seccomp",
+    b"Mems_",
+    b"THP_",
+)
+_NAMESPACES = {"cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"}
 _MAP_FAILED = ctypes.c_void_p(-1).value
 
 
@@ -215,6 +228,53 @@ def descriptor_path(pid: int, fd: int) -> str:
     return f"/proc/{pid}/fd/{fd}"
 
 
+def descriptors_like(fd: int) -> list[int]:
+    """This process's descriptors of the same pipe or file, that one included."""
+    found, status = [], os.fstat(fd)
+    for other in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            found += [other] * os.path.samestat(os.fstat(other), status)
+    return found
+
+
+def find_deleted_code() -> str | None:
+    """A program or shared library that this process has mapped, and that was deleted or replaced since."""
+    lines = _read("/proc/self/maps").splitlines()
+    deleted = (it for it in lines if it.endswith(b" (deleted)") and b" r-xp " in it and b"/memfd:" not in it)
+    return next((os.fsdecode(line.split(maxsplit=5)[5]) for line in deleted), None)
+
+
+def peer_user(sock: socket.socket) -> int:
+    """The effective user id of the other end of a local socket."""
+    return int.from_bytes(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[4:8], sys.byteorder)
+
+
+def describe_inheritance() -> list[object]:
+    """What a child gets from this process: its user, rights, cgroups, namespaces, limits and scheduling."""
+    import resource
+
+    status, root, umask = _read("/proc/self/status"), os.stat("/"), None
+    if b"\nUmask:" not in status:  # Only then, since this may affect another thread's new file.
+        os.umask(umask := os.umask(0o077))
+    found: list[object] = [
+        *(umask, root.st_dev, root.st_ino, sorted(os.sched_getaffinity(0))),
+        *(os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0)),
+        *(
+            resource.getrlimit(number)
+            for name, number in vars(resource).items()
+            if name.startswith("RLIMIT_")
+        ),
+        *(line for line in status.splitlines() if line.startswith(_INHERITED_STATUS)),
+        *map(_scope, sorted(set(os.listdir("/proc/self/ns")) & _NAMESPACES)),
+    ]
+    for name in ("cgroup", "attr/current", "personality", "oom_score_adj"):
+        with contextlib.suppress(OSError):
+            found.append(_read(f"/proc/self/{name}"))
+    with contextlib.suppress(OSError, IndexError), open("/proc/self/numa_maps", "rb", buffering=0) as maps:
+        found.append(maps.read(256).split()[1])  # The policy that `numactl` sets.
+    return found
+
+
 def automatic_ports() -> range:
     """The ports that the kernel hands out by itself."""
     first, last = map(int, _read("/proc/sys/net/ipv4/ip_local_port_range").split())
@@ -257,6 +317,12 @@ def initial_environment() -> dict[bytes, bytes]:
     except PermissionError:  # It has changed its user.
         return dict(os.environb)
     return {name: value for name, equals, value in entries if equals}
+
+
+def overwrite_variable(name: str) -> None:
+    """Zero a variable's value in place, since /proc shows the first values even after they are unset."""
+    if address := _libc.getenv(os.fsencode(name)):
+        ctypes.memset(address, 0, len(ctypes.string_at(address)))
 
 
 def local_socket_scope() -> str:

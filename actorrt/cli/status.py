@@ -9,8 +9,10 @@ from typing import Any
 
 import click
 
+from actorrt.cli import kept_templates
 from actorrt.cli.survey import (
     ClusterInfo,
+    NoCluster,
     Survey,
     any_cluster_option,
     find_clusters,
@@ -30,23 +32,30 @@ _DECISIONS_SHOWN = 15
 @any_cluster_option
 @click.option("--json", "as_json", is_flag=True, help="Print all of one cluster as JSON.")
 def status(address: str, as_json: bool) -> None:
-    """Show nodes, resources, actors, groups, tasks, and what is waiting and why.
+    """Show nodes, resources, actors, groups, tasks, kept templates, and what is waiting and why.
 
     \b
     Example:
       actorrt status --json
     """
-    clusters = find_clusters(address)
+    kept = kept_templates.describe()
+    try:
+        clusters = find_clusters(address)
+    except NoCluster:
+        if not kept:
+            raise
+        clusters = []
     if as_json and len(clusters) > 1:  # A script that runs beside a started cluster changes nothing.
         if len(started := {it.address for it in registry.running()} & {it.address for it in clusters}) != 1:
             raise several_clusters("Several clusters run on this host, and --json shows one.", clusters)
         clusters = [it for it in clusters if it.address in started]
-    overviews = asyncio.run(_fetch(clusters))
+    overviews = asyncio.run(_fetch(clusters)) if clusters else {}
     if as_json:
-        [(cluster, overview)] = overviews.items()
-        click.echo(json.dumps({"address": cluster.address, **overview}, indent=2))
+        shown = next(({"address": cluster.address, **it} for cluster, it in overviews.items()), {})
+        click.echo(json.dumps({**shown, "kept_templates": kept}, indent=2))
     else:
-        click.echo("\n\n".join("\n".join(map(printable, _lines(*it))) for it in overviews.items()))
+        parts = [*(_lines(*it) for it in overviews.items()), *[kept_templates.lines(kept)] * bool(kept)]
+        click.echo("\n\n".join("\n".join(map(printable, part)) for part in parts))
 
 
 async def _fetch(clusters: list[ClusterInfo]) -> dict[ClusterInfo, dict[str, Any]]:

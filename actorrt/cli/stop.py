@@ -9,6 +9,7 @@ import time
 import click
 import psutil
 
+from actorrt.cli import kept_templates
 from actorrt.cli.connecting import address_option, connect
 from actorrt.cluster import registry
 from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
@@ -30,11 +31,14 @@ def stop(address: str, force: bool) -> None:
     """Stop one cluster's processes on this host, and no others.
 
     On the head's host this ends the cluster: its other nodes are told to leave, and its state is deleted.
+    Without --address it also ends every template that ACTORRT_KEEP_WARM has kept on this host.
 
     \b
     Example:
       actorrt stop --address 127.0.0.1:7411
     """
+    if address == "auto" and (count := kept_templates.end()):
+        click.echo(f"Stopped {count} kept template(s).")
     if address == "auto" and not os.environ.get(ADDRESS_VARIABLE) and not registry.running():
         click.echo("No cluster is running on this host.")
         return
@@ -59,6 +63,9 @@ def stop(address: str, force: bool) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             keeper.send_signal(STOP_NOW)
             keeper.resume()
+    force = force or not _wait_until_gone(keepers)
+    if not force:
+        kept_templates.end({process.pid for process in family})  # Those that its daemons have just released.
     if force or not _wait_until_gone(family):
         _kill(keepers, family)
     for entry in entries:

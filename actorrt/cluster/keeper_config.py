@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
 from actorrt.cluster.keeper_process import KeeperProcess
+from actorrt.node.env import keep_warm
 from actorrt.node.setup import NodeSetup
 from actorrt.wire import frames, sockets
 from actorrt.wire.auth import tls
@@ -62,6 +63,7 @@ def start_keeper(
 
     A keeper that is `tied` ends when this process does.
     """
+    keep_warm.seconds(os.environ)  # A bad value is an error here, and not in the daemon.
     if node and node.host and not node.listener:
         node = node._replace(listener=sockets.listen(sockets.join_address(node.host, 0)))
     node = node and node._replace(id=node.id or new_id())

@@ -30,6 +30,7 @@ from actorrt.launch.ranks import script
 from actorrt.launch.ranks.local_workers import LocalWorkers
 from actorrt.launch.rendezvous import Head, listen_on
 from actorrt.launch.settings import LaunchSettings
+from actorrt.node.env import keep_warm
 from actorrt.node.setup import NodeSetup
 from actorrt.resources.labels import AGENT_LABEL, NODE_ID_LABEL
 from actorrt.resources.offer import Offer
@@ -191,7 +192,8 @@ class AgentSession:
         overrides = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
         if len(settings.rank_variables) > 1:
             overrides["OMP_NUM_THREADS"] = "1"
-        runtime_env.share_hash_seed(rendezvous.run_id)
+        if settings.most > 1 or not keep_warm.seconds(os.environ):  # A kept template has its seed for good.
+            runtime_env.share_hash_seed(rendezvous.run_id)
         # Templates take this path, and so never preload a module that the script's own files shadow.
         with scripts.path_of_script(command if settings.is_script else None):
             captured = runtime_env.capture(

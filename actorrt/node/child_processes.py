@@ -86,7 +86,7 @@ class Channels:
 
 class ChildProcesses:
     def __init__(self, first_template: Started | None = None) -> None:
-        self._descriptor_limit = descriptors.raise_limit()
+        self.descriptor_limit = descriptors.raise_limit()
         self.oom_kills = OomKills()
         self._reaper = Reaper()
         self._on_exit: dict[int, Callable[[int], None]] = {}
@@ -132,7 +132,7 @@ class ChildProcesses:
                 profile.get("argv", [profile["program"]]),
                 profile["cwd"],
                 profile["path"],
-                min(self._descriptor_limit, descriptors.limit()),
+                min(self.descriptor_limit, descriptors.limit()),
                 profile["env"] if channels.started else None,
             )
         )
@@ -157,11 +157,22 @@ class ChildProcesses:
                 os.close(fd)
         return self._adopt(pid, on_exit)
 
-    def _reap(self) -> None:
-        for pid, wait_status in self._reaper.reap():
-            self._on_exit.pop(pid)(wait_status)
+    def add_foreign(self, on_exit: Callable[[int], None]) -> int:
+        """Wait also for a process that is no child. Returns its key for `let_go`."""
+        self._on_exit[key := min([0, *self._on_exit]) - 1] = on_exit
+        return key
+
+    def let_go(self, key: int, wait_status: int) -> None:
+        """Take a foreign process, or the child with that pid, for ended."""
+        self._reaper.living.discard(key)
+        if on_exit := self._on_exit.pop(key, None):
+            on_exit(wait_status)
         if not self._on_exit:
             self._none_left.set()
+
+    def _reap(self) -> None:
+        for pid, wait_status in self._reaper.reap():
+            self.let_go(pid, wait_status)
 
     async def wait_for_all(self, timeout_s: float) -> None:
         self._none_left.clear()

@@ -15,6 +15,7 @@ from actorrt._util import linux
 from actorrt._util.aio import OwnedTasks, settle
 from actorrt.node import protocol, signals, worker_devices
 from actorrt.node.child_processes import ChildProcesses, Started
+from actorrt.node.env import keep_warm
 from actorrt.node.env.runtime_env import RuntimeEnvPreparer
 from actorrt.node.head_client import DaemonHeadClient
 from actorrt.node.held_states import StoreWithStates
@@ -67,6 +68,7 @@ class Daemon:
             "address": address,
             "labels": {**offer["labels"], NODE_ID_LABEL: node_id},
             "origin": config.origin,
+            "keeps_warm": bool(keep_warm.seconds(os.environ)),
         }
         self._ended: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         self._head = DaemonHeadClient(

@@ -28,6 +28,18 @@ class Configure(NamedTuple):
 
 
 @message
+class Keep(NamedTuple):
+    """Comes first, even before `Configure`, if the template is to outlive its program."""
+
+    folder: str
+    identity: bytes
+    seconds: float
+    program: str
+    argv: list[str]
+    env: dict[str, str]
+
+
+@message
 class Preload(NamedTuple):
     kind: str
     modules: list[str]
@@ -53,6 +65,20 @@ class Fork(NamedTuple):
 
 
 # Template to daemon
+
+
+@message
+class Cloned(NamedTuple):
+    """This template is a fork of a kept one, and has taken on the program's streams and variables."""
+
+    pid: int
+
+
+@message
+class CloneEnded(NamedTuple):
+    """From the kept template, which is the clone's parent."""
+
+    wait_status: int
 
 
 @message

@@ -1,18 +1,21 @@
 """Reaps the children of a subreaper, and kills whatever they leave behind.
 
 Every process that we start is a subreaper itself, so its descendants stay beneath it while it lives.
-Any child here that we did not start is therefore the orphan of one that has ended.
+Any child here that we did not start is therefore the orphan of one that has ended, or a kept template.
 """
 
 import contextlib
 import os
 import signal
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from actorrt._util import linux
 
 if TYPE_CHECKING:
     import psutil
+
+KEPT_PROCESS_NAME = "actorrt-kept"  # Of a template that outlives its program.
 
 
 class Reaper:
@@ -30,12 +33,21 @@ class Reaper:
                     self._ended.append(ended)
         if not self._ended:
             return []
-        if orphans := linux.child_pids(apart_from=self.living):
+        if orphans := own_children(apart_from=self.living):
             for pid in orphans:
                 send_signal(pid, signal.SIGKILL)
             return []
         finished, self._ended = self._ended, []
         return finished
+
+
+def is_kept(pid: int) -> bool:
+    return linux.process_name(pid) == KEPT_PROCESS_NAME.encode()
+
+
+def own_children(apart_from: Container[int] = ()) -> list[int]:
+    """Without kept templates, which pass from one subreaper to the next as each ends."""
+    return [pid for pid in linux.child_pids(apart_from) if not is_kept(pid)]
 
 
 def send_signal(pid: int, signal_number: int) -> None:
@@ -65,7 +77,7 @@ def is_alive(process: "psutil.Process") -> bool:
 
 def kill_descendants() -> None:
     """Return once nothing is left beneath this process."""
-    while children := linux.child_pids():
+    while children := own_children():
         for pid in children:
             send_signal(pid, signal.SIGKILL)
         for pid in children:

@@ -4,6 +4,7 @@ import signal
 
 STOP_NOW = signal.SIGUSR2  # To a keeper, head or daemon: end without a drain.
 STILL_DRAINING = signal.SIGUSR1  # From a daemon to its keeper.
+KEEP = signal.SIGRTMIN + 4  # From a daemon to a template: hang up, and stay for later programs.
 
 # A worker keeps these two blocked and only looks whether they are pending, so they interrupt nothing.
 PREEMPTING = signal.SIGRTMIN + 2

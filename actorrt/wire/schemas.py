@@ -270,3 +270,4 @@ class NodeSpec(TypedDict):
     sources: dict[str, str]  # Where each detected amount came from.
     labels: dict[str, str]
     origin: NotRequired[Origin | None]
+    keeps_warm: NotRequired[bool]  # It keeps templates for programs that do not ask for that themselves.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from actorrt._util import linux
 from actorrt._util.home_folder import home_dir
 from actorrt.actors import worker_state
-from actorrt.node.env import hash_seed, interpreter
+from actorrt.node.env import hash_seed, interpreter, keep_warm
 from actorrt.node.env.runtime_env import mark_of, relocate
 from actorrt.node.env.worker_variables import PER_WORKER_VARIABLES
 from actorrt.wire import messages as m
@@ -121,6 +121,7 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
     fingerprint = _fingerprint()
     last = _last
     if last is None or last[0] != fingerprint:
+        keep_warm.seconds(os.environ)  # A bad value is an error here, and not in a daemon.
         env, worker_env = _split(os.environ)
         program = getattr(sys.modules.get("__main__"), "__file__", None) or (sys.argv or [""])[0]
         path = [entry for entry in sys.path if isinstance(entry, str)]
@@ -151,6 +152,7 @@ def capture(overrides: Mapping[str, str | None]) -> tuple[bytes, dict[str, str]]
 def _repacked(packed: bytes, overrides: tuple[tuple[str, str | None], ...]) -> bytes:
     profile = unpack(packed)
     _override(profile, dict(overrides))
+    keep_warm.seconds(profile["env"])
     return pack(profile)
 
 

@@ -153,6 +153,7 @@ class Session:
         self.is_forked = False
         self.node = _NO_NODE
         self.head_node_id = ""
+        self.node_keeps_warm = False
         self.lost_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
         self.leaving_nodes: deque[str] = deque(maxlen=_LOST_NODES_MAX)
         self.watched: dict[str, ActorView] = {}
@@ -258,6 +259,7 @@ class Session:
     def _on_located(self, found: Any, error: Exception | None) -> None:
         if found:
             self.head_node_id, spec = found
+            self.node_keeps_warm = spec.get("keeps_warm", False)
             here = spec["scope"] == linux.local_socket_scope()
             if not self.node.id:
                 self.node = HomeNode(

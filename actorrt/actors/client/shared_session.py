@@ -15,6 +15,7 @@ from actorrt.cluster.keeper_config import HeadSetup, start_keeper
 from actorrt.cluster.keeper_process import KeeperProcess
 from actorrt.cluster.private_start import PrivateStart
 from actorrt.errors import ActorrtError, AuthenticationError
+from actorrt.node.env import keep_warm
 from actorrt.node.setup import NodeSetup
 from actorrt.resources.offer import make_offer
 from actorrt.wire import messages as m
@@ -40,6 +41,8 @@ class SharedSession:
         self._closed: concurrent.futures.Future[None] | None = None
         root = arguments.working_dir
         runtime_env.use_package({"hash": "", "root": root, "marks": {}} if root else None)
+        if keep_warm.seconds(os.environ):  # A kept template has its seed for good.
+            runtime_env.share_hash_seed(keep_warm.VARIABLE)
         self.session = self._join(start) if isinstance(start, str) else self._start_private(start)
         self._serials = itertools.count(1)
         self._references = references.ReferenceCounter(self.session.id, self._report, is_worker=False)
@@ -51,6 +54,8 @@ class SharedSession:
 
     async def _open(self) -> None:
         await self.session.locate(wait=self.session.private)
+        if self.session.node_keeps_warm:
+            runtime_env.share_hash_seed(keep_warm.VARIABLE)
         if (root := self.arguments.working_dir) and not self.session.private:
             runtime_env.use_package(await runtime_env.upload_working_dir(root, self.session.head))
 

@@ -29,7 +29,11 @@ def main() -> None:
     entry.warm_up()
     from actorrt.node.template.fork_server import Template
 
-    config = control.receive()
+    config = first = control.receive()
+    if isinstance(first, protocol.Keep):
+        from actorrt.node.kept import template as kept
+
+        config = control.receive()
     assert isinstance(config, protocol.Configure)
     linux.become_subreaper()
     linux.signal_on_parent_death(signal.SIGTERM if config.is_template else signal.SIGKILL, daemon_pid)
@@ -50,7 +54,11 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     if config.is_template:  # `serve` returns only in a forked worker.
-        control = Template(control, entry.prepare, entry.read_settings).serve()
+        hooks = entry.prepare, entry.read_settings
+        if isinstance(first, protocol.Keep):
+            control = kept.serve(control, first, *hooks)
+        else:
+            control = Template(control, *hooks).serve()
     entry.main(control)
 
 

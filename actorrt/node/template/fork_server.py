@@ -25,7 +25,7 @@ from actorrt._util import forks, linux
 from actorrt.node import imports, protocol
 from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.env import assignments
-from actorrt.node.reaper import Reaper, kill_descendants
+from actorrt.node.reaper import Reaper, kill_descendants, own_children
 from actorrt.node.template import fork_safety, randomness
 from actorrt.node.template.freshness import Freshness
 from actorrt.node.template.import_guard import guard
@@ -75,7 +75,10 @@ class Template:
         self._is_unusable = False
         self._child_ended = False
         self._wake_fds = os.pipe()
-        self._signal_handlers = {signal.SIGCHLD: self._on_sigchld, signal.SIGTERM: self._on_sigterm}
+        self._signal_handlers: dict[int, Callable[..., None]] = {
+            signal.SIGCHLD: self._on_sigchld,
+            signal.SIGTERM: self._on_sigterm,
+        }
 
     def serve(self) -> DaemonConnection:
         """Fork on request until the daemon hangs up. In each child, return its own control line."""
@@ -175,7 +178,7 @@ class Template:
             self._mark_unusable(
                 kind, f"a library that it uses imports {edited.origin or edited.name}, which is not installed"
             )
-        elif linux.child_pids(apart_from=self._reaper.living):
+        elif own_children(apart_from=self._reaper.living):
             self._mark_unusable(kind, "its imports start a process, which all forks would share")
         elif hazard := fork_safety.find_hazard():
             self._mark_unusable(kind, hazard)

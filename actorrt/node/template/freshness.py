@@ -40,7 +40,8 @@ class Freshness:
                 if "." not in spec.name:
                     self._top_level[spec.name] = spec.origin
 
-    def find_change(self) -> str | None:
+    def find_change(self, *, at_once: bool = False) -> str | None:
+        """With `at_once`, every file is checked, however recent the last scan."""
         if not self._files:
             return None
         for folder, stamp in self._folders.items():
@@ -51,7 +52,7 @@ class Freshness:
                 if any(origin and origin.startswith(folder + os.sep) for origin in self._top_level.values()):
                     self._next_scan_s = 0
         started_s = time.monotonic()
-        if started_s < self._next_scan_s:
+        if started_s < self._next_scan_s and not at_once:
             return None
         changed = next((path for path, stamp in self._files.items() if stamp_of(path) != stamp), None)
         self._next_scan_s = started_s + _REST_PER_SCAN * (time.monotonic() - started_s)

@@ -61,6 +61,7 @@ class Preloaded:
         self.statements: dict[str, list[Statement]] = {}  # By module.
         self.readers: dict[str, set[str]] = {}  # By variable.
         self.native: set[str] = set()
+        self.scanners: set[str] = set()  # The packages that have listed the variables.
         self.has_libraries = False
         self._prefix_readers: dict[str, set[str]] = {}
         self._writes: list[_Write] = []
@@ -113,6 +114,10 @@ class Preloaded:
             return set[str]().union(*self.readers.values(), *self._prefix_readers.values())
         unseen = [found for prefix, found in self._prefix_readers.items() if variable.startswith(prefix)]
         return set(self.readers.get(variable, ())).union(*unseen)
+
+    def used_variables(self) -> tuple[set[str], list[str]]:
+        """The variables that any import has read or set, and the prefixes of those that one may have read."""
+        return {*self.readers, *(write.variable for write in self._writes)}, list(self._prefix_readers)
 
     def other_readers_of(self, variable: str, package: str) -> set[str]:
         """The modules outside the package that a change of the variable by that package can affect."""
@@ -259,6 +264,7 @@ class Preloaded:
 
         def scan(environ: object) -> Any:
             if self._loading:  # As tqdm does, to find the variables that begin with its name.
+                self.scanners.add(package_of(self._loading[-1]))
                 self._add_prefixes(self._loading[-1], [f"{package_of(self._loading[-1]).upper()}_"])
             return plain.__iter__(environ)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from actorrt.node import protocol
 from actorrt.node.child_processes import Channels, ChildProcesses
-from actorrt.node.env import assignments, thread_pools
+from actorrt.node.env import assignments, keep_warm, thread_pools
 from actorrt.node.logs.capture import Capture
 from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.node.template.import_cache import ImportCache
@@ -63,11 +63,20 @@ class TemplateProcess:
         self._sent_counts: dict[str, int] = {}
         self._unforked: dict[str, Forkable] = {}
         self._forked: dict[str, Forkable] = {}
-        self._channels = Channels(
-            Capture(pool.on_output), self._on_message, pool.children.take_first_template()
-        )
+        is_kept = bool(keep_warm.seconds(profile["env"]))
+        started = None if is_kept else pool.children.take_first_template()
+        self._channels = Channels(Capture(pool.on_output), self._on_message, started)
+        self._link = None
         try:
-            self.pid = pool.children.start(profile, self._channels, self._on_exit, worker_env=None)
+            if is_kept:
+                from actorrt.node.kept.link import KeptLink
+
+                self._link = KeptLink(
+                    pool.children, profile, left_out, self._channels, self._on_exit, pool.refusers
+                )
+                self.is_unused = False  # It is kept for the variables that it has now.
+            else:
+                self.pid = pool.children.start(profile, self._channels, self._on_exit, worker_env=None)
         except OSError:
             self._channels.close()
             raise
@@ -120,7 +129,7 @@ class TemplateProcess:
         if self.is_idle:
             self.idle_since_s = time.monotonic()
             if self.retired and not self._channels.control.closed:
-                send_signal(self.pid, signal.SIGTERM)
+                self._link.release() if self._link else send_signal(self.pid, signal.SIGTERM)
 
     def _on_message(self, message: Message) -> None:
         match message:
@@ -145,6 +154,8 @@ class TemplateProcess:
                 if kind is not None:
                     (self._pool.cold_gpu_kinds if self.sees_gpus else self._pool.cold_kinds)[kind] = reason
                 self._give_back_unforked(None)
+            case _ if self._link:
+                self._link.on_message(message)
         self._end_if_done()
 
     def _give_back_unforked(self, cold_reason: str | None) -> None:
@@ -160,7 +171,7 @@ class TemplateProcess:
         how, signal_number, _ = describe_exit(wait_status)
         if signal_number == signal.SIGKILL:
             how += self._pool.children.oom_kills.explain_kill(0.0, time.monotonic())
-        self._give_back_unforked(f"its template {how}")
+        self._give_back_unforked(None if self._link and self._link.was_refused else f"its template {how}")
         workers, self._forked = self._forked, {}
         for worker in workers.values():
             worker.on_exit(signal.SIGKILL, how)
@@ -182,6 +193,7 @@ class TemplatePool:
         self.cold_gpu_kinds: dict[str, str] = {}  # Their workers without GPUs stay warm.
         self.all_cold: str | None = None
         self.running: set[TemplateProcess] = set()
+        self.refusers: set[int] = set()  # The pids of kept templates that gave no clone.
         # Per-worker ones that some import reads after all. The driver reads the mask where we cannot see it.
         self.pinned_variables: set[str] = {MASK} if self.has_gpus else set()
         self._current: dict[_Key, TemplateProcess] = {}

@@ -1,0 +1,112 @@
+"""What a template has taken from its surroundings. It serves a later program only if none of that differs."""
+
+import builtins
+import contextlib
+import glob
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from actorrt._util import linux
+from actorrt.node import imports
+from actorrt.node.kept.records import Reads
+from actorrt.node.template.freshness import Stamp, stamp_of
+from actorrt.node.template.preloaded import preloaded
+
+# The loader, the interpreter, actorrt's own imports and GPU libraries read these where no recording sees it.
+_UNSEEN_NAMES = ("HOME", "LANG", "LANGUAGE", "LOCPATH", "GCONV_PATH", "TZ", "TZDIR", "GLIBC_TUNABLES")
+_UNSEEN_PREFIXES = (
+    *("PYTHON", "_PYTHON", "LD_", "LC_", "MALLOC_", "OPENSSL_", "MSGPACK_"),
+    *("CUDA_", "CUBLAS_", "CUDNN_", "NCCL_", "HIP_", "HSA_", "ROCR_", "GLOG_"),
+)
+_READS_OWN_PREFIX = {"tqdm"}  # Any other package that lists the variables may use all of them.
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+
+
+class Inputs:
+    def __init__(self, given: Mapping[str, str]) -> None:
+        """Call this before the first preload. `given` are the variables that the template started with."""
+        self._names = {name for name, _ in given.items() ^ os.environ.items()} | _named_by_site_hooks()
+        self._reads_argv = self._is_recording = False
+        self._wanted: set[str] = set()  # The top-level modules that were looked for, if in vain.
+        self._listings = {folder: _listing(folder) for folder in sys.path}
+        loaded = (imports.variables_of(module).get("__file__") for module in list(sys.modules.values()))
+        self._files: dict[str, Stamp] = {it: stamp_of(it) for it in (sys.executable, *filter(None, loaded))}
+        self._plain_open = builtins.open
+
+    def reads(self) -> Reads:
+        names, prefixes = preloaded.used_variables()
+        everything = [""] * bool(preloaded.scanners - _READS_OWN_PREFIX)
+        return Reads(
+            [*_UNSEEN_NAMES, *self._names, *names],
+            [*_UNSEEN_PREFIXES, *prefixes, *everything],
+            self._reads_argv,
+        )
+
+    def find_change(self) -> str | None:
+        """What has changed on disk, apart from the preloaded modules, which `Freshness` watches."""
+        for folder, listing in self._listings.items():
+            self._listings[folder] = _listing(folder)
+            changed = {entry.partition(".")[0] for entry in listing ^ self._listings[folder]}
+            # A new package can change others, as a plug-in or as an optional import.
+            if changed & self._wanted or (changed and imports.is_installed_file(os.path.join(folder, "_"))):
+                return folder
+        changes = (path for path, stamp in self._files.items() if stamp_of(path) != stamp)
+        return next(changes, None) or linux.find_deleted_code()
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Note whether imports use `sys.argv`, and which files they read, such as a library's config."""
+        argv, noting_open = vars(sys).pop("argv"), self._open
+
+        def read_missing(name: str) -> list[str]:
+            if name != "argv":
+                raise AttributeError(f"module 'sys' has no attribute {name!r}")
+            # actorrt itself looks at them, to see whether an import changes a setting.
+            self._reads_argv |= not sys._getframe(1).f_globals.get("__name__", "").startswith("actorrt.")
+            return argv  # type: ignore[no-any-return]
+
+        vars(sys)["__getattr__"] = read_missing
+        # A library may have wrapped `open`, before this or meanwhile.
+        owners = [vars(it) for it in (builtins, io) if it.open is self._plain_open]
+        for owner in owners:
+            owner["open"] = noting_open
+        self._is_recording = True
+        try:
+            yield
+        finally:
+            self._is_recording = False
+            for owner in owners:
+                if owner["open"] is noting_open:
+                    owner["open"] = self._plain_open
+            del vars(sys)["__getattr__"]
+            self._reads_argv |= vars(sys).setdefault("argv", argv) is not argv
+            self._wanted.update(map(imports.package_of, imports.recorder.started))
+
+    def _open(self, file: Any, mode: str = "r", *args: Any, **keywords: Any) -> Any:
+        if self._is_recording and isinstance(file, str | bytes | os.PathLike) and "r" in str(mode):
+            with contextlib.suppress(OSError, ValueError):
+                if not (path := os.path.abspath(os.fsdecode(file))).startswith(_NOT_FILES):
+                    self._files.setdefault(path, stamp_of(path))
+        return self._plain_open(file, mode, *args, **keywords)
+
+
+def _listing(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder)) - {"__pycache__"}
+    except OSError:
+        return set()
+
+
+def _named_by_site_hooks() -> set[str]:
+    """The variables that `.pth` files and `sitecustomize` may have read, before any recording began."""
+    paths = [path for folder in sys.path for path in glob.glob(f"{glob.escape(folder)}/*.pth")]
+    hooks = (imports.spec_of(name) for name in ("sitecustomize", "usercustomize"))
+    names = set()
+    for path in [*filter(imports.is_installed_file, paths), *(it.origin for it in hooks if it and it.origin)]:
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            names.update(re.findall(r"""["'](\w+)["']""", file.read()))
+    return names

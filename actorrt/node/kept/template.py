@@ -1,0 +1,203 @@
+"""A template that stays when its daemon releases it, and the start of each of its clones."""
+
+import contextlib
+import importlib
+import os
+import signal
+import socket
+import sys
+from typing import Any, NoReturn
+
+from actorrt._util import linux
+from actorrt.node import imports, protocol, signals
+from actorrt.node.daemon_connection import DaemonConnection
+from actorrt.node.kept import records
+from actorrt.node.kept.inputs import Inputs
+from actorrt.node.kept.server import KeptServer
+from actorrt.node.reaper import kill_descendants, signal_parent
+from actorrt.node.template import fork_safety
+from actorrt.node.template.fork_server import Template
+from actorrt.node.template.preloaded import preloaded
+from actorrt.node.template.side_effects import PackageChange
+
+_LAST_IMPORTS_S_MAX = 30  # The next program waits for them, so one that hangs must not last.
+_STREAMS = (1, 2)
+
+
+class _Cloned(BaseException):
+    """Unwinds the kept template's stack in a clone."""
+
+    def __init__(self, clone: "KeepableTemplate") -> None:
+        self.clone = clone
+
+
+def serve(control: DaemonConnection, request: protocol.Keep, *arguments: Any) -> DaemonConnection:
+    """As `Template.serve`, for this program and for later ones. `arguments` are a `Template`'s."""
+    template = KeepableTemplate(control, request, arguments, None)
+    while True:
+        try:
+            return template.serve()
+        except _Cloned as cloned:
+            template = cloned.clone
+
+
+class KeepableTemplate(Template):
+    def __init__(
+        self,
+        control: DaemonConnection,
+        request: protocol.Keep,
+        arguments: tuple[Any, ...],
+        source: "KeepableTemplate | None",
+    ) -> None:
+        """`source` is the kept template, if this is its clone."""
+        super().__init__(control, *arguments)
+        self._request = request
+        self._arguments = arguments
+        self._inputs: Inputs = source._inputs if source else Inputs(request.env)
+        self._inherited_count = len(sys.modules) if source else None
+        if source:
+            self._freshness, self._tried, self._suited = source._freshness, source._tried, source._suited
+        self._stream_fds: dict[int, list[int]] = {}
+        self._server: KeptServer | None = None
+        self._is_released = self._is_importing = False
+        self._signal_handlers[signals.KEEP] = self._on_released
+
+    def _work(self) -> None:
+        if self._inherited_count is not None:
+            self._control.send(protocol.Cloned(os.getpid()))
+        super()._work()
+        if not self._is_released:
+            return
+        while self._queued_imports:  # What the last workers imported, the next program's will.
+            self._preload(*self._queued_imports.popitem())
+        is_of_use = self._server or len(sys.modules) != self._inherited_count
+        # A library's log must be opened anew for each program, since it may be gone by then.
+        if is_of_use and not (self._is_unusable or linux.files_open_for_writing(self._pid, "")):
+            server = self._offer()
+            signal.alarm(0)
+            self._forget_program()
+            raise _Cloned(self._become_clone(*server.serve()))
+
+    def _import_all(self, names: list[str]) -> list[PackageChange]:
+        self._is_importing = True
+        if self._is_released:
+            self._offer()
+        try:
+            with self._inputs.recording():
+                return super()._import_all(names)
+        finally:
+            self._is_importing = False
+
+    def _leave(self) -> NoReturn:
+        if self._server:
+            self._server.remove()
+        super()._leave()
+
+    # The end of a program
+
+    def _on_released(self, *_: object) -> None:
+        if not self._is_released:
+            self._is_released = True
+            self._offer() if self._is_importing else self._shut_control(socket.SHUT_RD)
+
+    def _offer(self) -> KeptServer:
+        """Listen, and only then hang up, so that a program which starts at once finds this template.
+
+        The program that ends does not wait for imports. They go on, and the next one waits for what is left.
+        """
+        if self._server is None:
+            try:
+                self._server = KeptServer(self._request.folder, self._request.seconds, self._describe)
+            except OSError as error:
+                print(
+                    f"actorrt cannot keep this template in {self._request.folder}: {error}", file=sys.stderr
+                )
+                self._leave()
+            self._silence()
+            self._shut_control(socket.SHUT_RDWR)
+            signal.alarm(_LAST_IMPORTS_S_MAX)
+        return self._server
+
+    def _shut_control(self, how: int) -> None:
+        """Not through the connection, which a signal handler may have interrupted."""
+        if not (connection := self._control.connection).closed:
+            with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as sock:
+                sock.shutdown(how)
+
+    def _silence(self) -> None:
+        """Let go of the daemon's pipes, and of the copies that libraries have made."""
+        self._stream_fds = {stream: linux.descriptors_like(stream) for stream in _STREAMS}
+        nothing = os.open(os.devnull, os.O_WRONLY)
+        self._point_streams_at(nothing, nothing)
+        os.close(nothing)
+
+    def _point_streams_at(self, *targets: int) -> None:
+        for stream, target in zip(_STREAMS, targets, strict=True):
+            for fd in self._stream_fds[stream]:
+                os.dup2(target, fd, inheritable=fd in _STREAMS)
+
+    def _forget_program(self) -> None:
+        """Keep of the program only what the imports depend on."""
+        self._drop_spares()
+        kill_descendants()
+        signal.set_wakeup_fd(-1)
+        for fd in self._wake_fds:
+            os.close(fd)
+        reads, request = self._inputs.reads(), self._request
+        for name in os.environ.keys() - reads.select(os.environ).keys():
+            linux.overwrite_variable(name)
+            del os.environ[name]
+        self._request = request._replace(env=reads.select(request.env), argv=request.argv[:] * reads.argv)
+        request.env.clear()
+        if not reads.argv:
+            sys.argv[:] = request.argv[:] = []
+        os.chdir("/")  # So that its disk can be unmounted.
+
+    def _describe(self) -> records.Record:
+        request, reads = self._request, self._inputs.reads()
+        libraries = [it for it in preloaded.statements if "." not in it and imports.is_library(it)]
+        return records.Record(
+            self._pid,
+            linux.start_ticks(self._pid) or 0,
+            linux.pid_scope(),
+            request.identity,
+            reads,
+            reads.digest(request.env, request.argv),
+            request.program,
+            self._cwd,
+            [it for it in libraries if it in sys.modules],
+            len(sys.modules),
+            is_offered=True,
+            ends_at_s=None,
+        )
+
+    # The start of a later one
+
+    def _become_clone(self, stdout: int, stderr: int, control_fd: int) -> "KeepableTemplate":
+        """A clone that does not fit ends, and its daemon then starts a fresh interpreter."""
+        with contextlib.suppress(Exception, SystemExit):
+            if self._inputs.find_change() or self._freshness.find_change(at_once=True):
+                signal_parent(self._pid, signal.SIGTERM)
+                os._exit(1)
+            os.set_inheritable(control_fd, False)
+            control = DaemonConnection(socket.socket(fileno=control_fd))
+            if isinstance(request := control.receive(), protocol.Keep) and self._fits(request):
+                self._point_streams_at(stdout, stderr)
+                os.close(stdout)
+                os.close(stderr)
+                self._adopt(request)
+                return KeepableTemplate(control, request, self._arguments, self)
+        os._exit(1)
+
+    def _fits(self, request: protocol.Keep) -> bool:
+        own = self._describe()
+        return (request.identity, own.reads.digest(request.env, request.argv)) == (own.identity, own.digest)
+
+    def _adopt(self, request: protocol.Keep) -> None:
+        reads = self._inputs.reads()
+        os.environ.update(request.env.items() - reads.select(request.env).items())
+        if not reads.argv:
+            sys.argv[:] = request.argv
+        os.chdir(self._cwd)
+        importlib.invalidate_caches()
+        fork_safety.disarm_exit_handlers()
