@@ -13,7 +13,7 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import uvloop
@@ -34,6 +34,7 @@ from actorrt.wire.schemas import new_id
 STOP_S_MAX = 5.0
 HEAD_CRASHES_MAX, HEAD_CRASH_WINDOW_S = 5, 2.0
 _LOG_CHECK_S = 1.0
+_GUESS_S_MAX = 300.0
 _REJOIN = 75  # The exit code of a daemon that wants a new id.
 
 _Serve = Callable[[], Coroutine[Any, Any, int]]  # It gives the exit code.
@@ -242,11 +243,11 @@ class Keeper:
                 os._exit(code)
 
 
-def _daemon_of(node: NodeSetup, token: bytes, logs: str | None, template: Started | None = None) -> _Serve:
+def _daemon_of(node: NodeSetup, token: bytes, logs: str | None, templates: Sequence[Started] = ()) -> _Serve:
     from actorrt.node.daemon import Daemon  # A private cluster's keeper and head never need it.
 
     async def serve() -> int:
-        return _REJOIN if await Daemon(node, token, logs, template).serve() else 0
+        return _REJOIN if await Daemon(node, token, logs, templates).serve() else 0
 
     return serve
 
@@ -276,13 +277,16 @@ def main(waiting: WaitingDaemon | None = None) -> NoReturn:
     os._exit(Keeper(*_set_up(_read_stdin())).run(waiting))
 
 
-def main_of_daemon(keeper_pid: int, template: Started) -> NoReturn:
+def main_of_daemon(keeper_pid: int, templates: Sequence[Started]) -> NoReturn:
     """The main function of a `WaitingDaemon`, whose stdin is its pipe."""
     linux.set_process_name("actorrt-node")
     for number in (signal.SIGINT, signal.SIGHUP):  # They are for the keeper.
         signal.signal(number, lambda *_: None)
+    # A program that began its cluster early may never use it, and the second template is large.
+    if templates[1:] and not select.select([0], [], [], _GUESS_S_MAX)[0]:
+        send_signal(templates[1].pid, signal.SIGKILL)
     packed_config, logs = frames.unpack(_read_stdin())
     config, reports_fd = _set_up(packed_config)
     assert config.node is not None
-    serve = _daemon_of(config.node, config.token, logs, template)
+    serve = _daemon_of(config.node, config.token, logs, templates)
     Keeper(config, reports_fd).serve_as_child(keeper_pid, "node", config.node.listener, serve)

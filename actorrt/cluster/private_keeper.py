@@ -1,6 +1,6 @@
-"""The start of a private cluster: one interpreter becomes its keeper, its daemon and its first template.
+"""The start of a private cluster: one interpreter becomes its keeper, its daemon and its first templates.
 
-It imports what all three need, and forks them before it has done anything else. So they share that time
+It imports what all of them need, and forks them before it has done anything else. So they share that time
 and memory, and each then imports the rest of its own code beside the others.
 """
 
@@ -18,8 +18,8 @@ _SHARED = ("uvloop", "actorrt.wire.listener", "actorrt.node.env.runtime_env", "a
 
 
 def main() -> None:
-    """Its arguments are the daemon's and the template's end of a control socket."""
-    daemon_end, template_end = map(int, sys.argv[2:])
+    """Its arguments are the daemon's and the template's end of a control socket, for each template."""
+    ends = list(map(int, sys.argv[2:]))
     with lasting_imports():
         for name in _SHARED:
             importlib.import_module(name)
@@ -28,25 +28,30 @@ def main() -> None:
     linux.become_subreaper()
     keeper_pid, (from_keeper, to_daemon) = os.getpid(), os.pipe()
     if daemon_pid := os.fork():
-        _close(daemon_end, template_end, from_keeper)
+        _close(*ends, from_keeper)
         with lasting_imports():
             from actorrt.cluster import keeper
         keeper.main(keeper.WaitingDaemon(daemon_pid, to_daemon))
 
     linux.become_subreaper()
+    templates = [_fork_template(*pair) for pair in zip(ends[::2], ends[1::2], strict=True)]
+    os.dup2(from_keeper, 0)
+    _close(from_keeper, to_daemon)
+    with lasting_imports():
+        from actorrt.cluster import keeper
+        from actorrt.node.child_processes import Started
+
+        importlib.import_module("actorrt.node.daemon")
+    keeper.main_of_daemon(keeper_pid, [Started(*it) for it in templates])
+
+
+def _fork_template(daemon_end: int, template_end: int) -> tuple[int, int, int, int]:
     (stdout, template_stdout), (stderr, template_stderr) = os.pipe(), os.pipe()
-    if template_pid := os.fork():
-        os.dup2(from_keeper, 0)
-        os.set_inheritable(daemon_end, False)
-        _close(template_end, template_stdout, template_stderr, from_keeper, to_daemon)
-        with lasting_imports():
-            from actorrt.cluster import keeper
-            from actorrt.node.child_processes import Started
-
-            importlib.import_module("actorrt.node.daemon")
-        keeper.main_of_daemon(keeper_pid, Started(template_pid, stdout, stderr, daemon_end))
-
-    bootstrap.main_in_fork(template_stdout, template_stderr, template_end)
+    if not (pid := os.fork()):
+        bootstrap.main_in_fork(template_stdout, template_stderr, template_end)
+    os.set_inheritable(daemon_end, False)
+    _close(template_end, template_stdout, template_stderr)
+    return pid, stdout, stderr, daemon_end
 
 
 def _close(*fds: int) -> None:

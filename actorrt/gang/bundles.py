@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from actorrt.actors.client.placement_groups import PlacementGroup, group_need
 from actorrt.actors.client.spawning import Options, options
-from actorrt.gang.topology import DistributedConfig, common_variables
+from actorrt.gang.topology import DistributedConfig
+from actorrt.node.env.worker_variables import common_variables
 from actorrt.resources.quantities import request_bundle, to_floats
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.wire.schemas import Need

@@ -1,10 +1,9 @@
 """A distributed gang's settings, and the order of its ranks' slots."""
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from actorrt.node.env.worker_variables import is_engine_rank_variable
 from actorrt.resources.fit import STRATEGIES
 from actorrt.resources.rank_layout import Slot as Slot
 from actorrt.resources.rank_layout import by_node
@@ -61,10 +60,3 @@ def in_rank_order(slots: Sequence[Slot], distributed: DistributedConfig) -> list
     if distributed.roles:
         return sorted(slots)
     return [slot for on_node in by_node(slots).values() for slot in on_node]
-
-
-def common_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
-    """The variables that all ranks set or, with None, unset."""
-    outer = [name for name in environment if is_engine_rank_variable(name)]
-    handling = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
-    return {**dict.fromkeys(outer), handling: environment.get(handling, "1")}

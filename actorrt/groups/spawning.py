@@ -17,10 +17,11 @@ from actorrt.actors.futures import AnyLoopFuture, Gathered
 from actorrt.actors.serialization import failures, pickling
 from actorrt.actors.serialization.definitions import Call
 from actorrt.actors.state import sending
-from actorrt.gang.topology import check_backend_and_strategy, common_variables
+from actorrt.gang.topology import check_backend_and_strategy
 from actorrt.groups import member
 from actorrt.groups.arguments import Scatter
 from actorrt.groups.group import ActorGroup, views_of_group
+from actorrt.node.env.worker_variables import common_variables
 from actorrt.wire.references import Hold
 from actorrt.wire.schemas import member_id, member_interface
 

@@ -14,8 +14,8 @@ from actorrt.actors.client import session
 from actorrt.actors.client.context import context
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.errors import AuthenticationError, CommandFailed
-from actorrt.gang.topology import common_variables
 from actorrt.jobs.replicas import OWN_CONTAINER, Replica
+from actorrt.node.env.worker_variables import common_variables
 from actorrt.node.imports import is_installed_file
 from actorrt.node.reaper import describe_exit, signal_group
 from actorrt.node.signals import reset_for_exec

@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from actorrt._util import descriptors
@@ -85,7 +85,7 @@ class Channels:
 
 
 class ChildProcesses:
-    def __init__(self, first_template: Started | None = None) -> None:
+    def __init__(self, templates: Sequence[Started] = ()) -> None:
         self.descriptor_limit = descriptors.raise_limit()
         self.oom_kills = OomKills()
         self._reaper = Reaper()
@@ -94,24 +94,24 @@ class ChildProcesses:
         loop = asyncio.get_running_loop()
         # A child that was killed with no grace may end after the loop has.
         signal.signal(signal.SIGCHLD, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(self._reap))
-        self._first_template = first_template
-        if first_template:
-            self._adopt(first_template.pid, lambda _: None)
-            loop.call_soon(self._reap)  # It may have died before there was a handler.
+        self._started = dict(enumerate(templates))
+        for template in templates:
+            self.adopt(template.pid, lambda _: None)
+        loop.call_soon(self._reap)  # One may have died before there was a handler.
 
-    def take_first_template(self) -> Started | None:
+    def take_started(self, index: int = 0) -> Started | None:
         """Its interpreter suits only the session that started this node, which asks before any other."""
-        taken, self._first_template = self._first_template, None
-        return taken
+        return self._started.pop(index, None)
 
-    def end_first_template(self) -> None:
-        """End it, unless it was taken."""
-        if unwanted := self.take_first_template():
-            send_signal(unwanted.pid, signal.SIGKILL)
-            for fd in unwanted[1:]:
+    def end_started(self) -> None:
+        """End those that were not taken."""
+        while self._started:
+            pid, *fds = self._started.popitem()[1]
+            send_signal(pid, signal.SIGKILL)
+            for fd in fds:
                 os.close(fd)
 
-    def _adopt(self, pid: int, on_exit: Callable[[int], None]) -> int:
+    def adopt(self, pid: int, on_exit: Callable[[int], None]) -> int:
         self._reaper.living.add(pid)
         self._on_exit[pid] = on_exit
         return pid
@@ -137,7 +137,7 @@ class ChildProcesses:
             )
         )
         if channels.started:
-            return self._adopt(channels.started.pid, on_exit)
+            return self.adopt(channels.started.pid, on_exit)
         executable = profile["executable"]
         seeded = hash_seed.variables(profile.get("hash_seed"), profile["env"])
         targets = (STDOUT, STDERR, protocol.CONTROL_FD)
@@ -155,7 +155,7 @@ class ChildProcesses:
         finally:
             for fd in channels.child_fds:
                 os.close(fd)
-        return self._adopt(pid, on_exit)
+        return self.adopt(pid, on_exit)
 
     def add_foreign(self, on_exit: Callable[[int], None]) -> int:
         """Wait also for a process that is no child. Returns its key for `let_go`."""

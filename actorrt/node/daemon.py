@@ -9,6 +9,7 @@ import signal
 import socket
 import time
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from actorrt._util import linux
@@ -47,7 +48,7 @@ HAND_OVER_STALL_S_MAX = 5.0
 
 class Daemon:
     def __init__(
-        self, config: NodeSetup, token: bytes, log_folder: str | None, first_template: Started | None = None
+        self, config: NodeSetup, token: bytes, log_folder: str | None, templates: Sequence[Started] = ()
     ) -> None:
         self._config = config
         self._logs = ActorLogs(log_folder)
@@ -79,7 +80,7 @@ class Daemon:
             self._on_order,
             self._end,
         )
-        self._children = ChildProcesses(first_template)
+        self._children = ChildProcesses(templates)
         self._lost_nodes: deque[str] = deque(maxlen=LOST_NODES_MAX)
         self._store = StoreWithStates(
             node_id,
@@ -113,7 +114,9 @@ class Daemon:
         loop.add_signal_handler(signals.STOP_NOW, self._end, None)
         if first_session := self._config.first_session:
             self._prewarm(m.Prewarm(*first_session, "", []))
-            self._children.end_first_template()
+            if guessed := self._config.guessed:
+                self._pool_for(first_session[0]).adopt_guess(*guessed)
+            self._children.end_started()
         service = node_service(self._spec["id"])
         socks = [sockets.listen(self._spec["local_address"]), self._config.listener]
         listeners = [Listener(sock, self._token, service, self._serve_client) for sock in socks if sock]
@@ -240,9 +243,10 @@ class Daemon:
     def _prewarm(self, asked: m.Prewarm) -> None:
         with contextlib.suppress(OSError):  # The first worker will meet it again, and report it.
             worker_env = worker_devices.gpu_variables((), self._config.offer)
-            template = self._pool_for(asked.session_id).choose(
-                asked.profile, asked.kind, worker_env, asked.preload
-            )
+            pool = self._pool_for(asked.session_id)
+            if pool.has_guess and not asked.kind:  # The next request will show whether the guess fits.
+                return
+            template = pool.choose(asked.profile, asked.kind, worker_env, asked.preload)
             if not isinstance(template, str):
                 template.preload(asked.kind, asked.preload)
 

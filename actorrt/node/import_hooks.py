@@ -27,6 +27,7 @@ class Pinned(Protocol):
 # Each takes a module's name, and gives a context for its import. The first is the outermost.
 around_own_imports: list[Callable[[str], contextlib.AbstractContextManager[None]]] = []
 pinned: Pinned | None = None
+on_found: Callable[[ModuleSpec], None] | None = None  # Not called for the modules within a library.
 
 _waiting: dict[str, list[Callable[[ModuleType], None]]] = {}
 
@@ -96,6 +97,8 @@ class OwnModuleFinder:
         elif spec and spec.loader and name in _waiting:
             loader: Any = _HookedLoader(spec.loader)
             spec.loader = loader
+        if spec and on_found:
+            on_found(spec)
         return spec
 
 

@@ -11,6 +11,9 @@ from actorrt.node.env.assignments import is_assignment
 
 _STDLIB = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+# What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
+# would learn it, but only after a program's first ranks had each imported it themselves.
+_TRAINING_IMPORTS = {"torch": "torch._dynamo"}
 
 
 @functools.cache
@@ -49,6 +52,11 @@ def is_installed_module(name: str) -> bool:
 
 def package_of(module: str) -> str:
     return module.partition(".")[0]
+
+
+def with_companions(modules: list[str]) -> list[str]:
+    packages = set(map(package_of, modules))
+    return modules + [companion for package, companion in _TRAINING_IMPORTS.items() if package in packages]
 
 
 def absolute_name(name: str, level: int, package: str) -> str:

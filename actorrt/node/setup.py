@@ -17,3 +17,4 @@ class NodeSetup(NamedTuple):
     id: str = ""  # By default, a new one.
     head_patience_s: float = HEAD_PATIENCE_S
     first_session: tuple[str, bytes] | None = None  # An id and a profile whose template starts at once.
+    guessed: tuple[bytes, list[str]] | None = None  # The profile and the imports of its second template.

@@ -1,5 +1,9 @@
 """Hyper-parameter sweeps."""
 
+from actorrt.actors.client import early_start as _early_start
+
+_early_start.consider()  # Before the imports below, which then run beside the template's.
+
 from actorrt.tune.control.admission import FixedResourceManager, PlacementGroupResourceManager
 from actorrt.tune.control.step_controller import TuneController
 from actorrt.tune.errors import TuneError

@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 from actorrt._util import forks
 from actorrt.actors import worker_state
+from actorrt.actors.client import early_start
 from actorrt.actors.client.init_arguments import Arguments
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
-from actorrt.cluster.private_start import PrivateStart
 
 if TYPE_CHECKING:
     from actorrt.actors.client.session import Session
     from actorrt.actors.client.shared_session import SharedSession
+    from actorrt.cluster.private_start import PrivateStart
 
 _lock = threading.RLock()
 _shared: SharedSession | None = None
@@ -35,8 +36,9 @@ def _open(arguments: Arguments) -> SharedSession:
     start: str | PrivateStart = arguments.address or os.environ.get(ADDRESS_VARIABLE, "")
     with contextlib.ExitStack() as undo:
         if not start:
-            start = PrivateStart()
+            start = early_start.take()
             undo.callback(start.abandon)
+        early_start.give_up()
         from actorrt.actors.client.shared_session import SharedSession
 
         shared = SharedSession(arguments, start)

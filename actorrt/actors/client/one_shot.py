@@ -12,12 +12,9 @@ from actorrt.actors.client.session import ActorView
 from actorrt.actors.client.spawning import KILL_GRACE_S, Options, request_kill, request_worker
 from actorrt.actors.serialization import failures, pickling
 from actorrt.node.env import assignments
+from actorrt.node.imports import with_companions
 from actorrt.wire import messages as m
 from actorrt.wire.schemas import Activity, ActorStatus, Interface
-
-# What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
-# would learn it, but only after a program's first ranks had each imported it themselves.
-_TRAINING_IMPORTS = {"torch": "torch._dynamo"}
 
 
 class OneShot:
@@ -70,18 +67,13 @@ class OneShot:
         return self._view.session.head.request(m.ReadActivity(self._view.id))
 
 
-def _with_companions(modules: list[str]) -> list[str]:
-    packages = {name.partition(".")[0] for name in modules}
-    return modules + [companion for package, companion in _TRAINING_IMPORTS.items() if package in packages]
-
-
 def prewarm(options: Options, kind: str = "", preload: Sequence[str] = ()) -> None:
     """Have this node's template start importing for workers that are about to be started."""
     current = session.current()
     # On a larger cluster they may all run elsewhere. With GPUs, their template depends on which they get.
     if current.private and not any("GPU" in bundle for bundle in options._need["bundles"]):
         packed_profile, _ = runtime_env.capture(options._variables())
-        question = m.Prewarm(current.id, packed_profile, kind, _with_companions(list(preload)))
+        question = m.Prewarm(current.id, packed_profile, kind, with_companions(list(preload)))
         current.node_client.ask(question)
 
 
@@ -105,7 +97,7 @@ def start_one_shot(
         payload,
         is_task=True,
         kind=kind,
-        preload=_with_companions(
+        preload=with_companions(
             [*assignments.modules_of(modules), *preload, *filter(assignments.is_assignment, modules)]
         ),
         **fields,

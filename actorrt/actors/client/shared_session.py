@@ -81,7 +81,6 @@ class SharedSession:
 
     def _start_private(self, start: PrivateStart) -> Session:
         address, keeper = start.address, start.keeper
-        start.to_template.close()
         _, num_cpus, num_gpus, resources, labels, _ = self.arguments
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         first_profile = runtime_env.capture({})[0]
@@ -93,7 +92,13 @@ class SharedSession:
         # Its one node is never timed out, since the keeper sees that daemon's process.
         head = HeadSetup(start.listener, node_timeout_s=math.inf)
         node = NodeSetup(
-            offer, None, address, True, head_patience_s=0, first_session=(session_id, first_profile)
+            offer,
+            None,
+            address,
+            True,
+            head_patience_s=0,
+            first_session=(session_id, first_profile),
+            guessed=start.guessed,
         )
         self._keeper = start_keeper(token, head=head, node=node, keeper=keeper)
         private = Session(address, token, 0, session_id, session_id)

@@ -83,11 +83,11 @@ def names_in(codes: Iterable[CodeType]) -> set[str]:
 def imported_by(module: str) -> set[str]:
     """The user's loaded modules that one module imports, in its functions too."""
     package = getattr(sys.modules.get(module), "__package__", None) or ""
-    return set(filter(is_own, _names_imported(source_of(module), package) | {module.rpartition(".")[0]}))
+    return set(filter(is_own, names_imported(source_of(module), package) | {module.rpartition(".")[0]}))
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_imported(source: str, package: str) -> frozenset[str]:
+def names_imported(source: str, package: str) -> frozenset[str]:
     names: set[str] = set()
     for origin, listed in re.findall(_IMPORT, source):
         words = re.findall(r"[\w.]+", listed)

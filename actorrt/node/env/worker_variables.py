@@ -1,5 +1,7 @@
 """The variables that differ between workers. A template serves one environment, apart from these."""
 
+from collections.abc import Mapping
+
 from actorrt.resources import tpus
 
 PER_WORKER_VARIABLES = frozenset(
@@ -25,3 +27,10 @@ _ENGINE_RANK_NAMES = (
 def is_engine_rank_variable(name: str) -> bool:
     """Whether it makes libraries take a process for a task of the engine that started a caller or daemon."""
     return name in _ENGINE_RANK_NAMES or name.startswith(_ENGINE_RANK_PREFIXES)
+
+
+def common_variables(environment: Mapping[str, str]) -> dict[str, str | None]:
+    """The variables that all ranks set or, with None, unset."""
+    outer = [name for name in environment if is_engine_rank_variable(name)]
+    handling = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
+    return {**dict.fromkeys(outer), handling: environment.get(handling, "1")}

@@ -105,6 +105,7 @@ class Template:
                     self._queued_imports.setdefault(message.kind, []).extend(message.modules)
                 elif isinstance(message, protocol.SetVariables):
                     os.environ.update(message.variables)
+                    self._drop_spares()
                 elif isinstance(message, protocol.Fork):
                     self._on_fork(message)
             elif events := poller.poll(0 if self._queued_imports or self._wants_spare else None):

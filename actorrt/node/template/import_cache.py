@@ -8,7 +8,6 @@ from actorrt._util.home_folder import home_dir
 from actorrt.node.env.assignments import is_assignment
 from actorrt.storage.files import replace_file
 from actorrt.wire.frames import pack, unpack
-from actorrt.wire.schemas import Profile
 
 FORMAT_VERSION = 1
 PROGRAMS_MAX = 200
@@ -20,8 +19,8 @@ class ImportCache:
     If the file cannot be read or written, they are found again.
     """
 
-    def __init__(self, profile: Profile) -> None:
-        key = hashlib.sha256(pack([profile["executable"], profile["program"]])).hexdigest()[:32]
+    def __init__(self, executable: str, program: str) -> None:
+        key = hashlib.sha256(pack([executable, program])).hexdigest()[:32]
         self._path = os.path.join(home_dir(), "imports", key)
         self._by_kind: dict[str, list[str]] = {}
         self._known: dict[str, set[str]] = {}
@@ -30,7 +29,7 @@ class ImportCache:
         self._stamp = [FORMAT_VERSION, 0, 0]
         # An edited program starts afresh, so that it does not pay for imports that it has dropped.
         with contextlib.suppress(OSError):
-            status = os.stat(profile["program"])
+            status = os.stat(program)
             self._stamp = [FORMAT_VERSION, status.st_mtime_ns, status.st_size]
         with (
             contextlib.suppress(OSError, ValueError, TypeError, AttributeError),
@@ -56,6 +55,11 @@ class ImportCache:
             self._assignments.pop(kind, None)
             self._by_kind.setdefault(kind, []).extend(new)
             self._unsaved = True
+
+    def replace(self, kind: str, modules: list[str]) -> None:
+        if modules != self.of(kind):
+            self._by_kind[kind], self._known[kind] = [], set()
+            self.add(kind, modules)
 
     def save(self) -> None:
         if not self._unsaved:

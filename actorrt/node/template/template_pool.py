@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from actorrt.node import protocol
-from actorrt.node.child_processes import Channels, ChildProcesses
-from actorrt.node.env import assignments, keep_warm, thread_pools
+from actorrt.node.child_processes import Channels, ChildProcesses, Started
+from actorrt.node.env import assignments, guesses, keep_warm, thread_pools
+from actorrt.node.imports import is_library, package_of
 from actorrt.node.logs.capture import Capture
 from actorrt.node.reaper import describe_exit, send_signal
 from actorrt.node.template.import_cache import ImportCache
@@ -21,6 +22,7 @@ from actorrt.wire.schemas import ActorSpec, Profile
 IDLE_S_MAX = 300.0
 IDLE_TEMPLATES_MAX = 4  # For each session.
 IDLE_GPU_TEMPLATES_MAX = 8  # Besides those, as each GPU may have one.
+_RANK_MODULE = "actorrt.gang.rank.process"  # By name, since it belongs to a higher layer.
 
 
 class Forkable(Protocol):
@@ -51,8 +53,14 @@ class _Key(NamedTuple):
     left_out: frozenset[str]
 
 
+_GUESS = _Key(b"", (), frozenset())
+
+
 class TemplateProcess:
-    def __init__(self, pool: "TemplatePool", profile: Profile, left_out: frozenset[str]) -> None:
+    def __init__(
+        self, pool: "TemplatePool", profile: Profile, left_out: frozenset[str], guess: Started | None = None
+    ) -> None:
+        """A `guess` is running, and has its profile already."""
         self.is_unused = True
         self._left_out = left_out
         self.retired = False
@@ -64,11 +72,14 @@ class TemplateProcess:
         self._unforked: dict[str, Forkable] = {}
         self._forked: dict[str, Forkable] = {}
         is_kept = bool(keep_warm.seconds(profile["env"]))
-        started = None if is_kept else pool.children.take_first_template()
+        started = guess or (None if is_kept else pool.children.take_started())
         self._channels = Channels(Capture(pool.on_output), self._on_message, started)
         self._link = None
         try:
-            if is_kept:
+            if guess:
+                self.pid = pool.children.adopt(guess.pid, self._on_exit)
+                self.is_unused = False
+            elif is_kept:
                 from actorrt.node.kept.link import KeptLink
 
                 self._link = KeptLink(
@@ -197,13 +208,25 @@ class TemplatePool:
         # Per-worker ones that some import reads after all. The driver reads the mask where we cannot see it.
         self.pinned_variables: set[str] = {MASK} if self.has_gpus else set()
         self._current: dict[_Key, TemplateProcess] = {}
+        self._guessed: tuple[Profile, list[str]] | None = None
         self._left_out: dict[tuple[str, ...], LeftOut] = {}
         self._caches: dict[tuple[str, str], ImportCache] = {}
+
+    @property
+    def has_guess(self) -> bool:
+        return self._guessed is not None
+
+    def adopt_guess(self, packed_profile: bytes, modules: list[str]) -> None:
+        """Take over the template that the program has started for its first ranks."""
+        profile: Profile = unpack(packed_profile)
+        self._guessed = profile, modules
+        self._current[_GUESS] = TemplateProcess(self, profile, frozenset(), self.children.take_started(1))
+        self.running.add(self._current[_GUESS])
 
     def import_cache_for(self, profile: Profile) -> ImportCache:
         key = profile["executable"], profile["program"]
         if key not in self._caches:
-            self._caches[key] = ImportCache(profile)
+            self._caches[key] = ImportCache(*key)
         return self._caches[key]
 
     def left_out(self, kind: str, preload: Sequence[str]) -> LeftOut:
@@ -238,11 +261,34 @@ class TemplatePool:
                 return "ACTORRT_START is cold"
             self.tidy()
             template = self._take_unused(key, profile) if is_actor else None
+            profile["env"].update(pinned)
+            if not (is_actor or key.left_out):
+                template = self._take_guess(profile, kind, preload)
             if template is None:
-                profile["env"].update(pinned)
                 template = TemplateProcess(self, profile, key.left_out)
                 self.running.add(template)
             self._current[key] = template
+        return template
+
+    def _take_guess(self, profile: Profile, kind: str, preload: Sequence[str]) -> TemplateProcess | None:
+        """The guess if it fits. It is ended otherwise, and the program's next guess will be better."""
+        # A run's controller needs a template too, if the variables have changed since `init`.
+        if self._guessed is None or _RANK_MODULE not in preload:
+            return None
+        (guessed, imported), self._guessed = self._guessed, None
+        cache = self.import_cache_for(profile)
+        cache.replace(guesses.KIND, wanted := assignments.modules_of([*preload, *cache.of(kind)]))
+        if (template := self._current.pop(_GUESS, None)) is None or template.retired:
+            return None
+        variables = guesses.missing_variables(guessed, profile)
+        # A library that they do not need would make each fork slower.
+        if variables is None or set(map(package_of, filter(is_library, imported))) - set(
+            map(package_of, wanted)
+        ):
+            template.retire()
+            return None
+        if variables:
+            template.set_variables(variables)
         return template
 
     def _take_unused(self, wanted: _Key, profile: Profile) -> TemplateProcess | None:
