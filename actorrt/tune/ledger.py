@@ -53,6 +53,19 @@ class SweepLedger(Ledger):
         self._matcher: Matcher | None = None  # While the records are of another space than the present one.
         self._has_same_objects = True  # Whether that space differs only in its ranges and lists of options.
 
+    @property
+    def count_tried(self) -> int:
+        """How many trials there are, without the last ones if they only wait and have no outcome."""
+        count = len(self.states)
+        while count and self.states[count - 1].is_only_queued:
+            count -= 1
+        return count
+
+    @property
+    def count_shown(self) -> int:
+        """An endless sweep draws trials ahead. Once it has finished, only a resume has a use for those."""
+        return self.count_tried if self.planned < 0 and self.outcome == "finished" else len(self.states)
+
     def trial_in(self, record: Record) -> TrialState | None:
         """The trial that a record is about."""
         key = getattr(record, "key", None)

@@ -2,7 +2,8 @@
 
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -140,10 +141,14 @@ class Results(Sequence[Trial]):
     def __getitem__(self, index: slice) -> list[Trial]: ...
 
     def __getitem__(self, index: int | slice) -> Trial | list[Trial]:
-        return self._ledger.trials[index]
+        trials = self._ledger.trials
+        return (trials if len(trials) == len(self) else trials[: len(self)])[index]
+
+    def __iter__(self) -> Iterator[Trial]:
+        return islice(self._ledger.trials, len(self))
 
     def __len__(self) -> int:
-        return len(self._ledger.states)
+        return self._ledger.count_shown
 
     def __repr__(self) -> str:
         return f"Results({len(self)} trials, {len(self.errors)} failed, path={self._ledger.run!r})"

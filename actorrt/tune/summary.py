@@ -91,14 +91,14 @@ class SweepSummary(Summary):
 
     def leaders(self, count: int) -> list[dict[str, Any]]:
         """The rows of the best trials or, with no metric, of the first ones that have not failed."""
-        unfailed = (trial for trial in self.ledger.states if trial.status is not TrialStatus.ERROR)
+        unfailed = (trial for trial in self._shown() if trial.status is not TrialStatus.ERROR)
         leaders = self.best(count) or self.front()[:count]
         return [self._row(it) for it in (leaders if self.ledger.goal.objectives else islice(unfailed, count))]
 
     def rows_since(self, revision: int, *, with_unfinished: bool = False) -> list[dict[str, Any]]:
         return [
             self._row(trial)
-            for trial in self.ledger.states
+            for trial in self._shown()
             if trial.revision > revision or (with_unfinished and trial.status not in ENDED)
         ]
 
@@ -131,7 +131,7 @@ class SweepSummary(Summary):
 
     def rows(self) -> list[dict[str, Any]]:
         rows = []
-        for trial in self.ledger.states:
+        for trial in self._shown():
             row: dict[str, Any] = {"trial_id": trial.id, "status": trial.status.value}
             if self.ledger.inputs_version > 1:
                 row["inputs_version"] = trial.inputs_version
@@ -146,6 +146,7 @@ class SweepSummary(Summary):
         counts = dict.fromkeys((status.value for status in TrialStatus), 0)
         for status, trials in ledger.by_status.items():
             counts[self._shown_status(status)] += len(trials)
+        counts[TrialStatus.PENDING] -= len(ledger.states) - ledger.count_shown
         for trial in self.best(1):
             value = jsonable(trial.last_value(str(ledger.metric)))
             best = {"id": trial.id, "value": value, "config": cells(trial.config)}
@@ -163,6 +164,9 @@ class SweepSummary(Summary):
 
     def _faults(self) -> Iterable[Fault]:
         return (trial.faults[-1] for _, trial in sorted(self.ledger.by_status[TrialStatus.ERROR].items()))
+
+    def _shown(self) -> Iterable[TrialState]:
+        return islice(self.ledger.states, self.ledger.count_shown)
 
     def _shown_status(self, status: TrialStatus) -> str:
         """A trial's status for users. With no controller none is running, whatever the journal last says."""
@@ -206,7 +210,7 @@ class SweepSummary(Summary):
         leaders = best or self.front()[:rows_max]
         # Other trials below a front would look like a part of it.
         others_max = 0 if leaders and not best else rows_max - len(best)
-        others = islice((trial for trial in ledger.states if trial not in best), others_max)
+        others = islice((trial for trial in self._shown() if trial not in best), others_max)
         running = islice(ledger.by_status[TrialStatus.RUNNING].values(), _RUNNING_ROWS_MAX)
         trials = list(dict.fromkeys([*leaders, *others, *running]))
         parameters = self._parameters if is_narrow else self._telling_names(trials)

@@ -66,6 +66,10 @@ class TrialState:
         return trial_folder(self.run, self.number)
 
     @property
+    def is_only_queued(self) -> bool:
+        return self.status is TrialStatus.PENDING and not (self.history or self.faults)
+
+    @property
     def restore_point(self) -> Committed | None:
         return self.checkpoints.latest or self.borrowed
 

@@ -19,6 +19,7 @@ from actorrt.tune.goal import checked_goal
 from actorrt.tune.inputs import changes_of, given_by
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.search.space import Space
+from benchmarks.workloads.simulated_sweep import SimulatedSweep
 
 SETTINGS = {"seed": 1, "metric": "loss", "mode": "min", "parameters": []}
 grid = tune.grid_search
@@ -237,6 +238,26 @@ class AfterResults:
 
     def stop_all(self):
         return self.left <= 0
+
+
+@pytest.mark.parametrize(("num_samples", "shown"), [(-1, 2), (9, 3)])
+def test_the_trial_drawn_ahead_of_a_spent_budget_is_no_result_of_an_endless_sweep(num_samples, shown):
+    def sweep(journal=()):
+        plan = Plan(Space({"x": tune.uniform(0, 1)}), num_samples, tune.OptunaSearch(), max_pending=1)
+        return SimulatedSweep(plan, 0, journal, metric="loss", mode="min")
+
+    def fit(config):
+        yield {"loss": config["x"]}
+        if len(first.results) == 3:
+            first._core.on_time_budget_spent(1)
+            first._starts.clear()
+
+    first = sweep()
+    list(first.run(fit))
+    assert len(first.results) == len([*first.results]) == len(first.results.dataframe()) == shown
+    assert [it.state.name for it in first.results.to_optuna().trials] == ["COMPLETE"] * 2
+    resumed = sweep([*first.journal, Opened("again", 0.0)])
+    assert next(resumed.run(lambda config: [{"loss": 0}])).id == "00002"
 
 
 async def test_an_endless_sweep_is_ended_by_its_stop_rule_for_good(shared_cluster, tmp_path):

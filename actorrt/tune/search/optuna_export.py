@@ -29,7 +29,8 @@ from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
 def study_of(ledger: SweepLedger, goal: Goal, *, marks_pruned: bool = True) -> optuna.Study:
     declared = _Declared(ledger.settings.get("space", {}), ledger.settings["parameters"])
-    configs = [dict(declared.leaves(to_plain(trial.config), "")) for trial in ledger.states]
+    trials = ledger.states[: ledger.count_tried]  # Optuna would take a queued trial for a running one.
+    configs = [dict(declared.leaves(to_plain(trial.config), "")) for trial in trials]
     seen: defaultdict[str, list[Any]] = defaultdict(list)
     for config in configs:
         for path, value in config.items():
@@ -40,7 +41,7 @@ def study_of(ledger: SweepLedger, goal: Goal, *, marks_pruned: bool = True) -> o
         if path in declared.paths or len(set(map(repr, values))) > 1
     }
     study = new_study(goal, name=ledger.run.rpartition("/")[2] or None)
-    for trial, config in zip(ledger.states, configs, strict=True):
+    for trial, config in zip(trials, configs, strict=True):
         params = {path: value for path, value in config.items() if path in distributions}
         frozen = _frozen(trial, goal, params, {path: distributions[path] for path in params})
         if marks_pruned and trial.is_cut_short and trial.status is TrialStatus.TERMINATED:
