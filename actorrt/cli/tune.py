@@ -120,11 +120,12 @@ async def _run(sweep: "SweepFile", address: str | None) -> "Results":
 
 def _conclude(sweep: "SweepFile", results: "Results") -> None:
     from actorrt.tune import TuneError
+    from actorrt.tune.results import winners
 
     if results and len(results.errors) == len(results):
         raise TuneError(f"Every trial failed. Their logs are in {results.path}.")
     if isinstance(sweep.settings.get("mode"), list):
-        for trial in results.pareto[:_COMMANDS_MAX]:
+        for trial in winners(results)[:_COMMANDS_MAX]:
             write_line(sys.stdout, f"On the front, trial {trial.id}: {_rerun(sweep, results, trial)}")
     elif "mode" in sweep.settings:
         write_line(sys.stdout, f"Best command: {_rerun(sweep, results, results.best)}")

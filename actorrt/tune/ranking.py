@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable
 
+from actorrt.runs.formatting.text import printable
 from actorrt.storage.metrics import Mode, as_cost, cost_of
 from actorrt.tune.goal import Goal, dominates
 from actorrt.tune.trial_state import TrialState, TrialStatus
@@ -55,3 +56,14 @@ def pareto_front(trials: Iterable[TrialState], goal: Goal) -> list[TrialState]:
         if not any(dominates(costs[rival], costs[trial]) for rival in rivals):
             front.append(trial)
     return front
+
+
+def why_no_best(trials: Iterable[TrialState], goal: Goal) -> str:
+    """The reason, where the goal has objectives but there is no best trial and no front."""
+    unfailed = (trial for trial in trials if trial.status is not TrialStatus.ERROR)
+    measured = [trial for trial in unfailed if goal.costs(trial.last_value)] if goal.constraints else []
+    if not measured:
+        return f"no last report has a number for {' and '.join(map(repr, goal.objectives))}"
+    absent = [name for name in goal.constraints if all(it.last_value(name) is None for it in measured)]
+    hint = f", and none has reported {' or '.join(absent)}" if absent else ""
+    return printable(f"no trial meets {goal.constraints_in_words()}{hint}")

@@ -16,7 +16,7 @@ from actorrt.tune.errors import TuneError
 from actorrt.tune.goal import Goal, checked_goal
 from actorrt.tune.kind import SWEEP
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.ranking import best_trials, lowest_cost, pareto_front, trial_cost
+from actorrt.tune.ranking import best_trials, lowest_cost, pareto_front, trial_cost, why_no_best
 from actorrt.tune.records import TrialFailed, TrialStarted, TrialTerminated
 from actorrt.tune.summary import SweepSummary
 from actorrt.tune.trial import Trial
@@ -172,14 +172,18 @@ class Results(Sequence[Trial]):
             raise TuneError(
                 f"There is no best trial: all {len(errors)} failed, the first with {errors[0]!r}."
             ) from errors[0]
-        reason = f"no last report has a number for {goal.only_objective[0]!r}"
-        if any(goal.costs(trial.last_value) for trial in candidates):
-            reason = f"no trial meets {goal.constraints_in_words()}"
         names = sorted({name for trial in candidates for name in trial.last_values})
         raise TuneError(
-            f"There is no best trial: {reason}. "
+            f"There is no best trial: {why_no_best(candidates, goal)}. "
             + (f"The reports hold: {', '.join(names)}." if names else "No trial reported anything.")
         )
+
+
+def winners(results: Results) -> list[Trial]:
+    """The best trial or, with several objectives, the front. If there is none, an error says why."""
+    goal = results._ledger.goal
+    front = results.pareto if goal.has_several else []
+    return front or [results._first_of(results._summary.best(1), goal)]
 
 
 def _require_optuna(method: str) -> None:

@@ -16,7 +16,7 @@ from actorrt.runs.records import Record
 from actorrt.runs.summary import NotFound, Summary, TextTable, describe_checkpoints
 from actorrt.storage.metrics import added_names, added_time, find_metric, flatten
 from actorrt.tune.ledger import SweepLedger
-from actorrt.tune.ranking import best_trials, is_feasible, pareto_front
+from actorrt.tune.ranking import best_trials, is_feasible, pareto_front, why_no_best
 from actorrt.tune.records import TrialFailed, TrialRetried
 from actorrt.tune.trial_state import ENDED, TrialState, TrialStatus
 
@@ -68,17 +68,6 @@ class SweepSummary(Summary):
         self._ranked_revision = self.ledger.revision
         unfinished = (by_status[status].values() for status in TrialStatus if status not in ENDED)
         return chain(self._leaders, *unfinished)
-
-    def why_no_best(self) -> str:
-        """The reason, for a sweep that has objectives but no best trial and no front."""
-        goal = self.ledger.goal
-        unfailed = (trial for trial in self.ledger.states if trial.status is not TrialStatus.ERROR)
-        measured = [trial for trial in unfailed if goal.costs(trial.last_value)] if goal.constraints else []
-        if not measured:
-            return f"no last report has a number for {printable(' and '.join(goal.objectives))}"
-        absent = [name for name in goal.constraints if all(it.last_value(name) is None for it in measured)]
-        hint = f", and none has reported {' or '.join(absent)}" if absent else ""
-        return printable(f"no trial meets {goal.constraints_in_words()}{hint}")
 
     # Data
 
@@ -156,7 +145,7 @@ class SweepSummary(Summary):
         if ledger.goal.constraints:
             figures["constraints"] = jsonable(ledger.goal.constraints)
         if ledger.goal.objectives and not (best or figures.get("pareto")):
-            figures["why_no_best"] = self.why_no_best()
+            figures["why_no_best"] = why_no_best(ledger.states, ledger.goal)
         return {**figures, "reports": ledger.result_count, "best": best}
 
     def _last_times(self) -> Iterable[float]:
@@ -265,7 +254,7 @@ class SweepSummary(Summary):
             more = f" and {len(front) - _FRONT_IDS_MAX} more" * (len(front) > _FRONT_IDS_MAX)
             return f"On the Pareto front: trial {', '.join(it.id for it in front[:_FRONT_IDS_MAX])}{more}"
         if self.ledger.goal.objectives and self.ledger.by_status[TrialStatus.TERMINATED]:
-            return f"No best trial: {self.why_no_best()}."
+            return f"No best trial: {why_no_best(self.ledger.states, self.ledger.goal)}."
         return None
 
     def _telling_names(self, trials: list[TrialState]) -> list[str]:

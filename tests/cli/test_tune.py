@@ -242,6 +242,9 @@ def test_several_objectives_end_with_the_commands_of_the_front(sweep):
         (-1, 2),
     ]
     assert "On the front, trial 00002: train.py --x=3\n" in done.stdout
+    (results.path.parent / "run").rename(results.path.parent / "feasible")
+    _, done = sweep(script, space={"x": 1}, pass_as="equals", check=False, **keys)
+    assert done.returncode == 1 and "no trial meets 2.0 <= size" in done.stderr
 
 
 def test_a_wrong_file_is_one_line_and_check_runs_nothing(write, tmp_path):

@@ -169,7 +169,7 @@ def test_several_objectives_with_no_feasible_job_are_an_error(tmp_path):
     goal = {"metric": ["a", "b"], "mode": ["min", "min"], "constraints": {"a": (None, 0)}}
     sweep = SimulatedSweep(Plan(Space({})), 0, **goal)
     list(sweep.run(lambda config: [{"a": 1, "b": 1}]))
-    with pytest.raises(tune.TuneError, match=r"no Pareto front: no trial meets a <= 0"):
+    with pytest.raises(tune.TuneError, match=r"no best trial: no trial meets a <= 0"):
         _conclude(sweep.results, goal["metric"], read(), str(tmp_path), needs_best=True)
 
 

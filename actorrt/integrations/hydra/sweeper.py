@@ -28,6 +28,7 @@ from actorrt.runs.arguments import new_name
 from actorrt.storage.metrics import ADDED_FIELDS, find_metric
 from actorrt.tune.errors import GaveUp
 from actorrt.tune.files.command_line import as_override
+from actorrt.tune.results import winners
 
 log = logging.getLogger(__name__)
 
@@ -133,10 +134,8 @@ def _conclude(
     succeeded = [trial for trial in results if trial.error is None]
     if not succeeded or not (needs_best or any(metrics[0] in trial.last_values for trial in succeeded)):
         return
-    if metrics[1:] and not results.pareto:
-        raise tune.TuneError(f"There is no Pareto front: {results._summary.why_no_best()}.")
     outcome: dict[str, Any] = {"solutions": []}
-    for trial in results.pareto if metrics[1:] else [results.best]:
+    for trial in winners(results):
         values, job = [trial.last_values[metric] for metric in metrics], int(trial.id)
         words = shlex.join(overrides.of_trial(trial.config))
         if metrics[1:]:
