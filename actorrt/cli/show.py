@@ -10,7 +10,7 @@ from actorrt.catalog.finding import find_run
 from actorrt.cli.flags import storage_option
 from actorrt.cli.runs import progress_of
 from actorrt.cli.tables import moment, table
-from actorrt.runs.formatting.text import format_value, printable
+from actorrt.runs.formatting.text import format_value, listed, printable
 
 if TYPE_CHECKING:
     from actorrt.runs.summary import TextTable
@@ -74,9 +74,8 @@ def _lines(run: Mapping[str, Any], trials: "TextTable") -> Iterator[str]:
     yield from ("", "Errors, by cause") if run["errors"] else ()
     for cause in run["errors"][:_CAUSES_MAX]:
         places = cause["where"]
-        more = f" and {len(places) - _PLACES_SHOWN} more" * (len(places) > _PLACES_SHOWN)
         noun, separator = ("trial(s)", ", ") if "trials" in run else ("time(s)", "; ")
-        yield f"  {len(places)} {noun}: {separator.join(places[:_PLACES_SHOWN])}{more}"
+        yield f"  {len(places)} {noun}: {listed(places, _PLACES_SHOWN, separator)}"
         lines = (cause["traceback"] or f"{cause['type']}: {cause['message']}").strip().splitlines()
         yield from ["      ..."] * (len(lines) > _LINES_SHOWN)
         yield from (f"      {line}" for line in lines[-_LINES_SHOWN:])

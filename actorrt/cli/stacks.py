@@ -13,12 +13,12 @@ from actorrt.cli.survey import Found, actors_called, any_cluster_option, find_cl
 from actorrt.errors import ActorrtError
 from actorrt.gang.stack_text import name_ranks, shorten
 from actorrt.node.stack_dumps import without_thread_ids
-from actorrt.runs.formatting.text import printable
+from actorrt.runs.formatting.text import listed, printable
 from actorrt.storage.files import is_url
 from actorrt.wire import messages as m
 
 _READINGS_MAX = 256  # At once.
-_NAMES_SHOWN_MAX = 12
+_NAMES_MAX = 12
 
 
 @click.command()
@@ -97,8 +97,8 @@ def _lines(heading: str, stacks: Sequence[tuple[Found, str]]) -> Iterator[str]:
     several_groups = len({worker.info["gang"] for worker, _ in stacks} - {None}) > 1
     yield from (heading, "")
     for (is_controller, text), workers in sorted(by_text.items(), key=lambda it: (it[0][0], len(it[1]))):
-        who = "its controller" if is_controller else _listed(_names(workers, several_groups), "; ")
-        hosts = _listed(sorted({worker.hostname for worker in workers}), ", ")
+        who = "its controller" if is_controller else listed(_names(workers, several_groups), _NAMES_MAX, "; ")
+        hosts = listed(sorted({worker.hostname for worker in workers}), _NAMES_MAX)
         yield f"Stacks of {who} on {hosts}, innermost call first:"
         yield from (f"  {line}".rstrip() for line in text.split("\n"))
         yield ""
@@ -128,8 +128,3 @@ def _names(workers: Sequence[Found], several_groups: bool) -> list[str]:
     for function, count in task_counts.items():
         names.append(f"{count} task(s) of {function}" if function else f"{count} idle task worker(s)")
     return sorted(names)
-
-
-def _listed(names: Sequence[str], separator: str) -> str:
-    more = len(names) - _NAMES_SHOWN_MAX
-    return separator.join(names[:_NAMES_SHOWN_MAX]) + f" and {more} more" * (more > 0)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from actorrt._util.startup import lasting_imports
-from actorrt.runs.formatting.text import write_line
+from actorrt.runs.formatting.text import in_shell, write_line
 
 if TYPE_CHECKING:
     from actorrt.tune import Results, Trial
@@ -134,7 +134,7 @@ def _conclude(sweep: "SweepFile", results: "Results") -> None:
 def _rerun(sweep: "SweepFile", results: "Results", trial: "Trial") -> str:
     """A trial's command, with an id and a folder that no trial has, so that it overwrites nothing."""
     from actorrt.storage.files import is_url
-    from actorrt.tune.files.command_line import in_shell, placeholders
+    from actorrt.tune.files.command_line import placeholders
 
     line, run = sweep.command.line, str(results.path)
     unused_id = "9" * max(5, len(str(len(results))) + 1)  # A script may read it as a number.

@@ -24,7 +24,7 @@ from actorrt.jobs.summary import JobSummary
 from actorrt.runs.client import RunClient
 from actorrt.runs.configs import pack_config
 from actorrt.runs.controller import RunSpec
-from actorrt.runs.formatting.text import printable
+from actorrt.runs.formatting.text import in_shell, printable
 from actorrt.runs.records import Record
 from actorrt.storage.run_folder import run_path
 
@@ -41,9 +41,8 @@ def describe(replicas: list[Replica]) -> str:
             "retry_policy": replica.retry_policy,
             **{f"port:{name}": port for name, port in replica.ports.items()},
         }
-        variables = "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
         lines.append(f"# {replica.label}: {' '.join(f'{name}={value}' for name, value in facts.items())}")
-        lines.append(f"cd {shlex.quote(root)} && {variables}{shlex.join(words)}")
+        lines.append(f"cd {shlex.quote(root)} && {in_shell(words, env)}")
     return "\n".join(map(printable, lines))
 
 

@@ -9,7 +9,7 @@ from actorrt.resources.quantities import describe, request_bundle
 from actorrt.runs.causes import Fault
 from actorrt.runs.formatting.numbers import number_names
 from actorrt.runs.formatting.plain_json import cells, jsonable
-from actorrt.runs.formatting.text import format_value, printable
+from actorrt.runs.formatting.text import format_value, listed, printable
 from actorrt.runs.kinds import RunKind
 from actorrt.runs.ledger import Ledger
 from actorrt.runs.records import Record
@@ -251,8 +251,7 @@ class SweepSummary(Summary):
             )
             return f"Best is trial {best.id}: {', '.join(values)}".removesuffix(": ")
         if front := self.front():
-            more = f" and {len(front) - _FRONT_IDS_MAX} more" * (len(front) > _FRONT_IDS_MAX)
-            return f"On the Pareto front: trial {', '.join(it.id for it in front[:_FRONT_IDS_MAX])}{more}"
+            return f"On the Pareto front: trial {listed([it.id for it in front], _FRONT_IDS_MAX)}"
         if self.ledger.goal.objectives and self.ledger.by_status[TrialStatus.TERMINATED]:
             return f"No best trial: {why_no_best(self.ledger.states, self.ledger.goal)}."
         return None

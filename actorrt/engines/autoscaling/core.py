@@ -12,6 +12,7 @@ from actorrt.engines.autoscaling.node_types import NodeType, ScalingSettings
 from actorrt.engines.base import GONE, UnitState
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import request_bundle
+from actorrt.runs.formatting.text import listed
 from actorrt.wire.schemas import Demand, ExpectedNodeType, NodeLoad
 
 BACK_OFF_S_MIN, BACK_OFF_S_MAX = 5.0, 300.0
@@ -151,10 +152,8 @@ class ScalingCore:
         packer = BinPacker(bins, [(it, self._room(it, now_s)) for it in self._settings.types], recent)
         for candidate in packer.pack(demand["requests"]):
             assert candidate.new_type is not None
-            more = (
-                f" and {len(set(candidate.wanted_by)) - 1} more" if len(set(candidate.wanted_by)) > 1 else ""
-            )
-            self._launch(candidate.new_type, f"for {candidate.wanted_by[0]}{more}", now_s)
+            wanted_by = list(dict.fromkeys(candidate.wanted_by))
+            self._launch(candidate.new_type, f"for {listed(wanted_by, 1)}", now_s)
         self._drain_idle(
             nodes, {candidate.node_id for candidate in packer.bins if candidate.wanted_by}, now_s
         )

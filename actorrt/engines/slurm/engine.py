@@ -18,8 +18,9 @@ from actorrt.engines.run_host import say
 from actorrt.engines.slurm import allocation, log
 from actorrt.engines.slurm.options import as_pattern, log_path, read_options, with_shape
 from actorrt.engines.slurm.queue import SlurmQueue, call
-from actorrt.engines.slurm.sbatch import SbatchCall, assignments
+from actorrt.engines.slurm.sbatch import SbatchCall
 from actorrt.resources.gpus import MASK
+from actorrt.runs.formatting.text import in_shell
 from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 _LOG_POLL_S = 0.1
@@ -56,8 +57,7 @@ class SlurmEngine(Engine):
         for name, group in allocation.fitted(run, granted).units.items():
             lines.append(shlex.join(allocation.step_command(name, group, "HEAD:PORT", first)))
             first += group.count
-        command = " ".join([*assignments(run.variables), shlex.join([sys.executable, *run.arguments])])
-        return "\n".join([*lines, command, ""])
+        return "\n".join([*lines, in_shell([sys.executable, *run.arguments], run.variables), ""])
 
     @contextlib.asynccontextmanager
     async def hosting(self, run: ClusterRun) -> AsyncIterator[ClusterRun]:

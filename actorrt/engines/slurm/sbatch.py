@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from actorrt.engines.slurm.options import as_flags
+from actorrt.runs.formatting.text import assignments
 from actorrt.wire.auth.tokens import TOKEN_VARIABLE
 
 _EXPORT_ITEM = re.compile(r"""(?:'[^']*'|"[^"]*"|[^,])+""")  # sbatch does not split inside quotes.
@@ -40,11 +41,6 @@ class SbatchCall:
         program = '"$(command -v sbatch)"' if "PATH" in self.variables else "sbatch"
         words = [*assignments(self.variables), program, *map(shlex.quote, self.words[1:])]
         return " \\\n  ".join(words) + f" <<'EOF'\n{self.script}EOF\n"
-
-
-def assignments(variables: Mapping[str, str]) -> list[str]:
-    """The variables as `NAME=value` words for a shell."""
-    return [f"{shlex.quote(name)}={shlex.quote(value)}" for name, value in variables.items()]
 
 
 def _split_values(items: list[str]) -> tuple[list[str], dict[str, str]]:

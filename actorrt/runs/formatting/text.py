@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import shlex
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from actorrt.errors import RemoteError
@@ -19,6 +21,20 @@ def printable(text: str) -> str:
 def format_value(value: Any) -> str:
     text = f"{value:.5g}" if isinstance(value, float) else str(to_plain(value))
     return printable(text if len(text) <= _VALUE_CHARS_MAX else text[: _VALUE_CHARS_MAX - 3] + "...")
+
+
+def listed(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    """The first names, and how many more there are."""
+    return separator.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def assignments(variables: Mapping[str, str]) -> list[str]:
+    """The variables as `NAME=value` words for a shell."""
+    return [f"{shlex.quote(name)}={shlex.quote(value)}" for name, value in variables.items()]
+
+
+def in_shell(words: list[str], variables: Mapping[str, str]) -> str:
+    return " ".join([*assignments(variables), shlex.join(words)])
 
 
 def printable_lines(text: str) -> str:

@@ -24,9 +24,10 @@ from actorrt.gang.rank.reporting import get_checkpoint, report, save_on_request
 from actorrt.node.logs.lines import Lines, StderrTail
 from actorrt.node.reaper import describe_exit, signal_group
 from actorrt.node.signals import reset_for_exec
+from actorrt.runs.formatting.text import in_shell
 from actorrt.tune.files import command_script, hydra_output
 from actorrt.tune.files.command_failure import FailureLine
-from actorrt.tune.files.command_line import CommandLine, in_shell
+from actorrt.tune.files.command_line import CommandLine
 from actorrt.tune.files.command_output import ResultFinder
 
 STOP_GRACE_S = 5.0

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -66,10 +65,6 @@ class CommandLine(NamedTuple):
             elif value is not None:
                 env[name] = _as_text(value)
         return words, env
-
-
-def in_shell(words: list[str], env: Mapping[str, str]) -> str:
-    return " ".join([*(f"{name}={shlex.quote(value)}" for name, value in env.items()), shlex.join(words)])
 
 
 def _as_text(value: Any) -> str:
