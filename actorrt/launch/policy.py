@@ -81,11 +81,14 @@ class LaunchScaling(ScalingPolicy):
         is_short = len(self._usable(view)) < plan.least
         if is_waiting and not is_short:
             self._last_call_s -= TICK_S
-        count = f"{len(self.agents)} of the {plan.least} agents that it needs"
+        needed = f"of the {plan.least} agents that it needs"
         if self._has_waited_too_long(is_waiting and is_short):
-            return GiveUp(f"After {plan.node_wait_s:g} s it has only {count}.", view.last_failure)
+            return GiveUp(
+                f"After {plan.node_wait_s:g} s it has only {len(self.agents)} {needed}.", view.last_failure
+            )
         if self._short_for_s and view.last_failure and not plan.max_failures and plan.least == plan.most:
-            return GiveUp(f"It is down to {count}, and --max-restarts is 0.", view.last_failure)
+            left = len(self._usable(view))  # A killed agent is listed for longer than its node is.
+            return GiveUp(f"It is down to {left} {needed}, and --max-restarts is 0.", view.last_failure)
         return None
 
     def _usable(self, view: GroupsView) -> list[Slot]:

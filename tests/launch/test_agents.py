@@ -89,6 +89,7 @@ def test_a_fixed_launch_with_no_restarts_ends_when_an_agent_is_lost(tmp_path, vi
         agents.world(0)
         pair.pop(victim).kill()
         assert pair[0].wait(30) == 1 and "--max-restarts is 0" in pair[0].output()
+        assert victim == 0 or "down to 1 of the 2 agents" in pair[0].output()
 
 
 def test_an_agent_on_the_endpoints_host_takes_over_from_the_one_that_served(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import sys
 
 import psutil
 import pytest
@@ -143,8 +144,9 @@ def test_a_home_that_cannot_be_written(tmp_path):
 
 
 def test_a_port_that_a_silent_stranger_holds_is_named(tmp_path):
+    impatient = "import actorrt.wire.client as c; c._DIAL_S_MAX = 0.5; import actorrt.launch.__main__"
     with socket.create_server(("127.0.0.1", 0)) as held:
         endpoint = f"127.0.0.1:{held.getsockname()[1]}"
         flags = ["--rdzv-backend=c10d", "--rdzv-endpoint", endpoint]
-        ran = launch(tmp_path, *flags, write_script(tmp_path, ""))
+        ran = launch(tmp_path, *flags, write_script(tmp_path, ""), command=[sys.executable, "-c", impatient])
     assert ran.returncode == 1 and endpoint in ran.stderr and "another program" in ran.stderr
