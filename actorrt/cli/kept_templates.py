@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import psutil
@@ -11,6 +11,7 @@ from actorrt._util import linux
 from actorrt.cli.tables import table
 from actorrt.node.kept import records
 from actorrt.node.reaper import KEPT_PROCESS_NAME, send_signal
+from actorrt.runs.formatting.text import listed
 
 _STOP_S_MAX = 5.0
 _LIBRARIES_SHOWN_MAX = 4
@@ -18,14 +19,14 @@ _LIBRARIES_SHOWN_MAX = 4
 
 def describe() -> list[dict[str, Any]]:
     found = []
-    for record in records.running(records.own_folder()):
+    for record in records.offered(records.own_folder()):
         try:
             memory = psutil.Process(record.pid).memory_info().rss
         except psutil.Error:
             continue
         left_s = None if record.ends_at_s is None else max(0, round(record.ends_at_s - time.time()))
         shown = {name: getattr(record, name) for name in ("pid", "program", "cwd", "libraries")}
-        found += [{**shown, "memory": memory, "seconds_left": left_s}] * record.is_offered
+        found.append({**shown, "memory": memory, "seconds_left": left_s})
     return found
 
 
@@ -33,7 +34,8 @@ def lines(templates: Sequence[dict[str, Any]]) -> Iterator[str]:
     rows = [
         [
             *(it["pid"], "in use" if it["seconds_left"] is None else f"ends in {it['seconds_left']} s"),
-            *(f"{it['memory'] / 2**20:,.0f} MiB", it["cwd"], _some_of(it["libraries"])),
+            *(f"{it['memory'] / 2**20:,.0f} MiB", it["cwd"]),
+            listed(it["libraries"], _LIBRARIES_SHOWN_MAX) or "-",
         ]
         for it in templates
     ]
@@ -41,25 +43,20 @@ def lines(templates: Sequence[dict[str, Any]]) -> Iterator[str]:
     yield from table(["PID", "STATE", "MEMORY", "WORKING DIRECTORY", "LIBRARIES"], rows)
 
 
-def _some_of(libraries: list[str]) -> str:
-    more = len(libraries) - _LIBRARIES_SHOWN_MAX
-    return (", ".join(libraries[:_LIBRARIES_SHOWN_MAX]) or "-") + f" and {more} more" * (more > 0)
-
-
-def end(among: Container[int] | None = None) -> int:
-    """End all of them, or those with these pids, and return how many were on offer.
+def end() -> int:
+    """End all of them, and return how many were on offer.
 
     One that a program is using takes no other, and ends after that program.
     """
     folder = records.own_folder()
-    ending = [it for it in records.running(folder) if among is None or it.pid in among]
+    ending = records.running(folder)
     count = sum(it.is_offered for it in ending)
     for record in ending:
         send_signal(record.pid, signal.SIGTERM)
         send_signal(record.pid, signal.SIGCONT)
     pids, deadline_s = {it.pid for it in ending}, time.monotonic() + _STOP_S_MAX
     while True:
-        offered = {it.pid for it in records.running(folder) if it.is_offered}
+        offered = {it.pid for it in records.offered(folder)}
         left = [it for it in ending if it.is_running and (it.pid in offered or not _is_needed(it.pid, pids))]
         if not left:
             return count

@@ -9,12 +9,13 @@ import time
 import click
 import psutil
 
+from actorrt._util import linux
 from actorrt.cli import kept_templates
 from actorrt.cli.connecting import address_option, connect
 from actorrt.cluster import registry
 from actorrt.cluster.discovery import ADDRESS_VARIABLE, resolve_address
 from actorrt.errors import ActorrtError
-from actorrt.node.reaper import is_alive
+from actorrt.node.reaper import is_alive, is_kept
 from actorrt.node.signals import STOP_NOW
 from actorrt.wire import messages as m
 from actorrt.wire import sockets
@@ -27,7 +28,8 @@ _STOP_S_MAX = 15.0
 @click.command()
 @address_option
 @click.option("--force", is_flag=True, help="SIGKILL everything at once, with no time to flush files.")
-def stop(address: str, force: bool) -> None:
+@click.option("--kept", is_flag=True, help="End only the kept templates, and no cluster.")
+def stop(address: str, force: bool, kept: bool) -> None:
     """Stop one cluster's processes on this host, and no others.
 
     On the head's host this ends the cluster: its other nodes are told to leave, and its state is deleted.
@@ -37,8 +39,15 @@ def stop(address: str, force: bool) -> None:
     Example:
       actorrt stop --address 127.0.0.1:7411
     """
-    if address == "auto" and (count := kept_templates.end()):
-        click.echo(f"Stopped {count} kept template(s).")
+    if not kept:
+        _stop_cluster(address, force)
+    if kept or address == "auto":  # Last, since a cluster that ends may leave more.
+        count = kept_templates.end()
+        if count or kept:
+            click.echo(f"Stopped {count} kept template(s).")
+
+
+def _stop_cluster(address: str, force: bool) -> None:
     if address == "auto" and not os.environ.get(ADDRESS_VARIABLE) and not registry.running():
         click.echo("No cluster is running on this host.")
         return
@@ -63,9 +72,6 @@ def stop(address: str, force: bool) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             keeper.send_signal(STOP_NOW)
             keeper.resume()
-    force = force or not _wait_until_gone(keepers)
-    if not force:
-        kept_templates.end({process.pid for process in family})  # Those that its daemons have just released.
     if force or not _wait_until_gone(family):
         _kill(keepers, family)
     for entry in entries:
@@ -91,16 +97,23 @@ async def _dismiss_nodes(address: str, force: bool) -> None:
 
 
 def _with_descendants(keepers: list[psutil.Process]) -> list[psutil.Process]:
+    """Without kept templates and what is beneath them, which may be another cluster's workers."""
     family = list(keepers)
     for keeper in keepers:
         with contextlib.suppress(psutil.NoSuchProcess):
             family += keeper.children(recursive=True)
-    return family
+    kept = [process.pid for process in family if is_kept(process.pid)]
+    spared = {*kept, *(pid for root in kept for pid, _ in linux.descendants(root))}
+    return [process for process in family if process.pid not in spared]
+
+
+def _is_left(process: psutil.Process) -> bool:
+    return is_alive(process) and not is_kept(process.pid)
 
 
 def _wait_until_gone(processes: list[psutil.Process]) -> bool:
     deadline_s = time.monotonic() + _STOP_S_MAX
-    while (processes := list(filter(is_alive, processes))) and time.monotonic() < deadline_s:
+    while (processes := list(filter(_is_left, processes))) and time.monotonic() < deadline_s:
         time.sleep(0.01)
     return not processes
 
@@ -113,7 +126,7 @@ def _kill(keepers: list[psutil.Process], family: list[psutil.Process]) -> None:
                 process.kill()
         if _wait_until_gone([*keepers, *family]):
             return
-    stuck = ", ".join(str(process.pid) for process in family if is_alive(process))
+    stuck = ", ".join(str(process.pid) for process in family if _is_left(process))
     raise ActorrtError(
         f"Processes {stuck} outlive SIGKILL. They are probably stuck in a driver or on a disk."
     )

@@ -2,12 +2,14 @@
 
 import builtins
 import contextlib
+import genericpath
 import glob
 import io
 import os
+import pathlib
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from actorrt._util import linux
@@ -26,6 +28,25 @@ _READS_OWN_PREFIX = {"tqdm"}  # Any other package that lists the variables may u
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
 
+class _WatchedOs:
+    """Stands in for `os` within `os.path` and `pathlib`.
+
+    `os.stat` itself must stay, since libraries look it up in `os.supports_fd` and its kin.
+    """
+
+    __slots__ = ("_on_stat",)
+
+    def __init__(self, on_stat: Callable[[object], None]) -> None:
+        self._on_stat = on_stat
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(os, name)
+
+    def stat(self, path: Any, **keywords: Any) -> os.stat_result:
+        self._on_stat(path)
+        return os.stat(path, **keywords)
+
+
 class Inputs:
     def __init__(self, given: Mapping[str, str]) -> None:
         """Call this before the first preload. `given` are the variables that the template started with."""
@@ -35,6 +56,7 @@ class Inputs:
         self._listings = {folder: _listing(folder) for folder in sys.path}
         loaded = (imports.variables_of(module).get("__file__") for module in list(sys.modules.values()))
         self._files: dict[str, Stamp] = {it: stamp_of(it) for it in (sys.executable, *filter(None, loaded))}
+        self._existed: dict[str, bool] = {}  # The paths that imports looked for.
         self._plain_open = builtins.open
 
     def reads(self) -> Reads:
@@ -54,13 +76,20 @@ class Inputs:
             # A new package can change others, as a plug-in or as an optional import.
             if changed & self._wanted or (changed and imports.is_installed_file(os.path.join(folder, "_"))):
                 return folder
-        changes = (path for path, stamp in self._files.items() if stamp_of(path) != stamp)
-        return next(changes, None) or linux.find_deleted_code()
+        edited = (path for path, stamp in self._files.items() if stamp_of(path) != stamp)
+        moved = (path for path, existed in self._existed.items() if os.path.exists(path) != existed)
+        return next(edited, None) or next(moved, None) or linux.find_deleted_code()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        """Note whether imports use `sys.argv`, and which files they read, such as a library's config."""
-        argv, noting_open = vars(sys).pop("argv"), self._open
+        """Note what the imports within depend on, apart from variables, which `preloaded` notes."""
+        with self._watching_argv(), self._watching_reads(), self._watching_lookups():
+            yield
+        self._wanted.update(map(imports.package_of, imports.recorder.started))
+
+    @contextlib.contextmanager
+    def _watching_argv(self) -> Iterator[None]:
+        argv = vars(sys).pop("argv")
 
         def read_missing(name: str) -> list[str]:
             if name != "argv":
@@ -70,6 +99,16 @@ class Inputs:
             return argv  # type: ignore[no-any-return]
 
         vars(sys)["__getattr__"] = read_missing
+        try:
+            yield
+        finally:
+            del vars(sys)["__getattr__"]
+            self._reads_argv |= vars(sys).setdefault("argv", argv) is not argv
+
+    @contextlib.contextmanager
+    def _watching_reads(self) -> Iterator[None]:
+        """Stamp the files that imports open, such as a library's config."""
+        noting_open = self._open
         # A library may have wrapped `open`, before this or meanwhile.
         owners = [vars(it) for it in (builtins, io) if it.open is self._plain_open]
         for owner in owners:
@@ -82,16 +121,35 @@ class Inputs:
             for owner in owners:
                 if owner["open"] is noting_open:
                     owner["open"] = self._plain_open
-            del vars(sys)["__getattr__"]
-            self._reads_argv |= vars(sys).setdefault("argv", argv) is not argv
-            self._wanted.update(map(imports.package_of, imports.recorder.started))
 
     def _open(self, file: Any, mode: str = "r", *args: Any, **keywords: Any) -> Any:
-        if self._is_recording and isinstance(file, str | bytes | os.PathLike) and "r" in str(mode):
-            with contextlib.suppress(OSError, ValueError):
-                if not (path := os.path.abspath(os.fsdecode(file))).startswith(_NOT_FILES):
-                    self._files.setdefault(path, stamp_of(path))
+        if self._is_recording and "r" in str(mode) and (path := _path_of(file)):
+            self._files.setdefault(path, stamp_of(path))
         return self._plain_open(file, mode, *args, **keywords)
+
+    @contextlib.contextmanager
+    def _watching_lookups(self) -> Iterator[None]:
+        """Note the paths that imports test for, such as a config that does not exist yet."""
+        paths: set[str | None] = set()
+        owners = [vars(genericpath), vars(sys.modules[pathlib.Path.__module__])]
+        for owner in owners:
+            owner["os"] = _WatchedOs(lambda path: paths.add(_path_of(path)))
+        try:
+            yield
+        finally:
+            for owner in owners:
+                owner["os"] = os
+        for path in filter(None, paths):  # Only now, since an import may create its cache's folder.
+            self._existed.setdefault(path, os.path.exists(path))
+
+
+def _path_of(file: Any) -> str | None:
+    """None for a descriptor, a bad path, or a view of the kernel's that changes all the time."""
+    try:
+        path = os.path.abspath(os.fsdecode(file))
+    except (OSError, TypeError):
+        return None
+    return None if path.startswith(_NOT_FILES) or "\0" in path else path
 
 
 def _listing(folder: str) -> set[str]:

@@ -63,8 +63,8 @@ class KeptLink:
         """The records only guide the choice. The clone checks for itself, and ends if it does not fit."""
         fitting = [
             it
-            for it in records.running(request.folder)
-            if it.is_offered and it.identity == request.identity and it.pid not in self._refusers
+            for it in records.offered(request.folder)
+            if it.identity == request.identity and it.pid not in self._refusers
             if it.digest == it.reads.digest(request.env, request.argv)
         ]
         fitting.sort(key=lambda it: (it.program == request.program, it.module_count, it.start_ticks))

@@ -59,7 +59,7 @@ def _entered(folder: str) -> Iterator[str]:
     try:
         status = os.fstat(fd)
         if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-            raise PermissionError(f"Other users can enter {folder}.")
+            raise PermissionError(f"{folder} must be yours, with mode 700.")
         yield linux.descriptor_path(os.getpid(), fd)
     finally:
         os.close(fd)
@@ -115,3 +115,7 @@ def running(folder: str) -> list[Record]:
                 elif record.scope == scope or not is_of_this_boot:
                     remove(folder, record.pid)
     return found
+
+
+def offered(folder: str) -> list[Record]:
+    return [record for record in running(folder) if record.is_offered]

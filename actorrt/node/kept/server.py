@@ -46,6 +46,8 @@ class KeptServer:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._withdraw)
+        with contextlib.suppress(OSError):
+            self._record()  # It may have imported more by now.
         self._end_surplus()
         while self._is_offered or self._reaper.living or self._controls:
             ready = self._wait(woken)

@@ -33,12 +33,21 @@ class _Cloned(BaseException):
 
 def serve(control: DaemonConnection, request: protocol.Keep, *arguments: Any) -> DaemonConnection:
     """As `Template.serve`, for this program and for later ones. `arguments` are a `Template`'s."""
+    try:  # Now, while its program can still be told.
+        records.listen(request.folder).close()
+    except OSError as error:
+        _say_not_kept(f"It needs a socket in ACTORRT_HOME: {error}")
+    records.remove(request.folder, os.getpid())
     template = KeepableTemplate(control, request, arguments, None)
     while True:
         try:
             return template.serve()
         except _Cloned as cloned:
             template = cloned.clone
+
+
+def _say_not_kept(reason: str) -> None:
+    print(f"actorrt cannot keep this template warm. {reason}", file=sys.stderr, flush=True)
 
 
 class KeepableTemplate(Template):
@@ -54,16 +63,17 @@ class KeepableTemplate(Template):
         self._request = request
         self._arguments = arguments
         self._inputs: Inputs = source._inputs if source else Inputs(request.env)
+        self._source_pid: int | None = source._pid if source else None
         self._inherited_count = len(sys.modules) if source else None
         if source:
             self._freshness, self._tried, self._suited = source._freshness, source._tried, source._suited
         self._stream_fds: dict[int, list[int]] = {}
         self._server: KeptServer | None = None
-        self._is_released = self._is_importing = False
+        self._is_released = self._is_importing = self._holds_a_log = False
         self._signal_handlers[signals.KEEP] = self._on_released
 
     def _work(self) -> None:
-        if self._inherited_count is not None:
+        if self._source_pid:
             self._control.send(protocol.Cloned(os.getpid()))
         super()._work()
         if not self._is_released:
@@ -71,8 +81,7 @@ class KeepableTemplate(Template):
         while self._queued_imports:  # What the last workers imported, the next program's will.
             self._preload(*self._queued_imports.popitem())
         is_of_use = self._server or len(sys.modules) != self._inherited_count
-        # A library's log must be opened anew for each program, since it may be gone by then.
-        if is_of_use and not (self._is_unusable or linux.files_open_for_writing(self._pid, "")):
+        if is_of_use and not (self._is_unusable or self._holds_a_log):
             server = self._offer()
             signal.alarm(0)
             self._forget_program()
@@ -84,9 +93,14 @@ class KeepableTemplate(Template):
             self._offer()
         try:
             with self._inputs.recording():
-                return super()._import_all(names)
+                changes = super()._import_all(names)
         finally:
             self._is_importing = False
+        # A library's log must be opened anew for each program, since it may be gone by then.
+        if not self._holds_a_log and (paths := linux.files_open_for_writing(self._pid, "")):
+            self._holds_a_log = True
+            _say_not_kept(f"A library has opened {paths[0]} for writing as it was imported.")
+        return changes
 
     def _leave(self) -> NoReturn:
         if self._server:
@@ -106,12 +120,11 @@ class KeepableTemplate(Template):
         The program that ends does not wait for imports. They go on, and the next one waits for what is left.
         """
         if self._server is None:
+            if self._source_pid not in (None, *(it.pid for it in records.offered(self._request.folder))):
+                self._leave()  # Its source was stopped or is stale, and this clone has the same imports.
             try:
                 self._server = KeptServer(self._request.folder, self._request.seconds, self._describe)
-            except OSError as error:
-                print(
-                    f"actorrt cannot keep this template in {self._request.folder}: {error}", file=sys.stderr
-                )
+            except OSError:
                 self._leave()
             self._silence()
             self._shut_control(socket.SHUT_RDWR)
@@ -195,7 +208,8 @@ class KeepableTemplate(Template):
 
     def _adopt(self, request: protocol.Keep) -> None:
         reads = self._inputs.reads()
-        os.environ.update(request.env.items() - reads.select(request.env).items())
+        held = reads.select(request.env)
+        os.environ.update({name: value for name, value in request.env.items() if name not in held})
         if not reads.argv:
             sys.argv[:] = request.argv
         os.chdir(self._cwd)

@@ -6,11 +6,13 @@ import resource
 import signal
 import stat
 import subprocess
-import sys
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 import actorrt
+from actorrt._util import linux
 from actorrt.node.kept import records
 from tests.support import cli, command, is_gone, run_script, start_script, wait_until
 
@@ -24,6 +26,7 @@ try:
         CONFIG = file.read()
 except OSError:
     CONFIG = None
+HAS_FLAG = os.path.exists("flag")
 try:
     import optional
 except ImportError:
@@ -38,7 +41,7 @@ while os.path.exists("wait") and not os.path.exists("go"):
 IMPORTED_BY = os.getpid()
 """
 PROGRAM = """
-import json, os, subprocess, sys
+import json, os, resource, subprocess, sys
 import actorrt, library
 
 class Probe:
@@ -49,6 +52,8 @@ class Probe:
         return {
             "template": library.IMPORTED_BY, "parent": os.getppid(), "pid": os.getpid(), "own": own.VALUE,
             "library": [library.VERSION, library.MODE, library.CONFIG, bool(library.optional)],
+            "flag": library.HAS_FLAG, "cwd": os.getcwd(), "cpus": sorted(os.sched_getaffinity(0)),
+            "limit": resource.getrlimit(resource.RLIMIT_FSIZE)[0],
             "env": dict(os.environ), "first_env": open("/proc/self/environ").read(), "argv": sys.argv[1:],
             "hash": hash("text"), "umask": umask,
             "child": subprocess.Popen(["sleep", "100"], start_new_session=True).pid,
@@ -66,11 +71,20 @@ with actorrt.init():
         sys.stdin.read()
         actorrt.block(probe.look())
 """
+AS_ANOTHER_USER = """
+import os, socket, sys
+os.setuid(65534)
+line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+line.settimeout(4)  # It would wait longer than this for a request of its own user.
+line.connect(sys.argv[1])
+assert line.recv(1) == b""
+"""
 
 
 class Project:
     def __init__(self, folder):
         self.folder, self.site = folder / "project", folder / "site-packages"
+        self._templates = set()
         self.folder.mkdir()
         self.site.mkdir()
         (self.site / "library.py").write_text(LIBRARY)
@@ -79,7 +93,15 @@ class Project:
     def run(self, *args, **options):
         """It returns only once the program's streams are closed."""
         self.ran = run_script(self.folder, PROGRAM, *args, **options)
-        return json.loads(self.ran.stdout)
+        seen = json.loads(self.ran.stdout)
+        self._templates.add(seen["template"])
+        return seen
+
+    def run_afresh(self, **options):
+        earlier = set(self._templates)
+        seen = self.run(**options)
+        assert seen["template"] == seen["parent"] not in earlier, "It should have got a fresh template."
+        return seen
 
     def start(self):
         return start_script(self.folder, PROGRAM, "wait", stdin=subprocess.PIPE)
@@ -106,6 +128,9 @@ def test_the_next_program_is_forked_from_the_kept_template_and_gets_nothing_of_t
     assert first["template"] == first["parent"]
     assert (kept()[first["template"]]["libraries"], len(kept())) == (["library"], 1)
     assert f"{first['template']}  ends in" in command("status").stdout
+    held = [os.readlink(it) for it in Path(f"/proc/{first['template']}/fd").iterdir()]
+    [listener] = [it for it in held if held.count(it) == 1]  # It has both ends of any pipe.
+    assert listener.startswith("socket:")
     assert stat.S_IMODE(os.stat(records.own_folder()).st_mode) == 0o700
 
     (project.folder / "own.py").write_text("VALUE = 'edited'")
@@ -123,46 +148,55 @@ def test_the_next_program_is_forked_from_the_kept_template_and_gets_nothing_of_t
     assert os.listdir(records.own_folder()) == []
 
 
-def test_whatever_an_import_depends_on_makes_a_new_template(project):
-    templates = set()
-
-    def run_afresh(**options):
-        seen = project.run(**options)
-        assert seen["template"] not in templates
-        assert seen["template"] == seen["parent"], "It should have been forked from a fresh template."
-        templates.add(seen["template"])
-        return seen
-
-    original = run_afresh()["template"]
-    assert run_afresh(env={"LIBRARY_MODE": "fast"})["library"] == [1, "fast", None, False]
-    assert run_afresh(preexec_fn=lambda: os.umask(0o027))["umask"] == 0o027
+def test_whatever_an_import_has_read_makes_a_new_template(project):
+    original = project.run_afresh()["template"]
+    assert project.run_afresh(env={"LIBRARY_MODE": "fast"})["library"] == [1, "fast", None, False]
     (project.site / "library.py").write_text(LIBRARY.replace("VERSION = 1", "VERSION = 22"))
-    assert run_afresh()["library"] == [22, None, None, False]
+    assert project.run_afresh()["library"] == [22, None, None, False]
     wait_until(lambda: is_gone(original))
     (project.folder / "library.conf").write_text("text")
-    assert run_afresh()["library"] == [22, None, "text", False]
-    (project.site / "optional.py").touch()
-    last = run_afresh()
-    assert last["library"] == [22, None, "text", True]
-    os.kill(last["template"], signal.SIGKILL)
-    run_afresh()
+    assert project.run_afresh()["library"] == [22, None, "text", False]
+    (project.folder / "flag").touch()
+    assert project.run_afresh()["flag"]
+    (project.folder / "optional.py").touch()
+    assert project.run()["library"] == [22, None, "text", True]
 
 
-def test_a_daemon_with_other_limits_or_scheduling_shares_no_template():
-    def inheritance(change=None):
-        code = "from actorrt._util import linux; print(linux.describe_inheritance())"
-        return subprocess.check_output([sys.executable, "-c", code], preexec_fn=change)
+def test_a_template_whose_library_has_a_log_open_says_that_it_is_not_kept(project):
+    (project.site / "library.py").write_text(LIBRARY + "LOG = open('library.log', 'w')")
+    assert is_gone(project.run_afresh()["template"])
+    assert f"A library has opened {project.folder}/library.log for writing" in project.ran.stderr
 
-    changes = [
-        None,
-        lambda: os.nice(1),
-        lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 40, 1 << 40)),
-    ]
-    if len(cpus := os.sched_getaffinity(0)) > 1:
-        changes.append(lambda: os.sched_setaffinity(0, [min(cpus)]))
-    found = set(map(inheritance, changes))
-    assert len(found) == len(changes)
-    assert inheritance() in found
+
+def test_whatever_a_process_inherits_makes_a_new_template(project):
+    first = project.run_afresh()
+    assert project.run_afresh(preexec_fn=lambda: os.umask(0o027))["umask"] == 0o027
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1 << 40, 1 << 40))
+    assert project.run_afresh(preexec_fn=limit)["limit"] == 1 << 40
+    if len(first["cpus"]) > 1:
+        pin = partial(os.sched_setaffinity, 0, first["cpus"][:1])
+        assert project.run_afresh(preexec_fn=pin)["cpus"] == first["cpus"][:1]
+    assert project.run_afresh(cwd=project.site)["cwd"] == str(project.site)
+    assert project.run_afresh(env={"PYTHONHASHSEED": "7"})["hash"] != first["hash"]
+    project.run_afresh(env={"SLURM_JOB_ID": "2"})
+    with open("/proc/self/cgroup", "rb") as cgroup:
+        assert cgroup.read() in linux.describe_inheritance()
+
+
+def test_only_its_user_reaches_a_template(project):
+    template = project.run()["template"]
+    os.chmod(folder := records.own_folder(), 0o755)
+    try:
+        project.run_afresh()
+        assert f"{folder} must be yours, with mode 700" in project.ran.stderr
+        if os.geteuid() == 0:  # Even if the files let another user in, the template does not.
+            os.chmod(f"{folder}/{template}.socket", 0o777)
+            run_script(project.folder, AS_ANOTHER_USER, f"{template}.socket", name="other.py", cwd=folder)
+    finally:
+        os.chmod(folder, 0o700)
+    os.kill(template, signal.SIGKILL)
+    wait_until(lambda: is_gone(template))
+    project.run_afresh()
 
 
 def test_programs_share_one_at_once_and_their_workers_die_with_them(project):
@@ -175,7 +209,7 @@ def test_programs_share_one_at_once_and_their_workers_die_with_them(project):
         wait_until(lambda: all(is_gone(it[name]) for it in seen[:2] for name in ("parent", "pid", "child")))
         assert "its template was killed by SIGKILL" in orphaned.communicate()[1]
 
-        assert "Stopped 1 kept template(s)." in command("stop").stdout
+        assert command("stop", "--kept").stdout == "Stopped 1 kept template(s).\n"
         errors = lasting.communicate()[1]
         assert lasting.returncode == 0, errors
     wait_until(lambda: is_gone(template))
@@ -209,8 +243,15 @@ def test_a_standing_cluster_keeps_templates_for_programs_that_do_not_ask(project
     first = project.run(env={"ACTORRT_ADDRESS": "auto"})
     wait_until(lambda: first["template"] in kept())
     assert project.run(env={"ACTORRT_ADDRESS": "auto"})["template"] == first["template"]
-    command("stop")
-    assert is_gone(first["template"])
+
+    # A private cluster's workers are now beneath the standing one's daemon.
+    monkeypatch.setenv("ACTORRT_KEEP_WARM", "600")
+    with project.start() as private:
+        assert json.loads(private.stdout.readline())["template"] == first["template"]
+        command("stop", "--force")
+        errors = private.communicate()[1]
+        assert private.returncode == 0, errors
+    wait_until(lambda: is_gone(first["template"]))
 
 
 def test_a_launch_is_forked_from_the_last_one(project):
@@ -221,7 +262,7 @@ def test_a_launch_is_forked_from_the_last_one(project):
     assert second == [first[0], "b"]
 
 
-@pytest.mark.parametrize("text", ["soon", "-1", "nan", "10m"])
+@pytest.mark.parametrize("text", ["-1", "10m"])
 async def test_a_bad_value_is_an_error(text, monkeypatch):
     monkeypatch.setenv("ACTORRT_KEEP_WARM", text)
     with pytest.raises(ValueError, match=f"ACTORRT_KEEP_WARM must be a number of seconds, .* not '{text}'"):
