@@ -9,15 +9,14 @@ from collections.abc import Callable, Iterable
 
 from actorrt.errors import Unschedulable
 from actorrt.gang.bundles import Bundles, needs_group
-from actorrt.gang.control.commands import ReleaseBundles, SetAlarm, ShowNotice
+from actorrt.gang.control.commands import ReleaseBundles, SetAlarm
 from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
 from actorrt.gang.messages import NEVER, Failure, Report
-from actorrt.runs.core import RestartBudget, RunCore
+from actorrt.runs.core import RunCore
 from actorrt.runs.inputs.parts import Fingerprint, differences
 from actorrt.runs.records import Begun, EndState, InputsTaken, Record, Reported
-from actorrt.runs.repeats import BAD_NODE, NO_PROGRESS, FailureStreak, FirstCauses, point_of
 from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.tune import records as r
 from actorrt.tune.control.admission import Budget
@@ -28,6 +27,7 @@ from actorrt.tune.control.endings import AlikeFailures, how_it_went
 from actorrt.tune.control.missing_metrics import MissingMetrics
 from actorrt.tune.control.plan import ENDLESS, Experiment, Plan
 from actorrt.tune.control.preemption import WarnedTrials
+from actorrt.tune.control.retries import Retries
 from actorrt.tune.inputs import changes_of
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.trial import Trial
@@ -56,8 +56,7 @@ class SweepCore(RunCore):
         self._unplaced: set[int] = set()
         self._grouped: set[int] = set()
         self._backlog: deque[TrialState] = deque()  # Pending trials that have no gang.
-        self._repeats: dict[int, tuple[FailureStreak, FirstCauses]] = {}  # Of trials that were retried.
-        self._avoided: set[tuple[int, str]] = set()  # The trials and nodes that the user was told of.
+        self._retries = Retries(plan.max_failures, self.outbox)
         self._replaying = False
         self._alike_failures = AlikeFailures()
         self._missing_metrics = MissingMetrics(ledger, plan.scheduler, self.algorithms.experiment_of)
@@ -150,8 +149,7 @@ class SweepCore(RunCore):
             return
         self._unplaced.remove(key)
         self._record(r.TrialStarted(key))
-        if isinstance(gang, DistributedGang) and (bad := self.ledger.states[key].bad_nodes):
-            self._tell_of_bad_nodes(gang, bad)
+        self._retries.on_placed(self.ledger.states[key], gang)
         if self._plan.trial_timeout_s is not None:
             self.outbox.commands.append(SetAlarm(key, self._plan.trial_timeout_s))
         self._go_on()
@@ -413,16 +411,8 @@ class SweepCore(RunCore):
                 self._end("failed", failure.message, failure._replace(exception=None))
                 self._warn_all()
             return
-        if failure.place:
-            failure = failure._replace(message=f"{failure.message} (first in {failure.place})")
-        streak, causes = self._repeats.pop(key, (FailureStreak(), FirstCauses()))
-        streak.add(point_of(gang, trial.last_result), gang.steps)
-        if self._plan.max_failures < 0 and streak.is_fruitless:
-            failure = failure._replace(message=f"{failure.message} ({NO_PROGRESS})", exception=None)
-        elif gang.may_retry and not RestartBudget(self._plan.max_failures).is_spent(trial.failures + 1):
-            self._repeats[key] = streak, causes
-            if (node_id := causes.blame(failure)) and node_id not in trial.bad_nodes:
-                trial.bad_nodes += (node_id,)
+        is_retried, failure = self._retries.on_failed(trial, gang, failure)
+        if is_retried:
             self._record(r.TrialRetried(key, *failure[:3]))
             return
         self._record(r.TrialFailed(key, *failure[:3]))
@@ -432,13 +422,6 @@ class SweepCore(RunCore):
             self._wind_down("failed", f"Trial {trial.id} failed, and fail_fast is set.", failure)
         elif self._alike_failures.on_failed(trial.faults[-1]) and self.algorithms.has_more_trials:
             self._wind_down("failed", AlikeFailures.REASON, failure)
-
-    def _tell_of_bad_nodes(self, gang: DistributedGang, bad: Iterable[str]) -> None:
-        for node_id in sorted(set(bad).difference(slot.node_id for slot in gang.slots)):
-            if (gang.key, node_id) not in self._avoided:
-                self._avoided.add((gang.key, node_id))
-                notice = f"Node {node_id} {BAD_NODE}, so this trial goes on elsewhere."
-                self.outbox.commands.append(ShowNotice(gang.key, notice))
 
     def _wind_down(self, state: EndState, reason: str, failure: Failure | None = None) -> None:
         if self.ledger.end is None:
