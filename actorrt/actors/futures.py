@@ -18,7 +18,7 @@ import threading
 from asyncio import Future, _get_running_loop
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from actorrt.actors.hidden_loops import Loop, hidden_loop, outside_loop
 
@@ -29,6 +29,10 @@ logger = logging.getLogger("actorrt")
 # A callback, and the loop and context to run it in. A listener has neither.
 Waiter = tuple[Callable[[Any], object], Loop | None, contextvars.Context | None]
 _Due = tuple[Any, Callable[[Any], object], Future[Any]]  # A context, a callback and its argument.
+
+# Stands for the list until there is a waiter. Of many calls in flight few get one, and a list for each would
+# double the work of the garbage collector.
+NO_WAITERS = cast(list[Waiter], ())
 
 
 class AnyLoopFuture(Future[T]):
@@ -46,7 +50,7 @@ class AnyLoopFuture(Future[T]):
         Future.__init__(self, loop=loop or _get_running_loop() or hidden_loop())
         # There is no lock. A thread adds a waiter and then checks the state, or sets the state and then
         # checks for waiters. So one of two threads sees the other, and `pop` gives a waiter to only one.
-        self.waiters: list[Waiter] = []
+        self.waiters = NO_WAITERS
         self.served_on: Loop | None = None  # A loop that needs no `serve_on`.
 
     # Ending
@@ -96,6 +100,13 @@ class AnyLoopFuture(Future[T]):
 
     # Waiting
 
+    def add_waiter(self, waiter: Waiter) -> None:
+        """The caller must then check whether it has ended."""
+        first: list[Waiter] = []
+        # This line neither calls nor allocates, so no other thread can run in the middle of it.
+        self.waiters = first if self.waiters is NO_WAITERS else self.waiters
+        self.waiters.append(waiter)
+
     def listen(self, callback: Callable[[Self], object]) -> None:
         """Run `callback(self)` once, on the thread that ends this future, or now if it has ended.
 
@@ -113,7 +124,7 @@ class AnyLoopFuture(Future[T]):
         if Future.done(self):
             callback(self)
             return
-        self.waiters.append((callback, None, None))
+        self.add_waiter((callback, None, None))
         if self.done():
             announce((self,))
 
@@ -130,7 +141,7 @@ class AnyLoopFuture(Future[T]):
                 self.listen(_PlainCallback(fn, context))
                 return
             loop = hidden_loop()  # It is from `gather` or its kin, whose own future is on this loop.
-        self.waiters.append((fn, loop, context))
+        self.add_waiter((fn, loop, context))
         if self.done():
             announce((self,))
         elif loop is not self.served_on:

@@ -33,6 +33,7 @@ _HEADER = struct.Struct(">Q")
 _BATCH_HEADER = struct.Struct(">QBI")
 _ARRAY_32 = 0xDD
 _BATCH_BASE = (MESSAGES << 56) + 5
+_LONE_BASE = (MESSAGES << 56) - 8
 
 Buffer = bytes | bytearray | memoryview
 
@@ -118,6 +119,8 @@ class FrameParser:
                 frames, data = self.filled(count), data[count:]
         elif self._header_part:
             data, self._header_part = self._header_part + data, b""
+        elif len(data) > 8 and _HEADER.unpack_from(data)[0] == _LONE_BASE + len(data):
+            return [(MESSAGES, data[8:])]  # Most reads are just one batch.
         start, end = 0, len(data)
         while end - start >= 8:
             (word,) = _HEADER.unpack_from(data, start)

@@ -18,6 +18,7 @@ from actorrt.actors.client import arguments, unfetched_calls
 from actorrt.actors.client.actor_link import ActorLink
 from actorrt.actors.client.call_futures import CallFuture, Request, StreamFuture
 from actorrt.actors.client.session import ActorView
+from actorrt.actors.futures import NO_WAITERS
 from actorrt.actors.loops import DeferredInterrupt, hidden_loop
 from actorrt.actors.serialization import failures, pickling
 from actorrt.errors import ActorDied, AuthenticationError, Backlogged
@@ -62,26 +63,21 @@ class CallSender(ActorLink):
         self._max_retries = view.interface["max_retries"]
         self._redial_at_s = 0.0
 
-    def call(self, kind: type[CallFuture], method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if running := _get_running_loop():
-            if running is not self._loop:
-                self.attach(running)
-            return self._call(kind(loop=running), running, method, args, kwargs)
-        with DeferredInterrupt():
-            self.attach(loop := hidden_loop())
-            call = self._call(kind(loop=loop), None, method, args, kwargs)
-            self._schedule_io()
-            return call
-
-    def _call(
+    def call(
         self,
-        call: CallFuture,
-        running: asyncio.AbstractEventLoop | None,
+        kind: type[CallFuture],
         method: str,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> CallFuture:
-        call.waiters, call.served_on = [], running
+        idle_loop: asyncio.AbstractEventLoop | None = None,
+    ) -> Any:
+        if running := _get_running_loop():
+            if running is not self._loop:
+                self.attach(running)
+        elif idle_loop is None:
+            return self._call_outside_loop(kind, method, args, kwargs)
+        call = kind(loop=running or idle_loop)
+        call.waiters, call.served_on = NO_WAITERS, running
         call.sender, call.method, call.retries_left, call.request = self, method, self._max_retries, None
         try:
             payload, buffers = encode((*args, *kwargs.values()) if kwargs else args)
@@ -128,6 +124,15 @@ class CallSender(ActorLink):
             self._sync()
         self._announce()
         return call
+
+    def _call_outside_loop(
+        self, kind: type[CallFuture], method: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        with DeferredInterrupt():
+            self.attach(loop := hidden_loop())
+            call = self.call(kind, method, args, kwargs, loop)
+            self._schedule_io()
+            return call
 
     def _hold(self, call: CallFuture, args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallFuture:
         """Keep a call's place in the order until the calls among its arguments have ended."""

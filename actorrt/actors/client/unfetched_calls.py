@@ -151,7 +151,7 @@ def _tell_dependents(call: CallFuture) -> None:
             if type(waiter[0]) is _Dependent:
                 with contextlib.suppress(ValueError):  # Another thread has taken it.
                     call.waiters.remove(waiter)
-                    reply.waiters.append(waiter)
+                    reply.add_waiter(waiter)
         announce((reply,))
 
 
@@ -160,7 +160,7 @@ def listen_for_reply(call: AnyLoopFuture[Any], callback: Callable[[AnyLoopFuture
     if Future.done(call):
         callback(call)
         return
-    call.waiters.append((_Dependent(callback), None, None))
+    call.add_waiter((_Dependent(callback), None, None))
     if isinstance(call, Unfetched):
         _tell_dependents(call)
     if Future.done(call):
