@@ -124,7 +124,7 @@ async def run(
         inputs = fingerprinting.take(program.sources, trainable, given_by(space_tree, stop), data)
         grace_s = distributed.grace_s if distributed else PREEMPTION_GRACE_S
         spec = RunSpec(path, {**settings, "has_inputs": True}, resume, program, details, grace_s, inputs)
-        async with exporting(path) as export, client.host(spec, data):
+        async with exporting(path) as exporter, client.host(spec, data):
             upgrade.warn_if_code_changed(path, client.settings, trainable)
             ledger = SweepLedger(path, client.settings, plan.space, plan.resources, inputs)
             hooks.bind(results := Results(ledger), hook_of)
@@ -133,11 +133,13 @@ async def run(
                 if trial := ledger.trial_in(record):
                     if type(record) is TrialFailed and (raised := client.attachments.pop(record.key, None)):
                         trial.error = unpack_exception(raised)
-                    export(trial)
+                    exporter.note(trial)
 
             summary = SweepSummary(SWEEP, ledger, parameters=space_tree.parameters)
             with Progress(summary, visible=progress, detached=detached) as display:
-                client.raise_if_stopped(await client.follow(ledger, display, on_record))
+                end = await client.follow(ledger, display, on_record)
+                exporter.closing.set()  # So that it writes while the controller exits.
+                client.raise_if_stopped(end)
                 raise_if_failed(ledger)
     is_untried = bool(ledger.states) and ledger.states[-1].matched_draws is not None
     if is_untried and ledger.planned == len(ledger.states) and not space_tree.grids:

@@ -12,8 +12,9 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 from actorrt.errors import ActorrtError
@@ -44,14 +45,14 @@ def write_all(run: str) -> None:
 
 
 @contextlib.asynccontextmanager
-async def exporting(run: str) -> AsyncIterator[Callable[[TrialState], None]]:
-    """Gives a function to call with a trial after each of its records. A thread does the writing."""
+async def exporting(run: str) -> AsyncIterator["_Exporter"]:
+    """Gives an exporter to `note` a trial with after each of its records. A thread does the writing."""
     exporter = _Exporter(run)
     thread = threading.Thread(target=exporter.work, name="actorrt-exports", daemon=True)
     thread.start()
     patience_s = _INTERRUPTED_S_MAX
     try:
-        yield exporter.note
+        yield exporter
         patience_s = math.inf
     finally:
         exporter.closing.set()
@@ -67,7 +68,7 @@ async def exporting(run: str) -> AsyncIterator[Callable[[TrialState], None]]:
 
 class _Exporter:
     def __init__(self, run: str) -> None:
-        self.closing = threading.Event()
+        self.closing = threading.Event()  # Set it once no more is to be noted.
         self.abandoned = False
         self._run = run
         self._changed: set[TrialState] = set()
@@ -105,16 +106,47 @@ class _Exporter:
             return
         self._changed.discard(trial)  # Before it is read, so that a later record marks it again.
         folder, ended, history = trial.folder, trial.status in ENDED, trial.history[:]
-        rows = [{**result, **_added(trial, result, done=False)} for result in history]
-        if rows and trial.status is TrialStatus.TERMINATED:
-            rows[-1].update(_added(trial, history[-1], done=True))
         try:
-            for name, text in (("result.json", _json_lines(trial, rows)), ("progress.csv", csv_table(rows))):
-                _update(f"{folder}/{name}", text, create=ended or bool(rows))
+            for name, text in zip(("result.json", "progress.csv"), _texts(trial, history), strict=True):
+                _update(f"{folder}/{name}", text, create=ended or bool(history))
             if ended:
                 _update(f"{folder}/params.json", config_json(trial.config), create=True)
         except (OSError, ActorrtError) as error:
             self._error = error
+
+
+def _texts(trial: TrialState, history: list[dict[str, Any]]) -> tuple[str, str]:
+    """The JSON lines and the CSV table of these results."""
+    config = _encode(to_plain(trial.config))
+    repeats_config = not trial.inherited_count and len(config) <= _REPEATED_CONFIG_CHARS_MAX
+    numbers = _number_texts(history) if repeats_config and len(history) > 1 else None
+    rows = [{**result, **_added(trial, result, done=False)} for result in history[-1 if numbers else 0 :]]
+    if rows and trial.status is TrialStatus.TERMINATED:
+        rows[-1].update(_added(trial, history[-1], done=True))
+    lines, table = _json_lines(trial, rows, config), csv_table(rows)
+    if not numbers:
+        return lines, table
+    # So far there is only the last row. The others differ only in their numbers, which fill in a template.
+    added, count = _added(trial, {}, done=False), len(history) - 1
+    pieces = [f"{_encode(name)}: " for name in history[0]]
+    pieces.append(_json_lines(trial, [added], config).removeprefix("{"))
+    line = "{" + "%s, ".join(piece.replace("%", "%%") for piece in pieces)
+    row = "%s," * len(history[0]) + csv_table([added]).partition("\n")[2]
+    heading, _, last_row = table[:-1].rpartition("\n")
+    return (line * count) % numbers + lines, f"{heading}\n{(row * count) % numbers}{last_row}\n"
+
+
+def _number_texts(history: list[dict[str, Any]]) -> tuple[str, ...] | None:
+    """The values of all results but the last, if all have the same metrics, and only finite numbers.
+
+    Most long histories do. JSON and CSV write such numbers alike, and making their text is the main cost.
+    """
+    if len(set(map(tuple, history))) > 1 or history[0].keys() & {"trial_id", "done", "config"}:
+        return None
+    values = list(chain.from_iterable(map(dict.values, history)))
+    if not ({int, float}.issuperset(map(type, values)) and math.isfinite(sum(values))):
+        return None
+    return tuple(map(repr, values[: -len(history[0])]))
 
 
 def _added(trial: TrialState, result: dict[str, Any], done: bool) -> dict[str, Any]:
@@ -122,8 +154,7 @@ def _added(trial: TrialState, result: dict[str, Any], done: bool) -> dict[str, A
     return {"trial_id": result.get("trial_id", trial.id), "done": result.get("done", done)}
 
 
-def _json_lines(trial: TrialState, rows: list[dict[str, Any]]) -> str:
-    config = _encode(to_plain(trial.config))
+def _json_lines(trial: TrialState, rows: list[dict[str, Any]], config: str) -> str:
     ending = f', "config": {config}}}\n'
     first = trial.inherited_count  # Results taken over from a donor were not made with this configuration.
     if len(config) > _REPEATED_CONFIG_CHARS_MAX:

@@ -10,7 +10,9 @@ import pytest
 
 import actorrt
 from actorrt import tune
+from actorrt.storage.checkpoint import CheckpointConfig
 from actorrt.tune import trial_files
+from actorrt.tune.trial_state import TrialState, TrialStatus
 
 FILES = ("params.json", "result.json", "progress.csv")
 
@@ -40,6 +42,18 @@ async def test_late_metrics_have_columns_and_text_stays_text(shared_cluster):
         {**result, "trial_id": "00000", "done": done, "config": {"x": {"y": 1}}}
         for result, done in zip(trial.history, [False, True], strict=True)
     ]
+
+
+@pytest.mark.parametrize("name", ["loss", '=100%s,\n"é"', "done", "config"])
+@pytest.mark.parametrize("odd", [-(2**63), 1e-30, float("nan"), True, None, "%d"])
+def test_a_history_of_numbers_is_written_as_any_other(name, odd, monkeypatch):
+    trial = TrialState({"format": "%s %%"}, [])
+    trial.enrol("/run", 0, CheckpointConfig())
+    trial.status = TrialStatus.TERMINATED
+    history = [{name: value, "training_iteration": 1} for value in (0.1, odd, 3)]
+    texts = trial_files._texts(trial, history)
+    monkeypatch.setattr(trial_files, "_number_texts", lambda _: None)
+    assert texts == trial_files._texts(trial, history)
 
 
 async def test_a_running_trial_has_files_and_a_rewind_leaves_each_iteration_once(shared_cluster, monkeypatch):
