@@ -1,5 +1,3 @@
-# Tests prefer the distribution's Python: it is built with profile-guided optimization, which saves a sixth of their time.
-TEST_PYTHON := $(or $(PYTHON),$(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3))
 PYTHON ?= python3
 GPU_PYTHON ?= 3.12
 GPU_MACHINE ?= x86_64
@@ -113,12 +111,11 @@ clean:
 .venv-bench/ready: GROUP = bench
 .venv-engines/ready: GROUP = engines
 .venv-fuzz/ready: GROUP = fuzz
-.venv/ready .venv-engines/ready: VENV_PYTHON = $(TEST_PYTHON)
 # The tests use little of these libraries, and compile it as they go. Many ranks would all compile torch at once.
 .venv/ready .venv-engines/ready: PIP_FLAGS = --no-compile
 .venv/ready .venv-engines/ready: COMPILED = , torch._dynamo
 .venv/ready .venv-demo/ready .venv-bench/ready .venv-engines/ready .venv-fuzz/ready: pyproject.toml
-	$(or $(VENV_PYTHON),$(PYTHON)) -m venv $(@D)
+	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(@D)/bin/python -m pip install --quiet $(PIP_FLAGS) --editable . --group $(GROUP)
 	$(@D)/bin/python -m compileall -q actorrt

@@ -1,12 +1,14 @@
 """The messages between a caller and an actor, which are bare arrays for speed.
 
     [CALL, id, method, keywords, payload]    the last len(keywords) values are keyword arguments
+    [POST, id, method, values, last value]   a call with plain values and no result: see `replies.run_posts`
     [CANCEL, id]
     [FROM_NODE, node id]                     first, from a worker on another node
     [FROM_PROCESS, holder, owner]            first: for whom references are counted, and who owns results
     [AWAITS, method, bool]                   whether the caller was waiting for its last large result
     [CONSUMED, id, count]                    items of a stream that the caller has taken
     [RESULT, id, payload]   [ITEM, id, payload]   [ERROR, id, exception]   [DROPPED, id]
+    [POSTED, count]                          so many more posts have run
 
 A payload is a tuple of values: an array if msgpack carries them all faithfully, else a pickle, or
 None when the pickle and its buffers come attached. If they hold references to shared values, it is their
@@ -23,6 +25,7 @@ from actorrt.wire.references import Enclosure, own_holder
 from actorrt.wire.shared_memory import SHARED_BYTES_MIN
 
 CALL, CANCEL, CONSUMED, RESULT, ITEM, ERROR, DROPPED, FROM_NODE, FROM_PROCESS, AWAITS = range(10)
+POST, POSTED = range(10, 12)
 HINTS = (FROM_PROCESS, AWAITS)  # What a caller tells about itself.
 
 BATCH_MESSAGES_MAX = 100  # Longer batches would leave the other end idle.

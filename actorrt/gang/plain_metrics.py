@@ -47,7 +47,9 @@ def as_metrics(value: object) -> dict[str, Any]:
                 )
             return {"value": number}
     for name, metric in value.items():
-        if type(name) is not str or type(metric) is not float:
+        if type(name) is not str or not (
+            type(metric) is float or (type(metric) is int and -(1 << 63) <= metric < 1 << 64)
+        ):
             return _within_limit(value)
     return value
 

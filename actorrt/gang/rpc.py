@@ -1,4 +1,4 @@
-"""A rank's blocking calls to its controller. They are ordinary actor calls, made with no event loop.
+"""A rank's blocking calls to its controller. They are actor calls, made with no event loop.
 
 A handle would do, but a rank is a fresh process that may live for milliseconds, and a handle's first call
 sets up a session, a loop and a thread. A rank needs none of what those are for: it dies with its
@@ -10,6 +10,7 @@ import select
 from typing import Any
 
 from actorrt.actors import call_protocol, worker_state
+from actorrt.actors.call_protocol import CALL, POST, POSTED
 from actorrt.actors.client.handle import current_actor, view_of
 from actorrt.actors.serialization import failures
 from actorrt.errors import ActorrtError
@@ -44,6 +45,7 @@ class SyncConnection:
         assert begin is not None
         self._last_id = 0
         self._unanswered: set[int] = set()
+        self._unacknowledged = 0  # Posts.
         self._awaited: dict[int, MemoryError | None] = {}  # With the error, if the call failed alone.
         self._answers: dict[int, Any] = {}
         self._error: BaseException | None = None
@@ -55,23 +57,24 @@ class SyncConnection:
             self._pump()
 
     def send(self, method: str, *args: int | bytes) -> None:
-        """Return once the kernel has all of the call, so that it outlives this process."""
-        self._send(method, args, waits=False)
-
-    def call(self, method: str, *args: int | bytes) -> Any:
-        return self._send(method, args, waits=True)
-
-    def _send(self, method: str, args: tuple[int | bytes, ...], *, waits: bool) -> Any:
+        """Post a call. Return once the kernel has all of it, so that it outlives this process."""
         call_id = self._last_id = self._last_id + 1
-        packed = pack((call_protocol.CALL, call_id, method, (), args))
-        if waits := waits or len(packed) > BATCH_BYTES_MAX:  # The controller may have no memory for it.
-            self._awaited[call_id] = None
-        self._unanswered.add(call_id)
+        packed = pack((POST, call_id, method, args[:-1], args[-1]))
+        if len(packed) > BATCH_BYTES_MAX:  # The controller may have no memory for it.
+            del packed
+            self.call(method, *args)
+            return
+        self._unacknowledged += 1
         written = self._connection.write(packed)
         while self._connection.backlog_bytes or not written:  # Unwritten, reading finds out why.
             self._pump()
-        if not waits:
-            return None
+
+    def call(self, method: str, *args: int | bytes) -> Any:
+        call_id = self._last_id = self._last_id + 1
+        packed = pack((CALL, call_id, method, (), args))
+        self._awaited[call_id] = None
+        self._unanswered.add(call_id)
+        self._connection.write(packed)
         while call_id in self._unanswered:
             self._pump()
         if error := self._awaited.pop(call_id):
@@ -83,7 +86,7 @@ class SyncConnection:
 
     def drain(self) -> None:
         """Wait until the controller has dealt with every call."""
-        while self._unanswered:
+        while self._unanswered or self._unacknowledged:
             self._pump()
 
     def _pump(self) -> None:
@@ -100,6 +103,9 @@ class SyncConnection:
 
     def _on_messages(self, batch: list[Any]) -> None:
         for message in batch:
+            if message[0] == POSTED:
+                self._unacknowledged -= message[1]
+                continue
             self._unanswered.discard(message[1])
             if message[0] == call_protocol.ERROR:
                 self._fail(message[1], failures.unpack_exception(message[2]))

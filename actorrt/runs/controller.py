@@ -198,8 +198,8 @@ class RunController(ABC):
 
     # Calls from the ranks
 
-    def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
-        self._driver.report(key, generation, rank, payload)
+    def report(self, key: int, generation: int, rank: int, *payloads: bytes) -> None:
+        self._driver.report(key, generation, rank, *payloads)
 
     async def report_and_wait(self, key: int, generation: int, rank: int, payload: bytes) -> int:
         return await self._driver.report_and_wait(key, generation, rank, payload)

@@ -74,10 +74,9 @@ class SweepLedger(Ledger):
     def apply(self, record: Record) -> None:
         trial: TrialState | None
         if type(record) is Reported:
-            trial = self.states[record.key]
-            trial.history.append(record.result)
-            self._note_result(record.result)
-        elif type(record) is r.TrialAdded:
+            self.add_results(record.key, [record.result])
+            return
+        if type(record) is r.TrialAdded:
             trial = self._add_trial(*record[:4])
         elif trial := self.trial_in(record):
             del self.by_status[trial.status][trial.number]
@@ -94,6 +93,14 @@ class SweepLedger(Ledger):
             super().apply(record)
             return
         self.revision = trial.revision = self.revision + 1
+
+    def add_results(self, key: int, results: list[dict[str, Any]]) -> None:
+        """Apply a `Reported` record for each."""
+        trial = self.states[key]
+        trial.history += results
+        for result in results:
+            self._note_result(result)
+        self.revision = trial.revision = self.revision + len(results)
 
     def restore_config(self, trial: TrialState) -> bool:
         """Rebuild a config that is only described, if this space gives the same. True if it can run."""

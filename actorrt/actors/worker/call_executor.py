@@ -14,9 +14,9 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from actorrt.actors import call_protocol
-from actorrt.actors.call_protocol import CALL, RESULT
+from actorrt.actors.call_protocol import CALL, POST, RESULT
 from actorrt.actors.worker import generator_methods, warm_start
-from actorrt.actors.worker.replies import Caller, fail_lost_call
+from actorrt.actors.worker.replies import Caller, fail_lost_call, run_posts
 from actorrt.node.imports import recorder
 from actorrt.wire.connection import Connection
 from actorrt.wire.frames import ProtocolError
@@ -66,7 +66,15 @@ class CallExecutor:
                 if message[0] == CALL:
                     if len(message) < 5 or type(message[1]) is not int or type(message[2]) is not str:
                         raise ProtocolError("a call is malformed")
+                    if caller.posts:  # Later ones must not overtake this call.
+                        caller.posts = []
                     queue.append((caller, message))
+                elif message[0] == POST:
+                    if len(message) != 5 or type(message[1]) is not int:
+                        raise ProtocolError("a post is malformed")
+                    if not caller.posts:
+                        queue.append((caller, functools.partial(self._run_posts, caller, caller.posts)))
+                    caller.posts.append(message)
                 elif message[0] in call_protocol.HINTS:
                     caller.on_hint(*message)
                 elif message[0] != call_protocol.FROM_NODE:
@@ -138,7 +146,7 @@ class CallExecutor:
             caller, message = queue[0]
             if caller.read_in_slice != self._slice:
                 self._catch_up(caller)
-            is_call = type(message) is list  # Or else one step of a generator.
+            is_call = type(message) is list  # Or else posts, or one step of a generator.
             name = message[2] if is_call else ""
             if name in self._async:
                 if self._tasks == self._tasks_max and message[1] not in caller.cancelled:
@@ -208,6 +216,12 @@ class CallExecutor:
             raise
         except BaseException as error:
             caller.send_error(call_id, error)
+
+    def _run_posts(self, caller: Caller, posts: list[Any]) -> None:
+        if posts is caller.posts:
+            caller.posts = []
+        caller.last_started = posts[-1][1]
+        run_posts(caller.connection, self.instance, posts)
 
     def _start_stream(self, caller: Caller, call_id: int, name: str, items: Any) -> None:
         if caller.connection.closed:

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from actorrt._util import linux
@@ -27,10 +29,23 @@ def _pack_error(call_id: int, error: BaseException) -> bytes:
 
 def fail_lost_call(connection: Connection, fields: list[Any], error: Exception) -> bool:
     """The `on_lost` of a connection that takes calls."""
-    if fields[0] != call_protocol.CALL:
+    if fields[0] not in (call_protocol.CALL, call_protocol.POST):
         return False
     connection.write(_pack_error(fields[1], error))
     return True
+
+
+def run_posts(connection: Connection, target: object, posts: list[Any]) -> None:
+    """Run posts, and acknowledge them all at once.
+
+    Those in a row that differ only in their last value share one call, which gets all the last values.
+    """
+    for (method, values), alike in groupby(posts, itemgetter(2, 3)):
+        try:
+            getattr(target, method)(*values, *map(itemgetter(4), alike))
+        except Exception as error:
+            connection.write(_pack_error(posts[0][1], error))
+    connection.write(pack((call_protocol.POSTED, len(posts))))
 
 
 class Caller:
@@ -40,6 +55,7 @@ class Caller:
         self.cancelled: set[int] = set()  # Calls that have not started.
         self.running: dict[int, Callable[[], object]] = {}  # How to cancel each.
         self.windows: dict[int, Callable[[int], None]] = {}  # How to tell each stream what was consumed.
+        self.posts: list[Any] = []  # Those that it has sent since its last call, until they run.
         self.read_in_slice = -1
         self._label = label
         self._owner: str | None = None

@@ -5,7 +5,7 @@ each round, and checks `has_ended` after a rank or a commit has ended.
 """
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from actorrt.gang.control.commands import (
@@ -29,6 +29,7 @@ from actorrt.gang.messages import (
     HeldState,
     Report,
 )
+from actorrt.gang.plain_metrics import check_round
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.gang.topology import Slot
 from actorrt.storage.checkpoint.names import checkpoint_name
@@ -148,6 +149,26 @@ class Gang:
             self._grant_room()
         return closed
 
+    def close_plain_rounds(
+        self, reports: list[Report], compared: Iterable[str], now_s: float
+    ) -> list[dict[str, Any]]:
+        """Return the results of a lone rank's first reports, up to one that needs `on_report`.
+
+        Those have only sound metrics, and come before the next decision, so there is nothing to `decide`.
+        """
+        results: list[dict[str, Any]] = []
+        if not self._alive or self._saving or self._waiters or self._room_requests:
+            return results
+        iteration = self.iteration
+        for report in reports[: max(0, self._next_decision - 1 - iteration)]:
+            metrics, _, _, shard, wait, skips_to, state_id = report
+            if shard or wait or skips_to or state_id or check_round(metrics, iteration + 1, compared):
+                break
+            iteration += 1
+            results.append(self._result_of(report, iteration, now_s))
+        self._reports.iteration = iteration
+        return results
+
     def on_room_asked(self, rank: int, ticket: int, metrics: dict[str, Any] | None) -> None:
         """Answer, once the rank may copy a state, with the ids of those that it must not overwrite."""
         self.commits.has_used_memory = True
@@ -168,11 +189,13 @@ class Gang:
 
     def result_of(self, closed: Round, now_s: float) -> dict[str, Any]:
         """A round's metrics with the fields that every result has."""
-        report = closed.reports[0]
+        return self._result_of(closed.reports[0], closed.iteration, now_s)
+
+    def _result_of(self, report: Report, iteration: int, now_s: float) -> dict[str, Any]:
         result = report.metrics
         if report.step is not None:
             result.setdefault("step", report.step)
-        result["training_iteration"] = closed.iteration
+        result["training_iteration"] = iteration
         earlier_s = added_time(self.restored.result, "time_total_s") if self.restored else 0.0
         total_s = earlier_s + report.elapsed_s
         result[SPARE_NAMES["time_total_s"] if "time_total_s" in result else "time_total_s"] = total_s

@@ -1,6 +1,6 @@
 """A gang whose ranks depend on each other: they rendezvous, are preempted, and fail together."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from actorrt.gang.control.commands import CollectStacks, Outbox, Reply, ShowNotice, WarnRanks
@@ -138,6 +138,11 @@ class DistributedGang(Gang):
             self.has_advanced = True
             self._watch.hear(rank)
         return super().on_report(generation, rank, report)
+
+    def close_plain_rounds(
+        self, reports: list[Report], compared: Iterable[str], now_s: float
+    ) -> list[dict[str, Any]]:
+        return []  # Each report is a sign of life, and may wait for those of other ranks.
 
     def on_slots(self, slots: Sequence[Slot]) -> None:
         """Take the placement group's current slots, and fail or warn ranks whose slot is lost or draining."""

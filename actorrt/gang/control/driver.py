@@ -118,18 +118,18 @@ class GangDriver:
             self._halt(error)
         self._flush_soon()
 
-    def report(self, key: int, generation: int, rank: int, payload: bytes) -> None:
+    def report(self, key: int, generation: int, rank: int, *payloads: bytes) -> None:
         if self._halted:
             return
         if self._silent_dead_ranks:
             self._silent_dead_ranks.discard((key, generation, rank))
-        report = None
+        reports = None
         try:
-            report = unpack_report(payload)
-            self._core.on_report(key, generation, rank, report, time.time())
+            reports = [unpack_report(payload) for payload in payloads]
+            self._core.on_reports(key, generation, rank, reports, time.time())
         except Exception as error:
-            if report is None and isinstance(error, MemoryError):  # Nothing has changed, so it fails alone.
-                raise no_memory("receive a report", len(payload)) from None
+            if reports is None and isinstance(error, MemoryError):  # Nothing has changed, so it fails alone.
+                raise no_memory("receive a report", sum(map(len, payloads))) from None
             self._halt(error)
         if self._core.outbox.commands:
             self._flush_soon()

@@ -68,6 +68,11 @@ class GangOwner(ABC):
         """Whether the state of a gang that has ended is still being written."""
         return any(commits.queue for commits in list(self._left_commits.values()))
 
+    def on_reports(self, key: int, generation: int, rank: int, reports: list[Report], now_s: float) -> None:
+        """One rank's reports that were read together."""
+        for report in reports:
+            self.on_report(key, generation, rank, report, now_s)
+
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if (gang := self._gangs.get(key)) is None:
             if report.wait != NO_WAIT:

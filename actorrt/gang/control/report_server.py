@@ -6,7 +6,7 @@ from typing import Any
 
 from actorrt.actors import call_protocol
 from actorrt.actors.client import session
-from actorrt.actors.worker.replies import fail_lost_call
+from actorrt.actors.worker.replies import fail_lost_call, run_posts
 from actorrt.gang.control.driver import GangDriver
 from actorrt.gang.rpc import Endpoint
 from actorrt.wire import sockets
@@ -35,7 +35,11 @@ class ReportServer:
                 connection.write(pack((call_protocol.RESULT, call_id, (answer and answer.result(),))))
 
         def on_messages(batch: list[Any]) -> None:
-            for _, call_id, method, _, args in batch:
+            for message in batch:
+                tag, call_id, method, _, args = message
+                if tag == call_protocol.POST:  # One at a time, since each is a step of that controller.
+                    run_posts(connection, self.driver, [message])
+                    continue
                 try:
                     answer = getattr(self.driver, method)(*args)
                 except MemoryError as error:

@@ -18,7 +18,7 @@ from actorrt.tune.errors import TuneError
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.schedulers import Decision, FIFOScheduler
 from actorrt.tune.search.matching import searched_domains
-from actorrt.tune.search.searchers import trial_seed
+from actorrt.tune.search.searchers import Searcher, trial_seed
 from actorrt.tune.trial import Trial, state_of, trial_of
 from actorrt.tune.trial_state import TrialState, TrialStatus
 
@@ -51,6 +51,7 @@ class Algorithms:
         self.goal = ledger.goal
         self.node_resources: list[dict[str, float]] = []
         self.scheduler = scheduler
+        self._has_result_hook = _is_overridden(scheduler.on_trial_result, FIFOScheduler.on_trial_result)
         self._ledger = ledger
         self._has_queued = has_queued
         self._experiments: list[Experiment] = []  # By trial.
@@ -137,6 +138,11 @@ class Algorithms:
 
     # For the core
 
+    @property
+    def wants_results(self) -> bool:
+        """Whether a hook must see each result, or a trial waits to be stopped or resumed at the next."""
+        return bool(self._has_result_hook or self.to_stop or self.paused)
+
     def add_source(self, experiment: Experiment) -> None:
         if experiment.space is not None:
             seed, self._sources_seen = self.seed + self._sources_seen, self._sources_seen + 1
@@ -199,6 +205,8 @@ class Algorithms:
 
     def _on_added(self, trial: TrialState, record: r.TrialAdded) -> None:
         self._experiments.append(self._adding or self._sources[0][0])
+        hook = self._experiments[-1].searcher._on_trial_result
+        self._has_result_hook |= _is_overridden(hook, Searcher._on_trial_result)
         if self._adding is None:
             (experiment, seed, points), matched = self._sources[0], trial.matched_draws
             assert experiment.space is not None
@@ -247,6 +255,10 @@ class Algorithms:
         except Exception as error:
             about = f" on trial {args[0].id}" if args else ""
             raise TuneError(f"{type(self.scheduler).__name__}.{hook} raised {error!r}{about}.") from error
+
+
+def _is_overridden(method: object, default: object) -> bool:
+    return getattr(method, "__func__", None) is not default
 
 
 _DECISIONS = tuple(Decision)

@@ -154,6 +154,27 @@ class SweepCore(RunCore):
             self.outbox.commands.append(SetAlarm(key, self._plan.trial_timeout_s))
         self._go_on()
 
+    def on_reports(self, key: int, generation: int, rank: int, reports: list[Report], now_s: float) -> None:
+        """Reports that nothing has to act on are only recorded."""
+        results = []
+        if (gang := self._gangs.get(key)) and gang.generation == generation and self._only_records(key):
+            results = gang.close_plain_rounds(reports, self._compared_metrics(key), now_s)
+        if results:
+            self._alike_failures.on_success()
+            self.ledger.add_results(key, results)
+            self.outbox.records += [Reported(key, result) for result in results]
+        super().on_reports(key, generation, rank, reports[len(results) :], now_s)
+
+    def _only_records(self, key: int) -> bool:
+        """Whether `_on_round` would only record this trial's results, until a decision is due."""
+        return not (
+            self.algorithms.wants_results
+            or self._plan.stop.stop_all
+            or key in self._unplaced
+            or key in self._warned
+            or self._missing_metrics.is_looking(self.ledger.states[key])
+        )
+
     def on_report(self, key: int, generation: int, rank: int, report: Report, now_s: float) -> None:
         if key in self._unplaced:  # A report can overtake the news of its rank's start.
             self.on_placed(key, generation)

@@ -37,6 +37,10 @@ class MissingMetrics:
         """The metrics that must be numbers."""
         return self._names(trial)[1]
 
+    def is_looking(self, trial: TrialState) -> bool:
+        """Whether this trial's rules wait for a name that no result has had."""
+        return not self._reported.issuperset(self._names(trial)[0])
+
     def on_result(self, trial: TrialState, result: dict[str, Any]) -> str | None:
         for name in self._names(trial)[0]:
             if name in self._reported:

@@ -1,5 +1,6 @@
 """The real core against fake ranks and a fake disk, with faults drawn from a seed."""
 
+import itertools
 import sys
 from dataclasses import dataclass
 from random import Random
@@ -16,6 +17,7 @@ from actorrt.tune.control.core import SweepCore
 from actorrt.tune.control.plan import Plan
 from actorrt.tune.ledger import SweepLedger
 from actorrt.tune.search.space import Space
+from actorrt.tune.stopping import StopRule
 from actorrt.wire.codec import encode
 
 SETTINGS = {
@@ -247,3 +249,28 @@ def test_a_trial_that_repeats_results_up_to_its_recorded_stop_is_not_stopped_ear
         simulation.step()
     simulation.restart_controller()  # The checkpoint of that iteration was not yet committed.
     assert [len(trial.history) for trial in simulation.finish()] == [2]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_reports_that_were_read_together_count_as_if_each_came_alone(seed):
+    def run(is_together):
+        rng = Random(seed)
+        stop = rng.choice([None, {"training_iteration": 25}, {"epoch": 25}])
+        scheduler = rng.choice([tune.FIFOScheduler] * 3 + [lambda: tune.ASHA(max_t=20)])
+        simulation = Simulation(seed, scheduler=scheduler, num_samples=1, stop=StopRule(stop))
+        core, epochs = simulation.core, itertools.count(1)
+        odd = [{"shard": "s"}, {"wait": WAIT_FOR_DECISION}, {"step": 7}, {"metrics": {"loss": "text"}}]
+        for _ in range(8):
+            generation = rng.choice([0] * 5 + [-1])
+            reports = [
+                Report({"loss": 1.0, "epoch": next(epochs)})._replace(**rng.choice(odd + [{}] * 40))
+                for _ in range(5)
+            ]
+            if is_together:
+                core.on_reports(0, generation, 0, reports, 0.0)
+            else:
+                for report in reports:
+                    core.on_report(0, generation, 0, report, 0.0)
+        return core.outbox.take(), core.ledger.trials[0].history, core.ledger.revision
+
+    assert run(is_together=True) == run(is_together=False)
