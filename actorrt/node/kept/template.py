@@ -168,7 +168,7 @@ class KeepableTemplate(Template):
 
     def _describe(self) -> records.Record:
         request, reads = self._request, self._inputs.reads()
-        libraries = [it for it in preloaded.statements if "." not in it and imports.is_library(it)]
+        public = (it for it in preloaded.statements if "." not in it and not it.startswith("_"))
         return records.Record(
             self._pid,
             linux.start_ticks(self._pid) or 0,
@@ -178,7 +178,7 @@ class KeepableTemplate(Template):
             reads.digest(request.env, request.argv),
             request.program,
             self._cwd,
-            [it for it in libraries if it in sys.modules],
+            [it for it in public if it in sys.modules and imports.is_library(it)],
             len(sys.modules),
             is_offered=True,
             ends_at_s=None,
