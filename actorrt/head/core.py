@@ -14,6 +14,7 @@ from actorrt.head.debuggers import Debuggers
 from actorrt.head.effects import Effects, ReplyTo
 from actorrt.head.entries import ActorEntry, NodeEntry
 from actorrt.head.leases import Leases
+from actorrt.head.listings import Listings
 from actorrt.head.object_locations import ObjectLocations
 from actorrt.head.overview import list_actors, list_nodes, overview
 from actorrt.head.placement.expected_nodes import ExpectedNodes, is_idle, node_loads
@@ -63,6 +64,7 @@ class HeadCore:
         self._deadlocks = Deadlocks(self.state, self._effects, self._supervisor)
         self._debuggers = Debuggers(self.state, self._effects, self._owners)
         self._leases = Leases(self.state, self._effects, self._placer)
+        self.listings = Listings(self._effects)  # While there are any, the shell calls `send_part`.
         self._ending_sessions: set[str] = set()
         self._earmarks_due_s = 0.0
 
@@ -80,13 +82,14 @@ class HeadCore:
 
     def tick(self, now_s: float) -> None:
         self._advance(now_s)
-        for peer, (deadline_s, reason) in list(self._deadlines.items()):
-            if deadline_s <= self._clock_s:
-                del self._deadlines[peer]
-                if peer in self.state.nodes:
-                    self._lose_node(self.state.nodes[peer], reason)
-                else:
-                    self._close_session(peer)
+        for peer in [
+            peer for peer, (deadline_s, _) in self._deadlines.items() if deadline_s <= self._clock_s
+        ]:
+            reason = self._deadlines.pop(peer)[1]
+            if peer in self.state.nodes:
+                self._lose_node(self.state.nodes[peer], reason)
+            else:
+                self._close_session(peer)
         for source in self._expected.lapsed(self._clock_s):
             self._expect(m.Expect(source, [], None))
         self._notice_long_waits()
@@ -107,6 +110,7 @@ class HeadCore:
             del self._owners[peer]
             self._supervisor.forget_watcher(peer)
             self._deadlocks.forget(peer)
+            self.listings.forget(peer)
             if peer in self.state.sessions:
                 self._deadlines[peer] = (self._clock_s + SESSION_RECONNECT_GRACE_S, "")
 
@@ -244,6 +248,7 @@ class HeadCore:
     # Clients
 
     def _on_hello(self, hello: m.Hello) -> None:
+        self.listings.forget(hello.client_id)
         if hello.owner == hello.client_id and "." not in hello.client_id:
             if hello.client_id not in self.state.sessions and not hello.returning:
                 self._effects.commit(r.JobOpened(hello.client_id))
@@ -339,12 +344,12 @@ class HeadCore:
                     effects.send(session_id, m.Refused("The cluster was stopped."))
                 effects.answer(reply_to)
             case m.Inspect(nodes_only=True):
-                effects.answer(reply_to, list_nodes(self.state, self._placer))
+                self.listings.start(reply_to, list_nodes(self.state, self._placer))
             case m.Inspect():
-                scaling = self._expected.overview()
-                effects.answer(reply_to, overview(self.state, self._placer, self._clock_s) | scaling)
+                listing = overview(self.state, self._placer, self._expected, lambda: self._clock_s)
+                self.listings.start(reply_to, listing)
             case m.ListActors():
-                effects.answer(reply_to, list_actors(self.state))
+                self.listings.start(reply_to, list_actors(self.state))
             case m.OwnsAnything(worker):
                 effects.answer(reply_to, worker in self.state.owned or self._locations.has_stored(worker))
             case m.EndSession():
@@ -370,5 +375,4 @@ class HeadCore:
             is_quiet = request.is_growth or (by_design and not request.held) or is_backlog
             if not is_quiet and requester.creator not in told:
                 told.add(requester.creator)
-                [reason] = self._placer.why_waiting([request])
-                self._effects.send(requester.creator, m.StillWaiting(reason))
+                self._effects.send(requester.creator, m.StillWaiting(self._placer.why_waiting(request)))

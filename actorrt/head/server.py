@@ -13,6 +13,7 @@ from typing import Any
 from actorrt._util.aio import OwnedTasks, settle
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
+from actorrt.head.garbage import GarbageCollector, collection_paused
 from actorrt.head.package_store import PackageStore
 from actorrt.head.state import ClusterState
 from actorrt.storage.damage import damage_named
@@ -46,18 +47,22 @@ class HeadServer:
         self._packages = PackageStore(os.path.join(folder, "packages"))
         self._packages_in_use: dict[str, str] = {}  # By client.
         self._package_requests = OwnedTasks()
-        self._journal, history = LocalJournal.open(
-            os.path.join(folder, "journal"),
-            kind=records.JOURNAL_KIND,
-            version=records.JOURNAL_VERSION,
-            private=True,
-        )
-        with damage_named(f"The journal in {self._journal.folder}", JournalError):
-            self._core = HeadCore(map(records.record.decode, history), time.monotonic(), node_timeout_s)
+        with collection_paused():
+            self._journal, history = LocalJournal.open(
+                os.path.join(folder, "journal"),
+                kind=records.JOURNAL_KIND,
+                version=records.JOURNAL_VERSION,
+                private=True,
+            )
+            with damage_named(f"The journal in {self._journal.folder}", JournalError):
+                self._core = HeadCore(map(records.record.decode, history), time.monotonic(), node_timeout_s)
+            self._garbage = GarbageCollector(self._core.state)
         self._compact_at_bytes = COMPACT_BYTES_MIN if not history else 0
         self._peers: dict[str, Connection] = {}
         self._dropped_bytes: dict[str, int] = {}
         self._unsynced = False
+        self._compaction = OwnedTasks()
+        self._is_part_due = False
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
@@ -67,6 +72,7 @@ class HeadServer:
         listeners = [Listener(sock, token, HEAD_SERVICE, self._on_connection) for sock in socks]
         threading.Thread(target=self._sync_forever, name="journal", daemon=True).start()
         while not self._ended.done():
+            self._garbage.tick()
             await asyncio.wait([self._ended], timeout=TICK_S)
             self._core.tick(time.monotonic())
             self._commit()
@@ -106,6 +112,8 @@ class HeadServer:
                 self._commit()
 
         def on_close(error: Exception | None) -> None:
+            # Break the cycle through these hooks, since a large head seldom collects cycles.
+            connection.on_messages, connection.on_close = lambda batch: None, lambda error: None
             if peer is not None and self._peers.get(peer) is connection:
                 del self._peers[peer]
                 self._dropped_bytes.pop(peer, None)
@@ -163,16 +171,39 @@ class HeadServer:
                 written[connection] = None
         for connection in written:
             connection.flush()
+        if self._core.listings and not self._is_part_due:
+            self._is_part_due = True
+            self._loop.call_soon(self._send_part)
+
+    def _send_part(self) -> None:
+        """One part of a long answer in each turn of the loop, so that every socket is read in between."""
+        self._is_part_due = False
+        self._core.listings.send_part()
+        self._commit()
 
     def _record(self, new_records: list[Message]) -> None:
         self._journal.append([encode(record) for record in new_records])
         self._unsynced = True
         if any(_must_be_synced(record, self._core.state) for record in new_records):
             self._journal.sync()
-        if self._journal.size_bytes > self._compact_at_bytes:
-            with contextlib.suppress(OSError):  # The journal is whole without it; try again later.
-                self._journal.compact(map(encode, self._core.state.snapshot()))
-            self._compact_at_bytes = max(COMPACT_BYTES_MIN, 3 * self._journal.size_bytes)
+        if self._journal.size_bytes > self._compact_at_bytes and not self._compaction:
+            self._compaction.start(self._compact())
+
+    async def _compact(self) -> None:
+        """The head goes on meanwhile. Between two callbacks, its state is exactly what the journal holds."""
+        if self._ended.done():
+            return
+        snapshot = self._core.state.snapshot()
+        steps = self._journal.compact(map(encode, snapshot))
+        try:
+            with contextlib.closing(snapshot), contextlib.closing(steps):
+                for slow_work in steps:
+                    await (asyncio.to_thread(slow_work) if slow_work else asyncio.sleep(0))
+        except OSError:
+            pass  # The journal is whole without it; try again later.
+        except Exception as error:
+            self._end(error)
+        self._compact_at_bytes = max(COMPACT_BYTES_MIN, 3 * self._journal.size_bytes)
 
     def _drops(self, peer: str, connection: Connection, output: m.Output) -> bool:
         """Whether to drop this output, because its caller reads so slowly that it would fill our memory."""

@@ -1,7 +1,9 @@
 """What the head knows. It changes only by applying records, so a replay rebuilds it exactly."""
 
+import contextlib
+import copy
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from actorrt.head import records as r
 from actorrt.head.entries import ActorEntry, Allocation, GroupEntry, NodeEntry
@@ -30,6 +32,7 @@ class ClusterState:
         self.doomed_by_session: dict[str, set[str]] = {}
         self.index = NodeIndex()
         self._last_profile = b""
+        self._kept: dict[object, dict[str, ActorEntry]] = {}  # By reader: actors as they were, if changed.
 
     def creator_actor(self, creator: str) -> ActorEntry | None:
         """The actor behind a worker's id, while that incarnation lives."""
@@ -39,30 +42,46 @@ class ClusterState:
     def is_live_owner(self, owner: str) -> bool:
         return owner in self.sessions or self.creator_actor(owner) is not None
 
+    @contextlib.contextmanager
+    def actors_as_of_now(self) -> Iterator[Iterator[ActorEntry]]:
+        """All actors as they are now, however many records are applied while they are read."""
+        kept = self._kept[reader := object()] = {}
+        try:
+            yield (kept.get(actor.id, actor) for actor in list(self.actors.values()))
+        finally:
+            del self._kept[reader]
+
+    def _to_change(self, actor_id: str) -> ActorEntry:
+        actor = self.actors[actor_id]
+        for kept in self._kept.values():
+            if actor_id not in kept:
+                kept[actor_id] = copy.copy(actor)
+        return actor
+
     def apply(self, record: Message) -> None:
         match record:
             case r.ActorAdded():
                 self._add_actor(record)
             case r.ActorPlaced(actor_id, node_id, bundle, grant):
-                actor, node = self.actors[actor_id], self.nodes[node_id]
+                actor, node = self._to_change(actor_id), self.nodes[node_id]
                 source = node.pool if bundle is None else self.groups[actor.need["group"] or ""].pools[bundle]
                 actor.place = Allocation(node, source, grant, bundle)
                 node.actors[actor_id] = actor
                 self.index.on_changed(node)
             case r.ActorReady():
-                actor = self.actors[record.actor_id]
+                actor = self._to_change(record.actor_id)
                 actor.ready = record
                 if actor.spec["max_restarts"] == 0 and actor.members is None:  # It is never started again.
                     actor.payload = b""
             case r.ActorDoomed():
-                actor = self.actors[record.actor_id]
+                actor = self._to_change(record.actor_id)
                 actor.doom = record
                 self.doomed_by_session.setdefault(actor.spec["job"], set()).add(actor.id)
                 self._drop_name(actor)
             case r.ActorEnded(status):
                 self._end_actor(status)
             case r.ActorRestarted(actor_id, death, spends_restart, keeps_place):
-                actor = self.actors[actor_id]
+                actor = self._to_change(actor_id)
                 actor.incarnation += 1
                 actor.restarts += spends_restart
                 actor.death, actor.ready = death, None
@@ -132,7 +151,9 @@ class ClusterState:
             actor.members[actor.spec["context"]["rank"]] = actor
 
     def _end_actor(self, status: ActorStatus) -> None:
-        if actor := self.actors.pop(status["id"], None):
+        if status["id"] in self.actors:
+            actor = self._to_change(status["id"])
+            del self.actors[actor.id]
             self._vacate(actor)
             self._drop_name(actor)
             self._disown(actor)
@@ -179,8 +200,19 @@ class ClusterState:
         if len(self.lost_nodes) > LOST_NODES_MAX:
             del self.lost_nodes[next(iter(self.lost_nodes))]
 
-    def snapshot(self) -> Iterator[Message]:
-        """The fewest records that rebuild this state."""
+    def snapshot(self) -> Generator[Message, None, None]:
+        """The fewest records that rebuild the state as it is when the first of them is taken."""
+        with self.actors_as_of_now() as actors:
+            yield from list(self._snapshot_without_actors())
+            for a in actors:
+                # The entry may change between two of these, so all are made first.
+                added = r.ActorAdded(
+                    a.id, a.creator, a.spec, a.profile, a.payload, a.incarnation, a.restarts, a.death
+                )
+                placed = a.place and r.ActorPlaced(a.id, a.place.node.id, a.place.bundle, a.place.grant)
+                yield from filter(None, (added, placed, a.ready, a.doom))
+
+    def _snapshot_without_actors(self) -> Iterator[Message]:
         for spec, reason in self.lost_nodes.values():
             yield from (r.NodeAdded(spec), r.NodeLost(spec["id"], reason))
         for node in self.nodes.values():
@@ -199,10 +231,3 @@ class ClusterState:
                 yield r.BundlesAbandoned(group.id, group.abandoned)
             if group.doomed:
                 yield r.GroupDoomed(group.id)
-        for a in self.actors.values():
-            yield r.ActorAdded(
-                a.id, a.creator, a.spec, a.profile, a.payload, a.incarnation, a.restarts, a.death
-            )
-            if a.place:
-                yield r.ActorPlaced(a.id, a.place.node.id, a.place.bundle, a.place.grant)
-            yield from filter(None, (a.ready, a.doom))

@@ -13,7 +13,7 @@ from actorrt.wire import messages
 from actorrt.wire.codec import Message, encode
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import Buffer, ProtocolError, pack
-from actorrt.wire.messages import Answer, Ask, Refused
+from actorrt.wire.messages import Answer, AnswerPart, Ask, Refused
 from actorrt.wire.schemas import HEAD_SERVICE
 
 Attachment = Sequence[Buffer] | Descriptor
@@ -66,6 +66,7 @@ class Client:
         self._lock = _thread.RLock()  # Its connections share it, so that there is no order to get wrong.
         self._request_ids = itertools.count()
         self._asked: dict[int, tuple[list[Any], Attachment, OnAnswer]] = {}
+        self._parts: dict[int, dict[str | None, list[Any]]] = {}  # By request, then as in `AnswerPart`.
 
     def greeting(self) -> list[Message]:
         """What to say first on each new connection."""
@@ -76,8 +77,9 @@ class Client:
 
     def on_lost(self, fields: list[Any], error: Exception) -> bool:
         """As `Connection.on_lost`."""
-        if fields[0] != "Answer":
+        if fields[0] not in ("Answer", "AnswerPart"):
             return False
+        self._parts.pop(fields[1], None)
         self._answer(fields[1], None, error)
         return True
 
@@ -197,6 +199,7 @@ class Client:
         self._cancel_timer()
         with self._lock:
             self.connection = self._dialling = None
+            self._parts.clear()  # The questions are asked again, and answered from the start.
         if self.failure:
             return
         loop = asyncio.get_running_loop()
@@ -230,7 +233,14 @@ class Client:
             message = messages.decode(fields)
             if isinstance(message, Answer):
                 error = _rebuild(*message.error) if message.error else None
+                parts = self._parts.pop(message.request_id, {})
+                for key, rows in () if error else parts.items():
+                    (message.value if key is None else message.value[key])[:0] = rows
                 self._answer(message.request_id, attached or message.value, error)
+            elif isinstance(message, AnswerPart):
+                self._parts.setdefault(message.request_id, {}).setdefault(message.key, []).extend(
+                    message.rows
+                )
             elif isinstance(message, Refused):
                 self.on_refused()
                 self.close(errors.ActorrtError(message.reason))

@@ -46,6 +46,15 @@ class Answer(NamedTuple):
 
 
 @message
+class AnswerPart(NamedTuple):
+    """Leading rows of a long list in the `Answer` that follows on this connection."""
+
+    request_id: int
+    key: str | None  # Of that list in the answer, or None if the answer is the list.
+    rows: list[Any]
+
+
+@message
 class Refused(NamedTuple):
     """The head has rejected this client or node for good."""
 

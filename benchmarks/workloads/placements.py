@@ -1,10 +1,11 @@
 """How fast a simulated head places actors, and how that changes with the number of nodes."""
 
+import functools
 import gc
 import random
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.selectors import matches
@@ -30,24 +31,33 @@ class Case(NamedTuple):
     is_queued: bool = False  # The cluster is full, a queue waits, and each end places one more.
 
 
-def _zoned(number: int, nodes: int) -> Need:
-    return need_of(num_cpus=1, label_selector={"zone": f"z{number % ZONES}"})
+def _alike(**options: Any) -> Callable[[int, int], Need]:
+    need = need_of(**options)
+    return lambda number, nodes: need
+
+
+@functools.cache  # Or checking options would be much of the time that this takes to run.
+def _in_zone(zone: int) -> Need:
+    return need_of(num_cpus=1, label_selector={"zone": f"z{zone}"})
+
+
+@functools.cache
+def _on_node(number: int) -> Need:
+    return need_of(label_selector=[{NODE_ID_LABEL: node_id_of(number)}, {}])
 
 
 CASES = {
-    "spread": Case(lambda number, nodes: need_of()),
-    "cpus": Case(lambda number, nodes: need_of(num_cpus=1)),
-    "gpu-fractions": Case(lambda number, nodes: need_of(num_gpus=GPUS / ACTORS_PER_NODE)),
+    "spread": Case(_alike()),
+    "cpus": Case(_alike(num_cpus=1)),
+    "gpu-fractions": Case(_alike(num_gpus=GPUS / ACTORS_PER_NODE)),
     "all-different": Case(
         lambda number, nodes: need_of(num_cpus=1, resources={"memory": MEMORY_BYTES // CPUS - number})
     ),
-    "zones": Case(_zoned),
-    "pinned": Case(
-        lambda number, nodes: need_of(label_selector=[{NODE_ID_LABEL: node_id_of(number % nodes)}, {}])
-    ),
-    "ranks": Case(lambda number, nodes: need_of(num_cpus=1), is_grouped=True),
-    "queue": Case(lambda number, nodes: need_of(num_cpus=1), is_queued=True),
-    "zoned-queue": Case(_zoned, is_queued=True),
+    "zones": Case(lambda number, nodes: _in_zone(number % ZONES)),
+    "pinned": Case(lambda number, nodes: _on_node(number % nodes)),
+    "ranks": Case(_alike(num_cpus=1), is_grouped=True),
+    "queue": Case(_alike(num_cpus=1), is_queued=True),
+    "zoned-queue": Case(lambda number, nodes: _in_zone(number % ZONES), is_queued=True),
 }
 
 

@@ -1,5 +1,6 @@
 """The real head core and journal, with nodes and a client that exist only as the messages they send."""
 
+import gc
 import itertools
 import tempfile
 import time
@@ -9,6 +10,7 @@ from typing import Any, Self
 import actorrt
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
+from actorrt.head.garbage import GarbageCollector
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.quantities import UNIT
 from actorrt.storage.journal.local_journal import LocalJournal
@@ -36,13 +38,14 @@ class SimulatedCluster:
     """`head_s` is the CPU time of all that the head's process does with a message, but for its sockets.
 
     That is unpacking it, the core, writing the records and packing the answers, for one message at a time.
+    `longest_s` is the most of it in one piece, during which a real head reads no socket.
     """
 
     def __init__(self) -> None:
-        self.head_s = 0.0
+        self.head_s = self.longest_s = 0.0
         self.placements = 0
         self.running: list[str] = []
-        self.last_answer: Any = None
+        self.actors_listed = 0
         self._now_s = 0.0
         self._numbers = itertools.count()
         self._folder = tempfile.TemporaryDirectory()
@@ -50,12 +53,14 @@ class SimulatedCluster:
             self._folder.name, kind=records.JOURNAL_KIND, version=records.JOURNAL_VERSION
         )
         self.core = HeadCore([], self._now_s)
+        self._garbage = GarbageCollector(self.core.state)
         self.tell(JOB, m.Hello(m.VERSIONS, JOB, JOB, False))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        gc.unfreeze()
         self.journal.close()
         self._folder.cleanup()
 
@@ -67,16 +72,23 @@ class SimulatedCluster:
 
     def ask(self, question: Message) -> None:
         self.tell(JOB, m.Ask(next(self._numbers), encode(question)))
+        while self.core.listings:
+            started_s = time.process_time()
+            self.core.listings.send_part()
+            self._commit(started_s)
 
     def _commit(self, started_s: float) -> None:
         new_records, outgoing = self.core.take_effects()
         self.journal.append([encode(record) for record in new_records])
         for _, message in outgoing:
             pack(encode(message))
-        self.head_s += time.process_time() - started_s
+        took_s = time.process_time() - started_s
+        self.head_s, self.longest_s = self.head_s + took_s, max(self.longest_s, took_s)
         for peer, message in outgoing:
-            if isinstance(message, m.Answer):
-                self.last_answer = message.value
+            if isinstance(message, m.AnswerPart) and message.key == "actors":
+                self.actors_listed += len(message.rows)
+            elif isinstance(message, m.Answer) and isinstance(message.value, dict):
+                self.actors_listed += len(message.value["actors"])
             elif isinstance(message, m.StartWorker):
                 self.placements += 1
                 self.running.append(message.actor_id)
@@ -137,6 +149,7 @@ class SimulatedCluster:
         for _ in range(round(1 / TICK_S)):
             self._now_s += TICK_S
             started_s = time.process_time()
+            self._garbage.tick()
             self.core.tick(self._now_s)
             self._commit(started_s)
         for node_id in self.core.state.nodes:

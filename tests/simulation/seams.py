@@ -21,9 +21,10 @@ from actorrt.elastic import quorum
 from actorrt.engines.autoscaling import autoscaler
 from actorrt.gang.control import disk as gang_disk
 from actorrt.gang.control import node_memory  # noqa: F401 (the driver imports it late)
-from actorrt.head import server
+from actorrt.head import listings, server
 from actorrt.node.protocol import Ready
 from actorrt.runs import controller
+from actorrt.storage.journal import draft
 from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.tasks import core as task_core
 from actorrt.tasks import leased_worker, submitting
@@ -113,6 +114,8 @@ def installed(world):
         patch.setattr(controller, "context", lambda: clock.running.worker.context())
         patch.setattr(quorum, "EXCHANGE_S_MAX", _EXCHANGE_S_MAX)
         patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
+        patch.setattr(draft, "PIECE_BYTES", _COMPACT_BYTES_MIN // 8)
+        patch.setattr(listings, "PART_ROWS_MAX", 1)
         patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
         patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))
         patch.setattr(LocalJournal, "append", witnessed_append)

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from actorrt.head.entries import ActorEntry, Allocation, GroupEntry
@@ -221,15 +221,15 @@ class Placer:
             "earmarks": earmark.by_node if earmarks and (earmark := request.earmark or ideal) else {},
         }
 
-    def why_waiting(self, requests: Iterable[Request]) -> Iterator[str]:
-        obstacles: dict[str, tuple[Request | None, str]] = {}  # By shape.
-        for request in requests:
-            if request.shape not in obstacles:
-                obstacles[request.shape] = self._obstacle(request)
-            rival, reason = obstacles[request.shape]
-            if rival and rival.number < request.number:
-                reason = f", and waits behind {rival.requester.title}, which asked earlier."
-            yield explain.asked(request.requester.title, request.bundles, request.need) + reason
+    def why_waiting(self, request: Request) -> str:
+        return _reason(request, *self._obstacle(request))
+
+    def queue(self) -> Iterator[tuple[Request, str]]:
+        """All that waits now, and why. It may be read later, whatever has happened since."""
+        obstacles = {shape: self._obstacle(request) for shape, request in self._fronts.items()}
+        return (
+            (request, _reason(request, *obstacles[request.shape])) for request in list(self.requests.values())
+        )
 
     def _obstacle(self, request: Request) -> tuple[Request | None, str]:
         """The older request that this one may be waiting behind, and the text for why else it waits."""
@@ -243,3 +243,10 @@ class Placer:
         rivals = self._earmarkers if self._search.fit_now(request, selector, ()) else []
         rival = next((older for older in rivals if request.total.keys() & older.total.keys()), None)
         return rival, explain.busy(request.bundles, self._search.roomiest(request, selector))
+
+
+def _reason(request: Request, rival: Request | None, otherwise: str) -> str:
+    asked = explain.asked(request.requester.title, request.bundles, request.need)
+    if rival and rival.number < request.number:
+        return f"{asked}, and waits behind {rival.requester.title}, which asked earlier."
+    return asked + otherwise

@@ -4,16 +4,16 @@ import _thread
 import fcntl
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, Self
 
 from actorrt._util.descriptors import write_at
 from actorrt.storage.files import read_file, sync_descriptor, sync_folders_above, sync_path
+from actorrt.storage.journal.draft import Draft
 from actorrt.storage.journal.segments import (
     JournalBusy,
     pack_batch,
     pack_frame,
-    pack_segment,
     read_segments,
     segment_numbers,
     segment_path,
@@ -36,6 +36,7 @@ class LocalJournal:
         self._fd = -1
         self._fd_guard = _thread.allocate_lock()
         self._folder_synced = False
+        self._compacted: Draft | None = None  # While a compaction is under way.
 
     @classmethod
     def open(
@@ -52,7 +53,8 @@ class LocalJournal:
                 # The caller will act on these records, which a killed writer may never have synced.
                 sync_path(segment_path(folder, last))
                 sync_folders_above(segment_path(folder, last))
-            journal._start_segment(last + 1, last_bytes if last else None, [])
+            with journal._draft(last_bytes if last else None) as draft:
+                journal._switch_to(draft, last + 1)
         except BaseException:
             journal.close()
             raise
@@ -66,10 +68,12 @@ class LocalJournal:
         """Write a batch with one system call. It then survives SIGKILL; after `sync`, a power cut too."""
         if not records:
             return
-        frame = pack_frame(pack_batch(records), self.size_bytes)
+        frame = pack_frame(batch := pack_batch(records), self.size_bytes)
         # Writing at an offset lets the next batch cover whatever a failed one (a full disk) left.
         write_at(self._fd, frame, self.size_bytes)
         self.size_bytes += len(frame)
+        if self._compacted:
+            self._compacted.backlog.append(batch)
 
     def sync(self) -> None:
         with self._fd_guard:
@@ -81,9 +85,28 @@ class LocalJournal:
                 sync_folders_above(self.folder)
                 self._folder_synced = True
 
-    def compact(self, records: Iterable[Any]) -> None:
-        """Atomically and durably replace everything in the journal with `records`."""
-        self._start_segment(self.segment + 1, None, records, durable=True)
+    def compact(self, records: Iterable[Any]) -> Generator[Callable[[], None] | None, None, None]:
+        """Atomically and durably replace all that the journal holds at the first step with `records`.
+
+        It works in short steps, between which the caller may append. A step that yields a function needs it
+        called before the next. That waits for the disk, and may run on another thread.
+        """
+        with self._draft(None) as draft:
+            self._compacted = draft
+            try:
+                batches = (pack_batch([record]) for record in records)
+                while draft.write_piece(batches):
+                    yield None
+                yield draft.sync
+                yield draft.sync  # What was appended during the long first wait.
+                draft.sync()
+                self._switch_to(draft, self.segment + 1)
+            finally:
+                self._compacted = None
+        sync_path(self.folder)
+        yield self._remove_obsolete_segments
+
+    def _remove_obsolete_segments(self) -> None:
         for number in segment_numbers(os.listdir(self.folder)):
             if number < self.segment:
                 os.unlink(segment_path(self.folder, number))
@@ -100,32 +123,15 @@ class LocalJournal:
         self._fd_guard = _thread.allocate_lock()  # Another thread of the parent may have held it.
         self.close()
 
-    def _start_segment(
-        self, number: int, previous_bytes: int | None, records: Iterable[Any], durable: bool = False
-    ) -> None:
-        draft = os.path.join(self.folder, "next.tmp")
-        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, self._mode)
-        try:
-            start = pack_segment({**self._header, "previous_bytes": previous_bytes}, [])
-            write_at(fd, start, 0)
-            size = len(start)
-            for record in records:  # A frame each, so that a snapshot is never in memory twice.
-                frame = pack_frame(pack_batch([record]), size)
-                write_at(fd, frame, size)
-                size += len(frame)
-            if durable:
-                sync_descriptor(fd)
-            os.rename(draft, segment_path(self.folder, number))
-        except BaseException:
-            os.close(fd)
-            os.unlink(draft)
-            raise
+    def _draft(self, previous_bytes: int | None) -> Draft:
+        return Draft(self.folder, {**self._header, "previous_bytes": previous_bytes}, self._mode)
+
+    def _switch_to(self, draft: Draft, number: int) -> None:
+        fd = draft.publish(segment_path(self.folder, number))
         with self._fd_guard:
-            if self._fd >= 0:
-                os.close(self._fd)
-            self._fd, self.segment, self.size_bytes = fd, number, size
-        if durable:
-            sync_path(self.folder)
+            former, self._fd, self.segment, self.size_bytes = self._fd, fd, number, draft.size_bytes
+            if former >= 0:
+                os.close(former)
 
 
 def _lock(folder: str, mode: int) -> int:

@@ -8,6 +8,7 @@ import pytest
 
 from actorrt.storage.journal import JournalBusy, JournalError, read_journal
 from actorrt.storage.journal.local_journal import LocalJournal
+from tests.storage.journal.compacting import compact
 
 SCHEMA = {"kind": "test", "version": 1}
 
@@ -139,7 +140,7 @@ def test_compaction_replaces_everything_even_if_old_segments_stay(tmp_path):
     old, _ = write(tmp_path, ["a"])
     old_bytes = old.read_bytes()
     journal, _ = LocalJournal.open(tmp_path, **SCHEMA)
-    journal.compact(iter(["x", "y"]))
+    compact(journal, iter(["x", "y"]))
     journal.append(["z"])
     journal.close()
     assert len(list(tmp_path.glob("*.seg"))) == 1
@@ -151,7 +152,7 @@ def test_a_failed_compaction_changes_nothing(tmp_path):
     journal, _ = LocalJournal.open(tmp_path, **SCHEMA)
     journal.append(["a"])
     with pytest.raises(TypeError):
-        journal.compact(["x", object()])
+        compact(journal, ["x", object()])
     journal.append(["b"])
     journal.close()
     assert read_journal(tmp_path, **SCHEMA) == ["a", "b"]

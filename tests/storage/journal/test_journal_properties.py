@@ -1,16 +1,19 @@
 """The journal against a list, under any order of writers, compactions, power cuts and damage."""
 
 import tempfile
+from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from actorrt.storage.journal import JournalError, read_journal
+from actorrt.storage.journal import JournalError, draft, read_journal
 from actorrt.storage.journal.local_journal import LocalJournal
 from actorrt.storage.journal.segments import segment_path
 from actorrt.storage.journal.tail import JournalTail
+from tests.storage.journal.compacting import compact
 
 KIND = {"kind": "test", "version": 1}
 LOOKALIKES = [b"\xc1JRN" + bytes(12), b"actorrt journal\n", bytes(2000), "\ud800"]
@@ -34,10 +37,16 @@ class JournalAndList(RuleBasedStateMachine):
         self.journal.append(batch)
         self.expected += batch
 
-    @rule(snapshot=batches)
-    def compact(self, snapshot):
-        self.journal.compact(snapshot)
-        self.expected = list(snapshot)
+    @rule(snapshot=batches, meanwhile=st.lists(batches, max_size=6))
+    def compact(self, snapshot, meanwhile):
+        with mock.patch.object(draft, "PIECE_BYTES", 40):
+            self.expected = snapshot + compact(self.journal, snapshot, meanwhile)
+
+    @rule(snapshot=batches, batch=batches)
+    def give_up_a_compaction(self, snapshot, batch):
+        with closing(self.journal.compact(snapshot)) as steps:
+            next(steps)
+            self.append(batch)
 
     @rule()
     def change_writer(self):
