@@ -29,19 +29,19 @@ CROWD = Workload(
 
 PLACEMENTS = Workload(
     name="placements",
-    title="Simulated, 2,000 nodes and 40,000 actors: placements, in the slowest case",
+    title="Simulated, 10,000 nodes and 200,000 actors: placements, in the slowest case",
     unit="a second",
     higher_is_better=True,
     function="benchmarks.workloads.placements:measure",
     figure="per_s",
-    arguments={"nodes": 2000},
-    cases=(ALONE,),
-    targets=(Limit(5000),),
+    arguments={"nodes": 10_000},
+    cases=(replace(ALONE, time_limit_s=1200),),
+    targets=(Limit(5660),),
 )
 
 HEAD = Workload(
     name="head-memory",
-    title="The same, full: the head's memory",
+    title="Simulated, 2,000 nodes and 40,000 actors: the head's memory",
     unit="MB",
     higher_is_better=False,
     function="benchmarks.workloads.head_limits:measure",
@@ -74,7 +74,7 @@ SCALE_WORKLOADS = (
     replace(
         PLACEMENTS,
         name="placements-growth",
-        title="The same: a placement's cost over that with 200 nodes, in the worst case",
+        title="The same: a placement's cost over that with 1,000 nodes, in the worst case",
         unit="times",
         higher_is_better=False,
         figure="growth",
@@ -87,6 +87,13 @@ SCALE_WORKLOADS = (
         ("head-compaction", "compaction_s", "s", "The same: one compaction of the journal"),
         ("head-replay", "replay_s", "s", "The same: a new head's reading of the journal"),
         ("head-shapes", "shapes_ms", "ms", "The same: an actor's end while 1,000 unlike requests wait"),
+    ),
+    *(
+        replace(HEAD, name=name, figure=key, unit="ms", title=title, targets=(Limit(50),))
+        for name, key, title in (
+            ("head-status-stall", "status_stall_ms", "The same: the longest stall during a status"),
+            ("head-compaction-stall", "compaction_stall_ms", "The same: that during a compaction"),
+        )
     ),
     *_with_figures(ROUND, ("round-sockets", "connected", "ms", "The same, with reading their 4,096 sockets")),
 )
