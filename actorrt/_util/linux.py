@@ -237,11 +237,15 @@ def descriptors_like(fd: int) -> list[int]:
     return found
 
 
+def mapped_code() -> list[str]:
+    """The program and the shared libraries that this process has mapped."""
+    lines = (it for it in _read("/proc/self/maps").splitlines() if b" r-xp " in it and b"/memfd:" not in it)
+    return [os.fsdecode(line[line.index(b"/") :]) for line in lines if b"/" in line]
+
+
 def find_deleted_code() -> str | None:
-    """A program or shared library that this process has mapped, and that was deleted or replaced since."""
-    lines = _read("/proc/self/maps").splitlines()
-    deleted = (it for it in lines if it.endswith(b" (deleted)") and b" r-xp " in it and b"/memfd:" not in it)
-    return next((os.fsdecode(line.split(maxsplit=5)[5]) for line in deleted), None)
+    """One of those that was deleted or replaced since."""
+    return next((path for path in mapped_code() if path.endswith(" (deleted)")), None)
 
 
 def peer_user(sock: socket.socket) -> int:

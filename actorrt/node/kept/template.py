@@ -13,6 +13,7 @@ from actorrt.node import imports, protocol, signals
 from actorrt.node.daemon_connection import DaemonConnection
 from actorrt.node.kept import records
 from actorrt.node.kept.inputs import Inputs
+from actorrt.node.kept.native_reads import NativeReads
 from actorrt.node.kept.server import KeptServer
 from actorrt.node.reaper import kill_descendants, signal_parent
 from actorrt.node.template import fork_safety
@@ -63,6 +64,7 @@ class KeepableTemplate(Template):
         self._request = request
         self._arguments = arguments
         self._inputs: Inputs = source._inputs if source else Inputs(request.env)
+        self._native_reads: NativeReads = source._native_reads if source else NativeReads(request.env)
         self._source_pid: int | None = source._pid if source else None
         self._inherited_count = len(sys.modules) if source else None
         if source:
@@ -204,7 +206,9 @@ class KeepableTemplate(Template):
 
     def _fits(self, request: protocol.Keep) -> bool:
         own = self._describe()
-        return (request.identity, own.reads.digest(request.env, request.argv)) == (own.identity, own.digest)
+        digest = own.reads.digest(request.env, request.argv)
+        is_same = (request.identity, digest) == (own.identity, own.digest)
+        return is_same and self._native_reads.switch_to(request.env)
 
     def _adopt(self, request: protocol.Keep) -> None:
         reads = self._inputs.reads()

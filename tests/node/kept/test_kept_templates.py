@@ -162,6 +162,21 @@ def test_whatever_an_import_has_read_makes_a_new_template(project):
     assert project.run()["library"] == [22, None, "text", True]
 
 
+def test_a_variable_that_only_native_code_reads_makes_a_new_template(project):
+    code = """#include <stdlib.h>
+    int is_set;
+    __attribute__((constructor)) void load(void) { is_set = !!getenv("UNDER_THE_HOOD"); }
+    """
+    path = project.site / "native.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", path, "-xc", "-"], input=code, text=True, check=True)
+    loading = f"import ctypes; MODE = ctypes.c_int.in_dll(ctypes.CDLL('{path}'), 'is_set').value"
+    (project.site / "library.py").write_text(LIBRARY + loading)
+    first = project.run_afresh()
+    assert project.run_afresh(env={"UNDER_THE_HOOD": "1"})["library"][1] == 1
+    last = project.run(env={"SOMETHING_ELSE": "1"})
+    assert (last["template"], last["library"][1]) == (first["template"], 0)
+
+
 def test_a_template_whose_library_has_a_log_open_says_that_it_is_not_kept(project):
     (project.site / "library.py").write_text(LIBRARY + "LOG = open('library.log', 'w')")
     assert is_gone(project.run_afresh()["template"])
