@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, NoReturn
 import uvloop
 
 from actorrt._util import descriptors, linux
+from actorrt._util.startup import lasting_imports
 from actorrt.cluster import registry, scratch_folder
 from actorrt.cluster.keeper_config import HeadSetup, KeeperConfig
 from actorrt.errors import ActorrtError
@@ -187,7 +188,8 @@ class Keeper:
         os.write(self._wake_fds[1], b"\0")  # It may have died before there was a handler.
 
     def _start_head(self, head: HeadSetup) -> None:
-        from actorrt.head.server import HeadServer  # The daemon is starting meanwhile, and never needs it.
+        with lasting_imports():  # The daemon is starting meanwhile, and never needs it.
+            from actorrt.head.server import HeadServer
 
         if head.folder is None and self._scratch is None:
             self._scratch = scratch_folder.make()

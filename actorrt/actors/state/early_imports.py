@@ -24,6 +24,9 @@ from actorrt.node.env import interpreter
 
 # A generator that the system seeded must stay each worker's own.
 _GENERATORS = ("Random", "RandomState", "Generator")
+_OF_EVERY_MODULE = {
+    f"__{name}__" for name in "name doc package loader spec path file cached builtins".split()
+}
 
 
 def find_changes(used: set[str], may_import_others: bool) -> None:
@@ -35,6 +38,7 @@ def find_changes(used: set[str], may_import_others: bool) -> None:
     # A worker does not watch its modules, and another import hook, such as pytest's, may have passed ours.
     unseen = [name for name in names if name not in history.snapshots.modules]
     history.checked.update(names)
+    names = [name for name in names if name in unseen or not _is_still_empty(name)]
     if not (unseen or (names and _may_have_changed(used))):
         return
     fresh = _import_afresh(names)
@@ -48,6 +52,17 @@ def find_changes(used: set[str], may_import_others: bool) -> None:
                 history.steps.append(Step(history.time, name, None, "module", changes))
             else:
                 history.steps.insert(0, Step(FIRST_TIME, name, None, "module", changes))
+
+
+def _is_still_empty(name: str) -> bool:
+    """Whether it has at most a docstring, as many an `__init__.py` has, and was given no attribute."""
+    if not {path[0][1] for path, _ in _plain_leaves(name)} <= _OF_EVERY_MODULE:
+        return False
+    source = history.early_sources.get(vars(sys.modules[name]).get("__file__", ""))
+    statements = module_usage.statements_of(source or "")
+    return source is not None and all(
+        isinstance(it, ast.Expr) and isinstance(it.value, ast.Constant) for it in statements
+    )
 
 
 def _only_defines(name: str) -> bool:
