@@ -7,6 +7,7 @@ program changes in its own modules, for its workers.
 import sys
 from importlib import import_module
 
+from actorrt._util.lazy_exports import export_lazily as _export_lazily
 from actorrt.version import __version__ as __version__
 
 if sys.platform != "linux":
@@ -124,19 +125,6 @@ _EXPORTS = {
     "storage.checkpoint": ["Checkpoint", "CheckpointConfig"],
     "tasks.submitting": ["submit"],
 }
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ["actors", "integrations", "jobs", "testing", "train", "tune"]
-
 if not TYPE_CHECKING:
-    __all__ = sorted({*_MODULE_OF, *_PACKAGES} - {"map"})  # `import *` must not replace Python's own.
-
-    def __getattr__(name: str) -> object:
-        if name in _PACKAGES:
-            return import_module(f"actorrt.{name}")
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'actorrt' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"actorrt.{_MODULE_OF[name]}"), name)
-        return value
-
-    def __dir__() -> list[str]:
-        return sorted([*_MODULE_OF, *_PACKAGES])
+    _export_lazily(__name__, _EXPORTS, ("actors", "integrations", "jobs", "testing", "train", "tune"))
+    __all__.remove("map")  # noqa: F821  # `import *` must not replace Python's own.

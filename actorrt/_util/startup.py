@@ -1,21 +1,26 @@
-"""A quicker start for processes that actorrt owns."""
+"""Quicker imports. The package's root imports this, so it imports next to nothing itself."""
 
-import contextlib
 import gc
-from collections.abc import Iterator
 
 
-@contextlib.contextmanager
-def lasting_imports() -> Iterator[None]:
-    """Keep the garbage collector away from what is imported within, both now and at exit.
+class collector_paused:
+    """Run no garbage collection within. After a large library, one takes longer than our own imports."""
+
+    def __enter__(self) -> None:
+        self._was_enabled = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._was_enabled:
+            gc.enable()
+
+
+class lasting_imports(collector_paused):
+    """In a process that actorrt owns, keep the collector away from what is imported within, now and at exit.
 
     None of it becomes garbage, and searching it takes a quarter of a short command's time.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
+
+    def __exit__(self, *exc_info: object) -> None:
         gc.freeze()
-        if was_enabled:
-            gc.enable()
+        super().__exit__()

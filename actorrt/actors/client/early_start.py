@@ -16,6 +16,7 @@ from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
 
 from actorrt._util import forks
+from actorrt._util.startup import collector_paused
 from actorrt.actors import worker_state
 from actorrt.actors.client.script_scan import Ranks, ScriptScan
 from actorrt.node import imports
@@ -33,24 +34,29 @@ _begun: tuple[PrivateStart, list[object]] | None = None  # With what it has inhe
 
 def consider(importing: ModuleSpec | None = None) -> None:
     """Begin if it is known by now what the ranks will import. `importing` is about to run."""
-    global _scan, _begun
-    scan, _scan = _scan, None  # The imports below come back here.
-    if scan is None or not _is_plain_script():
-        return
+    global _scan
+    scan, _scan = _scan, None  # The imports that follow come back here.
+    if scan and _is_plain_script():
+        with collector_paused():
+            _scan = None if _try_to_begin(scan, importing) else scan
+
+
+def _try_to_begin(scan: ScriptScan, importing: ModuleSpec | None) -> bool:
+    """Returns whether the matter is settled."""
+    global _begun
     for path, package in _running_files():
         scan.add(path, package)
     if importing and _is_own_file(importing.origin):
         scan.add(str(importing.origin), importing.parent or "")
-    if scan.has_run:
-        if not (ranks := scan.ranks()):
-            return
-        scan.follow_imports()
-        is_likely = _LIBRARY in {*scan.packages, *sys.modules, importing and importing.name}
-        if modules := _learned_modules() or imports.with_companions([_LIBRARY] * is_likely):
-            with contextlib.suppress(OSError):  # `init` will meet it again, and report it.
-                _begun = _begin(ranks, modules), _inheritance()
-            return
-    _scan = scan
+    if not (scan.has_run and (ranks := scan.ranks())):
+        return scan.has_run
+    scan.follow_imports()
+    is_likely = _LIBRARY in {*scan.packages, *sys.modules, importing and importing.name}
+    if modules := _learned_modules() or imports.with_companions([_LIBRARY] * is_likely):
+        with contextlib.suppress(OSError):  # `init` will meet it again, and report it.
+            inherited = _inheritance()
+            _begun = _begin(ranks, modules), inherited
+    return bool(modules)
 
 
 def take() -> PrivateStart:

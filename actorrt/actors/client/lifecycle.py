@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from actorrt._util import forks
+from actorrt._util.startup import collector_paused
 from actorrt.actors import worker_state
 from actorrt.actors.client import early_start
 from actorrt.actors.client.init_arguments import Arguments
@@ -34,7 +35,7 @@ _closings: set[concurrent.futures.Future[None]] = set()
 def _open(arguments: Arguments) -> SharedSession:
     """Start a private cluster's keeper first, so that it and this process import side by side."""
     start: str | PrivateStart = arguments.address or os.environ.get(ADDRESS_VARIABLE, "")
-    with contextlib.ExitStack() as undo:
+    with collector_paused(), contextlib.ExitStack() as undo:
         if not start:
             start = early_start.take()
             undo.callback(start.abandon)
@@ -80,7 +81,8 @@ async def _enter(arguments: Arguments | None) -> SharedSession | None:
         shared.users += 1
     try:
         if shared.session.private:  # The first spawn needs it, and the daemons are still starting.
-            importlib.import_module("actorrt.actors.client.spawning")
+            with collector_paused():
+                importlib.import_module("actorrt.actors.client.spawning")
         await asyncio.shield(asyncio.wrap_future(shared.opened))
     except BaseException:
         await _leave(shared)

@@ -25,7 +25,8 @@ from actorrt.node.env import interpreter
 # A generator that the system seeded must stay each worker's own.
 _GENERATORS = ("Random", "RandomState", "Generator")
 _OF_EVERY_MODULE = {
-    f"__{name}__" for name in "name doc package loader spec path file cached builtins".split()
+    *("__name__", "__doc__", "__package__", "__loader__", "__spec__"),
+    *("__path__", "__file__", "__cached__", "__builtins__"),
 }
 
 

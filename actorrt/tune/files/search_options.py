@@ -27,7 +27,7 @@ _EXAMPLE = "{loguniform: [1e-4, 1]} or {choice: [16, 64]}"
 
 
 def _exported(wanted: Callable[[Any], bool]) -> dict[str, Any]:
-    return {name: getattr(tune, name) for name in tune.__all__ if wanted(getattr(tune, name))}
+    return {name: getattr(tune, name) for name in dir(tune) if wanted(getattr(tune, name))}
 
 
 @functools.cache
