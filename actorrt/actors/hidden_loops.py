@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from actorrt._util import forks
@@ -62,15 +61,15 @@ def _own_idle_loop() -> Loop:
     return idle
 
 
-@contextlib.contextmanager
-def outside_loop() -> Iterator[None]:
+class outside_loop:  # Every task passes through it, and a generator would cost more.
     """Hide the running loop, so that the code inside may block."""
-    loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(loop)
+
+    def __enter__(self) -> None:
+        self._loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+
+    def __exit__(self, *exc_info: object) -> None:
+        asyncio._set_running_loop(self._loop)
 
 
 def _after_fork() -> None:

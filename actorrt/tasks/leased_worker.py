@@ -39,7 +39,7 @@ class PoolProtocol(Protocol):
     ended: list[TaskCall]  # They have an outcome, and waiters that are yet to hear.
     replies: list[tuple[TaskCall, Reply]]  # These are unpickled outside the lock.
 
-    def handle(self, event: Callable[..., object], *args: Any) -> None: ...
+    def handle(self, event: Callable[..., object], *args: Any, is_loop_callback: bool = False) -> None: ...
 
 
 class LeasedWorker:
@@ -75,9 +75,9 @@ class LeasedWorker:
             self._pool.handle(self._on_death, status["death"] or {})
         return status["state"] == "dead"
 
-    def _read(self) -> None:
+    def _read(self, is_loop_callback: bool) -> None:
         assert self._connection is not None
-        self._pool.handle(self._connection.read)
+        self._pool.handle(self._connection.read, is_loop_callback=is_loop_callback)
 
     # Sending
 

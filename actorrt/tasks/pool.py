@@ -60,7 +60,7 @@ class Pool:
         self._on_active = on_active
         self._is_active = False
 
-    def handle(self, event: Callable[..., object], *args: Any) -> None:
+    def handle(self, event: Callable[..., object], *args: Any, is_loop_callback: bool = False) -> None:
         """Give the core an event, and act on its commands.
 
         Only sending happens under the lock. All else may take other locks, or run the user's code.
@@ -82,8 +82,8 @@ class Pool:
             if not (later or self.ended or self.replies):
                 return
             ended, replies, self.ended, self.replies = self.ended, self.replies, [], []
-        if ended:
-            announce(ended)
+        if ended:  # The user's code may run at once only if nothing is left to do here.
+            announce(ended, is_loop_callback=is_loop_callback and not (replies or later))
         for task, reply in replies:
             _finish(task, reply)
         for command in later:

@@ -20,19 +20,20 @@ _BUSY_S = 0.001
 class ReplyReader:
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self._readers: dict[int, Callable[[], None]] = {}
+        self._readers: dict[int, Callable[[bool], None]] = {}
         self._lock = threading.RLock()
         self._loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
         self._last_loop: asyncio.AbstractEventLoop | None = None
         self._served_at_s = self._busy_until_s = 0.0
 
-    def add(self, fd: int, read: Callable[[], None]) -> None:
+    def add(self, fd: int, read: Callable[[bool], None]) -> None:
+        """`read` is told whether a loop has called it. See `announce`."""
         with self._lock:
             self._readers[fd] = read
         self._epoll.register(fd, select.EPOLLIN)
         io_thread.schedule(self)
 
-    def remove(self, fd: int, read: Callable[[], None]) -> None:
+    def remove(self, fd: int, read: Callable[[bool], None]) -> None:
         """Call this once it is closed, which has taken it out of the epoll set."""
         with self._lock:
             if self._readers.get(fd) == read:  # Another thread's new connection may have its number already.
@@ -44,14 +45,14 @@ class ReplyReader:
             self._last_loop = loop
             if loop not in self._loops:
                 self._loops.add(loop)
-                loop.add_reader(self._epoll.fileno(), self.read)
+                loop.add_reader(self._epoll.fileno(), self.read, True)
 
-    def read(self) -> None:
+    def read(self, is_loop_callback: bool = False) -> None:
         self._note_service()
-        self._read()
+        self._read(is_loop_callback)
 
     def do_io(self) -> tuple[int, int] | None:
-        self._read()
+        self._read(False)
         if not self._readers:
             return None
         # A thread that waits for quick tasks reads their replies sooner if this one does not compete.
@@ -62,7 +63,8 @@ class ReplyReader:
             self._busy_until_s = now_s + 2 * _BUSY_S
         self._served_at_s = now_s
 
-    def _read(self) -> None:
-        for fd, _ in self._epoll.poll(0, 64):
+    def _read(self, is_loop_callback: bool) -> None:
+        ready = self._epoll.poll(0, 64)
+        for fd, _ in ready:
             if read := self._readers.get(fd):
-                read()
+                read(is_loop_callback and len(ready) == 1)  # No worker may wait for the user's code.

@@ -145,7 +145,7 @@ class PolledConnection:
 
 class Reader:
     def add(self, connection, read):
-        connection.on_readable = read
+        connection.on_readable = lambda: read(False)
 
     def remove(self, connection, read):
         pass

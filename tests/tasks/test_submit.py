@@ -355,7 +355,7 @@ def test_workers_that_reserve_nothing_end_when_the_program_has_changed(cluster, 
 def test_replies_are_read_from_a_connection_that_took_a_closed_ones_number():
     reader, was_read = ReplyReader(), threading.Event()
 
-    def read():
+    def read(is_loop_callback):
         was_read.set()
         ours.recv(1)
 
