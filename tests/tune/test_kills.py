@@ -10,6 +10,7 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
+from actorrt.runs import client
 from actorrt.testing import Cluster
 from tests.support import descendants, listed_runs, overview, run_script, start_script, until, wait_until
 from tests.workers import wait_for_file
@@ -123,13 +124,17 @@ async def test_a_controller_whose_daemon_goes_silent_blames_no_trial_and_makes_w
     assert (trial.status, trial.last_result["value"]) == ("TERMINATED", 1)
 
 
-async def test_a_sweep_whose_node_dies_before_it_has_a_folder_begins_on_another(actorrt_cluster):
+async def test_a_sweep_whose_node_dies_before_it_has_a_folder_begins_on_another(actorrt_cluster, monkeypatch):
     async def controller_is_placed():
-        return any(actor["node_id"] for actor in (await overview())["actors"])
+        return any(actor["node_id"] == doomed.id for actor in (await overview())["actors"])
 
+    def stop_node_and_spawn(*args, spawn=client._spawn):
+        os.kill(doomed.pid, signal.SIGSTOP)  # Any earlier, and the caller would wait to store its source.
+        return spawn(*args)
+
+    monkeypatch.setattr(client, "_spawn", stop_node_and_spawn)
     doomed, spare = [await actorrt_cluster.add_node(num_cpus=1) for _ in range(2)]
     async with actorrt.init():
-        os.kill(doomed.pid, signal.SIGSTOP)
         sweep = asyncio.create_task(tune.run(lambda config: {"node": actorrt.context().node_id}, {}))
         await until(controller_is_placed)
         await actorrt_cluster.remove_node(doomed)
@@ -161,6 +166,28 @@ async def test_what_a_rank_stages_after_it_was_given_up_is_deleted(run, tmp_path
     assert [path.name for path in tmp_path.glob("run/*/*/*") if path.is_dir()] == ["checkpoint_000001-1"]
 
 
+async def follow_slowly(gate):
+    """A caller gets all of a detached sweep, though its controller has not waited for it."""
+
+    class Slow:
+        ended = 0
+
+        async def on_trial_end(self, trial):
+            self.ended += 1
+            if self.ended == 1:
+                gate.touch()
+                await until(lambda: not descendants(name="SweepController"))
+
+    def fit(config):
+        if config["x"]:
+            wait_for_file(gate)
+        return config["x"]
+
+    space, slow = {"x": tune.grid_search([0, 1, 2])}, Slow()
+    results = await tune.run(fit, space, name="run", detached=True, callbacks=[slow])
+    assert ([trial.last_result["value"] for trial in results], slow.ended) == ([0, 1, 2], 3)
+
+
 @pytest.mark.parametrize("attaches", [True, False])
 async def test_a_detached_sweep_outlives_its_caller_and_its_controller(
     actorrt_session, tmp_path, unbroken, attaches
@@ -185,6 +212,7 @@ async def test_a_detached_sweep_outlives_its_caller_and_its_controller(
     else:
         (tmp_path / "go").touch()
         await until(lambda: [t.status for t in tune.load(tmp_path / "runs/run")] == ["TERMINATED"] * 12)
+        await follow_slowly(tmp_path / "follower")  # The two controllers linger at the same time.
 
         async def all_gone():
             return not await labels()
@@ -209,26 +237,6 @@ async def test_stopping_a_detached_run_frees_its_data(actorrt_session, tmp_path,
     with pytest.raises(actorrt.ActorrtError, match="was cut off"):
         await following
     await until(lambda: not descendants(name="ProgramHolder"))
-
-
-async def test_a_slow_follower_of_a_detached_sweep_still_gets_all_of_it(actorrt_session, tmp_path):
-    class Slow:
-        ended = 0
-
-        async def on_trial_end(self, trial):
-            self.ended += 1
-            if self.ended == 1:
-                (tmp_path / "go").touch()
-                await until(lambda: not descendants(name="SweepController"))
-
-    def fit(config):
-        if config["x"]:
-            wait_for_file(tmp_path / "go")
-        return config["x"]
-
-    space, slow = {"x": tune.grid_search([0, 1, 2])}, Slow()
-    results = await tune.run(fit, space, name="run", detached=True, callbacks=[slow])
-    assert ([trial.last_result["value"] for trial in results], slow.ended) == ([0, 1, 2], 3)
 
 
 async def test_an_unfinished_controller_ends_with_the_callers_session():
