@@ -116,7 +116,7 @@ _KEYS = ("command", "space", "pass_as", "when_false", "env", "pattern", "callbac
 _ADDED_TO_WANDB = [
     key
     for key in ("env", "pattern", "callbacks", *_SETTINGS)
-    if key not in (*wandb.KEYS, "mode", "num_samples", "searcher")
+    if key not in (*wandb.KEYS, "mode", "num_samples", "scheduler", "searcher")
 ]
 
 
@@ -158,6 +158,7 @@ def read_sweep_file(path: str) -> WrittenSweep:
 
 
 def _read_wandb_file(root: Entry) -> WrittenSweep:
+    wandb.refuse_launch_keys(root)
     fields = root.given([*wandb.KEYS, *_ADDED_TO_WANDB])
     space, settings = wandb.read_search(root, fields)
     settings |= _settings({key: field for key, field in fields.items() if key in _ADDED_TO_WANDB})

@@ -87,6 +87,7 @@ def test_macros_and_the_config_file_spell_values_as_the_agent_does(read, tmp_pat
     ("text", "problem"),
     [
         (ONE + "job: a/b", "line 4: `job` is for W&B Launch"),
+        (ONE + "tune: {}", "apiVersion, kind, env"),  # No key that is refused is offered.
         (ONE + "runcap: 3", "Did you mean 'run_cap'?"),
         (ONE + "run_cap: 0", "line 4: run_cap must be at least 1"),
         (ONE + "metric: {name: a, impute: best}", "`impute` cannot be set"),

@@ -17,7 +17,7 @@ _LAUNCH_KEYS = ("job", "image_uri", "docker_image_uri", "scheduler", "launch")
 _IMPUTE_KEYS = ("impute", "impute_while_running")
 KEYS = (
     *("program", "command", "method", "metric", "parameters", "early_terminate", "run_cap"),
-    *("name", "project", "entity", "description", "controller", "apiVersion", "kind", *_LAUNCH_KEYS),
+    *("name", "project", "entity", "description", "controller", "apiVersion", "kind"),
 )
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
 _VARIABLE = re.compile(r"\$\{envvar:(\w+)\}")
@@ -28,11 +28,14 @@ def is_wandb_file(root: Entry) -> bool:
     return "space" not in keys and bool(keys & {"parameters", "method", "program"})
 
 
+def refuse_launch_keys(root: Entry) -> None:
+    for key, field in root.fields().items():
+        if key in _LAUNCH_KEYS:
+            raise field.error(f"`{key}` is for W&B Launch, which cannot run here. Remove it.")
+
+
 def read_search(root: Entry, fields: dict[str, Entry]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The space, and the keywords of `tune.run`."""
-    for key in _LAUNCH_KEYS:
-        if key in fields:
-            raise fields[key].error(f"`{key}` is for W&B Launch, which cannot run here. Remove it.")
     for key in ("method", "parameters"):
         if key not in fields:
             raise root.error(f"a W&B sweep file needs `{key}`.")
