@@ -13,6 +13,7 @@ from actorrt.gang.program import Program
 from actorrt.gang.rank.member import Membership
 from actorrt.gang.rank.process import run_rank
 from actorrt.gang.rank.reporter import RankConfig
+from actorrt.gang.rank.staging import Staging
 from actorrt.gang.topology import PREEMPTION_GRACE_S, DistributedConfig, Slot
 from actorrt.resources.labels import NODE_ID_LABEL
 from actorrt.resources.rank_layout import elastic_variables, lay_out
@@ -51,7 +52,8 @@ def preload_for(program: Program, distributed: DistributedConfig | None) -> list
     if distributed is None:
         return [*program.preload, Arrival.__module__, run_rank.__module__]
     backend = ["torch.distributed", "psutil"] if distributed.backend else []
-    return [*program.preload, *backend, Arrival.__module__, run_rank.__module__, Membership.__module__]
+    own = [it.__module__ for it in (Arrival, run_rank, Membership, Staging)]
+    return [*program.preload, *backend, *own]
 
 
 def start_lone_rank(launch: Launch, rank_config: RankConfig, group: PlacementGroup | None) -> OneShot:

@@ -25,16 +25,17 @@ from actorrt.gang.messages import (
     pack_report,
     unpack_plain,
 )
-from actorrt.gang.rank.staging import Staging
+from actorrt.gang.rank import temporary_folders
 from actorrt.gang.rpc import ControllerClient, Endpoint, SyncConnection
 from actorrt.node.protocol import MoveLog
-from actorrt.storage.checkpoint import Checkpoint, checkpoint_store
+from actorrt.storage.checkpoint import Checkpoint
 from actorrt.storage.files import is_url
 from actorrt.storage.log_files import rank_log
 from actorrt.storage.served_folder import Nonce, is_shared
 
 if TYPE_CHECKING:
     from actorrt.gang.rank.held_checkpoint import HeldCheckpoint
+    from actorrt.gang.rank.staging import Staging
     from actorrt.gang.rank.state_buffers import StateBuffers
     from actorrt.gang.rank.uploader import Uploader
     from actorrt.storage.checkpoint.state.file import CheckedState
@@ -86,6 +87,7 @@ class Reporter:
         self._uploader: Uploader | None = None
         if is_url(folder):
             from actorrt.gang.rank import uploader
+            from actorrt.storage.checkpoint import checkpoint_store
 
             _work_in(checkpoint_store.working_folder(folder, *identity[1:]), identity[2])
             if identity[1]:  # The files of a killed attempt may still be on their way from another node.
@@ -102,7 +104,8 @@ class Reporter:
         self._started_s = time.monotonic()
         self._pid = os.getpid()
         self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
-        self._staging = Staging(self._folder, identity[1], self.client.ask)
+        self._staging: Staging | None = None
+        self._history = time.time_ns(), temporary_folders.note_from_now()
         self._window_reports = self._window_bytes = self._window_checkpoints = 0
 
     @property
@@ -121,29 +124,38 @@ class Reporter:
     def in_forked_child(self) -> bool:
         return os.getpid() != self._pid
 
+    def _open_staging(self) -> "Staging":
+        """Many trials save no files, and their forks are cheaper without the modules that this needs."""
+        if self._staging is None:
+            from actorrt.gang.rank.staging import Staging
+
+            new = Staging(self._folder, self._identity[1], self.client.ask, *self._history)
+            self._staging = self._staging or new  # Another thread may have been quicker.
+        return self._staging
+
     def stage(self) -> str:
-        return self._staging.stage()
+        return self._open_staging().stage()
 
     def restore_own_files(self, world_size: int) -> None:
         """Give a distributed rank its own files, where other ranks saved different ones of the same name."""
         if self.restored is not None:
             from actorrt.gang.rank.restoring import for_rank
 
-            own = partial(
-                for_rank, rank=self._identity[2], world_size=world_size, new_folder=self._staging.make_view
-            )
+            new_folder = self._open_staging().make_view
+            own = partial(for_rank, rank=self._identity[2], world_size=world_size, new_folder=new_folder)
             if self._held is None:
                 self.restored = own(self.restored)
             else:
                 self._held.for_rank = own
 
     def check_checkpoints(self) -> None:
-        self._staging.check_reported()
+        if self._staging:
+            self._staging.check_reported()
 
     def storage_fault(self, error: BaseException) -> OSError | None:
         from actorrt.storage.faults import storage_fault
 
-        return storage_fault(error, self._folder, was_saving=self._staging.is_saving)
+        return storage_fault(error, self._folder, was_saving=bool(self._staging and self._staging.is_saving))
 
     def report(
         self,
@@ -159,7 +171,7 @@ class Reporter:
             if not self.stopped:
                 if state is not None and folder is not None:
                     state.check_beside(folder)
-                shard = None if folder is None else self._staging.take(folder)
+                shard = None if folder is None else self._open_staging().take(folder)
                 state_id = None if state is None else self._hold(state, metrics)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
                 payload = self.pack(metrics, step, shard, level, state_id)
@@ -214,7 +226,8 @@ class Reporter:
                 self._uploader.close()
             if self._connection is not None:
                 self._connection.drain()
-        self._staging.close()
+        if self._staging:
+            self._staging.close()
 
     def _what_to_wait_for(self, has_checkpoint: bool) -> int:
         self._window_reports += 1
@@ -242,7 +255,7 @@ class Reporter:
         if self._next_decision == SAVE:
             assert self.saver is not None
             self.saver(folder := self.stage())
-            shard = self._staging.take(folder)
+            shard = self._open_staging().take(folder)
             self._next_decision = self._ask(pack_report({}, None, 0.0, shard, WAIT_FOR_DECISION), shard)
 
     def _connect(self) -> SyncConnection:

@@ -3,8 +3,6 @@
 import atexit
 import operator
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -45,6 +43,8 @@ class _Standalone:
         self._staged: dict[str, int] = {}  # With the process that made each.
 
     def stage(self) -> str:
+        import tempfile  # Not in every trial.
+
         if not self._staged:
             atexit.unregister(self._clean_up)
             atexit.register(self._clean_up)
@@ -62,12 +62,18 @@ class _Standalone:
     ) -> None:
         if folder is not None and folder in self._staged:
             del self._staged[folder]
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
 
     def _clean_up(self) -> None:
         for folder, pid in self._staged.items():
             if pid == os.getpid():
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder)
+
+
+def _remove(folder: str) -> None:
+    import shutil  # `tempfile` has imported it by now.
+
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 _destination: Destination = _Standalone()

@@ -4,9 +4,7 @@ import contextlib
 import glob
 import os
 import shutil
-import tempfile
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,20 +20,24 @@ _CLOCK_TICK_NS = 10_000_000  # A file's time may lag the clock by this much.
 
 
 class Staging:
-    def __init__(self, folder: str, generation: int, ask: Callable[..., Any]) -> None:
-        """`folder` is the gang's, on this machine. `ask` puts a question to the controller."""
+    def __init__(
+        self, folder: str, generation: int, ask: Callable[..., Any], started_ns: int, temporary: list[str]
+    ) -> None:
+        """`folder` is the gang's, on this machine. `ask` puts a question to the controller.
+
+        `temporary` has the folders that the rank has got from `tempfile` since `started_ns`.
+        """
         self.is_saving = False
         self._folder = folder
         self._generation = generation
         self._ask = ask
-        self._started_ns = time.time_ns() - _CLOCK_TICK_NS
+        self._started_ns = started_ns - _CLOCK_TICK_NS
         self._open: dict[str, set[object]] = {}  # With the threads and processes that are older than each.
         self._running: set[object] = set()  # Those that outlasted the latest report.
         # Empty folders under the reported names, to catch late writes. Each gives the name of its shard.
         self._reported: dict[str, str] = {}
         self._view: str | None = None
-        self._private = [folder]  # No other trial writes beneath these.
-        self._note_temporary_folders()
+        self._temporary = temporary
 
     def stage(self) -> str:
         self.is_saving = True
@@ -113,8 +115,8 @@ class Staging:
             raise
 
     def _claim(self, folder: str, has_older_files: bool) -> None:
-        if any(os.path.commonpath([folder, private]) == private for private in self._private):
-            return
+        if any(os.path.commonpath([folder, own]) == own for own in (self._folder, *self._temporary)):
+            return  # No other trial writes beneath these.
         if os.path.isfile(f"{folder}.json") and OWNED_NAME.fullmatch(os.path.basename(folder)):
             return  # Nobody writes a committed checkpoint, such as one that was taken over from a donor.
         known = max((os.path.commonpath([folder, path]) for path in (os.getcwd(), self._folder)), key=len)
@@ -123,17 +125,6 @@ class Staging:
                 f"The checkpoint {folder} may hold the files of another trial or replica group, "
                 f"since they can all write to that folder. {_ADVICE}"
             )
-
-    def _note_temporary_folders(self) -> None:
-        """A folder that this process gets from `tempfile` is its own, which its name alone cannot show."""
-        make = tempfile.mkdtemp
-
-        def mkdtemp(*args: Any, **keywords: Any) -> Any:
-            path = make(*args, **keywords)
-            self._private.append(os.path.abspath(os.fsdecode(path)))
-            return path
-
-        tempfile.mkdtemp = mkdtemp
 
 
 def _is_log(path: str) -> bool:

@@ -15,12 +15,13 @@ from actorrt import ActorrtError
 from actorrt.gang.control.folder_claims import FolderClaims
 from actorrt.gang.rank import writers
 from actorrt.gang.rank.staging import Staging
+from actorrt.gang.rank.temporary_folders import note_from_now
 
 
 @pytest.fixture
 def staging(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "mkdtemp", tempfile.mkdtemp)  # So that it is put back.
-    return Staging(str(tmp_path / "gang"), 0, lambda *_: True)
+    return Staging(str(tmp_path / "gang"), 0, lambda *_: True, time.time_ns(), note_from_now())
 
 
 def take(staging, folder):
