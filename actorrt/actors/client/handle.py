@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from threading import get_ident
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from actorrt.actors import worker_state
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     from actorrt.actors.client.handle_lifetime import HandleLifetime
 
 T_co = TypeVar("T_co", covariant=True)
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def _is_plain(method: object) -> bool:
+    """Whether it is an undecorated `def` that returns. `inspect` takes long to say so, for every spawn."""
+    return type(method) is FunctionType and not (method.__code__.co_flags & _SUSPENDS or vars(method))
 
 
 def _is_stream(method: object) -> bool:
@@ -38,11 +46,12 @@ def interface_of(cls: type, max_retries: int) -> Interface:
         if (callable(member) or inspect.ismethoddescriptor(member))
         and (name == "__call__" or name[:2] != "__")
     }
+    others = [(name, method) for name, method in methods.items() if not _is_plain(method)]
     return {
         "label": cls.__name__,
         "methods": None if "__getattr__" in members else list(methods),
-        "streams": [name for name, method in methods.items() if _is_stream(method)],
-        "coroutines": [name for name, method in methods.items() if _is_async(method)],
+        "streams": [name for name, method in others if _is_stream(method)],
+        "coroutines": [name for name, method in others if _is_async(method)],
         "max_retries": max_retries,
     }
 
