@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
 from actorrt.node.env.assignments import is_assignment
@@ -31,8 +31,20 @@ def _is_installed_folder(folder: str) -> bool:
     return folder.startswith(_STDLIB) or any(part in folder for part in _PACKAGE_FOLDERS)
 
 
+@functools.lru_cache(maxsize=4096)
 def is_installed_file(path: str) -> bool:
     return os.path.isabs(path) and _is_installed_folder(os.path.dirname(path))
+
+
+def list_folders(name: str) -> None:
+    """Search for a module without importing its packages, so that forks find their folders listed."""
+    folders = None
+    for part in name.split("."):
+        if not (spec := PathFinder.find_spec(part, folders)) or not spec.origin:
+            return
+        is_installed_file(spec.origin)
+        if not (folders := spec.submodule_search_locations):
+            return
 
 
 def is_installed(spec: ModuleSpec) -> bool:

@@ -66,7 +66,7 @@ class Connection:
         self.peer_holder = PINNED  # For whom the references that are sent here are counted.
         self.closed = False
         self.proven = handshake is None
-        self.is_local = sock.family == socket.AF_UNIX
+        self.is_local = sockets.is_unix(sock)
         self._sock = sock
         self._fd = sock.fileno()
         self._encrypted = not isinstance(sock, socket.socket)

@@ -70,7 +70,7 @@ class Listener:
             _turn_away(sock)
             return
         sock.setblocking(False)
-        if sock.family != socket.AF_UNIX:
+        if not sockets.is_unix(sock):
             sockets.tune_tcp(sock)
         if len(self._unproven) >= UNPROVEN_MAX:
             next(iter(self._unproven)).close()

@@ -69,6 +69,11 @@ def _open_once(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
     return sock, target
 
 
+def is_unix(sock: object) -> bool:
+    """Not by `sock.family`, whose conversion to an enum makes a new process copy a dozen pages."""
+    return isinstance(sock, socket.socket) and super(socket.socket, sock).family == socket.AF_UNIX
+
+
 def tune_tcp(sock: socket.socket) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     linux.probe_when_idle(sock, idle_s=10, interval_s=5, probes=4)

@@ -4,11 +4,10 @@ import _signal
 import asyncio
 import contextlib
 import faulthandler
-import importlib.util
+import importlib
 import os
 import pickle
 import signal
-import socket
 import warnings
 from typing import Any, NoReturn
 
@@ -20,7 +19,7 @@ from actorrt.actors.client import runtime_env, session
 from actorrt.actors.debugger import hook as debugger_hook
 from actorrt.actors.serialization import definitions, failures, pickling
 from actorrt.actors.state import import_watch
-from actorrt.actors.worker import exiting, multiprocessing_children, warm_start
+from actorrt.actors.worker import exiting, multiprocessing_children, rehearsal, warm_start
 from actorrt.actors.worker.call_executor import CallExecutor
 from actorrt.node import protocol, signals, stack_dumps
 from actorrt.node.daemon_connection import DaemonConnection
@@ -49,23 +48,14 @@ def warm_up() -> None:
     import_watch.stop_in_worker()
 
 
-def prepare(for_one_shot: bool) -> None:
-    """In a spare: copy now the pages that an actor is going to touch, which is most of its start-up."""
-    if for_one_shot:
-        return
-    loop = loops.actor_loop = uvloop.new_event_loop()
-    near, far = socket.socketpair()
-    sender, receiver = DaemonConnection(near), DaemonConnection(far)
-    sender.send(protocol.Imported([]))
-    receiver.receive()
-    receiver.connection.watch(loop)
-    loop.call_later(0, loop.stop)
-    loop.run_forever()
-    for control in (sender, receiver):
-        control.connection.close()
-    with sockets.listen(sockets.new_local_address("spare")):
-        ServerHandshake(b"", "")
-    importlib.util.find_spec("actorrt_has_no_such_module")
+def prepare(is_spare: bool) -> None:
+    """Rehearse a worker's start: in a spare for the actor that it will be, or in a template for all forks."""
+    with contextlib.suppress(OSError, ImportError):  # A worker will meet it too, and report it.
+        if is_spare:
+            loops.actor_loop = uvloop.new_event_loop()
+            rehearsal.in_spare(loops.actor_loop)
+        else:
+            rehearsal.in_template()
 
 
 def read_settings() -> dict[tuple[str, str], str]:

@@ -41,7 +41,7 @@ def leave(code: int, thread_patience_s: float | None, drop_actor: Callable[[], N
         finish_writing(_WRITE_S_MAX)
     finally:
         if code < 0:
-            signal.signal(-code, signal.SIG_DFL)
+            _signal.signal(-code, _signal.SIG_DFL)
             os.kill(os.getpid(), -code)
         os._exit(code)
 
@@ -55,7 +55,7 @@ def _join_threads(patience_s: float | None) -> None:
             raise _ThreadsTimedOut
         print(f"actorrt: this worker is done, but waits for its threads: {lingering()}", file=sys.stderr)
 
-    if lingering():
+    if threading.active_count() > 1 and lingering():
         with contextlib.suppress(_ThreadsTimedOut):
             signal.signal(signal.SIGALRM, on_alarm)
             signal.setitimer(signal.ITIMER_REAL, patience_s or _NOTICE_S)

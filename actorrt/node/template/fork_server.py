@@ -1,10 +1,11 @@
 """A template: a process that imports, and otherwise only forks.
 
-Once it has been used it keeps spare children ready, so that a request does not wait for a fork. They are
+Once it has been used it keeps spare children ready, so that a request does not wait for a fork. A sweep's are
 forked several in a row, since after each fork the template has to copy every page that it goes on to write.
 """
 
-import _signal  # `signal` converts to enums, which copies dozens of pages.
+import _signal  # `signal` and `socket` convert to enums, which copies dozens of pages.
+import _socket
 import asyncio
 import atexit
 import contextlib
@@ -15,6 +16,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import sys
 import time
 from collections import deque
@@ -37,8 +39,12 @@ SPARES_MAX = 10
 
 _SPARES_MIN = 2  # So many trials may end at one moment.
 _FORKING_S_MAX = 0.012  # Then it looks for requests again.
+_FORKS_BEFORE_REHEARSAL = 4  # It takes as long as a few dozen forks gain from it.
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _WORKER_ENV_BYTES_MAX = 1 << 16
+_FDS = struct.Struct("3i")  # A worker's stdout, stderr and control socket.
+_RIGHTS = _socket.SOL_SOCKET, _socket.SCM_RIGHTS
+_SEND_FLAGS = _socket.MSG_NOSIGNAL
 
 
 class _Assigned(BaseException):
@@ -55,7 +61,7 @@ class Template:
         prepare: Callable[[bool], None],
         read_settings: Callable[[], Settings],
     ) -> None:
-        """A spare calls `prepare`, saying whether its next work is likely to be one-shot."""
+        """`prepare` rehearses a worker's start, and is told whether it runs in a spare or in the template."""
         self._control = control
         self._prepare = prepare
         self._read_settings = read_settings
@@ -67,11 +73,12 @@ class Template:
         self._workers: dict[int, str] = {}
         self._queued_imports: dict[str, list[str]] = {}
         self._tried: set[str] = set()
+        self._listed_kinds: set[str] = set()
         self._suited: set[tuple[str, ...]] = set()  # Requests that all imports so far are known to suit.
         self._freshness = Freshness()
-        self._spares: deque[tuple[int, socket.socket]] = deque()
+        self._spares: deque[tuple[int, _socket.socket]] = deque()
         self._assigned_count = 0  # The stock grows with it, so that a lone actor does not pay for many.
-        self._wants_spare = False
+        self._wants_spare = self._has_rehearsed = False
         self._is_unusable = False
         self._child_ended = False
         self._wake_fds = os.pipe()
@@ -118,16 +125,15 @@ class Template:
 
     def _add_spares(self) -> None:
         wanted = 0 if self._is_unusable else min(SPARES_MAX, max(1, self._assigned_count))
-        # A caller waits for each actor, whereas a sweep keeps the cores busy and gains from a long row.
-        until_s = time.thread_time() + (_FORKING_S_MAX if self._last_was_one_shot else 0)
+        if not self._has_rehearsed and self._assigned_count > _FORKS_BEFORE_REHEARSAL:
+            self._has_rehearsed = True
+            self._prepare(False)
         try:
-            while len(self._spares) < wanted:
-                self._spares.append(self._fork())
-                if time.thread_time() >= until_s:
-                    return
+            # A caller waits for each actor, whereas a sweep keeps the cores busy and gains from a long row.
+            self._fork_spares(wanted - len(self._spares), _FORKING_S_MAX if self._last_was_one_shot else 0)
+            self._wants_spare = len(self._spares) < wanted
         except OSError:
-            pass  # A request will meet the same error, and report it.
-        self._wants_spare = False
+            self._wants_spare = False  # A request will meet the same error, and report it.
 
     def _on_sigterm(self, *_: object) -> None:
         # An engine signals every process at once, and the workers are to have their grace.
@@ -172,7 +178,7 @@ class Template:
         if not specs:
             return
         self._drop_spares()
-        self._wants_spare = True
+        self._wants_spare, self._has_rehearsed = True, False
         self._freshness.add(specs)
         self._suited.clear()
         if edited := next((spec for spec in specs if not imports.is_installed(spec)), None):
@@ -243,68 +249,93 @@ class Template:
         return found
 
     def _assign(self, request: protocol.Fork) -> None:
-        pid, line = self._spares.popleft() if self._spares else self._fork(request.fds)
+        if not self._spares:
+            self._fork_spares(1, unrelated_fds=request.fds)
+        pid, line = self._spares.popleft()
         self._assigned_count += 1
-        self._wants_spare = len(self._spares) < _SPARES_MIN
         self._last_was_one_shot = request.is_one_shot
-        with line:
-            socket.send_fds(line, [pack(request.worker_env)], request.fds, socket.MSG_NOSIGNAL)
+        # A row of forks would hold up an actor's caller, so each of those spares is replaced at once.
+        self._wants_spare = len(self._spares) < _SPARES_MIN or not request.is_one_shot
+        try:
+            line.sendmsg([pack(request.worker_env)], [(*_RIGHTS, _FDS.pack(*request.fds))], _SEND_FLAGS)
+        finally:
+            line.close()
         self._workers[pid] = request.worker
         self._control.send(protocol.Forked(request.worker, pid))
+        if not request.is_one_shot and request.kind not in self._listed_kinds:
+            self._listed_kinds.add(request.kind)
+            imports.list_folders(request.kind)
 
     def _drop_spares(self) -> None:
         while self._spares:
             self._spares.pop()[1].close()  # At which it exits.
 
-    def _fork(self, unrelated_fds: Sequence[int] = ()) -> tuple[int, socket.socket]:
-        """Return the child's pid and a socket to it. The child raises `_Assigned` once it has work."""
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            if pid := self._fork_without_handlers():
-                self._reaper.living.add(pid)
-                return pid, ours
-            try:
-                self._control.connection.abandon()
-                lines = [line.detach() for _, line in self._spares]
-                for fd in (ours.detach(), *lines, *self._wake_fds, *unrelated_fds):
-                    os.close(fd)
-                control = self._become_worker(theirs)
-            except BaseException:
-                os._exit(1)
-        raise _Assigned(control)
+    def _fork_spares(self, count: int, for_s: float = 0, unrelated_fds: Sequence[int] = ()) -> None:
+        """Fork up to `count`, and stop once `for_s` is over. Each raises `_Assigned` once it has work.
 
-    def _fork_without_handlers(self) -> int:
-        """Fork with signals blocked, since a worker may be told to stop before it has reset the handlers."""
+        Signals are blocked, since a worker may be told to stop before it has reset the handlers.
+        """
+        until_s = time.thread_time() + for_s
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, self._signal_handlers)
         # Unless a library has made an event loop on import, the child has only our connection to drop.
         forks.is_skipped = vars(asyncio.events)["_event_loop_policy"] is None
         try:
-            if not (pid := fork_safety.fork()):
-                signal.set_wakeup_fd(-1)
-                for number in self._signal_handlers:
-                    _signal.signal(number, _signal.SIG_DFL)
-            return pid
+            for _ in range(count):
+                ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+                try:
+                    if not (pid := fork_safety.fork()):
+                        self._live_as_spare(theirs, [ours.detach(), *unrelated_fds], mask, not unrelated_fds)
+                finally:
+                    theirs.close()
+                self._reaper.living.add(pid)
+                self._spares.append((pid, ours))
+                if time.thread_time() >= until_s:
+                    return
         finally:
-            forks.is_skipped = False
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+            if os.getpid() == self._pid:
+                forks.is_skipped = False
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
-    def _become_worker(self, line: socket.socket) -> DaemonConnection:
-        linux.set_process_name("actorrt-spare")
-        linux.signal_on_parent_death(signal.SIGKILL, self._pid)
-        linux.become_subreaper()
-        os.setsid()
-        fork_safety.reseed()
-        fork_safety.disarm_exit_handlers()
-        self._prepare(self._last_was_one_shot)
-        worker_env, (stdout, stderr, control), _, _ = socket.recv_fds(line, _WORKER_ENV_BYTES_MAX, 3)
+    def _live_as_spare(
+        self, line: _socket.socket, fds: list[int], mask: set[int], is_early: bool
+    ) -> NoReturn:
+        try:
+            gc.freeze()  # A collection, or the search for open files on exit, would copy the template's.
+            forks.is_skipped = False
+            signal.set_wakeup_fd(-1)
+            for number in self._signal_handlers:
+                _signal.signal(number, _signal.SIG_DFL)
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+            self._control.connection.abandon()
+            for _, other in self._spares:
+                other.close()
+            for fd in (*fds, *self._wake_fds):
+                os.close(fd)
+            linux.set_process_name("actorrt-spare")
+            linux.signal_on_parent_death(signal.SIGKILL, self._pid)
+            linux.become_subreaper()
+            os.setsid()
+            fork_safety.reseed()
+            fork_safety.disarm_exit_handlers()
+            # Not beside a lone actor, where the pages that this copies would only take memory.
+            if is_early and not self._last_was_one_shot and self._assigned_count > 1:
+                self._prepare(True)
+            control = self._await_work(line)
+        except BaseException:
+            os._exit(1)
+        raise _Assigned(control)
+
+    def _await_work(self, line: _socket.socket) -> DaemonConnection:
+        variables, [(_, _, fds)], _, _ = line.recvmsg(_WORKER_ENV_BYTES_MAX, _socket.CMSG_LEN(_FDS.size))
+        stdout, stderr, control = _FDS.unpack(fds)
         for fd, target in ((stdout, 1), (stderr, 2)):
             os.dup2(fd, target)
             os.close(fd)
         os.set_inheritable(control, False)
         os.chdir(self._cwd)  # Again, as it may have been deleted and made anew.
-        for name, value in unpack(worker_env).items():  # `update` would copy the pages of `abc`.
+        for name, value in unpack(variables).items():  # `update` would copy the pages of `abc`.
             os.environ[name] = value
-        return DaemonConnection(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, control))
+        return DaemonConnection(socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, control))
 
 
 def _may_preload(name: str) -> bool:

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 
+from actorrt.node.imports import is_library
+
 _REST_PER_SCAN = 20  # Scanning every file takes at most a twentieth of the template's time.
 
 Stamp = tuple[int, int, int] | None
@@ -30,6 +32,7 @@ class Freshness:
     def __init__(self) -> None:
         self._folders = {folder: stamp_of(folder) for folder in sys.path}
         self._files: dict[str, Stamp] = {}
+        self._library_files: dict[str, Stamp] = {}  # Those of them that people may edit in place.
         self._top_level: dict[str, str | None] = {}
         self._next_scan_s = 0.0
 
@@ -37,6 +40,8 @@ class Freshness:
         for spec in specs:
             if spec.has_location and spec.origin:
                 self._files[spec.origin] = stamp_of(spec.origin)
+                if is_library(spec.name):
+                    self._library_files[spec.origin] = self._files[spec.origin]
                 if "." not in spec.name:
                     self._top_level[spec.name] = spec.origin
 
@@ -54,7 +59,8 @@ class Freshness:
         started_s = time.monotonic()
         if started_s < self._next_scan_s and not at_once:
             return None
-        changed = next((path for path, stamp in self._files.items() if stamp_of(path) != stamp), None)
+        files = self._files if at_once or not self._next_scan_s else self._library_files
+        changed = next((path for path, stamp in files.items() if stamp_of(path) != stamp), None)
         self._next_scan_s = started_s + _REST_PER_SCAN * (time.monotonic() - started_s)
         return changed and f"{changed} has changed"
 
