@@ -14,7 +14,7 @@ from actorrt.catalog.library import Library
 from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import prometheus
 from actorrt.dashboard.cluster import ClusterWatch
-from actorrt.dashboard.curves import Curves
+from actorrt.dashboard.curves import Curves, only_finite
 from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
 from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.plain_json import name_meant, to_json
@@ -117,7 +117,10 @@ def _curves(curves: Curves, reader: RunReader, request: web.Request) -> dict[str
     if len(metrics) * max(1, len(trial_ids)) > CURVES_MAX:
         raise BadRequest(f"Ask for at most {CURVES_MAX} curves at a time.")
     meant = (name_meant(metric, lambda: reader.summary.details()["metric_names"]) for metric in metrics)
-    return {metric: curves_of(reader, curves, metric, trial_ids) for metric in meant}
+    found = {metric: curves_of(reader, curves, metric, trial_ids) for metric in meant}
+    if request.query.get("values") == "all":
+        return found
+    return {metric: {owner: only_finite(it) for owner, it in each.items()} for metric, each in found.items()}
 
 
 def _log(reader: RunReader, request: web.Request) -> dict[str, Any]:

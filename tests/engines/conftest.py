@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.engines.browser import browser, expect, page  # noqa: F401
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -1,15 +1,13 @@
-"""The dashboard in real Chromium. `SCREENSHOTS=folder` keeps a picture of each test's last page."""
+"""The dashboard in real Chromium."""
 
 import contextlib
 import os
 import re
-import shutil
 import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -17,51 +15,10 @@ import actorrt
 from actorrt import tune
 from tests.dashboard.conftest import runs  # noqa: F401
 from tests.dashboard.scenes import MARKUP, dashboard, gated
+from tests.engines.browser import chart, trial_ids
 from tests.support import cli, run_script, start_script
 
 pytestmark = pytest.mark.engines
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-
-
-@pytest.fixture
-def expect():
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
-    return expect
-
-
-@pytest.fixture
-def page(request):
-    """Fails the test on a script's error, a breach of the page's policy, or a request for another host."""
-    from playwright.sync_api import sync_playwright
-
-    problems = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.on("pageerror", problems.append)
-        page.on(
-            "console", lambda it: re.search("Failed to (load|fetch)", it.text) or problems.append(it.text)
-        )
-        page.on(
-            "request", lambda it: urlsplit(it.url).hostname in (None, "127.0.0.1") or problems.append(it.url)
-        )
-        yield page
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/{request.node.name}.png", full_page=True)
-        assert page.evaluate("window.struck") is None and page.locator("main img").count() == 0
-        browser.close()
-    assert problems == []
-
-
-def trial_ids(page):
-    return page.get_by_role("grid", name="Trials").locator(".rows .mono")
-
-
-def chart(page, label):
-    return page.get_by_role("img", name=label, exact=True)
 
 
 def test_a_sweep_is_sorted_filtered_and_shared_by_its_address(page, expect, runs):  # noqa: F811

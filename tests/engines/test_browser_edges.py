@@ -11,10 +11,9 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from tests.dashboard.scenes import dashboard
-from tests.engines.test_browser import chart, expect, page, trial_ids  # noqa: F401
+from tests.engines.browser import chart, trial_ids
 
 pytestmark = pytest.mark.engines
-# ruff: noqa: F811
 
 INF, NAN = float("inf"), float("nan")
 
@@ -110,6 +109,7 @@ def test_a_metric_has_curves_though_no_last_report_has_a_number_for_it(page, exp
     with dashboard("--storage", odd) as link:
         page.goto(f"{link}#/runs/diverged")
         expect(chart(page, "Learning curves")).to_have_attribute("data-series", "1")
+        expect(chart(page, "Learning curves")).to_contain_text("NaN")
         expect(chart(page, "Best so far")).to_contain_text("No trial's last report has a finite loss.")
         page.goto(f"{link}#/runs/mixed?metric=accuracy")
         expect(page.get_by_label("Metric", exact=True)).to_have_value("accuracy")

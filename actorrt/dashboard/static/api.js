@@ -30,9 +30,10 @@ export async function askRun(name, path = "", query = []) {
   throw new Refusal("A report has the details of only the best trials, and of one for each error.");
 }
 
-/** By metric, then by trial. A report lacks most trials. */
+/** By metric, then by trial. A report lacks most trials. A value may be "NaN", "Infinity" or "-Infinity". */
 export async function askCurves(name, metrics, trials = []) {
   if (snapshot) return Object.fromEntries(metrics.map((metric) => [metric, snapshot.curves[metric] ?? {}]));
   if (metrics.length === 0) return {};
-  return askRun(name, "curves", [...metrics.map((metric) => ["metric", metric]), ["trials", trials.join(",")]]);
+  const query = [...metrics.map((metric) => ["metric", metric]), ["trials", trials.join(",")], ["values", "all"]];
+  return askRun(name, "curves", query);
 }

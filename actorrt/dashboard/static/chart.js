@@ -1,34 +1,32 @@
 // Lines and points on uPlot, each series with x values of its own. Zoom outlasts updates.
 
-import { h, onResize } from "./dom.js";
-import { colour, digitsFor, ticks, value } from "./format.js";
+import { axisOptions } from "./chart-axes.js";
+import { SIGNS, drawMarks, markTop, pathsOf } from "./chart-marks.js";
+import { h, onResize, show, swatches } from "./dom.js";
+import { colour, isNotFinite, isNumber } from "./format.js";
 
-const FONT = "11px system-ui, sans-serif";
-const TIME_STEPS = [
-  ...[1e-4, 1e-3, 0.01, 0.1].flatMap((it) => [it, it * 5]), ...[1, 60].flatMap((unit) => [1, 2, 5, 10, 30].map((it) => it * unit)),
-  ...[1, 2, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600),
-];
 const NEAR_PX = 36;
 const DOUBLE_CLICK_MS = 350;
 const REACH = Number.MAX_VALUE / 2; // Of an axis either way, so that its length is finite.
 const POWER_MAX = 307;
 const FLAT = 1e-12; // A range that is narrower, for its values' size, has no room for ticks.
-const ROUND_POINTS_MAX = 1500; // More than these are drawn as small squares, which is far quicker.
 
 /**
  * A series has `x`, `y` and `colour`, and may have `kind` ("line", "steps" or "points"), `width`,
- * `tip(index)` and `open(index)`. The last may have `frames`, the only y values that need be in sight.
- * An axis may have `isLog`, `format(value)`, `isWhole`, `isTime` and `categories`.
+ * `tip(index)`, `open(index)` and a `label` for the legend. The last may have `frames`, the only y values
+ * that need be in sight. A y of NaN or infinity, as a number or as text, breaks its line and gets a mark.
+ * An axis may have `isLog`, `format(value)`, `isWhole`, `isTime` and, for x, `categories`: their whole labels.
  */
 export class Chart {
   constructor(label, height) {
     this.height = height;
     this.holder = h("div");
     this.nothing = h("div", { class: "empty" });
+    this.legend = h("div", { class: "legend" });
     this.tip = h("div", { class: "tip", hidden: true });
     this.spot = h("div", { class: "spot", hidden: true });
-    this.element = h("div", { class: "chart", role: "img", "aria-label": label, style: { height: `${height}px` } },
-      this.holder, this.nothing);
+    this.element = h("div", { class: "chart", role: "img", "aria-label": label, style: { "min-height": `${height}px` } },
+      this.holder, this.nothing, this.legend);
     onResize(this.element, () => this.plot?.setSize({ width: this.element.clientWidth, height }));
   }
 
@@ -49,7 +47,8 @@ export class Chart {
     this.nothing.hidden = this.series.length > 0;
     this.nothing.textContent = series.some((it) => it.x.length) ? "A log scale needs values above 0." : ifEmpty;
     const shape = JSON.stringify([axes, colour("line"), this.series.map((it) => [it.kind, it.x.length === 1])]);
-    this.data = [null, ...this.series.map((it) => [it.x, it.y])];
+    this.data = [null, ...this.series.map((it) => [it.x, it.y.map((y) => (isNumber(y) ? y : null))])];
+    this.drawLegend();
     if (shape === this.shape) {
       this.series.forEach((it, index) => (this.plot.series[index + 1].width = it.width ?? 1.5));
       return this.plot?.setData(this.data);
@@ -57,6 +56,13 @@ export class Chart {
     this.shape = shape;
     this.plot?.destroy();
     this.plot = this.series.length ? this.build() : null;
+  }
+
+  drawLegend() {
+    const entries = this.series.filter((it) => it.label != null).map((it) => [it.colour, it.label]);
+    const marked = [...new Set(this.series.flatMap((it) => it.y.filter(isNotFinite).map(String)))].sort();
+    show(this.legend, [entries, marked], () =>
+      [swatches(entries), marked.map((it) => h("span", { class: "problem" }, `${SIGNS[it]} ${it}`))]);
   }
 
   build() {
@@ -69,7 +75,7 @@ export class Chart {
         x: false, y: false, points: { show: false }, dataIdx: () => null,
         drag: { x: true, y: true, uni: 24, dist: 6, setScale: false }, bind: { dblclick: () => null },
       },
-      hooks: { setSelect: [(u) => this.zoomTo(u.select)] },
+      hooks: { setSelect: [(u) => this.zoomTo(u.select)], draw: [(u) => drawMarks(u, this.series)] },
       series: [{}, ...this.series.map((it, index) => ({
         facets: [{ scale: "x", auto: true }, { scale: "y", auto: true }], width: it.width ?? 1.5,
         stroke: () => this.series[index].colour, points: { show: false }, paths: pathsOf(it),
@@ -108,10 +114,12 @@ export class Chart {
     const frames = name === "y" && this.series.at(-1).frames?.filter((it) => !isLog || it > 0);
     for (const values of frames ? [frames] : this.series.map((series) => series[name])) {
       for (const it of values) {
+        if (!isNumber(it)) continue;
         if (it < low) low = it;
         if (it > high) high = it;
       }
     }
+    if (low > high) return isLog ? [1, 10] : [0, 1];
     if (isLog) [low, high] = [Math.log10(low), Math.log10(high)];
     const within = (ends) => ends.map((it) => Math.max(-reach, Math.min(reach, it)));
     const reach = isLog ? POWER_MAX : REACH;
@@ -136,10 +144,12 @@ export class Chart {
   hover(pointer) {
     const [left, top] = (this.pointer = pointer) ?? [Infinity, Infinity];
     const { plot, tip, spot } = this;
+    const height = plot.over.clientHeight;
     let near = null;
     for (const series of this.series.filter((it) => it.tip)) {
       series.x.forEach((x, index) => {
-        const [atX, atY] = [plot.valToPos(x, "x"), plot.valToPos(series.y[index], "y")];
+        const y = series.y[index];
+        const [atX, atY] = [plot.valToPos(x, "x"), isNumber(y) ? plot.valToPos(y, "y") : markTop(y, height)];
         const distance = Math.hypot(atX - left, atY - top);
         if (distance <= (near?.distance ?? NEAR_PX)) near = { series, index, distance, atX, atY };
       });
@@ -161,75 +171,9 @@ const isFlat = ([low, high]) => high - low <= Math.abs(low) * FLAT;
 /** Without the points that a log scale has no place for. */
 function positive(series, isLogX, isLogY) {
   if (!isLogX && !isLogY) return series;
-  const kept = [...series.x.keys()].filter((index) => (!isLogX || series.x[index] > 0) && (!isLogY || series.y[index] > 0));
+  const hasPlace = (y) => !isLogY || y > 0 || isNotFinite(y);
+  const kept = [...series.x.keys()].filter((index) => (!isLogX || series.x[index] > 0) && hasPlace(series.y[index]));
   const mapped = (call) => call && ((index) => call(kept[index]));
   const pick = (values) => kept.map((index) => values[index]);
   return { ...series, x: pick(series.x), y: pick(series.y), tip: mapped(series.tip), open: mapped(series.open) };
-}
-
-/** The ticks are our own, as uPlot finds none for very large or very small numbers. */
-function axisOptions({ format, categories, isWhole, isLog, isTime }, name) {
-  const label = categories ? (index) => categories[index] : (format ?? value);
-  const wanted = (u) => Math.max(2, name === "x" ? u.width / 90 : u.height / 42);
-  const options = {
-    scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: 1,
-    incrs: (u, index, low, high) => [Math.max(5, high - low)], filter: (u, splits) => splits,
-    splits: (u, index, low, high) => (isLog ? logSplits(low, high)
-      : (isTime ? timeTicks : ticks)(low, high, wanted(u)).filter((it) => !isWhole || Number.isInteger(it))),
-    grid: { stroke: colour("line"), width: 1 }, values: (u, splits) => splits.map((it) => label(it, digitsFor(splits, 6))),
-    size: name === "x" ? 26 : (u, texts) => 14 + 6.5 * Math.max(3, ...(texts ?? []).map((text) => text.length)),
-  };
-  if (categories) {
-    options.splits = (u) => {
-      const every = Math.ceil((categories.length * 70) / u.width);
-      return [...categories.keys()].filter((index) => index % every === 0);
-    };
-  }
-  return options;
-}
-
-function timeTicks(low, high, most) {
-  const step = TIME_STEPS.find((it) => it * most >= high - low);
-  if (!step || step === TIME_STEPS[0]) return ticks(low, high, most);
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, n) => (first + n) * step);
-}
-
-function logSplits(low, high) {
-  const decades = Math.log10(high) - Math.log10(low);
-  const factors = decades > 2.5 ? [1] : decades > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8];
-  const splits = [];
-  const step = [1, 2, 5, 10, 20, 50, 100, 200].find((it) => it >= decades / 6);
-  for (let power = Math.floor(Math.log10(low) / step) * step; 10 ** power <= high; power += step) {
-    splits.push(...factors.map((it) => it * 10 ** power).filter((it) => it >= low && it <= high));
-  }
-  return splits.length > 1 ? splits : ticks(low, high, 4);
-}
-
-function pathsOf({ kind = "line", x }) {
-  if (kind === "points" || x.length === 1) return drawPoints;
-  return kind === "steps" ? uPlot.paths.stepped({ align: 1 }) : uPlot.paths.linear();
-}
-
-function drawPoints(plot, index) {
-  const { ctx, bbox } = plot;
-  const [xs, ys] = plot.data[index];
-  const total = plot.data.reduce((sum, it) => sum + (it?.[0].length ?? 0), 0);
-  const radius = (plot.series[index].width + 1.5) * devicePixelRatio * (total > ROUND_POINTS_MAX && xs.length > 100 ? 0.4 : 1);
-  ctx.save();
-  ctx.beginPath();
-  ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
-  ctx.clip();
-  ctx.fillStyle = plot.series[index].stroke(plot, index);
-  const isSquare = radius < 2 * devicePixelRatio;
-  xs.forEach((x, at) => {
-    const left = plot.valToPosH(x, plot.scales.x, bbox.width, bbox.left);
-    const top = plot.valToPosV(ys[at], plot.scales.y, bbox.height, bbox.top);
-    if (isSquare) return ctx.fillRect(left - radius, top - radius, 2 * radius, 2 * radius);
-    ctx.beginPath();
-    ctx.arc(left, top, radius, 0, 2 * Math.PI);
-    ctx.fill();
-  });
-  ctx.restore();
-  return null;
 }

@@ -84,6 +84,10 @@ export const bar = (parts) =>
 export const facts = (entries) =>
   h("dl", { class: "facts" }, entries.map(([name, value]) => [h("dt", null, name), h("dd", { class: "mono" }, value)]));
 
+/** `entries` are [colour, ...what stands beside it]. */
+export const swatches = (entries) =>
+  entries.map(([colour, ...label]) => h("span", { class: "swatch", style: { "--tone": colour } }, label));
+
 /** A drop-down whose `set` takes [value, label] pairs and the chosen value. */
 export function chooser(label, onChoice) {
   const element = h("select", { "aria-label": label, title: label, onchange: () => onChoice(element.value) });

@@ -4,6 +4,8 @@ export const isNumber = Number.isFinite;
 /** NaN unless it is a number. JSON has infinities, and integers past 2^53, as text. */
 export const magnitude = (it) =>
   (typeof it === "number" ? it : typeof it === "string" && /^-?(Infinity|\d{16,})$/.test(it) ? Number(it) : NaN);
+/** Whether it is NaN or an infinity, as a number or as JSON's text. */
+export const isNotFinite = (it) => (typeof it === "number" ? !isNumber(it) : ["NaN", "Infinity", "-Infinity"].includes(it));
 export const count = (n) => n.toLocaleString("en-US");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const percent = (share) => (share == null ? "–" : `${Math.round(share * 100)}%`);
@@ -40,6 +42,14 @@ export function duration(seconds) {
   return `${Math.floor(whole / size)} ${unit}${rest ? ` ${rest} ${nextUnit}` : ""}`;
 }
 
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+export function bytes(size) {
+  if (size == null) return "";
+  const power = Math.max(0, BYTE_UNITS.findLastIndex((_, it) => size >= 1024 ** it));
+  return `${value(size / 1024 ** power, 3)} ${BYTE_UNITS[power]}`;
+}
+
 export function ago(time) {
   if (time == null) return "";
   const seconds = Date.now() / 1000 - time;
@@ -48,6 +58,17 @@ export function ago(time) {
 }
 
 export const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+
+/** Shortens texts to `length`, or as near to it as keeps different ones apart. */
+export function shortenApart(texts, length) {
+  const cut = (text, head) => (text.length > length ? `${text.slice(0, head)}…${text.slice(text.length - (length - 1 - head))}` : text);
+  const distinctCount = new Set(texts).size;
+  for (const head of [length >> 1, length - 1, 0]) {
+    const short = texts.map((text) => cut(text, head));
+    if (new Set(short).size === distinctCount) return short;
+  }
+  return shortenApart(texts, length + 4);
+}
 
 const resolved = new Map();
 

@@ -3,7 +3,7 @@
 import { NOT_IN_REPORT, Refusal, askCurves, askRun, snapshot } from "./api.js";
 import { Chart } from "./chart.js";
 import { arrange, bar, card, changed, chooser, fill, h, notice, pill, quiet, show, toneOf } from "./dom.js";
-import { colour, count, duration, moment, plural, value } from "./format.js";
+import { colour, count, duration, isNotFinite, moment, plural, value } from "./format.js";
 import * as route from "./route.js";
 import { Table, field } from "./table.js";
 
@@ -115,8 +115,9 @@ export class MetricCharts {
       const { iteration: x, value: y } = curve ?? { iteration: [], value: [] };
       if (!changed(chart, [x, y, isLog, colour("accent")])) continue;
       last.textContent = value(y.at(-1));
+      last.classList.toggle("problem", isNotFinite(y.at(-1)));
       const tip = (index) => `${value(y[index], 6)}\niteration ${x[index]}`;
-      const ifEmpty = snapshot && !curve ? NOT_IN_REPORT : "No finite values.";
+      const ifEmpty = snapshot && !curve ? NOT_IN_REPORT : "No values yet.";
       chart.draw([{ x, y, tip, colour: colour("accent") }], { x: { isWhole: true }, y: { isLog }, ifEmpty });
     }
   }
