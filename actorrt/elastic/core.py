@@ -188,7 +188,7 @@ class ElasticCore(RunCore):
             self._record(Reported(gang.key, result))
         else:
             self._record(r.RoundRepeated(gang.key, closed.iteration, now_s))
-        self._quorum.on_reported(gang.key, closed.iteration)
+        self._quorum.on_reported(gang.key, closed.iteration, closed.reports[0].after_exchange)
         self._gangs[gang.key].time_round(closed, now_s)
         is_spare = closed.has_checkpoint and not self._checkpoints.is_wanted(closed)
         if is_spare and closed.shards:

@@ -4,7 +4,8 @@ The controller hears nothing of an exchange that goes well. When a quorum ends, 
 status. The exchange that was under way counts if any rank had completed it.
 """
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ class _Current:
     id: int
     step: int
     sizes: dict[int, int]  # Of its groups that are still live.
-    iteration: int = 0  # The highest that any of its groups has reported.
+    iterations: dict[int, int] = field(default_factory=dict)  # The highest reported, by exchanges made.
     has_newcomer: bool = False  # Whether its ranks are being told that a group waits to join.
     has_ended: bool = False
     has_failed: bool = False
@@ -44,6 +45,22 @@ class _Current:
     @property
     def ranks(self) -> set[tuple[int, int]]:
         return {(group, rank) for group, size in self.sizes.items() for rank in range(size)}
+
+    @property
+    def iteration(self) -> int:
+        """The highest that any of its groups has reported.
+
+        A group may complete an exchange, report, and die before it gives its status. The others then repeat
+        that exchange, and must report it under the same iteration, or the history would have it twice.
+        """
+        counted = self.furthest.exchanges if self.is_decided else math.inf
+        return max((it for exchanges, it in self.iterations.items() if exchanges <= counted), default=0)
+
+    def note_iteration(self, iteration: int, exchanges: int) -> None:
+        self.iterations[exchanges] = max(iteration, self.iterations.get(exchanges, 0))
+        if len(self.iterations) > 2:  # Only the last exchange can be in doubt.
+            oldest = self.iterations.pop(min(self.iterations))
+            self.note_iteration(oldest, min(self.iterations))
 
     def outcome(self, exchanges: int) -> bytes | None:
         return self.furthest.result if self.furthest.exchanges > exchanges else None
@@ -114,8 +131,8 @@ class QuorumCoordinator:
                 self._outbox.reply(ticket)
             case ["outcome", quorum_id, exchanges]:
                 self.on_outcome_asked(group, rank, ticket, quorum_id, exchanges)
-            case ["leaving", iteration]:  # Its last round may close only after the others have met again.
-                self.on_reported(group, iteration)
+            case ["leaving", *last_report]:  # Its last round may close only after the others have met again.
+                self.on_reported(group, *last_report)
                 self._outbox.reply(ticket)
             case ["waiting"]:
                 self.on_waiting(group, rank)
@@ -153,10 +170,11 @@ class QuorumCoordinator:
             left = self._departed.get(group)
             self._outbox.reply(ticket, left.outcome(exchanges) if left and left.id == quorum_id else None)
 
-    def on_reported(self, group: int, iteration: int) -> None:
+    def on_reported(self, group: int, iteration: int, after_exchange: Sequence[int] | None) -> None:
         """One group may report more than others, as when it is warned. The next quorum counts on from it."""
         if group in self._current.sizes:
-            self._current.iteration = max(self._current.iteration, iteration)
+            quorum_id, exchanges = after_exchange or (None, 0)
+            self._current.note_iteration(iteration, exchanges if quorum_id == self._current.id else 0)
 
     def on_waiting(self, group: int, rank: int) -> None:
         self._waiting_s[group, rank] = WAITING_S

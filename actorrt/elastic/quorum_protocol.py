@@ -54,6 +54,10 @@ class ExchangeLog:
         self._status = Status()
         self._lock = threading.Lock()
 
+    @property
+    def exchanges(self) -> int:
+        return self._status.exchanges
+
     def commit(self, result: bytes) -> bool:
         """Count an exchange. That is refused once the controller may have been told of an earlier one."""
         with self._lock:

@@ -1,6 +1,7 @@
 """What a rank and its controller tell each other."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgpack
@@ -32,6 +33,9 @@ class Report(NamedTuple):
     wait: int = NO_WAIT
     iteration: int | None = None  # If its group has skipped ahead, to catch up with other groups.
     state_id: str | None = None  # If its node holds a part of this state.
+    after_exchange: Sequence[int] | None = (
+        None  # A quorum's id, and how many exchanges the rank had made in it.
+    )
 
 
 class HeldState(NamedTuple):

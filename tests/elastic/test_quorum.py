@@ -34,6 +34,19 @@ def test_at_the_start_all_groups_are_waited_for_and_the_quorum_is_then_kept():
     assert convene(rig, {0: 2, 1: 2, 2: 2})[2].id == first.id
 
 
+@pytest.mark.parametrize(("survivors_exchanges", "counts_on_from"), [(7, 4), (8, 5)])
+def test_a_dead_groups_report_of_an_exchange_that_is_repeated_is_not_counted_twice(
+    survivors_exchanges, counts_on_from
+):
+    rig = Rig(1, groups=2)
+    number = convene(rig, {0: 0, 1: 0})[0].id
+    for exchanges in range(4, 9):
+        rig.report(0, group=0, after_exchange=(number, exchanges))
+    rig.end(0, KILLED, group=0)
+    ask_outcome(rig, 1, number, survivors_exchanges)
+    assert convene(rig, {1: 1})[1].iteration == counts_on_from
+
+
 def test_after_a_death_an_exchange_counts_for_all_if_any_survivor_had_completed_it():
     for furthest, outcome in [(7, None), (8, b"result 8")]:
         rig = Rig(1, groups=3)

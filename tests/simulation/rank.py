@@ -119,11 +119,11 @@ class Rank:
         self._world.witness.on_saved(self._origin, step, rank)
         return state_id
 
-    async def _report(self, step, shard, state_id=None, iteration=None):
+    async def _report(self, step, shard, state_id=None, iteration=None, after_exchange=None):
         metrics = self._metrics(step)
         wait = g.WAIT_FOR_DECISION if step >= self._ruling else g.NO_WAIT
         wait = g.WAIT_FOR_DISK if step % self._function.waits_every == 0 else wait
-        payload = g.pack_report(metrics, None, 0.0, shard, wait, iteration, state_id)
+        payload = g.pack_report(metrics, None, 0.0, shard, wait, iteration, state_id, after_exchange)
         if wait == g.NO_WAIT:
             self._line.send("report", *self._identity, payload)
             return

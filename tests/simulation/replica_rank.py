@@ -168,7 +168,8 @@ class ReplicaRank(Rank):
         self._iteration += 1
         state_id = await self._hold(step) if saves and function.reports_state else None
         shard = self._save(step) if saves and not function.reports_state else None
-        await self._report(step, shard, state_id, self._iteration)
+        last_exchange = self._peers.quorum.id, self._peers.log.exchanges
+        await self._report(step, shard, state_id, self._iteration, last_exchange)
         return is_leaving and self._ruling != g.STOP
 
     async def _parts(self):

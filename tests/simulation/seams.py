@@ -115,7 +115,7 @@ def installed(world):
         patch.setattr(quorum, "EXCHANGE_S_MAX", _EXCHANGE_S_MAX)
         patch.setattr(server, "COMPACT_BYTES_MIN", _COMPACT_BYTES_MIN)
         patch.setattr(draft, "PIECE_BYTES", _COMPACT_BYTES_MIN // 8)
-        patch.setattr(listings, "PART_ROWS_MAX", 1)
+        patch.setattr(listings, "PART_ROWS_MAX", 2)
         patch.setattr(autoscaler, "engine_class", lambda name: functools.partial(Engine, world))
         patch.setattr(autoscaler, "Random", lambda: Random(clock.rng.random()))
         patch.setattr(LocalJournal, "append", witnessed_append)

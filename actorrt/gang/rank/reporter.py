@@ -80,6 +80,7 @@ class Reporter:
                 self.restored, HeldState(*held), identity[2], self.client.ask
             )
         self.saver: Callable[[str], None] | None = None
+        self.last_exchange: Callable[[], tuple[int, int] | None] = lambda: None  # With other replica groups.
         self._controller = controller
         self._connection: SyncConnection | None = None  # Made for the first report, if there is one.
         self._identity = identity
@@ -193,9 +194,8 @@ class Reporter:
         state_id: str | None = None,
     ) -> bytes:
         iteration = self.iteration + 1 if self._has_skipped else None
-        return pack_report(
-            metrics, step, time.monotonic() - self._started_s, shard, level, iteration, state_id
-        )
+        elapsed_s = time.monotonic() - self._started_s
+        return pack_report(metrics, step, elapsed_s, shard, level, iteration, state_id, self.last_exchange())
 
     def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
         """The report of a returned value. If it is small it travels as the worker's result."""

@@ -35,6 +35,7 @@ class QuorumClient:
         self._rank = context().rank
         self._store = serve_store(member.membership.host, 0) if self._rank == 0 else None
         member.before_leaving = self._leave
+        member.reporter.last_exchange = self._last_exchange
 
     def convene(self, step: int, tensors: Sequence[Tensor], *, admits: bool = True) -> QuorumPeers:
         """Wait for the other live groups. With `admits`, those that have just started are among them."""
@@ -70,9 +71,12 @@ class QuorumClient:
         reporter = self._member.reporter
         reporter.skip_to(max(quorum.iteration, reporter.iteration))
 
+    def _last_exchange(self) -> tuple[int, int] | None:
+        return None if self._peers is None else (self._peers.quorum.id, self._peers.log.exchanges)
+
     def _leave(self) -> None:
         """Leave the last result with the controller, for a peer that does not have it yet."""
         if self._peers is not None:
             with contextlib.suppress(ActorrtError, OSError):
-                self._member.client.ask("leaving", self._member.reporter.iteration)
+                self._member.client.ask("leaving", self._member.reporter.iteration, self._last_exchange())
                 self._peers.end()

@@ -31,7 +31,7 @@ class QuorumPeers(Peers):
         super().__init__(device, quorum.sizes, quorum.own, rank, is_sharded=quorum.is_sharded)
         self.quorum = quorum
         self._client = client
-        self._log = ExchangeLog()
+        self.log = ExchangeLog()
         self._error: str | None = None
         self._has_told = False  # Whether the controller has this rank's status.
         self._nccl_groups: list[NcclGroup] = []
@@ -42,7 +42,7 @@ class QuorumPeers(Peers):
 
     @property
     def has_ended(self) -> bool:  # type: ignore[override]
-        return self._log.has_ended
+        return self.log.has_ended
 
     def connect(self, *, uses_nccl: bool) -> None:
         """Form the process groups. If that fails, the first exchange says so."""
@@ -63,7 +63,7 @@ class QuorumPeers(Peers):
         """Make no more exchanges in this quorum, which ends it for all. Any thread may call this."""
         if error is not None and not self.has_ended:
             self._error = f"{type(error).__name__}: {error}"
-        status = self._log.end()
+        status = self.log.end()
         self._results.put(Interrupted)
         if not self._has_told:
             self._client.ask("status", self.quorum.id, status, self._error)
@@ -71,7 +71,7 @@ class QuorumPeers(Peers):
 
     def close(self) -> None:
         """Let go of a quorum that a later one has replaced."""
-        self._log.end()
+        self.log.end()
         held = [self._everyone, self._lane, self._works]
         self._everyone, self._lane, self._works = None, None, []
         self._jobs.put((held.clear, None))  # Destroying a process group waits for its stuck work.
@@ -80,13 +80,13 @@ class QuorumPeers(Peers):
     def _finish(self, last: Tensor) -> Tensor:
         with contextlib.suppress(Interrupted):
             result = super()._finish(last)
-            if self._log.commit(as_bytes(result)):
+            if self.log.commit(as_bytes(result)):
                 return result
         self.end()
-        missed = self._client.ask("outcome", self.quorum.id, self._log.end().exchanges)
+        missed = self._client.ask("outcome", self.quorum.id, self.log.end().exchanges)
         if missed is None:
             raise Interrupted
-        self._log.catch_up(missed)
+        self.log.catch_up(missed)
         return torch.frombuffer(bytearray(missed), dtype=last.dtype)
 
     def _run(self, job: Callable[[], T]) -> T:
@@ -119,7 +119,7 @@ class QuorumPeers(Peers):
         with contextlib.suppress(ActorrtError, OSError):  # The main thread tries again.
             self.end()
             if self._nccl_groups:  # An abort may send wrong sums, so first all must have stopped counting.
-                self._client.ask("outcome", self.quorum.id, self._log.end().exchanges)
+                self._client.ask("outcome", self.quorum.id, self.log.end().exchanges)
         while self._nccl_groups:  # Their kernels would wait for the lost peer, and hold up the GPU.
             self._nccl_groups.pop().abort()
 
