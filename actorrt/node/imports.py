@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from actorrt.node.env.assignments import is_assignment
 
 _STDLIB = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
+_FILE_TIME_STEP_S = 2.0  # On the coarsest file systems.
 _PACKAGE_FOLDERS = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 # What training imports lazily, and for seconds: here, in the constructor of every optimizer. A template
 # would learn it, but only after a program's first ranks had each imported it themselves.
@@ -43,8 +45,16 @@ def list_folders(name: str) -> None:
         if not (spec := PathFinder.find_spec(part, folders)) or not spec.origin:
             return
         is_installed_file(spec.origin)
-        if not (folders := spec.submodule_search_locations):
+        if not (folders := spec.submodule_search_locations) or not all(map(_is_settled, folders)):
             return
+
+
+def _is_settled(folder: str) -> bool:
+    """Whether a new file would change the folder's time, by which Python knows that a listing is stale."""
+    try:
+        return time.time() - os.stat(folder).st_mtime > _FILE_TIME_STEP_S
+    except OSError:
+        return False
 
 
 def is_installed(spec: ModuleSpec) -> bool:
