@@ -1,4 +1,4 @@
-# An image for pods: see docs/kubernetes.md. BASE is any image with Python 3.11 or later as `python`, and pip.
+# An image for pods: see docs/guides/kubernetes.md. BASE is any image with Python 3.11 or later as `python`, and pip.
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 

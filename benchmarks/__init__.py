@@ -1,1 +1,1 @@
-"""Benchmarks of actorrt beside its peers and bare floors. docs/benchmarks.md gives the method."""
+"""Benchmarks of actorrt beside its peers and bare floors. docs/reference/benchmarks.md gives the method."""

@@ -1,4 +1,4 @@
-"""Registers `hydra/launcher=actorrt` and `hydra/sweeper=actorrt`. docs/hydra.md describes their options.
+"""Registers `hydra/launcher=actorrt` and `hydra/sweeper=actorrt`. See docs/guides/hydra.md.
 
 Every Hydra app imports this at its start, so actorrt itself is imported only once it is chosen.
 """

@@ -1,4 +1,4 @@
-"""The JSON API, which docs/dashboard.md describes, and /metrics."""
+"""The JSON API, which docs/guides/dashboard.md describes, and /metrics."""
 
 import asyncio
 import gzip

@@ -1,4 +1,4 @@
-"""The records of a run of replica groups. docs/run-format.md lists them."""
+"""The records of a run of replica groups. docs/reference/run-format.md lists them."""
 
 from typing import Any, Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Reads an application from JSON or YAML, with the fields of the dataclasses as keys. See docs/jobs.md."""
+"""Reads an application from JSON or YAML, with the fields of the dataclasses as keys."""
 
 import dataclasses
 from collections.abc import Collection

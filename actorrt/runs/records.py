@@ -1,6 +1,6 @@
 """The records that every run's journal has. Each kind of run adds its own to `RECORDS`.
 
-docs/run-format.md lists them all. A change of their meaning takes a new `VERSION`, and a step in
+docs/reference/run-format.md lists them all. A change of their meaning takes a new `VERSION`, and a step in
 `upgrade.py`.
 """
 

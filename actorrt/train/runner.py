@@ -59,7 +59,7 @@ async def run(
     """Call `fn(config, **data)` on `num_workers` ranks of each replica group, until all have returned.
 
     A group that fails starts again from the last checkpoint. Without `actorrt.init` this starts a local
-    cluster and ends it afterwards. docs/training.md describes every argument.
+    cluster and ends it afterwards. docs/guides/training.md describes every argument.
     """
     check_call(arguments.checked_function(fn), data)
     if not isinstance(config, Mapping | None):

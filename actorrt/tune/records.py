@@ -1,4 +1,4 @@
-"""The records of a sweep. `key` is a trial's number. docs/run-format.md says more of each."""
+"""The records of a sweep. `key` is a trial's number. docs/reference/run-format.md says more of each."""
 
 from typing import Any, NamedTuple
 

@@ -81,7 +81,7 @@ async def run(
     """Call `trainable(config, **data)` for configurations drawn from `space`, each in a fresh process.
 
     A trial that fails does not fail the sweep: see `Results.errors`. Without `actorrt.init` this starts
-    a local cluster and ends it afterwards. docs/sweeps.md describes every argument.
+    a local cluster and ends it afterwards. docs/guides/sweeps.md describes every argument.
     """
     trainable = arguments.checked_trainable(trainable, data)
     trainable, bundles, distributed = arguments.unpack_ranks(trainable, num_cpus, num_gpus, resources)

@@ -7,7 +7,7 @@ import pytest
 from tests.docs import surface
 from tests.docs.pages import ROOT
 
-REFERENCE = (ROOT / "docs" / "api.md").read_text()
+REFERENCE = (ROOT / "docs" / "reference" / "api.md").read_text()
 SECTIONS = dict(section.split("\n", 1) for section in re.split(r"^## ", REFERENCE, flags=re.MULTILINE)[1:])
 
 
@@ -16,7 +16,7 @@ def spans_under(heading):
 
 
 def test_the_public_surface_is_the_snapshot():
-    hint = "If you meant to add to it, run `make api` and describe that in docs/api.md."
+    hint = "If you meant to add to it, run `make api` and describe that in docs/reference/api.md."
     assert surface.snapshot().splitlines() == surface.SNAPSHOT.read_text().splitlines(), hint
 
 

@@ -58,7 +58,7 @@ def test_every_block_is_in_a_language_that_is_checked():
 def test_the_sweep_files_are_read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").touch()
-    whole, only_space, wandb = blocks_of(ROOT / "docs" / "sweep-files.md", "yaml")
+    whole, only_space, wandb = blocks_of(ROOT / "docs" / "guides" / "sweep-files.md", "yaml")
     completed = f"command: train.py\n{only_space.text}"
     monkeypatch.setattr("os.environ", {})  # A W&B file sets variables.
     for text, parameter in [(whole.text, "lr"), (completed, "optimizer"), (wandb.text, "width")]:
@@ -67,7 +67,7 @@ def test_the_sweep_files_are_read(tmp_path, monkeypatch):
 
 
 def test_the_application_file_is_read():
-    [block] = blocks_of(ROOT / "docs" / "jobs.md", "yaml")
+    [block] = blocks_of(ROOT / "docs" / "guides" / "jobs.md", "yaml")
     [role] = jobs.Application.from_yaml(block.text).roles
     assert (role.num_replicas, role.args[-3:]) == (2, ["1e-4", "--run", "${app_id}"])
 
@@ -88,7 +88,7 @@ def test_the_groups_learn_although_members_of_both_are_killed(tmp_path):
 
 def test_every_example_is_named_by_a_test():
     """Spark's is named by its page, whose command a test runs, and the demo by the target that CI checks."""
-    paths = [*(ROOT / "tests").rglob("test_*.py"), ROOT / "docs" / "spark.md", ROOT / "Makefile"]
+    paths = [*(ROOT / "tests").rglob("test_*.py"), ROOT / "docs" / "guides" / "spark.md", ROOT / "Makefile"]
     texts = [path.read_text() for path in paths]
     names = [path.name for path in (ROOT / "examples").iterdir() if path.name != "__pycache__"]
     assert [name for name in names if not any(re.search(f'["/]{name}', text) for text in texts)] == []

@@ -30,11 +30,11 @@ def test_links_and_anchors_resolve(page):
 def test_the_readme_lists_every_page():
     readme, *others = PAGES
     listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", readme.read_text(), re.MULTILINE)
-    assert sorted(listed) == [page.name for page in others]
+    assert sorted(listed) == [str(page.relative_to(ROOT / "docs")) for page in others]
 
 
 def test_the_map_of_the_code_names_every_package_and_only_files_that_exist():
-    text = (ROOT / "docs" / "architecture.md").read_text()
+    text = (ROOT / "docs" / "internals" / "architecture.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text, re.MULTILINE))
     assert set(rows) == {path.parent.name for path in (ROOT / "actorrt").glob("*/__init__.py")}
     for package, row in rows.items():

@@ -26,7 +26,7 @@ from tests.support import cli, overview, until, wait_until
 pytestmark = pytest.mark.engines
 
 IMAGE = "example.org/team/actorrt:1"
-PAGE = (ROOT / "docs" / "kubernetes.md").read_text()
+PAGE = (ROOT / "docs" / "guides" / "kubernetes.md").read_text()
 RBAC = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}"
 HOSTILE = "$(HOME) $$ $$(HOME) `id` 'a' \"b\" {c: [d]} #e\n- f\\ é ${g}"
 

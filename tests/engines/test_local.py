@@ -1,4 +1,4 @@
-"""The commands and the cluster file of docs/engines.md, as they are printed there."""
+"""The commands and the cluster file of docs/guides/engines.md, as they are printed there."""
 
 import json
 import re
@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "engines.md").read_text(), re.DOTALL)
+    return re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / "docs" / "guides" / "engines.md").read_text(), re.DOTALL
+    )
 
 
 def run_line(line, folder):

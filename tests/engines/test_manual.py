@@ -10,7 +10,7 @@ from tests.docs.pages import ROOT, run_page
 
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]
 
-FRAMEWORKS = ROOT / "docs" / "frameworks.md"
+FRAMEWORKS = ROOT / "docs" / "guides" / "frameworks.md"
 
 
 @pytest.mark.parametrize(("needs", "epochs"), [("lightning", 2), ("transformers", 3)])
@@ -27,7 +27,7 @@ def test_tensorflows_workers_meet(tmp_path):
 def test_both_trackers_get_the_sweep(tmp_path):
     import mlflow
 
-    run_page(ROOT / "docs" / "tracking.md", tmp_path, "mlflow", timeout=280)
+    run_page(ROOT / "docs" / "guides" / "tracking.md", tmp_path, "mlflow", timeout=280)
     client = mlflow.MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
     assert len(client.search_runs([client.get_experiment_by_name("first").experiment_id])) == 4
     assert len([*Path(home_dir(), "runs", "first", "tensorboard").iterdir()]) == 4

@@ -28,7 +28,7 @@ from tests.support import cli, until, wait_until
 
 pytestmark = pytest.mark.engines
 
-MANUAL = Path(__file__).parents[2] / "docs" / "slurm.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "slurm.md"
 HOSTILE = 'it\'s "a" $(touch hacked) `touch hacked` $HOME %j \\n é\r\n#SBATCH --hold\n#PBS -h\nEOF'
 
 # The first life waits for a warning. Only then does it save, and one rank takes its time.

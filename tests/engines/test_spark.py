@@ -22,7 +22,7 @@ from tests.support import descendants, is_gone, leaving_no_process, start_script
 pytestmark = [pytest.mark.engines, pytest.mark.timeout(300)]
 
 ROOT = Path(__file__).parents[2]
-MANUAL = ROOT / "docs" / "spark.md"
+MANUAL = ROOT / "docs" / "guides" / "spark.md"
 # These JVMs live briefly, so they spend most of their time on loading and compiling Spark's classes.
 QUICK_START = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"

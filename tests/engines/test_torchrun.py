@@ -15,7 +15,7 @@ from tests.support import wait_until
 pytestmark = pytest.mark.engines
 
 LAUNCHERS = {"torchrun": [sys.executable, "-m", "torch.distributed.run"], "actorrt": LAUNCH}
-MANUAL = Path(__file__).parents[2] / "docs" / "launcher.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "launcher.md"
 
 # Both set these, to values that may differ.
 OTHER_VALUE = {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE"}

@@ -104,7 +104,7 @@ def test_the_manuals_options_are_read_and_wrong_ones_are_named():
     def arguments(**options):
         return run_arguments(ActorrtSweeper(**options).options, ActorrtLauncher(n_jobs=3).options)
 
-    [block] = blocks_of(ROOT / "docs" / "hydra.md", "yaml")
+    [block] = blocks_of(ROOT / "docs" / "guides" / "hydra.md", "yaml")
     given = arguments(**yaml.safe_load(block.text)["hydra"]["sweeper"])
     assert (given["metric"], given["mode"], given["num_samples"]) == ("loss", "min", 100)
     assert (type(given["scheduler"]), type(given["searcher"])) == (tune.ASHA, tune.OptunaSearch)

@@ -503,7 +503,7 @@ def test_the_manuals_sweep(bucket, tmp_path):
     import s3fs
 
     s3fs.S3FileSystem().mkdir("bucket")
-    assert run_page(ROOT / "docs" / "storage.md", tmp_path, "s3").endswith("trained with 0.1\n")
+    assert run_page(ROOT / "docs" / "guides" / "storage.md", tmp_path, "s3").endswith("trained with 0.1\n")
 
 
 MAPPED = """

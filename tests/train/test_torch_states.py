@@ -62,7 +62,7 @@ async def test_shards_load_from_memory_at_another_world_size_and_whole(shared_cl
     alone = train_sharded({"steps": 5})
     torch.testing.assert_close(result.checkpoint.load()["model"], alone, rtol=1e-12, atol=1e-12)
 
-    # As docs/run-format.md has it.
+    # As docs/reference/run-format.md has it.
     whole = torch.zeros(5, 4).double()
     for path in result.checkpoint.local().glob("**/state.pt"):
         shard = torch.load(path)["model"]["0.weight"]

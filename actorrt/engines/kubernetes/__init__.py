@@ -1,4 +1,4 @@
-"""Nodes from Kubernetes. See docs/kubernetes.md."""
+"""Nodes from Kubernetes. See docs/guides/kubernetes.md."""
 
 from actorrt.engines.kubernetes.engine import KubernetesEngine
 

@@ -1,4 +1,4 @@
-"""Nodes from Slurm. See docs/slurm.md."""
+"""Nodes from Slurm. See docs/guides/slurm.md."""
 
 from actorrt.engines.slurm.engine import SlurmEngine
 

@@ -1,4 +1,4 @@
-"""Reading a sweep file into the arguments of `tune.run`. docs/sweep-files.md describes the format."""
+"""Reading a sweep file into the arguments of `tune.run`. docs/guides/sweep-files.md describes the format."""
 
 import os
 import re
