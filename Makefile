@@ -1,3 +1,5 @@
+# Tests prefer the distribution's Python: it is built with profile-guided optimization, which saves a sixth of their time.
+TEST_PYTHON := $(or $(PYTHON),$(shell /usr/bin/python3 -c 'import ensurepip, tomllib' 2>/dev/null && echo /usr/bin/python3))
 PYTHON ?= python3
 GPU_PYTHON ?= 3.12
 GPU_MACHINE ?= x86_64
@@ -7,7 +9,7 @@ CHROMIUM = $(if $(shell command -v chromium),,/usr/bin/chromium)
 # Each pytest process would rewrite and compile every test file again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: chaos proof demo fuzz test test-corpus test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
+.PHONY: chaos proof demo docs fuzz test test-corpus test-examples test-network test-engines test-platforms test-gpu gpu-wheels simulate engines lint api wheel bench soak clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/digits_sweep.py
@@ -19,6 +21,10 @@ test: .venv/ready
 # Each program of the corpus in an actor, a trial and a rank: warm, cold and on another node.
 test-corpus: .venv/ready
 	.venv/bin/python -m pytest -n3 -m corpus tests/corpus $(ARGS)
+
+# The code in the manual, in the docstrings and in examples/. What needs an engine runs with that engine's tests.
+test-examples: .venv/ready
+	.venv/bin/python -m pytest -n3 -m examples $(ARGS)
 
 simulate: .venv/ready
 	.venv/bin/python -m tests.simulation $(ARGS)
@@ -66,6 +72,12 @@ lint: .venv/ready
 api: .venv/ready
 	.venv/bin/python -m tests.docs.surface
 
+# The manual as a site, in build/site.
+docs: .venv-docs/ready
+	rm -rf build/manual && mkdir -p build/manual
+	cp -r README.md CHANGELOG.md LICENSE docs examples build/manual
+	.venv-docs/bin/python -m mkdocs build
+
 wheel:
 	rm -rf dist
 	$(PYTHON) -m venv .venv-wheel
@@ -78,7 +90,7 @@ soak: .venv/ready
 	.venv/bin/python -m benchmarks.soak $(ARGS)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-gpu-wheels .venv-gvisor .venv-kube .venv-s3 .venv-wheel dist
+	rm -rf .venv .venv-demo .venv-docs .venv-bench .venv-engines .venv-etcd .venv-fuzz .venv-gpu-wheels .venv-gvisor .venv-kube .venv-s3 .venv-wheel build dist
 
 # SeaweedFS is the S3 server of the tests.
 .venv-s3/bin/weed:
@@ -108,14 +120,16 @@ clean:
 # Each environment holds one dependency group, so that the demo does not wait for torch or Ray.
 .venv/ready: GROUP = dev
 .venv-demo/ready: GROUP = demo
+.venv-docs/ready: GROUP = docs
 .venv-bench/ready: GROUP = bench
 .venv-engines/ready: GROUP = engines
 .venv-fuzz/ready: GROUP = fuzz
+.venv/ready .venv-engines/ready: VENV_PYTHON = $(TEST_PYTHON)
 # The tests use little of these libraries, and compile it as they go. Many ranks would all compile torch at once.
-.venv/ready .venv-engines/ready: PIP_FLAGS = --no-compile
+.venv/ready .venv-docs/ready .venv-engines/ready: PIP_FLAGS = --no-compile
 .venv/ready .venv-engines/ready: COMPILED = , torch._dynamo
-.venv/ready .venv-demo/ready .venv-bench/ready .venv-engines/ready .venv-fuzz/ready: pyproject.toml
-	$(PYTHON) -m venv $(@D)
+.venv/ready .venv-demo/ready .venv-docs/ready .venv-bench/ready .venv-engines/ready .venv-fuzz/ready: pyproject.toml
+	$(or $(VENV_PYTHON),$(PYTHON)) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
 	$(@D)/bin/python -m pip install --quiet $(PIP_FLAGS) --editable . --group $(GROUP)
 	$(@D)/bin/python -m compileall -q actorrt

@@ -64,5 +64,10 @@ def run_page(page, folder, needs=None, timeout=110):
             (folder / named[1]).write_text(block.text)
         else:
             to_run.append([str(page), "\n" * (block.line - 1) + block.text])
-    assert to_run
-    return run_script(folder, _READER, json.dumps(to_run), name="reader.py", timeout=timeout).stdout
+    return run_blocks(to_run, folder, timeout)
+
+
+def run_blocks(blocks, folder, timeout=110):
+    """Run pairs of a place and its code in one process, and return what they print."""
+    assert blocks
+    return run_script(folder, _READER, json.dumps(blocks), name="reader.py", timeout=timeout).stdout

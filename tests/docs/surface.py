@@ -118,6 +118,13 @@ def _members(cls):
     return members
 
 
+def is_called_by_users(value):
+    if inspect.isclass(value) and issubclass(value, Exception | enum.Enum):
+        return False
+    handed_out = {path.rpartition(".")[2] for paths in HANDED_OUT.values() for path in paths}
+    return value.__name__ not in MADE_BY_ACTORRT | handed_out
+
+
 def _class(cls, exported):
     bases = [base for base in cls.__mro__[1:] if base in exported][:1]
     members = _members(cls).difference(*map(_members, bases))
@@ -164,6 +171,20 @@ def python_names():
         for module, _, name in (path.rpartition(".") for path in HANDED_OUT.get(package, [])):
             names[package].append(_class(getattr(import_module(f"actorrt.{module}"), name), exported))
     return names | {module: [*_read_adapter(module)] for module in ADAPTERS}
+
+
+def import_paths():
+    """By module, the dotted path of each public name."""
+    paths = {}
+    for module, names in python_names().items():
+        exported = [
+            name.heading.removeprefix("async ").partition("(")[0]
+            for name in names
+            if name.note != NOT_IMPORTABLE
+        ]
+        paths[module] = [f"{module}.{name}" for name in exported]
+        paths[module] += [f"actorrt.{path}" for path in HANDED_OUT.get(module, [])]
+    return paths
 
 
 def commands():

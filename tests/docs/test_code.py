@@ -1,4 +1,4 @@
-"""The manual's Python and YAML blocks, and the examples."""
+"""The manual's Python and YAML blocks."""
 
 import re
 
@@ -7,7 +7,6 @@ import pytest
 from actorrt import jobs
 from actorrt.tune.files.sweep_file import enter_sweep_file
 from tests.docs.pages import PAGES, ROOT, blocks_of, run_page
-from tests.support import run_script
 
 PRINTS = {
     "jobs.md": [r"Rank 1 has \['--lr', '0.1'\]", "shard 0", "SUCCEEDED"],
@@ -32,6 +31,7 @@ RUN_BY = {
 PLAIN = [page for page in PAGES if any(block.needs is None for block in blocks_of(page, "python"))]
 
 
+@pytest.mark.examples
 @pytest.mark.parametrize("page", PLAIN, ids=lambda page: page.name)
 def test_a_pages_python_runs(page, tmp_path):
     for block in blocks_of(page, "python"):
@@ -70,20 +70,6 @@ def test_the_application_file_is_read():
     [block] = blocks_of(ROOT / "docs" / "guides" / "jobs.md", "yaml")
     [role] = jobs.Application.from_yaml(block.text).roles
     assert (role.num_replicas, role.args[-3:]) == (2, ["1e-4", "--run", "${app_id}"])
-
-
-def test_the_rollouts_learn_through_their_crashes(tmp_path):
-    printed = run_script(tmp_path, (ROOT / "examples" / "rollouts.py").read_text()).stdout
-    steps = [int(count) for count in re.findall(r"stands for (\d+)", printed)]
-    assert steps[0] < 30 and steps[-1] > 180
-    assert printed.count("Lost a batch to signal 9. Restarting: True") == 2
-
-
-def test_the_groups_learn_although_members_of_both_are_killed(tmp_path):
-    printed = run_script(tmp_path, (ROOT / "examples" / "learner_groups.py").read_text()).stdout
-    distances = [float(it) for it in re.findall(r"ends (\S+) from", printed)]
-    assert distances[0] > 1 and max(distances[-3:]) < 0.25  # Starting afresh after the kill would show.
-    assert re.findall(r"(\d+): lost rank (\d) to signal 9", printed) == [("8", "2"), ("16", "1")]
 
 
 def test_every_example_is_named_by_a_test():

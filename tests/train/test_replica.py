@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import time
 
@@ -10,8 +9,6 @@ import pytest
 
 import actorrt
 from actorrt import train, tune
-from tests.docs.pages import ROOT
-from tests.support import run_script
 from tests.train.helpers import die, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:The training run .* with other inputs")
@@ -437,10 +434,3 @@ async def test_it_works_in_trials_and_takes_a_changed_learning_rate(shared_clust
     for rate in (0.1, 0.2):
         result = await train.run(rate_after_a_resume, {"lr": rate}, num_workers=1, name="rate")
     assert [row["lr"] for row in result.history] == pytest.approx([0.099384, 0.195106], abs=1e-6)
-
-
-def test_the_gpt_example_ends_as_one_process_does(tmp_path):
-    done = run_script(tmp_path, (ROOT / "examples/gpt_replicas.py").read_text(), "--steps", "8")
-    together, alone = map(float, re.findall(r"^Loss .*: +(\S+)", done.stdout, re.MULTILINE))
-    assert "killed by SIGKILL" in done.stdout + done.stderr
-    assert together == pytest.approx(alone, abs=1e-4) and together < 4.6

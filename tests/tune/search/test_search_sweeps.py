@@ -1,18 +1,13 @@
 """Each scheduler and Optuna with real processes, through a controller that is killed on the way."""
 
 import os
-import re
 import signal
-from pathlib import Path
 
 import pytest
 
 import actorrt
 from actorrt import tune
 from tests.integrations import tracked
-from tests.support import run_script
-
-EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 class Climb(tune.Trainable):
@@ -157,24 +152,8 @@ async def test_optuna_with_asha_resumes_to_the_trials_of_an_unbroken_sweep(share
     assert await search(8, "resumed") == unbroken
 
 
-def printed(name, output):
-    return float(re.search(name + r": ([\d.]+)", output)[1])
-
-
 async def test_a_copy_of_a_last_checkpoint_does_not_beat_its_donor(shared_cluster):
     results = await tracked.population(seed=1)
     assert results[0].lineage[-1]["donor_iteration"] == 6, "it had nothing left to train"
     assert results.best.last_result["score"] == results[0].last_result["score"]
     assert results.best.last_result["score"] == results.best.config["x"] + 5
-
-
-def test_the_pbt_example(tmp_path):
-    output = run_script(tmp_path, (EXAMPLES / "pbt_torch.py").read_text()).stdout
-    assert "took the weights of" in output and printed("Test accuracy", output) > 0.9
-
-
-def test_the_optuna_example(tmp_path):
-    output = run_script(tmp_path, (EXAMPLES / "optuna_search.py").read_text()).stdout
-    assert (
-        printed("Best", output) > printed("First point", output) and printed("Test accuracy", output) > 0.97
-    )
