@@ -73,6 +73,7 @@ nav:
       - docs/guides/spark.md
   - docs/guides/migrating.md
   - Reference:
+      - docs/reference/glossary.md
       - docs/reference/api.md
       - docs/reference/guarantees.md
       - docs/reference/security.md
