@@ -7,13 +7,14 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from actorrt.catalog.reader import RunReader
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.runs import source_copies
 from actorrt.runs.formatting.plain_json import jsonable
+from actorrt.runs.formatting.text import format_value
 from actorrt.runs.inputs.parts import Fingerprint
 from actorrt.storage.damage import damage_named
 from actorrt.storage.files import read_file
@@ -110,6 +111,23 @@ def differences(runs: Sequence[RunFacts]) -> dict[str, dict[str, list[Value | No
         for name in [name for name in inputs if _is_shown_by(name, found["config"] or {})]:
             del inputs[name]
     return found
+
+
+def cells_of(
+    runs: Sequence[RunFacts],
+    title: str,
+    values: Sequence[Value | None],
+    show: Callable[[str], str] = format_value,
+) -> list[str]:
+    """One difference in words: "-" for a run without that entry, and "?" for one without that section.
+
+    Versions are numbered where their text is missing, or is alike once `show` has cut it short.
+    """
+    texts = {it: show(it.text) if it.text else "" for it in values if it}
+    if not all(texts.values()) or len(set(texts.values())) < len(texts):
+        texts = {it: f"#{number} {text}".rstrip() for number, (it, text) in enumerate(texts.items(), 1)}
+    absent = ("-" if title in run.sections else "?" for run in runs)
+    return [texts[it] if it else mark for it, mark in zip(values, absent, strict=True)]
 
 
 def source_diff(old: RunFacts, new: RunFacts) -> Iterator[str]:

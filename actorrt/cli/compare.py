@@ -66,12 +66,15 @@ def _as_data(runs: Sequence["RunFacts"], found: "Differences") -> dict[str, Any]
 
 def _lines(names: Sequence[str], runs: Sequence["RunFacts"], found: "Differences") -> Iterator[str]:
     """One table, so that a run's column is in the same place throughout."""
+    from actorrt.catalog.comparing import cells_of
+
     blank, rows, same = [""] * len(runs), _result_rows(runs), []
     for title, entries in found.items():
         if entries:
             rows += [["", *blank], [_TITLES[title], *blank]]
-            absent = ["-" if title in run.sections else "?" for run in runs]
-            rows += ([f"  {name}", *_cells(it, absent)] for name, it in list(entries.items())[:ROWS_MAX])
+            rows += (
+                [f"  {name}", *cells_of(runs, title, it)] for name, it in list(entries.items())[:ROWS_MAX]
+            )
             if len(entries) > ROWS_MAX:
                 rows.append([f"  and {len(entries) - ROWS_MAX} more; see --json", *blank])
         elif entries is not None:
@@ -101,11 +104,3 @@ def _result_rows(runs: Sequence["RunFacts"]) -> list[list[str]]:
         found = [[f"  {key[1]}", *(it.get(key, "-") for it in columns)] for key in keys if key[0] == group]
         rows += [row for row in found if group != "best" or len(set(row[1:])) > 1][:ROWS_MAX]
     return rows
-
-
-def _cells(values: Sequence["Value | None"], absent: Sequence[str]) -> list[str]:
-    """Versions are numbered where their text is missing, or is alike once it is cut short."""
-    texts = {it: format_value(it.text) if it.text else "" for it in values if it}
-    if not all(texts.values()) or len(set(texts.values())) < len(texts):
-        texts = {it: f"#{number} {text}".rstrip() for number, (it, text) in enumerate(texts.items(), 1)}
-    return [texts[it] if it else mark for it, mark in zip(values, absent, strict=True)]

@@ -64,13 +64,14 @@ def tune(
       scheduler: {ASHA: {max_t: 27}}
     """
     with lasting_imports():
-        from actorrt.display.progress import resume_command
+        from actorrt.display.progress import ResumeCommand, resume_command
         from actorrt.storage.run_folder import locate
         from actorrt.tune.errors import GaveUp, TuneError
         from actorrt.tune.files.sweep_file import enter_sweep_file
 
     given["storage"] = given["storage"] and locate(given["storage"])  # Before it moves to the file's folder.
     given = {key: value for key, value in given.items() if value is not None}
+    folder = os.getcwd()
     sweep = enter_sweep_file(file)
     sweep.settings.update(given)
     if retry_errored:
@@ -93,7 +94,7 @@ def tune(
     again = ["actorrt", "tune", file, *["--detached"] * detached]
     for key, value in {**given, "resume": None, "address": address}.items():
         again += [] if value is None else [f"--{key.replace('_', '-')}", str(value)]
-    resume_command.set(command := shlex.join(again))
+    resume_command.set(ResumeCommand(command := shlex.join(again), folder, "--retry-errored"))
     try:
         results = asyncio.run(_run(sweep, address))
     except TuneError as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,8 +15,9 @@ from actorrt.catalog.library import Library
 from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import prometheus
 from actorrt.dashboard.cluster import ClusterWatch
+from actorrt.dashboard.comparison import RUNS_MAX, Comparisons
 from actorrt.dashboard.curves import Curves, only_finite
-from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
+from actorrt.dashboard.run_page import changed_trials, curves_of, describe, id_of, log_of, sweep_of
 from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.plain_json import name_meant, to_json
 from actorrt.runs.summary import NotFound
@@ -30,9 +32,17 @@ class BadRequest(ActorrtError):
     """A parameter is missing or malformed."""
 
 
+class Replaced(ActorrtError):
+    """The run that was asked for by its id is gone, and another has its name."""
+
+
+_STATUSES: dict[type, int] = {BadRequest: 400, NotFound: 404, Replaced: 409}
+
+
 class Api:
     def __init__(self, library: Library, cluster: ClusterWatch) -> None:
         self._library, self._cluster = library, cluster
+        self._comparisons = Comparisons(library)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="actorrt-dashboard")
 
     def routes(self, prefix: str) -> list[web.RouteDef]:
@@ -40,8 +50,9 @@ class Api:
         handlers: dict[str, Handler] = {
             "metrics": self._metrics,
             "api/v1/cluster": self._overview,
+            "api/v1/comparison": self._comparison,
             "api/v1/runs": self._runs,
-            run: self._of_run(lambda reader, _: reader.summary.details()),
+            run: self._of_run(lambda reader, _: describe(reader)),
             f"{run}/trials": self._of_run(
                 lambda reader, asked: changed_trials(reader, asked.query.get("since", ""))
             ),
@@ -70,15 +81,25 @@ class Api:
     async def _runs(self, request: web.Request) -> web.Response:
         def listing() -> dict[str, Any]:
             runs, unread = self._library.overviews(_LISTING_S)
-            return {"storage": self._library.storage, "runs": runs, "unread": unread}
+            return {"storage": self._library.storage, "runs": runs, "unread": unread, "now": time.time()}
 
         return await self._read(request, listing)
 
+    async def _comparison(self, request: web.Request) -> web.Response:
+        names = request.query.getall("run", [])
+        if not 2 <= len(set(names)) <= RUNS_MAX:
+            raise BadRequest(f"Name 2 to {RUNS_MAX} runs to compare, not {len(set(names))}.")
+        return await self._read(request, partial(self._comparisons.of, names))
+
     def _of_run(self, pick: Callable[[RunReader, web.Request], Any]) -> Handler:
+        def read(request: web.Request) -> Any:
+            reader = self._library.reader(request.match_info["run"])
+            if request.query.get("id", id_of(reader)) != id_of(reader):
+                raise Replaced(f"Another run has taken the place of that one in {reader.run}.")
+            return pick(reader, request)
+
         async def handle(request: web.Request) -> web.Response:
-            return await self._read(
-                request, lambda: pick(self._library.reader(request.match_info["run"]), request)
-            )
+            return await self._read(request, partial(read, request))
 
         return handle
 
@@ -97,8 +118,7 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
     except web.HTTPMethodNotAllowed:
         status, problem = 405, "The dashboard only reads, so use GET."
     except (ActorrtError, OSError) as error:
-        status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, BadRequest) else 500
-        problem = str(error)
+        status, problem = _STATUSES.get(type(error), 500), str(error)
     return web.json_response({"error": problem}, status=status)
 
 

@@ -9,10 +9,12 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-_COOKIE_S = 30 * 24 * 3600
+# The page sends this. A cookie would go to every port of the host, and a proxy may need Authorization itself.
+_TOKEN_HEADER = "X-Actorrt-Token"
+_ROUTES_WITHOUT_DATA = ("page", "static", "slash")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src 'self' data:; form-action 'self'; base-uri 'none'; frame-ancestors 'self'",
+    "img-src 'self' data:; form-action 'none'; base-uri 'none'; frame-ancestors 'self'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -20,7 +22,7 @@ _HEADERS = {
 
 
 def link_token(token: bytes) -> str:
-    """What links and cookies hold. It opens the dashboard, and cannot be used to run code."""
+    """What links hold and browsers keep. It opens the dashboard, and cannot be used to run code."""
     return hmac.new(token, b"actorrt dashboard", hashlib.sha256).hexdigest()[:40]
 
 
@@ -40,41 +42,30 @@ def is_loopback(name: str) -> bool:
 
 
 class Guard:
-    def __init__(self, token: bytes, allowed_hosts: Iterable[str], sign_in_page: str) -> None:
-        self._link_token = link_token(token)
-        self._secrets = (self._link_token.encode(), token)
-        # Browsers share cookies between ports, so two users' tunnels need two names.
-        self._cookie = "actorrt-" + hashlib.sha256(self._secrets[0]).hexdigest()[:8]
+    def __init__(self, token: bytes, allowed_hosts: Iterable[str]) -> None:
+        self._secrets = (link_token(token).encode(), token)
+        self._old_cookie = "actorrt-" + hashlib.sha256(self._secrets[0]).hexdigest()[:8]
         self._allowed_hosts = set(allowed_hosts)
-        self._sign_in_page = sign_in_page
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if problem := self._foreign(request):
             return web.json_response({"error": problem}, status=403)
-        route = request.match_info.route.name
-        if route == "page" and self._is_right(request.query.get("token")):
-            # With no Path, it is for the folder that the browser sees, whatever a proxy strips.
-            cookie = f"{self._cookie}={self._link_token}; Max-Age={_COOKIE_S}; HttpOnly; SameSite=Lax"
-            return web.Response(status=303, headers={"Location": "./", "Set-Cookie": cookie})
         scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        given = (request.cookies.get(self._cookie), bearer if scheme.lower() == "bearer" else None)
-        if route in ("public", "slash") or any(map(self._is_right, given)):
+        given = (request.headers.get(_TOKEN_HEADER), bearer if scheme.lower() == "bearer" else None)
+        if request.match_info.route.name in _ROUTES_WITHOUT_DATA or any(map(self._is_right, given)):
             return await handler(request)
-        challenge = {"WWW-Authenticate": "Bearer"}
-        if route == "page":
-            return web.Response(
-                status=401, text=self._sign_in_page, content_type="text/html", headers=challenge
-            )
         problem = (
             "Open the link that `actorrt dashboard` printed, or send its token as `Authorization: Bearer`."
         )
-        return web.json_response({"error": problem}, status=401, headers=challenge)
+        return web.json_response({"error": problem}, status=401, headers={"WWW-Authenticate": "Bearer"})
 
-    @staticmethod
-    async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    async def add_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
+        if request.match_info.route.name == "page" and self._old_cookie in request.cookies:
+            # Release 0.1.0 left the token in it for 30 days.
+            response.headers["Set-Cookie"] = f"{self._old_cookie}=; Max-Age=0"
 
     def _is_right(self, given: str | None) -> bool:
         text = (given or "").strip().encode(errors="replace")

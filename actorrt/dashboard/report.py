@@ -10,7 +10,7 @@ from typing import Any
 from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import assets
 from actorrt.dashboard.curves import Curves
-from actorrt.dashboard.run_page import changed_trials, curves_of, log_of, sweep_of
+from actorrt.dashboard.run_page import changed_trials, curves_of, describe, log_of, sweep_of
 from actorrt.runs.formatting.plain_json import to_json
 from actorrt.runs.summary import NotFound
 
@@ -24,7 +24,7 @@ _POLICY = "default-src 'none'; script-src data: 'unsafe-inline'; style-src data:
 
 
 def render(reader: RunReader) -> str:
-    details = reader.summary.details()
+    details = describe(reader)
     snapshot = {"name": details["name"], "time": time.time(), "answers": {"": details}, "curves": {}}
     if reader.kind.name == "sweep":
         _add_trials(snapshot, reader, details)

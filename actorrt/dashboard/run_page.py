@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from actorrt.catalog.commands import commands_for
 from actorrt.catalog.reader import RunReader
 from actorrt.dashboard.curves import Curves
 from actorrt.runs.logs import read_log
@@ -9,6 +10,15 @@ from actorrt.runs.summary import NotFound
 from actorrt.tune.summary import SweepSummary
 
 LOG_BYTES_MAX = 256 << 10
+
+
+def id_of(reader: RunReader) -> str:
+    """What tells a run from an earlier one of the same name. A resume keeps it."""
+    return str(reader.settings.get("created_by", ""))
+
+
+def describe(reader: RunReader) -> dict[str, Any]:
+    return {**reader.summary.details(), "id": id_of(reader), "commands": commands_for(reader)}
 
 
 def sweep_of(reader: RunReader) -> SweepSummary:

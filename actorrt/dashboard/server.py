@@ -37,11 +37,11 @@ async def serving(
     prefix = _checked_prefix(path_prefix)
     shown_host = socket.gethostname() if host in _EVERY_ADDRESS else host
     names = [*map(_checked_host, allowed_hosts), *([] if is_loopback(host) else [shown_host.lower()])]
-    guard = Guard(token, names, assets.text_of("sign-in.html"))
+    guard = Guard(token, names)
     api = Api(Library(storage), ClusterWatch(address, token))
     app = web.Application(middlewares=[guard.check, explain_errors])
     app.on_response_prepare.append(guard.add_headers)
-    app.add_routes([*_page_routes(prefix), *api.routes(prefix)])
+    app.add_routes([*_page_routes(prefix, token), *api.routes(prefix)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)  # A log would hold the token.
     await runner.setup()
     try:
@@ -56,7 +56,7 @@ async def serving(
         await api.close()
 
 
-def _page_routes(prefix: str) -> list[web.RouteDef]:
+def _page_routes(prefix: str, token: bytes) -> list[web.RouteDef]:
     index, files = assets.text_of("index.html"), {name: assets.text_of(name) for name in assets.names()}
 
     async def page(request: web.Request) -> web.Response:
@@ -67,11 +67,19 @@ def _page_routes(prefix: str) -> list[web.RouteDef]:
             raise web.HTTPNotFound
         return web.Response(text=files[name], content_type=assets.CONTENT_TYPES[os.path.splitext(name)[1]])
 
+    async def sign_in(request: web.Request) -> web.Response:
+        """Gives the token that the browser may keep, in case the user has typed the cluster's."""
+        return web.json_response({"token": link_token(token)})
+
     async def add_slash(request: web.Request) -> web.Response:
         query = request.rel_url.raw_query_string
         return web.Response(status=308, headers={"Location": prefix + (f"?{query}" if query else "")})
 
-    routes = [web.get(prefix, page, name="page"), web.get(prefix + "static/{name:.+}", static, name="public")]
+    routes = [
+        web.get(prefix, page, name="page"),
+        web.get(prefix + "static/{name:.+}", static, name="static"),
+        web.get(prefix + "api/v1/sign-in", sign_in),
+    ]
     return routes + ([web.get(prefix.rstrip("/"), add_slash, name="slash")] if prefix != "/" else [])
 
 

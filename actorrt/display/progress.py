@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from contextvars import ContextVar
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from actorrt._util.notebooks import in_notebook
 from actorrt.actors.debugger import screen as shared_screen
@@ -16,7 +16,15 @@ from actorrt.runs.summary import Summary
 
 _WAITING_NOTICE_S = 2.0
 
-resume_command: ContextVar[str | None] = ContextVar("resume_command", default=None)  # Under `actorrt tune`.
+
+class ResumeCommand(NamedTuple):
+    line: str
+    folder: str  # Where to run it.
+    retry_flag: str  # Added to the line, it runs failed trials again.
+
+
+# `actorrt tune` and the Hydra sweeper set this.
+resume_command: ContextVar[ResumeCommand | None] = ContextVar("resume_command", default=None)
 
 
 class Screen(Protocol):
@@ -102,7 +110,7 @@ class Progress:
         if not kind.is_resumable or (ledger.end and (ledger.end.failure or ledger.end.state == "finished")):
             return None  # The error has its own advice.
         if command := resume_command.get():
-            return f"The {kind.noun} stopped early. To resume: {command}"
+            return f"The {kind.noun} stopped early. To resume: {command.line}"
         storage, name = os.path.split(ledger.run)
         what = "goes on. Attach to it" if self._detached and not ledger.end else "stopped early. Resume it"
         return f"The {kind.noun} {what} with name={name!r}, storage={storage!r}."

@@ -8,7 +8,7 @@ from typing import Any
 from actorrt.actors.client.one_shot import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.actors.state.sending import Packer
-from actorrt.display.progress import Progress
+from actorrt.display.progress import Progress, resume_command
 from actorrt.gang.bundles import BundlesArgument, GangRequest
 from actorrt.gang.control.starting import preload_for
 from actorrt.gang.topology import PREEMPTION_GRACE_S
@@ -123,6 +123,8 @@ async def run(
         details = SweepDetails(packed_plan, label_selector, time_budget, retry_errored, await node_totals())
         inputs = fingerprinting.take(program.sources, trainable, given_by(space_tree, stop), data)
         grace_s = distributed.grace_s if distributed else PREEMPTION_GRACE_S
+        if command := resume_command.get():
+            settings["resume_command"] = {"run": path, **command._asdict()}
         spec = RunSpec(path, {**settings, "has_inputs": True}, resume, program, details, grace_s, inputs)
         async with exporting(path) as exporter, client.host(spec, data):
             upgrade.warn_if_code_changed(path, client.settings, trainable)

@@ -1,7 +1,9 @@
 import asyncio
 import csv
+import hashlib
 import io
 import json
+import math
 import shutil
 import sys
 from urllib.parse import quote
@@ -188,32 +190,36 @@ def test_thinning_keeps_spikes_and_follows_a_rewind():
     assert (thinned["iteration"][0], thinned["iteration"][-1]) == (1, 50_000)
     history[10_000:] = [{**result, "loss": 2.0} for result in history[10_000:]]
     assert set(curves.thinned("a", history, "loss")["value"]) == {1, 2}
+    history += [{**history[0], "loss": math.inf if n == 777 else 3.0} for n in range(2000)]
+    history += [{**history[0], "loss": math.nan}] * 2
+    values = curves.thinned("a", history, "loss")["value"]
+    assert len(values) <= POINTS_MAX and "Infinity" in values and values[-1] == "NaN"
 
 
-async def test_the_link_sets_a_cookie_and_nothing_else_gets_in(runs, visit):
+async def test_no_data_is_given_without_the_token(runs, visit):
     visitor = await visit(runs)
     token = visitor.link.query["token"]
     assert (
         tokens.load_token(create=False).decode() not in str(visitor.link) and visitor.link.host == "127.0.0.1"
     )
-    for path in (
-        "",
-        "?token=wrong",
-        "metrics",
-        "api/v1/cluster",
-        "api/v1/runs",
-        f"api/v1/runs?token={token}",
-        "x",
-    ):
-        for headers in ({}, {"Authorization": "Bearer é"}, {"Authorization": "Bearer "}):
+    for path in ("metrics", "api/v1/cluster", "api/v1/sign-in", f"api/v1/runs?token={token}", "x"):
+        for headers in (
+            {},
+            {"Authorization": "Bearer é"},
+            {"Authorization": "Bearer "},
+            {"X-Actorrt-Token": ""},
+        ):
             status, text, _ = await visitor.raw(path, headers)
             assert status == 401 and "grid" not in text
-    status, _, headers = await visitor.raw(f"?token={token}")
-    assert (status, headers["Location"]) == (303, "./") and "HttpOnly" in headers["Set-Cookie"]
-    status, _, headers = await visitor.raw("", {"Cookie": headers["Set-Cookie"].partition(";")[0]})
-    assert status == 200 and "default-src 'none'" in headers["Content-Security-Policy"]
+    status, text, headers = await visitor.raw(f"?token={token}")
+    assert status == 200 and token not in f"{text}{headers}" and "Set-Cookie" not in headers
+    assert "default-src 'none'" in headers["Content-Security-Policy"]
+    old = f"actorrt-{hashlib.sha256(token.encode()).hexdigest()[:8]}="  # As release 0.1.0 named it.
+    assert (await visitor.raw("", {"Cookie": old + token}))[2]["Set-Cookie"] == f"{old}; Max-Age=0"
+    assert (await visitor.raw("api/v1/runs", {"Cookie": old + token}))[0] == 401
     own = {"Authorization": f"Bearer {tokens.load_token(create=False).decode()}"}
     assert (await visitor.raw("metrics", own))[0] == 200
+    assert json.loads((await visitor.raw("api/v1/sign-in", own))[1]) == {"token": token}
 
 
 async def test_other_hosts_and_origins_are_refused(runs, visit):

@@ -24,10 +24,10 @@ pytestmark = pytest.mark.engines
 def test_a_sweep_is_sorted_filtered_and_shared_by_its_address(page, expect, runs):  # noqa: F811
     with dashboard("--storage", runs) as link:
         page.goto(link)
-        assert "token" not in page.url
         page.get_by_role("link", name="grid").click()
+        assert "token" not in page.url
         expect(trial_ids(page).first).to_have_text("00003")
-        expect(chart(page, "Learning curves")).to_have_attribute("data-series", "8")
+        expect(chart(page, "Learning curves")).to_have_attribute("data-series", "9")
         expect(chart(page, "Parallel coordinates")).to_have_attribute("data-series", "8")
         for label in ("Best so far", "Parameter against metric"):
             expect(chart(page, label).locator("canvas")).to_be_visible()
@@ -40,11 +40,11 @@ def test_a_sweep_is_sorted_filtered_and_shared_by_its_address(page, expect, runs
                 "aria-sort", order
             )
         expect(trial_ids(page)).to_have_text(["00008", "00007", "00006"])
-        expect(chart(page, "Learning curves")).to_have_attribute("data-series", "2")
+        expect(chart(page, "Learning curves")).to_have_attribute("data-series", "3")
         trial_ids(page).nth(1).click()
         shared = page.url
 
-        page.context.clear_cookies()
+        page.evaluate("localStorage.clear()")
         page.goto("about:blank")
         page.goto(shared)
         page.get_by_label("Token").fill(link.partition("token=")[2])
@@ -59,7 +59,7 @@ def test_a_sweep_is_sorted_filtered_and_shared_by_its_address(page, expect, runs
 def test_the_mouse_brushes_axes_and_opens_points(page, expect, runs):  # noqa: F811
     with dashboard("--storage", runs) as link:
         page.goto(f"{link}#/runs/grid")
-        expect(chart(page, "Learning curves")).to_have_attribute("data-series", "8")
+        expect(chart(page, "Learning curves")).to_have_attribute("data-series", "9")
         axis = page.locator(".grip").first.bounding_box()
         page.mouse.move(axis["x"] + 14, axis["y"] + axis["height"] * 0.55)
         page.mouse.down()
@@ -114,7 +114,7 @@ def test_empty_pages_fill_in_as_a_sweep_runs(page, expect, tmp_path):
     with ThreadPoolExecutor(1) as thread:
         with dashboard() as link:
             page.goto(f"{link}#/runs/live")
-            expect(page.get_by_text("There is no run in")).to_have_count(2)
+            expect(page.get_by_text("There is no run in")).to_be_visible()
             page.keyboard.press("r")
             expect(page.get_by_text("No runs yet")).to_be_visible()
             sweep = thread.submit(actorrt.block, tune.run(gated(tmp_path), {}, name="live", progress=False))
@@ -213,7 +213,6 @@ def test_it_works_under_a_prefix_whether_or_not_a_proxy_strips_it(page, expect, 
             for base in (through, target.rstrip("/")):
                 page.goto(f"{base}?{query}#/runs/grid")
                 expect(trial_ids(page).first).to_have_text("00003")
-    assert {cookie["path"] for cookie in page.context.cookies()} == {"/proxy/1", "/user/me"}
 
 
 @pytest.mark.parametrize("name", ["grid", "ddp"])

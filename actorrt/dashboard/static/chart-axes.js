@@ -16,7 +16,7 @@ const TIME_STEPS = [
 
 /** The ticks are our own, as uPlot finds none for very large or very small numbers. */
 export function axisOptions({ format = value, categories, isWhole, isLog, isTime }, name) {
-  const wanted = (u) => Math.max(2, name === "x" ? u.width / 90 : u.height / 42);
+  const wanted = (u) => Math.max(2, name === "x" ? u.width / 90 : u.height / 32);
   const options = {
     scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: 1,
     incrs: (u, index, low, high) => [Math.max(5, high - low)], filter: (u, splits) => splits,

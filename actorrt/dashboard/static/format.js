@@ -50,9 +50,9 @@ export function bytes(size) {
   return `${value(size / 1024 ** power, 3)} ${BYTE_UNITS[power]}`;
 }
 
-export function ago(time) {
+export function ago(time, now = Date.now() / 1000) {
   if (time == null) return "";
-  const seconds = Date.now() / 1000 - time;
+  const seconds = now - time;
   if (seconds < 60) return "just now";
   return seconds < 7 * 86400 ? `${duration(seconds).split(" ").slice(0, 2).join(" ")} ago` : moment(time);
 }

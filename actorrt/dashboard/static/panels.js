@@ -2,6 +2,7 @@
 
 import { NOT_IN_REPORT, Refusal, askCurves, askRun, snapshot } from "./api.js";
 import { Chart } from "./chart.js";
+import { command } from "./copy.js";
 import { arrange, bar, card, changed, chooser, fill, h, notice, pill, quiet, show, toneOf } from "./dom.js";
 import { colour, count, duration, isNotFinite, moment, plural, value } from "./format.js";
 import * as route from "./route.js";
@@ -21,15 +22,14 @@ export const itemBar = ({ done, failed, total }) => total > 0 && bar([["good", d
 export const trialLink = (id, text = id) =>
   h("a", { href: route.withChanges({ trial: id }), onclick: (event) => (event.currentTarget.href = route.withChanges({ trial: id })) }, text);
 
-const resumeAdvice = (kind) => (["job", "roles"].includes(kind) ? "" : " Start it again with the same name and storage to resume it.");
-
-export function showHeading(element, { name, kind, state, path, waiting, reason }) {
-  show(element, [name, state, waiting, reason], () => [
+export function showHeading(element, { name, kind, state, path, waiting, reason, commands }) {
+  show(element, [name, state, waiting, reason, commands], () => [
     h("div", { class: "row" }, h("h1", null, name), pill(state), quiet(kind, " · ", h("span", { class: "mono" }, path))),
     waiting && notice("warn", waiting),
     state === "failed" && notice("bad", reason),
     state === "finished" && quiet(reason),
-    ["interrupted", "cancelled"].includes(state) && notice("warn", `This run has stopped before its end. ${reason}${resumeAdvice(kind)}`),
+    ["interrupted", "cancelled"].includes(state) && notice("warn", `This run has stopped before its end. ${reason}`),
+    commands.map(({ label, text }) => command(label, text)),
   ]);
 }
 

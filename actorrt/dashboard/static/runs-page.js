@@ -3,9 +3,10 @@
 import { ask } from "./api.js";
 import { empty, h, pill, quiet, show } from "./dom.js";
 import { Filter } from "./filter.js";
-import { ago, count, duration, plural, value } from "./format.js";
-import { itemBar, statusBar, statusWords } from "./panels.js";
-import { runLink } from "./route.js";
+import { ago, count, duration } from "./format.js";
+import * as route from "./route.js";
+import { progress, result, resultValue, seconds } from "./run-cells.js";
+import { PICKS_MAX, colourOf, linkWithPicks, pickedNames, picksLegend, togglePick } from "./run-picks.js";
 import { Table, field } from "./table.js";
 
 const EXAMPLE = `import actorrt
@@ -16,35 +17,46 @@ def fit(config):
 
 actorrt.block(tune.run(fit, {"x": tune.uniform(0, 10)}, num_samples=50, metric="loss", mode="min"))`;
 
-function progress(run) {
-  if (run.trials) return h("div", { class: "progress" }, statusBar(run), quiet(statusWords(run) || "no trials"));
-  if (run.items) return h("div", { class: "progress" }, itemBar(run.items), quiet(run.progress));
-  if (run.problem) return h("span", { class: "problem" }, run.problem);
-  return quiet([run.kind !== "job" && `iteration ${count(run.iterations)}`, plural(run.restarts, "restart")].filter(Boolean).join(", "));
+function nameCell({ name, state }) {
+  const colour = colourOf(name);
+  const box = h("input", {
+    type: "checkbox", tabindex: -1, "aria-label": `Compare ${name}`, checked: Boolean(colour), onchange: () => togglePick(name),
+    disabled: !colour && (state === "unreadable" || pickedNames().length === PICKS_MAX), style: { "accent-color": colour ?? "" },
+  });
+  return [box, h("a", { class: "beside", href: route.runLink(name), tabindex: -1 }, name)];
 }
 
-const result = (run) => (run.best ? [run.metric, run.best.value] : Object.entries(run.metrics ?? {})[0] ?? []);
-
-const COLUMNS = [
-  field("name", "Name", 200, { grows: 3, cell: (run) => h("a", { href: runLink(run.name), tabindex: -1 }, run.name) }),
-  field("kind", "Kind", 80),
-  field("state", "State", 124, { cell: (run) => pill(run.state) }),
+const columnsAt = (now) => [
+  field("name", "Name", 170, { grows: 3, cell: nameCell }),
+  field("state", "State", 112, { cell: (run) => pill(run.state) }),
+  { key: "result", label: "Result", width: 200, grows: 4, read: resultValue, cell: result },
   { key: "progress", label: "Progress", width: 300, grows: 4, read: (run) => run.trials?.TERMINATED ?? run.items?.done ?? run.iterations, cell: progress },
-  { key: "result", label: "Result", width: 160, grows: 2, read: (run) => result(run)[1], cell: (run) => [quiet(result(run)[0], " "), value(result(run)[1])] },
-  { key: "seconds", label: "Time", width: 100, isNumeric: true, read: (run) => run.updated - run.started, cell: (run) => run.started && duration(run.updated - run.started) },
-  field("updated", "Updated", 170, { isNumeric: true, cell: (run) => quiet(ago(run.updated)) }),
+  field("kind", "Kind", 80),
+  { key: "seconds", label: "Time", width: 100, isNumeric: true, read: (run) => seconds(run, now), cell: (run) => duration(seconds(run, now)) },
+  field("updated", "Updated", 130, { isNumeric: true, cell: (run) => quiet(ago(run.updated, now)) }),
 ];
+
+function picksBar(names) {
+  if (names.length === 0) return quiet(`Tick up to ${PICKS_MAX} runs to compare them.`);
+  return [
+    names.length > 1 ? h("a", { class: "action", href: linkWithPicks("compare") }, `Compare ${names.length} runs`) : quiet("Tick another to compare."),
+    h("button", { type: "button", onclick: () => route.set({ pick: null }) }, "Clear"),
+    picksLegend(names),
+  ];
+}
 
 export class RunsPage {
   constructor() {
     this.filter = new Filter("Filter runs", "Filter, such as: digits state=running");
     this.table = new Table({
       label: "Runs", sortSetting: "sort", rowsMax: 22, idOf: (run) => run.name,
-      onOpen: (run) => (location.hash = runLink(run.name)),
+      onOpen: (run) => (location.hash = route.runLink(run.name)), onPick: (run) => togglePick(run.name),
     });
     this.note = quiet();
+    this.picks = h("div", { class: "row picks" });
     this.nothing = h("div", { class: "card" });
-    this.list = h("div", { class: "stack" }, h("div", { class: "row" }, this.filter.elements), h("div", { class: "card" }, this.table.element));
+    this.list = h("div", { class: "stack" }, h("div", { class: "row" }, this.filter.elements),
+      h("div", { class: "card" }, this.table.element), this.picks);
     this.element = h("div", { class: "stack" }, h("div", { class: "row" }, h("h1", null, "Runs"), this.note), this.list, this.nothing);
   }
 
@@ -53,7 +65,7 @@ export class RunsPage {
   }
 
   draw() {
-    const { storage, runs, unread } = this.listing;
+    const { storage, runs, unread, now } = this.listing;
     const isEmpty = runs.length + unread === 0;
     show(this.note, [runs.length, unread], () =>
       [`${count(runs.length)} in `, h("span", { class: "mono" }, storage), unread > 0 && `; reading ${count(unread)} more…`]);
@@ -61,6 +73,10 @@ export class RunsPage {
       h("p", null, "Sweeps, training runs and jobs appear here as soon as they start. Try this one:"), h("pre", null, EXAMPLE),
       h("p", null, "For runs that are kept elsewhere, start the dashboard with ", h("code", null, "--storage"), ".")));
     this.list.hidden = isEmpty;
-    this.table.draw(COLUMNS, this.filter.apply(COLUMNS, runs), { ifEmpty: "No run matches the filter.", looks: (run) => ago(run.updated) });
+    const [columns, picked] = [columnsAt(now), pickedNames()];
+    show(this.picks, picked, picksBar);
+    this.table.draw(columns, this.filter.apply(columns, runs), {
+      ifEmpty: "No run matches the filter.", looks: (run) => [ago(run.updated, now), duration(seconds(run, now)), picked],
+    });
   }
 }

@@ -16,7 +16,7 @@ from hydra.errors import CompactHydraException
 from omegaconf import OmegaConf
 
 from actorrt import tune
-from actorrt.display.progress import resume_command
+from actorrt.display.progress import ResumeCommand, resume_command
 from actorrt.errors import ActorrtError
 from actorrt.integrations.hydra.app import App
 from actorrt.integrations.hydra.grammar import SweptOverrides
@@ -46,7 +46,7 @@ def sweep(
         raise CompactHydraException(str(error)) from None
     folder = app.begin_sweep()
     name = str(options["study_name"] or new_name(app.config.hydra.job.name))
-    resume_command.set(again := _command_to_resume(name, folder))
+    resume_command.set(ResumeCommand(again := _command_to_resume(name, folder), os.getcwd(), _RETRY))
     metrics = settings["metric"] if isinstance(settings["metric"], list) else [settings["metric"]]
     is_grid = options["sampler"] == "grid"
     lines = [*(f"{key}={value}" for key, value in (options["params"] or {}).items()), *arguments]
