@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -17,10 +17,12 @@ from actorrt.dashboard import prometheus
 from actorrt.dashboard.cluster import ClusterWatch
 from actorrt.dashboard.comparison import RUNS_MAX, Comparisons
 from actorrt.dashboard.curves import Curves, only_finite
+from actorrt.dashboard.importances import Importances
 from actorrt.dashboard.run_page import changed_trials, curves_of, describe, id_of, log_of, sweep_of
 from actorrt.errors import ActorrtError
 from actorrt.runs.formatting.plain_json import name_meant, to_json
 from actorrt.runs.summary import NotFound
+from actorrt.storage.metrics import Mode
 
 CURVES_MAX = 200
 _LISTING_S = 0.5
@@ -44,6 +46,7 @@ class Api:
         self._library, self._cluster = library, cluster
         self._comparisons = Comparisons(library)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="actorrt-dashboard")
+        self._importances = Importances()
 
     def routes(self, prefix: str) -> list[web.RouteDef]:
         run = "api/v1/runs/{run:[^/]+}"
@@ -60,12 +63,14 @@ class Api:
                 lambda reader, asked: sweep_of(reader).trial(asked.match_info["id"])
             ),
             f"{run}/curves": self._of_run(partial(_curves, Curves())),
+            f"{run}/importances": self._of_run(partial(_importances, self._importances)),
             f"{run}/logs/{{owner}}/{{name}}": self._of_run(_log),
         }
         return [web.get(prefix + path, handler) for path, handler in handlers.items()]
 
     async def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
+        self._importances.close()
         await self._cluster.close()
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -141,6 +146,14 @@ def _curves(curves: Curves, reader: RunReader, request: web.Request) -> dict[str
     if request.query.get("values") == "all":
         return found
     return {metric: {owner: only_finite(it) for owner, it in each.items()} for metric, each in found.items()}
+
+
+def _importances(importances: Importances, reader: RunReader, request: web.Request) -> dict[str, Any]:
+    metric, mode = request.query.get("metric"), request.query.get("mode") or None
+    if metric is None or mode not in ("min", "max", None):
+        raise BadRequest("Name a metric, as in ?metric=loss, and if you like &mode=min or &mode=max.")
+    meant = name_meant(metric, lambda: reader.summary.details()["metric_names"])
+    return importances.ask(reader, meant, cast(Mode | None, mode))
 
 
 def _log(reader: RunReader, request: web.Request) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from actorrt.catalog.reader import RunReader
-from actorrt.dashboard import assets
+from actorrt.dashboard import assets, importances
 from actorrt.dashboard.curves import Curves
 from actorrt.dashboard.run_page import changed_trials, curves_of, describe, log_of, sweep_of
 from actorrt.runs.formatting.plain_json import to_json
@@ -47,6 +47,10 @@ def render(reader: RunReader) -> str:
 
 def _add_trials(snapshot: dict[str, Any], reader: RunReader, details: dict[str, Any]) -> None:
     snapshot["answers"]["trials"] = changed_trials(reader)
+    snapshot["answers"]["importances"] = [
+        {"metric": metric, "mode": mode, **importances.compute(reader, metric, mode)}
+        for metric, mode in sweep_of(reader).ledger.goal.objectives.items()
+    ]
     chosen = [row["id"] for row in sweep_of(reader).leaders(BEST_TRIALS)]
     for trial_id in chosen + [cause["where"][0] for cause in details["errors"][:CAUSES]]:
         trial = snapshot["answers"][f"trials/{trial_id}"] = sweep_of(reader).trial(trial_id)

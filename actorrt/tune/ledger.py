@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import operator
 from typing import Any
 
 from actorrt.errors import RemoteError
@@ -147,18 +149,19 @@ class SweepLedger(Ledger):
     def _update(self, trial: TrialState, record: Record) -> None:
         match record:
             case r.TrialQueued(_, generation, iteration):
-                trial.status, trial.generation = TrialStatus.PENDING, generation
+                trial.status, trial.generation, trial.ended_s = TrialStatus.PENDING, generation, None
                 del trial.history[iteration:]
                 self.held.pop(trial.number, None)
                 if len(self.inputs) > 1:
                     trial.inputs_version = self.inputs_version
                     if self._has_same_objects:
                         self.restore_config(trial)
-            case r.TrialStarted():
-                trial.status = TrialStatus.RUNNING
+            case r.TrialStarted(_, time_s):
+                trial.status, trial.started_s, trial.ended_s = TrialStatus.RUNNING, time_s, None
             case r.TrialPruned():
                 trial.is_cut_short = True
-            case r.TrialTerminated():
+            case r.TrialTerminated(_, time_s):
+                trial.note_end(time_s)
                 trial.status = TrialStatus.TERMINATED
                 self.held.pop(trial.number, None)
             case r.TrialSaved(_, name, iteration):
@@ -180,12 +183,12 @@ class SweepLedger(Ledger):
                 trial.resources = bundles
             case r.TrialExploited(_, donor, lender, name, iteration, result, changes):
                 self._exploit(trial, self.states[donor], Committed(name, iteration, result, lender), changes)
-            case r.TrialRetried():
+            case r.TrialRetried(_, type_name, message, traceback, time_s):
+                trial.note_failure(Fault(trial.id, type_name, message, traceback), time_s)
                 trial.status, trial.failures = TrialStatus.PENDING, trial.failures + 1
-                trial.faults = [*trial.faults, Fault(trial.id, *record[1:])]
-            case r.TrialFailed():
-                trial.status, trial.error = TrialStatus.ERROR, RemoteError(*record[1:])
-                trial.faults = [*trial.faults, Fault(trial.id, *record[1:])]
+            case r.TrialFailed(_, type_name, message, traceback, time_s):
+                trial.note_failure(Fault(trial.id, type_name, message, traceback), time_s)
+                trial.status, trial.error = TrialStatus.ERROR, RemoteError(type_name, message, traceback)
             case r.TrialInterrupted():
                 trial.status = TrialStatus.PENDING
             case r.TrialCancelled():
@@ -203,7 +206,8 @@ class SweepLedger(Ledger):
         changes = {tuple(path): value for path, value in unpack_config(packed_changes)}
         entry = {"iteration": len(trial.history), "donor": donor.id, "donor_iteration": checkpoint.iteration}
         trial.lineage.append({**entry, "changes": {"/".join(map(str, k)): v for k, v in changes.items()}})
-        self.exploits.append({"trial": trial.id, **trial.lineage[-1]})
+        replaced = {"/".join(map(str, path)): _value_at(donor.config, path) for path in changes}
+        self.exploits.append({"trial": trial.id, **trial.lineage[-1], "replaced": replaced})
         config = donor.config
         for path, value in changes.items():
             config = _with_value(config, path, value)
@@ -226,6 +230,14 @@ class SweepLedger(Ledger):
             lender, trial.borrowed = self.states[borrowed.lender], None
             position = lender.lent.index(borrowed.name)
             lender.lent = lender.lent[:position] + lender.lent[position + 1 :]
+
+
+def _value_at(node: Any, path: tuple[Any, ...]) -> Any:
+    """One entry of a nested configuration, or None."""
+    try:
+        return functools.reduce(operator.getitem, path, node)
+    except (LookupError, TypeError):
+        return None
 
 
 def _with_value(node: Any, path: tuple[Any, ...], value: Any) -> Any:

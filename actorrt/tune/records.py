@@ -1,4 +1,7 @@
-"""The records of a sweep. `key` is a trial's number. docs/reference/run-format.md says more of each."""
+"""The records of a sweep. docs/reference/run-format.md says more of each.
+
+`key` is a trial's number. `time_s` is None in the records of release 0.1.0.
+"""
 
 from typing import Any, NamedTuple
 
@@ -35,6 +38,7 @@ class TrialQueued(NamedTuple):
 @RECORDS
 class TrialStarted(NamedTuple):
     key: int
+    time_s: float | None = None
 
 
 @RECORDS
@@ -98,6 +102,7 @@ class TrialRetried(NamedTuple):
     type_name: str
     message: str
     traceback: str
+    time_s: float | None = None
 
 
 @RECORDS
@@ -106,6 +111,7 @@ class TrialFailed(NamedTuple):
     type_name: str
     message: str
     traceback: str
+    time_s: float | None = None
 
 
 @RECORDS
@@ -132,6 +138,7 @@ class TrialPruned(NamedTuple):
 @RECORDS
 class TrialTerminated(NamedTuple):
     key: int
+    time_s: float | None = None
 
 
 @RECORDS

@@ -1,6 +1,7 @@
 """The summary of a sweep. What a live display asks of it costs no more as finished trials pile up."""
 
 import shlex
+import time
 from collections.abc import Callable, Iterable
 from itertools import chain, islice, takewhile
 from typing import Any
@@ -72,8 +73,10 @@ class SweepSummary(Summary):
     # Data
 
     def details(self) -> dict[str, Any]:
+        details = super().details()
         return {
-            **super().details(),
+            **details,
+            "now": time.time() if self.is_live else details["updated"],
             "parameters": self._parameters,
             "exploits": jsonable(self.ledger.exploits),
         }
@@ -100,7 +103,10 @@ class SweepSummary(Summary):
             "metric_names": number_names(samples.values(), with_step=True),
             "path": trial.folder,
             "resources": trial.resources,
-            "failures": [fault.as_dict() for fault in trial.faults],
+            "failures": [
+                fault.as_dict() | cost._asdict()
+                for fault, cost in zip(trial.faults, trial.failure_costs, strict=True)
+            ],
             "checkpoints": describe_checkpoints(trial.checkpoints, lambda _: trial.folder),
             "lineage": jsonable(trial.lineage),
             "logs": self.logs_of(trial_id),
@@ -140,6 +146,7 @@ class SweepSummary(Summary):
             value = jsonable(trial.last_value(str(ledger.metric)))
             best = {"id": trial.id, "value": value, "config": cells(trial.config)}
         figures: dict[str, Any] = {"metric": ledger.metric, "mode": ledger.mode, "trials": counts}
+        figures["planned"] = None if ledger.planned < 0 else jsonable(self.done_and_total()[1])
         if ledger.goal.has_several:
             figures |= {"objectives": ledger.goal.objectives, "pareto": [it.id for it in self.front()]}
         if ledger.goal.constraints:
@@ -149,7 +156,8 @@ class SweepSummary(Summary):
         return {**figures, "reports": ledger.result_count, "best": best}
 
     def _last_times(self) -> Iterable[float]:
-        return (added_time(trial.last_result, "timestamp") for trial in self.ledger.states if trial.history)
+        times = (trial.ended_s or trial.timed_until_s for trial in self.ledger.states)
+        return (it for it in times if it is not None)
 
     def _faults(self) -> Iterable[Fault]:
         return (trial.faults[-1] for _, trial in sorted(self.ledger.by_status[TrialStatus.ERROR].items()))
@@ -163,11 +171,13 @@ class SweepSummary(Summary):
 
     def _row(self, trial: TrialState) -> dict[str, Any]:
         last, values, goal = trial.last_result, trial.last_values, self.ledger.goal
+        status = self._shown_status(trial.status)
         return {
             "id": trial.id,
-            "status": self._shown_status(trial.status),
+            "status": status,
             "iterations": len(trial.history),
-            "seconds": added_time(last, "time_total_s"),
+            "seconds": trial.seconds,
+            **({"timed_until": trial.timed_until_s} if status == TrialStatus.RUNNING else {}),
             "updated": added_time(last, "timestamp"),
             "config": cells(trial.config),
             "metrics": cells(values, without=added_names(values)),
@@ -204,6 +214,7 @@ class SweepSummary(Summary):
         trials = list(dict.fromkeys([*leaders, *others, *running]))
         parameters = self._parameters if is_narrow else self._telling_names(trials)
         parameters = parameters[:_PARAMETER_COLUMNS_MAX]
+        left_out = len(set(self._parameters).difference(parameters))
         reported = number_names(trial.last_values for trial in trials)
         goal = ledger.goal
         metrics = list(dict.fromkeys(filter(None, [*goal.objectives, *goal.constraints, *reported])))
@@ -222,6 +233,10 @@ class SweepSummary(Summary):
             headings.append("feasible")
             for row, trial in zip(rows, trials, strict=True):
                 row.append("yes" if is_feasible(trial, goal) else "no")
+        if left_out:
+            headings.append("more parameters")
+            for row in rows:
+                row.append(str(left_out))
         return TextTable(headings, rows, bool(best))
 
     def describe(self, record: Record) -> str | None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.retention import CheckpointManager, Committed
 from actorrt.runs.causes import Fault
 from actorrt.storage.checkpoint import CheckpointConfig
-from actorrt.storage.metrics import find_metric, flatten
+from actorrt.storage.metrics import added_time, find_metric, flatten
 
 
 class TrialStatus(StrEnum):
@@ -20,6 +20,15 @@ class TrialStatus(StrEnum):
 
 
 ENDED = (TrialStatus.TERMINATED, TrialStatus.ERROR)
+
+
+class FailureCost(NamedTuple):
+    """When an attempt failed, and how far it had come. A journal of release 0.1.0 has no times."""
+
+    time: float | None
+    seconds: float | None  # How long the attempt had run.
+    iteration: int
+    saved_iteration: int  # Of the checkpoint that a retry starts from, or 0.
 
 
 def trial_folder(run: str, number: int) -> str:
@@ -36,6 +45,9 @@ class TrialState:
     draws: dict[str, Any] | None = None  # Kept while its config is only a description.
     failures = 0
     faults: Sequence[Fault] = ()  # Of all its attempts.
+    failure_costs: Sequence[FailureCost] = ()  # One for each of the faults.
+    started_s: float | None = None  # When its last attempt was placed.
+    ended_s: float | None = None  # When that attempt finished or failed.
     bad_nodes: tuple[str, ...] = ()  # Its retries keep off these if they can. No journal holds them.
     error: BaseException | None = None
     is_cut_short = False  # Whether its scheduler gave up on it.
@@ -68,6 +80,33 @@ class TrialState:
     @property
     def is_only_queued(self) -> bool:
         return self.status is TrialStatus.PENDING and not (self.history or self.faults)
+
+    def note_end(self, time_s: float | None) -> None:
+        """Call this before the status changes. A trial that is ended while it waits has used no more time."""
+        if self.status is TrialStatus.RUNNING:
+            self.ended_s = time_s
+
+    def note_failure(self, fault: Fault, time_s: float | None) -> None:
+        self.note_end(time_s)
+        seconds, saved = None, self.restore_point
+        if self.status is TrialStatus.RUNNING and time_s is not None and self.started_s is not None:
+            seconds = time_s - self.started_s
+        cost = FailureCost(time_s, seconds, len(self.history), saved.iteration if saved else 0)
+        self.faults, self.failure_costs = [*self.faults, fault], [*self.failure_costs, cost]
+
+    @property
+    def timed_until_s(self) -> float | None:
+        """The time up to which its last result counts its seconds, or else the start of its attempt."""
+        times = (self.started_s, added_time(self.last_result, "timestamp"))
+        return max((it for it in times if it is not None), default=None)
+
+    @property
+    def seconds(self) -> float | None:
+        """How long it has run: up to its last result or, once its attempt has ended, up to that end."""
+        reported_s: float | None = added_time(self.last_result, "time_total_s")
+        if self.ended_s is None or (until_s := self.timed_until_s) is None:
+            return reported_s
+        return (reported_s or 0.0) + max(0.0, self.ended_s - until_s)
 
     @property
     def restore_point(self) -> Committed | None:

@@ -19,7 +19,8 @@ from benchmarks.usercode.trials import chatty
 from benchmarks.workloads.checks import require, require_equal
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-_CHARTS_DRAWN = "document.querySelectorAll('.chart[data-series]:not([data-series=\"0\"])').length === 4"
+# The curves, the best so far, the parallel coordinates, and a slice for each of four parameters.
+_CHARTS_DRAWN = "document.querySelectorAll('.chart[data-series]:not([data-series=\"0\"])').length === 7"
 _PAINTED = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 

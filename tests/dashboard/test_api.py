@@ -43,7 +43,7 @@ async def test_a_folder_of_runs_needs_no_cluster(runs, visit):
     assert found["actorrt_run_state", ODD_NAME, "finished", "sweep"] == 1
 
 
-async def test_a_sweep_has_its_trials_causes_curves_checkpoints_and_logs(runs, visit):
+async def test_a_sweep_has_its_trials_causes_curves_checkpoints_and_logs(runs, visit, monkeypatch):
     visitor = await visit(runs)
     run = await visitor.get("runs/grid")
     assert run["best"]["id"] == tune.load(runs / "grid").best.id == "00003"
@@ -60,6 +60,9 @@ async def test_a_sweep_has_its_trials_causes_curves_checkpoints_and_logs(runs, v
         str(tune.load(runs / "grid")[3].best_checkpoint)
     ]
     assert (await visitor.get(f"runs/grid/logs/00003/{trial['logs'][0]}"))["text"] == f"x is 3 {MARKUP}\n"
+    await visitor.get("runs/grid/importances", status=400, metric="loss", mode="up")
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    assert "pip install optuna" in (await visitor.get("runs/grid/importances", metric="loss"))["problem"]
     exploits = (await visitor.get("runs/pbt"))["exploits"]
     assert len(exploits) == sum(len(trial.lineage) for trial in tune.load(runs / "pbt")) > 0
 

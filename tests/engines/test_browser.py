@@ -29,7 +29,7 @@ def test_a_sweep_is_sorted_filtered_and_shared_by_its_address(page, expect, runs
         expect(trial_ids(page).first).to_have_text("00003")
         expect(chart(page, "Learning curves")).to_have_attribute("data-series", "9")
         expect(chart(page, "Parallel coordinates")).to_have_attribute("data-series", "8")
-        for label in ("Best so far", "Parameter against metric"):
+        for label in ("Best so far", "Slice of x"):
             expect(chart(page, label).locator("canvas")).to_be_visible()
         page.get_by_role("searchbox").fill("nope>1")
         expect(page.get_by_text('No column is named "nope".')).to_be_visible()

@@ -110,7 +110,7 @@ def test_a_metric_has_curves_though_no_last_report_has_a_number_for_it(page, exp
         page.goto(f"{link}#/runs/diverged")
         expect(chart(page, "Learning curves")).to_have_attribute("data-series", "1")
         expect(chart(page, "Learning curves")).to_contain_text("NaN")
-        expect(chart(page, "Best so far")).to_contain_text("No trial's last report has a finite loss.")
+        expect(chart(page, "Best so far")).to_contain_text("NaN")
         page.goto(f"{link}#/runs/mixed?metric=accuracy")
         expect(page.get_by_label("Metric", exact=True)).to_have_value("accuracy")
         expect(chart(page, "Learning curves")).to_have_attribute("data-series", "8")

@@ -224,7 +224,7 @@ class Witness:
                     self._held[folder_of(run, key), checkpoint_name(iteration, generation)] = result["origin"]
                 case ["TrialSaved" | "GroupSaved", key, name, iteration, *_]:
                     self._on_committed(folder_of(run, key), name, iteration)
-                case ["TrialRetried" | "TrialFailed", _, cause, text, _] | [
+                case ["TrialRetried" | "TrialFailed", _, cause, text, *_] | [
                     "GroupEnded",
                     _,
                     _,

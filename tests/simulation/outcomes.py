@@ -145,7 +145,7 @@ def _check_sweep(user, records):
     ledger, ended, steps = SweepLedger(user.run, user.settings), set(), user.function.steps
     for record in records:
         match record:
-            case ["TrialTerminated", number]:
+            case ["TrialTerminated", number, _]:
                 ended.add(number)
             case ["TrialQueued" | "Reported" | "TrialSaved", number, *_]:
                 _require(number not in ended, FENCED, f"{record} follows its trial's end")

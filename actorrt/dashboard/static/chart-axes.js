@@ -10,7 +10,7 @@ const SLANTED_CHARS_MAX = 18;
 const SLANT_DEGREES = 45;
 const MARGINS_PX = 64; // About what the other axis and the padding take of a chart's width.
 const TIME_STEPS = [
-  ...[1e-4, 1e-3, 0.01, 0.1].flatMap((it) => [it, it * 5]), ...[1, 60].flatMap((unit) => [1, 2, 5, 10, 30].map((it) => it * unit)),
+  ...[1e-4, 1e-3, 0.01, 0.1].flatMap((it) => [it, it * 2, it * 5]), ...[1, 60].flatMap((unit) => [1, 2, 5, 10, 30].map((it) => it * unit)),
   ...[1, 2, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600),
 ];
 
@@ -21,7 +21,7 @@ export function axisOptions({ format = value, categories, isWhole, isLog, isTime
     scale: name, font: FONT, stroke: colour("quiet"), ticks: { show: false }, gap: 6, space: 1,
     incrs: (u, index, low, high) => [Math.max(5, high - low)], filter: (u, splits) => splits,
     splits: (u, index, low, high) => (isLog ? logSplits(low, high)
-      : (isTime ? timeTicks : ticks)(low, high, wanted(u)).filter((it) => !isWhole || Number.isInteger(it))),
+      : someTicks(isTime ? timeTicks : ticks, low, high, wanted(u)).filter((it) => !isWhole || Number.isInteger(it))),
     grid: { stroke: colour("line"), width: 1 }, values: (u, splits) => splits.map((it) => format(it, digitsFor(splits, 6))),
     size: name === "x" ? 26 : (u, texts) => 14 + CHAR_PX * Math.max(3, ...(texts ?? []).map((text) => text.length)),
   };
@@ -58,6 +58,12 @@ function wrap(label, chars) {
     lines[lines.length - 1] += word;
   }
   return lines;
+}
+
+/** One tick alone gives no scale, so a small chart then takes finer ones. */
+function someTicks(ticksOf, low, high, wanted) {
+  const found = ticksOf(low, high, wanted);
+  return found.length > 1 ? found : ticksOf(low, high, 2 * wanted);
 }
 
 function timeTicks(low, high, most) {

@@ -2,6 +2,7 @@
 
 import { axisOptions } from "./chart-axes.js";
 import { SIGNS, drawMarks, markTop, pathsOf } from "./chart-marks.js";
+import { readZoom, writeZoom } from "./chart-zoom.js";
 import { h, onResize, show, swatches } from "./dom.js";
 import { colour, isNotFinite, isNumber } from "./format.js";
 
@@ -18,8 +19,9 @@ const FLAT = 1e-12; // A range that is narrower, for its values' size, has no ro
  * An axis may have `isLog`, `format(value)`, `isWhole`, `isTime` and, for x, `categories`: their whole labels.
  */
 export class Chart {
-  constructor(label, height) {
-    this.height = height;
+  /** With a `zoomSetting`, the address holds the zoom under that name. */
+  constructor(label, height, zoomSetting = null) {
+    Object.assign(this, { height, zoomSetting });
     this.holder = h("div");
     this.nothing = h("div", { class: "empty" });
     this.legend = h("div", { class: "legend" });
@@ -41,8 +43,9 @@ export class Chart {
     this.series = series.map((it) => positive(it, x.isLog, y.isLog)).filter((it) => it.x.length);
     const axes = JSON.stringify([subject, x, y]);
     if (axes !== this.axesKey) this.zoom = null;
+    if (this.zoomSetting) this.zoom = unlessFlat(readZoom(this.zoomSetting, { subject, x, y }));
     this.element.toggleAttribute("data-zoomed", Boolean(this.zoom));
-    Object.assign(this, { axesKey: axes, x, y });
+    Object.assign(this, { axesKey: axes, subject, x, y });
     this.element.dataset.series = this.series.length;
     this.nothing.hidden = this.series.length > 0;
     this.nothing.textContent = series.some((it) => it.x.length) ? "A log scale needs values above 0." : ifEmpty;
@@ -135,10 +138,11 @@ export class Chart {
       x: [at(box.left, "x"), at(box.left + box.width, "x")],
       y: [at(box.top + box.height, "y"), at(box.top, "y")],
     };
-    if (!zoom || !(isFlat(zoom.x) || isFlat(zoom.y))) this.zoom = zoom;
+    if (!zoom || unlessFlat(zoom)) this.zoom = zoom;
     this.element.toggleAttribute("data-zoomed", Boolean(this.zoom));
     this.plot.setSelect({ left: 0, top: 0, width: 0, height: 0 }, false);
     this.plot.setData(this.data);
+    if (this.zoomSetting) writeZoom(this.zoomSetting, this, this.zoom);
   }
 
   hover(pointer) {
@@ -167,6 +171,7 @@ export class Chart {
 }
 
 const isFlat = ([low, high]) => high - low <= Math.abs(low) * FLAT;
+const unlessFlat = (zoom) => (zoom && !isFlat(zoom.x) && !isFlat(zoom.y) ? zoom : null);
 
 /** Without the points that a log scale has no place for. */
 function positive(series, isLogX, isLogY) {

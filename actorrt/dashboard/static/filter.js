@@ -1,38 +1,10 @@
-// The filter's language: comparisons such as `lr<0.01`, and words to look for. A row must meet them all.
+// The filter's box. Its text is kept in the address, and filter-language.js reads it.
 
 import { h } from "./dom.js";
-import { CELL_DIGITS, isNumber, magnitude, value } from "./format.js";
+import { explainMiss, parse, testOf } from "./filter-language.js";
 import * as route from "./route.js";
 
-const TERM = /("(?:[^"]|"")*"|[^\s<>=!"]+)(?:\s*(<=|>=|!=|==?|<|>)\s*("(?:[^"]|"")*"|[^\s"]*))?/g;
 const TYPING_MS = 120;
-const ORDERS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
-const unquote = (text) => text.replace(/^"|"$/g, "").replaceAll('""', '"');
-export const quote = (text) => (/^[^\s<>=!"]+$/.test(text) ? text : `"${text.replaceAll('"', '""')}"`);
-
-export function parse(text, columns) {
-  return [...(text ?? "").matchAll(TERM)].map(([source, name, operator, operand]) => {
-    name = unquote(name);
-    if (!operator) return { source, word: name.toLowerCase() };
-    const column = columns.find((it) => it.key === name) ?? columns.find((it) => it.label === name);
-    const isNumeric = operand !== "" && !Number.isNaN(Number(operand));
-    let problem = column ? null : `No column is named "${name}".`;
-    if (operator in ORDERS && operand && !isNumeric) problem ??= `${operator} needs a number, not ${operand}.`;
-    return { source, column, operator, operand: unquote(operand), problem };
-  });
-}
-
-function test({ word, column, operator, operand, problem }, columns) {
-  if (word != null) {
-    return (row) => columns.some(({ read }) => typeof read(row) === "string" && read(row).toLowerCase().includes(word));
-  }
-  if (problem || operand === "") return () => true;
-  if (operator in ORDERS) return (row) => ORDERS[operator](magnitude(column.read(row)), Number(operand));
-  const choices = [operand, ...operand.split("|")].filter(Boolean).map((it) => it.toLowerCase());
-  const equals = (it) => choices.some((choice) =>
-    isNumber(it) ? it === Number(choice) || CELL_DIGITS.some((digits) => value(it, digits) === choice) : value(it).toLowerCase() === choice);
-  return (row) => equals(column.read(row)) !== (operator === "!=");
-}
 
 export class Filter {
   constructor(label, placeholder) {
@@ -41,25 +13,41 @@ export class Filter {
       this.timer = setTimeout(() => this.input.isConnected && route.set({ filter: (this.typed = this.input.value) }), TYPING_MS);
     };
     this.input = h("input", { type: "search", "aria-label": label, placeholder, spellcheck: "false", oninput });
-    this.problem = h("span", { class: "problem", role: "status" });
+    this.problem = h("span", { class: "problem filter-problem", role: "status" });
     this.elements = [this.input, this.problem];
   }
 
+  /** The rows that pass. A filter that cannot be read is not applied at all, since a part of it may mean something else. */
   apply(columns, rows) {
     const text = route.get("filter") ?? "";
     if (text !== this.text && text !== this.typed) this.input.value = text;
     if (text !== this.text) this.typed = null;
     this.text = text;
-    this.terms = parse(text, columns);
-    this.problem.textContent = this.terms.find((term) => term.problem)?.problem ?? "";
-    const tests = this.terms.map((term) => test(term, columns));
-    return tests.length ? rows.filter((row) => tests.every((passes) => passes(row))) : rows;
+    this.alternatives = parse(text, columns);
+    const problem = this.alternatives.flat().find((term) => term.problem)?.problem;
+    this.terms = problem ? [] : this.alternatives.flat();
+    this.problem.textContent = problem ? `${problem} The filter is not applied.` : "";
+    this.input.ariaInvalid = Boolean(problem);
+    if (this.terms.length === 0) return rows;
+    const tests = new Map(this.terms.map((term) => [term, testOf(term, columns)]));
+    const passing = rows.filter((row) => this.alternatives.some((terms) => terms.every((term) => tests.get(term)(row))));
+    const missed = passing.length === 0 && rows.length > 0 && this.terms.find((term) => !rows.some(tests.get(term)));
+    this.whyEmpty = missed ? explainMiss(missed, rows) : "";
+    return passing;
+  }
+
+  /** For a table that `apply` has left with no rows. */
+  ifEmpty(noun) {
+    return `No ${noun} matches the filter. ${this.whyEmpty ?? ""}`.trim();
   }
 
   /** Puts `sources` in the place of whatever the filter says about one column. */
   replace(column, sources) {
-    const others = this.terms.filter((term) => term.column?.key !== column.key).map((term) => term.source);
-    this.input.value = [...others, ...sources].join(" ");
+    const rewritten = (this.alternatives.length ? this.alternatives : [[]]).map((terms) => {
+      const others = terms.filter((term) => !term.problem && term.column?.key !== column.key);
+      return [...others.map((term) => term.source), ...sources].join(" ");
+    });
+    this.input.value = [...new Set(rewritten)].filter(Boolean).join(" or ");
     route.set({ filter: this.input.value });
   }
 }

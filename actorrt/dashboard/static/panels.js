@@ -12,12 +12,23 @@ const CHARTS_MAX = 12;
 const LOG_CHARS_MAX = 400000;
 const PLACES_MAX = 24;
 const CAUSES_MAX = 50;
-const STATUS_WORDS = { TERMINATED: "done", RUNNING: "running", PAUSED: "paused", ERROR: "failed", PENDING: "pending" };
+export const STATUS_WORDS = { TERMINATED: "done", ERROR: "failed", RUNNING: "running", PAUSED: "paused", PENDING: "pending" };
 
 export const trialCount = (run) => Object.values(run.trials).reduce((sum, n) => sum + n, 0);
-export const statusBar = (run) => bar(Object.keys(STATUS_WORDS).map((it) => [toneOf(it), run.trials[it] / trialCount(run)]));
-export const statusWords = (run) =>
-  Object.entries(STATUS_WORDS).filter(([it]) => run.trials[it]).map(([it, word]) => `${count(run.trials[it])} ${word}`).join(", ");
+
+/** The trials that have ended, out of all that are planned. A sweep with no limit has no share to show until it ends. */
+export function statusBar(run) {
+  if (run.planned == null && run.state !== "finished") return h("div");
+  const total = Number(run.planned ?? trialCount(run));
+  return bar(["TERMINATED", "ERROR"].map((it) => [toneOf(it), run.trials[it] / total]));
+}
+
+export function statusWords(run, { withTotal = true } = {}) {
+  const total = withTotal && run.planned != null && Number(run.planned) > run.trials.TERMINATED ? ` of ${count(Number(run.planned))}` : "";
+  const words = (status) => `${count(run.trials[status])}${status === "TERMINATED" ? total : ""} ${STATUS_WORDS[status]}`;
+  return Object.keys(STATUS_WORDS).filter((it) => run.trials[it] || (it === "TERMINATED" && total)).map(words).join(", ");
+}
+
 export const itemBar = ({ done, failed, total }) => total > 0 && bar([["good", done / total], ["bad", failed / total]]);
 export const trialLink = (id, text = id) =>
   h("a", { href: route.withChanges({ trial: id }), onclick: (event) => (event.currentTarget.href = route.withChanges({ trial: id })) }, text);

@@ -76,7 +76,7 @@ export class RunsPage {
     const [columns, picked] = [columnsAt(now), pickedNames()];
     show(this.picks, picked, picksBar);
     this.table.draw(columns, this.filter.apply(columns, runs), {
-      ifEmpty: "No run matches the filter.", looks: (run) => [ago(run.updated, now), duration(seconds(run, now)), picked],
+      ifEmpty: this.filter.ifEmpty("run"), looks: (run) => [ago(run.updated, now), duration(seconds(run, now)), picked],
     });
   }
 }

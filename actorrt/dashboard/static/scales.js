@@ -1,6 +1,6 @@
 // How one column's values are laid along an axis: by number, by logarithm, or as categories.
 
-import { digitsFor, isNumber, shorten, ticks, value } from "./format.js";
+import { digitsFor, isNumber, ticks, value } from "./format.js";
 import { sorted } from "./table.js";
 
 const NUMBERS_AS_CATEGORIES_MAX = 6;
@@ -9,16 +9,13 @@ const NUMBERS_AS_CATEGORIES_MAX = 6;
 export function scaleOf(values, { isLog, isContinuous = false } = {}) {
   const present = values.filter((it) => it != null);
   const numbers = present.filter(isNumber);
-  const distinct = new Set(present);
-  if (!isContinuous && (numbers.length < present.length * 0.9 || distinct.size <= NUMBERS_AS_CATEGORIES_MAX)) {
-    const categories = sorted([...distinct], (it) => it, 1);
+  if (!isContinuous && (numbers.length < present.length * 0.9 || hasFewValues(present))) {
+    const categories = sorted([...new Set(present)], (it) => it, 1);
     const places = new Map(categories.map((it, index) => [it, index]));
     const digits = digitsFor(categories.filter(isNumber), 4);
-    const every = Math.ceil(categories.length / 10);
     return {
-      categories, digits, labels: categories.map((it) => shorten(value(it, digits), 14)), place: (it) => places.get(it),
+      categories, digits, labels: categories.map((it) => value(it, digits)), place: (it) => places.get(it),
       share: (it) => (places.get(it) + 0.5) / categories.length,
-      ticks: categories.filter((_, index) => index % every === 0),
     };
   }
   const ordered = Float64Array.from(isLog ? numbers.filter((it) => it > 0) : numbers).sort();
@@ -36,4 +33,17 @@ export function scaleOf(values, { isLog, isContinuous = false } = {}) {
     at: (share) => unwarp(warp(low) + share * span + share * span),
     ticks: ordered.length === 0 ? [] : !isLog ? ticks(low, high, 5) : powers.length > 1 ? powers.map(unwarp) : [low, high],
   };
+}
+
+function hasFewValues(values) {
+  const distinct = new Set();
+  return values.every((it) => distinct.add(it).size <= NUMBERS_AS_CATEGORIES_MAX);
+}
+
+/** At most `most` of the rows: the first tenth of them in a row, since they may be the best, and the rest evenly. */
+export function sample(rows, most) {
+  if (rows.length <= most) return rows;
+  const first = most / 10;
+  const placeOf = (n) => (n < first ? n : first + Math.floor(((n - first) * (rows.length - first)) / (most - first)));
+  return Array.from({ length: most }, (_, n) => rows[placeOf(n)]);
 }

@@ -1,7 +1,7 @@
 // A sortable table that builds only the rows in sight, so that its cost does not grow with their number.
 
 import { arrange, changed, fill, h, show } from "./dom.js";
-import { CELL_DIGITS, digitsFor, isNumber, magnitude, value } from "./format.js";
+import { CELL_DIGITS, digitsFor, isNotFinite, isNumber, magnitude, value } from "./format.js";
 import * as route from "./route.js";
 
 const ROW_PX = 32;
@@ -24,10 +24,11 @@ export function sorted(rows, read, sign) {
 /**
  * A column has `key`, `label`, `read(row)` and `width`, and may have `grows`, `isNumeric` and `cell(row)`.
  * The order is kept in the address under `sortSetting`, as a key with "-" before it if descending.
+ * While the mouse is over a table whose rows have an `idOf`, updates change their cells but not their places.
  */
 export class Table {
   constructor({ label, sortSetting, rowsMax = 14, idOf, onOpen, onPick }) {
-    Object.assign(this, { sortSetting, rowsMax, idOf, onOpen, onPick, rows: [], active: -1, id: `table-${tableCount++}` });
+    Object.assign(this, { sortSetting, rowsMax, idOf, onOpen, onPick, rows: [], gone: new Set(), active: -1, id: `table-${tableCount++}` });
     this.heads = h("div", { class: "heads", role: "row", "aria-rowindex": 1 });
     this.window = h("div", { class: "rows", role: "rowgroup" });
     this.body = h("div", { role: "presentation" }, this.window);
@@ -36,28 +37,57 @@ export class Table {
       class: `grid ${onOpen ? "opens" : ""}`, role: "grid", tabindex: 0, "aria-label": label,
       style: { "max-height": `${(rowsMax + 1.5) * ROW_PX}px` },
       onscroll: () => this.drawRows(), onkeydown: (event) => this.onKey(event),
+      onpointerenter: (event) => (this.isPointedAt = event.pointerType === "mouse"), onpointerleave: () => this.release(),
     }, this.heads, this.body, this.nothing);
     this.built = new Map();
   }
 
-  /** `looks(row)` is whatever its cells depend on, besides the row itself. */
-  draw(columns, rows, { sort = "", chosen = null, ifEmpty = "Nothing here.", looks = () => null } = {}) {
+  /**
+   * `looks(row)` is whatever its cells depend on, besides the row itself. Rows for which `goesLast(row)`
+   * holds come after the others in either direction.
+   */
+  draw(columns, rows, options = {}) {
+    this.lastDrawn = [columns, rows, options];
+    const { chosen = null, ifEmpty = "Nothing here.", looks = () => null, goesLast } = options;
+    let { sort = "" } = options;
     const columnOf = (order) => columns.find((it) => it.key.toWellFormed() === order?.replace(/^-/, "").toWellFormed());
     if (columnOf(route.get(this.sortSetting))) sort = route.get(this.sortSetting);
     const [column, sign] = [columnOf(sort), sort.startsWith("-") ? -1 : 1];
     // The keys go on from the same row, wherever an update has moved it.
     const activeId = chosen ?? (this.rows[this.active] && this.idOf?.(this.rows[this.active]));
-    Object.assign(this, { columns, chosen, looks, rows: column ? sorted(rows, column.read, sign) : rows });
+    let ordered = column ? sorted(rows, column.read, sign) : rows;
+    if (goesLast) ordered = [...ordered.filter((row) => !goesLast(row)), ...ordered.filter(goesLast)];
+    const isNewOrder = changed(this.body, [sort, route.get(this.sortSetting), route.get("filter")]);
+    const isHeld = this.isPointedAt && this.idOf && !isNewOrder;
+    if (!isHeld) this.gone.clear();
+    Object.assign(this, { columns, chosen, looks, ordered, rows: isHeld ? this.inEarlierOrder(ordered) : ordered });
     // The first rows are often close, and are the ones that get compared.
     const first = this.rows.slice(0, this.rowsMax);
     this.digits = columns.map((it) => Math.min(CELL_DIGITS.at(-1), digitsFor(first.map(it.read).filter(isNumber), CELL_DIGITS[0])));
-    this.active = activeId == null ? Math.min(this.active, rows.length - 1) : this.rows.findIndex((row) => this.idOf(row) === activeId);
+    this.active = activeId == null ? Math.min(this.active, this.rows.length - 1) : this.rows.findIndex((row) => this.idOf(row) === activeId);
     if (changed(this.heads, [sort, columns.map((it) => [it.key, it.width, it.isNumeric])])) this.drawHeads(column, sign);
-    this.element.ariaRowCount = rows.length + 1;
-    this.body.style.height = `${rows.length * ROW_PX}px`;
-    this.nothing.hidden = rows.length > 0;
+    this.element.ariaRowCount = this.rows.length + 1;
+    this.element.toggleAttribute("data-held", this.rows.some((row, place) => row !== ordered[place]));
+    this.body.style.height = `${this.rows.length * ROW_PX}px`;
+    this.nothing.hidden = this.rows.length > 0;
     show(this.nothing, ifEmpty, () => ifEmpty);
     this.drawRows();
+  }
+
+  /** New rows go to the end. One that has gone keeps its place, struck out. */
+  inEarlierOrder(rows) {
+    const unplaced = new Map(rows.map((row) => [this.idOf(row), row]));
+    const placed = this.rows.map((earlier) => {
+      const row = unplaced.get(this.idOf(earlier));
+      if (!unplaced.delete(this.idOf(earlier))) this.gone.add(earlier);
+      return row ?? earlier;
+    });
+    return [...placed, ...unplaced.values()];
+  }
+
+  release() {
+    this.isPointedAt = false;
+    if (this.element.hasAttribute("data-held")) this.draw(...this.lastDrawn);
   }
 
   drawHeads(sortedBy, sign) {
@@ -85,6 +115,7 @@ export class Table {
       const look = JSON.stringify([index, row, this.digits, this.looks(row)]);
       const element = earlier.get(look) ?? this.buildRow(row, index);
       element.ariaSelected = this.chosen != null && this.idOf(row) === this.chosen;
+      element.classList.toggle("gone", this.gone.has(row));
       element.classList.toggle("active", index === this.active);
       this.built.set(look, element);
       return element;
@@ -104,6 +135,7 @@ export class Table {
       this.columns.map((column, place) => {
         const cell = h("div", { role: "gridcell", class: column.isNumeric && "number" },
           column.cell ? column.cell(row) : value(column.read(row), this.digits[place]));
+        cell.classList.toggle("problem", isNotFinite(column.read(row)) && typeof column.read(row) === "string");
         cell.title = column.cell ? cell.textContent : value(column.read(row), 17);
         return cell;
       }));

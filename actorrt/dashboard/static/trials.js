@@ -2,10 +2,19 @@
 
 import { askRun } from "./api.js";
 import { pill } from "./dom.js";
-import { duration, isNumber } from "./format.js";
+import { duration, isNotFinite, magnitude } from "./format.js";
+import { STATUS_WORDS } from "./panels.js";
 import { field, sorted } from "./table.js";
 
-const COLUMNS_MAX = 100; // Of each kind.
+const METRIC_COLUMNS_MAX = 100;
+const OTHER_STATUS_WORDS = { TERMINATED: ["finished", "completed"], PENDING: ["queued", "waiting"] };
+
+export const hasFailed = (row) => row.status === "ERROR";
+export const statusPill = (row) => pill(row.status, STATUS_WORDS[row.status]);
+
+/** A running trial's time goes on between its reports. */
+export const secondsOf = (row, now) =>
+  (row.timed_until == null ? row.seconds : (row.seconds ?? 0) + Math.max(0, now - row.timed_until));
 
 export class Trials {
   constructor(runName) {
@@ -33,39 +42,77 @@ export class Trials {
     return id ? this.rows[Number(id)] : undefined;
   }
 
-  /** `parameters` are those that vary, or that some trials lack. The main metric comes first, so that it is always in sight. */
-  columns(metric) {
-    const own = [
-      field("id", "Trial", 104), field("status", "Status", 124, { cell: (row) => pill(row.status) }),
-      field("iterations", "Iter.", 64, { isNumeric: true }),
-      field("seconds", "Time", 96, { isNumeric: true, cell: (row) => duration(row.seconds) }),
+  /**
+   * `all` can be filtered by, and `shown` are the table's. `parameters` are those that vary, or that some trials lack.
+   * The `main` metric and the other objectives, `leading`, come first, so that they are always in sight.
+   * `now()` is the server's time.
+   */
+  columns(run, metric, now) {
+    const [id, status, ...amounts] = ownColumns(now);
+    const marks = this.markColumns(run);
+    // A metric may well be named "error", and then the filter means that one.
+    const error = field(this.metrics.has("error") ? "failure" : "error", "Error", 240, { grows: 2, read: (row) => row.error });
+    const own = [id, status, ...marks, ...amounts, error];
+    const [config, metrics] = ["config", "metrics"].map((part) => this.columnsOf(part, own));
+    const main = metrics.find((it) => it.label === metric);
+    const leading = metrics.filter((it) => it !== main && Object.hasOwn(run.objectives ?? {}, it.label));
+    const others = metrics.filter((it) => it !== main && !leading.includes(it));
+    const parameters = config.filter((it) => it.varies || this.rows.some((row) => it.read(row) === undefined));
+    const shown = [
+      id, status, main, ...leading, ...marks, ...parameters, ...others.slice(0, METRIC_COLUMNS_MAX), ...amounts,
+      this.rows.some((row) => row.error) && error,
     ];
-    const of = (part, seenByName) => [...seenByName].map(([name, { isNumeric, varies }]) => ({
-      key: `${part}/${name}`, label: name, isNumeric, varies,
-      shortest: [...own.map((it) => it.key), "error"].includes(name) || (this.config.has(name) && this.metrics.has(name)) ? `${part}/${name}` : name,
-      width: Math.max(96, Math.min(200, name.length * 7.5 + 36)),
+    return {
+      main, leading, metrics, parameters, shown: shown.filter(Boolean), all: [...own, ...config, ...metrics],
+      hiddenCount: Math.max(0, others.length - METRIC_COLUMNS_MAX),
+    };
+  }
+
+  markColumns({ constraints, pareto }) {
+    const yesOrNo = (key, label, holds) => field(key, label, 84, { read: (row) => (holds(row) ? "yes" : "no") });
+    const front = new Set(pareto);
+    return [
+      constraints && yesOrNo("feasible", "Feasible", (row) => row.feasible),
+      pareto && yesOrNo("pareto", "Pareto", (row) => front.has(row.id)),
+    ].filter(Boolean);
+  }
+
+  /** `shortest` is the shortest name by which the filter finds the column. */
+  columnsOf(part, own) {
+    const isAmbiguous = (name) =>
+      own.some((it) => it.key === name || it.label === name) || (this.config.has(name) && this.metrics.has(name));
+    return [...this[part]].map(([name, { isNumeric, varies, longest }]) => ({
+      key: `${part}/${name}`, label: name, isNumeric, varies, shortest: isAmbiguous(name) ? `${part}/${name}` : name,
+      width: Math.max(96, Math.min(220, Math.max(name.length, longest) * 7.5 + 36)),
       read: (row) => (Object.hasOwn(row[part], name) ? row[part][name] : undefined),
     }));
-    const [config, metrics] = [of("config", this.config), of("metrics", this.metrics)];
-    const main = metrics.find((it) => it.label === metric);
-    const parameters = config.filter((it) => it.varies || this.rows.some((row) => it.read(row) === undefined)).slice(0, COLUMNS_MAX);
-    const error = field("error", "Error", 240, { grows: 2 });
-    const others = metrics.filter((it) => it !== main).slice(0, COLUMNS_MAX);
-    const feasible = this.rows.some((row) => "feasible" in row) ? [field("feasible", "Feasible", 96, { read: (row) => (row.feasible ? "yes" : "no") })] : [];
-    const shown = [...own.slice(0, 2), ...feasible, main, ...parameters, ...others, ...own.slice(2), this.rows.some((row) => row.error) && error];
-    return { main, parameters, shown: shown.filter(Boolean), all: [...own, ...feasible, ...config, ...metrics, error] };
   }
 }
 
-/** Those with a number that have not failed and break no constraint, best first. */
-export const rank = (rows, read, mode) =>
-  sorted(rows.filter((row) => row.status !== "ERROR" && row.feasible !== false && isNumber(read(row))), read, mode === "max" ? -1 : 1);
+function ownColumns(now) {
+  const spellings = (status) => [STATUS_WORDS[status], ...(OTHER_STATUS_WORDS[status] ?? [])];
+  const read = (row) => secondsOf(row, now());
+  return [
+    field("id", "Trial", 104),
+    field("status", "Status", 100, { cell: statusPill, spellings }),
+    field("iterations", "Iter.", 64, { isNumeric: true }),
+    field("seconds", "Time", 104, { isNumeric: true, read, cell: (row) => duration(read(row)) }),
+  ];
+}
+
+/** Those with a value other than NaN that have not failed and break no constraint. With a `mode`, the best come first. */
+export function rank(rows, read, mode) {
+  const measured = rows.filter((row) => !hasFailed(row) && row.feasible !== false && !Number.isNaN(magnitude(read(row))));
+  return mode ? sorted(measured, read, mode === "max" ? -1 : 1) : measured;
+}
 
 function note(seenByName, values) {
   for (const name in values) {
-    if (!seenByName.has(name)) seenByName.set(name, { first: values[name], varies: false, isNumeric: false });
+    const it = values[name];
+    if (!seenByName.has(name)) seenByName.set(name, { first: it, varies: false, isNumeric: false, longest: 0 });
     const seen = seenByName.get(name);
-    seen.varies ||= seen.first !== values[name];
-    seen.isNumeric ||= typeof values[name] === "number";
+    seen.varies ||= seen.first !== it;
+    seen.isNumeric ||= typeof it === "number" || isNotFinite(it);
+    if (typeof it === "string") seen.longest = Math.max(seen.longest, it.length);
   }
 }

@@ -123,7 +123,7 @@ class SweepCore(RunCore):
             self._set_aside(trial)
         if trial.status not in ENDED and not self.ledger.restore_config(trial):
             why = f"Trial {trial.id} cannot go on: its config holds an object that has left the space."
-            self._record(r.TrialFailed(trial.number, "TuneError", why, ""))
+            self._record(r.TrialFailed(trial.number, "TuneError", why, "", self._clock()))
         self._retention.tidy(trial)
         if trial.status is TrialStatus.PENDING:
             self._backlog.append(trial)
@@ -148,7 +148,7 @@ class SweepCore(RunCore):
         if gang is None or gang.generation != generation or key not in self._unplaced:
             return
         self._unplaced.remove(key)
-        self._record(r.TrialStarted(key))
+        self._record(r.TrialStarted(key, self._clock()))
         self._retries.on_placed(self.ledger.states[key], gang)
         if self._plan.trial_timeout_s is not None:
             self.outbox.commands.append(SetAlarm(key, self._plan.trial_timeout_s))
@@ -434,9 +434,9 @@ class SweepCore(RunCore):
             return
         is_retried, failure = self._retries.on_failed(trial, gang, failure)
         if is_retried:
-            self._record(r.TrialRetried(key, *failure[:3]))
+            self._record(r.TrialRetried(key, *failure[:3], self._clock()))
             return
-        self._record(r.TrialFailed(key, *failure[:3]))
+        self._record(r.TrialFailed(key, *failure[:3], self._clock()))
         if failure.exception is not None:
             self.attachments[key] = failure.exception
         if self._plan.fail_fast:
@@ -478,7 +478,7 @@ class SweepCore(RunCore):
     def _record_end(self, trial: TrialState) -> None:
         if trial.is_cut_short or trial.number in self.algorithms.paused:
             self._record(r.TrialPruned(trial.number))
-        self._record(r.TrialTerminated(trial.number))
+        self._record(r.TrialTerminated(trial.number, self._clock()))
 
     def _set_aside(self, trial: TrialState) -> None:
         """Settle a trial that is not running. If its last checkpoint was lost, it stays pending."""
