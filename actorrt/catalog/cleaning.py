@@ -119,7 +119,7 @@ def _held(listed: RunReader) -> Iterator[tuple[RunReader, Journal]]:
             with contextlib.closing(journal):
                 yield reader, journal
                 return
-    raise ActorrtError(f"The run in {listed.run} has been taken up again, so it is left as it is.")
+    raise ActorrtError(f"The run in {listed.run} has been resumed, so nothing was removed from it.")
 
 
 def _delete(location: str) -> None:

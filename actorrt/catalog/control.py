@@ -24,19 +24,29 @@ RESTART_S_MAX = 10.0
 async def cancel(
     run: str | os.PathLike[str], *, trial: int | None = None, storage: str | os.PathLike[str] | None = None
 ) -> None:
-    """Ask a run to save and stop, and return once it has. It can be resumed afterwards.
+    """Ask a run to save and stop, and return when it has stopped. You can resume it afterwards.
 
-    `run` is a name under `storage`, a folder or a URL. With `trial`, only that trial of a sweep stops. A run
-    or trial that has ended already is left as it is.
+    A run or trial that has already ended is left as it is. This needs only the run's folder, and no cluster.
+
+    Args:
+        run: The run's name, folder or URL.
+        trial: The number of one trial of a sweep. Only that trial is then stopped.
+        storage: Where to look for a run by its name, `$ACTORRT_HOME/runs` by default.
+
+    Example:
+        ```python
+        results = await tune.run(lambda config: {"loss": 0.5}, {})
+        await actorrt.cancel(results.path)  # Usually called from another program, while the run is live.
+        ```
     """
     reader = await asyncio.to_thread(lambda: read_run(find_run(run, storage)))
     if reader.is_old and reader.summary.is_live:
         raise ActorrtError(
-            f"Release 0.1.0 is running {reader.run}, and takes no request to cancel. Stop its caller instead."
+            f"Release 0.1.0 is running {reader.run}, and cannot cancel a run. Stop its program instead."
         )
     if trial is not None:
         if not isinstance(reader.summary, SweepSummary):
-            raise ActorrtError(f"This is a {reader.kind.noun}, which has no trials. Cancel all of it.")
+            raise ActorrtError(f"This is a {reader.kind.noun}, which has no trials. Cancel the whole run.")
         reader.summary.find(str(whole_number("trial", trial, 0)))
     requests: set[str] = set()
 

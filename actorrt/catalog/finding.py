@@ -14,7 +14,7 @@ def existing_storage(storage: str | None) -> str:
     folder = storage_path(storage)
     if storage is not None and not is_url(folder) and not os.path.isdir(folder):
         raise ActorrtError(
-            f"{printable(folder)} is not a folder. Give as --storage the one that holds the runs."
+            f"{printable(folder)} is not a folder. Set --storage to the folder that holds the runs."
         )
     return folder
 

@@ -10,12 +10,12 @@ from actorrt.runs.formatting.text import printable
 
 @click.command()
 @click.argument("run")
-@click.option("--trial", type=click.IntRange(0), metavar="N", help="Of a sweep: only this trial.")
+@click.option("--trial", type=click.IntRange(0), metavar="N", help="Cancel only this trial of a sweep.")
 @storage_option
 def cancel(run: str, trial: int | None, storage: str | None) -> None:
-    """Ask a run to save and stop, and wait until it has. It can be resumed.
+    """Ask a run to save and stop, and wait until it has stopped.
 
-    RUN is a name, a folder or a URL.
+    RUN is a name, a folder or a URL. You can resume the run afterwards.
 
     \b
     Example:

@@ -23,13 +23,19 @@ def _parse_age(ctx: click.Context, param: click.Parameter, text: str | None) -> 
     if text is None:
         return None
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower())):
-        raise click.BadParameter(f"{text!r} is no age. Write it like 12h, 30d or 2w.")
+        raise click.BadParameter(f"{text!r} is not an age. Write it like 12h, 30d or 2w.")
     return float(found[1]) * _UNITS_S[found[2]]
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--older-than", "age_s", metavar="AGE", callback=_parse_age, help="Such as 12h, 30d or 2w.")
+@click.option(
+    "--older-than",
+    "age_s",
+    metavar="AGE",
+    callback=_parse_age,
+    help="Only runs that have been inactive this long, such as 12h, 30d or 2w.",
+)
 @click.option(
     "--state",
     "states",
@@ -37,7 +43,11 @@ def _parse_age(ctx: click.Context, param: click.Parameter, text: str | None) -> 
     type=click.Choice(["finished", "failed", "cancelled", "interrupted"], case_sensitive=False),
     help="Only runs in this state. It may be repeated.",
 )
-@click.option("--checkpoints", is_flag=True, help="Keep the runs, with their latest and best checkpoints.")
+@click.option(
+    "--checkpoints",
+    is_flag=True,
+    help="Remove only checkpoints, and keep each trial's or run's latest and best.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Remove what is listed without asking.")
 @storage_option
 def clean(
@@ -48,10 +58,12 @@ def clean(
     yes: bool,
     storage: str | None,
 ) -> None:
-    """Show the disk that each run takes, and remove runs or their surplus checkpoints.
+    """Show how much disk each run uses, and remove runs or old checkpoints.
 
-    With no NAME, age, state or --checkpoints, it only lists. A NAME may be a pattern.
-    A live run is always left alone.
+    With no arguments, this only lists the runs. Otherwise it lists the runs that match every condition,
+    and asks before it removes them. A NAME can also be a path or a pattern.
+
+    It never removes a live run, a symbolic link to a run, or a folder that it cannot read as a run.
 
     \b
     Examples:

@@ -22,12 +22,21 @@ _TITLES = {"config": "Config", "inputs": "Other inputs", "code": "Code", "librar
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @storage_option
-@click.option("--diff", "with_diff", is_flag=True, help="Add how each run's source differs from the first's.")
+@click.option(
+    "--diff", "with_diff", is_flag=True, help="Also show a diff of each run's source against the first run's."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every difference in full, as JSON.")
 def compare(runs: tuple[str, ...], storage: str | None, with_diff: bool, as_json: bool) -> None:
-    """Show runs' results beside what differs in their config, code and libraries.
+    """Compare the results, config, code and libraries of two or more runs.
 
-    Each RUN is a name, a folder or a URL.
+    Each RUN is a name, a folder or a URL. A sweep is shown by its best trial, and a resumed run by its
+    latest version. Below the results, only the entries that differ are listed.
+
+    `#1` and `#2` are different versions of something that is too large to show. `-` means that a run has
+    no such entry, and `?` that it did not record that section. Settings are in parentheses.
+
+    With --json, `runs` has the results. `config`, `inputs`, `code` and `libraries` each map a name to one
+    value for each run, or are null if fewer than two runs recorded them.
 
     \b
     Example:

@@ -23,8 +23,8 @@ _STATUS_WORDS = {
 
 @click.command()
 @storage_option
-@click.option("--all", "show_all", is_flag=True, help="List more than the latest 50.")
-@click.option("--json", "as_json", is_flag=True, help="Print all of them as JSON.")
+@click.option("--all", "show_all", is_flag=True, help="List all runs, not only the latest 50.")
+@click.option("--json", "as_json", is_flag=True, help="Print all runs as JSON.")
 def runs(storage: str | None, show_all: bool, as_json: bool) -> None:
     """List the runs of every kind, the latest first. This needs no cluster.
 

@@ -23,10 +23,10 @@ _LINES_SHOWN = 12
 @click.command()
 @click.argument("run")
 @storage_option
-@click.option("--top", type=click.IntRange(1), default=10, help="How many of the best trials. Default: 10.")
 @click.option(
-    "--json", "as_json", is_flag=True, help="Print all of it as JSON, with every trial or iteration."
+    "--top", type=click.IntRange(1), default=10, help="How many of the best trials to show. Default: 10."
 )
+@click.option("--json", "as_json", is_flag=True, help="Print the run as JSON, with every trial or iteration.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print a row for each trial, or for each iteration.")
 @click.option(
     "--html", "as_html", is_flag=True, help="Print a report with charts, as one self-contained page."

@@ -23,19 +23,23 @@ _COMMANDS_MAX = 10
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
-@click.option("--name", help="The run's name. The same name resumes it. Default: the file's, else a new one.")
-@click.option("--storage", metavar="FOLDER", help="Where runs are kept, in place of the file's `storage`.")
 @click.option(
-    "--num-samples", type=click.IntRange(-1), help="Trials in all, or -1 for no limit. Default: the file's."
+    "--name", help="The run's name. Use the same name to resume. Default: FILE's `name`, or a new name."
 )
-@click.option("--num-cpus", type=click.FloatRange(0), help="CPUs for each trial, in place of the file's.")
-@click.option("--num-gpus", type=click.FloatRange(0), help="GPUs for each trial, in place of the file's.")
-@click.option("--detached", is_flag=True, help="Let the sweep go on if this command is killed.")
+@click.option("--storage", metavar="FOLDER", help="Where runs are kept. Overrides FILE's `storage`.")
+@click.option(
+    "--num-samples", type=click.IntRange(-1), help="The number of trials, or -1 for no limit. Overrides FILE."
+)
+@click.option("--num-cpus", type=click.FloatRange(0), help="CPUs for each trial. Overrides FILE.")
+@click.option("--num-gpus", type=click.FloatRange(0), help="GPUs for each trial. Overrides FILE.")
+@click.option(
+    "--detached", is_flag=True, help="Keep the sweep running on the cluster if this command is killed."
+)
 @click.option("--retry-errored", is_flag=True, help="On resuming, run the failed trials again.")
 @click.option(
     "--resume",
     type=click.Choice(["changed", "restart"]),
-    help="If the run's inputs have changed: keep its trials and go on, or set it aside and begin anew.",
+    help="`changed` resumes even if the inputs have changed. `restart` renames the old run first.",
 )
 @click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
 @click.option("--check", is_flag=True, help="Show how the file is read, and run nothing.")
@@ -46,6 +50,10 @@ def tune(
 
     Each trial gets its parameters as flags, and its metrics are read from its output.
     FILE may also be a W&B sweep file.
+
+    The last line of output is the best trial's command, with a new ${trial_id} and ${trial_dir} so that
+    running it overwrites nothing. With several objectives, up to ten commands of the Pareto front are
+    printed. The exit code is 1 if the sweep fails or no trial qualifies as the best.
 
     \b
     Example:

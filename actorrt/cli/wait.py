@@ -18,9 +18,12 @@ _EXIT_CODES = {"finished": 0, "failed": 1, "cancelled": 3, "interrupted": 4, "ru
 @storage_option
 @click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 def wait(run: str, storage: str | None, quiet: bool) -> None:
-    """Follow a run to its end. Exit with 0 if it finished, 1 if it failed, 3 if cancelled, 4 if interrupted.
+    """Show a run's progress until it ends.
 
-    RUN is a name, a folder or a URL. Ctrl-C leaves the run going.
+    RUN is a name, a folder or a URL. Ctrl-C stops waiting, but does not stop the run.
+
+    The exit code is 0 if the run finished, 1 if it failed, 3 if it was cancelled, and 4 if it was
+    interrupted. A run that was killed counts as interrupted if it has not restarted after ten seconds.
 
     \b
     Example:

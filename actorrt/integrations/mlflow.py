@@ -22,7 +22,29 @@ _VALUE_CHARS_MAX = 5_000
 
 
 class MLflowCallback(Tracker):
-    """`tracking_uri` defaults to MLflow's own setting, and `experiment` to the name of the run."""
+    """A callback that logs each trial or training run as an MLflow run.
+
+    Pass it in `callbacks` to `tune.run` or `train.run`. Its `write(results)` method copies a past run.
+    It turns off MLflow's telemetry in this process, unless `MLFLOW_DISABLE_TELEMETRY` is set.
+
+    The MLflow run is found again by its tags `actorrt.run` and `actorrt.trial`, and one that you delete
+    stays deleted. A failure's cause is in the tag `actorrt.error`. MLflow's params cannot change, so a later
+    value is in the tag `actorrt.config.<name>`. A name that MLflow refuses, such as `acc@1`, gets
+    underscores and a short hash.
+
+    Args:
+        tracking_uri: Where MLflow stores runs. The default is MLflow's own, such as `MLFLOW_TRACKING_URI`.
+        experiment: The name of the MLflow experiment. The default is the name of the run.
+        tags: Tags to set on every MLflow run.
+
+    Example:
+        ```python
+        from actorrt.integrations import MLflowCallback
+
+        callback = MLflowCallback("sqlite:///mlflow.db", experiment="lr")
+        await tune.run(lambda config: {"loss": 0.5}, {}, callbacks=[callback])
+        ```
+    """
 
     def __init__(
         self,

@@ -10,7 +10,22 @@ from actorrt.storage.files import is_url
 
 
 class TensorBoardCallback(Tracker):
-    """Writes metrics and configurations to `<run>/tensorboard`, or else to `<log_dir>/<name of the run>`."""
+    """A callback that writes a run's metrics and configs for TensorBoard, with a folder for each trial.
+
+    Pass it in `callbacks` to `tune.run` or `train.run`. Its `write(results)` method copies a past run.
+    Scalars are stored as 32-bit floats.
+
+    Args:
+        log_dir: A local folder, in which the files go under the run's name. By default they go to
+            `<run>/tensorboard`. A run on remote storage needs a `log_dir`.
+
+    Example:
+        ```python
+        from actorrt.integrations import TensorBoardCallback
+
+        await tune.run(lambda config: {"loss": 0.5}, {}, callbacks=[TensorBoardCallback()])
+        ```
+    """
 
     def __init__(self, log_dir: str | os.PathLike[str] | None = None) -> None:
         super().__init__()

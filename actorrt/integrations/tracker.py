@@ -59,7 +59,7 @@ class Tracker(ABC):
         """This blocks. Its errors stop the run, which has then only begun."""
 
     def write(self, results: Results | Result) -> None:
-        """Bring the copy of a run up to date from what `run` or `load` returned."""
+        """Copy a past run, or update its copy. `results` is what `tune.load` or `train.load` returns."""
         if not isinstance(results, Results | Result):
             raise TypeError(f"write takes what tune.load or train.load returns, not {results!r}.")
         copy = _Copy(self._open(str(results.path)))

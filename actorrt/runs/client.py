@@ -119,7 +119,7 @@ class RunClient:
             if ledger.end is not None:
                 return News([], {}, True)
             raise self.kind.error(
-                f"The {self.kind.noun} in {self._run} was cut off. {self.kind.rerun_advice} {error}"
+                f"The {self.kind.noun} in {self._run} lost its controller. {self.kind.rerun_advice} {error}"
             ) from error
 
     @contextlib.contextmanager

@@ -78,5 +78,5 @@ def _describe(value: Any) -> str:
 
 def _deeper(depth: int) -> int:
     if depth == _TUPLE_DEPTH_MAX:
-        raise ValueError(f"A config may hold tuples within tuples {_TUPLE_DEPTH_MAX} deep. Use lists.")
+        raise ValueError(f"A config can nest tuples at most {_TUPLE_DEPTH_MAX} deep. Use lists instead.")
     return depth + 1

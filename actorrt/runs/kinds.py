@@ -90,7 +90,7 @@ class RunKind(NamedTuple):
             fix = "Check its bucket, endpoint and credentials" if is_url(run) else "Choose another `storage`"
             if error.errno in FULL_DISK:
                 fix = "Free some space there, then run it again"
-            raise self.error(f"Cannot keep the {self.noun} in {run}: {error}. {fix}.") from None
+            raise self.error(f"Cannot store the {self.noun} in {run}: {error}. {fix}.") from None
 
     def load(self, cls: type[_Ledger], run: str) -> _Ledger:
         """Read a run without holding it."""
@@ -126,7 +126,7 @@ class RunKind(NamedTuple):
         if changes:
             raise self.error(
                 f"Cannot resume the {self.noun} in {run}: {'; '.join(changes)}. "
-                'Undo that, or begin anew with resume="restart", which keeps the old run under another name.'
+                'Undo that, or start again with resume="restart", which keeps the old run under another name.'
             )
 
     def explain_halt(self, run: str, error: Exception) -> Exception:

@@ -39,7 +39,7 @@ def unpack_ranks(
     if not isinstance(trainable, Distributed):
         return trainable, trial_bundles(num_cpus, num_gpus, resources), None
     if num_cpus is not None or num_gpus or resources is not None:
-        raise ValueError("train.distributed carries the resources of each rank. Give them there, not here.")
+        raise ValueError("Pass num_cpus, num_gpus and resources to train.distributed, not to the sweep.")
     return trainable.function, trainable.bundles, trainable.distributed
 
 

@@ -4,7 +4,7 @@ from actorrt.errors import ActorrtError
 
 
 class TuneError(ActorrtError):
-    """A sweep cannot start, go on, be read, or name a best trial."""
+    """A sweep could not start, continue or be read, or it has no best trial."""
 
 
 class GaveUp(TuneError):

@@ -104,7 +104,7 @@ def _bounds(name: object, pair: Any) -> Bounds:
     if lower is None and upper is None:
         raise ValueError(f"The constraint on {name!r} needs a lower or an upper bound.")
     if lower == math.inf or upper == -math.inf or (lower is not None and upper is not None and lower > upper):
-        raise ValueError(f"No value meets the constraint {pair!r} on {name!r}. It is (lower, upper).")
+        raise ValueError(f"No value meets the constraint {pair!r} on {name!r}. Write it as (lower, upper).")
     return lower, upper
 
 

@@ -17,7 +17,7 @@ _OF_THE_SPACE = "the space's "
 _PARAMETERS = f"{_OF_THE_SPACE}list of parameters"
 _IN_OPTIONS = re.compile(rf"(option|object) (\d+) of ({_OF_THE_SPACE}.*)", re.DOTALL)
 _DISTRIBUTION = re.compile(r"(q?(log)?(uniform|randint|normal)|choice|grid_search)\(")
-_RESTART = 'resume="restart" begins anew, and keeps the old sweep under another name'
+_RESTART = 'resume="restart" starts again, and keeps the old sweep under another name'
 
 
 def given_by(space: Space, stop: object) -> dict[str, tuple[object, str | None]]:

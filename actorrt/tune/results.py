@@ -26,7 +26,7 @@ _MODES: tuple[Mode, ...] = ("min", "max")
 
 
 class Results(Sequence[Trial]):
-    """The trials of a sweep, in the order they were created."""
+    """The trials of a sweep, in the order they were created. `tune.run` and `tune.load` return it."""
 
     def __init__(self, ledger: SweepLedger) -> None:
         self._ledger = ledger
@@ -44,11 +44,17 @@ class Results(Sequence[Trial]):
 
     @property
     def best(self) -> Trial:
-        """The trial with the best last value of the metric, never a NaN, a failed or an infeasible one."""
+        """The trial with the best last value of the sweep's metric. The earliest trial wins a tie.
+
+        Trials that failed, ended with NaN or break a constraint are left out.
+
+        Raises:
+            TuneError: No trial qualifies, or the sweep does not have exactly one objective.
+        """
         goal = self._ledger.goal
         if goal.has_several:
             raise TuneError(
-                f"There is no one best trial by {' and '.join(goal.objectives)}. `results.pareto` has the "
+                f"There is no single best trial by {' and '.join(goal.objectives)}. `results.pareto` has the "
                 "best trade-offs, and `results.best_by(metric, mode)` ranks by one metric."
             )
         if not goal.objectives:
@@ -57,13 +63,22 @@ class Results(Sequence[Trial]):
 
     @property
     def pareto(self) -> list[Trial]:
-        """The feasible trials that no other beats in every objective, best first by the first objective."""
+        """The Pareto front: the trials that no other trial dominates, best first by the first objective.
+
+        Trials that failed, lack an objective, ended with NaN or break a constraint are left out.
+        """
         if not self._ledger.goal.objectives:
             raise TuneError("There is no Pareto front: the sweep was run without `metric` and `mode`.")
         return [self._ledger.trials[it.number] for it in pareto_front(self._ledger.states, self._ledger.goal)]
 
     def best_by(self, metric: str, mode: Mode, scope: Literal["last", "all"] = "last") -> Trial:
-        """Like `best`, by any metric. With `scope="all"`, each trial counts with its best value."""
+        """Return the best trial by any metric. The same trials are left out as in `best`.
+
+        Args:
+            metric: The name of a reported metric.
+            mode: `"min"` or `"max"`.
+            scope: `"last"` compares the last value of each trial, and `"all"` its best value.
+        """
         if scope not in ("last", "all"):
             raise ValueError(f"scope must be 'last' or 'all', not {scope!r}.")
         goal = self._goal_of(metric, mode)
@@ -71,9 +86,15 @@ class Results(Sequence[Trial]):
         return self._first_of(best_trials(self._ledger.states, goal, 1, cost_in), goal)
 
     def importances(self, metric: str | None = None, *, mode: Mode | None = None) -> dict[str, float]:
-        """Each parameter's share in getting good values of the objectives, or of `metric`. It needs Optuna.
+        """Estimate how much each parameter matters for getting good results. This needs Optuna.
 
-        It is the mean over several objectives, and over both modes for another metric that is given none.
+        Args:
+            metric: The metric to explain. By default, the estimate is the mean over the objectives.
+            mode: Whether low or high values of `metric` are good. The default for an objective is its own
+                mode. For any other metric, both modes are averaged.
+
+        Returns:
+            Each parameter's share, largest first. The shares add up to 1.
         """
         _require_optuna("importances")
         from actorrt.tune.search.optuna_export import importances
@@ -88,7 +109,15 @@ class Results(Sequence[Trial]):
         return importances(self._ledger, [Goal(goal.objectives, {}) for goal in own or goals])
 
     def to_optuna(self) -> Any:
-        """An Optuna study in memory with the same trials, under the paths and values of their configs."""
+        """Return the trials as an in-memory Optuna study, for Optuna's plots and tools.
+
+        Trials keep their numbers, and their `user_attrs` are their last values. Parameters are named by
+        their paths, such as `optimizer/momentum`, and lists and objects become text.
+
+        A trial that the scheduler stopped early is `PRUNED`. Any other trial that ended is `COMPLETE` if it
+        has a number for every objective, and otherwise `FAIL`. Unfinished trials are `RUNNING`, but the
+        last ones are left out if they were only queued.
+        """
         _require_optuna("to_optuna")
         from actorrt.tune.search.optuna_export import study_of
 
@@ -99,7 +128,7 @@ class Results(Sequence[Trial]):
         return study_of(self._ledger, self._ledger.goal)
 
     def dataframe(self) -> Any:
-        """A pandas table with a row for each trial: id, status, last values, `config/...` and error."""
+        """Return a pandas table with each trial's id, status, last values, config and error."""
         try:
             import pandas
         except ImportError as error:
@@ -114,9 +143,13 @@ class Results(Sequence[Trial]):
         x: str = "training_iteration",
         log: bool = False,
     ) -> Any:
-        """A matplotlib figure: learning curves with the best trial marked, and the best so far.
+        """Return a matplotlib figure of the learning curves and of each trial's last value.
 
-        Another metric than the sweep's is ranked only if it is given a `mode`.
+        Args:
+            metric: The metric to draw. The default is the sweep's.
+            mode: `"min"` or `"max"`. It is needed to rank trials by a metric that is not the sweep's.
+            x: The metric on the horizontal axis of the curves.
+            log: Whether to draw `metric` on a logarithmic scale.
         """
         from actorrt.tune.plot import plot_sweep
 
@@ -192,7 +225,20 @@ def _require_optuna(method: str) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    """Read a sweep, finished or not, from its folder. This needs no cluster, user code or pickle."""
+    """Read the results of a sweep from its folder, whether or not the sweep has finished.
+
+    This needs no cluster and none of your code, and it unpickles nothing. Each error is therefore a
+    `RemoteError`, and a parameter that is not plain data, such as a class, is given by its name.
+
+    Args:
+        path: The run's folder or URL, which is `<storage>/<name>`.
+
+    Example:
+        ```python
+        results = await tune.run(lambda config: {"loss": 0.5}, {})
+        print(tune.load(results.path)[0].last_result["loss"])
+        ```
+    """
     return Results(SWEEP.load(SweepLedger, locate(path)))
 
 

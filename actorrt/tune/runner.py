@@ -78,17 +78,84 @@ async def run(
     detached: bool = False,
     progress: bool = True,
 ) -> Results:
-    """Call `trainable(config, **data)` for configurations drawn from `space`, each in a fresh process.
+    """Run or resume a hyper-parameter sweep, and return its results.
 
-    A trial that fails does not fail the sweep: see `Results.errors`. Without `actorrt.init` this starts
-    a local cluster and ends it afterwards. docs/guides/sweeps.md describes every argument.
+    Each trial calls `trainable(config, **data)` in a fresh process. A trial that fails does not fail the
+    sweep: its exception is in `Results.errors`. If `actorrt.init` has not been called, the sweep starts a
+    private cluster and stops it at the end.
+
+    Args:
+        trainable: A function of a config, a `Trainable` subclass, a registered name, or the result of
+            `train.distributed`. A function may report, yield or return its metrics, and may be `async`.
+        space: A dict of constants and distributions, from which each trial's config is drawn.
+        num_samples: The total number of trials, which a grid multiplies by its size. With -1, the sweep
+            runs until `time_budget` is spent, `stop_all()` returns true, or you interrupt it.
+        metric: The metric to optimise, or a list of several. If only `mode` is given, it is `"value"`.
+        mode: `"min"` or `"max"`, or a list with one for each metric.
+        constraints: Inclusive bounds that the best trial must meet, such as `{"latency": (None, 5.0)}`.
+        scheduler: Stops or pauses trials early, as `ASHA` does. By default every trial runs to its end.
+        searcher: Chooses each trial's parameters. The default is random and grid search.
+        data: Keyword arguments for the trainable, which are stored once on each node. A trial may change
+            its arrays without affecting other trials.
+        num_cpus: The CPUs that each trial reserves, 1 by default. Unless you have set `OMP_NUM_THREADS`,
+            it is set to this number, as are `MKL_NUM_THREADS` and `OPENBLAS_NUM_THREADS`.
+        num_gpus: The GPUs that each trial reserves.
+        resources: Other resources for each trial, or a list of bundles. The trial runs in the first
+            bundle. Its own actors and sweeps take their resources from what is left of the bundles.
+        label_selector: The labels of the nodes that trials may use.
+        stop: When to stop a trial. `{metric: threshold}` stops it when any of these metrics is at or
+            above its threshold. A function of `(trial, result)` stops it by returning true. A callable
+            object may also have a `stop_all()` method, which is called after each result and ends the
+            whole sweep by returning true. A resumed sweep replays all results to such an object.
+        max_concurrent: The most trials that run at once. By default, as many run as fit.
+        max_failures: How many times a failed trial is retried from its latest checkpoint, or -1 for no
+            limit. A lost or drained node, a killed template and a restarted controller do not count.
+        fail_fast: Whether to stop the sweep when a trial fails and has no retry left.
+        trial_timeout: The most seconds for one attempt. The trial is then killed, ends as `ERROR` and is
+            not retried.
+        time_budget: The most seconds for this call. Running trials are then killed and end as
+            `TERMINATED`. Queued and paused trials are left for a resume.
+        checkpoints: Which checkpoints to keep. By default, all are kept.
+        seed: The seed of the search. If you give one, it also seeds each trial's random generators.
+            Otherwise a random seed is chosen and recorded in `run.json`.
+        name: The run's name. Calling again with the same name resumes the run. The default is a new name.
+        storage: The folder or S3 URL that holds runs, `$ACTORRT_HOME/runs` by default.
+        resume: What to do if the run exists. `"auto"` resumes it, and refuses changed inputs. `"changed"`
+            accepts them. `"restart"` renames the old run and starts again. `"never"` refuses an existing
+            run. `"must"` is like `"auto"`, but refuses to start a new run.
+        retry_errored: Whether a resume runs the failed trials again, from their latest checkpoints.
+        callbacks: Objects with any of the methods `on_trial_start(trial)`, `on_trial_result(trial, result)`,
+            `on_trial_end(trial)`, `on_step_end(trials)` and `on_run_end(trials)`. The first is called for
+            each attempt, `on_step_end` after each batch of events, and the last however the call ends.
+            They run in the caller and may be `async`. An exception in one stops the sweep.
+        detached: Whether the sweep continues on the cluster after the caller exits. It needs a `name`.
+        progress: Whether to show progress: a live table in a terminal or notebook, and otherwise a line
+            on stderr every five seconds.
+
+    Returns:
+        The trials, including those of earlier calls that this one resumed.
+
+    Raises:
+        TuneError: The sweep was cancelled, cannot be resumed, or stopped after a failure. It stops if its
+            first five trials all fail in the same way before they report. It also stops if no trial
+            reports a metric that `stop`, `constraints`, `checkpoints` or `time_attr` names.
+        Unschedulable: A trial needs more resources than the cluster can ever give it.
+
+    Example:
+        ```python
+        def fit(config):
+            return {"loss": (config["x"] - 1) ** 2}
+
+        results = await tune.run(fit, {"x": tune.uniform(0, 2)}, num_samples=2, metric="loss", mode="min")
+        print(results.best.config)
+        ```
     """
     trainable = arguments.checked_trainable(trainable, data)
     trainable, bundles, distributed = arguments.unpack_ranks(trainable, num_cpus, num_gpus, resources)
     if max_concurrent is not None:
         max_concurrent = whole_number("max_concurrent", max_concurrent, 1)
     if detached and name is None:
-        raise ValueError("A detached sweep needs a `name`, by which to attach to it again.")
+        raise ValueError("A detached sweep needs a `name`, so that you can attach to it again.")
     searcher, space_tree = arguments.searcher_or_default(searcher), Space(space)
     if name is not None and resume != "restart":
         searcher = arguments.searcher_for_resume(searcher, space_tree, run_path(storage, name))

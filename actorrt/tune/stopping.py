@@ -14,9 +14,22 @@ Stop = Mapping[str, float] | Callable[[Trial, dict[str, Any]], bool]
 
 
 class Plateau:
-    """A `stop` rule: met once `patience` results in a row are no better than the one before them.
+    """A `stop` rule that ends a trial when a metric has stopped improving.
 
-    To be better is to beat it by more than `min_delta`. Results that lack the metric are not counted.
+    The trial stops when none of its last `patience` results beats the result just before them. Results
+    without the metric are not counted. The rule works with any scheduler. To combine it with another rule,
+    call it as `plateau(trial, result)` in a function of your own.
+
+    Args:
+        metric: The name of the metric to watch.
+        mode: `"min"` or `"max"`.
+        patience: How many results in a row may fail to improve.
+        min_delta: A result counts as an improvement only if it is better by more than this.
+
+    Example:
+        ```python
+        stop = tune.Plateau("loss", "min", patience=3)
+        ```
     """
 
     def __init__(self, metric: str, mode: Mode, *, patience: int = 5, min_delta: float = 0.0) -> None:

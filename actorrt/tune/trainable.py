@@ -22,17 +22,42 @@ _registered: dict[str, Any] = {}
 
 
 class Trainable:
-    """Training one step at a time, which lets a sweep save and pause it after any of them."""
+    """The base of a trainable that runs one step at a time, so that a sweep can pause it after any step.
+
+    Define `step`. Also define `save_checkpoint` and `load_checkpoint`, or a paused trial must repeat all
+    of its steps when it continues.
+
+    Example:
+        ```python
+        class Model(tune.Trainable):
+            def setup(self, config):
+                self.weight = 0.0
+
+            def step(self):
+                self.weight += self.config["lr"]
+                return {"weight": self.weight}
+
+            def save_checkpoint(self, folder):
+                return self.weight
+
+            def load_checkpoint(self, checkpoint):
+                self.weight = checkpoint
+
+        await tune.run(Model, {"lr": 0.1}, stop={"training_iteration": 3})
+        ```
+    """
 
     checkpoint_every = 0
-    """Save every so many steps. In any case it is saved when it is paused, stopped or done."""
+    """The number of steps between checkpoints. A trial is also saved when it is paused, stopped or done."""
 
     config: dict[str, Any]
+    """The trial's parameters."""
+
     iteration: int
-    """How many steps it has taken, those before its checkpoint included."""
+    """The number of steps taken so far, including those before the checkpoint that was loaded."""
 
     def setup(self, config: dict[str, Any], *args: Any, **data: Any) -> None:
-        """Called first in every process, and before `load_checkpoint`."""
+        """Build the model. Each attempt calls this first, with the sweep's `data` as keywords."""
 
     def step(self) -> Any:
         """Train for one iteration and return its metrics. `"done": True` among them ends the trial."""
@@ -42,14 +67,24 @@ class Trainable:
         """Write the state into `folder`, or return it as a value that can be pickled."""
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        """Gets the folder, or the value if `save_checkpoint` returned one."""
+        """Restore the state from the folder, or from the value if `save_checkpoint` returned one."""
 
     def cleanup(self) -> None:
-        """Called last in every process that is not killed."""
+        """Release what `setup` acquired. Each attempt calls this last, unless it is killed."""
 
 
 def register_trainable(name: str, trainable: Any) -> None:
-    """Let `name` stand for a function or a `Trainable` class, in this process."""
+    """Register a name that can be passed in place of a trainable, in this process.
+
+    Args:
+        name: The name to register.
+        trainable: A function of a config, or a `Trainable` subclass.
+
+    Example:
+        ```python
+        tune.register_trainable("square", lambda config: {"loss": config["x"] ** 2})
+        ```
+    """
     if not isinstance(name, str) or not name:
         raise TypeError(f"register_trainable takes a name and then the trainable, not {name!r} first.")
     _registered[name] = resolve(trainable)

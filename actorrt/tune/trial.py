@@ -16,9 +16,21 @@ from actorrt.tune.trial_state import TrialState, TrialStatus, trial_folder
 
 
 class Trial:
-    """One configuration and what came of it.
+    """One run of the trainable with one config, and its results.
 
-    A sweep makes these. To run one of your own, give it to `TuneController.add_trial`.
+    A sweep creates its trials. Create one yourself only to pass it to `TuneController.add_trial`.
+
+    Args:
+        trainable: A function of a config, a `Trainable` subclass or a registered name.
+        config: The config that the trainable is given.
+        resources: The resources to reserve, or a list of bundles. The default is 1 CPU.
+        stop: When to stop the trial, as in `tune.run`.
+
+    Example:
+        ```python
+        trial = tune.Trial(lambda config: {"loss": config["lr"]}, config={"lr": 0.1})
+        print(trial.config, trial.status)
+        ```
     """
 
     def __init__(
@@ -36,57 +48,71 @@ class Trial:
 
     @property
     def id(self) -> str:
+        """The trial's number as text, such as `"00017"`. It is empty until the trial joins a sweep."""
         return self._state.id
 
     @property
     def config(self) -> dict[str, Any]:
+        """The parameters that the trainable is given."""
         return self._state.config
 
     @property
     def resources(self) -> Bundles:
+        """The bundles that the trial reserves."""
         return self._state.resources
 
     @property
     def status(self) -> TrialStatus:
+        """Whether the trial is queued, running, paused or has ended."""
         return self._state.status
 
     @property
     def error(self) -> BaseException | None:
+        """The exception that failed the trial, or `None`."""
         return self._state.error
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """One result for each iteration."""
+        """The trial's results, one for each iteration."""
         return self._state.history
 
     @property
     def lineage(self) -> list[dict[str, Any]]:
-        """Each time that it took over another trial."""
+        """Each time that population-based training replaced this trial with a copy of another.
+
+        Each entry is a dict with `iteration`, `donor`, `donor_iteration` and `changes`.
+        """
         return self._state.lineage
 
     @property
     def inputs_version(self) -> int:
-        """Of the sweep's inputs when it last ran. Each `resume="changed"` adds a version."""
+        """The version of the sweep's inputs that the trial last ran with.
+
+        Versions count from 1. A resume that accepts changes with `resume="changed"` adds one.
+        """
         return self._state.inputs_version
 
     @property
     def last_result(self) -> dict[str, Any]:
-        """The last report with the fields that actorrt adds; empty if there was none."""
+        """The last reported metrics, with the fields that actorrt adds, or `{}` before any report."""
         return self._state.last_result
 
     @property
     def last_values(self) -> dict[str, Any]:
-        """The last value of each metric, from whichever report. Nested ones are named like `val/loss`."""
+        """The last value of each metric, even if later reports did not include that metric.
+
+        Nested metrics have names such as `val/loss`.
+        """
         return self._state.last_values
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """The latest checkpoint."""
+        """The latest checkpoint, or `None`."""
         return self._public(self._state.restore_point)
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
-        """The checkpoint with the best metric, never a NaN. With no metric, the latest."""
+        """The checkpoint with the best metric that is not NaN. Without a metric, the latest one."""
         return self._public(self._state.checkpoints.best)
 
     @property
@@ -95,13 +121,23 @@ class Trial:
         return as_public(self._state.folder)
 
     def update_resources(self, bundles: BundlesArgument) -> None:
-        """Set what it reserves from its next start. A scheduler may do so together with a PAUSE."""
+        """Change the resources that the trial reserves the next time it starts.
+
+        Call this on a paused trial of a `TuneController`, or in a scheduler's `on_trial_result`, which
+        must then return `Decision.PAUSE`.
+
+        Args:
+            bundles: A dict of resources, or a list of such dicts.
+
+        Raises:
+            ValueError: The trial is running or queued, or comes from the results of `tune.run`.
+        """
         state, checked = self._state, trial_bundles(None, None, bundles)
         if state.change_resources is not None:
             state.change_resources(state, checked)
         elif state.run:
             raise ValueError(
-                f"Trial {self.id} is a copy that follows its sweep. Its resources can be changed by a "
+                f"Trial {self.id} is a read-only copy. Its resources can only be changed by a "
                 "scheduler, or under a TuneController."
             )
         else:

@@ -12,6 +12,16 @@ from actorrt.storage.metrics import added_time, find_metric, flatten
 
 
 class TrialStatus(StrEnum):
+    """The state of a trial. Each member is also a string.
+
+    Attributes:
+        PENDING: The trial is queued to start.
+        RUNNING: The trial is running.
+        PAUSED: The trial holds no resources, and can continue later.
+        TERMINATED: The trial finished or was stopped.
+        ERROR: The trial failed, and has no retry left.
+    """
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     PAUSED = "PAUSED"

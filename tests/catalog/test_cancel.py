@@ -135,5 +135,5 @@ async def test_a_stepped_sweep_is_cancelled(shared_cluster, tmp_path):
 async def test_a_run_that_release_0_1_0_holds_is_not_waited_for_in_vain(tmp_path):
     run = shutil.copytree(Path(__file__).parents[1] / "fixtures/version-1/sweep-unfinished", tmp_path / "r")
     journal, _ = Journal.open(str(run / "journal"), kind="sweep", version=1)
-    with contextlib.closing(journal), pytest.raises(actorrt.ActorrtError, match="Stop its caller"):
+    with contextlib.closing(journal), pytest.raises(actorrt.ActorrtError, match="Stop its program"):
         await actorrt.cancel(run)

@@ -44,7 +44,7 @@ async def test_mistakes_with_distributed_trainables(shared_cluster):
     gangs = train.distributed(crash_once, num_workers=5)
     with pytest.raises(actorrt.Unschedulable, match="5 bundles"):
         await tune.run(gangs, {"crashes": 0})
-    with pytest.raises(ValueError, match="carries the resources"):
+    with pytest.raises(ValueError, match=r"to train\.distributed, not to the sweep"):
         await tune.run(gangs, {}, num_cpus=2)
     with pytest.raises(TypeError, match=r"is for tune\.run"):
         await train.run(gangs, num_workers=2)

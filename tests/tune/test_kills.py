@@ -234,7 +234,7 @@ async def test_stopping_a_detached_run_frees_its_data(actorrt_session, tmp_path,
     await until((tmp_path / "reached").exists)
     assert descendants(name="ProgramHolder")
     await actorrt.kill(await actorrt.get_actor(f"{kind} {tmp_path}/run"))
-    with pytest.raises(actorrt.ActorrtError, match="was cut off"):
+    with pytest.raises(actorrt.ActorrtError, match="lost its controller"):
         await following
     await until(lambda: not descendants(name="ProgramHolder"))
 

@@ -22,7 +22,7 @@ def run_arguments(options: Mapping[str, Any], launcher: Mapping[str, Any]) -> di
     if trials not in (None, -1):
         whole_number("hydra.sweeper.n_trials", trials, 1)
     if str(storage).startswith(("sqlite", "mysql", "postgresql")) and "://" in storage:
-        raise ValueError("hydra.sweeper.storage is a folder or an S3 URL. No database is needed to resume.")
+        raise ValueError("hydra.sweeper.storage must be a folder or an S3 URL, not a database.")
     if not (isinstance(rate := options["max_failure_rate"], int | float) and 0 <= rate <= 1):
         raise ValueError(f"hydra.sweeper.max_failure_rate must be from 0 to 1, not {rate!r}.")
     limits = [

@@ -121,7 +121,7 @@ class _ObjectiveCheck:
             if all(find_metric(result, metric) is None for result in results):
                 names = {name for result in results for name in result} - {*ADDED_FIELDS}
                 raise tune.TuneError(
-                    f"The sweep decides by {metric!r}, and job #{int(trial.id)} reported "
+                    f"The sweep's metric is {metric!r}, but job #{int(trial.id)} reported "
                     f"{', '.join(sorted(names)) or 'nothing'}. Return the objective from the app, or set "
                     "hydra.sweeper.metric to the name that it gives to actorrt.report."
                 )

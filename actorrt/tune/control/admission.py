@@ -15,11 +15,26 @@ from actorrt.resources.quantities import (
 
 
 class PlacementGroupResourceManager:
-    """Reserves each trial's bundles on the cluster, where it waits in the queue like any other request."""
+    """Makes a `TuneController` start a trial when the cluster has reserved its bundles. This is the default.
+
+    Example:
+        ```python
+        controller = tune.TuneController(resource_manager=tune.PlacementGroupResourceManager())
+        ```
+    """
 
 
 class FixedResourceManager:
-    """Admits trials while their bundles fit a fixed budget: `total`, or else the cluster's totals."""
+    """Makes a `TuneController` start a trial only when its bundles fit in a fixed budget.
+
+    Args:
+        total: The resources that all running trials may hold together. The default is the cluster's total.
+
+    Example:
+        ```python
+        controller = tune.TuneController(resource_manager=tune.FixedResourceManager({"CPU": 4}))
+        ```
+    """
 
     def __init__(self, total: Mapping[str, float] | None = None) -> None:
         gather_amounts(None, None, total)

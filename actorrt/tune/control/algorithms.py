@@ -133,7 +133,7 @@ class Algorithms:
 
     def _verdict_on(self, trial: Trial, action: str) -> SchedulerVerdict:
         if self.verdict is None or self.verdict.trial is not state_of(trial):
-            raise ValueError(f"{action} is for the trial whose result on_trial_result is ruling on.")
+            raise ValueError(f"{action} can only be called in on_trial_result, for the trial that reported.")
         return self.verdict
 
     # For the core

@@ -37,7 +37,7 @@ def how_it_went(ledger: SweepLedger) -> tuple[EndState, str]:
     if ledger.states and failed == len(ledger.states):
         return "failed", _ALL_FAILED
     if cancelled:
-        return "finished", f"Its trials have ended, but for {cancelled} that a resume may take up again."
+        return "finished", f"Its trials have ended, but for {cancelled} that a resume can continue."
     return "finished", "All its trials have ended."
 
 

@@ -142,9 +142,35 @@ class _Host:
 
 
 class TuneController:
-    """Add trials, then `await step()` until `is_finished()`. Nothing changes between steps.
+    """Runs a sweep one event at a time, in the caller's process.
 
-    To leave early, use it with `async with`, which ends the trials that still run.
+    Add trials, then `await step()` until `is_finished()`. Trials change state only during a step. To leave
+    early, use the controller with `async with`, which ends the running trials and stores their last states.
+    `tune.load` can read the run, but the run cannot be resumed.
+
+    Args:
+        resource_manager: Decides when a trial may start. The default is `PlacementGroupResourceManager()`.
+        scheduler: Stops or pauses trials early. By default every trial runs to its end.
+        searcher: Chooses the parameters for `add_experiment`. The default is random and grid search.
+        callbacks: Objects that are told of each event, as in `tune.run`.
+        storage: The folder or S3 URL that holds runs, `$ACTORRT_HOME/runs` by default.
+        max_pending_trials: The most trials that are queued to start. The default is
+            `$ACTORRT_MAX_PENDING_TRIALS` if that is set, and otherwise 4, or 1 with Optuna.
+        metric: The metric to optimise, or a list of several.
+        mode: `"min"` or `"max"`, or a list with one for each metric.
+        constraints: Inclusive bounds on metrics, such as `{"latency": (None, 5.0)}`.
+        max_failures: How many times a failed trial is retried, or -1 for no limit.
+        checkpoints: Which checkpoints to keep. By default, all are kept.
+        seed: The seed of the search and of each trial's random generators.
+
+    Example:
+        ```python
+        async with tune.TuneController() as controller:
+            controller.add_experiment(lambda config: {"loss": config["x"]}, {"x": tune.uniform(0, 1)})
+            while not controller.is_finished():
+                await controller.step()
+        print(controller.get_trials())
+        ```
     """
 
     def __init__(
@@ -165,7 +191,8 @@ class TuneController:
     ) -> None:
         if not isinstance(resource_manager, FixedResourceManager | PlacementGroupResourceManager | None):
             raise TypeError(
-                f"resource_manager must be such as tune.FixedResourceManager(), not {resource_manager!r}."
+                f"resource_manager must be an object such as tune.FixedResourceManager(), "
+                f"not {resource_manager!r}."
             )
         self._manager = resource_manager
         self._searcher = arguments.searcher_or_default(searcher)
@@ -189,6 +216,7 @@ class TuneController:
         self._closed = False
 
     def add_trial(self, trial: Trial) -> None:
+        """Queue a `Trial` that you have created."""
         self._refuse_if_closed()
         if not isinstance(trial, Trial) or trial.id:
             raise ValueError(f"add_trial takes a new tune.Trial(trainable, ...), not {trial!r}.")
@@ -212,7 +240,10 @@ class TuneController:
         resources: BundlesArgument = None,
         stop: Stop | None = None,
     ) -> None:
-        """Its trials are made one by one, as there is room for them."""
+        """Add trials that are drawn from a search space. Each is created when there is room for it.
+
+        The arguments have the same meaning as in `tune.run`.
+        """
         self._refuse_if_closed()
         trainable, bundles, distributed = arguments.unpack_ranks(resolve(trainable), None, None, resources)
         self._searcher._check(tree := Space({} if space is None else space), self._core.ledger.goal)
@@ -231,17 +262,23 @@ class TuneController:
         )
 
     def get_trials(self) -> Sequence[Trial]:
+        """Return the trials that have been created so far."""
         return list(self._core.ledger.trials)
 
     def is_finished(self) -> bool:
+        """Return whether there is nothing left to run."""
         return self._closed or not self._core.has_work()
 
     def live_resources(self) -> dict[str, float]:
-        """What the RUNNING trials hold, over all of their bundles."""
+        """Return the total resources that the running trials hold."""
         return self._core.algorithms.live_resources()
 
     async def step(self) -> None:
-        """Start what may start or else handle one event, for which it waits a second at most."""
+        """Start the trials that can start, or else handle one event. It waits at most a second for one.
+
+        Raises:
+            TuneError: The controller has already finished, or the sweep failed or was cancelled.
+        """
         if self.is_finished():
             raise TuneError("This controller has finished, so there is no step to take. Check is_finished().")
         host = self._host or await self._open()

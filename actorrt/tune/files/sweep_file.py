@@ -186,7 +186,7 @@ def _metrics(settings: dict[str, Any]) -> list[str]:
 
 def _when_false(entry: Entry, space: dict[str, Any], pass_as: PassAs) -> dict[str, list[str]]:
     if pass_as not in FLAG_STYLES:
-        raise entry.error(f"when_false is for flags, and {pass_as} pass false as it is. Remove it.")
+        raise entry.error(f"when_false is for flags, and has no effect with `pass_as: {pass_as}`. Remove it.")
     words = {}
     for name, field in entry.fields(leaf_values(space)).items():
         with field.checking():

@@ -11,13 +11,26 @@ from actorrt.tune.trial import Trial
 
 
 class ASHA(TimedScheduler):
-    """Asynchronous successive halving.
+    """Asynchronous successive halving: a scheduler that stops the worst trials early.
 
-    Rungs lie at `grace_period * reduction_factor ** k` below `max_t`. A trial passes a rung if it is
-    among the best `1 / reduction_factor` of those that have reached it so far. One that is not is stopped
-    or, with `promote=True`, paused until later arrivals have put it among the best.
+    Trials are compared at rungs, which are the times `grace_period * reduction_factor ** k`. A trial passes
+    a rung if it is among the best `max(1, n // reduction_factor)` of the `n` trials that have reached that
+    rung, ties included. With several objectives, the best trials are those that the fewest others dominate.
 
-    With several objectives, the best trials are those that the fewest others dominate.
+    Args:
+        max_t: The time at which every trial stops.
+        grace_period: The time of the first rung. No trial is stopped before it.
+        reduction_factor: One in this many trials passes each rung.
+        promote: Whether to pause trials instead of stopping them, which needs checkpoints. A rung then
+            has `n // reduction_factor` places, and the earlier trial wins a tie. A paused trial continues
+            when it gains a place. When nothing else can run, each rung has at least one place. Trials that
+            are still paused at the end become `TERMINATED`.
+        time_attr: The reported number that measures time, such as `"time_total_s"`. It must grow.
+
+    Example:
+        ```python
+        scheduler = tune.ASHA(max_t=27, reduction_factor=3)
+        ```
     """
 
     def __init__(

@@ -34,9 +34,22 @@ class _BracketTrial:
 
 
 class HyperBand(TimedScheduler):
-    """Assigns trials to brackets. At each rung a bracket's trials wait for one another, and the best go on.
+    """Synchronous successive halving: a scheduler that pauses trials to compare them. It needs checkpoints.
 
-    The first bracket halves most often, and the last runs a few trials straight to `max_t`.
+    Trials are assigned to brackets in order. At each rung, the `n` trials of a bracket wait for one another,
+    and the best `max(1, n // reduction_factor)` continue. The first bracket has the most rungs, and the last
+    runs a few trials straight to `max_t`. With the defaults, the brackets start with 81, 34, 15, 8 and 5
+    trials, and then repeat. A bracket that `num_samples` does not fill runs with the trials that it has.
+
+    Args:
+        max_t: The time at which every trial stops.
+        reduction_factor: One in this many trials passes each rung.
+        time_attr: The reported number that measures time, such as `"time_total_s"`. It must grow.
+
+    Example:
+        ```python
+        scheduler = tune.HyperBand(max_t=27)
+        ```
     """
 
     def __init__(

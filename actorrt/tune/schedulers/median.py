@@ -27,9 +27,21 @@ class _TrialCurve:
 
 
 class MedianStopping(TimedScheduler):
-    """Stops a trial whose best result is worse than the median of the others' running averages by then.
+    """A scheduler that stops trials that are worse than the median.
 
-    It is checked every `interval` from `grace_period` on, once `min_trials` others have come as far.
+    It compares a trial's best result with the median of the other trials' running averages at the same
+    time. Finished trials count too. NaN and infinite values are left out of the averages.
+
+    Args:
+        grace_period: No trial is stopped before this time.
+        min_trials: How many other trials must have reached the same time before a trial can be stopped.
+        interval: The time between comparisons.
+        time_attr: The reported number that measures time, such as `"time_total_s"`. It must grow.
+
+    Example:
+        ```python
+        scheduler = tune.MedianStopping(grace_period=5)
+        ```
     """
 
     def __init__(

@@ -15,8 +15,26 @@ _CostAndId = tuple[Standing, str]  # A cost and a trial's id.
 
 
 class PopulationBasedTraining(TimedScheduler):
-    """Every `interval`, a trial among the worst `quantile` takes the checkpoint and config of one among
-    the best, with the parameters in `mutations` changed. `trial.lineage` records each such step.
+    """A scheduler that replaces the worst trials with mutated copies of the best. It needs checkpoints.
+
+    At each interval, a trial is ranked against the latest results of the unfinished trials. One of the worst
+    takes the config and latest checkpoint of one of the best, its donor, if that checkpoint is better than
+    its own result. It also takes the donor's `history` up to the checkpoint. `Trial.lineage` records each
+    copy. While other trials wait to run, a trial pauses at each interval so that they take turns.
+
+    Args:
+        interval: The time between rankings.
+        mutations: The parameters to change in a copy, which must also be in the space. Each maps to a
+            distribution, a list of options or a function with no arguments. A number is perturbed by a
+            factor of 0.8 or 1.2, within its distribution's bounds. An option moves to one next to it.
+        quantile: The share of trials that count as the worst, and as the best. It is at most 0.5.
+        resample_probability: The chance that a parameter is sampled again instead of perturbed.
+        time_attr: The reported number that measures time, such as `"time_total_s"`. It must grow.
+
+    Example:
+        ```python
+        scheduler = tune.PopulationBasedTraining(5, {"lr": tune.loguniform(1e-4, 1)})
+        ```
     """
 
     def __init__(

@@ -32,9 +32,21 @@ def share_idle_resources(controller: ControllerView, trial: Trial, result: dict[
 
 
 class ResourceChangingScheduler(TimedScheduler):
-    """Runs `scheduler`, and every `interval` asks `allocate(controller, trial, result)` for bundles.
+    """A scheduler that restarts trials from a checkpoint with different resources.
 
-    If they differ from those that the trial has, it is paused at a checkpoint and resumed with them.
+    Args:
+        scheduler: The scheduler that makes all other decisions. By default every trial runs to its end.
+        allocate: A function of `(controller, trial, result)` that returns the trial's new bundles, or
+            `None` for no change. The default waits until no trial is left to start. It then grows the CPUs
+            and GPUs of each trial's first bundle towards an equal share of the cluster, up to the size of
+            a node. It ignores `label_selector` and any other work on the cluster.
+        interval: The time between calls of `allocate` for one trial.
+        time_attr: The reported number that measures time, such as `"time_total_s"`. It must grow.
+
+    Example:
+        ```python
+        scheduler = tune.ResourceChangingScheduler(tune.ASHA(max_t=27), interval=3)
+        ```
     """
 
     def __init__(

@@ -159,69 +159,207 @@ class Computed:
 
 
 def uniform(lower: float, upper: float) -> Domain:
-    """A float between `lower` and `upper`."""
+    """Sample a float uniformly between two bounds.
+
+    Args:
+        lower: The lower bound, which is included.
+        upper: The upper bound, which is included.
+
+    Example:
+        ```python
+        space = {"dropout": tune.uniform(0, 0.5)}
+        ```
+    """
     return Uniform(*_bounds("uniform", _real("uniform", lower), _real("uniform", upper)))
 
 
 def loguniform(lower: float, upper: float) -> Domain:
-    """A float between `lower` and `upper`, each order of magnitude equally likely."""
+    """Sample a float so that each order of magnitude is equally likely.
+
+    Args:
+        lower: The lower bound, which is included. It must be above 0.
+        upper: The upper bound, which is included.
+
+    Example:
+        ```python
+        space = {"lr": tune.loguniform(1e-5, 1e-1)}
+        ```
+    """
     name = "loguniform"
     return Uniform(*_bounds(name, _real(name, lower), _real(name, upper), log=True), log=True)
 
 
 def randint(lower: int, upper: int) -> Domain:
-    """An integer from `lower` up to but excluding `upper`."""
+    """Sample an integer uniformly, from `lower` up to but excluding `upper`.
+
+    Args:
+        lower: The lower bound, which is included.
+        upper: The upper bound, which is excluded.
+
+    Example:
+        ```python
+        space = {"layers": tune.randint(1, 5)}
+        ```
+    """
     return RandInt(*_bounds("randint", _whole("randint", lower), _whole("randint", upper)))
 
 
 def lograndint(lower: int, upper: int) -> Domain:
-    """An integer from `lower` up to but excluding `upper`, each order of magnitude equally likely."""
+    """Sample an integer so that each order of magnitude is equally likely.
+
+    Args:
+        lower: The lower bound, which is included. It must be above 0.
+        upper: The upper bound, which is excluded.
+
+    Example:
+        ```python
+        space = {"width": tune.lograndint(8, 1025)}
+        ```
+    """
     name = "lograndint"
     return RandInt(*_bounds(name, _whole(name, lower), _whole(name, upper), log=True), log=True)
 
 
 def normal(mean: float = 0.0, sd: float = 1.0) -> Domain:
-    """A normally distributed float."""
+    """Sample a float from a normal distribution.
+
+    Args:
+        mean: The mean.
+        sd: The standard deviation.
+
+    Example:
+        ```python
+        space = {"bias": tune.normal(0, 0.1)}
+        ```
+    """
     return Normal(_real("normal", mean), _deviation("normal", sd))
 
 
 def quniform(lower: float, upper: float, q: float) -> Domain:
-    """A float that is a multiple of `q`, from `lower` to `upper` inclusive."""
+    """Sample a float uniformly from the multiples of `q` between two bounds.
+
+    Args:
+        lower: The lower bound, which is included.
+        upper: The upper bound, which is included.
+        q: The step between values. Every value is a multiple of it.
+
+    Example:
+        ```python
+        space = {"dropout": tune.quniform(0, 0.5, 0.1)}
+        ```
+    """
     return _quantized("quniform", _real, lower, upper, q)
 
 
 def qloguniform(lower: float, upper: float, q: float) -> Domain:
-    """Like `quniform`, with each order of magnitude equally likely."""
+    """Sample a float that is a multiple of `q`, so that each order of magnitude is equally likely.
+
+    Args:
+        lower: The lower bound, which is included. It must be above 0.
+        upper: The upper bound, which is included.
+        q: The step between values. Every value is a multiple of it.
+
+    Example:
+        ```python
+        space = {"lr": tune.qloguniform(1e-4, 1e-1, 1e-4)}
+        ```
+    """
     return _quantized("qloguniform", _real, lower, upper, q, log=True)
 
 
 def qrandint(lower: int, upper: int, q: int = 1) -> Domain:
-    """An integer that is a multiple of `q`, from `lower` to `upper` inclusive."""
+    """Sample an integer uniformly from the multiples of `q` between two bounds.
+
+    Args:
+        lower: The lower bound, which is included.
+        upper: The upper bound, which is included.
+        q: The step between values. Every value is a multiple of it.
+
+    Example:
+        ```python
+        space = {"batch_size": tune.qrandint(32, 256, 32)}
+        ```
+    """
     return _quantized("qrandint", _whole, lower, upper, q)
 
 
 def qlograndint(lower: int, upper: int, q: int = 1) -> Domain:
-    """Like `qrandint`, with each order of magnitude equally likely."""
+    """Sample an integer that is a multiple of `q`, so that each order of magnitude is equally likely.
+
+    Args:
+        lower: The lower bound, which is included. It must be above 0.
+        upper: The upper bound, which is included.
+        q: The step between values. Every value is a multiple of it.
+
+    Example:
+        ```python
+        space = {"width": tune.qlograndint(8, 1024, 8)}
+        ```
+    """
     return _quantized("qlograndint", _whole, lower, upper, q, log=True)
 
 
 def qnormal(mean: float, sd: float, q: float) -> Domain:
-    """A normally distributed float, rounded to a multiple of `q`."""
+    """Sample a float from a normal distribution, and round it to a multiple of `q`.
+
+    Args:
+        mean: The mean.
+        sd: The standard deviation.
+        q: The step between values. Every value is a multiple of it.
+
+    Example:
+        ```python
+        space = {"bias": tune.qnormal(0, 1, 0.25)}
+        ```
+    """
     return Normal(_real("qnormal", mean), _deviation("qnormal", sd), _step("qnormal", _real("qnormal", q)))
 
 
 def choice(options: Iterable[Any]) -> Domain:
-    """One of `options`, at random. An option may hold further distributions."""
+    """Pick one of the options at random.
+
+    Args:
+        options: A list of values. A value may contain further distributions.
+
+    Example:
+        ```python
+        space = {"activation": tune.choice(["relu", "gelu"])}
+        ```
+    """
     return Choice(_options("choice", options))
 
 
 def grid_search(options: Iterable[Any]) -> Domain:
-    """Each of `options` in turn. A sweep runs every combination of its grids `num_samples` times."""
+    """Try every option. A sweep runs each combination of its grids `num_samples` times.
+
+    Args:
+        options: A list of values. A value may contain further distributions, but not another grid.
+
+    Example:
+        ```python
+        space = {"width": tune.grid_search([32, 64, 128])}
+        ```
+    """
     return Choice(_options("grid_search", options), grid=True)
 
 
 def sample_from(function: Callable[[Mapping[str, Any]], Any]) -> Computed:
-    """The value of `function(config)`, where `config` holds the trial's other parameters."""
+    """Compute a parameter from the trial's other parameters.
+
+    The global generators of `random` and `numpy.random` are seeded for the call. A value that is plain data
+    is recorded. Any other value is computed again when it is needed, and must come out the same.
+
+    Args:
+        function: A function of the config, which returns a value or a distribution.
+
+    Example:
+        ```python
+        space = {
+            "width": tune.choice([64, 128]),
+            "heads": tune.sample_from(lambda config: config["width"] // 16),
+        }
+        ```
+    """
     if not callable(function):
         raise TypeError(f"sample_from() needs a function such as `lambda config: ...`, not {function!r}.")
     return Computed(function)

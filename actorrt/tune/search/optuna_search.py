@@ -47,11 +47,33 @@ def _pack(sampler: object) -> bytes:
 
 
 class OptunaSearch(Searcher):
-    """Asks an Optuna sampler for each trial's parameters, and tells it how the trial ended.
+    """A searcher that asks an Optuna sampler for each trial's parameters.
 
-    The default is TPE, seeded by the sweep. Each of `points_to_evaluate` is a whole or partial config that
-    takes the place of one of the first samples. The sampler begins with the finished trials of `learn_from`:
-    a sweep's results, its folder, an Optuna study, or a list of these.
+    It needs Optuna, and the sweep's `metric` and `mode`. It takes every distribution but `grid_search`.
+    The sampler sees each parameter by its path, such as `optimizer[0]/momentum`. It sees a `choice` as an
+    index, a quantised value as a count of steps, and a `normal` as a quantile.
+
+    A trial that ends normally is `COMPLETE` for the sampler, with its last value of the metric. A trial is
+    `PRUNED` if the scheduler stopped it early or its last value is NaN. It is `FAIL` if it failed or never
+    reported the metric.
+
+    A seeded sampler continues after a resume exactly as it would have without one. To get there, a resume
+    repeats every earlier draw, unless the sampler is `RandomSampler` or `TPESampler` without `group=True`.
+
+    Args:
+        sampler: An Optuna sampler, which you seed yourself. The default is TPE with the sweep's seed.
+        points_to_evaluate: Configs to run first, as in `BasicVariantGenerator`.
+        learn_from: Finished trials for the sampler to start from: a sweep's results, a sweep's folder, an
+            Optuna study, or a list of these. They do not run again or count towards `num_samples`.
+            Parameters are matched by name, with `/` or `.` between nested names. Trials outside the space
+            are ignored. A study's directions must match `mode`, and its constrained metrics are read from
+            user attributes. A trial without a constrained metric counts as meeting that bound, unless it
+            broke its own study's constraints.
+
+    Example:
+        ```python
+        searcher = tune.OptunaSearch(points_to_evaluate=[{"lr": 0.01}])
+        ```
     """
 
     _max_pending = 1

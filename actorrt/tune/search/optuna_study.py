@@ -106,7 +106,7 @@ class _OverridingSampler(BaseSampler):
 def new_study(goal: Goal, sampler: BaseSampler | None = None, name: str | None = None) -> optuna.Study:
     """An empty study in memory, with the goal's directions."""
     if goal.constraints and not hasattr(optuna.Trial, "set_constraint"):
-        raise TuneError("This Optuna is too old to be told of constraints. Upgrade it to Optuna 5.")
+        raise TuneError("This version of Optuna is too old for constraints. Upgrade to Optuna 5.")
     directions: list[Any] = ["minimize" if mode == "min" else "maximize" for mode in goal.objectives.values()]
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)  # It announces each study.

@@ -67,9 +67,20 @@ class Searcher(ABC):
 
 
 class BasicVariantGenerator(Searcher):
-    """Random and grid search: every combination of the grids, `num_samples` times, with fresh draws.
+    """Random and grid search, which is the default searcher.
 
-    Each of `points_to_evaluate` is a whole or partial config, and replaces one of the first samples.
+    It runs each combination of the grids `num_samples` times, and samples the other parameters for every
+    trial. A trial's config depends only on the seed and the trial's number.
+
+    Args:
+        points_to_evaluate: Configs to run first. Each counts as one of `num_samples`, but all of them run
+            even if there are more. Parameters that a config leaves out are searched as usual, grids
+            included. A resumed sweep runs the configs that it has not run before.
+
+    Example:
+        ```python
+        searcher = tune.BasicVariantGenerator(points_to_evaluate=[{"lr": 0.01}])
+        ```
     """
 
     def __init__(self, *, points_to_evaluate: Sequence[Mapping[str, Any]] | None = None) -> None:

@@ -90,7 +90,7 @@ def test_macros_and_the_config_file_spell_values_as_the_agent_does(read, tmp_pat
         (ONE + "tune: {}", "apiVersion, kind, env"),  # No key that is refused is offered.
         (ONE + "runcap: 3", "Did you mean 'run_cap'?"),
         (ONE + "run_cap: 0", "line 4: run_cap must be at least 1"),
-        (ONE + "metric: {name: a, impute: best}", "`impute` cannot be set"),
+        (ONE + "metric: {name: a, impute: best}", "`impute` is not supported"),
         (ONE + "metric: {name: a, goal: up}", "goal cannot be 'up'"),
         (ONE + "early_terminate: {type: hyperband, min_iter: 1}", "needs a `metric`"),
         (METRIC + "early_terminate: {type: hyperband, max_iter: 9}", "both `max_iter` and `s`"),

@@ -69,7 +69,9 @@ def _objective(entry: Entry) -> tuple[str, Mode, float | None]:
         raise entry.error("`metric` needs a `name`: the key that the script gives to wandb.log.")
     for key in _IMPUTE_KEYS:
         if key in fields and fields[key].text().lower() not in ("worst", "false"):
-            raise fields[key].error(f"`{key}` cannot be set: no value is made up for a trial. Remove it.")
+            raise fields[key].error(
+                f"`{key}` is not supported, because actorrt does not impute results. Remove it."
+            )
     goal = one_of("minimize", "maximize")(fields["goal"]) if "goal" in fields else "minimize"
     target = finite(fields["target"]) if "target" in fields else None
     return fields["name"].text(), "min" if goal == "minimize" else "max", target
