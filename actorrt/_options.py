@@ -32,7 +32,7 @@ def _refuse(settings: dict[str, Any], meant_for: str) -> None:
 
 
 class Options:
-    """Settings for actors, groups and tasks; see `options`. One can be used any number of times."""
+    """Settings for actors, groups and tasks, as `options()` returns them. You can reuse one many times."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Options:
         self._has_retries = has_retries
 
     async def spawn(self, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorHandle[T]:
-        """Start `cls(*args, **kwargs)` in a process of its own, and return once the constructor has."""
+        """Create an actor with these settings. The arguments are those of `actorrt.spawn`."""
         _refuse(self._of_tasks, "tasks, not of actors")
         _refuse(self._of_groups, "groups, not of single actors")
         return await self._of_worker.spawn(cls, *args, **kwargs)
@@ -57,7 +57,7 @@ class Options:
     async def spawn_group(
         self, size: int, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> ActorGroup[T]:
-        """Start `size` ranked actors of `cls(*args, **kwargs)`, and return once every constructor has."""
+        """Create a group with these settings. The arguments are those of `actorrt.spawn_group`."""
         from actorrt.groups.spawning import spawn_group_with
 
         _refuse(self._of_tasks, "tasks, not of groups")
@@ -80,7 +80,7 @@ class Options:
     @overload
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        """Run `fn(*args, **kwargs)` in a worker. An argument that is a call becomes its value."""
+        """Run a task with these settings. The arguments are those of `actorrt.submit`."""
         from actorrt.tasks.submitting import submit_with
 
         return submit_with(self._task_settings, fn, args, kwargs)
@@ -98,9 +98,34 @@ class Options:
         resume: Resume = "auto",
         progress: bool = True,
     ) -> MapResults[T]:
-        """The results of `fn(item)` for each item, which is read only when a worker is about to need it.
+        """Run a function on each item as a task, and iterate over the results with `for` or `async for`.
 
-        With `name` they are kept under `storage`, and the same call again computes only what is missing.
+        Items are read and started only while you ask for results, so the input may be endless. Closing or
+        dropping the iterator cancels the remaining tasks.
+
+        Args:
+            fn: A function of one argument, plain or `async`.
+            items: Any iterable, or an object with a length and an index, such as a torch `Dataset`.
+            ordered: Whether results come in the order of the items. Later items then run ahead of a slow
+                one, until 10,000 results or 256 MiB are waiting. With False, results come as they finish.
+            return_exceptions: Whether a failed item's exception is returned as its result. Otherwise the
+                exception is raised, and the remaining tasks are cancelled.
+            max_concurrent: The most items that run at once.
+            name: A name under which to store the results. The same call then computes only the results that
+                are missing or have failed. Results cannot hold handles or references from `put`.
+            storage: The folder or URL for a named map. Only this process needs to reach it. The default is
+                `$ACTORRT_HOME/runs`.
+            resume: What a named map does if its function, `env` or seeds have changed. `"auto"` raises,
+                `"changed"` keeps the stored results, and `"restart"` always begins anew. `"must"` is like
+                `"auto"`, but also raises if the map does not exist yet.
+            progress: Whether to show progress once the map has taken two seconds. Nothing is shown inside a
+                worker, or while a tqdm bar is open.
+
+        Example:
+            ```python
+            with actorrt.init():
+                assert list(actorrt.map(abs, [-1, 2, -3])) == [1, 2, 3]
+            ```
         """
         from actorrt.tasks.mapping import NAMED_RETRIES, map_with
 
@@ -149,9 +174,46 @@ def options(
     isolate: bool | None = None,
     timeout: float | None = None,
 ) -> Options:
-    """Settings for `.spawn`, `.spawn_group`, `.submit` and `.map`.
+    """Choose resources and other settings for `.spawn`, `.spawn_group`, `.submit` or `.map`.
 
-    By default an actor reserves nothing and is never restarted. A task has one CPU, and runs at most once.
+    In a group, resources count for each member. A setting that does not apply raises `ValueError`.
+
+    Args:
+        num_cpus: CPUs to reserve. The default is none for an actor, and 1 for a task. Thread pools are
+            sized to this, unless you set `OMP_NUM_THREADS`. Tasks that reserve nothing use up to 64 workers.
+        num_gpus: GPUs to reserve: a whole number, or a fraction of one.
+        resources: Other resources to reserve, such as `{"memory": 2**30}` or `{"licence": 1}`. All amounts
+            are rounded down to steps of 0.0001.
+        label_selector: The labels that the node must have. Each key maps to `"v"`, `"!v"`, `"in(a,b)"` or
+            `"!in(a,b)"`. In a list of selectors, the first one that some node could satisfy applies.
+        placement_group: A placement group from which to take the resources. If it has one bundle for each
+            member of a group, rank `i` takes bundle `i`.
+        bundle: The index of the bundle to use. The default is any.
+        env: Environment variables to set, on top of the caller's.
+        name: A name under which `get_actor` finds the actor or the group.
+        get_if_exists: Whether to return the actor that already has this name, if there is one.
+        detached: Whether the actor or the group outlives its creator. A private cluster refuses this.
+        max_restarts: How often to run the constructor again after a crash. A group restarts as a whole.
+            -1 means no limit.
+        max_retries: How often to repeat a call or a task after its worker died or became unreachable, so
+            it may run more than once. An exception or a timeout is never retried. -1 means no limit. The
+            default is 0, or 3 in a named map. Groups do not take it.
+        max_concurrency: How many of an actor's `async` methods may run at once. The default is no limit.
+        threads: How many threads run an actor's plain methods, which then count towards `max_concurrency`.
+            By default they run one at a time, on the main thread.
+        strategy: How a group's members share nodes, as in `placement_group`. The default is `"PACK"`.
+        backend: With `"torch"`, a group's members form a process group before their constructors run.
+        isolate: Whether each task gets a fresh process. The default is True only for tasks with a GPU, so
+            that its memory is freed.
+        timeout: Seconds after which a running task is killed, and raises `TimeoutError`. Time spent waiting
+            for a worker does not count.
+
+    Example:
+        ```python
+        with actorrt.init():
+            careful = actorrt.options(num_cpus=0.5, max_retries=2, timeout=60)
+            assert actorrt.block(careful.submit(pow, 2, 3)) == 8
+        ```
     """
     if timeout is not None and (
         type(timeout) is bool or not (isinstance(timeout, int | float) and timeout > 0)
@@ -181,3 +243,4 @@ def options(
 
 
 map = options().map
+"""Run a function on each item as a task, and iterate over the results. `Options.map` has the arguments."""

@@ -4,11 +4,21 @@ from typing import Any
 
 
 class ActorrtError(Exception):
-    """Base of every error that actorrt raises on its own behalf."""
+    """The base class of actorrt's own errors. A wrong argument raises `TypeError` or `ValueError` instead."""
 
 
 class ActorDied(ActorrtError):
-    """An actor's process ended, or the link to it was lost, before it answered."""
+    """The process of an actor or a task ended, or became unreachable, before it answered.
+
+    The call may have run. The message includes the last lines that the process wrote to stderr.
+
+    Attributes:
+        actor: Which actor died.
+        signal: The signal that killed the process, if one did.
+        exit_code: The process's exit code, if it exited.
+        restarting: Whether the actor is being restarted, so that later calls can succeed.
+        rank: In a group, the rank of the member that ended first.
+    """
 
     def __init__(
         self,
@@ -24,32 +34,48 @@ class ActorDied(ActorrtError):
         self.signal = signal
         self.exit_code = exit_code
         self.restarting = restarting
-        self.rank: int | None = None  # In a group, of the member that ended first.
+        self.rank: int | None = None
         self._blameless = False  # Its node was drained, stopped or lost, or its template died.
 
 
 class Unschedulable(ActorrtError):
-    """No node could ever fit the request."""
+    """A request for resources can never be met.
+
+    Either no node could ever fit it, or the program itself holds the resources while it waits for them.
+    """
 
 
 class Deadlock(ActorrtError):
-    """This call is one of a cycle of calls that wait for each other, of which none could finish."""
+    """Actors wait for each other in a cycle, and this call was failed so that the others can continue."""
 
 
 class Backlogged(ActorrtError):
-    """Too many bytes of calls to one actor are still unanswered."""
+    """Too much data is waiting to be processed, so a new call or task was refused.
+
+    The limit is `ACTORRT_MAX_BACKLOG_BYTES`, 1 GiB by default. It applies to the unanswered calls to each
+    actor, and to the arguments of all waiting tasks. Await some results before you send more.
+    """
 
 
 class ObjectLost(ActorrtError):
-    """A shared value was freed, or its creator or its node died."""
+    """A shared value or a large result is gone: it was freed, or its creator or its node has ended."""
 
 
 class AuthenticationError(ActorrtError):
-    """The two ends of a connection do not hold the same token."""
+    """This process and the cluster have different tokens. Set `ACTORRT_TOKEN` to the cluster's."""
 
 
 class RemoteError(ActorrtError):
-    """An exception from another process that cannot be rebuilt in this one."""
+    """Stands for an exception from a worker that cannot be raised here as its own type.
+
+    Either this process cannot rebuild the exception, or it would disturb the caller's control flow, as
+    `CancelledError`, `KeyboardInterrupt` and `StopIteration` would.
+
+    Attributes:
+        type_name: The name of the original exception's type.
+        message: Its message.
+        traceback: Its traceback, as text.
+    """
 
     def __init__(self, type_name: str, message: str, traceback: str) -> None:
         super().__init__(f"{type_name}: {message}")

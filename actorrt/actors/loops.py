@@ -58,10 +58,28 @@ def block(awaitable: Awaitable[T], timeout: float | None = None) -> T: ...
 @overload
 def block(awaitable: Sequence[Awaitable[T]], timeout: float | None = None) -> list[T]: ...
 def block(awaitable: Any, timeout: float | None = None) -> Any:
-    """Wait for an awaitable, or a list of them, from code without `await`.
+    """Wait for a result in code that cannot use `await`.
 
-    After `timeout` seconds it raises TimeoutError. A call then goes on, and can be waited for again;
-    a coroutine, such as `spawn(...)`, is cancelled. Ctrl-C cancels both.
+    It works on any thread of a script, and in a notebook, a plain method, a task or a trainable. Ctrl-C
+    cancels what it waits for.
+
+    Args:
+        awaitable: A call, a coroutine such as `spawn(...)`, or a list of these.
+        timeout: The most seconds to wait.
+
+    Returns:
+        The result, or a list of the results. For a list, the first error is raised as soon as it happens.
+
+    Raises:
+        TimeoutError: The timeout has passed. A call keeps running, and you can wait for it again. A
+            coroutine is cancelled.
+        RuntimeError: It was called inside an `async def`. Use `await` there.
+
+    Example:
+        ```python
+        with actorrt.init():
+            assert actorrt.block([actorrt.submit(pow, n, 2) for n in range(3)]) == [0, 1, 4]
+        ```
     """
     running = asyncio._get_running_loop()
     try:
@@ -214,7 +232,9 @@ def _run_until_done(loop: Loop, future: asyncio.Future[Any], timeout: float | No
 
 
 def _timed_out(timeout: float | None) -> TimeoutError:
-    return TimeoutError(f"No result came in {timeout} s. A call goes on: wait for it again, or cancel() it.")
+    return TimeoutError(
+        f"No result came in {timeout} s. Any call keeps running: wait for it again, or cancel() it."
+    )
 
 
 async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:

@@ -19,14 +19,17 @@ from actorrt.wire import messages as m
     type=Seconds(0, 30 * 86400),
     default=30,
     metavar="SECONDS",
-    help="How long its actors may go on before they are stopped. Default: 30.",
+    help="How long the node's actors may keep running. Default: 30.",
 )
-@click.option("--no-wait", is_flag=True, help="Return at once, and not when the node has left.")
+@click.option("--no-wait", is_flag=True, help="Do not wait for the node to leave.")
 def drain(node: str, address: str, grace: float, no_wait: bool) -> None:
-    """Take a node out of its cluster. NODE is its id, the start of it, its address or its host's name.
+    """Take a node out of its cluster, after its work has had time to finish.
 
-    It gets no new work, and leaves when its actors have ended or the grace is over. Actors that may
-    restart then do so elsewhere, and that spends none of their restarts.
+    NODE is the node's id or the start of it, its address, or its host's name.
+
+    The node gets no new work, and its workers see context().preempting. It leaves when its actors have ended
+    or the grace period is over. Actors with max_restarts then restart on another node, which does not count
+    as one of their restarts. Values that were put() on the node are lost.
 
     \b
     Example:
@@ -52,4 +55,4 @@ def _find(name: str, nodes: list[dict[str, Any]]) -> str:
         return str(found[0]["id"])
     listed = ", ".join(f"{node['id']} ({node['hostname']})" for node in found or nodes) or "none"
     problem = f"{name!r} fits several nodes" if found else f"No live node is {name!r}. Live nodes"
-    raise ActorrtError(f"{problem}: {listed}. Give one's id.")
+    raise ActorrtError(f"{problem}: {listed}. Give the id of one node.")

@@ -36,16 +36,18 @@ _COLOUR = re.compile(r"(\x1b\[[0-9;]*m|\t)")
 
 @click.command()
 @click.argument("target", metavar="RUN|ACTOR")
-@click.option("--trial", type=click.IntRange(0), metavar="N", help="Of a sweep: only this trial.")
+@click.option("--trial", type=click.IntRange(0), metavar="N", help="Show only this trial of a sweep.")
 @click.option(
-    "--rank", type=click.IntRange(0), metavar="N", help="Only this rank or, of a job, this replica."
+    "--rank", type=click.IntRange(0), metavar="N", help="Show only this rank, or this replica of a job."
 )
 @click.option(
-    "--group", type=click.IntRange(0), metavar="N", help="Of a training run: only this replica group."
+    "--group", type=click.IntRange(0), metavar="N", help="Show only this replica group of a training run."
 )
-@click.option("--role", metavar="NAME", help="Of a job: only this role.")
-@click.option("-n", "--tail", type=click.IntRange(0), metavar="LINES", help="Only each log's last lines.")
-@click.option("-f", "--follow", is_flag=True, help="Go on as the logs grow, until Ctrl-C or the actor's end.")
+@click.option("--role", metavar="NAME", help="Show only this role of a job.")
+@click.option(
+    "-n", "--tail", type=click.IntRange(0), metavar="LINES", help="Show only the last lines of each log."
+)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until Ctrl-C or the actor's end.")
 @storage_option
 @any_cluster_option
 def logs(
@@ -61,8 +63,11 @@ def logs(
 ) -> None:
     """Show what a run's trials or ranks, an actor, or a task's workers printed.
 
-    RUN is a run's name, folder or URL, and needs no cluster. ACTOR is an actor's or a group's name, id or
-    class, or a task's function.
+    RUN is a run's name, folder or URL, and needs no cluster. ACTOR is the name, id or class of an actor or a
+    group, or the name of a task's function. If a run and an actor share a name, the run is shown.
+
+    A log has the stdout and stderr of every attempt. A task's log is its worker's, so it includes the other
+    tasks that the worker ran.
 
     \b
     Examples:
@@ -104,7 +109,7 @@ async def _show_actors(
     try:
         async with surveying(find_clusters(address)) as survey:
             if not (chosen := actors_called(target, workers := await survey.workers())):
-                raise ActorrtError(f"{no_run}\nNor is there a log of such an actor. {list_actors(workers)}")
+                raise ActorrtError(f"{no_run}\nNo such actor has a log either. {list_actors(workers)}")
             if len(clusters := dict.fromkeys(worker.cluster for worker in chosen)) > 1:
                 raise several_clusters(f"Several clusters have a {target!r}.", clusters)
             if rank is not None:
@@ -130,7 +135,7 @@ async def _show_actors(
 
 def _of_rank(workers: Sequence[Found], rank: int, target: str) -> list[Found]:
     if not (members := [worker for worker in workers if worker.info["group"]]):
-        raise ActorrtError(f"{target!r} is no run and no group, so --rank does not apply.")
+        raise ActorrtError(f"{target!r} is neither a run nor a group, so --rank does not apply.")
     if chosen := [member for member in members if member.info["rank"] == rank]:
         return chosen
     known = name_ranks({member.info["rank"] for member in members})

@@ -27,10 +27,14 @@ _NAMES_MAX = 12
 @storage_option
 @click.option("--full", is_flag=True, help="Also show actorrt's own threads, and how it called your code.")
 def stacks(target: str | None, address: str, storage: str | None, full: bool) -> None:
-    """Show where every rank, trial, actor and task is right now, even if it is blocked in C.
+    """Show the Python stack of every rank, trial, actor and task, even if it is blocked in C.
 
-    Equal stacks are shown once, and the rarest first, as that is often whom the others wait for. RUN is a
-    run's name or folder. ACTOR is an actor's or a group's name, id or class, or a task's function.
+    RUN is a run's name or folder. ACTOR is the name, id or class of an actor or a group, or the name of a
+    task's function. Equal stacks are shown once. The rarest comes first, since the other workers are often
+    waiting for that one.
+
+    Up to 16 children of each worker are shown too: its forks, such as a data loader's workers, and any
+    Python that a job's command starts without -I, -E or -S.
 
     \b
     Examples:
@@ -76,7 +80,7 @@ def _narrow(target: str, storage: str | None, workers: list[Found]) -> list[Foun
             folder = find_run(target, storage)
         except ActorrtError:
             raise ActorrtError(
-                f"No live run or actor is {target!r}. {known} {list_actors(workers)}"
+                f"No live run or actor matches {target!r}. {known} {list_actors(workers)}"
             ) from None
         if not (chosen := [run for run in runs if _resolved(run) == _resolved(folder)]):
             raise ActorrtError(

@@ -38,33 +38,43 @@ LOOPBACK = "127.0.0.1"
 @click.command()
 @click.option("--head", is_flag=True, help="Start a new cluster, with this as its first node.")
 @click.option("--address", metavar="HOST:PORT", help="Join the cluster whose head is there.")
-@click.option("--num-cpus", type=float, help="Default: what affinity, cgroups and Slurm allow.")
-@click.option("--num-gpus", type=float, help="Default: what NVML and CUDA_VISIBLE_DEVICES show.")
+@click.option(
+    "--num-cpus", type=float, help="CPUs to offer. Default: what affinity, cgroups and Slurm allow."
+)
+@click.option("--num-gpus", type=float, help="GPUs to offer. Default: all that are visible.")
 @click.option("--resources", metavar="JSON", help="More resources, such as '{\"licence\": 2}'.")
 @click.option("--labels", multiple=True, metavar="K=V,...", help="Labels, as pairs or as a JSON object.")
-@click.option("--labels-file", metavar="FILE", help="A YAML map of labels. --labels wins over it.")
-@click.option("--host", help="Where others reach this node. Default: loopback, or the route to --address.")
+@click.option("--labels-file", metavar="FILE", help="A YAML map of labels. --labels overrides it.")
+@click.option(
+    "--host",
+    help="The address to listen on, which other hosts must reach. "
+    "Default: loopback for a head, else the address through which this host reaches the head.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    help=f"The head's port (default {DEFAULT_PORT}, or any if that is taken), or a joining node's.",
+    help=f"The port to listen on. Default: {DEFAULT_PORT} for a head if it is free, else any free port.",
 )
 @click.option(
     "--node-timeout",
     type=Seconds(NODE_TIMEOUT_S_MIN, 86400),
     metavar="SECONDS",
-    help=f"With --head: how long a node may be silent before it is dead. Default: {NODE_TIMEOUT_S:g}.",
+    help=f"With --head: declare a node dead after this much silence. Default: {NODE_TIMEOUT_S:g}.",
 )
 @click.option(
-    "--block", is_flag=True, help="Stay in the foreground, until SIGINT stops or SIGTERM drains it."
+    "--block",
+    is_flag=True,
+    help="Stay in the foreground. SIGINT then stops the node, and SIGTERM drains it. A head's state is kept.",
 )
-@click.option("--autoscale", metavar="FILE", help="With --head: add and remove nodes, by this cluster file.")
+@click.option(
+    "--autoscale", metavar="FILE", help="With --head: add and remove nodes as this cluster file says."
+)
 @click.option(
     "--wait",
     type=Seconds(0),
     default=0,
     metavar="SECONDS",
-    help="With --address: how long the head may take to come up.",
+    help="With --address: how long to wait for the head to start.",
 )
 @click.option("--origin", hidden=True)  # For engines.
 def start(
@@ -83,7 +93,9 @@ def start(
     wait: float,
     origin: str | None,
 ) -> None:
-    """Start a node, and return once it is ready.
+    """Start a node in the background, and return once it has joined its cluster.
+
+    Its errors go to a log under $ACTORRT_HOME/clusters.
 
     \b
     Examples:
@@ -96,9 +108,9 @@ def start(
     if head == bool(address):
         raise click.UsageError("Give either --head, to start a cluster, or --address, to join one.")
     if node_timeout is not None and not head:
-        raise click.UsageError("--node-timeout is the head's to set. Give it with --head.")
+        raise click.UsageError("--node-timeout is a setting of the head. Give it with --head.")
     if autoscale and not head:
-        raise click.UsageError("--autoscale is the head's to do. Give it with --head.")
+        raise click.UsageError("--autoscale is a setting of the head. Give it with --head.")
     scaling = None
     if autoscale:
         from actorrt.engines.autoscaling.node_types import read_cluster_file

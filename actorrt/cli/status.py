@@ -30,9 +30,16 @@ _DECISIONS_SHOWN = 15
 
 @click.command()
 @any_cluster_option
-@click.option("--json", "as_json", is_flag=True, help="Print all of one cluster as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print one cluster's full status as JSON.")
 def status(address: str, as_json: bool) -> None:
-    """Show nodes, resources, actors, groups, tasks, kept templates, and what is waiting and why.
+    """Show a cluster's nodes, resources, actors and tasks, and why any request is waiting.
+
+    It also shows why a worker started cold, and this host's kept templates.
+
+    Beside what is reserved, it shows the use that each node measures every two seconds. That counts every
+    process on the host, or in the cgroup if one sets a limit. With --json, this is a node's `usage`: `cpu`
+    and `cpu_total` in cores, `memory` and `memory_total` in bytes, and `gpus`. A node's `store` has the
+    bytes of its shared values. A figure that is not known is null.
 
     \b
     Example:

@@ -128,5 +128,5 @@ def _kill(keepers: list[psutil.Process], family: list[psutil.Process]) -> None:
             return
     stuck = ", ".join(str(process.pid) for process in family if _is_left(process))
     raise ActorrtError(
-        f"Processes {stuck} outlive SIGKILL. They are probably stuck in a driver or on a disk."
+        f"Processes {stuck} still run after SIGKILL. They are probably stuck in a driver or on a disk."
     )

@@ -36,9 +36,22 @@ class Scatter:
 
 
 def scatter(values: Iterable[Any]) -> Any:
-    """An argument of a group's call, of which each member gets its own item, in rank order.
+    """Mark an argument of a group's call or constructor, so that each member gets its own item of it.
 
-    `values` may be another group's call, whose results then pass from member to member.
+    Args:
+        values: One item for each member, in rank order. It may also be a call of another group. Each result
+            then goes to the member with the same index, and a large one does not pass through the caller.
+
+    Example:
+        ```python
+        class Summer:
+            def total(self, shard):
+                return sum(shard)
+
+        async with actorrt.init():
+            group = await actorrt.spawn_group(2, Summer)
+            assert await group.total(actorrt.scatter([[1, 2], [3, 4]])) == [3, 7]
+        ```
     """
     if isinstance(values, AnyLoopFuture) and hasattr(values, "pass_on"):
         return Scatter(values.pass_on())

@@ -17,9 +17,11 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class ActorGroup(Generic[T_co]):
-    """Calling a method sends the call to every member, and returns a future of the results in rank order.
+    """Ranked actors of one class, which are called together. `spawn_group` returns one.
 
-    An index gives a member's handle, and a slice a group of some members. Get one from `spawn_group`.
+    Calling a method sends the call to every member, and returns a future of the results in rank order. A
+    generator method returns a list of iterators instead. `group[0]` is a member's handle, and `group[1:]` is
+    a group of some members. You can pass a group to other workers, and it keeps working after a restart.
     """
 
     def __init__(self, handles: tuple[ActorHandle[T_co], ...], ranks: range) -> None:
@@ -95,7 +97,29 @@ def views_of_group(first: ActorView) -> list[ActorView]:
 
 
 async def get_actor(name: str) -> Any:
-    """The actor or group of that name, which may still be starting. Raises ValueError if there is none."""
+    """Find an actor or a group by its name.
+
+    Args:
+        name: The name that was given with `options(name=...)`.
+
+    Returns:
+        The actor's handle, or the group. It may still be starting.
+
+    Raises:
+        ValueError: No live actor has that name.
+
+    Example:
+        ```python
+        class Store:
+            def size(self):
+                return 0
+
+        async with actorrt.init():
+            await actorrt.options(name="store").spawn(Store)
+            store = await actorrt.get_actor("store")
+            assert await store.size() == 0
+        ```
+    """
     handle = await spawning.get_actor(name)
     if "group" not in view_of(handle).interface:
         return handle

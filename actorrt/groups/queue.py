@@ -18,7 +18,21 @@ _ANSWER_S_MAX = 5.0
 
 
 class Queue(Generic[T]):
-    """Holds at most `maxsize` items, or with 0 any number. It ends with the process that made it."""
+    """A first-in, first-out queue that you can pass to any actor or task.
+
+    An actor holds the items. It ends with the process that made the queue, or with `kill(queue)`.
+
+    Args:
+        maxsize: The most items that the queue holds. 0 means no limit.
+
+    Example:
+        ```python
+        async with actorrt.init():
+            queue = actorrt.Queue(maxsize=2)
+            await queue.put("batch")
+            assert await queue.get() == "batch"
+        ```
+    """
 
     def __init__(self, maxsize: int = 0) -> None:
         check_count("maxsize", maxsize, 0)
@@ -30,7 +44,12 @@ class Queue(Generic[T]):
         self._actor: ActorHandle[QueueActor] = defaults._first_handles([view])[0]
 
     async def put(self, item: T, *, timeout: float | None = None) -> None:
-        """Add an item, once there is room. If this is cancelled or times out, the item is not added."""
+        """Add an item, and wait while the queue is full. A `put` that is cancelled or times out adds nothing.
+
+        Args:
+            item: Anything that can be pickled.
+            timeout: Seconds after which to raise `TimeoutError`. With 0, the call does not wait for room.
+        """
         try:
             pickled = Pickled.of(item)
         except Exception as error:
@@ -38,12 +57,17 @@ class Queue(Generic[T]):
         await _take_offer(self._actor.put(pickled, timeout), timeout)
 
     async def get(self, *, timeout: float | None = None) -> T:
-        """Remove the oldest item, once there is one. If this is cancelled or times out, the item stays."""
+        """Remove and return the oldest item. A `get` that is cancelled or times out removes nothing.
+
+        Args:
+            timeout: Seconds after which to raise `TimeoutError`. With 0, the call does not wait for an item.
+        """
         pickled = await _take_offer(self._actor.get(timeout), timeout)
         item: T = pickled.load()
         return item
 
     async def qsize(self) -> int:
+        """Return the number of items in the queue."""
         size: int = await self._actor.qsize()
         return size
 

@@ -33,7 +33,31 @@ _SHARED_BYTES_MIN = 1 << 20
 
 
 async def spawn_group(size: int, cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorGroup[T]:
-    """Start `size` ranked actors of `cls(*args, **kwargs)`, and return once every constructor has."""
+    """Create a group of ranked actors, which start, restart and end together.
+
+    Each member has torchrun's variables, such as `RANK` and `MASTER_ADDR`. `options(...).spawn_group` can
+    also reserve resources for each member and form a torch process group.
+
+    Args:
+        size: The number of members.
+        cls: The members' class.
+        *args: The constructor's arguments. `scatter` gives each member a different one.
+        **kwargs: The constructor's keyword arguments.
+
+    Returns:
+        The group, once every constructor has returned. If one raises, the group ends and this raises too.
+
+    Example:
+        ```python
+        class Member:
+            def rank(self):
+                return actorrt.context().rank
+
+        async with actorrt.init():
+            group = await actorrt.spawn_group(2, Member)
+            assert await group.rank() == [0, 1]
+        ```
+    """
     return await spawn_group_with(options(), size, cls, args, kwargs)
 
 
@@ -66,7 +90,9 @@ async def spawn_group_with(
     try:
         first = await answered if answered else first
         if "group" not in first.interface:
-            raise ValueError(f"The name {of_member._spec['name']!r} is taken by an actor that is no group.")
+            raise ValueError(
+                f"The name {of_member._spec['name']!r} is taken by a single actor. Choose another name."
+            )
         await _wait_until_started(views := views_of_group(first))
     except asyncio.CancelledError:
         if not of_member._get_if_exists:  # Otherwise others may be waiting for it too.

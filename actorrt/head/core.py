@@ -274,7 +274,7 @@ class HeadCore:
         match question:
             case m.Spawn() | m.Reserve() if not self.state.is_live_owner(owner):
                 effects.answer(
-                    reply_to, error=ActorrtError("This process's session has ended; it can create nothing.")
+                    reply_to, error=ActorrtError("This process's session has ended. Call init() again.")
                 )
             case m.Spawn(_, spec) if "lease" in spec and self.state.is_live_owner(reply_to[0]):
                 supervisor.spawn(reply_to, reply_to[0], question)  # A task's own tasks end with its worker.

@@ -54,7 +54,7 @@ def choose_gpus(
         if declared > len(found) and mask is not None and (found or physical):
             raise ValueError(
                 f"num_gpus is {declared}, but {MASK}={mask!r} leaves only {len(found)} visible. "
-                "Lower the one, or widen the other."
+                "Lower num_gpus, or make more devices visible."
             )
         made_up = range(len(physical or ()), len(physical or ()) + declared)
         found = dict(

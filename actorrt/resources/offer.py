@@ -81,7 +81,7 @@ def _spill_folder(env: Mapping[str, str]) -> str | None:
         return None
     folder = os.path.abspath(os.path.expanduser(text))
     if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        raise ValueError(f"{SPILL_VARIABLE} must be a folder that this user can write, and {folder} is none.")
+        raise ValueError(f"{SPILL_VARIABLE} must be a folder that this user can write, and {folder} is not.")
     if linux.is_in_memory(folder):
         raise ValueError(f"{SPILL_VARIABLE} must be on a disk, but the files in {folder} take memory.")
     return folder
@@ -92,6 +92,7 @@ def _declared_count(amounts: Bundle, name: str) -> int | None:
         return None
     if amounts[name] % UNIT or amounts[name] > DEVICES_MAX * UNIT:
         raise ValueError(
-            f"A node has a whole number of {name} devices up to {DEVICES_MAX}, not {show(amounts[name])}."
+            f"A node must offer a whole number of {name} devices up to {DEVICES_MAX}, "
+            f"not {show(amounts[name])}."
         )
     return amounts[name] // UNIT

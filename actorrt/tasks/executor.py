@@ -114,7 +114,7 @@ class TaskExecutor(concurrent.futures.Executor):
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
-        """Run `fn(*args, **kwargs)` in a worker."""
+        """Run `fn(*args, **kwargs)` as a task, and return a `concurrent.futures.Future` of its result."""
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
         while self._pending and calls.is_backlog_large():
@@ -129,7 +129,7 @@ class TaskExecutor(concurrent.futures.Executor):
         chunksize: int = 1,
         **more: Any,
     ) -> Iterator[T]:
-        """As the built-in `map`, with all items submitted at once, and `chunksize` of them in each task."""
+        """Submit all items at once, `chunksize` of them in each task, and yield the results in order."""
         check_count("chunksize", chunksize, 1)
         if chunksize == 1:
             return super().map(fn, *iterables, timeout=timeout, **more)

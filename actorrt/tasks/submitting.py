@@ -122,7 +122,29 @@ def submit(fn: Callable[P, Coroutine[Any, Any, T]], /, *args: P.args, **kwargs: 
 @overload
 def submit(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]: ...
 def submit(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-    """Run `fn(*args, **kwargs)` in a worker, with one CPU. An argument that is a call becomes its value."""
+    """Run a function as a task, in a worker that has one CPU.
+
+    The task runs at most once. `options(...).submit` sets retries, a timeout and other resources. Without a
+    session, the first task calls `init()`.
+
+    Args:
+        fn: A function, plain or `async`. A bound method's object is copied, like an argument.
+        *args: Its arguments, which are copied as they are now. An argument that is a call is replaced by
+            its result. The task waits for that without taking a CPU, and fails if that call fails.
+        **kwargs: Its keyword arguments.
+
+    Returns:
+        A future of the result. Await it, or pass it to `block`. Its `cancel()` stops even a running task.
+
+    Raises:
+        Backlogged: The arguments of waiting tasks take more than `ACTORRT_MAX_BACKLOG_BYTES`.
+
+    Example:
+        ```python
+        async with actorrt.init():
+            assert await actorrt.submit(pow, 2, 3) == 8
+        ```
+    """
     return submit_with(DEFAULTS, fn, args, kwargs)
 
 

@@ -9,7 +9,23 @@ from actorrt.testing.local_cluster import Cluster
 
 
 class AutoscalingCluster(Cluster):
-    """A head node, and an autoscaler with the local engine. Use it as a `Cluster`."""
+    """A test `Cluster` whose autoscaler adds and removes nodes on this host. It starts with a head node.
+
+    Args:
+        head_resources: What the head node offers, such as `{"CPU": 1}`.
+        worker_node_types: The kinds of node that may be added, by name. Each is a dict with `resources` and
+            `max_workers`, and optionally `labels` and `min_workers`.
+        idle_timeout: Seconds after which an idle node is removed.
+
+    Example:
+        ```python
+        from actorrt.testing import AutoscalingCluster
+
+        types = {"small": {"resources": {"CPU": 1}, "max_workers": 2}}
+        async with AutoscalingCluster({"CPU": 0}, types), actorrt.init():
+            assert await actorrt.submit(pow, 2, 3) == 8  # This adds a node.
+        ```
+    """
 
     def __init__(
         self,
@@ -17,7 +33,6 @@ class AutoscalingCluster(Cluster):
         worker_node_types: Mapping[str, Mapping[str, Any]],
         idle_timeout: float = 60,
     ) -> None:
-        """A node type has `resources` and `max_workers`, and maybe `labels` and `min_workers`."""
         super().__init__()
         if not isinstance(worker_node_types, Mapping):
             raise TypeError(

@@ -32,15 +32,41 @@ _HOST = "127.0.0.1"
 
 @dataclass(frozen=True)
 class ClusterNode:
+    """A node of a test cluster, as `Cluster.add_node` returns it.
+
+    Attributes:
+        id: The node's id, as in `actorrt.nodes()`.
+        pid: The process id of its daemon.
+    """
+
     id: str
-    pid: int  # Of its daemon.
+    pid: int
 
 
 class Cluster:
-    """Use it with `async with`. While open it sets ACTORRT_ADDRESS, and an ACTORRT_HOME of its own."""
+    """A real cluster on loopback, whose head and nodes a test can kill. Use it with `async with`.
+
+    It starts with no nodes. While it is open it sets `ACTORRT_ADDRESS`, so that `actorrt.init()` joins it,
+    and a temporary `ACTORRT_HOME`.
+
+    Args:
+        node_timeout: Seconds of silence after which the head declares a node dead.
+
+    Attributes:
+        address: The head's address.
+
+    Example:
+        ```python
+        from actorrt.testing import Cluster
+
+        async with Cluster() as cluster:
+            node = await cluster.add_node(num_cpus=1)
+            async with actorrt.init():
+                assert [info.id for info in await actorrt.nodes()] == [node.id]
+        ```
+    """
 
     def __init__(self, *, node_timeout: float = NODE_TIMEOUT_S) -> None:
-        """`node_timeout` is how many seconds a node may be silent before it is declared dead."""
         if not node_timeout >= NODE_TIMEOUT_S_MIN:
             raise ValueError(
                 f"node_timeout must be at least {NODE_TIMEOUT_S_MIN:g} second, not {node_timeout!r}."
@@ -81,7 +107,10 @@ class Cluster:
         resources: Mapping[str, float] | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> ClusterNode:
-        """Start a daemon, and return once it has joined. The first is the head node."""
+        """Start a node, and return once it has joined. The first node is the head node.
+
+        The arguments say what the node offers, as in `actorrt.init`.
+        """
         offer = make_offer(num_cpus, num_gpus, resources, labels)
         async with self._observing() as observer:
             node = NodeSetup(offer, _HOST, self.address, is_head=not self._keepers)
@@ -91,7 +120,7 @@ class Cluster:
         return ClusterNode(listed["id"], listed["pid"])
 
     async def remove_node(self, node: ClusterNode) -> None:
-        """SIGKILL its daemon. Returns once its processes are gone and the head, if it is up, knows."""
+        """Kill a node's daemon with SIGKILL, and wait until its processes are gone and the head knows."""
         if node.id not in self._keepers:
             raise ValueError(f"{node!r} is not a node that add_node of this cluster returned.")
         self._removed.add(node.id)
@@ -101,7 +130,7 @@ class Cluster:
                 await observer.wait_for_node(node.id, lambda listed: not listed["alive"])
 
     async def wait_for_nodes(self) -> None:
-        """Return once the head is in touch with every daemon that runs, and has given up the others."""
+        """Wait until the head has heard from every running node, and has declared the others dead."""
         async with self._observing() as observer, asyncio.timeout(admin.START_S_MAX + self._node_timeout_s):
             while True:
                 nodes = await observer.live_nodes()
@@ -112,13 +141,13 @@ class Cluster:
                 await asyncio.sleep(0.01)
 
     async def kill_head(self) -> None:
-        """SIGKILL the head. The head node's daemon and its actors live on."""
+        """Kill the head with SIGKILL. All daemons and actors keep running, even on the head node."""
         head, self._head = self._head, None
         if head:
             await _kill_child(head)
 
     async def restart_head(self) -> None:
-        """Start the head again from its journal, killing it first if it is up, and wait for the nodes."""
+        """Restart the head from its journal, and wait for the nodes. A running head is killed first."""
         await self.kill_head()
         self._start_head()
         await self.wait_for_nodes()

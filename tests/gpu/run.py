@@ -1,6 +1,13 @@
 """`make test-gpu`: runs the programs beside this file on one GPU, with this interpreter's own torch.
 
 It installs nothing and needs no network. Until it has unpacked the wheels, it uses only the standard library.
+
+It needs one whole NVIDIA GPU, and stops within eight minutes. If the machine lacks our other dependencies or
+pytest, first run `make gpu-wheels` where there is a network, and copy the tree with `.venv-gpu-wheels`. The
+wheels are for `GPU_PYTHON=3.12` and `GPU_MACHINE=x86_64`, unless you give others.
+
+Each file in `programs` is one check. `ARGS="-k ranks"` picks one, and `ARGS="--device cpu"` tries them out
+without a GPU. One GPU cannot settle NCCL between ranks, MIG slices or AMD's GPUs.
 """
 
 import argparse

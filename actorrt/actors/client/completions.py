@@ -110,17 +110,51 @@ class Completions(Generic[Call]):
 
 
 def as_completed(calls: Iterable[Call]) -> Completions[Call]:
-    """Iterate over the calls as they end, with `for` or `async for`. Take each one's `result()`."""
+    """Iterate over calls in the order in which they finish, with `for` or `async for`.
+
+    Leaving the loop cancels no call, and neither does Ctrl-C.
+
+    Args:
+        calls: Calls of actors' methods, or tasks.
+
+    Returns:
+        An iterator of the finished calls. Each call's `result()` gives its value or raises its error.
+
+    Example:
+        ```python
+        with actorrt.init():
+            calls = [actorrt.submit(pow, n, 2) for n in range(3)]
+            for call in actorrt.as_completed(calls):
+                print(call.result())
+        ```
+    """
     return Completions(_listed("as_completed", calls))
 
 
 async def wait(
     calls: Iterable[Call], *, num_returns: int = 1, timeout: float | None = None
 ) -> tuple[list[Call], list[Call]]:
-    """Wait until `num_returns` calls have ended, or for `timeout` seconds. It cancels none of them.
+    """Wait until some of the calls have finished. No call is cancelled.
 
-    Returns at most that many ended calls, and then all the others. Both lists are in the order given.
-    A large result stays on its node, so that its call can be passed on.
+    A large result stays on its node, so you can pass its call to another call without fetching the value.
+    `result()` on such a call blocks while it fetches the value.
+
+    Args:
+        calls: Calls of actors' methods, or tasks.
+        num_returns: How many finished calls to wait for.
+        timeout: Seconds after which to return, even if fewer calls have finished.
+
+    Returns:
+        A list of at most `num_returns` finished calls, and a list of all the others. Both keep the order
+        of `calls`.
+
+    Example:
+        ```python
+        async with actorrt.init():
+            calls = [actorrt.submit(pow, n, 2) for n in range(3)]
+            done, pending = await actorrt.wait(calls, num_returns=2)
+            assert (len(done), len(pending)) == (2, 1)
+        ```
     """
     listed = _listed("wait", calls)
     if type(num_returns) is not int or not 1 <= num_returns <= (len(listed) or num_returns):

@@ -57,10 +57,18 @@ def interface_of(cls: type, max_retries: int) -> Interface:
 
 
 class ActorHandle(Generic[T_co]):
-    """Calling a method sends the call at once and returns an `asyncio.Future`.
+    """A reference to an actor, which has the actor's methods. `spawn` and `get_actor` return one.
 
-    A generator method returns an iterator instead, plain and async. Handles can be compared, hashed and
-    passed to other actors. Get one from `spawn` or `get_actor`.
+    Calling a method sends the call at once and returns an `asyncio.Future`. A generator method returns an
+    iterator instead, for `for` or `async for`. The generator runs at most 16 items or 8 MiB ahead of its
+    reader, and stops when you close or drop the iterator. A done-callback that you add outside an event
+    loop may run on another thread.
+
+    You can compare and hash handles, pass them to other workers, and use them from any thread, event loop
+    or forked child.
+
+    mypy checks the calls of an `ActorHandle[Counter]` if its settings have
+    `plugins = ["actorrt.integrations.mypy"]`.
     """
 
     def __init__(self, view: ActorView, lifetime: "HandleLifetime | None" = None) -> None:

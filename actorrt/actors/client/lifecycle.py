@@ -140,20 +140,50 @@ def init(
 ) -> _Init:
     """Join a cluster, or start a private one that ends with this process.
 
-    Await it and later `shutdown()`, or use it in `with` or `async with`. With no address it joins
-    `ACTORRT_ADDRESS` if that is set; "auto" also finds the cluster started on this host. `working_dir`
-    is shipped to the nodes that lack it. The other arguments describe a private cluster's node.
+    Use it in `with` or `async with`, or await it and later await `shutdown()`. A second call with the same
+    arguments shares the first call's session. The resources and labels describe a private cluster's node,
+    so they are refused together with an address.
+
+    Args:
+        address: The head of the cluster to join, as `"host:port"`. The default is `ACTORRT_ADDRESS`, if
+            that is set. `"auto"` also finds the cluster that `actorrt start` has started on this host.
+        num_cpus: How many CPUs the node offers. The default is what CPU affinity, cgroups and Slurm allow.
+        num_gpus: How many GPUs the node offers. The default is all visible ones. GPUs beyond the real ones
+            are made up, which is useful in tests.
+        resources: Other resources that the node offers, such as `{"licence": 2}`.
+        labels: The node's labels, such as `{"region": "us"}`.
+        working_dir: A folder to copy to the nodes that lack it, of at most 100 MiB in 50,000 files. It goes
+            on the workers' import path, and is their working directory unless yours is inside it. Files
+            that `.gitignore` lists, `.git` and virtual environments are left out.
+
+    Raises:
+        ValueError: This process already has a session with other arguments.
+
+    Example:
+        ```python
+        with actorrt.init(num_cpus=2):
+            assert actorrt.block(actorrt.submit(pow, 2, 3)) == 8
+        ```
     """
     if not isinstance(address, str | None):
         raise TypeError(f"address must be a string such as 'host:port' or 'auto', not {address!r}.")
     root = None if working_dir is None else os.path.realpath(os.path.expanduser(working_dir))
     if root is not None and not os.path.isdir(root):
-        raise NotADirectoryError(f"working_dir must be a folder, and {root} is none.")
+        raise NotADirectoryError(f"working_dir must be a folder, and {root} is not one.")
     return _Init(Arguments(address, num_cpus, num_gpus, resources, labels, root))
 
 
 async def shutdown() -> None:
-    """End this process's session and what it owns. Does nothing if there is none."""
+    """End this process's session, with its tasks, its shared values and its actors that are not detached.
+
+    A private cluster ends too. Without a session, this does nothing.
+
+    Example:
+        ```python
+        await actorrt.init()
+        await actorrt.shutdown()
+        ```
+    """
     if shared := _shared:
         await asyncio.wrap_future(_close(shared))
 

@@ -8,6 +8,17 @@ from actorrt.wire import messages as m
 
 @dataclass(frozen=True, kw_only=True)
 class NodeInfo:
+    """One node, as `nodes()` lists it.
+
+    Attributes:
+        id: The node's id. A node that joins again gets a new one.
+        address: The address of its daemon.
+        alive: False once the node has died or left.
+        resources: All that it offers.
+        available: The part of that which is not reserved.
+        labels: Its labels.
+    """
+
     id: str
     address: str
     alive: bool
@@ -17,6 +28,14 @@ class NodeInfo:
 
 
 async def nodes() -> list[NodeInfo]:
-    """The live nodes in the order in which they joined, then those that died."""
+    """List the cluster's live nodes in the order in which they joined, and then the dead ones.
+
+    Example:
+        ```python
+        async with actorrt.init(num_cpus=2):
+            [node] = await actorrt.nodes()
+            assert node.resources["CPU"] == 2
+        ```
+    """
     listed = await session.current().head.request(m.Inspect(nodes_only=True))
     return [NodeInfo(**{field.name: node[field.name] for field in fields(NodeInfo)}) for node in listed]

@@ -28,7 +28,10 @@ _files_in_flight: "weakref.WeakSet[Descriptor]" = weakref.WeakSet()
 
 
 class ObjectRef(Reference, Generic[T_co]):
-    """A reference to a value from `put`. It is small, and stays a reference when passed to an actor."""
+    """A small reference to a value that `put` has stored. `get` reads the value.
+
+    A reference that you pass to an actor or a task arrives as a reference, and not as the value.
+    """
 
     def __init__(self, fetch: m.FetchObject, sizes: list[int], hold: Hold | None = None) -> None:
         self._fetch = fetch
@@ -83,7 +86,29 @@ def _check(ref: object) -> None:
 
 
 async def put(value: T) -> ObjectRef[T]:
-    """Share a snapshot of a value. It ends with its last reference, with `free`, or with this process."""
+    """Store a copy of a value in shared memory, so that many workers can read it.
+
+    The value is freed when no process has a reference to it any more, or by `free`. It is also lost when
+    this process or its node ends.
+
+    actorrt cannot count some references, and then keeps the value until `free` or the end of this process.
+    Those are references that you pickle yourself, that a forked child inherits, that an imported module
+    holds, or that a run was given. The same happens if a holder is killed with its program or its node, or
+    calls `shutdown()`, and if the head restarts.
+
+    Args:
+        value: Anything that can be pickled.
+
+    Raises:
+        ActorrtError: The node has room for the value neither in memory nor on its disk.
+
+    Example:
+        ```python
+        async with actorrt.init():
+            ref = await actorrt.put([1, 2, 3])
+            assert await actorrt.get(ref) == [1, 2, 3]
+        ```
+    """
     return await _start_put(value)
 
 
@@ -177,9 +202,23 @@ def _snapshot(buffers: Sequence[Buffer], node_is_here: bool) -> Attachment:
 
 
 async def get(ref: ObjectRef[T]) -> T:
-    """The value, whose large arrays are copy-on-write views of the node's one copy.
+    """Read a value that `put` has stored.
 
-    A write stays in what this call returned. Raises ObjectLost if the value is gone.
+    Large arrays and tensors are copy-on-write views of the node's one copy. You may change them, and no
+    other `get` sees the change.
+
+    Args:
+        ref: The reference that `put` returned.
+
+    Raises:
+        ObjectLost: The value was freed, or its creator or its creator's node has ended.
+
+    Example:
+        ```python
+        async with actorrt.init():
+            ref = await actorrt.put({"lr": 0.1})
+            assert await actorrt.get(ref) == {"lr": 0.1}
+        ```
     """
     _check(ref)
     return load(ref, await _read(ref))
@@ -231,6 +270,19 @@ def _map(size: int, attached: list[Any] | None) -> memoryview | None:
 
 
 async def free(ref: ObjectRef[Any]) -> None:
-    """Drop a value from every node. What was already read stays valid."""
+    """Delete a shared value from every node, even if references to it remain.
+
+    What `get` has already returned stays valid.
+
+    Args:
+        ref: The reference that `put` returned.
+
+    Example:
+        ```python
+        async with actorrt.init():
+            ref = await actorrt.put(bytes(1000))
+            await actorrt.free(ref)
+        ```
+    """
     _check(ref)
     await session.current().head.request(m.Free(ref._fetch.object_id))

@@ -15,7 +15,13 @@ from actorrt.wire.schemas import Need, new_id
 
 
 class PlacementGroup:
-    """Pass it to `options(placement_group=...)`, here or in another actor."""
+    """Reserved bundles of resources. Pass it to `options(placement_group=...)`, in any process.
+
+    Attributes:
+        id: The group's id.
+        bundles: The resources of each bundle.
+        strategy: How the bundles share nodes.
+    """
 
     def __init__(self, group_id: str, need: Need) -> None:
         self.id = group_id
@@ -72,5 +78,26 @@ class _Reservation:
 def placement_group(
     bundles: Sequence[Mapping[str, float]], strategy: str = "PACK", label_selector: SelectorArgument = None
 ) -> _Reservation:
-    """Wait until every bundle is reserved. Leaving the block kills the group's actors and frees it."""
+    """Reserve several bundles of resources at once, in a `with` or `async with` block.
+
+    Entering the block waits until every bundle is reserved. Leaving it kills the actors that use the group,
+    and frees the resources. If a bundle's node is lost, the bundle is reserved again on another node.
+
+    Args:
+        bundles: The resources of each bundle, such as `[{"CPU": 1}, {"GPU": 1}]`. A bundle is on one node.
+        strategy: `"PACK"` uses few nodes, and `"SPREAD"` as many as possible. `"STRICT_PACK"` requires one
+            node for all bundles, and `"STRICT_SPREAD"` a different node for each.
+        label_selector: The labels that the nodes must have, as in `options`.
+
+    Raises:
+        Unschedulable: The bundles could never fit. The search is bounded, so it can miss a very tight
+            packing of many unequal bundles.
+
+    Example:
+        ```python
+        with actorrt.init(num_cpus=2), actorrt.placement_group([{"CPU": 1}, {"CPU": 1}]) as group:
+            call = actorrt.options(placement_group=group, bundle=1).submit(pow, 2, 3)
+            assert actorrt.block(call) == 8
+        ```
+    """
     return _Reservation(group_need(bundles, strategy, label_selector))

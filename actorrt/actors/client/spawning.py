@@ -42,7 +42,8 @@ def _check_env(env: Mapping[str, str]) -> None:
             raise TypeError(f"env takes only strings, not {name!r}: {value!r}. Write it as {str(value)!r}.")
         if not name or "=" in name or "\0" in name + value:
             raise ValueError(
-                f"{name!r} cannot be set: a name is not empty and has no '=', and neither has a NUL."
+                f"The variable {name!r} cannot be set. Its name must not be empty or contain '=', "
+                "and neither its name nor its value may contain a NUL character."
             )
     if "CUDA_VISIBLE_DEVICES" in env:
         raise ValueError(
@@ -258,7 +259,32 @@ _DEFAULTS = options()
 
 
 async def spawn(cls: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> ActorHandle[T]:
-    """Start `cls(*args, **kwargs)` in a process of its own, and return once the constructor has."""
+    """Create an actor: an instance of a class, in a process of its own.
+
+    The actor reserves no resources and is not restarted. `options(...).spawn` changes that.
+
+    Args:
+        cls: Any class. With its arguments, it may pickle to at most 256 MiB.
+        *args: The constructor's arguments. An argument that is a call is replaced by its result.
+        **kwargs: The constructor's keyword arguments.
+
+    Returns:
+        The actor's handle, once the constructor has returned. An error in the constructor is raised here.
+
+    Example:
+        ```python
+        class Greeter:
+            def __init__(self, greeting):
+                self.greeting = greeting
+
+            def greet(self, name):
+                return f"{self.greeting}, {name}"
+
+        async with actorrt.init():
+            greeter = await actorrt.spawn(Greeter, "Hello")
+            assert await greeter.greet("Ada") == "Hello, Ada"
+        ```
+    """
     return await _DEFAULTS.spawn(cls, *args, **kwargs)
 
 
@@ -286,7 +312,23 @@ class Killable(Protocol):
 
 
 async def kill(handle: ActorHandle[Any] | Killable) -> None:
-    """End an actor or a group for good. Returns once its processes are gone and its resources are free."""
+    """End an actor, a group or a queue, without a restart.
+
+    The process gets SIGTERM, which runs its exit handlers, and SIGKILL a second later. This returns once
+    the process and its children are gone and its resources are free.
+
+    Args:
+        handle: An actor's handle, a group or a queue. Killing a member of a group ends the whole group.
+
+    Example:
+        ```python
+        class Idle:
+            pass
+
+        async with actorrt.init():
+            await actorrt.kill(await actorrt.spawn(Idle))
+        ```
+    """
     given: Any = handle
     handles = given._handles_to_kill() if hasattr(type(given), "_handles_to_kill") else [given]
     views = [view_of(it) for it in handles]

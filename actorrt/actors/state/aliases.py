@@ -52,7 +52,10 @@ def _resolve(module: str, path: Path, pickled: bytes | None = None, own: frozens
         callers = pickling.loads(pickled)
         return value if _overlay(value, callers, own, set()) else callers
     if value is ABSENT:
-        raise ImportError(f"{values.describe(module, path)} is gone from its module, which has been edited.")
+        raise ImportError(
+            f"{values.describe(module, path)} no longer exists, because its module was edited. "
+            "Undo the edit, or restart the program."
+        )
     return value
 
 

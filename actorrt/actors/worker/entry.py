@@ -157,7 +157,7 @@ class _Worker:
         value = pickle.dumps(self._call_payload())  # Plain data, so a fresh process is spared our pickler.
         if len(value) > RESULT_BYTES_MAX:
             raise ValueError(
-                f"Its result may pickle to {RESULT_BYTES_MAX} bytes, and this one takes {len(value)}."
+                f"The result pickles to {len(value)} bytes, and the limit is {RESULT_BYTES_MAX}."
             )
         self._control.send(protocol.WorkerResult(None, value, "returned"))
 

@@ -102,12 +102,37 @@ def report(
     step: int | None = None,
     wait: bool = False,
 ) -> None:
-    """Record one iteration's metrics and, optionally, its checkpoint: a `state`, a folder of files, or both.
+    """End one iteration of a trial or a rank: record its metrics and, optionally, a checkpoint.
 
-    A `state` is dicts, lists and tuples of tensors, arrays and plain values. It is copied into the node's
-    memory, and written to storage in the background; `Checkpoint.load` returns it.
-    A folder from `new_checkpoint` is taken as it is; any other is copied first. With `wait`, this
-    returns only once all is on the disk. If the trial is to stop here, this unwinds the function.
+    If the trial is to stop here, this raises an exception that `except Exception` does not catch. Outside a
+    run it checks its arguments and records nothing, so the same function also works on its own.
+
+    Args:
+        metrics: A dict of numbers, strings, None, numpy or torch values, and lists and dicts of these. A
+            bare number means `{"value": number}`. The lists and arrays may hold 1,000,000 values in all.
+        checkpoint: A folder of files to keep. A folder from `new_checkpoint()` is moved into place. Any
+            other is copied, and must be this trial's own.
+        state: Dicts, lists and tuples of tensors, arrays and other values that can be pickled. They are
+            copied into the node's memory, and written to storage in the background. A state that still
+            waits to be written may be replaced by a newer one. `Checkpoint.load` returns it. As with
+            `torch.save`, a view takes its whole base tensor along, so clone a small slice of a large one.
+        step: Your own step number, which is recorded as the metric `step`. All ranks must give the same.
+        wait: Whether to return only once the metrics and the checkpoint are in storage.
+
+    Raises:
+        MemoryError: The node has no room for `state`. It holds up to two states for each of its ranks, and
+            two for each rank of the node that it backs up.
+
+    Example:
+        ```python
+        def fit(config):
+            for epoch in range(3):
+                actorrt.report({"loss": 1 / (epoch + 1)}, state={"epoch": epoch})
+
+        async with actorrt.init():
+            [trial] = await tune.run(fit, {})
+        assert trial.checkpoint.load() == {"epoch": 2}
+        ```
     """
     if step is not None:
         if not hasattr(step, "__index__"):
@@ -139,12 +164,31 @@ def report_to(
 
 
 def get_checkpoint() -> Checkpoint | None:
-    """The checkpoint that this attempt should start from, or None if it starts from nothing."""
+    """Return the checkpoint that this trial or rank should continue from, or None if it starts afresh.
+
+    Example:
+        ```python
+        saved = actorrt.get_checkpoint()
+        start = saved.load()["epoch"] + 1 if saved else 0
+        for epoch in range(start, 3):
+            actorrt.report({"loss": 1 / (epoch + 1)}, state={"epoch": epoch})
+        ```
+    """
     return _destination.restored
 
 
 def new_checkpoint() -> Path:
-    """An empty folder to fill and pass to `report`, which takes it without copying."""
+    """Return an empty folder for a checkpoint's files. `report` takes this folder without copying it.
+
+    Do not write to the folder after you have reported it.
+
+    Example:
+        ```python
+        folder = actorrt.new_checkpoint()
+        (folder / "epoch.txt").write_text("3")
+        actorrt.report({"loss": 0.25}, checkpoint=folder)
+        ```
+    """
     return Path(_destination.stage())
 
 

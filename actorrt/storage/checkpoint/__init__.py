@@ -12,10 +12,21 @@ from actorrt.storage.metrics import Mode, check_mode
 
 
 class Checkpoint:
-    """A folder of files that was reported together with `metrics`. Treat it as read-only.
+    """A folder that holds what a trial or a rank has reported. Treat it as read-only.
 
-    From remote storage, `checkpoint / name` downloads only that file or folder; any other use as a path
-    downloads everything. Downloads last until this process ends.
+    You can use it as a path. `checkpoint / name` is one file in it, and `load()` returns a reported `state`.
+    From remote storage, `checkpoint / name` downloads only that file or folder, and any other use as a path
+    downloads everything. Downloads are deleted when this process ends.
+
+    Args:
+        path: The checkpoint's folder or URL.
+        metrics: The metrics that were reported with it, which become the attribute `metrics`.
+
+    Example:
+        ```python
+        checkpoint = actorrt.Checkpoint("pretrained")
+        assert (checkpoint / "model.pt").name == "model.pt"
+        ```
     """
 
     __slots__ = ("_path", "metrics")
@@ -28,17 +39,26 @@ class Checkpoint:
 
     @property
     def uri(self) -> str:
+        """The checkpoint's location as a URL, such as `file:///...` or `s3://...`."""
         return self._path if is_url(self._path) else Path(self._path).as_uri()
 
     def local(self) -> Path:
-        """The whole checkpoint as a folder on this machine."""
+        """Return the whole checkpoint as a folder on this machine. A remote one is downloaded first."""
         return Path(self._fetch("."))
 
     def load(self) -> Any:
-        """The `state` that was given to `report`, with its tensors on the CPU. It is a pickle, so trust it.
+        """Return the `state` that was given to `report`, with its tensors on the CPU.
 
-        A rank gets its own, and any other process the lowest rank's. A DTensor is one again in a process
-        that has a process group, of any size, and elsewhere it is the whole tensor.
+        This unpickles the state, so use it only on runs that you trust. A rank gets its own state, or the
+        lowest rank's if it reported none. Any other process gets the lowest rank's.
+
+        In a process with a process group, DTensors load as DTensors, and every rank must call this. If the
+        world size has changed, the first dimension of the mesh that can absorb the change is resized.
+        Without a process group, DTensors load as whole tensors.
+
+        Raises:
+            ValueError: The world size has changed, and the ranks' states differed in more than DTensors and
+                batch norm's statistics.
         """
         from actorrt.storage.checkpoint.state.loading import with_shards_restored
 
@@ -145,9 +165,20 @@ class ResizedCheckpoint(Checkpoint):
 
 @dataclass(frozen=True)
 class CheckpointConfig:
-    """Keep the `num_to_keep` best checkpoints by `metric` (the newest, with no metric), and the latest.
+    """Which checkpoints a run keeps. Pass it as `checkpoints=` to `tune.run` or `train.run`.
 
-    In a sweep that is for each trial, and `num_to_keep_in_all` bounds those of all finished trials together.
+    Args:
+        num_to_keep: How many of the best checkpoints to keep, besides the latest. In a sweep this counts
+            for each trial. The default keeps all.
+        metric: The metric that ranks checkpoints. A sweep's own is the default. With no metric, the newest
+            checkpoints are kept.
+        mode: `"min"` or `"max"`: which values of `metric` are best. A sweep's own is the default.
+        num_to_keep_in_all: In a sweep, how many checkpoints to keep over all finished trials together.
+
+    Example:
+        ```python
+        best_two = actorrt.CheckpointConfig(num_to_keep=2, metric="loss", mode="min")
+        ```
     """
 
     num_to_keep: int | None = None

@@ -101,7 +101,9 @@ def fetch(url: str, part: str = ".", own_folder: str = "") -> str:
     try:
         document = remote_files.read(f"{url}.json")
     except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, "There is no such checkpoint, or no longer", url) from None
+        raise FileNotFoundError(
+            errno.ENOENT, "There is no such checkpoint. It may have been deleted", url
+        ) from None
     manifest = _parse_manifest(url, document)
     files = rank_files.as_seen_by(own_folder, manifest["files"])
     digest = hashlib.sha256(f"{url}/{own_folder}".encode() + document).hexdigest()

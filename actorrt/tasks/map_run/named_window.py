@@ -50,7 +50,10 @@ class NamedWindow(Window):
         resume: str,
     ) -> None:
         if isinstance(items, set | frozenset):
-            raise TypeError("A named map needs its items in the same order each time. Give sorted(the set).")
+            raise TypeError(
+                "A named map needs its items in the same order each time, and a set has no order. "
+                "Pass sorted(items)."
+            )
         super().__init__(settings, fn, items, progress)
         self._sources = collect_sources(self._function.packer.used)
         fingerprint = inputs.fingerprint(self._sources, fn, settings.options._env, self._seeded)

@@ -21,7 +21,7 @@ def read_own(fetch: Callable[[str], str], location: str) -> Any:
         if os.path.exists(path := os.path.join(fetch(name), name)):
             return file.read(path)
     if not os.path.isdir(fetch(name)):
-        raise FileNotFoundError(f"There is no checkpoint at {location}, or no longer.")
+        raise FileNotFoundError(f"There is no checkpoint at {location}. It may have been deleted.")
     raise FileNotFoundError(
         f"The checkpoint {location} has no state, as it was not made by report(state=...). "
         "Read its files, as in torch.load(checkpoint / 'model.pt')."
