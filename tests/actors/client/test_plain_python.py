@@ -67,7 +67,7 @@ def test_a_script_needs_no_await(tmp_path):
 
         held = a.hold(tmp_path / "gate")
         for waited in (held, [held], [held, actorrt.nodes()]):
-            with pytest.raises(TimeoutError, match="goes on"):
+            with pytest.raises(TimeoutError, match="keeps running"):
                 block(waited, timeout=0.01)
         assert not held.waiters
         quick = b.echo(1), b.echo(2)
