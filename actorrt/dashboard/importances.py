@@ -22,7 +22,7 @@ from actorrt.tune.trial_state import TrialStatus
 
 _TRIALS_MIN = 5  # With fewer, the shares are noise.
 _ANSWERS_KEPT = 64
-_REST_FACTOR = 40  # While a sweep runs, the pause after a child is this many times its CPU time.
+_REST_FACTOR = 20  # While a sweep runs, the pause after a child is this many times its CPU time.
 
 
 class _Question(NamedTuple):

@@ -88,10 +88,6 @@ def test_a_wide_sweep_hides_nothing_and_guesses_nothing(page, expect, sweeps):
         expect(page.get_by_role("img", name="Slice of")).to_have_count(8)
         page.get_by_role("button", name="Show all").click()
         expect(page.get_by_role("img", name="Slice of")).to_have_count(15)
-        shares = results.importances()
-        meters = page.get_by_role("group", name="Importances").locator("div:not(.bar) > span")
-        expect(meters).to_have_text([it for name in shares for it in (name, f"{shares[name]:.0%}")])
-        screenshot(page, "sweep-wide")
 
         box = page.get_by_role("searchbox")
         for text, numbers in (
@@ -126,6 +122,11 @@ def test_a_wide_sweep_hides_nothing_and_guesses_nothing(page, expect, sweeps):
         expect(drawer).to_contain_text(re.compile(f"It failed on .* {cost}"))
 
         box.fill("")
+        shares = results.importances()
+        meters = page.get_by_role("group", name="Importances").locator("div:not(.bar) > span")
+        expect(meters).to_have_text([it for name in shares for it in (name, f"{shares[name]:.0%}")])
+        screenshot(page, "sweep-wide")
+
         page.get_by_label("Metric", exact=True).select_option("val/precision")
         expect(page.get_by_label("Direction").locator(":checked")).to_have_text("no direction")
         expect(trial_ids(page).first).to_have_text("00000")
