@@ -30,6 +30,14 @@ class SubmitOptions(NamedTuple):
 
 @dataclass(frozen=True)
 class ReplicaStatus:
+    """The status of one replica of a job.
+
+    Attributes:
+        state: "PENDING", "RUNNING", "SUCCEEDED", "FAILED" or "CANCELLED".
+        restarts: How many times the replica was restarted.
+        node_id: The id of its node, or None if it has had none.
+    """
+
     state: State
     restarts: int = 0
     node_id: str | None = None
@@ -37,13 +45,24 @@ class ReplicaStatus:
 
 @dataclass(frozen=True)
 class Status:
+    """The status of a job at one moment.
+
+    Attributes:
+        state: "PENDING", "RUNNING", "SUCCEEDED", "FAILED" or "CANCELLED". A job has succeeded when every
+            replica has exited with 0.
+        message: Why the job failed, or what it is waiting for.
+        restarts: How many retries the job has used.
+        roles: For each role, the status of each replica.
+    """
+
     state: State
-    message: str  # Why it has failed, or what it waits for.
-    restarts: int  # The retries that it has spent.
+    message: str
+    restarts: int
     roles: dict[str, list[ReplicaStatus]]
 
     @property
     def has_ended(self) -> bool:
+        """Whether the job has succeeded, failed or been cancelled."""
         return self.state not in ("PENDING", "RUNNING")
 
 
@@ -52,9 +71,12 @@ async def outcome(future: "concurrent.futures.Future[Any]") -> Any:
 
 
 class Job(ABC):
-    """What `submit` returns. `id` is the value of `macros.app_id`.
+    """A submitted application. `jobs.submit` returns one.
 
-    A thread of its own follows it, so it outlives the event loop that submitted it.
+    A background thread follows the job, so you can use it after the event loop that submitted it has closed.
+
+    Attributes:
+        id: The value of `macros.app_id`, and the name of the job's folder in `storage`.
     """
 
     _status: Status
@@ -68,24 +90,35 @@ class Job(ABC):
         self._ended = concurrent.futures.Future[None]()
 
     async def status(self) -> Status:
+        """Return the job's current status."""
         return self._status
 
     async def wait(self) -> Status:
-        """Return how it ended, once nothing of it is left running. Cancelling this leaves the job alone.
+        """Wait until the job has ended, and return its final status. A failed job does not raise.
 
-        If its engine stays out of reach, this raises an `ActorrtError`. The job goes on, and so does the
-        attempt to follow it.
+        Cancelling the wait does not cancel the job.
+
+        Raises:
+            ActorrtError: Slurm or Kubernetes could not be reached for many minutes. The job may still be
+                running, and you can call `wait` again.
         """
         await outcome(self._ended)
         return self._status
 
     async def cancel(self) -> Status:
-        """Send each command SIGTERM, and SIGKILL after the grace period. Then return as `wait` does."""
+        """Send each replica SIGTERM, and SIGKILL after the grace period. Return the final status."""
         self._ask_to_stop("cancelled", "It was cancelled.")
         return await self.wait()
 
     def logs(self, role: str, replica: int = 0) -> "Logs":
-        """Await it for one replica's output so far, or follow its lines to the end with `async for`."""
+        """Read one replica's stdout and stderr, from all its attempts.
+
+        Await the result to get the output so far, or use `async for` to follow its lines until the job ends.
+
+        Args:
+            role: The role's name.
+            replica: The replica's number in that role.
+        """
         for key, candidate in enumerate(self._replicas):
             if (candidate.role, candidate.number) == (role, replica):
                 return Logs(self, self._log_path(key))

@@ -32,11 +32,27 @@ async def submit(
     storage: Folder = None,
     progress: bool = False,
 ) -> Job:
-    """Start every replica of every role, and return without waiting for them.
+    """Start every replica of an application, and return without waiting for them to finish.
 
-    The local engine uses the open cluster or that of `ACTORRT_ADDRESS`, or else starts one that ends with
-    the job. "slurm" and "kubernetes" give each replica a node, and take `options` as `actorrt run` does.
-    `grace` is the seconds from SIGTERM to SIGKILL, whenever a replica is stopped.
+    Args:
+        app: The application to run.
+        engine: "local" uses the open session or the cluster at `ACTORRT_ADDRESS`, or else starts a cluster
+            that ends with the job. "slurm" and "kubernetes" start a cluster with a node for each replica.
+        options: The engine's options, as for `actorrt run -o`.
+        grace: Seconds from SIGTERM to SIGKILL when a replica is stopped. The signal goes to the replica's
+            process group.
+        storage: The folder that holds the job's journal and logs, as the nodes see it. It cannot be a URL.
+        progress: Whether to show the job's progress.
+
+    Raises:
+        Unschedulable: The replicas could never fit on the cluster.
+
+    Example:
+        ```python
+        greeter = jobs.Role("greeter").runs("echo", "hi").on(jobs.Container("."))
+        job = await jobs.submit(jobs.Application("hello").of(greeter))
+        print((await job.wait()).state)
+        ```
     """
     settings = _settings(grace, storage, progress)
     replicas, chosen, run = _prepare(app, engine, options, settings)

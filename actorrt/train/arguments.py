@@ -70,7 +70,29 @@ def distributed(
     progress_timeout: ProgressTimeout = None,
     preemption_grace: float = PREEMPTION_GRACE_S,
 ) -> Distributed:
-    """A trainable for `tune.run` whose every trial is `num_workers` ranks. The rest is as in `train.run`."""
+    """Wrap a training function for `tune.run`, so that each trial runs on several ranks.
+
+    Args:
+        fn: The training function, as in `train.run`.
+        num_workers: The number of ranks in each trial. It cannot be a range.
+        num_cpus: CPUs for each rank. The default is 1.
+        num_gpus: GPUs for each rank.
+        resources: Other resources for each rank, such as `{"memory": 8e9}`.
+        label_selector: Use only nodes with these labels.
+        strategy: How ranks are placed on nodes: "PACK", "SPREAD", "STRICT_PACK" or "STRICT_SPREAD".
+        backend: With "torch", actorrt calls `init_process_group`.
+        progress_timeout: Seconds that a rank may go without a report before it counts as failed.
+            "auto" learns the deadline from the sweep.
+        preemption_grace: Seconds that ranks have to save, from `context().preempting` to SIGKILL.
+
+    Example:
+        ```python
+        def fit(config):
+            actorrt.report({"loss": config["lr"] / actorrt.context().world_size})
+
+        results = await tune.run(train.distributed(fit, num_workers=2, num_cpus=0.5), {"lr": 0.1})
+        ```
+    """
     least, most = worker_range(num_workers)
     if least != most:
         raise ValueError(f"A trial has a fixed size, so num_workers must be one count, not {num_workers!r}.")

@@ -13,11 +13,32 @@ _client: "QuorumClient | None" = None
 
 
 def average(tensors: Iterable[Any] | Mapping[str, Any], step: int) -> int:
-    """Average `tensors` in place across the live replica groups, and return the highest of their steps.
+    """Average tensors in place across the live replica groups, as local SGD does.
 
-    Every rank calls it, with such as `model.parameters()` or `model.state_dict()`. A group that has
-    restarted adds nothing in its first call, and so takes the others' values and step. With one group,
-    or outside a run, nothing changes.
+    Every rank must call this equally often. A group that has restarted contributes nothing in its first call,
+    and so receives the others' values and step. With one group, or outside a run, nothing changes.
+
+    Each rank averages with the same rank of the other groups, so a model may be sharded. While the groups
+    differ in size, every rank must hold the whole model. Sums use one more copy of the tensors, in at least
+    32 bits.
+
+    Args:
+        tensors: Torch tensors, such as `model.parameters()` or `model.state_dict()`.
+        step: This group's step.
+
+    Returns:
+        The highest step among the groups. Continue from that step.
+
+    Example:
+        ```python
+        def fit(config):
+            import torch
+
+            model, step = torch.nn.Linear(8, 1), 0
+            while step < 100:
+                step += 10  # Train for ten steps here.
+                step = train.average(model.parameters(), step)
+        ```
     """
     from actorrt.train.exchange.buckets import assign
     from actorrt.train.exchange.peers import Interrupted

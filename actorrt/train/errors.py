@@ -6,10 +6,14 @@ from actorrt.errors import ActorrtError
 
 
 class TrainError(ActorrtError):
-    """A training run cannot start, go on, or be read.
+    """A training run failed, or could not be started or read.
 
-    If a rank is the cause, `rank` and `node_id` name it, and `__cause__` is what it raised. `result` has
-    what a run that failed had reported by then.
+    If a rank raised an exception, that exception is `__cause__`.
+
+    Attributes:
+        rank: The rank that failed first, or None.
+        node_id: The id of that rank's node, or None.
+        result: A `Result` with what the run had reported before it failed, or None.
     """
 
     rank: int | None = None

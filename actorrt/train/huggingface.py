@@ -24,21 +24,37 @@ __all__ = ["ReportCallback", "resume_path"]
 
 
 def resume_path() -> str | None:
-    """What to pass to `Trainer.train` as `resume_from_checkpoint`: this attempt's checkpoint, or None."""
+    """Return the checkpoint folder to resume from, or None if there is none yet.
+
+    Example:
+        ```python
+        trainer.train(resume_from_checkpoint=resume_path())
+        ```
+    """
     saved = get_checkpoint()
     # The Trainer names what belongs to one rank after that rank, so any rank's copy of another file will do.
     return None if saved is None else os.fspath(Checkpoint(str(saved)))
 
 
 class ReportCallback(TrainerCallback):
-    """Reports once for each step at which the Trainer evaluates or saves, and for its last step.
+    """Reports the Trainer's metrics whenever it evaluates or saves, and at its last step.
 
-    In a run the Trainer's checkpoints go to the run, and not to `output_dir`. On preemption it saves
-    after the next optimizer step, and unwinds the function with `SystemExit`.
+    In a run, the Trainer's checkpoints are stored in the run and not in `output_dir`. Other files are written
+    to `<trial_dir>/output-<rank>`, and copied to `output_dir` when training stops. On preemption, the
+    callback saves after the next optimizer step and raises `SystemExit`.
+
+    Args:
+        require_resume: Whether to raise if the run has a checkpoint but the Trainer starts at step 0. Pass
+            False if you load the weights yourself.
+
+    Example:
+        ```python
+        trainer = Trainer(model, arguments, train_dataset=rows, callbacks=[ReportCallback()])
+        trainer.train(resume_from_checkpoint=resume_path())
+        ```
     """
 
     def __init__(self, *, require_resume: bool = True) -> None:
-        """With `require_resume=False`, the Trainer may start at step 0 though there is a checkpoint."""
         self._requires_resume = require_resume
         self._logs: dict[str, Any] = {}
         self._reported_step = 0

@@ -21,20 +21,35 @@ _FILE_NAME = "checkpoint.ckpt"
 
 
 def resume_path() -> Path | None:
-    """What to pass to `Trainer.fit` as `ckpt_path`: this attempt's checkpoint, or None."""
+    """Return the checkpoint file to resume from, or None if there is none yet.
+
+    Example:
+        ```python
+        trainer.fit(model, loader, ckpt_path=resume_path())
+        ```
+    """
     saved = get_checkpoint()
     return None if saved is None else saved / _FILE_NAME
 
 
 class ReportCallback(Checkpoint):
-    """Reports logged metrics and a checkpoint after each epoch, and after each validation within one.
+    """Reports Lightning's logged metrics and a checkpoint after each epoch, and after each validation.
 
-    On preemption it saves after the next optimizer step, and unwinds the function with `SystemExit`.
-    As a `Checkpoint` it runs after all other hooks, and replaces the default `ModelCheckpoint`.
+    On preemption, it saves after the next optimizer step and raises `SystemExit`. It runs after all other
+    callbacks, and replaces the default `ModelCheckpoint`. In a run, it turns off Lightning's signal handlers.
+
+    Args:
+        require_resume: Whether to raise if the run has a checkpoint but the Trainer starts at step 0. Pass
+            False if you load the weights yourself.
+
+    Example:
+        ```python
+        trainer = lightning.Trainer(max_epochs=10, callbacks=[ReportCallback()])
+        trainer.fit(model, loader, ckpt_path=resume_path())
+        ```
     """
 
     def __init__(self, *, require_resume: bool = True) -> None:
-        """With `require_resume=False`, the Trainer may start at step 0 though there is a checkpoint."""
         self._requires_resume = require_resume
         self._reported: dict[str, Any] = {}
         self._has_news = False  # A resumed Trainer repeats the hooks that followed its last batch.

@@ -19,7 +19,10 @@ from actorrt.train.errors import TrainError
 
 
 class Result:
-    """A training run, as its journal describes it. Callbacks get it in place of a trial."""
+    """The metrics and checkpoints of a training run. `train.run` and `train.load` return one.
+
+    Callbacks receive it in place of a trial. `last_result` is another name for `metrics`.
+    """
 
     def __init__(self, summary: ElasticSummary) -> None:
         self._summary = summary
@@ -37,51 +40,60 @@ class Result:
 
     @property
     def config(self) -> dict[str, Any]:
-        """As it was stored: a value that is not plain data is only described."""
+        """The run's config, as stored. A value that is not plain data is replaced by a description."""
         return self._ledger.config
 
     @property
     def input_changes(self) -> list[dict[str, Any]]:
-        """For each resume with other inputs: the first `iteration` with them, and the `changes` in words."""
+        """One entry for each resume with changed inputs.
+
+        `iteration` is the first iteration that used the new inputs, and `changes` describes them.
+        """
         return self._ledger.input_changes
 
     @property
     def history(self) -> list[dict[str, Any]]:
-        """Rank 0's metrics for each iteration, once each, however often it was run."""
+        """Rank 0's metrics for each iteration. An iteration that a restart repeated appears once."""
         return self._ledger.history
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The last of `history`; empty if nothing was reported."""
+        """The last reported metrics, or an empty dict if nothing was reported."""
         return self.history[-1] if self.history else {}
 
     last_result = metrics
 
     @property
     def checkpoint(self) -> Checkpoint | None:
-        """The latest checkpoint."""
+        """The latest checkpoint, or None."""
         return self._public(self._ledger.checkpoints.latest)
 
     @property
     def best_checkpoint(self) -> Checkpoint | None:
-        """The checkpoint with the best metric, never a NaN. With no metric, the latest."""
+        """The best checkpoint by the metric of `CheckpointConfig`, or the latest if it names no metric."""
         return self._public(self._ledger.checkpoints.best)
 
     @property
     def restarts(self) -> int:
-        """How often a group was started again, for any reason."""
+        """How many times a replica group was restarted, for any reason."""
         return self._ledger.restarts
 
     @property
     def error(self) -> TrainError | None:
-        """Why the run failed, if it did."""
+        """The error that ended the run, or None if it has not failed."""
         end = self._ledger.end
         return explain_failure(self, self._summary.kind, end) if end and end.state == "failed" else None
 
     def plot(
         self, metric: str | Sequence[str] | None = None, *, x: str = "training_iteration", log: bool = False
     ) -> Any:
-        """A matplotlib figure with a curve for each metric, by default the first six, and restarts marked."""
+        """Return a matplotlib figure with a curve for each metric, and a mark at each restart.
+
+        Args:
+            metric: The metric or metrics to plot. The default is the first six.
+            x: The metric on the x axis.
+            log: Whether the y axis is logarithmic.
+        """
         from actorrt.train.plot import plot_training
 
         return plot_training(self._ledger, metric, x, log)
@@ -117,7 +129,19 @@ def explain_failure(result: Result, kind: RunKind, end: RunEnded) -> TrainError:
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """Read a training run, finished or not, from its folder. This needs no cluster, user code or pickle."""
+    """Read a training run from its folder, whether or not it has finished.
+
+    This needs no cluster, and neither imports your code nor unpickles anything.
+
+    Args:
+        path: The run's folder or URL, as in `Result.path`.
+
+    Example:
+        ```python
+        result = await train.run(lambda config: actorrt.report({"loss": 0.5}), num_workers=1)
+        print(train.load(result.path).metrics["loss"])
+        ```
+    """
     ledger = TRAINING.load(ElasticLedger, locate(path))
     ledger.withdraw()
     return Result(ElasticSummary(TRAINING, ledger))

@@ -51,10 +51,35 @@ async def run_roles(
     storage: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> dict[str, list[Any]]:
-    """Call `fn(args, ctx)` in every task, and return each role's values by task index.
+    """Run a function in every task of a TensorFlow-style cluster, with `TF_CONFIG` set.
 
-    `roles` gives each role a count, or a list of task numbers. `ps` and `evaluator` tasks are ended when
-    the others have returned, and their value is then None.
+    Args:
+        fn: Each task calls `fn(args, ctx)`. `ctx` has `job_name`, `task_index` and `cluster_spec`. A task
+            may bind its own address in the spec.
+        args: Any value, which is passed to `fn`.
+        roles: For each role, a count or a list of task numbers, as in `{"chief": 1, "worker": 3}`.
+        num_gpus: Whole GPUs for each task. The default is `args.num_gpus` if that exists. Otherwise every
+            task except `ps` gets one GPU, if the cluster has any.
+        num_cpus: CPUs for each task. The default is 1, or an equal share if there are more tasks than CPUs.
+        resources: Other resources for each task, such as `{"memory": 8e9}`.
+        label_selector: Use only nodes with these labels.
+        strategy: How tasks are placed on nodes: "PACK", "SPREAD", "STRICT_PACK" or "STRICT_SPREAD".
+        max_failures: How many crashes to retry, or -1 for no limit. Each retry restarts all tasks.
+        preemption_grace: Seconds that tasks have to save, from `context().preempting` to SIGKILL.
+        storage: The folder or URL that holds runs. The default is `$ACTORRT_HOME/runs`.
+        progress: Whether to show progress.
+
+    Returns:
+        For each role, its tasks' return values in order. `ps` and `evaluator` tasks are killed when the
+            others have returned, and their value is then None.
+
+    Example:
+        ```python
+        def task(args, ctx):
+            return ctx.task_index
+
+        print(await train.run_roles(task, None, {"chief": 1, "worker": 2}, num_gpus=0))
+        ```
     """
     arguments.checked_function(fn, "fn(args, ctx)")
     tasks = tasks_of(roles)

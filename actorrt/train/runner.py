@@ -56,10 +56,59 @@ async def run(
     detached: bool = False,
     progress: bool = True,
 ) -> Result:
-    """Call `fn(config, **data)` on `num_workers` ranks of each replica group, until all have returned.
+    """Run a training function on several ranks, and restart them from the last checkpoint if one fails.
 
-    A group that fails starts again from the last checkpoint. Without `actorrt.init` this starts a local
-    cluster and ends it afterwards. docs/guides/training.md describes every argument.
+    If no session is open, this starts a private cluster and stops it afterwards.
+
+    Args:
+        fn: The training function. Every rank calls `fn(config, **data)`, and must call `actorrt.report`
+            as often as the other ranks do.
+        config: A dict of settings for `fn`.
+        num_workers: The number of ranks in each replica group, or `(min, max)` for elastic training.
+        replica_groups: How many copies of the model train side by side. Each group restarts on its own.
+            Keep them in step with `train.Replica` or `train.average`.
+        min_replica_groups: Training waits while fewer groups than this are alive.
+        num_cpus: CPUs for each rank. The default is 1.
+        num_gpus: GPUs for each rank. With a fraction, ranks share a GPU.
+        resources: Other resources for each rank, such as `{"memory": 8e9}`.
+        label_selector: Use only nodes with these labels, such as `{"region": "us"}`.
+        strategy: How ranks are placed on nodes: "PACK", "SPREAD", "STRICT_PACK" or "STRICT_SPREAD".
+        backend: With "torch", actorrt calls `init_process_group`. It uses NCCL for CUDA tensors if each
+            rank has a whole GPU, and gloo otherwise.
+        data: Large objects, which `fn` receives as keyword arguments.
+        max_failures: How many crashes this call retries, or -1 for no limit. Lost nodes, preemptions and
+            resizes do not count.
+        progress_timeout: Seconds that a rank may go without a `report` or an `average` before it counts as
+            failed. "auto" learns the deadline from the run.
+        preemption_grace: Seconds that ranks have to save, from `context().preempting` to SIGKILL.
+        node_wait: Seconds to wait for a new node when the remaining nodes are too few.
+        checkpoints: Which checkpoints to keep, as a `CheckpointConfig`.
+        name: The run's name. A later call with the same `name` and `storage` resumes the run.
+        storage: The folder or URL that holds runs. The default is `$ACTORRT_HOME/runs`.
+        resume: What to do if the run exists. "auto" resumes it, and warns if its inputs have changed.
+            "changed" accepts such changes. "restart" starts again, and keeps the old run under another
+            name. "never" raises. "must" is like "auto", but raises if the run does not exist.
+        callbacks: Objects with hooks, as in `tune.run`. They get the `Result` in place of a trial, and
+            `on_trial_start` is called for each attempt of each group.
+        detached: Whether the run continues on the cluster after this process ends. It needs a `name`.
+        progress: Whether to show progress.
+
+    Returns:
+        The run's metrics and checkpoints.
+
+    Raises:
+        TrainError: The run failed. The rank's exception is its `__cause__`.
+        Unschedulable: The ranks could never fit on the cluster.
+
+    Example:
+        ```python
+        def fit(config):
+            for epoch in range(config["epochs"]):
+                actorrt.report({"loss": 1 / (epoch + 1)})
+
+        result = await train.run(fit, {"epochs": 2}, num_workers=2, num_cpus=0.5, max_failures=3)
+        print(result.metrics["loss"])
+        ```
     """
     check_call(arguments.checked_function(fn), data)
     if not isinstance(config, Mapping | None):

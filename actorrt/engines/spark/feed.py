@@ -15,7 +15,10 @@ from actorrt.train.roles import call_in_role
 
 
 class Feed:
-    """Each `for` over it is one epoch. Every task that has rows gets the same number of batches."""
+    """A task's share of the rows, as `ctx.feed`. Each loop over it is one epoch, and yields lists of rows.
+
+    `len(feed)` is the number of batches. It is the same in every task, unless a task has fewer rows than that.
+    """
 
     def __init__(self, share: str, batch_size: int, collects: bool) -> None:
         self._path, self._batch_size, self._collects = path_of(share), batch_size, collects
@@ -35,7 +38,7 @@ class Feed:
         return (list(itertools.islice(rows, size)) for size in self._sizes())
 
     def put(self, results: Iterable[Any]) -> None:
-        """Give one result for each row of the first batch that has none yet."""
+        """Return a batch's results, one for each row. Call this once for each batch, in order."""
         if not self._collects:
             raise ValueError("Nobody would get these results. Call run_roles with collect=True.")
         if isinstance(results, str | bytes | dict) or not isinstance(results, Iterable):

@@ -72,11 +72,37 @@ async def run_roles(
     working_dir: str | os.PathLike[str] | None = None,
     timeout: float | None = TIMEOUT_S,
 ) -> dict[str, list[Any]] | list[Any]:
-    """Call `fn(args, ctx)` on one executor for each task, and return each role's values by task index.
+    """Run a function as the tasks of a TensorFlow-style cluster, with one task on each Spark executor.
 
-    The rows of `data`, a DataFrame or an RDD, are dealt out to the tasks, which read them in batches from
-    `ctx.feed`. With `collect`, they answer each batch with `ctx.feed.put(results)`, and what is returned is
-    one result for each row, in order.
+    Args:
+        spark_context: A `SparkContext`, such as `session.sparkContext`.
+        fn: Each task calls `fn(args, ctx)`, as in `train.run_roles`.
+        args: Any value, which is passed to `fn`.
+        roles: For each role, a count or a list of executor numbers, as in `{"chief": [0], "worker": 3}`.
+            Counts take the lowest numbers that are left.
+        num_gpus: GPUs for each task. The default is `args.num_gpus` if that exists. Otherwise a task has the
+            GPUs that Spark assigned to it, or else one idle GPU if its host has GPUs, and `ps` has none.
+        data: A DataFrame or an RDD. Its rows are split evenly among all tasks except `ps` and `evaluator`.
+            Tasks read them from `ctx.feed`.
+        batch_size: The number of rows in a batch. The last batches may be shorter.
+        collect: Whether to return the results that tasks pass to `ctx.feed.put`.
+        max_failures: How many crashes to retry, or -1 for no limit.
+        working_dir: A folder to ship to the executors, as in `actorrt.init`.
+        timeout: Seconds to wait for executors with a free task slot, or None for no limit.
+
+    Returns:
+        For each role, its tasks' return values in order. With `collect`, a list with one result for each
+            row of `data`, in order.
+
+    Example:
+        ```python
+        from actorrt.engines import spark
+
+        def count(args, ctx):
+            return sum(len(batch) for batch in ctx.feed)
+
+        await spark.run_roles(session.sparkContext, count, None, {"worker": 2}, data=session.range(1000))
+        ```
     """
     checked_function(fn, "fn(args, ctx)")
     tasks, gpus = executors_of(roles), gpu_count(num_gpus, args)

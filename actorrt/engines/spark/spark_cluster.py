@@ -45,10 +45,30 @@ async def cluster(
     working_dir: str | os.PathLike[str] | None = None,
     timeout: float | None = TIMEOUT_S,
 ) -> AsyncIterator[None]:
-    """As `actorrt.init`, with a node on each of that many executors for the length of the block.
+    """Run a cluster on Spark's executors for the length of an `async with` block, like `actorrt.init`.
 
-    `timeout` is how long Spark may take to have them free. If their stage fails or is cancelled, the block
-    is interrupted and raises the cause.
+    Each executor hosts a node, whose label `actorrt.io/spark-executor` is its number from 0. The driver hosts
+    the head, and a node with no CPUs or GPUs.
+
+    Args:
+        spark_context: A `SparkContext`, such as `session.sparkContext`.
+        num_executors: How many executors get a node.
+        num_gpus: GPUs for each node. By default a node has those that Spark assigned to it, or else one idle
+            GPU of its host if there is one.
+        working_dir: A folder to ship to the nodes, as in `actorrt.init`.
+        timeout: Seconds to wait for executors with a free task slot, or None for no limit.
+
+    Raises:
+        Unschedulable: Spark has too few executors or GPUs.
+        ActorrtError: An executor died, or the Spark job was cancelled. This interrupts the block.
+
+    Example:
+        ```python
+        from actorrt.engines import spark
+
+        async with spark.cluster(session.sparkContext, num_executors=2):
+            print(await actorrt.nodes())
+        ```
     """
     count = whole_number("num_executors", num_executors, 1)
     config = ExecutorConfig(

@@ -10,21 +10,35 @@ from actorrt.train.errors import TrainError
 
 
 class Replica:
-    """Trains a torch model on all live ranks of a run, to a result that does not depend on what fails.
+    """Trains a torch model on all live ranks, so that failures do not change the result.
 
-        replica = train.Replica(model, optimizer, state={"schedule": schedule})
-        while replica.step < 1000:
-            for part in replica.parts(16):
-                loss_of(model, batch(replica.step, part)).backward()
-            if replica.commit():
-                schedule.step()
+    Each step is a fixed number of micro-batches, called parts, which the live ranks share. A new `Replica`
+    loads the run's current state from a live peer, or else from the last checkpoint, or else from the first
+    rank. Outside a run, it does plain gradient accumulation.
 
-    It starts with the run's current state: a live peer's, else the last checkpoint's, else the first rank's.
-    Outside a run it is plain gradient accumulation.
+    Args:
+        model: A `torch.nn.Module`. It may be sharded with `fully_shard`, but not wrapped in
+            `DistributedDataParallel`.
+        optimizer: The model's optimizer.
+        state: Other training state by name, such as a scheduler or a `GradScaler`. Each value needs
+            `state_dict` and `load_state_dict`.
+        seed: The seed from which each part's random numbers are derived.
+        sync_every: With more than 1, replica groups train alone and synchronize after this many steps, as
+            in DiLoCo. Failures then do change the result.
+        outer_optimizer: For DiLoCo, the optimizer that applies the groups' mean change. The default is
+            `torch.optim.SGD(model.parameters(), lr=0.7, momentum=0.9, nesterov=True)`.
 
-    `state` names the other things that training needs, each with `state_dict` and `load_state_dict`. `seed`
-    decides the random numbers of each part. With `sync_every` or `outer_optimizer` this is DiLoCo: the
-    replica groups meet only after that many steps, and that optimizer applies their mean change.
+    Example:
+        ```python
+        import torch
+
+        model = torch.nn.Linear(8, 1)
+        replica = train.Replica(model, torch.optim.SGD(model.parameters(), lr=0.1))
+        while replica.step < 10:
+            for part in replica.parts(4):
+                model(torch.randn(16, 8)).square().mean().backward()
+            replica.commit()
+        ```
     """
 
     def __init__(
@@ -66,25 +80,36 @@ class Replica:
 
     @property
     def step(self) -> int:
-        """How many steps have been committed."""
+        """The number of steps that have been committed."""
         return self._state.step
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a checkpoint needs, for `actorrt.report(metrics, state=...)`."""
+        """Return the training state, to save with `actorrt.report(metrics, state=...)`."""
         return self._state.state_dict()
 
     def parts(self, n: int) -> Iterator[int]:
-        """Clear the gradients, and yield this rank's share of the numbers of the step's `n` parts.
+        """Clear the gradients, and yield the numbers of the parts that this rank must compute.
 
-        Each part starts with the generators of torch, numpy and `random` seeded from the seed, the step and
-        the part.
+        Before each part, the global generators of torch, numpy and `random` are seeded from the seed, the
+        step and the part. A slow rank gets fewer parts, and a rank may get none.
+
+        Args:
+            n: The number of parts in this step. It must be the same on every rank.
         """
         return self._stepper.parts(whole_number("n", n, 1))
 
     def commit(self, *, before_step: Callable[[], object] | None = None) -> bool:
-        """Set each gradient to its mean over all parts, call `before_step`, and step the optimizer.
+        """Average the gradients over all parts, and step the optimizer.
 
-        Returns False, on every live rank, if a peer was lost. Nothing has changed then, so do the step again.
+        A parameter that no part has used keeps `grad = None`.
+
+        Args:
+            before_step: A function to call just before the optimizer's step, such as one that clips the
+                gradients or steps a second optimizer.
+
+        Returns:
+            True if the step was taken. If a peer was lost, every live rank gets False and nothing has
+                changed, so compute the step again.
         """
         with _ending_the_run():
             return self._stepper.commit(before_step)
@@ -92,7 +117,7 @@ class Replica:
 
 @contextlib.contextmanager
 def _ending_the_run() -> Iterator[None]:
-    """A restart does not mend a mistake in the program, and could hide it."""
+    """Fail the run without a retry, because a restart cannot fix a mistake in the program."""
     try:
         yield
     except TrainError:
