@@ -13,14 +13,16 @@ storage_option = click.option(
 
 def engine_options(command: Any) -> Any:
     """The flags of every command that hands work to an engine."""
-    engine = click.option("--engine", metavar="NAME", type=str.lower, help="local, slurm or kubernetes.")
+    engine = click.option(
+        "--engine", metavar="NAME", type=str.lower, help="Where to run: local, slurm or kubernetes."
+    )
     options = click.option(
         "-o",
         "--option",
         "options",
         multiple=True,
         metavar="KEY=VALUE",
-        help="For the engine, as in -o time=60.",
+        help="An option of the engine, as in -o time=60. You can repeat it.",
     )
     return engine(options(command))
 

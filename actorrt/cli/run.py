@@ -35,12 +35,14 @@ def _with_shorthands(command: Any) -> Any:
 @click.option(
     "--nodes",
     metavar="N|MIN:MAX",
-    help="The script starts once MIN have joined. Default: 1, or all of a Slurm allocation.",
+    help="How many nodes. The script starts once MIN have joined. Default: 1, or a whole Slurm allocation.",
 )
-@click.option("--num-cpus", type=float, help="For each node. Default: what it is given.")
-@click.option("--num-gpus", type=float, help="For each node. Default: what it is given.")
-@click.option("--resources", metavar="JSON", help="More for each node, such as '{\"memory\": 8e9}'.")
-@click.option("--labels", metavar="K=V,...", help="For each node.")
+@click.option("--num-cpus", type=float, help="CPUs for each node. Default: what the engine gives it.")
+@click.option("--num-gpus", type=float, help="GPUs for each node. Default: what the engine gives it.")
+@click.option(
+    "--resources", metavar="JSON", help="Other resources for each node, such as '{\"memory\": 8e9}'."
+)
+@click.option("--labels", metavar="K=V,...", help="Labels for each node.")
 @_with_shorthands
 @click.option("-m", "--module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
 @click.option("--dry-run", is_flag=True, help="Print what would be submitted, and start nothing.")
@@ -60,9 +62,9 @@ def run(
     arguments: tuple[str, ...],
     **shorthands: str | None,
 ) -> None:
-    """Bring up a cluster, run a script against it, and exit as the script does.
+    """Run a script on a temporary cluster, and exit with the script's status.
 
-    The engine is slurm inside a Slurm allocation, and otherwise local.
+    The default engine is slurm inside a Slurm allocation, and otherwise local.
 
     \b
     Examples:

@@ -19,14 +19,18 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
 @engine_options
-@click.option("--address", metavar="HOST:PORT", help="A cluster's head, or `auto`. Default: this machine.")
+@click.option("--address", metavar="HOST:PORT", help="Run on this cluster, or `auto`. Default: this machine.")
 @click.option("--storage", metavar="FOLDER", help="Where the job's journal and logs are kept.")
-@click.option("--grace", type=Seconds(0), help="Seconds from SIGTERM to SIGKILL. Default: 30.")
+@click.option(
+    "--grace", type=Seconds(0), help="Seconds that a replica has to exit after SIGTERM. Default: 30."
+)
 @click.option("--dry-run", is_flag=True, help="Show what would be run or submitted, and stop.")
 def submit(
     file: str, engine: str | None, options: tuple[str, ...], address: str | None, dry_run: bool, **given: Any
 ) -> None:
-    """Run the application in FILE, YAML or JSON, and show its output until it ends.
+    """Run the application in a YAML or JSON file, and show its output.
+
+    The exit status is 0 if the job succeeds, and 1 if it fails. Ctrl-C stops the job.
 
     \b
     Example:

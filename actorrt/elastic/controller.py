@@ -63,7 +63,7 @@ class ElasticController(RunController):
         if is_dead_end and (changes := self._changes(ledger)):
             raise self.kind.error(
                 f"The {self.kind.noun} in {self.run} has finished with other inputs ({in_words(changes)}), "
-                'and has no checkpoint to go on from. resume="restart" begins anew, and keeps the old run '
+                'and has no checkpoint to go on from. resume="restart" starts again, and keeps the old run '
                 "under another name."
             )
         return ElasticCore(self._details.plan, ledger, time.time)

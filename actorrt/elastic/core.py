@@ -34,9 +34,11 @@ from actorrt.runs.repeats import NO_PROGRESS, FailureStreak, FirstCauses, point_
 
 SLOWEST_RECORD_S = 5.0
 
-RESIZED = Failure("Resized", "Its size is to change.", blameless=True)
+RESIZED = Failure("Resized", "The group is being resized.", blameless=True)
 OUTDATED = Failure(
-    "Outdated", "Its peers have died, and had saved a later checkpoint than its own.", blameless=True
+    "Outdated",
+    "The other groups have died, and their checkpoint is newer than the state of this group.",
+    blameless=True,
 )
 
 

@@ -84,7 +84,9 @@ class Failure(NamedTuple):
 PREEMPTED = Failure("Preempted", "It was told to save and stop.", blameless=True)
 NODE_LOST = Failure("ActorDied", "Its node was lost.", blameless=True)
 PEER_ENDED = "Another rank of this replica group has ended. Every rank must commit or average equally often."
-STATE_LOST = Failure("ActorDied", "A state was lost with its node before it was stored.", blameless=True)
+STATE_LOST = Failure(
+    "ActorDied", "A node was lost before the checkpoint in its memory had been stored.", blameless=True
+)
 
 # What a rank raises because another has gone.
 _ECHO = re.compile(

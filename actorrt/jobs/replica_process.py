@@ -47,7 +47,11 @@ def _program(entry: str, root: str, env: dict[str, str]) -> list[str]:
         return [path]
     if "/" not in entry and (found := shutil.which(entry, path=env.get("PATH"))):
         return [os.path.abspath(found)]
-    advice = "Give its arguments apart from it, as args." if " " in entry else "Check the image and the name."
+    advice = (
+        "Put only the program in entrypoint, and its arguments in args."
+        if " " in entry
+        else "Check the image and the name."
+    )
     raise ValueError(f"there is no program {entry!r} in {root} or on PATH. {advice}")
 
 

@@ -78,7 +78,9 @@ class AgentSession:
                 return status
             except BaseException as error:
                 if isinstance(error, ActorrtError) and (current.failure or isinstance(error, ActorDied)):
-                    raise HeadLost(f"This agent has lost its launch. {current.failure or error}") from None
+                    raise HeadLost(
+                        f"This agent has lost contact with its launch. {current.failure or error}"
+                    ) from None
                 await self._leave(_LAST_CALL_S_MAX, False)
                 raise
 
@@ -147,7 +149,9 @@ class AgentSession:
         except ActorrtError as error:
             if observer.was_connected or isinstance(error.__cause__, ConnectionError):
                 raise HeadLost(str(error)) from None
-            raise LaunchError(f"{error} If another program has that port, give the agents another.") from None
+            raise LaunchError(
+                f"{error} If another program uses that port, choose a different port for the launch."
+            ) from None
 
     async def _follow(self, keeper: KeeperProcess) -> LaunchStatus:
         settings, current = self._settings, session.current()

@@ -67,7 +67,7 @@ class LaunchController(ElasticController):
             return self._status()
         if bounds != (plan.least, plan.most):
             raise LaunchError(
-                f"This launch has --nnodes {plan.least}:{plan.most}. Give every agent the same."
+                f"This launch has --nnodes {plan.least}:{plan.most}. Give every agent the same value."
             )
         if self._rivals(agent):
             await asyncio.sleep(CHECK_IN_S)  # It may replace one that was killed a moment ago.

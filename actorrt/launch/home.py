@@ -35,7 +35,7 @@ def writable_home(settings: LaunchSettings, notify: Notify) -> Iterator[bytes]:
                 f"{tokens.TOKEN_VARIABLE} to the same secret for each."
             ) from None
         token = tokens.new_token()
-    notify(f"{problem} A temporary folder stands in for ACTORRT_HOME until this agent ends.")
+    notify(f"{problem} This agent uses a temporary folder in place of ACTORRT_HOME, until it ends.")
     with tempfile.TemporaryDirectory(prefix="actorrt-home-", ignore_cleanup_errors=True) as folder:
         os.environ["ACTORRT_HOME"] = folder
         with open(os.path.join(folder, "token"), "wb") as file:

@@ -90,7 +90,7 @@ class _Launcher:
                 if agent_session.has_joined and self._messages.generation >= 0:
                     if not settings.max_restarts and settings.least == settings.most:
                         raise LaunchError(f"The launch failed, as --max-restarts is 0. {error}") from None
-                    _say(f"{error} Looking for the launch anew.")
+                    _say(f"{error} Trying to join the launch again.")
                     deadline_s = time.monotonic() + (timeout_s := rendezvous.read_timeout_s)
                 elif time.monotonic() > deadline_s:
                     raise

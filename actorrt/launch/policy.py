@@ -84,11 +84,14 @@ class LaunchScaling(ScalingPolicy):
         needed = f"of the {plan.least} agents that it needs"
         if self._has_waited_too_long(is_waiting and is_short):
             return GiveUp(
-                f"After {plan.node_wait_s:g} s it has only {len(self.agents)} {needed}.", view.last_failure
+                f"After {plan.node_wait_s:g} s the launch has only {len(self.agents)} {needed}.",
+                view.last_failure,
             )
         if self._short_for_s and view.last_failure and not plan.max_failures and plan.least == plan.most:
             left = len(self._usable(view))  # A killed agent is listed for longer than its node is.
-            return GiveUp(f"It is down to {left} {needed}, and --max-restarts is 0.", view.last_failure)
+            return GiveUp(
+                f"The launch is down to {left} {needed}, and --max-restarts is 0.", view.last_failure
+            )
         return None
 
     def _usable(self, view: GroupsView) -> list[Slot]:

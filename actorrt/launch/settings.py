@@ -91,7 +91,9 @@ def settings_of(flags: argparse.Namespace, offer: Offer, notify: Notify) -> Laun
         raise LaunchError(f"--max-restarts must be 0 or more, not {flags.max_restarts}.")
     rendezvous = _rendezvous(flags, least, most, notify)
     if rendezvous.backend == "static" and not 0 <= flags.node_rank < most:
-        raise LaunchError(f"--node-rank must be from 0 to {most - 1}, by --nnodes, not {flags.node_rank}.")
+        raise LaunchError(
+            f"--node-rank must be from 0 to {most - 1}, not {flags.node_rank}. --nnodes sets that range."
+        )
     command, is_script = _command(flags)
     timeout = flags.shutdown_timeout or os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT") or "30"
     return LaunchSettings(
@@ -138,7 +140,7 @@ def _number(name: str, text: str) -> float:
             return number
     except ValueError:
         pass
-    raise LaunchError(f"{name} must be a number from 0, not {text!r}.")
+    raise LaunchError(f"{name} must be a number that is 0 or more, not {text!r}.")
 
 
 def _deadline(text: str, *, is_script: bool) -> DistributedConfig:
@@ -178,7 +180,10 @@ def _rendezvous(flags: argparse.Namespace, least: int, most: int, notify: Notify
         endpoint = endpoint or f"{host}:{flags.master_port or 29500}"
         durations.update(join_timeout=durations["timeout"])
     elif flags.node_rank or flags.master_port:
-        notify(f"--node-rank and --master-port are ignored: they are for static, and this is {backend}.")
+        notify(
+            "--node-rank and --master-port are ignored: only the static backend uses "
+            f"them, and this launch uses {backend}."
+        )
     backend = backend.removesuffix("-v2")
     host, port = (endpoint or "auto", 0) if backend == "actorrt" else _split(endpoint, backend)
     if backend != "actorrt" and not port and least > 1:
@@ -204,7 +209,7 @@ def _conf(text: str, notify: Notify) -> dict[str, str]:
     for entry in filter(str.strip, text.split(",")):
         name, _, value = map(str.strip, entry.partition("="))
         if not (name and value):
-            raise LaunchError(f"--rdzv-conf takes KEY=VALUE pairs, and {entry!r} is none.")
+            raise LaunchError(f"--rdzv-conf takes KEY=VALUE pairs, not {entry!r}.")
         if (name, value) == ("store_type", "file"):
             raise LaunchError("store_type=file is not supported. Give a HOST:PORT in --rdzv-endpoint.")
         if name not in _DURATIONS and name not in _OTHER_CONF:
@@ -227,7 +232,7 @@ def _command(flags: argparse.Namespace) -> tuple[list[str], bool]:
         if flags.module:
             raise LaunchError("--no-python and -m contradict each other. Drop one.")
         if not shutil.which(flags.script):
-            raise LaunchError(f"{flags.script!r} is no program on PATH, nor the path of an executable file.")
+            raise LaunchError(f"{flags.script!r} is not a program on PATH or an executable file.")
         return words, False
     if flags.module and not flags.run_path:
         words.insert(0, "-m")
@@ -237,7 +242,7 @@ def _command(flags: argparse.Namespace) -> tuple[list[str], bool]:
         )
     python = sys.executable if flags.run_path else os.environ.get("PYTHON_EXEC", sys.executable)
     if not shutil.which(python):
-        raise LaunchError(f"PYTHON_EXEC is {python!r}, which is no program.")
+        raise LaunchError(f"PYTHON_EXEC is {python!r}, which is not a program on PATH or an executable file.")
     return (words, True) if script_arguments([python, *words]) else ([python, "-u", *words], False)
 
 

@@ -13,7 +13,7 @@ ProgressTimeout = float | Literal["auto"] | None
 
 def checked_function(fn: object, call: str = "fn(config)") -> Callable[..., Any]:
     if isinstance(fn, Distributed):
-        raise TypeError("train.distributed(...) is for tune.run. Here, give the function and num_workers.")
+        raise TypeError("train.distributed(...) is for tune.run. Pass this call the function itself instead.")
     if not callable(fn) or isinstance(fn, type):
         raise TypeError(f"The first argument must be a function, which is called as {call}, not {fn!r}.")
     return fn

@@ -140,7 +140,10 @@ def tasks_of(roles: Roles) -> list[Task]:
                 )
             owners[number] = name
     if not any(count for name, count in counts.items() if name not in SERVICE_ROLES):
-        raise ValueError(f"roles needs a task that ends, such as a 'worker'. {dict(roles)!r} has none.")
+        raise ValueError(
+            f"roles needs a task that ends, such as a 'worker', but {dict(roles)!r} has none. 'ps' "
+            "and 'evaluator' tasks run until the others have returned."
+        )
     names = sorted(counts, key=lambda name: (name in SERVICE_ROLES, name not in _LEADERS))
     return [(name, index) for name in names for index in range(counts[name])]
 

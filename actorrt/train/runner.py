@@ -114,7 +114,7 @@ async def run(
     if not isinstance(config, Mapping | None):
         raise TypeError(f"config must be a dict, not {type(config).__name__}.")
     if detached and name is None:
-        raise ValueError("A detached run needs a `name`, by which to attach to it again.")
+        raise ValueError("A detached run needs a `name`, so that you can attach to it again.")
     least, most = arguments.worker_range(num_workers)
     plan = ElasticPlan(
         distributed=arguments.distributed_config_of(

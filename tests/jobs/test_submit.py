@@ -117,7 +117,7 @@ async def test_what_cannot_run_is_refused_at_once(shared_cluster, tmp_path):
         await submit(Role("r").runs("true").on(Container(tmp_path, Resource(gpu=64))))
     with pytest.raises(ValueError, match="Role 'r': there is no folder"):
         await submit(Role("r").runs("true").on(Container(tmp_path / "absent")))
-    with pytest.raises(ValueError, match="Give its arguments apart"):
+    with pytest.raises(ValueError, match="its arguments in args"):
         await submit(Role("r").runs("python x.py").on(Container(tmp_path)))
 
 

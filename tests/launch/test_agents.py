@@ -102,7 +102,7 @@ def test_an_agent_on_the_endpoints_host_takes_over_from_the_one_that_served(tmp_
         agents.world(2)
         wait_until(lambda: "1 of 5 restarts used" in heir.output())
         server.kill()
-        wait_until(lambda: "Looking for the launch anew" in heir.output())
+        wait_until(lambda: "Trying to join the launch again" in heir.output())
         [seen] = agents.world(3)
         assert (seen["argv"], seen["TORCHELASTIC_RESTART_COUNT"]) == (["heir"], "1")
         agents.finish(heir)

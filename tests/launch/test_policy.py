@@ -78,11 +78,15 @@ def test_below_its_minimum_it_waits_unless_it_is_of_a_fixed_size_with_no_restart
         rig.lose("b")
         rig.wait(2.5)
     assert (
-        fixed.ledger.end.reason == "It is down to 1 of the 2 agents that it needs, and --max-restarts is 0."
+        fixed.ledger.end.reason
+        == "The launch is down to 1 of the 2 agents that it needs, and --max-restarts is 0."
     )
     assert patient.ledger.end is None
     patient.wait(1)
-    assert patient.ledger.end[:2] == ("failed", "After 3 s it has only 1 of the 2 agents that it needs.")
+    assert patient.ledger.end[:2] == (
+        "failed",
+        "After 3 s the launch has only 1 of the 2 agents that it needs.",
+    )
 
 
 def test_a_script_that_said_it_was_done_still_fails_by_its_exit_status():

@@ -76,7 +76,7 @@ def _structure(what: str, value: Any, kind: type, example: str) -> Any:
 
 def _namespace(what: str, value: Any) -> str:
     if not _DNS_LABEL.fullmatch(name := _text(what, value)):
-        raise ValueError(f"A namespace is made of lower-case letters, digits and '-', unlike {name!r}.")
+        raise ValueError(f"The namespace {name!r} is not valid. Use only lower-case letters, digits and '-'.")
     return name
 
 

@@ -110,7 +110,7 @@ def _text(key: str, value: Any) -> str | None:
 
 def _requeues_max(text: str | None) -> int:
     if not re.fullmatch("[0-9]+", text or ""):
-        raise ValueError("requeue-at-limit needs the most restarts to allow, as in requeue-at-limit=10.")
+        raise ValueError("requeue-at-limit needs a limit on the restarts, as in requeue-at-limit=10.")
     return int(text or "")
 
 

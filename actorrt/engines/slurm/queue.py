@@ -109,7 +109,7 @@ class SlurmQueue:
             self._known[name], self._answered_s = UnitState("pending"), time.monotonic()
             self.expect_change()
         if not (found := re.search(r"^(\d+)(;\S+)?$", answer, re.MULTILINE)):
-            raise EngineError(f"sbatch named no job, but said {answer!r}. Check the options.")
+            raise EngineError(f"sbatch printed {answer!r} instead of a job id. Check the options.")
         return found[1]
 
     def expect_change(self) -> None:

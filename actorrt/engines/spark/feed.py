@@ -17,7 +17,7 @@ from actorrt.train.roles import call_in_role
 class Feed:
     """A task's share of the rows, as `ctx.feed`. Each loop over it is one epoch, and yields lists of rows.
 
-    `len(feed)` is the number of batches. It is the same in every task, unless a task has fewer rows than that.
+    `len(feed)` is the number of batches. It is equal in all tasks, unless a task has fewer rows than that.
     """
 
     def __init__(self, share: str, batch_size: int, collects: bool) -> None:
@@ -40,7 +40,7 @@ class Feed:
     def put(self, results: Iterable[Any]) -> None:
         """Return a batch's results, one for each row. Call this once for each batch, in order."""
         if not self._collects:
-            raise ValueError("Nobody would get these results. Call run_roles with collect=True.")
+            raise ValueError("ctx.feed.put needs collect=True. Pass that to run_roles.")
         if isinstance(results, str | bytes | dict) or not isinstance(results, Iterable):
             raise TypeError(f"ctx.feed.put takes a list with a result for each row, not {results!r:.80}.")
         pickled = cloudpickle.dumps(results := list(results))

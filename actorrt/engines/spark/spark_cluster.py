@@ -210,7 +210,9 @@ class SparkCluster:
         except TimeoutError:
             if not interruption.expired():
                 raise
-            raise _NodesLost(f"{watching.result()}, and Spark's barrier stage starts none again.") from None
+            raise _NodesLost(
+                f"{watching.result()}, and Spark cannot restart a node of a barrier stage."
+            ) from None
         finally:
             if not watching.cancel():
                 watching.exception()  # The block notices a lost head itself.

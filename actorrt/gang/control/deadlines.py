@@ -87,12 +87,12 @@ class ProgressWatch:
         least_s = self._distributed.learned_timeout_s_min
         assert least_s is not None
         if not (pace.step_s and (self._has_started or is_restart)):
-            limit_s, source = UNKNOWN_S_MAX, "it has made too few steps to learn from"
+            limit_s, source = UNKNOWN_S_MAX, "the run has made too few steps, so this is the default"
         else:
             gap_s = pace.step_s if self._has_started else max(pace.start_s, pace.step_s)
             limit_s = max(least_s, LONGER_BY * gap_s)
             source = f"{LONGER_BY} times its longest gap of {gap_s:g} s, and at least {least_s:g} s"
         missed_at, missed_s = pace.missed.get(gang, (-1, 0.0))
         if position <= missed_at and (retry_s := min(RETRY_LONGER_BY * missed_s, RETRY_S_MAX)) > limit_s:
-            limit_s, source = retry_s, f"it had missed one of {missed_s:g} s before"
+            limit_s, source = retry_s, f"it was raised after the run missed a deadline of {missed_s:g} s"
         return limit_s, f"That deadline was learned from the run: {source}."

@@ -285,7 +285,9 @@ class DistributedGang(Gang):
         elif held_up and not self._has_told and (silent := self._watch.silent_for(NOTICE_S)):
             self._has_told = True
             notice = f"Waiting for {name_ranks(silent)} to {what}, which holds up {held_up}."
-            self._outbox.commands.append(ShowNotice(self.key, f"{notice} That fails after {limit_s:g} s."))
+            self._outbox.commands.append(
+                ShowNotice(self.key, f"{notice} This counts as a failure after {limit_s:g} s.")
+            )
 
     def _record_failure(self, rank: int, failure: Failure, *, names_node: bool = True) -> None:
         """Keep the first cause. An echo may arrive before it, so wait a moment after an echo."""

@@ -32,6 +32,6 @@ def check_steps(state: TrainingState, among: Sequence[Tensor] | None = None) -> 
     unknown = set(map(id, parameters_of(others))) - set(map(id, state.optimized()))
     if unknown if among is None else not unknown.isdisjoint(map(id, among)):
         raise TrainError(
-            "A second optimizer has stepped, which would start again after a failure. Pass it as "
+            "A second optimizer has stepped, and a failure would reset its state. Pass it as "
             'state={"second": optimizer}, and call its step in commit(before_step=...).'
         )

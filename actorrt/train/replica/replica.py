@@ -59,8 +59,8 @@ class Replica:
 
         if not isinstance(model, torch.nn.Module):
             raise TypeError(
-                f"model must be a torch.nn.Module, not a {type(model).__name__}. Several go into a "
-                "ModuleDict."
+                f"model must be a torch.nn.Module, not a {type(model).__name__}. Put several models "
+                "into one torch.nn.ModuleDict."
             )
         if not hasattr(optimizer, "param_groups"):
             raise TypeError(

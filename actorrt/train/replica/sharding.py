@@ -22,8 +22,8 @@ def check_model(model: Any) -> None:
             raise TypeError("Replica does not work with FullyShardedDataParallel. Use fully_shard (FSDP2).")
         if isinstance(module, torch.nn.SyncBatchNorm):
             raise TypeError(
-                "SyncBatchNorm would mix the parts that happen to be computed together. Use plain batch "
-                "norm, whose statistics Replica keeps the same on all ranks."
+                "SyncBatchNorm would make the result depend on which parts are computed together. Use "
+                "plain batch norm. Replica keeps its statistics the same on all ranks."
             )
         if isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.max_norm is not None:
             raise TypeError(

@@ -51,8 +51,8 @@ class TrainingState:
     def load(self, state: Mapping[str, Any]) -> None:
         if missing := [name for name in self.extra if name not in state.get("state", ())]:
             raise TrainError(
-                f"The saved state has no {missing[0]!r}, so training cannot go on as it would have. Leave "
-                'that out of state=, or begin anew with resume="restart".'
+                f"The saved state has no {missing[0]!r}, so training cannot resume exactly. Leave that "
+                'entry out of state=, or start again with resume="restart".'
             )
         self.step = state["step"]
         self.model.load_state_dict(state["model"])
@@ -69,7 +69,7 @@ class TrainingState:
         found = _find(checkpoint.load())
         if len(found) != 1:
             what = "more than one state" if found else "no state"
-            raise TrainError(f"{checkpoint} has {what} of a Replica to go on from. {_HOW_TO_SAVE}")
+            raise TrainError(f"Cannot resume: {checkpoint} has {what} of a Replica. {_HOW_TO_SAVE}")
         state = dict(found[0])
         state["model"] = _like(state["model"], self.model.state_dict())
         state["optimizer"] = _optimizer_state_for(self.optimizer, state["optimizer"])
@@ -93,8 +93,8 @@ class TrainingState:
         may_be_handed_on = any(not isinstance(thing, _NO_CONTAINERS) for thing in self.extra.values())
         if hasattr(self.optimizer.step, "_wrapped_by_lr_sched") and not may_be_handed_on:
             raise TrainError(
-                "The optimizer has a learning-rate scheduler, which would start again after a failure. "
-                'Make it before the Replica, and pass it as state={"schedule": scheduler}.'
+                "The optimizer has a learning-rate scheduler, and a failure would reset it. Make it "
+                'before the Replica, and pass it as state={"schedule": scheduler}.'
             )
 
     def may_hold_optimizer(self) -> bool:

@@ -48,7 +48,9 @@ def receive(peers: Peers, source: int, mesh: Any, *, is_wanted: bool) -> Any:
     peers.broadcast(signed := torch.empty(length.item(), dtype=torch.uint8, device=peers.device), source)
     signature, outline = as_bytes(signed[:_SIGNATURE_BYTES].cpu()), as_bytes(signed[_SIGNATURE_BYTES:].cpu())
     if not hmac.compare_digest(signature, _signature(outline)):
-        raise TrainError("A state arrived that no rank of this cluster has sent.")
+        raise TrainError(
+            "A training state was refused, because it does not come from a rank of this cluster."
+        )
     forms, pickled = pickle.loads(outline)
     tensors = [
         torch.empty_strided(shape, stride, dtype=kind, device="meta") for shape, stride, kind, _ in forms

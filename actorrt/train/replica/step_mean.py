@@ -15,10 +15,11 @@ from actorrt.train.replica.shares import relative_costs, share_out
 # What every step checks, since the replicas would otherwise drift apart in silence.
 _DISAGREEMENTS = (
     "The ranks disagree on the step or on its number of parts. All must call parts() with the same number.",
-    "The ranks disagree on which parameters are trained. Set requires_grad from replica.step alone, in a way "
-    "that also holds for a group that joins later.",
-    "The ranks disagree on the learning rate. Pass its scheduler in state=, and give that only values that "
-    "are the same on every rank, which a rank's own loss is not.",
+    "The ranks disagree on which parameters are trained. Set requires_grad from "
+    "replica.step alone, as in `replica.step >= 100`, so that a group that joins later "
+    "sets it too.",
+    "The ranks disagree on the learning rate. Pass its scheduler in state=. Do not step "
+    "the scheduler with a value that differs between ranks, such as a rank's own loss.",
 )
 _DIGEST_BYTES = 3  # Each is summed by itself, which keeps the sums exact.
 

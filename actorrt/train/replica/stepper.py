@@ -86,8 +86,8 @@ class Stepper:
             raise TrainError("commit() must follow a loop over parts() that has run to its end.")
         if self._watch.saw_change:
             raise TrainError(
-                "The gradients were cleared or changed inside the loop over parts(), where they are the sum "
-                "of this rank's parts so far. Leave out zero_grad(), and clip in commit(before_step=...)."
+                "The gradients were cleared or changed inside the loop over parts(), while they were "
+                "still being accumulated. Leave out zero_grad(), and clip in commit(before_step=...)."
             )
         if stamps != list(map(stamp, self._parameters)):
             raise TrainError(
