@@ -1,33 +1,33 @@
 """Finds what a program changed in its modules before it imported actorrt, when nothing was watching yet.
 
-Most programs only import until then, which their source shows. For the others, such as notebooks, a fresh
-interpreter imports the modules that a worker will use, and what differs from its values counts as changed.
+Most programs only import until then, which their source shows. In others, such as notebooks, the modules
+that a worker will use are often inert, and show no change. Failing that, a fresh interpreter imports them,
+and what differs from its values counts as changed.
 """
 
 import ast
 import contextlib
+import gc
 import importlib
 import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from actorrt.actors import worker_state
-from actorrt.actors.state import module_usage, sources
+from actorrt.actors.state import inert_modules, module_usage, sources
 from actorrt.actors.state.checksums import checksum_of
 from actorrt.actors.state.history import FIRST_TIME, Step, history
+from actorrt.actors.state.settings import patches
 from actorrt.actors.state.snapshots import Change, leaves_of
 from actorrt.actors.state.values import ABSENT, Path, read
 from actorrt.node.env import interpreter
 
 # A generator that the system seeded must stay each worker's own.
 _GENERATORS = ("Random", "RandomState", "Generator")
-_OF_EVERY_MODULE = {
-    *("__name__", "__doc__", "__package__", "__loader__", "__spec__"),
-    *("__path__", "__file__", "__cached__", "__builtins__"),
-}
 
 
 def find_changes(used: set[str], may_import_others: bool) -> None:
@@ -39,8 +39,7 @@ def find_changes(used: set[str], may_import_others: bool) -> None:
     # A worker does not watch its modules, and another import hook, such as pytest's, may have passed ours.
     unseen = [name for name in names if name not in history.snapshots.modules]
     history.checked.update(names)
-    names = [name for name in names if name in unseen or not _is_still_empty(name)]
-    if not (unseen or (names and _may_have_changed(used))):
+    if not (unseen or (names and _may_have_changed(used) and not _are_as_imported(names))):
         return
     fresh = _import_afresh(names)
     history.record(None)
@@ -55,15 +54,30 @@ def find_changes(used: set[str], may_import_others: bool) -> None:
                 history.steps.insert(0, Step(FIRST_TIME, name, None, "module", changes))
 
 
-def _is_still_empty(name: str) -> bool:
-    """Whether it has at most a docstring, as many an `__init__.py` has, and was given no attribute."""
-    if not {path[0][1] for path, _ in _plain_leaves(name)} <= _OF_EVERY_MODULE:
+def _are_as_imported(names: list[str]) -> bool:
+    """Whether all are inert, and equal to their copies. Any other module may act on the rest on import."""
+    verdicts: dict[str, bool] = {}
+
+    def is_unchanged(name: str) -> bool:
+        if name not in verdicts:
+            verdicts[name] = False  # For a circle of imports.
+            source = history.early_sources.get(vars(sys.modules[name]).get("__file__", ""))
+            if source is not None and (copy := inert_modules.copy_of(name, source, is_unchanged)):
+                verdicts[name] = _checksums(copy) == _checksums(sys.modules[name])
+        return verdicts[name]
+
+    if any(patches.capture(["__main__", *history.import_times])):  # A copy would see the patched library.
         return False
-    source = history.early_sources.get(vars(sys.modules[name]).get("__file__", ""))
-    statements = module_usage.statements_of(source or "")
-    return source is not None and all(
-        isinstance(it, ast.Expr) and isinstance(it.value, ast.Constant) for it in statements
-    )
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return all(map(is_unchanged, names))
+    except Exception:
+        return False
+    finally:
+        gc.collect(0)  # The copies, whose classes would stay in `__subclasses__()`.
+        if was_collecting:
+            gc.enable()
 
 
 def _only_defines(name: str) -> bool:
@@ -126,10 +140,12 @@ def _run_at_once(node: ast.AST) -> Iterator[ast.AST]:
         yield from _run_at_once(child)
 
 
-def _plain_leaves(name: str) -> Iterator[Change]:
-    for path, value in leaves_of(sys.modules[name], name):
-        if path and all(type(key) in (str, int) for _, key in path):
-            yield path, value
+def _checksums(module: ModuleType) -> dict[Path, int | None]:
+    return {
+        path: _checksum(value)
+        for path, value in leaves_of(module, module.__name__)
+        if path and all(type(key) in (str, int) for _, key in path)
+    }
 
 
 def _checksum(value: Any) -> int | None:
@@ -137,7 +153,7 @@ def _checksum(value: Any) -> int | None:
 
 
 def _differences(name: str, fresh: dict[Path, int | None]) -> Iterator[Change]:
-    now = {path: _checksum(value) for path, value in _plain_leaves(name)}
+    now = _checksums(sys.modules[name])
     replaced: set[Path] = set()
     for path in [*now, *(path for path in reversed(fresh) if path not in now)]:
         has_parent = len(path) == 1 or path[:-1] in now
@@ -172,6 +188,6 @@ def main() -> None:
             importlib.import_module(name)
     os.getpid = getpid
     loaded = [name for name in names if name in sys.modules]
-    pickle.dump({name: {path: _checksum(it) for path, it in _plain_leaves(name)} for name in loaded}, answer)
+    pickle.dump({name: _checksums(sys.modules[name]) for name in loaded}, answer)
     answer.close()
     os._exit(0)

@@ -1,5 +1,7 @@
 """What a program changes in its own modules reaches its workers."""
 
+import textwrap
+
 import pytest
 
 from tests.actors.state.programs import agreed_answer, write_modules
@@ -288,3 +290,66 @@ def test_a_program_that_only_imports_before_actorrt_runs_its_modules_no_extra_ti
     write_modules(tmp_path, counted="print('x', file=open('imports', 'a'))\nVALUE = 1\nclass Actor: ...")
     run_script(tmp_path, script)
     assert (tmp_path / "imports").read_text() == "x\nx\n"
+
+
+INERT = """
+    import dataclasses, logging
+    from fractions import Fraction
+    from typing import NamedTuple
+    from base import Base, SIZES
+
+    log, NAMES = logging.getLogger(__name__), {"a": [1, -2]}
+
+    @dataclasses.dataclass(frozen=True)
+    class Config:
+        layers: list[int] = dataclasses.field(default_factory=list)
+
+    class Point(NamedTuple):
+        x: int = 0
+
+    class Net(Base):
+        width = 2 * 4
+        def __init__(self, sizes=[1]):
+            super().__init__()
+
+    if __name__ == "__main__":
+        print(Net())
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "more", "is_spared"),
+    [
+        ("", "", "", True),
+        ("", "model.NAMES['a'][0] = True", "", False),
+        ("", "model.Net.width = 9", "", False),
+        ("base.SIZES = 3", "base.SIZES = 2", "", False),
+        ("fractions.Fraction = float", "", "", False),
+        ("setattr(fractions, 'Fraction', float)", "", "", False),
+        ("", "", "base.SIZES = 2", False),
+        ("", "", "class Plugin(base.Registered): ...", False),
+        ("", "", "class Odd:\n def property(it): print(it)\n @property\n def x(): ...", False),
+    ],
+)
+def test_no_interpreter_is_started_for_inert_modules_that_are_unchanged(
+    tmp_path, before, after, more, is_spared
+):
+    script = f"""
+        import fractions, sys, base
+        {before}
+        import model
+        {after}
+        started = []
+        sys.addaudithook(lambda event, _: event == "subprocess.Popen" and started.append(event))
+
+        def main():
+            from actorrt.actors.state.sending import Packer
+            (packer := Packer()).dumps(model.Net)
+            packer.capture()
+
+        main()
+        print(not started, base.Base.__subclasses__() == [model.Net])
+    """
+    base = "SIZES = 2\nclass Base: ...\nclass Registered:\n def __init_subclass__(cls): ..."
+    write_modules(tmp_path, base=base, model=f"{textwrap.dedent(INERT)}import base\n{more}")
+    assert run_script(tmp_path, script).stdout.splitlines()[-1] == f"{is_spared} True"
