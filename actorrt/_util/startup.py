@@ -24,3 +24,11 @@ class lasting_imports(collector_paused):
     def __exit__(self, *exc_info: object) -> None:
         gc.freeze()
         super().__exit__()
+
+
+def put_off_full_collection() -> None:
+    """Restart the count towards it. After torch's import one is often due, and takes over 0.1 s."""
+    if not gc.get_freeze_count():  # What the program has frozen must stay so.
+        gc.collect(1)
+        gc.freeze()
+        gc.unfreeze()

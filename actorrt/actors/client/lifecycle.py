@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from actorrt._util import forks
-from actorrt._util.startup import collector_paused
+from actorrt._util.startup import collector_paused, put_off_full_collection
 from actorrt.actors import worker_state
 from actorrt.actors.client import early_start
 from actorrt.actors.client.init_arguments import Arguments
@@ -40,6 +40,7 @@ def _open(arguments: Arguments) -> SharedSession:
             start = early_start.take()
             undo.callback(start.abandon)
         early_start.give_up()
+        put_off_full_collection()
         from actorrt.actors.client.shared_session import SharedSession
 
         shared = SharedSession(arguments, start)
