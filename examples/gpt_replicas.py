@@ -59,7 +59,7 @@ def loss_of(model, sequences):
 
 
 def random_batch():
-    """Inside a part, torch's generator depends only on the step and the part. Dropout uses it too."""
+    """Draw a micro-batch. `replica.parts` seeds torch by step and part, so any rank draws the same one."""
     windows = TEXT[:-1024].unfold(0, CONTEXT + 1, 1)
     return windows[torch.randint(len(windows), (PART_SIZE,))]
 

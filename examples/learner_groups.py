@@ -19,6 +19,7 @@ WIRING = torch.tensor([[0.0, 0.3], [-0.3, 0.0]])
 
 
 def crash_once(*, rank):
+    """Kill this process if it is that rank and has not been restarted. This stands for a real failure."""
     here = actorrt.context()
     if (here.rank, here.generation) == (rank, 0):
         os.kill(os.getpid(), signal.SIGKILL)
@@ -26,19 +27,21 @@ def crash_once(*, rank):
 
 class Rollout:
     def play(self, update, weights):
-        """Episodes side by side: the positions seen, the actions taken, and the distances that followed."""
+        """Play a batch of episodes. Returns the positions, the actions and the resulting distances."""
         if update == 8:
             crash_once(rank=2)
         position, steps = torch.randn(EPISODES, 2), []
         for _ in range(STEPS):
             action = position @ weights + NOISE * torch.randn(EPISODES, 2)
-            steps.append((position, action, (position := position + action @ WIRING).norm(dim=1)))
+            moved = position + action @ WIRING
+            steps.append((position, action, moved.norm(dim=1)))
+            position = moved
         return [torch.stack(column) for column in zip(*steps, strict=True)]
 
 
 class Learner:
     def __init__(self, checkpoint):
-        """After a restart, this goes on from the last update."""
+        """Load the weights of the last update, if this is a restart."""
         self.checkpoint = checkpoint
         self.weights = torch.load(checkpoint) if os.path.exists(checkpoint) else torch.zeros(2, 2)
 
@@ -79,7 +82,7 @@ async def main(folder):
                     raise
                 continue
             if update % 5 == 0:
-                print(f"Update {update}: it ends {sum(distances) / len(distances):.2f} from the goal")
+                print(f"Update {update}: the point ends {sum(distances) / len(distances):.2f} from the goal")
             update += 1
 
 

@@ -1,9 +1,14 @@
 """The programs in examples/ that need no engine."""
 
+import json
 import re
+import shutil
 
 import pytest
+import yaml
+from jupyter_client.manager import run_kernel
 
+from actorrt import tune
 from tests.docs.pages import ROOT
 from tests.support import run_script
 
@@ -47,3 +52,26 @@ def test_the_pbt_example(tmp_path):
 def test_the_optuna_example(tmp_path):
     output = run_example(tmp_path, "optuna_search.py").stdout
     assert figure("Best", output) > figure("First point", output) and figure("Test accuracy", output) > 0.97
+
+
+def test_the_hydra_example_prunes_and_finds_a_good_network(tmp_path):
+    shutil.copy(ROOT / "examples/hydra_sweep/config.yaml", tmp_path)
+    overrides = ["hydra.sweep.dir=out", "hydra.sweeper.storage=.", "hydra.sweeper.study_name=digits"]
+    run_example(tmp_path, "hydra_sweep/app.py", "--multirun", *overrides)
+    epochs = [len(trial.history) for trial in tune.load(tmp_path / "digits")]
+    assert (len(epochs), min(epochs), max(epochs)) == (20, 1, 9)
+    assert yaml.safe_load((tmp_path / "out/optimization_results.yaml").read_text())["best_value"] > 0.9
+
+
+def test_the_notebook_runs_in_a_kernel(tmp_path):
+    cells = json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]
+    messages = []
+    with run_kernel(cwd=tmp_path) as kernel:
+        for code in ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]:
+            reply = kernel.execute_interactive(code, timeout=60, output_hook=messages.append)["content"]
+            assert reply["status"] == "ok", reply
+    shown = [message["content"].get("data", {}) for message in messages]
+    printed = "".join(message["content"].get("text", "") for message in messages)
+    assert any("20/20 trials done" in output.get("text/html", "") for output in shown)
+    assert any("image/png" in output for output in shown)
+    assert figure("Validation accuracy", printed) > 0.9
