@@ -38,6 +38,11 @@ plugins:
 
 nav:
   - Overview: README.md
+  - Tutorials:
+      - docs/tutorials/tasks-and-actors.md
+      - docs/tutorials/sweep.md
+      - docs/tutorials/training.md
+      - docs/tutorials/cluster.md
   - Tasks and actors:
       - docs/guides/tasks.md
       - docs/guides/actors.md
@@ -81,5 +86,6 @@ nav:
       - docs/reference/benchmarks.md
       - CHANGELOG.md
   - Internals:
+      - docs/internals/contributing.md
       - docs/internals/architecture.md
       - docs/internals/evidence.md

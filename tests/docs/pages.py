@@ -9,9 +9,10 @@ from tests.support import run_script
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIALS = [page for page in PAGES if page.parent.name == "tutorials"]
 
 _BLOCK = re.compile(r"(?:^<!-- needs: (\w+) -->\n)?^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
-_FILE_NAME = re.compile(r"# (\w+\.py)\n")
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
 
 # Blocks share their names, and may `await` at the top, as in `python -m asyncio`. A test function is called.
 _READER = """
@@ -60,7 +61,7 @@ def run_page(page, folder, needs=None, timeout=110):
     for block in blocks_of(page, "python"):
         if block.needs != needs:
             continue
-        if named := _FILE_NAME.match(block.text):
+        if named := FILE_NAME.match(block.text):
             (folder / named[1]).write_text(block.text)
         else:
             to_run.append([str(page), "\n" * (block.line - 1) + block.text])

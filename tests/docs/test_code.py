@@ -6,11 +6,10 @@ import pytest
 
 from actorrt import jobs
 from actorrt.tune.files.sweep_file import enter_sweep_file
-from tests.docs.pages import PAGES, ROOT, blocks_of, run_page
+from tests.docs.pages import PAGES, ROOT, TUTORIALS, blocks_of, run_page
 
 PRINTS = {
     "jobs.md": [r"Rank 1 has \['--lr', '0.1'\]", "shard 0", "SUCCEEDED"],
-    "migrating.md": [r"\[10, 11, 12\]"],
     "replicas.md": ["Error: 0.000", "Loss: 0.000"],
     "resources.md": [r"\['\S+'\]"],
     "objectives.md": [r"The smallest: \{.lr.: ", r"\{'width': [01]\."],
@@ -28,7 +27,11 @@ RUN_BY = {
     ("storage.md", "s3"): "network/test_s3.py",
     ("tracking.md", "mlflow"): "engines/test_manual.py",
 }
-PLAIN = [page for page in PAGES if any(block.needs is None for block in blocks_of(page, "python"))]
+PLAIN = [
+    page
+    for page in PAGES
+    if page not in TUTORIALS and any(block.needs is None for block in blocks_of(page, "python"))
+]
 
 
 @pytest.mark.examples

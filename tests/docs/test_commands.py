@@ -72,7 +72,16 @@ def test_no_install_command_could_fetch_a_strangers_package():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [requirement for extra in project["optional-dependencies"].values() for requirement in extra]
     known = {re.match(r"[\w-]+", requirement)[0] for requirement in extras}
-    known |= {"mlflow", "torch", "lightning", "transformers", ".", "dist/actorrt-*.whl", "git+URL"}
+    known |= {
+        "mlflow",
+        "scikit-learn",
+        "torch",
+        "lightning",
+        "transformers",
+        ".",
+        "dist/actorrt-*.whl",
+        "git+URL",
+    }
     for path in [*PAGES, *(ROOT / "actorrt").rglob("*.py"), *(ROOT / "examples").rglob("*.py")]:
         text = path.read_text()
         assert "actorrt[" not in text, path

@@ -34,7 +34,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_map_of_the_code_names_every_package_and_only_files_that_exist():
-    text = (ROOT / "docs" / "internals" / "architecture.md").read_text()
+    text = (ROOT / "docs" / "internals" / "contributing.md").read_text()
     rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text, re.MULTILINE))
     assert set(rows) == {path.parent.name for path in (ROOT / "actorrt").glob("*/__init__.py")}
     for package, row in rows.items():
