@@ -1,4 +1,7 @@
-"""Dask's actors, on one worker process, through the asynchronous client."""
+"""Dask's actors, on one worker process, through the asynchronous client.
+
+Dask's actors share workers and are not restarted, so it takes no part in `spawn` and `restart`.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,8 @@
-"""One replica group of torchft: `python -m benchmarks.systems.torchft_group GROUP < pickled-function`."""
+"""One replica group of torchft: `python -m benchmarks.systems.torchft_group GROUP < pickled-function`.
+
+Gradients go to `Manager.allreduce` in flat buckets during the backward pass, because torchft's DDP wrapper
+can crash the survivor.
+"""
 
 import pickle
 import socket

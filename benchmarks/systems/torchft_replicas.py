@@ -1,4 +1,8 @@
-"""torchft's lighthouse, and a process for each replica group that is started again as soon as it dies."""
+"""torchft's lighthouse, and a process for each replica group that is started again as soon as it dies.
+
+Timeouts are torchft's defaults, except for the tuned variant's heartbeat. The step in which a restarted group
+takes the survivor's state counts as its first, though it adds no gradient.
+"""
 
 import asyncio
 import os

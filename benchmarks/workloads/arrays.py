@@ -1,4 +1,9 @@
-"""A large array as the argument of a call."""
+"""A large array as the argument of a call.
+
+The figure depends on the length of the series. A call that touches new shared memory can be twenty times
+slower than one that reuses it. Ray's store touches new memory ever more rarely, so a longer series raises its
+figure.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""A real sweep, timed as a whole program."""
+"""A real sweep, timed as a whole program.
+
+Every system gets the same configurations and seeds, with one torch thread for each trial. The caller loads
+the data, and the system hands it to the trials. The program imports torch before it imports the system.
+"""
 
 import numpy as np
 from sklearn.datasets import load_digits

@@ -1,4 +1,10 @@
-"""How much training ASHA saves: its epochs to reach the best accuracy that a random search finds."""
+"""How much training ASHA saves: its epochs to reach the best accuracy that a random search finds.
+
+The two searches draw their configurations independently. A seed with which ASHA never reaches the accuracy
+counts as infinite, and the measurement fails if most do. The comparison is with the random search's whole
+budget, although on average that search meets its best trial half way. One held-out row is 0.3% of accuracy,
+so seeds differ widely.
+"""
 
 import math
 import statistics

@@ -1,4 +1,8 @@
-"""An unmodified DDP script under a launcher: its start, and what a rank's death costs it."""
+"""An unmodified DDP script under a launcher: its start, and what a rank's death costs it.
+
+The script prints a digest of its weights after each step. The workload reads those lines, and sends SIGKILL
+from outside. It kills only ranks that are training or saving, and none that is still starting.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,8 @@
-"""What a system keeps in memory for one idle actor."""
+"""What a system keeps in memory for one idle actor.
+
+PSS divides shared pages among all processes that map them, so other Python processes on the machine lower
+every system's figure by a few megabytes.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,10 @@
-"""What replica groups cost: at each step, and when one of them is killed."""
+"""What replica groups cost: at each step, and when one of them is killed.
+
+Two groups of one gloo rank train a network whose step has two parts. When useful steps are counted, each part
+also sleeps in place of an accelerator's work. A `Replica` that is alone computes both parts, so its step
+takes twice as long. torchft's survivor keeps its pace and drops the other part, so its step counts as half.
+That figure compares two runs, so a drift in the machine's speed can move it by about 1%.
+"""
 
 import asyncio
 import os

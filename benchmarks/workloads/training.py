@@ -1,4 +1,12 @@
-"""What a training run's machinery costs: at the start, at each report, and after a rank's death."""
+"""What a training run's machinery costs: at the start, at each report, and after a rank's death.
+
+Two gloo ranks train a small network under DDP, and take turns to send themselves SIGKILL. When useful steps
+are counted, each step also sleeps in place of an accelerator's work, so that a drift in the machine's speed
+does not pass for lost steps. A kill loses up to a second of steps, and two kills do not average that out.
+Each system is compared with its own unbroken run.
+
+The time of a checkpoint's report is the rank's wait, and not the commit that goes on behind it.
+"""
 
 import os
 import statistics
