@@ -96,7 +96,7 @@ def test_runs_are_listed_picked_and_compared_by_a_link(page, expect, storage):
         page.goto(link)
         expect(row(page, "base")).not_to_contain_text("epoch")
         expect(row(page, ODD).locator(".problem")).to_have_text("NaN")
-        expect(row(page, "search")).to_contain_text("min loss 0.09174")
+        expect(row(page, "search")).to_contain_text("best loss 0.09174")
         for name in ("base", ODD, "search", "again"):
             page.get_by_label(f"Compare {name}").check()
             expect(page.get_by_label(f"Drop {name}")).to_be_visible()

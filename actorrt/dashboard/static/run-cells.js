@@ -26,7 +26,7 @@ const named = (name, it) => [quiet(name, " "), figure(it)];
 
 export function result(run) {
   if (run.state === "failed") return h("span", { class: "problem" }, run.reason.split("\n")[0]);
-  if (run.best) return named(`${run.mode} ${run.metric}`, run.best.value);
+  if (run.best) return named(`best ${run.metric}`, run.best.value);
   if (run.pareto?.length) return [count(run.pareto.length), quiet(" on the Pareto front")];
   if (run.trials) return quiet(run.why_no_best ?? "no metric and mode");
   // A training loss that has diverged matters, though another metric is the result.

@@ -36,6 +36,12 @@ const columnsAt = (now) => [
   field("updated", "Updated", 130, { isNumeric: true, cell: (run) => quiet(ago(run.updated, now)) }),
 ];
 
+/** Live runs come first and by their start, since by their last update they would keep changing places. */
+function inSteadyOrder(runs) {
+  const live = runs.filter((run) => run.state === "running").sort((a, b) => b.started - a.started);
+  return [...live, ...runs.filter((run) => run.state !== "running")];
+}
+
 function picksBar(names) {
   if (names.length === 0) return quiet(`Tick up to ${PICKS_MAX} runs to compare them.`);
   return [
@@ -53,7 +59,7 @@ export class RunsPage {
       onOpen: (run) => (location.hash = route.runLink(run.name)), onPick: (run) => togglePick(run.name),
     });
     this.note = quiet();
-    this.picks = h("div", { class: "row picks" });
+    this.picks = h("div", { class: "row picks in-sight" });
     this.nothing = h("div", { class: "card" });
     this.list = h("div", { class: "stack" }, h("div", { class: "row" }, this.filter.elements),
       h("div", { class: "card" }, this.table.element), this.picks);
@@ -75,7 +81,7 @@ export class RunsPage {
     this.list.hidden = isEmpty;
     const [columns, picked] = [columnsAt(now), pickedNames()];
     show(this.picks, picked, picksBar);
-    this.table.draw(columns, this.filter.apply(columns, runs), {
+    this.table.draw(columns, this.filter.apply(columns, inSteadyOrder(runs)), {
       ifEmpty: this.filter.ifEmpty("run"), looks: (run) => [ago(run.updated, now), duration(seconds(run, now)), picked],
     });
   }
