@@ -77,5 +77,6 @@ def _result_of(run: Mapping[str, Any]) -> str:
         return f"best {run['metric']} {format_value(run['best']['value'])}"
     if run.get("pareto"):
         return f"{len(run['pareto'])} on the Pareto front"
-    metrics = list(run.get("metrics", {}).items())[:_METRICS_SHOWN]
+    main_first = sorted(run.get("metrics", {}).items(), key=lambda it: it[0] != run["main_metric"])
+    metrics = main_first[:_METRICS_SHOWN]
     return ", ".join(f"{name} {format_value(value)}" for name, value in metrics) or run.get("problem", "-")

@@ -111,6 +111,13 @@ def _training_lines(run: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"{mark.title()} checkpoint: {it['path']}" for it in run["checkpoints"] if it[mark])
     yield from filter(None, [run["waiting"]])
     yield from (f"Set aside after repeated failures: node {node_id}" for node_id in run["nodes_set_aside"])
+    for attempt in {it["group"]: it for it in run["attempts"]}.values():
+        if stall := attempt["stall"]:
+            yield f"Suspected hang since {moment(stall['since'])}. {stall['summary']}"
+    if parts := [
+        f"{name} {seconds:,.1f} s" for name, seconds in run["wall_clock"].items() if seconds >= 0.05
+    ]:
+        yield f"Time: {', '.join(parts)}"
     rows = []
     for group in run["groups"]:
         own = [attempt for attempt in run["attempts"] if attempt["group"] == group["group"]]

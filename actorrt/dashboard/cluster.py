@@ -11,6 +11,7 @@ from actorrt.cluster.discovery import resolve_address
 from actorrt.errors import ActorrtError
 
 _FRESH_S = 0.9  # However many pages are open, the head is asked only this often.
+_FRESH_S_PER_ROW = 0.0001  # A large cluster's status takes more of the head's time, so it is asked less.
 _ANSWER_S_MAX = 5.0
 
 
@@ -28,7 +29,8 @@ class ClusterWatch:
         async with self._lock:
             if time.monotonic() >= self._stale_at_s:
                 self._latest = await self._ask()
-                self._stale_at_s = time.monotonic() + _FRESH_S
+                row_count = sum(len(it) for it in self._latest.values() if isinstance(it, list))
+                self._stale_at_s = time.monotonic() + max(_FRESH_S, row_count * _FRESH_S_PER_ROW)
             return self._latest
 
     async def close(self) -> None:

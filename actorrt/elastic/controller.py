@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from actorrt._util import linux
 from actorrt.actors.client.placement_groups import PlacementGroup
@@ -27,6 +27,7 @@ class ElasticDetails(NamedTuple):
 
 
 class ElasticController(RunController):
+    has_agents: ClassVar[bool] = False
     _core: ElasticCore
     _reservation: Reservation | None = None  # A run that had finished already reserves nothing.
 
@@ -90,6 +91,7 @@ class ElasticController(RunController):
         self._request = GangRequest(bundles, distributed=plan.distributed)
         need = self._request.need
         assert need is not None
+        need["run"], need["is_of_agents"] = core.ledger.name, self.has_agents
         if not plan.distributed.roles:
             need["least"] = plan.groups * plan.least
         self._reservation = Reservation(need, self._on_view)

@@ -4,6 +4,7 @@ Each group is a gang, keyed by its number. All are in one placement group, whose
 ranks as its policies advise.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -33,6 +34,9 @@ from actorrt.runs.records import Begun, InputsTaken, Reported, failure_fields
 from actorrt.runs.repeats import NO_PROGRESS, FailureStreak, FirstCauses, point_of
 
 SLOWEST_RECORD_S = 5.0
+_RANKS_PER_SLOWEST_RECORD = 64  # The record has every rank's lag, so a larger group writes it less often.
+_SAVING_RECORDED_S_MIN = 0.001
+_STACKS_CHARS_MAX = 20_000
 
 RESIZED = Failure("Resized", "The group is being resized.", blameless=True)
 OUTDATED = Failure(
@@ -175,10 +179,31 @@ class ElasticCore(RunCore):
         for key, gang in self._gangs.items():
             gang.on_tick(self._quorum.waiting_ranks(key), self._quorum.awaits(key))
         self._learn_from_gangs()
+        self._record_passing_time()
         if give_up := self._scaling.on_tick(view := self._view()):
             self._give_up(give_up)
         if view.waiting:
             self._go_on()
+
+    def on_stall_shown(self, key: int, generation: int, odd: list[int], stacks: str) -> None:
+        if self._distributed(key, generation) and (stall := self.stalls.stall_of(key)):
+            since_s = max(self._clock() - stall.quiet_s, self.ledger.latest[key].started_s)
+            stopped = stall.stopped_ranks
+            self._record(
+                r.StallSuspected(key, since_s, stopped or odd, bool(stopped), stacks[:_STACKS_CHARS_MAX])
+            )
+
+    def _record_passing_time(self) -> None:
+        """Record what no event tells: that a stall is over, what the run waits for, and that it lives."""
+        ledger, now_s = self.ledger, self._clock()
+        for key, gang in self._gangs.items():
+            if ledger.latest[key].stall and not (gang.stopping or self.stalls.stall_of(key)):
+                self._record(r.StallEnded(key))
+        awaited = None if self._gangs else self._scaling.awaited(self._view())
+        if awaited and awaited != ledger.shortage:
+            self._record(r.NodesAwaited(awaited, now_s))
+        if ledger.end is None and ledger.timeline.is_sign_of_life_due(now_s):
+            self._record(r.StillRunning(now_s))
 
     def _compared_metrics(self, key: int) -> Sequence[str]:
         metric = self.ledger.checkpoints.config.metric
@@ -186,6 +211,9 @@ class ElasticCore(RunCore):
 
     def _on_round(self, gang: Gang, closed: Round, now_s: float) -> None:
         result = gang.result_of(closed, now_s)
+        saving_s = max(report.saving_s for report in closed.reports)
+        if saving_s >= self.ledger.latest[gang.key].saving_s + _SAVING_RECORDED_S_MIN:
+            self._record(r.SavingTimed(gang.key, saving_s))
         if closed.iteration > self.ledger.iteration:
             self._record(Reported(gang.key, result))
         else:
@@ -428,9 +456,11 @@ class ElasticCore(RunCore):
     def _compare_ranks(self, gang: DistributedGang) -> None:
         super()._compare_ranks(gang)
         if self._clock() >= self._slowest_due_s[gang.key]:
-            self._slowest_due_s[gang.key] = self._clock() + SLOWEST_RECORD_S
+            periods = math.ceil(gang.world_size / _RANKS_PER_SLOWEST_RECORD)
+            self._slowest_due_s[gang.key] = self._clock() + periods * SLOWEST_RECORD_S
             self._record_slowest(gang)
 
     def _record_slowest(self, gang: DistributedGang) -> None:
         if slowest := gang.own_times.slowest(gang.key):
-            self._record(r.SlowestRankSeen(gang.key, *slowest))
+            lags_us = {rank: round(lag_s * 1e6) for rank, lag_s in gang.own_times.lags_s(gang.key).items()}
+            self._record(r.SlowestRankSeen(gang.key, *slowest, [*map(lags_us.get, range(gang.world_size))]))

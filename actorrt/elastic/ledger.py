@@ -108,7 +108,17 @@ class ElasticLedger(Ledger):
                 self.latest[group].running_s = time_s
                 self.timeline.on_work(time_s)
             case r.SlowestRankSeen(group, rank):
-                self.latest[group].slowest = Slowest(rank, self.latest[group].node_ids[rank], *record[2:])
+                attempt = self.latest[group]
+                attempt.slowest = Slowest(rank, attempt.node_ids[rank], *record[2:6])
+                attempt.lags_us = record.lags_us
+            case r.SavingTimed(group, total_s):
+                self.latest[group].saving_s = total_s
+            case r.StallSuspected(group):
+                self.latest[group].stall = record
+            case r.StallEnded(group):
+                self.latest[group].stall = None
+            case r.StillRunning(time_s):
+                self.timeline.on_alive(time_s)
             case r.NodeBlamed(node_id, time_s):
                 self.bad_nodes[node_id] = time_s
             case r.GroupAveraged():

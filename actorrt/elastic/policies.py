@@ -82,6 +82,10 @@ class ScalingPolicy:
             return smallest if len(working[smallest].slots) < plan.most else None
         return None
 
+    def awaited(self, view: GroupsView) -> str | None:
+        """What keeps every group from starting, if that is something that the head cannot tell."""
+        return None
+
     def on_tick(self, view: GroupsView) -> GiveUp | None:
         is_stuck = view.shortage and view.waiting and (view.is_below_minimum or not view.gangs)
         if not self._has_waited_too_long(bool(is_stuck)):

@@ -55,6 +55,36 @@ class SlowestRankSeen(NamedTuple):
     share: float
     unit: str = "report"
     is_steady: bool = False
+    lags_us: list[int | None] | None = None  # Of every rank, or None for one that was not compared.
+
+
+@RECORDS
+class SavingTimed(NamedTuple):
+    """How long checkpoints have held the attempt up so far, as of the round that is recorded next."""
+
+    group: int
+    total_s: float
+
+
+@RECORDS
+class StallSuspected(NamedTuple):
+    group: int
+    since_s: float
+    odd_ranks: list[int]  # Those that are stopped, or else those whose stacks differ from the rest.
+    are_stopped: bool
+    stacks: str
+
+
+@RECORDS
+class StallEnded(NamedTuple):
+    group: int
+
+
+@RECORDS
+class StillRunning(NamedTuple):
+    """The controller has had nothing else to record for a while. This bounds the time of its death."""
+
+    time_s: float
 
 
 @RECORDS

@@ -6,8 +6,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from actorrt.elastic.records import GroupEnding
+from actorrt.elastic.records import GroupEnding, StallSuspected
 from actorrt.gang.messages import Failure
+
+# A quiet run records that it lives after this share of its time so far, within these bounds.
+_SIGN_OF_LIFE_SHARE = 0.05
+_SIGN_OF_LIFE_S_MIN, _SIGN_OF_LIFE_S_MAX = 5.0, 300.0
 
 
 class Slowest(NamedTuple):
@@ -36,7 +40,14 @@ class Attempt:
     running_s: float | None = None  # When its ranks had all started and met.
     last_result_time: float | None = None  # Even if that result was undone later.
     useful_s: float = 0.0  # From `running_s`, or else `started_s`, to its last result that still counts.
+    useful_iteration: int | None = None  # That of the result up to which it is useful.
+    last_iteration: int | None = None
+    saving_s: float = 0.0  # How long checkpoints held it up, until its last result.
+    useful_saving_s: float = 0.0  # The part of that which is within `useful_s`.
+    has_shared_last_step: bool = False  # Whether other groups got some of its work after its last result.
     slowest: Slowest | None = None
+    lags_us: list[int | None] | None = None  # By rank, for each of the slowest rank's `unit`.
+    stall: StallSuspected | None = None  # It stays if the attempt ends meanwhile.
 
 
 @dataclass
@@ -45,6 +56,7 @@ class Span:
 
     started_s: float
     seen_s: float  # The time of its last record.
+    active_s: float  # Of its last record that was more than a sign of life.
     finished_s: dict[int, float] = field(default_factory=dict)  # By group, which then needs no more time.
 
 
@@ -54,23 +66,27 @@ class _Rounds:
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
         self.averaged_through = 0
-        self._iterations, self._times_s = array("q"), array("d")
+        self._iterations, self._times_s, self._savings_s = array("q"), array("d"), array("d")
 
     def add(self, iteration: int, time_s: float) -> None:
         self._iterations.append(iteration)
         self._times_s.append(time_s)
-        self.attempt.last_result_time = time_s
+        self._savings_s.append(self.attempt.saving_s)
+        self.attempt.last_result_time, self.attempt.last_iteration = time_s, iteration
+        self.attempt.stall = None
         self._update()
 
     def undo_after(self, iteration: int) -> None:
         kept = bisect_right(self._iterations, iteration)
-        del self._iterations[kept:], self._times_s[kept:]
+        del self._iterations[kept:], self._times_s[kept:], self._savings_s[kept:]
         self._update()
 
     def _update(self) -> None:
         attempt = self.attempt
         since_s = attempt.started_s if attempt.running_s is None else attempt.running_s
         attempt.useful_s = max(0.0, self._times_s[-1] - since_s) if self._times_s else 0.0
+        attempt.useful_iteration = self._iterations[-1] if self._iterations else None
+        attempt.useful_saving_s = self._savings_s[-1] if self._savings_s else 0.0
 
 
 class Timeline:
@@ -87,10 +103,21 @@ class Timeline:
 
     def on_work(self, time_s: float) -> Span:
         if self._span is None:
-            self._span = Span(time_s, time_s)
+            self._span = Span(time_s, time_s, time_s)
             self.spans.append(self._span)
-        self._span.seen_s, self._has_stopped = time_s, False
+        self._span.seen_s = self._span.active_s = time_s
+        self._has_stopped = False
         return self._span
+
+    def on_alive(self, time_s: float) -> None:
+        if self._span is not None:
+            self._span.seen_s = time_s
+
+    def is_sign_of_life_due(self, now_s: float) -> bool:
+        if (span := self._span) is None:
+            return False
+        interval_s = _SIGN_OF_LIFE_SHARE * (span.seen_s - span.started_s)
+        return now_s - span.seen_s >= min(max(interval_s, _SIGN_OF_LIFE_S_MIN), _SIGN_OF_LIFE_S_MAX)
 
     def on_attempt(self, attempt: Attempt) -> None:
         self.on_work(attempt.started_s).finished_s.pop(attempt.group, None)
@@ -104,7 +131,9 @@ class Timeline:
 
     def on_averaged(self, group: int, iteration: int) -> None:
         """Count a group's work up to `iteration` as useful, since the other groups now have it too."""
-        self._rounds[group][-1].averaged_through = iteration
+        rounds = self._rounds[group][-1]
+        rounds.averaged_through, attempt = iteration, rounds.attempt
+        attempt.has_shared_last_step = iteration > (attempt.last_iteration or attempt.iteration)
 
     def on_rewind(self, iteration: int) -> None:
         for attempts in self._rounds.values():
@@ -121,15 +150,21 @@ class Timeline:
 
     def on_stop(self, time_s: float) -> None:
         if self._span is not None:  # Otherwise this is a later call, which closes what a dead one left.
-            self._span.seen_s, self._has_stopped = time_s, True
+            self._span.seen_s = self._span.active_s = time_s
+            self._has_stopped = True
+
+    def end_of(self, span: Span, now_s: float) -> float:
+        is_going = span is self._span and not self._has_stopped
+        return max(now_s, span.seen_s) if is_going else span.seen_s
 
     def useful_share(self, group: int, now_s: float) -> float | None:
         attempts = [rounds.attempt for rounds in self._rounds.get(group, ())]
         if all(attempt.last_result_time is None for attempt in attempts):
             return None
-        total_s = 0.0
-        for span in self.spans:
-            is_going = span is self._span and not self._has_stopped
-            ended_s = span.finished_s.get(group, max(now_s, span.seen_s) if is_going else span.seen_s)
-            total_s += ended_s - span.started_s
-        return min(1.0, sum(attempt.useful_s for attempt in attempts) / total_s) if total_s > 0 else None
+        total_s = self.seconds_of(group, now_s)
+        useful_s = sum(max(0.0, attempt.useful_s - attempt.useful_saving_s) for attempt in attempts)
+        return min(1.0, useful_s / total_s) if total_s > 0 else None
+
+    def seconds_of(self, group: int, now_s: float) -> float:
+        """All the time that a call was at work on this group."""
+        return sum(it.finished_s.get(group, self.end_of(it, now_s)) - it.started_s for it in self.spans)

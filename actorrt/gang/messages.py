@@ -36,6 +36,7 @@ class Report(NamedTuple):
     after_exchange: Sequence[int] | None = (
         None  # A quorum's id, and how many exchanges the rank had made in it.
     )
+    saving_s: float = 0.0  # How long checkpoints have held this rank up, since this attempt began.
 
 
 class HeldState(NamedTuple):

@@ -65,6 +65,7 @@ class HeadCore:
         self._debuggers = Debuggers(self.state, self._effects, self._owners)
         self._leases = Leases(self.state, self._effects, self._placer)
         self.listings = Listings(self._effects)  # While there are any, the shell calls `send_part`.
+        self._tasks: dict[str, m.TasksCounted] = {}  # By connected client.
         self._ending_sessions: set[str] = set()
         self._earmarks_due_s = 0.0
 
@@ -110,6 +111,7 @@ class HeadCore:
             del self._owners[peer]
             self._supervisor.forget_watcher(peer)
             self._deadlocks.forget(peer)
+            self._tasks.pop(peer, None)
             self.listings.forget(peer)
             if peer in self.state.sessions:
                 self._deadlines[peer] = (self._clock_s + SESSION_RECONNECT_GRACE_S, "")
@@ -311,6 +313,9 @@ class HeadCore:
             case m.Waiting(waits):
                 self._deadlocks.on_waiting(reply_to[0], waits)
                 effects.answer(reply_to)
+            case m.TasksCounted():
+                self._tasks[reply_to[0]] = question
+                effects.answer(reply_to)
             case m.AskCaller() | m.AnswerDebugger() | m.LeaveDebugger():
                 self._debuggers.on_question(reply_to, question)
             case m.Release(group_id) if group_id in self.state.groups:
@@ -346,7 +351,9 @@ class HeadCore:
             case m.Inspect(nodes_only=True):
                 self.listings.start(reply_to, list_nodes(self.state, self._placer))
             case m.Inspect():
-                listing = overview(self.state, self._placer, self._expected, lambda: self._clock_s)
+                listing = overview(
+                    self.state, self._placer, self._expected, self._tasks, lambda: self._clock_s
+                )
                 self.listings.start(reply_to, listing)
             case m.ListActors():
                 self.listings.start(reply_to, list_actors(self.state))

@@ -101,11 +101,13 @@ class GroupEntry:
         self.id = added.group_id
         self.creator = added.creator
         self.need = added.need
-        self.title = self.need.get("title", f"placement group {self.id}")
+        run = self.need.get("run")
+        self.title = self.need.get("title", f"placement group {self.id}" if run is None else f"run {run!r}")
         self.places: dict[int, Allocation] = {}
         self.pools: dict[int, Pool] = {}
         self.actors: dict[str, ActorEntry] = {}
         self.abandoned: str | None = None  # Why its missing bundles can never be placed.
+        self.short_since_s: float | None = None  # When they were first refused. No record holds it.
         self.doomed = False  # It was released, and waits for its actors to end.
 
     def missing_bundles(self) -> list[int]:

@@ -3,19 +3,21 @@
 The three listings copy only what may change, and that at once. Their rows are made later, as they are sent.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
 from actorrt.head.entries import ActorEntry, Allocation, GroupEntry
 from actorrt.head.placement.expected_nodes import ExpectedNodes
+from actorrt.head.placement.explain import sentence
 from actorrt.head.placement.placer import Placer
 from actorrt.head.state import ClusterState
 from actorrt.resources.pool import Pool
 from actorrt.resources.quantities import UNIT, Bundle, to_floats, total_of
 from actorrt.wire.frames import unpack
-from actorrt.wire.schemas import NodeSpec, StoreUse
+from actorrt.wire.messages import TasksCounted
+from actorrt.wire.schemas import NodeSpec, StoreUse, run_name_of
 
 Row = dict[str, Any]
 
@@ -114,6 +116,7 @@ def _actor(actor: ActorEntry) -> Row:
         "resources": to_floats(actor.need["bundles"][0]),
         "placement_group": actor.need["group"],
         "restarts": actor.incarnation,
+        "last_death": actor.death["message"].partition("\n")[0] if actor.death else None,
         "cold_reason": actor.ready.cold_reason if actor.ready else None,
     }
 
@@ -122,16 +125,47 @@ def _group(group: GroupEntry, places: dict[int, Allocation]) -> Row:
     bundles = group.need["bundles"]
     return {
         "id": group.id,
-        "title": group.need.get("title"),
+        "title": group.title if "title" in group.need or "run" in group.need else None,
         "strategy": group.need["strategy"],
         "bundles": [to_floats(bundle) for bundle in bundles],
         "node_ids": [places[index].node.id if index in places else None for index in range(len(bundles))],
     }
 
 
+def _waiting(requester: ActorEntry | GroupEntry, seconds: float, reason: str) -> Row:
+    if isinstance(requester, GroupEntry):
+        run = requester.need.get("run")
+    else:
+        is_rank = requester.spec["is_task"] and "gang" in requester.spec
+        run = run_name_of(requester.spec["gang"]) if is_rank else None
+    return {
+        "id": requester.id,
+        "name": requester.title,
+        "run": run,
+        "seconds": round(seconds, 1),
+        "reason": reason,
+    }
+
+
+def _short_runs(state: ClusterState, now_s: float) -> list[Row]:
+    """Runs that no present node can serve. They have left the queue, and wait for a node to join."""
+    rows = []
+    for group in state.groups.values():
+        if group.abandoned and "run" in group.need and not group.doomed:
+            reason = group.abandoned
+            if group.need.get("is_of_agents"):
+                reason = f"{sentence(group.title)} needs {group.need['least']} agents, and waits for more."
+            rows.append(_waiting(group, now_s - (group.short_since_s or 0.0), reason))
+    return rows
+
+
 @contextmanager
 def overview(
-    state: ClusterState, placer: Placer, expected: ExpectedNodes, clock: Callable[[], float]
+    state: ClusterState,
+    placer: Placer,
+    expected: ExpectedNodes,
+    tasks: Mapping[str, TasksCounted],
+    clock: Callable[[], float],
 ) -> Iterator[Row]:
     now_s = clock()
     uses = {node.id: (node.pool.copy(), node.usage, node.store) for node in state.nodes.values()}
@@ -143,8 +177,10 @@ def overview(
             "nodes": (_with_use(it, *uses.get(it["id"], (None,) * 3)) for it in _nodes(state, placer)),
             "actors": map(_actor, actors),
             "placement_groups": (_group(*facts) for facts in groups),
-            "waiting": (
-                {"id": request.requester.id, "seconds": round(now_s - request.since_s, 1), "reason": reason}
-                for request, reason in placer.queue()
+            "waiting": chain(
+                _short_runs(state, now_s),
+                (_waiting(it.requester, now_s - it.since_s, reason) for it, reason in placer.queue()),
             ),
+            "tasks": (row for counted in list(tasks.values()) for row in counted.counts),
+            "task_errors": (row for counted in list(tasks.values()) for row in counted.errors),
         } | expected.overview()

@@ -374,6 +374,7 @@ class Supervisor:
         pairs = zip(indexes, plan, strict=False)
         places = [(index, node.id, grant) for index, ((node, _), grant) in pairs]
         self._effects.commit(r.BundlesPlaced(group.id, places))
+        group.short_since_s = None
         for index, _, _ in places:
             group.places[index].since_s = self.now_s
         self._announce_if_whole(group)
@@ -389,6 +390,8 @@ class Supervisor:
             self._end(requester, {"message": before + reason, "unschedulable": True})
             return
         self._effects.commit(r.BundlesAbandoned(requester.id, reason))
+        if requester.short_since_s is None:
+            requester.short_since_s = self.now_s
         self._announce_if_whole(requester)
         self._announce_view(requester)
         self.on_sites_changed()

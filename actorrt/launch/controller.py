@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from actorrt.actors.client import session
@@ -52,6 +53,7 @@ class LaunchStatus(NamedTuple):
 
 class LaunchController(ElasticController):
     kind = LAUNCH
+    has_agents = True
     _changed: asyncio.Event
     moves_when_drained = False  # Its agents decide when workers stop, and the head may leave with this node.
 
@@ -155,7 +157,7 @@ class LaunchController(ElasticController):
             len(self._scaling.agents),
             ledger.last_generation(0),
             ledger.failures,
-            [Attempt(**vars(attempt)) for attempt in ledger.attempts[-_SHOWN_ATTEMPTS:]],
+            [replace(it, lags_us=None, stall=None) for it in ledger.attempts[-_SHOWN_ATTEMPTS:]],
             ledger.end,
             core.is_finished(),
             core.attachments.get(FIRST_CAUSE),

@@ -76,6 +76,13 @@ class LaunchScaling(ScalingPolicy):
         """As under torchrun, a newcomer waits for no checkpoint: the script may keep its own."""
         return 0 if 0 in view.gangs and view.gangs[0].is_working and self._usable(view) else None
 
+    def awaited(self, view: GroupsView) -> str | None:
+        if not (view.waiting and self.agents):
+            return None
+        if len(self.agents) < self._plan.least:
+            return f"Waiting for agents: it has {len(self.agents)} of the {self._plan.least} that it needs."
+        return view.ledger.shortage and "It has enough agents, and starts after a last call for more."
+
     def on_tick(self, view: GroupsView) -> GiveUp | None:
         plan, is_waiting = self._plan, bool(self.agents and view.waiting)
         is_short = len(self._usable(view)) < plan.least

@@ -22,6 +22,9 @@ class Fault(NamedTuple):
     type_name: str
     message: str
     traceback: str
+    time_s: float | None = None
+    lost_s: float | None = None  # The work that it undid.
+    down_s: float | None = None  # From the failure until the work went on.
 
     @property
     def cause(self) -> tuple[object, ...]:
@@ -40,6 +43,21 @@ class Fault(NamedTuple):
 
     def as_dict(self) -> dict[str, Any]:
         return {"type": self.type_name, "message": self.message, "traceback": self.traceback}
+
+
+def describe_cause(alike: list[Fault]) -> dict[str, Any]:
+    """The first of these failures, with the places, times and summed costs of all. Unknowns are None."""
+    times_s = [it.time_s for it in alike if it.time_s is not None]
+    losses_s = [it.lost_s for it in alike if it.lost_s is not None]
+    downs_s = [it.down_s for it in alike if it.down_s is not None]
+    return {
+        **alike[0].as_dict(),
+        "where": [it.where for it in alike],
+        "first": min(times_s, default=None),
+        "last": max(times_s, default=None),
+        "lost_seconds": sum(losses_s) if losses_s else None,
+        "down_seconds": sum(downs_s) if downs_s else None,
+    }
 
 
 def group_by_cause(faults: Iterable[Fault]) -> list[list[Fault]]:

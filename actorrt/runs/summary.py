@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from actorrt.errors import ActorrtError
 from actorrt.gang.retention import CheckpointManager, Committed
-from actorrt.runs.causes import Fault, group_by_cause
+from actorrt.runs.causes import Fault, describe_cause, group_by_cause
 from actorrt.runs.formatting.numbers import number_names
 from actorrt.runs.formatting.plain_json import cells
 from actorrt.runs.kinds import RunKind
 from actorrt.runs.ledger import Ledger
 from actorrt.runs.logs import log_names
-from actorrt.runs.records import Record
+from actorrt.runs.records import Record, failure_from
 from actorrt.storage.files import is_url
 from actorrt.storage.metrics import added_names
 
@@ -64,9 +64,11 @@ class Summary(ABC):
         }
 
     def details(self) -> dict[str, Any]:
-        errors = [{**alike[0].as_dict(), "where": [it.where for it in alike]} for alike in self.causes()]
+        errors = [describe_cause(alike) for alike in self.causes()]
         metric_names = number_names(self.ledger.result_samples.values(), with_step=True)
-        return {**self.overview(), "metric_names": metric_names, "errors": errors}
+        failure = failure_from(end.failure) if (end := self.ledger.end) else None
+        cause = failure and failure.summary.partition("\n")[0]
+        return {**self.overview(), "metric_names": metric_names, "errors": errors, "first_cause": cause}
 
     def causes(self) -> list[list[Fault]]:
         return group_by_cause(self._faults())

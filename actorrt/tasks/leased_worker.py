@@ -17,6 +17,7 @@ from actorrt.tasks.calls import TaskCall
 from actorrt.tasks.core import Lease, PoolCore
 from actorrt.tasks.functions import PackedFunction
 from actorrt.tasks.reader import ReplyReader
+from actorrt.tasks.tally import Tally
 from actorrt.wire.connection import Connection, dial
 from actorrt.wire.frames import pack
 from actorrt.wire.memory import no_memory
@@ -36,6 +37,7 @@ class PoolProtocol(Protocol):
 
     core: PoolCore[TaskCall]
     lock: Any
+    tally: Tally
     ended: list[TaskCall]  # They have an outcome, and waiters that are yet to hear.
     replies: list[tuple[TaskCall, Reply]]  # These are unpickled outside the lock.
 
@@ -49,6 +51,7 @@ class LeasedWorker:
         self.is_gone = self._is_cut_off = False
         self._pool, self._core = pool, pool.core
         self._reader = reader
+        self._finished = pool.tally.finished
         self._connection: Connection | None = None
         self._functions: dict[int, PackedFunction] = {}
         self._has_had_retries = False
@@ -148,6 +151,7 @@ class LeasedWorker:
                     Future.set_result(task, message[2][0])
                 except InvalidStateError:
                     continue
+                self._finished[task.method] += 1
                 if task.waiters:
                     pool.ended.append(task)
             elif tag == protocol.DEPTH:

@@ -23,6 +23,7 @@ from actorrt.tasks.leased_worker import LeasedWorker, Reply
 from actorrt.tasks.program_state import ProgramVersion
 from actorrt.tasks.reader import ReplyReader
 from actorrt.tasks.settings import TaskSettings, holds_cpus
+from actorrt.tasks.tally import Tally, Unfinished
 from actorrt.tasks.worker import TaskWorker
 from actorrt.wire.schemas import Death, Interface, LeaseSpec, new_id
 
@@ -43,6 +44,7 @@ class Pool:
         settings: TaskSettings,
         version: ProgramVersion,
         on_active: Callable[["Pool", bool], None],
+        tally: Tally,
     ) -> None:
         self.key = version, settings.key
         self.core: core.PoolCore[TaskCall] = core.PoolCore(
@@ -53,6 +55,7 @@ class Pool:
         self.replies: list[tuple[TaskCall, Reply]] = []
         self.waiting_for_arguments: set[TaskCall] = set()
         self.attach = reader.attach
+        self.tally = tally
         self._session, self._reader, self._settings, self._version = current, reader, settings, version
         self._captured_env = runtime_env.capture(settings.options._variables())
         self._spec: LeaseSpec = {"pool": new_id(), "holder": current.client_id, "owner": current.owner or ""}
@@ -85,7 +88,7 @@ class Pool:
         if ended:  # The user's code may run at once only if nothing is left to do here.
             announce(ended, is_loop_callback=is_loop_callback and not (replies or later))
         for task, reply in replies:
-            _finish(task, reply)
+            _finish(task, reply, self.tally)
         for command in later:
             self._run(command)
 
@@ -97,7 +100,7 @@ class Pool:
                 worker.kill()
             case core.TimeOut(task):
                 text = f"The task {task.method} was killed after its timeout of {task.timeout_s:g} s."
-                task.finish(None, TimeoutError(text))
+                _fail(task, TimeoutError(text), self.tally)
             case core.Fail(tasks, death, may_have_run):
                 for index, task in enumerate(tasks):
                     task.request = None
@@ -105,7 +108,7 @@ class Pool:
 
     def fail(self, task: TaskCall, error: BaseException, *, is_repeat: bool = False) -> None:
         """If nobody looks at the errors, one cause is logged only once, and the session's end not at all."""
-        task.finish(None, error)
+        _fail(task, error, self.tally)
         if not task.cancelled() and (is_repeat or self._has_session_ended()):
             task.exception()
 
@@ -130,6 +133,14 @@ class Pool:
         for lease in self._workers:
             if lease.is_borrowed or not self._settings.options._need["bundles"][0]:
                 self.core.give_way(lease, at_once=False)
+
+    def unfinished(self) -> Unfinished:
+        """A worker runs the first task that it was sent, and the others wait behind that."""
+        with self.lock:
+            sent = [list(lease.sent.values()) for lease in self.core.ready]
+            waiting = [*self.core.queue, *self.waiting_for_arguments]
+        waiting += (task for tasks in sent for task in tasks[1:])
+        return waiting, [tasks[0] for tasks in sent if tasks]
 
     # Leases
 
@@ -202,21 +213,28 @@ class Pool:
         """The reader never stops."""
 
 
-def _finish(task: TaskCall, reply: Reply) -> None:
+def _fail(task: TaskCall, error: BaseException, tally: Tally) -> None:
+    if not task.done():
+        tally.add_failure(task.method, error)
+    task.finish(None, error)
+
+
+def _finish(task: TaskCall, reply: Reply, tally: Tally) -> None:
     if task.done():
         return
     try:
         if isinstance(reply, Exception):
-            task.finish(None, reply)
+            _fail(task, reply, tally)
         elif (message := reply[0])[0] == call_protocol.RESULT:
             task.size = len(message[2]) if type(message[2]) is bytes else sum(map(len, message[-1]))
             future, value = unfetched_calls.open_reply(task, *reply)
+            tally.finished[task.method] += 1
             future.finish(value, None)
         else:
-            task.finish(None, failures.unpack_exception(message[2]))
+            _fail(task, failures.unpack_exception(message[2]), tally)
     except Exception as error:
         error.add_note(f"This was raised in loading the result of the task {task.method}.")
-        task.finish(None, error)
+        _fail(task, error, tally)
 
 
 def _error_of(task: TaskCall, death: Death, may_have_run: bool) -> BaseException:

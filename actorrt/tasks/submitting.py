@@ -21,6 +21,7 @@ from actorrt.tasks.pool import Pool, asked_back
 from actorrt.tasks.program_state import ProgramVersion
 from actorrt.tasks.reader import ReplyReader
 from actorrt.tasks.settings import DEFAULTS, TaskSettings
+from actorrt.tasks.tally import Tally
 from actorrt.wire import messages as m
 from actorrt.wire.frames import pack
 from actorrt.wire.memory import no_memory
@@ -43,6 +44,7 @@ class Pools:
         self._pools: dict[object, Pool] = {}
         self._active: set[Pool] = set()
         self._lock = threading.RLock()
+        self.tally = Tally(current, lambda: [pool.unfinished() for pool in list(self._active)])
         current.on_give_way = self._give_way
         current.wait_reporter()
 
@@ -65,13 +67,15 @@ class Pools:
                 for outdated in list(self._active):
                     outdated.handle(outdated.give_up_unreserved)
         if (pool := self._pools.get(key := (version, settings.key))) is None:
-            pool = Pool(self.session, self.reader, settings, version, self._on_active)
+            pool = Pool(self.session, self.reader, settings, version, self._on_active, self.tally)
             pool = self._pools.setdefault(key, pool)
         return pool
 
     def _on_active(self, pool: Pool, is_active: bool) -> None:
         if is_active:
-            self._active.add(pool)
+            if pool not in self._active:
+                self._active.add(pool)
+                self.tally.keep_telling()
         else:
             self._active.discard(pool)
             self._pools.pop(pool.key, None)

@@ -160,7 +160,10 @@ class SweepSummary(Summary):
         return (it for it in times if it is not None)
 
     def _faults(self) -> Iterable[Fault]:
-        return (trial.faults[-1] for _, trial in sorted(self.ledger.by_status[TrialStatus.ERROR].items()))
+        for _, trial in sorted(self.ledger.by_status[TrialStatus.ERROR].items()):
+            cost = trial.failure_costs[-1]
+            lost_s = None if cost.saved_iteration else cost.seconds  # A checkpoint keeps some of the work.
+            yield trial.faults[-1]._replace(time_s=cost.time, lost_s=lost_s)
 
     def _shown(self) -> Iterable[TrialState]:
         return islice(self.ledger.states, self.ledger.count_shown)

@@ -19,6 +19,8 @@ from actorrt.wire.schemas import (
     Need,
     NodeSpec,
     StoreUse,
+    TaskCounts,
+    TaskError,
     Waits,
 )
 
@@ -196,6 +198,14 @@ class Waiting(NamedTuple):
     """Sent when a wait has lasted or has ended, and after a `CheckWaits`."""
 
     waits: Waits
+
+
+@message
+class TasksCounted(NamedTuple):
+    """It replaces the process's last such message."""
+
+    counts: list[TaskCounts]
+    errors: list[TaskError]
 
 
 @message

@@ -23,6 +23,11 @@ def worker_id(actor_id: str, incarnation: int) -> str:
     return f"{actor_id}.{incarnation}"
 
 
+def run_name_of(gang_folder: str) -> str:
+    """The folder of a trial or a replica group is two levels below that of its run."""
+    return gang_folder.rsplit("/", 2)[0].rpartition("/")[2]
+
+
 def member_id(group_id: str, rank: int) -> str:
     """The id of an actor group's member. The group's id is rank 0's, and the others count on from it."""
     return f"{(int(group_id, 16) + rank) % (1 << 64):016x}"
@@ -39,6 +44,8 @@ class Need(TypedDict):
     least: NotRequired[int]  # Of equal bundles it may begin with this many, and gains the rest as they fit.
     quiet: NotRequired[bool]  # It waits by design, so its creator needs no notice.
     title: NotRequired[str]  # What messages call it, if it is not a user's placement group.
+    run: NotRequired[str]  # The name of the run whose ranks it is for.
+    is_of_agents: NotRequired[bool]  # Each bundle is that of a launcher's agent.
 
 
 class GroupView(TypedDict):
@@ -46,6 +53,29 @@ class GroupView(TypedDict):
 
     seats: list[list[Any]]
     shortage: str | None  # Why the missing ones can never be placed.
+
+
+class TaskCounts(TypedDict):
+    """The tasks of one function that one process has submitted."""
+
+    function: str
+    waiting: int
+    running: int
+    finished: int
+    failed: int
+
+
+class TaskError(TypedDict):
+    """The first of one function's failures with one `cause`, which is a key that other processes share."""
+
+    function: str
+    cause: str
+    type: str
+    message: str
+    traceback: str
+    count: int
+    first: float
+    last: float
 
 
 class Interface(TypedDict):

@@ -9,6 +9,9 @@ from actorrt import train
 from actorrt.elastic import records as r
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.timeline import Slowest
+from actorrt.elastic.wall_clock import WallClock
+from actorrt.gang.control.commands import ShowStacks
+from actorrt.gang.control.stalls import SAMPLE_S
 from actorrt.runs.records import Begun, Opened, Reported
 from actorrt.storage.checkpoint import CheckpointConfig
 from tests.elastic.rig import KILLED, Rig, slots
@@ -39,6 +42,7 @@ def test_the_slowest_rank_is_journaled_now_and_then_and_at_the_end():
     rig.end(1, KILLED)
     slowest = Slowest(0, "n", 0.5, 1.0, "second", True)
     assert [attempt.slowest for attempt in replayed(rig).attempts] == [slowest, None]
+    assert rig.ledger.attempts[0].lags_us == [500_000, 0]
 
 
 def test_a_lone_rank_is_not_the_slowest():
@@ -52,9 +56,9 @@ def test_start_up_waits_and_rewound_results_are_not_useful():
     rig = Rig(1)
     assert rig.ledger.timeline.useful_share(0, 5) is None
     close_round(rig, 10)
-    close_round(rig, 20, shard="shard")
-    close_round(rig, 30)
-    assert rig.ledger.timeline.useful_share(0, 40) == 30 / 40
+    close_round(rig, 20, shard="shard", saving_s=2)
+    close_round(rig, 30, saving_s=3)
+    assert rig.ledger.timeline.useful_share(0, 40) == 27 / 40
     rig.now_s, rig.slots = 35, []
     rig.end(0, KILLED)
     rig.now_s, rig.start_up_s = 50, 10
@@ -65,7 +69,42 @@ def test_start_up_waits_and_rewound_results_are_not_useful():
     ledger = replayed(rig)
     times = [(it.running_s, it.last_result_time, it.useful_s) for it in ledger.attempts]
     assert times == [(0, 30, 20), (60, 90, 30)]
-    assert ledger.timeline.useful_share(0, 5000) == 50 / 100
+    assert ledger.timeline.useful_share(0, 5000) == 48 / 100
+    clock = WallClock(ledger, 100, is_live=False, owns_checkpoints=True)
+    parts = {"useful": 48, "checkpoints": 3, "repeated": 14, "waiting": 15, "recovery": 10, "unreported": 10}
+    assert clock.parts() == {"start": 0, **parts}
+    assert clock.attempts[0][-3:] == (15, 1, 25)  # Seconds and iterations lost, and seconds down.
+    # A script that keeps its own checkpoints may have lost nothing.
+    parts = WallClock(ledger, 100, is_live=False, owns_checkpoints=False).parts()
+    assert (parts["useful"], parts["repeated"], parts["unreported"]) == (0, 0, 75)
+
+
+def test_a_run_that_never_reports_has_its_true_time_although_its_controller_is_killed():
+    rig = Rig(1)
+    for rig.now_s in range(3600):
+        rig.wait(0.1)
+    assert sum(isinstance(record, r.StillRunning) for record in rig.journal) < 100
+    clock = WallClock(replayed(rig), 9000, is_live=False, owns_checkpoints=True)
+    [times] = clock.attempts
+    assert times.lost_s is None and 0.95 * 3600 < times.ended_s == clock.parts()["unreported"] < 3600
+
+
+def test_a_stall_is_recorded_with_its_odd_rank_until_there_is_progress():
+    rig = Rig(3)
+
+    def sample(written):
+        rig.now_s += SAMPLE_S
+        rig.core.stalls.on_sample_due()
+        rig.core.stalls.on_activity(0, 0, {0: {"written": written, "is_stopped": False}})
+        rig.wait(0.1)
+
+    while not rig.take(ShowStacks):
+        sample(0)
+    rig.core.on_stall_shown(0, 0, [2], "stacks")
+    sample(0)
+    assert replayed(rig).attempts[0].stall == r.StallSuspected(0, SAMPLE_S, [2], False, "stacks")
+    sample(1)
+    assert replayed(rig).attempts[0].stall is None
 
 
 @pytest.mark.parametrize(("averages", "useful_s"), [(False, 11), (True, 21)])
@@ -104,7 +143,9 @@ async def test_a_real_run_names_its_straggler_and_remembers_discarded_checkpoint
     def fit(config):
         for _ in range(3):
             time.sleep(0.2 * (actorrt.context().rank == 1))
-            actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
+            folder = actorrt.new_checkpoint()
+            time.sleep(0.01)
+            actorrt.report({}, checkpoint=folder, wait=True)
 
     kept = CheckpointConfig(num_to_keep=1)
     result = await train.run(fit, {}, num_workers=3, storage=tmp_path, checkpoints=kept)
@@ -113,6 +154,7 @@ async def test_a_real_run_names_its_straggler_and_remembers_discarded_checkpoint
     assert attempt.slowest[:2] == (1, attempt.node_ids[1])
     assert attempt.started_s < attempt.running_s < attempt.last_result_time
     assert attempt.useful_s == attempt.last_result_time - attempt.running_s
+    assert attempt.saving_s >= 0.03
     assert [(event.group, event.iteration) for event in events] == [(0, 1), (0, 2), (0, 3)]
     assert [events[-1].name] == list(ledger.checkpoints.kept)
     assert attempt.last_result_time < events[-1].time_s < attempt.ended_s

@@ -46,6 +46,7 @@ _INSIDE = (
     "launch.messages",
     "head.",
     "tasks.pool",
+    "tasks.tally",
     "tasks.leased_worker",
     "actors.client.session",
     "engines.autoscaling.autoscaler",

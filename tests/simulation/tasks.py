@@ -171,7 +171,7 @@ class TaskUser(User):
         rng = self.rng
         options = spawning.options(num_cpus=rng.choice([0.5, 1]), max_retries=rng.choice([0, 0, 2]))
         settings = settings_of(options, has_cpus=True, isolate=rng.random() < 0.15)
-        pool = Pool(pools.session, pools.reader, settings, Version(), pools._on_active)
+        pool = Pool(pools.session, pools.reader, settings, Version(), pools._on_active, pools.tally)
         for _ in range(3):
             await asyncio.sleep(rng.random() * 1.5)
             count = rng.randint(1, 5 if settings.is_isolated else 30)

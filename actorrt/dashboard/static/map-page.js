@@ -7,12 +7,13 @@ import { Errors, itemBar, showHeading, timeNotes } from "./panels.js";
 
 function tiles(run) {
   const { done, reused, failed, total, rate } = run.items;
+  const listed = run.errors.reduce((sum, it) => sum + it.where.length, 0);
   return [
     tile("Done", count(done), itemBar(run.items), total != null && `of ${count(total)} items`),
     tile("Reused", count(reused), "from earlier calls"),
-    tile("Failed", count(failed), "a resume tries them again"),
+    tile("Failed", count(failed), "a resume tries them again", listed < failed && `the first ${count(listed)} are listed below`),
     tile("Rate", value(rate, 3), `calls of ${run.function} in a second`),
-    tile(...timeNotes(run)),
+    tile(...timeNotes(run, run.seconds)),
   ];
 }
 

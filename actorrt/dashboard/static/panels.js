@@ -2,9 +2,9 @@
 
 import { NOT_IN_REPORT, Refusal, askCurves, askRun, snapshot } from "./api.js";
 import { Chart } from "./chart.js";
-import { command } from "./copy.js";
+import { command, copyButton } from "./copy.js";
 import { arrange, bar, card, changed, chooser, fill, h, notice, pill, quiet, show, toneOf } from "./dom.js";
-import { colour, count, duration, isNotFinite, moment, plural, value } from "./format.js";
+import { colour, count, duration, isNotFinite, moment, plural, shorten, value } from "./format.js";
 import * as route from "./route.js";
 import { Table, field } from "./table.js";
 
@@ -12,6 +12,7 @@ const CHARTS_MAX = 12;
 const LOG_CHARS_MAX = 400000;
 const PLACES_MAX = 24;
 const CAUSES_MAX = 50;
+const HEADLINE_CHARS_MAX = 1000; // The whole message is beneath it.
 export const STATUS_WORDS = { TERMINATED: "done", ERROR: "failed", RUNNING: "running", PAUSED: "paused", PENDING: "pending" };
 
 export const trialCount = (run) => Object.values(run.trials).reduce((sum, n) => sum + n, 0);
@@ -33,19 +34,25 @@ export const itemBar = ({ done, failed, total }) => total > 0 && bar([["good", d
 export const trialLink = (id, text = id) =>
   h("a", { href: route.withChanges({ trial: id }), onclick: (event) => (event.currentTarget.href = route.withChanges({ trial: id })) }, text);
 
-export function showHeading(element, { name, kind, state, path, waiting, reason, commands }) {
+/** It leads with the failure's own message, unless the reason for the run's end has that. */
+function failureNotice(cause, reason) {
+  const isNews = cause && !reason.includes(cause.replace(/^\w+: /, ""));
+  return notice("bad", isNews && [h("strong", null, shorten(cause, HEADLINE_CHARS_MAX)), " "], reason);
+}
+
+export function showHeading(element, { first_cause: cause, name, kind, state, path, waiting, reason, commands }) {
   show(element, [name, state, waiting, reason, commands], () => [
     h("div", { class: "row" }, h("h1", null, name), pill(state), quiet(kind, " · ", h("span", { class: "mono" }, path))),
     waiting && notice("warn", waiting),
-    state === "failed" && notice("bad", reason),
+    state === "failed" && failureNotice(cause, reason),
     state === "finished" && quiet(reason),
     ["interrupted", "cancelled"].includes(state) && notice("warn", `This run has stopped before its end. ${reason}`),
     commands.map(({ label, text }) => command(label, text)),
   ]);
 }
 
-export const timeNotes = (run) => [
-  "Time", duration((run.now ?? run.updated) - run.started) || "–", run.started != null && `since ${moment(run.started)}`,
+export const timeNotes = (run, seconds = (run.now ?? run.updated) - run.started) => [
+  "Time", duration(seconds) || "–", run.started != null && `since ${moment(run.started)}`,
 ];
 
 /** A button for a setting of the address that is on or off. */
@@ -55,54 +62,67 @@ export function toggle(setting, text, title) {
   return element;
 }
 
+/** When the failures of one cause happened, and what they cost. */
+function whenAndCost({ first, last, lost_seconds: lost, down_seconds: down }) {
+  const when = first != null && (last - first < 1 ? moment(first) : `${moment(first)} to ${moment(last)}`);
+  const parts = [when, lost > 0 && `${duration(lost)} of work lost`, down != null && `down for ${duration(down)}`];
+  return parts.filter(Boolean).join(" · ");
+}
+
 export class Errors {
-  constructor(noun, place) {
-    Object.assign(this, { noun, place, list: h("div"), entries: new Map() });
-    this.element = card(["Errors", quiet("grouped by cause")], null, this.list);
+  constructor(noun, place, title = "Errors") {
+    Object.assign(this, { noun, place, list: h("div", { class: "errors" }), entries: new Map(), more: quiet() });
+    this.element = card([title, quiet("grouped by cause")], null, this.list, this.more);
   }
 
+  /** A cause counts once for each of its places, unless it has a `count`. */
   draw(causes) {
     this.element.hidden = causes.length === 0;
     // An entry is kept, so that its traceback can be read and copied while more trials fail.
-    this.entries = new Map(causes.slice(0, CAUSES_MAX).map(({ type, message, traceback, where }) => {
-      const key = JSON.stringify([where[0], message]);
-      const entry = this.entries.get(key) ?? this.build(type, message, traceback);
-      entry.tally.textContent = plural(where.length, this.noun);
+    this.entries = new Map(causes.slice(0, CAUSES_MAX).map((cause) => {
+      const { where, type, message, traceback } = cause;
+      const key = JSON.stringify([where[0], type, message, traceback]);
+      const entry = this.entries.get(key) ?? this.build(cause);
+      entry.tally.textContent = plural(cause.count ?? where.length, this.noun);
+      show(entry.notes, [where.length === 1 && this.noun !== "trial" && where[0], whenAndCost(cause)], (notes) => notes.filter(Boolean).join(" · "));
       show(entry.places, [where.slice(0, PLACES_MAX), where.length - PLACES_MAX], ([some, more]) =>
         [some.map((it) => this.place(it)), more > 0 && quiet(`and ${count(more)} more`)]);
       return [key, entry];
     }));
     arrange(this.list, [...this.entries.values()].map((it) => it.element));
+    this.more.textContent = causes.length > CAUSES_MAX ? `${plural(causes.length - CAUSES_MAX, "rarer cause")}: see actorrt show --json` : "";
   }
 
-  build(type, message, traceback) {
-    const [tally, places] = [pill("failed"), h("div", { class: "row" })];
-    const element = h("details", null,
-      h("summary", null, tally, h("strong", null, type), " ", message.split("\n")[0]),
-      h("div", { class: "stack" }, h("pre", null, traceback || message), places));
-    return { element, tally, places };
+  build({ type, message, traceback }) {
+    const [tally, notes, places] = [pill("failed"), h("div", { class: "quiet" }), h("div", { class: "row" })];
+    const headline = message.trim().split("\n")[0];
+    const text = h("pre", { tabindex: 0 }, traceback.includes(message.trim()) ? traceback : `${traceback}\n${message}`.trim());
+    // A traceback ends with what matters most.
+    const ontoggle = () => (text.scrollTop = text.scrollHeight);
+    const element = h("details", { ontoggle },
+      h("summary", null, tally, h("strong", null, type), " ", shorten(headline, HEADLINE_CHARS_MAX), notes),
+      h("div", { class: "stack" }, text, places));
+    return { element, tally, notes, places };
   }
 }
 
 export class Checkpoints {
   constructor() {
     this.table = new Table({ label: "Checkpoints", sortSetting: "checkpoints", rowsMax: 6 });
-    this.element = card("Checkpoints", null, this.table.element);
+    this.rule = quiet();
+    this.element = card(["Checkpoints", this.rule], null, this.table.element);
   }
 
-  draw(checkpoints, metric) {
+  /** `mode` is given if they are kept by this `metric`. */
+  draw(checkpoints, metric, mode) {
     const marks = (it) => h("span", { class: "row" }, it.best && pill("finished", "best"), it.latest && pill("", "latest"));
-    const copy = (it) => h("a", { href: location.hash, title: `Copy ${it.path}`, onclick: (event) => {
-      event.preventDefault();
-      if (navigator.clipboard) navigator.clipboard.writeText(it.path).then(() => (event.target.textContent = "Copied"));
-      else prompt("The checkpoint's path", it.path);
-    } }, "Copy");
+    this.rule.textContent = metric && mode ? `the best has the ${mode === "min" ? "lowest" : "highest"} ${metric}` : "";
     this.table.draw([
-      field("name", "Name", 165, { grows: 2 }),
-      field("iteration", "Iter.", 56, { isNumeric: true }),
-      metric && { key: "metric", label: metric, width: 84, isNumeric: true, read: (it) => it.metrics[metric] },
+      field("iteration", "Iter.", 62, { isNumeric: true, grows: 0 }),
+      metric && { key: "metric", label: metric, width: Math.min(180, Math.max(84, 36 + 7 * metric.length)), isNumeric: true, read: (it) => it.metrics[metric] },
       field("best", "Mark", 130, { cell: marks }),
-      field("path", "Path", 84, { cell: copy }),
+      field("name", "Name", 165, { grows: 2 }),
+      field("path", "Path", 84, { cell: (it) => copyButton(it.path) }),
     ].filter(Boolean), checkpoints, { sort: "-iteration", ifEmpty: "No checkpoints. Pass one to actorrt.report(..., checkpoint=folder)." });
   }
 }

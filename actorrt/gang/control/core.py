@@ -161,7 +161,7 @@ class Gang:
             return results
         iteration = self.iteration
         for report in reports[: max(0, self._next_decision - 1 - iteration)]:
-            metrics, _, _, shard, wait, skips_to, state_id, _ = report
+            metrics, _, _, shard, wait, skips_to, state_id, _, _ = report
             if shard or wait or skips_to or state_id or check_round(metrics, iteration + 1, compared):
                 break
             iteration += 1

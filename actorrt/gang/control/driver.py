@@ -285,7 +285,7 @@ class GangDriver:
             case commands.SampleActivity(key) if key in self._ranks:
                 self._tasks.start(self._read_activity(self._ranks[key], command))
             case commands.ShowStacks(key, text) if key in self._ranks:
-                self._tasks.start(self._show_stacks(self._ranks[key], text))
+                self._tasks.start(self._show_stacks(key, self._ranks[key], text))
             case commands.RefreshSlots():
                 self.on_refresh_slots()
             case commands.ReleaseBundles(key):
@@ -343,10 +343,13 @@ class GangDriver:
     async def _read_activity(self, ranks: Ranks, command: commands.SampleActivity) -> None:
         self.send(self._core.stalls.on_activity, *command, await ranks.read_activity())
 
-    async def _show_stacks(self, ranks: Ranks, text: str) -> None:
+    async def _show_stacks(self, key: int, ranks: Ranks, text: str) -> None:
         roles = distributed.roles if (distributed := ranks.launch.request.distributed) else ()
         services = [rank for rank, (name, _) in enumerate(roles) if name in SERVICE_ROLES]
-        self._tell(ranks, f"{text}\n{compare_stacks(await ranks.read_stacks(), services)}")
+        stacks = await ranks.read_stacks()
+        compared = compare_stacks(stacks, services)
+        self._tell(ranks, f"{text}\n{compared}")
+        self.send(self._core.on_stall_shown, key, ranks.generation, odd_ranks(stacks, services), compared)
 
     def _tell(self, ranks: Ranks, text: str) -> None:
         self.on_notice(": ".join(filter(None, [ranks.launch.label, text])))

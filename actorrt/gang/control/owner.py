@@ -116,6 +116,9 @@ class GangOwner(ABC):
         if gang := self._distributed(key, generation):
             gang.on_stacks(message, rank, stacks, odd)
 
+    def on_stall_shown(self, key: int, generation: int, odd: list[int], stacks: str) -> None:  # noqa: B027
+        """The user has been shown these stacks, in which the `odd` ranks differ from the rest."""
+
     def on_tick(self) -> None:
         for gang in self._gangs.values():
             if isinstance(gang, DistributedGang):

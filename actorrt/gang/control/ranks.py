@@ -14,7 +14,7 @@ from actorrt.gang.control.reservation import Reservation
 from actorrt.gang.control.starting import Launch, start_distributed, start_lone_rank
 from actorrt.gang.rank.reporter import RankConfig
 from actorrt.gang.topology import Slot, in_rank_order, slots_of
-from actorrt.wire.schemas import Activity, GroupView
+from actorrt.wire.schemas import Activity, GroupView, run_name_of
 
 
 class Ranks:
@@ -30,6 +30,7 @@ class Ranks:
         on_ended: Callable[[int, asyncio.Future[Any]], None],
     ) -> None:
         self.launch = launch
+        self.generation = command.generation
         self.reservation: Reservation | None = None
         self.alive: dict[int, OneShot | None] = dict.fromkeys(range(command.world_size))
         self.killed_on: set[str] = set()  # The nodes on which a killed rank may have left a workspace.
@@ -37,7 +38,8 @@ class Ranks:
         self._rank_config = rank_config
         self._on_placed, self._on_slots, self._on_ended = on_placed, on_slots, on_ended
         self._is_killed = False
-        need = launch.request.need
+        if need := launch.request.need:
+            need = {**need, "run": run_name_of(rank_config.folder)}
         if launch.group is not None:
             self._start_distributed(launch.group, command.slots)
         elif need is not None and launch.request.distributed is not None:

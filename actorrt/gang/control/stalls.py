@@ -5,6 +5,7 @@ A closed round, an average, an upload and any output are progress. A stall is a 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from actorrt.gang.control.commands import Outbox, SampleActivity, ShowStacks
 from actorrt.gang.control.core import Gang
@@ -16,6 +17,11 @@ SAMPLE_S = 5.0
 QUIET_S_MIN = 40.0
 LONGER_BY = 3
 _SHOWN_GANGS_MAX = 3
+
+
+class Stall(NamedTuple):
+    quiet_s: float
+    stopped_ranks: list[int]  # By a signal or a debugger.
 
 
 @dataclass
@@ -57,6 +63,13 @@ class StallWatch:
                 quiet.duration_s = 0.0
             else:
                 self._outbox.commands.append(SampleActivity(key, gang.generation))
+
+    def stall_of(self, key: int) -> Stall | None:
+        """The gang's stall, from when the user is told of it until it is over."""
+        quiet = self._quiet.get(key)
+        if quiet is None or not (quiet.is_told or quiet.told_stopped & quiet.stopped):
+            return None
+        return Stall(quiet.duration_s, sorted(quiet.told_stopped & quiet.stopped))
 
     def on_returned(self, key: int) -> None:
         """Count a function's return as progress, so that one which never reports sets the pace too."""

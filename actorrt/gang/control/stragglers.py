@@ -30,6 +30,10 @@ class _Times:
     means_s: deque[float] = field(default_factory=lambda: deque(maxlen=COMPARISONS_MAX))
     was_slower: deque[bool] = field(default_factory=lambda: deque(maxlen=COMPARISONS_MAX))
 
+    @property
+    def mean_s(self) -> float:
+        return sum(self.means_s) / len(self.means_s)
+
 
 class OwnTimes:
     """The time that ranks work, without their waits for each other. It may span several groups.
@@ -69,17 +73,22 @@ class OwnTimes:
 
     def slowest(self, group: int) -> SlowRank | None:
         """The group's rank that takes longest, of those that are steadily slower if there are any."""
-        compared = {rank: times for rank, times in self._groups[group].items() if times.was_slower}
-        if not compared:
-            return None
-        usual_s, ranks = _median([sum(it.means_s) / len(it.means_s) for it in self._measured()]), []
-        for rank, times in compared.items():
-            lag_s = sum(times.means_s) / len(times.means_s) - usual_s
+        ranks = []
+        for rank, lag_s in self.lags_s(group).items():
+            times = self._groups[group][rank]
             share = sum(times.was_slower) / len(times.was_slower)
             is_steady = len(times.was_slower) >= COMPARISONS_MIN and share >= STEADY_SHARE
             ranks.append(SlowRank(rank, lag_s, share, self._unit, is_steady))
-        slowest = max(ranks, key=lambda it: (it.is_steady, it.lag_s))
-        return slowest if slowest.lag_s > 0 else None
+        slowest = max(ranks, key=lambda it: (it.is_steady, it.lag_s), default=None)
+        return slowest if slowest and slowest.lag_s > 0 else None
+
+    def lags_s(self, group: int) -> dict[int, float]:
+        """By rank, for those that have been compared: how much longer it works than the median rank."""
+        compared = {rank: times for rank, times in self._groups[group].items() if times.was_slower}
+        if not compared:
+            return {}
+        usual_s = _median([times.mean_s for times in self._measured()])
+        return {rank: times.mean_s - usual_s for rank, times in compared.items()}
 
     def _measured(self) -> list[_Times]:
         return [times for ranks in self._groups.values() for times in ranks.values() if times.means_s]

@@ -103,6 +103,8 @@ class Reporter:
         self._sent_count = 0
         self._next_decision = next_decision
         self._started_s = time.monotonic()
+        self._saving_s = 0.0
+        self._saving_since_s: float | None = None
         self._pid = os.getpid()
         self._guard = threading.RLock()  # Reentrant, for a signal handler that reports.
         self._staging: Staging | None = None
@@ -135,6 +137,7 @@ class Reporter:
         return self._staging
 
     def stage(self) -> str:
+        self._saving_since_s = self._saving_since_s or time.monotonic()
         return self._open_staging().stage()
 
     def restore_own_files(self, world_size: int) -> None:
@@ -170,11 +173,15 @@ class Reporter:
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
             if not self.stopped:
+                is_saving = folder is not None or state is not None
+                self._saving_since_s = (self._saving_since_s or time.monotonic()) if is_saving else None
                 if state is not None and folder is not None:
                     state.check_beside(folder)
                 shard = None if folder is None else self._open_staging().take(folder)
                 state_id = None if state is None else self._hold(state, metrics)
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
+                if is_saving:
+                    self._count_saving()
                 payload = self.pack(metrics, step, shard, level, state_id)
                 try:
                     self._send(payload, shard, level)
@@ -182,6 +189,9 @@ class Reporter:
                     self.iteration -= 1
                     self._sent_count -= 1
                     raise
+                if is_saving:  # The next report tells of the wait for storage.
+                    self._count_saving()
+                    self._saving_since_s = None
             if self.stopped:
                 raise TrialStopped
 
@@ -195,7 +205,9 @@ class Reporter:
     ) -> bytes:
         iteration = self.iteration + 1 if self._has_skipped else None
         elapsed_s = time.monotonic() - self._started_s
-        return pack_report(metrics, step, elapsed_s, shard, level, iteration, state_id, self.last_exchange())
+        return pack_report(
+            metrics, step, elapsed_s, shard, level, iteration, state_id, self.last_exchange(), self._saving_s
+        )
 
     def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
         """The report of a returned value. If it is small it travels as the worker's result."""
@@ -228,6 +240,12 @@ class Reporter:
                 self._connection.drain()
         if self._staging:
             self._staging.close()
+
+    def _count_saving(self) -> None:
+        """Saving lasts from `new_checkpoint`, or else from `report`, until `report` returns."""
+        now_s = time.monotonic()
+        self._saving_s += now_s - (self._saving_since_s or now_s)
+        self._saving_since_s = now_s
 
     def _what_to_wait_for(self, has_checkpoint: bool) -> int:
         self._window_reports += 1

@@ -29,6 +29,7 @@ class ItemFailed(NamedTuple):
     type_name: str
     message: str
     traceback: str
+    time_s: float | None = None
 
 
 @RECORDS
@@ -48,17 +49,22 @@ class MapLedger(Ledger):
         self.counts = Counted(0, 0, 0, None, 0.0, 0.0)
         self.faults: list[Fault] = []  # Of the last call.
         self.files: list[ResultsFiled] = []
+        self.seconds = 0.0  # That its calls have been at work, as far as they have recorded.
+        self._timed_until_s = 0.0
 
     def apply(self, record: Record) -> None:
         match record:
             case Counted():
                 self.counts = record
+                if self._timed_until_s:
+                    self.seconds += max(0.0, record.time_s - self._timed_until_s)
+                    self._timed_until_s = record.time_s
             case ItemFailed():
                 self.faults.append(Fault(f"item {record.number}", *record[1:]))
             case ResultsFiled():
                 self.files.append(record)
             case Begun():
-                self.faults = []
+                self.faults, self._timed_until_s = [], record.time_s
                 super().apply(record)
             case _:
                 super().apply(record)

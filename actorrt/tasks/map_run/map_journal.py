@@ -112,4 +112,5 @@ def _failure(number: int, error: BaseException) -> ItemFailed:
     """A task's error has the worker's traceback as its cause."""
     text = message_of(error.__cause__) if error.__cause__ else ""
     name = type(error).__name__
-    return ItemFailed(number, name, message_of(error)[:_TEXT_CHARS_MAX], text.strip()[-_TEXT_CHARS_MAX:])
+    message = message_of(error)[:_TEXT_CHARS_MAX]
+    return ItemFailed(number, name, message, text.strip()[-_TEXT_CHARS_MAX:], time.time())

@@ -25,7 +25,12 @@ class MapSummary(Summary):
     def _figures(self) -> dict[str, Any]:
         items = self.ledger.counts._asdict()
         del items["time_s"]
-        return {"function": self.ledger.settings["function"], "items": items, "progress": self.status_line()}
+        return {
+            "function": self.ledger.settings["function"],
+            "items": items,
+            "progress": self.status_line(),
+            "seconds": self.ledger.seconds,
+        }
 
     def _last_times(self) -> Iterable[float]:
         return filter(None, [self.ledger.counts.time_s])
