@@ -12,7 +12,7 @@ import pytest
 from tests.docs.pages import FILE_NAME, TUTORIALS, blocks_of
 from tests.support import cli
 
-pytestmark = pytest.mark.examples
+pytestmark = [pytest.mark.examples, pytest.mark.timeout(240)]  # Each runs several programs.
 
 NODE_ID = r"\b[0-9a-f]{16}\b"
 # What differs from run to run. Where the page has one of these, the output may have any other.
