@@ -94,8 +94,8 @@ def test_the_token_is_checked_and_reaches_no_other_port(page, expect, storage):
 def test_runs_are_listed_picked_and_compared_by_a_link(page, expect, storage):
     with dashboard("--storage", storage) as link:
         page.goto(link)
-        expect(row(page, "base")).not_to_contain_text("epoch")
-        expect(row(page, ODD).locator(".problem")).to_have_text("NaN")
+        expect(row(page, "base")).to_contain_text("loss 0.1538")
+        expect(row(page, ODD).locator("span.problem")).to_have_text("NaN")
         expect(row(page, "search")).to_contain_text("best loss 0.09174")
         for name in ("base", ODD, "search", "again"):
             page.get_by_label(f"Compare {name}").check()
