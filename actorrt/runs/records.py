@@ -66,7 +66,7 @@ class DeadlineMissed(NamedTuple):
     """A trial or a replica group has missed a learned deadline."""
 
     gang: int
-    position: int
+    position: int  # How many iterations and steps it had made.
     deadline_s: float
 
 

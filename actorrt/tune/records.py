@@ -14,7 +14,7 @@ class TrialAdded(NamedTuple):
     key: int
     config: bytes
     is_exact: bool  # If not, `config` only describes some values, and `draws` can rebuild them.
-    draws: dict[str, Any]
+    draws: dict[str, Any]  # By path. A `sample_from` value that is not plain data is only described.
     generators: list[Any] | None = None  # Where the sampler's random generators stood after these draws.
 
 
