@@ -83,6 +83,7 @@ nav:
       - docs/reference/guarantees.md
       - docs/reference/security.md
       - docs/reference/run-format.md
+      - docs/reference/dashboard-api.md
       - docs/reference/benchmarks.md
       - CHANGELOG.md
   - Internals:

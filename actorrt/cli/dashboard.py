@@ -24,12 +24,33 @@ _OBJECTS_PER_COLLECTION = 200_000  # At the default, collecting is a third of th
 @click.command()
 @storage_option
 @address_option
-@click.option("--port", type=click.IntRange(0, 65535), help="Default: the first free one from 8270.")
-@click.option("--host", default="127.0.0.1", help="Where to listen. Default: loopback only.")
-@click.option("--path-prefix", default="", metavar="PATH", help="For a proxy that passes its prefix on.")
-@click.option("--allow-host", "allowed_hosts", multiple=True, metavar="NAME", help="A proxy's host name.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="The port to listen on, or 0 for any. Default: the first free one from 8270.",
+)
+@click.option(
+    "--host", default="127.0.0.1", metavar="HOST", help="The address to listen on. Default: loopback only."
+)
+@click.option(
+    "--path-prefix",
+    default="",
+    metavar="PATH",
+    help="Serve under this path, for a proxy that keeps its prefix in requests.",
+)
+@click.option(
+    "--allow-host",
+    "allowed_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Also accept requests for this host name, such as a proxy's. You can repeat this flag.",
+)
 def dashboard(storage: str | None, address: str, **options: Any) -> None:
-    """Serve a web page of the runs and, if there is one, the cluster.
+    """Serve a web page that shows your runs and your cluster.
+
+    The runs come from --storage, so no cluster is needed. If no cluster is named or was started on this
+    host, the page shows the private cluster of the latest script.
 
     \b
     Example:

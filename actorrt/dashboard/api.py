@@ -1,4 +1,4 @@
-"""The JSON API, which docs/guides/dashboard.md describes, and /metrics."""
+"""The JSON API, which docs/reference/dashboard-api.md describes, and /metrics."""
 
 import asyncio
 import gzip
@@ -100,7 +100,7 @@ class Api:
         def read(request: web.Request) -> Any:
             reader = self._library.reader(request.match_info["run"])
             if request.query.get("id", id_of(reader)) != id_of(reader):
-                raise Replaced(f"Another run has taken the place of that one in {reader.run}.")
+                raise Replaced(f"A new run has replaced this one in {reader.run}. Ask again without its id.")
             return pick(reader, request)
 
         async def handle(request: web.Request) -> web.Response:

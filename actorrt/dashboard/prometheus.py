@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-# docs/guides/dashboard.md lists these.
+# docs/reference/dashboard-api.md lists these.
 _GAUGES = {
     "cluster_up": ("Whether the head answers.", []),
     "nodes": ("Nodes, by state.", ["state"]),

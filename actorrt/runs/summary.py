@@ -1,7 +1,7 @@
 """What a run amounts to, as plain data and words.
 
 The terminal, the notebook, the command line and the dashboard draw a summary, and work out nothing of their
-own. docs/guides/dashboard.md describes the data.
+own. docs/reference/dashboard-api.md describes the data.
 """
 
 import os
