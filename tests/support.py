@@ -77,6 +77,8 @@ def leaving_no_process(*, keep_cluster=False):
         with contextlib.suppress(ChildProcessError):
             os.waitpid(process.pid, os.WNOHANG)  # Nobody else reaps the orphans that have ended.
         try:
+            if process.name() == "chromium":  # The shared browser starts helpers at will, and ends them.
+                return False
             return not is_gone(process.pid) and not (keep_cluster and process.name() in _CLUSTER_PROCESSES)
         except psutil.NoSuchProcess:
             return False
