@@ -184,10 +184,10 @@ class SweepLedger(Ledger):
             case r.TrialExploited(_, donor, lender, name, iteration, result, changes):
                 self._exploit(trial, self.states[donor], Committed(name, iteration, result, lender), changes)
             case r.TrialRetried(_, type_name, message, traceback, time_s):
-                trial.note_failure(Fault(trial.id, type_name, message, traceback), time_s)
+                trial.note_failure(Fault(trial.id, type_name, message, traceback, time_s))
                 trial.status, trial.failures = TrialStatus.PENDING, trial.failures + 1
             case r.TrialFailed(_, type_name, message, traceback, time_s):
-                trial.note_failure(Fault(trial.id, type_name, message, traceback), time_s)
+                trial.note_failure(Fault(trial.id, type_name, message, traceback, time_s))
                 trial.status, trial.error = TrialStatus.ERROR, RemoteError(type_name, message, traceback)
             case r.TrialInterrupted():
                 trial.status = TrialStatus.PENDING

@@ -96,8 +96,8 @@ class TrialState:
         if self.status is TrialStatus.RUNNING:
             self.ended_s = time_s
 
-    def note_failure(self, fault: Fault, time_s: float | None) -> None:
-        self.note_end(time_s)
+    def note_failure(self, fault: Fault) -> None:
+        self.note_end(time_s := fault.time_s)
         seconds, saved = None, self.restore_point
         if self.status is TrialStatus.RUNNING and time_s is not None and self.started_s is not None:
             seconds = time_s - self.started_s
