@@ -48,3 +48,9 @@ def test_the_examples_run(module, tmp_path):
             else:
                 blocks.append((path, example))
     assert run_blocks([*blocks, ("the end", "print('The end.')")], tmp_path).endswith("The end.\n")
+
+
+@pytest.mark.parametrize("module", surface.PACKAGES)
+def test_every_public_name_is_described(module):
+    gaps = {path: gaps_of(value) for path, value in public_objects(module).items()}
+    assert {path: lacking for path, lacking in gaps.items() if lacking} == {}
