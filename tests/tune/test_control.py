@@ -67,6 +67,19 @@ async def test_a_class_is_retried_from_its_periodic_checkpoint():
     assert processes(trial) == [2, 4]
 
 
+async def test_a_retried_function_that_ignores_its_checkpoint_is_told_so_once():
+    def fit(config):
+        if config["loads"]:
+            actorrt.get_checkpoint()
+        for _ in range(2):
+            actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
+        assert actorrt.context().generation
+
+    results = await tune.run(fit, {"loads": tune.grid_search([False, True])}, max_failures=1)
+    logs = ["".join(log.read_text() for log in trial.path.glob("*.log")) for trial in results]
+    assert [log.count("checkpoint of iteration 2, but your code reports") for log in logs] == [1, 0]
+
+
 async def test_paused_trials_that_the_scheduler_never_chooses_are_ended():
     class Never(AlwaysPause):
         def choose_trial_to_run(self, controller):

@@ -1,6 +1,7 @@
 """A rank's end of the report path."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -41,6 +42,10 @@ if TYPE_CHECKING:
     from actorrt.storage.checkpoint.state.file import CheckedState
 
 RETURNED_BYTES_MAX = 32 * 1024  # A one-shot worker's result has to be small.
+_NOT_RESTORED = (
+    "actorrt counts on from the checkpoint of iteration {iteration}, but your code reports without having "
+    "called actorrt.get_checkpoint(). Load that checkpoint, or a new model continues the old one's results."
+)
 
 
 class TrialStopped(BaseException):
@@ -79,6 +84,7 @@ class Reporter:
             self.restored = self._held = held_checkpoint.HeldCheckpoint(
                 self.restored, HeldState(*held), identity[2], self.client.ask
             )
+        self.should_restore = restore is not None and identity[2] == 0  # Others may get rank 0's model.
         self.saver: Callable[[str], None] | None = None
         self.last_exchange: Callable[[], tuple[int, int] | None] = lambda: None  # With other replica groups.
         self._controller = controller
@@ -117,6 +123,7 @@ class Reporter:
 
     def skip_to(self, iteration: int) -> None:
         """Count on from where another replica group is."""
+        self.should_restore = False
         if iteration != self.iteration:
             self.iteration, self._has_skipped = iteration, True
 
@@ -172,6 +179,9 @@ class Reporter:
         if self.in_forked_child():
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
+            if self.should_restore:
+                self.should_restore = False
+                print(_NOT_RESTORED.format(iteration=self.iteration), file=sys.stderr)
             if not self.stopped:
                 is_saving = folder is not None or state is not None
                 self._saving_since_s = (self._saving_since_s or time.monotonic()) if is_saving else None

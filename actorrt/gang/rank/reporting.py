@@ -18,6 +18,7 @@ class Destination(Protocol):
     """Where this process's reports go."""
 
     restored: Checkpoint | None
+    should_restore: bool  # Until the code has asked for `restored`.
     saver: Callable[[str], None] | None
 
     def stage(self) -> str:
@@ -37,6 +38,7 @@ class _Standalone:
     """Outside a run nothing is kept: reports are checked and dropped, and so are staged folders."""
 
     restored: Checkpoint | None = None
+    should_restore = False
     saver: Callable[[str], None] | None = None
 
     def __init__(self) -> None:
@@ -166,6 +168,8 @@ def report_to(
 def get_checkpoint() -> Checkpoint | None:
     """Return the checkpoint that this trial or rank should continue from, or None if it starts afresh.
 
+    Code that reports checkpoints must load this one, because the run counts on from its iteration.
+
     Example:
         ```python
         saved = actorrt.get_checkpoint()
@@ -174,6 +178,7 @@ def get_checkpoint() -> Checkpoint | None:
             actorrt.report({"loss": 1 / (epoch + 1)}, state={"epoch": epoch})
         ```
     """
+    _destination.should_restore = False
     return _destination.restored
 
 
