@@ -62,6 +62,10 @@ def _own_processes():
     return set(psutil.Process().children(recursive=True))
 
 
+# The names of processes that an open fixture shares between tests. That fixture checks that they end.
+SHARED_PROCESSES = set()
+
+
 @contextlib.contextmanager
 def leaving_no_process(*, keep_cluster=False):
     """Shuts the session down at the end, and fails if a process that began within is still there.
@@ -77,9 +81,8 @@ def leaving_no_process(*, keep_cluster=False):
         with contextlib.suppress(ChildProcessError):
             os.waitpid(process.pid, os.WNOHANG)  # Nobody else reaps the orphans that have ended.
         try:
-            if process.name() == "chromium":  # The shared browser starts helpers at will, and ends them.
-                return False
-            return not is_gone(process.pid) and not (keep_cluster and process.name() in _CLUSTER_PROCESSES)
+            spared = {*SHARED_PROCESSES, *(_CLUSTER_PROCESSES if keep_cluster else ())}
+            return not is_gone(process.pid) and process.name() not in spared
         except psutil.NoSuchProcess:
             return False
 

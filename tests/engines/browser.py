@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support import SHARED_PROCESSES, leaving_no_process
+
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 LAPTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 844}
 
@@ -20,13 +22,15 @@ def browser():
     """Gives Chromium and Playwright's event loop, which counts as running only while a test has a page."""
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
+    with leaving_no_process(), sync_playwright() as playwright:
+        SHARED_PROCESSES.add("chromium")  # It starts and ends helper processes at any time.
         chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)  # Or no other test could run a loop on this thread.
         yield chromium, loop
         asyncio._set_running_loop(loop)
         chromium.close()
+        SHARED_PROCESSES.remove("chromium")
 
 
 @pytest.fixture
