@@ -67,17 +67,22 @@ async def test_a_class_is_retried_from_its_periodic_checkpoint():
     assert processes(trial) == [2, 4]
 
 
-async def test_a_retried_function_that_ignores_its_checkpoint_is_told_so_once():
+async def test_a_retried_function_that_ignores_its_checkpoint_reports_each_epoch_once():
     def fit(config):
-        if config["loads"]:
-            actorrt.get_checkpoint()
-        for _ in range(2):
-            actorrt.report({}, checkpoint=actorrt.new_checkpoint(), wait=True)
-        assert actorrt.context().generation
+        saved = actorrt.get_checkpoint() if config["loads"] else None
+        for epoch in range(saved.metrics["epoch"] + 1 if saved else 0, 4):
+            assert epoch < 2 or actorrt.context().generation
+            (folder := actorrt.new_checkpoint()).joinpath("epoch").write_text(str(epoch))
+            actorrt.report({"epoch": epoch}, checkpoint=folder, wait=True)
 
     results = await tune.run(fit, {"loads": tune.grid_search([False, True])}, max_failures=1)
+    for trial in results:
+        assert [(it["training_iteration"], it["epoch"]) for it in trial.history] == [
+            (n + 1, n) for n in range(4)
+        ]
+        assert (trial.checkpoint / "epoch").read_text() == "3" and not [*trial.path.glob(".staged*")]
     logs = ["".join(log.read_text() for log in trial.path.glob("*.log")) for trial in results]
-    assert [log.count("checkpoint of iteration 2, but your code reports") for log in logs] == [1, 0]
+    assert [log.count("Its first 2 reports are skipped") for log in logs] == [1, 0]
 
 
 async def test_paused_trials_that_the_scheduler_never_chooses_are_ended():

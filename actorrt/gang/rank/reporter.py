@@ -1,6 +1,7 @@
 """A rank's end of the report path."""
 
 import os
+import shutil
 import sys
 import threading
 import time
@@ -46,6 +47,10 @@ _NOT_RESTORED = (
     "actorrt counts on from the checkpoint of iteration {iteration}, but your code reports without having "
     "called actorrt.get_checkpoint(). Load that checkpoint, or a new model continues the old one's results."
 )
+_TRAINS_AGAIN = (
+    "This trial has not called actorrt.get_checkpoint(), so it trains from the beginning. Its first "
+    "{iteration} reports are skipped, since they are recorded already. Load that checkpoint to save time."
+)
 
 
 class TrialStopped(BaseException):
@@ -85,6 +90,8 @@ class Reporter:
                 self.restored, HeldState(*held), identity[2], self.client.ask
             )
         self.should_restore = restore is not None and identity[2] == 0  # Others may get rank 0's model.
+        self._is_alone = not is_watched
+        self._skipped_count = 0
         self.saver: Callable[[str], None] | None = None
         self.last_exchange: Callable[[], tuple[int, int] | None] = lambda: None  # With other replica groups.
         self._controller = controller
@@ -179,9 +186,8 @@ class Reporter:
         if self.in_forked_child():
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
-            if self.should_restore:
-                self.should_restore = False
-                print(_NOT_RESTORED.format(iteration=self.iteration), file=sys.stderr)
+            if self.should_restore and not self.stopped and self._skip_if_repeated(folder):
+                return
             if not self.stopped:
                 is_saving = folder is not None or state is not None
                 self._saving_since_s = (self._saving_since_s or time.monotonic()) if is_saving else None
@@ -256,6 +262,22 @@ class Reporter:
         now_s = time.monotonic()
         self._saving_s += now_s - (self._saving_since_s or now_s)
         self._saving_since_s = now_s
+
+    def _skip_if_repeated(self, folder: str | None) -> bool:
+        """Code that ignores its checkpoint starts afresh, so its first reports are not the next iterations.
+
+        Only a lone trial skips them. Ranks must report equally often, and may not all load the checkpoint.
+        """
+        if not self._skipped_count:
+            notice = _TRAINS_AGAIN if self._is_alone else _NOT_RESTORED
+            print(notice.format(iteration=self.iteration), file=sys.stderr)
+        if not self._is_alone or self._skipped_count == self.iteration:
+            self.should_restore = False
+            return False
+        self._skipped_count += 1
+        if folder is not None:
+            shutil.rmtree(os.path.join(self._folder, self._open_staging().take(folder)))
+        return True
 
     def _what_to_wait_for(self, has_checkpoint: bool) -> int:
         self._window_reports += 1

@@ -168,7 +168,8 @@ def report_to(
 def get_checkpoint() -> Checkpoint | None:
     """Return the checkpoint that this trial or rank should continue from, or None if it starts afresh.
 
-    Code that reports checkpoints must load this one, because the run counts on from its iteration.
+    Code that reports checkpoints should load this one, because the run counts on from its iteration. A trial
+    that never calls this trains from the beginning, and its reports up to that iteration are skipped.
 
     Example:
         ```python
