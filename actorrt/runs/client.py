@@ -172,12 +172,28 @@ async def _spawn(cls: type[RunController], spec: RunSpec, **more: Any) -> Any:
                 raise
 
 
+async def _share_and_spawn(
+    cls: type[RunController], spec: RunSpec, data: Mapping[str, Any] | None, shares: contextlib.AsyncExitStack
+) -> Any:
+    """Share the program again if the node that held it dies before the controller has read it."""
+    current = session.current()
+    while True:
+        node_id = current.head_node_id
+        program = await shares.enter_async_context(shared(spec.program, data))
+        try:
+            return await _spawn(cls, spec._replace(program=program))
+        except ObjectLost:
+            await current.locate(wait=False)
+            if current.head_node_id == node_id:
+                raise
+
+
 @contextlib.asynccontextmanager
 async def _owned(
     cls: type[RunController], spec: RunSpec, data: Mapping[str, Any] | None
 ) -> AsyncIterator[Any]:
-    async with shared(spec.program, data) as program:
-        controller = await _spawn(cls, spec._replace(program=program))
+    async with contextlib.AsyncExitStack() as shares:
+        controller = await _share_and_spawn(cls, spec, data, shares)
         try:
             yield controller
         except BaseException as error:

@@ -129,10 +129,14 @@ async def test_a_sweep_whose_node_dies_before_it_has_a_folder_begins_on_another(
         return any(actor["node_id"] == doomed.id for actor in (await overview())["actors"])
 
     def stop_node_and_spawn(*args, spawn=client._spawn):
+        monkeypatch.setattr(client, "_spawn", spawn)
         os.kill(doomed.pid, signal.SIGSTOP)  # Any earlier, and the caller would wait to store its source.
         return spawn(*args)
 
     monkeypatch.setattr(client, "_spawn", stop_node_and_spawn)
+    monkeypatch.setattr(
+        "actorrt.gang.program._INLINE_BYTES_MAX", 0
+    )  # The program's state dies with the node.
     doomed, spare = [await actorrt_cluster.add_node(num_cpus=1) for _ in range(2)]
     async with actorrt.init():
         sweep = asyncio.create_task(tune.run(lambda config: {"node": actorrt.context().node_id}, {}))
