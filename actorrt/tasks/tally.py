@@ -12,7 +12,6 @@ from operator import attrgetter
 
 from actorrt.actors.client.session import Session
 from actorrt.actors.serialization.failures import message_of
-from actorrt.runs.causes import Fault
 from actorrt.tasks.calls import TaskCall
 from actorrt.wire import messages as m
 from actorrt.wire.schemas import TaskCounts, TaskError
@@ -37,6 +36,8 @@ class Tally:
         self._told: object = None
 
     def add_failure(self, function: str, error: BaseException) -> None:
+        from actorrt.runs.causes import Fault  # Tasks that succeed need nothing of runs.
+
         self._failed[function] += 1
         traceback = message_of(error.__cause__).strip() if error.__cause__ else ""
         message = message_of(error)[:_TEXT_CHARS_MAX]

@@ -31,7 +31,8 @@ EARLY_SIGNAL = """
 
     class Forking(Template):
         def _work(self):
-            pid, line = self._fork()
+            self._fork_spares(1)
+            [(pid, line)] = self._spares
             print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 
     os.register_at_fork(after_in_child=lambda: signal.raise_signal(signal.SIGTERM))

@@ -267,12 +267,12 @@ def test_a_notebook_sends_its_classes_blocks_and_ends_actors_that_it_has_dropped
         manager.shutdown_kernel(now=True)
 
 
-def test_importing_the_package_imports_nothing_else():
+def test_importing_the_package_imports_only_what_makes_its_names_lazy():
     code = "import sys; before = set(sys.modules); import actorrt; print(sorted(set(sys.modules) - before))"
     loaded = eval(subprocess.check_output([sys.executable, "-c", code]))
     assert [name for name in loaded if not name.startswith(("importlib", "warnings"))] == [
-        "actorrt",
-        "actorrt.version",
+        *("actorrt", "actorrt._util", "actorrt._util.lazy_exports", "actorrt._util.startup"),
+        *("actorrt.version", "gc"),
     ]
 
 
