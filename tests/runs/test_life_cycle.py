@@ -315,6 +315,7 @@ async def test_a_sweep_and_a_training_run_call_callbacks_alike_through_restarts(
 
     def fit(config):
         generation = actorrt.context().generation
+        assert (actorrt.get_checkpoint() is None) == (generation == 0)
         actorrt.report(generation, checkpoint=actorrt.new_checkpoint(), wait=True)
         assert generation == 2
 
