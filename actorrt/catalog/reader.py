@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from actorrt._util.startup import collector_paused
 from actorrt.elastic.ledger import ElasticLedger
 from actorrt.elastic.summary import ElasticSummary
 from actorrt.jobs.controller import JOB
@@ -56,6 +57,10 @@ class RunReader:
 
     def refresh(self, on_record: Callable[[Record], object] = id) -> None:
         """If a new controller has taken the journal, it is read anew, and no record is passed on."""
+        with collector_paused():  # A long journal makes many objects and no garbage.
+            self._read_on(on_record)
+
+    def _read_on(self, on_record: Callable[[Record], object]) -> None:
         # Asked first, or a run that ends in between would seem to have been cut off.
         is_live = self._tail.has_writer()
         rows, is_whole = self._tail.read()

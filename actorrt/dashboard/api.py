@@ -11,6 +11,7 @@ from typing import Any, cast
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from actorrt._util.startup import collector_paused
 from actorrt.catalog.library import Library
 from actorrt.catalog.reader import RunReader
 from actorrt.dashboard import prometheus
@@ -109,9 +110,11 @@ class Api:
         return handle
 
     async def _read(self, request: web.Request, read: Callable[[], Any]) -> web.Response:
-        return await asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: _encode(read(), request)
-        )
+        def answer() -> web.Response:
+            with collector_paused():  # A large sweep's rows would set off several full collections.
+                return _encode(read(), request)
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, answer)
 
 
 @web.middleware

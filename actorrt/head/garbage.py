@@ -4,28 +4,14 @@ A full collection stops the head for about 5 µs for each actor, and on Python's
 third of its time. Entries are freed by their reference counts, which also work on frozen objects.
 """
 
-import contextlib
 import gc
 import sys
-from collections.abc import Iterator
 
 from actorrt.head.state import ClusterState
 
 ENTRIES_MIN = 2_000  # A smaller cluster is left to Python.
 _TICKS_PER_REVIEW = 100
 _GROWTH_MAX = 1.5
-
-
-@contextlib.contextmanager
-def collection_paused() -> Iterator[None]:
-    """For a replay, which makes many objects and no garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class GarbageCollector:

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from actorrt._util.aio import OwnedTasks, settle
+from actorrt._util.startup import collector_paused
 from actorrt.head import records
 from actorrt.head.core import TICK_S, HeadCore
-from actorrt.head.garbage import GarbageCollector, collection_paused
+from actorrt.head.garbage import GarbageCollector
 from actorrt.head.package_store import PackageStore
 from actorrt.head.state import ClusterState
 from actorrt.storage.damage import damage_named
@@ -47,7 +48,7 @@ class HeadServer:
         self._packages = PackageStore(os.path.join(folder, "packages"))
         self._packages_in_use: dict[str, str] = {}  # By client.
         self._package_requests = OwnedTasks()
-        with collection_paused():
+        with collector_paused():
             self._journal, history = LocalJournal.open(
                 os.path.join(folder, "journal"),
                 kind=records.JOURNAL_KIND,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeVar
 
+from actorrt._util.startup import collector_paused
 from actorrt.errors import ActorrtError
 from actorrt.runs import upgrade
 from actorrt.runs.ledger import Ledger
@@ -99,7 +100,8 @@ class RunKind(NamedTuple):
                 raise self.error(
                     f"There is no {self.noun} in {run}. Give the run's own folder: <storage>/<name>."
                 )
-            return self.fold(cls, run, settings, self.read_rows(run))
+            with collector_paused():  # A long journal makes many objects and no garbage.
+                return self.fold(cls, run, settings, self.read_rows(run))
         except (RunFolderError, JournalError, OSError) as error:
             raise self.error(str(error)) from None
 

@@ -7,9 +7,10 @@ import time
 
 import psutil
 
+from actorrt._util.startup import collector_paused
 from actorrt.head import records
 from actorrt.head.core import HeadCore
-from actorrt.head.garbage import GarbageCollector, collection_paused
+from actorrt.head.garbage import GarbageCollector
 from actorrt.storage.journal import read_journal
 from actorrt.wire import messages as m
 from actorrt.wire.codec import encode
@@ -68,7 +69,7 @@ def _compaction(cluster: SimulatedCluster) -> dict[str, float]:
 
 def _replay_s(cluster: SimulatedCluster) -> float:
     started_s = time.process_time()
-    with collection_paused():
+    with collector_paused():
         folder = cluster.journal.folder
         history = read_journal(folder, kind=records.JOURNAL_KIND, version=records.JOURNAL_VERSION)
         successor = HeadCore(map(records.record.decode, history), 0.0)
