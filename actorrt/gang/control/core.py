@@ -161,8 +161,8 @@ class Gang:
             return results
         iteration = self.iteration
         for report in reports[: max(0, self._next_decision - 1 - iteration)]:
-            metrics, _, _, shard, wait, skips_to, state_id, _, _ = report
-            if shard or wait or skips_to or state_id or check_round(metrics, iteration + 1, compared):
+            is_plain = not (report.shard or report.wait or report.iteration or report.state_id)
+            if not is_plain or check_round(report.metrics, iteration + 1, compared):
                 break
             iteration += 1
             results.append(self._result_of(report, iteration, now_s))
