@@ -13,6 +13,7 @@ import actorrt
 from actorrt._util import linux
 from actorrt.testing.fixtures import actorrt_cluster, actorrt_session  # noqa: F401
 from tests.support import empty_the_cluster, leaving_no_process
+from tests.time_limit import pytest_runtest_protocol, pytest_timeout_set_timer  # noqa: F401
 
 settings.register_profile(
     "seeded",
