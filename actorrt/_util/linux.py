@@ -12,6 +12,7 @@ import mmap
 import os
 import socket
 import sys
+import time
 from collections.abc import Container
 from typing import ClassVar
 
@@ -35,6 +36,7 @@ _SYS_PIDFD_OPEN = 434
 _SYS_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "ppc64le": 360}
 _MFD_CLOEXEC = 1
 _MEMORY_FILE_SYSTEMS = (0x01021994, 0x858458F6)  # tmpfs and ramfs.
+_EXEC_S_MAX = 5.0
 _TCP_ESTABLISHED = 1
 _SIOCOUTQ = 0x5411
 _MAP_FIXED = 0x10
@@ -195,10 +197,16 @@ def descendants(pid: int) -> list[tuple[int, str]]:
 
 def command_of(pid: int) -> list[str]:
     """A process's arguments, or none once it has ended."""
+    deadline_s = time.monotonic() + _EXEC_S_MAX
     try:
-        return os.fsdecode(_read(f"/proc/{pid}/cmdline")).split("\0")
+        # `Popen` returns partway through the child's `exec`, before the kernel has set its arguments.
+        while not (words := _read(f"/proc/{pid}/cmdline")):
+            if _stat(pid)[0] == b"Z" or time.monotonic() > deadline_s:
+                return []
+            time.sleep(0.001)
     except OSError:
         return []
+    return os.fsdecode(words).split("\0")
 
 
 def files_open_for_writing(pid: int, folder: str) -> list[str]:

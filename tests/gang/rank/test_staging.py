@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from actorrt import ActorrtError
+from actorrt._util import linux
 from actorrt.gang.control.folder_claims import FolderClaims
 from actorrt.gang.rank import writers
 from actorrt.gang.rank.staging import Staging
@@ -70,6 +71,13 @@ def test_a_writer_that_has_not_begun_is_awaited(staging, tmp_path, how, is_stage
         pool.shutdown()
         if writer:
             writer.wait() if how == "command" else writer.join()
+
+
+def test_a_command_is_known_as_soon_as_it_is_started():
+    """The kernel shows no arguments for about one new process in a hundred."""
+    for _ in range(300):
+        with subprocess.Popen(["cat", "-"], stdin=subprocess.PIPE) as process:
+            assert linux.command_of(process.pid)[:2] == ["cat", "-"]
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
