@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping
 
 from actorrt.elastic import records as r
 from actorrt.elastic.ledger import ElasticLedger
-from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, DropStates, Outbox
+from actorrt.gang.control.commands import DeleteCheckpoints, DeleteLeftovers, Outbox
 from actorrt.gang.control.commits import Commits
-from actorrt.gang.control.core import Gang
 from actorrt.gang.control.distributed_gang import DistributedGang
 from actorrt.gang.control.rounds import Round
 from actorrt.gang.messages import NEVER, WAIT_FOR_DISK
@@ -60,13 +59,6 @@ class GroupCheckpoints:
         """The newest of the groups that have ended."""
         queued = (commit for commits in self._left_commits.values() for commit in commits.queue)
         return max((commit.checkpoint.iteration for commit in queued), default=0)
-
-    def without_files(self, gang: Gang, closed: Round) -> Round:
-        """Delete the files and states of a round that is not wanted."""
-        self._outbox.commands.append(DeleteCheckpoints(gang.key, closed.shards))
-        state_ids = sorted({report.state_id for report in closed.reports if report.state_id})
-        self._outbox.commands += [DropStates(gang.key, gang.generation, id_) for id_ in state_ids]
-        return closed._replace(reports=[it._replace(shard=None, state_id=None) for it in closed.reports])
 
     def newest_iteration(self) -> int:
         """Of any checkpoint, committed or not. It is `NEVER` while a group that is ending may yet save."""

@@ -222,7 +222,7 @@ class ElasticCore(RunCore):
         self._gangs[gang.key].time_round(closed, now_s)
         is_spare = closed.has_checkpoint and not self._checkpoints.is_wanted(closed)
         if is_spare and closed.shards:
-            closed = self._checkpoints.without_files(gang, closed)
+            closed = gang.without_files(closed)
         gang.decide(closed, result, NEVER, is_spare=is_spare)
         self._record_state(gang)
 

@@ -37,6 +37,7 @@ class Report(NamedTuple):
         None  # A quorum's id, and how many exchanges the rank had made in it.
     )
     saving_s: float = 0.0  # How long checkpoints have held this rank up, since this attempt began.
+    is_repeated: bool = False  # Its trial ignores its checkpoint, and has not yet caught up with it.
 
 
 class HeldState(NamedTuple):

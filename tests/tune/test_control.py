@@ -5,7 +5,7 @@ import os
 import pytest
 
 import actorrt
-from actorrt import tune
+from actorrt import train, tune
 from actorrt.tune import Decision
 from tests.support import command, listed_runs
 from tests.workers import Plain
@@ -67,7 +67,8 @@ async def test_a_class_is_retried_from_its_periodic_checkpoint():
     assert processes(trial) == [2, 4]
 
 
-async def test_a_retried_function_that_ignores_its_checkpoint_reports_each_epoch_once():
+@pytest.mark.parametrize("ranks", [None, 2])
+async def test_a_retried_function_that_ignores_its_checkpoint_reports_each_epoch_once(ranks):
     def fit(config):
         saved = actorrt.get_checkpoint() if config["loads"] else None
         for epoch in range(saved.metrics["epoch"] + 1 if saved else 0, 4):
@@ -75,7 +76,8 @@ async def test_a_retried_function_that_ignores_its_checkpoint_reports_each_epoch
             (folder := actorrt.new_checkpoint()).joinpath("epoch").write_text(str(epoch))
             actorrt.report({"epoch": epoch}, checkpoint=folder, wait=True)
 
-    results = await tune.run(fit, {"loads": tune.grid_search([False, True])}, max_failures=1)
+    trainable = train.distributed(fit, num_workers=ranks) if ranks else fit
+    results = await tune.run(trainable, {"loads": tune.grid_search([False, True])}, max_failures=1)
     for trial in results:
         assert [(it["training_iteration"], it["epoch"]) for it in trial.history] == [
             (n + 1, n) for n in range(4)
@@ -83,6 +85,18 @@ async def test_a_retried_function_that_ignores_its_checkpoint_reports_each_epoch
         assert (trial.checkpoint / "epoch").read_text() == "3" and not [*trial.path.glob(".staged*")]
     logs = ["".join(log.read_text() for log in trial.path.glob("*.log")) for trial in results]
     assert [log.count("Its first 2 reports are skipped") for log in logs] == [1, 0]
+
+
+async def test_a_scheduler_gives_ranks_that_ignore_their_state_every_epoch():
+    def fit(config):
+        for epoch in range(100):
+            assert epoch < 3 or actorrt.context().generation
+            actorrt.report({"epoch": epoch}, state={"epoch": epoch}, wait=epoch == 2)
+
+    trainable, scheduler = train.distributed(fit, num_workers=2), tune.ASHA(max_t=6)
+    [trial] = await tune.run(trainable, {}, metric="epoch", mode="max", scheduler=scheduler, max_failures=1)
+    assert [it["epoch"] for it in trial.history] == [*range(6)]
+    assert trial.checkpoint.load() == {"epoch": 5}
 
 
 async def test_paused_trials_that_the_scheduler_never_chooses_are_ended():

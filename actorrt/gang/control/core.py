@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from actorrt.gang.control.commands import (
+    DeleteCheckpoints,
+    DropStates,
     KillRanks,
     Outbox,
     ResumeRank,
@@ -143,6 +145,9 @@ class Gang:
         except RanksDisagree as error:
             self.fail(Failure(type(error).__name__, str(error)))
             return None
+        if closed and closed.reports[0].is_repeated:
+            self.decide(self.without_files(closed), {}, self._next_decision)
+            return None
         if self._finished and closed is None:
             self._check_exits()
         if self._room_requests and closed is None:
@@ -162,7 +167,7 @@ class Gang:
         iteration = self.iteration
         for report in reports[: max(0, self._next_decision - 1 - iteration)]:
             is_plain = not (report.shard or report.wait or report.iteration or report.state_id)
-            if not is_plain or check_round(report.metrics, iteration + 1, compared):
+            if not is_plain or report.is_repeated or check_round(report.metrics, iteration + 1, compared):
                 break
             iteration += 1
             results.append(self._result_of(report, iteration, now_s))
@@ -232,6 +237,14 @@ class Gang:
             self._check_exits()
         if self._room_requests:
             self._grant_room()
+
+    def without_files(self, closed: Round) -> Round:
+        """Delete the files and states of a round that is not wanted."""
+        if closed.shards:
+            self._outbox.commands.append(DeleteCheckpoints(self.key, closed.shards))
+        state_ids = sorted({report.state_id for report in closed.reports if report.state_id})
+        self._outbox.commands += [DropStates(self.key, self.generation, id_) for id_ in state_ids]
+        return closed._replace(reports=[it._replace(shard=None, state_id=None) for it in closed.reports])
 
     def on_commit_ended(self, failure: Failure | None) -> Committed | None:
         """Return the checkpoint that now only lacks its journal record."""

@@ -53,7 +53,8 @@ class ReportCallbackHandler:
         if len(reports) > 1 and any(other.step != report.step for other in reports):
             steps = ", ".join(f"rank {rank}: {other.step}" for rank, other in enumerate(reports))
             raise RanksDisagree(f"Ranks reported different steps in one round ({steps}).")
-        self.iteration = reports[0].iteration or self.iteration + 1
+        if not reports[0].is_repeated:
+            self.iteration = reports[0].iteration or self.iteration + 1
         return Round(self.iteration, reports)
 
     def close_with(self, returned: Report) -> Round:

@@ -1,7 +1,6 @@
 """A rank's end of the report path."""
 
 import os
-import shutil
 import sys
 import threading
 import time
@@ -90,8 +89,6 @@ class Reporter:
                 self.restored, HeldState(*held), identity[2], self.client.ask
             )
         self.should_restore = restore is not None and identity[2] == 0  # Others may get rank 0's model.
-        self._is_alone = not is_watched
-        self._skipped_count = 0
         self.saver: Callable[[str], None] | None = None
         self.last_exchange: Callable[[], tuple[int, int] | None] = lambda: None  # With other replica groups.
         self._controller = controller
@@ -186,9 +183,8 @@ class Reporter:
         if self.in_forked_child():
             raise ActorrtError("report() was called in a child of the trial's process. Call it in the trial.")
         with self._guard:
-            if self.should_restore and not self.stopped and self._skip_if_repeated(folder):
-                return
             if not self.stopped:
+                is_repeated = self.should_restore and self._is_repeating()
                 is_saving = folder is not None or state is not None
                 self._saving_since_s = (self._saving_since_s or time.monotonic()) if is_saving else None
                 if state is not None and folder is not None:
@@ -198,7 +194,7 @@ class Reporter:
                 level = WAIT_FOR_DISK if wait else self._what_to_wait_for(shard is not None)
                 if is_saving:
                     self._count_saving()
-                payload = self.pack(metrics, step, shard, level, state_id)
+                payload = self.pack(metrics, step, shard, level, state_id, is_repeated)
                 try:
                     self._send(payload, shard, level)
                 except MemoryError:  # The controller has not counted it.
@@ -218,11 +214,12 @@ class Reporter:
         shard: str | None = None,
         level: int = NO_WAIT,
         state_id: str | None = None,
+        is_repeated: bool = False,
     ) -> bytes:
         iteration = self.iteration + 1 if self._has_skipped else None
-        elapsed_s = time.monotonic() - self._started_s
+        elapsed_s, exchange = time.monotonic() - self._started_s, self.last_exchange()
         return pack_report(
-            metrics, step, elapsed_s, shard, level, iteration, state_id, self.last_exchange(), self._saving_s
+            metrics, step, elapsed_s, shard, level, iteration, state_id, exchange, self._saving_s, is_repeated
         )
 
     def pack_last(self, metrics: dict[str, Any]) -> bytes | None:
@@ -263,21 +260,18 @@ class Reporter:
         self._saving_s += now_s - (self._saving_since_s or now_s)
         self._saving_since_s = now_s
 
-    def _skip_if_repeated(self, folder: str | None) -> bool:
+    def _is_repeating(self) -> bool:
         """Code that ignores its checkpoint starts afresh, so its first reports are not the next iterations.
 
-        Only a lone trial skips them. Ranks must report equally often, and may not all load the checkpoint.
+        A trial's are dropped, as its scheduler goes by the count. A run's script may have files of its own.
         """
-        if not self._skipped_count:
-            notice = _TRAINS_AGAIN if self._is_alone else _NOT_RESTORED
-            print(notice.format(iteration=self.iteration), file=sys.stderr)
-        if not self._is_alone or self._skipped_count == self.iteration:
-            self.should_restore = False
-            return False
-        self._skipped_count += 1
-        if folder is not None:
-            shutil.rmtree(os.path.join(self._folder, self._open_staging().take(folder)))
-        return True
+        assert self.restored is not None and worker_state.setup is not None
+        recorded = self.restored.metrics["training_iteration"]
+        is_trial = "trial_id" in worker_state.setup.spec["context"]
+        if not self._sent_count:
+            print((_TRAINS_AGAIN if is_trial else _NOT_RESTORED).format(iteration=recorded), file=sys.stderr)
+        self.should_restore = is_trial and self._sent_count < recorded
+        return self.should_restore
 
     def _what_to_wait_for(self, has_checkpoint: bool) -> int:
         self._window_reports += 1
