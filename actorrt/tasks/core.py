@@ -1,6 +1,9 @@
 """Decides which leased worker runs which task, and when to ask for workers or give them back.
 
 It is synchronous: events and the time go in, and `commands` come out.
+
+The queue and each worker's tasks stay in the order of their ids. So later tasks never take all the workers
+from an earlier one, which they may be waiting for.
 """
 
 from collections import deque
@@ -276,7 +279,7 @@ class PoolCore(Generic[T]):
     def _send(self, lease: Lease[T]) -> None:
         queue, sent = self.queue, lease.sent
         tasks: list[T] = []
-        if sent and next(iter(sent.values())).runs_alone:
+        if sent and (next(iter(sent.values())).runs_alone or queue[0].id < next(reversed(sent))):
             return
         count = min(lease.depth - len(sent), len(queue) // len(self.ready) + 1)
         while queue and len(tasks) < count and not (sent and queue[0].runs_alone):
@@ -291,7 +294,10 @@ class PoolCore(Generic[T]):
             self.commands.append(Send(lease, tasks))
 
     def _requeue(self, tasks: list[T]) -> None:
-        for task in reversed(tasks):
+        last_id = max((task.id for task in tasks), default=0)
+        while self.queue and self.queue[0].id < last_id:
+            tasks.append(self.queue.popleft())
+        for task in sorted(tasks, key=lambda it: -it.id):
             task.lease = None
             self.queue.appendleft(task)
 

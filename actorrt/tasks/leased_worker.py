@@ -158,6 +158,9 @@ class LeasedWorker:
                 lease.depth = message[1]
             elif tag == protocol.RETURNED:
                 core.on_returned(lease, message[1])
+            elif tag == protocol.PAUSE:
+                assert self._connection is not None
+                self._connection.write(pack(message))
             elif tag == protocol.STARTED:
                 timeout_s = lease.sent[message[1]].timeout_s or 0
                 core.on_started(lease, time.monotonic() - clock.paused_s() + timeout_s)

@@ -6,6 +6,7 @@
     [STARTED, id]                                      of a task that has a timeout
     [RETURNED, ids]                                    tasks that this worker will not run
     [DEPTH, count]                                     how many tasks it wants to have at a time
+    [PAUSE]                                            it returns every task until the caller has echoed this
 
 A worker runs its tasks in order, and each reply has left before the next task starts. So its death takes no
 result with it, and its daemon tells which task it started last.
@@ -14,7 +15,7 @@ result with it, and its daemon tells which task it started last.
 from types import ModuleType
 from typing import NamedTuple
 
-DEFINE, FORGET, STARTED, RETURNED, DEPTH = range(32, 37)  # Apart from those of `call_protocol`.
+DEFINE, FORGET, STARTED, RETURNED, DEPTH, PAUSE = range(32, 38)  # Apart from those of `call_protocol`.
 
 LOST_CALLER_EXIT_CODE = 75
 

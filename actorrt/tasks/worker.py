@@ -101,6 +101,7 @@ class TaskWorker:
         self._functions: dict[int, _Function] = {}
         self._queue: deque[tuple[_Function, list[Any]]] = deque()
         self._pace = _Pace()
+        self._pauses = 0  # Those that the caller has yet to echo.
         self._name = ""
         self._told_names: set[str] = set()
         self._started_count = self._count_at_last_look = 0
@@ -139,7 +140,12 @@ class TaskWorker:
     def _on_messages(self, batch: list[Any]) -> None:
         for message in batch:
             if (tag := message[0]) == CALL:
-                self._queue.append((self._functions[message[2]], message))
+                if self._pauses:
+                    self._tell(protocol.RETURNED, [message[1]])
+                else:
+                    self._queue.append((self._functions[message[2]], message))
+            elif tag == protocol.PAUSE:
+                self._pauses -= 1
             elif tag == protocol.DEFINE:
                 self._functions[message[1]] = _Function(*message[2:])
             elif tag == protocol.FORGET:
@@ -259,6 +265,8 @@ class TaskWorker:
                 if waiting := [message[1] for _, message in self._queue]:
                     self._queue.clear()
                     self._tell(protocol.RETURNED, waiting)
+                    self._pauses += 1  # Tasks that are on their way must not overtake these.
+                    self._tell(protocol.PAUSE)
                 return None if connection.closed else (connection.fileno(), select.POLLIN)
         self._is_watched = False  # First, so that a task which starts now schedules this again.
         if self._running_since_s is None and self._count_at_last_look == self._started_count:

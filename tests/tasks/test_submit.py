@@ -283,6 +283,19 @@ def test_slow_cancelled_and_timed_out_tasks_hold_up_no_others(shared_cluster, tm
     assert not (tmp_path / "never").exists()
 
 
+def test_tasks_that_wait_for_earlier_ones_do_not_take_all_the_workers(shared_cluster, tmp_path):
+    def work(number):
+        if number % 1000 == 10:
+            time.sleep(0.06)  # The worker gives back the tasks behind this one.
+        elif number % 1000 == 11:
+            (tmp_path / str(number // 1000)).touch()
+        elif number % 1000 > 11 and not number % 50:
+            wait_until((tmp_path / str(number // 1000)).exists, timeout=10)
+        return number
+
+    assert list(actorrt.map(work, range(20_000))) == list(range(20_000))
+
+
 def test_cancelling_stops_a_task_that_never_lets_go_of_the_gil(tmp_path):
     def spin(path):
         path.write_text(str(os.getpid()))
