@@ -131,7 +131,8 @@ class _Borrowed:
         self.on_loan = False
         self.mapping = linux.Mapping(fd, os.fstat(fd).st_size)
         _reusable.add(self)
-        if len(_reusable) > REUSABLE_MAX or not descriptors.leaves_room(fd):
+        # Reuse only saves time, so it gets a small share of the descriptors that workers also need.
+        if not descriptors.leaves_room(fd) or len(_reusable) > min(REUSABLE_MAX, descriptors.limit() // 16):
             self.make_private()
 
     def make_private(self) -> None:

@@ -20,7 +20,7 @@ SIZE = 40_000  # Of 8 bytes each, which is enough to go through shared memory.
 
 def test_many_more_values_than_descriptors_are_put_and_read(tmp_path):
     source = f"""
-        import asyncio, re, resource, numpy as np, actorrt
+        import asyncio, re, resource, numpy as np, psutil, actorrt
 
         class Reader:
             async def read(self, refs):
@@ -43,6 +43,8 @@ def test_many_more_values_than_descriptors_are_put_and_read(tmp_path):
                 refs = [await actorrt.put(np.full({SIZE}, n)) for n in range(200)]
                 refs += await asyncio.gather(*[actorrt.put(np.full({SIZE}, n)) for n in range(200, 400)])
                 large = await actorrt.put(np.zeros(10 * {SIZE}))
+                [node] = [it for it in psutil.Process().children(True) if it.name() == "actorrt-node"]
+                assert node.num_fds() < 72, "room for workers"
                 for _ in range(2):
                     reader = await actorrt.spawn(Reader)
                     assert await reader.read(refs) == [(n, n) for n in range(400)]
