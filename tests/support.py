@@ -98,12 +98,19 @@ def leaving_no_process(*, keep_cluster=False):
         raise AssertionError(f"The test left processes behind: {left}") from None
 
 
+def _has_name(process, name):
+    """One of our own forks has its parent's name for its first moments, and is not counted."""
+    if process.name() != name:
+        return False
+    return not name.startswith("actorrt-") or psutil.Process(process.ppid()).name() != name
+
+
 def descendants(pid=None, name=None):
     """The live processes beneath one, optionally only those of one name such as "actorrt-head"."""
     found = []
     for process in psutil.Process(pid).children(recursive=True):
         try:
-            if not is_gone(process.pid) and name in (None, process.name()):
+            if not is_gone(process.pid) and (name is None or _has_name(process, name)):
                 found.append(process.pid)
         except psutil.NoSuchProcess:
             continue
@@ -120,21 +127,25 @@ def cli(*args, check=True, env=None, prefix=(), **options):
     return result
 
 
+class _Script(subprocess.Popen):
+    def __exit__(self, error_type, *rest):
+        if error_type:  # It may be waiting for a step that the failed test will never take.
+            self.kill()
+        super().__exit__(error_type, *rest)
+
+
 def start_script(folder, source, *args, env=None, name="script.py", **popen):
     path = folder / name
     text = textwrap.dedent(source)
     if not path.exists() or path.read_text() != text:
         path.write_text(text)
     options = {"cwd": folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **popen}
-    return subprocess.Popen([sys.executable, path, *args], env={**os.environ, **(env or {})}, **options)
+    return _Script([sys.executable, path, *args], env={**os.environ, **(env or {})}, **options)
 
 
 def run_script(folder, source, *args, check=True, timeout=90, **options):
     with start_script(folder, source, *args, **options) as process:
-        try:
-            stdout, stderr = process.communicate(timeout=timeout)
-        finally:
-            process.kill()
+        stdout, stderr = process.communicate(timeout=timeout)
     assert not check or process.returncode == 0, f"exit code {process.returncode}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 

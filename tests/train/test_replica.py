@@ -52,7 +52,7 @@ def build(config):
 
 
 def fit(config):
-    """`deaths` has a step and a phase for some groups and generations. Peers wait at `rejoins`."""
+    """`deaths` has a step and a phase for some groups and generations. `rejoins` has a step for each."""
     import random
 
     import numpy as np
@@ -61,6 +61,9 @@ def fit(config):
     context = actorrt.context()
     model, optimizer, schedule = build(config)
     death = config.get("deaths", {}).get((context.replica_group, context.generation))
+    rejoins = config.get("rejoins", {})
+    if rejoins and context.generation:
+        wait_for((config["folder"] / f"at-{rejoins[context.replica_group]}").exists)
     replica = train.Replica(model, optimizer, state={"schedule": schedule}, **config.get("options", {}))
     first_step = replica.step
 
@@ -73,7 +76,8 @@ def fit(config):
         torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5 + torch.rand(()).item())
 
     while replica.step < config.get("steps", 12):
-        if replica.step in config.get("rejoins", ()) and replica.step > first_step:
+        if replica.step in rejoins.values() and replica.step > first_step:
+            (config["folder"] / f"at-{replica.step}").touch()
             wait_for(lambda: replica._stepper._client._peers.has_newcomer)
         for part in replica.parts(PARTS):
             x = torch.randn(4, 8, dtype=torch.float64) + np.random.rand() + random.random()
@@ -116,7 +120,7 @@ async def test_groups_die_in_every_phase_and_take_the_state_from_a_peer(
     shared_cluster, tmp_path, config, num_workers
 ):
     deaths = {(1, 0): (1, "backward"), (0, 0): (5, "commit"), (2, 0): (8, "optimizer")}
-    config = {**config, "steps": 13, "deaths": deaths, "rejoins": (2, 6, 10)}
+    config = {**config, "steps": 13, "deaths": deaths, "rejoins": {1: 2, 0: 6, 2: 10}}
     (result, ends), expected = await asyncio.gather(
         run(tmp_path, config, num_workers, replica_groups=3, max_failures=3), alone(config)
     )
