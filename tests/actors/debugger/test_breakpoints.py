@@ -285,7 +285,7 @@ def test_a_notebook_is_asked_for_commands_and_lists_its_cells(tmp_path):
         assert run("await model.forward(4)", lambda _: manager.interrupt_kernel())[1] == "CancelledError"
         assert "gave 2" in run("print(f'gave {await model.forward(1)}')", "c")[0]
         assert run("await model.forward(4)", kill)[1] == "ActorDied"
-        assert "read mine" in run("print('read', input())", "mine")[0]
+        assert "read mine" in run("print('read ' + input())", "mine")[0]
         cell = "print(f'gave {await (await actorrt.spawn(Model)).forward(3)}')"
         assert "gave 6" in run(cell, allow_stdin=False)[0]
     finally:
