@@ -269,6 +269,14 @@ WORKLOADS = (
     ASHA,
     replace(
         ASHA,
+        name="asha-sorted",
+        title="48 ASHA trials of a small torch network, with the system imported before torch",
+        arguments=ASHA.arguments | {"system_first": 1},
+        cases=(ACTORRT_TUNE, OPTUNA),
+        targets=(Target("optuna", Fraction(1)),),
+    ),
+    replace(
+        ASHA,
         name="asha-again",
         title="48 ASHA trials of a small torch network, run again, kept warm",
         run_again=True,
@@ -331,6 +339,12 @@ WORKLOADS = (
     ),
     *OBJECTIVE_WORKLOADS,
     TRAIN_STARTUP,
+    replace(
+        TRAIN_STARTUP,
+        name="train-startup-sorted",
+        title="The same, with the system imported before torch",
+        arguments=TRAIN_STARTUP.arguments | {"system_first": 1},
+    ),
     replace(
         TRAIN_STARTUP,
         name="train-restart",

@@ -1,6 +1,7 @@
 """The measured program: `python -m benchmarks.harness.program FUNCTION ADAPTER [NAME=INTEGER...]`.
 
 Its imports count towards start-up time and memory, so it loads only the workload and the one system.
+The workload comes first, unless there is an assignment `system_first=1`.
 """
 
 import asyncio
@@ -17,6 +18,8 @@ def main(function_name: str, adapter_name: str, *assignments: str) -> None:
     arguments = {name: int(value) for name, value in (pair.split("=") for pair in assignments)}
     # Opened first, because a system may change the working directory.
     with open(FIGURE_FILE, "w") as figure_file:
+        if arguments.pop("system_first", 0):
+            _load(adapter_name)
         function = _load(function_name)
         if adapter_name:
             system = _load(adapter_name)()

@@ -2,6 +2,7 @@
 
 Every system gets the same configurations and seeds, with one torch thread for each trial. The caller loads
 the data, and the system hands it to the trials. The program imports torch before it imports the system.
+With sorted imports it is the other way round, which lets actorrt's template import torch at the same time.
 """
 
 import numpy as np
