@@ -71,14 +71,15 @@ class KeepableTemplate(Template):
             self._freshness, self._tried, self._suited = source._freshness, source._tried, source._suited
         self._stream_fds: dict[int, list[int]] = {}
         self._server: KeptServer | None = None
-        self._is_released = self._is_importing = self._holds_a_log = False
+        self._released_line: socket.socket | None = None
+        self._is_importing = self._holds_a_log = False
         self._signal_handlers[signals.KEEP] = self._on_released
 
     def _work(self) -> None:
         if self._source_pid:
             self._control.send(protocol.Cloned(os.getpid()))
         super()._work()
-        if not self._is_released:
+        if not self._released_line:
             return
         while self._queued_imports:  # What the last workers imported, the next program's will.
             self._preload(*self._queued_imports.popitem())
@@ -91,7 +92,7 @@ class KeepableTemplate(Template):
 
     def _import_all(self, names: list[str]) -> list[PackageChange]:
         self._is_importing = True
-        if self._is_released:
+        if self._released_line:
             self._offer()
         try:
             with self._inputs.recording():
@@ -112,9 +113,10 @@ class KeepableTemplate(Template):
     # The end of a program
 
     def _on_released(self, *_: object) -> None:
-        if not self._is_released:
-            self._is_released = True
-            self._offer() if self._is_importing else self._shut_control(socket.SHUT_RD)
+        """Use a copy of the socket: this may interrupt the connection, which also closes too early."""
+        if not (self._released_line or (connection := self._control.connection).closed):
+            self._released_line = socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
+            self._offer() if self._is_importing else self._released_line.shutdown(socket.SHUT_RD)
 
     def _offer(self) -> KeptServer:
         """Listen, and only then hang up, so that a program which starts at once finds this template.
@@ -129,15 +131,11 @@ class KeepableTemplate(Template):
             except OSError:
                 self._leave()
             self._silence()
-            self._shut_control(socket.SHUT_RDWR)
+            assert self._released_line is not None
+            self._released_line.shutdown(socket.SHUT_RDWR)
+            self._released_line.close()
             signal.alarm(_LAST_IMPORTS_S_MAX)
         return self._server
-
-    def _shut_control(self, how: int) -> None:
-        """Not through the connection, which a signal handler may have interrupted."""
-        if not (connection := self._control.connection).closed:
-            with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as sock:
-                sock.shutdown(how)
 
     def _silence(self) -> None:
         """Let go of the daemon's pipes, and of the copies that libraries have made."""
