@@ -131,8 +131,10 @@ def _block(awaitable: Any, timeout: float | None) -> Any:
             _run_until_done(_idle_loop_of(awaitable), awaitable, timeout)
         return awaitable.result()
     if inspect.isawaitable(awaitable):
+        values: list[Any] = []  # Not the task's result, whose `repr` some Pythons' runners would take.
         runner = asyncio.Runner(loop_factory=hidden_loop)
-        return runner.run(_within(awaitable, timeout), context=contextvars.copy_context())
+        runner.run(_append_result(values, awaitable, timeout), context=contextvars.copy_context())
+        return values.pop()
     if isinstance(awaitable, list | tuple):
         return _block_on_all(awaitable, timeout)
     raise TypeError(
@@ -237,9 +239,9 @@ def _timed_out(timeout: float | None) -> TimeoutError:
     )
 
 
-async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
+async def _append_result(values: list[T], awaitable: Awaitable[T], timeout: float | None) -> None:
     async with asyncio.timeout(timeout):
-        return await awaitable
+        values.append(await awaitable)
 
 
 def _close_coroutines(refused: object) -> None:

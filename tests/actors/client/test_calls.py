@@ -193,6 +193,18 @@ async def test_a_call_that_a_worker_never_waits_for_is_still_sent():
     await until(lambda: counter.add(0))
 
 
+def test_block_does_not_format_its_result():
+    shown = []
+
+    class Large:
+        def __repr__(self):
+            shown.append(self)
+            return "Large()"
+
+    assert isinstance(actorrt.block(asyncio.sleep(0, Large())), Large)
+    assert not shown
+
+
 async def test_block_in_a_coroutine_says_to_await():
     with pytest.raises(RuntimeError, match="await"):
         actorrt.block(actorrt.nodes())
