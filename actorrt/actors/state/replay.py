@@ -72,11 +72,7 @@ class _Step:
             return [values.read(sys.modules[module], change.key) for change in changes]
         if self.packed.kind == "patch":
             return [patches.read(module, change.key) for change in changes]
-        groups = {change.key[0] for change in changes}
-        now = {
-            name: value for group in groups for (_, name), value in library_settings.read_group(group).items()
-        }
-        return [now.get(change.key, ABSENT) for change in changes]
+        return library_settings.read_named([change.key for change in changes])
 
     def _write(self, key: Any, value: Any) -> None:
         module = self.packed.module

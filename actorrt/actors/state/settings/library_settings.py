@@ -214,8 +214,9 @@ class SettingsGroup(NamedTuple):
     """Settings that are read together."""
 
     library: str
-    read: Callable[[Any], Iterator[tuple[str, Any, Any]]]  # The module, key and value of all but defaults.
+    read: Callable[..., Iterator[tuple[str, Any, Any]]]  # The module, key and value of all but defaults.
     write: Callable[[Any, Any, Any], object]  # Takes the library, a key, and a value or ABSENT.
+    takes_keys: bool = False  # Whether `read` is quicker if it is also given the keys that are wanted.
 
 
 def _group_of(library: str) -> SettingsGroup:
@@ -300,7 +301,7 @@ def _write_flag(absl: Any, name: str | None, value: Any) -> None:
 
 GROUPS: dict[str, SettingsGroup] = {
     **{library: _group_of(library) for library in SETTINGS},
-    "logging": SettingsGroup("logging", log_settings.read, log_settings.write),
+    "logging": SettingsGroup("logging", log_settings.read, log_settings.write, takes_keys=True),
     "loguru": SettingsGroup("loguru", loguru_settings.read, loguru_settings.write),
     "pandas": _options(
         "pandas",
@@ -336,13 +337,24 @@ def is_same(one: Any, other: Any) -> bool:
     return is_plain and isinstance(other, type(one) | int | float) and bool(one == other)
 
 
-def read_group(group: str) -> Values:
+def read_group(group: str, keys: list[Any] | None = None) -> Values:
+    """With `keys`, other settings may be left out."""
     values: Values = {}
+    wanted = [keys] if GROUPS[group].takes_keys else []
     if (library := sys.modules.get(GROUPS[group].library)) is not None:
         with contextlib.suppress(Exception):  # Another version, a stand-in, or one that is half imported.
-            for module, key, value in GROUPS[group].read(library):
+            for module, key, value in GROUPS[group].read(library, *wanted):
                 values[module, (group, key)] = value
     return values
+
+
+def read_named(names: list[Name]) -> list[Any]:
+    """The value of each, or ABSENT."""
+    found: dict[Name, Any] = {}
+    for group in {name[0] for name in names}:
+        keys = [name[1] for name in names if name[0] == group]
+        found |= {name: value for (_, name), value in read_group(group, keys).items()}
+    return [found.get(name, ABSENT) for name in names]
 
 
 def read_all() -> Values:

@@ -16,7 +16,8 @@ _STREAMS = ("stdout", "stderr")
 _WARNING = 30
 
 
-def read(logging: Any) -> Iterator[tuple[str, Any, Any]]:
+def read(logging: Any, keys: list[Any] | None = None) -> Iterator[tuple[str, Any, Any]]:
+    """With `keys`, it leaves out the loggers that they do not name. Torch alone has hundreds."""
     if logging.root.manager.disable:
         yield "logging", ("disable", ""), logging.root.manager.disable
     if logging._warnings_showwarning:
@@ -26,7 +27,10 @@ def read(logging: Any) -> Iterator[tuple[str, Any, Any]]:
             yield "logging", ("level name", level), name
     if logging.root.level != _WARNING:
         yield "logging", ("level", ""), logging.root.level
-    for name, logger in [("", logging.root), *logging.root.manager.loggerDict.items()]:
+    loggers = logging.root.manager.loggerDict
+    if keys is not None:
+        loggers = {key[1]: loggers[key[1]] for key in keys if key[1] in loggers}
+    for name, logger in [("", logging.root), *loggers.items()]:
         if type(logger) is not logging.PlaceHolder and (
             logger.level or logger.handlers or logger.filters or logger.disabled or not logger.propagate
         ):
