@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
+from actorrt._util.home_folder import POD_HOME, home_dir
 from actorrt.gang.bundles import Bundles
 from actorrt.gang.program import unwrap
 from actorrt.gang.topology import DistributedConfig
@@ -63,8 +64,19 @@ def choose_path(storage: str | os.PathLike[str] | None, name: str | None, resume
     if name is None:
         if resume == "must":
             raise ValueError("resume='must' needs the `name` of the run to resume.")
-        name = new_name(function)
+        return run_path(storage, new_name(function))
+    check_lasts(storage)
     return run_path(storage, name)
+
+
+def check_lasts(storage: str | os.PathLike[str] | None) -> None:
+    """Refuse the default storage where it would be deleted, for a run whose files are needed later."""
+    if storage is None and home_dir() == POD_HOME:
+        raise ValueError(
+            "This run and its checkpoints would be stored in its pod, and deleted with it. Mount a volume, "
+            "as with `-o volumes./mnt/runs=CLAIM -o env.ACTORRT_HOME=/mnt/runs`, or pass storage='s3://...'. "
+            "If you need none of its files afterwards, pass storage='/tmp'."
+        )
 
 
 def new_settings(

@@ -12,6 +12,7 @@ from actorrt.gang.topology import PREEMPTION_GRACE_S
 from actorrt.resources.selectors import SelectorArgument
 from actorrt.runs.arguments import (
     check_call,
+    check_lasts,
     choose_path,
     duration,
     new_settings,
@@ -134,6 +135,7 @@ async def run(
     hooks = Callbacks(callbacks)
     program = pack_program(fn, "the function or its config", config=config, data=data)
     details = ElasticDetails(plan, bundles, pack_config(to_plain(dict(config))))
+    check_lasts(storage)
     path = choose_path(storage, name, resume, program.name)
     settings = new_settings(checkpoints)
     if settings["checkpoints"]["num_to_keep_in_all"] is not None:

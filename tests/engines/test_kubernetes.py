@@ -197,7 +197,7 @@ def test_a_training_run_saves_when_its_pods_are_deleted_and_goes_on_in_their_rep
     source = """
         import os, time
         import actorrt
-        from actorrt import train
+        from actorrt import train, tune
 
         def fit(config):
             saved, me = actorrt.get_checkpoint(), actorrt.context()
@@ -209,6 +209,11 @@ def test_a_training_run_saves_when_its_pods_are_deleted_and_goes_on_in_their_rep
             ((folder := actorrt.new_checkpoint()) / f"rank-{me.rank}").touch()
             actorrt.report({"saves": saves + 1}, checkpoint=folder)
 
+        for lost in (train.run(fit), tune.run(fit, {}, name="sweep")):
+            try:
+                actorrt.block(lost)
+            except ValueError as error:
+                print(error)
         run = train.run(fit, num_workers=2, name="run", storage="/mnt/runs", progress=False)
         actorrt.block(run)
     """
@@ -229,6 +234,7 @@ def test_a_training_run_saves_when_its_pods_are_deleted_and_goes_on_in_their_rep
                 run.wait_for(f"rank {rank} starts after {saves} save(s)")
             kubelet.plane.call("DELETE", f"{CORE}/pods/{pod_named(kubelet, index)}")
         assert run.finish() == 0
+    assert run.output.count("would be stored in its pod") == 4  # The script has started twice.
     result = train.load(kubelet.claims["my-claim"] / "run")
     assert [metrics["saves"] for metrics in result.history] == [1, 2, 3]
 

@@ -8,6 +8,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from actorrt._util.home_folder import POD_HOME
 from actorrt.cluster.discovery import ADDRESS_VARIABLE
 from actorrt.engines.base import ClusterRun, NodeGroup
 from actorrt.engines.kubernetes import pod_protocol, shipping
@@ -203,7 +204,7 @@ def _env_keys(part: _GroupPlan) -> dict[str, str]:
 def _variables(part: _GroupPlan) -> list[dict[str, Any]]:
     """The container's variables. The user's come from the Secret, because more people may read a pod."""
     plain = {
-        "ACTORRT_HOME": f"{pod_protocol.SCRATCH_FOLDER}/home",
+        "ACTORRT_HOME": POD_HOME,
         ADDRESS_VARIABLE: part.config["head_address"],  # For `kubectl exec POD -- actorrt status`.
     }
     keys = _env_keys(part) | {TOKEN_VARIABLE: "token"}
