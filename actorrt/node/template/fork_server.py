@@ -37,6 +37,7 @@ from actorrt.wire.frames import pack, unpack
 
 SPARES_MAX = 10
 
+ACTOR_SPARES_MAX = 2  # These rehearse, and then each takes as much memory as an actor.
 _SPARES_MIN = 2  # So many trials may end at one moment.
 _FORKING_S_MAX = 0.012  # Then it looks for requests again.
 _FORKS_BEFORE_REHEARSAL = 4  # It takes as long as a few dozen forks gain from it.
@@ -124,7 +125,8 @@ class Template:
                 self._add_spares()
 
     def _add_spares(self) -> None:
-        wanted = 0 if self._is_unusable else min(SPARES_MAX, max(1, self._assigned_count))
+        most = SPARES_MAX if self._last_was_one_shot else ACTOR_SPARES_MAX
+        wanted = 0 if self._is_unusable else min(most, max(1, self._assigned_count))
         if not self._has_rehearsed and self._assigned_count > _FORKS_BEFORE_REHEARSAL:
             self._has_rehearsed = True
             self._prepare(False)

@@ -16,7 +16,7 @@ import actorrt
 from actorrt import tune
 from actorrt.actors.client.handle import view_of
 from actorrt.actors.client.one_shot import start_one_shot
-from actorrt.node.template.fork_server import SPARES_MAX
+from actorrt.node.template.fork_server import ACTOR_SPARES_MAX, SPARES_MAX
 from tests.support import descendants, is_gone, overview, run_script, until
 from tests.workers import Mixed, Plain
 
@@ -693,7 +693,7 @@ async def test_spares_grow_with_use_up_to_a_bound_and_their_deaths_harm_nobody(c
     await until(lambda: len(spares()) == 1)
     others = [await actorrt.spawn(Own) for _ in range(2 * SPARES_MAX)]
     stock = await until(lambda: len(found := spares()) > 1 and found)
-    assert len(stock) <= SPARES_MAX
+    assert len(stock) <= ACTOR_SPARES_MAX
     os.kill(stock[-1], signal.SIGKILL)
     await until(lambda: all(map(is_gone, stock)))
     actors = [first, *others, await actorrt.spawn(Own)]
