@@ -60,7 +60,8 @@ def _open_once(address: str) -> tuple[socket.socket, str | tuple[str, int]]:
         family, target = socket.AF_UNIX, linux.local_socket_path(address[1:])
     else:
         host, port = split_address(address)
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        # Text would make each worker import the IDNA codec, which takes nearly 1 MB.
+        found = socket.getaddrinfo(host.encode() if host.isascii() else host, port, type=socket.SOCK_STREAM)
         family, *_, resolved = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         target = (str(resolved[0]), port)
     sock = socket.socket(family)

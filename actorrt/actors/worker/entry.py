@@ -39,6 +39,8 @@ _FALL_ASLEEP_S = 0.1
 def warm_up() -> None:
     """Pay once, before any fork, for what libraries set up on first use."""
     importlib.import_module("actorrt.actors.client.handle")  # A worker may get one with no file left to open.
+    for module in ("receiving", "settings.warning_filters"):  # Nearly every program's state needs these.
+        importlib.import_module(f"actorrt.actors.state.{module}")
     ServerHandshake(b"", "")
     uvloop.new_event_loop().close()
     faulthandler.enable()
