@@ -116,8 +116,11 @@ class ElasticSummary(Summary):
                 size = f"{len(node_ids)} rank(s) on {len(set(node_ids))} node(s)"
                 return f"{self._name(group)} starts with {size}{source}."
             case r.GroupEnded(group, "failed" | "lost") if failure := self.ledger.latest[group].failure:
-                where = f" in {failure.place}" if failure.place else ""
-                return f"{self._name(group)} failed{where}: {failure.summary.splitlines()[0]}"
+                cause = failure.summary.splitlines()[0]
+                where = (
+                    f" in {failure.place}" if failure.place and f"node {failure.node_id}" not in cause else ""
+                )
+                return f"{self._name(group)} failed{where}: {cause}"
             case r.GroupEnded(group, "preempted" | "resized" as ending):
                 return f"{self._name(group)} was {ending}."
             case r.NodesAwaited(shortage):
