@@ -13,7 +13,7 @@ from actorrt.runs.formatting.plain_json import cells, jsonable
 from actorrt.runs.formatting.text import format_value, listed, printable
 from actorrt.runs.kinds import RunKind
 from actorrt.runs.ledger import Ledger
-from actorrt.runs.records import Record
+from actorrt.runs.records import Begun, Record
 from actorrt.runs.summary import NotFound, Summary, TextTable, describe_checkpoints
 from actorrt.storage.metrics import added_names, added_time, find_metric, flatten
 from actorrt.tune.ledger import SweepLedger
@@ -243,7 +243,9 @@ class SweepSummary(Summary):
         return TextTable(headings, rows, bool(best))
 
     def describe(self, record: Record) -> str | None:
-        """The first failure in full, and a line for each of the next few causes."""
+        """A resume, the first failure in full, and a line for each of the next few causes."""
+        if isinstance(record, Begun) and (earlier := len(self.ledger.states)):
+            return f"Resuming the sweep, which has {earlier:,} trial(s) so far."
         if not isinstance(record, TrialFailed | TrialRetried) or len(self._causes_told) > _CAUSES_TOLD_MAX:
             return None
         fault = self.ledger.states[record.key].faults[-1]
