@@ -4,12 +4,12 @@ import ast
 import contextlib
 import inspect
 import math
-import warnings
 import zlib
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from actorrt._util.user_warnings import warn
 from actorrt.gang.program import unwrap
 from actorrt.runs.records import Row, RunEnded, Settings
 from actorrt.storage.metrics import added_time
@@ -127,10 +127,9 @@ def _grid_sizes(run: str) -> dict[str, int]:
 def warn_if_code_changed(run: str, settings: Settings, function: Callable[..., Any]) -> None:
     """Compare a function with the checksum of its bytecode, which format 1 has in place of a fingerprint."""
     if "code" in settings and settings["code"] != _checksum(function):
-        warnings.warn(
+        warn(
             f"The code of {unwrap(function).__name__} has changed since the run in {run} began. "
-            "Its results so far are kept as they are.",
-            stacklevel=3,
+            "Its results so far are kept as they are."
         )
 
 

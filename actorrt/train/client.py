@@ -1,9 +1,9 @@
 """Following a training run to its end, in its caller."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from actorrt._util.user_warnings import warn
 from actorrt.actors.client.one_shot import prewarm
 from actorrt.actors.serialization.failures import unpack_exception
 from actorrt.display.progress import Progress
@@ -49,10 +49,9 @@ async def run_to_end(
             def announce_inputs(record: Record, is_new: bool) -> None:
                 if is_new and isinstance(record, InputsTaken) and record.changes:
                     iteration = ledger.input_changes[-1]["iteration"]
-                    warnings.warn(
+                    warn(
                         f"The training run in {spec.run} goes on at iteration "
-                        f"{iteration} with other inputs: {in_words(record.changes)}.",
-                        stacklevel=5,
+                        f"{iteration} with other inputs: {in_words(record.changes)}."
                     )
 
             with Progress(summary, visible=progress, detached=detached) as display:

@@ -11,12 +11,12 @@ import math
 import os
 import threading
 import time
-import warnings
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
+from actorrt._util.user_warnings import warn
 from actorrt.errors import ActorrtError
 from actorrt.runs.configs import config_json, to_plain
 from actorrt.runs.formatting.csv_table import csv_table
@@ -95,10 +95,9 @@ class _Exporter:
 
     def warn(self) -> None:
         if self._error:
-            warnings.warn(
+            warn(
                 f"Some result.json and progress.csv files in {self._run} were not written: {self._error}. "
-                "The journal has the results, and running the sweep again writes them.",
-                stacklevel=2,
+                "The journal has the results, and running the sweep again writes them."
             )
 
     def _write_trial(self, trial: TrialState) -> None:

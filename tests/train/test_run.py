@@ -127,8 +127,9 @@ async def test_a_finished_run_is_returned_as_it_is_or_goes_on_with_another_confi
     first = await train.run(count_to, {"to": 2}, **place)
     again = await train.run(count_to, {"to": 2}, **place, resume="must")
     assert (again.history, again.restarts) == (first.history, 0)
-    with pytest.warns(UserWarning, match=r"config\['to'\] was 2 and is now 4"):
+    with pytest.warns(UserWarning, match=r"config\['to'\] was 2 and is now 4") as warned:
         longer = await train.run(count_to, {"to": 4}, **{**place, "num_workers": 3})
+    assert warned[0].filename == __file__
     assert [(row["n"], row["world"]) for row in longer.history] == [(1, 2), (2, 2), (3, 3), (4, 3)]
     with pytest.raises(train.TrainError, match="already holds a training run"):
         await train.run(count_to, {"to": 4}, **place, resume="never")

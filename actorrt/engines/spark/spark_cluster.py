@@ -7,12 +7,12 @@ import math
 import os
 import threading
 import time
-import warnings
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
 from actorrt._util.environment import variables_set
+from actorrt._util.user_warnings import warn
 from actorrt.actors.client import session
 from actorrt.actors.client.lifecycle import init
 from actorrt.cluster import admin
@@ -187,7 +187,7 @@ class SparkCluster:
             )
         if waited_s > _NOTICE_S and not self._has_told:
             self._has_told = True
-            warnings.warn(f"Waiting: {lack}.", stacklevel=1)
+            warn(f"Waiting: {lack}.")
         await asyncio.sleep(pause_s)
 
     @contextlib.asynccontextmanager

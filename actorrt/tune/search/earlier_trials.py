@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from actorrt._util.user_warnings import warn
 from actorrt.runs.configs import to_plain
 from actorrt.storage.metrics import Mode
 from actorrt.tune.goal import Goal
@@ -42,7 +42,7 @@ class EarlierTrials(NamedTuple):
                 "They must be the same, in the same order."
             )
         if not self.trials:  # No error, as the first of a series of studies has nothing before it.
-            warnings.warn(f"learn_from: {self.name} has no finished trial to learn from.", stacklevel=5)
+            warn(f"learn_from: {self.name} has no finished trial to learn from.")
             return
         if (first := next(self.matched(space, goal), None)) is None:
             lacking = [repr(it) for it in goal.objectives if it not in self.trials[0].metrics]
