@@ -209,7 +209,7 @@ def test_a_training_run_saves_when_its_pods_are_deleted_and_goes_on_in_their_rep
             ((folder := actorrt.new_checkpoint()) / f"rank-{me.rank}").touch()
             actorrt.report({"saves": saves + 1}, checkpoint=folder)
 
-        for lost in (train.run(fit), tune.run(fit, {}, name="sweep")):
+        for lost in (train.run(fit, num_workers=1), tune.run(fit, {}, name="sweep")):
             try:
                 actorrt.block(lost)
             except ValueError as error:
