@@ -93,7 +93,7 @@ DASHBOARD = Workload(
     higher_is_better=True,
     function="benchmarks.workloads.dashboard:watched_sweeps",
     figure="reports",
-    arguments={"reports_each": 60_000, "pairs": 14},
+    arguments={"reports_each": 300_000, "pairs": 10},  # A sweep must outlast several of the page's polls.
     cases=(replace(ACTORRT_TUNE, repeats_max=1, time_limit_s=900),),
     targets=(Limit(95),),
 )
