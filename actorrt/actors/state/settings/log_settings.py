@@ -17,7 +17,7 @@ _WARNING = 30
 
 
 def read(logging: Any, keys: list[Any] | None = None) -> Iterator[tuple[str, Any, Any]]:
-    """With `keys`, it leaves out the loggers that they do not name. Torch alone has hundreds."""
+    """With `keys`, it leaves out the loggers that they do not name. Torch sets up dozens."""
     if logging.root.manager.disable:
         yield "logging", ("disable", ""), logging.root.manager.disable
     if logging._warnings_showwarning:
