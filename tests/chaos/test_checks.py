@@ -1,19 +1,17 @@
 """Each check of `make chaos` passes a real run, and fails once what it guards is damaged."""
 
-import os
 import shutil
-import socket
+import subprocess
 from collections import Counter
 
 import psutil
 import pytest
 
 import actorrt
-from actorrt._util import linux
 from tests.chaos import invariants, leftovers, task_rounds, witness, workloads
 from tests.chaos.processes import Member
 from tests.chaos.trainables import digest
-from tests.support import leaving_no_process, overview
+from tests.support import leaving_no_process, overview, start_script
 
 
 @pytest.fixture(scope="module")
@@ -101,18 +99,30 @@ async def test_damage_to_a_round_of_tasks_is_noticed(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("sort", ["socket", "file", "memfd"])
-def test_a_descriptor_that_a_daemon_keeps_is_noticed(sort):
-    members = [Member(psutil.Process(), "daemon", None, 0)]
-    usual = {"daemon": leftovers.holdings(psutil.Process())}
-    assert list(leftovers.in_idle_cluster(members, usual)) == []
-    leak = {
-        "socket": lambda: socket.socket().detach(),
-        "file": lambda: os.open(__file__, os.O_RDONLY),
-        "memfd": lambda: linux.create_shared_memory(1),
-    }
-    fd = leak[sort]()
-    [violation] = leftovers.in_idle_cluster(members, usual)
-    os.close(fd)
+def test_a_descriptor_that_a_daemon_keeps_is_noticed(sort, tmp_path):
+    # Not this process, whose collector may close an earlier test's descriptor meanwhile.
+    source = """
+        import os, socket, sys
+        from actorrt._util import linux
+
+        leak = {
+            "socket": lambda: socket.socket().detach(),
+            "file": lambda: os.open(__file__, os.O_RDONLY),
+            "memfd": lambda: linux.create_shared_memory(1),
+        }
+        input("ready\\n")
+        leak[sys.argv[1]]()
+        input("leaked\\n")
+    """
+    with start_script(tmp_path, source, sort, stdin=subprocess.PIPE) as daemon:
+        assert daemon.stdout.readline() == "ready\n"
+        members = [Member(process := psutil.Process(daemon.pid), "daemon", None, 0)]
+        usual = {"daemon": leftovers.holdings(process)}
+        assert list(leftovers.in_idle_cluster(members, usual)) == []
+        print(file=daemon.stdin, flush=True)
+        assert daemon.stdout.readline() == "leaked\n"
+        [violation] = leftovers.in_idle_cluster(members, usual)
+        daemon.communicate("\n")
     assert f"'{sort}': 1" in violation
 
 
