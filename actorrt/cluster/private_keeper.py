@@ -8,13 +8,16 @@ import importlib
 import os
 import signal
 import sys
+from typing import NoReturn
 
 from actorrt._util import linux
 from actorrt._util.startup import lasting_imports
 from actorrt.node.env import hash_seed
+from actorrt.node.reaper import kill_descendants
+from actorrt.node.signals import STOP_NOW
 from actorrt.node.template import bootstrap
 
-_SHARED = ("uvloop", "actorrt.wire.listener", "actorrt.node.env.runtime_env", "actorrt.node.reaper")
+_SHARED = ("uvloop", "actorrt.wire.listener", "actorrt.node.env.runtime_env")
 
 
 def main() -> None:
@@ -24,15 +27,17 @@ def main() -> None:
         for name in _SHARED:
             importlib.import_module(name)
     hash_seed.hide()
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.pthread_sigmask(signal.SIG_SETMASK, [STOP_NOW])  # Until the keeper can take its forks along.
     linux.become_subreaper()
     keeper_pid, (from_keeper, to_daemon) = os.getpid(), os.pipe()
     if daemon_pid := os.fork():
+        signal.signal(STOP_NOW, _stop_early)
         _close(*ends, from_keeper)
         with lasting_imports():
             from actorrt.cluster import keeper
         keeper.main(keeper.WaitingDaemon(daemon_pid, to_daemon))
 
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     linux.become_subreaper()
     templates = [_fork_template(*pair) for pair in zip(ends[::2], ends[1::2], strict=True)]
     os.dup2(from_keeper, 0)
@@ -43,6 +48,11 @@ def main() -> None:
 
         importlib.import_module("actorrt.node.daemon")
     keeper.main_of_daemon(keeper_pid, [Started(*it) for it in templates])
+
+
+def _stop_early(*_: object) -> NoReturn:
+    kill_descendants()
+    os._exit(0)
 
 
 def _fork_template(daemon_end: int, template_end: int) -> tuple[int, int, int, int]:

@@ -13,7 +13,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import actorrt
-from tests.support import descendants, is_gone, run_script, start_script, until, wait_until
+from tests.support import descendants, is_gone, run_script, start_script, wait_until
 from tests.workers import Plain
 
 UNGUARDED = """
@@ -171,12 +171,14 @@ async def test_a_second_init_joins_the_first_or_is_refused():
         await actorrt.spawn(Plain)
 
 
-async def test_a_cancelled_init_leaves_nothing():
+@pytest.mark.parametrize("processes", [1, 3])
+async def test_a_cancelled_init_leaves_nothing(processes):
     async def start():
         await actorrt.init()
 
     starting = asyncio.create_task(start())
-    await until(descendants)
+    await asyncio.sleep(0)
+    wait_until(lambda: len(descendants()) >= processes)  # Without a turn of the loop, in which it could end.
     starting.cancel()
     await asyncio.wait([starting])
     assert descendants() == []
