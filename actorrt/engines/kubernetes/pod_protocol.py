@@ -1,6 +1,9 @@
 """What a pod's manifest, its entry point and the submitter agree on."""
 
+import os
 from typing import Any, TypedDict
+
+from actorrt._util.home_folder import POD_HOME
 
 HEAD_PORT = 7411
 IP_VARIABLE = "ACTORRT_POD_IP"
@@ -8,7 +11,7 @@ INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 
 SECRET_FOLDER = "/run/actorrt-secret"
 CONFIG_FILE, CODE_FILE = "orders.json", "code.zip"
-SCRATCH_FOLDER = "/run/actorrt"
+SCRATCH_FOLDER = os.path.dirname(POD_HOME)
 CODE_FOLDER = f"{SCRATCH_FOLDER}/code"
 PID_PATH = f"{SCRATCH_FOLDER}/pid"
 RESULT_PATH = "/run/actorrt-result"  # The container's termination message.
