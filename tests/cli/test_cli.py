@@ -13,7 +13,7 @@ import pytest
 
 import actorrt
 from actorrt.cluster import registry
-from actorrt.wire import sockets
+from actorrt.gang.rank.ports import claim_port
 from tests.support import cli, descendants, is_gone, overview, run_script, until, wait_until
 from tests.workers import Mixed, Plain
 
@@ -250,7 +250,8 @@ async def test_a_drained_node_takes_nothing_new_and_its_actors_move_for_free(tmp
 
 
 async def test_a_head_that_is_started_again_on_its_port_knows_its_cluster(tmp_path):
-    address = start_head("--port", 0, "--num-cpus", 0)
+    port = claim_port()
+    address = start_head("--port", port, "--num-cpus", 0)
     [head] = registry.running()
     cli(
         "start",
@@ -269,7 +270,7 @@ async def test_a_head_that_is_started_again_on_its_port_knows_its_cluster(tmp_pa
     wait_until(lambda: all(map(is_gone, pids)))
     assert await actor.add() == 1
 
-    start_head("--port", sockets.split_address(address)[1], "--num-cpus", 0)
+    start_head("--port", port, "--num-cpus", 0)
     assert await (await actorrt.get_actor("kept")).add() == 2
     assert [node.available.get("CPU") for node in await actorrt.nodes() if node.alive] == [1, None]
     await actorrt.options(num_cpus=1).spawn(Plain)
@@ -277,9 +278,9 @@ async def test_a_head_that_is_started_again_on_its_port_knows_its_cluster(tmp_pa
 
 
 def test_stop_warns_if_it_cannot_tell_the_other_hosts_and_clears_a_dead_heads_state():
-    address = start_head("--port", 0)
+    port = claim_port()
+    address = start_head("--port", port)
     assert "Other hosts were not told" in cli("stop", env={"ACTORRT_TOKEN": "wrong"}).stderr
-    port = sockets.split_address(address)[1]
     for resumes in (False, True):
         assert ("Resuming" in cli("start", "--head", "--port", port).stderr) == resumes
         os.kill(registry.running()[0].pid, signal.SIGKILL)

@@ -4,8 +4,8 @@ import base64
 from types import SimpleNamespace
 
 import pytest
-from jupyter_client.manager import start_new_kernel
 
+from tests.kernels import running_kernel
 from tests.support import descendants, is_gone
 
 SETUP = """
@@ -33,8 +33,6 @@ TRAINING = """await train.run(fit, {"x": 3}, num_workers=1, name="b", storage=".
 
 @pytest.fixture
 def kernel(tmp_path):
-    manager, client = start_new_kernel(cwd=tmp_path)
-
     def run(cell, interrupt_at=None):
         """What the cell output. It is interrupted once its live display shows `interrupt_at`."""
         seen = SimpleNamespace(displays=[], updates=[], ids=set(), result=None, streams="", interrupted=False)
@@ -56,12 +54,9 @@ def kernel(tmp_path):
         assert reply["status"] == ("error" if interrupt_at else "ok"), reply
         return seen
 
-    try:
+    with running_kernel(tmp_path) as (manager, client):
         run(SETUP)
         yield SimpleNamespace(run=run, pid=manager.provisioner.pid)
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
 
 
 def starts(folder):

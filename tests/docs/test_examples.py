@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 import yaml
-from jupyter_client.manager import run_kernel
 
 from actorrt import tune
 from tests.docs.pages import ROOT
+from tests.kernels import running_kernel
 from tests.support import run_script
 
 pytestmark = pytest.mark.examples
@@ -66,7 +66,7 @@ def test_the_hydra_example_prunes_and_finds_a_good_network(tmp_path):
 def test_the_notebook_runs_in_a_kernel(tmp_path):
     cells = json.loads((ROOT / "examples/notebook.ipynb").read_text())["cells"]
     messages = []
-    with run_kernel(cwd=tmp_path) as kernel:
+    with running_kernel(tmp_path) as (_, kernel):
         for code in ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]:
             reply = kernel.execute_interactive(code, timeout=60, output_hook=messages.append)["content"]
             assert reply["status"] == "ok", reply

@@ -21,6 +21,7 @@ import urllib.request
 from datetime import UTC, datetime
 from pathlib import Path
 
+from actorrt.gang.rank.ports import claim_port
 from tests.support import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -28,11 +29,6 @@ NAMESPACE = "team"
 CORE = f"/api/v1/namespaces/{NAMESPACE}"
 JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 CONTROLLERS = "job,serviceaccount,garbagecollector,ttl-after-finished,persistentvolume-binder"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
 
 
 def program(name):
@@ -44,7 +40,7 @@ def program(name):
 class ControlPlane:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
-        etcd, peers, port = (free_port() for _ in range(3))
+        etcd, peers, port = (claim_port() for _ in range(3))
         self.url, self.certificate = f"https://127.0.0.1:{port}", folder / "apiserver.crt"
         subprocess.run(
             ["openssl", "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True

@@ -13,7 +13,8 @@ import urllib.request
 
 import pytest
 
-from tests.launch.agents import OBEDIENT, Agents, free_port, launch, names, write_script
+from actorrt.gang.rank.ports import claim_port
+from tests.launch.agents import OBEDIENT, Agents, launch, names, write_script
 from tests.support import descendants, wait_until
 
 pytestmark = pytest.mark.engines
@@ -22,8 +23,8 @@ pytestmark = pytest.mark.engines
 class Etcd:
     def __init__(self, folder):
         assert shutil.which("etcd"), "These tests need etcd: install Debian's etcd-server."
-        self.endpoint, self._folder = f"127.0.0.1:{free_port()}", folder
-        self._peer = f"http://127.0.0.1:{free_port()}"
+        self.endpoint, self._folder = f"127.0.0.1:{claim_port()}", folder
+        self._peer = f"http://127.0.0.1:{claim_port()}"
 
     def start(self):
         url = f"http://{self.endpoint}"
@@ -149,9 +150,9 @@ def test_etcd_over_tls_with_client_certificates(tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
-    endpoint, script = f"127.0.0.1:{free_port()}", write_script(tmp_path, "print('ran')")
+    endpoint, script = f"127.0.0.1:{claim_port()}", write_script(tmp_path, "print('ran')")
     serving = f"etcd --listen-client-urls https://{endpoint} --advertise-client-urls https://{endpoint}"
-    serving += f" --listen-peer-urls http://127.0.0.1:{free_port()} --cert-file own.pem --key-file own.pem"
+    serving += f" --listen-peer-urls http://127.0.0.1:{claim_port()} --cert-file own.pem --key-file own.pem"
     serving += " --client-cert-auth --trusted-ca-file ca.pem"
     flags = ["--rdzv-backend=etcd", "--rdzv-endpoint", endpoint, "--rdzv-conf"]
     with subprocess.Popen(serving.split(), cwd=tmp_path, stderr=subprocess.DEVNULL) as server:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from actorrt.gang.rank.ports import claim_port
 from actorrt.launch.flags import parse_flags
-from tests.launch.agents import LAUNCH, Agents, free_port, launch, write_script
+from tests.launch.agents import LAUNCH, Agents, launch, write_script
 from tests.support import wait_until
 
 pytestmark = pytest.mark.engines
@@ -214,7 +215,7 @@ def test_two_agents_reduce_together(tmp_path, backend):
     """
 
     def scenario(folder, command):
-        flags = f"--nnodes 2 --rdzv-backend {backend} --rdzv-endpoint 127.0.0.1:{free_port()} --rdzv-id job"
+        flags = f"--nnodes 2 --rdzv-backend {backend} --rdzv-endpoint 127.0.0.1:{claim_port()} --rdzv-id job"
         with Agents(folder, *flags.split(), "--log-dir=logs", command=command) as agents:
             own = [[], []] if backend == "c10d" else [["--role=a"], ["--node-rank=1", "--nproc-per-node=2"]]
             return [agent.wait(90) for agent in [agents.start(*words, "train.py") for words in own]]

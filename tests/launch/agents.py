@@ -3,11 +3,11 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 import sys
 import textwrap
 
+from actorrt.gang.rank.ports import claim_port
 from tests.support import descendants, is_gone, wait_until
 
 LAUNCH = [sys.executable, "-m", "actorrt", "launch"]
@@ -47,13 +47,8 @@ def launch(folder, *words, env=None, command=LAUNCH, **options):
     return result
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
-
-
 def c10d(nnodes, *more):
-    flags = f"--nnodes {nnodes} --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{free_port()} --rdzv-id job"
+    flags = f"--nnodes {nnodes} --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{claim_port()} --rdzv-id job"
     return [*flags.split(), *more]
 
 

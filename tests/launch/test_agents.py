@@ -5,14 +5,15 @@ import socket
 import pytest
 
 import actorrt
-from tests.launch.agents import OBEDIENT, Agents, c10d, free_port, launch, names, write_script
+from actorrt.gang.rank.ports import claim_port
+from tests.launch.agents import OBEDIENT, Agents, c10d, launch, names, write_script
 from tests.support import overview, until, wait_until
 
 
 def test_static_agents_keep_their_ranks_roles_and_environments(tmp_path):
     script = write_script(tmp_path, OBEDIENT)
     with Agents(
-        tmp_path, "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()
+        tmp_path, "--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", claim_port()
     ) as agents:
         late = agents.start("--node-rank", 1, "--role", "reader", script, "late", env={"OWN": "1"})
         first = agents.start("--node-rank", 0, "--nproc-per-node", 2, script, "first")
@@ -84,7 +85,7 @@ def test_one_restart_count_for_the_launch_and_a_spare_that_steps_in(tmp_path):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_fixed_launch_with_no_restarts_ends_when_an_agent_is_lost(tmp_path, victim):
     script = write_script(tmp_path, OBEDIENT)
-    with Agents(tmp_path, "--nnodes", 2, "--master-port", free_port()) as agents:
+    with Agents(tmp_path, "--nnodes", 2, "--master-port", claim_port()) as agents:
         pair = [agents.start("--node-rank", rank, script) for rank in range(2)]
         agents.world(0)
         pair.pop(victim).kill()

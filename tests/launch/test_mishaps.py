@@ -9,7 +9,8 @@ import sys
 import psutil
 import pytest
 
-from tests.launch.agents import LAUNCH, OBEDIENT, Agents, c10d, free_port, launch, names, write_script
+from actorrt.gang.rank.ports import claim_port
+from tests.launch.agents import LAUNCH, OBEDIENT, Agents, c10d, launch, names, write_script
 from tests.support import descendants, is_gone, wait_until
 
 SAVES_ON_SIGTERM = """
@@ -41,7 +42,7 @@ def test_launches_follow_each_other_on_one_endpoint_and_id(tmp_path, backend):
 @pytest.mark.parametrize("whom", ["agents", "every process"])
 def test_a_rank_has_its_grace_when_the_whole_launch_is_signalled(tmp_path, whom):
     script = write_script(tmp_path, SAVES_ON_SIGTERM + OBEDIENT)
-    with Agents(tmp_path, "--nnodes", 2, "--master-port", free_port(), "--max-restarts", 3) as agents:
+    with Agents(tmp_path, "--nnodes", 2, "--master-port", claim_port(), "--max-restarts", 3) as agents:
         pair = [agents.start("--node-rank", rank, script) for rank in range(2)]
         agents.world(0)
         families = [pid for agent in pair for pid in descendants(agent.pid)] * (whom != "agents")
@@ -70,7 +71,7 @@ def test_the_launch_outlives_its_controller(tmp_path):
 
 def test_an_agent_that_is_killed_while_it_waits_for_the_others_is_replaced(tmp_path):
     script = write_script(tmp_path, OBEDIENT)
-    with Agents(tmp_path, "--nnodes", 3, "--master-port", free_port()) as agents:
+    with Agents(tmp_path, "--nnodes", 3, "--master-port", claim_port()) as agents:
         first, doomed = (agents.start("--node-rank", rank, script) for rank in range(2))
         wait_until(lambda: "it has 2 of 3" in first.output())
         twin = agents.start("--node-rank", 1, script)

@@ -9,8 +9,9 @@ import termios
 import pytest
 
 from actorrt import train
+from actorrt.gang.rank.ports import claim_port
 from actorrt.wire.auth import tokens
-from tests.launch.agents import LAUNCH, Agents, free_port, launch, write_script
+from tests.launch.agents import LAUNCH, Agents, launch, write_script
 from tests.support import cli, wait_until
 
 RUN = ["--run-name", "r", "--storage", "runs"]
@@ -119,7 +120,7 @@ def test_a_run_goes_on_through_a_restart_while_its_console_is_full(tmp_path, rea
 
 
 def test_a_programs_log_reaches_remote_storage_from_an_agent_with_a_home_of_its_own(tmp_path):
-    flags = "--nnodes", 2, "--master-port", free_port(), "--run-name=r", f"--storage=local://{tmp_path}/runs"
+    flags = "--nnodes", 2, "--master-port", claim_port(), "--run-name=r", f"--storage=local://{tmp_path}/runs"
     own = {"ACTORRT_HOME": str(tmp_path / "own"), "ACTORRT_TOKEN": tokens.load_token(create=True).decode()}
     with Agents(tmp_path, *flags, "--no-python") as agents:
         pair = [

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 import actorrt
+from tests.kernels import running_kernel
 from tests.support import descendants, is_gone, run_script, start_script, wait_until
 from tests.workers import Plain
 
@@ -224,9 +224,8 @@ except KeyboardInterrupt:
 """
 
 
-def test_a_notebook_sends_its_classes_blocks_and_ends_actors_that_it_has_dropped():
-    manager, client = start_new_kernel()
-    try:
+def test_a_notebook_sends_its_classes_blocks_and_ends_actors_that_it_has_dropped(tmp_path):
+    with running_kernel(tmp_path) as (_, client):
 
         def run(cell):
             printed = []
@@ -264,9 +263,6 @@ def test_a_notebook_sends_its_classes_blocks_and_ends_actors_that_it_has_dropped
         assert run("print(block(slow))\ndel method") == "None\n"
         wait_until(lambda: is_gone(pids[2]) and is_gone(pids[4]))
         assert not any(is_gone(pids[index]) for index in (0, 1, 3))
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
 
 
 def test_importing_the_package_imports_only_what_makes_its_names_lazy():

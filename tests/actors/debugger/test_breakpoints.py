@@ -12,11 +12,11 @@ import textwrap
 
 import pexpect
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 import actorrt
 from actorrt.actors.debugger import clock
 from actorrt.testing import Cluster
+from tests.kernels import running_kernel
 from tests.support import descendants, run_script, start_script, until, wait_until
 
 MODEL = """
@@ -252,8 +252,6 @@ attempt(model.forward(2))
 
 
 def test_a_notebook_is_asked_for_commands_and_lists_its_cells(tmp_path):
-    manager, client = start_new_kernel(cwd=tmp_path)
-
     def run(cell, *answers, **options):
         """What the cell printed, and how it ended. An answer is a line, or something to do instead."""
         answers, printed = list(answers), []
@@ -275,7 +273,7 @@ def test_a_notebook_is_asked_for_commands_and_lists_its_cells(tmp_path):
     def kill(prompt):
         os.kill(int(re.search(r"pid=(\d+)", prompt)[1]), signal.SIGKILL)
 
-    try:
+    with running_kernel(tmp_path) as (manager, client):
         run(MODEL)
         run("await actorrt.init(num_cpus=1)\nmodel = await actorrt.spawn(Model)")
         shown, _ = run("print(f'gave {await model.forward(4)}')", "list", "y = 9", "c")
@@ -288,7 +286,4 @@ def test_a_notebook_is_asked_for_commands_and_lists_its_cells(tmp_path):
         assert "read mine" in run("print('read ' + input())", "mine")[0]
         cell = "print(f'gave {await (await actorrt.spawn(Model)).forward(3)}')"
         assert "gave 6" in run(cell, allow_stdin=False)[0]
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
     wait_until(lambda: not descendants())
