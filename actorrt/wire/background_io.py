@@ -13,7 +13,7 @@ import time
 from collections import deque
 from typing import Protocol
 
-from actorrt._util import forks
+from actorrt._util import forks, threads
 
 _LINGER_S = 0.002
 _LATER_MS = 50
@@ -56,7 +56,7 @@ class IoThread:
                     return None
                 os.set_blocking(fds[1], False)
                 try:
-                    _thread.start_new_thread(self._run, (fds[0],))
+                    threads.start_unlisted(self._run, fds[0])
                 except (RuntimeError, MemoryError):  # Its stack does not fit, or Python is shutting down.
                     for fd in fds:
                         os.close(fd)

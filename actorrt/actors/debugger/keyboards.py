@@ -3,7 +3,6 @@
 Each is read without blocking, from a thread that is not the main one, since the worker may end at any time.
 """
 
-import _thread
 import builtins
 import contextlib
 import ctypes
@@ -16,6 +15,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from actorrt._util import threads
 from actorrt._util.frames import current_frames
 
 POLL_S = 0.05
@@ -217,7 +217,7 @@ class Notebook:
     @contextlib.contextmanager
     def prompting(self, prompt: str) -> Iterator[None]:
         with self._lock:
-            self._outcome, self._reader = None, _thread.start_new_thread(self._read, (prompt,))
+            self._outcome, self._reader = None, threads.start_unlisted(self._read, prompt)
         self._shell.events.register("post_run_cell", self._on_cell_ended)
         try:
             yield

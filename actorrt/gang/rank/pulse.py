@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from actorrt._util import threads
 from actorrt._util.frames import current_frames
 from actorrt.errors import ActorrtError
 from actorrt.gang.rank.device_waits import DeviceWaits
@@ -50,7 +51,7 @@ class Pulse:
         self._collectives = _collectives()
         self._running = _thread.allocate_lock()
         self._running.acquire()
-        _thread.start_new_thread(self._run, ())
+        threads.start_unlisted(self._run)
 
     def stop(self) -> None:
         if self._running.locked():

@@ -1,6 +1,5 @@
 """A launched rank's process. It becomes the user's script, as near to `python -u` as a fork can be."""
 
-import _thread
 import atexit
 import contextlib
 import io
@@ -14,6 +13,7 @@ import traceback
 import weakref
 from typing import Any, NoReturn
 
+from actorrt._util import threads
 from actorrt.actors import scripts, worker_state
 from actorrt.actors.serialization.failures import message_of, pack_exception
 from actorrt.actors.state import sources
@@ -138,7 +138,7 @@ class _Script:
         # As in any interpreter. Or the template's finalizers would run while modules are torn down.
         atexit.register(setattr, weakref.finalize, "_shutdown", True)
         atexit.register(self._at_exit)  # Early, so that it runs after the script's own, which may report.
-        _thread.start_new_thread(_keep_reporting_imports, ())
+        threads.start_unlisted(_keep_reporting_imports)
         code = 0
         try:
             scripts.run_main(arguments)
