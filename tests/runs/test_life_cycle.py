@@ -81,6 +81,14 @@ def starts(folder):
     return [int(path.name.rpartition("-")[2]) for path in sorted(folder.glob("started-*"))]
 
 
+def wait_for_start(folder, count=1):
+    """Also wait until a sweep has heard of it. Before that, it would end the trial as one that is queued."""
+    wait_until(lambda: len(starts(folder)) >= count)
+    run = next(iter(listed_runs().values()))
+    if run["kind"] == "sweep":
+        wait_until(lambda: listed_runs()[run["name"]]["trials"]["RUNNING"])
+
+
 @contextlib.contextmanager
 def calling(folder, words):
     with (folder / "output").open("w") as log:
@@ -113,7 +121,7 @@ async def test_the_life_cycle(actorrt_cluster, tmp_path, kind):
         return next(iter(listed_runs().values()))
 
     def started(count):
-        wait_until(lambda: len(starts(tmp_path)) >= count)
+        wait_for_start(tmp_path, count)
         assert (latest()["kind"], latest()["state"], latest()["reason"]) == (kind, "running", None)
 
     def saves():
@@ -220,7 +228,7 @@ def test_what_is_saved_after_sigterm_is_committed(tmp_path, what, whom):
     source = program(f"{STEPS}\n{main}\nactorrt.block(main())")
     saving_s = "1.5" if whom == "every process" else "0.1"  # Longer than a worker with no grace period gets.
     with start_script(tmp_path, source, env={"SAVING_S": saving_s}) as caller:
-        wait_until(lambda: starts(tmp_path))
+        wait_for_start(tmp_path)
         terminate(caller, whom)
         _, errors = caller.communicate(timeout=20)
     assert caller.returncode == -signal.SIGTERM and "Traceback" not in errors
@@ -237,7 +245,7 @@ async def test_a_trial_on_another_node_saves_when_every_process_gets_sigterm(act
     with start_script(
         tmp_path, program(f"actorrt.block({CALLS['sweep']})"), env={"SAVING_S": "1.5"}
     ) as caller:
-        wait_until(lambda: starts(tmp_path))
+        wait_for_start(tmp_path)
         for node in nodes:
             terminate(node, "every process")
         caller.terminate()
@@ -254,7 +262,7 @@ def test_sigterm_ends_the_commands_of_a_sweep_at_once_and_fails_none(tmp_path, w
         "{command: sh work.sh, space: {x: 1}, num_samples: 3, max_concurrent: 1}"
     )
     with calling(tmp_path, ["-m", "actorrt", "tune", "sweep.yaml", "--name", "r"]) as caller:
-        wait_until(lambda: starts(tmp_path))
+        wait_for_start(tmp_path)
         terminate(caller, whom)
         assert caller.wait(20) == -signal.SIGTERM
     run = listed_runs()["r"]
