@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -10,6 +11,7 @@ import pytest
 import actorrt
 from actorrt import train, tune
 from actorrt.gang.rank.restoring import for_rank
+from actorrt.gang.rank.staging import Staging
 from actorrt.storage.checkpoint import checkpoint_store
 from actorrt.storage.checkpoint.remote_checkpoints import upload_shard
 from tests.train.helpers import restores_own_files
@@ -83,6 +85,22 @@ async def test_trials_may_take_turns_with_a_folder_unless_files_are_left_in_it(s
     space = {"place": tune.grid_search(["shared", "stale"]), "x": tune.grid_search(["p", "q"])}
     results = await tune.run(saves_to, space, data={"root": tmp_path}, max_concurrent=1)
     assert [trial.config for trial in results if trial.error] == [{"place": "stale", "x": "q"}]
+
+
+def test_files_that_a_trial_left_count_as_older_however_soon_the_next_one_starts(tmp_path):
+    (folder := tmp_path / "shared").mkdir()
+    has_older_files = []
+
+    def ask(*question):
+        has_older_files.append(question[-1])
+        return True
+
+    for name in "pq":
+        staging = Staging(str(tmp_path / name), 0, ask, time.time_ns(), [])
+        (folder / name).touch()
+        staging.take(str(folder))
+        staging.close()
+    assert has_older_files == [False, True]
 
 
 @pytest.mark.parametrize("kind", ["sweep", "training"])

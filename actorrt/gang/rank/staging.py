@@ -5,6 +5,7 @@ import glob
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,7 @@ class Staging:
         self._reported: dict[str, str] = {}
         self._view: str | None = None
         self._temporary = temporary
+        self._has_claimed = False
 
     def stage(self) -> str:
         self.is_saving = True
@@ -87,6 +89,8 @@ class Staging:
     def close(self) -> None:
         for folder in filter(None, (*self._open, *self._reported, self._view)):
             shutil.rmtree(folder, ignore_errors=True)
+        if self._has_claimed:  # Or the next trial could take the files that this one left for its own.
+            time.sleep(_CLOCK_TICK_NS / 1e9)
 
     def _copy(self, folder: str, shard: str) -> None:
         is_staged = os.path.dirname(folder) == self._folder and os.path.basename(folder).startswith(
@@ -119,6 +123,7 @@ class Staging:
             return  # No other trial writes beneath these.
         if os.path.isfile(f"{folder}.json") and OWNED_NAME.fullmatch(os.path.basename(folder)):
             return  # Nobody writes a committed checkpoint, such as one that was taken over from a donor.
+        self._has_claimed = True
         known = max((os.path.commonpath([folder, path]) for path in (os.getcwd(), self._folder)), key=len)
         if not self._ask("claim", os.path.realpath(folder), folder.removeprefix(known), has_older_files):
             raise ValueError(
