@@ -39,10 +39,14 @@ def climb(config):
 
 
 def dying_once(marker, trial_number, iteration, last=None):
-    """A stop rule, which runs in the controller, that kills it the first time that a trial gets so far."""
+    """A stop rule, which runs in the controller, that kills it the first time that a trial gets so far.
+
+    With no `trial_number`, any trial does. In a population, one that copies another skips iterations.
+    """
 
     def stop(trial, result):
-        if (int(trial.id), result["training_iteration"]) == (trial_number, iteration) and not marker.exists():
+        is_chosen = trial_number in (None, int(trial.id))
+        if is_chosen and result["training_iteration"] == iteration and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return result["training_iteration"] == last
@@ -94,9 +98,9 @@ async def test_a_population_larger_than_its_slots_takes_turns_and_copies_its_bes
     shared_cluster, tmp_path, trainable
 ):
     pbt = tune.PopulationBasedTraining(2, {"rate": tune.uniform(0, 1000)}, resample_probability=0)
-    stop, keep = dying_once(tmp_path / "died", 0, 5, last=8), actorrt.CheckpointConfig(num_to_keep=1)
-    # With a second slot, the others could finish while the worst trial is still starting.
-    results = await sweep(trainable, [100, 50, 2, 1], pbt, stop=stop, num_cpus=4, checkpoints=keep)
+    stop, keep = dying_once(tmp_path / "died", None, 5, last=8), actorrt.CheckpointConfig(num_to_keep=1)
+    # One at a time, with its commits. Or a trial could finish while its donor still starts or saves.
+    results = await sweep(trainable, [100, 50, 2, 1], pbt, stop=stop, max_concurrent=1, checkpoints=keep)
     assert (tmp_path / "died").exists() and lengths(results) == [8] * 4
     assert results[3].lineage and results[3].last_result["height"] > 100
     for trial in results:
@@ -104,6 +108,13 @@ async def test_a_population_larger_than_its_slots_takes_turns_and_copies_its_bes
             assert trial.config == step["changes"]
             assert {r["rate"] for r in trial.history[step["donor_iteration"] :]} == {trial.config["rate"]}
     assert [trial.lineage for trial in tune.load(results.path)] == [trial.lineage for trial in results]
+
+
+async def test_a_trial_of_a_population_pauses_for_one_that_waits_for_the_cluster(shared_cluster):
+    pbt = tune.PopulationBasedTraining(2, {"rate": tune.uniform(0, 1000)})
+    results = await sweep(Climb, [1, 1], pbt, stop={"training_iteration": 3}, num_cpus=4)
+    first = min(results, key=lambda trial: trial.history[0]["timestamp"])
+    assert first.history[1]["pid"] != first.history[2]["pid"]
 
 
 async def test_the_last_trial_grows_into_the_idle_cluster(shared_cluster, tmp_path, monkeypatch):
