@@ -138,6 +138,7 @@ def enter_sweep_file(path: str) -> SweepFile:
 def read_sweep_file(path: str) -> WrittenSweep:
     """Read and check a sweep file. This changes nothing."""
     root = read_yaml(path, _KIND)
+    _refuse_outer_key(root)
     if wandb.is_wandb_file(root):
         return _read_wandb_file(root)
     fields = root.given(_KEYS)
@@ -155,6 +156,16 @@ def read_sweep_file(path: str) -> WrittenSweep:
     when_false = _when_false(fields["when_false"], space, pass_as) if "when_false" in fields else {}
     line = CommandLine(words, varying, pass_as, when_false)
     return WrittenSweep(fields["command"], line, patterns, space, settings, fixed, fields.get("callbacks"))
+
+
+def _refuse_outer_key(root: Entry) -> None:
+    fields = root.fields()
+    for key, field in fields.items():
+        is_outer = len(fields) == 1 and key not in (*_KEYS, *wandb.KEYS) and field.is_mapping
+        if is_outer and field.fields().keys() & {"command", "program", "parameters"}:
+            raise field.error(
+                f"a sweep's keys belong at the top. Remove {key!r}, and unindent what it holds."
+            )
 
 
 def _read_wandb_file(root: Entry) -> WrittenSweep:

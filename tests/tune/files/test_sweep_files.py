@@ -155,6 +155,8 @@ def test_earlier_runs_are_looked_for_beside_the_file(tmp_path):
     [
         (BASE + "num_sample: 3", 3, "unknown key 'num_sample'. Did you mean 'num_samples'?"),
         (BASE + "scheduler:\n  ASHA:\n    maxt: 3", 5, "Did you mean 'max_t'?"),
+        ("sweep:\n  program: a.py\n  method: grid", 1, "Remove 'sweep', and unindent"),
+        ("sweep:\n  command: echo\n  space: {x: 1}", 1, "Remove 'sweep', and unindent"),
         (BASE + "scheduler: asha", 3, "Did you mean 'ASHA'?"),
         (BASE + "scheduler: ASHA", 3, "`metric` and `mode`"),
         (BASE + "scheduler: PopulationBasedTraining", 3, "needs checkpoints"),
