@@ -46,10 +46,10 @@ def _train(config):
     context, saved = actorrt.context(), actorrt.get_checkpoint()
     print(f"rank {context.rank} of generation {context.generation}")
     for step in range(int((saved / "state").read_text()) + 1 if saved else 1, 9):
-        time.sleep(0.02 * context.rank)  # Rank 1 is the slow one.
+        time.sleep(0.05 * context.rank)  # Rank 1 is the slow one. It also saves, which can take longer still.
         if (context.rank, context.generation, step) == (1, 0, 6):
             raise RuntimeError("bad batch")
-        has_files = context.rank == 0 and step % 4 == 0
+        has_files = context.rank == 1 and step % 4 == 0
         actorrt.report({"loss": 1 / step}, checkpoint=_save(step) if has_files else None, wait=has_files)
 
 
