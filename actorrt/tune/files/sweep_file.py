@@ -159,13 +159,12 @@ def read_sweep_file(path: str) -> WrittenSweep:
 
 
 def _refuse_outer_key(root: Entry) -> None:
-    fields = root.fields()
-    for key, field in fields.items():
-        is_outer = len(fields) == 1 and key not in (*_KEYS, *wandb.KEYS) and field.is_mapping
-        if is_outer and field.fields().keys() & {"command", "program", "parameters"}:
-            raise field.error(
-                f"a sweep's keys belong at the top. Remove {key!r}, and unindent what it holds."
-            )
+    if len(fields := root.fields()) != 1:
+        return
+    [(key, field)] = fields.items()
+    is_outer = key not in (*_KEYS, *wandb.KEYS) and field.is_mapping
+    if is_outer and field.fields().keys() & {"command", "program", "parameters"}:
+        raise field.error(f"a sweep's keys belong at the top. Remove {key!r}, and unindent what it holds.")
 
 
 def _read_wandb_file(root: Entry) -> WrittenSweep:
